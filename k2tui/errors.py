@@ -1,0 +1,132 @@
+"""Every error that k2tui raises on purpose. Each names its cause and says what to do.
+
+K2tuiError
+├── UsageError                  exit status 2; every other error gives 1
+│   ├── FilterError
+│   └── RecordRefused
+├── ConfigError
+│   └── KeyringUnavailable
+├── FileError
+├── SearchError
+├── ReadOnly
+└── ServiceError
+    ├── Unreachable
+    ├── BadReply
+    ├── UnknownOutcome
+    └── K2Error
+        ├── AccessDenied
+        ├── StreamNotFound
+        ├── SubscriptionNotFound
+        ├── NameTaken
+        ├── TooManySubscriptions
+        ├── LeaseLost
+        └── RateLimited
+
+Extra fields are keywords with defaults, so that an error survives the trip from a worker process.
+"""
+
+
+class K2tuiError(Exception):
+    def __init__(self, message: str, advice: str = "") -> None:
+        super().__init__(message)
+        self.message = message
+        self.advice = advice
+
+    def __str__(self) -> str:
+        return f"{self.message}\n{self.advice}" if self.advice else self.message
+
+
+class UsageError(K2tuiError):
+    """What was typed or passed cannot be right."""
+
+
+class FilterError(UsageError):
+    """A filter is invalid at `position`, an index into its text."""
+
+    def __init__(self, message: str, advice: str = "", *, position: int = 0) -> None:
+        super().__init__(message, advice)
+        self.position = position
+
+
+class RecordRefused(UsageError):
+    """A record is past one of K2's limits, and was not sent."""
+
+
+class ConfigError(K2tuiError):
+    """A setting is missing, or contradicts another."""
+
+
+class KeyringUnavailable(ConfigError):
+    """The system has no keyring, or it does not answer."""
+
+
+class FileError(K2tuiError):
+    """A file is damaged, or cannot be read or written."""
+
+
+class SearchError(K2tuiError):
+    """A search could not finish, as when a regular expression runs away."""
+
+
+class ReadOnly(K2tuiError):
+    """A change was asked for in read-only mode."""
+
+
+class ServiceError(K2tuiError):
+    """A request failed. `retryable` says whether it is safe and useful to send it again."""
+
+    retryable = False
+    retry_after: float | None = None
+
+
+class Unreachable(ServiceError):
+    """No whole reply came: the connection failed, timed out or was cut, or a proxy answered."""
+
+    retryable = True
+
+
+class BadReply(ServiceError):
+    """The reply is not what K2 documents."""
+
+
+class UnknownOutcome(ServiceError):
+    """A produce call failed in a way that may have stored its records."""
+
+
+class K2Error(ServiceError):
+    """K2 refused the request."""
+
+    def __init__(self, message: str, advice: str = "", *, code: int | None = None, status: int = 0) -> None:
+        super().__init__(message, advice)
+        self.code = code
+        self.status = status
+
+
+class AccessDenied(K2Error):
+    """The token is missing or bad, or lacks `permission`."""
+
+    permission = ""
+
+
+class StreamNotFound(K2Error):
+    """There is no such stream or, on produce, its HTTP input is off."""
+
+
+class SubscriptionNotFound(K2Error):
+    """There is no such subscription."""
+
+
+class NameTaken(K2Error):
+    """A stream or subscription of that name exists with other settings."""
+
+
+class TooManySubscriptions(K2Error):
+    """The stream has its 100 subscriptions."""
+
+
+class LeaseLost(K2Error):
+    """The lease on a batch is gone, and the batch will be delivered again."""
+
+
+class RateLimited(K2Error):
+    """The user's allowance on Cloudflare's API is spent for `retry_after` seconds."""

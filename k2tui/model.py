@@ -1,0 +1,191 @@
+"""The frozen values that every layer passes around."""
+
+import json
+import re
+from datetime import datetime
+from enum import StrEnum
+from typing import Any, Literal
+
+from msgspec import Struct, field
+
+from k2tui.errors import UsageError
+
+MAX_STREAMS = 20
+MAX_SUBSCRIPTIONS = 100
+
+ID_HEADER = "k2kit-id"
+DEAD_LETTER_PREFIX = "k2kit-dlq-"
+
+StartAt = Literal["earliest", "latest"]
+
+
+class Permission(StrEnum):
+    CONFIG_READ = "K2 Config Read"
+    CONFIG_WRITE = "K2 Config Write"
+    CONSUME = "K2 Consume"
+    PRODUCE = "K2 Produce"
+
+
+class Token:
+    """An API token that does not show itself in a repr, a log or a traceback."""
+
+    __slots__ = ("_secret",)
+
+    def __init__(self, secret: str) -> None:
+        # httpx quotes an illegal header value in its error, so a bad token must never get that far.
+        self._secret = secret.strip()
+        if not re.fullmatch(r"[!-~]+", self._secret):
+            raise UsageError(
+                "The API token is empty, or holds a space or a character that no token has.",
+                "Copy it again, without the word Bearer.",
+            )
+
+    def reveal(self) -> str:
+        return self._secret
+
+    def mask(self, text: str) -> str:
+        """`text` without the token, for words from a server that may have quoted it."""
+        return text.replace(self._secret, "***")
+
+    def __repr__(self) -> str:
+        return "Token(***)"
+
+
+def is_id(text: str) -> bool:
+    return re.fullmatch(r"[0-9a-fA-F]{32}", text.strip()) is not None
+
+
+def checked_id(text: str, what: str) -> str:
+    """An id as K2 wants it. Ids go into host names and paths, so nothing else may pass."""
+    if not is_id(text):
+        # The text is not quoted: it may be a token in the wrong place.
+        raise UsageError(f"That is not a valid {what} id.", "An id is 32 hexadecimal digits.")
+    return text.strip().lower()
+
+
+class Record(Struct, frozen=True, gc=False):
+    """One entry of a stream, exactly as it was sent."""
+
+    timestamp_ms: int
+    content: bytes
+    headers: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def id(self) -> str | None:
+        """The producer's `k2kit-id`. A blank one counts as none."""
+        value = self.headers.get(ID_HEADER)
+        return value if value and not value.isspace() else None
+
+    def text(self) -> str:
+        return self.content.decode()
+
+    def json(self) -> Any:
+        return json.loads(self.content)
+
+
+class Window(Struct, frozen=True):
+    """A span of time that includes `since_ms` and excludes `until_ms`. None is no bound."""
+
+    since_ms: int | None = None
+    until_ms: int | None = None
+
+    def __contains__(self, timestamp_ms: int) -> bool:
+        return (self.since_ms is None or timestamp_ms >= self.since_ms) and (
+            self.until_ms is None or timestamp_ms < self.until_ms
+        )
+
+    def __and__(self, other: "Window") -> "Window":
+        return Window(
+            max((bound for bound in (self.since_ms, other.since_ms) if bound is not None), default=None),
+            min((bound for bound in (self.until_ms, other.until_ms) if bound is not None), default=None),
+        )
+
+
+class Gap(Struct, frozen=True):
+    """A place in a read where records may be missing or repeated."""
+
+    reason: str
+    after_ms: int | None = None
+    before_ms: int | None = None
+
+
+class Account(Struct, frozen=True):
+    id: str
+    name: str = ""
+
+
+class Cors(Struct, frozen=True):
+    origins: tuple[str, ...] | None = None
+
+
+class HttpInput(Struct, frozen=True):
+    enabled: bool = False
+    authentication: bool | None = None  # None: K2 did not say, and its docs disagree on the default
+    cors: Cors | None = None
+
+
+class WorkerBinding(Struct, frozen=True):
+    enabled: bool = True
+
+
+class Stream(Struct, frozen=True):
+    id: str
+    name: str
+    endpoint: str
+    retention_seconds: int
+    http: HttpInput = HttpInput()
+    worker_binding: WorkerBinding = WorkerBinding()
+    created_at: datetime | None = None
+    modified_at: datetime | None = None
+
+    @property
+    def is_public(self) -> bool:
+        return self.http.enabled and self.http.authentication is False
+
+
+class Start(Struct, frozen=True):
+    type: str
+
+
+class Lag(Struct, frozen=True):
+    status: str = "unavailable"
+    records: str | int | None = None
+
+    @property
+    def count(self) -> int | None:
+        """An upper bound on the records not yet acked, or None when it is unknown."""
+        known = self.status == "available" and re.fullmatch(r"[0-9]{1,30}", str(self.records))
+        return int(known[0]) if known else None
+
+
+class Subscription(Struct, frozen=True):
+    id: str
+    name: str
+    start_at: Start
+    created_at: datetime
+    modified_at: datetime | None = None
+    lag: Lag = Lag()  # only the control plane reports it
+
+    @property
+    def created_ms(self) -> int:
+        return round(self.created_at.timestamp() * 1000)
+
+
+class Format(StrEnum):
+    AUTO = "auto"
+    JSON = "json"
+    TEXT = "text"
+    BINARY = "binary"
+    MSGPACK = "msgpack"
+    CBOR = "cbor"
+    PROTOBUF = "protobuf"
+    AVRO = "avro"
+
+
+class Decoding(Struct, frozen=True):
+    """How the user wants a stream's content read."""
+
+    format: Format = Format.AUTO
+    schema: str = ""  # the path of a Protobuf descriptor set or an Avro schema
+    message: str = ""  # the Protobuf message's full name
+    unwrap: tuple[tuple[str | int, ...], ...] = ()  # the paths of JSON fields that hold base64 or JSON

@@ -1,0 +1,39 @@
+"""Makes untrusted text safe for a terminal, by showing what would act on it as escapes."""
+
+import re
+
+# C0, DEL and C1; bidi controls; line and paragraph separators; the BOM; lone surrogates.
+_BEYOND_C0 = "\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ufeff\ud800-\udfff"
+_UNSAFE = re.compile(f"[\x00-\x1f{_BEYOND_C0}]")
+_UNSAFE_IN_JSON = re.compile(f"[{_BEYOND_C0}]")
+_UTF8_LEADS = b"\x7f\xc2\xd8\xe2\xef"  # the first bytes of those, which are far quicker to look for
+_NAMED = {"\n": r"\n", "\r": r"\r", "\t": r"\t"}
+
+
+def _escape(found: re.Match[str]) -> str:
+    code = ord(found[0])
+    if 0xDC80 <= code <= 0xDCFF:  # a byte that was not UTF-8, kept by surrogateescape
+        return rf"\x{code - 0xDC00:02x}"
+    return _NAMED.get(found[0]) or (rf"\x{code:02x}" if code < 0x80 else rf"\u{code:04x}")
+
+
+def printable(text: str) -> str:
+    """`text` on one line, with nothing in it that a terminal would obey."""
+    return text if text.isprintable() else _UNSAFE.sub(_escape, text)
+
+
+def printable_lines(text: str) -> str:
+    """The same, but line feeds stay."""
+    return "\n".join(map(printable, text.split("\n")))
+
+
+def printable_bytes(data: bytes) -> str:
+    r"""`data` as UTF-8 on one line, with a stray byte shown as `\xe9`."""
+    return printable(data.decode(errors="surrogateescape"))
+
+
+def printable_json(encoded: bytes) -> bytes:
+    """The same JSON values, with escapes for the controls that JSON allows to stand bare."""
+    if not any(lead in encoded for lead in _UTF8_LEADS):
+        return encoded
+    return _UNSAFE_IN_JSON.sub(lambda found: rf"\u{ord(found[0]):04x}", encoded.decode()).encode()

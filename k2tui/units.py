@@ -1,0 +1,103 @@
+"""Times, durations, sizes and prices, to and from the text that users see."""
+
+import re
+import time
+from datetime import UTC, datetime, timedelta, tzinfo
+from decimal import Decimal
+
+from k2tui.errors import UsageError
+
+USD_PER_BYTE = 0.04 / 1e9
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MILLISECOND = timedelta(milliseconds=1)
+_MS_PER_UNIT = {"w": 604_800_000, "d": 86_400_000, "h": 3_600_000, "ms": 1, "m": 60_000, "s": 1000}
+_NUMBER = r"[0-9]{1,12}(?:\.[0-9]{1,12})?"
+_DURATION_PART = re.compile(rf"({_NUMBER})({'|'.join(_MS_PER_UNIT)})")
+_DURATION = re.compile(rf"(?:{_DURATION_PART.pattern}){{1,6}}")
+_SIZE = re.compile(rf"({_NUMBER}) ?(?:([kmgt])(i?))?b?", re.IGNORECASE | re.ASCII)
+_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
+_TIME_ADVICE = "Give a duration ago (30m, 2h, 7d), a date (2026-10-11) or a time (2026-10-11T10:00:00Z)."
+
+
+def now_ms() -> int:
+    return time.time_ns() // 1_000_000
+
+
+def to_ms(moment: datetime) -> int:
+    """Rounded up, so that a bound between two milliseconds selects the right records."""
+    return -((_EPOCH - moment) // _MILLISECOND)
+
+
+def parse_duration(text: str) -> int:
+    """The milliseconds in `90s`, `1.5h` or `1h30m`."""
+    if not _DURATION.fullmatch(text.strip()):
+        raise UsageError(f"{text!r} is not a duration.", "Give a number and a unit, such as 30m, 2h or 7d.")
+    return int(sum(Decimal(number) * _MS_PER_UNIT[unit] for number, unit in _DURATION_PART.findall(text)))
+
+
+def parse_time(text: str, now: int) -> int:
+    """The instant meant by a duration before `now`, a date (midnight UTC), or a time with its zone."""
+    text = text.strip()
+    if _DURATION.fullmatch(text):
+        return now - parse_duration(text)
+    if re.fullmatch(r"[0-9.]+", text):
+        raise UsageError(f"The time {text!r} is a bare number, which has no unit.", _TIME_ADVICE)
+    try:
+        moment = datetime.fromisoformat(f"{text}T00:00Z" if _DATE.fullmatch(text) else text.upper())
+    except ValueError:
+        raise UsageError(f"{text!r} is not a time.", _TIME_ADVICE) from None
+    if moment.tzinfo is None:
+        raise UsageError(f"The time {text!r} has no zone.", "End it with Z for UTC, or an offset: +02:00.")
+    return to_ms(moment)
+
+
+def parse_size(text: str) -> int:
+    """The bytes in `512`, `100k`, `1.5MB` or `2GiB`. Like K2's limits, k is 1,000."""
+    found = _SIZE.fullmatch(text.strip())
+    if not found:
+        raise UsageError(f"{text!r} is not a size.", "Give bytes, or a number and a unit: 100k, 2MB.")
+    number, prefix, binary = found.groups()
+    power = "kmgt".index(prefix.lower()) + 1 if prefix else 0
+    return int(Decimal(number) * (1024 if binary else 1000) ** power)
+
+
+def iso(timestamp_ms: int, zone: tzinfo | None = UTC) -> str:
+    """`2026-10-11T10:00:00.000Z`, or with its offset in another zone. None is the local zone."""
+    try:
+        moment = (_EPOCH + timestamp_ms * _MILLISECOND).astimezone(zone)
+    except (OverflowError, ValueError, OSError):
+        return f"{timestamp_ms}ms"  # beyond the calendar
+    text = moment.isoformat(timespec="milliseconds")
+    return text.replace("+00:00", "Z") if zone is UTC else text
+
+
+def format_size(size: float) -> str:
+    """`312 B`, `1.2 kB`, `361 MB`."""
+    unit = "B"
+    for larger in ("kB", "MB", "GB", "TB"):
+        if size < 999.5:
+            break
+        size, unit = size / 1000, larger
+    return f"{size:.1f} {unit}" if size < 9.95 and unit != "B" else f"{size:.0f} {unit}"
+
+
+def format_duration(seconds: float) -> str:
+    """A span in its largest whole unit, the way users type it: `45s`, `12m`, `36h`, `7d`."""
+    for unit in "dhm":
+        length = _MS_PER_UNIT[unit] // 1000
+        if seconds >= 2 * length or seconds == length:
+            return f"{seconds // length:.0f}{unit}"
+    return f"{max(seconds, 0):.0f}s"
+
+
+def format_price(record_bytes: int) -> str:
+    """K2's list price for reading so much."""
+    price = record_bytes * USD_PER_BYTE
+    return f"about ${price:.2f}" if price >= 0.005 else "under $0.01"
+
+
+def plural(count: int, noun: str) -> str:
+    """`1 record`, `1,204 records`, `2 matches`."""
+    suffix = "" if count == 1 else "es" if noun.endswith("ch") else "s"
+    return f"{count:,} {noun}{suffix}"
