@@ -1,0 +1,204 @@
+"""A run of records held as columns: the unit that is compressed, stored and searched."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from io import BytesIO
+from itertools import accumulate
+
+import msgspec
+import zstandard
+
+from k2tui.model import Record
+
+BLOCK_RECORDS = 1000
+BLOCK_BYTES = 1_000_000
+
+_LEVEL = 1
+_encode = msgspec.json.encode
+_decode_numbers = msgspec.json.Decoder(list[int]).decode
+_headers_decoder = msgspec.json.Decoder(dict[str, str])
+
+
+class Column:
+    """One byte string a row. A scan searches them `joined`, since one long search beats many short ones."""
+
+    def __init__(self, cells: list[bytes]) -> None:
+        self.cells = cells
+
+    @cached_property
+    def joined(self) -> bytes:
+        return b"".join(self.cells)
+
+    @cached_property
+    def sizes(self) -> list[int]:
+        return list(map(len, self.cells))
+
+    @cached_property
+    def offsets(self) -> list[int]:
+        """Where each row starts in `joined`, and then where the last one ends."""
+        return list(accumulate(self.sizes, initial=0))
+
+    def __getitem__(self, row: int) -> bytes:
+        return self.cells[row]
+
+
+class _PackedColumn(Column):
+    def __init__(self, sizes: memoryview, joined: memoryview) -> None:
+        self._sizes = sizes
+        self._joined = joined
+
+    @cached_property
+    def joined(self) -> bytes:
+        return zstandard.decompress(self._joined)
+
+    @cached_property
+    def sizes(self) -> list[int]:
+        return _decode_numbers(zstandard.decompress(self._sizes))
+
+    @cached_property
+    def cells(self) -> list[bytes]:  # type: ignore[override]
+        return list(map(BytesIO(self.joined).read, self.sizes))
+
+    def __getitem__(self, row: int) -> bytes:
+        return self.joined[self.offsets[row] : self.offsets[row + 1]]
+
+
+class _Frames(msgspec.Struct, frozen=True, array_like=True):
+    """A packed block. Each part is compressed apart, so that a question pays only for those that it reads."""
+
+    count: int
+    timestamps: memoryview
+    first_bytes: memoryview
+    content_sizes: memoryview
+    contents: memoryview
+    header_names: memoryview
+    header_sizes: memoryview
+    headers: memoryview
+
+
+_decode_frames = msgspec.msgpack.Decoder(_Frames).decode
+
+
+class Block:
+    """Records in log order. Each column is worked out when it is first asked for."""
+
+    def __init__(self, records: Sequence[Record]) -> None:
+        self.records = records
+
+    @staticmethod
+    def of(records: Sequence[Record]) -> "Block":
+        return Block(records)
+
+    @staticmethod
+    def unpack(data: bytes) -> "Block":
+        return _PackedBlock(_decode_frames(data))
+
+    def pack(self) -> bytes:
+        compress = zstandard.ZstdCompressor(_LEVEL).compress
+        parts = (
+            _encode(self.timestamps),
+            self.first_bytes,
+            _encode(self.content_column.sizes),
+            self.content_column.joined,
+            _encode(self.header_names),
+            _encode(self.header_column.sizes),
+            self.header_column.joined,
+        )
+        return msgspec.msgpack.encode([len(self), *map(compress, parts)])
+
+    def __len__(self) -> int:
+        return len(self.records)
+
+    def record(self, row: int) -> Record:
+        return self.records[row]
+
+    def headers_at(self, row: int) -> dict[str, str]:
+        return self.records[row].headers
+
+    @property
+    def contents(self) -> list[bytes]:
+        return self.content_column.cells
+
+    @cached_property
+    def timestamps(self) -> list[int]:
+        return [record.timestamp_ms for record in self.records]
+
+    @cached_property
+    def headers(self) -> list[dict[str, str]]:
+        return [record.headers for record in self.records]
+
+    @cached_property
+    def header_names(self) -> list[str]:
+        """Each spelling of each header name in the block."""
+        return sorted(set[str]().union(*self.headers))
+
+    @cached_property
+    def first_bytes(self) -> bytes:
+        """The first byte of each content, or 0 for an empty one: enough to rule out most formats."""
+        return bytes([content[0] if content else 0 for content in self.contents])
+
+    @cached_property
+    def content_column(self) -> Column:
+        return Column([record.content for record in self.records])
+
+    @cached_property
+    def header_column(self) -> Column:
+        """Each record's headers, as a JSON object."""
+        return Column(list(map(_encode, self.headers)))
+
+
+class _PackedBlock(Block):
+    def __init__(self, frames: _Frames) -> None:
+        self._frames = frames
+        self.content_column = _PackedColumn(frames.content_sizes, frames.contents)
+        self.header_column = _PackedColumn(frames.header_sizes, frames.headers)
+
+    def __len__(self) -> int:
+        return self._frames.count
+
+    def record(self, row: int) -> Record:
+        return Record(self.timestamps[row], self.content_column[row], self.headers_at(row))
+
+    def headers_at(self, row: int) -> dict[str, str]:
+        return _headers_decoder.decode(self.header_column[row])
+
+    @cached_property
+    def records(self) -> Sequence[Record]:  # type: ignore[override]
+        return list(map(Record, self.timestamps, self.contents, self.headers))
+
+    @cached_property
+    def timestamps(self) -> list[int]:
+        return _decode_numbers(zstandard.decompress(self._frames.timestamps))
+
+    @cached_property
+    def headers(self) -> list[dict[str, str]]:
+        return _headers_decoder.decode_lines(self.header_column.joined)
+
+    @cached_property
+    def header_names(self) -> list[str]:
+        return msgspec.json.decode(zstandard.decompress(self._frames.header_names), type=list[str])
+
+    @cached_property
+    def first_bytes(self) -> bytes:
+        return zstandard.decompress(self._frames.first_bytes)
+
+
+def split_blocks(records: Sequence[Record]) -> Iterator[Block]:
+    """Blocks of up to BLOCK_RECORDS records and BLOCK_BYTES. A larger record gets a block to itself."""
+    for start in range(0, len(records), BLOCK_RECORDS):
+        block = Block(records[start : start + BLOCK_RECORDS])
+        contents, headers = block.content_column.sizes, block.header_column.sizes
+        if sum(contents) + sum(headers) <= BLOCK_BYTES:
+            yield block
+        else:
+            yield from _split_by_size(block.records, map(int.__add__, contents, headers))
+
+
+def _split_by_size(records: Sequence[Record], sizes: Iterable[int]) -> Iterator[Block]:
+    start = total = 0
+    for row, size in enumerate(sizes):
+        if total + size > BLOCK_BYTES and row > start:
+            yield Block(records[start:row])
+            start, total = row, 0
+        total += size
+    yield Block(records[start:])
