@@ -1,0 +1,25 @@
+"""The command line: parses the arguments, then imports and runs the one command that was asked for."""
+
+import signal
+import sys
+from argparse import Namespace
+from importlib import import_module
+
+
+def main() -> None:
+    try:
+        from k2tui.cli.parser import parse
+
+        args = parse(sys.argv[1:])
+
+        from k2tui.cli import lifecycle
+
+        sys.exit(lifecycle.run(lambda: _dispatch(args)))
+    except KeyboardInterrupt:  # before the event loop has taken over the signals
+        sys.exit(128 + signal.SIGINT)
+
+
+async def _dispatch(args: Namespace) -> int | None:
+    module, function = args.run.split(":")
+    status: int | None = await getattr(import_module(f"k2tui.cli.{module}"), function)(args)
+    return status
