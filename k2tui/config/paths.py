@@ -1,0 +1,35 @@
+"""Where k2tui keeps its files."""
+
+from pathlib import Path
+
+from msgspec import Struct
+from platformdirs import PlatformDirs
+
+
+class Paths(Struct, frozen=True):
+    """The user's folders. Each is made by whoever first writes to it."""
+
+    config: Path
+    state: Path
+    cache: Path
+
+    @classmethod
+    def default(cls) -> "Paths":
+        folders = PlatformDirs("k2tui", appauthor=False)
+        return cls(folders.user_config_path, folders.user_state_path, folders.user_cache_path)
+
+    @property
+    def profiles(self) -> Path:
+        return self.config / "profiles.toml"
+
+    @property
+    def preferences(self) -> Path:
+        return self.config / "preferences.json"
+
+    @property
+    def journal(self) -> Path:
+        return self.state / "journal"
+
+    @property
+    def captures(self) -> Path:
+        return self.cache / "captures"

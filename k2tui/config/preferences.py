@@ -1,0 +1,114 @@
+"""What the app remembers between runs: the theme, filters, and each stream's columns and decoding."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+
+import msgspec
+from msgspec import Struct
+
+from k2tui.config.files import MAX_FILE_BYTES, changing, parsing, read_text, replace_text
+from k2tui.config.paths import Paths
+from k2tui.errors import FileError
+from k2tui.model import Decoding
+
+MAX_HISTORY = 100
+
+
+class _Saved(Struct, omit_defaults=True, forbid_unknown_fields=True):
+    theme: str | None = None
+    filters: dict[str, str] = {}
+    columns: dict[str, list[str]] = {}
+    decodings: dict[str, Decoding] = {}
+    history: list[str] = []
+
+
+class Preferences:
+    """Each change is saved at once, beside those of any other k2tui that is open.
+
+    Nothing here raises. If the file is damaged or cannot be written, `warn` hears of it once,
+    the file is left as it is, and changes last for this run.
+    """
+
+    def __init__(self, paths: Paths, warn: Callable[[FileError], object]) -> None:
+        self._path = paths.preferences
+        self._warn = warn
+        self._saving = True
+        self._saved = _Saved()
+        try:
+            self._saved = self._read()
+        except FileError as error:
+            self._stop_saving(error)
+
+    @property
+    def theme(self) -> str | None:
+        return self._saved.theme
+
+    @property
+    def history(self) -> Sequence[str]:
+        """The filters that were used, oldest first."""
+        return self._saved.history
+
+    @property
+    def filters(self) -> Mapping[str, str]:
+        """The named filters."""
+        return self._saved.filters
+
+    def columns(self, stream_id: str) -> Sequence[str] | None:
+        """The chosen columns, or None if the user has never chosen."""
+        return self._saved.columns.get(stream_id)
+
+    def decoding(self, stream_id: str) -> Decoding:
+        return self._saved.decodings.get(stream_id, Decoding())
+
+    def set_theme(self, theme: str) -> None:
+        self._change(lambda saved: setattr(saved, "theme", theme))
+
+    def add_history(self, text: str) -> None:
+        def add(saved: _Saved) -> None:
+            saved.history = [*(old for old in saved.history if old != text), text][-MAX_HISTORY:]
+
+        if text.strip():
+            self._change(add)
+
+    def name_filter(self, name: str, text: str) -> None:
+        self._change(lambda saved: saved.filters.update({name: text}))
+
+    def forget_filter(self, name: str) -> None:
+        self._change(lambda saved: saved.filters.pop(name, None))
+
+    def set_columns(self, stream_id: str, columns: Sequence[str]) -> None:
+        self._change(lambda saved: saved.columns.update({stream_id: list(columns)}))
+
+    def set_decoding(self, stream_id: str, decoding: Decoding) -> None:
+        self._change(lambda saved: saved.decodings.update({stream_id: decoding}))
+
+    def _read(self) -> _Saved:
+        with parsing(self._path):
+            return msgspec.convert(json.loads(read_text(self._path).rstrip() or "{}"), _Saved)
+
+    def _change(self, change: Callable[[_Saved], object]) -> None:
+        change(self._saved)
+        if not self._saving:
+            return
+        try:
+            with changing(self._path):
+                latest = self._read()
+                change(latest)
+                replace_text(self._path, _encode(latest))
+            self._saved = latest
+        except FileError as error:
+            self._stop_saving(error)
+
+    def _stop_saving(self, error: FileError) -> None:
+        self._saving = False
+        self._warn(FileError(error.message, f"{error.advice} Until then, preferences last for one run."))
+
+
+def _encode(saved: _Saved) -> str:
+    """The file's text. Old history gives way, so that we never write what we would refuse to read."""
+    while True:
+        # json, unlike msgspec, can write the lone surrogate of a key or a paste that was not UTF-8.
+        text = json.dumps(msgspec.to_builtins(saved), indent=2) + "\n"
+        if len(text) <= MAX_FILE_BYTES or not saved.history:
+            return text
+        del saved.history[0]

@@ -1,0 +1,133 @@
+"""Named profiles: their settings in a file that people may edit, and their tokens in the keyring."""
+
+import re
+import tomllib
+from collections.abc import Iterator, MutableMapping
+from contextlib import contextmanager
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from k2tui.config import tokens
+from k2tui.config.files import changing, parsing, read_text, replace_text
+from k2tui.config.paths import Paths
+from k2tui.errors import ConfigError, UsageError
+from k2tui.model import Token, checked_id
+from k2tui.units import parse_size
+
+DEFAULT_PROFILE = "default"
+CLOUDFLARE_API = "https://api.cloudflare.com/client/v4"
+
+
+def checked_profile_name(text: str) -> str:
+    # Shorter than any token, so that one typed here by mistake is never written to the file.
+    if not re.fullmatch(r"\w[\w.-]{0,31}", text.strip()):
+        raise UsageError("That is not a valid profile name.", "Use up to 32 letters, digits, _, - or dots.")
+    return text.strip()
+
+
+def other_api(url: str | None) -> str | None:
+    """An API's base URL in one spelling, or None for Cloudflare's own."""
+    url = (url or "").strip().rstrip("/")
+    return None if url in ("", CLOUDFLARE_API) else url
+
+
+# Unknown keys are refused because a mistyped `read_only` must not pass for a safe profile.
+class Profile(Struct, frozen=True, forbid_unknown_fields=True):
+    account_id: str | None = None
+    stream: str | None = None
+    endpoint: str | None = None
+    api_base_url: str | None = None
+    read_only: bool = False
+    capture_limit: str | int | None = None
+
+    @property
+    def api(self) -> str | None:
+        return other_api(self.api_base_url)
+
+
+class _File(Struct, forbid_unknown_fields=True):
+    default: str | None = None
+    profiles: dict[str, Profile] = {}
+
+
+class Profiles:
+    """The saved profiles. `default` names the one in use when none is asked for."""
+
+    def __init__(self, paths: Paths) -> None:
+        self.path = paths.profiles
+        self._load()
+
+    def get(self, name: str) -> Profile:
+        if name not in self.saved:
+            known = f"The profiles are {', '.join(self.saved)}. " if self.saved else ""
+            raise ConfigError(
+                f"There is no profile named {name}.", f"{known}Make it with: k2tui login --profile {name}"
+            )
+        return self.saved[name]
+
+    def token(self, name: str) -> Token | None:
+        return tokens.load_token(name, self.get(name).api)
+
+    def save(self, name: str, profile: Profile, token: Token) -> None:
+        """Adds or replaces a profile. The first becomes the default. Without a keyring nothing is saved."""
+        name = checked_profile_name(name)
+        old = self.saved.get(name)
+        if old and old.api != profile.api:
+            # Cloudflare shows a token once, so a login to a local server must not cost the real one.
+            if old.api is None and self.token(name):
+                raise ConfigError(
+                    f"The profile {name} holds a token for Cloudflare, and this one is for {profile.api}.",
+                    "Save it under another profile name.",
+                )
+            tokens.delete_token(name, old.api)
+        tokens.save_token(name, profile.api, token)
+        with self._editing() as document:
+            if not self.saved:
+                document["default"] = name
+            table = document.setdefault("profiles", {}).setdefault(name, {})
+            for key, value in msgspec.structs.asdict(profile).items():
+                if not value:
+                    table.pop(key, None)
+                elif table.get(key) != value:
+                    table[key] = value
+
+    def remove(self, name: str) -> None:
+        """Forgets a profile and its token. No other becomes the default: it may be production."""
+        tokens.delete_token(name, self.get(name).api)
+        with self._editing() as document:
+            document.get("profiles", {}).pop(name, None)
+            if document.get("default") == name:
+                del document["default"]
+
+    def set_default(self, name: str) -> None:
+        self.get(name)
+        with self._editing() as document:
+            document["default"] = name
+
+    def _load(self) -> str:
+        text = read_text(self.path)
+        with parsing(self.path):
+            file = msgspec.convert(tomllib.loads(text), _File)
+            for name, profile in file.profiles.items():
+                checked_profile_name(name)
+                if profile.account_id:
+                    checked_id(profile.account_id, "account")
+                if profile.capture_limit is not None:
+                    parse_size(str(profile.capture_limit))
+            if file.default is not None and checked_profile_name(file.default) not in file.profiles:
+                raise ValueError(f"its default, {file.default}, is not one of its profiles.")
+        self.saved = file.profiles
+        self.default = file.default or (DEFAULT_PROFILE if DEFAULT_PROFILE in self.saved else None)
+        return text
+
+    @contextmanager
+    def _editing(self) -> Iterator[MutableMapping[str, Any]]:
+        import tomlkit  # slower than tomllib, but it keeps the user's comments and layout
+
+        with changing(self.path):
+            document = tomlkit.parse(self._load())
+            yield document
+            replace_text(self.path, document.as_string())
+            self._load()

@@ -1,0 +1,206 @@
+"""Works out a run's settings: flags beat variables, which beat the profile."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from k2tui.config.paths import Paths
+from k2tui.config.profiles import Profile, Profiles, checked_profile_name, other_api
+from k2tui.config.wrangler import Wrangler, find_wrangler
+from k2tui.errors import ConfigError, FileError, UsageError
+from k2tui.model import Token, checked_id
+from k2tui.units import parse_size
+
+DEFAULT_CAPTURE_LIMIT = 4_000_000_000
+
+
+class Flags(Struct, frozen=True):
+    """The options that go after any command."""
+
+    stream: str | None = None
+    account: str | None = None
+    token: Token | None = None
+    profile: str | None = None
+    endpoint: str | None = None
+    read_only: bool = False
+
+
+class Settings(Struct, frozen=True):
+    token: Token | None = None
+    account_id: str | None = None
+    stream: str | None = None
+    endpoint: str | None = None  # the data plane of `stream`, and of no other
+    api_base_url: str | None = None  # None is Cloudflare
+    profile: str | None = None
+    read_only: bool = False
+    capture_limit: int = DEFAULT_CAPTURE_LIMIT
+    sources: dict[str, str] = field(default_factory=dict)  # for each field above that was set, by what
+    token_problem: ConfigError | None = None  # why the profile's token could not be used
+    folder: Path | None = None  # where the search for a wrangler file starts
+    wrangler_env: str | None = None
+
+    def require_token(self) -> Token:
+        if self.token is None:
+            raise self.token_problem or ConfigError(
+                "No API token is set.",
+                "Run `k2tui login`, or set CLOUDFLARE_API_TOKEN. To look around without one: k2tui demo",
+            )
+        return self.token
+
+    def wrangler(self) -> Wrangler | None:
+        return find_wrangler(self.folder, self.wrangler_env) if self.folder else None
+
+
+def load_settings(
+    flags: Flags,
+    environ: Mapping[str, str],
+    paths: Paths,
+    folder: Path = Path(),
+    *,
+    saved_token: bool = True,
+) -> Settings:
+    """A missing token is no error here, since the app asks for one: see `Settings.require_token`.
+
+    Without `saved_token` the keyring is left alone and the profile need not exist yet, as on login.
+    """
+    sources: dict[str, str] = {}
+
+    def pick(setting: str, *offers: tuple[str, str | None]) -> str | None:
+        for source, value in offers:
+            if value and value.strip():
+                sources[setting] = source
+                return value.strip()
+            if value is not None and source.startswith("--"):
+                # Most likely an unset shell variable. Falling back could aim a command at another stream.
+                raise UsageError(f"{source} is empty.", "Give it a value, or leave it out.")
+        return None
+
+    def variable(name: str) -> tuple[str, str | None]:
+        return name, environ.get(name)
+
+    profiles = Profiles(paths)
+    name = pick(
+        "profile",
+        ("--profile", flags.profile),
+        variable("K2TUI_PROFILE"),
+        (str(profiles.path), profiles.default),
+    )
+    profile = Profile()
+    if name and (checked_profile_name(name) in profiles.saved or saved_token):
+        profile = profiles.get(name)
+    saved = _source(name)
+
+    api = other_api(pick("api_base_url", variable("CLOUDFLARE_API_BASE_URL"), (saved, profile.api)))
+    account = pick(
+        "account_id",
+        ("--account", flags.account),
+        variable("CLOUDFLARE_ACCOUNT_ID"),
+        (saved, profile.account_id),
+    )
+    stream = pick("stream", ("--stream", flags.stream), variable("K2_STREAM_ID"), (saved, profile.stream))
+    same_place = api == profile.api and stream == profile.stream
+    endpoint = pick(
+        "endpoint", ("--endpoint", flags.endpoint), (saved, profile.endpoint if same_place else None)
+    )
+    limit = pick("capture_limit", variable("K2TUI_CAPTURE_LIMIT"), (saved, str(profile.capture_limit or "")))
+    secret = pick(
+        "token", ("--token", flags.token.reveal() if flags.token else None), variable("CLOUDFLARE_API_TOKEN")
+    )
+    if flags.read_only or profile.read_only:
+        sources["read_only"] = "--read-only" if flags.read_only else saved
+
+    settings = Settings(
+        token=Token(secret) if secret else None,
+        account_id=account and checked_id(account, "account"),
+        stream=stream,
+        endpoint=endpoint,
+        api_base_url=api,
+        profile=name,
+        read_only=flags.read_only or profile.read_only,
+        capture_limit=parse_size(limit) if limit else DEFAULT_CAPTURE_LIMIT,
+        sources=sources,
+        folder=_absolute(folder),
+        wrangler_env=environ.get("CLOUDFLARE_ENV", "").strip() or None,
+    )
+    if name and saved_token and not secret:
+        settings = _with_saved_token(settings, profiles, name)
+    return settings if account else _with_wrangler_account(settings)
+
+
+def switch_profile(current: Settings, name: str, paths: Paths) -> Settings:
+    """The settings of a profile chosen in the app. Of the old ones, only the safeguards carry over."""
+    saved = _source(current.profile)
+    environ = {"CLOUDFLARE_ENV": current.wrangler_env or ""}
+    if current.api_base_url and current.sources.get("api_base_url") != saved:
+        environ["CLOUDFLARE_API_BASE_URL"] = current.api_base_url
+    if current.sources.get("capture_limit", saved) != saved:
+        environ["K2TUI_CAPTURE_LIMIT"] = str(current.capture_limit)
+    flags = Flags(profile=name, read_only=current.read_only and current.sources.get("read_only") != saved)
+    settings = load_settings(flags, environ, paths, current.folder or Path())
+    settings.require_token()
+    return settings
+
+
+def save_login(settings: Settings, name: str, paths: Paths) -> Settings:
+    """Saves the token and settings under a profile, and gives them back as that profile's."""
+    name = checked_profile_name(name)
+    profiles = Profiles(paths)
+    old = profiles.saved.get(name, Profile())
+    profile = replace(
+        old,
+        account_id=settings.account_id,
+        stream=settings.stream,
+        endpoint=settings.endpoint,
+        api_base_url=settings.api_base_url,
+        read_only=settings.read_only or old.read_only,
+    )
+    profiles.save(name, profile, settings.require_token())
+    # What the old profile gave is now the new one's, which matters to `switch_profile`.
+    was, now = _source(settings.profile), _source(name)
+    sources = {setting: now if source == was else source for setting, source in settings.sources.items()}
+    if profile.read_only:
+        sources.setdefault("read_only", now)
+    return replace(settings, profile=name, read_only=profile.read_only, sources=sources)
+
+
+def _source(profile: str | None) -> str:
+    return f"profile {profile}"
+
+
+def _absolute(folder: Path) -> Path | None:
+    try:
+        return folder.absolute()
+    except FileNotFoundError:  # the working folder has been deleted
+        return None
+
+
+def _with_saved_token(settings: Settings, profiles: Profiles, name: str) -> Settings:
+    try:
+        saved_for = profiles.get(name).api
+        if saved_for != settings.api_base_url:
+            raise ConfigError(
+                f"The token of the profile {name} is for {saved_for or 'Cloudflare'}, "
+                f"so it is not sent to {settings.api_base_url or 'Cloudflare'}.",
+                "Set CLOUDFLARE_API_TOKEN too, or unset CLOUDFLARE_API_BASE_URL.",
+            )
+        token = profiles.token(name)
+        if token is None:
+            raise ConfigError(
+                f"The keyring has no token for the profile {name} on {saved_for or 'Cloudflare'}.",
+                f"Save one with: k2tui login --profile {name}",
+            )
+    except ConfigError as error:
+        return replace(settings, token_problem=error)
+    return replace(settings, token=token, sources=settings.sources | {"token": f"keyring, {_source(name)}"})
+
+
+def _with_wrangler_account(settings: Settings) -> Settings:
+    # A damaged wrangler file is reported when a name is looked up. It must not stop work by id.
+    with suppress(FileError, ConfigError):
+        if (wrangler := settings.wrangler()) and wrangler.account_id:
+            sources = settings.sources | {"account_id": str(wrangler.path)}
+            return replace(settings, account_id=wrangler.account_id, sources=sources)
+    return settings
