@@ -1,0 +1,1 @@
+"""The terminal app. This is the only package that imports Textual."""

@@ -1,0 +1,54 @@
+"""The one way that untrusted text gets on screen.
+
+Textual reads a `str` as markup and passes control characters on to the terminal. So whatever came
+from a record, a server, a file or the keyboard reaches a widget only through one of these.
+"""
+
+from rich.cells import cell_len, set_cell_size
+from rich.style import Style
+from rich.text import Text
+from textual.content import Content
+
+from k2tui.errors import K2tuiError
+from k2tui.printable import printable, printable_lines
+
+MUTED = "$text-muted"
+KEY = "bold $text-primary"
+
+
+def safe(text: str, style: str = "") -> Content:
+    """One line for a Static, a Label, an option or a border title. `style` may name theme colours."""
+    return Content.styled(printable(text), style) if style else Content(printable(text))
+
+
+def safe_lines(text: str, style: str = "") -> Content:
+    """The same, but line feeds stay."""
+    return Content.styled(printable_lines(text), style) if style else Content(printable_lines(text))
+
+
+def safe_cell(text: str, style: Style | str = "") -> Text:
+    """One line for a DataTable or a Tree, which take Rich's text."""
+    return Text(printable(text), style, no_wrap=True, overflow="ellipsis", end="")
+
+
+def fit(text: str, width: int, *, right: bool = False) -> str:
+    """Exactly `width` cells for a Segment, padded or cut with an ellipsis, however long `text` is."""
+    if width <= 0:
+        return ""
+    enough = 8 * width  # a cell can hold several code points
+    shown = printable(text[:enough])
+    spare = width - cell_len(shown)
+    if spare < 0 or len(text) > enough:
+        return set_cell_size(shown, width - 1) + "…"
+    return " " * spare + shown if right else shown + " " * spare
+
+
+def explain(error: K2tuiError) -> Content:
+    """An error's cause, and under it what to do."""
+    cause = safe_lines(error.message, "bold $text-error")
+    return Content("\n").join([cause, safe_lines(error.advice)]) if error.advice else cause
+
+
+def key_hints(*hints: tuple[str, str]) -> Content:
+    """`/ filter  t tail`, from pairs of a key and what it does."""
+    return Content("  ").join(Content.assemble((key, KEY), " ", safe(does, MUTED)) for key, does in hints)

@@ -1,0 +1,121 @@
+"""k2tui's own themes, and any theme's colours as styles for the widgets that draw their own lines."""
+
+from functools import cache
+from typing import Any
+
+from msgspec import Struct
+from rich.style import Style
+from textual.app import App
+from textual.color import Color
+from textual.theme import Theme
+
+
+def _theme(
+    name: str, *, dark: bool, muted: str, rule: str, cursor: str, resting: str, **colours: Any
+) -> Theme:
+    roles = ("primary", "secondary", "accent", "success", "warning", "error")
+    variables = {
+        **{f"text-{role}": colours[role] for role in roles},
+        "text-muted": muted,
+        "border-blurred": rule,
+        "block-cursor-background": cursor,
+        "block-cursor-foreground": colours["foreground"],
+        "block-cursor-blurred-background": resting,
+        "button-color-foreground": colours["background"],
+        "input-selection-background": cursor,
+        "scrollbar": rule,
+        "scrollbar-hover": muted,
+        "scrollbar-background": colours["background"],
+    }
+    return Theme(name, dark=dark, variables=variables, **colours)
+
+
+DARK = _theme(
+    "k2-dark",
+    dark=True,
+    primary="#ff9e4a",
+    secondary="#79b8ff",
+    accent="#c9a5ff",
+    success="#7fd8a0",
+    warning="#f2cc60",
+    error="#ff7b86",
+    foreground="#dde2ee",
+    background="#11131b",
+    surface="#191c27",
+    panel="#252a3a",
+    muted="#8a93ab",
+    rule="#394058",
+    cursor="#34426b",
+    resting="#222739",
+)
+LIGHT = _theme(
+    "k2-light",
+    dark=False,
+    primary="#b84e00",
+    secondary="#0b5fc4",
+    accent="#7440c9",
+    success="#14713c",
+    warning="#8a6100",
+    error="#c2253a",
+    foreground="#22262f",
+    background="#fcfbf8",
+    surface="#f4f2ec",
+    panel="#e5e2d9",
+    muted="#646b7a",
+    rule="#c3c1ba",
+    cursor="#cfe0fa",
+    resting="#ebe9e2",
+)
+
+
+class Palette(Struct, frozen=True):
+    """Foreground styles, but for the last three, which fill their background."""
+
+    text: Style
+    muted: Style
+    faint: Style
+    primary: Style
+    secondary: Style
+    accent: Style
+    success: Style
+    warning: Style
+    error: Style
+    match: Style
+    cursor: Style
+    resting_cursor: Style
+
+
+def palette(app: App[Any]) -> Palette:
+    """The present theme's styles. It is cheap, and the same object until the theme changes."""
+    return _palette(app, app.theme)
+
+
+@cache
+def _palette(app: App[Any], theme_name: str) -> Palette:
+    variables = app.available_themes[theme_name].to_color_system().generate()
+    background = Color.parse(variables["background"])
+    foreground = background + Color.parse(variables["foreground"])
+
+    def colour(name: str) -> Color:
+        return background + Color.parse(variables[name])
+
+    def ink(colour: Color) -> Style:
+        return Style(color=colour.rich_color)
+
+    def fill(name: str, share: float) -> Style:
+        # Other themes' cursors are too strong to read coloured text on.
+        ours = theme_name in (DARK.name, LIGHT.name)
+        return Style(
+            bgcolor=(colour(name) if ours else background.blend(colour("primary"), share)).rich_color
+        )
+
+    roles = ("primary", "secondary", "accent", "success", "warning", "error")
+    return Palette(
+        text=ink(foreground),
+        muted=ink(background.blend(foreground, 0.64)),
+        faint=ink(background.blend(foreground, 0.3)),
+        **{role: ink(colour(f"text-{role}")) for role in roles},
+        match=Style(color=background.rich_color, bgcolor=colour("text-warning").rich_color, underline=True),
+        cursor=fill("block-cursor-background", 0.32),
+        resting_cursor=fill("block-cursor-blurred-background", 0.12),
+    )

@@ -1,0 +1,111 @@
+"""Everything that k2tui does to get round Textual, each with its reason. Checked against 8.2.8."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import lru_cache
+from typing import Any, TextIO, TypeVar
+
+from rich.segment import Segment
+from rich.style import Style
+from textual.app import App, _PrintCapture
+from textual.color import Color
+from textual.filter import LineFilter, Monochrome
+from textual.notifications import SeverityLevel
+from textual.worker import WorkerFailed
+
+from k2tui.printable import printable, printable_lines
+
+Result = TypeVar("Result")
+
+_LONGEST_NOTICE = 600
+
+
+class _ForgivingTerminal:
+    def __init__(self, terminal: TextIO) -> None:
+        self._terminal = terminal
+
+    def write(self, text: str) -> int:
+        with suppress(OSError):
+            self._terminal.write(text)
+        return len(text)
+
+    def flush(self) -> None:
+        with suppress(OSError):
+            self._terminal.flush()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._terminal, name)
+
+
+@contextmanager
+def guarded_terminal() -> Iterator[None]:
+    """Ignore failed writes: if the terminal closes, Textual's writer dies and its full queue blocks the app."""
+    terminal = sys.__stderr__
+    assert terminal is not None
+    vars(sys)["__stderr__"] = _ForgivingTerminal(terminal)
+    try:
+        yield
+    finally:
+        vars(sys)["__stderr__"] = terminal
+
+
+class _StderrWithDescriptor(_PrintCapture):
+    """Textual's stand-in for stderr has the descriptor -1, with which multiprocessing cannot spawn."""
+
+    def fileno(self) -> int:
+        return 2
+
+
+class _Colourless(LineFilter):
+    """Textual answers NO_COLOR with shades of grey. This sends no colour, and keeps what colour meant."""
+
+    def __init__(self, page: Color) -> None:
+        super().__init__()
+        self._page = page.brightness
+
+    def apply(self, segments: list[Segment], background: Color) -> list[Segment]:
+        return [Segment(text, style and _colourless(style, self._page)) for text, style, _ in segments]
+
+
+@lru_cache(1024)
+def _colourless(style: Style, page: float) -> Style:
+    ink, fill = (Color.from_rich_color(colour).brightness for colour in (style.color, style.bgcolor))
+    filled = style.bgcolor is not None and abs(fill - page) > 0.15
+    faint = style.color is not None and not filled and abs(ink - page) < 0.3
+    return style.without_color + Style(reverse=filled or None, dim=faint or None)
+
+
+class GuardedApp(App[Result]):
+    """An app whose notices are plain text, and which raises a crash instead of printing its variables."""
+
+    def __init__(self, page: Color) -> None:
+        super().__init__()
+        self._capture_stderr = _StderrWithDescriptor(self, stderr=True)
+        self._filters = [_Colourless(page) if isinstance(old, Monochrome) else old for old in self._filters]
+
+    def notify(
+        self,
+        message: str,
+        *,
+        title: str = "",
+        severity: SeverityLevel = "information",
+        timeout: float | None = None,
+        markup: bool = False,
+    ) -> None:
+        shown = printable_lines(message[:_LONGEST_NOTICE]) + ("…" if len(message) > _LONGEST_NOTICE else "")
+        super().notify(shown, title=printable(title), severity=severity, timeout=timeout, markup=False)
+
+    async def run_async(self, **options: Any) -> Result | None:
+        result = await super().run_async(**options)
+        if self._exception:
+            raise self._exception
+        return result
+
+    def _handle_exception(self, error: Exception) -> None:
+        cause = error.error if isinstance(error, WorkerFailed) else error
+        self._return_code = 1
+        if self._exception is None:
+            self._exception = cause if isinstance(cause, Exception) else error
+            self._exception_event.set()
+        self._close_messages_no_wait()

@@ -1,0 +1,84 @@
+"""Shows one widget or dialog with the app's look, and reads the screen back as text or as a picture."""
+
+import asyncio
+import re
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from textual.events import Key
+from textual.keys import _character_to_key
+from textual.screen import Screen
+
+from k2tui.tui.base import BaseApp
+
+PATIENCE_S = 30
+
+
+class Host(BaseApp):
+    """`results` holds what dialogs were dismissed with, and `messages` what k2tui's widgets sent up."""
+
+    def __init__(self, parts):
+        super().__init__()
+        self.parts = parts
+        self.results = []
+        self.messages = []
+
+    def compose(self):
+        yield from (part for part in self.parts if not isinstance(part, Screen))
+
+    def on_mount(self):
+        for part in self.parts:
+            if isinstance(part, Screen):
+                self.push_screen(part, self.results.append)
+
+    async def _on_message(self, message):
+        if type(message).__module__.startswith("k2tui."):
+            self.messages.append(message)
+        await super()._on_message(message)
+
+
+@asynccontextmanager
+async def show(*parts, size=(80, 24), theme="k2-dark"):
+    app = Host(parts)
+    app.theme = theme
+    async with app.run_test(size=size, notifications=True) as pilot:
+        await pilot.pause()
+        yield pilot
+
+
+def screen_text(app):
+    return "\n".join(strip.text.rstrip() for strip in _strips(app))
+
+
+def _strips(app):
+    with app._context():
+        return app.screen._compositor.render_strips()
+
+
+async def until(pilot, expected):
+    """Waits for some text to be on screen, or for a function to return something true."""
+    met = expected if callable(expected) else lambda: expected in screen_text(pilot.app)
+    deadline = asyncio.get_running_loop().time() + PATIENCE_S
+    while not (result := met()):
+        if pilot.app._exception:
+            raise pilot.app._exception
+        waiting = asyncio.get_running_loop().time() < deadline
+        assert waiting, f"Never saw {expected!r} in:\n{screen_text(pilot.app)}"
+        await asyncio.sleep(0.03)
+    return result
+
+
+async def type_text(pilot, text):
+    """Far quicker than `pilot.press`, which waits for the app to fall idle after every key."""
+    for character in text:
+        pilot.app.post_message(Key(_character_to_key(character), character))
+    await pilot.pause()
+
+
+def picture(app, path, *, zoom=1):
+    """Saves the screen as a PNG. It needs the font Fira Code."""
+    import resvg_py
+
+    svg = re.sub(r"@font-face \{.*?\}", "", app.export_screenshot(title="k2tui"), flags=re.DOTALL)
+    svg = svg.replace("font-family: arial", "font-family: Fira Code")
+    Path(path).write_bytes(bytes(resvg_py.svg_to_bytes(svg_string=svg, zoom=zoom)))
