@@ -40,7 +40,7 @@ class _ForgivingTerminal:
 
 @contextmanager
 def guarded_terminal() -> Iterator[None]:
-    """Ignore failed writes: if the terminal closes, Textual's writer dies and its full queue blocks the app."""
+    """Ignore failed writes: when a terminal closes, Textual's writer dies and its queue blocks the app."""
     terminal = sys.__stderr__
     assert terminal is not None
     vars(sys)["__stderr__"] = _ForgivingTerminal(terminal)
