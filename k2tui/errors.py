@@ -7,6 +7,7 @@ K2tuiError
 ├── ConfigError
 │   └── KeyringUnavailable
 ├── FileError
+│   └── CaptureFull
 ├── SearchError
 ├── ReadOnly
 └── ServiceError
@@ -62,6 +63,10 @@ class KeyringUnavailable(ConfigError):
 
 class FileError(K2tuiError):
     """A file is damaged, or cannot be read or written."""
+
+
+class CaptureFull(FileError):
+    """A capture has reached its cap, or the disk is full."""
 
 
 class SearchError(K2tuiError):

@@ -1,0 +1,20 @@
+"""Records on disk: the private capture of a read, and the saved files that users keep."""
+
+from k2tui.capture.block import Block, split_blocks
+from k2tui.capture.saved import Chunk, encode_lines, read_chunks, read_saved
+from k2tui.capture.store import Capture, PackedBlock, StoredBlock, pack
+from k2tui.errors import CaptureFull
+
+__all__ = [
+    "Block",
+    "Capture",
+    "CaptureFull",
+    "Chunk",
+    "PackedBlock",
+    "StoredBlock",
+    "encode_lines",
+    "pack",
+    "read_chunks",
+    "read_saved",
+    "split_blocks",
+]

@@ -1,0 +1,170 @@
+"""Saved records: the lines that `--json` prints and that exports hold, which are k2kit's too.
+
+{"timestamp_ms":1790164800000,"headers":{},"content":"...","encoding":"utf8"}
+
+Content that is not UTF-8 is base64, and `encoding` says so. A file may be gzip or zstd.
+"""
+
+import binascii
+import codecs
+import sys
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext
+from functools import partial
+from io import BufferedReader
+from itertools import chain
+from pathlib import Path
+from typing import Annotated, Any, Literal, cast
+
+import msgspec
+from msgspec import Meta, Struct
+
+from k2tui.errors import FileError
+from k2tui.model import Record
+from k2tui.printable import printable, printable_json
+from k2tui.units import format_size
+
+MAX_LINE_BYTES = 16_000_000  # K2's largest record takes under 7 MB with every byte escaped
+
+_CHUNK_BYTES = 1 << 20
+_SIP_BYTES = 256  # zstd can expand 32,000 times, and its decompressor takes no limit on output
+_FORMAT_ADVICE = "Each line must be one record, as `k2tui replay --json` prints it."
+
+
+class _Line(Struct, gc=False):
+    timestamp_ms: int
+    headers: dict[str, str]
+    content: str
+    encoding: str = "utf8"
+
+
+class _LineRead(Struct, gc=False):
+    """What is asked of a line that a person or another tool may have written."""
+
+    timestamp_ms: Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
+    content: str
+    headers: dict[str, str] | None = None
+    encoding: Literal["utf8", "base64"] = "utf8"
+
+
+_encode = msgspec.json.Encoder().encode_lines
+_decode = msgspec.json.Decoder(_LineRead).decode
+
+
+def encode_lines(records: Iterable[Record]) -> bytes:
+    """One line for each record, with nothing in it that a terminal would obey."""
+    lines = []
+    for record in records:
+        try:
+            lines.append(_Line(record.timestamp_ms, record.headers, record.content.decode()))
+        except UnicodeDecodeError:
+            content = binascii.b2a_base64(record.content, newline=False).decode()
+            lines.append(_Line(record.timestamp_ms, record.headers, content, "base64"))
+    return printable_json(_encode(lines))
+
+
+def _parse(data: bytes) -> Record:
+    line = _decode(data)
+    if line.encoding == "utf8":
+        return Record(line.timestamp_ms, line.content.encode(), line.headers or {})
+    try:
+        return Record(
+            line.timestamp_ms, binascii.a2b_base64(line.content, strict_mode=True), line.headers or {}
+        )
+    except ValueError:
+        raise ValueError("its `content` is not base64") from None
+
+
+class Chunk(Struct, frozen=True):
+    """Whole lines of a saved file, not yet parsed, so that a worker process can do that."""
+
+    source: str
+    first_line: int
+    data: bytes
+
+    def numbered(self) -> Iterator[tuple[int, Record]]:
+        """Each record with the number of its line."""
+        for number, line in enumerate(self.data.split(b"\n"), self.first_line):
+            line = line.removeprefix(codecs.BOM_UTF8)  # on any line, since files get joined
+            if not line or line.isspace():
+                continue
+            try:
+                yield number, _parse(line)
+            except (ValueError, msgspec.DecodeError, RecursionError) as error:
+                raise self._damaged(number, line, error) from None
+
+    def records(self) -> list[Record]:
+        return [record for _, record in self.numbered()]
+
+    def _damaged(self, number: int, line: bytes, error: Exception) -> FileError:
+        if line.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, b"{\0")):
+            return FileError(f"{self.source} is UTF-16 text.", "Save it as UTF-8.")
+        cause = "it is not UTF-8" if isinstance(error, UnicodeError) else printable(str(error)[:200])
+        return FileError(f"{self.source}, line {number}, is not a saved record: {cause}.", _FORMAT_ADVICE)
+
+
+def read_saved(path: Path | str) -> Iterator[list[Record]]:
+    """The records in a file, or on stdin for `-`, a few thousand at a time."""
+    return filter(None, map(Chunk.records, read_chunks(path)))
+
+
+def read_chunks(path: Path | str) -> Iterator[Chunk]:
+    source = "The input" if str(path) == "-" else printable(str(path))
+    number, unfinished = 1, bytearray()
+    for piece in _read(path, source):
+        end = piece.rfind(b"\n") + 1
+        if len(unfinished) + (piece.find(b"\n") if end else len(piece)) > MAX_LINE_BYTES:
+            raise FileError(
+                f"{source}, line {number}, is longer than {format_size(MAX_LINE_BYTES)}.", _FORMAT_ADVICE
+            )
+        if end:
+            yield Chunk(source, number, b"".join((unfinished, memoryview(piece)[:end])))
+            number += piece.count(b"\n")
+            unfinished.clear()
+        unfinished += piece[end:]
+    if unfinished:
+        yield Chunk(source, number, bytes(unfinished))
+
+
+def _read(path: Path | str, source: str) -> Iterator[bytes]:
+    """The file's bytes, decompressed, as they come: a pipe is not waited on for a full chunk."""
+    try:
+        with nullcontext(sys.stdin.buffer) if str(path) == "-" else Path(path).open("rb") as file:
+            magic = file.read(4)
+            pieces = chain([magic], iter(partial(cast(BufferedReader, file).read1, _CHUNK_BYTES), b""))
+            if magic.startswith(b"\x1f\x8b"):
+                yield from _inflate(pieces, partial(zlib.decompressobj, wbits=31), zlib.error, source)
+            elif magic == b"\x28\xb5\x2f\xfd":
+                import zstandard
+
+                start = zstandard.ZstdDecompressor().decompressobj
+                yield from _inflate(pieces, start, zstandard.ZstdError, source)
+            else:
+                yield from pieces
+    except OSError as error:
+        raise FileError(f"{source} cannot be read: {error.strerror}.", "Check the path.") from None
+
+
+def _inflate(
+    pieces: Iterable[bytes], start_frame: Callable[[], Any], failure: type[Exception], source: str
+) -> Iterator[bytes]:
+    """Frame after frame. zstandard's own reader takes a file that was cut short for a whole one."""
+    advice = "Copy or export it again."
+    frame, output = None, bytearray()
+    for piece in pieces:
+        for offset in range(0, len(piece), _SIP_BYTES):
+            sip = piece[offset : offset + _SIP_BYTES]
+            while sip:
+                frame = frame or start_frame()
+                try:
+                    output += frame.decompress(sip)
+                except failure as error:
+                    raise FileError(f"{source} is damaged: {error}.", advice) from None
+                sip, frame = (frame.unused_data, None) if frame.eof else (b"", frame)
+            while len(output) >= _CHUNK_BYTES:
+                yield bytes(output[:_CHUNK_BYTES])
+                del output[:_CHUNK_BYTES]
+    yield bytes(output)
+    if frame:
+        raise FileError(f"{source} is cut short: its compressed data does not end.", advice)
