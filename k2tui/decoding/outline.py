@@ -1,0 +1,118 @@
+"""Finds the fields of valid JSON by their places in its text, so that each stays as it was written.
+
+Parsing would turn `19.90` into `19.9` and drop a repeated key. The outline is made a piece at a
+time, so the first fields of a huge document are ready at once.
+"""
+
+import json
+import re
+from array import array
+from itertools import islice
+from typing import NamedTuple
+
+Path = tuple[str | int, ...]
+
+_STRING = r'"[^"\\]*+(?:\\.[^"\\]*+)*+"'
+# A long list of numbers (samples, an embedding) reads best as one value, not as a line for each.
+_NUMBERS = r"\[[-+.,0-9eE\s]{100,}+\]"
+_MEMBER = re.compile(
+    rf"""[\s,]*+(?:({_STRING})\s*+:\s*+)?
+    (?: ({_STRING} | [^\s,\[\]{{}}]++ | \[\s*+\] | \{{\s*+\}} | {_NUMBERS}) | ([\[{{]) | ([\]}}]) )""",
+    re.VERBOSE,
+)
+_KEY, _LEAF, _OPENER, _CLOSER = 1, 2, 3, 4
+
+
+class Node(NamedTuple):
+    key: str | None  # as written, with its quotes; None for an element of a list, and for the root
+    position: int  # among its siblings
+    depth: int
+    start: int
+    end: int  # for a branch whose end has not been reached yet, the end of the text
+    is_branch: bool
+
+
+class Outline:
+    """Every value in `text`, numbered in order from the root, which is 0."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.done = False
+        self._members = _MEMBER.finditer(text.rstrip())
+        self._starts = array("i")
+        self._parents = array("i")
+        self._positions = array("i")
+        self._depths = array("H")
+        self._closed: dict[int, tuple[int, int]] = {}  # a branch's end, and the node after its last
+        self._open: list[int] = []
+        self._parent = -1
+        self._position = 0
+
+    def __len__(self) -> int:
+        return len(self._starts)
+
+    def grow(self, steps: int) -> None:
+        starts, parents, positions, depths = self._starts, self._parents, self._positions, self._depths
+        parent, position, open_branches = self._parent, self._position, self._open
+        for member in islice(self._members, steps):
+            found = member.lastindex
+            if found == _CLOSER:
+                self._closed[open_branches.pop()] = (member.end(), len(starts))
+                parent, position = parents[parent], positions[parent] + 1
+                continue
+            starts.append(member.start())
+            parents.append(parent)
+            positions.append(position)
+            depths.append(len(open_branches))
+            position += 1
+            if found == _OPENER:
+                parent, position = len(starts) - 1, 0
+                open_branches.append(parent)
+        self._parent, self._position = parent, position
+        self.done = not open_branches
+
+    def node(self, index: int) -> Node:
+        member = _MEMBER.match(self.text, self._starts[index])
+        assert member
+        is_branch = member.lastindex == _OPENER
+        start, end = member.span(_OPENER if is_branch else _LEAF)
+        if is_branch:
+            end = self._closed[index][0] if index in self._closed else len(self.text)
+        return Node(member[_KEY], self._positions[index], self._depths[index], start, end, is_branch)
+
+    def after(self, branch: int) -> int | None:
+        """The first node that is not inside `branch`, once that is known."""
+        return self._closed[branch][1] if branch in self._closed else None
+
+    def parent(self, index: int) -> int:
+        return self._parents[index]
+
+    def path(self, index: int) -> Path:
+        steps: list[str | int] = []
+        while index > 0:
+            node = self.node(index)
+            steps.append(node.position if node.key is None else json.loads(node.key))
+            index = self._parents[index]
+        return tuple(reversed(steps))
+
+    def value(self, index: int) -> str:
+        """A node's whole value, as written."""
+        while not self.done and index in self._open:
+            self.grow(1000)
+        node = self.node(index)
+        return self.text[node.start : node.end]
+
+    def find(self, path: Path) -> list[Node]:
+        """The nodes at `path`, where an index stands for every element of its list."""
+        self.grow(len(self.text))
+        found = [0]
+        for step in path:
+            parents = set(found)
+            children = [index for index, parent in enumerate(self._parents) if parent in parents]
+            wanted = step if isinstance(step, str) else None
+            found = [index for index in children if self._name(index) == wanted]
+        return [self.node(index) for index in found]
+
+    def _name(self, index: int) -> str | None:
+        key = self.node(index).key
+        return key and (json.loads(key) if "\\" in key else key[1:-1])
