@@ -1,0 +1,149 @@
+"""The state of the one account: its clock, tokens and streams."""
+
+from collections.abc import Callable, Iterable, Sequence
+from random import Random
+from threading import RLock
+from typing import Any, Literal, get_args
+
+from k2tui.emulator.log import Deferred, Entry, Log, Repeated, Segment, encode
+from k2tui.emulator.replies import OVER_QUOTA, Refusal
+from k2tui.emulator.subscription import Subscription
+
+MAX_STREAMS = 20
+MAX_SUBSCRIPTIONS = 100
+DEFAULT_RETENTION_SECONDS = 604_800
+
+Permission = Literal["read", "write", "consume", "produce"]
+PERMISSIONS: tuple[Permission, ...] = get_args(Permission)
+
+
+class Account:
+    id = "10ca1" + "0" * 26 + "1"
+
+    def __init__(self, clock: Callable[[], int], seed: int) -> None:
+        self.lock = RLock()  # the server's thread and its owner's both change what is here
+        self.streams: dict[str, Stream] = {}
+        self.tokens: dict[str, frozenset[Permission]] = {}
+        self.clock_offset_ms = 0
+        self._clock = clock
+        self._ids = Random(seed)
+
+    def now_ms(self) -> int:
+        return self._clock() + self.clock_offset_ms
+
+    def new_id(self) -> str:
+        return self._ids.randbytes(16).hex()
+
+    def issue_token(self, permissions: Iterable[Permission]) -> str:
+        """The same on every run, so that it can stay in a developer's .env file."""
+        granted = sorted(set(permissions), key=PERMISSIONS.index)
+        token = "-".join(["local-k2", *granted, "token"])
+        self.tokens[token] = frozenset([*granted, "read"] if "write" in granted else granted)
+        return token
+
+    def create_stream(self, name: str, settings: dict[str, Any]) -> "Stream":
+        with self.lock:
+            if any(stream.name.lower() == name.lower() for stream in self.streams.values()):
+                raise Refusal(10201, "A stream with this name already exists")
+            if len(self.streams) >= MAX_STREAMS:
+                raise Refusal(OVER_QUOTA, f"An account can have at most {MAX_STREAMS} streams")
+            stream = Stream(self, name, settings)
+            self.streams[stream.id] = stream
+            return stream
+
+    def stream(self, stream_id: str) -> "Stream":
+        if stream_id not in self.streams:
+            raise Refusal(10200)
+        stream = self.streams[stream_id]
+        stream.apply_retention()
+        return stream
+
+    def stored_bytes(self) -> int:
+        for stream in self.streams.values():
+            stream.apply_retention()
+        return sum(stream.log.size for stream in self.streams.values())
+
+
+class Stream:
+    """A stream as its owner sees it from outside the API. Any thread may call these methods."""
+
+    def __init__(self, account: Account, name: str, settings: dict[str, Any]) -> None:
+        self.id = account.new_id()
+        self.name = name
+        self.settings = settings  # retention_seconds, http and worker_binding, as on the wire
+        self.created_ms = self.modified_ms = account.now_ms()
+        self.log = Log()
+        self.subscriptions: dict[str, Subscription] = {}  # by id
+        self._account = account
+
+    def append(self, records: Iterable[Entry]) -> None:
+        self._add(encode(records))
+
+    def append_lazily(self, count: int, make: Callable[[], Iterable[Entry]]) -> None:
+        """Appends `count` records that `make` will be asked for when one of them is first read."""
+        self._add(Deferred(count, make))
+
+    def fill(self, count: int, samples: Sequence[Entry], since_ms: int, until_ms: int) -> None:
+        """Appends `count` records at no cost: `samples` in turn, stamped evenly over that time."""
+        self._add(Repeated(count, samples, since_ms, until_ms))
+
+    def _add(self, segment: Segment) -> None:
+        with self._account.lock:
+            self.log.add(segment, self._account.now_ms())
+
+    def records(self, start: int = 0) -> list[Entry]:
+        """What the stream holds, from position `start` on."""
+        with self._account.lock:
+            return self.log.entries(start)
+
+    def expire(self, count: int) -> None:
+        """Drops the oldest records now, as retention would."""
+        with self._account.lock:
+            self.log.expire(self.log.first + count)
+
+    def apply_retention(self) -> None:
+        # Age counts from storing, not from the timestamp, so that seeded history of any date can be read.
+        cutoff_ms = self._account.now_ms() - 1000 * self.settings["retention_seconds"]
+        self.log.expire(self.log.end_at(cutoff_ms))
+
+    def subscribe(
+        self, name: str, start_at: str = "earliest", *, age_seconds: float = 0, position: int | None = None
+    ) -> Subscription:
+        """Creates a subscription, or finds its twin. It has acked all that lies before `position`."""
+        with self._account.lock:
+            if twin := self.subscription(name):
+                if twin.start_at != start_at:
+                    raise Refusal(10201, "A subscription with this name exists with another start")
+                return twin
+            if len(self.subscriptions) >= MAX_SUBSCRIPTIONS:
+                raise Refusal(10219)
+            if position is None:
+                position = 0 if start_at == "earliest" else self.log.end
+            created_ms = self._account.now_ms() - round(1000 * age_seconds)
+            subscription = Subscription(self._account.new_id(), name, start_at, created_ms, position)
+            self.subscriptions[subscription.id] = subscription
+            return subscription
+
+    def unsubscribe(self, name: str) -> None:
+        with self._account.lock:
+            del self.subscriptions[self._named(name).id]
+
+    def subscription(self, name: str) -> Subscription | None:
+        return next((found for found in self.oldest_first() if found.name.lower() == name.lower()), None)
+
+    def oldest_first(self) -> list[Subscription]:
+        with self._account.lock:
+            return sorted(self.subscriptions.values(), key=lambda subscription: subscription.created_ms)
+
+    def names(self) -> list[str]:
+        """The names of the subscriptions, oldest first."""
+        return [subscription.name for subscription in self.oldest_first()]
+
+    def lag(self, name: str) -> int:
+        with self._account.lock:
+            return self.log.end - self._named(name).committed
+
+    def _named(self, name: str) -> Subscription:
+        if subscription := self.subscription(name):
+            return subscription
+        raise KeyError(name)

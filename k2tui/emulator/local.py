@@ -1,0 +1,127 @@
+"""The handle on a local K2: starts it on a thread of its own, seeds it and steers it."""
+
+import asyncio
+import socket
+import time
+from collections.abc import Callable, Iterable
+from random import Random
+from threading import Thread
+from typing import Any, Self
+
+from k2tui.emulator.account import DEFAULT_RETENTION_SECONDS, PERMISSIONS, Account, Permission, Stream
+from k2tui.emulator.audit import Audit
+from k2tui.emulator.calls import CONTROL_PREFIX, Route
+from k2tui.emulator.control import ControlPlane
+from k2tui.emulator.log import Entry
+from k2tui.emulator.server import Server
+from k2tui.emulator.switches import Fault, Hold, Switches
+
+
+def _wall_clock() -> int:
+    return time.time_ns() // 1_000_000
+
+
+class LocalK2:
+    """One account, served on loopback inside a `with` block. Port 0 picks a free one."""
+
+    def __init__(self, *, port: int = 0, seed: int = 0, clock: Callable[[], int] = _wall_clock) -> None:
+        self.switches = Switches(Random(seed))
+        self.audit = Audit()
+        self._account = Account(clock, seed)
+        self.account_id = self._account.id
+        self.token = self.token_for(*PERMISSIONS)
+        self._port = port
+
+    def __enter__(self) -> Self:
+        # Listening starts here, so a request can be sent at once and a port in use raises in the caller.
+        listener = socket.create_server(("127.0.0.1", self._port), backlog=512)
+        self._port = listener.getsockname()[1]
+        control = ControlPlane(self._account, self.switches, self.endpoint)
+        server = Server(self._account, control, self.switches, self.audit)
+        self._loop = asyncio.new_event_loop()
+        self._stop = asyncio.Event()
+
+        def serve() -> None:
+            with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
+                runner.run(server.run(listener, self._stop))
+
+        self._thread = Thread(target=serve, name="local-k2", daemon=True)
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._loop.call_soon_threadsafe(self._stop.set)
+        self._thread.join()
+
+    @property
+    def url(self) -> str:
+        return f"http://127.0.0.1:{self._port}"
+
+    @property
+    def api_base_url(self) -> str:
+        return self.url + CONTROL_PREFIX
+
+    def endpoint(self, stream: Stream) -> str:
+        return f"{self.url}/streams/{stream.id}"
+
+    def env(self, token: str | None = None) -> dict[str, str]:
+        """The variables that point a client at this server."""
+        return {
+            "CLOUDFLARE_API_BASE_URL": self.api_base_url,
+            "CLOUDFLARE_ACCOUNT_ID": self.account_id,
+            "CLOUDFLARE_API_TOKEN": token or self.token,
+        }
+
+    def token_for(self, *permissions: Permission) -> str:
+        return self._account.issue_token(permissions)
+
+    def revoke(self, token: str) -> None:
+        with self._account.lock:
+            del self._account.tokens[token]
+
+    @property
+    def streams(self) -> dict[str, Stream]:
+        """By name."""
+        with self._account.lock:
+            return {stream.name: stream for stream in self._account.streams.values()}
+
+    def add_stream(
+        self,
+        name: str,
+        records: Iterable[Entry] = (),
+        *,
+        retention_seconds: int = DEFAULT_RETENTION_SECONDS,
+        http: dict[str, Any] | None = None,
+        worker_binding: bool = True,
+    ) -> Stream:
+        """`http` is K2's own object. Unless it is given, the stream takes produce calls with a token."""
+        settings = {
+            "retention_seconds": retention_seconds,
+            "http": http or {"enabled": True, "authentication": True},
+            "worker_binding": {"enabled": worker_binding},
+        }
+        stream = self._account.create_stream(name, settings)
+        stream.append(records)
+        return stream
+
+    def delete_stream(self, stream: Stream) -> None:
+        with self._account.lock:
+            del self._account.streams[stream.id]
+
+    def now_ms(self) -> int:
+        return self._account.now_ms()
+
+    def advance(self, seconds: float) -> None:
+        """Moves the server's clock on, which expires leases, records and rate limits."""
+        self._account.clock_offset_ms += round(1000 * seconds)
+
+    def script(self, route: Route, *faults: Fault | None) -> None:
+        """Decides what the next requests to `route` meet. None lets one through."""
+        with self._account.lock:
+            self.switches.scripts[route].extend(faults)
+
+    def hold(self, route: Route) -> Hold:
+        """Lets the next request to `route` take effect, and keeps back its reply."""
+        hold = Hold()
+        self.script(route, hold)
+        return hold

@@ -1,0 +1,78 @@
+"""A subscription's position in a log, and the batches that workers have leased from it."""
+
+from dataclasses import dataclass, field
+from heapq import heappop, heappush
+
+from k2tui.emulator.replies import rfc3339
+
+
+@dataclass(slots=True)
+class Lease:
+    batch_id: str
+    start: int
+    stop: int
+    until_ms: int = 0
+
+
+@dataclass(slots=True)
+class Subscription:
+    id: str
+    name: str
+    start_at: str
+    created_ms: int
+    cursor: int  # the first record that has never been leased
+    leases: dict[str, Lease] = field(default_factory=dict)  # by worker id
+    _returned: list[tuple[int, int]] = field(default_factory=list)  # a heap of runs to deliver again
+
+    @property
+    def committed(self) -> int:
+        """The position of the first record that has not been acked."""
+        leased = [lease.start for lease in list(self.leases.values())]
+        return min([self.cursor, *leased, *(start for start, _ in self._returned[:1])])
+
+    @property
+    def is_redelivering(self) -> bool:
+        return bool(self._returned)
+
+    def skip_to(self, position: int) -> None:
+        """Gives up the records before `position`. As on K2, nobody is told that they expired."""
+        self.cursor = max(self.cursor, position)
+        while self._returned and self._returned[0][0] < position:
+            _, stop = heappop(self._returned)
+            if stop > position:
+                heappush(self._returned, (position, stop))
+
+    def next_run(self, log_end: int) -> tuple[int, int]:
+        """Where the next batch starts, and how far it may go."""
+        return self._returned[0] if self._returned else (self.cursor, log_end)
+
+    def grant(self, worker_id: str, batch_id: str, count: int) -> Lease:
+        """Leases the first `count` records of the next run."""
+        if self._returned:
+            start, stop = heappop(self._returned)
+            if start + count < stop:
+                heappush(self._returned, (start + count, stop))
+        else:
+            start, self.cursor = self.cursor, self.cursor + count
+        self.leases[worker_id] = Lease(batch_id, start, start + count)
+        return self.leases[worker_id]
+
+    def lease(self, worker_id: str, batch_id: str) -> Lease | None:
+        lease = self.leases.get(worker_id)
+        return lease if lease and lease.batch_id == batch_id else None
+
+    def ack(self, worker_id: str) -> None:
+        del self.leases[worker_id]
+
+    def nack(self, worker_id: str) -> None:
+        lease = self.leases.pop(worker_id)
+        heappush(self._returned, (lease.start, lease.stop))
+
+    def expire_leases(self, now_ms: int) -> None:
+        for worker_id in [worker for worker, lease in self.leases.items() if lease.until_ms <= now_ms]:
+            self.nack(worker_id)
+
+    def view(self) -> dict[str, object]:
+        created = rfc3339(self.created_ms)
+        named = {"id": self.id, "name": self.name, "start_at": {"type": self.start_at}}
+        return {**named, "created_at": created, "modified_at": created}

@@ -1,0 +1,79 @@
+"""The ways in which the local K2 can be made slow, odd or broken while it runs."""
+
+from collections import defaultdict, deque
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from random import Random
+from threading import Event
+from typing import Literal
+
+from k2tui.emulator.calls import Route
+from k2tui.emulator.replies import Reply
+
+
+class Hold:
+    """A request that takes effect, and whose reply waits for `release`."""
+
+    def __init__(self) -> None:
+        self.reached = Event()
+        self.released = Event()
+
+    def release(self) -> None:
+        self.released.set()
+
+
+# A code is refused with no effect, but 10212 stores the records first. A Reply is sent as it is.
+# html: a proxy's 502.  dropped: the connection closes, with no effect.  lost: it closes after the effect.
+# cut: it closes half-way through the reply.  empty, short: a consume gives none, or half, of what it could.
+Fault = int | Literal["html", "dropped", "lost", "cut", "empty", "short"] | Reply | Hold
+
+_SUBSCRIPTION_ROUTES: tuple[Route, ...] = (
+    *("create_subscription", "list_subscriptions", "get_subscription", "delete_subscription"),
+    *("consume", "ack", "nack", "extend"),
+)
+_ONLY_ON_CONSUME = (10216, 10217)
+
+
+@dataclass(slots=True)
+class Switches:
+    random: Random
+
+    latency: float = 0  # seconds a round trip, give or take 20%; a new connection costs two more
+    mbit: float = 0  # the speed of one link that all replies share; 0 is unlimited
+    delays: dict[Route, float] = field(default_factory=dict)  # seconds between the effect and the reply
+    down: bool = False  # every connection is dropped
+
+    faults: float = 0  # the share of requests to `fault_routes` that meet one of `fault_kinds`
+    fault_kinds: Sequence[Fault] = (10211, 10214, 10216, 10217, "html", "dropped", "lost", "cut")
+    fault_routes: Collection[Route] = _SUBSCRIPTION_ROUTES
+
+    short_batches: float = 0  # the share of new batches that hold fewer records than they could
+    empty_batches: float = 0  # the share of consumes that find nothing, although there is more
+    batch_records: int = 10_000
+    batch_bytes: int = 10_000_000  # of JSON
+    lease_seconds: float = 300
+    delivery_delay: float = 0  # seconds from storing a record until a consume can find it
+    records_first: bool = False  # a batch's id follows its records, as JSON allows
+    gzip: bool = False  # replies are compressed for clients that accept it
+
+    lag: Literal["available", "unavailable", "unsupported", "missing"] = "available"
+    lag_excess: int = 0  # added to every lag, which is only an upper bound
+    accounts: Literal["listed", "empty", "refused"] = "listed"
+    page_size: int = 100  # the most rows in a page, whatever was asked for
+    request_limit: int = 1200  # to the control plane, in five minutes
+    storage_bytes: int = 10_000_000_000
+
+    scripts: defaultdict[Route, deque[Fault | None]] = field(default_factory=lambda: defaultdict(deque))
+
+    def chance(self, share: float) -> bool:
+        return share > 0 and self.random.random() < share
+
+    def next_fault(self, route: Route) -> Fault | None:
+        if self.down:
+            return "dropped"
+        if script := self.scripts.get(route):
+            return script.popleft()
+        if route not in self.fault_routes or not self.chance(self.faults):
+            return None
+        kinds = [kind for kind in self.fault_kinds if route == "consume" or kind not in _ONLY_ON_CONSUME]
+        return self.random.choice(kinds) if kinds else None

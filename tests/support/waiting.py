@@ -1,0 +1,32 @@
+"""Waits for a condition, never for a time. The deadline only turns a hang into a failure."""
+
+import asyncio
+import inspect
+import time
+
+DEADLINE = 60
+_PAUSE = 0.005
+
+
+def wait_until(condition, timeout=DEADLINE):
+    """The first true value of `condition()`."""
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        _check(deadline, condition)
+        time.sleep(_PAUSE)
+    return value
+
+
+async def eventually(condition, timeout=DEADLINE):
+    """The same, while the event loop runs."""
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        _check(deadline, condition)
+        await asyncio.sleep(_PAUSE)
+    return value
+
+
+def _check(deadline, condition):
+    if time.monotonic() > deadline:
+        described = inspect.getsource(condition).strip() if inspect.isfunction(condition) else condition
+        raise AssertionError(f"Still not true: {described}")
