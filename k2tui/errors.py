@@ -10,6 +10,7 @@ K2tuiError
 │   └── CaptureFull
 ├── SearchError
 ├── ReadOnly
+├── LeftBehind
 └── ServiceError
     ├── Unreachable
     ├── BadReply
@@ -77,17 +78,32 @@ class ReadOnly(K2tuiError):
     """A change was asked for in read-only mode."""
 
 
+class LeftBehind(K2tuiError):
+    """Temporary subscriptions could not be deleted. The advice is the commands that delete them."""
+
+
 class ServiceError(K2tuiError):
     """A request failed. `retryable` says whether it is safe and useful to send it again."""
 
     retryable = False
     retry_after: float | None = None
+    stored = 0  # on produce: the records that earlier requests stored
+
+    @property
+    def may_have_acted(self) -> bool:
+        """Whether K2 may have carried out the request all the same."""
+        return True
 
 
 class Unreachable(ServiceError):
     """No whole reply came: the connection failed, timed out or was cut, or a proxy answered."""
 
     retryable = True
+    sent = True
+
+    @property
+    def may_have_acted(self) -> bool:
+        return self.sent
 
 
 class BadReply(ServiceError):
@@ -95,7 +111,11 @@ class BadReply(ServiceError):
 
 
 class UnknownOutcome(ServiceError):
-    """A produce call failed in a way that may have stored its records."""
+    """A produce call failed in a way that may have stored its `uncertain` records."""
+
+    def __init__(self, message: str, advice: str = "", *, uncertain: int = 0) -> None:
+        super().__init__(message, advice)
+        self.uncertain = uncertain
 
 
 class K2Error(ServiceError):
@@ -105,6 +125,10 @@ class K2Error(ServiceError):
         super().__init__(message, advice)
         self.code = code
         self.status = status
+
+    @property
+    def may_have_acted(self) -> bool:
+        return not self.retryable and (self.status >= 500 or self.code == 10212)
 
 
 class AccessDenied(K2Error):

@@ -1,0 +1,38 @@
+"""An async client for both of K2's planes."""
+
+from k2tui.api.account import AccountClient
+from k2tui.api.addresses import DEFAULT_API_BASE_URL, checked_url, default_endpoint, is_loopback
+from k2tui.api.budget import RequestBudget
+from k2tui.api.outgoing import (
+    Outgoing,
+    ProduceRequest,
+    RequestPacker,
+    check_record,
+    has_room,
+    record_size,
+    with_new_id,
+)
+from k2tui.api.retry import Backoff, RetryPolicy
+from k2tui.api.stream import MAX_BATCH_RECORDS, StreamClient
+from k2tui.api.wire import Batch
+
+__all__ = [
+    "DEFAULT_API_BASE_URL",
+    "MAX_BATCH_RECORDS",
+    "AccountClient",
+    "Backoff",
+    "Batch",
+    "Outgoing",
+    "ProduceRequest",
+    "RequestBudget",
+    "RequestPacker",
+    "RetryPolicy",
+    "StreamClient",
+    "check_record",
+    "checked_url",
+    "default_endpoint",
+    "has_room",
+    "is_loopback",
+    "record_size",
+    "with_new_id",
+]

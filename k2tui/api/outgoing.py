@@ -1,0 +1,138 @@
+"""Checks records against K2's limits and packs them into produce requests."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+
+import msgspec
+from msgspec import Struct, field
+
+from k2tui.errors import RecordRefused
+from k2tui.model import ID_HEADER
+
+MAX_RECORD_BYTES = 1_000_000
+MAX_HEADERS = 32
+MAX_HEADER_NAME_BYTES = 256
+MAX_HEADER_VALUE_BYTES = 8192
+MAX_HEADERS_BYTES = 65_536
+MAX_REQUEST_BYTES = 4_950_000  # K2's 5,000,000, less the 1% that it asks to be left spare
+MAX_REQUEST_RECORDS = 50_000
+
+_RECORD_OVERHEAD = 14
+_HEADER_OVERHEAD = 3
+_OVERHEAD_DOUBT = 3  # for each header: K2's framing is known only from a few measurements
+_OPENING, _CLOSING = b'{"records":[', b"]}"
+_ENCODER = msgspec.json.Encoder()
+
+
+class Outgoing(Struct, frozen=True, gc=False, omit_defaults=True):
+    """A record to send."""
+
+    content: bytes
+    headers: dict[str, str] = field(default_factory=dict)
+
+
+class ProduceRequest(Struct, frozen=True):
+    """The body of one produce call, which stores all of its `count` records or none."""
+
+    body: bytes
+    count: int
+
+
+def as_outgoing(value: object, headers: Mapping[str, str]) -> Outgoing:
+    """Bytes go as they are, text as UTF-8, and anything else as JSON."""
+    if isinstance(value, Outgoing):
+        return Outgoing(value.content, {**headers, **value.headers})
+    try:
+        if isinstance(value, bytes | bytearray | memoryview):
+            content = bytes(value)
+        else:
+            content = value.encode() if isinstance(value, str) else _ENCODER.encode(value)
+    except (TypeError, UnicodeError) as error:
+        raise RecordRefused(f"A value cannot be sent: {error}.", "Pass bytes, text or JSON values.") from None
+    return Outgoing(content, dict(headers))
+
+
+def record_size(record: Outgoing) -> int:
+    """The size that K2 holds against its limit."""
+    text = "".join(record.headers) + "".join(record.headers.values())
+    return (
+        len(record.content) + len(text.encode()) + _RECORD_OVERHEAD + _HEADER_OVERHEAD * len(record.headers)
+    )
+
+
+def _fault(record: Outgoing, spare: int = 0) -> str | None:
+    headers = record.headers
+    try:
+        size = record_size(record)
+    except (TypeError, UnicodeError):
+        return "A header is not valid Unicode text"
+    if len(headers) > MAX_HEADERS:
+        return f"The record has {len(headers)} headers, and K2 allows {MAX_HEADERS}"
+    if size + spare > MAX_RECORD_BYTES:
+        return f"The record takes {size:,} bytes with its headers, and K2 allows {MAX_RECORD_BYTES:,}"
+    in_headers = size - len(record.content) - _RECORD_OVERHEAD - _HEADER_OVERHEAD * len(headers)
+    if in_headers <= MAX_HEADER_NAME_BYTES:
+        return None
+    for name, value in headers.items():
+        if len(name.encode()) > MAX_HEADER_NAME_BYTES:
+            return f"A header's name is over K2's limit of {MAX_HEADER_NAME_BYTES} bytes"
+        if len(value.encode()) > MAX_HEADER_VALUE_BYTES:
+            return f"The value of header {name!r} is over K2's limit of {MAX_HEADER_VALUE_BYTES:,} bytes"
+    if in_headers > MAX_HEADERS_BYTES:
+        return f"The headers take {in_headers:,} bytes, and K2 allows {MAX_HEADERS_BYTES:,}"
+    return None
+
+
+def check_record(record: Outgoing) -> None:
+    if fault := _fault(record):
+        raise RecordRefused(f"{fault}.", "Shorten it, split it or leave it out.")
+
+
+def has_room(record: Outgoing) -> bool:
+    """Whether K2 is sure to take `record`. For deciding if an optional header can be added."""
+    return _fault(record, spare=_OVERHEAD_DOUBT * len(record.headers)) is None
+
+
+def with_new_id(record: Outgoing) -> Outgoing:
+    """`record` with a new `k2kit-id` or, if there is no room for one, with none."""
+    stamped = Outgoing(record.content, {**record.headers, ID_HEADER: os.urandom(16).hex()})
+    if has_room(stamped):
+        return stamped
+    return Outgoing(
+        record.content, {name: value for name, value in record.headers.items() if name != ID_HEADER}
+    )
+
+
+class RequestPacker:
+    """Gathers checked records into requests, in order."""
+
+    def __init__(self, max_records: int = MAX_REQUEST_RECORDS, max_bytes: int = MAX_REQUEST_BYTES) -> None:
+        self._max_records = max_records
+        self._room = max_bytes - len(_OPENING) - len(_CLOSING)
+        self._encoded: list[bytes] = []
+        self.size = 0
+
+    def __len__(self) -> int:
+        return len(self._encoded)
+
+    def add(self, record: Outgoing) -> ProduceRequest | None:
+        """Returns the records before this one, if it does not fit in with them."""
+        encoded = _ENCODER.encode(record)
+        is_full = self.size + len(encoded) > self._room or len(self._encoded) == self._max_records
+        full = self.flush() if is_full else None
+        self._encoded.append(encoded)
+        self.size += len(encoded) + 1
+        return full
+
+    def flush(self) -> ProduceRequest | None:
+        if not self._encoded:
+            return None
+        request = ProduceRequest(b"".join((_OPENING, b",".join(self._encoded), _CLOSING)), len(self._encoded))
+        self._encoded, self.size = [], 0
+        return request
+
+    def pack(self, records: Iterable[Outgoing]) -> Iterator[ProduceRequest]:
+        """Every request for `records`, the last one too."""
+        yield from filter(None, map(self.add, records))
+        if last := self.flush():
+            yield last

@@ -1,0 +1,226 @@
+"""The data plane: one stream's records and subscriptions."""
+
+import asyncio
+import re
+from collections.abc import Iterable, Mapping
+from contextlib import AbstractAsyncContextManager
+from gzip import compress
+from typing import Annotated, Literal, Self, TypeVar
+from urllib.parse import quote
+
+from msgspec import Meta, Struct
+from msgspec.json import Decoder
+
+from k2tui.api import wire
+from k2tui.api.addresses import checked_url, default_endpoint
+from k2tui.api.outgoing import (
+    Outgoing,
+    ProduceRequest,
+    RequestPacker,
+    as_outgoing,
+    check_record,
+    with_new_id,
+)
+from k2tui.api.retry import RetryPolicy
+from k2tui.api.transport import Reply, Transport
+from k2tui.errors import ServiceError, StreamNotFound, SubscriptionNotFound, UnknownOutcome, UsageError
+from k2tui.model import ID_HEADER, Permission, StartAt, Subscription, Token, checked_id
+
+T = TypeVar("T")
+
+MAX_BATCH_RECORDS = 10_000
+
+
+class _Created(Struct):
+    id: Annotated[str, Meta(pattern=r"^[0-9a-f]{32}\Z")]
+
+
+class _Extended(Struct):
+    leased_until_ms: int
+
+
+class _Done(Struct):
+    success: bool
+
+
+_CREATED = Decoder(wire.Envelope[_Created])
+_EXTENDED = Decoder(wire.Envelope[_Extended])
+_SUBSCRIPTION = Decoder(wire.Envelope[Subscription])
+_SUBSCRIPTIONS = Decoder(wire.Envelope[list[Subscription]])
+_DONE = Decoder(_Done)
+
+
+def checked_subscription_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9_-]{1,128}", name.strip()):
+        raise UsageError(f"{name!r} cannot name a subscription.", "Use 1 to 128 letters, digits, _ or -.")
+    return name.strip()
+
+
+class StreamClient:
+    """Produces to one stream and reads from its subscriptions. A public stream needs no token to produce."""
+
+    def __init__(
+        self,
+        stream_id: str,
+        token: Token | str | None,
+        endpoint: str | None = None,
+        *,
+        retry: RetryPolicy | None = None,
+    ) -> None:
+        self.stream_id = checked_id(stream_id, "stream")
+        self.endpoint = default_endpoint(stream_id) if endpoint is None else checked_url(endpoint, "endpoint")
+        self.retry = retry or RetryPolicy()
+        self._transport = Transport(self.endpoint, token)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    async def aclose(self) -> None:
+        await self._transport.aclose()
+
+    def with_retry(self, retry: RetryPolicy) -> "StreamClient":
+        """This client, on the same connections, with another policy."""
+        twin = StreamClient(self.stream_id, None, self.endpoint, retry=retry)
+        twin._transport = self._transport
+        return twin
+
+    def for_stream(self, stream_id: str, endpoint: str) -> "StreamClient":
+        """A new client with this one's token."""
+        return StreamClient(stream_id, self._transport.token, endpoint, retry=self.retry)
+
+    async def produce(
+        self,
+        values: Iterable[object],
+        *,
+        headers: Mapping[str, str] | None = None,
+        gzip: bool = False,
+        ids: bool = True,
+    ) -> int:
+        """Stores bytes, text, JSON values or `Outgoing` records in order, and returns how many.
+
+        All are checked before any is sent. If a request fails, the error's `stored` counts those before it.
+        """
+        is_one = isinstance(values, bytes | bytearray | memoryview | str | Mapping | Outgoing)
+        records = [as_outgoing(value, headers or {}) for value in ([values] if is_one else values)]
+        for record in records:
+            check_record(record)
+        if ids:
+            records = [record if _has_id(record) else with_new_id(record) for record in records]
+        stored = 0
+        for request in RequestPacker().pack(records):
+            try:
+                await self.send(request, gzip=gzip)
+            except ServiceError as error:
+                error.stored = stored
+                raise
+            stored += request.count
+        return stored
+
+    async def send(self, request: ProduceRequest, *, gzip: bool = False) -> None:
+        """One produce call. After any error but `UnknownOutcome`, none of its records is stored."""
+        body = await asyncio.to_thread(compress, request.body, 1) if gzip else request.body
+        headers = {"Content-Encoding": "gzip"} if gzip else None
+
+        async def attempt() -> None:
+            try:
+                reply = await self._transport.request("POST", "/produce", Permission.PRODUCE, body, headers)
+                wire.decode(reply, _DONE)
+            except StreamNotFound as error:
+                error.advice = (
+                    "The stream does not exist, or its HTTP input is off. "
+                    f"To turn that on: k2tui streams update {self.stream_id} --http"
+                )
+                raise
+            except ServiceError as error:
+                if not error.may_have_acted:
+                    raise
+                advice = "These records may or may not be stored. Look before sending them again."
+                raise UnknownOutcome(error.message, advice, uncertain=request.count) from None
+
+        await self.retry.run(attempt)
+
+    async def create_subscription(self, name: str, start_at: StartAt) -> str:
+        """Returns its id, also if it exists already with this start."""
+        body = {"name": checked_subscription_name(name), "start_at": {"type": start_at}}
+        return (await self._call("POST", "/subscriptions", _CREATED, body)).result.id
+
+    async def subscriptions(self, name: str | None = None) -> list[Subscription]:
+        query = "" if name is None else f"?name={checked_subscription_name(name)}"
+        return (await self._call("GET", f"/subscriptions{query}", _SUBSCRIPTIONS)).result
+
+    async def subscription(self, subscription_id: str) -> Subscription:
+        return (await self._call("GET", _path(subscription_id), _SUBSCRIPTION)).result
+
+    async def delete_subscription(self, subscription_id: str) -> None:
+        """Loses its position for good. `SubscriptionNotFound` means that it was already gone."""
+        may_be_deleted = False
+
+        def note(error: ServiceError) -> None:
+            nonlocal may_be_deleted
+            may_be_deleted |= error.may_have_acted
+
+        once = self.with_retry(RetryPolicy(attempts=1))
+        try:
+            await self.retry.run(lambda: once._call("DELETE", _path(subscription_id), _DONE), note)
+        except SubscriptionNotFound:
+            if not may_be_deleted:
+                raise
+
+    async def consume(
+        self, subscription_id: str, worker_id: str, max_records: int = MAX_BATCH_RECORDS
+    ) -> wire.Batch | None:
+        """The batch that this worker holds or, if it holds none, the next. None if there is nothing."""
+
+        async def attempt() -> wire.Batch:
+            async with self.open_batch(subscription_id, worker_id, max_records) as reply:
+                return wire.decode_batch(await reply.read())
+
+        batch = await self.retry.run(attempt)
+        return None if batch.id is None else batch
+
+    def open_batch(
+        self, subscription_id: str, worker_id: str, max_records: int
+    ) -> AbstractAsyncContextManager[Reply]:
+        """One try at `consume`, for a caller that acts on the start of the reply."""
+        body = {"worker_id": worker_id, "max_records": max_records}
+        return self._transport.open("POST", f"{_path(subscription_id)}/consume", Permission.CONSUME, body)
+
+    async def ack(self, subscription_id: str, batch_id: str, worker_id: str) -> None:
+        await self._settle("ack", subscription_id, batch_id, worker_id, _DONE)
+
+    async def nack(self, subscription_id: str, batch_id: str, worker_id: str) -> None:
+        await self._settle("nack", subscription_id, batch_id, worker_id, _DONE)
+
+    async def extend(self, subscription_id: str, batch_id: str, worker_id: str) -> int:
+        """Renews a lease and returns its new end, or raises `LeaseLost`."""
+        extended = await self._settle("extend", subscription_id, batch_id, worker_id, _EXTENDED)
+        return extended.result.leased_until_ms
+
+    async def _settle(
+        self,
+        verb: Literal["ack", "nack", "extend"],
+        subscription_id: str,
+        batch_id: str,
+        worker_id: str,
+        decoder: Decoder[T],
+    ) -> T:
+        segment = quote(batch_id, safe="").replace(".", "%2E")
+        path = f"{_path(subscription_id)}/batches/{segment}/{verb}"
+        return await self._call("POST", path, decoder, {"worker_id": worker_id})
+
+    async def _call(self, method: str, path: str, decoder: Decoder[T], body: object = None) -> T:
+        async def attempt() -> T:
+            return wire.decode(await self._transport.request(method, path, Permission.CONSUME, body), decoder)
+
+        return await self.retry.run(attempt)
+
+
+def _path(subscription_id: str) -> str:
+    return f"/subscriptions/{checked_id(subscription_id, 'subscription')}"
+
+
+def _has_id(record: Outgoing) -> bool:
+    return bool(record.headers.get(ID_HEADER, "").strip())
