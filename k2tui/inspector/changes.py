@@ -1,0 +1,94 @@
+"""Checks a change to a stream before it is sent, and says what a deletion would lose."""
+
+import re
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from k2tui.errors import UsageError
+from k2tui.model import Cors, HttpInput, Stream, Subscription
+from k2tui.units import format_duration, plural
+
+MIN_RETENTION_SECONDS = 3600
+DEFAULT_RETENTION_SECONDS = 604_800
+MAX_ORIGINS = 5
+
+
+class StreamChange(Struct, frozen=True):
+    """The settings to change, or to create a stream with. None leaves one as it is."""
+
+    retention_seconds: int | None = None
+    http: bool | None = None
+    authentication: bool | None = None
+    origins: tuple[str, ...] | None = None
+    worker_binding: bool | None = None
+
+    def check(self, stream: Stream | None) -> None:
+        """Refuses what K2 would. Retention has no upper bound here: Cloudflare raises it on request."""
+        if stream and self == StreamChange():
+            raise UsageError("There is nothing to change.", "Give at least one setting.")
+        if self.retention_seconds is not None and self.retention_seconds < MIN_RETENTION_SECONDS:
+            raise UsageError("That retention is too short.", "K2 keeps records for 1h to 30d.")
+        if self.origins is not None:
+            _check_origins(self.origins)
+        http = _either(self.http, stream.http.enabled if stream else False)
+        binding = _either(self.worker_binding, stream.worker_binding.enabled if stream else True)
+        if not (http or binding):
+            raise UsageError("A stream needs an input.", "Leave the HTTP input or the Worker binding on.")
+
+    def http_input(self, stream: Stream | None) -> HttpInput | None:
+        """The whole HTTP input after this change, or None if the change leaves it alone."""
+        if stream and (self.http, self.authentication, self.origins) == (None, None, None):
+            return None
+        old = stream.http if stream else HttpInput()
+        # An input that was off lets nobody in, so turning it on asks for a token unless told otherwise.
+        turned_on = self.http and not old.enabled
+        kept = True if turned_on or stream is None else old.authentication
+        return HttpInput(
+            enabled=_either(self.http, old.enabled),
+            authentication=kept if self.authentication is None else self.authentication,
+            cors=old.cors if self.origins is None else Cors(self.origins),
+        )
+
+
+def checked_stream_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9_]{1,128}", name.strip()):
+        raise UsageError("That cannot name a stream.", "Use 1 to 128 letters, digits or underscores.")
+    return name.strip()
+
+
+def stream_loss(stream: Stream, subscriptions: Sequence[Subscription] | None) -> str:
+    """What goes with a stream. `subscriptions` is None if they could not be listed."""
+    records = f"all of its records (up to {format_duration(stream.retention_seconds)} of them)"
+    if subscriptions is None:
+        return f"This deletes {stream.name}, {records} and any subscriptions that it has, for good."
+    if not subscriptions:
+        return f"This deletes {stream.name} and {records}, for good. It has no subscriptions."
+    names = ", ".join(subscription.name for subscription in subscriptions[:8])
+    more = f" and {len(subscriptions) - 8} more" if len(subscriptions) > 8 else ""
+    count = plural(len(subscriptions), "subscription")
+    return f"This deletes {stream.name}, {records} and its {count}, for good: {names}{more}."
+
+
+def subscription_loss(subscription: Subscription) -> str:
+    lag = subscription.lag.count
+    behind = "Its lag is unknown" if lag is None else f"It has {plural(lag, 'record')} still to read"
+    return (
+        f"This deletes {subscription.name} and its position in the stream, for good. {behind}. "
+        "Whatever reads from it will fail, and a new one can start only at the earliest or latest record."
+    )
+
+
+def _either(chosen: bool | None, otherwise: bool) -> bool:
+    return otherwise if chosen is None else chosen
+
+
+def _check_origins(origins: tuple[str, ...]) -> None:
+    advice = f"Give up to {MAX_ORIGINS} different origins such as https://example.com, or * alone."
+    if origins == ("*",):
+        return
+    for origin in origins:
+        if not re.fullmatch(r"https?://([\w.-]+|\[[0-9a-fA-F:]+\])(:[0-9]{1,5})?", origin, re.ASCII):
+            raise UsageError(f"{origin!r} is not an origin.", advice)
+    if len(origins) > MAX_ORIGINS or len(set(origins)) < len(origins):
+        raise UsageError("There are too many origins, or one is repeated.", advice)
