@@ -200,9 +200,8 @@ def _sending_commands(add: AddCommand) -> None:
     source("--raw", action="store_true", help="send all of stdin as one record")
     source("--file", type=Path, help="send saved records, each with its own headers; - is stdin")
     option("--gzip", action="store_true", help="compress the requests; the records stay as they are")
-    ids = produce.add_mutually_exclusive_group().add_argument
-    ids("--no-id", action="store_true", help="send no k2kit-id header")
-    ids("--keep-ids", action="store_true", help="keep each saved k2kit-id; consumers skip ids they have seen")
+    option("--no-id", action="store_true", help="add no k2kit-id header")
+    option("--keep-ids", action="store_true", help="keep saved k2kit-ids; consumers skip ids they have seen")
 
     redrive = add(
         "redrive",
@@ -291,7 +290,9 @@ def _setup_commands(add: AddCommand) -> None:
     )
     login.add_argument("--token-stdin", action="store_true", help="read the token from stdin")
     add("logout", "profiles:logout", "Forget a profile and its token", "logout --profile prod")
-    _json_option(add("profiles", "profiles:ls", "List the saved profiles", "profiles"))
+    profiles = add("profiles", "profiles:ls", "List the saved profiles", "profiles --use staging")
+    profiles.add_argument("--use", metavar="NAME", type=not_blank, help="make this one the default")
+    _json_option(profiles)
     add(
         "doctor",
         "doctor:doctor",

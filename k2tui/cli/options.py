@@ -1,0 +1,88 @@
+"""Turns the options that several commands share into settings, a window, a filter and a decoding."""
+
+from __future__ import annotations
+
+import os
+from argparse import Namespace
+from typing import TYPE_CHECKING
+
+from k2tui.cli.output import say
+from k2tui.config import Flags, Paths, Preferences, Settings, load_settings
+from k2tui.errors import FilterError, UsageError
+from k2tui.model import Decoding, Format, Window
+from k2tui.printable import printable
+from k2tui.units import iso, now_ms
+
+if TYPE_CHECKING:
+    from k2tui.filters import Filter
+    from k2tui.temporary import Run
+
+_AROUND_FAULT = 60  # characters of a long filter that are shown on each side of its fault
+
+
+def settings(args: Namespace, *, saved_token: bool = True) -> Settings:
+    stream = args.stream or None  # a bare `doctor --stream` means the one that is set
+    flags = Flags(stream, args.account, args.token, args.profile, args.endpoint, args.read_only)
+    return load_settings(flags, os.environ, Paths.default(), saved_token=saved_token)
+
+
+def run() -> Run:
+    from k2tui.temporary import Run
+
+    paths = Paths.default()
+    return Run(paths.journal, paths.captures, on_notice=say)
+
+
+def window(args: Namespace) -> Window:
+    """From --since and --until. A filter may narrow it with bounds of its own."""
+    if args.since is not None and args.until is not None and args.until <= args.since:
+        raise UsageError(
+            f"--until ({iso(args.until)}) is not after --since ({iso(args.since)}).",
+            "A duration counts back from now, so the longer one goes with --since.",
+        )
+    return Window(args.since, args.until)
+
+
+def filter_text(args: Namespace) -> str:
+    """Every -f, as one filter."""
+    texts: list[str] = [text for text in args.filter if text.strip()]
+    return texts[0] if len(texts) == 1 else " ".join(f"({text})" for text in texts)
+
+
+def record_filter(args: Namespace) -> Filter:
+    """-f, --grep and --header together. Call it before anything is created: it may refuse them."""
+    from k2tui.filters import combine, parse
+
+    named = Preferences(Paths.default(), lambda error: say(str(error))).filters if args.filter else {}
+    for text in (*args.filter, filter_text(args)):
+        try:
+            whole = parse(text, now_ms=now_ms(), named=named)
+        except FilterError as error:
+            raise _pointing_at(error, text) from None
+    for text in args.grep:
+        whole = combine(whole, grep=text)
+    return combine(whole, headers=args.header)
+
+
+def decoding(args: Namespace) -> Decoding:
+    """From --decode, --schema and --message. A schema that cannot be used is refused now."""
+    if not (args.decode or args.schema or args.message):
+        return Decoding()
+    from k2tui.decoding import check
+
+    if (args.schema or args.message) and args.decode not in (Format.PROTOBUF, Format.AVRO):
+        raise UsageError("--schema and --message need a format.", "Add --decode protobuf or --decode avro.")
+    chosen = Decoding(
+        Format(args.decode), str(args.schema.absolute()) if args.schema else "", args.message or ""
+    )
+    check(chosen)
+    return chosen
+
+
+def _pointing_at(error: FilterError, text: str) -> FilterError:
+    from rich.cells import cell_len
+
+    before = printable(text[max(error.position - _AROUND_FAULT, 0) : error.position])
+    after = printable(text[error.position : error.position + _AROUND_FAULT])
+    picture = f"  {before}{after}\n  {' ' * cell_len(before)}^"
+    return FilterError(f"{error.message}\n{picture}", error.advice, position=error.position)

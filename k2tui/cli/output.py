@@ -1,0 +1,44 @@
+"""Prints results to stdout, as tables or JSON, and everything else to stderr."""
+
+import sys
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from datetime import datetime
+
+import msgspec
+
+from k2tui.printable import printable, printable_json, printable_lines
+from k2tui.units import iso, to_ms
+
+
+def say(text: str) -> None:
+    with suppress(OSError):  # a closed terminal must not stop the work, or the clean-up
+        print(printable_lines(text), file=sys.stderr, flush=True)
+
+
+def table(rows: Iterable[Sequence[str]]) -> str:
+    """Rows in columns two spaces apart."""
+    from rich.cells import cell_len
+
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    padded = (
+        (cell + " " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True))
+        for row in cells
+    )
+    return "\n".join("  ".join(row).rstrip() for row in padded)
+
+
+def print_table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    print(table([columns, *rows]), flush=True)
+
+
+def print_json(values: Iterable[object]) -> None:
+    """One object a line, with its times written as K2 writes them."""
+    objects = (msgspec.to_builtins(value, builtin_types=[datetime]) for value in values)
+    lines = [
+        {key: iso(to_ms(value)) if isinstance(value, datetime) else value for key, value in each.items()}
+        for each in objects
+    ]
+    sys.stdout.buffer.write(printable_json(msgspec.json.Encoder().encode_lines(lines)))
+    sys.stdout.buffer.flush()

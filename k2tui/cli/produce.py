@@ -1,0 +1,114 @@
+"""`k2tui produce`: sends the lines of stdin, all of stdin, or a file of saved records."""
+
+import asyncio
+import math
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+
+from k2tui.api import Outgoing, check_record
+from k2tui.api.outgoing import MAX_RECORD_BYTES
+from k2tui.cli import options, stdin
+from k2tui.cli.output import say
+from k2tui.cli.sources import LineSource, saved_records
+from k2tui.errors import FileError, K2tuiError, UsageError
+from k2tui.inspector.catalogue import Catalogue
+from k2tui.inspector.sending import Placed, Sender, client_for_sending
+from k2tui.model import ID_HEADER
+from k2tui.units import plural
+
+LONGEST_WAIT_S = 1.0
+_LAST_READ_S = 0.05
+
+
+async def produce(args: Namespace) -> None:
+    if args.keep_ids and not args.file:
+        raise UsageError("--keep-ids needs --file.", "Only saved records have ids to keep.")
+    headers = dict(args.header)
+    check_record(Outgoing(b"", headers))
+    lines = LineSource(headers, ids=not (args.no_id or ID_HEADER in headers))
+    async with Catalogue(options.settings(args)) as catalogue:
+        target = await catalogue.resolve(None)
+        client = client_for_sending(catalogue, target)
+        if args.file:
+            batches = await _from_file(args, headers)
+        elif args.raw:
+            batches = iter([[(1, lines.whole(await stdin.read_all(MAX_RECORD_BYTES)))]])
+        else:
+            if stdin.is_terminal():
+                say("Each line that you type is sent as a record. End with Ctrl+D.")
+            batches = lines.batches(iter(stdin.read_some, b""))
+        async with Sender(client, gzip=args.gzip) as sender:
+            await _Pump(batches, sender, "the input" if args.raw else "line {}").run()
+    skipped = f", and skipped {plural(lines.blank, 'blank line')}" if lines.blank else ""
+    say(f"Sent {plural(sender.added, 'record')} to {target.name}{skipped}.")
+    if ID_HEADER in headers and sender.added > 1:
+        say(f"They share one {ID_HEADER}, so a consumer that skips repeats will handle only the first.")
+
+
+async def _from_file(args: Namespace, headers: dict[str, str]) -> Iterator[list[Placed]]:
+    read = partial(saved_records, args.file, headers, keep_ids=args.keep_ids or ID_HEADER in headers)
+    if str(args.file) != "-" and args.file.is_file():
+        # Checked to its end first, so that a mended file can be sent again with no repeats.
+        try:
+            await stdin.in_background(lambda: sum(map(len, read(new_ids=False))))
+        except FileError as error:
+            raise FileError(error.message, f"{error.advice} Nothing was sent.") from None
+    return read(new_ids=not args.no_id)
+
+
+class _Pump:
+    """Moves batches to the sender as they come. However that ends, the user learns what is stored."""
+
+    def __init__(self, batches: Iterator[list[Placed]], sender: Sender, place: str) -> None:
+        self._batches = batches
+        self._sender = sender
+        self._place = place
+        self._reading: asyncio.Future[list[Placed] | None] | None = None
+        self._ended = False
+
+    async def run(self) -> None:
+        try:
+            try:
+                await self._move_all()
+            except asyncio.CancelledError:
+                with suppress(FileError):
+                    await self._move_one(_LAST_READ_S)  # what was read has left the pipe for good
+                await self._sender.flush()
+                raise
+            except FileError:
+                await self._sender.flush()  # so that the result does not depend on timing
+                raise
+        except K2tuiError as error:
+            error.advice = f"{error.advice}\n{self._account()}".strip()
+            raise
+        except asyncio.CancelledError:
+            say(f"Interrupted.\n{self._account()}")
+            raise
+        finally:
+            if self._reading and not self._reading.cancel():
+                self._reading.exception()  # it is past where we stopped
+
+    async def _move_all(self) -> None:
+        now, due = asyncio.get_running_loop().time, math.inf
+        progress = self._sender.receipt.stored
+        while not self._ended:
+            self._reading = self._reading or stdin.in_background(lambda: next(self._batches, None))
+            await self._move_one(None if due == math.inf else max(due - now(), 0))
+            if progress != self._sender.receipt.stored:  # requests are filling, and leave unasked
+                progress, due = self._sender.receipt.stored, math.inf
+            if now() >= due:
+                await self._sender.flush()
+            due = min(due, now() + LONGEST_WAIT_S) if self._sender.unsent else math.inf
+        await self._sender.flush()
+
+    async def _move_one(self, timeout: float | None) -> None:
+        if self._reading and (await asyncio.wait([self._reading], timeout=timeout))[0]:
+            batch, self._reading = self._reading.result(), None
+            self._ended = batch is None
+            await self._sender.add(batch or ())
+
+    def _account(self) -> str:
+        more = not self._ended or self._sender.unsent > 0
+        return self._sender.receipt.explain(self._place.format, more=more)

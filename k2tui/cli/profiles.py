@@ -1,0 +1,118 @@
+"""`k2tui login`, `logout` and `profiles`."""
+
+import os
+from argparse import Namespace
+
+from msgspec.structs import asdict, replace
+
+from k2tui.cli import options, stdin
+from k2tui.cli.output import print_json, print_table, say, table
+from k2tui.config import (
+    DEFAULT_PROFILE,
+    Paths,
+    Profiles,
+    Settings,
+    check_keyring,
+    checked_profile_name,
+    save_login,
+)
+from k2tui.errors import ConfigError, UsageError
+from k2tui.inspector.access import PURPOSES, Access, check_access
+from k2tui.inspector.catalogue import Catalogue
+from k2tui.model import Token, checked_id
+
+_LONGEST_TOKEN = 4096
+_VARIABLE = "CLOUDFLARE_API_TOKEN"
+
+
+async def login(args: Namespace) -> None:
+    if args.token and args.token_stdin:
+        raise UsageError("--token and --token-stdin do not go together.", "Give one of them.")
+    settings = options.settings(args, saved_token=False)
+    keyring = await stdin.in_background(check_keyring)  # first, so that nobody makes a token in vain
+    settings = replace(settings, token=args.token or await _read_token(settings, piped=args.token_stdin))
+    access = await _check(settings)
+    if stdin.is_terminal() and not any(grant.allowed for grant in access.grants.values()):
+        settings = await _ask_where(settings, access)
+        access = await _check(settings)
+    access.require_usable()
+    name, paths = settings.profile or DEFAULT_PROFILE, Paths.default()
+    settings = save_login(replace(settings, account_id=access.account_id), name, paths)
+    mode = "read-only profile" if settings.read_only else "profile"
+    say(f"Saved the {mode} {name}, with its token in {keyring}.")
+    for permission, grant in access.grants.items():
+        if grant.allowed is False:
+            say(f"The token lacks {permission}, which it needs to {PURPOSES[permission]}.")
+    if Profiles(paths).default != name:
+        say(f"Use it with --profile {name}, or make it the default: k2tui profiles --use {name}")
+    if os.environ.get(_VARIABLE):
+        say(f"While {_VARIABLE} is set, it is used instead.")
+
+
+async def logout(args: Namespace) -> None:
+    name = options.settings(args, saved_token=False).profile
+    if name is None:
+        raise ConfigError("No profile is in use.", "Name one with --profile. `k2tui profiles` lists them.")
+    Profiles(Paths.default()).remove(name)
+    say(f"Forgot the profile {name} and its token. The token still works until you revoke it.")
+
+
+async def ls(args: Namespace) -> None:
+    profiles = Profiles(Paths.default())
+    if args.use:
+        profiles.set_default(checked_profile_name(args.use))
+    saved = profiles.saved.items()
+    if args.json:
+        print_json(
+            {"name": name, "default": name == profiles.default, **asdict(each)} for name, each in saved
+        )
+    elif saved:
+        yes = {True: "yes", False: "no"}
+        rows = (
+            (name, yes[name == profiles.default], each.account_id, each.stream, yes[each.read_only], each.api)
+            for name, each in saved
+        )
+        columns = ("NAME", "DEFAULT", "ACCOUNT", "STREAM", "READ_ONLY", "API")
+        print_table(columns, ([cell or "-" for cell in row] for row in rows))
+    else:
+        say("No profile is saved. Make one with: k2tui login")
+
+
+async def _read_token(settings: Settings, *, piped: bool) -> Token:
+    if stdin.is_terminal():
+        from k2tui.api.refusals import TOKENS_PAGE
+
+        say(f"Make a token at {TOKENS_PAGE} with the permissions that you need:")
+        say(table((f"  {permission}", f"to {purpose}") for permission, purpose in PURPOSES.items()))
+        typed = await stdin.ask_secret(
+            f"API token (Enter for {_VARIABLE}):" if settings.token else "API token:"
+        )
+        return settings.token if settings.token and not typed else Token(typed)
+    if piped:
+        data = await stdin.read_all(_LONGEST_TOKEN)
+        if len(data) > _LONGEST_TOKEN:
+            raise UsageError("The input is too long to be a token.", "Pipe in the token alone.")
+        return Token(data.decode("utf-8-sig", errors="replace"))
+    if settings.token is None:
+        raise UsageError("There is no terminal on which to ask for a token.", "Pipe it to --token-stdin.")
+    return settings.token
+
+
+async def _check(settings: Settings) -> Access:
+    async with Catalogue(settings) as catalogue:
+        return await check_access(catalogue)
+
+
+async def _ask_where(settings: Settings, access: Access) -> Settings:
+    """A token that may not list accounts, or that has several, cannot be tried until it is told where."""
+    accounts = {str(number): account for number, account in enumerate(access.accounts or (), 1)}
+    if settings.account_id is None:
+        if accounts:
+            say(table((f"  {number}", account.id, account.name) for number, account in accounts.items()))
+        which = "Account, by its number or id" if accounts else "Account id"
+        if answer := await stdin.ask(f"{which} (Enter if the token has only K2 Consume):"):
+            account_id = accounts[answer].id if answer in accounts else checked_id(answer, "account")
+            return replace(settings, account_id=account_id)
+        if settings.stream is None and (answer := await stdin.ask("The id of a stream to try it on:")):
+            return replace(settings, stream=checked_id(answer, "stream"))
+    return settings

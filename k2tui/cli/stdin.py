@@ -1,0 +1,82 @@
+"""Waits for input, and for answers from the user, while the event loop stays free to hear signals."""
+
+import asyncio
+import os
+import sys
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import ExitStack, suppress
+from typing import TypeVar
+
+from k2tui.errors import FileError, K2tuiError, UsageError
+from k2tui.printable import printable
+
+T = TypeVar("T")
+
+_CHUNK_BYTES = 1 << 18
+
+
+def in_background(blocking: Callable[[], T]) -> asyncio.Future[T]:
+    """Like `asyncio.to_thread`, but a read that never returns does not hold up the exit."""
+    result: Future[T] = Future()
+    result.set_running_or_notify_cancel()
+
+    def work() -> None:
+        try:
+            result.set_result(blocking())
+        except Exception as error:  # noqa: BLE001 - it is raised where the result is awaited
+            result.set_exception(error)
+
+    threading.Thread(target=work, daemon=True).start()
+    return asyncio.wrap_future(result)
+
+
+def read_some() -> bytes:
+    """What stdin has now, or nothing at its end. Python aborts at exit if a thread waits on `sys.stdin`."""
+    try:
+        return os.read(0, _CHUNK_BYTES)
+    except OSError as error:
+        raise FileError(f"The input cannot be read: {error.strerror}.", "Pipe the input in.") from None
+
+
+async def read_all(limit: int) -> bytes:
+    """All of stdin, or the start of it once that is longer than `limit`."""
+    data = bytearray()
+    while len(data) <= limit and (more := await in_background(read_some)):
+        data += more
+    return bytes(data)
+
+
+def is_terminal() -> bool:
+    return os.isatty(0)
+
+
+async def ask(question: str) -> str:
+    print(printable(question), end=" ", file=sys.stderr, flush=True)
+    return (await in_background(read_some)).decode(errors="replace").strip()
+
+
+async def ask_secret(question: str) -> str:
+    from getpass import getpass
+
+    with ExitStack() as undo, suppress(EOFError):
+        if sys.platform != "win32":
+            import termios
+
+            # After Ctrl+C, getpass's thread never gets to turn the echo back on.
+            undo.callback(termios.tcsetattr, 0, termios.TCSANOW, termios.tcgetattr(0))
+        return await in_background(lambda: getpass(f"{question} "))
+    return ""
+
+
+async def confirm(action: str, *, by_typing: str | None = None) -> None:
+    """Returns only if the user agrees to `action`, which reads like "delete 3 subscriptions"."""
+    if not is_terminal():
+        raise UsageError(f"There is no terminal on which to ask whether to {action}.", "Confirm with --yes.")
+    if by_typing is None:
+        agreed = (await ask(f"{action[0].upper()}{action[1:]}? [y/N]")).lower() in ("y", "yes")
+    else:
+        agreed = await ask(f"Type {by_typing} to {action}:") == by_typing
+    if not agreed:
+        raise K2tuiError("That was not a confirmation, so nothing was changed.")

@@ -1,0 +1,115 @@
+"""`k2tui streams ls`, `get`, `create`, `update` and `rm`."""
+
+from argparse import Namespace
+from contextlib import suppress
+
+from k2tui.cli import options, stdin
+from k2tui.cli.output import print_json, print_table, say, table
+from k2tui.errors import ServiceError, UsageError
+from k2tui.inspector.catalogue import Catalogue
+from k2tui.inspector.changes import StreamChange, stream_loss
+from k2tui.model import Stream
+from k2tui.units import iso, to_ms
+
+_COLUMNS = ("NAME", "ID", "RETENTION", "HTTP", "WORKER_BINDING", "CREATED_AT")
+
+
+async def ls(args: Namespace) -> None:
+    async with Catalogue(options.settings(args)) as catalogue:
+        streams = await catalogue.streams()
+    if args.json:
+        print_json(streams)
+    else:
+        print_table(_COLUMNS, ([facts[column] for column in _COLUMNS] for facts in map(_facts, streams)))
+
+
+async def get(args: Namespace) -> None:
+    async with _catalogue_for_named(args) as catalogue:
+        target = await catalogue.resolve()
+        _print(target.stream or await catalogue.stream(target), args)
+
+
+async def create(args: Namespace) -> None:
+    if (args.public or args.cors) and not args.http:
+        raise UsageError("--public and --cors are settings of the HTTP input, which is off.", "Add --http.")
+    async with Catalogue(options.settings(args)) as catalogue:
+        stream = await catalogue.create_stream(args.name, _change(args))
+    _print(stream, args)
+    say(f"Created {stream.name}.")
+    _note_input(stream)
+
+
+async def update(args: Namespace) -> None:
+    async with _catalogue_for_named(args) as catalogue:
+        stream = await catalogue.update_stream(await catalogue.resolve(), _change(args))
+    _print(stream, args)
+    say(f"Updated {stream.name}.")
+    if args.http or args.public or args.cors:
+        _note_input(stream)
+
+
+async def rm(args: Namespace) -> None:
+    if not (args.name or args.stream):
+        # An unset shell variable must not delete the stream that the environment or a profile names.
+        raise UsageError("Name the stream to delete.", "For example: k2tui streams rm scratch")
+    async with _catalogue_for_named(args) as catalogue:
+        catalogue.require_writable("delete a stream")
+        target = await catalogue.resolve()
+        stream = target.stream or await catalogue.stream(target)  # K2 "deletes" an unknown id too
+        if not args.yes:
+            subscriptions = None
+            with suppress(ServiceError):
+                subscriptions = await catalogue.subscriptions(target)
+            say(stream_loss(stream, subscriptions))
+            await stdin.confirm("delete it", by_typing=stream.name)
+        await catalogue.delete_stream(target)
+    say(f"Deleted {stream.name}.")
+
+
+def _catalogue_for_named(args: Namespace) -> Catalogue:
+    if args.name and args.stream and args.name.lower() != args.stream.lower():
+        raise UsageError("Two streams are given.", "Give one, by itself or with -s.")
+    args.stream = args.name or args.stream
+    return Catalogue(options.settings(args))
+
+
+def _change(args: Namespace) -> StreamChange:
+    return StreamChange(
+        retention_seconds=None if args.retention is None else args.retention // 1000,
+        http=args.http,
+        authentication=None if args.public is None else not args.public,
+        origins=args.cors and tuple(args.cors),
+        worker_binding=args.worker_binding,
+    )
+
+
+def _note_input(stream: Stream) -> None:
+    if stream.is_public:
+        say("It is public: anyone who has its URL can send it records.")
+    elif not stream.http.enabled:
+        say(f"Its HTTP input is off. To produce from here: k2tui streams update {stream.name} --http")
+
+
+def _print(stream: Stream, args: Namespace) -> None:
+    if args.json:
+        print_json([stream])
+    else:
+        print(table(_facts(stream).items()), flush=True)
+
+
+def _facts(stream: Stream) -> dict[str, str]:
+    http, seconds = stream.http, stream.retention_seconds
+    units = {"d": 86_400, "h": 3600, "m": 60, "s": 1}
+    access = {True: "private", False: "public", None: "unknown"}[http.authentication]
+    origins = http.cors.origins if http.cors and http.cors.origins is not None else ("*",)
+    return {
+        "NAME": stream.name,
+        "ID": stream.id,
+        "ENDPOINT": stream.endpoint,
+        "RETENTION": next(f"{seconds // size}{unit}" for unit, size in units.items() if seconds % size == 0),
+        "HTTP": access if http.enabled else "off",
+        "CORS": " ".join(origins) or "-",
+        "WORKER_BINDING": "on" if stream.worker_binding.enabled else "off",
+        "CREATED_AT": iso(to_ms(stream.created_at)) if stream.created_at else "-",
+        "MODIFIED_AT": iso(to_ms(stream.modified_at)) if stream.modified_at else "-",
+    }

@@ -1,0 +1,107 @@
+"""`k2tui subs ls`, `create` and `rm`."""
+
+from argparse import Namespace
+
+from k2tui.cli import options, stdin
+from k2tui.cli.output import print_json, print_table, say, table
+from k2tui.cli.prune import remove_all
+from k2tui.errors import SubscriptionNotFound, UsageError
+from k2tui.inspector.catalogue import Catalogue, Target
+from k2tui.inspector.changes import subscription_loss
+from k2tui.inspector.cleanup import Cleaner, Finding, Verdict, crowding
+from k2tui.model import Subscription, is_id
+from k2tui.temporary import is_temporary
+from k2tui.units import format_duration, iso, now_ms, plural
+
+_COLUMNS = ("NAME", "ID", "START_AT", "CREATED_AT", "AGE", "LAG")
+
+
+async def ls(args: Namespace) -> None:
+    async with Catalogue(options.settings(args)) as catalogue:
+        listing = await catalogue.listing(await catalogue.resolve())
+    if args.json:
+        print_json(listing.subscriptions)
+    else:
+        print_table(_COLUMNS, map(_row, listing.subscriptions))
+    if listing.lag_problem and listing.subscriptions:
+        say(f"Lag is unknown. {listing.lag_problem}")
+    if warning := crowding(len(listing.subscriptions)):
+        say(f"{warning} Look for leaked ones with: k2tui subs prune")
+
+
+async def create(args: Namespace) -> None:
+    async with Catalogue(options.settings(args)) as catalogue:
+        target = await catalogue.resolve()
+        subscription_id = await catalogue.create_subscription(target, args.name, args.start)
+    if args.json:
+        print_json([{"id": subscription_id, "name": args.name, "start_at": {"type": args.start}}])
+    else:
+        print(subscription_id, flush=True)
+    say(f"{target.name} has the subscription {args.name}, which started at the {args.start} record.")
+    if is_temporary(args.name):
+        say("Its name marks it as temporary, so `k2tui subs prune` may delete it.")
+
+
+async def rm(args: Namespace) -> None:
+    if args.older_than is not None and not args.prefix:
+        raise UsageError("--older-than goes with --prefix.", "Leave it out to delete one subscription.")
+    async with Catalogue(options.settings(args)) as catalogue:
+        catalogue.require_writable("delete a subscription")
+        target = await catalogue.resolve()
+        if args.prefix:
+            await _remove_by_prefix(catalogue, target, args)
+            return
+        subscription = await _find(catalogue, target, args.subscription)
+        if stdin.is_terminal() and not args.yes:
+            await _confirm([subscription])
+        await catalogue.delete_subscription(target, subscription.id)
+    say(f"Deleted {subscription.name}.")
+
+
+async def _find(catalogue: Catalogue, target: Target, text: str) -> Subscription:
+    try:
+        return await catalogue.subscription(target, text)
+    except SubscriptionNotFound:
+        if not is_id(text):
+            raise
+    return await catalogue.client(target).subscription(text)  # scripts expect K2's own refusal
+
+
+async def _remove_by_prefix(catalogue: Catalogue, target: Target, args: Namespace) -> None:
+    now = now_ms()
+    chosen = [
+        subscription
+        for subscription in await catalogue.subscriptions(target)
+        if subscription.name.lower().startswith(args.prefix.lower())
+        and (args.older_than is None or now - subscription.created_ms >= args.older_than)
+    ]
+    if not chosen:
+        say(f"No subscription of {target.name} matches, so nothing was deleted.")
+        return
+    if not args.yes:
+        say(table([_COLUMNS, *map(_row, chosen)]))
+        await _confirm(chosen)
+    async with options.run() as run:
+        findings = [Finding(target, each, Verdict.OTHER, "", age_seconds=0) for each in chosen]
+        await remove_all(Cleaner(catalogue, run), findings)
+
+
+async def _confirm(chosen: list[Subscription]) -> None:
+    lasting = [subscription for subscription in chosen if not is_temporary(subscription.name)]
+    if len(lasting) < len(chosen) or not stdin.is_terminal():
+        await stdin.confirm(f"delete {plural(len(chosen), 'subscription') if chosen[1:] else chosen[0].name}")
+    for subscription in lasting:
+        say(subscription_loss(subscription))
+        await stdin.confirm("delete it", by_typing=subscription.name)
+
+
+def _row(subscription: Subscription) -> tuple[str, ...]:
+    lag = subscription.lag.count
+    return (
+        subscription.name,
+        subscription.id,
+        subscription.start_at.type,
+        iso(subscription.created_ms),
+        format_duration((now_ms() - subscription.created_ms) / 1000),
+        "unknown" if lag is None else str(lag),
+    )
