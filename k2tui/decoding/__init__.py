@@ -1,12 +1,12 @@
 """From a record's bytes to what the user sees: decompressed, decoded and safe to show."""
 
 from k2tui.decoding.compression import MAGICS, MAX_DECODED
-from k2tui.decoding.content import Decoded, decode, needs_decoding, unwrap_string
+from k2tui.decoding.content import Decoded, decode, glance, needs_decoding, unwrap_string
 from k2tui.decoding.formats import FORMAT_NAMES, format_named_by
 from k2tui.decoding.kinds import MAX_DEPTH, Kind
 from k2tui.decoding.outline import Node, Outline, Path
 from k2tui.decoding.schemas import check, message_names
-from k2tui.decoding.showing import Role, preview, resolve_escapes, tokens
+from k2tui.decoding.showing import Role, one_line, preview, resolve_escapes, tokens
 
 __all__ = [
     "FORMAT_NAMES",
@@ -22,8 +22,10 @@ __all__ = [
     "check",
     "decode",
     "format_named_by",
+    "glance",
     "message_names",
     "needs_decoding",
+    "one_line",
     "preview",
     "resolve_escapes",
     "tokens",

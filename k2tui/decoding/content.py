@@ -13,7 +13,8 @@ from k2tui.decoding.outline import Outline, Path
 from k2tui.model import Decoding, Format
 from k2tui.units import format_size
 
-UNWRAPPED = "unwrapped"
+GLANCE_BYTES = 100_000
+UNWRAPPED = "fields decoded"
 
 _PLAIN = Decoding()
 _URL_SAFE = str.maketrans("-_", "+/", " \r\n=")
@@ -67,12 +68,23 @@ def decode(
         data, codec, problem, damaged = decompress(content, limit)
         steps = (codec,)
         if problem:
-            kind = _kind_of_part(data) if data and not source else Kind.BINARY
+            kind = _kind_of_part(data, damaged) if data and not source else Kind.BINARY
             return Decoded(data or content, kind, steps, problem, complete=False, damaged=damaged)
     decoded = _convert(data, steps, source, decoding) if source else _classify(data, steps, decoding.format)
     if decoding.unwrap and decoded.has_fields:
         return _unwrap(decoded, decoding.unwrap, limit)
     return decoded
+
+
+def glance(content: bytes, headers: Mapping[str, str], decoding: Decoding) -> Decoded:
+    """Enough of `decode` for a preview, in a time that does not depend on the record's size."""
+    if len(content) <= GLANCE_BYTES or content.startswith(MAGICS) or decoding.format is Format.BINARY:
+        return decode(content, headers, decoding, GLANCE_BYTES)
+    if source := _binary_format(headers, decoding):
+        return Decoded(content, Kind.BINARY, (FORMAT_NAMES[source],), complete=False)
+    cut_short = not content[-64:].rstrip().endswith((b"}", b"]"))
+    kind = Kind.TEXT if decoding.format is Format.TEXT else _kind_of_part(content[:GLANCE_BYTES], cut_short)
+    return Decoded(content, kind, complete=False)
 
 
 def unwrap_string(text: str, limit: int = MAX_DECODED) -> Decoded | None:
@@ -113,8 +125,10 @@ def _classify(data: bytes, steps: tuple[str, ...], chosen: Format) -> Decoded:
     return Decoded(data, Kind.TEXT if is_text(data) else Kind.BINARY, steps)
 
 
-def _kind_of_part(data: bytes) -> Kind:
-    """Only the start is known, so JSON can be called neither good nor bad."""
+def _kind_of_part(data: bytes, cut_short: bool) -> Kind:
+    """Judged by its start alone."""
+    if is_meant_as_json(data):
+        return Kind.BAD_JSON if cut_short else Kind.JSON
     return Kind.TEXT if is_text(data) else Kind.BINARY
 
 

@@ -32,6 +32,12 @@ class Node(NamedTuple):
     is_branch: bool
 
 
+class Branch(NamedTuple):
+    end: int
+    after: int  # the first node that is not inside it
+    size: int
+
+
 class Outline:
     """Every value in `text`, numbered in order from the root, which is 0."""
 
@@ -43,7 +49,7 @@ class Outline:
         self._parents = array("i")
         self._positions = array("i")
         self._depths = array("H")
-        self._closed: dict[int, tuple[int, int]] = {}  # a branch's end, and the node after its last
+        self._closed: dict[int, Branch] = {}
         self._open: list[int] = []
         self._parent = -1
         self._position = 0
@@ -57,7 +63,7 @@ class Outline:
         for member in islice(self._members, steps):
             found = member.lastindex
             if found == _CLOSER:
-                self._closed[open_branches.pop()] = (member.end(), len(starts))
+                self._closed[open_branches.pop()] = Branch(member.end(), len(starts), position)
                 parent, position = parents[parent], positions[parent] + 1
                 continue
             starts.append(member.start())
@@ -77,12 +83,18 @@ class Outline:
         is_branch = member.lastindex == _OPENER
         start, end = member.span(_OPENER if is_branch else _LEAF)
         if is_branch:
-            end = self._closed[index][0] if index in self._closed else len(self.text)
+            end = self._closed[index].end if index in self._closed else len(self.text)
         return Node(member[_KEY], self._positions[index], self._depths[index], start, end, is_branch)
 
-    def after(self, branch: int) -> int | None:
-        """The first node that is not inside `branch`, once that is known."""
-        return self._closed[branch][1] if branch in self._closed else None
+    def branch(self, index: int) -> Branch | None:
+        """None for a leaf, and for a branch whose end has not been reached yet."""
+        return self._closed.get(index)
+
+    def children(self, index: int, within: int) -> list[int]:
+        """The nodes directly in a branch, as far as `within` nodes from its start."""
+        branch = self._closed.get(index)
+        stop = min(branch.after if branch else len(self), index + within)
+        return [child for child in range(index + 1, stop) if self._parents[child] == index]
 
     def parent(self, index: int) -> int:
         return self._parents[index]
@@ -107,8 +119,8 @@ class Outline:
         self.grow(len(self.text))
         found = [0]
         for step in path:
-            parents = set(found)
-            children = [index for index, parent in enumerate(self._parents) if parent in parents]
+            branches = filter(self.branch, found)
+            children = [child for branch in branches for child in self.children(branch, len(self))]
             wanted = step if isinstance(step, str) else None
             found = [index for index in children if self._name(index) == wanted]
         return [self.node(index) for index in found]

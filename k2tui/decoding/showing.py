@@ -29,6 +29,8 @@ class Role(StrEnum):
     NUMBER = "number"
     KEYWORD = "keyword"
     MUTED = "muted"
+    GUIDE = "guide"
+    NOTE = "note"  # k2tui's own words among the content
     FAULT = "fault"
     MATCH = "match"
 

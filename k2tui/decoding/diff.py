@@ -1,0 +1,127 @@
+"""Compares two records: header by header, and then field by field, line by line or byte by byte."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from difflib import SequenceMatcher
+from itertools import islice, zip_longest
+from typing import NamedTuple
+
+from k2tui.decoding.content import Decoded, decode
+from k2tui.decoding.kinds import Kind
+from k2tui.decoding.outline import Outline
+from k2tui.model import Decoding, Record
+
+MAX_COMPARED = 50_000  # fields, lines or rows of bytes, from each record
+
+_MOST_LINES_ALIGNED = 500  # aligning takes more than linear time
+_LONGEST_NAME = 300
+_BYTES_PER_ROW = 8
+
+
+class Pair(NamedTuple):
+    """What each record has under one name. None is nothing."""
+
+    name: str
+    left: str | None
+    right: str | None
+
+    @property
+    def differs(self) -> bool:
+        return self.left != self.right
+
+
+class Diff(NamedTuple):
+    headers: list[Pair]
+    content: list[Pair]
+    unit: str  # what each pair of the content is
+    notes: list[str]
+
+
+def compare(left: Record, right: Record, decoding: Decoding) -> Diff:
+    sides = [decode(record.content, record.headers, decoding) for record in (left, right)]
+    if all(side.has_fields for side in sides):
+        unit, (ours, theirs) = "field", (_first(_fields(side)) for side in sides)
+    elif any(side.kind is Kind.BINARY for side in sides):
+        unit, (ours, theirs) = "row", (_first(_byte_rows(side.data)) for side in sides)
+    else:
+        unit, (ours, theirs) = "line", (_first(_lines(side.data)) for side in sides)
+    notes = list(dict.fromkeys(side.problem for side in sides if side.problem))
+    pair_up = _aligned if unit == "line" else _by_name
+    content = list(pair_up(ours[:MAX_COMPARED], theirs[:MAX_COMPARED]))
+    if max(len(ours), len(theirs)) > MAX_COMPARED:
+        notes.append(f"Only the first {MAX_COMPARED:,} {unit}s of each were compared.")
+    if left.content != right.content and not any(pair.differs for pair in content):
+        notes.append(f"These {unit}s are the same, but the stored bytes are not.")
+    return Diff(list(_by_name(left.headers.items(), right.headers.items())), content, unit, notes)
+
+
+def _first(entries: Iterator[tuple[str, str]]) -> list[tuple[str, str]]:
+    return list(islice(entries, MAX_COMPARED + 1))
+
+
+def _fields(decoded: Decoded) -> Iterator[tuple[str, str]]:
+    """The path and the written value of each leaf."""
+    outline = Outline(decoded.data.decode())
+    paths: list[str] = []
+    index = 0
+    while index < len(outline) or not outline.done:
+        if index == len(outline):
+            outline.grow(1000)
+            continue
+        node = outline.node(index)
+        if node.key is None:
+            step = f"[{node.position}]" if index else ""
+        else:
+            step = "." + (node.key[1:-1] if node.key[1:-1].replace("-", "_").isidentifier() else node.key)
+        paths[node.depth :] = [(paths[node.depth - 1] if index else "") + step[:_LONGEST_NAME]]
+        if not node.is_branch:
+            yield paths[-1][-_LONGEST_NAME:] or ".", outline.text[node.start : node.end]
+        index += 1
+
+
+def _lines(data: bytes) -> Iterator[tuple[str, str]]:
+    lines = data.decode(errors="surrogateescape").split("\n", MAX_COMPARED) if data else []
+    return ((str(number), line) for number, line in enumerate(lines, 1))
+
+
+def _byte_rows(data: bytes) -> Iterator[tuple[str, str]]:
+    for start in range(0, len(data), _BYTES_PER_ROW):
+        yield f"{start:04x}", data[start : start + _BYTES_PER_ROW].hex(" ")
+
+
+def _by_name(left: Iterable[tuple[str, str]], right: Iterable[tuple[str, str]]) -> Iterator[Pair]:
+    """In the left's order. What only the right has goes after the shared entry that it follows there."""
+    ours, theirs = _numbered(left), _numbered(right)
+    added: dict[tuple[str, int] | None, list[Pair]] = {}
+    shared = None
+    for key, value in theirs.items():
+        if key in ours:
+            shared = key
+        else:
+            added.setdefault(shared, []).append(Pair(key[0], None, value))
+    yield from added.get(None, ())
+    for key, value in ours.items():
+        yield Pair(key[0], value, theirs.get(key))
+        yield from added.get(key, ())
+
+
+def _numbered(entries: Iterable[tuple[str, str]]) -> dict[tuple[str, int], str]:
+    """A repeated name is kept, by counting it."""
+    seen: Counter[str] = Counter()
+    numbered = {}
+    for name, value in entries:
+        seen[name] += 1
+        numbered[name, seen[name]] = value
+    return numbered
+
+
+def _aligned(left: list[tuple[str, str]], right: list[tuple[str, str]]) -> Iterator[Pair]:
+    """Lines, with those that are the same side by side even if others were put in between."""
+    if max(len(left), len(right)) > _MOST_LINES_ALIGNED:
+        stretches = [(left, right)]
+    else:
+        matcher = SequenceMatcher(None, [line for _, line in left], [line for _, line in right])
+        stretches = [(left[a:b], right[c:d]) for _, a, b, c, d in matcher.get_opcodes()]
+    for stretch in stretches:
+        for (number, ours), (other_number, theirs) in zip_longest(*stretch, fillvalue=("", None)):
+            yield Pair(number or other_number, ours, theirs)
