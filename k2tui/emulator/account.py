@@ -80,7 +80,7 @@ class Stream:
         self._add(encode(records))
 
     def append_lazily(self, count: int, make: Callable[[], Iterable[Entry]]) -> None:
-        """Appends `count` records that `make` will be asked for when one of them is first read."""
+        """Appends `count` records that `make` is asked for when they are read. It must not vary."""
         self._add(Deferred(count, make))
 
     def fill(self, count: int, samples: Sequence[Entry], since_ms: int, until_ms: int) -> None:

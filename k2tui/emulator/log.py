@@ -3,6 +3,7 @@
 from array import array
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import lru_cache
 from itertools import accumulate, cycle, islice, starmap
 from typing import Protocol
 
@@ -32,23 +33,25 @@ class Segment(Protocol):
 
 
 class Deferred:
-    """Records that are made when they are first read, so that a long history costs nothing to start."""
+    """Records that are made again whenever they are read, so that a long history costs nothing to hold."""
 
     def __init__(self, count: int, make: Callable[[], Iterable[Entry]]) -> None:
-        self._count = count
-        self._make = make
-        self._records: list[bytes] | None = None
+        self.count = count
+        self.make = make
 
     def __len__(self) -> int:
-        return self._count
+        return self.count
 
     def __getitem__(self, span: slice) -> list[bytes]:
-        if self._records is None:
-            records = encode(self._make())
-            if len(records) != self._count:
-                raise ValueError(f"{self._count} records were promised and {len(records)} were made")
-            self._records = records
-        return self._records[span]
+        return _made(self)[span]
+
+
+@lru_cache(maxsize=64)  # enough for several readers, each a few batches deep
+def _made(segment: Deferred) -> list[bytes]:
+    records = encode(segment.make())
+    if len(records) != segment.count:
+        raise ValueError(f"{segment.count} records were promised and {len(records)} were made")
+    return records
 
 
 class Repeated:

@@ -1,0 +1,30 @@
+"""`k2tui serve`: a local K2 for other people's applications and tests."""
+
+import asyncio
+import os
+from argparse import Namespace
+from contextlib import ExitStack
+
+from k2tui.cli.output import say
+from k2tui.emulator import LocalK2
+from k2tui.errors import K2tuiError
+
+
+async def serve(args: Namespace) -> None:
+    k2 = LocalK2(port=args.port)
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(k2)
+        except OSError as error:
+            raise K2tuiError(
+                f"Cannot listen on port {args.port}: {os.strerror(error.errno or 0)}.",
+                "Choose another with --port, or let --port 0 pick a free one.",
+            ) from None
+        activity = asyncio.Event().wait
+        if args.demo:
+            from k2tui.demo.story import Story
+
+            activity = Story(k2).play
+        print("export", *(f"{name}={value}" for name, value in k2.env().items()), flush=True)
+        say(f"A local K2 is at {k2.url}. It keeps everything in memory; Ctrl+C ends it.")
+        await activity()

@@ -1,0 +1,157 @@
+"""The `orders` stream: every order is created, paid for and, an hour later, shipped."""
+
+import math
+from bisect import insort
+from collections.abc import Collection
+from itertools import accumulate
+from operator import itemgetter
+from random import Random
+
+from k2tui.demo import facts
+from k2tui.demo.baskets import Basket, make_basket
+from k2tui.demo.traffic import PERIOD_MS, PERIODS_A_DAY, period_at
+from k2tui.emulator import Entry
+
+_ORDERS_A_PERIOD = 205  # on average: over 200,000 in the week
+_LIVE_ORDERS_A_PERIOD = 800
+_SHIPPED_AFTER = 6  # periods
+_UPGRADE = -4 * PERIODS_A_DAY
+_SPIKE = range(*map(period_at, facts.SPIKE_MINUTES_AGO))
+POISONED = period_at(facts.POISON_MINUTES_AGO)
+OUTAGE = range(*map(period_at, facts.OUTAGE_MINUTES_AGO))
+
+# One order in so many meets each fate. Primes, so that the fates seldom meet each other.
+_BASKETS, _DECLINED, _DISCONTINUED, _NO_POSTCODE = 509, 181, 173, 389
+_ON_BAD_VERSION = 4
+_BAD_ATTEMPTS = 3
+_DECLINES = (b"card declined", b"insufficient funds", b"card declined", b"card expired", b"gateway timeout")
+
+_SHIPPED = [
+    b'{"order_id":%%d,"carrier":"%b","tracking":"%b%%010d","warehouse":"%b"}' % parts
+    for parts in ((b"DHL", b"JD", b"AMS-1"), (b"DPD", b"DP", b"AMS-1"), (b"GLS", b"GL", b"MAD-2"))
+]
+_PRODUCERS = [f"checkout-{number}" for number in range(1, 7)]
+
+_Event = tuple[int, bytes, str, str]  # timestamp, content, event type, producer version
+
+
+def _every(step: int, ids: range, offset: int = 0) -> range:
+    """One in `step` of the ids. With no offset, the order that the story is about is among them."""
+    return ids[(facts.ORDER_ID + offset - ids.start) % step :: step]
+
+
+class Orders:
+    history = range(-7 * PERIODS_A_DAY, 0)
+
+    def __init__(self, start_ms: int, scale: float) -> None:
+        self.start_ms = start_ms
+        random = Random(0)
+        self._baskets = [make_basket(random) for _ in range(_BASKETS)]
+        self._discontinued = [make_basket(random, discontinued=True) for _ in range(7)]
+        self._no_postcode = [make_basket(random, has_postcode=False) for _ in range(7)]
+        daily = (1 + 0.4 * math.cos(math.tau * period / PERIODS_A_DAY) for period in self.history)
+        sizes = [math.ceil(scale * _ORDERS_A_PERIOD * level * random.uniform(0.9, 1.1)) for level in daily]
+        before = list(accumulate(sizes, initial=0))
+        shift = facts.ORDER_ID - before[self.history.index(period_at(facts.ORDER_MINUTES_AGO))]
+        self._first_ids = [shift + orders for orders in before]
+
+    def ids(self, period: int) -> range:
+        """The orders that are placed in the period."""
+        if period >= 0:
+            first = self._first_ids[-1] + period * _LIVE_ORDERS_A_PERIOD
+            return range(first, first + _LIVE_ORDERS_A_PERIOD)
+        index = period - self.history.start
+        return range(self._first_ids[index], self._first_ids[index + 1]) if index >= 0 else range(0)
+
+    def count(self, period: int) -> int:
+        ids = self.ids(period)
+        on_bad_version, declined = self._failing(period)
+        failures = _BAD_ATTEMPTS * len(on_bad_version) + len(declined)
+        due, held_back = self._shipping(period)
+        return 2 * len(ids) + failures + len(due) - len(held_back) + (period == POISONED)
+
+    def records(self, period: int) -> list[Entry]:
+        random = Random(f"orders {period}")
+        start_ms = self.start_ms + period * PERIOD_MS
+        version = "4.11.2" if period >= _UPGRADE else "4.10.7"
+        events = self._purchases(period, start_ms, version, random)
+        events += self._shipments(period, start_ms, version, random)
+        events.sort(key=itemgetter(0))
+        if period == POISONED:
+            refund = (start_ms + PERIOD_MS // 2, facts.POISON, "payment.refunded", version)
+            insort(events, refund, key=itemgetter(0))
+        unique = random.randbytes(16 * len(events)).hex(" ", 16).split()
+        return [
+            (
+                timestamp,
+                content,
+                {
+                    "event-type": kind,
+                    "producer": _PRODUCERS[timestamp % len(_PRODUCERS)],
+                    facts.VERSION_HEADER: version,
+                    "k2kit-id": record_id,
+                },
+            )
+            for (timestamp, content, kind, version), record_id in zip(events, unique, strict=True)
+        ]
+
+    def _failing(self, period: int) -> tuple[range, set[int]]:
+        """The orders that the bad version takes, and the others whose first payment is declined."""
+        ids = self.ids(period)
+        on_bad_version = _every(_ON_BAD_VERSION, ids) if period in _SPIKE else range(0)
+        return on_bad_version, set(_every(_DECLINED, ids)).difference(on_bad_version)
+
+    def _shipping(self, period: int) -> tuple[range, Collection[int]]:
+        """The orders that are due, and those among them that the warehouse never took."""
+        placed = period - _SHIPPED_AFTER
+        due = self.ids(placed)
+        return due, due if placed in OUTAGE else self._unfit_baskets(due)
+
+    def _unfit_baskets(self, ids: range) -> dict[int, Basket]:
+        fates = ((_DISCONTINUED, self._discontinued), (_NO_POSTCODE, self._no_postcode))
+        return {
+            order: baskets[order % len(baskets)]
+            for step, baskets in fates
+            for order in _every(step, ids, offset=-3)
+        }
+
+    def _purchases(self, period: int, start_ms: int, version: str, random: Random) -> list[_Event]:
+        ids = self.ids(period)
+        on_bad_version, declined = self._failing(period)
+        unfit = self._unfit_baskets(ids)
+        # Live traffic must not pause, but in history a period's last payment has to fall within it.
+        gap_ms = (PERIOD_MS - (20_000 if period < 0 else 0)) / len(ids)
+        events: list[_Event] = []
+        for index, order in enumerate(ids):
+            luck = random.getrandbits(20)
+            basket = unfit.get(order) or self._baskets[luck % _BASKETS]
+            at = start_ms + int((index + luck / 2**20) * gap_ms)
+            bad = order in on_bad_version
+            created = basket.created % (order, 10_000 + luck % (_BASKETS * 120))
+            events.append((at, created, "order.created", facts.BAD_VERSION if bad else version))
+            attempt = 1
+            if bad or order in declined:
+                error = facts.SPIKE_ERROR.encode() if bad else _DECLINES[luck % len(_DECLINES)]
+                while attempt <= (_BAD_ATTEMPTS if bad else 1):
+                    at += 2000 + luck % 2777
+                    failed = basket.declined % (order, attempt, error)
+                    events.append((at, failed, "payment.failed", facts.BAD_VERSION if bad else version))
+                    attempt += 1
+            took_ms = 180 + luck % 947
+            events.append(
+                (at + took_ms, basket.paid % (order, attempt, took_ms), "payment.succeeded", version)
+            )
+        return events
+
+    def _shipments(self, period: int, start_ms: int, version: str, random: Random) -> list[_Event]:
+        ids, held_back = self._shipping(period)
+        events: list[_Event] = []
+        for index, order in enumerate(ids):
+            if order in held_back:
+                continue
+            tracking = random.getrandbits(32)
+            at = start_ms + int((index + tracking / 2**32) * PERIOD_MS / len(ids))
+            events.append(
+                (at, _SHIPPED[tracking % len(_SHIPPED)] % (order, tracking), "order.shipped", version)
+            )
+        return events

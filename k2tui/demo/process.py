@@ -1,0 +1,54 @@
+"""Runs the demo in a process of its own, so that serving it never holds up the screen."""
+
+import asyncio
+import os
+import subprocess
+import sys
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from msgspec import json
+
+from k2tui.config import Settings
+from k2tui.errors import K2tuiError
+from k2tui.model import Token
+
+
+def _spawn() -> subprocess.Popen[bytes]:
+    """Out of reach of the terminal's signals: it must still answer while its parent cleans up."""
+    # It has no use for the user's credentials, and no proxy may come between it and its own consumers.
+    environment = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith("CLOUDFLARE_") and not name.upper().endswith("_PROXY")
+    }
+    return subprocess.Popen(
+        [sys.executable, "-P", "-m", "k2tui.demo"],
+        env=environment,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        start_new_session=True,
+        creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+    )
+
+
+@asynccontextmanager
+async def demo_server() -> AsyncIterator[Settings]:
+    """Settings for a fresh demo, which ends with this block or with this process."""
+    with _spawn() as process:
+        assert process.stdout
+        try:
+            line = await asyncio.to_thread(process.stdout.readline)
+            if not line.startswith(b"{"):
+                said = line + (await asyncio.to_thread(process.communicate))[0]
+                cause = said.decode(errors="replace").strip().rpartition("\n")[2]
+                raise K2tuiError(f"The demo did not start: {cause}", "Run `k2tui serve --demo` to see more.")
+            variables = json.decode(line, type=dict[str, str])
+            yield Settings(
+                token=Token(variables["CLOUDFLARE_API_TOKEN"]),
+                account_id=variables["CLOUDFLARE_ACCOUNT_ID"],
+                api_base_url=variables["CLOUDFLARE_API_BASE_URL"],
+            )
+        finally:
+            process.kill()

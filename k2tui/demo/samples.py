@@ -1,0 +1,99 @@
+"""The smaller streams' traffic, each in another format: JSON, logfmt, gzip, MessagePack and raw bytes."""
+
+import gzip
+import math
+import struct
+from collections.abc import Callable
+from random import Random
+
+from msgspec import json, msgpack
+
+from k2tui.demo.baskets import PRICES
+from k2tui.demo.traffic import PERIOD_MINUTES, PERIOD_MS, PERIODS_A_DAY
+from k2tui.emulator import Entry
+
+_Sample = tuple[bytes, dict[str, str]]
+
+_SKUS = list(PRICES)
+_WAREHOUSES = ("AMS-1", "MAD-2")
+_PAGES = ("/", "/", "/basket", "/checkout", "/search?q=grinder", *(f"/p/{sku.lower()}" for sku in _SKUS))
+_REFERRERS = (None, None, None, "newsletter", "search", "search", "social")
+
+# Anyone can write to a public stream.
+_JUNK = (
+    b"",
+    b"' OR 1=1 --",
+    b"\x1b[2J\x1b[31mscanned by n0b0dy\x1b[0m",
+    b'{"event":"page_view","path":"/[/admin]","session":',
+    '{"event":"search","query":"コーヒー豆 ☕"}'.encode(),
+    b"\x16\x03\x01\x02\x00\x01\x00\x01\xfc\x03\x03",
+)
+
+
+class Steady:
+    """A day of history and then live traffic, at one rate. The scale thins out only the history."""
+
+    history = range(-PERIODS_A_DAY, 0)
+
+    def __init__(
+        self, sample: Callable[[Random], _Sample], a_minute: int, start_ms: int, scale: float
+    ) -> None:
+        self._sample = sample
+        self._a_period = a_minute * PERIOD_MINUTES
+        self._start_ms = start_ms
+        self._scale = scale
+
+    def count(self, period: int) -> int:
+        return math.ceil(self._a_period * self._scale) if period < 0 else self._a_period
+
+    def records(self, period: int) -> list[Entry]:
+        random = Random(f"{self._sample.__name__} {period}")
+        start_ms, count = self._start_ms + period * PERIOD_MS, self.count(period)
+        return [
+            (start_ms + int((index + random.random()) * PERIOD_MS / count), *self._sample(random))
+            for index in range(count)
+        ]
+
+
+def click(random: Random) -> _Sample:
+    if random.random() < 0.01:
+        return random.choice(_JUNK), {}
+    event = {
+        "event": random.choice(("page_view", "page_view", "page_view", "add_to_basket")),
+        "path": random.choice(_PAGES),
+        "referrer": random.choice(_REFERRERS),
+        "session": f"{random.getrandbits(12) * 2_654_435_761 % 2**32:08x}",
+        "load_ms": int(random.lognormvariate(5.5, 0.5)),
+    }
+    return json.encode(event), {"device": random.choice(("phone", "phone", "desktop", "tablet"))}
+
+
+def stock_change(random: Random) -> _Sample:
+    change, left = random.choice((-1, -1, -1, -2, -3, 1)), random.randrange(400)
+    level, message = ("warn", "stock is low") if left < 12 else ("info", "stock changed")
+    line = f'level={level} sku={random.choice(_SKUS)} change={change} left={left} msg="{message}"'
+    return line.encode(), {"warehouse": random.choice(_WAREHOUSES)}
+
+
+def invoice(random: Random) -> _Sample:
+    items = [(sku, random.randint(1, 40)) for sku in random.sample(_SKUS, random.randint(3, 8))]
+    net = sum(PRICES[sku] * qty for sku, qty in items)
+    document = {
+        "invoice": f"INV-{random.randrange(10**7):07}",
+        "account": f"cafe_{random.randrange(100, 400)}",
+        "status": random.choice(("issued", "issued", "paid", "paid", "paid", "overdue")),
+        "net_cents": net,
+        "vat_cents": net * 21 // 100,
+        "lines": [{"sku": sku, "qty": qty, "unit_cents": PRICES[sku]} for sku, qty in items],
+    }
+    headers = {"content-type": "application/json", "content-encoding": "gzip"}
+    return gzip.compress(json.encode(document), mtime=0), headers
+
+
+def reading(random: Random) -> _Sample:
+    roaster, celsius = random.randint(1, 4), round(random.gauss(208, 6), 1)
+    if roaster == 4:  # the old one speaks a format of its own
+        frame = struct.pack(">HBf", 0xC0FE, roaster, celsius) + random.randbytes(41)
+        return frame, {"device": "roaster-4", "content-type": "application/octet-stream"}
+    values = {"bean_celsius": celsius, "drum_rpm": random.randint(48, 62), "burner_on": celsius < 210}
+    return msgpack.encode(values), {"device": f"roaster-{roaster}", "content-type": "application/msgpack"}

@@ -1,0 +1,109 @@
+"""Puts the demo's streams, history and subscriptions on a local K2, and plays what happens next."""
+
+import asyncio
+from collections.abc import Iterator
+from random import Random
+from typing import Any
+
+from k2tui.demo import facts, samples, services
+from k2tui.demo.orders import OUTAGE, POISONED, Orders
+from k2tui.demo.samples import Steady
+from k2tui.demo.traffic import Traffic, period_at, play, store_history
+from k2tui.emulator import Entry, LocalK2, Stream
+
+ATTEMPTS = 3  # before a record is dead-lettered
+
+_HOUR, _DAY = 3600, 86_400
+_STOCK_CHANGES_A_MINUTE = 120
+_DEAD_LETTER_HISTORY = range(period_at(6 * 60), 0)
+
+
+class Story:
+    """Until it is played nothing moves, and under a fixed clock it is the same to the byte every time.
+
+    `scale` thins out the history: 0.02 keeps every fact in about 15,000 records of `orders`.
+    """
+
+    def __init__(self, k2: LocalK2, scale: float = 1) -> None:
+        self._k2 = k2
+        self._random = Random(0)
+        self._traffic: dict[Stream, Traffic] = {}
+        start_ms = k2.now_ms()
+
+        orders = Orders(start_ms, scale)
+        self._subscribe_to_orders(self._add(facts.ORDERS, orders), orders)
+        dead_letters = k2.add_stream(facts.DEAD_LETTERS, _dead_letters(orders), retention_seconds=30 * _DAY)
+        dead_letters.subscribe("support-desk", age_seconds=45 * _DAY)
+
+        public = {"enabled": True, "authentication": False, "cors": {"origins": ["https://shop.example"]}}
+        clicks = Steady(samples.click, 90, start_ms, scale)
+        stream = self._add(facts.PUBLIC_STREAM, clicks, retention_seconds=_DAY, http=public)
+        stream.subscribe("sessions", "latest", age_seconds=31 * _DAY)
+
+        stock = Steady(samples.stock_change, _STOCK_CHANGES_A_MINUTE, start_ms, scale)
+        self._fill_with_leaks(self._add(facts.FULL_STREAM, stock, retention_seconds=_DAY))
+
+        invoices = Steady(samples.invoice, 6, start_ms, scale)
+        self._add(facts.GZIP_STREAM, invoices, retention_seconds=30 * _DAY, http={"enabled": False})
+        self._add(facts.BINARY_STREAM, Steady(samples.reading, 24, start_ms, scale), retention_seconds=_DAY)
+
+    async def play(self) -> None:
+        """Live traffic, and the consumers that read it, until cancelled."""
+        from k2tui.demo.consumers import run_consumers  # late, so that the first request need not wait for it
+
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(run_consumers(self._k2, ATTEMPTS))
+            for stream, traffic in self._traffic.items():
+                tasks.create_task(play(traffic, stream, self._k2.now_ms))
+
+    def _add(self, name: str, traffic: Traffic, **settings: Any) -> Stream:
+        stream = self._k2.add_stream(name, **settings)
+        store_history(traffic, stream)
+        self._traffic[stream] = traffic
+        return stream
+
+    def _subscribe_to_orders(self, stream: Stream, orders: Orders) -> None:
+        end = stream.log.end
+        contents = [content for _, content, _ in orders.records(POISONED)]
+        poison = end - sum(map(orders.count, range(POISONED, 0))) + contents.index(facts.POISON)
+        stream.subscribe(facts.HEALTHY_CONSUMER, age_seconds=212 * _DAY, position=end)
+        stuck_at = poison - facts.RECORDS_BEFORE_POISON
+        stream.subscribe(facts.STUCK_CONSUMER, age_seconds=140 * _DAY, position=stuck_at)
+        stream.subscribe(facts.DEAD_LETTERING_CONSUMER, age_seconds=96 * _DAY, position=end)
+        for hours_old in (140, 77, 51):
+            position = end - sum(map(orders.count, range(period_at(60 * hours_old), 0)))
+            stream.subscribe(self._name("tail"), "latest", age_seconds=hours_old * _HOUR, position=position)
+
+    def _fill_with_leaks(self, stream: Stream) -> None:
+        def leak(name: str, age_seconds: float) -> None:
+            # An old one lies before the first record: lag goes on counting the records that have expired.
+            position = stream.log.end - int(age_seconds / 60 * _STOCK_CHANGES_A_MINUTE)
+            start_at = "earliest" if "replay" in name else "latest"
+            stream.subscribe(name, start_at, age_seconds=age_seconds, position=position)
+
+        for name in facts.FULL_STREAM_CONSUMERS:
+            stream.subscribe(name, age_seconds=self._random.uniform(90, 200) * _DAY, position=stream.log.end)
+        stream.subscribe(facts.COLLEAGUES_TAIL, "latest", age_seconds=3 * _DAY)
+        for name in facts.RECENT_LEAKS:
+            leak(name, self._random.uniform(2, 9) * _HOUR)
+        for _ in range(facts.ABANDONED):
+            kind = self._random.choice(("tail", "tail", "tail", "replay"))
+            leak(self._name(kind), self._random.uniform(2, 60) * _DAY)
+
+    def _name(self, kind: str) -> str:
+        return f"k2kit-{kind}-{self._random.randbytes(4).hex()}"
+
+
+def _dead_letters(orders: Orders) -> Iterator[Entry]:
+    """What fulfilment's own rules refused in the hours before the demo began."""
+    for period in _DEAD_LETTER_HISTORY:
+        for timestamp_ms, content, headers in orders.records(period):
+            try:
+                services.fulfil(content, warehouse_is_up=period not in OUTAGE)
+            except (ValueError, LookupError, TimeoutError) as error:
+                reasons = {
+                    "k2kit-dlq-error": f"{type(error).__name__}: {error}",
+                    "k2kit-dlq-attempts": str(ATTEMPTS),
+                    "k2kit-dlq-source-timestamp-ms": str(timestamp_ms),
+                }
+                yield min(timestamp_ms + 4200, orders.start_ms), content, headers | reasons
