@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from msgspec import Struct
 
 from k2tui.decoding.compression import MAGICS, MAX_DECODED, decompress
-from k2tui.decoding.formats import FORMAT_NAMES, Undecodable, format_named_by, to_json
+from k2tui.decoding.formats import FORMAT_NAMES, MAX_CONVERTED, Undecodable, format_named_by, to_json
 from k2tui.decoding.kinds import MAX_DEPTH, Kind, TooDeep, is_meant_as_json, is_text, json_fault, may_be_json
 from k2tui.decoding.outline import Outline, Path
 from k2tui.model import Decoding, Format
@@ -134,6 +134,9 @@ def _kind_of_part(data: bytes, cut_short: bool) -> Kind:
 
 def _convert(data: bytes, steps: tuple[str, ...], source: Format, decoding: Decoding) -> Decoded:
     name = FORMAT_NAMES[source]
+    if len(data) > MAX_CONVERTED:
+        problem = f"{name} of over {format_size(MAX_CONVERTED)} is shown and searched as bytes."
+        return Decoded(data, Kind.BINARY, steps, problem, complete=False)
     try:
         text, left_out = to_json(data, source, decoding)
     except Undecodable as fault:

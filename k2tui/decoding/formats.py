@@ -16,6 +16,7 @@ from k2tui.decoding import schemas
 from k2tui.decoding.kinds import MAX_DEPTH
 from k2tui.model import Decoding, Format
 
+MAX_CONVERTED = 2_000_000  # a byte can stand for an object of eighty
 FORMAT_NAMES = {
     Format.MSGPACK: "MessagePack",
     Format.CBOR: "CBOR",
@@ -81,14 +82,19 @@ def _cbor_reader() -> Callable[[BytesIO], object]:
     def tagged(tag: int, value: object, _immutable: bool) -> object:
         return {"tag": tag, "value": value}
 
-    def decimal(value: Any, _immutable: bool) -> Decimal:
+    def decimal(value: Any, _immutable: bool) -> str:
         exponent, mantissa = value
-        return Decimal(f"{mantissa:d}e{exponent:d}")  # by way of text, which refuses a giant number at once
+        return str(Decimal(f"{mantissa:d}e{exponent:d}"))  # text refuses a giant number at once
 
+    def big_integer(negative: bool, digits: bytes, is_key: bool) -> int | str:
+        number = ~int.from_bytes(digits) if negative else int.from_bytes(digits)
+        return str(number) if is_key else number  # as keys, thousands can be made to share one hash
+
+    numbers = {2: partial(big_integer, False), 3: partial(big_integer, True), 4: decimal}
     return partial(
         cbor2.load,
         tag_hook=lambda found, immutable: tagged(found.tag, found.value, immutable),
-        semantic_decoders={4: decimal} | {tag: partial(tagged, tag) for tag in _CBOR_TAGS_LEFT_ALONE},
+        semantic_decoders=numbers | {tag: partial(tagged, tag) for tag in _CBOR_TAGS_LEFT_ALONE},
         value_sharing=False,
         max_depth=MAX_DEPTH,
     )

@@ -12,7 +12,7 @@ from k2tui.printable import printable
 # One cell can take this many bytes: an emoji of several joined parts, each written as JSON escapes.
 _BYTES_PER_CELL = 16
 _ESCAPE = re.compile(r"\\ud[89ab]..\\ud[c-f]..|\\u[0-9a-f]{4}|\\.", re.IGNORECASE)
-_LAYOUT = re.compile(r'("(?:[^"\\]|\\.)*+"?)|\s*[\t\r\n]\s*')
+_LAYOUT = re.compile(r'("(?:[^"\\]|\\.)*+"?)|[\t\r\n]\s*')
 _EDGE_SPACES = re.compile(r"\A +| +\Z")
 _TOKEN = re.compile(
     r"""(?P<key>"(?:[^"\\]|\\.)*+"(?=\s*:)) | (?P<string>"(?:[^"\\]|\\.)*+"?)

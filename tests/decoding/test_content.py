@@ -99,6 +99,16 @@ def test_values_that_json_lacks_are_spelled_out():
     assert decode(cbor2.dumps(value), CBOR).data == b'{"aw==":["NaN","19.90",{"tag":999,"value":1}]}'
 
 
+def test_big_cbor_integers_keep_their_digits():
+    assert json.loads(decode(cbor2.dumps({2**70: -(2**70)}), CBOR).data) == {str(2**70): -(2**70)}
+
+
+def test_a_binary_format_past_its_limit_is_left_as_bytes():
+    decoded = decode(gzip.compress(msgspec.msgpack.encode("x" * 2_000_000)), MSGPACK)
+    assert (decoded.kind, decoded.complete, decoded.damaged) == (Kind.BINARY, False, False)
+    assert "over 2.0 MB" in decoded.problem
+
+
 def test_cbor_that_refers_to_itself_cannot_blow_up():
     value = ["x"]
     for _ in range(60):
