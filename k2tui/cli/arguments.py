@@ -22,10 +22,8 @@ _TAKE_FREE_TEXT = {"-f", "--filter", "--grep", "--header", "--prefix", "--token"
 class Parser(argparse.ArgumentParser):
     """A word in the wrong place may be a token, so errors name options and do not repeat stray words."""
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(
-            *args, allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter, **kwargs
-        )
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter, **kwargs)
 
     @property
     def options(self) -> list[argparse.Action]:

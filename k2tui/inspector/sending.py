@@ -51,14 +51,18 @@ class Receipt(Struct, frozen=True):
         return "\n".join(lines)
 
 
-def client_for_sending(catalogue: Catalogue, target: Target) -> StreamClient:
-    """Refuses at once if sending is sure to fail, before the user's input is used up."""
-    catalogue.require_writable("send records")
+def require_http_input(target: Target) -> None:
     if target.stream and not target.stream.http.enabled:
         raise ConfigError(
             f"The HTTP input of {target.stream.name} is off, so it takes no records from k2tui.",
             f"To turn it on: k2tui streams update {target.stream.name} --http",
         )
+
+
+def client_for_sending(catalogue: Catalogue, target: Target) -> StreamClient:
+    """Refuses at once if sending is sure to fail, before the user's input is used up."""
+    catalogue.require_writable("send records")
+    require_http_input(target)
     return catalogue.client(target, anonymous_ok=True)
 
 
@@ -69,7 +73,15 @@ class Sender:
     After a request fails, no other is sent.
     """
 
-    def __init__(self, client: StreamClient, *, gzip: bool = False, rate: int | None = None) -> None:
+    def __init__(
+        self,
+        client: StreamClient,
+        *,
+        gzip: bool = False,
+        rate: int | None = None,
+        on_stored: Callable[[int], object] = lambda total: None,
+    ) -> None:
+        self._on_stored = on_stored
         self._client = client
         self._gzip = gzip
         self._rate = rate
@@ -144,3 +156,4 @@ class Sender:
                 self.receipt = Receipt(stored)
             raise
         self.receipt = Receipt(stored + span)
+        self._on_stored(self.receipt.stored.count)

@@ -1,0 +1,138 @@
+"""The dialog that redrives chosen records: choose, see the preview, confirm, send, and read the account."""
+
+import asyncio
+import re
+from collections.abc import Collection, Sequence
+from contextlib import aclosing
+from functools import partial
+
+from textual.app import ComposeResult
+from textual.widgets import Checkbox, Input, Select, Static
+
+from k2tui.errors import K2tuiError, UsageError
+from k2tui.inspector.catalogue import Catalogue, Target
+from k2tui.inspector.redrive import Redrive
+from k2tui.model import ID_HEADER
+from k2tui.search import Search, Selection, selected_records
+from k2tui.temporary import Run
+from k2tui.tui.screens.confirm import Confirm
+from k2tui.tui.screens.dialog import Dialog, Row
+from k2tui.tui.screens.progress import ProgressDialog, Report
+from k2tui.tui.text import safe, safe_lines
+from k2tui.tui.widgets.destination import DestinationInput
+from k2tui.units import plural
+
+
+class RedriveDialog(Dialog[int]):
+    """Gives the number of records that are known to be stored."""
+
+    AUTO_FOCUS = "DestinationInput"
+
+    def __init__(
+        self,
+        catalogue: Catalogue,
+        run: Run,
+        search: Search,
+        *,
+        source: Target | None,
+        names: Sequence[str] = (),
+        marks: Collection[int] = (),
+        row: int | None = None,
+    ) -> None:
+        super().__init__("Redrive", "Preview")
+        self._catalogue = catalogue
+        self._run = run
+        self._search = search
+        self._source = source
+        self._destination = DestinationInput(_likely_destination(source, names), names)
+        self._choices: list[tuple[str, Selection]] = []
+        if marks:
+            self._choices.append((f"Marked ({len(marks):,})", Selection(rows=frozenset(marks))))
+        which = "All" if search.filter.is_empty else "Matching"
+        self._choices.append((f"{which} ({len(search):,})", Selection(search.filter, search.decoding)))
+        if row is not None:
+            self._choices.append(("Only the selected one", Selection(rows=[row])))
+
+    def compose_body(self) -> ComposeResult:
+        options = [(safe(label), index) for index, (label, _) in enumerate(self._choices)]
+        yield Row("Records", Select(options, allow_blank=False, compact=True))
+        yield Row("To", self._destination, "Nothing is sent until you have seen the preview.")
+        yield Row(
+            "Rate", Input(placeholder="no limit", id="rate", compact=True), "Records a second, at most."
+        )
+        keep = Checkbox(safe(f"Keep each {ID_HEADER}"), compact=True)
+        yield Row("Ids", keep, "Consumers skip an id that they have seen.")
+
+    async def submit(self) -> int | None:
+        self._catalogue.require_writable("send records")
+        rate, keep_ids = self._rate(), self.query_one(Checkbox).value
+        destination = await self._destination.resolve(self._catalogue)
+        show = self.app.push_screen_wait
+        with Redrive(self._catalogue, self._run, destination, keep_ids=keep_ids, rate=rate) as redrive:
+            preview = await show(ProgressDialog("Fixing the set", partial(self._gather, redrive)))
+            if preview is None:
+                return None
+            if not redrive.count:
+                raise UsageError("No record is chosen.", "Change the filter, or mark some with Space.")
+            confirm = f"Send {plural(redrive.count, 'record')}"
+            if not await show(Confirm(f"Redrive to {destination.name}", preview, confirm, danger=True)):
+                return None
+            if stopped := await show(ProgressDialog("Redriving", partial(_send, redrive))):
+                await show(_Account(stopped))
+            elif stored := redrive.receipt.stored.count:
+                self.app.notify(f"Sent {plural(stored, 'record')} to {destination.name}.")
+            return redrive.receipt.stored.count
+
+    def _rate(self) -> int | None:
+        text = self.query_one("#rate", Input).value.strip()
+        if text and not re.fullmatch(r"[1-9][0-9]{0,8}", text):
+            raise UsageError("That is not a rate.", "Give a whole number of 1 or more, or leave it empty.")
+        return int(text) if text else None
+
+    async def _gather(self, redrive: Redrive, report: Report) -> str:
+        search, capture = self._search, self._search.capture
+        _, selection = self._choices[self.query_one(Select).selection or 0]
+        first_row = min(selection.rows) if selection.rows else capture.first_row
+        async with aclosing(selected_records(capture, search.workers, selection)) as batches:
+            async for records in batches:
+                await redrive.add(records)
+                report(redrive.count, None, f"{plural(redrive.count, 'record')} so far")
+        lines = [await redrive.preview(self._source)]
+        if capture.first_row > first_row:
+            lines.append("The capture is full and has dropped its oldest records, so some may be left out.")
+        if capture.gaps:
+            lines.append("The capture has a gap, where records may be missing or repeated.")
+        if selection.rows is None and (unsearched := search.snapshot().unsearched):
+            lines.append(f"{plural(unsearched, 'record')} could not be fully searched, and may be left out.")
+        return "\n\n".join(lines)
+
+
+async def _send(redrive: Redrive, report: Report) -> str:
+    """Why it stopped and how far it got, or nothing if all were sent."""
+    report(0, redrive.count, f"0 of {redrive.count:,} stored")
+    try:
+        await redrive.send(
+            lambda stored: report(stored, redrive.count, f"{stored:,} of {redrive.count:,} stored")
+        )
+    except asyncio.CancelledError:
+        return f"Cancelled.\n{redrive.account()}"
+    except K2tuiError as error:
+        return str(error)
+    return ""
+
+
+class _Account(Dialog[None]):
+    """A dialog and not a notice, because it must stay until it has been read."""
+
+    def __init__(self, text: str) -> None:
+        super().__init__("The redrive stopped", None, danger=True, classes="-wide")
+        self._text = text
+
+    def compose_body(self) -> ComposeResult:
+        yield Static(safe_lines(self._text))
+
+
+def _likely_destination(source: Target | None, names: Sequence[str]) -> str:
+    """`orders` for `orders_dlq`. Dead letters do not name their source, so this is only a guess."""
+    stem = re.sub(r"_(dlq|dead_?letters?)$", "", source.name.lower()) if source else ""
+    return next((name for name in names if source and name.lower() == stem != source.name.lower()), "")

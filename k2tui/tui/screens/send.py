@@ -1,0 +1,81 @@
+"""The form that sends one record: a new one, or an edited copy of one that was read."""
+
+from collections.abc import Sequence
+
+from textual.app import ComposeResult
+from textual.widgets import Checkbox, Static, TextArea
+
+from k2tui.api import Outgoing, with_new_id
+from k2tui.inspector.catalogue import Catalogue, Target
+from k2tui.inspector.draft import Draft
+from k2tui.inspector.sending import Sender, client_for_sending
+from k2tui.model import ID_HEADER, Record
+from k2tui.tui.screens.dialog import Dialog, Row
+from k2tui.tui.text import safe
+from k2tui.tui.widgets.destination import DestinationInput
+from k2tui.units import format_size
+
+MAX_EDITED_BYTES = 50_000  # a text area with more than this is slow to answer keys
+
+
+class SendDialog(Dialog[Target]):
+    """Gives the stream that the record went to."""
+
+    DEFAULT_CSS = """
+    SendDialog #headers { height: 4; }
+    SendDialog #content { height: 7; }
+    """
+    AUTO_FOCUS = "#content"
+
+    def __init__(
+        self, catalogue: Catalogue, target: Target | None, names: Sequence[str], record: Record | None = None
+    ) -> None:
+        super().__init__("Send an edited copy" if record else "Send a record", "Send (ctrl+s)")
+        self._catalogue = catalogue
+        self._destination = DestinationInput(target.name if target else "", names)
+        record = record or Record(0, b"")
+        self._too_large = record.content if len(record.content) > MAX_EDITED_BYTES else None
+        headers = {name: value for name, value in record.headers.items() if name != ID_HEADER}
+        self._draft = Draft.of(Outgoing(b"" if self._too_large else record.content, headers))
+        self._last_try: tuple[Outgoing, Outgoing] | None = None
+
+    def compose_body(self) -> ComposeResult:
+        yield Row("To", self._destination)
+        headers = TextArea(self._draft.headers, id="headers", compact=True, placeholder="NAME=VALUE")
+        yield Row("Headers", headers, f"One on each line. A new {ID_HEADER} is added.")
+        if self._too_large:
+            note = f"{format_size(len(self._too_large))} is too much to edit here. It is sent as it is."
+            yield Row("Content", Static(safe(note)))
+        else:
+            yield Row("Content", TextArea(self._draft.content, id="content", compact=True))
+        yield Row(
+            "Escapes", Checkbox(safe(r"Read \xff, \n and \\ as escapes"), self._draft.escapes, compact=True)
+        )
+
+    def on_mount(self) -> None:
+        if self._too_large:
+            self.query_one("#headers").focus()
+
+    async def submit(self) -> Target:
+        record = self._identified(self._typed())
+        target = await self._destination.resolve(self._catalogue)
+        async with Sender(client_for_sending(self._catalogue, target)) as sender:
+            await sender.add([(1, record)])
+            await sender.flush()
+        self.app.notify(f"Sent a record of {format_size(len(record.content))} to {target.name}.")
+        return target
+
+    def _typed(self) -> Outgoing:
+        content = "" if self._too_large else self.query_one("#content", TextArea).text
+        record = Draft(
+            content, self.query_one("#headers", TextArea).text, self.query_one(Checkbox).value
+        ).record()
+        return Outgoing(self._too_large or record.content, record.headers)
+
+    def _identified(self, record: Outgoing) -> Outgoing:
+        """After an unknown outcome, a second try keeps the id, so that consumers can drop the repeat."""
+        if ID_HEADER in record.headers:
+            return record
+        if not self._last_try or self._last_try[0] != record:
+            self._last_try = record, with_new_id(record)
+        return self._last_try[1]
