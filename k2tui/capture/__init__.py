@@ -2,7 +2,7 @@
 
 from k2tui.capture.block import Block, split_blocks
 from k2tui.capture.saved import Chunk, encode_lines, read_chunks, read_saved
-from k2tui.capture.store import Capture, PackedBlock, StoredBlock, pack
+from k2tui.capture.store import Capture, PackedBlock, StoredBlock, pack, pack_chunk
 from k2tui.errors import CaptureFull
 
 __all__ = [
@@ -14,6 +14,7 @@ __all__ = [
     "StoredBlock",
     "encode_lines",
     "pack",
+    "pack_chunk",
     "read_chunks",
     "read_saved",
     "split_blocks",

@@ -7,15 +7,12 @@ Content that is not UTF-8 is base64, and `encoding` says so. A file may be gzip 
 
 import binascii
 import codecs
-import sys
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import nullcontext
 from functools import partial
-from io import BufferedReader
 from itertools import chain
 from pathlib import Path
-from typing import Annotated, Any, Literal, cast
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, Struct
@@ -94,8 +91,15 @@ class Chunk(Struct, frozen=True):
             except (ValueError, msgspec.DecodeError, RecursionError) as error:
                 raise self._damaged(number, line, error) from None
 
-    def records(self) -> list[Record]:
-        return [record for _, record in self.numbered()]
+    def parse(self) -> tuple[list[Record], FileError | None]:
+        """The records before the first damaged line, and what is wrong with that line."""
+        records = []
+        try:
+            for _, record in self.numbered():
+                records.append(record)
+        except FileError as damage:
+            return records, damage
+        return records, None
 
     def _damaged(self, number: int, line: bytes, error: Exception) -> FileError:
         if line.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, b"{\0")):
@@ -106,7 +110,11 @@ class Chunk(Struct, frozen=True):
 
 def read_saved(path: Path | str) -> Iterator[list[Record]]:
     """The records in a file, or on stdin for `-`, a few thousand at a time."""
-    return filter(None, map(Chunk.records, read_chunks(path)))
+    for records, damage in map(Chunk.parse, read_chunks(path)):
+        if records:
+            yield records
+        if damage:
+            raise damage
 
 
 def read_chunks(path: Path | str) -> Iterator[Chunk]:
@@ -130,9 +138,10 @@ def read_chunks(path: Path | str) -> Iterator[Chunk]:
 def _read(path: Path | str, source: str) -> Iterator[bytes]:
     """The file's bytes, decompressed, as they come: a pipe is not waited on for a full chunk."""
     try:
-        with nullcontext(sys.stdin.buffer) if str(path) == "-" else Path(path).open("rb") as file:
+        # Not sys.stdin: Python aborts at exit if a daemon thread is waiting on that.
+        with open(0, "rb", closefd=False) if str(path) == "-" else Path(path).open("rb") as file:
             magic = file.read(4)
-            pieces = chain([magic], iter(partial(cast(BufferedReader, file).read1, _CHUNK_BYTES), b""))
+            pieces = chain([magic], iter(partial(file.read1, _CHUNK_BYTES), b""))
             if magic.startswith(b"\x1f\x8b"):
                 yield from _inflate(pieces, partial(zlib.decompressobj, wbits=31), zlib.error, source)
             elif magic == b"\x28\xb5\x2f\xfd":

@@ -9,9 +9,10 @@ from pathlib import Path
 from msgspec import Struct
 
 from k2tui.capture.block import Block, split_blocks
+from k2tui.capture.saved import Chunk
 from k2tui.capture.segments import Extent, Segments
 from k2tui.errors import CaptureFull, FileError
-from k2tui.model import Gap, Record
+from k2tui.model import Gap, Record, Window
 from k2tui.units import format_size
 
 _SEGMENTS = 16  # a rolling capture drops one of these parts of its cap at a time
@@ -33,6 +34,12 @@ def pack(records: Sequence[Record]) -> list[PackedBlock]:
     ]
 
 
+def pack_chunk(chunk: Chunk) -> tuple[list[PackedBlock], FileError | None]:
+    """The records of a saved file's chunk up to its first damaged line, and what is wrong with that."""
+    records, damage = chunk.parse()
+    return pack(records), damage
+
+
 class StoredBlock(Struct, frozen=True, array_like=True, gc=False):
     """A block's place in a capture, which is all that a worker needs to read it."""
 
@@ -45,6 +52,11 @@ class StoredBlock(Struct, frozen=True, array_like=True, gc=False):
     @property
     def end_row(self) -> int:
         return self.first_row + self.count
+
+    def overlaps(self, window: Window) -> bool:
+        return (window.since_ms is None or self.newest_ms >= window.since_ms) and (
+            window.until_ms is None or self.oldest_ms < window.until_ms
+        )
 
     def load(self) -> Block:
         try:

@@ -1,0 +1,106 @@
+"""Saves chosen records to a file: as lossless NDJSON, plain or compressed, as CSV, or as one's bytes."""
+
+import asyncio
+import gzip
+import os
+from collections.abc import Callable, Sequence
+from contextlib import aclosing
+from enum import StrEnum
+from functools import partial
+from pathlib import Path
+
+import zstandard
+from msgspec import Struct
+
+from k2tui.capture import Capture, encode_lines
+from k2tui.errors import FileError
+from k2tui.filters import Field
+from k2tui.model import Decoding
+from k2tui.search.selection import Chosen, Selection, records_of, sweep_selection
+from k2tui.search.table import Table
+from k2tui.search.whole_file import whole_file
+from k2tui.search.workers import Workers
+from k2tui.units import plural
+
+
+class FileFormat(StrEnum):
+    """Each is its file name's ending."""
+
+    NDJSON = ".ndjson"
+    GZIP = ".ndjson.gz"
+    ZSTD = ".ndjson.zst"
+    CSV = ".csv"
+
+
+class Exported(Struct, frozen=True):
+    path: Path
+    records: int = 0
+    size: int = 0
+    cut_cells: int = 0
+
+
+class _Piece(Struct, frozen=True):
+    """Compressed pieces can simply be joined: both formats allow that."""
+
+    data: bytes
+    records: int = 0
+    cut_cells: int = 0
+
+
+def _encode(form: FileFormat, columns: Sequence[Field], decoding: Decoding, chosen: Chosen) -> _Piece:
+    table = Table(columns, decoding)
+    parts, count = [], 0
+    for block, rows in chosen:
+        count += len(rows)
+        parts.append(
+            table.rows(block, rows) if form is FileFormat.CSV else encode_lines(records_of(block, rows))
+        )
+    return _Piece(_compress(form, b"".join(parts)) if count else b"", count, table.cut)
+
+
+def _compress(form: FileFormat, data: bytes) -> bytes:
+    if form is FileFormat.GZIP:
+        return gzip.compress(data, compresslevel=3, mtime=0)
+    if form is FileFormat.ZSTD:
+        return zstandard.ZstdCompressor(write_checksum=True).compress(data)
+    return data
+
+
+async def export(
+    capture: Capture,
+    workers: Workers,
+    selection: Selection,
+    path: Path,
+    form: FileFormat = FileFormat.NDJSON,
+    *,
+    columns: Sequence[Field] = (),
+    overwrite: bool = False,
+    report: Callable[[int, int, int], None] = lambda scanned, total, records: None,
+) -> Exported:
+    """Covers the rows that are in the capture as it starts. If cancelled, it leaves nothing behind."""
+    sweep = sweep_selection(capture, workers, selection, partial(_encode, form, columns, selection.decoding))
+    total, records, cut_cells = len(capture), 0, 0
+    with whole_file(path, overwrite=overwrite) as file:
+        file.write(Table(columns, selection.decoding).heading() if form is FileFormat.CSV else b"")
+        async with aclosing(sweep.answers()) as pieces:
+            async for piece in pieces:
+                await asyncio.to_thread(file.write, piece.data)
+                records += piece.records
+                cut_cells += piece.cut_cells
+                report(sweep.answered, total, records)
+        if sweep.dropped:
+            raise FileError(
+                f"The capture is full, and dropped {plural(sweep.dropped, 'record')} during the export.",
+                "Nothing was saved. Stop reading, then export again.",
+            )
+        if not file.tell():
+            file.write(_compress(form, b""))
+        file.flush()
+        await asyncio.to_thread(os.fsync, file.fileno())
+        return Exported(path, records, file.tell(), cut_cells)
+
+
+def save_bytes(data: bytes, path: Path, *, overwrite: bool = False) -> Exported:
+    with whole_file(path, overwrite=overwrite) as file:
+        file.write(data)
+    return Exported(path, 1, len(data))
