@@ -1,9 +1,10 @@
 """A run of records held as columns: the unit that is compressed, stored and searched."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from io import BytesIO
 from itertools import accumulate
+from typing import Any
 
 import msgspec
 import zstandard
@@ -17,6 +18,20 @@ _LEVEL = 1
 _encode = msgspec.json.encode
 _decode_numbers = msgspec.json.Decoder(list[int]).decode
 _headers_decoder = msgspec.json.Decoder(dict[str, str])
+
+
+@lru_cache(maxsize=1024)
+def member_decoder(key: str, kind: type, missing: object) -> "msgspec.json.Decoder[Any] | None":
+    """Reads one member of a JSON object into `.value`. Skipping the rest is five times as quick.
+
+    None for a key with a quote, a backslash or a control in it, which msgspec cannot name.
+    """
+    try:
+        return msgspec.json.Decoder(
+            msgspec.defstruct("Member", [("value", kind, missing)], rename={"value": key}, gc=False)
+        )
+    except ValueError:
+        return None
 
 
 class Column:
@@ -38,12 +53,27 @@ class Column:
         """Where each row starts in `joined`, and then where the last one ends."""
         return list(accumulate(self.sizes, initial=0))
 
+    @cached_property
+    def lowered(self) -> bytes:
+        """`joined`, with ASCII in lower case."""
+        return self.joined.lower()
+
+    def __len__(self) -> int:
+        return len(self.cells)
+
     def __getitem__(self, row: int) -> bytes:
         return self.cells[row]
 
+    def select(self, rows: Sequence[int]) -> list[bytes]:
+        """The cells of `rows`, which rise."""
+        if len(rows) == len(self):
+            return self.cells
+        return list(map((self if len(rows) * 3 < len(self) else self.cells).__getitem__, rows))
+
 
 class _PackedColumn(Column):
-    def __init__(self, sizes: memoryview, joined: memoryview) -> None:
+    def __init__(self, count: int, sizes: memoryview, joined: memoryview) -> None:
+        self._count = count
         self._sizes = sizes
         self._joined = joined
 
@@ -58,6 +88,9 @@ class _PackedColumn(Column):
     @cached_property
     def cells(self) -> list[bytes]:  # type: ignore[override]
         return list(map(BytesIO(self.joined).read, self.sizes))
+
+    def __len__(self) -> int:
+        return self._count
 
     def __getitem__(self, row: int) -> bytes:
         return self.joined[self.offsets[row] : self.offsets[row + 1]]
@@ -115,6 +148,15 @@ class Block:
     def headers_at(self, row: int) -> dict[str, str]:
         return self.records[row].headers
 
+    def header_values(self, name: str) -> list[str | None]:
+        """In each row, the value of the header with exactly this name."""
+        return [headers.get(name) for headers in self.headers]
+
+    def spellings(self, name: str) -> list[str]:
+        """The header names here that are `name` in any case."""
+        name = name.lower()
+        return [each for each in self.header_names if each.lower() == name]
+
     @property
     def contents(self) -> list[bytes]:
         return self.content_column.cells
@@ -150,8 +192,8 @@ class Block:
 class _PackedBlock(Block):
     def __init__(self, frames: _Frames) -> None:
         self._frames = frames
-        self.content_column = _PackedColumn(frames.content_sizes, frames.contents)
-        self.header_column = _PackedColumn(frames.header_sizes, frames.headers)
+        self.content_column = _PackedColumn(frames.count, frames.content_sizes, frames.contents)
+        self.header_column = _PackedColumn(frames.count, frames.header_sizes, frames.headers)
 
     def __len__(self) -> int:
         return self._frames.count
@@ -161,6 +203,11 @@ class _PackedBlock(Block):
 
     def headers_at(self, row: int) -> dict[str, str]:
         return _headers_decoder.decode(self.header_column[row])
+
+    def header_values(self, name: str) -> list[str | None]:
+        if not (decoder := member_decoder(name, str, None)):
+            return super().header_values(name)
+        return [found.value for found in decoder.decode_lines(self.header_column.joined)]
 
     @cached_property
     def records(self) -> Sequence[Record]:  # type: ignore[override]

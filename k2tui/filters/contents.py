@@ -1,0 +1,85 @@
+"""A block's contents as the user sees them. Rows that need it are decoded, a few megabytes at a time."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from itertools import compress
+
+from k2tui.capture.block import Block, Column
+from k2tui.decoding import MAGICS, Decoded, Kind, decode, format_named_by, needs_decoding
+from k2tui.filters.needle import Rows, among, union, without
+from k2tui.model import Decoding, Format
+
+_DECODED_AT_ONCE = 2_000_000
+_MAGIC_START = re.compile(b"[%s]" % re.escape(bytes(magic[0] for magic in MAGICS)))
+_ESCAPES = re.compile(r'(?:\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])++')
+
+
+class Contents:
+    """Some `rows` of a block. `column` holds what the user sees of each, under its own row number."""
+
+    def __init__(
+        self, block: Block, rows: Rows, decoding: Decoding, decoded: Mapping[int, Decoded] | None = None
+    ) -> None:
+        self.block = block
+        self.rows = rows
+        self.decoding = decoding
+        self.transformed = decoded or {}
+        self.column = block.content_column
+        if decoded:
+            self.column = Column([decoded[row].data if row in decoded else b"" for row in range(len(block))])
+
+    @property
+    def may_be_json(self) -> bool:
+        return self.decoding.format not in (Format.TEXT, Format.BINARY)
+
+    @property
+    def incomplete(self) -> int:
+        """How many rows are damaged or past a limit, and so cannot be fully searched."""
+        return sum(not decoded.complete for decoded in self.transformed.values())
+
+    def kind(self, row: int) -> Kind:
+        return (self.transformed.get(row) or decode(self.column[row], {}, self.decoding)).kind
+
+    def has_escapes(self, row: int) -> bool:
+        return ord("\\") in self.column[row] and self.kind(row) in (Kind.JSON, Kind.BAD_JSON)
+
+    def text(self, row: int) -> str:
+        """With JSON's escapes resolved, and a surrogate for each byte that is not UTF-8."""
+        text = self.column[row].decode(errors="surrogateescape")
+        return unescaped(text) if "\\" in text and self.has_escapes(row) else text
+
+
+def unescaped(json_text: str) -> str:
+    return _ESCAPES.sub(lambda run: json.loads(f'"{run[0]}"'), json_text)
+
+
+def contents_of(block: Block, rows: Rows, decoding: Decoding) -> Iterator[Contents]:
+    """Between them they cover `rows`, in no particular order."""
+    encoded = _encoded_rows(block, rows, decoding) if rows else []
+    if plain := without(rows, encoded):
+        yield Contents(block, plain, decoding)
+    typed = encoded and block.spellings("content-type")
+    decoded: dict[int, Decoded] = {}
+    size = 0
+    for row in encoded:
+        decoded[row] = decode(block.contents[row], block.headers_at(row) if typed else {}, decoding)
+        size += len(decoded[row].data)
+        if size > _DECODED_AT_ONCE or row == encoded[-1]:
+            yield Contents(block, list(decoded), decoding, decoded)
+            decoded, size = {}, 0
+
+
+def _encoded_rows(block: Block, rows: Rows, decoding: Decoding) -> Rows:
+    """Those for which `needs_decoding` holds, found without a call for each."""
+    if needs_decoding(b"", {}, decoding):
+        return rows
+    column = block.content_column
+    suspects = among([found.start() for found in _MAGIC_START.finditer(block.first_bytes)], rows)
+    encoded: Rows = [row for row in suspects if needs_decoding(column[row], {}, decoding)]
+    for name in block.spellings("content-type") if decoding.format is Format.AUTO else ():
+        values = block.header_values(name)
+        binary = {value for value in set(values) if value and format_named_by({name: value})}
+        typed = list(compress(range(len(block)), map(binary.__contains__, values))) if binary else []
+        encoded = union(encoded, among(typed, rows))
+    return encoded

@@ -1,0 +1,72 @@
+"""Writes filters for the user: to keep or drop a value, or to narrow the time."""
+
+import re
+from collections.abc import Iterable
+
+from k2tui.filters.field import Field
+from k2tui.filters.lexer import Token, tokenize
+from k2tui.filters.quoting import quote
+from k2tui.filters.values import NULL_STRING
+from k2tui.model import Window
+from k2tui.units import iso
+
+
+def term(field: Field, value: str | None, *, negate: bool = False) -> str:
+    """Matches the records for which `field_values` gives `value`, or gives anything if that is None."""
+    text = f"{field}={'*' if value is None else spelled_value(value)}"
+    if not negate:
+        return text
+    return f"not {text}" if text[0].isdigit() else f"-{text}"
+
+
+def spelled_value(value: str) -> str:
+    """Bare where it can be, since a number or `true` in quotes would match only a string."""
+    return value if value == NULL_STRING or re.fullmatch(r"[\w.:@+-]+", value) else quote(value)
+
+
+def with_term(text: str, term: str) -> str:
+    """`text` and `term`. Raises FilterError if `text` is not made of whole terms."""
+    tokens = tokenize(text)
+    if _has_open_or(tokens):
+        return f"({text.strip()}) {term}"
+    return text if text.strip() == term or text.endswith(f" {term}") else f"{text.strip()} {term}".lstrip()
+
+
+def with_window(text: str, window: Window) -> str:
+    """`text` with these time bounds in place of its own."""
+    tokens = tokenize(text)
+    if any(token.kind in ("since", "until") for token in tokens):
+        text = _written(text, _without_bounds(tokens))
+    bounds = {"since": window.since_ms, "until": window.until_ms}
+    added = [
+        f"{name}:{iso(bound).replace('.000Z', 'Z')}" for name, bound in bounds.items() if bound is not None
+    ]
+    return " ".join([text.strip(), *added]).strip()
+
+
+def _has_open_or(tokens: Iterable[Token]) -> bool:
+    depth = 0
+    for token in tokens:
+        depth += (token.kind == "(") - (token.kind == ")")
+        if token.kind == "or" and not depth:
+            return True
+    return False
+
+
+def _without_bounds(tokens: Iterable[Token]) -> list[Token]:
+    """Each `and` goes too, so that none is left hanging. A space means the same."""
+    kept: list[Token] = []
+    for token in tokens:
+        if token.kind == ")" and kept and kept[-1].kind == "(":
+            kept.pop()
+        elif token.kind not in ("since", "until", "and"):
+            kept.append(token)
+    return kept
+
+
+def _written(text: str, tokens: list[Token]) -> str:
+    words = []
+    for before, token in zip([None, *tokens], tokens, strict=False):
+        joined = before is None or before.end == token.start or before.kind == "(" or token.kind == ")"
+        words.append(("" if joined else " ") + text[token.start : token.end])
+    return "".join(words)

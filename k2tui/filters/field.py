@@ -1,0 +1,94 @@
+"""The name of a header, of a place in JSON content, or of either."""
+
+import re
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from k2tui.errors import FilterError
+from k2tui.filters.quoting import QUOTED, quote, unquote
+
+Step = str | int | None  # a key, an index, or every element of a list
+Path = tuple[Step, ...]
+
+_KEY = r"[\w@$][\w@$-]*+"
+_HEADER = r"[\w@$.:/+#%^'`*-]++"
+_STEP = rf"\.({_KEY}|{QUOTED})|\.?\[(-?[0-9]{{1,9}}|{QUOTED}|)\]"
+FIELD = rf"[hH]:(?:{_HEADER}|{QUOTED})|(?=\.)(?:{_STEP})++|{_KEY}(?:{_STEP})*+|{QUOTED}|\."
+
+
+class Field(Struct, frozen=True):
+    """A bare name, such as `order_id`, has both a `name` and a `path`."""
+
+    name: str | None = None  # of a header, in any case
+    path: Path | None = None
+
+    @staticmethod
+    def header(name: str) -> "Field":
+        return Field(name=name)
+
+    @staticmethod
+    def json(path: Iterable[Step]) -> "Field":
+        return Field(path=tuple(path))
+
+    @staticmethod
+    def parse(text: str) -> "Field":
+        text = text.strip()
+        if not re.fullmatch(FIELD, text, re.DOTALL):
+            raise FilterError(
+                f"{text[:80]!r} is not the name of a header or a field.",
+                'Write order_id, h:event-type, .customer.city, .items[].sku or ."odd key".',
+            )
+        if text.startswith(("h:", "H:")):
+            return Field.header(_plain(text[2:]))
+        if text.startswith('"'):
+            return Field(unquote(text), (unquote(text),))
+        if text.startswith("."):
+            return Field.json(_steps(text))
+        return Field(text, _steps(f".{text}"))
+
+    @property
+    def paths(self) -> tuple[Path, ...]:
+        """Where it may be in JSON. A bare `http.status` is a path, and also a key with a dot in it."""
+        if self.path is None:
+            return ()
+        if self.name is None or self.path == (self.name,):
+            return (self.path,)
+        return (self.path, (self.name,))
+
+    @property
+    def label(self) -> str:
+        """A column's heading: `event-type`, `customer.city`."""
+        return self.name or str(self).removeprefix(".") or "."
+
+    def __str__(self) -> str:
+        """As a filter spells it."""
+        if self.path is None:
+            return f"h:{_spelled(self.name or '', _HEADER)}"
+        if self.name is None:
+            return "." + "".join(map(_spelled_step, self.path)).removeprefix(".")
+        return self.name if len(self.path) > 1 else _spelled(self.name, _KEY)
+
+
+def _plain(name: str) -> str:
+    return unquote(name) if name.startswith('"') else name
+
+
+def _steps(text: str) -> Path:
+    steps: list[Step] = []
+    for key, index in re.findall(_STEP, text, re.DOTALL):
+        if key or index.startswith('"'):
+            steps.append(_plain(key or index))
+        else:
+            steps.append(int(index) if index else None)
+    return tuple(steps)
+
+
+def _spelled(name: str, bare: str) -> str:
+    return name if re.fullmatch(bare, name) else quote(name)
+
+
+def _spelled_step(step: Step) -> str:
+    if isinstance(step, str):
+        return f".{_spelled(step, _KEY)}"
+    return "[]" if step is None else f"[{step}]"

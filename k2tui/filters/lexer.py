@@ -1,0 +1,220 @@
+"""Splits a filter into its terms, keywords and brackets. The grammar is at the head of parser.py."""
+
+import re
+from base64 import b64decode
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Literal, NamedTuple
+
+from k2tui.errors import FilterError, UsageError
+from k2tui.filters.field import FIELD, Field
+from k2tui.filters.patterns import compiled
+from k2tui.filters.quoting import QUOTED, unquote
+from k2tui.filters.times import CLOCK
+from k2tui.filters.tree import FACTS, Comparison, Is, Regex, Size, Term, Text
+from k2tui.units import parse_size
+
+MAX_LENGTH = 20_000
+FILTER_NAME = r"\w[\w-]*"
+OPERATOR = r"==|!=|>=|<=|!~|[=>~]|<(?!/?[A-Za-z][\w:-]*>)"  # `<html>` is text
+
+TokenKind = Literal["(", ")", "and", "or", "not", "since", "until", "named", "term"]
+
+_END = r"(?=\s|\)|&&|\|\||\Z)"
+_KEYWORDS: dict[str, TokenKind] = {
+    "(": "(",
+    ")": ")",
+    **dict.fromkeys(("and", "AND", "&&"), "and"),
+    **dict.fromkeys(("or", "OR", "||"), "or"),
+    **dict.fromkeys(("not", "NOT", "!", "-"), "not"),
+}
+QUOTE_IT = "To search for it as text, put it in double quotes."
+
+
+def _compile(pattern: str) -> re.Pattern[str]:
+    return re.compile(pattern, re.DOTALL)
+
+
+_SPACE = _compile(r"\s*")
+_AT_END = _compile(_END)
+_KEYWORD = _compile(r'[()]|&&|\|\||(?:and|or|not|AND|OR|NOT)(?=[\s()"]|\Z)|!(?![=~])|-(?![-0-9])')
+_PREFIX = _compile(r"(since|until|size|is|SINCE|UNTIL|SIZE|IS):")
+_DATE_AND_CLOCK = _compile(rf"[0-9]{{4}}-[0-9]{{2}}-[0-9]{{2}} {CLOCK}{_END}")
+_SIZE_OPERATOR = _compile(r"\s*(==|!=|>=|<=|[=<>]|)\s*")
+_COMPARISON = _compile(rf"(?P<field>{FIELD})\s*+(?P<operator>{OPERATOR})\s*+")
+_LONE_FIELD = _compile(rf"(?=[hH]:|\.[^\d.\s)])(?:{FIELD}|[hH]:)(?:\.|\[[-0-9]*|!)?{_END}")
+_LONE_OPERATOR = _compile(rf"{OPERATOR}|[&|]{_END}")
+_NAMED = _compile(rf"@({FILTER_NAME}){_END}")
+_QUOTED = _compile(QUOTED)
+_SLASHED = _compile(rf"/((?:\\.|\[\^?\]?(?:\\.|[^\]\\])*+\]|[^/\\])++)/{_END}")
+_BASE64 = _compile(rf"(?:[A-Za-z0-9+/]{{4}})*+(?:[A-Za-z0-9+/][AQgw]==|[A-Za-z0-9+/]{{3}}=){_END}")
+_WORD_PIECE = _compile(r"&&|\|\||.")
+_REGEX_PIECE = _compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*+\]|&&|\|\||.")
+
+
+class Token(NamedTuple):
+    kind: TokenKind
+    start: int
+    end: int
+    value: str = ""  # the time of a since or until; the name of a named filter
+    term: Term | None = None
+
+
+def tokenize(text: str) -> list[Token]:
+    if len(text) > MAX_LENGTH:
+        raise FilterError(f"The filter is longer than {MAX_LENGTH:,} characters.", position=MAX_LENGTH)
+    return list(_Lexer(text))
+
+
+@contextmanager
+def faults_at(position: int) -> Iterator[None]:
+    """Moves an error about a part of the filter to where that part starts."""
+    try:
+        yield
+    except UsageError as error:
+        within = error.position if isinstance(error, FilterError) else 0
+        raise FilterError(error.message, error.advice, position=position + within) from None
+
+
+class _Lexer:
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.position = 0
+
+    def __iter__(self) -> Iterator[Token]:
+        while self._take(_SPACE) and self.position < len(self.text):
+            yield self._token()
+
+    def _token(self) -> Token:
+        start = self.position
+        if keyword := self._take(_KEYWORD):
+            return Token(_KEYWORDS[keyword[0]], start, self.position)
+        prefix = self._take(_PREFIX)
+        name = prefix[1].lower() if prefix else ""
+        if name in ("since", "until"):
+            time = self._time()
+            return Token("since" if name == "since" else "until", start, self.position, time)
+        if not name and not self._peek(_COMPARISON) and (named := self._take(_NAMED)):
+            return Token("named", start, self.position, named[1])
+        term = self._size() if name == "size" else self._fact() if name == "is" else self._term()
+        return Token("term", start, self.position, term=term)
+
+    def _time(self) -> str:
+        if found := self._take(_DATE_AND_CLOCK):
+            return found[0]
+        if time := self._string() if self._peek_quote() else self._word():
+            return time
+        raise self._fault("A time must follow.", "Give a duration ago (2h), a time of day (03:15) or a date.")
+
+    def _size(self) -> Size:
+        found = self._take(_SIZE_OPERATOR)
+        operator = found[1].replace("==", "=") if found else ""
+        if self._peek(_AT_END):
+            raise self._fault("A size must follow.", "For example size:>100k or size:<=512.")
+        with faults_at(self.position):
+            return Size(operator or "=", parse_size(self._word()))
+
+    def _fact(self) -> Is:
+        start = self.position
+        if (fact := self._word().lower()) not in FACTS:
+            raise FilterError(f"is: takes {', '.join(FACTS[:-1])} or {FACTS[-1]}.", position=start)
+        return Is(fact)
+
+    def _term(self) -> Term:
+        if source := self._slashed():
+            return Regex(source)
+        if (base64 := self._peek(_BASE64)) and _is_meant_as_base64(base64[0]):
+            return Text(self._word())
+        if found := self._take(_COMPARISON):
+            return self._comparison(Field.parse(found["field"]), found["operator"].replace("==", "="))
+        if self._take(_LONE_FIELD):
+            raise self._fault(
+                "A comparison must follow the name.", f"=* finds where it is present. {QUOTE_IT}"
+            )
+        if found := self._peek(_LONE_OPERATOR):
+            if found[0] in ("&", "|"):
+                raise self._fault(f"Write {found[0] * 2}, not {found[0]}.", QUOTE_IT)
+            raise self._fault(f"A name must come before {found[0]}.", QUOTE_IT)
+        return self._text()
+
+    def _text(self) -> Text:
+        start = self.position
+        if self._peek_quote():
+            text = self._string()
+            if not self._peek(_AT_END):  # pasted JSON, such as "status":"paid"
+                self._word()
+                return Text(self.text[start : self.position])
+            if not text:
+                raise FilterError("There is no text between the quotes.", position=start)
+            return Text(text)
+        word = self._word()
+        if word.startswith("/") and word.count("/") == 1 and "\\" in word:
+            raise FilterError("The regular expression has no closing /.", QUOTE_IT, position=start)
+        if re.match(r'(?:[hH]:|\.[^"]*\.|\.)"', word):
+            raise FilterError("The name has no closing quote.", position=start)
+        return Text(word)
+
+    def _comparison(self, field: Field, operator: str) -> Comparison:
+        start = self.position
+        after_space = self.text[start - 1].isspace()
+        keyword = self._peek(_KEYWORD)
+        if self._peek(_AT_END) or (after_space and keyword and keyword[0].isalpha()):
+            raise self._fault(f"A value must follow {operator}.", f'"" is the empty string. {QUOTE_IT}')
+        is_regex = operator.endswith("~")
+        if is_regex and (source := self._slashed()):
+            return Comparison(field, operator, source)
+        if quoted := self._peek_quote():
+            value = self._string()
+            if not self._peek(_AT_END):
+                raise self._fault("A space must follow the closing quote.", r"Write \" for a quote inside.")
+        elif self.text[start] in "=<>~":
+            raise self._fault("There are two operators here.", "Put a value that starts so in double quotes.")
+        else:
+            value = self._word(_REGEX_PIECE if is_regex else _WORD_PIECE)
+        if is_regex:
+            with faults_at(start + quoted):
+                compiled(value)
+        return Comparison(field, operator, value, quoted and not is_regex)
+
+    def _slashed(self) -> str | None:
+        if not (found := self._take(_SLASHED)):
+            return None
+        with faults_at(found.start(1)):
+            compiled(found[1])
+        return found[1]
+
+    def _string(self) -> str:
+        if not (found := self._take(_QUOTED)):
+            raise self._fault("This quote is never closed.")
+        return unquote(found[0])
+
+    def _word(self, pieces: re.Pattern[str] = _WORD_PIECE) -> str:
+        """Up to a space, && or ||, or a `)` that the word did not open."""
+        start, depth = self.position, 0
+        if self.text.startswith("'", start):
+            raise self._fault("Single quotes do not group words.", "Use double quotes.")
+        for piece in pieces.finditer(self.text, start):
+            depth += (piece[0] == "(") - (piece[0] == ")")
+            if depth < 0 or piece[0].isspace() or (piece[0] in ("&&", "||") and not depth):
+                break
+            self.position = piece.end()
+        return self.text[start : self.position]
+
+    def _peek_quote(self) -> bool:
+        return self.text.startswith('"', self.position)
+
+    def _peek(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
+        return pattern.match(self.text, self.position)
+
+    def _take(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
+        if found := self._peek(pattern):
+            self.position = found.end()
+        return found
+
+    def _fault(self, message: str, advice: str = "") -> FilterError:
+        return FilterError(message, advice, position=self.position)
+
+
+def _is_meant_as_base64(word: str) -> bool:
+    """`YQ==` and `YWI=` are, and `msg=` is a comparison that is still being typed."""
+    return word.endswith("==") or re.fullmatch(rb"[ -~]+", b64decode(word)) is not None
