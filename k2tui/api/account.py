@@ -96,7 +96,7 @@ class AccountClient:
             reply = await self._call("GET", f"{path}&page={page}", decoder)
             fresh = [row for row in reply.result if row not in rows]
             rows += fresh
-            total = reply.result_info and reply.result_info.total_count
+            total = reply.result_info.total_count if reply.result_info else None
             if not fresh or (total is not None and len(rows) >= total):
                 break
         return rows

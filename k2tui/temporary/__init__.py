@@ -1,0 +1,8 @@
+"""k2tui's own subscriptions and captures, which are given back however the process ends."""
+
+from k2tui.temporary.journal import Owner
+from k2tui.temporary.names import Purpose, is_temporary
+from k2tui.temporary.run import Run
+from k2tui.temporary.subscription import TemporarySubscription
+
+__all__ = ["Owner", "Purpose", "Run", "TemporarySubscription", "is_temporary"]

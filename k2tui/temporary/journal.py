@@ -1,0 +1,100 @@
+"""The record of subscriptions to delete, written before each is created so that it outlives SIGKILL.
+
+Each is a JSON file, `JOURNAL/RUN_ID/NAME.json`. It holds no token.
+"""
+
+import os
+import shlex
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from enum import Enum, auto
+from pathlib import Path
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+from k2tui.api import default_endpoint
+from k2tui.errors import FileError
+from k2tui.temporary.folders import RunFolder
+
+
+class Owner(Enum):
+    THIS_RUN = auto()
+    ALIVE = auto()
+    DEAD = auto()
+    UNKNOWN = auto()
+
+
+class Entry(Struct, frozen=True):
+    version: Literal[1]
+    name: Annotated[str, Meta(pattern=r"^k2tui-(tail|replay)-[a-z0-9_-]{1,100}\Z")]
+    stream_id: Annotated[str, Meta(pattern=r"^[0-9a-f]{32}\Z")]
+    endpoint: str
+    account_id: str | None = None
+
+    @property
+    def service(self) -> str:
+        """The same for all the streams that one K2 serves, and so for all that one token may be sent to."""
+        return self.endpoint.replace(self.stream_id, "*")
+
+    @property
+    def removal_command(self) -> str:
+        elsewhere = [] if self.endpoint == default_endpoint(self.stream_id) else ["--endpoint", self.endpoint]
+        return shlex.join(["k2tui", "subs", "rm", self.name, "--stream", self.stream_id, *elsewhere])
+
+
+class Journal:
+    def __init__(self, folder: Path, run_id: str) -> None:
+        self._folder = folder
+        self._own = RunFolder(folder, run_id)
+
+    def add(self, entry: Entry) -> None:
+        try:
+            draft = self._own.claim() / f"{entry.name}.draft"
+            with draft.open("wb") as file:
+                file.write(msgspec.json.encode(entry))
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(draft.with_suffix(".json"))
+        except OSError as error:
+            raise FileError(
+                f"Cannot write the journal in {self._folder}: {error.strerror}.",
+                "k2tui creates no subscription that it could lose track of. Make that folder writable.",
+            ) from None
+
+    def remove(self, entry: Entry) -> None:
+        for path in self._folder.glob(f"*/{entry.name}.json"):
+            with suppress(OSError):  # an entry that stays costs a later run one look
+                path.unlink()
+
+    def owner(self, name: str) -> Owner:
+        for folder in RunFolder.all_in(self._folder):
+            if name.lower() in (path.stem for path in folder.path.glob("*.json")):
+                if folder.path == self._own.path:
+                    return Owner.THIS_RUN
+                return Owner.ALIVE if folder.is_in_use() else Owner.DEAD
+        return Owner.UNKNOWN
+
+    def orphans(self, on_damage: Callable[[FileError], None]) -> Iterator[Entry]:
+        """The entries of runs that are dead."""
+        for folder in self._dead_runs():
+            for path in sorted(folder.path.glob("*.json")):
+                try:
+                    yield msgspec.json.decode(path.read_text(encoding="utf-8-sig"), type=Entry)
+                except FileNotFoundError:
+                    continue  # another run has just dealt with it
+                except (OSError, ValueError, RecursionError, msgspec.DecodeError) as error:
+                    advice = "Look for that subscription with `k2tui subs prune`, then delete the file."
+                    on_damage(FileError(f"The journal file {path} is damaged: {error}.", advice))
+
+    def close(self) -> None:
+        """Entries that remain are left for a later run."""
+        for folder in (*self._dead_runs(), self._own):
+            for draft in folder.path.glob("*.draft"):
+                draft.unlink(missing_ok=True)
+            folder.release(keep_contents=True)
+
+    def _dead_runs(self) -> list[RunFolder]:
+        others = (folder for folder in RunFolder.all_in(self._folder) if folder.path != self._own.path)
+        return [folder for folder in others if not folder.is_in_use()]

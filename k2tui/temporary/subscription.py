@@ -1,0 +1,87 @@
+"""The one handle through which k2tui reads: it can reach no subscription but the one that it created."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, suppress
+
+from k2tui.api import Backoff, RetryPolicy, StreamClient
+from k2tui.api.transport import Reply
+from k2tui.errors import ServiceError, StreamNotFound, SubscriptionNotFound
+from k2tui.model import StartAt, Subscription
+
+_ONCE = RetryPolicy(attempts=1)
+_UNTIL_CANCELLED = RetryPolicy(attempts=None, backoff=Backoff(longest=1.0))
+_LOOK_AGAIN_S = 0.25
+
+
+class TemporarySubscription:
+    """Each call makes one request. The reader retries, because it must know what failed and when."""
+
+    def __init__(self, client: StreamClient, name: str) -> None:
+        self.name = name
+        self.id = ""
+        self._client = client.with_retry(_ONCE)
+        self._creating: asyncio.Task[None] | None = None
+        self._may_exist = False
+
+    async def create(
+        self, start_at: StartAt, retry: RetryPolicy, on_retry: Callable[[ServiceError], None] | None
+    ) -> None:
+        async def request() -> None:
+            existed, self._may_exist = self._may_exist, True
+            try:
+                self.id = await self._client.create_subscription(self.name, start_at)
+            except ServiceError as error:
+                self._may_exist = existed or error.may_have_acted
+                raise
+
+        async def attempt() -> None:
+            # Hanging up would not stop K2 from creating it, so the request outlives a cancellation.
+            self._creating = asyncio.create_task(request())
+            await asyncio.shield(self._creating)
+
+        await retry.run(attempt, on_retry)
+
+    async def delete(self) -> bool:
+        """Retries until it is cancelled. False: a create went unanswered, and may yet be carried out."""
+        try:
+            while not self.id and self._may_exist:
+                in_flight = self._creating if self._creating and not self._creating.done() else None
+                if await delete_named(self._client, self.name):
+                    return True
+                if not in_flight:
+                    return False
+                await asyncio.wait([in_flight], timeout=_LOOK_AGAIN_S)
+            if self.id:
+                with suppress(SubscriptionNotFound):
+                    await self._client.with_retry(_UNTIL_CANCELLED).delete_subscription(self.id)
+        except StreamNotFound:
+            pass  # it went with its stream
+        finally:
+            if self._creating:
+                self._creating.cancel()
+                await asyncio.gather(self._creating, return_exceptions=True)
+        return True
+
+    async def describe(self) -> Subscription:
+        return await self._client.subscription(self.id)
+
+    def open_batch(self, worker_id: str, max_records: int) -> AbstractAsyncContextManager[Reply]:
+        return self._client.open_batch(self.id, worker_id, max_records)
+
+    async def ack(self, batch_id: str, worker_id: str) -> None:
+        await self._client.ack(self.id, batch_id, worker_id)
+
+    async def extend(self, batch_id: str, worker_id: str) -> int:
+        return await self._client.extend(self.id, batch_id, worker_id)
+
+
+async def delete_named(client: StreamClient, name: str) -> bool:
+    """Whether there was a subscription of that name. Retries until it is cancelled."""
+    client = client.with_retry(_UNTIL_CANCELLED)
+    # The names are compared here too, lest a server that ignores the query cost production its position.
+    found = [other for other in await client.subscriptions(name) if other.name.lower() == name]
+    for subscription in found:
+        with suppress(SubscriptionNotFound):
+            await client.delete_subscription(subscription.id)
+    return bool(found)
