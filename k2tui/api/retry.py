@@ -37,6 +37,8 @@ class RetryPolicy(Struct, frozen=True):
         self,
         attempt: Callable[[], Awaitable[T]],
         on_retry: Callable[[ServiceError], None] | None = None,
+        *,
+        sleep: Callable[[float], Awaitable[None]] = asyncio.sleep,
     ) -> T:
         failures = itertools.count(1)
         while True:
@@ -49,4 +51,4 @@ class RetryPolicy(Struct, frozen=True):
                     raise
                 if on_retry:
                     on_retry(error)
-            await asyncio.sleep(max(asked, self.backoff.delay(count)))
+            await sleep(max(asked, self.backoff.delay(count)))

@@ -1,0 +1,80 @@
+"""What becomes of records that keep failing, and how they are made to fit in another stream."""
+
+from collections.abc import Awaitable, Callable
+from traceback import format_exception_only
+
+from msgspec import Struct
+
+from k2tui.api import Outgoing, RequestPacker, StreamClient, has_room
+from k2tui.consumer.checks import check_count, check_function
+from k2tui.model import DEAD_LETTER_PREFIX, ID_HEADER, Record
+
+_DROPPED = f"{DEAD_LETTER_PREFIX}dropped-headers"
+_ERROR_BYTES = (1024, 80)  # the error is cut shorter before any of the record's own headers is dropped
+
+
+class Letter(Struct, frozen=True):
+    """A record that failed on its own, in the delivery numbered `attempts`."""
+
+    record: Record
+    error: BaseException
+    attempts: int
+
+
+Sink = Callable[[list[Letter]], Awaitable[object]]
+
+
+class DeadLetter(Struct, frozen=True):
+    """A batch that has failed `after_attempts` times is tried record by record. `sink` gets what fails."""
+
+    sink: Sink
+    after_attempts: int = 5
+
+    def __post_init__(self) -> None:
+        check_function("sink", self.sink, "letters")
+        check_count("after_attempts", self.after_attempts)
+
+
+class StreamSink(Struct, frozen=True):
+    client: StreamClient
+
+    async def __call__(self, letters: list[Letter]) -> None:
+        # Not through `produce`, whose estimate of a record's size may refuse one that K2 has accepted.
+        for request in RequestPacker().pack(map(_fitted, letters)):
+            await self.client.send(request)
+
+
+def to_stream(client: StreamClient) -> Sink:
+    """A sink that writes each record to another stream, with k2kit's headers for the cause."""
+    return StreamSink(client)
+
+
+def _fitted(letter: Letter) -> Outgoing:
+    content, own = letter.record.content, letter.record.headers
+    for error_bytes in _ERROR_BYTES:
+        notes = {
+            f"{DEAD_LETTER_PREFIX}error": _describe(letter.error, error_bytes),
+            f"{DEAD_LETTER_PREFIX}attempts": str(letter.attempts),
+            f"{DEAD_LETTER_PREFIX}source-timestamp-ms": str(letter.record.timestamp_ms),
+        }
+        if has_room(whole := Outgoing(content, own | notes)):
+            return whole
+
+    kept = {_DROPPED: str(len(own))}  # its place is taken first, at its longest
+    if not has_room(Outgoing(content, kept)):
+        return Outgoing(content, own)  # K2 took this once
+    identity = {ID_HEADER: own[ID_HEADER]} if ID_HEADER in own else {}
+    rest = {name: value for name, value in own.items() if name not in notes and name != _DROPPED}
+    for name, value in (identity | notes | rest).items():
+        if has_room(Outgoing(content, kept | {name: value})):
+            kept[name] = value
+    del kept[_DROPPED]
+    dropped = len(rest.keys() - kept.keys())
+    return Outgoing(content, kept | {_DROPPED: str(dropped)} if dropped else kept)
+
+
+def _describe(error: BaseException, most_bytes: int) -> str:
+    while isinstance(error, BaseExceptionGroup):  # a group's own message names no cause
+        error = error.exceptions[0]
+    text = "".join(format_exception_only(error)).strip()
+    return text.encode(errors="backslashreplace")[:most_bytes].decode(errors="ignore")

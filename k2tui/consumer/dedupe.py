@@ -1,0 +1,72 @@
+"""Stores that remember which `k2kit-id`s a subscription has handled."""
+
+from __future__ import annotations
+
+import inspect
+from collections import OrderedDict
+from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+
+from k2tui.consumer.checks import check_count
+from k2tui.errors import UsageError
+
+if TYPE_CHECKING:
+    from redis.asyncio import Redis, RedisCluster
+
+# One command for a batch: redis-py takes ten times as long over a pipeline of SETs.
+_SET_ALL = "for _, key in ipairs(KEYS) do redis.call('SET', key, '1', 'EX', ARGV[1]) end"
+
+
+@runtime_checkable
+class DedupeStore(Protocol):
+    """Each method is called at most once a batch, with at least one id."""
+
+    async def seen(self, subscription_id: str, ids: Sequence[str], /) -> Collection[str]:
+        """Those of `ids` that were added for this subscription."""
+
+    async def add(self, subscription_id: str, ids: Sequence[str], /) -> None: ...
+
+
+class MemoryDedupe:
+    """The latest `size` ids of each subscription, in this process."""
+
+    def __init__(self, size: int = 100_000) -> None:
+        check_count("size", size)
+        self._size = size
+        self._ids: dict[str, OrderedDict[str, None]] = {}
+
+    async def seen(self, subscription_id: str, ids: Sequence[str], /) -> Collection[str]:
+        return set(filter(self._ids.get(subscription_id, {}).__contains__, ids))
+
+    async def add(self, subscription_id: str, ids: Sequence[str], /) -> None:
+        known = self._ids.setdefault(subscription_id, OrderedDict())
+        for record_id in ids:
+            known[record_id] = None
+        for _ in range(len(known) - self._size):
+            known.popitem(last=False)
+
+
+class RedisDedupe:
+    """Ids in Redis under k2kit's keys, for `ttl_seconds`. The application opens and closes `redis`."""
+
+    def __init__(self, redis: Redis | RedisCluster, *, ttl_seconds: int = 604_800) -> None:
+        check_count("ttl_seconds", ttl_seconds)
+        self._execute: Any = getattr(redis, "execute_command", None)
+        if not inspect.iscoroutinefunction(self._execute):
+            raise UsageError(
+                "RedisDedupe needs an async Redis client.",
+                "Install k2tui[redis], and pass redis.asyncio.from_url(URL).",
+            )
+        self._ttl_seconds = ttl_seconds
+
+    async def seen(self, subscription_id: str, ids: Sequence[str], /) -> Collection[str]:
+        values = await self._execute("MGET", *_keys(subscription_id, ids))
+        return {record_id for record_id, value in zip(ids, values, strict=True) if value is not None}
+
+    async def add(self, subscription_id: str, ids: Sequence[str], /) -> None:
+        await self._execute("EVAL", _SET_ALL, len(ids), *_keys(subscription_id, ids), self._ttl_seconds)
+
+
+def _keys(subscription_id: str, ids: Sequence[str]) -> list[str]:
+    # The braces keep a subscription's keys on one node of a cluster, so one command can reach them all.
+    return [f"k2kit:dedupe:{{{subscription_id}}}:{record_id}" for record_id in ids]
