@@ -20,7 +20,7 @@ CLEAN_UP_S = 10.0
 
 
 class Run:
-    """Hands out subscriptions and scratch folders. On exit it raises `LeftBehind` if any could not be deleted."""
+    """Hands out subscriptions and scratch folders. On exit it raises `LeftBehind` for any that remain."""
 
     def __init__(
         self,
