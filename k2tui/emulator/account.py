@@ -8,6 +8,7 @@ from typing import Any, Literal, get_args
 from k2tui.emulator.log import Deferred, Entry, Log, Repeated, Segment, encode
 from k2tui.emulator.replies import OVER_QUOTA, Refusal
 from k2tui.emulator.subscription import Subscription
+from k2tui.emulator.throttle import Throttle
 
 MAX_STREAMS = 20
 MAX_SUBSCRIPTIONS = 100
@@ -73,6 +74,7 @@ class Stream:
         self.settings = settings  # retention_seconds, http and worker_binding, as on the wire
         self.created_ms = self.modified_ms = account.now_ms()
         self.log = Log()
+        self.intake = Throttle(slack=1)
         self.subscriptions: dict[str, Subscription] = {}  # by id
         self._account = account
 

@@ -40,9 +40,7 @@ class DataPlane:
     def __init__(self, account: Account, switches: Switches) -> None:
         self._account = account
         self._switches = switches
-        self._reading: dict[
-            tuple[str, str], Call
-        ] = {}  # consumes not yet answered, by subscription and worker
+        self._reading: dict[tuple[str, str], Call] = {}  # unanswered consumes, by subscription and worker
 
     def answer(self, call: Call, fault: Fault | None) -> Reply:
         stream = self._account.stream(call.ids["stream"])
@@ -76,7 +74,9 @@ class DataPlane:
         if self._account.stored_bytes() >= self._switches.storage_bytes:
             raise Refusal(OVER_QUOTA, "The account's storage is full")
         stream.append(records)
-        return Reply(200, b'{"success":true}')
+        # What K2 does above its write rate is unknown. Making the producer wait loses nothing.
+        delay = stream.intake.delay(sum(len(content) for _, content, _ in records), self._switches.write_rate)
+        return Reply(200, b'{"success":true}', delay=delay)
 
     def _create_subscription(self, call: Call, stream: Stream) -> Reply:
         wanted = call.parse(_NewSubscription)

@@ -30,6 +30,8 @@ class LocalK2:
         self._account = Account(clock, seed)
         self.account_id = self._account.id
         self.token = self.token_for(*PERMISSIONS)
+        for permission in PERMISSIONS:  # so that a client in another process can try a partial token
+            self.token_for(permission)
         self._port = port
 
     def __enter__(self) -> Self:

@@ -4,7 +4,7 @@ from array import array
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
-from itertools import accumulate, cycle, islice, starmap
+from itertools import accumulate, starmap
 from typing import Protocol
 
 from msgspec import Struct, field, json
@@ -67,13 +67,11 @@ class Repeated:
         return self._count
 
     def __getitem__(self, span: slice) -> list[bytes]:
-        rows = range(self._count)[span]
-        offset = rows.start % len(self._after_timestamp)
-        rests = islice(cycle(self._after_timestamp), offset, None)
+        rests, samples = self._after_timestamp, len(self._after_timestamp)
         since, length, count = self._since_ms, self._span_ms, self._count
         return [
-            b'{"timestamp_ms":%d,%b' % (since + row * length // count, rest)
-            for row, rest in zip(rows, rests, strict=False)
+            b'{"timestamp_ms":%d,%b' % (since + row * length // count, rests[row % samples])
+            for row in range(count)[span]
         ]
 
 

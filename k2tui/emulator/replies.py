@@ -43,6 +43,7 @@ class Reply(Struct, frozen=True):
     body: bytes = b""
     headers: Mapping[str, str] = field(default_factory=dict)
     content_type: str = "application/json"
+    delay: float = 0  # seconds before it is sent
 
 
 PROXY_ERROR = Reply(502, b"<html><body><h1>502 Bad Gateway</h1></body></html>", content_type="text/html")

@@ -17,10 +17,10 @@ from k2tui.emulator.data import DataPlane
 from k2tui.emulator.produce import cors_headers
 from k2tui.emulator.replies import PROXY_ERROR, Refusal, Reply
 from k2tui.emulator.switches import Fault, Hold, Switches
+from k2tui.emulator.throttle import Throttle
 
 _FAST_CHUNK = 1 << 18
 _SLOW_CHUNK = 1 << 14
-_TIMER_SLACK = 0.004  # seconds that a slow link may catch up, since a sleep always overshoots
 
 
 class Server:
@@ -31,7 +31,7 @@ class Server:
         self._switches = switches
         self._audit = audit
         self._connections: WeakSet[asyncio.Task[None]] = WeakSet()
-        self._link_free_at = 0.0
+        self._link = Throttle(slack=0.004)  # a sleep always overshoots, so it may catch up a little
 
     async def run(self, listener: socket.socket, stop: asyncio.Event) -> None:
         handlers = web.Server(self._handle, access_log=None, auto_decompress=False)
@@ -69,7 +69,7 @@ class Server:
             except Refusal as refusal:
                 reply = refusal.reply(call.route)
         try:
-            if delay := self._switches.delays.get(call.route):
+            if delay := reply.delay + self._switches.delays.get(call.route, 0):
                 await asyncio.sleep(delay)
             if isinstance(fault, Hold):
                 fault.reached.set()
@@ -112,19 +112,16 @@ class Server:
         rest = memoryview(body)[: len(body) // 2 if cut else None]
         while rest:
             size = min(len(rest), _SLOW_CHUNK if self._switches.mbit else _FAST_CHUNK)
-            await self._cross_link(size)
+            if mbit := self._switches.mbit:
+                await asyncio.sleep(self._link.delay(size, mbit * 1e6 / 8))
             await response.write(rest[:size])
             self._audit.bytes_sent += size
             rest = rest[size:]
 
-    async def _cross_link(self, size: int) -> None:
-        if mbit := self._switches.mbit:
-            now = asyncio.get_running_loop().time()
-            self._link_free_at = max(self._link_free_at, now - _TIMER_SLACK) + size * 8 / (mbit * 1e6)
-            await asyncio.sleep(self._link_free_at - now)
-
 
 async def _receive(request: web.BaseRequest) -> Call:
+    if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:
+        request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")  # curl waits for this before a large body
     body = bytearray()
     async for chunk in request.content.iter_any():
         if len(body) <= MAX_REQUEST_BYTES:  # the rest is read and dropped, so that the refusal can be heard

@@ -62,6 +62,7 @@ class Switches:
     page_size: int = 100  # the most rows in a page, whatever was asked for
     request_limit: int = 1200  # to the control plane, in five minutes
     storage_bytes: int = 10_000_000_000
+    write_rate: float = 30_000_000  # bytes of content a second that a stream takes; 0 is unlimited
 
     scripts: defaultdict[Route, deque[Fault | None]] = field(default_factory=lambda: defaultdict(deque))
 
