@@ -6,6 +6,7 @@ A time is in minutes before the demo started.
 ORDERS = "orders"
 DEAD_LETTERS = "orders_dlq"
 PUBLIC_STREAM = "clicks"
+PUBLIC_STREAM_CONSUMER = "sessions"
 GZIP_STREAM = "invoices"
 BINARY_STREAM = "sensors"
 FULL_STREAM = "inventory"
@@ -30,6 +31,7 @@ POISON = b'{"order_id":481503,"amount":NaN,"currency":"EUR","method":"voucher","
 
 # What one consumer gave up on, by the start of `k2kit-dlq-error`. Only time-outs succeed when redriven.
 DEAD_LETTERING_CONSUMER = "fulfilment"
+ATTEMPTS = 3
 TIMEOUT_ERROR = "TimeoutError: the warehouse did not answer"
 UNKNOWN_SKU_ERROR = "LookupError: no product has the SKU"
 NO_POSTCODE_ERROR = "ValueError: the address has no postcode"

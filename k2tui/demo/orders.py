@@ -108,11 +108,11 @@ class Orders:
         return due, due if placed in OUTAGE else self._unfit_baskets(due)
 
     def _unfit_baskets(self, ids: range) -> dict[int, Basket]:
-        fates = ((_DISCONTINUED, self._discontinued), (_NO_POSTCODE, self._no_postcode))
+        fates = ((_DISCONTINUED, -3, self._discontinued), (_NO_POSTCODE, -7, self._no_postcode))
         return {
             order: baskets[order % len(baskets)]
-            for step, baskets in fates
-            for order in _every(step, ids, offset=-3)
+            for step, offset, baskets in fates
+            for order in _every(step, ids, offset)
         }
 
     def _purchases(self, period: int, start_ms: int, version: str, random: Random) -> list[_Event]:

@@ -4,7 +4,7 @@ import asyncio
 import os
 import subprocess
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 
 from msgspec import json
@@ -33,18 +33,23 @@ def _spawn() -> subprocess.Popen[bytes]:
     )
 
 
+def _variables(output: Iterable[bytes]) -> dict[str, str]:
+    """What the process announces. Warnings may come first; if it fails, its last line is the cause."""
+    line = b"it ended without a word"
+    for line in output:
+        if line.startswith(b"{"):
+            return json.decode(line, type=dict[str, str])
+    cause = line.decode(errors="replace").strip()
+    raise K2tuiError(f"The demo did not start: {cause}", "Run `k2tui serve --demo` to see more.")
+
+
 @asynccontextmanager
 async def demo_server() -> AsyncIterator[Settings]:
     """Settings for a fresh demo, which ends with this block or with this process."""
     with _spawn() as process:
         assert process.stdout
         try:
-            line = await asyncio.to_thread(process.stdout.readline)
-            if not line.startswith(b"{"):
-                said = line + (await asyncio.to_thread(process.communicate))[0]
-                cause = said.decode(errors="replace").strip().rpartition("\n")[2]
-                raise K2tuiError(f"The demo did not start: {cause}", "Run `k2tui serve --demo` to see more.")
-            variables = json.decode(line, type=dict[str, str])
+            variables = await asyncio.to_thread(_variables, process.stdout)
             yield Settings(
                 token=Token(variables["CLOUDFLARE_API_TOKEN"]),
                 account_id=variables["CLOUDFLARE_ACCOUNT_ID"],

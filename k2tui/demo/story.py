@@ -3,15 +3,16 @@
 import asyncio
 from collections.abc import Iterator
 from random import Random
+from traceback import format_exception_only
 from typing import Any
+
+from msgspec import DecodeError
 
 from k2tui.demo import facts, samples, services
 from k2tui.demo.orders import OUTAGE, POISONED, Orders
 from k2tui.demo.samples import Steady
 from k2tui.demo.traffic import Traffic, period_at, play, store_history
 from k2tui.emulator import Entry, LocalK2, Stream
-
-ATTEMPTS = 3  # before a record is dead-lettered
 
 _HOUR, _DAY = 3600, 86_400
 _STOCK_CHANGES_A_MINUTE = 120
@@ -38,7 +39,7 @@ class Story:
         public = {"enabled": True, "authentication": False, "cors": {"origins": ["https://shop.example"]}}
         clicks = Steady(samples.click, 90, start_ms, scale)
         stream = self._add(facts.PUBLIC_STREAM, clicks, retention_seconds=_DAY, http=public)
-        stream.subscribe("sessions", "latest", age_seconds=31 * _DAY)
+        stream.subscribe(facts.PUBLIC_STREAM_CONSUMER, "latest", age_seconds=31 * _DAY)
 
         stock = Steady(samples.stock_change, _STOCK_CHANGES_A_MINUTE, start_ms, scale)
         self._fill_with_leaks(self._add(facts.FULL_STREAM, stock, retention_seconds=_DAY))
@@ -52,7 +53,7 @@ class Story:
         from k2tui.demo.consumers import run_consumers  # late, so that the first request need not wait for it
 
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(run_consumers(self._k2, ATTEMPTS))
+            tasks.create_task(run_consumers(self._k2))
             for stream, traffic in self._traffic.items():
                 tasks.create_task(play(traffic, stream, self._k2.now_ms))
 
@@ -100,10 +101,10 @@ def _dead_letters(orders: Orders) -> Iterator[Entry]:
         for timestamp_ms, content, headers in orders.records(period):
             try:
                 services.fulfil(content, warehouse_is_up=period not in OUTAGE)
-            except (ValueError, LookupError, TimeoutError) as error:
+            except (DecodeError, ValueError, LookupError, TimeoutError) as error:
                 reasons = {
-                    "k2kit-dlq-error": f"{type(error).__name__}: {error}",
-                    "k2kit-dlq-attempts": str(ATTEMPTS),
+                    "k2kit-dlq-error": format_exception_only(error)[0].strip(),
+                    "k2kit-dlq-attempts": str(facts.ATTEMPTS),
                     "k2kit-dlq-source-timestamp-ms": str(timestamp_ms),
                 }
                 yield min(timestamp_ms + 4200, orders.start_ms), content, headers | reasons
