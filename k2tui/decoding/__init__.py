@@ -1,7 +1,7 @@
 """From a record's bytes to what the user sees: decompressed, decoded and safe to show."""
 
 from k2tui.decoding.compression import MAGICS, MAX_DECODED
-from k2tui.decoding.content import Decoded, decode, glance, needs_decoding, unwrap_string
+from k2tui.decoding.content import GLANCE_BYTES, Decoded, decode, glance, needs_decoding, unwrap_string
 from k2tui.decoding.formats import FORMAT_NAMES, format_named_by
 from k2tui.decoding.kinds import MAX_DEPTH, Kind
 from k2tui.decoding.outline import Node, Outline, Path
@@ -10,6 +10,7 @@ from k2tui.decoding.showing import Role, one_line, preview, resolve_escapes, tok
 
 __all__ = [
     "FORMAT_NAMES",
+    "GLANCE_BYTES",
     "MAGICS",
     "MAX_DECODED",
     "MAX_DEPTH",

@@ -90,7 +90,11 @@ def _cbor_reader() -> Callable[[BytesIO], object]:
         number = ~int.from_bytes(digits) if negative else int.from_bytes(digits)
         return str(number) if is_key else number  # as keys, thousands can be made to share one hash
 
-    numbers = {2: partial(big_integer, False), 3: partial(big_integer, True), 4: decimal}
+    numbers: dict[int, Callable[[Any, bool], object]] = {
+        2: partial(big_integer, False),
+        3: partial(big_integer, True),
+        4: decimal,
+    }
     return partial(
         cbor2.load,
         tag_hook=lambda found, immutable: tagged(found.tag, found.value, immutable),

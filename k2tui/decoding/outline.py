@@ -21,6 +21,7 @@ _MEMBER = re.compile(
     re.VERBOSE,
 )
 _KEY, _LEAF, _OPENER, _CLOSER = 1, 2, 3, 4
+_LONG = 1000  # a member of this length is not matched again each time that it is drawn
 
 
 class Node(NamedTuple):
@@ -50,6 +51,7 @@ class Outline:
         self._positions = array("i")
         self._depths = array("H")
         self._closed: dict[int, Branch] = {}
+        self._long: dict[int, re.Match[str]] = {}
         self._open: list[int] = []
         self._parent = -1
         self._position = 0
@@ -66,7 +68,10 @@ class Outline:
                 self._closed[open_branches.pop()] = Branch(member.end(), len(starts), position)
                 parent, position = parents[parent], positions[parent] + 1
                 continue
-            starts.append(member.start())
+            start, end = member.span()
+            if end - start > _LONG:
+                self._long[len(starts)] = member
+            starts.append(start)
             parents.append(parent)
             positions.append(position)
             depths.append(len(open_branches))
@@ -78,7 +83,7 @@ class Outline:
         self.done = not open_branches
 
     def node(self, index: int) -> Node:
-        member = _MEMBER.match(self.text, self._starts[index])
+        member = self._long.get(index) or _MEMBER.match(self.text, self._starts[index])
         assert member
         is_branch = member.lastindex == _OPENER
         start, end = member.span(_OPENER if is_branch else _LEAF)

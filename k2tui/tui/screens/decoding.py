@@ -1,0 +1,106 @@
+"""Asks how a stream's content is to be read, and shows the effect on a record as the answer changes."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec.structs import replace
+from textual import on
+from textual.app import ComposeResult
+from textual.content import Content
+from textual.suggester import SuggestFromList
+from textual.widgets import Input, Select, SelectionList, Static
+
+from k2tui.decoding import FORMAT_NAMES, check, glance, message_names, preview
+from k2tui.errors import K2tuiError
+from k2tui.filters import Field
+from k2tui.model import Decoding, Format, Record
+from k2tui.tui.screens.dialog import Dialog, Row
+from k2tui.tui.text import MUTED, fit, safe
+
+_CHOICES = {
+    Format.AUTO: "Automatic, by the bytes and the content-type",
+    Format.JSON: "JSON: anything else is marked as bad",
+    Format.TEXT: "Text",
+    Format.BINARY: "Binary: not even decompressed",
+    **FORMAT_NAMES,
+}
+_SCHEMA_HINTS = {
+    Format.PROTOBUF: "From protoc --include_imports --descriptor_set_out",
+    Format.AVRO: "The .avsc file that the producer writes with",
+}
+_SAMPLE_CELLS = 140
+
+
+class DecodingDialog(Dialog[Decoding]):
+    DEFAULT_CSS = """
+    DecodingDialog {
+        SelectionList { height: auto; max-height: 4; background: $panel; }
+        #sample { height: 5; }
+    }
+    """
+
+    def __init__(self, stream: str, decoding: Decoding, sample: Record | None) -> None:
+        super().__init__(f"Decoding of {stream}", "Apply")
+        self._given = decoding
+        self._sample = sample
+
+    def compose_body(self) -> ComposeResult:
+        given = self._given
+        formats = [(safe(label), choice) for choice, label in _CHOICES.items()]
+        yield Row("Content is", Select(formats, value=given.format, allow_blank=False, compact=True))
+        yield Row("Schema file", Input(given.schema, id="schema", compact=True), " ", id="schema-row")
+        message = Input(given.message, placeholder="shop.v1.Order", id="message", compact=True)
+        yield Row("Message", message, "Its full name; → completes it", id="message-row")
+        if given.unwrap:
+            fields = [(safe(str(Field.json(path))), index, True) for index, path in enumerate(given.unwrap)]
+            yield Row("Fields", SelectionList(*fields, compact=True), "Also decoded, as base64 or JSON")
+        if self._sample:
+            yield Row("This record", Static(id="sample"))
+
+    async def submit(self) -> Decoding:
+        decoding = self._chosen()
+        check(decoding)
+        if not decoding.schema:
+            return decoding
+        # It is remembered, and the next run may start in another folder.
+        return replace(decoding, schema=str(Path(decoding.schema).expanduser().resolve()))
+
+    @on(Select.Changed)
+    @on(Input.Changed)
+    @on(SelectionList.SelectedChanged)
+    def _try_out(self) -> None:
+        decoding = self._chosen()
+        self.show_problem(None)
+        self.query_one("#schema-row").display = decoding.format in _SCHEMA_HINTS
+        self.query_one("#schema-row .hint", Static).update(
+            safe(_SCHEMA_HINTS.get(decoding.format, ""), MUTED)
+        )
+        self.query_one("#message-row").display = decoding.format is Format.PROTOBUF
+        if decoding.format is Format.PROTOBUF:
+            with suppress(K2tuiError):  # the sample says what is wrong
+                self.query_one("#message", Input).suggester = SuggestFromList(message_names(decoding.schema))
+        if self._sample:
+            self.query_one("#sample", Static).update(_tried(self._sample, decoding))
+
+    def _chosen(self) -> Decoding:
+        chosen = Format(str(self.query_one(Select).value))
+        kept = [index for fields in self.query(SelectionList) for index in sorted(fields.selected)]
+        return Decoding(
+            chosen,
+            self.query_one("#schema", Input).value.strip() if chosen in _SCHEMA_HINTS else "",
+            self.query_one("#message", Input).value.strip() if chosen is Format.PROTOBUF else "",
+            tuple(self._given.unwrap[index] for index in kept),
+        )
+
+
+def _tried(sample: Record, decoding: Decoding) -> Content:
+    try:
+        check(decoding)
+    except K2tuiError as error:
+        return safe(f"{error.message} {error.advice}", MUTED)
+    decoded = glance(sample.content, sample.headers, decoding)
+    if decoded.problem:
+        verdict = safe(f"✗ {decoded.problem}", "$text-warning")
+    else:
+        verdict = safe(f"✓ {decoded.label}", "$text-success")
+    return Content("\n").join([verdict, safe(fit(preview(decoded, _SAMPLE_CELLS), _SAMPLE_CELLS).rstrip())])

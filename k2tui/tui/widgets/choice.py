@@ -1,0 +1,56 @@
+"""One of a few options, all in view. Unlike in a RadioSet, the arrows choose and Enter confirms."""
+
+from collections.abc import Mapping
+from typing import ClassVar, Generic, TypeVar
+
+from textual import events
+from textual.binding import Binding, BindingType
+from textual.content import Content
+from textual.message import Message
+from textual.widget import Widget
+
+from k2tui.tui.text import KEY, MUTED, safe
+
+Value = TypeVar("Value")
+
+
+class Choice(Widget, Generic[Value], can_focus=True):
+    DEFAULT_CSS = "Choice { height: auto; text-wrap: nowrap; text-overflow: ellipsis; }"
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("down,j", "move(1)", "Choose the next option"),
+        Binding("up,k", "move(-1)", "Choose the option before"),
+        Binding("enter", "screen.submit", "Confirm the dialog"),
+    ]
+
+    class Changed(Message):
+        """The user, and not the program, has chosen another."""
+
+    def __init__(self, labels: Mapping[Value, str]) -> None:
+        super().__init__()
+        self._labels = labels
+        self._values = list(labels)
+        self._place = 0
+
+    @property
+    def value(self) -> Value:
+        return self._values[self._place]
+
+    @value.setter
+    def value(self, value: Value) -> None:
+        self._place = self._values.index(value)
+        self.refresh()
+
+    def render(self) -> Content:
+        return Content("\n").join(
+            safe(f"● {label}", KEY if self.has_focus else "")
+            if value == self.value
+            else safe(f"○ {label}", MUTED)
+            for value, label in self._labels.items()
+        )
+
+    def action_move(self, steps: int) -> None:
+        self.value = self._values[(self._place + steps) % len(self._values)]
+        self.post_message(self.Changed())
+
+    def on_click(self, event: events.Click) -> None:
+        self.action_move(event.y - self._place)

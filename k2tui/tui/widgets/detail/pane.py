@@ -1,0 +1,234 @@
+"""Puts a record's headers and content together, and acts on the one under the cursor."""
+
+import asyncio
+from dataclasses import dataclass
+from typing import ClassVar
+
+from msgspec.structs import replace
+from textual import on, work
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Container, Vertical
+from textual.content import Content
+from textual.events import DescendantBlur, DescendantFocus
+from textual.message import Message
+from textual.widgets import Static
+
+from k2tui.capture import encode_lines
+from k2tui.decoding import Decoded, decode, glance, needs_decoding
+from k2tui.errors import UsageError
+from k2tui.filters import Field, Filter
+from k2tui.model import Decoding, Record
+from k2tui.tui.clipboard import copy
+from k2tui.tui.notices import reporting
+from k2tui.tui.text import MUTED, fit, safe
+from k2tui.tui.widgets.detail.content import ContentView, Mode, content_rows
+from k2tui.tui.widgets.detail.headers import HeadersView
+from k2tui.tui.widgets.detail.lines import Note
+from k2tui.tui.widgets.detail.rows import LineRows
+from k2tui.tui.widgets.detail.subject import Header, Member, content_to_copy
+from k2tui.tui.widgets.detail.view import RowsView
+from k2tui.units import format_size
+
+_SIDE_BY_SIDE_FROM = 88
+_PAUSE_S = 0.05  # a large record that is only scrolled past is never decoded
+
+
+class DetailPane(Vertical):
+    DEFAULT_CSS = """
+    DetailPane {
+        #fault { display: none; max-height: 2; padding: 0 1; }
+        #halves { height: 1fr; }
+        #headers { height: auto; max-height: 45%; }
+        #content { height: 1fr; width: 1fr; }
+        &.-tall #headers { border-bottom: solid $border-blurred; }
+        &.-wide #halves { layout: horizontal; }
+        &.-wide #headers {
+            width: 40%; max-width: 60; height: 100%; max-height: 100%;
+            border-bottom: none; border-right: solid $border-blurred;
+        }
+    }
+    """
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("equals_sign", "choose_term(False)", "Keep records with this value"),
+        Binding("minus", "choose_term(True)", "Drop records with this value"),
+        Binding("plus", "choose_column", "Make this header or field a column"),
+        Binding("number_sign", "choose_top_values", "Show the top values of this header or field"),
+        Binding("full_stop", "copy_path", "Copy the path of this header or field"),
+        Binding("b", "unwrap", "Decode this header or field as base64 or JSON, or stop"),
+    ]
+
+    @dataclass
+    class TermChosen(Message):
+        term: str
+
+    @dataclass
+    class ColumnChosen(Message):
+        field: Field
+
+    @dataclass
+    class TopValuesChosen(Message):
+        field: Field
+
+    @dataclass
+    class DecodingChanged(Message):
+        decoding: Decoding
+
+    def __init__(self, *, id: str | None = None, classes: str | None = None) -> None:
+        super().__init__(id=id, classes=classes)
+        self.record: Record | None = None
+        self.mode = Mode.PRETTY
+        self._title = ""
+        self._decoding = Decoding()
+        self._decoded: Decoded | None = None
+        self._fault = Static(id="fault")
+        self._headers = HeadersView(id="headers")
+        self._content = ContentView(id="content")
+
+    def compose(self) -> ComposeResult:
+        yield self._fault
+        yield Container(self._headers, self._content, id="halves")
+
+    def on_mount(self) -> None:
+        self._show_headers()
+        self._show_content(keep_place=False)
+
+    def on_resize(self) -> None:
+        self.set_class(self.size.width >= _SIDE_BY_SIDE_FROM, "-wide")
+        self.set_class(self.size.height >= 10, "-tall")
+        self._show_titles()
+
+    def show(self, record: Record | None, title: str, decoding: Decoding, filter: Filter) -> None:
+        """Does nothing if nothing has changed."""
+        if filter != self._content.filter:
+            self._headers.highlight(filter)
+            self._content.highlight(filter)
+        same_record = record == self.record
+        if not same_record or decoding != self._decoding:
+            self.record, self._title, self._decoding = record, title, decoding
+            if not same_record:
+                self._show_headers()
+            self._decode(keep_place=same_record)
+        elif title != self._title:
+            self._title = title
+            self._show_titles()
+
+    def focus_content(self) -> None:
+        self._content.focus()
+
+    def cycle_view(self) -> None:
+        modes = list(Mode)
+        self.mode = modes[(modes.index(self.mode) + 1) % len(modes)]
+        self._show_content(keep_place=False)
+
+    def toggle_wrap(self) -> None:
+        for view in (self._headers, self._content):
+            view.wrap = not view.wrap
+            view.show(view.rows, view.place)
+        self._show_titles()
+
+    def copy(self) -> None:
+        """The value under the cursor if there is one, or else the content."""
+        if subject := self._subject():
+            copy(self.app, subject.text, f"the value of {subject.exact_field.label}")
+        elif record := self.record:
+            as_text = self.mode in (Mode.PRETTY, Mode.RAW)
+            as_sent = replace(self._decoding, unwrap=())
+            decoded = decode(record.content, record.headers, as_sent) if as_text else None
+            copy(self.app, *content_to_copy(record.content, decoded))
+
+    def copy_record(self) -> None:
+        if self.record:
+            copy(self.app, encode_lines([self.record]).decode().rstrip("\n"), "the record")
+
+    def action_choose_term(self, negate: bool) -> None:
+        with reporting(self):
+            self.post_message(self.TermChosen(self._required_subject().term(negate)))
+
+    def action_choose_column(self) -> None:
+        with reporting(self):
+            self.post_message(self.ColumnChosen(self._required_subject().field))
+
+    def action_choose_top_values(self) -> None:
+        with reporting(self):
+            self.post_message(self.TopValuesChosen(self._required_subject().field))
+
+    def action_copy_path(self) -> None:
+        with reporting(self):
+            copy(self.app, str(self._required_subject().exact_field), "the path")
+
+    def action_unwrap(self) -> None:
+        with reporting(self):
+            if isinstance(subject := self._required_subject(), Header):
+                self._headers.toggle_unwrap(subject)
+            else:
+                self.post_message(self.DecodingChanged(subject.toggled_in(self._decoding)))
+
+    @on(RowsView.RanOff)
+    def _cross_over(self, message: RowsView.RanOff) -> None:
+        if message.view is self._headers and message.direction > 0:
+            self._content.focus()
+        elif message.view is self._content and message.direction < 0 and self._headers.display:
+            self._headers.focus()
+
+    def _subject(self) -> Header | Member | None:
+        return next((view.subject for view in (self._headers, self._content) if view.has_focus), None)
+
+    def _required_subject(self) -> Header | Member:
+        if subject := self._subject():
+            return subject
+        raise UsageError("That key acts on a header, or on a JSON field in the pretty view.")
+
+    def _decode(self, keep_place: bool) -> None:
+        self.workers.cancel_group(self, "decode")
+        self._decoded = None
+        if record := self.record:
+            if not needs_decoding(record.content, record.headers, self._decoding):
+                self._decoded = decode(record.content, record.headers, self._decoding)
+            elif (decoded := glance(record.content, record.headers, self._decoding)).complete:
+                self._decoded = decoded
+            else:
+                self._decode_aside(record)
+        self._show_content(keep_place)
+
+    @work(group="decode")
+    async def _decode_aside(self, record: Record) -> None:
+        await asyncio.sleep(_PAUSE_S)
+        self._decoded = await asyncio.to_thread(decode, record.content, record.headers, self._decoding)
+        self._show_content(keep_place=False)
+
+    def _show_headers(self) -> None:
+        headers = self.record.headers if self.record else {}
+        if self._headers.has_focus and not headers:
+            self._content.focus()
+        self._headers.show_headers(headers)
+
+    def _show_content(self, keep_place: bool) -> None:
+        if self.record and self._decoded:
+            rows = content_rows(self.record.content, self._decoded, self.mode)
+        else:
+            rows = LineRows(Note("Decoding…" if self.record else "No record is selected."))
+        self._content.show(rows, self._content.place if keep_place else None)
+        problem = self._decoded and self._decoded.problem
+        if problem or self._fault.display:
+            self._fault.display = bool(problem)
+            self._fault.update(safe(f"✗ {problem}", "$text-error"))
+        self._show_titles()
+
+    @on(RowsView.CursorMoved)
+    @on(DescendantFocus)
+    @on(DescendantBlur)
+    def _show_titles(self) -> None:
+        if not self.record:
+            self.border_title, self.border_subtitle = "Record", ""
+            return
+        facts = [*([self._decoded.label] if self._decoded else []), format_size(len(self.record.content))]
+        self.border_title = Content.assemble(safe(self._title), safe(f" ─ {' · '.join(facts)}", "not bold"))
+        view = self.mode if self._content.wrap else f"{self.mode}, not wrapped"
+        subject = self._subject()
+        path = (
+            fit(str(subject.exact_field), self.size.width - len(view) - 12).rstrip() + " ─ "
+            if subject
+            else ""
+        )
+        self.border_subtitle = Content.assemble(safe(path), ("v ", "bold $text-primary"), safe(view, MUTED))

@@ -1,0 +1,103 @@
+"""What the keys of the detail pane act on: a header, a JSON field or the whole content."""
+
+import json
+from base64 import b64encode
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from k2tui.decoding import Decoded, Kind, Outline, Path, unwrap_string
+from k2tui.errors import UsageError
+from k2tui.filters import Field, term
+from k2tui.filters.values import NULL_STRING
+from k2tui.model import Decoding
+
+_LONGEST_IN_FILTER = 2000
+
+
+@dataclass(frozen=True)
+class Header:
+    name: str
+    text: str
+
+    @property
+    def field(self) -> Field:
+        return Field.header(self.name)
+
+    exact_field = field
+
+    def term(self, negate: bool) -> str:
+        return _term(self.field, self.text, negate)
+
+
+@dataclass(frozen=True)
+class Member:
+    """A value in the JSON. Only what is asked for is read, since it may be megabytes."""
+
+    outline: Outline
+    index: int
+
+    @property
+    def field(self) -> Field:
+        """In any element of a list, since other records hold theirs in another order."""
+        return Field.json(_in_any_element(self.outline.path(self.index)))
+
+    @property
+    def exact_field(self) -> Field:
+        return Field.json(self.outline.path(self.index))
+
+    @property
+    def text(self) -> str:
+        """A string's characters, and any other value as it was written."""
+        written = self.outline.value(self.index)
+        return json.loads(written) if self._is_string else written
+
+    @property
+    def _is_string(self) -> bool:
+        return self.outline.text[self.outline.node(self.index).start] == '"'
+
+    def term(self, negate: bool) -> str:
+        """For an object or a list, the term asks only that it is there."""
+        if self.outline.node(self.index).is_branch:
+            return term(self.field, None, negate=negate)
+        text = self.text
+        return _term(self.field, NULL_STRING if self._is_string and text == "null" else text, negate)
+
+    def toggled_in(self, decoding: Decoding) -> Decoding:
+        """Starts to decode this field, or stops decoding it or the field that it lies in."""
+        path = self.outline.path(self.index)
+        around = [known for known in decoding.unwrap if _lies_in(path, known)]
+        innermost = max(around, key=len, default=None)
+        is_decoded = innermost is not None and len(innermost) == len(path)
+        if not is_decoded and self._is_string and unwrap_string(self.text, limit=1):
+            return replace(decoding, unwrap=(*decoding.unwrap, path))
+        if innermost is None:
+            raise UsageError("This field holds neither base64 nor JSON.")
+        kept = tuple(known for known in decoding.unwrap if not _lies_in(known, innermost))
+        return replace(decoding, unwrap=kept)
+
+
+def _in_any_element(path: Path) -> tuple[str | None, ...]:
+    return tuple(step if isinstance(step, str) else None for step in path)
+
+
+def _lies_in(path: Path, outer: Path) -> bool:
+    return _in_any_element(path[: len(outer)]) == _in_any_element(outer)
+
+
+def _term(field: Field, value: str, negate: bool) -> str:
+    if len(value) > _LONGEST_IN_FILTER:
+        raise UsageError("This value is too long for a filter.", "Press / and type a part of it.")
+    return term(field, value, negate=negate)
+
+
+def content_to_copy(stored: bytes, decoded: Decoded | None) -> tuple[str, str]:
+    """The text, and what to call it. A clipboard holds only text, so other bytes go as base64."""
+    is_whole = decoded and (decoded.complete or not decoded.steps)
+    if decoded and is_whole and decoded.kind is not Kind.BINARY and _is_pasteable(decoded.data):
+        return decoded.data.decode(), "the decoded content" if decoded.steps else "the content"
+    return b64encode(stored).decode(), "the content as base64"
+
+
+def _is_pasteable(data: bytes) -> bool:
+    return b"\0" not in data and len(data.decode(errors="ignore").encode()) == len(data)
