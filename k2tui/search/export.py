@@ -17,7 +17,7 @@ from k2tui.errors import FileError
 from k2tui.filters import Field
 from k2tui.model import Decoding
 from k2tui.search.selection import Chosen, Selection, records_of, sweep_selection
-from k2tui.search.table import Table
+from k2tui.search.table import LONGEST_CELL, Table
 from k2tui.search.whole_file import whole_file
 from k2tui.search.workers import Workers
 from k2tui.units import plural
@@ -36,7 +36,7 @@ class Exported(Struct, frozen=True):
     path: Path
     records: int = 0
     size: int = 0
-    cut_cells: int = 0
+    caveats: tuple[str, ...] = ()  # sentences on what the file may lack
 
 
 class _Piece(Struct, frozen=True):
@@ -97,7 +97,20 @@ async def export(
             file.write(_compress(form, b""))
         file.flush()
         await asyncio.to_thread(os.fsync, file.fileno())
-        return Exported(path, records, file.tell(), cut_cells)
+        return Exported(path, records, file.tell(), _caveats(capture, selection, cut_cells))
+
+
+def _caveats(capture: Capture, selection: Selection, cut_cells: int) -> tuple[str, ...]:
+    caveats = []
+    if cut_cells:
+        caveats.append(
+            f"Cut {plural(cut_cells, 'cell')} to {LONGEST_CELL:,} characters. NDJSON keeps everything."
+        )
+    if capture.gaps and selection.rows is None:
+        caveats.append(
+            f"The read had {plural(len(capture.gaps), 'gap')}: records may be missing or repeated."
+        )
+    return tuple(caveats)
 
 
 def save_bytes(data: bytes, path: Path, *, overwrite: bool = False) -> Exported:

@@ -14,6 +14,8 @@ from k2tui.search.tally import TopValues
 from k2tui.search.timeline import Traffic
 from k2tui.search.workers import Workers
 
+_UNBOUNDED = Window()
+
 
 class SearchStatus(Struct, frozen=True):
     matches: int
@@ -109,7 +111,9 @@ class Search:
         index = self.index_of(row)
         return self.row_at(index - 1) if index else None
 
-    def histogram(self, most_bars: int, *, asked: Window = Window(), read: Window = Window()) -> Histogram:
+    def histogram(
+        self, most_bars: int, *, asked: Window = _UNBOUNDED, read: Window = _UNBOUNDED
+    ) -> Histogram:
         """Over the filter's window, or else the time `asked` for, of which `read` has been read.
 
         A missing bound of either is that of the captured records.

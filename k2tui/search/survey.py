@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from k2tui.capture import Capture, StoredBlock
+from k2tui.capture import Block, Capture, StoredBlock
 from k2tui.decoding import decode
 from k2tui.filters import Field
 from k2tui.model import DEAD_LETTER_PREFIX, ID_HEADER, Decoding, Record
@@ -39,7 +39,7 @@ _load_as_written = json.JSONDecoder(parse_int=str, parse_float=str).decode
 class SeenField(Struct, frozen=True):
     field: Field
     header: str | None  # its name, if it is a header
-    share: float  # of the sampled records, those that have it
+    share: float  # of the sampled records, those that have it; 0 for a header seen outside the sample
     values: tuple[str, ...]  # the commonest first
     varied: bool  # it has more values than these
 
@@ -106,6 +106,14 @@ class _Sample(Struct):
             values.records += name not in present
             present.add(name)
 
+    def add_rare_headers(self, block: Block) -> None:
+        """A block lists its headers' names, so none is missed, even if one record in a million has it."""
+        unseen = {name for name in block.header_names if name.lower() not in self.names}
+        if unseen and not self.crowded:
+            for headers in block.headers:
+                for name in unseen.intersection(headers):
+                    self.values_of(name.lower()).add(headers[name])
+
     def merge(self, other: "_Sample") -> None:
         self.records += other.records
         self.crowded |= other.crowded
@@ -143,6 +151,8 @@ def _sample_blocks(blocks: list[StoredBlock], decoding: Decoding) -> _Sample:
                 room -= len(decoded.data)
                 document = _load_as_written(decoded.data.decode()) if decoded.has_fields else None
             sample.add(record, document)
+    for block in map(StoredBlock.load, blocks):
+        sample.add_rare_headers(block)
     return sample
 
 

@@ -16,6 +16,7 @@ from k2tui.model import Decoding
 from k2tui.search.question import Question
 from k2tui.search.sweep import Job
 from k2tui.search.workers import Workers
+from k2tui.units import plural
 
 MOST_VALUES = 100_000
 LONGEST_VALUE = 1000  # a longer one is counted under its start and a digest of the whole
@@ -34,18 +35,30 @@ class ValueCount(Struct, frozen=True):
 class Ranking(Struct, frozen=True):
     """A record counts once under each value that it holds, so an array's shares can pass 100% in sum."""
 
-    values: tuple[ValueCount, ...]
-    matches: int
-    total: int
-    matches_without: int  # that lack the field
-    total_without: int
-    distinct: int  # among the matches; a lower bound when it is approximate
-    undercount: int  # above 0 once rare values had to be forgotten: any count may be this much too low
-    unsearched: int
+    values: tuple[ValueCount, ...] = ()
+    matches: int = 0
+    total: int = 0
+    matches_without: int = 0  # that lack the field
+    total_without: int = 0
+    distinct: int = 0  # among the matches
+    forgotten: bool = False  # the matches hold more values than that
+    undercount: int = 0  # above 0 once rare values had to be forgotten: any count may be this much too low
+    unsearched: int = 0
 
     @property
     def approximate(self) -> bool:
         return self.undercount > 0
+
+    @property
+    def caveats(self) -> list[str]:
+        """Sentences on how the counts may be wrong."""
+        caveats = []
+        if self.approximate:
+            which = "a count" if self.forgotten else "a count among all records"
+            caveats.append(f"Too many values to keep: {which} may be up to {self.undercount:,} too low.")
+        if self.unsearched:
+            caveats.append(f"{plural(self.unsearched, 'record')} could not be fully searched.")
+        return caveats
 
 
 class _Counts:
@@ -143,6 +156,7 @@ class Tally:
             matching.without,
             everything.without,
             len(counts),
+            matching.undercount > 0,
             max(matching.undercount, everything.undercount),
             self._unsearched,
         )
