@@ -155,7 +155,7 @@ class DataPlane:
     def _held(self, call: Call, stream: Stream) -> tuple[Subscription, str, Lease | None]:
         subscription = self._subscription(stream, call.checked_id("subscription"))
         worker_id = call.parse(_Worker).worker_id
-        return subscription, worker_id, subscription.lease(worker_id, call.checked_id("batch"))
+        return subscription, worker_id, subscription.lease(worker_id, call.ids["batch"])
 
     def _ack(self, call: Call, stream: Stream) -> Reply:
         subscription, worker_id, lease = self._held(call, stream)

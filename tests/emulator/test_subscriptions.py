@@ -66,6 +66,12 @@ def test_a_malformed_id_is_invalid_except_on_consume(k2, data):
     assert malformed.consume().refusal == (404, 10215)
 
 
+def test_any_unknown_batch_can_be_settled_but_not_extended(reader):
+    batch = {"batch_id": "no-such-batch"}
+    assert reader.settle("ack", batch).result == reader.settle("nack", batch).result == {}
+    assert reader.settle("extend", batch).refusal == (409, 10218)
+
+
 def test_only_a_consume_token_is_let_in(k2, reader):
     tokens = (None, "wrong", k2.token_for("read", "write", "produce"))
     refusals = [reader.using(token).consume().refusal for token in tokens]
