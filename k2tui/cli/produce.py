@@ -14,7 +14,7 @@ from k2tui.cli.output import say
 from k2tui.cli.sources import LineSource, saved_records
 from k2tui.errors import FileError, K2tuiError, UsageError
 from k2tui.inspector.catalogue import Catalogue
-from k2tui.inspector.sending import Placed, Sender, client_for_sending
+from k2tui.inspector.sending import Placed, Sender, add_account, client_for_sending
 from k2tui.model import ID_HEADER
 from k2tui.units import plural
 
@@ -81,7 +81,7 @@ class _Pump:
                 await self._sender.flush()  # so that the result does not depend on timing
                 raise
         except K2tuiError as error:
-            error.advice = f"{error.advice}\n{self._account()}".strip()
+            add_account(error, self._account())
             raise
         except asyncio.CancelledError:
             say(f"Interrupted.\n{self._account()}")
@@ -107,7 +107,7 @@ class _Pump:
         if self._reading and (await asyncio.wait([self._reading], timeout=timeout))[0]:
             batch, self._reading = self._reading.result(), None
             self._ended = batch is None
-            await self._sender.add(batch or ())
+            await self._sender.add(batch or [])
 
     def _account(self) -> str:
         more = not self._ended or self._sender.unsent > 0

@@ -8,8 +8,9 @@ from k2tui.api import Outgoing, check_record, has_room, with_new_id
 from k2tui.capture import Capture, pack
 from k2tui.errors import ConfigError, K2tuiError, RecordRefused, ServiceError
 from k2tui.inspector.catalogue import Catalogue, Target
-from k2tui.inspector.sending import Receipt, Sender, client_for_sending, require_http_input
+from k2tui.inspector.sending import Receipt, Sender, add_account, client_for_sending, require_http_input
 from k2tui.model import DEAD_LETTER_PREFIX, ID_HEADER, Record
+from k2tui.printable import printable
 from k2tui.temporary import Run
 from k2tui.units import format_duration, format_size, iso, plural
 
@@ -79,13 +80,14 @@ class Redrive:
     async def preview(self, source: Target | None) -> str:
         """What will be sent, and who will receive it."""
         oldest, newest = self._chosen.span or (0, 0)
+        amount = f"{plural(self.count, 'record')} ({format_size(self._size)})"
         lines = [
-            f"{plural(self.count, 'record')} ({format_size(self._size)}) will be sent to {self.destination.name}.",
+            f"{amount} will be sent to {self.destination.name}.",
             f"Oldest {iso(oldest)}, newest {iso(newest)}.",
             await self._audience(),
             f"They keep their {ID_HEADER}: a consumer that has seen one will skip that record."
             if self._keep_ids
-            else f"Each gets a new {ID_HEADER}, so a second redrive would deliver it twice.",
+            else f"Each gets a new {ID_HEADER}, so redriving again would repeat them.",
         ]
         if self._not_dead_letters:
             lines.append(f"Not marked as dead letters: {self._not_dead_letters:,} of them.")
@@ -106,18 +108,23 @@ class Redrive:
                     await self._sender.settle()
                     raise
             except K2tuiError as error:
-                error.advice = f"{error.advice}\n{self.account()}".strip()
+                add_account(error, self.account())
                 raise
 
     def account(self) -> str:
         """Which records are stored, which may be, and which were not sent."""
-        return self.receipt.explain(self._name, more=self.receipt.next_place <= self.count)
+        receipt = self.receipt
+        lines = [receipt.explain("no. {}".format, more=receipt.next_place <= self.count)]
+        edges = {receipt.stored.last, receipt.in_doubt.first, receipt.in_doubt.last, receipt.next_place}
+        if known := sorted(place for place in edges if 0 < place <= self.count):
+            lines += [f"\nThe {self.count:,} are numbered in log order:", *map(self._identify, known)]
+        return "\n".join(lines)
 
     async def _send_all(self, sender: Sender) -> None:
         while sender.added < self.count:
             records = self._chosen.block_at(sender.added).load().records
             outgoing = (Outgoing(r.content, r.headers) if self._keep_ids else renamed(r) for r in records)
-            await sender.add(enumerate(outgoing, sender.added + 1))
+            await sender.add(list(enumerate(outgoing, sender.added + 1)))
             await asyncio.sleep(0)
         await sender.flush()
 
@@ -141,7 +148,7 @@ class Redrive:
             return "It has no subscriptions, so nothing will receive them yet."
         return f"{plural(len(names), 'subscription')} will receive them: {', '.join(names)}."
 
-    def _name(self, place: int) -> str:
+    def _identify(self, place: int) -> str:
         record = self._chosen.record(place - 1)
-        identity = f", {ID_HEADER} {record.id[:64]}" if record.id else ""
-        return f"no. {place} of {self.count} ({iso(record.timestamp_ms)}{identity})"
+        identity = f"  {ID_HEADER}={printable(record.id[:64])}" if record.id else ""
+        return f"  no. {place}  {iso(record.timestamp_ms)}{identity}"

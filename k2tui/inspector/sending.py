@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from typing import Self
 
 from msgspec import Struct
@@ -41,14 +41,22 @@ class Receipt(Struct, frozen=True):
         """The account in words. `more` says whether the input may go on after what was sent."""
 
         def listed(span: Span) -> str:
+            if not span.count:
+                return "nothing"
             ends = " to ".join(map(name_place, sorted({span.first, span.last})))
-            return f"{plural(span.count, 'record')}, {ends}" if span.count else "nothing"
+            return f"{plural(span.count, 'record')}, {ends}"
 
         lines = [f"Stored: {listed(self.stored)}"]
         if self.in_doubt.count:
             lines.append(f"May be stored: {listed(self.in_doubt)}")
         lines.append(f"Not sent: {f'all from {name_place(self.next_place)} on' if more else 'nothing'}")
         return "\n".join(lines)
+
+
+def add_account(error: K2tuiError, account: str) -> None:
+    if isinstance(error, UnknownOutcome):
+        error.advice = "K2 keeps repeats, so look in the stream before sending any of these again."
+    error.advice = f"{error.advice}\n{account}".strip()
 
 
 def require_http_input(target: Target) -> None:
@@ -87,7 +95,8 @@ class Sender:
         self._rate = rate
         self._packer = RequestPacker(min(rate or MAX_REQUEST_RECORDS, MAX_REQUEST_RECORDS))
         self._first = self._last = 0  # the places of the records in the packer
-        self._ready: deque[tuple[ProduceRequest, Span]] = deque()
+        self._waiting: deque[Placed] = deque()
+        self._ready: tuple[ProduceRequest, Span] | None = None
         self._flight: asyncio.Task[None] | None = None
         self._previous: tuple[float, int] | None = None  # when the last request left, and its size
         self.added = 0
@@ -105,22 +114,15 @@ class Sender:
     def unsent(self) -> int:
         return self.added - self.receipt.stored.count - self.receipt.in_doubt.count
 
-    async def add(self, records: Iterable[Placed]) -> None:
+    async def add(self, records: Sequence[Placed]) -> None:
         """Takes records that are within K2's limits, and sends each request that they fill."""
-        add = self._packer.add
-        for place, record in records:
-            if full := add(record):
-                self._queue(full)
-            self._first = self._first or place
-            self._last = place
-            self.added += 1
-        await self._dispatch()
+        self._waiting.extend(records)
+        self.added += len(records)
+        await self._dispatch(partial_too=False)
 
     async def flush(self) -> None:
         """Returns once every record that was added is stored."""
-        if last := self._packer.flush():
-            self._queue(last)
-        await self._dispatch()
+        await self._dispatch(partial_too=True)
         await self.settle()
 
     async def settle(self) -> None:
@@ -129,15 +131,27 @@ class Sender:
             await asyncio.wait([self._flight])
             self._flight.result()
 
-    def _queue(self, request: ProduceRequest) -> None:
-        self._ready.append((request, Span(request.count, self._first, self._last)))
-        self._first = 0
-
-    async def _dispatch(self) -> None:
-        while self._ready:
+    async def _dispatch(self, *, partial_too: bool) -> None:
+        # One request is packed ahead, and no more: short lines with long headers grow a thousandfold.
+        while ready := self._ready or self._pack(partial_too):
+            self._ready = ready
             await self.settle()
-            await self._keep_pace(self._ready[0][0].count)
-            self._flight = asyncio.create_task(self._send(*self._ready.popleft()))
+            await self._keep_pace(ready[0].count)
+            self._flight, self._ready = asyncio.create_task(self._send(*ready)), None
+
+    def _pack(self, partial_too: bool) -> tuple[ProduceRequest, Span] | None:
+        waiting, add, first, last = self._waiting, self._packer.add, self._first, self._last
+        while waiting:
+            place, record = waiting.popleft()
+            if full := add(record):
+                self._first = self._last = place
+                return full, Span(full.count, first, last)
+            first, last = first or place, place
+        self._first, self._last = first, last
+        if partial_too and (rest := self._packer.flush()):
+            self._first = 0
+            return rest, Span(rest.count, first, last)
+        return None
 
     async def _keep_pace(self, count: int) -> None:
         now = asyncio.get_running_loop().time

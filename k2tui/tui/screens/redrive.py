@@ -26,6 +26,7 @@ from k2tui.units import plural
 class RedriveDialog(Dialog[int]):
     """Gives the number of records that are known to be stored."""
 
+    DEFAULT_CSS = "RedriveDialog.-covered #dialog { opacity: 0; }"
     AUTO_FOCUS = "DestinationInput"
 
     def __init__(
@@ -44,7 +45,7 @@ class RedriveDialog(Dialog[int]):
         self._run = run
         self._search = search
         self._source = source
-        self._destination = DestinationInput(_likely_destination(source, names), names)
+        self._names = names
         self._choices: list[tuple[str, Selection]] = []
         if marks:
             self._choices.append((f"Marked ({len(marks):,})", Selection(rows=frozenset(marks))))
@@ -56,7 +57,8 @@ class RedriveDialog(Dialog[int]):
     def compose_body(self) -> ComposeResult:
         options = [(safe(label), index) for index, (label, _) in enumerate(self._choices)]
         yield Row("Records", Select(options, allow_blank=False, compact=True))
-        yield Row("To", self._destination, "Nothing is sent until you have seen the preview.")
+        destination = DestinationInput(_likely_destination(self._source, self._names), self._names)
+        yield Row("To", destination, "Nothing is sent until you have seen the preview.")
         yield Row(
             "Rate", Input(placeholder="no limit", id="rate", compact=True), "Records a second, at most."
         )
@@ -66,22 +68,29 @@ class RedriveDialog(Dialog[int]):
     async def submit(self) -> int | None:
         self._catalogue.require_writable("send records")
         rate, keep_ids = self._rate(), self.query_one(Checkbox).value
-        destination = await self._destination.resolve(self._catalogue)
-        show = self.app.push_screen_wait
+        destination = await self.query_one(DestinationInput).resolve(self._catalogue)
         with Redrive(self._catalogue, self._run, destination, keep_ids=keep_ids, rate=rate) as redrive:
-            preview = await show(ProgressDialog("Fixing the set", partial(self._gather, redrive)))
-            if preview is None:
-                return None
-            if not redrive.count:
-                raise UsageError("No record is chosen.", "Change the filter, or mark some with Space.")
-            confirm = f"Send {plural(redrive.count, 'record')}"
-            if not await show(Confirm(f"Redrive to {destination.name}", preview, confirm, danger=True)):
-                return None
-            if stopped := await show(ProgressDialog("Redriving", partial(_send, redrive))):
-                await show(_Account(stopped))
-            elif stored := redrive.receipt.stored.count:
-                self.app.notify(f"Sent {plural(stored, 'record')} to {destination.name}.")
-            return redrive.receipt.stored.count
+            self.add_class("-covered")  # or its buttons would show beside those of the next steps
+            try:
+                return await self._preview_and_send(redrive)
+            finally:
+                self.remove_class("-covered")
+
+    async def _preview_and_send(self, redrive: Redrive) -> int | None:
+        show, name = self.app.push_screen_wait, redrive.destination.name
+        preview = await show(ProgressDialog("Gathering the records", partial(self._gather, redrive)))
+        if preview is None:
+            return None
+        if not redrive.count:
+            raise UsageError("No record is chosen.", "Change the filter, or mark some with Space.")
+        confirm = f"Send {plural(redrive.count, 'record')}"
+        if not await show(Confirm(f"Redrive to {name}", preview, confirm, danger=True)):
+            return None
+        if stopped := await show(ProgressDialog("Redriving", partial(_send, redrive))):
+            await show(_Account(stopped))
+        elif stored := redrive.receipt.stored.count:
+            self.app.notify(f"Sent {plural(stored, 'record')} to {name}.")
+        return redrive.receipt.stored.count
 
     def _rate(self) -> int | None:
         text = self.query_one("#rate", Input).value.strip()

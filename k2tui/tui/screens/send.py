@@ -22,17 +22,20 @@ class SendDialog(Dialog[Target]):
     """Gives the stream that the record went to."""
 
     DEFAULT_CSS = """
-    SendDialog #headers { height: 4; }
-    SendDialog #content { height: 7; }
+    SendDialog #headers { height: 17vh; min-height: 2; }
+    SendDialog #content { height: 33vh; min-height: 3; }
     """
     AUTO_FOCUS = "#content"
 
     def __init__(
         self, catalogue: Catalogue, target: Target | None, names: Sequence[str], record: Record | None = None
     ) -> None:
-        super().__init__("Send an edited copy" if record else "Send a record", "Send (ctrl+s)")
+        super().__init__(
+            "Send an edited copy" if record else "Send a record", "Send (ctrl+s)", classes="-wide"
+        )
         self._catalogue = catalogue
-        self._destination = DestinationInput(target.name if target else "", names)
+        self._to = target.name if target else ""
+        self._names = names
         record = record or Record(0, b"")
         self._too_large = record.content if len(record.content) > MAX_EDITED_BYTES else None
         headers = {name: value for name, value in record.headers.items() if name != ID_HEADER}
@@ -40,7 +43,7 @@ class SendDialog(Dialog[Target]):
         self._last_try: tuple[Outgoing, Outgoing] | None = None
 
     def compose_body(self) -> ComposeResult:
-        yield Row("To", self._destination)
+        yield Row("To", DestinationInput(self._to, self._names))
         headers = TextArea(self._draft.headers, id="headers", compact=True, placeholder="NAME=VALUE")
         yield Row("Headers", headers, f"One on each line. A new {ID_HEADER} is added.")
         if self._too_large:
@@ -58,7 +61,7 @@ class SendDialog(Dialog[Target]):
 
     async def submit(self) -> Target:
         record = self._identified(self._typed())
-        target = await self._destination.resolve(self._catalogue)
+        target = await self.query_one(DestinationInput).resolve(self._catalogue)
         async with Sender(client_for_sending(self._catalogue, target)) as sender:
             await sender.add([(1, record)])
             await sender.flush()
