@@ -1,9 +1,10 @@
 """The filter language: parser.py has the grammar, and matcher.py finds the records that a filter asks for."""
 
 from k2tui.filters.completion import Completion, Seen, complete, suggestions
-from k2tui.filters.editing import term, with_term, with_window
+from k2tui.filters.editing import inlined, term, with_term, with_window
 from k2tui.filters.field import Field
 from k2tui.filters.highlighting import highlights
+from k2tui.filters.lexer import syntax
 from k2tui.filters.matcher import Matches, compile_filter
 from k2tui.filters.parser import check_name, parse
 from k2tui.filters.tree import EVERYTHING, Filter, absolute, combine
@@ -23,8 +24,10 @@ __all__ = [
     "complete",
     "field_values",
     "highlights",
+    "inlined",
     "parse",
     "suggestions",
+    "syntax",
     "term",
     "with_term",
     "with_window",

@@ -1,7 +1,7 @@
 """Writes filters for the user: to keep or drop a value, or to narrow the time."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from k2tui.filters.field import Field
 from k2tui.filters.lexer import Token, tokenize
@@ -26,22 +26,36 @@ def spelled_value(value: str) -> str:
 
 def with_term(text: str, term: str) -> str:
     """`text` and `term`. Raises FilterError if `text` is not made of whole terms."""
-    tokens = tokenize(text)
-    if _has_open_or(tokens):
+    if _has_open_or(tokenize(text)):
         return f"({text.strip()}) {term}"
-    return text if text.strip() == term or text.endswith(f" {term}") else f"{text.strip()} {term}".lstrip()
+    return f"{text.strip()} {term}".lstrip()
 
 
-def with_window(text: str, window: Window) -> str:
-    """`text` with these time bounds in place of its own."""
+def inlined(text: str, named: Mapping[str, str]) -> str:
+    """`text`, which must be valid, with the named filters in it written out."""
     tokens = tokenize(text)
-    if any(token.kind in ("since", "until") for token in tokens):
-        text = _written(text, _without_bounds(tokens))
+    for token in reversed(tokens):
+        if token.kind == "named" and token.value in named:
+            others = dict(named)
+            inner = inlined(others.pop(token.value), others)
+            text = text[: token.start] + (f"({inner})" if len(tokens) > 1 else inner) + text[token.end :]
+    return text
+
+
+def with_window(text: str, window: Window, named: Mapping[str, str]) -> str:
+    """`text`, which must be valid, with these time bounds in place of its own."""
+    if _has_bounds(inlined(text, named)):
+        text = inlined(text, named)
+        text = _written(text, _without_bounds(tokenize(text)))
     bounds = {"since": window.since_ms, "until": window.until_ms}
     added = [
         f"{name}:{iso(bound).replace('.000Z', 'Z')}" for name, bound in bounds.items() if bound is not None
     ]
     return " ".join([text.strip(), *added]).strip()
+
+
+def _has_bounds(text: str) -> bool:
+    return any(token.kind in ("since", "until") for token in tokenize(text))
 
 
 def _has_open_or(tokens: Iterable[Token]) -> bool:

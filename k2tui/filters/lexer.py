@@ -3,7 +3,8 @@
 import re
 from base64 import b64decode
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from k2tui.errors import FilterError, UsageError
@@ -64,6 +65,19 @@ def tokenize(text: str) -> list[Token]:
     if len(text) > MAX_LENGTH:
         raise FilterError(f"The filter is longer than {MAX_LENGTH:,} characters.", position=MAX_LENGTH)
     return list(_Lexer(text))
+
+
+@lru_cache(maxsize=1)
+def syntax(text: str) -> list[tuple[int, int, bool]]:
+    """Up to any fault, where each name or keyword starts and ends, and whether it is a name."""
+    spans = []
+    with suppress(FilterError):
+        for token in _Lexer(text if len(text) <= MAX_LENGTH else ""):
+            if isinstance(token.term, Comparison) and (found := _COMPARISON.match(text, token.start)):
+                spans.append((token.start, found.end(), True))
+            elif not isinstance(token.term, Text):
+                spans.append((token.start, token.end, False))
+    return spans
 
 
 @contextmanager
