@@ -304,6 +304,9 @@ def _setup_commands(add: AddCommand) -> None:
     option = serve.add_argument
     option("--port", metavar="N", type=whole_number(0, 65535), default=8788, help="0 picks a free one (8788)")
     option("--demo", action="store_true", help="fill it with the demo's streams and traffic")
+    option("--latency", metavar="D", type=duration, default=0, help="delay every request, such as by 50ms")
+    percent = whole_number(0, 100)
+    option("--faults", metavar="PERCENT", type=percent, default=0, help="fail this share of reads, retryably")
     completion = add(
         "completion",
         "completion:completion",

@@ -7,7 +7,7 @@ from k2tui.cli import options, stdin
 from k2tui.cli.output import print_json, print_table, say, table
 from k2tui.errors import ServiceError, UsageError
 from k2tui.inspector.catalogue import Catalogue
-from k2tui.inspector.changes import StreamChange, stream_loss
+from k2tui.inspector.changes import StreamChange, http_access, origins, retention_text, stream_loss
 from k2tui.model import Stream
 from k2tui.units import iso, to_ms
 
@@ -98,17 +98,13 @@ def _print(stream: Stream, args: Namespace) -> None:
 
 
 def _facts(stream: Stream) -> dict[str, str]:
-    http, seconds = stream.http, stream.retention_seconds
-    units = {"d": 86_400, "h": 3600, "m": 60, "s": 1}
-    access = {True: "private", False: "public", None: "unknown"}[http.authentication]
-    origins = http.cors.origins if http.cors and http.cors.origins is not None else ("*",)
     return {
         "NAME": stream.name,
         "ID": stream.id,
         "ENDPOINT": stream.endpoint,
-        "RETENTION": next(f"{seconds // size}{unit}" for unit, size in units.items() if seconds % size == 0),
-        "HTTP": access if http.enabled else "off",
-        "CORS": " ".join(origins) or "-",
+        "RETENTION": retention_text(stream.retention_seconds),
+        "HTTP": http_access(stream),
+        "CORS": " ".join(origins(stream)) or "-",
         "WORKER_BINDING": "on" if stream.worker_binding.enabled else "off",
         "CREATED_AT": iso(to_ms(stream.created_at)) if stream.created_at else "-",
         "MODIFIED_AT": iso(to_ms(stream.modified_at)) if stream.modified_at else "-",

@@ -8,7 +8,7 @@ from k2tui.cli.prune import remove_all
 from k2tui.errors import SubscriptionNotFound, UsageError
 from k2tui.inspector.catalogue import Catalogue, Target
 from k2tui.inspector.changes import subscription_loss
-from k2tui.inspector.cleanup import Cleaner, Finding, Verdict, crowding
+from k2tui.inspector.cleanup import crowding
 from k2tui.model import Subscription, is_id
 from k2tui.temporary import is_temporary
 from k2tui.units import format_duration, iso, now_ms, plural
@@ -37,7 +37,7 @@ async def create(args: Namespace) -> None:
         print_json([{"id": subscription_id, "name": args.name, "start_at": {"type": args.start}}])
     else:
         print(subscription_id, flush=True)
-    say(f"{target.name} has the subscription {args.name}, which started at the {args.start} record.")
+    say(f"{target.name} has the subscription {args.name}, with the start {args.start}.")
     if is_temporary(args.name):
         say("Its name marks it as temporary, so `k2tui subs prune` may delete it.")
 
@@ -51,16 +51,17 @@ async def rm(args: Namespace) -> None:
         if args.prefix:
             await _remove_by_prefix(catalogue, target, args)
             return
-        subscription = await _find(catalogue, target, args.subscription)
-        if stdin.is_terminal() and not args.yes:
+        asking = stdin.is_terminal() and not args.yes
+        subscription = await _find(catalogue, target, args.subscription, with_lag=asking)
+        if asking:
             await _confirm([subscription])
         await catalogue.delete_subscription(target, subscription.id)
     say(f"Deleted {subscription.name}.")
 
 
-async def _find(catalogue: Catalogue, target: Target, text: str) -> Subscription:
+async def _find(catalogue: Catalogue, target: Target, text: str, *, with_lag: bool) -> Subscription:
     try:
-        return await catalogue.subscription(target, text)
+        return await catalogue.subscription(target, text, with_lag=with_lag)
     except SubscriptionNotFound:
         if not is_id(text):
             raise
@@ -81,15 +82,14 @@ async def _remove_by_prefix(catalogue: Catalogue, target: Target, args: Namespac
     if not args.yes:
         say(table([_COLUMNS, *map(_row, chosen)]))
         await _confirm(chosen)
-    async with options.run() as run:
-        findings = [Finding(target, each, Verdict.OTHER, "", age_seconds=0) for each in chosen]
-        await remove_all(Cleaner(catalogue, run), findings)
+    await remove_all(catalogue, [(target, each) for each in chosen])
 
 
 async def _confirm(chosen: list[Subscription]) -> None:
     lasting = [subscription for subscription in chosen if not is_temporary(subscription.name)]
     if len(lasting) < len(chosen) or not stdin.is_terminal():
-        await stdin.confirm(f"delete {plural(len(chosen), 'subscription') if chosen[1:] else chosen[0].name}")
+        which = chosen[0].name if len(chosen) == 1 else plural(len(chosen), "subscription")
+        await stdin.confirm(f"delete {which}")
     for subscription in lasting:
         say(subscription_loss(subscription))
         await stdin.confirm("delete it", by_typing=subscription.name)

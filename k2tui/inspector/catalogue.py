@@ -168,9 +168,12 @@ class Catalogue:
     async def subscriptions(self, target: Target) -> list[Subscription]:
         return (await self.listing(target)).subscriptions
 
-    async def subscription(self, target: Target, text: str) -> Subscription:
-        """The subscription with this id, or this name in any case."""
-        subscriptions, wanted = await self.subscriptions(target), text.strip().lower()
+    async def subscription(self, target: Target, text: str, *, with_lag: bool = True) -> Subscription:
+        """The subscription with this id, or this name in any case. Only lag takes the control plane."""
+        subscriptions = await (
+            self.subscriptions(target) if with_lag else self.client(target).subscriptions()
+        )
+        wanted = text.strip().lower()
         found = [s for s in subscriptions if s.id == wanted] or [
             s for s in subscriptions if s.name.lower() == wanted
         ]
