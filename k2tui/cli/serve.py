@@ -12,6 +12,8 @@ from k2tui.errors import K2tuiError
 
 async def serve(args: Namespace) -> None:
     k2 = LocalK2(port=args.port)
+    k2.switches.latency = args.latency / 1000
+    k2.switches.faults = args.faults / 100
     with ExitStack() as stack:
         try:
             stack.enter_context(k2)

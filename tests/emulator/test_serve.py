@@ -3,6 +3,9 @@
 import re
 import signal
 import sys
+import time
+from contextlib import suppress
+from http.client import HTTPException
 
 import pytest
 
@@ -69,6 +72,19 @@ def test_it_serves_the_demo_until_ctrl_c(spawn):
     server.wait_until(lambda: billing_lag() > before)
     assert server.signal(signal.SIGINT).finish().status == 130
     assert len(server.lines) == len(server.err.splitlines()) == 1
+
+
+def test_it_can_be_slow_and_faulty(spawn):
+    _, (base_url, account_id, token) = started(spawn, "--latency", "20ms", "--faults", 100)
+    streams = Wire(f"{base_url}/accounts/{account_id}/k2/streams", token)
+    before = time.monotonic()
+    stream = streams("POST", body={"name": "orders"}).result
+    assert time.monotonic() - before > 0.02
+    statuses = set()
+    for _ in range(6):
+        with suppress(ConnectionError, HTTPException):
+            statuses.add(Wire(stream["endpoint"], token)("GET", "/subscriptions").status)
+    assert set() < statuses <= {502, 503}
 
 
 def test_a_port_in_use_is_named(k2, run):
