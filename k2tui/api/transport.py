@@ -35,8 +35,9 @@ _LONGEST_REFUSAL = 65_536
 class Reply:
     """A body that is read only as far as it is wanted."""
 
-    def __init__(self, chunks: AsyncIterator[bytes], encoding: str = "") -> None:
+    def __init__(self, chunks: AsyncIterator[bytes], encoding: str = "", length: int | None = None) -> None:
         self._chunks = chunks
+        self.length = length  # of the whole body, where the headers give it
         self.encoding = encoding  # how it was compressed on the way
         self.body = bytearray()
         self.complete = False
@@ -107,7 +108,12 @@ class Transport:
             async with self._http.stream(
                 method, self.base_url + path, content=content, headers=sent
             ) as response:
-                reply = Reply(response.aiter_bytes(), response.headers.get("content-encoding", ""))
+                encoding, length = (
+                    response.headers.get(f"content-{name}", "") for name in ("encoding", "length")
+                )
+                reply = Reply(
+                    response.aiter_bytes(), encoding, int(length) if length and not encoding else None
+                )
                 start = await reply.read(_LONGEST_REFUSAL if response.status_code >= 300 else 1024)
                 if error := refusal(response.status_code, response.headers, start, permission, self._mask):
                     raise error
