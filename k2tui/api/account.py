@@ -1,7 +1,7 @@
 """The control plane: an account's streams, and their subscriptions with lag."""
 
 import itertools
-from typing import Any, Self, TypeVar
+from typing import Self, TypeVar
 
 from msgspec.json import Decoder
 
@@ -14,12 +14,12 @@ from k2tui.errors import AccessDenied, ServiceError, UsageError
 from k2tui.model import Account, HttpInput, Permission, Stream, Subscription, Token, checked_id
 
 T = TypeVar("T")
+Row = TypeVar("Row", Account, Stream)
 
 _ACCOUNTS = Decoder(wire.Envelope[list[Account]])
 _STREAM = Decoder(wire.Envelope[Stream])
 _STREAMS = Decoder(wire.Envelope[list[Stream]])
 _SUBSCRIPTIONS = Decoder(wire.Envelope[list[Subscription]])
-_ANYTHING = Decoder(dict[str, Any])
 _RETRY = RetryPolicy(attempts=4, backoff=Backoff(first=0.2))  # few, since each spends the budget
 
 
@@ -84,22 +84,22 @@ class AccountClient:
         return (await self._call("PATCH", _path(account_id, stream_id), _STREAM, body)).result
 
     async def delete_stream(self, account_id: str, stream_id: str) -> None:
-        await self._call("DELETE", _path(account_id, stream_id), _ANYTHING)
+        await self._call("DELETE", _path(account_id, stream_id), wire.DONE)
 
     async def subscriptions(self, account_id: str, stream_id: str) -> list[Subscription]:
         path = f"{_path(account_id, stream_id)}/subscriptions"
         return (await self._call("GET", path, _SUBSCRIPTIONS)).result
 
-    async def _pages(self, path: str, decoder: Decoder[wire.Envelope[list[T]]]) -> list[T]:
-        rows: list[T] = []
+    async def _pages(self, path: str, decoder: Decoder[wire.Envelope[list[Row]]]) -> list[Row]:
+        rows: dict[str, Row] = {}  # by id, since a row can move to the next page between two requests
         for page in itertools.count(1):
             reply = await self._call("GET", f"{path}&page={page}", decoder)
-            fresh = [row for row in reply.result if row not in rows]
-            rows += fresh
+            before = len(rows)
+            rows |= {row.id: row for row in reply.result}
             total = reply.result_info.total_count if reply.result_info else None
-            if not fresh or (total is not None and len(rows) >= total):
+            if len(rows) == before or (total is not None and len(rows) >= total):
                 break
-        return rows
+        return list(rows.values())
 
     async def _call(self, method: str, path: str, decoder: Decoder[T], body: object = None) -> T:
         permission = Permission.CONFIG_READ if method == "GET" else Permission.CONFIG_WRITE

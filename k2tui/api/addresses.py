@@ -10,8 +10,9 @@ from k2tui.model import checked_id
 DEFAULT_API_BASE_URL = "https://api.cloudflare.com/client/v4"
 
 # Strict, so that no two URL parsers can disagree about the host.
+_LABEL = r"[a-z0-9_-]{1,63}"
 _URL = re.compile(
-    r"https?://([a-z0-9_.-]+|\[[0-9a-f:]+\])(:(?P<port>[0-9]{1,5}))?(/[a-z0-9_.~%/-]*)?",
+    rf"https?://({_LABEL}(\.{_LABEL})*\.?|\[[0-9a-f:]+\])(:[0-9]+)?(/[a-z0-9_.~%/-]*)?",
     re.IGNORECASE | re.ASCII,
 )
 
@@ -28,11 +29,17 @@ def is_loopback(url: str) -> bool:
         return False
 
 
+def _is_well_formed(url: str) -> bool:
+    try:
+        return _URL.fullmatch(url) is not None and urlsplit(url).port != 0
+    except ValueError:  # the port is out of range, or the brackets hold no address
+        return False
+
+
 def checked_url(text: str, what: str) -> str:
     """A base URL that is safe to send a token to, without its last slash."""
     url = text.strip().rstrip("/")
-    found = _URL.fullmatch(url)
-    if not found or int(found["port"] or 0) > 65535:
+    if not _is_well_formed(url):
         raise UsageError(
             f"The {what} is not a URL that k2tui can use.",
             "Write it as https://host[:port][/path], with no user name, query or fragment.",

@@ -1,5 +1,6 @@
 """Checks records against K2's limits and packs them into produce requests."""
 
+import json
 import os
 from collections.abc import Iterable, Iterator, Mapping
 
@@ -7,7 +8,7 @@ import msgspec
 from msgspec import Struct, field
 
 from k2tui.errors import RecordRefused
-from k2tui.model import ID_HEADER
+from k2tui.model import ID_HEADER, Record
 
 MAX_RECORD_BYTES = 1_000_000
 MAX_HEADERS = 32
@@ -38,18 +39,43 @@ class ProduceRequest(Struct, frozen=True):
     count: int
 
 
-def as_outgoing(value: object, headers: Mapping[str, str]) -> Outgoing:
-    """Bytes go as they are, text as UTF-8, and anything else as JSON."""
-    if isinstance(value, Outgoing):
-        return Outgoing(value.content, {**headers, **value.headers})
+def prepared(values: object, headers: Mapping[str, str], *, ids: bool) -> list[Outgoing]:
+    """A checked record for each of `values`. What is not a collection of values is one value."""
+    if isinstance(values, bytes | bytearray | memoryview | str | Mapping) or not isinstance(values, Iterable):
+        values = [values]
+    records = [_as_outgoing(value, headers) for value in values]
+    for record in records:
+        check_record(record)
+    if len(records) > 1 and _has_id(headers):
+        raise RecordRefused(
+            f"These records would share one {ID_HEADER}, so consumers would skip all but the first.",
+            "Leave it out, or give each record its own with Outgoing(content, headers).",
+        )
+    return [with_new_id(record) if ids and not _has_id(record.headers) else record for record in records]
+
+
+def _has_id(headers: Mapping[str, str]) -> bool:
+    return bool(str(headers.get(ID_HEADER, "")).strip())
+
+
+def _as_outgoing(value: object, headers: Mapping[str, str]) -> Outgoing:
+    if isinstance(value, Outgoing | Record):
+        return _as_outgoing(value.content, {**headers, **value.headers})
     try:
-        if isinstance(value, bytes | bytearray | memoryview):
-            content = bytes(value)
-        else:
-            content = value.encode() if isinstance(value, str) else _ENCODER.encode(value)
-    except (TypeError, UnicodeError) as error:
+        return Outgoing(_content(value), dict(headers))
+    except (TypeError, ValueError, RecursionError) as error:
         raise RecordRefused(f"A value cannot be sent: {error}.", "Pass bytes, text or JSON values.") from None
-    return Outgoing(content, dict(headers))
+
+
+def _content(value: object) -> bytes:
+    if isinstance(value, bytes | bytearray | memoryview):
+        return bytes(value)
+    if isinstance(value, str):
+        return value.encode()
+    encoded = _ENCODER.encode(value)
+    if b"null" in encoded:  # which is also what msgspec makes of NaN and infinity, without a word
+        json.dumps(msgspec.to_builtins(value), allow_nan=False)
+    return encoded
 
 
 def record_size(record: Outgoing) -> int:

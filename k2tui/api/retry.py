@@ -46,7 +46,9 @@ class RetryPolicy(Struct, frozen=True):
                 return await attempt()
             except ServiceError as error:
                 count, asked = next(failures), error.retry_after or 0
-                spent = self.attempts and (count >= self.attempts or asked > self.longest_retry_after)
+                spent = self.attempts is not None and (
+                    count >= self.attempts or asked > self.longest_retry_after
+                )
                 if spent or not error.retryable:
                     raise
                 if on_retry:

@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager
 from gzip import compress
 from typing import Annotated, Literal, Self, TypeVar
@@ -13,18 +13,11 @@ from msgspec.json import Decoder
 
 from k2tui.api import wire
 from k2tui.api.addresses import checked_url, default_endpoint
-from k2tui.api.outgoing import (
-    Outgoing,
-    ProduceRequest,
-    RequestPacker,
-    as_outgoing,
-    check_record,
-    with_new_id,
-)
+from k2tui.api.outgoing import ProduceRequest, RequestPacker, prepared
 from k2tui.api.retry import RetryPolicy
 from k2tui.api.transport import Reply, Transport
 from k2tui.errors import ServiceError, StreamNotFound, SubscriptionNotFound, UnknownOutcome, UsageError
-from k2tui.model import ID_HEADER, Permission, StartAt, Subscription, Token, checked_id
+from k2tui.model import Permission, StartAt, Subscription, Token, checked_id
 
 T = TypeVar("T")
 
@@ -39,15 +32,10 @@ class _Extended(Struct):
     leased_until_ms: int
 
 
-class _Done(Struct):
-    success: bool
-
-
 _CREATED = Decoder(wire.Envelope[_Created])
 _EXTENDED = Decoder(wire.Envelope[_Extended])
 _SUBSCRIPTION = Decoder(wire.Envelope[Subscription])
 _SUBSCRIPTIONS = Decoder(wire.Envelope[list[Subscription]])
-_DONE = Decoder(_Done)
 
 
 def checked_subscription_name(name: str) -> str:
@@ -93,24 +81,18 @@ class StreamClient:
 
     async def produce(
         self,
-        values: Iterable[object],
+        values: object,
         *,
         headers: Mapping[str, str] | None = None,
         gzip: bool = False,
         ids: bool = True,
     ) -> int:
-        """Stores bytes, text, JSON values or `Outgoing` records in order, and returns how many.
+        """Stores each of `values` in order, and returns how many: bytes, text, JSON values or records.
 
         All are checked before any is sent. If a request fails, the error's `stored` counts those before it.
         """
-        is_one = isinstance(values, bytes | bytearray | memoryview | str | Mapping | Outgoing)
-        records = [as_outgoing(value, headers or {}) for value in ([values] if is_one else values)]
-        for record in records:
-            check_record(record)
-        if ids:
-            records = [record if _has_id(record) else with_new_id(record) for record in records]
         stored = 0
-        for request in RequestPacker().pack(records):
+        for request in RequestPacker().pack(prepared(values, headers or {}, ids=ids)):
             try:
                 await self.send(request, gzip=gzip)
             except ServiceError as error:
@@ -127,7 +109,7 @@ class StreamClient:
         async def attempt() -> None:
             try:
                 reply = await self._transport.request("POST", "/produce", Permission.PRODUCE, body, headers)
-                wire.decode(reply, _DONE)
+                wire.decode(reply, wire.DONE)
             except StreamNotFound as error:
                 error.advice = (
                     "The stream does not exist, or its HTTP input is off. "
@@ -162,9 +144,8 @@ class StreamClient:
             nonlocal may_be_deleted
             may_be_deleted |= error.may_have_acted
 
-        once = self.with_retry(RetryPolicy(attempts=1))
         try:
-            await self.retry.run(lambda: once._call("DELETE", _path(subscription_id), _DONE), note)
+            await self._call("DELETE", _path(subscription_id), wire.DONE, on_retry=note)
         except SubscriptionNotFound:
             if not may_be_deleted:
                 raise
@@ -189,10 +170,10 @@ class StreamClient:
         return self._transport.open("POST", f"{_path(subscription_id)}/consume", Permission.CONSUME, body)
 
     async def ack(self, subscription_id: str, batch_id: str, worker_id: str) -> None:
-        await self._settle("ack", subscription_id, batch_id, worker_id, _DONE)
+        await self._settle("ack", subscription_id, batch_id, worker_id, wire.DONE)
 
     async def nack(self, subscription_id: str, batch_id: str, worker_id: str) -> None:
-        await self._settle("nack", subscription_id, batch_id, worker_id, _DONE)
+        await self._settle("nack", subscription_id, batch_id, worker_id, wire.DONE)
 
     async def extend(self, subscription_id: str, batch_id: str, worker_id: str) -> int:
         """Renews a lease and returns its new end, or raises `LeaseLost`."""
@@ -211,16 +192,19 @@ class StreamClient:
         path = f"{_path(subscription_id)}/batches/{segment}/{verb}"
         return await self._call("POST", path, decoder, {"worker_id": worker_id})
 
-    async def _call(self, method: str, path: str, decoder: Decoder[T], body: object = None) -> T:
+    async def _call(
+        self,
+        method: str,
+        path: str,
+        decoder: Decoder[T],
+        body: object = None,
+        on_retry: Callable[[ServiceError], None] | None = None,
+    ) -> T:
         async def attempt() -> T:
             return wire.decode(await self._transport.request(method, path, Permission.CONSUME, body), decoder)
 
-        return await self.retry.run(attempt)
+        return await self.retry.run(attempt, on_retry)
 
 
 def _path(subscription_id: str) -> str:
     return f"/subscriptions/{checked_id(subscription_id, 'subscription')}"
-
-
-def _has_id(record: Outgoing) -> bool:
-    return bool(record.headers.get(ID_HEADER, "").strip())

@@ -29,6 +29,14 @@ class Envelope(Struct, Generic[T], frozen=True):
     result_info: Paging | None = None
 
 
+class _Done(Struct):
+    success: bool
+
+    def __post_init__(self) -> None:
+        if not self.success:
+            raise ValueError("it reports a failure, but no K2 error")
+
+
 class Batch(Struct, frozen=True):
     """Records leased to one worker. `id` is None when there was nothing to read."""
 
@@ -56,6 +64,7 @@ class _Opening(Struct):
     leased_until_ms: int | None = None
 
 
+DONE = msgspec.json.Decoder(_Done)
 _BATCH = msgspec.json.Decoder(Envelope[Batch])
 _OPENING = msgspec.json.Decoder(Envelope[_Opening])
 
@@ -67,7 +76,9 @@ def bad_reply(cause: str) -> BadReply:
 def decode(body: bytes | bytearray, decoder: msgspec.json.Decoder[T]) -> T:
     try:
         return decoder.decode(body)
-    except (ValueError, RecursionError, msgspec.DecodeError) as error:
+    except RecursionError:
+        raise bad_reply("its JSON is nested too deeply") from None
+    except (ValueError, msgspec.DecodeError) as error:
         opening = body[:64].lstrip()[:1]
         if opening == b"{" and "truncated" in str(error):
             raise Unreachable("The reply was cut short.", "Check the network, and try again.") from None
