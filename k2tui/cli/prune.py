@@ -7,9 +7,11 @@ from itertools import groupby
 from k2tui.api import RequestBudget
 from k2tui.cli import options, stdin
 from k2tui.cli.output import say, table
-from k2tui.errors import K2tuiError, UsageError
-from k2tui.inspector.catalogue import Catalogue
-from k2tui.inspector.cleanup import PAUSED_READER_CAVEAT, WATCH_SECONDS, Cleaner, Finding, Removal, Verdict
+from k2tui.errors import UsageError
+from k2tui.inspector.catalogue import Catalogue, Target
+from k2tui.inspector.cleanup import PAUSED_READER_CAVEAT, WATCH_SECONDS, Finding, Surveyor, Verdict
+from k2tui.inspector.removal import Removal, remove_subscriptions
+from k2tui.model import Subscription
 from k2tui.units import format_duration, plural
 
 _REQUESTS = 250  # enough to watch 20 streams, and a fifth of what Cloudflare allows a user in five minutes
@@ -25,8 +27,7 @@ async def prune(args: Namespace) -> int:
             targets = [catalogue.target(stream) for stream in await catalogue.streams()]
         else:
             targets = [await catalogue.resolve()]
-        cleaner = Cleaner(catalogue, run)
-        survey = await cleaner.survey(
+        survey = await Surveyor(catalogue, run).survey(
             targets, args.older_than, lambda _: say(f"Watching lag for {WATCH_SECONDS:.0f} s…")
         )
         _print_evidence(survey.findings)
@@ -42,20 +43,17 @@ async def prune(args: Namespace) -> int:
         else:
             if not args.yes:
                 await stdin.confirm(f"delete {plural(len(chosen), 'subscription')}")
-            await remove_all(cleaner, chosen)
+            await remove_all(catalogue, [(each.target, each.subscription) for each in chosen])
     return 1 if survey.problems else 0
 
 
-async def remove_all(cleaner: Cleaner, findings: Sequence[Finding]) -> None:
+async def remove_all(catalogue: Catalogue, chosen: Sequence[tuple[Target, Subscription]]) -> None:
     """Reports each result as it comes, and raises at the end if any failed."""
-    removals = await cleaner.remove(findings, _report)
-    if failures := [removal.error for removal in removals if removal.error]:
-        message = f"{len(failures)} of {plural(len(removals), 'subscription')} could not be deleted."
-        raise K2tuiError(message, failures[0].advice)
+    await remove_subscriptions(catalogue, chosen, _report)
 
 
 def _report(removal: Removal) -> None:
-    name = f"{removal.finding.subscription.name} from {removal.finding.target.name}"
+    name = f"{removal.subscription.name} from {removal.target.name}"
     if removal.error:
         say(f"Could not delete {name}. {removal.error.message}")
     else:

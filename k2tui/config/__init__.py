@@ -3,7 +3,7 @@
 from k2tui.config.paths import Paths
 from k2tui.config.preferences import Preferences
 from k2tui.config.profiles import DEFAULT_PROFILE, Profile, Profiles, checked_profile_name
-from k2tui.config.settings import Flags, Settings, load_settings, save_login, switch_profile
+from k2tui.config.settings import Flags, Settings, load_settings, save_login, signed_out, switch_profile
 from k2tui.config.tokens import check_keyring
 from k2tui.config.wrangler import Wrangler, find_wrangler
 
@@ -21,5 +21,6 @@ __all__ = [
     "find_wrangler",
     "load_settings",
     "save_login",
+    "signed_out",
     "switch_profile",
 ]

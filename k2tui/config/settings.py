@@ -130,23 +130,37 @@ def load_settings(
     return settings if account else _with_wrangler_account(settings)
 
 
-def switch_profile(current: Settings, name: str, paths: Paths) -> Settings:
-    """The settings of a profile chosen in the app. Of the old ones, only the safeguards carry over."""
+def signed_out(current: Settings) -> Settings:
+    """What lasts when the app changes profile: the safeguards that the old profile did not set."""
     saved = _source(current.profile)
-    environ = {"CLOUDFLARE_ENV": current.wrangler_env or ""}
-    if current.api_base_url and current.sources.get("api_base_url") != saved:
-        environ["CLOUDFLARE_API_BASE_URL"] = current.api_base_url
-    if current.sources.get("capture_limit", saved) != saved:
-        environ["K2TUI_CAPTURE_LIMIT"] = str(current.capture_limit)
-    flags = Flags(profile=name, read_only=current.read_only and current.sources.get("read_only") != saved)
-    settings = load_settings(flags, environ, paths, current.folder or Path())
-    settings.require_token()
-    return settings
+    kept = [
+        key for key in ("api_base_url", "capture_limit", "read_only") if current.sources.get(key) != saved
+    ]
+    return Settings(
+        **{key: getattr(current, key) for key in kept},
+        sources={key: source for key, source in current.sources.items() if key in kept},
+        folder=current.folder,
+        wrangler_env=current.wrangler_env,
+    )
+
+
+def switch_profile(current: Settings, name: str, paths: Paths) -> Settings:
+    """The settings of a profile chosen in the app. Its token may be missing, as at the start."""
+    kept = signed_out(current)
+    environ = {
+        "CLOUDFLARE_ENV": kept.wrangler_env or "",
+        "CLOUDFLARE_API_BASE_URL": kept.api_base_url or "",
+        "K2TUI_CAPTURE_LIMIT": str(kept.capture_limit) if "capture_limit" in kept.sources else "",
+    }
+    return load_settings(Flags(profile=name, read_only=kept.read_only), environ, paths, kept.folder or Path())
 
 
 def save_login(settings: Settings, name: str, paths: Paths) -> Settings:
     """Saves the token and settings under a profile, and gives them back as that profile's."""
     name = checked_profile_name(name)
+    token = settings.require_token()
+    if token.reveal() == settings.stream:  # the stream is saved in a plain file
+        raise UsageError("The token is also given as the stream.", "Give a stream's name or id there.")
     profiles = Profiles(paths)
     old = profiles.saved.get(name, Profile())
     profile = replace(
@@ -157,7 +171,7 @@ def save_login(settings: Settings, name: str, paths: Paths) -> Settings:
         api_base_url=settings.api_base_url,
         read_only=settings.read_only or old.read_only,
     )
-    profiles.save(name, profile, settings.require_token())
+    profiles.save(name, profile, token)
     # What the old profile gave is now the new one's, which matters to `switch_profile`.
     was, now = _source(settings.profile), _source(name)
     sources = {setting: now if source == was else source for setting, source in settings.sources.items()}

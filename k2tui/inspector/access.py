@@ -37,6 +37,11 @@ class Access(Struct, frozen=True):
     def allows(self, permission: Permission) -> bool:
         return self.grants[permission].allowed is True
 
+    def lacks(self) -> list[str]:
+        """A line on each permission that was refused."""
+        refused = [permission for permission, grant in self.grants.items() if grant.allowed is False]
+        return [f"The token lacks {each}, which it needs to {PURPOSES[each]}." for each in refused]
+
     def require_usable(self) -> None:
         """Raises unless the token is shown to be good, with an account that fits it."""
         if any(grant.allowed for grant in self.grants.values()):
@@ -75,7 +80,7 @@ async def check_access(catalogue: Catalogue, *, writes: bool = False) -> Access:
 
     accounts = None
     if not read.allowed:
-        with suppress(AccessDenied):
+        with suppress(AccessDenied, ConfigError):
             accounts = await catalogue.control.accounts()
 
     target = await _sample_stream(catalogue, streams, can_list=bool(read.allowed))

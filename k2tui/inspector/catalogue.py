@@ -9,7 +9,7 @@ from typing import Self
 from msgspec import Struct
 from msgspec.structs import replace
 
-from k2tui.api import AccountClient, RequestBudget, StreamClient, default_endpoint
+from k2tui.api import AccountClient, RequestBudget, StreamClient, default_endpoint, is_loopback
 from k2tui.config import Settings
 from k2tui.errors import (
     AccessDenied,
@@ -63,6 +63,11 @@ class Catalogue:
     def control(self) -> AccountClient:
         if self._control is None:
             token, base = self.settings.require_token(), self.settings.api_base_url
+            if base is None and is_loopback(self.settings.endpoint or ""):
+                raise ConfigError(
+                    "The endpoint is on this machine, so Cloudflare's API is not called.",
+                    "Set CLOUDFLARE_API_BASE_URL to the local server's, for stream names and lag.",
+                )
             self._control = AccountClient(token, base, budget=self.budget)
             self._closing.push_async_exit(self._control)
         return self._control
@@ -119,8 +124,10 @@ class Catalogue:
         bound = wrangler.stream_id(text) if wrangler else None
         try:
             streams = await self.streams()
-        except (AccessDenied, ConfigError):
+        except (AccessDenied, ConfigError) as error:
             if bound is None:
+                if isinstance(error, AccessDenied):
+                    error.advice += "\nOr give the stream's id, which needs no Config permission."
                 raise
             streams = []
         named = next((stream for stream in streams if stream.name.lower() == text.lower()), None)

@@ -2,16 +2,19 @@
 
 import re
 from collections.abc import Sequence
+from typing import Literal
 
 from msgspec import Struct
 
 from k2tui.errors import UsageError
 from k2tui.model import Cors, HttpInput, Stream, Subscription
-from k2tui.units import format_duration, plural
+from k2tui.units import plural
 
 MIN_RETENTION_SECONDS = 3600
 DEFAULT_RETENTION_SECONDS = 604_800
 MAX_ORIGINS = 5
+
+HttpAccess = Literal["off", "private", "public", "unknown"]
 
 
 class StreamChange(Struct, frozen=True):
@@ -57,17 +60,41 @@ def checked_stream_name(name: str) -> str:
     return name.strip()
 
 
+def retention_text(seconds: int) -> str:
+    """Exact, as users type it: `7d`, but `50h`."""
+    units = {"d": 86_400, "h": 3600, "m": 60, "s": 1}
+    return next(f"{seconds // size}{unit}" for unit, size in units.items() if seconds % size == 0)
+
+
+def http_access(stream: Stream) -> HttpAccess:
+    """Who may produce over HTTP. K2's docs disagree on what a missing `authentication` means."""
+    if not stream.http.enabled:
+        return "off"
+    if stream.http.authentication is None:
+        return "unknown"
+    return "public" if stream.is_public else "private"
+
+
+def origins(stream: Stream) -> tuple[str, ...]:
+    """The sites whose pages may produce."""
+    cors = stream.http.cors
+    return ("*",) if cors is None or cors.origins is None else cors.origins
+
+
 def stream_loss(stream: Stream, subscriptions: Sequence[Subscription] | None) -> str:
     """What goes with a stream. `subscriptions` is None if they could not be listed."""
-    records = f"all of its records (up to {format_duration(stream.retention_seconds)} of them)"
+    records = f"all of its records (up to {retention_text(stream.retention_seconds)} of them)"
     if subscriptions is None:
         return f"This deletes {stream.name}, {records} and any subscriptions that it has, for good."
     if not subscriptions:
         return f"This deletes {stream.name} and {records}, for good. It has no subscriptions."
-    names = ", ".join(subscription.name for subscription in subscriptions[:8])
-    more = f" and {len(subscriptions) - 8} more" if len(subscriptions) > 8 else ""
     count = plural(len(subscriptions), "subscription")
-    return f"This deletes {stream.name}, {records} and its {count}, for good: {names}{more}."
+    return f"This deletes {stream.name}, {records} and its {count}, for good: {some_names(subscriptions)}."
+
+
+def some_names(subscriptions: Sequence[Subscription], most: int = 8) -> str:
+    more = f" and {len(subscriptions) - most} more" if len(subscriptions) > most else ""
+    return ", ".join(subscription.name for subscription in subscriptions[:most]) + more
 
 
 def subscription_loss(subscription: Subscription) -> str:

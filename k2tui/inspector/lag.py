@@ -14,12 +14,15 @@ from msgspec import Struct, field
 from k2tui.errors import AccessDenied, ConfigError, K2tuiError, RateLimited
 from k2tui.inspector.catalogue import Catalogue, Listing, Target
 from k2tui.model import Subscription
+from k2tui.units import now_ms
 
 POLL_SECONDS = 10.0  # 30 requests in five minutes, which is half of the budget
-RESERVED_REQUESTS = 20  # polling leaves these for what the user asks for
+RESERVED_REQUESTS = 12  # polling leaves these for what the user asks for
 HISTORY = 30
 
 _FIRST_POLLS_SECONDS = (2.0, 3.0)  # a trend takes three samples, and should not take half a minute
+_SCARCE_REQUESTS = 25  # with no more than these left, polling slows down so that it need not stop
+_SLOW_POLL_SECONDS = 25.0
 _TREND_SAMPLES = 8
 _SIGNIFICANCE = 5.0
 _STALE_SECONDS = 60.0
@@ -77,6 +80,7 @@ class LagView(Struct, frozen=True):
     trends: dict[str, Trend] = field(default_factory=dict)  # by subscription id; none means unknown lag
     problem: K2tuiError | None = None  # why the list is missing or out of date
     lag_problem: K2tuiError | None = None
+    listed_ms: int = 0  # the time from which to count ages
 
 
 class _History:
@@ -152,16 +156,18 @@ class LagWatch:
             problem = error
         history.forget_if_stale(self._clock())
         trends = {key: Trend.of(list(samples)) for key, samples in history.samples.items()}
-        self._views[target.id] = LagView(target, subscriptions, trends, problem, lag_problem)
+        self._views[target.id] = LagView(target, subscriptions, trends, problem, lag_problem, now_ms())
         if self._view.target == target:
             self._view = self._views[target.id]
+        if self._catalogue.budget.remaining <= _SCARCE_REQUESTS:
+            return _SLOW_POLL_SECONDS
         is_early = 0 < history.polls <= len(_FIRST_POLLS_SECONDS) and not (problem or lag_problem)
         return _FIRST_POLLS_SECONDS[history.polls - 1] if is_early else POLL_SECONDS
 
     def _remembered(self, target: Target) -> LagView:
         view, history = self._views.get(target.id), self._histories.get(target.id)
         if view and history and self._clock() - history.measured_at <= _STALE_SECONDS:
-            return LagView(target, view.subscriptions, view.trends)
+            return LagView(target, view.subscriptions, view.trends, listed_ms=view.listed_ms)
         return LagView(target)
 
     async def _settle(self) -> None:

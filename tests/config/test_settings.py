@@ -116,7 +116,7 @@ def test_switching_leaves_the_old_profiles_settings_behind(load, paths, prod):
 
 def test_switching_cannot_reach_cloudflare_from_a_local_server(paths, prod):
     with pytest.raises(ConfigError, match="is for Cloudflare"):
-        switch_profile(Settings(token=Token("demo"), api_base_url=LOCAL), "prod", paths)
+        switch_profile(Settings(token=Token("demo"), api_base_url=LOCAL), "prod", paths).require_token()
 
 
 def test_a_login_is_loaded_again_and_never_lifts_read_only(load, paths, vault):

@@ -1,0 +1,184 @@
+"""The first-run screen: takes a token, tries it on K2, and keeps it in the keyring or for this run."""
+
+import asyncio
+from typing import Final, Literal
+
+from msgspec.structs import replace
+from textual import on, work
+from textual.app import ComposeResult
+from textual.content import Content
+from textual.widgets import Button, Checkbox, Input, Select, Static
+
+from k2tui.api import RequestBudget
+from k2tui.api.refusals import TOKENS_PAGE
+from k2tui.config import (
+    DEFAULT_PROFILE,
+    Paths,
+    Profiles,
+    Settings,
+    check_keyring,
+    checked_profile_name,
+    save_login,
+)
+from k2tui.errors import ConfigError, KeyringUnavailable, UsageError
+from k2tui.inspector.access import PURPOSES, Access, check_access
+from k2tui.inspector.catalogue import Catalogue
+from k2tui.model import Token, checked_id
+from k2tui.printable import printable
+from k2tui.tui.screens.confirm import Confirm
+from k2tui.tui.screens.dialog import Dialog, Row
+from k2tui.tui.text import MUTED, safe
+
+DEMO: Final = "demo"
+Connection = Settings | Literal["demo"]
+
+
+class ConnectDialog(Dialog[Connection]):
+    """Gives settings whose token K2 has accepted, or `DEMO`."""
+
+    DEFAULT_CSS = """
+    ConnectDialog {
+        #dialog #body Row { margin-bottom: 0; }
+        #permissions { margin-bottom: 1; }
+        #accounts { display: none; }
+        #dialog #buttons #demo { background: $panel; }
+    }
+    """
+    AUTO_FOCUS = "#token"
+
+    def __init__(self, settings: Settings, paths: Paths, budget: RequestBudget | None = None) -> None:
+        super().__init__("Connect to K2", "Connect")
+        self._settings = settings
+        self._paths = paths
+        self._budget = budget
+        self._token = Input(placeholder="paste it here", password=True, id="token", compact=True)
+        self._account = _field(settings.account_id, "its id, if the token does not tell", "account")
+        self._stream = _field(settings.stream, "optional; an id, if it has only K2 Consume", "stream")
+        self._profile = _field(settings.profile, DEFAULT_PROFILE, "profile")
+        self._keep = Checkbox("Keep the token in the system's keyring", True, id="keep", compact=True)
+        self._read_only = Checkbox(
+            "Read-only: change nothing in the account",
+            settings.read_only,
+            compact=True,
+            disabled=settings.read_only,
+        )
+
+    def compose_body(self) -> ComposeResult:
+        yield Static(_instructions(self._settings), id="permissions")
+        yield Row("API token", self._token)
+        yield Row("Account", self._account, id="typed-account")
+        yield Row("Account", Select[str]([], prompt="Choose one", compact=True), id="accounts")
+        yield Row("Stream", self._stream)
+        yield Row("Mode", self._read_only)
+        yield Row("Remember", self._keep)
+        yield Row("As profile", self._profile, id="saved-as")
+
+    def compose_buttons(self) -> ComposeResult:
+        yield Button("Connect", "primary", id="confirm", compact=True)
+        yield Button("Try the demo", id="demo", compact=True)
+        yield Button("Cancel", id="cancel", compact=True)
+
+    def on_mount(self) -> None:
+        problem = self._settings.token_problem
+        if isinstance(problem, KeyringUnavailable):
+            self._offer_this_run(problem)
+        else:
+            self.show_problem(problem and ConfigError(problem.message))
+            self._try_keyring()
+
+    async def submit(self) -> Settings | None:
+        settings = self._typed()
+        name = (
+            checked_profile_name(self._profile.value.strip() or DEFAULT_PROFILE) if self._keep.value else None
+        )
+        async with Catalogue(settings, self._budget) as catalogue:
+            access = await check_access(catalogue)
+        self._require_account(access)
+        access.require_usable()
+        settings = replace(settings, account_id=access.account_id)
+        connected = await self._save(settings, name) if name and self._keep.value else settings
+        if connected and (lacks := access.lacks()):
+            self.app.notify("\n".join(lacks), severity="warning", timeout=12)
+        return connected
+
+    @on(Button.Pressed, "#demo")
+    def _choose_demo(self) -> None:
+        self.dismiss(DEMO)
+
+    @on(Checkbox.Changed, "#keep")
+    def _show_profile(self) -> None:
+        self.query_one("#saved-as").display = self._keep.value
+
+    @on(Select.Changed)
+    def _choose_account(self) -> None:
+        if account_id := self.query_one(Select).selection:
+            self._account.value = account_id
+            self.action_submit()
+
+    @work
+    async def _try_keyring(self) -> None:
+        try:
+            await asyncio.to_thread(check_keyring)  # it gives up within seconds
+        except KeyringUnavailable as error:
+            self._offer_this_run(error)
+
+    def _offer_this_run(self, error: KeyringUnavailable) -> None:
+        self._keep.value = False
+        advice = "Connect uses the token for this run only. To skip this screen, set CLOUDFLARE_API_TOKEN."
+        self.show_problem(ConfigError(error.message, advice))
+
+    def _typed(self) -> Settings:
+        if not self._token.value.strip():
+            raise UsageError("There is no token yet.", "Paste one, or try the demo, which needs none.")
+        old, account, stream = self._settings, self._account.value.strip(), self._stream.value.strip() or None
+        chose_read_only = self._read_only.value and not old.read_only
+        return replace(
+            old,
+            token=Token(self._token.value),
+            token_problem=None,
+            account_id=checked_id(account, "account") if account else None,
+            stream=stream,
+            endpoint=old.endpoint if old.stream in (None, stream) else None,
+            read_only=self._read_only.value,
+            sources=old.sources | ({"read_only": "the connect screen"} if chose_read_only else {}),
+        )
+
+    def _require_account(self, access: Access) -> None:
+        """Offers the token's accounts, if it has several and none of them is chosen."""
+        accounts = access.accounts or []
+        is_unsettled = len(accounts) > 1 and access.account_id not in [account.id for account in accounts]
+        self.query_one("#typed-account").display = not is_unsettled
+        self.query_one("#accounts").display = is_unsettled
+        if is_unsettled:
+            select = self.query_one(Select)
+            select.set_options(
+                (safe(f"{account.name}  {account.id[:8]}…"), account.id) for account in accounts
+            )
+            select.focus()
+            raise ConfigError("The token is for several accounts.", "Press Enter, and choose one.")
+
+    async def _save(self, settings: Settings, name: str) -> Settings | None:
+        if name in Profiles(self._paths).saved:
+            question = f"The profile {name} exists. Its token and settings will be replaced with these."
+            if not await self.app.push_screen_wait(
+                Confirm(f"Replace {name}", question, "Replace", danger=True)
+            ):
+                return None
+        try:
+            return await asyncio.to_thread(save_login, settings, name, self._paths)
+        except KeyringUnavailable as error:
+            self._offer_this_run(error)
+            return None
+
+
+def _field(value: str | None, placeholder: str, id: str) -> Input:
+    return Input(printable(value or ""), placeholder, id=id, compact=True)
+
+
+def _instructions(settings: Settings) -> Content:
+    where = f"Give a token for {settings.api_base_url}" if settings.api_base_url else "Make a token at"
+    lines = [safe(where), *([] if settings.api_base_url else [safe(TOKENS_PAGE, "$text-secondary")])]
+    lines.append(safe("with these permissions. The first two are enough to inspect."))
+    for permission, purpose in PURPOSES.items():
+        lines.append(Content.assemble(safe(f"  {permission:<17}", "bold"), safe(f"to {purpose}", MUTED)))
+    return Content("\n").join(lines)

@@ -1,0 +1,189 @@
+"""A short table with a cursor, whose columns come and go with its width, and a note under it."""
+
+from collections.abc import Callable, Sequence
+from typing import ClassVar, Generic, NamedTuple, TypeVar
+
+from rich.segment import Segment
+from rich.style import Style
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Vertical
+from textual.content import Content
+from textual.events import Click
+from textual.geometry import Region, Size
+from textual.scroll_view import ScrollView
+from textual.strip import Strip
+from textual.widgets import Static
+
+from k2tui.tui.text import fit
+from k2tui.tui.themes import Palette, palette
+
+Item = TypeVar("Item")
+Cell = tuple[str, Style]
+
+
+class Column(NamedTuple):
+    title: str
+    width: int = 0  # 0 is an equal share of what the others leave
+    right: bool = False
+
+
+class _Lines(ScrollView, can_focus=False, inherit_bindings=False):
+    """Line 0 is the heading, and does not scroll."""
+
+    def __init__(self, draw: Callable[[int, int], list[Segment]]) -> None:
+        super().__init__()
+        self._draw = draw
+
+    def row_at(self, y: int) -> int:
+        return y + self.scroll_offset.y - 1 if y else -1
+
+    def render_line(self, y: int) -> Strip:
+        width = self.scrollable_content_region.width
+        line = Strip(self._draw(self.row_at(y), width))
+        return line.adjust_cell_length(width, self.rich_style).apply_style(self.rich_style)
+
+
+class RowList(Vertical, Generic[Item], can_focus=True):
+    """Subclasses give `key`, `columns` and `cells`, and may give `note`, `sign` and `action_open`."""
+
+    DEFAULT_CSS = """
+    RowList {
+        & > _Lines { height: 1fr; overflow: hidden auto; }
+        & > .note { max-height: 60%; padding: 0 1; }
+        &.-empty > _Lines { display: none; }
+        &.-empty > .note { max-height: 100%; }
+    }
+    """
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("j,down", "move(1)", "Move down"),
+        Binding("k,up", "move(-1)", "Move up"),
+        Binding("ctrl+d", "page(0.5)", "Move half a page down"),
+        Binding("ctrl+u", "page(-0.5)", "Move half a page up"),
+        Binding("pagedown", "page(1)", "Move a page down"),
+        Binding("pageup", "page(-1)", "Move a page up"),
+        Binding("g,home", "first", "Go to the first"),
+        Binding("G,end", "last", "Go to the last"),
+    ]
+
+    def __init__(self, *, classes: str = "") -> None:
+        super().__init__(classes=f"{classes} -empty")
+        self.items: Sequence[Item] = ()
+        self._cursor = 0
+        self._lines = _Lines(self._draw)
+        self._note = Static(classes="note")
+
+    def key(self, item: Item) -> str:
+        """What the cursor holds on to when the list changes."""
+        raise NotImplementedError
+
+    def columns(self, width: int) -> list[Column]:
+        raise NotImplementedError
+
+    def cells(self, item: Item, width: int, colours: Palette) -> dict[str, Cell] | Cell:
+        """A cell for each column's title, or one for the whole line."""
+        raise NotImplementedError
+
+    def sign(self, item: Item) -> str:
+        """A character before the line, in place of the cursor's."""
+        return ""
+
+    def note(self) -> Content:
+        return Content()
+
+    def action_open(self) -> None:
+        """Enter, or a double click."""
+
+    @property
+    def current(self) -> Item | None:
+        return self.items[self._cursor] if self.items else None
+
+    def compose(self) -> ComposeResult:
+        yield self._lines
+        yield self._note
+
+    def on_mount(self) -> None:
+        self.redraw()
+
+    def set_items(self, items: Sequence[Item]) -> None:
+        place, before = self._cursor, None if self.current is None else self.key(self.current)
+        keys = [self.key(item) for item in items]
+        self.items = items
+        self._cursor = keys.index(before) if before in keys else max(0, min(self._cursor, len(keys) - 1))
+        self._lines.virtual_size = Size(0, len(items) + 1)
+        self.set_class(not items, "-empty")
+        self.redraw()
+        if self._cursor != place:
+            self.call_after_refresh(self._reveal)
+
+    def select(self, key: str) -> None:
+        self._go(next((at for at, item in enumerate(self.items) if self.key(item) == key), self._cursor))
+
+    def redraw(self) -> None:
+        note = self.note()
+        self._note.display = bool(note)
+        self._note.update(note)
+        self._lines.refresh()
+
+    def watch_has_focus(self, _has_focus: bool) -> None:
+        super().watch_has_focus(_has_focus)
+        self.redraw()
+
+    def action_move(self, rows: int) -> None:
+        self._go(self._cursor + rows)
+
+    def action_page(self, pages: float) -> None:
+        self.action_move(int(pages * max(self._lines.size.height - 1, 2)))
+
+    def action_first(self) -> None:
+        self._go(0)
+
+    def action_last(self) -> None:
+        self._go(len(self.items))
+
+    def on_click(self, event: Click) -> None:
+        # One click only moves: opening a stream creates a subscription.
+        if event.widget is self._lines:
+            row = self._lines.row_at(event.screen_y - self._lines.region.y)
+            if 0 <= row < len(self.items):
+                self._go(row)
+                if event.chain == 2:
+                    self.action_open()
+
+    def _go(self, row: int) -> None:
+        row = max(0, min(row, len(self.items) - 1))
+        if row != self._cursor:
+            self._cursor = row
+            self.redraw()
+            self.call_after_refresh(self._reveal)  # the note may change the room that is left
+
+    def _reveal(self) -> None:
+        self._lines.scroll_to_region(Region(0, self._cursor, 1, 2), animate=False, immediate=True)
+
+    def _draw(self, row: int, width: int) -> list[Segment]:
+        if row >= len(self.items):
+            return []
+        colours, columns = palette(self.app), self.columns(width)
+        if row < 0:
+            titles = {column.title: (column.title, colours.muted) for column in columns}
+            return [Segment(" "), *_laid_out(titles, columns, width - 1)]
+        item, is_current = self.items[row], row == self._cursor
+        sign = Segment(self.sign(item) or ("▸" if is_current else " "), colours.primary)
+        line = [sign, *_laid_out(self.cells(item, width, colours), columns, width - 1)]
+        fill = colours.cursor if self.has_focus else colours.resting_cursor
+        return list(Segment.apply_style(line, fill)) if is_current else line
+
+
+def _laid_out(cells: dict[str, Cell] | Cell, columns: Sequence[Column], width: int) -> list[Segment]:
+    if not isinstance(cells, dict):
+        return [Segment(fit(cells[0], width), cells[1])]
+    widths = [column.width for column in columns]
+    spare = width - sum(widths) - len(columns)
+    while 0 in widths and spare > 0:
+        share = -(-spare // widths.count(0))
+        widths[widths.index(0)] = share
+        spare -= share
+    return [
+        Segment(fit(cells[column.title][0], room, right=column.right) + " ", cells[column.title][1])
+        for column, room in zip(columns, widths, strict=True)
+    ]
