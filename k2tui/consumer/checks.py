@@ -3,6 +3,7 @@
 import inspect
 import math
 
+from k2tui.api import Backoff
 from k2tui.errors import UsageError
 
 
@@ -16,6 +17,13 @@ def check_seconds(name: str, value: object, *, may_be_zero: bool = False) -> Non
     if not isinstance(value, int | float) or not (value > 0 or (may_be_zero and value == 0)):
         allowed = "0 or more" if may_be_zero else "above 0"
         raise UsageError(f"{name} cannot be {value!r}.", f"Give a number of seconds, {allowed}.")
+
+
+def check_backoff(name: str, value: object) -> None:
+    if not isinstance(value, Backoff):
+        raise UsageError(f"{name} cannot be {value!r}.", "Give Backoff(first, longest), in seconds.")
+    check_seconds(f"{name}.first", value.first)
+    check_seconds(f"{name}.longest", value.longest)
 
 
 def check_function(name: str, function: object, argument: str) -> None:

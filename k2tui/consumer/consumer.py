@@ -12,7 +12,7 @@ from k2tui.api import MAX_BATCH_RECORDS, Backoff, RetryPolicy, StreamClient
 from k2tui.api.stream import checked_subscription_name
 from k2tui.consumer import lease
 from k2tui.consumer.attempts import Attempts
-from k2tui.consumer.checks import check_count, check_function, check_seconds
+from k2tui.consumer.checks import check_backoff, check_count, check_function, check_seconds
 from k2tui.consumer.crew import Crew, Options
 from k2tui.consumer.dead_letters import DeadLetter, Letter, StreamSink
 from k2tui.consumer.dedupe import DedupeStore
@@ -65,6 +65,8 @@ class Consumer:
         check_count("max_records", max_records, MAX_BATCH_RECORDS)
         check_seconds("dedupe_timeout", dedupe_timeout)
         check_seconds("stop_timeout", stop_timeout, may_be_zero=True)
+        check_backoff("idle_backoff", idle_backoff)
+        check_backoff("failure_backoff", failure_backoff)
         _check_choices(client, start_at, dedupe, dead_letter, extend_every)
         self.worker_ids = _worker_ids(worker_prefix, concurrency)
         self._client = client.with_retry(RetryPolicy(attempts=1))
@@ -123,12 +125,8 @@ class Consumer:
 
     async def _subscribe(self, stopping: Stopping) -> str | None:
         """None if a stop comes first."""
-        task = asyncio.create_task(
-            self._retry.run(
-                partial(subscribe, self._client, self._subscription, self._start_at),
-                lambda error: self._reporter.failed(Problem(error, "subscribe")),
-            )
-        )
+        attempt = partial(subscribe, self._client, self._subscription, self._start_at)
+        task = asyncio.create_task(self._retry.run(lambda: self._reporter.watch(attempt(), "subscribe")))
         either: list[asyncio.Future[Any]] = [task, stopping.requested]
         try:
             await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)

@@ -1,16 +1,27 @@
 """Takes one batch through dedupe, the handler and the dead letters, to a verdict."""
 
-from collections.abc import Collection
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import TypeVar
 
 from msgspec import structs
 
 from k2tui.consumer.crew import Crew
 from k2tui.consumer.dead_letters import DeadLetter, Letter
+from k2tui.consumer.dedupe import DedupeStore
 from k2tui.consumer.events import Batch, Problem, Step, Verdict
 from k2tui.consumer.lease import CallFailed, Lease
 from k2tui.model import Record
 
+T = TypeVar("T")
+
 _STUCK_AFTER_ATTEMPTS = 5
+
+
+async def _seen(store: DedupeStore, subscription_id: str, ids: list[str]) -> set[str]:
+    return set(
+        await store.seen(subscription_id, ids)
+    )  # here, so that a senseless answer is the store's failure
 
 
 class Delivery:
@@ -70,36 +81,35 @@ class Delivery:
         return True
 
     async def _unseen(self, records: list[Record]) -> list[Record]:
-        if self._options.dedupe is None:
+        if (store := self._options.dedupe) is None:
             return records
         ids = [record.id for record in records]
-        seen = set(await self._ask_store("seen", ids))
+        seen = await self._ask_store(partial(_seen, store), ids) or set()
         unseen = []
         for record, record_id in zip(records, ids, strict=True):
-            if record_id not in seen:
+            if record_id is None:
                 unseen.append(record)
-                if record_id:
-                    seen.add(record_id)
+            elif record_id not in seen:
+                unseen.append(record)
+                seen.add(record_id)
         self._crew.reporter.count(duplicates=len(records) - len(unseen))
         return unseen
 
     async def _remember(self, records: list[Record]) -> None:
-        if self._options.dedupe is not None:
-            await self._ask_store("add", [record.id for record in records])
+        if (store := self._options.dedupe) is not None:
+            await self._ask_store(store.add, [record.id for record in records])
 
-    async def _ask_store(self, method: str, ids: list[str | None]) -> Collection[str]:
+    async def _ask_store(
+        self, method: Callable[[str, list[str]], Awaitable[T]], ids: list[str | None]
+    ) -> T | None:
         """A store that fails knows nothing, which can only cause a repeat."""
         if distinct := list(dict.fromkeys(filter(None, ids))):
-            function = getattr(self._options.dedupe, method)
+            subscription_id, timeout = self._crew.subscription_id, self._options.dedupe_timeout
             try:
-                timeout = self._options.dedupe_timeout
-                return (
-                    await self._lease.call(function, self._crew.subscription_id, distinct, timeout=timeout)
-                    or ()
-                )
+                return await self._lease.call(method, subscription_id, distinct, timeout=timeout)
             except CallFailed as failure:
                 self._report(failure.error, "dedupe")
-        return ()
+        return None
 
     def _report(self, error: BaseException, step: Step) -> None:
         self._crew.reporter.failed(Problem(error, step, self._batch.worker_id, self._batch.id))

@@ -4,15 +4,18 @@ import asyncio
 import inspect
 import logging
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from msgspec import Struct, structs
 
+from k2tui.consumer.checks import check_function
 from k2tui.consumer.dead_letters import Letter
 from k2tui.errors import K2Error, ServiceError
 from k2tui.model import Record
 from k2tui.printable import printable
 from k2tui.units import now_ms, plural
+
+T = TypeVar("T")
 
 log = logging.getLogger("k2tui.consumer")
 
@@ -66,6 +69,9 @@ class Reporter:
     """Counts each event, logs it and calls its callback. No callback can fail or hold up a batch."""
 
     def __init__(self, subscription: str, callbacks: Mapping[str, Callable[[Any], object] | None]) -> None:
+        for name, callback in callbacks.items():
+            if callback is not None:
+                check_function(f"{name} callback", callback, "event")
         self.stats = Stats()
         self.running_callbacks: set[asyncio.Future[object]] = set()
         self._subscription = subscription
@@ -118,6 +124,16 @@ class Reporter:
         else:
             log.warning("%s: %s failed", self._subscription, problem.step, exc_info=error)
         self._call("on_error", problem)
+
+    async def watch(
+        self, request: Awaitable[T], step: Step, worker_id: str | None = None, batch_id: str | None = None
+    ) -> T:
+        """Reports the request's failure on its way up, whether it is then retried or ends the run."""
+        try:
+            return await request
+        except ServiceError as error:
+            self.failed(Problem(error, step, worker_id, batch_id))
+            raise
 
     def _set(self, **values: object) -> None:
         self.stats = structs.replace(self.stats, **values)

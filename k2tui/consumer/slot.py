@@ -2,12 +2,13 @@
 
 import asyncio
 from contextlib import suppress
+from functools import partial
 
 from k2tui import api
 from k2tui.consumer import lease
 from k2tui.consumer.crew import Crew
 from k2tui.consumer.delivery import Delivery
-from k2tui.consumer.events import Batch, Problem, Step, Verdict
+from k2tui.consumer.events import Batch, Problem, Verdict
 from k2tui.consumer.pacing import Stopped
 from k2tui.errors import LeaseLost, ServiceError
 
@@ -25,16 +26,15 @@ class Slot:
                 await self._take_turn()
 
     async def _take_turn(self) -> None:
-        crew = self._crew
+        crew, worker_id = self._crew, self._worker_id
+        consume = partial(crew.client.consume, crew.subscription_id, worker_id, crew.options.max_records)
         # A stop lets a request finish: hanging up could leave a batch leased, with no id to nack it by.
         leased = await crew.retry.run(
-            lambda: crew.client.consume(crew.subscription_id, self._worker_id, crew.options.max_records),
-            lambda error: self._report(error, "consume"),
-            sleep=crew.stopping.pause_or_raise,
+            lambda: crew.reporter.watch(consume(), "consume", worker_id), sleep=crew.stopping.pause_or_raise
         )
         if leased is None:
-            crew.reporter.idle(self._worker_id)
-            await crew.gate.found_nothing(self._worker_id)
+            crew.reporter.idle(worker_id)
+            await crew.gate.found_nothing(worker_id)
             return
         crew.gate.found_records()
         crew.reporter.count(in_flight=1)
@@ -60,7 +60,7 @@ class Slot:
         except LeaseLost as lost:
             crew.attempts.failed(records)
             crew.reporter.count(lost_leases=1)
-            self._report(lost, "extend", batch)
+            crew.reporter.failed(Problem(lost, "extend", batch.worker_id, batch.id))
         except ServiceError:
             raise  # K2 has refused the verdict for good, and would do so again
         except BaseException:
@@ -71,12 +71,7 @@ class Slot:
 
     async def _settle(self, verdict: Verdict, batch: Batch) -> None:
         crew = self._crew
-        send = crew.client.ack if verdict == "ack" else crew.client.nack
-        await crew.retry.run(
-            lambda: send(crew.subscription_id, batch.id, batch.worker_id),
-            lambda error: self._report(error, verdict, batch),
-        )
+        route = crew.client.ack if verdict == "ack" else crew.client.nack
+        send = partial(route, crew.subscription_id, batch.id, batch.worker_id)
+        await crew.retry.run(lambda: crew.reporter.watch(send(), verdict, batch.worker_id, batch.id))
         crew.reporter.settled(verdict, batch)
-
-    def _report(self, error: ServiceError, step: Step, batch: Batch | None = None) -> None:
-        self._crew.reporter.failed(Problem(error, step, self._worker_id, batch.id if batch else None))

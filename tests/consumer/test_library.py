@@ -1,0 +1,46 @@
+"""The library as its page in the docs presents it."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.waiting import DEADLINE, wait_until
+
+PAGE = Path(__file__).parents[2] / "docs" / "library.md"
+
+
+def test_importing_loads_no_interface_and_no_extra():
+    script = "import sys, k2tui.consumer; print(*sys.modules)"
+    loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
+    assert "k2tui.consumer" in loaded
+    assert not loaded & {"textual", "rich", "redis", "aiohttp", "keyring", "k2tui.inspector"}
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Ctrl+C cannot be sent to one process")
+def test_the_example_runs(k2, orders, tmp_path):
+    dlq = k2.add_stream("dlq")
+    example = re.search(r"```python\n(.*?)```", PAGE.read_text(encoding="utf-8"), re.DOTALL)[1]
+    env = {"CLOUDFLARE_API_TOKEN": k2.token, "ORDERS_ID": orders.id, "DLQ_ID": dlq.id}
+    env |= {"ORDERS_ENDPOINT": k2.endpoint(orders), "DLQ_ENDPOINT": k2.endpoint(dlq)}
+    with subprocess.Popen(
+        [sys.executable, "-c", example],
+        env=os.environ | env,
+        stdout=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job ignores it
+    ) as process:
+        try:
+            wait_until(lambda: process.poll() is not None or (dlq.records() and not orders.lag("billing")))
+            process.send_signal(signal.SIGINT)
+            printed, _ = process.communicate(timeout=DEADLINE)
+        finally:
+            process.kill()
+    assert process.returncode == 0
+    assert set(printed.splitlines()) == {"order 1: 19.90 EUR", "order 3: 5.00 EUR"}
+    ((_, content, headers),) = dlq.records()
+    assert (content, headers["k2kit-dlq-error"]) == (b'{"id":2}', "KeyError: 'total'")
