@@ -73,9 +73,9 @@ def run(command: Command) -> int:
     return 128 + interruptions.signal if interruptions.signal else status
 
 
-def leaving() -> None:
+def leaving(is_leaving: bool = True) -> None:
     """Notes that the user has already asked to quit, so that their next Ctrl+C is the second."""
-    _interruptions.get().leaving = True
+    _interruptions.get().leaving = is_leaving
 
 
 def _report(error: BaseException) -> int:

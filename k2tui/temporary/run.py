@@ -92,7 +92,7 @@ class Run:
             await subscription.create(start_at, retry or client.retry, on_retry)
             yield subscription
         finally:
-            await _outlast_cancellation(asyncio.create_task(self._delete(subscription, entry)))
+            await outlast_cancellation(asyncio.create_task(self._delete(subscription, entry)))
 
     async def _delete(self, subscription: TemporarySubscription, entry: Entry) -> None:
         with suppress(K2tuiError, TimeoutError):  # reported on exit, from `_undeleted`
@@ -132,7 +132,7 @@ class Run:
         return deleted
 
 
-async def _outlast_cancellation(task: asyncio.Task[None]) -> None:
+async def outlast_cancellation(task: asyncio.Task[object]) -> None:
     """Waits for `task` even if the caller is cancelled. Only cancelling the task itself cuts it short."""
     cancelled = None
     while not task.done():

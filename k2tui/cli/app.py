@@ -1,0 +1,87 @@
+"""`k2tui`, `k2tui demo` and `k2tui open`: the app, inside everything that must be cleaned up after it."""
+
+import asyncio
+import os
+from argparse import Namespace
+from contextlib import AsyncExitStack
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from k2tui.cli import lifecycle, options
+from k2tui.cli.output import say
+from k2tui.config import Paths, Settings
+from k2tui.errors import UsageError
+from k2tui.model import Window
+
+if TYPE_CHECKING:
+    from k2tui.tui.launch import Launch, Outcome
+
+_SLOW_CLEAN_UP_S = 1
+
+
+async def app(args: Namespace) -> None:
+    from k2tui.tui.launch import Outcome
+
+    if await _show(options.settings(args), Paths.default(), _launch(args)) is Outcome.DEMO:
+        lifecycle.leaving(False)
+        args.stream = None
+        await demo(args)
+
+
+async def demo(args: Namespace) -> None:
+    from k2tui.demo import demo_server, facts
+
+    async with AsyncExitStack() as stack:
+        starting = asyncio.create_task(stack.enter_async_context(demo_server()))
+        await asyncio.sleep(0)  # its process starts while this one loads Textual
+        try:
+            launch = _launch(args)
+            launch = replace(launch, plan=replace(launch.plan, replay=True), demo=True)
+        except BaseException:
+            starting.cancel()
+            await asyncio.wait([starting])
+            raise
+        settings = replace(await starting, stream=args.stream or facts.ORDERS, read_only=args.read_only)
+        # The demo's subscriptions die with its server, so they have no place in the user's journal.
+        state = Path(stack.enter_context(TemporaryDirectory(prefix="k2tui-demo-")))
+        await _show(settings, replace(Paths.default(), state=state), launch)
+
+
+async def open_file(args: Namespace) -> None:
+    if str(args.file) == "-":
+        raise UsageError("The app needs stdin for its keys.", "Save the records to a file, and open that.")
+    settings = options.settings(args, saved_token=False)
+    await _show(settings, Paths.default(), _launch(args, args.file))
+
+
+def _launch(args: Namespace, file: Path | None = None) -> "Launch":
+    options.record_filter(args)  # refuses a bad one before the screen is taken over
+    window, decoding = Window() if file else options.window(args), options.decoding(args)
+    if not (os.isatty(0) and os.isatty(2)):
+        raise UsageError("The app needs a terminal.", "In a script, use `k2tui tail` or `k2tui replay`.")
+
+    import k2tui.tui.app  # noqa: F401 - the slow import, which `demo` overlaps with its server's start
+    from k2tui.reading import Plan
+    from k2tui.tui.launch import Launch
+
+    plan = Plan() if file else Plan(window, args.replay or window != Window(), skip=not args.no_skip)
+    return Launch(plan, options.filter_text(args), decoding, file)
+
+
+async def _show(settings: Settings, paths: Paths, launch: "Launch") -> "Outcome | None":
+    from k2tui.inspector.inspector import Inspector
+    from k2tui.tui.app import K2App
+    from k2tui.tui.workarounds import guarded_terminal
+
+    async with AsyncExitStack() as after, Inspector(settings, paths) as inspector:
+        try:
+            with guarded_terminal():
+                return await K2App(inspector, launch).run_async()
+        finally:
+            lifecycle.leaving()
+            inspector.listen(say)
+            notice = "Deleting the temporary subscription. Ctrl+C leaves it for the next run."
+            after.callback(asyncio.get_running_loop().call_later(_SLOW_CLEAN_UP_S, say, notice).cancel)

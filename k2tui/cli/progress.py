@@ -1,0 +1,99 @@
+"""Tells the user on stderr how a read is going: always of trouble, and on a terminal of progress too."""
+
+import asyncio
+import math
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import NoReturn
+
+from k2tui.cli import stdout
+from k2tui.cli.output import say
+from k2tui.reading import Phase, Progress
+from k2tui.units import format_duration, format_price, format_size, iso, plural
+
+_EVERY_S = 0.1
+_RETRY_NOTICE_EVERY_S = 10
+_BAR_CELLS = 16
+
+
+class ProgressLine:
+    def __init__(self) -> None:
+        self.is_watched = os.isatty(2)
+        # A pager or jq further down the pipe writes to the same terminal, and would garble the bar.
+        self._has_bar = self.is_watched and not stdout.is_pipe() and os.environ.get("TERM") != "dumb"
+        self._is_drawn = False
+        self._is_hidden = False
+
+    def say(self, text: str) -> None:
+        self.erase()
+        say(text)
+
+    def erase(self) -> None:
+        if self._is_drawn:
+            self._draw("")
+
+    @contextmanager
+    def hidden(self, hide: bool) -> Iterator[None]:
+        """For a write of records to the same terminal."""
+        if hide:
+            self.erase()
+        self._is_hidden = hide
+        try:
+            yield
+        finally:
+            self._is_hidden = False
+
+    async def follow(self, title: str, snapshot: Callable[[], Progress]) -> NoReturn:
+        retry_told_at, is_troubled, is_live = -math.inf, False, False
+        while True:
+            await asyncio.sleep(_EVERY_S)
+            progress, now = snapshot(), time.monotonic()
+            if progress.trouble and now - retry_told_at > _RETRY_NOTICE_EVERY_S:
+                self.say(f"Retrying: {progress.trouble.message}")
+                retry_told_at, is_troubled = now, True
+            elif is_troubled and not progress.trouble:
+                self.say("K2 is answering again.")
+                is_troubled = False
+            if progress.phase is Phase.LIVE and not is_live and self.is_watched:
+                self.say(f"Following {title}. Ctrl+C stops.")
+            is_live = progress.phase is Phase.LIVE
+            if self._has_bar and not (is_live or self._is_hidden):
+                self._draw(_bar(progress))
+
+    def _draw(self, text: str) -> None:
+        with suppress(OSError):
+            width = (os.get_terminal_size(2).columns or 80) - 1
+            print(f"\r{text[:width]}\x1b[K", end="", file=sys.stderr, flush=True)
+        self._is_drawn = bool(text)
+
+
+def _bar(progress: Progress) -> str:
+    parts = []
+    if progress.fraction is not None:
+        filled = round(progress.fraction * _BAR_CELLS)
+        parts.append(f"{'━' * filled}{'┄' * (_BAR_CELLS - filled)} {progress.fraction:4.0%}")
+    if progress.phase is Phase.SKIPPING:
+        parts.append(f"skipped {plural(progress.skipped_batches, 'batch')}")
+    else:
+        parts.append(plural(progress.records, "record"))
+    if progress.seconds_left is not None:
+        parts.append(f"{format_duration(progress.seconds_left)} left")
+    if progress.reached_ms is not None:
+        parts.append(f"at {iso(progress.reached_ms)[:16]}Z")
+    if progress.rate:
+        parts.append(f"{progress.rate:,.0f}/s")
+    return " · ".join([*parts, format_size(progress.bytes)])
+
+
+def closing_line(progress: Progress, matched: int, why: str) -> str:
+    parts = [f"{plural(progress.records, 'record')} read, {matched:,} matched"]
+    if (covered := progress.covered) and covered.since_ms is not None:
+        parts.insert(0, f"{iso(covered.since_ms)} to {iso(covered.until_ms) if covered.until_ms else 'now'}")
+    if progress.bytes:
+        parts.append(f"{format_size(progress.bytes)} downloaded ({format_price(progress.billed_bytes)})")
+    if progress.skipped_batches:
+        parts.append(f"{plural(progress.skipped_batches, 'older batch')} skipped")
+    return " · ".join([*parts, why])

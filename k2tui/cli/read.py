@@ -1,0 +1,106 @@
+"""`k2tui tail` and `k2tui replay`."""
+
+import os
+from argparse import Namespace
+from collections.abc import Callable, Sequence
+
+from k2tui.capture import encode_lines
+from k2tui.cli import options, stdout
+from k2tui.cli.output import print_json, print_table, say
+from k2tui.cli.scan import Found, Scan, Take
+from k2tui.errors import K2tuiError
+from k2tui.filters import Field
+from k2tui.inspector.catalogue import Catalogue
+from k2tui.model import Record
+from k2tui.units import plural
+
+_TOP_VALUES = 20
+
+
+async def tail(args: Namespace) -> None:
+    scan = Scan(args, args.limit)
+    await _read(args, scan, _printer(args, scan), replay=args.since is not None, follow=True)
+
+
+async def replay(args: Namespace) -> None:
+    if args.top is not None:
+        scan = Scan(args)
+        await _top(args, scan)
+    elif args.count:
+        scan = Scan(args, args.limit)
+        await _read(args, scan, _ignore)
+        await stdout.write(b"%d\n" % scan.matched)
+    else:
+        scan = Scan(args, args.limit)
+        await _read(args, scan, _printer(args, scan))
+    if scan.gaps:
+        raise K2tuiError(
+            f"The replay had {plural(scan.gaps, 'gap')}, so records may be missing or repeated.",
+            "Run it again for an exact result.",
+        )
+
+
+async def _read(
+    args: Namespace, scan: Scan, take: Take, *, replay: bool = True, follow: bool = False
+) -> None:
+    if not follow and args.file:
+        await stdout.while_open(scan.file(args.file, take))
+        return
+    async with options.run() as run, Catalogue(options.settings(args)) as catalogue:
+        target = await catalogue.resolve()
+        await stdout.while_open(scan.stream(catalogue, run, target, take, replay=replay, follow=follow))
+
+
+def _printer(args: Namespace, scan: Scan) -> Take:
+    on_terminal = stdout.is_terminal()
+    render: Callable[[Sequence[Record]], bytes] = encode_lines
+    if not args.json:
+        from k2tui.cli.lines import TextLines
+
+        in_colour = on_terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+        decoding = scan.decoding if args.decode else None
+        render = TextLines(
+            headers=args.headers, decoding=decoding, highlight=scan.filter if in_colour else None
+        )
+
+    async def print_matches(found: Found) -> None:
+        if found.rows:
+            with scan.progress_line.hidden(on_terminal):
+                await stdout.write(render(found.records))
+
+    return print_matches
+
+
+async def _ignore(_: Found) -> None:
+    pass
+
+
+async def _top(args: Namespace, scan: Scan) -> None:
+    """Here --limit is the number of values."""
+    from k2tui.search.tally import Tally
+
+    tally = Tally(Field.parse(args.top), scan.filter, scan.decoding)
+
+    async def count(found: Found) -> None:
+        tally.add(found.block, found.rows)
+
+    await _read(args, scan, count)
+    ranking = tally.ranking(args.limit or _TOP_VALUES)
+    if args.json:
+        print_json(ranking.values)
+    else:
+        rows = (
+            (
+                each.value + "…" * each.cut,
+                *(str(each.matches), f"{each.matches / ranking.matches:.1%}"),
+                *(str(each.total), f"{each.total / ranking.total:.1%}"),
+            )
+            for each in ranking.values
+        )
+        print_table(("VALUE", "MATCHES", "OF_MATCHES", "RECORDS", "OF_ALL"), rows)
+    if ranking.matches_without:
+        say(f"{plural(ranking.matches_without, 'match')} had no {tally.field}.")
+    if (others := ranking.distinct - len(ranking.values)) > 0:
+        say(f"Not shown: {plural(others, 'rarer value')}. --limit sets how many are.")
+    for caveat in ranking.caveats:
+        say(caveat)

@@ -1,0 +1,72 @@
+"""Writes records to stdout without blocking the event loop, and notices when their reader has gone."""
+
+import asyncio
+import os
+import select
+import stat
+from collections.abc import Coroutine
+from contextlib import suppress
+from functools import partial
+from typing import Any, TypeVar
+
+from k2tui.cli.stdin import in_background
+from k2tui.errors import FileError
+
+T = TypeVar("T")
+
+_LAST_WRITE_S = 1.0
+
+
+def is_terminal() -> bool:
+    return os.isatty(1)
+
+
+def is_pipe() -> bool:
+    mode = os.fstat(1).st_mode
+    return stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)
+
+
+async def write(data: bytes) -> None:
+    writing = in_background(partial(_write_all, data))
+    try:
+        await asyncio.shield(writing)
+    except asyncio.CancelledError:
+        with suppress(TimeoutError, BrokenPipeError, FileError):  # so that the output ends with a whole line
+            await asyncio.wait_for(writing, _LAST_WRITE_S)
+        raise
+
+
+async def while_open(work: Coroutine[Any, Any, T]) -> T:
+    """Raises BrokenPipeError as soon as a pipe's reader goes, without waiting for a write to fail."""
+    if not (is_pipe() and hasattr(select, "poll")):
+        return await work
+    watch = select.poll()
+    watch.register(1, select.POLLERR | select.POLLHUP)
+    closed = in_background(watch.poll)
+
+    def interrupt(_: object) -> None:
+        with suppress(RuntimeError):  # the work has ended meanwhile
+            scope.reschedule(0)
+
+    closed.add_done_callback(interrupt)
+    try:
+        async with asyncio.timeout(None) as scope:
+            return await work
+    except TimeoutError:
+        raise BrokenPipeError from None
+
+
+def _write_all(data: bytes) -> None:
+    rest = memoryview(data)
+    while rest:
+        try:
+            rest = rest[os.write(1, rest) :]
+        except BlockingIOError:  # another program on the same pipe or terminal made it non-blocking
+            select.select([], [1], [])
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            raise FileError(
+                f"The output cannot be written: {error.strerror}.",
+                "It is incomplete. Send it somewhere else.",
+            ) from None

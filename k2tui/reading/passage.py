@@ -1,0 +1,151 @@
+"""The part of a read that one subscription serves: the seek, the replay and the tail."""
+
+import asyncio
+import itertools
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+
+from k2tui.reading.delivery import Delivery, Lapsed
+from k2tui.reading.ending import END_OF_WINDOW, Ending
+from k2tui.reading.lease import Lease
+from k2tui.reading.ordering import Untrusted, clusters
+from k2tui.reading.plan import MARGIN_MS, Plan, Source
+from k2tui.reading.progress import Meter, Phase
+from k2tui.reading.relay import Relay, Stretch
+from k2tui.reading.seeking import seek
+from k2tui.reading.waves import Waves
+
+_ENOUGH = "reached the limit"
+_FULL_BYTES = 5_000_000
+_LONG_ABSENCE_MS = 60_000
+_SHORTEST_RETENTION_S = 3600
+
+
+class Passage:
+    def __init__(self, source: Source, plan: Plan, waves: Waves, delivery: Delivery, meter: Meter) -> None:
+        self._source = source
+        self._plan = plan
+        self._waves = waves
+        self._link = waves.link
+        self._delivery = delivery
+        self._meter = meter
+        self._ending = Ending(self._link, plan)
+        self._newest_ms: int | None = None
+        self._disorder_ms = 0
+        self._heard_ms: int | None = None
+        self._empties = itertools.count(1)
+
+    async def read(self, *, is_live: bool, may_skip: bool) -> str:
+        """Returns why the read has ended."""
+        held = [] if is_live else await self._find_start(may_skip)
+        self._meter.began_ms = self._meter.began_ms or await self._link.created_ms()
+        self._meter.enter(Phase.LIVE if is_live else Phase.REPLAYING)
+        async with aclosing(Relay(self._waves, held).stretches()) as stretches:
+            if not is_live:
+                ending = await self._replay(stretches)
+                if not self._plan.follow or ending in (_ENOUGH, END_OF_WINDOW):
+                    return ending
+                self._waves.wide_batches = 0
+                self._meter.enter(Phase.LIVE)
+            return await self._tail(stretches)
+
+    async def _find_start(self, may_skip: bool) -> list[list[Lease]]:
+        since_ms = self._delivery.bookmark.newest_ms or self._plan.window.since_ms if may_skip else None
+        asking = self._link.start(self._link.lag())
+        first, _ = await self._waves.lease(1, None if since_ms is None else since_ms - MARGIN_MS)
+        lag = await asking
+        self._meter.expected_records = lag.count
+        if (
+            lag.status == "unsupported"
+        ):  # the sign of a partitioned stream, where a batch is no run of the log
+            self._waves.wide_batches, since_ms = 0, None
+        if since_ms is None:
+            return clusters(first)
+        self._meter.began_ms = self._meter.began_ms or await self._link.created_ms()
+        return await seek(self._waves, self._meter, min(since_ms, self._meter.began_ms), first)
+
+    async def _replay(self, stretches: AsyncGenerator[Stretch]) -> str:
+        while True:
+            stretch = await anext(stretches)
+            if stretch.lapsed:
+                raise Lapsed
+            if not await self._take(stretch):
+                return _ENOUGH
+            if not stretch.batches:
+                ending = await self._ending.after_nothing()
+            elif self._newest_ms is not None:
+                ending = await self._ending.after_records(self._newest_ms, self._disorder_ms)
+            else:
+                continue
+            if ending:
+                self._meter.read_to(await self._link.created_ms())
+                return ending
+            if not stretch.batches:
+                await self._rest()
+
+    async def _tail(self, stretches: AsyncGenerator[Stretch]) -> str:
+        while True:
+            stretch = await anext(stretches)
+            if not await self._take(stretch):
+                return _ENOUGH
+            if stretch.lapsed:
+                self._delivery.mark("a lease expired")
+            count = sum(batch.count for batch in stretch.batches)
+            self._meter.behind = count >= self._link.tuning.batch_records or stretch.size > _FULL_BYTES
+            if not self._meter.behind and await self._ending.window_has_passed():
+                return END_OF_WINDOW
+            if not stretch.batches:
+                self._meter.read_to(await self._link.now_ms())
+            if stretch.is_small and not self._meter.behind:
+                await self._rest()
+
+    async def _rest(self) -> None:
+        await asyncio.sleep(self._link.tuning.poll.delay(next(self._empties)))
+
+    async def _take(self, stretch: Stretch) -> bool:
+        """Returns whether the sink wants more."""
+        await self._check_retention()
+        batches = [batch for batch in stretch.batches if batch.count]
+        if not batches:
+            return True
+        self._empties = itertools.count(1)
+        oldest, newest = min(batch.oldest_ms for batch in batches), max(batch.newest_ms for batch in batches)
+        self._check_disorder(
+            max((self._newest_ms or oldest) - oldest, *(each.disorder_ms for each in batches))
+        )
+        self._newest_ms = max(newest, self._newest_ms or newest)
+        try:
+            for batch in stretch.wanted:
+                if not await self._delivery.put(batch):
+                    return False
+            return True
+        finally:
+            self._meter.pass_over(oldest, newest)
+            self._meter.read_to(newest + 1)
+
+    def _check_disorder(self, disorder_ms: int) -> None:
+        worst_before, self._disorder_ms = self._disorder_ms, max(self._disorder_ms, disorder_ms)
+        if disorder_ms <= MARGIN_MS / 2:
+            return
+        self._waves.wide_batches = 0
+        if self._meter.phase is Phase.LIVE or not (self._meter.skipped_batches or self._waves.was_wide):
+            return
+        if not self._meter.records:
+            raise Untrusted
+        if worst_before <= MARGIN_MS < disorder_ms:
+            self._delivery.mark("timestamps are over five minutes out of order, so read again with --no-skip")
+
+    async def _check_retention(self) -> None:
+        """K2 does not say when records expire before a subscription gets to them."""
+        now_ms = await self._link.now_ms()
+        heard_ms, self._heard_ms = self._heard_ms or now_ms, now_ms
+        is_live = self._meter.phase is Phase.LIVE
+        retention = self._source.retention_seconds or (_SHORTEST_RETENTION_S if is_live else None)
+        place_ms = self._meter.read_to_ms
+        if (
+            now_ms - heard_ms > _LONG_ABSENCE_MS
+            and retention
+            and place_ms
+            and place_ms < now_ms - 1000 * retention
+        ):
+            self._delivery.mark("records may have expired while the read was held up")

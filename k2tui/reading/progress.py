@@ -1,0 +1,144 @@
+"""How far a read has come: the reader's running counts, and the frozen picture that users are shown."""
+
+import time
+from collections import deque
+from enum import StrEnum
+
+from msgspec import Struct
+
+from k2tui.errors import K2tuiError, ServiceError
+from k2tui.model import Window
+from k2tui.reading.plan import Plan
+
+_RATE_OVER_S = 5.0
+
+
+class Phase(StrEnum):
+    STARTING = "starting"
+    SKIPPING = "skipping"
+    REPLAYING = "replaying"
+    LIVE = "live"
+    STOPPED = "stopped"
+    FINISHED = "finished"
+    FAILED = "failed"
+
+
+class Progress(Struct, frozen=True):
+    phase: Phase = Phase.STARTING
+    trouble: ServiceError | None = None  # what is being retried
+    behind: bool = False  # live, but records come faster than they are read
+    records: int = 0
+    bytes: int = 0  # downloaded
+    billed_bytes: int = 0  # an estimate of the record data asked for, skipped batches included
+    rate: float = 0  # records a second, lately
+    reached_ms: int | None = None  # the newest timestamp passed, also while skipping
+    newest_ms: int | None = None  # that of the newest record delivered
+    fraction: float | None = None  # of the skipping, and then of the replay
+    seconds_left: float | None = None
+    skipped_batches: int = 0
+    covered: Window | None = None  # with no end while it is live and has caught up
+    gaps: int = 0
+    ending: str = ""  # why it finished, such as "reached the end of the stream"
+    error: K2tuiError | None = None
+
+
+class Meter:
+    """Counts for a whole read, over however many subscriptions it takes."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self.phase = Phase.STARTING
+        self.trouble: ServiceError | None = None
+        self.behind = False
+        self.records = self.bytes = self.billed_bytes = self.skipped_batches = self.gaps = 0
+        self.expected_records: int | None = None
+        self.began_ms: int | None = None  # by K2's clock
+        self.oldest_ms: int | None = None  # in the stream
+        self.reached_ms: int | None = None
+        self.newest_ms: int | None = None
+        self.read_to_ms: int | None = None  # all records before this have been delivered
+        self._recent: deque[tuple[float, int, float | None]] = deque()  # time, records and fraction
+
+    def enter(self, phase: Phase) -> None:
+        if phase is not self.phase:
+            self.phase = phase
+            self._recent.clear()
+            self._sample()
+
+    def pass_over(self, oldest_ms: int, newest_ms: int) -> None:
+        self.oldest_ms = min(oldest_ms, self.oldest_ms or oldest_ms)
+        self.reached_ms = max(newest_ms, self.reached_ms or newest_ms)
+        self._sample()
+
+    def deliver(self, records: int, newest_ms: int) -> None:
+        self.records += records
+        self.newest_ms = max(newest_ms, self.newest_ms or newest_ms)
+
+    def read_to(self, timestamp_ms: int) -> None:
+        self.read_to_ms = max(timestamp_ms, self.read_to_ms or timestamp_ms)
+
+    def snapshot(self, *, stopped: bool, ending: str, error: K2tuiError | None) -> Progress:
+        phase = (
+            Phase.FAILED if error else Phase.FINISHED if ending else Phase.STOPPED if stopped else self.phase
+        )
+        running = phase is self.phase
+        fraction = self._fraction()
+        rate, seconds_left = self._pace(fraction) if running else (0, None)
+        return Progress(
+            phase=phase,
+            trouble=self.trouble if running else None,
+            behind=self.behind and phase is Phase.LIVE,
+            records=self.records,
+            bytes=self.bytes,
+            billed_bytes=self.billed_bytes,
+            rate=rate,
+            reached_ms=self.reached_ms,
+            newest_ms=self.newest_ms,
+            fraction=fraction,
+            seconds_left=seconds_left,
+            skipped_batches=self.skipped_batches,
+            covered=self._covered(open_ended=phase is Phase.LIVE and not (self.behind or self.trouble)),
+            gaps=self.gaps,
+            ending=ending,
+            error=error,
+        )
+
+    def _sample(self) -> None:
+        now = time.monotonic()
+        self._recent.append((now, self.records, self._fraction()))
+        while len(self._recent) > 1 and self._recent[1][0] < now - _RATE_OVER_S:
+            self._recent.popleft()
+
+    def _pace(self, fraction: float | None) -> tuple[float, float | None]:
+        now = time.monotonic()
+        old = [sample for sample in self._recent if sample[0] < now - _RATE_OVER_S]
+        if not self._recent:
+            return 0, None
+        then, records, fraction_then = old[-1] if old else self._recent[0]
+        elapsed = min(max(now - then, 0.5), _RATE_OVER_S)
+        gained = (fraction or 0) - (fraction_then or 0)
+        return (self.records - records) / elapsed, (
+            1 - (fraction or 0)
+        ) * elapsed / gained if gained > 0 else None
+
+    def _fraction(self) -> float | None:
+        window = self._plan.window
+        if self.phase not in (Phase.SKIPPING, Phase.REPLAYING):
+            return None
+        if self.expected_records and window == Window() and self.phase is Phase.REPLAYING:
+            return min(self.records / self.expected_records, 1)
+        if self.reached_ms is None:
+            return None
+        span = Window(self.oldest_ms, self.began_ms)
+        span &= Window(None, window.since_ms) if self.phase is Phase.SKIPPING else window
+        if span.since_ms is None or span.until_ms is None or span.until_ms <= span.since_ms:
+            return None
+        return min(max((self.reached_ms - span.since_ms) / (span.until_ms - span.since_ms), 0), 1)
+
+    def _covered(self, *, open_ended: bool) -> Window | None:
+        start = self.oldest_ms if self._plan.replay else self.began_ms
+        if self.read_to_ms is None:
+            return None
+        covered = Window(start or self.began_ms, None if open_ended else self.read_to_ms) & self._plan.window
+        is_empty = covered.until_ms is not None and covered.until_ms <= (covered.since_ms or 0)
+        return None if is_empty else covered

@@ -1,0 +1,61 @@
+"""Turns the body of a reply into what the reader must know of it, and what its sink wants from it."""
+
+from collections.abc import Callable, Sequence
+from itertools import accumulate, groupby, takewhile
+from operator import sub
+from typing import Any, Generic, Protocol, TypeVar
+
+from msgspec import Struct
+
+from k2tui.api.wire import decode_batch
+from k2tui.model import Gap, Record, Window
+
+T = TypeVar("T")
+
+Shape = Callable[[Sequence[Record]], T]
+
+
+class Sink(Protocol[T]):
+    """Where a read goes. Batches are shaped as they arrive, in any order, and then put in log order."""
+
+    @property
+    def shape(self) -> Shape[T]: ...
+
+    async def compute(self, function: Callable[..., Any], /, *arguments: Any) -> Any:
+        """Makes a slow call, here or in another process."""
+
+    async def put(self, shaped: T) -> bool:
+        """Returns whether it wants more. The read waits meanwhile, and holds no lease that could expire."""
+
+    def mark(self, gap: Gap) -> None: ...
+
+
+class Sifted(Struct, Generic[T], frozen=True):
+    batch_id: str | None = None
+    count: int = 0
+    oldest_ms: int = 0
+    newest_ms: int = 0
+    disorder_ms: int = 0  # the most by which a record is older than one before it
+    wanted: list[int] = []  # the timestamps of the records in the window, which are those in `shaped`
+    unbroken: int = 0  # how many of the last records are all in the window
+    shaped: T | None = None
+
+
+def sift(body: bytes | bytearray, window: Window, shape: Shape[T], drop: int = 0) -> Sifted[T]:
+    """`drop` leaves out so many of the first records in the window."""
+    batch = decode_batch(body)
+    records = batch.records
+    if not records:
+        return Sifted(batch.id)
+    stamps = [record.timestamp_ms for record in records]
+    runs = [stamp for stamp, _ in groupby(stamps)]  # one produce call shares a timestamp
+    oldest, newest = min(runs), max(runs)
+    disorder = 0 if runs == sorted(runs) else max(map(sub, accumulate(runs, max), runs))
+    unbroken = len(records)
+    if drop or oldest not in window or newest not in window:
+        inside = {stamp for stamp in runs if stamp in window}
+        unbroken = sum(1 for _ in takewhile(inside.__contains__, reversed(stamps)))
+        records = [record for record in records if record.timestamp_ms in inside][drop:]
+        stamps = [record.timestamp_ms for record in records]
+    shaped = shape(records) if records else None
+    return Sifted(batch.id, len(batch.records), oldest, newest, disorder, stamps, unbroken, shaped)
