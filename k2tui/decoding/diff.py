@@ -9,6 +9,7 @@ from typing import NamedTuple
 from k2tui.decoding.content import Decoded, decode
 from k2tui.decoding.kinds import Kind
 from k2tui.decoding.outline import Outline
+from k2tui.decoding.showing import resolve_escapes
 from k2tui.model import Decoding, Record
 
 MAX_COMPARED = 50_000  # fields, lines or rows of bytes, from each record
@@ -48,11 +49,21 @@ def compare(left: Record, right: Record, decoding: Decoding) -> Diff:
     notes = list(dict.fromkeys(side.problem for side in sides if side.problem))
     pair_up = _aligned if unit == "line" else _by_name
     content = list(pair_up(ours[:MAX_COMPARED], theirs[:MAX_COMPARED]))
+    if unit == "field":
+        content = list(map(_readable, content))
     if max(len(ours), len(theirs)) > MAX_COMPARED:
         notes.append(f"Only the first {MAX_COMPARED:,} {unit}s of each were compared.")
     if left.content != right.content and not any(pair.differs for pair in content):
         notes.append(f"These {unit}s are the same, but the stored bytes are not.")
     return Diff(list(_by_name(left.headers.items(), right.headers.items())), content, unit, notes)
+
+
+def _readable(pair: Pair) -> Pair:
+    """With escapes resolved, unless they are the difference."""
+    resolved = Pair(
+        resolve_escapes(pair.name), *(side and resolve_escapes(side) for side in (pair.left, pair.right))
+    )
+    return resolved if resolved.differs == pair.differs else pair
 
 
 def _first(entries: Iterator[tuple[str, str]]) -> list[tuple[str, str]]:

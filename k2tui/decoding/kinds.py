@@ -2,6 +2,7 @@
 
 import json
 import re
+from codecs import BOM_UTF8
 from enum import StrEnum
 from itertools import accumulate
 from typing import NoReturn
@@ -11,6 +12,8 @@ import msgspec
 MAX_DEPTH = 500
 
 _SAMPLE = 1024
+_AT_ONCE = 100_000  # a longer call into C would hold up the thread that draws
+_SURROGATE = re.compile(rb"\\u[dD]")  # JSON allows a lone one, and msgspec does not
 _CONTROLS = bytes(set(range(32)) - set(b"\a\b\t\n\f\r\x1b"))  # the rest are common in logs
 _MAY_BE_JSON = re.compile(rb'[ \t\r\n]*+(?:[{\["0-9-]|true|false|null)')
 # `[INFO] ready` and `[12:30] up` are text, so a bracket counts only if an element follows it.
@@ -40,18 +43,18 @@ def json_fault(data: bytes) -> str | None:
     """Why `data` is not JSON, or None if it is. Raises TooDeep."""
     if len(data) > MAX_DEPTH and data.count(b"[") + data.count(b"{") > MAX_DEPTH:
         steps = _bracket_steps(data)
-        if any(map(MAX_DEPTH.__lt__, accumulate(memoryview(steps).cast("b")))):
+        if _is_too_deep(steps):
             if steps.count(1) * 2 == len(steps):
                 raise TooDeep
             return "its brackets do not balance"
     try:
         if not data.isascii():
             data.decode()
-        _check_syntax(data)
+        _check_syntax(_SURROGATE.sub(rb"\\u0", data) if b"\\" in data else data)
     except UnicodeDecodeError as error:
         return f"byte {error.start:,} is not UTF-8"
-    except msgspec.DecodeError:
-        return _explained_fault(data.decode())
+    except msgspec.DecodeError as error:
+        return _explained_fault(data, str(error))
     return None
 
 
@@ -81,19 +84,31 @@ def _bracket_steps(data: bytes) -> bytes:
     return b"".join(marks.replace(b'""', b"").split(b'"')[::2])
 
 
-def _explained_fault(text: str) -> str | None:
-    """The standard library is slower, but words faults well and, like JSON, allows a lone surrogate."""
-    if text.startswith("\ufeff"):
+def _is_too_deep(steps: bytes) -> bool:
+    depth = 0
+    for start in range(0, len(steps), _AT_ONCE):
+        piece = steps[start : start + _AT_ONCE]
+        if max(accumulate(memoryview(piece).cast("b"), initial=depth)) > MAX_DEPTH:
+            return True
+        depth += 2 * piece.count(1) - len(piece)
+    return False
+
+
+def _explained_fault(data: bytes, complaint: str) -> str:
+    """The standard library words faults better than msgspec's `complaint`, but builds every value."""
+    if data.startswith(BOM_UTF8):
         return "it starts with a byte order mark"
-    try:
-        json.loads(text, parse_int=str, parse_float=str, parse_constant=_refuse_constant)
-    except json.JSONDecodeError as error:
-        if error.pos >= len(text.rstrip()):
-            return "it ends too soon"
-        return f"{error.msg.removesuffix(' at').lower()} at line {error.lineno:,}, column {error.colno:,}"
-    except ValueError as error:
-        return str(error)
-    return None
+    if len(data) <= _AT_ONCE:
+        text = data.decode()
+        try:
+            json.loads(text, parse_int=str, parse_float=str, parse_constant=_refuse_constant)
+        except json.JSONDecodeError as error:
+            if error.pos < len(text.rstrip()):
+                fault = error.msg.removesuffix(" at").lower()
+                return f"{fault} at line {error.lineno:,}, column {error.colno:,}"
+        except ValueError as error:
+            return str(error)
+    return complaint.partition("malformed: ")[2] or "it ends too soon"
 
 
 def _refuse_constant(name: str) -> NoReturn:

@@ -24,6 +24,11 @@ _KEY, _LEAF, _OPENER, _CLOSER = 1, 2, 3, 4
 _LONG = 1000  # a member of this length is not matched again each time that it is drawn
 
 
+def in_any_element(path: Path) -> tuple[str | None, ...]:
+    """None in place of each index, as in a filter's `.items[].sku`."""
+    return tuple(step if isinstance(step, str) else None for step in path)
+
+
 class Node(NamedTuple):
     key: str | None  # as written, with its quotes; None for an element of a list, and for the root
     position: int  # among its siblings
@@ -113,20 +118,21 @@ class Outline:
         return tuple(reversed(steps))
 
     def value(self, index: int) -> str:
-        """A node's whole value, as written."""
-        while not self.done and index in self._open:
-            self.grow(1000)
-        node = self.node(index)
-        return self.text[node.start : node.end]
+        """A node's whole value, as written. It changes nothing, so another thread may call it."""
+        depth, start = 0, self.node(index).start
+        for member in _MEMBER.finditer(self.text, start):
+            depth += (member.lastindex == _OPENER) - (member.lastindex == _CLOSER)
+            if not depth:
+                break
+        return self.text[start : member.end()]
 
     def find(self, path: Path) -> list[Node]:
         """The nodes at `path`, where an index stands for every element of its list."""
         self.grow(len(self.text))
         found = [0]
-        for step in path:
+        for wanted in in_any_element(path):
             branches = filter(self.branch, found)
             children = [child for branch in branches for child in self.children(branch, len(self))]
-            wanted = step if isinstance(step, str) else None
             found = [index for index in children if self._name(index) == wanted]
         return [self.node(index) for index in found]
 

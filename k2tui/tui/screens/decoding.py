@@ -10,7 +10,7 @@ from textual.content import Content
 from textual.suggester import SuggestFromList
 from textual.widgets import Input, Select, SelectionList, Static
 
-from k2tui.decoding import FORMAT_NAMES, check, glance, message_names, preview
+from k2tui.decoding import FORMAT_NAMES, check, glance, in_any_element, message_names, preview
 from k2tui.errors import K2tuiError
 from k2tui.filters import Field
 from k2tui.model import Decoding, Format, Record
@@ -52,7 +52,10 @@ class DecodingDialog(Dialog[Decoding]):
         message = Input(given.message, placeholder="shop.v1.Order", id="message", compact=True)
         yield Row("Message", message, "Its full name; → completes it", id="message-row")
         if given.unwrap:
-            fields = [(safe(str(Field.json(path))), index, True) for index, path in enumerate(given.unwrap)]
+            fields = [
+                (safe(str(Field.json(in_any_element(path)))), index, True)
+                for index, path in enumerate(given.unwrap)
+            ]
             yield Row("Fields", SelectionList(*fields, compact=True), "Also decoded, as base64 or JSON")
         if self._sample:
             yield Row("This record", Static(id="sample"))

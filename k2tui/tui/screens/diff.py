@@ -1,6 +1,7 @@
 """Shows two records side by side, with what differs marked."""
 
 import asyncio
+import re
 from typing import ClassVar
 
 from rich.segment import Segment
@@ -86,8 +87,8 @@ def _sides(pair: Pair, width: int) -> list[Phrase]:
     left, right = pair.left or "", pair.right or ""
     if not pair.differs:
         return [Phrase.of(printable(left[: 4 * width]), Role.MUTED)] * 2
-    same = _same_start(left, right)
-    same_end = _same_start(left[same:][::-1], right[same:][::-1])
+    same = _same_words(left, right)
+    same_end = _same_words(left[same:][::-1], right[same:][::-1])
     fits = max(len(left), len(right)) <= width or same < width // 2
     start = 0 if fits else max(same - _BEFORE_DIFFERENCE, 0)
     return [
@@ -103,14 +104,16 @@ def _sides(pair: Pair, width: int) -> list[Phrase]:
     ]
 
 
-def _same_start(left: str, right: str) -> int:
-    """A thousand characters at a time, since a value may be a megabyte."""
-    same = 0
+def _same_words(left: str, right: str) -> int:
+    """How far both start alike, short of a word that only begins the same."""
+    same = 0  # a thousand characters at a time, since a value may be a megabyte
     while same + 1000 < len(left) and left[same : same + 1000] == right[same : same + 1000]:
         same += 1000
     while same < min(len(left), len(right)) and left[same] == right[same]:
         same += 1
-    return same
+    word = re.search(r"(?<![^\W\d])[^\W\d]{1,7}\Z", left[max(same - 8, 0) : same])
+    goes_on = left[same : same + 1].isalpha() or right[same : same + 1].isalpha()
+    return same - len(word[0]) if word and goes_on else same
 
 
 class DiffDialog(Dialog[None]):

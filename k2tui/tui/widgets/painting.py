@@ -1,5 +1,6 @@
 """Turns safe text, with a role for each part of it, into a line of segments of an exact width."""
 
+import re
 from collections.abc import Iterable
 from functools import cache
 from itertools import groupby
@@ -12,6 +13,8 @@ from rich.style import Style
 from k2tui.decoding import Role, tokens
 from k2tui.filters import Filter, highlights
 from k2tui.tui.themes import Palette
+
+_MAY_JOIN = re.compile("[^ -\u02ff…‹›│▸▾]")  # anything but Latin letters and k2tui's own signs
 
 
 class Phrase(NamedTuple):
@@ -75,7 +78,7 @@ def paint(phrase: Phrase, width: int, styles: dict[Role, Style]) -> list[Segment
     if cell_len(text) > width:
         text = set_cell_size(text, width - 1) + "…"
         roles = [*roles[: len(text) - 1], Role.MUTED]
-    if not text.isascii() and cell_len(text) != len(text):
+    if _MAY_JOIN.search(text):
         roles = _by_whole_character(text, roles)
     segments, start = [], 0
     for role, run in groupby(roles):

@@ -67,6 +67,12 @@ class ContentView(RowsView):
             tree.fold_all(not tree.all_folded)
             self.show(self.rows, Place(line, 0))
 
+    def action_find(self, step: int) -> None:
+        if (tree := self._tree) and tree.has_folds and not self.filter.is_empty:
+            tree.fold_all(False)
+            self.show(self.rows, self.place)
+        super().action_find(step)
+
     def action_left(self) -> None:
         tree, place = self._tree, self.place
         if self.left or not tree or not place:

@@ -26,6 +26,7 @@ class Value(NamedTuple):
     end: int
     role: Role | None = Role.PLAIN  # None: JSON, to be coloured token by token
     resolves: bool = False  # whether JSON escapes are shown as the characters that they stand for
+    key: str = ""  # what comes before it in the record, by which a comparison knows it
 
     @classmethod
     def of(cls, text: str, role: Role | None = Role.PLAIN) -> "Value":
@@ -106,6 +107,10 @@ class TreeLines(Lines):
         self._chosen_folds: dict[int, bool] = {}
         self._key_widths: dict[int, int] = {}
 
+    @property
+    def has_folds(self) -> bool:
+        return self.all_folded or any(self._chosen_folds.values())
+
     def is_folded(self, line: int) -> bool:
         return self._chosen_folds.get(line, self.all_folded) and self.outline.node(line).is_branch
 
@@ -135,7 +140,8 @@ class TreeLines(Lines):
     def value(self, line: int) -> Value:
         node, text = self.outline.node(line), self.outline.text
         if not node.is_branch:
-            return Value(text, node.start, node.end, _LEAF_ROLES.get(text[node.start], Role.NUMBER), True)
+            role = _LEAF_ROLES.get(text[node.start], Role.NUMBER)
+            return Value(text, node.start, node.end, role, True, f"{node.key[:300]}:" if node.key else "")
         if self.is_folded(line):
             return Value.of(one_line(text[node.start : min(node.end, node.start + 2000)]), None)
         branch = self.outline.branch(line)

@@ -1,10 +1,11 @@
 """Puts a record's headers and content together, and acts on the one under the cursor."""
 
 import asyncio
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar
 
-from msgspec.structs import replace
 from textual import on, work
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
@@ -122,20 +123,19 @@ class DetailPane(Vertical):
         self._show_content(keep_place=False)
 
     def toggle_wrap(self) -> None:
+        wrap = not self._content.wrap
         for view in (self._headers, self._content):
-            view.wrap = not view.wrap
+            view.wrap = wrap
             view.show(view.rows, view.place)
         self._show_titles()
 
     def copy(self) -> None:
         """The value under the cursor if there is one, or else the content."""
         if subject := self._subject():
-            copy(self.app, subject.text, f"the value of {subject.exact_field.label}")
-        elif record := self.record:
+            self._copy_aside(lambda: (subject.text, f"the value of {subject.exact_field.label}"))
+        elif self.record:
             as_text = self.mode in (Mode.PRETTY, Mode.RAW)
-            as_sent = replace(self._decoding, unwrap=())
-            decoded = decode(record.content, record.headers, as_sent) if as_text else None
-            copy(self.app, *content_to_copy(record.content, decoded))
+            self._copy_aside(partial(content_to_copy, self.record, self._decoding if as_text else None))
 
     def copy_record(self) -> None:
         if self.record:
@@ -170,6 +170,10 @@ class DetailPane(Vertical):
             self._content.focus()
         elif message.view is self._content and message.direction < 0 and self._headers.display:
             self._headers.focus()
+
+    @work
+    async def _copy_aside(self, text_and_name: Callable[[], tuple[str, str]]) -> None:
+        copy(self.app, *await asyncio.to_thread(text_and_name))
 
     def _subject(self) -> Header | Member | None:
         return next((view.subject for view in (self._headers, self._content) if view.has_focus), None)

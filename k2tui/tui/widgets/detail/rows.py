@@ -141,7 +141,8 @@ def _phrase(value: Value, before: int, start: int, stop: int, after: int, filter
         in_string = source[value.start : before].replace("\\\\", "").replace('\\"', "").count('"') % 2
         phrase = Phrase.of_json('"' * in_string + text).part(in_string)
     if value.role not in (Role.MUTED, Role.NOTE):
-        phrase = phrase.matched(filter)
+        key = value.shown(value.key) if before == value.start else ""
+        phrase = Phrase.joined(Phrase.of(key), phrase).matched(filter).part(len(key))
     return phrase.part(len(head), len(head) + len(body))
 
 
@@ -171,7 +172,8 @@ def _characters(has_escapes: bool) -> "regex.Pattern[str]":
     import regex
 
     escape = r"\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|\\u[0-9a-fA-F]{4}|\\.|"
-    return regex.compile((escape if has_escapes else "") + r"\X")
+    # A variation selector widens a digit, even the last one of an escape.
+    return regex.compile(rf"(?:{escape if has_escapes else ''}\X)[\p{{M}}\u200d]*")
 
 
 @lru_cache(8192)

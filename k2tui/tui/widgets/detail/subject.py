@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from k2tui.decoding import Decoded, Kind, Outline, Path, unwrap_string
+from k2tui.decoding import Kind, Outline, Path, decode, in_any_element, unwrap_string
 from k2tui.errors import UsageError
 from k2tui.filters import Field, term
 from k2tui.filters.values import NULL_STRING
-from k2tui.model import Decoding
+from k2tui.model import Decoding, Record
 
 _LONGEST_IN_FILTER = 2000
 
@@ -40,7 +40,7 @@ class Member:
     @property
     def field(self) -> Field:
         """In any element of a list, since other records hold theirs in another order."""
-        return Field.json(_in_any_element(self.outline.path(self.index)))
+        return Field.json(in_any_element(self.outline.path(self.index)))
 
     @property
     def exact_field(self) -> Field:
@@ -77,12 +77,8 @@ class Member:
         return replace(decoding, unwrap=kept)
 
 
-def _in_any_element(path: Path) -> tuple[str | None, ...]:
-    return tuple(step if isinstance(step, str) else None for step in path)
-
-
 def _lies_in(path: Path, outer: Path) -> bool:
-    return _in_any_element(path[: len(outer)]) == _in_any_element(outer)
+    return in_any_element(path[: len(outer)]) == in_any_element(outer)
 
 
 def _term(field: Field, value: str, negate: bool) -> str:
@@ -91,12 +87,14 @@ def _term(field: Field, value: str, negate: bool) -> str:
     return term(field, value, negate=negate)
 
 
-def content_to_copy(stored: bytes, decoded: Decoded | None) -> tuple[str, str]:
-    """The text, and what to call it. A clipboard holds only text, so other bytes go as base64."""
-    is_whole = decoded and (decoded.complete or not decoded.steps)
-    if decoded and is_whole and decoded.kind is not Kind.BINARY and _is_pasteable(decoded.data):
-        return decoded.data.decode(), "the decoded content" if decoded.steps else "the content"
-    return b64encode(stored).decode(), "the content as base64"
+def content_to_copy(record: Record, decoding: Decoding | None) -> tuple[str, str]:
+    """The text, and what to call it. Bytes that are not text, or have no `decoding`, go as base64."""
+    if decoding:
+        decoded = decode(record.content, record.headers, replace(decoding, unwrap=()))
+        is_whole = decoded.complete or not decoded.steps
+        if is_whole and decoded.kind is not Kind.BINARY and _is_pasteable(decoded.data):
+            return decoded.data.decode(), "the decoded content" if decoded.steps else "the content"
+    return b64encode(record.content).decode(), "the content as base64"
 
 
 def _is_pasteable(data: bytes) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 from time import perf_counter
 from typing import ClassVar
 
@@ -27,7 +28,9 @@ Job = Iterator[None]
 
 
 class RowsView(ScrollView, can_focus=True, inherit_bindings=False):
-    DEFAULT_CSS = "RowsView { overflow: hidden auto; scrollbar-gutter: stable; }"
+    DEFAULT_CSS = (
+        "RowsView { overflow: hidden auto; scrollbar-gutter: stable; scrollbar-size-horizontal: 0; }"
+    )
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("j,down", "move(1)", "Move down"),
         Binding("k,up", "move(-1)", "Move up"),
@@ -109,7 +112,14 @@ class RowsView(ScrollView, can_focus=True, inherit_bindings=False):
         self.refresh()
 
     def action_find(self, step: int) -> None:
-        self._start(self._finding(step))
+        """Lines are wrapped first, so that no match lies out of sight."""
+        if self.filter.is_empty:
+            self.notify("There is no filter to find matches of.", timeout=2)
+            return
+        if not self.wrap:
+            self.wrap = True
+            self.show(self.rows, self.place)
+        self._start(chain(self._job if self._job and self._sought else (), self._finding(step)), self._sought)
 
     def on_click(self, click: Click) -> None:
         self._start(self._moving(self.scroll_offset.y + click.y))
@@ -204,7 +214,7 @@ class RowsView(ScrollView, can_focus=True, inherit_bindings=False):
 
     def _finding(self, step: int) -> Job:
         row = self.cursor + step
-        while row >= 0 and not self.filter.is_empty:
+        while row >= 0:
             yield from self._growing(row + self.size.height)
             if row >= len(self.rows):
                 break

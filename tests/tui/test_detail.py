@@ -1,0 +1,171 @@
+import gzip
+import json
+from base64 import b64encode
+from contextlib import asynccontextmanager
+
+import pytest
+
+from k2tui.filters import parse
+from k2tui.model import Decoding, Record
+from k2tui.tui.themes import palette
+from k2tui.tui.widgets.detail import DetailPane
+from tests.tui.harness import screen_text, show, until
+
+ORDER = b'{"id":7,"note":"null","customer":{"city":"Malm\\u00f6"},"items":[{"qty":2},{"qty":10}],"amt":19.90}'
+HEADERS = {"event-type": "order paid", "context": b64encode(b'{"user":"bob"}').decode()}
+
+
+@pytest.fixture(autouse=True)
+def _over_ssh(monkeypatch):
+    monkeypatch.setenv("SSH_TTY", "/dev/pts/1")
+
+
+@asynccontextmanager
+async def detail(content, headers=None, filter_text="", decoding=None, size=(60, 20)):
+    pane = DetailPane(classes="pane")
+    async with show(pane, size=size) as pilot:
+        record = Record(0, content, headers or {})
+        pane.show(record, "Record 1", decoding or Decoding(), parse(filter_text, now_ms=0))
+        pane.focus_content()
+        await pilot.pause()
+        yield pilot, pane
+
+
+def lines(pilot):
+    """The pane's lines, with no border, guide or padding."""
+    inside = (line[1:-2].translate(str.maketrans("│▌", "  ")) for line in screen_text(pilot.app).split("\n"))
+    return [" ".join(line.split()) for line in list(inside)[1:-1] if line.strip(" ─")]
+
+
+def highlighted(pilot):
+    fill = palette(pilot.app).match.bgcolor
+    strips = [view.render_line(y) for view in pilot.app.query("RowsView") for y in range(view.size.height)]
+    return [segment.text for strip in strips for segment in strip if segment.style.bgcolor == fill]
+
+
+def sent(pilot, kind):
+    return [message for message in pilot.app.messages if isinstance(message, kind)]
+
+
+async def press(pilot, keys):
+    await pilot.press(*keys)
+    await pilot.pause()
+
+
+async def test_it_shows_headers_and_a_tree_that_folds():
+    async with detail(gzip.compress(ORDER), {"event-type": "paid"}) as (pilot, _):
+        top = ["event-type paid", "id 7", 'note "null"']
+        items = ["▾ items [2]", "▾ 0 {1}", "qty 2", "▾ 1 {1}", "qty 10", "amt 19.90"]
+        assert lines(pilot) == [*top, "▾ customer {1}", 'city "Malmö"', *items]
+        assert "Record 1 ─ JSON · gzip" in screen_text(pilot.app)
+        await press(pilot, "jjjhh")
+        assert lines(pilot) == [*top, '▸ customer {"city":"Malmö"}', *items]
+        await press(pilot, "o")
+        assert lines(pilot)[-2:] == ['▸ items [{"qty":2},{"qty":10}]', "amt 19.90"]
+        await press(pilot, "l")
+        assert 'city "Malmö"' in lines(pilot)
+
+
+async def test_each_view_shows_and_copies_its_own_form():
+    stored = gzip.compress(b"one\ntwo", mtime=0)
+    as_base64 = b64encode(stored).decode()
+    views = [("one", "one\ntwo"), ("one", "one\ntwo"), ("0000 1f 8b 08", as_base64), (as_base64, as_base64)]
+    async with detail(stored) as (pilot, pane):
+        for start, copied in views:
+            pilot.app._clipboard = ""
+            pane.copy()
+            assert await until(pilot, lambda: pilot.app.clipboard) == copied
+            assert lines(pilot)[0].startswith(start)
+            pane.cycle_view()
+
+
+async def test_keys_on_a_field_ask_for_it_in_any_element_and_copy_its_exact_path():
+    async with detail(ORDER) as (pilot, _):
+        await press(pilot, "j=j-jjjjjj=+#.")
+        terms = [message.term for message in sent(pilot, DetailPane.TermChosen)]
+        assert terms == ['.note="null"', "-.customer=*", ".items[].qty=10"]
+        for kind in (DetailPane.ColumnChosen, DetailPane.TopValuesChosen):
+            assert [str(message.field) for message in sent(pilot, kind)] == [".items[].qty"]
+        assert await until(pilot, lambda: pilot.app.clipboard) == ".items[1].qty"
+
+
+async def test_moving_up_reaches_the_headers_where_the_same_keys_work():
+    async with detail(ORDER, HEADERS) as (pilot, pane):
+        await press(pilot, "k-jb")
+        assert sent(pilot, DetailPane.TermChosen)[0].term == '-h:event-type="order paid"'
+        assert 'context ‹decoded› {"user":"bob"}' in lines(pilot)
+        pane.copy()
+        assert await until(pilot, lambda: pilot.app.clipboard) == HEADERS["context"]
+
+
+@pytest.mark.parametrize(
+    ("keys", "copied"), [("jjj", "Malmö"), ("jj", r'{"city":"Malm\u00f6"}'), ("G", "19.90")]
+)
+async def test_a_value_is_copied_as_written_and_a_string_without_its_quotes(keys, copied):
+    async with detail(ORDER) as (pilot, pane):
+        await press(pilot, keys)
+        pane.copy()
+        assert await until(pilot, lambda: pilot.app.clipboard) == copied
+
+
+async def test_b_decodes_a_field_and_b_within_it_stops():
+    content = json.dumps({"id": 7, "body": json.dumps({"n": 1})}).encode()
+    async with detail(content) as (pilot, pane):
+        await press(pilot, "bjb")
+        await until(pilot, "This field holds neither base64 nor JSON.")
+        (changed,) = sent(pilot, DetailPane.DecodingChanged)
+        pane.show(pane.record, "Record 1", changed.decoding, parse("", now_ms=0))
+        await press(pilot, "jb")
+        assert lines(pilot)[:3] == ["id 7", "▾ body {1}", "n 1"]
+        assert sent(pilot, DetailPane.DecodingChanged)[1].decoding == Decoding()
+
+
+@pytest.mark.parametrize(
+    ("content", "refusal"),
+    [(b"text", "acts on a header"), (b'"%s"' % (b"x" * 3000), "too long for a filter")],
+    ids=["text", "long"],
+)
+async def test_a_term_that_cannot_be_made_is_explained(content, refusal):
+    async with detail(content) as (pilot, _):
+        await press(pilot, "=")
+        await until(pilot, refusal)
+        assert not sent(pilot, DetailPane.TermChosen)
+
+
+async def test_only_the_values_that_match_are_highlighted():
+    async with detail(ORDER, HEADERS, "malmö .items[].qty>=10 .amt=7 paid") as (pilot, _):
+        assert highlighted(pilot) == ["paid", "Malmö", "10"]
+
+
+async def test_n_finds_a_match_that_is_folded_away_and_past_the_edge():
+    content = json.dumps({"a": {"b": "x" * 3000 + " needle"}}).encode()
+    async with detail(content, filter_text="needle") as (pilot, pane):
+        pane.toggle_wrap()
+        await press(pilot, "on")
+        assert await until(pilot, lambda: highlighted(pilot)) == ["needle"]
+        await press(pilot, "n")
+        await until(pilot, "No match below the cursor.")
+
+
+async def test_wrapping_loses_no_character_and_splits_none():
+    text = "注文確認👩‍🚒e\u0301\x1b" * 9
+    async with detail(text.encode(), size=(23, 20)) as (pilot, _):
+        assert "".join(lines(pilot)) == text.replace("\x1b", r"\x1b")
+        assert all(line.count("👩") == line.count("👩‍🚒") for line in lines(pilot))
+
+
+async def test_a_large_record_is_laid_out_only_as_far_as_it_is_read():
+    async with detail(json.dumps([f"item {number}" for number in range(5000)]).encode()) as (pilot, pane):
+        assert len(pane.query_one("#content").rows) < 1000
+        await press(pilot, "G")
+        await until(pilot, '"item 4999"')
+
+
+async def test_a_record_that_is_slow_to_decode_never_shows_under_the_next_ones_title():
+    async with detail(gzip.compress(b"slow " * 100_000)) as (pilot, pane):
+        await until(pilot, "slow slow")
+        everything = parse("", now_ms=0)
+        pane.show(Record(0, gzip.compress(b"stale " * 100_000)), "Record 2", Decoding(), everything)
+        pane.show(Record(0, b"quick"), "Record 3", Decoding(), everything)
+        await until(pilot, lambda: not pilot.app.workers)
+        assert lines(pilot) == ["quick"]
