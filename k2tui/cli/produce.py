@@ -52,10 +52,10 @@ async def _from_file(args: Namespace, headers: dict[str, str]) -> Iterator[list[
     if str(args.file) != "-" and args.file.is_file():
         # Checked to its end first, so that a mended file can be sent again with no repeats.
         try:
-            await stdin.in_background(lambda: sum(map(len, read(new_ids=False))))
+            await stdin.in_background(lambda: sum(map(len, read(ids=False))))
         except FileError as error:
             raise FileError(error.message, f"{error.advice} Nothing was sent.") from None
-    return read(new_ids=not args.no_id)
+    return read(ids=not args.no_id)
 
 
 class _Pump:

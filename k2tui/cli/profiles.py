@@ -40,9 +40,8 @@ async def login(args: Namespace) -> None:
     settings = save_login(replace(settings, account_id=access.account_id), name, paths)
     mode = "read-only profile" if settings.read_only else "profile"
     say(f"Saved the {mode} {name}, with its token in {keyring}.")
-    for permission, grant in access.grants.items():
-        if grant.allowed is False:
-            say(f"The token lacks {permission}, which it needs to {PURPOSES[permission]}.")
+    for lack in access.lacks():
+        say(lack)
     if Profiles(paths).default != name:
         say(f"Use it with --profile {name}, or make it the default: k2tui profiles --use {name}")
     if os.environ.get(_VARIABLE):

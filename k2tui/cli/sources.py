@@ -1,17 +1,16 @@
 """Turns `produce`'s input into checked records, each with the number of its line."""
 
 import codecs
-import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from k2tui.api import Outgoing, check_record, has_room, with_new_id
+from k2tui.api import Outgoing, check_record, with_new_id
 from k2tui.api.outgoing import MAX_RECORD_BYTES
 from k2tui.errors import FileError, RecordRefused
 from k2tui.inspector.sending import Placed
+from k2tui.inspector.stamping import all_have_room, new_ids
 from k2tui.model import ID_HEADER
 
-_ID_BYTES = 16
 _LINES_AT_A_TIME = 10_000
 
 
@@ -26,7 +25,7 @@ class LineSource:
     def whole(self, data: bytes) -> Outgoing:
         if len(data) > MAX_RECORD_BYTES:
             raise _too_long("The input")
-        return self._record(data, "The input")
+        return _prepared(Outgoing(data, self._headers), "The input", ids=self._ids)
 
     def batches(self, pieces: Iterable[bytes]) -> Iterator[list[Placed]]:
         """On a bad line, every record before it is given first."""
@@ -53,37 +52,37 @@ class LineSource:
         numbered = [(number, line) for number, line in enumerate(lines, first) if line and not line.isspace()]
         self.blank += len(lines) - len(numbered)
         headers = self._headers
-        # If the longest line has room for an id, they all have, and none needs checking.
-        if not has_room(Outgoing(max(lines, key=len), {**headers, ID_HEADER: "00" * _ID_BYTES})):
-            yield from _until_fault((n, self._record(line, f"Line {n}")) for n, line in numbered)
+        if not all_have_room([Outgoing(max(lines, key=len), headers)]):
+            yield from _one_by_one([(n, Outgoing(line, headers)) for n, line in numbered], ids=self._ids)
         elif self._ids:
-            ids = os.urandom(_ID_BYTES * len(numbered)).hex(" ", _ID_BYTES).split()
-            pairs = zip(numbered, ids, strict=True)
+            pairs = zip(numbered, new_ids(len(numbered)), strict=True)
             yield [(number, Outgoing(line, {**headers, ID_HEADER: new})) for (number, line), new in pairs]
         else:
             yield [(number, Outgoing(line, headers)) for number, line in numbered]
 
-    def _record(self, content: bytes, where: str) -> Outgoing:
-        record = _checked(Outgoing(content, self._headers), where)
-        return with_new_id(record) if self._ids else record
-
 
 def saved_records(
-    path: Path, headers: dict[str, str], *, keep_ids: bool, new_ids: bool
+    path: Path, headers: dict[str, str], *, keep_ids: bool, ids: bool
 ) -> Iterator[list[Placed]]:
     """A saved file's records with `headers` added. Consumers would skip an old id, so it goes unless kept."""
     from k2tui.capture.saved import read_chunks
 
-    def resent(number: int, content: bytes, own: dict[str, str]) -> Placed:
-        record = Outgoing(content, own | headers)
-        if not keep_ids:
-            record.headers.pop(ID_HEADER, None)
-            if new_ids and ID_HEADER in (stamped := with_new_id(record)).headers:
-                return number, stamped  # there was room for the id, so it is within the limits
-        return number, _checked(record, f"Line {number}")
-
     for chunk in read_chunks(path):
-        yield from _until_fault(resent(n, saved.content, saved.headers) for n, saved in chunk.numbered())
+        for saved in _until_fault((n, Outgoing(r.content, r.headers | headers)) for n, r in chunk.numbered()):
+            if not keep_ids:
+                for _, record in saved:
+                    record.headers.pop(ID_HEADER, None)
+            if not all_have_room([record for _, record in saved]):
+                yield from _one_by_one(saved, ids=ids)
+                continue
+            if ids:
+                for (_, record), new in zip(saved, new_ids(len(saved)), strict=True):
+                    record.headers.setdefault(ID_HEADER, new)
+            yield saved
+
+
+def _one_by_one(records: list[Placed], *, ids: bool) -> Iterator[list[Placed]]:
+    return _until_fault((n, _prepared(record, f"Line {n}", ids=ids)) for n, record in records)
 
 
 def _until_fault(records: Iterable[Placed]) -> Iterator[list[Placed]]:
@@ -96,12 +95,12 @@ def _until_fault(records: Iterable[Placed]) -> Iterator[list[Placed]]:
     yield good
 
 
-def _checked(record: Outgoing, where: str) -> Outgoing:
+def _prepared(record: Outgoing, where: str, *, ids: bool) -> Outgoing:
     try:
         check_record(record)
     except RecordRefused as error:
         raise FileError(f"{where} cannot be sent. {error.message}", error.advice) from None
-    return record
+    return with_new_id(record) if ids and ID_HEADER not in record.headers else record
 
 
 def _too_long(where: str) -> FileError:

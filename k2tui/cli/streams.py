@@ -1,14 +1,16 @@
 """`k2tui streams ls`, `get`, `create`, `update` and `rm`."""
 
 from argparse import Namespace
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 
+from k2tui.api.refusals import TOKENS_PAGE
 from k2tui.cli import options, stdin
 from k2tui.cli.output import print_json, print_table, say, table
-from k2tui.errors import ServiceError, UsageError
+from k2tui.errors import AccessDenied, ServiceError, UsageError
 from k2tui.inspector.catalogue import Catalogue
 from k2tui.inspector.changes import StreamChange, http_access, origins, retention_text, stream_loss
-from k2tui.model import Stream
+from k2tui.model import Permission, Stream
 from k2tui.units import iso, to_ms
 
 _COLUMNS = ("NAME", "ID", "RETENTION", "HTTP", "WORKER_BINDING", "CREATED_AT")
@@ -40,7 +42,7 @@ async def create(args: Namespace) -> None:
 
 
 async def update(args: Namespace) -> None:
-    async with _catalogue_for_named(args) as catalogue:
+    async with _changing(args, "change a stream") as catalogue:
         stream = await catalogue.update_stream(await catalogue.resolve(), _change(args))
     _print(stream, args)
     say(f"Updated {stream.name}.")
@@ -52,8 +54,7 @@ async def rm(args: Namespace) -> None:
     if not (args.name or args.stream):
         # An unset shell variable must not delete the stream that the environment or a profile names.
         raise UsageError("Name the stream to delete.", "For example: k2tui streams rm scratch")
-    async with _catalogue_for_named(args) as catalogue:
-        catalogue.require_writable("delete a stream")
+    async with _changing(args, "delete a stream") as catalogue:
         target = await catalogue.resolve()
         stream = target.stream or await catalogue.stream(target)  # K2 "deletes" an unknown id too
         if not args.yes:
@@ -71,6 +72,21 @@ def _catalogue_for_named(args: Namespace) -> Catalogue:
         raise UsageError("Two streams are given.", "Give one, by itself or with -s.")
     args.stream = args.name or args.stream
     return Catalogue(options.settings(args))
+
+
+@asynccontextmanager
+async def _changing(args: Namespace, action: str) -> AsyncIterator[Catalogue]:
+    """The stream is looked up first, but naming Config Read would send the user for the wrong token."""
+    async with _catalogue_for_named(args) as catalogue:
+        catalogue.require_writable(action)
+        try:
+            yield catalogue
+        except AccessDenied as error:
+            error.advice = (
+                f"To {action}, the token needs {Permission.CONFIG_WRITE} on this account. "
+                f"Check the account id, and the token at {TOKENS_PAGE}"
+            )
+            raise
 
 
 def _change(args: Namespace) -> StreamChange:

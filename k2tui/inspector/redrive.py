@@ -9,6 +9,7 @@ from k2tui.capture import Capture, pack
 from k2tui.errors import ConfigError, K2tuiError, RecordRefused, ServiceError
 from k2tui.inspector.catalogue import Catalogue, Target
 from k2tui.inspector.sending import Receipt, Sender, add_account, client_for_sending, require_http_input
+from k2tui.inspector.stamping import all_have_room, new_ids
 from k2tui.model import DEAD_LETTER_PREFIX, ID_HEADER, Record
 from k2tui.printable import printable
 from k2tui.temporary import Run
@@ -19,21 +20,44 @@ ORIGINAL_ID_HEADER = "k2tui-original-id"
 _AT_A_TIME = 1000  # few enough that the app keeps drawing
 
 
-def without_dead_letter_headers(record: Record) -> Record:
+def _without_dead_letter_headers(record: Record) -> Record:
     headers = {
         name: value for name, value in record.headers.items() if not name.startswith(DEAD_LETTER_PREFIX)
     }
     return Record(record.timestamp_ms, record.content, headers)
 
 
-def renamed(record: Record) -> Outgoing:
-    """`record` under a new id, since consumers have seen the old one and would skip it."""
+def _renamed(records: Sequence[Record]) -> list[Outgoing]:
+    """The records under new ids, since consumers have seen the old ones and would skip them."""
+    if not all_have_room(_unchanged(records), ORIGINAL_ID_HEADER):
+        return list(map(_renamed_if_room, records))
+    return [
+        Outgoing(record.content, {**record.headers, ID_HEADER: new_id, **_trace(record)})
+        for record, new_id in zip(records, new_ids(len(records)), strict=True)
+    ]
+
+
+def _trace(record: Record) -> dict[str, str]:
+    old_id = record.id
+    return {ORIGINAL_ID_HEADER: old_id} if old_id else {}
+
+
+def _unchanged(records: Sequence[Record]) -> list[Outgoing]:
+    return [Outgoing(record.content, record.headers) for record in records]
+
+
+def _renamed_if_room(record: Record) -> Outgoing:
     fresh = with_new_id(Outgoing(record.content, record.headers))
-    if old_id := record.id:
-        traced = Outgoing(fresh.content, {**fresh.headers, ORIGINAL_ID_HEADER: old_id})
-        if has_room(traced):
-            return traced
-    return fresh
+    traced = Outgoing(fresh.content, fresh.headers | _trace(record))
+    return traced if has_room(traced) else fresh
+
+
+def _check(record: Record) -> None:
+    try:
+        check_record(Outgoing(record.content, record.headers))
+    except RecordRefused as error:
+        message = f"The record from {iso(record.timestamp_ms)} cannot be sent. {error.message}"
+        raise K2tuiError(message, "Choose the others with a filter. Nothing was sent.") from None
 
 
 class Redrive:
@@ -74,7 +98,16 @@ class Redrive:
 
     async def add(self, records: Sequence[Record]) -> None:
         for start in range(0, len(records), _AT_A_TIME):
-            self._chosen.append(pack([self._checked(each) for each in records[start : start + _AT_A_TIME]]))
+            letters = records[start : start + _AT_A_TIME]
+            bare = list(map(_without_dead_letter_headers, letters))
+            if not all_have_room(_unchanged(bare)):
+                for record in bare:
+                    _check(record)
+            self._chosen.append(pack(bare))
+            self._size += sum(len(record.content) for record in bare)
+            self._not_dead_letters += sum(
+                len(a.headers) == len(b.headers) for a, b in zip(letters, bare, strict=True)
+            )
             await asyncio.sleep(0)
 
     async def preview(self, source: Target | None) -> str:
@@ -123,21 +156,10 @@ class Redrive:
     async def _send_all(self, sender: Sender) -> None:
         while sender.added < self.count:
             records = self._chosen.block_at(sender.added).load().records
-            outgoing = (Outgoing(r.content, r.headers) if self._keep_ids else renamed(r) for r in records)
+            outgoing = _unchanged(records) if self._keep_ids else _renamed(records)
             await sender.add(list(enumerate(outgoing, sender.added + 1)))
             await asyncio.sleep(0)
         await sender.flush()
-
-    def _checked(self, record: Record) -> Record:
-        bare = without_dead_letter_headers(record)
-        try:
-            check_record(Outgoing(bare.content, bare.headers))
-        except RecordRefused as error:
-            message = f"The record from {iso(record.timestamp_ms)} cannot be sent. {error.message}"
-            raise K2tuiError(message, "Choose the others with a filter. Nothing was sent.") from None
-        self._size += len(bare.content)
-        self._not_dead_letters += len(bare.headers) == len(record.headers)
-        return bare
 
     async def _audience(self) -> str:
         try:
