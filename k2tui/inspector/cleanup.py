@@ -86,7 +86,7 @@ def judge_lag(subscription_id: str, samples: Sequence[Lags], yardstick_id: str =
         return Verdict.UNPROVEN, f"being read: lag grew by {growth:,}, others' by {fastest:,}"
     if lags[0] <= (samples[0].get(yardstick_id) or 0):  # lag is an upper bound, and may never reach zero
         return Verdict.UNPROVEN, "it had nothing to read"
-    change = f"rose from {lags[0]:,} to {lags[-1]:,}" if growth else f"stayed at {lags[0]:,}"
+    change = f"grew by {growth:,} to {lags[-1]:,}" if growth else f"stayed at {lags[0]:,}"
     return Verdict.ABANDONED, f"unread for {WATCH_SECONDS:.0f} s: lag {change}"
 
 
@@ -204,7 +204,7 @@ class Surveyor:
             # Without a yardstick, a slow replay among healthy consumers would have the lag that
             # grows fastest, and pass for dead. A full stream has no room for one, but has its leaks.
             with suppress(ServiceError, FileError):
-                unread = self._run.subscription(self._catalogue.client(target), "tail", "latest")
+                unread = self._run.subscription(self._catalogue.client(target), "tail", "latest", sweep=False)
                 watch.yardstick_id = (await stack.enter_async_context(unread)).id
             try:
                 watch.add(await self._catalogue.lags(target))

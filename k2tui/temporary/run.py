@@ -80,11 +80,16 @@ class Run:
         *,
         retry: RetryPolicy | None = None,
         on_retry: Callable[[ServiceError], None] | None = None,
+        sweep: bool = True,
     ) -> AsyncIterator[TemporarySubscription]:
-        """A new subscription for the length of the block. `client` must stay open until the block ends."""
+        """A new subscription for the length of the block. `client` must stay open until the block ends.
+
+        Without `sweep`, what dead runs left behind is not touched.
+        """
         name = temporary_name(purpose, self.id, next(self._serials))
         entry = Entry(1, name, client.stream_id, client.endpoint, account_id)
-        await self._sweep(client, entry)  # first, since the dead may hold the stream's last places
+        if sweep:
+            await self._sweep(client, entry)  # first, since the dead may hold the stream's last places
         self._journal.add(entry)
         self._undeleted.append(entry)
         subscription = TemporarySubscription(client, name)
