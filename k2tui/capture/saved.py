@@ -102,8 +102,15 @@ class Chunk(Struct, frozen=True):
         return records, None
 
     def _damaged(self, number: int, line: bytes, error: Exception) -> FileError:
-        if line.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, b"{\0")):
+        if line.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, b"{\0", b"\0{")):
             return FileError(f"{self.source} is UTF-16 text.", "Save it as UTF-8.")
+        if line.strip() == b"{" or line.startswith(b"["):
+            return FileError(
+                f"{self.source}, line {number}, starts an array or a record of several lines.",
+                "Each line must be one record. Convert it with `jq -c '.[]'` (an array) or `jq -c .`.",
+            )
+        if line.startswith(b'"time",'):
+            return FileError(f"{self.source} is CSV, which does not hold whole records.", "Export as NDJSON.")
         cause = "it is not UTF-8" if isinstance(error, UnicodeError) else printable(str(error)[:200])
         return FileError(f"{self.source}, line {number}, is not a saved record: {cause}.", _FORMAT_ADVICE)
 
@@ -169,6 +176,7 @@ def _inflate(
                 try:
                     output += frame.decompress(sip)
                 except failure as error:
+                    yield bytes(output)
                     raise FileError(f"{source} is damaged: {error}.", advice) from None
                 sip, frame = (frame.unused_data, None) if frame.eof else (b"", frame)
             while len(output) >= _CHUNK_BYTES:

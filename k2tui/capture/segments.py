@@ -8,6 +8,8 @@ from pathlib import Path
 
 from msgspec import Struct
 
+_FIRST_SEGMENT_BYTES = 1_000_000
+
 
 class Extent(Struct, frozen=True, array_like=True, gc=False):
     """Where some bytes lie, in a form that another process can read from."""
@@ -43,7 +45,9 @@ class Segments:
 
     def append(self, data: bytes) -> None:
         """After an OSError, what was stored before is intact and nothing has been added."""
-        if not self._file or self.end - self._starts[-1] >= self._segment_bytes:
+        # Files start small, so that dropping one for a full disk never loses most of what is stored.
+        enough = min(self._segment_bytes, max((self.end - self.start) // 8, _FIRST_SEGMENT_BYTES))
+        if not self._file or self.end - self._starts[-1] >= enough:
             self._close_file()
             path = str(self._folder / f"{self.end:016x}.blocks")
             self._file = FileIO(path, "w", opener=_private)

@@ -1,5 +1,6 @@
 """The capture: every record of one read, compressed on disk and found again by its row."""
 
+import errno
 from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Sequence
@@ -15,7 +16,7 @@ from k2tui.errors import CaptureFull, FileError
 from k2tui.model import Gap, Record, Window
 from k2tui.units import format_size
 
-_SEGMENTS = 16  # a rolling capture drops one of these parts of its cap at a time
+_SEGMENTS = 16  # a rolling capture drops at most one of these parts of its cap at a time
 _CACHED_BLOCKS = 8
 
 
@@ -166,6 +167,8 @@ class Capture:
                         f"The capture in {self._folder} cannot be written: {error.strerror}.",
                         "Free some disk space, or replay a shorter window.",
                     )
+                    if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                        raise full from None  # dropping rows would not help
             if not (self.rolling and self.disk_bytes):
                 raise full
             self._segments.drop_oldest()

@@ -8,6 +8,7 @@ from k2tui.search.search import Search, SearchStatus
 from k2tui.search.selection import Selection, selected_records
 from k2tui.search.survey import SeenField, Survey
 from k2tui.search.tally import Ranking, Tally, TopValues, ValueCount
+from k2tui.search.whole_file import check_destination
 from k2tui.search.workers import Workers
 
 __all__ = [
@@ -26,6 +27,7 @@ __all__ = [
     "TopValues",
     "ValueCount",
     "Workers",
+    "check_destination",
     "export",
     "load_saved",
     "save_bytes",

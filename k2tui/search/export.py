@@ -3,6 +3,7 @@
 import asyncio
 import gzip
 import os
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import aclosing
 from enum import StrEnum
@@ -39,23 +40,19 @@ class Exported(Struct, frozen=True):
     caveats: tuple[str, ...] = ()  # sentences on what the file may lack
 
 
-class _Piece(Struct, frozen=True):
-    """Compressed pieces can simply be joined: both formats allow that."""
-
-    data: bytes
-    records: int = 0
-    cut_cells: int = 0
+_Piece = tuple[bytes, Counter[str]]  # compressed ones can simply be joined: both formats allow that
 
 
 def _encode(form: FileFormat, columns: Sequence[Field], decoding: Decoding, chosen: Chosen) -> _Piece:
     table = Table(columns, decoding)
-    parts, count = [], 0
-    for block, rows in chosen:
-        count += len(rows)
+    parts, counts = [], Counter[str]()
+    for block, (rows, unsearched) in chosen:
+        counts.update(records=len(rows), unsearched=unsearched)
         parts.append(
             table.rows(block, rows) if form is FileFormat.CSV else encode_lines(records_of(block, rows))
         )
-    return _Piece(_compress(form, b"".join(parts)) if count else b"", count, table.cut)
+    counts.update(cut=table.cut)
+    return _compress(form, b"".join(parts)) if counts["records"] else b"", counts
 
 
 def _compress(form: FileFormat, data: bytes) -> bytes:
@@ -79,15 +76,14 @@ async def export(
 ) -> Exported:
     """Covers the rows that are in the capture as it starts. If cancelled, it leaves nothing behind."""
     sweep = sweep_selection(capture, workers, selection, partial(_encode, form, columns, selection.decoding))
-    total, records, cut_cells = len(capture), 0, 0
+    total, counts = len(capture), Counter[str]()
     with whole_file(path, overwrite=overwrite) as file:
         file.write(Table(columns, selection.decoding).heading() if form is FileFormat.CSV else b"")
         async with aclosing(sweep.answers()) as pieces:
-            async for piece in pieces:
-                await asyncio.to_thread(file.write, piece.data)
-                records += piece.records
-                cut_cells += piece.cut_cells
-                report(sweep.answered, total, records)
+            async for data, its_counts in pieces:
+                await asyncio.to_thread(file.write, data)
+                counts += its_counts
+                report(sweep.answered, total, counts["records"])
         if sweep.dropped:
             raise FileError(
                 f"The capture is full, and dropped {plural(sweep.dropped, 'record')} during the export.",
@@ -97,15 +93,17 @@ async def export(
             file.write(_compress(form, b""))
         file.flush()
         await asyncio.to_thread(os.fsync, file.fileno())
-        return Exported(path, records, file.tell(), _caveats(capture, selection, cut_cells))
+        return Exported(path, counts["records"], file.tell(), _caveats(capture, selection, counts))
 
 
-def _caveats(capture: Capture, selection: Selection, cut_cells: int) -> tuple[str, ...]:
+def _caveats(capture: Capture, selection: Selection, counts: Counter[str]) -> tuple[str, ...]:
     caveats = []
-    if cut_cells:
-        caveats.append(
-            f"Cut {plural(cut_cells, 'cell')} to {LONGEST_CELL:,} characters. NDJSON keeps everything."
-        )
+    if cut := counts["cut"]:
+        caveats.append(f"Cut {plural(cut, 'cell')} to {LONGEST_CELL:,} characters. NDJSON keeps everything.")
+    if unsearched := counts["unsearched"]:
+        caveats.append(f"{plural(unsearched, 'record')} could not be fully searched.")
+    if (lost := len(selection.rows or ()) - counts["records"]) > 0:
+        caveats.append(f"The capture had dropped {plural(lost, 'marked record')}.")
     if capture.gaps and selection.rows is None:
         caveats.append(
             f"The read had {plural(len(capture.gaps), 'gap')}: records may be missing or repeated."

@@ -56,6 +56,8 @@ class Matching(Question[_Found]):
         return partial(_find, blocks, self._filter, self._decoding, timeline)
 
     def _merge(self, answer: _Found) -> None:
+        self.rows.forget_before(self._capture.first_row)
         self.rows.add(answer.first_row, answer.bits)
         self.timeline.merge(answer.timeline)
+        self.timeline.forget_dropped(self._capture)
         self.unsearched += answer.unsearched

@@ -22,13 +22,14 @@ def _set_below(bits: int, position: int) -> int:
 
 class RowSet:
     def __init__(self) -> None:
+        self._start = 0  # the row of the first page's first bit
         self._pages: list[int] = []
         self._counts: list[int] = []
         self._before: list[int] | None = None  # how many rows precede each page; None after a change
 
     def add(self, first_row: int, bits: int) -> None:
-        page, shift = divmod(first_row, _PAGE_ROWS)
-        bits <<= shift
+        page, shift = divmod(max(first_row - self._start, 0), _PAGE_ROWS)
+        bits = bits >> max(self._start - first_row, 0) << shift
         while bits:
             missing = [0] * (page + 1 - len(self._pages))
             self._pages += missing
@@ -38,15 +39,19 @@ class RowSet:
             page, bits = page + 1, bits >> _PAGE_ROWS
         self._before = None
 
-    def __len__(self) -> int:
-        return self._totals()[-1]
+    def forget_before(self, row: int) -> None:
+        """Frees the pages that lie wholly before `row`."""
+        if (pages := (row - self._start) // _PAGE_ROWS) > 0:
+            del self._pages[:pages], self._counts[:pages]
+            self._start += pages * _PAGE_ROWS
+            self._before = None
 
     def __contains__(self, row: int) -> bool:
-        page, position = divmod(row, _PAGE_ROWS)
+        page, position = divmod(row - self._start, _PAGE_ROWS)
         return 0 <= page < len(self._pages) and bool(self._pages[page] >> position & 1)
 
     def count_before(self, row: int) -> int:
-        page, position = divmod(max(row, 0), _PAGE_ROWS)
+        page, position = divmod(max(row - self._start, 0), _PAGE_ROWS)
         if page >= len(self._pages):
             return self._totals()[-1]
         return self._totals()[page] + _set_below(self._pages[page], position)
@@ -58,7 +63,7 @@ class RowSet:
         page = bisect_right(totals, index) - 1
         bits, wanted = self._pages[page], index - totals[page] + 1
         position = bisect_left(range(_PAGE_ROWS), wanted, key=lambda last: _set_below(bits, last + 1))
-        return page * _PAGE_ROWS + position
+        return self._start + page * _PAGE_ROWS + position
 
     def _totals(self) -> list[int]:
         if self._before is None:

@@ -8,12 +8,12 @@ from functools import partial
 from msgspec import Struct
 
 from k2tui.capture import Block, Capture, StoredBlock
-from k2tui.filters import EVERYTHING, Filter, compile_filter
+from k2tui.filters import EVERYTHING, Filter, Matches, compile_filter
 from k2tui.model import Decoding, Record
 from k2tui.search.sweep import Answer, Sweep
 from k2tui.search.workers import Workers
 
-Chosen = Iterator[tuple[Block, Sequence[int]]]  # each block with the rows chosen from it
+Chosen = Iterator[tuple[Block, Matches]]  # each block with the rows chosen from it
 
 
 class Selection(Struct, frozen=True):
@@ -30,10 +30,10 @@ def _choose(blocks: list[StoredBlock], selection: Selection) -> Chosen:
                 row - stored.first_row for row in selection.rows if stored.first_row <= row < stored.end_row
             ]
             if marked:
-                yield stored.load(), marked
+                yield stored.load(), Matches(marked)
         elif stored.overlaps(selection.filter.window):
             block = stored.load()
-            yield block, match(block).rows
+            yield block, match(block)
 
 
 def _convert(blocks: list[StoredBlock], selection: Selection, convert: Callable[[Chosen], Answer]) -> Answer:
@@ -61,7 +61,7 @@ def records_of(block: Block, rows: Sequence[int]) -> Sequence[Record]:
 
 
 def _as_records(chosen: Chosen) -> list[Record]:
-    return [record for block, rows in chosen for record in records_of(block, rows)]
+    return [record for block, found in chosen for record in records_of(block, found.rows)]
 
 
 async def selected_records(

@@ -26,6 +26,7 @@ class Timeline:
     def __init__(self, slice_ms: int = 1) -> None:
         self.slice_ms = slice_ms
         self.counts: Counter[int] = Counter()  # by the start of the slice
+        self._first_row = 0
 
     @staticmethod
     def fitting(capture: Capture, window: Window) -> "Timeline":
@@ -45,6 +46,12 @@ class Timeline:
 
     def is_one_slice(self, block: StoredBlock) -> bool:
         return block.oldest_ms // self.slice_ms == block.newest_ms // self.slice_ms
+
+    def forget_dropped(self, capture: Capture) -> None:
+        """So that an endless tail does not pile up slices."""
+        if capture.span and capture.first_row > self._first_row:
+            self._first_row, too_old = capture.first_row, capture.span[0] - self.slice_ms
+            self.counts = Counter({start: count for start, count in self.counts.items() if start > too_old})
 
     def merge(self, other: "Timeline") -> None:
         pending = list(other.counts.items())
@@ -77,3 +84,4 @@ class Traffic(Question[Timeline]):
 
     def _merge(self, answer: Timeline) -> None:
         self.timeline.merge(answer)
+        self.timeline.forget_dropped(self._capture)

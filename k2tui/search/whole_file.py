@@ -15,6 +15,8 @@ def check_destination(path: Path, overwrite: bool) -> None:
     name = printable(str(path))
     if os.path.exists(path) and not os.path.isfile(path):  # noqa: PTH110, PTH113 - these never raise
         raise FileError(f"{name} is a folder or a device.", "Give the name of a file.")
+    if not os.path.isdir(path.parent):  # noqa: PTH112
+        raise FileError(f"There is no folder {printable(str(path.parent))}.", "Choose another place.")
     if os.path.lexists(path) and not overwrite:
         raise FileError(f"{name} already exists.", "Choose another name.")
 

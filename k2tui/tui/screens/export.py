@@ -12,7 +12,7 @@ from textual.widgets import Input
 
 from k2tui.errors import UsageError
 from k2tui.filters import EVERYTHING, Field
-from k2tui.search import Exported, FileFormat, Search, Selection, export, save_bytes
+from k2tui.search import Exported, FileFormat, Search, Selection, check_destination, export, save_bytes
 from k2tui.tui.screens.confirm import Confirm
 from k2tui.tui.screens.dialog import Dialog, Row
 from k2tui.tui.screens.progress import ProgressDialog, Report
@@ -89,6 +89,7 @@ class ExportDialog(Dialog[Exported]):
         if not typed:
             raise UsageError("The file has no name.", "Type one, or press Esc.")
         path = Path(os.path.expanduser(typed)).absolute()  # noqa: PTH111 - Path's raises for an unknown user
+        check_destination(path, overwrite=True)
         overwrite = os.path.isfile(path)  # noqa: PTH113 - and this for a name that is too long
         if overwrite and not await self.app.push_screen_wait(
             Confirm("Replace the file?", f"{path} already exists.", "Replace", danger=True)

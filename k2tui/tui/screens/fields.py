@@ -18,14 +18,14 @@ from k2tui.tui.screens.dialog import Dialog
 from k2tui.tui.screens.top_values import TopValuesDialog, hints, percent
 from k2tui.tui.text import fit, safe
 from k2tui.tui.themes import palette
-from k2tui.tui.widgets.live_list import LiveList
+from k2tui.tui.widgets.live_list import LiveList, widest
 from k2tui.units import plural
 
 
 class FieldsDialog(Dialog[str | Field]):
     """Gives a filter term, or a field whose column is to be added or removed."""
 
-    DEFAULT_CSS = "FieldsDialog #about { margin-top: 1; } FieldsDialog Input { margin-bottom: 1; }"
+    DEFAULT_CSS = "FieldsDialog #about { margin: 1 1 0 1; } FieldsDialog Input { margin: 0 1 1 1; }"
     AUTO_FOCUS = "LiveList"
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("enter,number_sign", "choose", "Show the top values of this header or field"),
@@ -98,7 +98,7 @@ class FieldsDialog(Dialog[str | Field]):
         if not rows:
             with suppress(FilterError):  # the sample may have missed it, and its values can still be counted
                 rows = [SeenField(Field.parse(typed), None, 0, (), False)]
-        self._longest = max((len(str(seen.field)) for seen in rows), default=0)
+        self._longest = widest(str(seen.field) for seen in rows)
         self._list.show({seen.field: seen for seen in rows})
         self.query_one("#about", Static).update(safe(_about(survey)))
 

@@ -17,7 +17,7 @@ from k2tui.tui.clipboard import copy
 from k2tui.tui.screens.dialog import Dialog
 from k2tui.tui.text import MUTED, fit, key_hints, safe
 from k2tui.tui.themes import palette
-from k2tui.tui.widgets.live_list import LiveList
+from k2tui.tui.widgets.live_list import LiveList, widest
 from k2tui.units import plural
 
 MOST_SHOWN = 200
@@ -33,7 +33,7 @@ class _Missing(ValueCount, frozen=True):
 class TopValuesDialog(Dialog[str]):
     """Gives a filter term that keeps or drops a value. Closing it ends the count."""
 
-    DEFAULT_CSS = "TopValuesDialog #about { margin: 1 0; max-height: 4; }"
+    DEFAULT_CSS = "TopValuesDialog #about { margin: 1; max-height: 4; }"
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("enter,equals_sign", "choose", "Keep records with this value"),
         Binding("minus", "choose(True)", "Drop records with this value"),
@@ -94,7 +94,7 @@ class TopValuesDialog(Dialog[str]):
         rows = list(ranking.values)
         if ranking.matches_without:
             rows.append(_Missing("(missing)", ranking.matches_without, ranking.total_without))
-        self._longest = max((len(row.value) for row in rows), default=0)
+        self._longest = widest(row.value for row in rows)
         self._list.show({(type(row), row.value, row.cut and at): row for at, row in enumerate(rows)})
         self.query_one("#about", Static).update(self._about(progress))
         if progress.error:
@@ -156,7 +156,7 @@ class TopValuesDialog(Dialog[str]):
 def hints(*keys: tuple[str, str]) -> Static:
     """Keys and what they do, for the left of a dialog's buttons."""
     line = Static(key_hints(*keys))
-    line.styles.width = "1fr"
+    line.set_styles("width: 1fr; padding-left: 1;")
     return line
 
 

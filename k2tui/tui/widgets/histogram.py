@@ -31,7 +31,7 @@ class HistogramView(Widget, can_focus=True):
     HistogramView {
         height: 1;
         padding: 0 1;
-        &:focus { height: 6; }
+        &:focus { height: 7; }
     }
     """
     BINDINGS: ClassVar[list[BindingType]] = [
@@ -174,10 +174,15 @@ class HistogramView(Widget, can_focus=True):
     def _description(self) -> list[Segment]:
         colours, bar = palette(self.app), self._histogram.bars[self._cursor]
         until = self._time(bar.until_ms, dated=self._histogram.bar_ms >= _DAY_MS)
-        when = f"{self._time(bar.since_ms)}–{until}  "
+        when = f"{self._time(bar.since_ms)}–{until} {self._zone_name()}  "
         counts = _counts(bar, self._histogram.filtered)
         room = self.size.width - len(when) - len(counts)
-        hints = ("←→ move · enter narrow · backspace widen", "enter narrow", "")
+        hints = (
+            "←→ move · enter narrow · backspace widen",
+            "enter narrow · backspace widen",
+            "enter narrow",
+            "",
+        )
         hint = next((hint for hint in hints if len(hint) + 2 <= room), "")
         return [
             Segment(when, colours.text + Style(bold=True)),

@@ -1,8 +1,9 @@
 """A list whose rows come, go and change places, while the cursor stays on the row that the user chose."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import ClassVar, Generic, TypeVar
 
+from rich.cells import cell_len
 from rich.segment import Segment
 from textual import events
 from textual.binding import Binding, BindingType
@@ -10,12 +11,18 @@ from textual.geometry import Size
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
+from k2tui.printable import printable
 from k2tui.tui.themes import palette
 
 Item = TypeVar("Item")
 
 _MARGIN = 1  # for the cursor's mark
 _FAR = 1_000_000
+
+
+def widest(texts: Iterable[str]) -> int:
+    """The cells that a column needs for these, up to more than any screen has."""
+    return max((cell_len(printable(text[:200])) for text in texts), default=0)
 
 
 class LiveList(ScrollView, Generic[Item], can_focus=True):

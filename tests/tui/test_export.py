@@ -1,0 +1,108 @@
+import asyncio
+import time
+
+import pytest
+from textual.widgets import Input
+
+from k2tui.capture import read_saved
+from k2tui.filters import Field
+from k2tui.tui.screens.export import ExportDialog
+from tests.support.captures import payments, search_of, workers
+from tests.tui.harness import show, until
+
+__all__ = ["search_of", "workers"]
+
+RECORDS = payments(200)
+
+
+@pytest.fixture(autouse=True)
+def _in_tmp_path(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+async def search(search_of):
+    return await search_of(RECORDS, "Lisbon")
+
+
+def dialog(search, marks=()):
+    return ExportDialog(search, name="orders", columns=[Field.header("version")], marks=marks, row=7)
+
+
+async def name_it(pilot, name):
+    pilot.app.screen.query_one(Input).value = name
+    await pilot.pause()
+
+
+async def exported(pilot, *keys):
+    await pilot.press(*keys)
+    return (await until(pilot, lambda: pilot.app.results))[0].path
+
+
+@pytest.mark.parametrize(
+    ("marks", "keys", "expected"),
+    [((), (), RECORDS[::4]), ((), ("down",), RECORDS), ((9, 3), (), [RECORDS[3], RECORDS[9]])],
+)
+async def test_enter_saves_the_marked_or_else_the_matching_records(search, tmp_path, marks, keys, expected):
+    async with show(dialog(search, marks)) as pilot:
+        path = await exported(pilot, *keys, "enter")
+        await until(pilot, f"Saved {len(expected)} records")
+    assert list(tmp_path.glob("orders-*.ndjson")) == [path]
+    assert [record for batch in read_saved(path) for record in batch] == expected
+
+
+async def test_one_records_exact_bytes(search):
+    async with show(dialog(search)) as pilot:
+        await pilot.press("up")
+        await until(pilot, ".bin")
+        path = await exported(pilot, "enter")
+    assert path.read_bytes() == RECORDS[7].content
+
+
+async def test_the_name_and_the_form_follow_each_other(search):
+    async with show(dialog(search)) as pilot:
+        await pilot.press("tab", "down")
+        await until(pilot, ".ndjson.gz")
+        await name_it(pilot, "table.CSV")
+        await until(pilot, "● CSV")
+        path = await exported(pilot, "enter")
+    assert path.read_text(encoding="utf-8-sig").startswith('"time","version","content"')
+
+
+async def test_a_file_is_replaced_only_after_a_deliberate_yes(search, tmp_path):
+    (tmp_path / "old").write_text("mine")
+    async with show(dialog(search)) as pilot:
+        await name_it(pilot, "old")
+        await pilot.press("enter")
+        await until(pilot, "Replace the file?")
+        await pilot.press("enter")
+        await until(pilot, lambda: len(pilot.app.screen_stack) == 2)
+        assert (tmp_path / "old").read_text() == "mine"
+        await pilot.press("enter")
+        await until(pilot, "Replace the file?")
+        path = await exported(pilot, "ctrl+s")
+    assert len(path.read_text().splitlines()) == 50
+
+
+async def test_a_bad_place_is_explained_in_the_form(search):
+    async with show(dialog(search)) as pilot:
+        await name_it(pilot, "no/such")
+        await pilot.press("enter")
+        await until(pilot, "There is no folder")
+        assert pilot.app.screen.query_one(Input).value == "no/such"
+
+
+async def test_escape_cancels_an_export_and_leaves_no_file(search, tmp_path):
+    blockers = [
+        asyncio.create_task(search.workers.scan(time.sleep, 1000)) for _ in range(search.workers.width)
+    ]
+    try:
+        async with show(dialog(search)) as pilot:
+            await pilot.press("enter")
+            await until(pilot, lambda: list(tmp_path.iterdir()))
+            await pilot.press("escape")
+            await until(pilot, lambda: len(pilot.app.screen_stack) == 2)
+            assert (list(tmp_path.iterdir()), pilot.app.results) == ([], [])
+    finally:
+        for blocker in blockers:
+            blocker.cancel()

@@ -1,0 +1,78 @@
+import re
+
+import pytest
+
+from k2tui.filters import Field
+from k2tui.model import Record
+from k2tui.tui.screens.top_values import TopValuesDialog, percent
+from tests.support.captures import add, apply, payments, search_of, workers
+from tests.tui.harness import screen_text, show, until
+
+__all__ = ["search_of", "workers"]
+
+
+def with_values(*values):
+    return [Record(0, b"", {} if value is None else {"v": value}) for value in values]
+
+
+async def result_of(pilot, *keys):
+    await pilot.press(*keys)
+    return (await until(pilot, lambda: pilot.app.results))[0]
+
+
+async def test_a_values_share_of_the_matches_stands_beside_its_share_of_all(search_of):
+    search = await search_of(payments(2000), "event-type=failed")
+    listening = len(search.capture.listeners)
+    async with show(TopValuesDialog(search, Field.header("version"))) as pilot:
+        await until(pilot, "2 values in 160 matches of 2,000 records")
+        assert re.search(r"4\.12 +120 +75% \S+ +160 +8\.0% \S+ +9\.4×", screen_text(pilot.app))
+        assert await result_of(pilot, "enter") == "h:version=4.12"
+        await until(pilot, lambda: len(search.capture.listeners) == listening)
+
+
+async def test_the_cursor_stays_on_its_value_while_arrivals_change_the_order(search_of):
+    search = await search_of(with_values("a", "a", "b"))
+    async with show(TopValuesDialog(search, Field.header("v"))) as pilot:
+        await until(pilot, "2 values in 3 records")
+        await pilot.press("down")
+        add(search.capture, with_values("b", "b"))
+        await until(pilot, "2 values in 5 records")
+        assert await result_of(pilot, "minus") == "-h:v=b"
+
+
+@pytest.mark.parametrize(
+    ("value", "shown"), [(None, "(missing)"), ('[/x] *"\x1b\u202e', r'[/x] *"\x1b\u202e')]
+)
+async def test_an_odd_value_is_shown_as_text_and_keeping_it_finds_its_records(search_of, value, shown):
+    search = await search_of(with_values("(missing) ", value, ""))
+    async with show(TopValuesDialog(search, Field.header("v"))) as pilot:
+        await until(pilot, "(empty)")
+        await pilot.press("G")
+        await until(pilot, f"▸{shown}")
+        await apply(search, await result_of(pilot, "equals_sign"))
+    assert (len(search), search.row_at(0)) == (1, 1)
+
+
+async def test_a_long_list_scrolls_and_a_double_click_keeps(search_of):
+    search = await search_of(with_values(*(f"v{number:03}" for number in range(300))))
+    async with show(TopValuesDialog(search, Field.header("v"))) as pilot:
+        await until(pilot, "300 values in 300 records · the top 200")
+        await pilot.press("G")
+        await until(pilot, "▸v199")
+        line = next(y for y, text in enumerate(screen_text(pilot.app).splitlines()) if "v195" in text)
+        await pilot.double_click(offset=(5, line))
+        assert await result_of(pilot) == "h:v=v195"
+
+
+async def test_a_value_that_was_cut_gives_no_filter_that_would_match_nothing(search_of):
+    search = await search_of(with_values("x" * 2000))
+    async with show(TopValuesDialog(search, Field.header("v"))) as pilot:
+        await until(pilot, "1 value in 1 record")
+        await pilot.press("enter")
+        await until(pilot, "too long")
+        assert await result_of(pilot, "escape") is None
+
+
+def test_a_share_is_never_rounded_to_none_or_all():
+    shares = [0, 0.00001, 0.034, 0.0996, 0.96, 0.9999, 1]
+    assert [*map(percent, shares)] == ["0%", "<0.1%", "3.4%", "10%", "96%", ">99%", "100%"]
