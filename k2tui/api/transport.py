@@ -1,44 +1,42 @@
-"""Sends one HTTP request to K2, and translates every way that it can fail."""
+"""Sends one HTTP request to K2, and reads its reply within limits."""
 
 from __future__ import annotations
 
 import math
-import re
+import zlib
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
-from functools import cached_property
 from typing import TYPE_CHECKING
-from urllib.parse import urlsplit
 
 import msgspec
 
 from k2tui import __version__
-from k2tui.api.addresses import is_loopback
 from k2tui.api.refusals import refusal
-from k2tui.api.wire import bad_reply
-from k2tui.errors import Unreachable
+from k2tui.api.wire import bad_reply, cut_short
 from k2tui.model import Permission, Token
-from k2tui.printable import printable
 from k2tui.units import format_size
 
 if TYPE_CHECKING:
-    import httpx
+    from k2tui.api.connections import Connections
 
 # K2 sends 10 MB of record data at most, but JSON can spend six bytes on one byte of a header.
 MAX_REPLY_BYTES = 64_000_000
-CONNECT_TIMEOUT_S = 10.0
-SILENCE_TIMEOUT_S = 30.0
 
 _LONGEST_REFUSAL = 65_536
+_INFLATE_STEP = 1 << 18
+_HEADERS = {"User-Agent": f"k2tui/{__version__}", "Accept": "application/json", "Accept-Encoding": "gzip"}
 
 
 class Reply:
     """A body that is read only as far as it is wanted."""
 
-    def __init__(self, chunks: AsyncIterator[bytes], encoding: str = "", length: int | None = None) -> None:
-        self._chunks = chunks
-        self.length = length  # of the whole body, where the headers give it
-        self.encoding = encoding  # how it was compressed on the way
+    def __init__(self, chunks: AsyncIterator[bytes], headers: Mapping[str, str]) -> None:
+        self.encoding = headers.get("content-encoding", "").lower()  # how it was compressed on the way
+        if self.encoding not in ("", "identity", "gzip"):
+            raise bad_reply("it is compressed in a way that was not asked for")
+        is_packed, stated = self.encoding == "gzip", headers.get("content-length")
+        self._chunks = _inflated(chunks) if is_packed else chunks
+        self.length = int(stated) if stated and not is_packed else None  # of the whole body, if it is known
         self.body = bytearray()
         self.complete = False
 
@@ -47,33 +45,39 @@ class Reply:
             chunk = await anext(self._chunks, None)
             self.complete = chunk is None
             self.body += chunk or b""
-            if len(self.body) > MAX_REPLY_BYTES:
+            if max(len(self.body), self.length or 0) > MAX_REPLY_BYTES:
                 raise bad_reply(f"it is larger than {format_size(MAX_REPLY_BYTES)}")
         return self.body
 
 
+async def _inflated(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    # In steps: httpx would inflate each chunk whole, to a thousand times its size, before it can be refused.
+    inflater = zlib.decompressobj(16 + zlib.MAX_WBITS)
+    async for chunk in chunks:
+        while chunk:
+            try:
+                inflated = inflater.decompress(chunk, _INFLATE_STEP)
+            except zlib.error:
+                raise bad_reply("its gzip data is damaged") from None
+            if inflater.unused_data:
+                raise bad_reply("something follows its gzip data")
+            yield inflated
+            chunk = inflater.unconsumed_tail
+    if not inflater.eof:
+        raise cut_short()
+
+
 class Transport:
-    """Connections to one checked base URL. httpx is imported at the first request: workers make none."""
+    """Requests to one checked base URL."""
 
     def __init__(self, base_url: str, token: Token | str | None) -> None:
         self.base_url = base_url
         self.token = Token(token) if isinstance(token, str) else token
-
-    @cached_property
-    def _http(self) -> httpx.AsyncClient:
-        import httpx
-
-        return httpx.AsyncClient(
-            headers={"User-Agent": f"k2tui/{__version__}", "Accept-Encoding": "gzip"},
-            timeout=httpx.Timeout(SILENCE_TIMEOUT_S, connect=CONNECT_TIMEOUT_S),
-            limits=httpx.Limits(max_connections=None, max_keepalive_connections=128, keepalive_expiry=30),
-            verify=self.base_url.lower().startswith("https:"),  # loading certificates is slow
-            trust_env=not is_loopback(self.base_url),  # a proxy would see a plain-text token
-        )
+        self._connections: Connections | None = None
 
     async def aclose(self) -> None:
-        if "_http" in vars(self):
-            await vars(self).pop("_http").aclose()
+        if self._connections:
+            await self._connections.aclose()
 
     async def request(
         self,
@@ -96,42 +100,22 @@ class Transport:
         headers: Mapping[str, str] | None = None,
     ) -> AsyncIterator[Reply]:
         """Yields a successful reply as it begins. Leaving before it is read hangs up."""
-        import httpx
+        if self._connections is None:
+            from k2tui.api.connections import Connections
 
-        sent = dict(headers or {})
+            self._connections = Connections(self.base_url, self._mask)
+        sent = {**_HEADERS, **(headers or {})}
         if self.token:
             sent["Authorization"] = f"Bearer {self.token.reveal()}"
         if body is not None:
             sent["Content-Type"] = "application/json"
         content = body if body is None or isinstance(body, bytes) else msgspec.json.encode(body)
-        try:
-            async with self._http.stream(
-                method, self.base_url + path, content=content, headers=sent
-            ) as response:
-                encoding, length = (
-                    response.headers.get(f"content-{name}", "") for name in ("encoding", "length")
-                )
-                reply = Reply(
-                    response.aiter_bytes(), encoding, int(length) if length and not encoding else None
-                )
-                start = await reply.read(_LONGEST_REFUSAL if response.status_code >= 300 else 1024)
-                if error := refusal(response.status_code, response.headers, start, permission, self._mask):
-                    raise error
-                yield reply
-        except (httpx.RequestError, httpx.InvalidURL) as failure:
-            raise self._unreachable(failure) from None
+        async with self._connections.send(method, path, sent, content) as (response, chunks):
+            reply, status = Reply(chunks, response.headers), response.status_code
+            start = await reply.read(_LONGEST_REFUSAL if status >= 300 else 1024)
+            if error := refusal(status, response.headers, start[:_LONGEST_REFUSAL], permission, self._mask):
+                raise error
+            yield reply
 
     def _mask(self, text: str) -> str:
         return self.token.mask(text) if self.token else text
-
-    def _unreachable(self, failure: Exception) -> Unreachable:
-        import httpx
-
-        host = urlsplit(self.base_url).netloc
-        kind = re.sub(r"(?<=.)(?=[A-Z])", " ", type(failure).__name__).lower()
-        cause = printable(self._mask(str(failure))[:200]) or kind
-        sent = not isinstance(failure, httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError)
-        message = f"No whole reply came from {host}: {cause}" if sent else f"Cannot reach {host}: {cause}"
-        error = Unreachable(message, "Check the network and the address, and try again.")
-        error.sent = sent
-        return error

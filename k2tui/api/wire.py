@@ -73,6 +73,10 @@ def bad_reply(cause: str) -> BadReply:
     return BadReply(f"The reply is not what K2 documents: {cause}.", _BAD_REPLY_ADVICE)
 
 
+def cut_short() -> Unreachable:
+    return Unreachable("The reply was cut short.", "Check the network, and try again.")
+
+
 def decode(body: bytes | bytearray, decoder: msgspec.json.Decoder[T]) -> T:
     try:
         return decoder.decode(body)
@@ -81,7 +85,7 @@ def decode(body: bytes | bytearray, decoder: msgspec.json.Decoder[T]) -> T:
     except (ValueError, msgspec.DecodeError) as error:
         opening = body[:64].lstrip()[:1]
         if opening == b"{" and "truncated" in str(error):
-            raise Unreachable("The reply was cut short.", "Check the network, and try again.") from None
+            raise cut_short() from None
         named: dict[Any, str] = {b"<": "it is an HTML page", b"": "it is empty"}
         raise bad_reply(named.get(bytes(opening), str(error))) from None
 
