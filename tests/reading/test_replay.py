@@ -1,0 +1,159 @@
+"""What a replay delivers, and when it ends."""
+
+import asyncio
+
+import pytest
+
+from k2tui.model import Window
+from k2tui.reading import Phase, Plan
+from k2tui.reading.ending import END_OF_STREAM, END_OF_WINDOW, THE_PRESENT
+from tests.reading.harness import HOUR, MINUTE, log_of, within
+from tests.support.waiting import eventually
+
+
+def hourly(k2, count, size=0):
+    return log_of(range(k2.now_ms() - count * HOUR, k2.now_ms() - MINUTE, HOUR), size)
+
+
+async def test_it_gives_the_log_and_ends_when_the_lag_is_zero(k2, rig):
+    log = hourly(k2, 95)
+    read = await rig.replay(k2.add_stream("orders", log), quiet=3600, quiet_despite_lag=3600)
+
+    assert read.out == log
+    progress = read.progress
+    assert (progress.phase, progress.ending, progress.records) == (Phase.FINISHED, END_OF_STREAM, 95)
+    assert progress.covered.since_ms == log[0][0]
+    assert progress.covered.until_ms > log[-1][0]
+
+
+async def test_an_empty_stream_is_no_failure(k2, rig):
+    read = await rig.replay(k2.add_stream("orders"))
+
+    assert (read.out, read.progress.ending) == ([], END_OF_STREAM)
+
+
+@pytest.mark.parametrize(("lag", "excess"), [("available", 5000), ("unavailable", 0), ("unsupported", 0)])
+async def test_it_ends_although_the_lag_never_reaches_zero(k2, rig, lag, excess):
+    k2.switches.lag, k2.switches.lag_excess = lag, excess
+    log = hourly(k2, 25)
+    k2.script("consume", None, "empty")
+
+    assert (await rig.replay(k2.add_stream("orders", log))).out == log
+
+
+async def test_it_waits_out_many_empty_replies_while_the_lag_says_that_there_is_more(k2, rig):
+    log = hourly(k2, 25)
+    k2.script("consume", None, *["empty"] * 20)
+
+    assert (await rig.replay(k2.add_stream("orders", log), quiet=0, quiet_despite_lag=3600)).out == log
+
+
+async def test_a_busy_stream_ends_at_the_moment_that_the_replay_began(k2, rig):
+    log = hourly(k2, 25)
+    stream = k2.add_stream("orders", log)
+    read = rig.replay(stream)
+
+    async def produce_faster_than_it_reads():
+        k2.advance(1)
+        stream.append([(k2.now_ms(), b"new", {})] * 20)
+
+    read.on_put = produce_faster_than_it_reads
+    await read
+
+    assert read.progress.ending == THE_PRESENT
+    assert len(read.out) >= 25
+    assert read.out == stream.records()[: len(read.out)]
+
+
+async def test_a_late_record_from_before_until_is_delivered(k2, rig):
+    until = k2.now_ms() - 1000 * HOUR
+    log = log_of([until - 5] * 10 + [until + 4 * MINUTE] * 30 + [until - 1] + [until + HOUR] * 500)
+    read = await rig.replay(k2.add_stream("orders", log), Window(None, until))
+
+    assert read.out == [*log[:10], log[40]]
+    assert read.progress.ending == END_OF_WINDOW
+    assert k2.audit.requests["consume"] < 20
+
+
+async def test_no_skip_reads_past_until(k2, rig):
+    until = k2.now_ms() - 1000 * HOUR
+    log = log_of([until + HOUR] * 50 + [until - 1])
+
+    assert (await rig.replay(k2.add_stream("orders", log), Window(None, until), skip=False)).out == [log[50]]
+
+
+async def test_since_includes_and_until_excludes(k2, rig):
+    log = hourly(k2, 30)
+    window = Window(log[7][0], log[21][0])
+
+    assert (await rig.replay(k2.add_stream("orders", log), window)).out == log[7:21] == within(log, window)
+
+
+async def test_it_runs_on_into_the_tail_on_the_same_subscription(k2, rig):
+    stream = k2.add_stream("orders", hourly(k2, 35))
+    read = rig.replay(stream, follow=True)
+    await eventually(lambda: read.progress.phase is Phase.LIVE)
+    stream.append([(k2.now_ms(), b"new", {})])
+    await eventually(lambda: len(read.out) == 36)
+
+    assert read.out == stream.records()
+    assert k2.audit.requests["create_subscription"] == 1
+    assert read.progress.covered == Window(read.out[0][0], None)
+
+
+async def test_a_tail_gives_only_what_comes_after_it_starts(k2, rig):
+    stream = k2.add_stream("orders", hourly(k2, 5))
+    read = rig.read(stream)
+    await eventually(lambda: read.progress.phase is Phase.LIVE)
+    new = log_of([k2.now_ms()] * 25)
+    stream.append(new)
+    await eventually(lambda: len(read.out) >= 25)
+
+    assert read.out == new
+    assert stream.names()[0].startswith("k2tui-tail-")
+
+
+async def test_a_tail_with_an_until_ends_once_that_has_passed(k2, rig):
+    read = rig.read(k2.add_stream("orders"), Plan(Window(None, k2.now_ms() + 20_000)))
+    await eventually(lambda: read.progress.phase is Phase.LIVE)
+    rig.sleep_laptop(40)
+
+    assert (await read).progress.ending == END_OF_WINDOW
+
+
+async def test_a_stopped_read_holds_no_lease_and_resumes_exactly(k2, rig):
+    log = hourly(k2, 100, size=40_000)
+    stream = k2.add_stream("orders", log)
+    read = rig.replay(stream)
+
+    async def stop_once():
+        read.reader.stop()
+        read.on_put = None
+
+    read.on_put = stop_once
+    await eventually(lambda: read.out)
+    async with read.reader.at_rest():
+        assert read.progress.phase is Phase.STOPPED
+        assert stream.lag(stream.names()[0]) == 100 - len(read.out) > 0
+    rig.sleep_laptop(600)
+    read.reader.resume()
+
+    assert (await read).events == log
+
+
+async def test_a_slow_sink_holds_no_lease_and_only_a_few_batches(k2, rig):
+    log = hourly(k2, 150, size=30_000)
+    stream = k2.add_stream("orders", log)
+    read, unblocked = rig.replay(stream), asyncio.Event()
+    read.on_put = unblocked.wait
+    await eventually(lambda: read.out)
+    await eventually(lambda: k2.audit.requests["ack"] == k2.audit.requests["consume"])
+    await eventually(
+        lambda: sum(task.get_coro().__qualname__ == "Lease._run" for task in asyncio.all_tasks()) == 0
+    )
+
+    assert not stream.subscription(stream.names()[0]).leases
+    assert k2.audit.requests["consume"] <= 10
+    rig.sleep_laptop(600)
+    unblocked.set()
+    assert (await read).events == log
