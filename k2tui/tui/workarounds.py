@@ -1,6 +1,8 @@
 """Everything that k2tui does to get round Textual, each with its reason. Checked against 8.2.8."""
 
+import asyncio
 import sys
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
@@ -10,7 +12,9 @@ from rich.segment import Segment
 from rich.style import Style
 from textual.app import App, _PrintCapture
 from textual.color import Color
+from textual.events import Event, Key
 from textual.filter import LineFilter, Monochrome
+from textual.message_pump import MessagePump
 from textual.notifications import SeverityLevel
 from textual.worker import WorkerFailed
 
@@ -19,6 +23,7 @@ from k2tui.printable import printable, printable_lines
 Result = TypeVar("Result")
 
 _LONGEST_NOTICE = 600
+_PASSES_A_KEY = 3  # up to its binding, up with what that posts, and through a dialog that this opens
 
 
 class _ForgivingTerminal:
@@ -76,13 +81,38 @@ def _colourless(style: Style, page: float) -> Style:
     return style.without_color + Style(reverse=filled or None, dim=faint or None)
 
 
+async def _drained(node: MessagePump) -> None:
+    """Waits until `node` has handled the messages that it has now, or has gone."""
+    reached = asyncio.get_running_loop().create_future()
+    if node._task and node.call_later(reached.set_result, None):
+        await asyncio.wait([reached, node._task], return_when=asyncio.FIRST_COMPLETED)
+
+
 class GuardedApp(App[Result]):
-    """An app whose notices are plain text, and which raises a crash instead of printing its variables."""
+    """Its notices are plain text, its keys act in order, and it raises a crash instead of printing it."""
 
     def __init__(self, page: Color) -> None:
         super().__init__()
         self._capture_stderr = _StderrWithDescriptor(self, stderr=True)
         self._filters = [_Colourless(page) if isinstance(old, Monochrome) else old for old in self._filters]
+        self._waiting_keys: deque[Key] = deque()
+
+    async def on_event(self, event: Event) -> None:
+        if not isinstance(event, Key) or event.is_forwarded:
+            await super().on_event(event)
+            return
+        self._waiting_keys.append(event)
+        if len(self._waiting_keys) == 1:
+            self.run_worker(self._press_keys_in_turn())
+
+    async def _press_keys_in_turn(self) -> None:
+        """Textual routes a key before the last has moved the focus, so `/timeout` typed fast would tail."""
+        while self._waiting_keys:
+            await super().on_event(self._waiting_keys[0])
+            for _ in range(_PASSES_A_KEY):
+                for node in (self.focused or self.screen).ancestors_with_self:
+                    await _drained(node)
+            self._waiting_keys.popleft()
 
     def notify(
         self,

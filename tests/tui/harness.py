@@ -64,15 +64,23 @@ async def until(pilot, expected):
             raise pilot.app._exception
         waiting = asyncio.get_running_loop().time() < deadline
         assert waiting, f"Never saw {expected!r} in:\n{screen_text(pilot.app)}"
-        await asyncio.sleep(0.03)
+        await asyncio.sleep(0.02)
     return result
 
 
-async def type_text(pilot, text):
+async def press(pilot, *keys):
     """Far quicker than `pilot.press`, which waits for the app to fall idle after every key."""
-    for character in text:
-        pilot.app.post_message(Key(_character_to_key(character), character))
-    await pilot.pause()
+    app, queued = pilot.app, asyncio.Event()
+    for key in keys:
+        app.post_message(Key(_character_to_key(key), key) if len(key) == 1 else Key(key, None))
+    app.call_later(queued.set)
+    await until(pilot, lambda: (queued.is_set() and not app._waiting_keys) or not app.is_running)
+    if app.is_running:
+        await pilot.pause(0)
+
+
+async def type_text(pilot, text):
+    await press(pilot, *text)
 
 
 def picture(app, path, *, zoom=1):

@@ -1,0 +1,30 @@
+"""Lists every key from the bindings themselves, for the help, the palette and docs/keys.md."""
+
+from textual.binding import Binding
+from textual.dom import DOMNode
+from textual.keys import key_to_character
+
+_NAMES = {
+    "up": "↑",
+    "down": "↓",
+    "left": "←",
+    "right": "→",
+    "escape": "esc",
+    "pageup": "pgup",
+    "pagedown": "pgdn",
+}
+
+
+def bindings_of(*owners: type[DOMNode]) -> list[Binding]:
+    """Those that the classes declare themselves."""
+    return [binding for owner in owners for binding in vars(owner)["BINDINGS"]]
+
+
+def spelled(keys: str) -> list[str]:
+    """`slash,escape` as the keys are labelled: `/` and `esc`."""
+    return [_NAMES.get(key) or _symbol(key) for key in keys.split(",")]
+
+
+def _symbol(key: str) -> str:
+    character = key_to_character(key)
+    return character if character and character.isprintable() and not character.isspace() else key

@@ -1,0 +1,38 @@
+"""The keys that the footer offers, by what has the focus. The most useful come first."""
+
+from collections.abc import Sequence
+
+from k2tui.model import DEAD_LETTER_PREFIX
+from k2tui.tui.main.commands import Desk
+
+Hints = Sequence[tuple[str, str]]
+
+_DETAIL = ("=", "keep"), ("-", "drop"), ("#", "top values"), ("+", "column"), ("y", "copy"), ("esc", "back")
+_HISTOGRAM = ("enter", "narrow"), ("esc", "back")
+_NEIGHBOURS = ("n", "next match"), ("N", "previous"), ("z", "only matches")
+_FILE = ("/", "filter"), ("i", "histogram"), ("#", "fields"), ("e", "export")
+_STREAM = ("/", "filter"), ("r", "replay"), ("1", "streams"), *_FILE[1:], ("s", "stop"), ("t", "tail")
+_LAST = ("^p", "commands"), ("q", "quit")
+
+
+def hints(desk: Desk) -> Hints:
+    return [("?", "help"), *_for_pane(desk), *_LAST]
+
+
+def _for_pane(desk: Desk) -> Hints:
+    records, sidebar, view = desk.records, desk.sidebar, desk.records.table.viewport
+    if sidebar and sidebar.has_focus_within:
+        return sidebar.streams.HINTS if sidebar.streams.has_focus else sidebar.subscriptions.HINTS
+    if desk.detail.has_focus_within:
+        return _DETAIL
+    if records.histogram.has_focus:
+        return _HISTOGRAM
+    if view is not None and view.shows_neighbours:
+        return _NEIGHBOURS
+    usual = _STREAM if sidebar else _FILE
+    if view is not None and view.marks:
+        return ("e", "export"), ("d", "compare"), ("U", "unmark"), *(hint for hint in usual if hint[0] != "e")
+    record = desk.detail.record
+    if record and f"{DEAD_LETTER_PREFIX}error" in record.headers:
+        return ("R", "redrive"), *usual
+    return usual if records.box.filter.is_empty else (usual[0], ("z", "neighbours"), *usual[1:])

@@ -1,0 +1,124 @@
+"""The commands that concern the whole app: its panes, its account, its look, its help and its end."""
+
+from typing import TYPE_CHECKING
+
+from k2tui.config import Settings
+from k2tui.errors import UsageError
+from k2tui.tui.launch import Outcome
+from k2tui.tui.main.commands import Desk, Group, command
+from k2tui.tui.main.reading import Reading
+from k2tui.tui.widgets.records import notes
+
+if TYPE_CHECKING:
+    from k2tui.tui.screens.connect import Connection
+
+
+class Session(Group):
+    TITLE = "Everywhere"
+
+    def __init__(self, desk: Desk, reading: Reading) -> None:
+        super().__init__(desk)
+        self._reading = reading
+
+    @command("tab", "Go to the next pane")
+    def next_pane(self) -> None:
+        self._step(1)
+
+    @command("shift+tab", "Go to the previous pane")
+    def previous_pane(self) -> None:
+        self._step(-1)
+
+    @command("1", "Go to the streams")
+    def streams(self) -> None:
+        self.focus_sidebar(self.sidebar.streams)
+
+    @command("2", "Go to the subscriptions, to see where a consumer is")
+    def subscriptions(self) -> None:
+        self.focus_sidebar(self.sidebar.subscriptions)
+
+    @command("escape", "Go back to the records")
+    def back(self) -> None:
+        screen, table = self.desk.screen, self.desk.records.table
+        if not table.has_focus:
+            screen.set_focus(table)
+        elif screen.has_class("-zoomed"):
+            screen.remove_class("-zoomed")
+        elif (view := table.viewport) is not None:
+            if view.shows_neighbours:
+                view.toggle_neighbours()
+            else:
+                view.place = None
+            table.moved()
+
+    @command("x", "Give the pane the whole screen, or give it back")
+    def zoom(self) -> None:
+        self.desk.screen.toggle_class("-zoomed")
+
+    @command("P", "Switch profiles, or sign in")
+    async def profiles(self) -> None:
+        from k2tui.tui.screens.profiles import ProfilesDialog
+
+        inspector = self.desk.inspector
+        if self.desk.launch.demo or self.desk.launch.file:
+            raise UsageError("Profiles are for your own account.", "Quit, and run k2tui with no command.")
+        if inspector.settings.token is None:
+            await self.begin()
+            return
+        dialog = ProfilesDialog(inspector.settings, inspector.paths, inspector.catalogue.budget)
+        await self._use(await self.app.push_screen_wait(dialog))
+
+    @command("ctrl+t", "Change the theme")
+    def theme(self) -> None:
+        self.app.search_themes()
+
+    @command("question_mark,f1", "Show the help")
+    def help(self) -> None:
+        from k2tui.tui.screens.help import HelpDialog
+
+        self.app.push_screen(HelpDialog())
+
+    @command("ctrl+p", "Open the command palette")
+    def palette(self) -> None:
+        self.app.action_command_palette()
+
+    @command("q,ctrl+c", "Quit, and delete k2tui's subscription and capture")
+    def quit(self) -> None:
+        self.app.exit(Outcome.QUIT)
+
+    async def begin(self) -> None:
+        """A run with no token starts by asking for one."""
+        inspector = self.desk.inspector
+        if inspector.settings.token or self.desk.launch.file:
+            await self._reading.begin()
+            return
+        from k2tui.tui.screens.connect import ConnectDialog
+
+        hints = ("P", "connect"), ("q", "quit")
+        self.desk.records.detach(
+            notes.message("Not connected", "To look round first, run: k2tui demo", *hints)
+        )
+        dialog = ConnectDialog(inspector.settings, inspector.paths, inspector.catalogue.budget)
+        await self._use(await self.app.push_screen_wait(dialog))
+
+    async def _use(self, connection: "Connection | None") -> None:
+        if isinstance(connection, Settings):
+            self._reading.close()
+            await self.desk.inspector.connect(connection)
+            self.sidebar.connect(self.desk.inspector.catalogue)
+            await self._reading.begin()
+        elif connection:
+            self.app.exit(Outcome.DEMO)
+
+    def _step(self, direction: int) -> None:
+        """Textual's own ring would pass over a pane that is hidden until it has the focus."""
+        desk = self.desk
+        panes = [desk.records, *([desk.detail] if desk.detail.record else [])]
+        panes += [desk.sidebar.streams, desk.sidebar.subscriptions] if desk.sidebar else []
+        now = next((place for place, pane in enumerate(panes) if pane.has_focus_within), 0)
+        pane = panes[(now + direction) % len(panes)]
+        if pane is desk.detail:
+            desk.detail.focus_content()
+        elif pane is desk.records:
+            desk.screen.set_focus(desk.records.table)
+        else:
+            self.focus_sidebar(pane)

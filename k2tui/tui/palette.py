@@ -1,0 +1,59 @@
+"""Offers every action of the main screen and its panes in the command palette, beside its key."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple
+
+from textual.command import DiscoveryHit, Hit, Hits, Provider
+from textual.content import Content
+from textual.widget import Widget
+
+from k2tui.tui.keys import bindings_of, spelled
+from k2tui.tui.main.screen import MainScreen
+from k2tui.tui.text import KEY, safe
+
+_KEYS_WIDTH = 10
+
+
+class _Action(NamedTuple):
+    title: str
+    keys: str
+    run: Callable[[], object]
+
+    @property
+    def line(self) -> Content:
+        return Content.assemble(safe(spelled(self.keys)[0].ljust(_KEYS_WIDTH), KEY), safe(self.title))
+
+
+class Actions(Provider):
+    async def discover(self) -> Hits:
+        for action in self._actions():
+            yield DiscoveryHit(action.line, action.run, action.title)
+
+    async def search(self, query: str) -> Hits:
+        """By words: the titles are sentences, in which a fuzzy match would find nearly anything."""
+        words = query.lower().split()
+        for action in self._actions():
+            places = [action.title.lower().find(word) for word in words]
+            if -1 not in places:
+                yield Hit(1 / (1 + sum(places)), action.line, action.run, action.title)
+
+    def _actions(self) -> Iterator[_Action]:
+        screen = self.screen
+        assert isinstance(screen, MainScreen)
+        desk = screen.desk
+        panes: list[Widget] = [
+            screen,
+            desk.records.table,
+            desk.records.box,
+            desk.records.histogram,
+            desk.detail,
+        ]
+        panes += [desk.sidebar.streams, desk.sidebar.subscriptions] if desk.sidebar else []
+        for pane in panes:
+            for binding in bindings_of(type(pane)):
+                yield _Action(
+                    binding.description,
+                    binding.key,
+                    partial(pane.call_later, pane.run_action, binding.action),
+                )

@@ -1,0 +1,103 @@
+"""The help: every key, and the filter language in brief."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import VerticalScroll
+from textual.content import Content
+from textual.widgets import Static
+
+from k2tui.tui.keys import bindings_of, spelled
+from k2tui.tui.main.screen import GROUPS
+from k2tui.tui.screens.dialog import Dialog
+from k2tui.tui.text import KEY, safe
+from k2tui.tui.widgets.detail import DetailPane
+from k2tui.tui.widgets.detail.content import ContentView
+from k2tui.tui.widgets.detail.view import RowsView
+from k2tui.tui.widgets.filter_box import FilterBox
+from k2tui.tui.widgets.filter_input import FilterInput
+from k2tui.tui.widgets.histogram import HistogramView
+from k2tui.tui.widgets.records.table import RecordsTable
+from k2tui.tui.widgets.streams import StreamsPane
+from k2tui.tui.widgets.subscriptions import SubscriptionsPane
+
+FILTERS = (
+    ('timeout  "card declined"', "Text anywhere in a record"),
+    ("order_id=1001", "A header or a JSON field"),
+    ("h:event-type=order.*", "A header only; * is a wildcard"),
+    (".items[].qty>=10", "A JSON field only; [] is any element"),
+    ("trace-id=*", "It is present"),
+    (r"error~time.?out  /5\d\d/", "A regular expression"),
+    ("a b   a or b   -c   (a)", "And, or, not, a group"),
+    ("since:2h until:03:15", "Time bounds"),
+    ("size:>100k  is:badjson", "Size, or kind of content"),
+)
+_PANES = {
+    "In the records": (RecordsTable,),
+    "In the filter box": (FilterInput, FilterBox),
+    "In the histogram": (HistogramView,),
+    "In a record": (DetailPane, ContentView, RowsView),
+    "In the streams": (StreamsPane,),
+    "In the subscriptions": (SubscriptionsPane,),
+    "In a dialog": (Dialog,),
+}
+_TWO_COLUMNS_FROM = 150
+
+
+def key_sections() -> dict[str, list[tuple[list[str], str]]]:
+    """Under each heading, the keys of an action and what it does."""
+    commands = {group.TITLE: [(each.keys, each.title) for each in group.commands()] for group in GROUPS}
+    panes = {
+        title: [(each.key, each.description) for each in bindings_of(*owners)]
+        for title, owners in _PANES.items()
+    }
+    return {
+        title: [(spelled(keys), does) for keys, does in rows] for title, rows in (commands | panes).items()
+    }
+
+
+class HelpDialog(Dialog[None]):
+    DEFAULT_CSS = """
+    HelpDialog #dialog #body {
+        layout: horizontal;
+        & > Static { width: 1fr; }
+    }
+    """
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("q,question_mark,enter", "cancel", "Close the help"),
+        Binding("j", "scroll(1)", "Move down"),
+        Binding("k", "scroll(-1)", "Move up"),
+        Binding("ctrl+d,space", "scroll(10)", "Move further down"),
+        Binding("ctrl+u", "scroll(-10)", "Move further up"),
+    ]
+
+    def __init__(self) -> None:
+        super().__init__("Help", None, classes="-full")
+
+    def compose_body(self) -> ComposeResult:
+        sections = [
+            _section(title, [(" ".join(keys), does) for keys, does in rows], 12)
+            for title, rows in key_sections().items()
+        ]
+        sections.insert(2, _section("Filters", FILTERS, 26))
+        if self.app.size.width < _TWO_COLUMNS_FROM:
+            yield Static(Content("\n").join(sections))
+        else:
+            everywhere = len(GROUPS) + 1
+            yield Static(Content("\n").join(sections[:everywhere]))
+            yield Static(Content("\n").join(sections[everywhere:]))
+
+    def on_mount(self) -> None:
+        body = self.query_one("#body", VerticalScroll)
+        body.can_focus = True
+        body.focus()
+
+    def action_scroll(self, lines: int) -> None:
+        self.query_one("#body").scroll_relative(y=lines)
+
+
+def _section(title: str, rows: Sequence[tuple[str, str]], width: int) -> Content:
+    lines = [Content.assemble(safe(keys.ljust(width), KEY), safe(does)) for keys, does in rows]
+    return Content("\n").join([Content(), safe(title.upper(), "bold $text-secondary"), *lines])

@@ -1,0 +1,71 @@
+"""Asks for the window of a replay, and shows the instants that it understood."""
+
+from datetime import tzinfo
+
+from textual import on
+from textual.app import ComposeResult
+from textual.widgets import Checkbox, Input, Static
+
+from k2tui.errors import UsageError
+from k2tui.filters.times import instant
+from k2tui.inspector.catalogue import Target
+from k2tui.model import Window
+from k2tui.reading import Plan
+from k2tui.tui.screens.dialog import Dialog, Row
+from k2tui.tui.text import MUTED, safe
+from k2tui.units import format_duration, iso, now_ms
+
+_USUAL_SINCE = "2h"
+_FORMS = "A time is 30m, 2h, 7d, 03:15, 2026-10-11 or 2026-10-11T10:00Z."
+
+
+class ReplayDialog(Dialog[Plan]):
+    DEFAULT_CSS = "ReplayDialog #forms { margin-bottom: 1; }"
+
+    def __init__(self, target: Target, window: Window, zone: tzinfo | None, *, loss: str = "") -> None:
+        """`window` is what it starts with, and `loss` says what a new read would throw away."""
+        super().__init__(f"Replay {target.name}", "Replay")
+        self._zone = zone
+        self._loss = loss
+        self._retention = target.stream and target.stream.retention_seconds
+        since = _USUAL_SINCE if window == Window() else self._written(window.since_ms)
+        self._since = Input(since, "the oldest record", id="since", compact=True)
+        self._until = Input(self._written(window.until_ms), "now", id="until", compact=True)
+        self._skip = Checkbox("Skip what is older without downloading it", True, compact=True)
+
+    def compose_body(self) -> ComposeResult:
+        yield Static(safe(_FORMS, MUTED), id="forms")
+        yield Row("Since", self._since, " ", id="since-row")
+        yield Row("Until", self._until, " ", id="until-row")
+        yield Row("Seek", self._skip)
+        if self._loss:
+            yield Static(safe(self._loss, "$text-warning"))
+
+    def on_mount(self) -> None:
+        self._explain()
+
+    @on(Input.Changed)
+    def _explain(self) -> None:
+        kept = f", which is {format_duration(self._retention)}" if self._retention else ""
+        blanks = {self._since: f"All that the stream holds{kept}", self._until: "Runs on into the live tail"}
+        for box, if_blank in blanks.items():
+            try:
+                note = safe(self._written(self._instant(box, now_ms())) or if_blank, MUTED)
+            except UsageError as error:
+                note = safe(error.message, "$text-warning")
+            self.query_one(f"#{box.id}-row .hint", Static).update(note)
+
+    async def submit(self) -> Plan:
+        now = now_ms()
+        since, until = self._instant(self._since, now), self._instant(self._until, now)
+        if since is not None and since >= (now if until is None else until):
+            raise UsageError(
+                "That window holds no time.", "Since must be before Until. A duration counts back from now."
+            )
+        return Plan(Window(since, until), replay=True, follow=until is None, skip=self._skip.value)
+
+    def _instant(self, box: Input, now: int) -> int | None:
+        return instant(box.value.strip(), now, self._zone) if box.value.strip() else None
+
+    def _written(self, timestamp_ms: int | None) -> str:
+        return "" if timestamp_ms is None else iso(timestamp_ms, self._zone).replace(".000", "")

@@ -1,0 +1,102 @@
+"""Puts the state of a read into words. Each function gives its parts with the most important first."""
+
+from datetime import tzinfo
+
+from textual.content import Content
+
+from k2tui.capture import Capture
+from k2tui.model import Window
+from k2tui.reading import Phase, Progress
+from k2tui.tui.text import MUTED, safe
+from k2tui.tui.widgets.records.columns import needs_date
+from k2tui.units import format_duration, format_price, format_size, iso, plural
+
+QUIET_AFTER_MS = 10_000
+
+_WARNING = "$text-warning"
+_BAR_CELLS = 12
+_STATES = {
+    Phase.STARTING: ("○ starting", MUTED),
+    Phase.SKIPPING: ("» skipping", "$text-secondary"),
+    Phase.REPLAYING: ("► replaying", "$text-secondary"),
+    Phase.STOPPED: ("■ stopped", _WARNING),
+    Phase.FINISHED: ("✓ finished", "$text-success"),
+    Phase.FAILED: ("✗ failed", "$text-error"),
+}
+
+
+def state(progress: Progress, now: int) -> list[Content]:
+    """Each state has a word and a sign of its own, so that colour is never needed."""
+    age = None if progress.newest_ms is None else max(now - progress.newest_ms, 0)
+    newest = [] if age is None else [safe(f"newest {_age(age)} ago", MUTED)]
+    if progress.trouble:
+        return [safe("↻ reconnecting", f"bold {_WARNING}"), *newest]
+    if progress.phase is not Phase.LIVE:
+        words, colour = _STATES[progress.phase]
+        return [safe(words, f"bold {colour}"), *([_rate(progress.rate)] if progress.rate else [])]
+    if progress.behind:
+        return [safe("▲ behind", f"bold {_WARNING}"), _rate(progress.rate), *newest]
+    if age is None or (age > QUIET_AFTER_MS and not progress.rate):
+        return [safe("○ quiet", "bold $text-success"), *(newest or [safe("no record yet", MUTED)])]
+    return [safe("● live", "bold $text-success"), _rate(progress.rate), *newest]
+
+
+def advance(progress: Progress, zone: tzinfo | None, now: int) -> list[Content]:
+    """How far a replay has come."""
+    parts = [_bar(progress.fraction or 0)]
+    if progress.seconds_left is not None:
+        parts.append(safe(f"{format_duration(progress.seconds_left)} left"))
+    if progress.reached_ms is not None:
+        parts.append(safe(f"at {_time(progress.reached_ms, zone, now)}"))
+    if progress.phase is Phase.SKIPPING:
+        return [*parts, safe(f"{plural(progress.skipped_batches, 'older batch')} skipped", MUTED)]
+    return [*parts, safe(plural(progress.records, "record"), MUTED)]
+
+
+def coverage(progress: Progress, capture: Capture, zone: tzinfo | None, now: int) -> list[Content]:
+    """What the capture holds, what it lacks, and what it cost."""
+    window = progress.covered
+    parts = [safe(f"Covers {_span(window, zone, now)}" if window else "Covers nothing yet")]
+    if capture.gaps:
+        parts.append(safe(plural(len(capture.gaps), "gap"), f"bold {_WARNING}"))
+    if capture.first_row:
+        parts.append(safe(f"{capture.first_row:,} dropped", f"bold {_WARNING}"))
+    if progress.billed_bytes:
+        parts.append(
+            safe(f"{format_size(progress.bytes)} read ({format_price(progress.billed_bytes)})", MUTED)
+        )
+    if progress.skipped_batches:
+        parts.append(safe(f"{plural(progress.skipped_batches, 'older batch')} skipped", MUTED))
+    return parts
+
+
+def _span(window: Window, zone: tzinfo | None, now: int) -> str:
+    since = "the start" if window.since_ms is None else _time(window.since_ms, zone, now)
+    until = "now" if window.until_ms is None else _time(window.until_ms, zone, now)
+    if " " in since and window.until_ms is not None:
+        until = _time(window.until_ms, zone, now, dated=True).removeprefix(since.rpartition(" ")[0] + " ")
+    return f"{since} – {until} {'UTC' if zone else iso(window.until_ms or now, zone)[23:]}"
+
+
+def _time(timestamp_ms: int, zone: tzinfo | None, now: int, *, dated: bool = False) -> str:
+    text = iso(timestamp_ms, zone)
+    if not (dated or needs_date(timestamp_ms, now)):
+        return text[11:19]
+    return text[5 if text[:4] == iso(now, zone)[:4] else 0 : 16].replace("T", " ")
+
+
+def _age(milliseconds: int) -> str:
+    return f"{milliseconds / 1000:.1f}s" if milliseconds < 9950 else format_duration(milliseconds / 1000)
+
+
+def _rate(rate: float) -> Content:
+    return safe(f"{rate:.1f}/s" if rate < 9.95 else f"{rate:,.0f}/s", MUTED)
+
+
+def _bar(fraction: float) -> Content:
+    done = int(fraction * _BAR_CELLS)
+    return Content.assemble(
+        ("━" * done, "$text-secondary"),
+        ("─" * (_BAR_CELLS - done), "$border-blurred"),
+        (f" {int(fraction * 100)}%", "bold"),
+    )

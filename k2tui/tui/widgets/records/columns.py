@@ -1,0 +1,78 @@
+"""What the list shows of a record besides its content, and how the width is shared out."""
+
+from collections.abc import Sequence
+from datetime import tzinfo
+
+from msgspec import Struct
+from rich.cells import cell_len
+
+from k2tui.capture import Block
+from k2tui.decoding import glance, needs_decoding
+from k2tui.filters import Field, field_values
+from k2tui.model import DEAD_LETTER_PREFIX, Decoding, Record
+from k2tui.printable import printable
+from k2tui.units import iso
+
+SPACING = 2
+
+_NARROWEST, _WIDEST = 8, 48
+_CONTENT_SHARE = 0.4
+_LEAST_CONTENT = 16
+_RECENT_MS = 23 * 3_600_000  # an hour short of a day, for the night on which clocks change
+_SOURCE_TIME = Field.header(f"{DEAD_LETTER_PREFIX}source-timestamp-ms")
+
+
+def moment(timestamp_ms: int, zone: tzinfo | None, *, dated: bool) -> str:
+    """In a form that `since:` reads back as the same instant."""
+    text = iso(timestamp_ms, zone)
+    return text if dated or "T" not in text else text[11:].removesuffix("Z")
+
+
+def needs_date(timestamp_ms: int, now: int) -> bool:
+    """A time of day means its latest past occurrence. K2's clock may be a little ahead of ours."""
+    return not -60_000 < now - timestamp_ms < _RECENT_MS
+
+
+def heading(field: Field) -> str:
+    label = "source time" if field == _SOURCE_TIME else field.label.removeprefix(DEAD_LETTER_PREFIX)
+    return printable(label).upper()
+
+
+def cell_value(field: Field, record: Record, decoding: Decoding, zone: tzinfo | None) -> str:
+    """A field of a large packed record is left out, since unpacking it would hold up the keys."""
+    packed = field.path is not None and needs_decoding(record.content, record.headers, decoding)
+    if packed and not glance(record.content, record.headers, decoding).complete:
+        return "…"
+    values = field_values(field, Block([record]), range(1), decoding)[0][:_WIDEST]
+    text = ", ".join(value[: 8 * _WIDEST] or '""' for value in values)
+    if field == _SOURCE_TIME and text.isascii() and text.isdigit():
+        return iso(int(text), zone)
+    return text
+
+
+class Layout(Struct, frozen=True):
+    time: int
+    widths: tuple[int, ...]  # of the first columns: those that fit
+    size: int
+    content: int
+
+
+class Widths:
+    """Columns only ever widen, so that they hold still while rows scroll by."""
+
+    def __init__(self) -> None:
+        self._wanted: dict[Field, int] = {}
+
+    def notice(self, field: Field, value: str) -> None:
+        self._wanted[field] = min(max(self._wanted.get(field, 0), cell_len(printable(value))), _WIDEST)
+
+    def share(self, total: int, time: int, fields: Sequence[Field]) -> Layout:
+        size = len("999 kB")
+        room = total - time - size - 2 * SPACING
+        spare = room - max(round(room * _CONTENT_SHARE), _LEAST_CONTENT)
+        widths = [min(max(self._wanted.get(each, 0), cell_len(heading(each))), _WIDEST) for each in fields]
+        while widths and sum(min(width, _NARROWEST) + SPACING for width in widths) > spare:
+            widths.pop()
+        while widths and sum(widths) + SPACING * len(widths) > spare:
+            widths[widths.index(max(widths))] -= 1
+        return Layout(time, tuple(widths), size, max(room - sum(widths) - SPACING * len(widths), 0))
