@@ -1,0 +1,116 @@
+"""The inspector's feeds: switching, the capture's cap, and finding a consumer."""
+
+import os
+
+import pytest
+
+from k2tui.config import Paths, Settings
+from k2tui.errors import CaptureFull, K2tuiError, StreamNotFound
+from k2tui.inspector.inspector import Inspector
+from k2tui.model import Token, Window
+from k2tui.reading import Phase, Plan
+from tests.reading.harness import MINUTE, log_of
+from tests.support.waiting import eventually
+
+WHOLE = Plan(replay=True)
+
+
+@pytest.fixture
+async def inspector(k2):
+    settings = Settings(Token(k2.token), k2.account_id, api_base_url=k2.api_base_url, capture_limit=200_000)
+    async with Inspector(settings, Paths.default()) as opened:
+        yield opened
+
+
+@pytest.fixture
+def orders(k2):
+    k2.switches.batch_records = 70
+    return k2.add_stream("orders", log_of(range(k2.now_ms() - 500 * MINUTE, k2.now_ms() - 30_000, MINUTE)))
+
+
+async def live(inspector, plan=WHOLE, name="orders"):
+    feed = await inspector.read(await inspector.catalogue.resolve(name), plan)
+    await eventually(lambda: feed.snapshot().phase in (Phase.LIVE, Phase.FINISHED, Phase.FAILED))
+    return feed
+
+
+def noise(k2, count):
+    return [(k2.now_ms(), os.urandom(1000), {}) for _ in range(count)]
+
+
+async def test_switching_gives_back_the_last_place_on_a_stream_before_taking_it_again(inspector, orders):
+    for number in range(99):
+        orders.subscribe(f"consumer-{number}")
+    first = await live(inspector, Plan())
+    second = await live(inspector)
+
+    assert (len(first.capture), len(second.capture), second.snapshot().error) == (0, 500, None)
+    assert len(orders.names()) == 100
+
+
+async def test_a_failed_read_keeps_its_capture(k2, inspector, orders):
+    feed = await live(inspector)
+    k2.delete_stream(orders)
+
+    assert isinstance(await eventually(lambda: feed.snapshot().error), StreamNotFound)
+    assert len(feed.capture) == 500
+
+
+async def test_a_replay_stops_at_the_cap(k2, inspector):
+    log = noise(k2, 400)
+    k2.switches.batch_records = 10
+    stream = k2.add_stream("orders", log)
+    feed = await live(inspector)
+
+    assert isinstance(feed.snapshot().error, CaptureFull)
+    assert (feed.capture.record(0).content, stream.names()) == (log[0][1], [])
+
+
+async def test_a_tail_drops_its_oldest_at_the_cap_and_covers_less(k2, inspector, orders):
+    feed = await live(inspector)
+    orders.append(noise(k2, 400))
+    await eventually(lambda: feed.capture.end_row == 900)
+
+    assert feed.capture.first_row >= 500
+    assert feed.snapshot().covered.since_ms == feed.capture.record(feed.capture.first_row).timestamp_ms
+
+
+@pytest.mark.parametrize("since_place", [None, 100])
+async def test_a_consumer_is_found_without_being_touched(k2, inspector, orders, since_place):
+    billing = orders.subscribe("billing", position=123)
+    feed = await live(inspector, Plan(Window(since_place and orders.records()[since_place][0]), replay=True))
+    orders.append(log_of([k2.now_ms()] * 30))
+    position = await feed.locate(billing.id)
+
+    assert (feed.capture.record(position.row).content, position.approximate) == (b"123 ", False)
+    assert "billing" not in k2.audit.touched
+    await eventually(lambda: feed.capture.record(feed.capture.end_row - 1).content == b"29 ")
+
+
+async def test_the_replay_that_is_offered_reaches_a_consumer_before_the_capture(inspector, orders):
+    billing = orders.subscribe("billing", position=300)
+    feed = await live(inspector, Plan(Window(orders.records()[380][0]), replay=True))
+    offer = await feed.locate(billing.id)
+    assert offer.row is None
+
+    feed = await live(inspector, offer.replay)
+    assert feed.capture.record((await feed.locate(billing.id)).row).content == b"300 "
+    assert len(feed.capture) < 500
+
+
+async def test_a_place_beyond_a_gap_is_approximate(k2, inspector, orders):
+    billing = orders.subscribe("billing", position=10)
+    k2.script("consume", None, 10215)
+    feed = await live(inspector)
+
+    assert (await feed.locate(billing.id)).approximate
+
+
+async def test_a_consumer_with_no_place_to_show(k2, inspector, orders):
+    current = orders.subscribe("analytics", "latest")
+    feed = await live(inspector)
+    assert (await feed.locate(current.id)).message == "analytics has acked every record."
+
+    k2.switches.lag = "unavailable"
+    with pytest.raises(K2tuiError, match="no lag for analytics"):
+        await feed.locate(current.id)
