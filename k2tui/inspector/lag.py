@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from enum import Enum, auto
+from itertools import pairwise
 from statistics import correlation, linear_regression
 
 from msgspec import Struct, field
@@ -25,6 +26,7 @@ _SCARCE_REQUESTS = 25  # with no more than these left, polling slows down so tha
 _SLOW_POLL_SECONDS = 25.0
 _TREND_SAMPLES = 8
 _SIGNIFICANCE = 5.0
+_LEAST_CHANGE = 3  # records
 _STALE_SECONDS = 60.0
 
 Sample = tuple[float, int]  # seconds, records
@@ -51,13 +53,17 @@ class Trend(Struct, frozen=True):
         if len(lags) < 3:
             return cls(Direction.UNKNOWN, lags)
         rate = _clear_slope(samples[-_TREND_SAMPLES:])
-        if not rate:
+        if not rate or (rate > 0 and 0 in lags[-3:]):  # one that has just caught up is keeping up
             return cls(Direction.STEADY, lags)
         return cls(Direction.FALLING_BEHIND if rate > 0 else Direction.CATCHING_UP, lags, rate)
 
     @property
     def lag(self) -> int | None:
         return self.lags[-1] if self.lags else None
+
+    @property
+    def shows_reading(self) -> bool:
+        return 0 in self.lags or any(later < earlier for earlier, later in pairwise(self.lags))
 
     @property
     def catch_up_seconds(self) -> float | None:
@@ -67,7 +73,7 @@ class Trend(Struct, frozen=True):
 def _clear_slope(samples: Sequence[Sample]) -> float:
     """The slope if it stands out from the noise, or else 0: a healthy consumer's lag is never still."""
     times, lags = [at for at, _ in samples], [float(lag - samples[0][1]) for _, lag in samples]
-    if len(set(times)) == 1 or len(set(lags)) == 1:
+    if len(set(times)) == 1 or abs(lags[-1]) < _LEAST_CHANGE:
         return 0.0
     fit = correlation(times, lags) ** 2
     is_clear = fit * (len(samples) - 2) > _SIGNIFICANCE**2 * (1 - fit)  # Student's t, squared

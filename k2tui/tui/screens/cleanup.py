@@ -28,11 +28,11 @@ class CleanUpDialog(Dialog[None]):
     DEFAULT_CSS = """
     CleanUpDialog {
         #scope { padding: 0 1; }
-        #scope Static { width: auto; margin: 0 1 0 3; }
+        #scope .muted { width: auto; margin: 0 1 0 3; }
         #scope Input { width: 8; }
         #status { margin-bottom: 1; padding: 0 1; }
         FindingsList { height: 1fr; }
-        #hints { width: 1fr; }
+        #hints { width: 1fr; padding-left: 1; }
     }
     """
     AUTO_FOCUS = "FindingsList"

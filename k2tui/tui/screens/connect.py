@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from textual import on, work
 from textual.app import ComposeResult
 from textual.content import Content
+from textual.events import Paste
 from textual.widgets import Button, Checkbox, Input, Select, Static
 
 from k2tui.api import RequestBudget
@@ -33,6 +34,14 @@ DEMO: Final = "demo"
 Connection = Settings | Literal["demo"]
 
 
+class _Field(Input):
+    def __init__(self, value: str | None, placeholder: str, id: str, *, password: bool = False) -> None:
+        super().__init__(printable(value or ""), placeholder, password=password, id=id, compact=True)
+
+    def on_paste(self, paste: Paste) -> None:
+        paste.text = paste.text.strip()  # Input takes only the first line, even if that is blank
+
+
 class ConnectDialog(Dialog[Connection]):
     """Gives settings whose token K2 has accepted, or `DEMO`."""
 
@@ -51,10 +60,10 @@ class ConnectDialog(Dialog[Connection]):
         self._settings = settings
         self._paths = paths
         self._budget = budget
-        self._token = Input(placeholder="paste it here", password=True, id="token", compact=True)
-        self._account = _field(settings.account_id, "its id, if the token does not tell", "account")
-        self._stream = _field(settings.stream, "optional; an id, if it has only K2 Consume", "stream")
-        self._profile = _field(settings.profile, DEFAULT_PROFILE, "profile")
+        self._token = _Field("", "paste it here", "token", password=True)
+        self._account = _Field(settings.account_id, "its id, if the token does not tell", "account")
+        self._stream = _Field(settings.stream, "optional; an id, if it has only K2 Consume", "stream")
+        self._profile = _Field(settings.profile, DEFAULT_PROFILE, "profile")
         self._keep = Checkbox("Keep the token in the system's keyring", True, id="keep", compact=True)
         self._read_only = Checkbox(
             "Read-only: change nothing in the account",
@@ -169,10 +178,6 @@ class ConnectDialog(Dialog[Connection]):
         except KeyringUnavailable as error:
             self._offer_this_run(error)
             return None
-
-
-def _field(value: str | None, placeholder: str, id: str) -> Input:
-    return Input(printable(value or ""), placeholder, id=id, compact=True)
 
 
 def _instructions(settings: Settings) -> Content:

@@ -143,7 +143,7 @@ class RowList(Vertical, Generic[Item], can_focus=True):
 
     def on_click(self, event: Click) -> None:
         # One click only moves: opening a stream creates a subscription.
-        if event.widget is self._lines:
+        if event.screen_offset in self._lines.region:
             row = self._lines.row_at(event.screen_y - self._lines.region.y)
             if 0 <= row < len(self.items):
                 self._go(row)

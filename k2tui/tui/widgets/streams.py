@@ -28,9 +28,8 @@ class StreamsPane(RowList[Target]):
     StreamsPane {
         height: auto;
         min-height: 4;
-        max-height: 45%;
-        & > _Lines { height: auto; max-height: 100%; }
-        & > .note { dock: bottom; max-height: 10; }
+        & > _Lines { height: auto; max-height: 35vh; }
+        & > .note, &.-empty > .note { max-height: 10; }
     }
     """
     MANAGING = (

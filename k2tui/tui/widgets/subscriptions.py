@@ -151,7 +151,7 @@ class SubscriptionsPane(RowList[Subscription]):
             is_temporary(subscription.name)
             and self._run_id not in subscription.name
             and self.view.listed_ms - subscription.created_ms >= OLDER_THAN_MS
-            and self._trend(subscription).direction not in (Direction.CAUGHT_UP, Direction.CATCHING_UP)
+            and not self._trend(subscription).shows_reading
         )
 
     def _why_unlisted(self) -> Content:
@@ -202,7 +202,7 @@ def _rounded(number: float) -> str:
     for larger in "kMG":
         if number >= 999.5:
             number, unit = number / 1000, larger
-    return f"{number:.2g}{unit}" if number < 9.95 else f"{number:.0f}{unit}"
+    return f"{number:.{2 if number >= 1 else 1}g}{unit}" if number < 9.95 else f"{number:.0f}{unit}"
 
 
 def _pace(trend: Trend) -> str:
