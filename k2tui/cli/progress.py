@@ -31,6 +31,10 @@ class ProgressLine:
         self.erase()
         say(text)
 
+    def show(self, text: str) -> None:
+        if self._has_bar and not self._is_hidden:
+            self._draw(text)
+
     def erase(self) -> None:
         if self._is_drawn:
             self._draw("")
@@ -60,8 +64,8 @@ class ProgressLine:
             if progress.phase is Phase.LIVE and not is_live and self.is_watched:
                 self.say(f"Following {title}. Ctrl+C stops.")
             is_live = progress.phase is Phase.LIVE
-            if self._has_bar and not (is_live or self._is_hidden):
-                self._draw(_bar(progress))
+            if not is_live:
+                self.show(_bar(progress))
 
     def _draw(self, text: str) -> None:
         with suppress(OSError):
