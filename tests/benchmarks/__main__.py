@@ -1,0 +1,15 @@
+"""`python -m tests.benchmarks [NAME...]` runs the benchmarks, and exits 1 if one misses its target."""
+
+import sys
+from importlib import import_module
+
+NAMES = ("race", "app", "wide", "consumer", "signals")
+
+missed = []
+for name in sys.argv[1:] or NAMES:
+    if name not in NAMES:
+        sys.exit(f"There is no benchmark named {name}. Choose from: {', '.join(NAMES)}")
+    print(f"\n## {name}", flush=True)
+    if not import_module(f"tests.benchmarks.{name}").run():
+        missed.append(name)
+sys.exit(f"Missed a target: {', '.join(missed)}" if missed else 0)

@@ -1,0 +1,71 @@
+"""Ends a thousand runs at random moments by random signals, and counts what is left after one more run."""
+
+import os
+import signal
+import subprocess
+import tempfile
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from random import Random
+
+from k2tui.emulator import LocalK2
+from tests.support.command import K2TUI
+from tests.support.terminal import Terminal
+
+RUNS = 1000
+
+_SIGNALS = [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL]
+_COMMANDS = [["tail"], ["replay", "--json"], ["replay", "--since", "1h"], ["tail", "--since", "3h"]]
+_APP_SHARE = 0.2
+
+
+def _interrupt(process, random, longest):
+    """One signal, and sometimes another soon after, to land in the clean-up."""
+    time.sleep(random.uniform(0, longest))
+    numbers = random.choices(_SIGNALS, k=random.choice([1, 1, 2]))
+    for number in numbers:
+        process.send_signal(number)
+        time.sleep(random.uniform(0, 0.05))
+    return numbers[0].name
+
+
+def _one_run(seed, env, longest):
+    random = Random(seed)
+    if random.random() < _APP_SHARE:
+        with Terminal(["-s", "orders", "--replay"], env=env) as terminal:
+            name = _interrupt(terminal.process, random, 2 * longest)
+            terminal.wait()
+        return name
+    command = [*K2TUI, *random.choice(_COMMANDS), "-s", "orders"]
+    with subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        name = _interrupt(process, random, longest)
+        process.wait(60)
+    return name
+
+
+def run():
+    with LocalK2() as k2, tempfile.TemporaryDirectory() as folder:
+        stream = k2.add_stream("orders")
+        stream.fill(100_000, [(0, b'{"n":1}', {})], k2.now_ms() - 86_400_000, k2.now_ms())
+        stream.subscribe("billing")
+        k2.switches.latency, k2.switches.faults = 0.02, 0.1
+        env = os.environ | k2.env() | {f"XDG_{kind}_HOME": folder for kind in ("CONFIG", "STATE", "CACHE")}
+        last_run = [*K2TUI, "replay", "-s", "orders", "--count"]
+        started = time.perf_counter()
+        subprocess.run(last_run, env=env, check=True, capture_output=True)
+        longest = time.perf_counter() - started
+
+        with ThreadPoolExecutor(3) as pool:
+            endings = Counter(pool.map(lambda seed: _one_run(seed, env, longest), range(RUNS)))
+        k2.switches.faults = 0
+        subprocess.run(last_run, env=env, check=True, capture_output=True)
+
+        left = [name for name in stream.names() if name != "billing"]
+        captures = list(Path(folder).glob("k2tui/captures/*/"))
+        print(
+            f"{RUNS:,} runs ended by {dict(endings)}, with {len(k2.audit.touched):,} subscriptions read from"
+        )
+        print(f"left after one more run: {len(left)} subscriptions, {len(captures)} captures")
+        return not left and not captures and "billing" not in k2.audit.touched
