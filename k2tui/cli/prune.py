@@ -67,6 +67,9 @@ def _print_evidence(findings: Sequence[Finding]) -> None:
             finding.target.name,
             finding.subscription.name,
             format_duration(finding.age_seconds),
+            "lag unknown"
+            if finding.subscription.lag.count is None
+            else f"lag {finding.subscription.lag.count:,}",
             finding.evidence,
         )
         for finding in findings

@@ -70,6 +70,7 @@ def judge_lag(subscription_id: str, samples: Sequence[Lags], yardstick_id: str =
     """Whether it was read while `samples` were taken. Whatever is in doubt counts as alive.
 
     The yardstick is a subscription that was made at the end of the log just before, and is never read.
+    Its lag grows as fast as the stream does, which that of a slow replay does not.
     """
     lags = [lag for sample in samples if (lag := sample.get(subscription_id)) is not None]
     if len(lags) < max(len(samples), 2):
@@ -77,16 +78,19 @@ def judge_lag(subscription_id: str, samples: Sequence[Lags], yardstick_id: str =
     if any(later < earlier for earlier, later in pairwise(lags)):
         return Verdict.UNPROVEN, "being read: its lag fell"
     growth = lags[-1] - lags[0]
-    fastest = max(
+    others = [
         last - first
         for key, first in samples[0].items()
-        if first is not None and (last := samples[-1].get(key)) is not None
-    )
+        if key != subscription_id and first is not None and (last := samples[-1].get(key)) is not None
+    ]
+    fastest = max(others, default=0)
     if growth < fastest:
-        return Verdict.UNPROVEN, f"being read: lag grew by {growth:,}, others' by {fastest:,}"
+        return Verdict.UNPROVEN, f"being read: lag +{growth:,}, others +{fastest:,}"
+    if growth > fastest and yardstick_id not in samples[0]:  # a slow replay's would look the same
+        return Verdict.UNPROVEN, "its lag grew, but no unread one is there to compare it with"
     if lags[0] <= (samples[0].get(yardstick_id) or 0):  # lag is an upper bound, and may never reach zero
         return Verdict.UNPROVEN, "it had nothing to read"
-    change = f"grew by {growth:,} to {lags[-1]:,}" if growth else f"stayed at {lags[0]:,}"
+    change = f"grew by {growth:,}" if growth else "did not fall"
     return Verdict.ABANDONED, f"unread for {WATCH_SECONDS:.0f} s: lag {change}"
 
 
@@ -201,8 +205,7 @@ class Surveyor:
     async def _watch(self, target: Target, count: int) -> _Watch:
         watch = _Watch()
         async with AsyncExitStack() as stack:
-            # Without a yardstick, a slow replay among healthy consumers would have the lag that
-            # grows fastest, and pass for dead. A full stream has no room for one, but has its leaks.
+            # A full stream has no room for a yardstick, but its leaks serve as one for each other.
             with suppress(ServiceError, FileError):
                 unread = self._run.subscription(self._catalogue.client(target), "tail", "latest", sweep=False)
                 watch.yardstick_id = (await stack.enter_async_context(unread)).id

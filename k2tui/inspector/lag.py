@@ -27,6 +27,7 @@ _SLOW_POLL_SECONDS = 25.0
 _TREND_SAMPLES = 8
 _SIGNIFICANCE = 5.0
 _LEAST_CHANGE = 3  # records
+_IN_HAND = 100  # records, which a consumer that was caught up a moment ago is taken to be working on
 _STALE_SECONDS = 60.0
 
 Sample = tuple[float, int]  # seconds, records
@@ -35,6 +36,7 @@ Sample = tuple[float, int]  # seconds, records
 class Direction(Enum):
     UNKNOWN = auto()
     CAUGHT_UP = auto()
+    KEEPING_UP = auto()
     CATCHING_UP = auto()
     STEADY = auto()
     FALLING_BEHIND = auto()
@@ -53,8 +55,11 @@ class Trend(Struct, frozen=True):
         if len(lags) < 3:
             return cls(Direction.UNKNOWN, lags)
         rate = _clear_slope(samples[-_TREND_SAMPLES:])
-        if not rate or (rate > 0 and 0 in lags[-3:]):  # one that has just caught up is keeping up
-            return cls(Direction.STEADY, lags)
+        if 0 in lags[-3:] and lags[-1] <= _IN_HAND:
+            return cls(Direction.KEEPING_UP, lags)
+        if not rate:
+            cleared = max(earlier - later for earlier, later in pairwise(lags[-_TREND_SAMPLES:]))
+            return cls(Direction.KEEPING_UP if lags[-1] <= cleared else Direction.STEADY, lags)
         return cls(Direction.FALLING_BEHIND if rate > 0 else Direction.CATCHING_UP, lags, rate)
 
     @property

@@ -1,9 +1,7 @@
 """Keeps the streams and subscriptions panes in step with the account, and carries out what they ask for."""
 
 import asyncio
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 from textual import on, work
 from textual.app import ComposeResult
@@ -27,15 +25,7 @@ _RETRY_SECONDS = 60
 
 class Sidebar(Vertical):
     @dataclass
-    class Loaded(Message):
-        targets: Sequence[Target]
-
-    @dataclass
     class StreamOpened(Message):
-        target: Target
-
-    @dataclass
-    class StreamDeleted(Message):
         target: Target
 
     @dataclass
@@ -91,14 +81,6 @@ class Sidebar(Vertical):
         self._list_streams()
         self._lag.refresh()
 
-    def commands(self) -> list[tuple[str, str, Callable[[], object]]]:
-        """For the palette, so that each can be found whichever pane has the focus."""
-        return [
-            (binding.description, binding.key, partial(self.call_later, pane.run_action, binding.action))
-            for pane in (self.streams, self.subscriptions)
-            for binding in pane.MANAGING
-        ]
-
     @work(group="dialog")
     async def clean_up(self, target: Target | None = None) -> None:
         with reporting(self):
@@ -130,7 +112,6 @@ class Sidebar(Vertical):
         targets = [self._catalogue.target(stream) for stream in streams]
         self.streams.show(targets)
         self.streams.select(then_select)
-        self.post_message(self.Loaded(targets))
 
     def _show_lag(self) -> None:
         self._lag.watch(self.selected)
@@ -174,7 +155,6 @@ class Sidebar(Vertical):
             elif asked.wish == "delete":
                 if await delete_stream(self.app, catalogue, target := self._stream()):
                     self.streams.forget(target)
-                    self.post_message(self.StreamDeleted(target))
             else:
                 catalogue.require_writable(f"{asked.wish} a stream")
                 old = await catalogue.stream(self._stream()) if asked.wish == "change" else None

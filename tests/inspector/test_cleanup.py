@@ -40,7 +40,7 @@ async def test_subscriptions_are_sorted_by_evidence_and_none_is_deleted(k2, orde
     findings = await survey(k2, meanwhile=lambda: grow(orders, 10))
     assert [(name, each.verdict, each.evidence) for name, each in findings.items()] == [
         (orphan, Verdict.DEAD, "made here by a k2tui that has ended"),
-        ("K2KIT-replay-left", Verdict.ABANDONED, "unread for 15 s: lag grew by 50 to 1,050"),
+        ("K2KIT-replay-left", Verdict.ABANDONED, "unread for 15 s: lag grew by 50"),
         ("k2kit-tail-young", Verdict.UNPROVEN, "younger than 1d"),
         ("billing", Verdict.OTHER, "not a temporary name"),
     ]
@@ -79,6 +79,19 @@ async def test_on_a_full_stream_the_leaks_are_the_yardstick(k2, orders):
         read(orders, "k2kit-replay-slow", 1)
 
     assert sorted(chosen(await survey(k2, meanwhile=meanwhile))) == sorted(leaks)
+
+
+async def test_with_no_yardstick_at_all_a_slow_replay_is_still_not_chosen(k2, orders):
+    orders.subscribe("k2kit-replay-slow", age_seconds=OLD)
+    k2.script("create_subscription", 10219)
+
+    def meanwhile():
+        grow(orders, 100)
+        read(orders, "k2kit-replay-slow", 1)
+
+    [finding] = (await survey(k2, meanwhile=meanwhile)).values()
+    assert not finding.chosen
+    assert "to compare" in finding.evidence
 
 
 @given(

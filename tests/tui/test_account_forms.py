@@ -2,10 +2,9 @@ import json
 
 import pytest
 
-from k2tui.tui.sidebar import Sidebar
 from tests.support.account import DAY, grow
 from tests.tui.harness import screen_text, type_text, until
-from tests.tui.sidebars import sent, showing_sidebar
+from tests.tui.sidebars import showing_sidebar
 
 
 @pytest.fixture
@@ -74,13 +73,12 @@ async def test_deleting_a_stream_shows_the_loss_and_needs_its_name(k2, orders):
         assert "orders" in k2.streams
         await answer(pilot, "Type orders", "orders")
         await until(pilot, "No streams yet.")
-        [deleted] = await until(pilot, lambda: sent(pilot, Sidebar.StreamDeleted))
-    assert (deleted.target.id, k2.streams) == (orders.id, {})
+    assert not k2.streams
 
 
-async def test_a_subscription_is_created_from_the_palette_under_a_free_name(k2, orders):
-    async with showing_sidebar(k2) as (pilot, sidebar):
-        next(run for title, _, run in sidebar.commands() if title == "Create a subscription")()
+async def test_a_subscription_is_created_under_a_free_name(k2, orders):
+    async with showing_sidebar(k2) as (pilot, _):
+        await pilot.press("tab", "a")
         await answer(pilot, "Start at", "BILLING")
         await answer(pilot, "already has BILLING", "audit", "tab", "down", "enter")
         await until(pilot, "Subscriptions 2/100")

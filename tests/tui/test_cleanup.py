@@ -38,7 +38,7 @@ async def test_a_full_stream_is_freed_of_the_abandoned_alone(k2, orders, brief_w
     async with showing_sidebar(k2) as (pilot, sidebar):
         sidebar.clean_up()
         await until(pilot, "100 subscriptions, 97 marked.")
-        for expected in ("Abandoned (97)", "[x] k2kit-tail-left", "lag stayed at 1,000", "paused on another"):
+        for expected in ("Abandoned (97)", "[x] k2kit-tail-left", "lag did not fall", "paused on another"):
             await until(pilot, expected)
         orders.unsubscribe("k2kit-tail-left")
         await confirm(pilot, 97)

@@ -152,7 +152,7 @@ async def test_the_demo_needs_no_token(k2, first_run):
 
 async def test_switching_gives_the_other_profiles_login_and_mode(profiles):
     async with profiles() as pilot:
-        await until(pilot, "●prod")
+        await until(pilot, "▶prod")
         await pilot.press("j", "enter")
         settings = await result(pilot)
     assert (settings.token.reveal(), settings.account_id, settings.read_only) == (

@@ -106,7 +106,7 @@ async def test_twenty_streams_scroll_to_the_one_that_is_read(k2):
         k2.add_stream(f"s{number:02}")
     async with showing_sidebar(k2) as (pilot, sidebar):
         sidebar.reading = sidebar.streams.items[-1]
-        await until(pilot, "●s19")
+        await until(pilot, "▶s19")
         await pilot.press("g")
         await until(pilot, "▸s00")
 
@@ -124,7 +124,7 @@ async def test_consume_alone_opens_a_stream_by_id_and_is_told_what_the_rest_need
         sidebar.reading = opened.target
         await until(pilot, "Lag needs")
         assert row(pilot, "billing") == ["billing", "unknown"]
-        assert f"●{orders.id[:8]}" in screen_text(pilot.app)
+        assert f"▶{orders.id[:8]}" in screen_text(pilot.app)
 
 
 async def test_a_servers_error_is_shown_as_text_until_a_refresh_succeeds(k2):

@@ -60,7 +60,7 @@ class CleanUpDialog(Dialog[None]):
         yield self._list
 
     def compose_buttons(self) -> ComposeResult:
-        yield Static(key_hints(("space", "mark"), ("enter", "delete"), ("tab", "options")), id="hints")
+        yield Static(id="hints")
         yield Button("Delete", "error", id="confirm", compact=True)
         yield Button("Close", id="cancel", compact=True)
 
@@ -132,6 +132,8 @@ class CleanUpDialog(Dialog[None]):
         marked = len(self._list.marked)
         self.query_one("#confirm", Button).label = f"Delete {marked}" if marked else "Delete"
         self.query_one("#confirm").refresh(layout=True)
+        action = ("enter", "delete") if marked else ("esc", "go back")
+        self.query_one("#hints", Static).update(key_hints(action, ("space", "mark"), ("tab", "options")))
         style = "$text-warning" if self._watching_until else MUTED
         self.query_one("#status", Static).update(safe(self._status(marked), style))
 

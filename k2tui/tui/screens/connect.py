@@ -24,7 +24,7 @@ from k2tui.config import (
 from k2tui.errors import ConfigError, KeyringUnavailable, UsageError
 from k2tui.inspector.access import PURPOSES, Access, check_access
 from k2tui.inspector.catalogue import Catalogue
-from k2tui.model import Token, checked_id
+from k2tui.model import Permission, Token, checked_id
 from k2tui.printable import printable
 from k2tui.tui.screens.confirm import Confirm
 from k2tui.tui.screens.dialog import Dialog, Row
@@ -155,7 +155,8 @@ class ConnectDialog(Dialog[Connection]):
     def _require_account(self, access: Access) -> None:
         """Offers the token's accounts, if it has several and none of them is chosen."""
         accounts = access.accounts or []
-        is_unsettled = len(accounts) > 1 and access.account_id not in [account.id for account in accounts]
+        is_theirs = access.account_id in [account.id for account in accounts]
+        is_unsettled = len(accounts) > 1 and not (is_theirs or access.allows(Permission.CONFIG_READ))
         self.query_one("#typed-account").display = not is_unsettled
         self.query_one("#accounts").display = is_unsettled
         if is_unsettled:

@@ -85,7 +85,7 @@ class RowList(Vertical, Generic[Item], can_focus=True):
         raise NotImplementedError
 
     def sign(self, item: Item) -> str:
-        """A character before the line, in place of the cursor's."""
+        """A character before the line. Under the cursor it makes the arrow larger."""
         return ""
 
     def note(self) -> Content:
@@ -143,7 +143,7 @@ class RowList(Vertical, Generic[Item], can_focus=True):
 
     def on_click(self, event: Click) -> None:
         # One click only moves: opening a stream creates a subscription.
-        if event.screen_offset in self._lines.region:
+        if self._lines.region.contains_point(event.screen_offset):
             row = self._lines.row_at(event.screen_y - self._lines.region.y)
             if 0 <= row < len(self.items):
                 self._go(row)
@@ -168,7 +168,8 @@ class RowList(Vertical, Generic[Item], can_focus=True):
             titles = {column.title: (column.title, colours.muted) for column in columns}
             return [Segment(" "), *_laid_out(titles, columns, width - 1)]
         item, is_current = self.items[row], row == self._cursor
-        sign = Segment(self.sign(item) or ("▸" if is_current else " "), colours.primary)
+        own = self.sign(item)
+        sign = Segment(("▶" if is_current else own) if own else "▸" if is_current else " ", colours.primary)
         line = [sign, *_laid_out(self.cells(item, width, colours), columns, width - 1)]
         fill = colours.cursor if self.has_focus else colours.resting_cursor
         return list(Segment.apply_style(line, fill)) if is_current else line

@@ -32,13 +32,13 @@ class StreamsPane(RowList[Target]):
         & > .note, &.-empty > .note { max-height: 10; }
     }
     """
-    MANAGING = (
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("enter", "open", "Read the stream"),
         Binding("O", "ask('find')", "Read a stream by its name or id"),
         Binding("a", "ask('create')", "Create a stream"),
         Binding("E", "ask('change')", "Change the stream's settings"),
         Binding("D", "ask('delete')", "Delete the stream"),
-    )
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("enter", "open", "Read the stream"), *MANAGING]
+    ]
     HINTS = (("enter", "read"), ("a", "add"), ("E", "edit"), ("D", "delete"))
 
     @dataclass

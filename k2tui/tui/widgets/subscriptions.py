@@ -27,6 +27,7 @@ _MOST_BARS = 8
 _SIGNS = {  # each with its colour's role
     Direction.UNKNOWN: ("", "muted"),
     Direction.CAUGHT_UP: ("✓", "success"),
+    Direction.KEEPING_UP: ("✓", "success"),
     Direction.CATCHING_UP: ("▼", "secondary"),
     Direction.STEADY: ("=", "muted"),
     Direction.FALLING_BEHIND: ("▲", "error"),
@@ -41,14 +42,11 @@ class SubscriptionsPane(RowList[Subscription]):
         &.-empty > .note { border: none; }
     }
     """
-    MANAGING = (
-        Binding("a", "ask('create')", "Create a subscription"),
-        Binding("D", "ask('delete')", "Delete the subscription, or the marked ones"),
-    )
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("enter", "open", "Go to the first record that the subscription has not acked"),
         Binding("space", "mark", "Mark the subscription"),
-        *MANAGING,
+        Binding("a", "ask('create')", "Create a subscription"),
+        Binding("D", "ask('delete')", "Delete the subscription, or the marked ones"),
     ]
     HINTS = (("enter", "where is it?"), ("a", "add"), ("D", "delete"), ("C", "clean up"))
 
@@ -167,8 +165,9 @@ class SubscriptionsPane(RowList[Subscription]):
         trend = self._trend(subscription)
         colour = f"$text-{_SIGNS[trend.direction][1]}"
         lag = "lag unknown" if trend.lag is None else f"lag {trend.lag:,}"
+        may_be_cut = len(subscription.name) > _UNCUT_NAME and self._run_id not in subscription.name
         return [
-            *([safe(subscription.name)] if len(subscription.name) > _UNCUT_NAME else []),
+            *([safe(subscription.name)] if may_be_cut else []),
             safe(f"{self._age(subscription)} old, from {subscription.start_at.type}", MUTED),
             Content.assemble(lag, " ", (_sparkline(trend.lags), colour)),
             *([] if trend.lag is None else [safe(_outlook(trend), colour)]),
@@ -217,6 +216,7 @@ def _outlook(trend: Trend) -> str:
     return {
         Direction.UNKNOWN: "measuring its trend…",
         Direction.CAUGHT_UP: "caught up",
+        Direction.KEEPING_UP: "keeping up",
         Direction.CATCHING_UP: f"catching up, {_pace(trend)}",
         Direction.STEADY: "steady",
         Direction.FALLING_BEHIND: f"falling behind, {_pace(trend)}",
