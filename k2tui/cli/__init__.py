@@ -7,14 +7,16 @@ from importlib import import_module
 
 
 def main() -> None:
+    # Where click is installed, httpx would load its own command line, a fifth of our time to start.
+    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
     try:
         from k2tui.cli.parser import parse
 
         args = parse(sys.argv[1:])
 
-        from k2tui.cli import lifecycle
+        from k2tui.cli.lifecycle import run
 
-        sys.exit(lifecycle.run(lambda: _dispatch(args)))
+        sys.exit(run(lambda: _dispatch(args)))
     except KeyboardInterrupt:  # before the event loop has taken over the signals
         sys.exit(128 + signal.SIGINT)
 

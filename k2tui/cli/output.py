@@ -1,5 +1,6 @@
 """Prints results to stdout, as tables or JSON, and everything else to stderr."""
 
+import json
 import sys
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -35,10 +36,11 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 
 def print_json(values: Iterable[object]) -> None:
     """One object a line, with its times written as K2 writes them."""
-    objects = (msgspec.to_builtins(value, builtin_types=[datetime]) for value in values)
-    lines = [
-        {key: iso(to_ms(value)) if isinstance(value, datetime) else value for key, value in each.items()}
-        for each in objects
-    ]
-    sys.stdout.buffer.write(printable_json(msgspec.json.Encoder().encode_lines(lines)))
+    for value in values:
+        builtins = msgspec.to_builtins(value, builtin_types=[datetime])
+        line = json.dumps(
+            builtins, ensure_ascii=False, separators=(",", ":"), default=lambda at: iso(to_ms(at))
+        )
+        # A value from a record may hold a lone surrogate, which only an escape can carry.
+        sys.stdout.buffer.write(printable_json(f"{line}\n".encode(errors="backslashreplace")))
     sys.stdout.buffer.flush()

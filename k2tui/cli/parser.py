@@ -182,7 +182,7 @@ def _reading_commands(add: AddCommand) -> None:
     replay.add_argument("--file", type=Path, help="read saved records instead of a stream; - is stdin")
     summary = replay.add_mutually_exclusive_group().add_argument
     summary("--count", action="store_true", help="print only the number of matches")
-    summary("--top", metavar="FIELD", help="print the commonest values of a header or JSON field")
+    summary("--top", metavar="FIELD", help="print a header's or field's commonest values (20, or --limit)")
 
 
 def _sending_commands(add: AddCommand) -> None:

@@ -12,6 +12,7 @@ from k2tui.api.outgoing import MAX_RECORD_BYTES
 from k2tui.cli import options, stdin
 from k2tui.cli.output import say
 from k2tui.cli.sources import LineSource, saved_records
+from k2tui.cli.stored import StoredLine
 from k2tui.errors import FileError, K2tuiError, UsageError
 from k2tui.inspector.catalogue import Catalogue
 from k2tui.inspector.sending import Placed, Sender, add_account, client_for_sending
@@ -39,8 +40,14 @@ async def produce(args: Namespace) -> None:
             if stdin.is_terminal():
                 say("Each line that you type is sent as a record. End with Ctrl+D.")
             batches = lines.batches(iter(stdin.read_some, b""))
-        async with Sender(client, gzip=args.gzip) as sender:
-            await _Pump(batches, sender, "the input" if args.raw else "line {}").run()
+        progress = StoredLine()
+
+        def show(stored: int) -> None:
+            if not stdin.is_terminal():  # or it would write over what is being typed
+                progress.show(stored)
+
+        async with Sender(client, gzip=args.gzip, on_stored=show) as sender:
+            await _Pump(batches, sender, "the input" if args.raw else "line {}", progress).run()
     skipped = f", and skipped {plural(lines.blank, 'blank line')}" if lines.blank else ""
     say(f"Sent {plural(sender.added, 'record')} to {target.name}{skipped}.")
     if ID_HEADER in headers and sender.added > 1:
@@ -61,10 +68,13 @@ async def _from_file(args: Namespace, headers: dict[str, str]) -> Iterator[list[
 class _Pump:
     """Moves batches to the sender as they come. However that ends, the user learns what is stored."""
 
-    def __init__(self, batches: Iterator[list[Placed]], sender: Sender, place: str) -> None:
+    def __init__(
+        self, batches: Iterator[list[Placed]], sender: Sender, place: str, progress: StoredLine
+    ) -> None:
         self._batches = batches
         self._sender = sender
         self._place = place
+        self._progress = progress
         self._reading: asyncio.Future[list[Placed] | None] | None = None
         self._ended = False
 
@@ -84,20 +94,21 @@ class _Pump:
             add_account(error, self._account())
             raise
         except asyncio.CancelledError:
-            say(f"Interrupted.\n{self._account()}")
+            self._progress.say(f"Interrupted.\n{self._account()}")
             raise
         finally:
+            self._progress.erase()
             if self._reading and not self._reading.cancel():
                 self._reading.exception()  # it is past where we stopped
 
     async def _move_all(self) -> None:
         now, due = asyncio.get_running_loop().time, math.inf
-        progress = self._sender.receipt.stored
+        stored = self._sender.receipt.stored
         while not self._ended:
             self._reading = self._reading or stdin.in_background(lambda: next(self._batches, None))
             await self._move_one(None if due == math.inf else max(due - now(), 0))
-            if progress != self._sender.receipt.stored:  # requests are filling, and leave unasked
-                progress, due = self._sender.receipt.stored, math.inf
+            if stored != self._sender.receipt.stored:  # requests are filling, and leave unasked
+                stored, due = self._sender.receipt.stored, math.inf
             if now() >= due:
                 await self._sender.flush()
             due = min(due, now() + LONGEST_WAIT_S) if self._sender.unsent else math.inf

@@ -70,10 +70,14 @@ async def ask_secret(question: str) -> str:
     return ""
 
 
+def require_terminal(action: str, advice: str = "Confirm with --yes.") -> None:
+    if not is_terminal():
+        raise UsageError(f"There is no terminal on which to ask whether to {action}.", advice)
+
+
 async def confirm(action: str, *, by_typing: str | None = None) -> None:
     """Returns only if the user agrees to `action`, which reads like "delete 3 subscriptions"."""
-    if not is_terminal():
-        raise UsageError(f"There is no terminal on which to ask whether to {action}.", "Confirm with --yes.")
+    require_terminal(action)
     if by_typing is None:
         agreed = (await ask(f"{action[0].upper()}{action[1:]}? [y/N]")).lower() in ("y", "yes")
     else:

@@ -18,10 +18,9 @@ from k2tui.api.transport import MAX_REPLY_BYTES
 from k2tui.errors import ConfigError, ServiceError
 from k2tui.inspector.catalogue import Catalogue, Target
 from k2tui.model import Lag, Record
+from k2tui.reading.plan import MARGIN_MS
 from k2tui.temporary import Run, TemporarySubscription
 from k2tui.units import format_duration, format_size, now_ms, plural
-
-MARGIN_MS = 300_000
 
 _WORKERS = 4
 _MOST_BATCHES = 5

@@ -1,0 +1,53 @@
+"""`k2tui redrive`: gathers the matching dead letters, shows who will receive them, and sends them."""
+
+import asyncio
+from argparse import Namespace
+
+from k2tui.cli import options, stdin
+from k2tui.cli.output import say
+from k2tui.cli.scan import Scan
+from k2tui.cli.stored import StoredLine
+from k2tui.errors import K2tuiError
+from k2tui.inspector.catalogue import Catalogue
+from k2tui.inspector.redrive import Redrive
+from k2tui.units import plural
+
+
+async def redrive(args: Namespace) -> None:
+    scan = Scan(args)
+    async with options.run() as run, Catalogue(options.settings(args)) as catalogue:
+        if not args.dry_run:  # before the download, which is billed
+            catalogue.require_writable("send records")
+            if not args.yes:
+                stdin.require_terminal("send the records", "See them with --dry-run, and confirm with --yes.")
+        source = await catalogue.resolve()
+        destination = await catalogue.describe(await catalogue.resolve(args.to))
+        with Redrive(catalogue, run, destination, keep_ids=args.keep_ids, rate=args.rate) as chosen:
+            await scan.stream(catalogue, run, source, lambda found: chosen.add(found.records))
+            if scan.gaps:
+                raise K2tuiError(
+                    f"The read had {plural(scan.gaps, 'gap')}, so records may be missing or repeated.",
+                    "Nothing was sent. Run it again.",
+                )
+            if not chosen.count:
+                say(f"No record of {source.name} matches, so nothing was sent.")
+                return
+            say(await chosen.preview(source))
+            if args.dry_run:
+                say("This was a dry run, so nothing was sent.")
+                return
+            if not args.yes:
+                await stdin.confirm(f"send {plural(chosen.count, 'record')} to {destination.name}")
+            await _send(chosen)
+            say(f"Sent {plural(chosen.count, 'record')} to {destination.name}. {source.name} still has them.")
+
+
+async def _send(chosen: Redrive) -> None:
+    progress = StoredLine()
+    try:
+        await chosen.send(lambda stored: progress.show(stored, chosen.count))
+    except asyncio.CancelledError:
+        progress.say(f"Interrupted.\n{chosen.account()}")
+        raise
+    finally:
+        progress.erase()

@@ -1,0 +1,55 @@
+"""A stream to work on, and the command run inside the test's own process."""
+
+import json
+import os
+import sys
+from typing import NamedTuple
+
+import pytest
+
+from k2tui.cli import main
+
+
+class Outcome(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+    @property
+    def objects(self):
+        return list(map(json.loads, self.out.splitlines()))
+
+
+@pytest.fixture
+def orders(k2):
+    return k2.add_stream("orders")
+
+
+@pytest.fixture
+def call(k2, tmp_path, tmp_path_factory, capfd):
+    """Like `run`, at a tenth of the cost. It fails the test on a crash, or if a token is printed."""
+
+    def call(*args, stdin=b"", env=None):
+        given = tmp_path_factory.mktemp("stdin") / "in"
+        given.write_bytes(stdin.encode() if isinstance(stdin, str) else stdin)
+        variables = k2.env() | (env or {})
+        own_stdin = os.dup(0)
+        with pytest.MonkeyPatch.context() as patch, given.open("rb") as file:
+            patch.chdir(tmp_path)
+            patch.setattr(sys, "argv", ["k2tui", *map(str, args)])
+            for name, value in variables.items():
+                if value is not None:
+                    patch.setenv(name, value)
+            os.dup2(file.fileno(), 0)
+            try:
+                with pytest.raises(SystemExit) as ending:
+                    main()
+            finally:
+                os.dup2(own_stdin, 0)
+                os.close(own_stdin)
+        outcome = Outcome(ending.value.code, *capfd.readouterr())
+        assert "Traceback" not in outcome.err, outcome.err
+        assert (variables["CLOUDFLARE_API_TOKEN"] or k2.token).strip() not in outcome.out + outcome.err
+        return outcome
+
+    return call
