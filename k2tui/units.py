@@ -17,6 +17,11 @@ _DURATION_PART = re.compile(rf"({_NUMBER})({'|'.join(_MS_PER_UNIT)})")
 _DURATION = re.compile(rf"(?:{_DURATION_PART.pattern}){{1,6}}")
 _SIZE = re.compile(rf"({_NUMBER}) ?(?:([kmgt])(i?))?b?", re.IGNORECASE | re.ASCII)
 _DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
+# Checked before fromisoformat, which alone would read slips such as 2026-10-10:00Z or T10.5Z as other times.
+_MOMENT = re.compile(
+    r"\d{4}-?\d\d-?\d\d[T ]\d\d(:?\d\d(:?\d\d([.,]\d+)?)?)?( ?(Z|[+-]\d\d(:?[0-5]\d)?))?", re.ASCII
+)
+_LONGEST_DURATION_MS = 365_250 * _MS_PER_UNIT["d"]
 _TIME_ADVICE = "Give a duration ago (30m, 2h, 7d), a date (2026-10-11) or a time (2026-10-11T10:00:00Z)."
 
 
@@ -33,7 +38,10 @@ def parse_duration(text: str) -> int:
     """The milliseconds in `90s`, `1.5h` or `1h30m`."""
     if not _DURATION.fullmatch(text.strip()):
         raise UsageError(f"{text!r} is not a duration.", "Give a number and a unit, such as 30m, 2h or 7d.")
-    return int(sum(Decimal(number) * _MS_PER_UNIT[unit] for number, unit in _DURATION_PART.findall(text)))
+    total = int(sum(Decimal(number) * _MS_PER_UNIT[unit] for number, unit in _DURATION_PART.findall(text)))
+    if total > _LONGEST_DURATION_MS:
+        raise UsageError(f"{text!r} is over 1,000 years.", "Give a shorter duration.")
+    return total
 
 
 def parse_time(text: str, now: int) -> int:
@@ -43,8 +51,9 @@ def parse_time(text: str, now: int) -> int:
         return now - parse_duration(text)
     if re.fullmatch(r"[0-9.]+", text):
         raise UsageError(f"The time {text!r} is a bare number, which has no unit.", _TIME_ADVICE)
+    written = _MOMENT.fullmatch(f"{text}T00:00Z" if _DATE.fullmatch(text) else text.upper())
     try:
-        moment = datetime.fromisoformat(f"{text}T00:00Z" if _DATE.fullmatch(text) else text.upper())
+        moment = datetime.fromisoformat(written[0] if written else "")
     except ValueError:
         raise UsageError(f"{text!r} is not a time.", _TIME_ADVICE) from None
     if moment.tzinfo is None:
