@@ -55,7 +55,7 @@ class Head(Struct, frozen=True):
 
 
 class _Stamp(Struct):
-    timestamp_ms: int
+    timestamp_ms: int | None = None
 
 
 class _Opening(Struct):
@@ -103,12 +103,15 @@ def read_head(start: bytes | bytearray) -> Head | None:
     if not opened:
         return None
     stamp = _TIMESTAMP.search(start, opened.end(), HEAD_BYTES)
-    if not stamp:
-        return Head()
+    if stamp and (opening := _opening(start[: stamp.end()])):
+        fingerprint = hash(bytes(start[opened.end() : opened.end() + 512]))
+        return Head(opening.batch_id, opening.leased_until_ms, opening.records[0].timestamp_ms, fingerprint)
+    return Head() if _opening(start[: opened.end()]) else None
+
+
+def _opening(start: bytes | bytearray) -> _Opening | None:
+    """Closing the brackets leaves it to a real parser to say whether `start` ends in the first record."""
     try:
-        # Closing the brackets leaves it to a real parser to say whether this is the first record's time.
-        opening = _OPENING.decode(start[: stamp.end()] + b"}]}}").result
+        return _OPENING.decode(start + b"}]}}").result
     except (ValueError, RecursionError, msgspec.DecodeError):
-        return Head()
-    fingerprint = hash(bytes(start[opened.end() : opened.end() + 512]))
-    return Head(opening.batch_id, opening.leased_until_ms, opening.records[0].timestamp_ms, fingerprint)
+        return None

@@ -61,6 +61,10 @@ def test_a_timestamp_beyond_the_head_or_in_a_later_record_is_not_taken():
     assert read_head(opening(b'"content":""},{"timestamp_ms":1}')) == Head()
 
 
+def test_records_in_some_new_field_are_not_a_batch():
+    assert read_head(b'{"result":{"records":[],"new":{"records":[{"timestamp_ms":1}]}}}') is None
+
+
 def test_the_fingerprint_follows_the_records_and_not_the_batch_id():
     first, other = (opening(b'"timestamp_ms":1,"content":"%b"' % content) for content in (b"AAAA", b"BBBB"))
     assert read_head(first).fingerprint == read_head(first.replace(b"b1", b"b22")).fingerprint

@@ -1,4 +1,6 @@
+import gc
 import json
+import sys
 from datetime import date
 
 import pytest
@@ -88,6 +90,18 @@ async def test_many_or_large_records_are_split_and_a_failure_counts_what_is_stor
     with pytest.raises(errors.UnknownOutcome) as caught:
         await client.produce([bytes(LARGEST)] * 8, gzip=True)
     assert (caught.value.stored, caught.value.uncertain, k2.audit.requests["produce"]) == (3, 3, 4)
+
+
+async def test_a_request_is_freed_without_waiting_for_the_collector(client):
+    (request,) = RequestPacker().pack([Outgoing(b"a")])
+    gc.disable()
+    try:
+        holders = sys.getrefcount(request.body)
+        await client.send(request)
+        left = sys.getrefcount(request.body) - holders
+    finally:
+        gc.enable()
+    assert left == 0
 
 
 async def test_a_public_stream_needs_no_token_and_an_input_that_is_off_is_named(k2, orders, connect):
