@@ -11,6 +11,7 @@ from textual.widget import Widget
 from k2tui.tui.keys import bindings_of, spelled
 from k2tui.tui.main.screen import MainScreen
 from k2tui.tui.text import KEY, safe
+from k2tui.tui.widgets.detail.content import ContentView
 
 _KEYS_WIDTH = 10
 
@@ -42,18 +43,23 @@ class Actions(Provider):
         screen = self.screen
         assert isinstance(screen, MainScreen)
         desk = screen.desk
-        panes: list[Widget] = [
-            screen,
-            desk.records.table,
-            desk.records.box,
-            desk.records.histogram,
-            desk.detail,
-        ]
-        panes += [desk.sidebar.streams, desk.sidebar.subscriptions] if desk.sidebar else []
-        for pane in panes:
+        panes: dict[Widget, str] = {
+            screen: "",
+            desk.records.table: "",
+            desk.records.box: "",
+            desk.detail: "Record: ",
+            desk.detail.query_one(ContentView): "Record: ",
+            desk.records.histogram: "Histogram: ",
+        }
+        if desk.sidebar:
+            panes |= {desk.sidebar.streams: "", desk.sidebar.subscriptions: ""}
+        for pane, context in panes.items():
             for binding in bindings_of(type(pane)):
-                yield _Action(
-                    binding.description,
-                    binding.key,
-                    partial(pane.call_later, pane.run_action, binding.action),
-                )
+                yield _Action(context + binding.description, binding.key, partial(_run, pane, binding.action))
+
+
+async def _run(pane: Widget, action: str) -> None:
+    """A pane's key acts on what is under its cursor, so the user is taken there."""
+    if pane.can_focus:
+        pane.screen.set_focus(pane)
+    await pane.run_action(action)

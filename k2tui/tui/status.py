@@ -1,5 +1,6 @@
 """Puts the state of a read into words. Each function gives its parts with the most important first."""
 
+import calendar
 from datetime import tzinfo
 
 from textual.content import Content
@@ -11,10 +12,10 @@ from k2tui.tui.text import MUTED, safe
 from k2tui.tui.widgets.records.columns import needs_date
 from k2tui.units import format_duration, format_price, format_size, iso, plural
 
-QUIET_AFTER_MS = 10_000
-
+_QUIET_AFTER_MS = 10_000
 _WARNING = "$text-warning"
 _BAR_CELLS = 12
+_HALF_A_YEAR_MS = 182 * 86_400_000
 _STATES = {
     Phase.STARTING: ("○ starting", MUTED),
     Phase.SKIPPING: ("» skipping", "$text-secondary"),
@@ -29,16 +30,17 @@ def state(progress: Progress, now: int) -> list[Content]:
     """Each state has a word and a sign of its own, so that colour is never needed."""
     age = None if progress.newest_ms is None else max(now - progress.newest_ms, 0)
     newest = [] if age is None else [safe(f"newest {_age(age)} ago", MUTED)]
+    rate = [_rate(progress.rate)] if progress.rate else []
     if progress.trouble:
         return [safe("↻ reconnecting", f"bold {_WARNING}"), *newest]
     if progress.phase is not Phase.LIVE:
         words, colour = _STATES[progress.phase]
-        return [safe(words, f"bold {colour}"), *([_rate(progress.rate)] if progress.rate else [])]
+        return [safe(words, f"bold {colour}"), *rate]
     if progress.behind:
-        return [safe("▲ behind", f"bold {_WARNING}"), _rate(progress.rate), *newest]
-    if age is None or (age > QUIET_AFTER_MS and not progress.rate):
+        return [safe("▲ behind", f"bold {_WARNING}"), *rate, *newest]
+    if age is None or (age > _QUIET_AFTER_MS and not progress.rate):
         return [safe("○ quiet", "bold $text-success"), *(newest or [safe("no record yet", MUTED)])]
-    return [safe("● live", "bold $text-success"), _rate(progress.rate), *newest]
+    return [safe("● live", "bold $text-success"), *rate, *newest]
 
 
 def advance(progress: Progress, zone: tzinfo | None, now: int) -> list[Content]:
@@ -47,42 +49,55 @@ def advance(progress: Progress, zone: tzinfo | None, now: int) -> list[Content]:
     if progress.seconds_left is not None:
         parts.append(safe(f"{format_duration(progress.seconds_left)} left"))
     if progress.reached_ms is not None:
-        parts.append(safe(f"at {_time(progress.reached_ms, zone, now)}"))
+        reached = _time(progress.reached_ms, zone, now, dated=needs_date(progress.reached_ms, now))
+        parts.append(safe(f"at {reached}"))
     if progress.phase is Phase.SKIPPING:
         return [*parts, safe(f"{plural(progress.skipped_batches, 'older batch')} skipped", MUTED)]
-    return [*parts, safe(plural(progress.records, "record"), MUTED)]
+    return [*parts, _cost(progress), safe(plural(progress.records, "record"), MUTED)]
 
 
 def coverage(progress: Progress, capture: Capture, zone: tzinfo | None, now: int) -> list[Content]:
     """What the capture holds, what it lacks, and what it cost."""
     window = progress.covered
-    parts = [safe(f"Covers {_span(window, zone, now)}" if window else "Covers nothing yet")]
+    held = [safe(f"Covers {_span(window, zone, now)}" if window else "Covers nothing yet")]
     if capture.gaps:
-        parts.append(safe(plural(len(capture.gaps), "gap"), f"bold {_WARNING}"))
+        held.append(safe(plural(len(capture.gaps), "gap"), f"bold {_WARNING}"))
     if capture.first_row:
-        parts.append(safe(f"{capture.first_row:,} dropped", f"bold {_WARNING}"))
-    if progress.billed_bytes:
-        parts.append(
-            safe(f"{format_size(progress.bytes)} read ({format_price(progress.billed_bytes)})", MUTED)
-        )
+        held.append(safe(f"{capture.first_row:,} dropped", f"bold {_WARNING}"))
+    parts = [safe(" · ", MUTED).join(held), *([_cost(progress)] if progress.billed_bytes else [])]
     if progress.skipped_batches:
         parts.append(safe(f"{plural(progress.skipped_batches, 'older batch')} skipped", MUTED))
     return parts
 
 
+def _cost(progress: Progress) -> Content:
+    return safe(f"{format_size(progress.bytes)} read ({format_price(progress.billed_bytes)})", MUTED)
+
+
 def _span(window: Window, zone: tzinfo | None, now: int) -> str:
-    since = "the start" if window.since_ms is None else _time(window.since_ms, zone, now)
-    until = "now" if window.until_ms is None else _time(window.until_ms, zone, now)
-    if " " in since and window.until_ms is not None:
-        until = _time(window.until_ms, zone, now, dated=True).removeprefix(since.rpartition(" ")[0] + " ")
-    return f"{since} – {until} {'UTC' if zone else iso(window.until_ms or now, zone)[23:]}"
+    """With dates only where they are needed, and none repeated."""
+    since, until = window.since_ms, window.until_ms
+    dated = any(end is not None and needs_date(end, now) for end in (since, until))
+    start = "the start" if since is None else _time(since, zone, now, dated=dated)
+    zone_name = "UTC" if zone else iso(until or since or now, zone)[23:]
+    if until is None:
+        return f"{start} {zone_name} – now"
+    end = _time(until, zone, now, dated=dated)
+    if since is not None and _day(since, zone, now) == _day(until, zone, now):
+        end = end.rpartition(" ")[2]
+    return f"{start} – {end} {zone_name}"
 
 
-def _time(timestamp_ms: int, zone: tzinfo | None, now: int, *, dated: bool = False) -> str:
-    text = iso(timestamp_ms, zone)
-    if not (dated or needs_date(timestamp_ms, now)):
-        return text[11:19]
-    return text[5 if text[:4] == iso(now, zone)[:4] else 0 : 16].replace("T", " ")
+def _time(timestamp_ms: int, zone: tzinfo | None, now: int, *, dated: bool) -> str:
+    clock = iso(timestamp_ms, zone)[11:19]
+    return f"{_day(timestamp_ms, zone, now)} {clock[:5]}" if dated else clock
+
+
+def _day(timestamp_ms: int, zone: tzinfo | None, now: int) -> str:
+    """`Oct 9`, unless it is so far from now that it needs its year."""
+    date = iso(timestamp_ms, zone)[:10]
+    is_near = abs(now - timestamp_ms) < _HALF_A_YEAR_MS
+    return f"{calendar.month_abbr[int(date[5:7])]} {int(date[8:])}" if is_near else date
 
 
 def _age(milliseconds: int) -> str:

@@ -84,7 +84,7 @@ def _colourless(style: Style, page: float) -> Style:
 async def _drained(node: MessagePump) -> None:
     """Waits until `node` has handled the messages that it has now, or has gone."""
     reached = asyncio.get_running_loop().create_future()
-    if node._task and node.call_later(reached.set_result, None):
+    if node._task and node.message_queue_size and node.call_later(reached.set_result, None):
         await asyncio.wait([reached, node._task], return_when=asyncio.FIRST_COMPLETED)
 
 
@@ -101,6 +101,7 @@ class GuardedApp(App[Result]):
         if not isinstance(event, Key) or event.is_forwarded:
             await super().on_event(event)
             return
+        self.app_focus = True
         self._waiting_keys.append(event)
         if len(self._waiting_keys) == 1:
             self.run_worker(self._press_keys_in_turn())
@@ -108,11 +109,21 @@ class GuardedApp(App[Result]):
     async def _press_keys_in_turn(self) -> None:
         """Textual routes a key before the last has moved the focus, so `/timeout` typed fast would tail."""
         while self._waiting_keys:
-            await super().on_event(self._waiting_keys[0])
+            await self._press(self._waiting_keys[0])
+            self._waiting_keys.popleft()
+
+    async def _press(self, key: Key) -> None:
+        is_typing = self.focused is not None and self.focused.check_consume_key("a", "a")
+        # Outside a text box a key goes straight to its binding, which saves a turn of the loop per ancestor.
+        if is_typing or not (
+            await self._check_bindings(key.key, True) or await self._check_bindings(key.key)
+        ):
+            await super().on_event(key)
+        if not (is_typing and key.is_printable):
             for _ in range(_PASSES_A_KEY):
+                await asyncio.sleep(0)
                 for node in (self.focused or self.screen).ancestors_with_self:
                     await _drained(node)
-            self._waiting_keys.popleft()
 
     def notify(
         self,

@@ -33,7 +33,7 @@ class Asking(Group):
         elif chosen:
             records.box.add_term(chosen)
 
-    @command("d", "Compare two marked records, or a marked one and the selected one")
+    @command("d", "Compare a marked record with another")
     def compare(self) -> None:
         from k2tui.tui.screens.diff import DiffDialog
 

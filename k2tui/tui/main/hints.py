@@ -11,7 +11,7 @@ _DETAIL = ("=", "keep"), ("-", "drop"), ("#", "top values"), ("+", "column"), ("
 _HISTOGRAM = ("enter", "narrow"), ("esc", "back")
 _NEIGHBOURS = ("n", "next match"), ("N", "previous"), ("z", "only matches")
 _FILE = ("/", "filter"), ("i", "histogram"), ("#", "fields"), ("e", "export")
-_STREAM = ("/", "filter"), ("r", "replay"), ("1", "streams"), *_FILE[1:], ("s", "stop"), ("t", "tail")
+_STREAM = ("/", "filter"), ("r", "replay"), *_FILE[1:], ("s", "stop"), ("t", "tail")
 _LAST = ("^p", "commands"), ("q", "quit")
 
 

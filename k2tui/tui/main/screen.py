@@ -32,6 +32,7 @@ from k2tui.units import now_ms
 GROUPS: tuple[type[Group], ...] = (Reading, Asking, Viewing, Sharing, Session)
 
 _TICK_S = 0.1
+_HIDDEN_PANES = key_hints(("1", "streams"), ("2", "lag"))
 
 
 class MainScreen(Screen[None], inherit_bindings=False):
@@ -52,7 +53,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
     """
     AUTO_FOCUS = "RecordsTable"
     HORIZONTAL_BREAKPOINTS: ClassVar = [(0, "-narrow"), (110, "-broad")]  # type: ignore[misc]
-    VERTICAL_BREAKPOINTS: ClassVar = [(0, "-short"), (40, "-high")]  # type: ignore[misc]
+    VERTICAL_BREAKPOINTS: ClassVar = [(0, "-short"), (32, "-high")]  # type: ignore[misc]
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding(command.keys, f"run({place}, {command.method!r})", command.title)
         for place, group in enumerate(GROUPS)
@@ -161,7 +162,8 @@ class MainScreen(Screen[None], inherit_bindings=False):
     def _show_status(self) -> None:
         feed, zone, now = self.desk.records.feed, self.desk.records.table.zone, now_ms()
         progress = feed and feed.snapshot()
-        self._header.show([self._whereabouts()], status.state(progress, now) if progress else [])
+        hidden = [_HIDDEN_PANES] if self.desk.sidebar and not self.desk.sidebar.display else []
+        self._header.show([self._whereabouts(), *hidden], status.state(progress, now) if progress else [])
         coverage = status.coverage(progress, feed.capture, zone, now) if feed and progress else []
         self._footer.show(coverage, [key_hints(hint) for hint in hints(self.desk)])
 

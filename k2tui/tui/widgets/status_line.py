@@ -7,6 +7,7 @@ from textual.widget import Widget
 
 _DOT = Content.styled(" · ", "$text-muted")
 _LEAST_SPACE = 2
+_LEADING_HINTS = 3
 
 
 class StatusLine(Widget):
@@ -26,13 +27,23 @@ class StatusLine(Widget):
             self.refresh()
 
     def render(self) -> Content:
-        left, right, width = list(self._left), list(self._right), self.size.width
-        while True:
-            start = _DOT.join(left)
-            end = Content("  ").join([*right[1:], *right[:1]]) if self._hints else _DOT.join(right)
-            space = width - start.cell_length - end.cell_length
-            if space >= (_LEAST_SPACE if right else 0):
-                return Content.assemble(start, " " * space, end)
-            if max(len(left), len(right)) <= 1:
-                return Content.assemble(start.truncate(width - end.cell_length - 1, ellipsis=True), " ", end)
-            (right if len(right) > 1 and len(right) >= len(left) else left).pop()
+        """The sides take turns to add a part, each until one of its own does not fit."""
+        head_start = _LEADING_HINTS if self._hints else 0
+        turns = [(place + head_start, 0, place) for place in range(1, len(self._left))]
+        turns += [(place, 1, place) for place in range(1, len(self._right))]
+        counts = [1, 1]
+        for _, side, place in sorted(turns):
+            more = [count + (each == side) for each, count in enumerate(counts)]
+            if counts[side] == place and self._space(*self._ends(*more)) >= _LEAST_SPACE:
+                counts = more
+        start, end = self._ends(*counts)
+        room = self.size.width - (end.cell_length + 1 if end else 0)
+        return Content.assemble(start.truncate(room, ellipsis=True, pad=True), " " if end else "", end)
+
+    def _ends(self, on_left: int, on_right: int) -> tuple[Content, Content]:
+        right = self._right[:on_right]
+        end = Content("  ").join([*right[1:], *right[:1]]) if self._hints else _DOT.join(right)
+        return _DOT.join(self._left[:on_left]), end
+
+    def _space(self, start: Content, end: Content) -> int:
+        return self.size.width - start.cell_length - end.cell_length

@@ -11,11 +11,11 @@ from k2tui.decoding import glance, needs_decoding
 from k2tui.filters import Field, field_values
 from k2tui.model import DEAD_LETTER_PREFIX, Decoding, Record
 from k2tui.printable import printable
-from k2tui.units import iso
+from k2tui.units import iso, now_ms
 
 SPACING = 2
 
-_NARROWEST, _WIDEST = 8, 48
+_NARROWEST, _READABLE, _READABLE_FIRST, _WIDEST = 8, 14, 26, 48
 _CONTENT_SHARE = 0.4
 _LEAST_CONTENT = 16
 _RECENT_MS = 23 * 3_600_000  # an hour short of a day, for the night on which clocks change
@@ -46,7 +46,7 @@ def cell_value(field: Field, record: Record, decoding: Decoding, zone: tzinfo | 
     values = field_values(field, Block([record]), range(1), decoding)[0][:_WIDEST]
     text = ", ".join(value[: 8 * _WIDEST] or '""' for value in values)
     if field == _SOURCE_TIME and text.isascii() and text.isdigit():
-        return iso(int(text), zone)
+        return moment(int(text), zone, dated=needs_date(int(text), now_ms()))
     return text
 
 
@@ -71,8 +71,15 @@ class Widths:
         room = total - time - size - 2 * SPACING
         spare = room - max(round(room * _CONTENT_SHARE), _LEAST_CONTENT)
         widths = [min(max(self._wanted.get(each, 0), cell_len(heading(each))), _WIDEST) for each in fields]
-        while widths and sum(min(width, _NARROWEST) + SPACING for width in widths) > spare:
-            widths.pop()
-        while widths and sum(widths) + SPACING * len(widths) > spare:
-            widths[widths.index(max(widths))] -= 1
-        return Layout(time, tuple(widths), size, max(room - sum(widths) - SPACING * len(widths), 0))
+        fitting = _fitted(widths, spare)
+        return Layout(time, fitting, size, max(room - sum(fitting) - SPACING * len(fitting), 0))
+
+
+def _fitted(wanted: list[int], room: int) -> tuple[int, ...]:
+    """A few columns that can be read beat many that cannot. The first has first claim."""
+    widths = [min(width, _READABLE if place else _READABLE_FIRST) for place, width in enumerate(wanted)]
+    while len(widths) > 1 and sum(widths) + SPACING * len(widths) > room:
+        widths.pop()
+    for place in range(len(widths)):
+        widths[place] = min(wanted[place], widths[place] + room - sum(widths) - SPACING * len(widths))
+    return tuple(widths) if widths and widths[0] >= min(wanted[0], _NARROWEST) else ()

@@ -9,7 +9,7 @@ from rich.segment import Segment
 from rich.style import Style
 
 from k2tui.capture import Capture
-from k2tui.filters import Field, Filter
+from k2tui.filters import EVERYTHING, Field, Filter
 from k2tui.model import Decoding, Gap, Record
 from k2tui.tui.text import fit
 from k2tui.tui.themes import Palette
@@ -67,11 +67,12 @@ class Painter:
     def heading(self) -> list[Segment]:
         look, layout = self.look, self._layout
         hidden = len(look.columns) - len(layout.widths)
+        content = f"CONTENT  ({plural(hidden, 'column')} hidden)"
         titles = [
             fit("TIME (UTC)" if look.zone else "TIME (LOCAL)", layout.time),
             *(fit(heading(field), width) for field, width in zip(look.columns, layout.widths, strict=False)),
             fit("SIZE", layout.size, right=True),
-            fit(f"CONTENT  ({plural(hidden, 'column')} hidden)" if hidden else "CONTENT", layout.content),
+            fit(content if hidden and len(content) <= layout.content else "CONTENT", layout.content),
         ]
         return [Segment(_SPACE.text.join(titles), look.palette.muted + Style(bold=True))]
 
@@ -82,8 +83,13 @@ class Painter:
         if isinstance(line, Place):
             return self._marker(line.label, self.look.palette.accent)
         if line not in self._painted:
-            self._painted[line] = self._paint(*self._cells[line])
+            self._painted[line] = self._paint(line, self.look.filter)
         return self._painted[line]
+
+    def neighbour(self, row: int) -> list[Segment]:
+        """A record that does not match, in one quiet colour."""
+        text = "".join(segment.text for segment in self._paint(row, EVERYTHING))
+        return [Segment(text, self.look.palette.muted)]
 
     def _marker(self, words: str, style: Style) -> list[Segment]:
         text = fit(f"╌╌ {words}", self.look.width).rstrip() + " " + "╌" * self.look.width
@@ -96,13 +102,14 @@ class Painter:
             self._widths.notice(field, value)
         return record, values
 
-    def _paint(self, record: Record, values: list[str]) -> list[Segment]:
+    def _paint(self, row: int, wanted: Filter) -> list[Segment]:
+        record, values = self._cells[row]
         look, layout, colours = self.look, self._layout, self.look.palette
         time = moment(record.timestamp_ms, look.zone, dated=self._dated)
         segments = [Segment(fit(time, layout.time + SPACING), colours.muted)]
         for place, (value, width) in enumerate(zip(values, layout.widths, strict=False)):
             style = colours.error if _TROUBLE.search(value) else colours.text if place else colours.accent
-            segments += [*marked(value, width, look.filter, colours, style), _SPACE]
+            segments += [*marked(value, width, wanted, colours, style), _SPACE]
         size = fit(format_size(len(record.content)), layout.size, right=True)
-        content = content_cell(record, look.decoding, look.filter, layout.content, colours)
+        content = content_cell(record, look.decoding, wanted, layout.content, colours)
         return [*segments, Segment(size + _SPACE.text, colours.muted), *content]

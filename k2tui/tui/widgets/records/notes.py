@@ -40,7 +40,7 @@ def subtitle(view: Viewport, progress: Progress) -> Content:
     place = safe(f"{view.index + 1:,} / {len(view):,}", MUTED)
     if not view.new:
         return place
-    return Content.assemble((f"↓ {view.new:,} new", KEY), " ", key_hints(("f", "follow")), " ─ ", place)
+    return Content.assemble((f"↓ {view.new:,} new", KEY), " · ", key_hints(("f", "follow")), " ─ ", place)
 
 
 def warning(feed: Feed, view: Viewport, progress: Progress) -> Content:
@@ -89,7 +89,7 @@ def nothing_captured(feed: Feed, progress: Progress) -> Content:
 def searching(status: SearchStatus) -> Content:
     if status.error:
         return explain(status.error)
-    return message("Searching…", f"No match in the first {plural(status.scanned, 'record')}.")
+    return message("Searching…", f"{status.scanned:,} of {plural(status.total, 'record')} so far")
 
 
 def _reaches_back(feed: Feed, progress: Progress) -> bool:

@@ -104,9 +104,10 @@ class RecordsTable(Widget, can_focus=True):
         if y > len(self._lines):
             return Strip.blank(width, page)
         line, colours = self._lines[y - 1], self._painter.look.palette
-        body = self._painter.line(line.item)
-        if line.is_neighbour:
-            body = [Segment("".join(segment.text for segment in body), colours.muted)]
+        if line.is_neighbour and isinstance(line.item, int):
+            body = self._painter.neighbour(line.item)
+        else:
+            body = self._painter.line(line.item)
         gutter = Segment(("▸" if line.selected else " ") + ("●" if line.marked else " "), colours.primary)
         fill = (
             page + (colours.cursor if self.has_focus else colours.resting_cursor) if line.selected else page
