@@ -116,7 +116,7 @@ def _classify(data: bytes, steps: tuple[str, ...], chosen: Format) -> Decoded:
         try:
             fault = json_fault(data)
         except TooDeep:
-            problem = f"Nested more than {MAX_DEPTH} levels deep, so it is shown and searched as text."
+            problem = f"Nested more than {MAX_DEPTH} levels deep, so it is shown as text."
             return Decoded(data, Kind.JSON, steps, problem, complete=False)
         if fault is None:
             return Decoded(data, Kind.JSON, steps)

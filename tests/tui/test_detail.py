@@ -9,7 +9,7 @@ from k2tui.filters import parse
 from k2tui.model import Decoding, Record
 from k2tui.tui.themes import palette
 from k2tui.tui.widgets.detail import DetailPane
-from tests.tui.harness import screen_text, show, until
+from tests.tui.harness import press, screen_text, show, until
 
 ORDER = b'{"id":7,"note":"null","customer":{"city":"Malm\\u00f6"},"items":[{"qty":2},{"qty":10}],"amt":19.90}'
 HEADERS = {"event-type": "order paid", "context": b64encode(b'{"user":"bob"}').decode()}
@@ -47,18 +47,13 @@ def sent(pilot, kind):
     return [message for message in pilot.app.messages if isinstance(message, kind)]
 
 
-async def press(pilot, keys):
-    await pilot.press(*keys)
-    await pilot.pause()
-
-
 async def test_it_shows_headers_and_a_tree_that_folds():
     async with detail(gzip.compress(ORDER), {"event-type": "paid"}) as (pilot, _):
         top = ["event-type paid", "id 7", 'note "null"']
         items = ["▾ items [2]", "▾ 0 {1}", "qty 2", "▾ 1 {1}", "qty 10", "amt 19.90"]
         assert lines(pilot) == [*top, "▾ customer {1}", 'city "Malmö"', *items]
         assert "Record 1 ─ JSON · gzip" in screen_text(pilot.app)
-        await press(pilot, "jjjhh")
+        await press(pilot, *"jjjhh")
         assert lines(pilot) == [*top, '▸ customer {"city":"Malmö"}', *items]
         await press(pilot, "o")
         assert lines(pilot)[-2:] == ['▸ items [{"qty":2},{"qty":10}]', "amt 19.90"]
@@ -81,7 +76,7 @@ async def test_each_view_shows_and_copies_its_own_form():
 
 async def test_keys_on_a_field_ask_for_it_in_any_element_and_copy_its_exact_path():
     async with detail(ORDER) as (pilot, _):
-        await press(pilot, "j=j-jjjjjj=+#.")
+        await press(pilot, *"j=j-jjjjjj=+#.")
         terms = [message.term for message in sent(pilot, DetailPane.TermChosen)]
         assert terms == ['.note="null"', "-.customer=*", ".items[].qty=10"]
         for kind in (DetailPane.ColumnChosen, DetailPane.TopValuesChosen):
@@ -91,7 +86,7 @@ async def test_keys_on_a_field_ask_for_it_in_any_element_and_copy_its_exact_path
 
 async def test_moving_up_reaches_the_headers_where_the_same_keys_work():
     async with detail(ORDER, HEADERS) as (pilot, pane):
-        await press(pilot, "k-jb")
+        await press(pilot, *"k-jb")
         assert sent(pilot, DetailPane.TermChosen)[0].term == '-h:event-type="order paid"'
         assert 'context ‹decoded› {"user":"bob"}' in lines(pilot)
         pane.copy()
@@ -103,7 +98,7 @@ async def test_moving_up_reaches_the_headers_where_the_same_keys_work():
 )
 async def test_a_value_is_copied_as_written_and_a_string_without_its_quotes(keys, copied):
     async with detail(ORDER) as (pilot, pane):
-        await press(pilot, keys)
+        await press(pilot, *keys)
         pane.copy()
         assert await until(pilot, lambda: pilot.app.clipboard) == copied
 
@@ -111,11 +106,11 @@ async def test_a_value_is_copied_as_written_and_a_string_without_its_quotes(keys
 async def test_b_decodes_a_field_and_b_within_it_stops():
     content = json.dumps({"id": 7, "body": json.dumps({"n": 1})}).encode()
     async with detail(content) as (pilot, pane):
-        await press(pilot, "bjb")
+        await press(pilot, *"bjb")
         await until(pilot, "This field holds neither base64 nor JSON.")
         (changed,) = sent(pilot, DetailPane.DecodingChanged)
         pane.show(pane.record, "Record 1", changed.decoding, parse("", now_ms=0))
-        await press(pilot, "jb")
+        await press(pilot, *"jb")
         assert lines(pilot)[:3] == ["id 7", "▾ body {1}", "n 1"]
         assert sent(pilot, DetailPane.DecodingChanged)[1].decoding == Decoding()
 
@@ -141,7 +136,7 @@ async def test_n_finds_a_match_that_is_folded_away_and_past_the_edge():
     content = json.dumps({"a": {"b": "x" * 3000 + " needle"}}).encode()
     async with detail(content, filter_text="needle") as (pilot, pane):
         pane.toggle_wrap()
-        await press(pilot, "on")
+        await press(pilot, *"on")
         assert await until(pilot, lambda: highlighted(pilot)) == ["needle"]
         await press(pilot, "n")
         await until(pilot, "No match below the cursor.")

@@ -20,6 +20,13 @@ def content_cell(
 ) -> list[Segment]:
     """Exactly `width` cells. A match that lies past the edge is brought into view."""
     decoded = glance(record.content, record.headers, decoding)
+    if decoded.kind is Kind.EMPTY:  # its headers are all that tells it from the next
+        pairs = " ".join(map("=".join, record.headers.items()))
+        return paint(
+            Phrase.joined(_tag(decoded), _value(pairs, width, filter, Role.MUTED)),
+            width,
+            role_styles(palette),
+        )
     text = preview(decoded, width if filter.is_empty else max(width, _LOOK_AHEAD_CELLS))
     matches = [] if filter.is_empty or decoded.kind is Kind.BINARY else highlights(filter, text)
     tag = _tag(decoded)
@@ -34,8 +41,11 @@ def content_cell(
 
 def marked(text: str, width: int, filter: Filter, palette: Palette, style: Style) -> list[Segment]:
     """A header's or a field's value in exactly `width` cells."""
-    phrase = Phrase.of(printable(text[: 8 * width + 8])).matched(filter)
-    return paint(phrase, width, role_styles(palette) | {Role.PLAIN: style})
+    return paint(_value(text, width, filter, Role.PLAIN), width, role_styles(palette) | {Role.PLAIN: style})
+
+
+def _value(text: str, width: int, filter: Filter, role: Role) -> Phrase:
+    return Phrase.of(printable(text[: 8 * width + 8]), role).matched(filter)
 
 
 def _tag(decoded: Decoded) -> Phrase:

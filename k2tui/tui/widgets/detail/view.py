@@ -84,6 +84,7 @@ class RowsView(ScrollView, can_focus=True, inherit_bindings=False):
     def seek(self, place: Place) -> None:
         height_on_screen = self.cursor - self.scroll_offset.y
         self._start(self._seeking(place, height_on_screen), place)
+        self.refresh()
 
     def highlight(self, filter: Filter) -> None:
         self.filter = filter
@@ -162,7 +163,7 @@ class RowsView(ScrollView, can_focus=True, inherit_bindings=False):
                 break
         else:
             self._job = None
-        self._measure()
+            self._measure()  # not after each slice: a new size costs a frame
 
     def _resume(self) -> None:
         self._resuming = False
