@@ -15,7 +15,7 @@ from k2tui.errors import K2Error
 # Their failures belong to the story, and not on the terminal of `k2tui serve --demo`.
 logging.getLogger("k2tui.consumer").addHandler(logging.NullHandler())
 
-_consumer = partial(Consumer, max_records=100, idle_backoff=Backoff(0.5, 1), failure_backoff=Backoff(0.1, 5))
+_consumer = partial(Consumer, max_records=100, idle_backoff=Backoff(1, 2), failure_backoff=Backoff(0.1, 5))
 
 
 async def _run(consumer: Consumer, work: Callable[[bytes], None] = lambda _: None) -> None:

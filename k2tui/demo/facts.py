@@ -35,7 +35,7 @@ ATTEMPTS = 3
 TIMEOUT_ERROR = "TimeoutError: the warehouse did not answer"
 UNKNOWN_SKU_ERROR = "LookupError: no product has the SKU"
 NO_POSTCODE_ERROR = "ValueError: the address has no postcode"
-OUTAGE_MINUTES_AGO = (200, 190)
+OUTAGE_MINUTES_AGO = (70, 60)  # within a replay of the last two hours
 
 # The full stream's 100 subscriptions are 94 abandoned ones and these, which a clean-up must leave.
 ABANDONED = 94

@@ -9,7 +9,7 @@ import pytest
 from k2tui.api import AccountClient
 from k2tui.demo import demo_server, facts
 from k2tui.errors import K2tuiError
-from tests.support.waiting import wait_until
+from tests.support.waiting import has_ended, wait_until
 
 PARENT = """
 import asyncio, sys
@@ -22,13 +22,6 @@ async def main():
 
 asyncio.run(main())
 """
-
-
-def has_ended(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 async def test_it_needs_no_credentials_and_ends_with_its_block(monkeypatch):

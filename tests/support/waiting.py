@@ -4,6 +4,8 @@ import asyncio
 import inspect
 import time
 
+import psutil
+
 DEADLINE = 60
 _PAUSE = 0.005
 
@@ -24,6 +26,14 @@ async def eventually(condition, timeout=DEADLINE):
         _check(deadline, condition)
         await asyncio.sleep(_PAUSE)
     return value
+
+
+def has_ended(process):
+    """Whether a `psutil.Process` is gone, or only waits to be reaped."""
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
 
 
 def _check(deadline, condition):
