@@ -1,0 +1,77 @@
+"""The guide's five walk-throughs, on the demo's story at 80x24, and what each leaves behind."""
+
+import json
+
+import pytest
+
+from k2tui.demo import facts
+from k2tui.demo.story import Story
+from k2tui.inspector import cleanup
+from k2tui.tui.main import reading
+from tests.tui.harness import until
+from tests.tui.running import REPLAY, desk, running, settings_for
+from tests.walkthroughs.guide import follow, walkthroughs
+
+ORDER, SPIKE, STUCK, REDRIVE, FULL = walkthroughs()
+SCALE = 0.02
+
+
+@pytest.fixture
+def demo(k2, tmp_path, monkeypatch):
+    """The app as `k2tui demo` opens it, on a thinner story that stands still."""
+    Story(k2, SCALE)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(reading, "_DEAR_BYTES", SCALE * reading._DEAR_BYTES)
+    monkeypatch.setattr(cleanup, "WATCH_SECONDS", 0.01)
+    yield running(settings_for(k2, facts.ORDERS), size=(80, 24), plan=REPLAY, demo=True)
+    assert all(name.startswith("k2tui-") for name in k2.audit.touched)
+
+
+async def test_one_orders_events_are_exported(demo, tmp_path):
+    async with demo as pilot:
+        await follow(pilot, ORDER)
+    [saved] = tmp_path.iterdir()
+    records = [json.loads(line) for line in saved.read_bytes().splitlines()]
+    assert tuple(record["headers"]["event-type"] for record in records) == facts.ORDER_EVENTS
+    assert {json.loads(record["content"])["order_id"] for record in records} == {facts.ORDER_ID}
+
+
+async def test_the_spike_is_traced_to_one_version(k2, demo):
+    async with demo as pilot:
+        await follow(pilot, SPIKE)
+        search = desk(pilot).records.feed.search
+        await until(pilot, lambda: facts.BAD_VERSION in search.filter.text)
+        await search.settled()
+        found = [search.capture.record(search.row_at(index)) for index in range(len(search))]
+    assert {record.json()["error"] for record in found} == {facts.SPIKE_ERROR}
+    assert len(found) > 5
+
+
+async def test_the_record_that_holds_up_a_consumer_is_saved(demo, tmp_path):
+    async with demo as pilot:
+        await follow(pilot, STUCK)
+        view = desk(pilot).records.table.viewport
+        assert view.row - view.place.row == facts.RECORDS_BEFORE_POISON
+    assert [saved.read_bytes() for saved in tmp_path.iterdir()] == [facts.POISON]
+
+
+async def test_only_the_time_outs_are_redriven(k2, demo):
+    orders, letters = k2.streams[facts.ORDERS], k2.streams[facts.DEAD_LETTERS].records()
+    timed_out = [content for _, content, h in letters if h["k2kit-dlq-error"].startswith(facts.TIMEOUT_ERROR)]
+    before = orders.log.end
+    async with demo as pilot:
+        await follow(pilot, REDRIVE)
+    sent = orders.records(before)
+    assert [content for _, content, _ in sent] == timed_out != []
+    assert not [name for _, _, headers in sent for name in headers if name.startswith("k2kit-dlq-")]
+    assert {h["k2kit-id"] for _, _, h in sent}.isdisjoint(h["k2kit-id"] for _, _, h in letters)
+
+
+async def test_a_full_stream_is_freed_and_tailed(k2, demo):
+    stream = k2.streams[facts.FULL_STREAM]
+    async with demo as pilot:
+        await follow(pilot, FULL)
+        await until(pilot, lambda: len(stream.names()) == 7)
+        stream.append([(k2.now_ms(), b"room at last", {})])
+        await until(pilot, "room at last")
+    assert set(stream.names()) == {*facts.FULL_STREAM_CONSUMERS, facts.COLLEAGUES_TAIL, *facts.RECENT_LEAKS}
