@@ -112,6 +112,7 @@ class Sidebar(Vertical):
         targets = [self._catalogue.target(stream) for stream in streams]
         self.streams.show(targets)
         self.streams.select(then_select)
+        self._show_lag()
 
     def _show_lag(self) -> None:
         self._lag.watch(self.selected)

@@ -14,6 +14,7 @@ async def showing_sidebar(k2, *permissions, loaded=True, **options):
         sidebar.styles.width = 28
         async with show(sidebar) as pilot:
             await until(pilot, lambda: not loaded or "Loading…" not in screen_text(pilot.app))
+            await pilot.pause()
             yield pilot, sidebar
 
 

@@ -4,7 +4,7 @@ from k2tui.inspector import cleanup
 from k2tui.tui.screens.cleanup import CleanUpDialog
 from k2tui.tui.sidebar import Sidebar
 from tests.support.account import DAY, connected, grow
-from tests.tui.harness import screen_text, show, type_text, until
+from tests.tui.harness import press, screen_text, show, type_text, until
 from tests.tui.sidebars import sent, showing_sidebar
 
 KEPT = ["billing", "k2kit-tail-idle", "k2kit-tail-young"]
@@ -27,9 +27,9 @@ def brief_watch(monkeypatch):
 
 
 async def confirm(pilot, count):
-    await pilot.press("enter")
+    await press(pilot, "enter")
     await until(pilot, f"Delete {count} temporary")
-    await pilot.press("ctrl+s")
+    await press(pilot, "ctrl+s")
 
 
 async def test_a_full_stream_is_freed_of_the_abandoned_alone(k2, orders, brief_watch):
@@ -45,7 +45,7 @@ async def test_a_full_stream_is_freed_of_the_abandoned_alone(k2, orders, brief_w
         await until(pilot, "97 deleted, 3 left.")
         assert "already gone" in screen_text(pilot.app)
         await until(pilot, "Deleted 97")
-        await pilot.press("escape")
+        await press(pilot, "escape")
         await until(pilot, "Subscriptions 3/100")
         assert [each.target.name for each in sent(pilot, Sidebar.Freed)] == ["orders"]
     assert (orders.names(), k2.audit.touched) == (KEPT, {})
@@ -56,7 +56,7 @@ async def test_the_users_marks_outlast_the_watch_and_a_failure_can_be_tried_agai
         hold = k2.hold("create_subscription")
         sidebar.clean_up()
         await until(pilot, "watching its lag…")
-        await pilot.press("j", "space")
+        await press(pilot, "j", "space")
         hold.release()
         await until(pilot, "2 marked.")
         assert "[x] k2kit-tail-idle" in screen_text(pilot.app)
@@ -76,9 +76,9 @@ async def test_the_whole_account_and_another_age(k2, orders, brief_watch):
         clicks.subscribe("sessions")
         await pilot.click("#scope Checkbox")
         await until(pilot, "5 subscriptions, 1 marked.")
-        await pilot.press("shift+tab")
+        await press(pilot, "shift+tab")
         await type_text(pilot, "1h")
-        await pilot.press("enter")
+        await press(pilot, "enter")
         await until(pilot, "5 subscriptions, 2 marked.")
         assert "Clean up the account" in screen_text(pilot.app)
         await confirm(pilot, 2)
@@ -96,7 +96,7 @@ async def test_marking_a_group_spares_what_is_alive_on_this_machine(k2, orders, 
             show(CleanUpDialog(catalogue, run, target, [target])) as pilot,
         ):
             await until(pilot, "1 marked.")
-            await pilot.press("j", "j", "space")
+            await press(pilot, "j", "j", "space")
             await confirm(pilot, 3)
             await until(pilot, "3 deleted")
             assert orders.names() == ["billing", ours.name, theirs.name]
@@ -106,7 +106,7 @@ async def test_read_only_shows_the_evidence_and_deletes_nothing(k2, orders, brie
     async with showing_sidebar(k2, read_only=True) as (pilot, sidebar):
         sidebar.clean_up()
         await until(pilot, "1 marked.")
-        await pilot.press("enter")
+        await press(pilot, "enter")
         await until(pilot, "read-only mode")
     assert len(orders.names()) == 4
 

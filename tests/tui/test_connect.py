@@ -4,14 +4,15 @@ import threading
 import pytest
 from textual.events import Paste
 
-from k2tui.config import Paths, Profile, Profiles, tokens
-from k2tui.emulator import Reply
+from k2tui.config import Flags, Paths, Profile, Profiles, load_settings, tokens
+from k2tui.emulator import LocalK2, Reply
 from k2tui.model import Token
 from k2tui.tui.screens.connect import DEMO, ConnectDialog
 from k2tui.tui.screens.profiles import ProfilesDialog
 from tests.support.account import settings_for
 from tests.support.keyrings import MemoryKeyring, using
-from tests.tui.harness import screen_text, show, until
+from tests.tui.harness import press, screen_text, show, until
+from tests.tui.running import desk, running
 
 NO_LOGIN = {"CLOUDFLARE_API_TOKEN": "", "CLOUDFLARE_ACCOUNT_ID": ""}
 
@@ -46,7 +47,7 @@ async def paste(pilot, **fields):
         box.focus().clear()
         box.post_message(Paste(text))
         await pilot.pause()
-    await pilot.press("enter")
+    await press(pilot, "enter")
 
 
 async def result(pilot):
@@ -93,9 +94,9 @@ async def test_one_of_several_accounts_is_chosen_by_name(k2, orders, vault, firs
     async with first_run() as pilot:
         await paste(pilot, token=k2.token)
         await until(pilot, "several accounts")
-        await pilot.press("enter")
+        await press(pilot, "enter")
         await until(pilot, "[/x] Other")
-        await pilot.press("end", "enter")
+        await press(pilot, "end", "enter")
         assert (await result(pilot)).account_id == k2.account_id
 
 
@@ -136,7 +137,7 @@ async def test_a_keyring_that_never_answers_gets_the_same_offer(k2, orders, firs
         async with first_run() as pilot:
             await paste(pilot, token=k2.token)
             await until(pilot, "this run only")
-            await pilot.press("enter")
+            await press(pilot, "enter")
             assert (await result(pilot)).profile is None
     thawed.set()
     assert not Paths.default().profiles.exists()
@@ -153,7 +154,7 @@ async def test_the_demo_needs_no_token(k2, first_run):
 async def test_switching_gives_the_other_profiles_login_and_mode(profiles):
     async with profiles() as pilot:
         await until(pilot, "▶prod")
-        await pilot.press("j", "enter")
+        await press(pilot, "j", "enter")
         settings = await result(pilot)
     assert (settings.token.reveal(), settings.account_id, settings.read_only) == (
         "dev-token",
@@ -165,17 +166,17 @@ async def test_switching_gives_the_other_profiles_login_and_mode(profiles):
 async def test_a_profile_that_has_lost_its_token_asks_for_one(profiles, vault):
     vault.secrets.clear()
     async with profiles() as pilot:
-        await pilot.press("enter")
+        await press(pilot, "enter")
         await until(pilot, "The keyring has no token for the profile prod")
 
 
 async def test_adding_inherits_nothing_and_replaces_no_profile_unasked(k2, orders, profiles, vault):
     async with profiles() as pilot:
-        await pilot.press("a")
+        await press(pilot, "a")
         await until(pilot, "Connect to K2")
         await paste(pilot, token=k2.token, profile="dev")
         await until(pilot, "Replace dev")
-        await pilot.press("enter")
+        await press(pilot, "enter")
         await until(
             pilot, lambda: "Replace" not in screen_text(pilot.app) and "working" not in screen_text(pilot.app)
         )
@@ -187,9 +188,27 @@ async def test_adding_inherits_nothing_and_replaces_no_profile_unasked(k2, order
 
 async def test_a_profile_is_made_the_default_and_another_forgotten(profiles, vault):
     async with profiles() as pilot:
-        await pilot.press("j", "u", "k", "D")
+        await press(pilot, "j", "u", "k", "D")
         await until(pilot, "Forget prod")
-        await pilot.press("ctrl+s")
+        await press(pilot, "ctrl+s")
         await until(pilot, "▸dev")
     saved = Profiles(Paths.default())
     assert (saved.default, list(saved.saved), list(vault.secrets.values())) == ("dev", ["dev"], ["dev-token"])
+
+
+async def test_the_app_switches_account_gives_back_its_subscription_and_keeps_its_budget(k2, orders, vault):
+    with LocalK2(seed=1) as other:
+        other.add_stream("clicks")
+        saved = Profiles(Paths.default())
+        saved.save("prod", Profile(k2.account_id, "orders", api_base_url=k2.api_base_url), Token(k2.token))
+        saved.save("dev", Profile(other.account_id, api_base_url=other.api_base_url), Token(other.token))
+        async with running(load_settings(Flags(), {}, Paths.default())) as pilot:
+            await until(pilot, orders.names)
+            budget = desk(pilot).inspector.catalogue.budget
+            await press(pilot, "P")
+            await until(pilot, "▶prod")
+            await press(pilot, "j", "enter")
+            await until(pilot, "▸clicks")
+            await until(pilot, lambda: not orders.names())
+            assert "orders" not in screen_text(pilot.app)
+            assert desk(pilot).inspector.catalogue.budget is budget

@@ -9,7 +9,7 @@ from k2tui.model import Start, Subscription
 from k2tui.tui.sidebar import Sidebar
 from k2tui.tui.widgets.subscriptions import SubscriptionsPane
 from tests.support.account import DAY, catalogue_for, grow
-from tests.tui.harness import screen_text, show, type_text, until
+from tests.tui.harness import press, screen_text, show, type_text, until
 from tests.tui.sidebars import sent, showing_sidebar
 
 
@@ -51,7 +51,7 @@ async def test_a_narrow_pane_shows_lag_and_marks_and_the_rest_under_the_cursor()
         assert row(pilot, "mystery") == ["mystery", "unknown"]
         assert row(pilot, "this k2tui") == ["this", "k2tui", "0", "✓"]
         assert "1 leaked? C clean up" in screen_text(pilot.app)
-        await pilot.press("j", "j")
+        await press(pilot, "j", "j")
         await until(pilot, "catching up, 4m left")
         assert row(pilot, " old, ") == ["3d", "old,", "from", "earliest"]
         assert row(pilot, "lag 2") == ["lag", "2,400,000", "█▄▁"]
@@ -64,7 +64,7 @@ async def test_a_wide_pane_has_a_column_for_each():
         await until(pilot, "TREND")
         assert row(pilot, "billing") == ["billing", "earliest", "3d", "18,204", "▲", "+10/s"]
         assert row(pilot, "backfill") == ["backfill", "earliest", "3d", "2.4M", "▼", "4m", "left"]
-        assert [row(pilot, name)[-1] for name in ("tail-left", "tail-live")] == ["leaked?", "steady"]
+        assert [row(pilot, name)[-1] for name in ("tail-left", "tail-live")] == ["leaked?", "✓"]
 
 
 async def test_the_warning_starts_at_90_and_the_cursor_holds_its_subscription():
@@ -77,6 +77,16 @@ async def test_the_warning_starts_at_90_and_the_cursor_holds_its_subscription():
             await until(pilot, "▸s88")
 
 
+async def test_a_list_that_empties_is_drawn_before_its_layout_changes():
+    pane, view = pane_of(28, billing=[1])
+    async with show(pane) as pilot:
+        pane.show(view)
+        await until(pilot, "billing")
+        pane.show(pane_of(28)[1])
+        assert "billing" not in screen_text(pilot.app)
+        await until(pilot, "Nothing subscribes")
+
+
 async def test_moving_and_clicking_create_nothing_and_enter_opens(k2):
     k2.add_stream("clicks", http={"enabled": True, "authentication": False}, retention_seconds=DAY)
     k2.add_stream("legacy", http={"enabled": True})
@@ -85,6 +95,7 @@ async def test_moving_and_clicking_create_nothing_and_enter_opens(k2):
     grow(orders, 1204)
     async with showing_sidebar(k2) as (pilot, sidebar):
         await until(pilot, "Nothing subscribes")
+        await until(pilot, "orders")
         assert "Streams 3/20" in screen_text(pilot.app)
         assert [row(pilot, name)[1:] for name in k2.streams] == [
             ["1d", "public"],
@@ -94,7 +105,7 @@ async def test_moving_and_clicking_create_nothing_and_enter_opens(k2):
         await pilot.click(offset=(5, 4))
         await until(pilot, "1,204")
         assert not sent(pilot, Sidebar.StreamOpened)
-        await pilot.press("enter", "tab", "enter")
+        await press(pilot, "enter", "tab", "enter")
         [located] = await until(pilot, lambda: sent(pilot, Sidebar.SubscriptionOpened))
         assert (located.target.id, located.subscription.name) == (orders.id, "billing")
         assert [each.target for each in sent(pilot, Sidebar.StreamOpened)] == [sidebar.selected]
@@ -107,7 +118,7 @@ async def test_twenty_streams_scroll_to_the_one_that_is_read(k2):
     async with showing_sidebar(k2) as (pilot, sidebar):
         sidebar.reading = sidebar.streams.items[-1]
         await until(pilot, "▶s19")
-        await pilot.press("g")
+        await press(pilot, "g")
         await until(pilot, "▸s00")
 
 
@@ -116,13 +127,14 @@ async def test_consume_alone_opens_a_stream_by_id_and_is_told_what_the_rest_need
     orders.subscribe("billing")
     async with showing_sidebar(k2, "consume", endpoint=k2.endpoint(orders)) as (pilot, sidebar):
         await until(pilot, "O open by id")
-        await pilot.press("O")
+        await press(pilot, "O")
         await until(pilot, "Read a stream")
         await type_text(pilot, f" {orders.id.upper()} ")
-        await pilot.press("enter")
+        await press(pilot, "enter")
         [opened] = await until(pilot, lambda: sent(pilot, Sidebar.StreamOpened))
         sidebar.reading = opened.target
         await until(pilot, "Lag needs")
+        await until(pilot, "billing")
         assert row(pilot, "billing") == ["billing", "unknown"]
         assert f"▶{orders.id[:8]}" in screen_text(pilot.app)
 
@@ -158,5 +170,5 @@ async def test_another_profile_leaves_nothing_of_the_last(k2):
         sidebar.reading = sidebar.selected
         sidebar.connect(other)
         await until(pilot, "O open by id")
-        await until(pilot, "No stream is chosen.")
+        await until(pilot, "Each stream's readers")
         assert (sidebar.names, sidebar.reading) == ([], None)

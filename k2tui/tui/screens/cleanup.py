@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from textual import on, work
 from textual.app import ComposeResult
 from textual.containers import HorizontalGroup
-from textual.widgets import Button, Checkbox, Input, Static
+from textual.widgets import Button, Input, Static
 
 from k2tui.errors import K2tuiError, UsageError
 from k2tui.inspector.catalogue import Catalogue, Target
@@ -18,6 +18,7 @@ from k2tui.temporary import Run
 from k2tui.tui.screens.dialog import Dialog
 from k2tui.tui.screens.subscription_forms import delete_subscriptions
 from k2tui.tui.text import MUTED, key_hints, safe
+from k2tui.tui.widgets.check import Check
 from k2tui.tui.widgets.findings import FindingsList
 from k2tui.units import parse_duration, plural
 
@@ -45,6 +46,8 @@ class CleanUpDialog(Dialog[None]):
         self._target = target
         self._targets = targets
         self._older_than_ms = OLDER_THAN_MS
+        self._everywhere = Check("Every stream of the account")
+        self._everywhere.disabled = len(targets) < 2
         self._list = FindingsList()
         self._survey: Survey | None = None
         self._deleted: set[str] = set()
@@ -53,7 +56,7 @@ class CleanUpDialog(Dialog[None]):
 
     def compose_body(self) -> ComposeResult:
         with HorizontalGroup(id="scope"):
-            yield Checkbox("Every stream of the account", compact=True, disabled=len(self._targets) < 2)
+            yield self._everywhere
             yield Static("Abandoned if older than", classes="muted")
             yield Input(f"{OLDER_THAN_MS // 3_600_000}h", compact=True)
         yield Static(id="status")
@@ -93,10 +96,10 @@ class CleanUpDialog(Dialog[None]):
             return
         self._look()
 
-    @on(Checkbox.Changed)
+    @on(Check.Changed)
     @work(exclusive=True, group="look")
     async def _look(self) -> None:
-        everywhere = self.query_one(Checkbox).value
+        everywhere = self._everywhere.value
         where = "the account" if everywhere else self._target.name
         self.query_one("#dialog").border_title = safe(f"Clean up {where}")
         self._show(None)

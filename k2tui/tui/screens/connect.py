@@ -8,7 +8,7 @@ from textual import on, work
 from textual.app import ComposeResult
 from textual.content import Content
 from textual.events import Paste
-from textual.widgets import Button, Checkbox, Input, Select, Static
+from textual.widgets import Button, Input, Select, Static
 
 from k2tui.api import RequestBudget
 from k2tui.api.refusals import TOKENS_PAGE
@@ -29,6 +29,7 @@ from k2tui.printable import printable
 from k2tui.tui.screens.confirm import Confirm
 from k2tui.tui.screens.dialog import Dialog, Row
 from k2tui.tui.text import MUTED, safe
+from k2tui.tui.widgets.check import Check
 
 DEMO: Final = "demo"
 Connection = Settings | Literal["demo"]
@@ -64,13 +65,9 @@ class ConnectDialog(Dialog[Connection]):
         self._account = _Field(settings.account_id, "its id, if the token does not tell", "account")
         self._stream = _Field(settings.stream, "optional; an id, if it has only K2 Consume", "stream")
         self._profile = _Field(settings.profile, DEFAULT_PROFILE, "profile")
-        self._keep = Checkbox("Keep the token in the system's keyring", True, id="keep", compact=True)
-        self._read_only = Checkbox(
-            "Read-only: change nothing in the account",
-            settings.read_only,
-            compact=True,
-            disabled=settings.read_only,
-        )
+        self._keep = Check("Keep the token in the system's keyring", True, id="keep")
+        self._read_only = Check("Read-only: change nothing in the account", settings.read_only)
+        self._read_only.disabled = settings.read_only
 
     def compose_body(self) -> ComposeResult:
         yield Static(_instructions(self._settings), id="permissions")
@@ -114,7 +111,7 @@ class ConnectDialog(Dialog[Connection]):
     def _choose_demo(self) -> None:
         self.dismiss(DEMO)
 
-    @on(Checkbox.Changed, "#keep")
+    @on(Check.Changed, "#keep")
     def _show_profile(self) -> None:
         self.query_one("#saved-as").display = self._keep.value
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from textual.app import App, ComposeResult
-from textual.widgets import Checkbox, Input
+from textual.widgets import Input
 
 from k2tui.errors import ServiceError
 from k2tui.inspector.catalogue import Catalogue, Target
@@ -23,6 +23,7 @@ from k2tui.model import Stream
 from k2tui.printable import printable
 from k2tui.tui.screens.confirm import ConfirmByName
 from k2tui.tui.screens.dialog import Dialog, Row
+from k2tui.tui.widgets.check import Check
 from k2tui.tui.widgets.choice import Choice
 from k2tui.tui.widgets.destination import DestinationInput
 from k2tui.units import parse_duration
@@ -69,7 +70,7 @@ class StreamForm(Dialog[Stream]):
         )
         self._access.value = access
         self._origins = Input(printable(" ".join(origins(old))), compact=True)
-        self._binding = Checkbox("Workers can send to it", old.worker_binding.enabled, compact=True)
+        self._binding = Check("Workers can send to it", old.worker_binding.enabled)
 
     def compose_body(self) -> ComposeResult:
         if self._stream is None:

@@ -90,7 +90,7 @@ class SubscriptionsPane(RowList[Subscription]):
             Column("NAME"),
             *([Column("START", 8)] if width >= _FITS_START else []),
             *([Column("AGE", 4, True)] if width >= _FITS_AGE else []),
-            Column("LAG", max(3, *(len(_lag_text(self._trend(each).lag)) for each in self.items)), True),
+            Column("LAG", max([3, *(len(_lag_text(self._trend(each).lag)) for each in self.items)]), True),
             Column("TREND", 9) if width >= _FITS_TREND else Column("", 1),
         ]
 
@@ -159,7 +159,7 @@ class SubscriptionsPane(RowList[Subscription]):
             return Content.assemble(safe(problem.message, "$text-error"), "\n", safe(needs, MUTED))
         if problem:
             return explain(problem)
-        return safe("Loading…" if self.view.target else "No stream is chosen.", MUTED)
+        return safe("Loading…" if self.view.target else "Each stream's readers are shown here.", MUTED)
 
     def _about(self, subscription: Subscription) -> list[Content]:
         trend = self._trend(subscription)
