@@ -227,5 +227,5 @@ def _sparkline(lags: Sequence[int]) -> str:
     lags = lags[-_MOST_BARS:]
     if len(lags) < 2:
         return ""
-    low, spread = min(lags), max(lags) - min(lags) or 1
+    low, spread = min(lags), max(max(lags) - min(lags), len(_BARS) - 1)  # a record or two is no hill
     return "".join(_BARS[(lag - low) * (len(_BARS) - 1) // spread] for lag in lags)
