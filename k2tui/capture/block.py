@@ -2,13 +2,12 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, lru_cache
-from io import BytesIO
-from itertools import accumulate
 from typing import Any
 
 import msgspec
 import zstandard
 
+from k2tui.capture.column import Column, PackedColumn, unpack_numbers
 from k2tui.model import Record
 
 BLOCK_RECORDS = 1000
@@ -16,7 +15,6 @@ BLOCK_BYTES = 1_000_000
 
 _LEVEL = 1
 _encode = msgspec.json.encode
-_decode_numbers = msgspec.json.Decoder(list[int]).decode
 _headers_decoder = msgspec.json.Decoder(dict[str, str])
 
 
@@ -32,68 +30,6 @@ def member_decoder(key: str, kind: type, missing: object) -> "msgspec.json.Decod
         )
     except ValueError:
         return None
-
-
-class Column:
-    """One byte string a row. A scan searches them `joined`, since one long search beats many short ones."""
-
-    def __init__(self, cells: list[bytes]) -> None:
-        self.cells = cells
-
-    @cached_property
-    def joined(self) -> bytes:
-        return b"".join(self.cells)
-
-    @cached_property
-    def sizes(self) -> list[int]:
-        return list(map(len, self.cells))
-
-    @cached_property
-    def offsets(self) -> list[int]:
-        """Where each row starts in `joined`, and then where the last one ends."""
-        return list(accumulate(self.sizes, initial=0))
-
-    @cached_property
-    def lowered(self) -> bytes:
-        """`joined`, with ASCII in lower case."""
-        return self.joined.lower()
-
-    def __len__(self) -> int:
-        return len(self.cells)
-
-    def __getitem__(self, row: int) -> bytes:
-        return self.cells[row]
-
-    def select(self, rows: Sequence[int]) -> list[bytes]:
-        """The cells of `rows`, which rise."""
-        if len(rows) == len(self):
-            return self.cells
-        return list(map((self if len(rows) * 3 < len(self) else self.cells).__getitem__, rows))
-
-
-class _PackedColumn(Column):
-    def __init__(self, count: int, sizes: memoryview, joined: memoryview) -> None:
-        self._count = count
-        self._sizes = sizes
-        self._joined = joined
-
-    @cached_property
-    def joined(self) -> bytes:
-        return zstandard.decompress(self._joined)
-
-    @cached_property
-    def sizes(self) -> list[int]:
-        return _decode_numbers(zstandard.decompress(self._sizes))
-
-    @cached_property
-    def cells(self) -> list[bytes]:  # type: ignore[override]
-        return list(map(BytesIO(self.joined).read, self.sizes))
-
-    def __len__(self) -> int:
-        return self._count
-
-    def __getitem__(self, row: int) -> bytes:
-        return self.joined[self.offsets[row] : self.offsets[row + 1]]
 
 
 class _Frames(msgspec.Struct, frozen=True, array_like=True):
@@ -117,10 +53,6 @@ class Block:
 
     def __init__(self, records: Sequence[Record]) -> None:
         self.records = records
-
-    @staticmethod
-    def of(records: Sequence[Record]) -> "Block":
-        return Block(records)
 
     @staticmethod
     def unpack(data: bytes) -> "Block":
@@ -192,8 +124,8 @@ class Block:
 class _PackedBlock(Block):
     def __init__(self, frames: _Frames) -> None:
         self._frames = frames
-        self.content_column = _PackedColumn(frames.count, frames.content_sizes, frames.contents)
-        self.header_column = _PackedColumn(frames.count, frames.header_sizes, frames.headers)
+        self.content_column = PackedColumn(frames.count, frames.content_sizes, frames.contents)
+        self.header_column = PackedColumn(frames.count, frames.header_sizes, frames.headers)
 
     def __len__(self) -> int:
         return self._frames.count
@@ -215,7 +147,7 @@ class _PackedBlock(Block):
 
     @cached_property
     def timestamps(self) -> list[int]:
-        return _decode_numbers(zstandard.decompress(self._frames.timestamps))
+        return unpack_numbers(self._frames.timestamps)
 
     @cached_property
     def headers(self) -> list[dict[str, str]]:

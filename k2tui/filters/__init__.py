@@ -4,7 +4,7 @@ from k2tui.filters.completion import Completion, Seen, complete, suggestions
 from k2tui.filters.editing import inlined, term, with_term, with_window
 from k2tui.filters.field import Field
 from k2tui.filters.highlighting import highlights
-from k2tui.filters.lexer import syntax
+from k2tui.filters.lexer import bracketed, syntax
 from k2tui.filters.matcher import Matches, compile_filter
 from k2tui.filters.parser import check_name, parse
 from k2tui.filters.tree import EVERYTHING, Filter, absolute, combine
@@ -18,6 +18,7 @@ __all__ = [
     "Matches",
     "Seen",
     "absolute",
+    "bracketed",
     "check_name",
     "combine",
     "compile_filter",

@@ -4,13 +4,19 @@ import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from itertools import compress, repeat
-from typing import Any
+from typing import Any, TypeVar
 
-from k2tui.filters.needle import Needle
+import msgspec
+
+from k2tui.filters.needle import Digits, Needle
 from k2tui.filters.numbers import NUMBER, exact
-from k2tui.filters.paths import json_text
+from k2tui.filters.paths import Json, json_text
 from k2tui.filters.patterns import TimedSearch, ignores_case, required_texts
 from k2tui.filters.tree import Comparison
+
+Value = TypeVar("Value", str, bytes)
+
+_read_floats = msgspec.json.Decoder(list[float]).decode
 
 OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
     "=": operator.eq,
@@ -34,10 +40,15 @@ class Check(ABC):
         return self.passes_text(json_text(value))
 
     def texts(self, texts: list[str]) -> Iterable[bool]:
-        return map(set(filter(self.passes_text, set(texts))).__contains__, texts)
+        return _verdicts(self.passes_text, texts)
 
-    def json(self, values: list[bytes]) -> Iterable[bool]:
-        return map(set(filter(self.passes_json, set(values))).__contains__, values)
+    def json(self, values: Sequence[Json]) -> Iterable[bool]:
+        return _verdicts(self.passes_json, list(map(bytes, values)))
+
+
+def _verdicts(passes: Callable[[Value], bool], values: list[Value]) -> Iterable[bool]:
+    """Each different value is judged once."""
+    return map(set(filter(passes, set(values))).__contains__, values)
 
 
 def check_for(comparisons: Sequence[Comparison]) -> Check:
@@ -71,7 +82,7 @@ class _Opposite(Check):
     def texts(self, texts: list[str]) -> Iterable[bool]:
         return map(operator.not_, self._check.texts(texts))
 
-    def json(self, values: list[bytes]) -> Iterable[bool]:
+    def json(self, values: Sequence[Json]) -> Iterable[bool]:
         return map(operator.not_, self._check.json(values))
 
 
@@ -85,8 +96,10 @@ class _Equal(Check):
         self._numbers = set(map(exact, numbers))
         self._floats = set(map(float, numbers))
         pieces = [*self._strings, *self._words, *(max(each, key=len) for each in self._wildcards)]
-        if all(pieces) and not numbers and len(pieces) <= 4:
-            self.needles = [Needle(piece, ignore_case=False) for piece in pieces]
+        digits = [number.lstrip("-").rstrip("0") for number in numbers]
+        are_ids = all(each.isdigit() and len(each) >= 3 for each in digits)
+        if all(pieces) and are_ids and len(pieces) + len(digits) <= 4:
+            self.needles = [*(Needle(piece, ignore_case=False) for piece in pieces), *map(Digits, digits)]
 
     def passes_text(self, text: str) -> bool:
         return text in self._strings or text in self._words or self._fits(text)
@@ -104,15 +117,13 @@ class _Equal(Check):
             return True
         return any(_fits_wildcard(text, pieces) for pieces in self._wildcards)
 
-    def json(self, values: list[bytes]) -> Iterable[bool]:
+    def json(self, values: Sequence[Json]) -> Iterable[bool]:
         if self._wildcards == [["", ""]]:
             return repeat(True, len(values))
         if self._wildcards or (floats := _floats(values)) is None:
             return super().json(values)
-        if self._floats.isdisjoint(floats):
-            return repeat(False, len(values))
-        near = set(compress(values, map(self._floats.__contains__, floats)))
-        return map(set(filter(self.passes_json, near)).__contains__, values)
+        near = list(map(self._floats.__contains__, floats))
+        return near if all(super().json(list(compress(values, near)))) else super().json(values)
 
 
 def _fits_wildcard(text: str, pieces: list[str]) -> bool:
@@ -147,22 +158,22 @@ class _NumberOrder(Check):
             else self._holds(number, self._float)
         )
 
-    def json(self, values: list[bytes]) -> Iterable[bool]:
+    def json(self, values: Sequence[Json]) -> Iterable[bool]:
         floats = _floats(values)
         if floats is None:
             return super().json(values)
         if self._float in floats:
-            tied = set(compress(values, map(self._float.__eq__, floats)))
+            tied = set(map(bytes, compress(values, map(self._float.__eq__, floats))))
             if any(exact(value.decode()) != self._exact for value in tied):
                 return super().json(values)
         return map(self._holds, floats, repeat(self._float))
 
 
-def _floats(values: list[bytes]) -> list[float] | None:
-    """None unless they are all numbers."""
+def _floats(values: Sequence[Json]) -> list[float] | None:
+    """None unless they are all numbers that a float can hold."""
     try:
-        return list(map(float, values))
-    except ValueError:
+        return _read_floats(b"[%b]" % b",".join(values))
+    except msgspec.DecodeError:
         return None
 
 
@@ -187,8 +198,8 @@ class _Matching(Check):
         return TimedSearch(self._source)(text)
 
     def texts(self, texts: list[str]) -> Iterable[bool]:
-        return map(set(filter(TimedSearch(self._source), set(texts))).__contains__, texts)
+        return _verdicts(TimedSearch(self._source), texts)
 
-    def json(self, values: list[bytes]) -> Iterable[bool]:
+    def json(self, values: Sequence[Json]) -> Iterable[bool]:
         search = TimedSearch(self._source)
-        return map({value for value in set(values) if search(json_text(value))}.__contains__, values)
+        return _verdicts(lambda value: search(json_text(value)), list(map(bytes, values)))

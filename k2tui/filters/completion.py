@@ -3,18 +3,21 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from difflib import get_close_matches
+from itertools import islice
 from typing import NamedTuple
 
+from k2tui.errors import FilterError
 from k2tui.filters.comparisons import check_for
 from k2tui.filters.editing import spelled_value, term
 from k2tui.filters.field import FIELD, Field
 from k2tui.filters.lexer import OPERATOR
 from k2tui.filters.numbers import NUMBER
 from k2tui.filters.quoting import QUOTED, unquote
-from k2tui.filters.tree import FACTS, Comparison, Filter, terms
+from k2tui.filters.tree import FACTS, Comparison, Filter, Term, Text, terms
 
 Seen = Mapping[Field, Sequence[str]]
 
+_MOST_HINTED = 10
 _TIMES = ("15m", "1h", "2h", "24h", "7d")
 _AFTER_PREFIX = {"is:": FACTS, "since:": _TIMES, "until:": _TIMES, "size:": (">10k", ">100k", "<100")}
 _WORD = rf'(?:{QUOTED}|"(?:[^"\\]|\\.)*+\\?\Z|[^\s()"&|])*+'
@@ -38,7 +41,10 @@ def complete(text: str, cursor: int, seen: Seen, named: Iterable[str] = ()) -> C
     if found["prefix"]:
         options = [option for option in _AFTER_PREFIX[found["prefix"]] if option.startswith(typed.lower())]
     elif found["field"]:
-        options = _values(Field.parse(found["field"]), typed, seen)
+        try:
+            options = _values(Field.parse(found["field"]), typed, seen)
+        except FilterError:
+            options = []
     else:
         options = _names(typed, seen, named)
     rest = re.match(r"[\w.-]*", text[cursor:])
@@ -80,22 +86,30 @@ def _covers(field: Field, seen: Field) -> bool:
 
 def suggestions(wanted: Filter, seen: Seen) -> list[str]:
     """For a filter that matches nothing: a sentence on each name or value in it that may be a slip."""
-    comparisons = [each for each, _ in terms(wanted.conditions) if isinstance(each, Comparison)]
-    return (
-        list(dict.fromkeys(hint for each in comparisons[:10] for hint in _hints(each, seen))) if seen else []
-    )
+    first = list(islice(terms(wanted.conditions), _MOST_HINTED)) if seen else []
+    return list(dict.fromkeys(hint for each, _ in first for hint in _hints(each, seen)))
 
 
-def _hints(comparison: Comparison, seen: Seen) -> Iterator[str]:
+def _hints(typed: Term, seen: Seen) -> Iterator[str]:
+    if isinstance(typed, Comparison):
+        yield from _comparison_hints(typed, seen)
+    elif isinstance(typed, Text) and (found := re.fullmatch(r"([\w-]+):(.+)", typed.text)):
+        field = Field(found[1], (found[1],))
+        if any(_covers(field, each) for each in seen):
+            yield f"{typed.text} is searched as text. Did you mean {term(field, found[2])}?"
+
+
+def _comparison_hints(comparison: Comparison, seen: Seen) -> Iterator[str]:
     field = comparison.field
     if not (known := [each for each in seen if _covers(field, each)]):
         near = _near_fields(field, seen)
         yield f"Nothing named {field} was seen." + (f" Did you mean {' or '.join(near)}?" if near else "")
     elif comparison.operator == "=" and not NUMBER.fullmatch(comparison.value):
-        values = {value.lower(): value for each in known for value in seen[each]}
-        if not any(map(check_for([comparison]).passes_text, values.values())):
-            for value in get_close_matches(comparison.value.lower(), values, n=1, cutoff=0.75):
-                yield f"Did you mean {term(field, values[value])}?"
+        values = [value for each in known for value in seen[each]]
+        if not any(map(check_for([comparison]).passes_text, values)):
+            lowered = {value.lower(): value for value in values}
+            for value in get_close_matches(comparison.value.lower(), lowered, n=1, cutoff=0.75):
+                yield f"Did you mean {term(field, lowered[value])}?"
 
 
 def _near_fields(field: Field, seen: Iterable[Field]) -> list[str]:

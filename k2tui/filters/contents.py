@@ -5,14 +5,17 @@ import re
 from collections.abc import Iterator, Mapping
 from itertools import compress
 
-from k2tui.capture.block import Block, Column
+from k2tui.capture.block import Block
+from k2tui.capture.column import Column
 from k2tui.decoding import MAGICS, Decoded, Kind, decode, format_named_by, needs_decoding
-from k2tui.filters.needle import Rows, among, union, without
+from k2tui.decoding.kinds import is_meant_as_json
+from k2tui.filters.rows import Rows, among, union, without
 from k2tui.model import Decoding, Format
 
 _DECODED_AT_ONCE = 2_000_000
 _MAGIC_START = re.compile(b"[%s]" % re.escape(bytes(magic[0] for magic in MAGICS)))
 _ESCAPES = re.compile(r'(?:\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])++')
+_read_leniently = json.JSONDecoder(strict=False).raw_decode
 
 
 class Contents:
@@ -41,17 +44,30 @@ class Contents:
     def kind(self, row: int) -> Kind:
         return (self.transformed.get(row) or decode(self.column[row], {}, self.decoding)).kind
 
-    def has_escapes(self, row: int) -> bool:
-        return ord("\\") in self.column[row] and self.kind(row) in (Kind.JSON, Kind.BAD_JSON)
+    def without_objects(self, rows: Rows) -> Rows:
+        """Leaves out rows that are JSON objects, good or bad, where their first byte tells."""
+        if self.transformed or not self.may_be_json or b"{" not in self.block.first_bytes:
+            return rows
+        return among([found.start() for found in re.finditer(rb"[^{]", self.block.first_bytes)], rows)
 
     def text(self, row: int) -> str:
         """With JSON's escapes resolved, and a surrogate for each byte that is not UTF-8."""
         text = self.column[row].decode(errors="surrogateescape")
-        return unescaped(text) if "\\" in text and self.has_escapes(row) else text
+        return unescaped(text) if "\\" in text and self._is_json_or_nearly(row) else text
+
+    def _is_json_or_nearly(self, row: int) -> bool:
+        if not self.transformed and self.may_be_json and is_meant_as_json(self.column[row]):
+            return True  # without the cost of telling which
+        return self.kind(row) in (Kind.JSON, Kind.BAD_JSON)
 
 
 def unescaped(json_text: str) -> str:
-    return _ESCAPES.sub(lambda run: json.loads(f'"{run[0]}"'), json_text)
+    """Read as one long JSON string where it can be, which is far quicker than an escape at a time."""
+    inside = json_text.replace("\\\\", r"\u005c").replace('\\"', '"').replace('"', '\\"')
+    try:
+        return str(_read_leniently(f'"{inside}"')[0])
+    except ValueError:
+        return _ESCAPES.sub(lambda run: json.loads(f'"{run[0]}"'), json_text)
 
 
 def contents_of(block: Block, rows: Rows, decoding: Decoding) -> Iterator[Contents]:

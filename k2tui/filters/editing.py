@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 
 from k2tui.filters.field import Field
-from k2tui.filters.lexer import Token, tokenize
+from k2tui.filters.lexer import Token, bracketed, tokenize
 from k2tui.filters.quoting import quote
 from k2tui.filters.values import NULL_STRING
 from k2tui.model import Window
@@ -25,10 +25,16 @@ def spelled_value(value: str) -> str:
 
 
 def with_term(text: str, term: str) -> str:
-    """`text` and `term`. Raises FilterError if `text` is not made of whole terms."""
-    if _has_open_or(tokenize(text)):
-        return f"({text.strip()}) {term}"
-    return f"{text.strip()} {term}".lstrip()
+    """`text`, which must be valid, and `term`. Time bounds at its end stay there, since they are long."""
+    tokens = tokenize(text)
+    if _has_open_or(tokens):
+        return with_term(bracketed(text), term)
+    while tokens and tokens[-1].kind in ("since", "until", "and"):
+        tokens.pop()
+    place = tokens[-1].end if tokens else 0
+    if "/" in text and re.search(r"/[\s)&|]", term):  # it would make a regular expression of an earlier /word
+        place = 0
+    return " ".join(filter(None, [text[:place].strip(), term, text[place:].strip()]))
 
 
 def inlined(text: str, named: Mapping[str, str]) -> str:
@@ -38,7 +44,7 @@ def inlined(text: str, named: Mapping[str, str]) -> str:
         if token.kind == "named" and token.value in named:
             others = dict(named)
             inner = inlined(others.pop(token.value), others)
-            text = text[: token.start] + (f"({inner})" if len(tokens) > 1 else inner) + text[token.end :]
+            text = text[: token.start] + (bracketed(inner) if len(tokens) > 1 else inner) + text[token.end :]
     return text
 
 
@@ -81,6 +87,6 @@ def _without_bounds(tokens: Iterable[Token]) -> list[Token]:
 def _written(text: str, tokens: list[Token]) -> str:
     words = []
     for before, token in zip([None, *tokens], tokens, strict=False):
-        joined = before is None or before.end == token.start or before.kind == "(" or token.kind == ")"
+        joined = before is None or before.end == token.start or before.kind == "("
         words.append(("" if joined else " ") + text[token.start : token.end])
     return "".join(words)

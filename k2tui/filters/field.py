@@ -8,6 +8,8 @@ from msgspec import Struct
 from k2tui.errors import FilterError
 from k2tui.filters.quoting import QUOTED, quote, unquote
 
+MAX_STEPS = 100
+
 Step = str | int | None  # a key, an index, or every element of a list
 Path = tuple[Step, ...]
 
@@ -81,6 +83,8 @@ def _steps(text: str) -> Path:
             steps.append(_plain(key or index))
         else:
             steps.append(int(index) if index else None)
+    if len(steps) > MAX_STEPS:
+        raise FilterError(f"The path has more than {MAX_STEPS} steps.")
     return tuple(steps)
 
 

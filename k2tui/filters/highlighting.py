@@ -37,20 +37,16 @@ def _finders(wanted: Filter) -> list[_Finder]:
 def _finder(term: Term) -> _Finder | None:
     match term:
         case Text(text):
-            return partial(_spans, Needle.typed(text).pattern)
+            return Needle.typed(text).spans
         case Grep(text):
-            return partial(_spans, re.compile(re.escape(text)))
+            return Needle(text, ignore_case=False).spans
         case ExactHeader(_, value):
-            return partial(_spans, re.compile(rf"\A{re.escape(value)}\Z"))
+            return lambda text: [(0, len(text))] if text == value else []
         case Regex(source):
             return partial(_regex_spans, source)
         case Comparison(operator=operator) if not operator.startswith("!"):
             return _value_finder(term)
     return None
-
-
-def _spans(pattern: re.Pattern[str], text: str) -> Iterator[Span]:
-    return (found.span() for found in pattern.finditer(text))
 
 
 def _regex_spans(source: str, text: str) -> list[Span]:

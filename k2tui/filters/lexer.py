@@ -67,6 +67,13 @@ def tokenize(text: str) -> list[Token]:
     return list(_Lexer(text))
 
 
+def bracketed(text: str) -> str:
+    """Valid `text` as one term. A last word such as `f(` would take a bracket next to it as its own."""
+    text = text.strip()
+    last = tokenize(text)[-1]
+    return f"({text} )" if "(" in text[last.start :] else f"({text})"
+
+
 @lru_cache(maxsize=1)
 def syntax(text: str) -> list[tuple[int, int, bool]]:
     """Up to any fault, where each name or keyword starts and ends, and whether it is a name."""
@@ -125,8 +132,9 @@ class _Lexer:
         operator = found[1].replace("==", "=") if found else ""
         if self._peek(_AT_END):
             raise self._fault("A size must follow.", "For example size:>100k or size:<=512.")
-        with faults_at(self.position):
-            return Size(operator or "=", parse_size(self._word()))
+        start, size = self.position, self._word()
+        with faults_at(start):
+            return Size(operator or "=", parse_size(size))
 
     def _fact(self) -> Is:
         start = self.position
@@ -140,7 +148,9 @@ class _Lexer:
         if (base64 := self._peek(_BASE64)) and _is_meant_as_base64(base64[0]):
             return Text(self._word())
         if found := self._take(_COMPARISON):
-            return self._comparison(Field.parse(found["field"]), found["operator"].replace("==", "="))
+            with faults_at(found.start()):
+                field = Field.parse(found["field"])
+            return self._comparison(field, found["operator"].replace("==", "="))
         if self._take(_LONE_FIELD):
             raise self._fault(
                 "A comparison must follow the name.", f"=* finds where it is present. {QUOTE_IT}"
@@ -230,5 +240,7 @@ class _Lexer:
 
 
 def _is_meant_as_base64(word: str) -> bool:
-    """`YQ==` and `YWI=` are, and `msg=` is a comparison that is still being typed."""
+    """`YQ==` and `YWI=` are, but `msg=` and the `amt=` of `amt= 5` start a comparison."""
+    if word.islower():
+        return False
     return word.endswith("==") or re.fullmatch(rb"[ -~]+", b64decode(word)) is not None

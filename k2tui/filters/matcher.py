@@ -8,7 +8,7 @@ from k2tui.capture.block import Block
 from k2tui.filters import selectors
 from k2tui.filters.contents import Contents, contents_of
 from k2tui.filters.field import Field
-from k2tui.filters.needle import Rows, union, without
+from k2tui.filters.rows import Rows, union, without
 from k2tui.filters.selectors import Selector
 from k2tui.filters.tree import (
     And,

@@ -1,140 +1,103 @@
-"""Finds the rows of a column that hold some text, in one pass over the column's bytes."""
+"""Finds some text in a column's stored bytes or in decoded text, in linear time."""
 
 import re
-from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterator
 from functools import cached_property
-from itertools import compress, filterfalse, repeat
-from operator import contains
 
-from k2tui.capture.block import Column
+from k2tui.capture.column import Column
+from k2tui.filters.rows import Rows, among, union
 
-Rows = Sequence[int]  # in rising order
-
-_LONGEST_FOR_RFIND = 32  # it is the quickest search here, but its worst case grows with the needle
 _FEW = 6  # with under one row in so many to search, it is quicker to gather them first
-_SHORT_ESCAPES = {'"': '"', "\\": "\\", "/": "/", "\b": "b", "\f": "f", "\n": "n", "\r": "r", "\t": "t"}
-_ESCAPE_ENDINGS = "bfnrtu0123456789abcdefABCDEF"
-_OTHER_CASES = {"σ": "ς", "ß": "ẞ", "μ": "µ"}
+_MOST_REPLACED = 2  # beyond so many capitals, it is quicker to lower them all
+_SHORT_ESCAPES = {'"': '"', "/": "/", "\b": "b", "\f": "f", "\n": "n", "\r": "r", "\t": "t"}
+_ESCAPE_ENDING = re.compile(r"[nrtu0-9a-fA-F][ -~]{0,5}")
+_FRACTION_AND_EXPONENT = re.compile(rb"\.[0-9]++[eE]")
+_OTHER_CASES = {"σ": "ς", "μ": "µ"}
 
 
 class Needle:
+    """To ignore case, it puts its own letters in the place of their other cases in what it searches."""
+
     def __init__(self, text: str, *, ignore_case: bool) -> None:
-        self.text = text
-        self._spellings = [_cases(character) if ignore_case else character for character in text]
-        self._folds = any(len(cases) > 1 for cases in self._spellings)
+        self._folds = {
+            other: cases[0] for cases in map(_cases, set(text) if ignore_case else ()) for other in cases[1:]
+        }
+        self._text = self._folded(text)
         # A surrogate stands for a stray byte or for half an escaped pair, and is found only in decoded text.
-        self.is_utf8 = re.search("[\ud800-\udfff]", text) is None
-        is_simple = self.is_utf8 and all(len(cases) == 1 or cases.isascii() for cases in self._spellings)
-        encoded = text.encode() if is_simple else b""
-        self._literal = encoded if len(encoded) <= _LONGEST_FOR_RFIND else b""
+        self._encoded = None if re.search("[\ud800-\udfff]", text) else self._text.encode()
 
     @staticmethod
     def typed(text: str) -> "Needle":
         """It ignores case unless it holds a capital."""
         return Needle(text, ignore_case=text == text.lower())
 
-    @cached_property
-    def pattern(self) -> re.Pattern[str]:
-        """Finds it in decoded text."""
-        return re.compile("".join(f"[{re.escape(cases)}]" for cases in self._spellings))
+    def is_in(self, text: str) -> bool:
+        return self._text in text or self._text in self._folded(text)
+
+    def spans(self, text: str) -> Iterator[tuple[int, int]]:
+        return (found.span() for found in re.finditer(re.escape(self._text), self._folded(text)))
 
     def rows(self, column: Column, rows: Rows) -> Rows:
         """Those of `rows` whose stored bytes hold it."""
-        if not self.is_utf8:
-            return [row for row in rows if self.pattern.search(column[row].decode(errors="surrogateescape"))]
+        if self._encoded is None:
+            return [row for row in rows if self.is_in(column[row].decode(errors="surrogateescape"))]
         if len(rows) * _FEW < len(column):
-            gathered = Column(column.select(rows))
-            return [rows[index] for index in self.rows(gathered, range(len(rows)))]
-        data = column.lowered if self._folds else column.joined
-        if self._literal:
-            return among(_rows_holding(self._literal, data, column), rows)
-        return among(_rows_matching(self._bytes_pattern, data, column), rows)
+            return [rows[index] for index in self.rows(Column(column.select(rows)), range(len(rows)))]
+        return among(column.rows_holding(self._encoded, self._folded_bytes(column)), rows)
 
-    def escaped_rows(self, column: Column, rows: Rows) -> Rows:
-        """Those with a JSON escape for one of its characters, which may therefore hold it unseen."""
-        if b"\\" not in column.joined:
-            return []
-        return among(_rows_matching(self._escapes, column.joined, column), rows)
-
-    def perhaps_faked(self, column: Column, found: Rows) -> Rows:
-        r"""Of the rows that hold it, those where it may be part of an escape, like `not` in `\nother`."""
-        if "\\" not in self.text and self.text[0] not in _ESCAPE_ENDINGS:
-            return []
-        return list(compress(found, map(contains, column.select(found), repeat(ord("\\")))))
+    def doubtful_rows(self, column: Column, rows: Rows) -> Rows:
+        r"""Those in which a JSON escape may hide it, like `\u00f6`, or fake it, like `not` in `\nother`."""
+        return among(column.rows_escaping(self._doubtful), rows)
 
     def possible_rows(self, column: Column, rows: Rows) -> Rows:
         """Every one that holds it, with or without its escapes resolved, and perhaps some others."""
-        return union(self.rows(column, rows), self.escaped_rows(column, rows))
+        return union(self.rows(column, rows), self.doubtful_rows(column, rows))
 
     def may_be_in(self, column: Column) -> bool:
-        if not self._literal or column.joined.rfind(self._literal) >= 0:
+        if self._encoded is None or self._folded_bytes(column).rfind(self._encoded[:16]) >= 0:
             return True
-        return b"\\" in column.joined and self._escapes.search(column.joined) is not None
+        return bool(self.doubtful_rows(column, range(len(column))))
+
+    def _folded(self, text: str) -> str:
+        for other, own in self._folds.items():
+            text = text.replace(other, own)
+        return text
+
+    def _folded_bytes(self, column: Column) -> bytes:
+        folds = {other: own for other, own in self._folds.items() if other.encode()[-1] in column.joined}
+        joined = column.joined
+        if sum(map(str.isascii, folds)) > _MOST_REPLACED:
+            joined, folds = column.lowered, {other: folds[other] for other in folds if not other.isascii()}
+        for other, own in folds.items():
+            joined = joined.replace(other.encode(), own.encode())
+        return joined
 
     @cached_property
-    def _bytes_pattern(self) -> re.Pattern[bytes]:
-        """For bytes in which ASCII is in lower case already, if case is ignored."""
-        choices = [
-            {case.encode().lower() if self._folds else case.encode() for case in cases}
-            for cases in self._spellings
-        ]
-        return re.compile(b"".join(b"(?:%s)" % b"|".join(map(re.escape, sorted(each))) for each in choices))
+    def _doubtful(self) -> re.Pattern[bytes]:
+        characters = sorted({*self._text, *self._folds})
+        codes = {each.encode("utf-16-be", "surrogatepass")[:2].hex() for each in characters}
+        endings = [f"u(?:{'|'.join(codes)})", *filter(None, map(_SHORT_ESCAPES.get, characters))]
+        if start := _ESCAPE_ENDING.match(self._text):
+            endings.append(f"(?:u[0-9a-f]{{0,3}})?{re.escape(start[0])}")
+        return re.compile(rb"\\" if "\\" in characters else rf"\\(?i:{'|'.join(endings)})".encode())
 
-    @cached_property
-    def _escapes(self) -> re.Pattern[bytes]:
-        characters = sorted(set("".join(self._spellings)))
-        codes = "|".join(each.encode("utf-16-be", "surrogatepass")[:2].hex() for each in characters)
-        short = [re.escape(_SHORT_ESCAPES[each]) for each in characters if each in _SHORT_ESCAPES]
-        return re.compile(rf"\\(?:{'|'.join([f'u(?i:{codes})', *short])})".encode())
+
+class Digits(Needle):
+    """Those of a whole number, less its last zeros. Only 1.23e2 or an escape can spell it without them."""
+
+    def __init__(self, digits: str) -> None:
+        super().__init__(digits, ignore_case=False)
+        self._doubtful = re.compile(rb"\\u00[2-6]")
+
+    def possible_rows(self, column: Column, rows: Rows) -> Rows:
+        return rows if _FRACTION_AND_EXPONENT.search(column.joined) else super().possible_rows(column, rows)
 
 
 def _cases(character: str) -> str:
-    if character.isascii():
-        return character + character.upper() if character.islower() else character
+    """Its forms, with the plain lower case first. All are of one size in UTF-8, so that offsets hold."""
     lower = character.upper().lower()
-    cases = {character, character.upper(), character.title(), lower, _OTHER_CASES.get(lower, character)}
-    cases.add(_OTHER_CASES.get(character, character))
-    return "".join(sorted(case for case in cases if len(case) == 1))
-
-
-def _rows_holding(literal: bytes, data: bytes, column: Column) -> list[int]:
-    position = data.rfind(literal)
-    if position < 0:
-        return []
-    rows: list[int] = []
-    offsets, size, rfind = column.offsets, len(literal), data.rfind
-    while position >= 0:
-        following = bisect_right(offsets, position)
-        if position + size <= offsets[following]:
-            rows.append(following - 1)
-            position = rfind(literal, 0, offsets[following - 1])
-        else:  # it runs on into the next row
-            position = rfind(literal, 0, offsets[following])
-    rows.reverse()
-    return rows
-
-
-def _rows_matching(pattern: re.Pattern[bytes], data: bytes, column: Column) -> list[int]:
-    rows: list[int] = []
-    position = 0
-    while found := pattern.search(data, position):
-        following = bisect_right(column.offsets, found.start())
-        position = column.offsets[following]
-        if found.end() <= position or pattern.search(data, found.start(), position):
-            rows.append(following - 1)
-    return rows
-
-
-def among(found: Rows, rows: Rows) -> Rows:
-    if isinstance(rows, range) and rows.step == 1:
-        return found[bisect_left(found, rows.start) : bisect_left(found, rows.stop)]
-    return sorted(set(found).intersection(rows)) if found else []
-
-
-def union(first: Rows, second: Rows) -> Rows:
-    return sorted({*first, *second}) if first and second else first or second
-
-
-def without(rows: Rows, unwanted: Rows) -> Rows:
-    return list(filterfalse(set(unwanted).__contains__, rows)) if unwanted else rows
+    forms = dict.fromkeys([lower, character, lower.upper(), lower.title(), _OTHER_CASES.get(lower, lower)])
+    size = len(character.encode(errors="surrogatepass"))
+    return "".join(
+        form for form in forms if len(form) == 1 and len(form.encode(errors="surrogatepass")) == size
+    )

@@ -30,7 +30,7 @@ from types import MappingProxyType
 from msgspec import Struct, field
 
 from k2tui.errors import FilterError
-from k2tui.filters.lexer import FILTER_NAME, MAX_LENGTH, QUOTE_IT, Token, faults_at, tokenize
+from k2tui.filters.lexer import FILTER_NAME, MAX_LENGTH, QUOTE_IT, Token, bracketed, faults_at, tokenize
 from k2tui.filters.times import instant
 from k2tui.filters.tree import And, Filter, Node, Not, Or
 from k2tui.model import Window
@@ -183,7 +183,7 @@ class _Parser:
         except FilterError as error:
             raise FilterError(f"In @{name}: {error.message}", error.advice, position=token.start) from None
         context.expanding.pop()
-        self.rewritten[token] = f"({inner.expanded()})"
+        self.rewritten[token] = bracketed(inner.expanded())
         return conditions
 
     def _missing_term(self, found: Token | None) -> FilterError:

@@ -13,10 +13,10 @@ from msgspec import Raw
 from k2tui.capture.block import member_decoder
 from k2tui.filters.contents import unescaped
 from k2tui.filters.field import Path
-from k2tui.filters.needle import Rows
 from k2tui.filters.numbers import NUMBER
+from k2tui.filters.rows import Rows
 
-_Json = bytes | Raw
+Json = bytes | Raw
 _REFUSED = (msgspec.DecodeError, RecursionError, UnicodeDecodeError)
 _OPENER = re.compile(rb"(?:\xef\xbb\xbf)?\s*+([\[{])")
 _TOKEN = re.compile(rb'"(?:[^"\\]++|\\.)*+"|[\[\]{}:,]|[^\s\[\]{}:,"]++|(".*)', re.DOTALL)
@@ -25,9 +25,9 @@ _SCALAR = re.compile(rb'true|false|null|"(?:[^"\\]++|\\.)*+"|' + NUMBER.pattern.
 _split_list = msgspec.json.Decoder(list[Raw]).decode
 
 
-def follow(path: Path, rows: Rows, documents: Sequence[bytes]) -> tuple[Rows, list[bytes]]:
+def follow(path: Path, rows: Rows, documents: Sequence[bytes]) -> tuple[Rows, Sequence[Json]]:
     """Each value at `path`, beside its row. A row appears once for each value that it has."""
-    values: Sequence[_Json] = documents if path else list(map(_whole, documents))
+    values: Sequence[Json] = documents if path else list(map(_whole, documents))
     for step in path:
         if isinstance(step, str):
             values = _members(step, values)
@@ -39,8 +39,7 @@ def follow(path: Path, rows: Rows, documents: Sequence[bytes]) -> tuple[Rows, li
             else:
                 values = [each[step] if -len(each) <= step < len(each) else b"" for each in lists]
         rows, values = _present(rows, values)
-    rows, values = (rows, values) if path else _present(rows, values)
-    return rows, list(map(bytes, values))
+    return (rows, values) if path else _present(rows, values)
 
 
 def json_text(value: bytes) -> str:
@@ -51,7 +50,7 @@ def json_text(value: bytes) -> str:
     return unescaped(text) if "\\" in text else text
 
 
-def _present(rows: Rows, values: Sequence[_Json]) -> tuple[Rows, Sequence[_Json]]:
+def _present(rows: Rows, values: Sequence[Json]) -> tuple[Rows, Sequence[Json]]:
     return (rows, values) if all(values) else (list(compress(rows, values)), list(filter(None, values)))
 
 
@@ -60,7 +59,7 @@ def _whole(document: bytes) -> bytes:
     return value if _SCALAR.fullmatch(value) or value[:1] + value[-1:] in (b"{}", b"[]") else b""
 
 
-def _members(key: str, values: Sequence[_Json]) -> list[_Json]:
+def _members(key: str, values: Sequence[Json]) -> list[Json]:
     """Of a repeated key the last, which is the one that most consumers see."""
 
     def loosely(value: bytes) -> bytes:
@@ -74,7 +73,7 @@ def _members(key: str, values: Sequence[_Json]) -> list[_Json]:
 
 
 def _each(
-    quickly: Callable[[_Json], Any], loosely: Callable[[bytes], Any], values: Sequence[_Json]
+    quickly: Callable[[Json], Any], loosely: Callable[[bytes], Any], values: Sequence[Json]
 ) -> list[Any]:
     results: list[Any] = []
     remaining = map(quickly, values)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from functools import lru_cache
+from math import inf
 from time import process_time
 from typing import TYPE_CHECKING
 
@@ -11,30 +12,44 @@ from k2tui.errors import FilterError, SearchError
 if TYPE_CHECKING:
     import regex
 
-MAX_REPEATS = 100_000
-MAX_SECONDS = 2.0  # of processor time, for one expression on one block of about a megabyte
+MAX_REPEATS = 50_000
+MAX_SECONDS = 2.0  # of processor time, for one expression on one block of records
 
-_SECONDS_PER_CHARACTER = 0.5e-6  # more is allowed for content that decompresses to a great deal
+_SECONDS_PER_CHARACTER = 0.5e-6  # more is allowed for a large block
+_SECONDS_WITH_STACK = 0.15  # on one text, for an expression that takes memory as fast as it takes time
+_MOST_REQUIRED = 20
+_PROPERTY = r"[\w &.:=/^-]{0,80}"
 _PIECE = re.compile(
-    r"""(?P<escape>\\(?:[pPN]\{[^}]*\}|[pP].|x..|u....|U.{8}|.))
-    | (?P<set>\[\^?\]?(?:\[:\^?\w+:\]|\\.|[^\]\\])*+\])
-    | (?P<repeat>(?:[*+?]|\{(?P<least>[0-9]*)(?:,[0-9]*)?\})[?+]?)
-    | (?P<open>\((?:\?(?:P?<\w+>|[:=!>]|<[=!]))?) | (?P<close>\)) | .""",
+    rf"""(?P<escape>\\(?:[pPN]\{{{_PROPERTY}\}}|[pP]\w|x\w\w|u\w{{4}}|U\w{{8}}|g<\w+>|[0-9]+|.))
+    | (?P<set>\[\^?\]?(?:\[:{_PROPERTY}?:\]|\\.|[^\]\\])*+\])
+    | (?P<repeat>(?:[*+?]|\{{(?=[0-9,])(?P<least>[0-9]*+)(?:,[0-9]*+)?\}})[?+]?)
+    | (?P<open>\((?:\?(?:P?<\w+>|P=\w+|[:=!>]|<[=!]|(?P<flags>[aims-]+)(?::|(?=\))))|(?![?*])))
+    | (?P<close>\)) | (?P<unsupported>\() | .""",
     re.VERBOSE | re.DOTALL,
 )
-# Flags, verbs, fuzzy matching and escapes with arguments change what the text around them means.
-_NOT_UNDERSTOOD = re.compile(r"\((?:\*|\?(?![:=!>]|<[=!]|P?<\w+>))|\\[0-9gL]")
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=32)
 def compiled(source: str) -> "regex.Pattern[str]":
     """Raises FilterError, at a position in `source`."""
     import regex
 
-    if _unrolled_size(source) > MAX_REPEATS:
-        raise FilterError(f"The regular expression repeats more than {MAX_REPEATS:,} times.", "Use + or *.")
+    pieces = list(_PIECE.finditer(source))
+    for piece in pieces:
+        if piece["unsupported"]:  # with recursion or comments, nothing could be said of its size
+            raise FilterError(
+                "Bad regular expression: this kind of group is not supported.",
+                "There are (?:…), (?P<name>…), look-ahead, look-behind and the flags a, i, m and s.",
+                position=piece.start(),
+            )
+    if _unrolled_size(pieces) > MAX_REPEATS:
+        raise FilterError(
+            f"The regular expression repeats more than {MAX_REPEATS:,} times.", "Use * instead."
+        )
+    # The library would take the `{d}` in `/id={d}/` as leave to match roughly.
+    plain = "".join(r"\{" if piece[0] == "{" else piece[0] for piece in pieces)
     try:
-        return regex.compile(source, regex.IGNORECASE if ignores_case(source) else 0)
+        return regex.compile(plain, regex.IGNORECASE if ignores_case(source) else 0, cache_pattern=False)
     except regex.error as error:
         reason, position = vars(error)["msg"], vars(error)["pos"] or 0
         raise FilterError(f"Bad regular expression: {reason}.", position=min(position, len(source))) from None
@@ -44,41 +59,44 @@ def compiled(source: str) -> "regex.Pattern[str]":
 
 def ignores_case(source: str) -> bool:
     r"""The capitals in `\D`, `\p{Lu}` or `(?P<name>` are syntax, and do not count."""
-    spelled = "".join(
-        piece[0] for piece in _PIECE.finditer(source) if piece.lastgroup not in ("escape", "open")
-    )
-    return not any(map(str.isupper, re.sub(r"\\(?:[pPN]\{[^}]*\}|x..|u....|.)", "", spelled)))
-
-
-def _unrolled_size(source: str) -> int:
-    """The library writes `a{1000}` out a thousand times, and nested repeats multiply."""
-    sizes, last = [0], 0
     for piece in _PIECE.finditer(source):
+        if piece["set"]:
+            if not ignores_case(re.sub(r"[\[(]", "", piece[0])):
+                return False
+        elif piece[0].isupper() and not piece.lastgroup:
+            return False
+    return True
+
+
+def _unrolled_size(pieces: list[re.Match[str]]) -> int:
+    """The library writes `a{9}` out ten times and `a+` twice, and nested repeats multiply."""
+    sizes, last = [0], 0
+    for piece in pieces:
         if piece["open"]:
             sizes.append(0)
         elif piece["close"] and len(sizes) > 1:
-            last = sizes.pop()
+            last = sizes.pop() + 1
             sizes[-1] += last
         elif piece["repeat"]:
-            times = max(int((piece["least"] or "").lstrip("0")[:9] or 1), 1)
-            sizes[-1] += last * (times - 1)
-            last *= times
+            copies = int((piece["least"] or "").lstrip("0")[:9] or piece[0].startswith("+"))
+            sizes[-1] += last * copies
+            last *= copies + 1
         else:
-            last = 1
-            sizes[-1] += 1
+            last = len(piece[0])
+            sizes[-1] += last
     return sum(sizes)
 
 
 def required_texts(source: str) -> list[str]:
     """Every match holds one of these, which are far quicker to look for. Empty if that cannot be said."""
     pieces = list(_PIECE.finditer(source))
-    if _NOT_UNDERSTOOD.search(source) or any(piece[0] == "{" for piece in pieces):
+    if any(piece["flags"] for piece in pieces):
         return []
     branches = "".join(_literal_characters(pieces)).split("\n")
-    # Beyond ASCII, and for i, k and s, the library's idea of case is wider than a plain search's.
-    breaks = r"[^ -hjl-rt-~]" if ignores_case(source) else r"\0"
+    # Beyond ASCII a character may stand for a byte. For i, k and s the library knows of further cases.
+    breaks = r"[^ -hjl-rt-~]" if ignores_case(source) else r"[^ -~]"
     texts = [max(re.split(breaks, branch), key=len) for branch in branches]
-    return texts if all(texts) else []
+    return texts if all(texts) and len(texts) <= _MOST_REQUIRED else []
 
 
 def _literal_characters(pieces: list[re.Match[str]]) -> Iterator[str]:
@@ -101,18 +119,20 @@ class TimedSearch:
     """Searches the texts of one block, within one allowance of time for them all."""
 
     def __init__(self, source: str) -> None:
-        self._pattern = compiled(source)
+        self._source = source
+        self._search = compiled(source).search
         self._deadline = process_time() + MAX_SECONDS
+        # The library stacks up each turn of a repeated group, and has no other limit that can be set.
+        self._longest = _SECONDS_WITH_STACK if re.search(r"(?:\)|\\[XR])[*+{]", source) else inf
 
     def __call__(self, text: str) -> bool:
         self._deadline += len(text) * _SECONDS_PER_CHARACTER
         try:
-            left = self._deadline - process_time()
-            if left > 0:
-                return self._pattern.search(text, timeout=left) is not None
+            if (left := self._deadline - process_time()) > 0:
+                return self._search(text, timeout=min(left, self._longest), concurrent=False) is not None
         except (TimeoutError, MemoryError):
             pass
         raise SearchError(
-            f"The regular expression /{self._pattern.pattern[:60]}/ takes too long, and was stopped.",
+            f"The regular expression /{self._source[:60]}/ takes too long, and was stopped.",
             "Avoid a repeat inside a repeat, as in (a+)+, and a leading .* or .+",
         )

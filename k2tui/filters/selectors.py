@@ -1,17 +1,19 @@
 """For each kind of term, a function that picks the rows that meet it."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 from itertools import chain, compress, repeat
 
-from k2tui.capture.block import Block, Column
+from k2tui.capture.block import Block
+from k2tui.capture.column import Column
 from k2tui.decoding import Kind
 from k2tui.filters.comparisons import OPERATORS, check_for, regex_needles
 from k2tui.filters.contents import Contents
-from k2tui.filters.needle import Needle, Rows, union, without
+from k2tui.filters.needle import Needle
 from k2tui.filters.patterns import TimedSearch
+from k2tui.filters.rows import Rows, union, without
 from k2tui.filters.tree import Comparison, ExactHeader, Grep, Is, Regex, Size, Text
-from k2tui.filters.values import header_values, json_values, logfmt_values, possible_paths
+from k2tui.filters.values import header_values, json_values, logfmt_rows, logfmt_values, possible_paths
 
 Selector = Callable[[Contents, Rows], Rows]
 
@@ -26,20 +28,20 @@ _KINDS = {
 
 def by_text(term: Text) -> Selector:
     needle = Needle.typed(term.text)
-    search = needle.pattern.search
     could_be_punctuation = '"' in term.text or not term.text.strip("{}:,")
 
     def in_headers(block: Block, rows: Rows) -> Rows:
         def holds(row: int) -> bool:
-            return any(map(search, _header_texts(block, row)))
+            return any(map(needle.is_in, _header_texts(block, row)))
 
         if could_be_punctuation:
             return list(filter(holds, needle.possible_rows(block.header_column, rows)))
         return _holding(needle, block.header_column, rows, holds)
 
     def select(contents: Contents, rows: Rows) -> Rows:
-        found = _holding(needle, contents.column, rows, lambda row: search(contents.text(row)) is not None)
-        return union(found, in_headers(contents.block, rows)) if len(found) < len(rows) else found
+        found = _holding(needle, contents.column, rows, lambda row: needle.is_in(contents.text(row)))
+        rest = without(rows, found)
+        return union(found, in_headers(contents.block, rest)) if rest else found
 
     return select
 
@@ -47,9 +49,7 @@ def by_text(term: Text) -> Selector:
 def _holding(needle: Needle, column: Column, rows: Rows, holds: Callable[[int], bool]) -> Rows:
     """The stored bytes decide, but `holds` does for a row in which an escape may hide or fake the text."""
     found = needle.rows(column, rows)
-    if b"\\" not in column.joined:
-        return found
-    doubtful = union(needle.escaped_rows(column, rows), needle.perhaps_faked(column, found))
+    doubtful = needle.doubtful_rows(column, rows)
     return union(without(found, doubtful), list(filter(holds, doubtful)))
 
 
@@ -67,8 +67,7 @@ def by_regex(term: Regex) -> Selector:
             is_binary = not text.isascii() and ("\0" in text or not _is_utf8(contents.column[row]))
             return is_binary and search(contents.column[row].decode("latin-1"))
 
-        is_ascii = all(needle.text.isascii() for needle in needles)
-        found = list(filter(in_content, _possible(needles if is_ascii else (), contents.column, rows)))
+        found = list(filter(in_content, _possible(needles, contents.column, rows)))
         others = _possible(needles, contents.block.header_column, without(rows, found))
         texts = [_header_texts(contents.block, row) for row in others]
         passing = set(filter(search, set(chain.from_iterable(texts))))
@@ -87,17 +86,20 @@ def by_comparison(comparisons: Sequence[Comparison]) -> Selector:
         found: Rows = []
         for path in possible_paths(field, contents):
             holders, values = json_values(path, contents, _possible(check.needles, contents.column, rows))
-            found = union(found, _passing(holders, check.json(values)))
-        if field.name is not None:
-            holders, texts = logfmt_values(field.name, contents, rows)
-            found = union(found, _passing(holders, check.texts(texts)))
+            passing = compress(holders, check.json(values))
+            found = union(found, list(dict.fromkeys(passing) if None in path else passing))
+        if field.name is not None and (rows := logfmt_rows(field.name, contents, rows)):
+            holders, texts = logfmt_values(
+                field.name, contents, _possible(check.needles, contents.column, rows)
+            )
+            found = union(found, list(dict.fromkeys(compress(holders, check.texts(texts)))))
         return found
 
     def select(contents: Contents, rows: Rows) -> Rows:
         found: Rows = []
         for name in contents.block.spellings(field.name) if field.name is not None else ():
             holders, texts = header_values(name, contents.block, rows)
-            found = union(found, _passing(holders, check.texts(texts)))
+            found = union(found, list(compress(holders, check.texts(texts))))
         return union(found, in_content(contents, rows)) if field.paths and len(found) < len(rows) else found
 
     return select
@@ -139,11 +141,6 @@ def by_exact_header(term: ExactHeader) -> Selector:
 
 def _possible(needles: Sequence[Needle], column: Column, rows: Rows) -> Rows:
     return reduce(union, [needle.possible_rows(column, rows) for needle in needles]) if needles else rows
-
-
-def _passing(holders: Rows, verdicts: Iterable[bool]) -> Rows:
-    """A row is there once for each of its values, and any of them will do."""
-    return list(dict.fromkeys(compress(holders, verdicts)))
 
 
 def _header_texts(block: Block, row: int) -> tuple[str, ...]:

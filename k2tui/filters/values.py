@@ -1,7 +1,7 @@
 """Finds a field's values in the headers, the JSON or the logfmt of a block's rows."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import compress, repeat
 from operator import is_not
@@ -10,16 +10,15 @@ from k2tui.capture.block import Block
 from k2tui.decoding import Kind
 from k2tui.filters.contents import Contents, contents_of, unescaped
 from k2tui.filters.field import Field, Path
-from k2tui.filters.needle import Needle, Rows
-from k2tui.filters.paths import follow, json_text
+from k2tui.filters.needle import Needle
+from k2tui.filters.paths import Json, follow, json_text
 from k2tui.filters.quoting import QUOTED
+from k2tui.filters.rows import Rows
 from k2tui.model import Decoding
 
 NULL_STRING = '"null"'  # shown in its quotes, to tell it from null
 
 _FEW = 8
-# A quoted value is one token, so that `user=bob` is not found inside msg="by user=bob".
-_LOGFMT_TOKEN = re.compile(rf'([^\s="]++)=({QUOTED}(?!\S)|\S*+)|\S++', re.DOTALL)
 
 
 def field_values(field: Field, block: Block, rows: Rows, decoding: Decoding) -> list[tuple[str, ...]]:
@@ -43,11 +42,17 @@ def _columns(field: Field, block: Block, rows: Rows, decoding: Decoding) -> Iter
             yield header_values(name, block, rows)
     for contents in contents_of(block, rows, decoding) if field.paths else ():
         for path in possible_paths(field, contents):
-            holders, values = json_values(path, contents, contents.rows)
-            texts = {value: json_text(value) for value in set(values)} | {b'"null"': NULL_STRING}
+            holders, found = json_values(path, contents, contents.rows)
+            values = list(map(bytes, found))
+            texts = {value: _shown(value) for value in set(values)}
             yield holders, list(map(texts.__getitem__, values))
         if field.name is not None:
-            yield logfmt_values(field.name, contents, contents.rows)
+            yield logfmt_values(field.name, contents, logfmt_rows(field.name, contents, contents.rows))
+
+
+def _shown(value: bytes) -> str:
+    text = json_text(value)
+    return NULL_STRING if text == "null" and value != b"null" else text
 
 
 def header_values(name: str, block: Block, rows: Rows) -> tuple[Rows, list[str]]:
@@ -62,7 +67,7 @@ def header_values(name: str, block: Block, rows: Rows) -> tuple[Rows, list[str]]
     return holders, [value for value in values if value is not None]
 
 
-def json_values(path: Path, contents: Contents, rows: Rows) -> tuple[Rows, list[bytes]]:
+def json_values(path: Path, contents: Contents, rows: Rows) -> tuple[Rows, Sequence[Json]]:
     """Each value at `path` as JSON, beside its row."""
     return follow(path, rows, contents.column.select(rows))
 
@@ -81,13 +86,26 @@ def _exactly(text: str) -> Needle:
     return Needle(text, ignore_case=False)
 
 
+def logfmt_rows(name: str, contents: Contents, rows: Rows) -> Rows:
+    """Those that may have a `name=value` token."""
+    return _exactly(f"{name}=").rows(contents.column, contents.without_objects(rows))
+
+
 def logfmt_values(name: str, contents: Contents, rows: Rows) -> tuple[Rows, list[str]]:
     """Each value of a `name=value` token in the rows that are plain text, beside its row."""
     holders, values = [], []
-    for row in _exactly(f"{name}=").rows(contents.column, rows) if b"=" in contents.column.joined else ():
+    for row in rows:
         if contents.kind(row) is Kind.TEXT:
-            for key, value in _LOGFMT_TOKEN.findall(contents.text(row)):
-                if key and key == name:
+            text = contents.column[row].decode(errors="surrogateescape")
+            for key, quoted, bare in _logfmt_pairs(name).findall(text):
+                if key:
                     holders.append(row)
-                    values.append(unescaped(value[1:-1]) if re.fullmatch(QUOTED, value, re.DOTALL) else value)
+                    values.append(unescaped(quoted[1:-1]) if quoted else bare)
     return holders, values
+
+
+@lru_cache(maxsize=64)
+def _logfmt_pairs(name: str) -> re.Pattern[str]:
+    """Other quoted values match too, with no key, so that `user=bob` is not found in msg="by user=bob"."""
+    quoted = rf"{QUOTED}(?!\S)"
+    return re.compile(rf"=(?:(?<=(?<!\S)({re.escape(name)}=))(?:({quoted})|(\S*+))|{quoted})", re.DOTALL)

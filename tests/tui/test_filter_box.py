@@ -142,11 +142,13 @@ async def test_terms_and_windows_narrow_the_filter_in_force(user, preferences):
     user.box.apply("a or b")
     user.box.apply("a or b or")
     user.box.add_term("x=1")
-    user.box.add_term("x=1")
     user.box.set_window(Window(NOW - 60_000, NOW))
-    assert user.box.text == "(a or b) x=1 since:2026-10-11T09:59:00Z until:2026-10-11T10:00:00Z"
+    user.box.add_term("x=1")
+    user.box.add_term("h:producer=checkout-4")
+    await user.leave()
+    await user.sees("/ (a or b) x=1 h:producer=checkout-4 since:2026-10-11T09:59:00Z until:2026-10-1…")
     user.box.set_window(Window())
-    await user.sees(lambda: user.applied[-1:] == ["(a or b) x=1"])
+    await user.sees(lambda: user.applied[-1:] == ["(a or b) x=1 h:producer=checkout-4"])
 
 
 @driven
@@ -231,7 +233,6 @@ async def test_no_matches_says_what_was_searched_and_suggests(user, preferences)
     assert user.box.no_matches().plain.splitlines() == [
         "No matches",
         "Searched 1,204 captured records for “orderid=7 event-type=payment.faild since:1h”",
-        "since 2026-10-11 09:00:00Z",
         "",
         "Nothing named orderid was seen. Did you mean order_id?",
         "Did you mean event-type=payment.failed?",

@@ -25,7 +25,7 @@ from k2tui.tui.widgets import filter_notes
 from k2tui.tui.widgets.filter_input import FilterInput
 from k2tui.units import now_ms
 
-_HINTS = key_hints(("Tab", "complete"), ("↑", "history"), ("^s", "name it"), ("^o", "named"), ("⏎", "done"))
+_HINTS = key_hints(("Tab", "complete"), ("↑", "history"), ("^s", "name it"), ("^o", "named"))
 
 
 class FilterBox(VerticalGroup, can_focus_children=False):
@@ -102,7 +102,7 @@ class FilterBox(VerticalGroup, can_focus_children=False):
             self._show_note()
 
     def no_matches(self) -> Content:
-        return filter_notes.no_matches(self.filter, self.zone, self._status, self._survey.seen)
+        return filter_notes.no_matches(self.filter, self._status, self._survey.seen)
 
     def action_name_filter(self) -> None:
         if self._fault or self.filter.is_empty:

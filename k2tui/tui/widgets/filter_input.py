@@ -7,6 +7,7 @@ from rich.cells import cell_len
 from rich.text import Text
 from textual import events
 from textual.binding import Binding, BindingType
+from textual.strip import Strip
 from textual.widgets import Input, OptionList
 
 from k2tui.filters import Completion, syntax
@@ -165,6 +166,14 @@ class FilterInput(Input):
         """Textual would keep only the first line."""
         self.replace(" ".join(filter(None, event.text.splitlines())), *self.selection)
         event.prevent_default().stop()
+
+    def render_line(self, y: int) -> Strip:
+        """At rest it shows the start of a long filter, and that there is more."""
+        if self.has_focus or not self.value:
+            return super().render_line(y)
+        text = self._value
+        text.truncate(self.size.width, overflow="ellipsis", pad=True)
+        return Strip(text.render(self.app.console)).apply_style(self.rich_style)
 
     @property
     def _value(self) -> Text:

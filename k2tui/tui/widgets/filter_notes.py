@@ -9,7 +9,7 @@ from k2tui.errors import K2tuiError
 from k2tui.filters import Filter, Seen, suggestions
 from k2tui.model import Window
 from k2tui.search import SearchStatus
-from k2tui.tui.text import MUTED, fit, safe
+from k2tui.tui.text import MUTED, explain, fit, safe
 from k2tui.units import iso, plural
 
 _ERROR = "bold $text-error"
@@ -34,7 +34,7 @@ def not_applied(error: K2tuiError, applied: Filter) -> Content:
 
 def remarks(window: Window, zone: tzinfo | None, status: SearchStatus | None) -> list[Content]:
     """For a valid filter: what its times were taken to mean, and what kept the search from being whole."""
-    lines = [safe(bounds(window, zone), MUTED)] if window != Window() else []
+    lines = [safe(_bounds(window, zone), MUTED)] if window != Window() else []
     if status and status.error:
         lines.insert(0, _cause_and_advice("", status.error))
     elif status and status.unsearched:
@@ -42,15 +42,17 @@ def remarks(window: Window, zone: tzinfo | None, status: SearchStatus | None) ->
     return lines
 
 
-def no_matches(wanted: Filter, zone: tzinfo | None, status: SearchStatus, seen: Seen) -> Content:
+def no_matches(wanted: Filter, status: SearchStatus, seen: Seen) -> Content:
+    if status.error:
+        return explain(status.error)
     searched = f"Searched {plural(status.scanned, 'captured record')} for {_quoted(wanted)}"
-    lines = [safe("No matches", "bold"), safe(searched, MUTED), *remarks(wanted.window, zone, status)]
+    lines = [safe("No matches", "bold"), safe(searched, MUTED)]
     if hints := suggestions(wanted, seen):
         lines += [Content(), *(safe(hint, "$text-primary") for hint in hints)]
     return Content("\n").join(lines)
 
 
-def bounds(window: Window, zone: tzinfo | None) -> str:
+def _bounds(window: Window, zone: tzinfo | None) -> str:
     """`since 2026-10-11 02:00:00Z until 03:15:00Z`: a date that would be repeated is left out."""
     words, last_date = [], ""
     for name, moment in (("since", window.since_ms), ("until", window.until_ms)):

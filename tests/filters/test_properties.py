@@ -1,0 +1,154 @@
+"""Seeded comparisons of the matcher with a plain evaluator, and of the parser with any text at all."""
+
+from random import Random
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from k2tui.capture import Block
+from k2tui.errors import FilterError
+from k2tui.filters import (
+    Field,
+    complete,
+    field_values,
+    highlights,
+    parse,
+    suggestions,
+    syntax,
+    term,
+    with_term,
+    with_window,
+)
+from k2tui.model import Decoding, Window
+from tests.filters.matching import NOW, record, search
+from tests.filters.plain import random_field, random_filter, random_record
+
+MIXES = [["json"], ["text"], ["json"] * 6 + ["text", "binary", "empty"]]
+NAMED = {"a": "x or y", "loop": "@loop", "recent": "since:1h", "bad": "("}
+SEEN = {Field.header("a"): ["1", "x y"], Field.json(["a", None, "b"]): ['"', "\x1b"]}
+PIECES = [
+    *"()[]{}\"'\\/.*+?|&!-=<>~@:,^$#  \t\nab019é\0\ud83d\udce9",
+    *(
+        "or ",
+        "and ",
+        "not ",
+        "since:",
+        "until:",
+        "size:",
+        "is:",
+        "h:",
+        "json",
+        "2h",
+        "03:15",
+        "24:00",
+        "1e9",
+        "Z",
+    ),
+    *(
+        "2026-10-11",
+        "T",
+        "0001-01-01",
+        "+23:59",
+        "9" * 12 + "w",
+        "@a",
+        "@loop",
+        "@recent",
+        "@bad",
+        "a=1",
+        "YQ==",
+    ),
+    *("(?", "(?i)", "P<", r"\u{", r"\p{", r"\N{", "[:", ":]", "{9}", "{e}", "k", "a~", " /", "/ "),
+]
+
+
+def some_records(rng):
+    facts = rng.choice(MIXES)
+    return [random_record(rng, facts) for _ in range(rng.choice([1, 5, 40, 150]))]
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_the_matcher_agrees_with_a_plain_evaluator(seed):
+    rng = Random(seed)
+    known = some_records(rng)
+    for _ in range(60):
+        text, passes = random_filter(rng)
+        found = search(text, [each.record for each in known]).rows
+        assert list(found) == [row for row, each in enumerate(known) if passes(each)], text
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_damaged_record_is_judged_the_same_alone_and_in_a_block(seed):
+    rng = Random(seed)
+    records = []
+    for _ in range(25):
+        content = random_record(rng, MIXES[2]).record.content
+        cut = rng.randint(0, len(content))
+        junk = rng.choice([b"", b"NaN", b"\xe9", b'"', b"\\", b"}", b"[", b",", b"\\ud83d", b"\0"])
+        records.append(record(content[:cut] + junk + rng.choice([b"", content[cut:]])))
+    for _ in range(15):
+        text, _ = random_filter(rng)
+        alone = [row for row, each in enumerate(records) if search(text, [each]).rows]
+        assert list(search(text, records).rows) == alone, text
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_keeping_a_shown_value_keeps_its_record_and_dropping_it_drops_it(seed):
+    rng = Random(seed)
+    records = [random_record(rng, MIXES[2]).record for _ in range(20)]
+    for _ in range(15):
+        field = Field.parse(random_field(rng)[0])
+        for row, values in enumerate(field_values(field, Block(records), range(20), Decoding())):
+            for value in values:
+                assert row in search(term(field, value), records).rows, (field, value)
+                assert row not in search(term(field, value, negate=True), records).rows
+
+
+def exercise(text):
+    """All that the app does with what is typed."""
+    for cursor in {0, len(text) // 2, len(text)}:
+        start, end, _ = complete(text, cursor, SEEN, NAMED)
+        assert 0 <= start <= cursor <= end <= len(text)
+    syntax(text)
+    try:
+        wanted = parse(text, now_ms=NOW, named=NAMED)
+    except FilterError as error:
+        position = error.position
+    else:
+        position = 0
+        exercise_valid(wanted)
+    assert 0 <= position <= len(text)
+
+
+def exercise_valid(wanted):
+    records = [record('{"a":[{"b":1}],"b":"\\u00e9"}', {"a": "1"}), record("a=1 b"), record(b"\xff\0")]
+    search(wanted, records)
+    suggestions(wanted, SEEN)
+    highlights(wanted, '{"a":"b \udce9"} a=1')
+    tomorrow = parse(wanted.expanded, now_ms=NOW + 86_400_000)
+    assert (tomorrow.conditions, tomorrow.window) == (wanted.conditions, wanted.window)
+    narrowed = parse(with_window(wanted.text, Window(5, 6), NAMED), now_ms=NOW, named=NAMED)
+    assert (narrowed.conditions, narrowed.window) == (wanted.conditions, Window(5, 6))
+    added = parse(with_term(wanted.text, 'z="/ y"'), now_ms=NOW, named=NAMED)
+    assert set(added.conditions) == {*wanted.conditions, *parse('z="/ y"', now_ms=NOW).conditions}
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_no_jumble_of_syntax_raises_anything_but_a_filter_error(seed):
+    rng = Random(seed)
+    for _ in range(500):
+        exercise("".join(rng.choices(PIECES, k=rng.randint(1, 9))))
+
+
+@settings(max_examples=200)
+@given(st.text(st.characters()))
+def test_no_text_raises_anything_but_a_filter_error(text):
+    exercise(text)
+
+
+@settings(max_examples=100)
+@given(st.text(st.characters()), st.lists(st.text() | st.none() | st.integers(-9, 9), max_size=4))
+def test_any_name_or_path_is_read_back_as_it_was_written(name, path):
+    for field in (Field.header(name), Field.json(path)):
+        assert Field.parse(str(field)) == field
+        assert parse(term(field, name), now_ms=NOW).conditions[0].field == field
