@@ -1,7 +1,7 @@
 """The control plane: an account's streams, and their subscriptions with lag."""
 
 import itertools
-from typing import Self, TypeVar
+from typing import TypeVar
 
 from msgspec.json import Decoder
 
@@ -9,7 +9,7 @@ from k2tui.api import wire
 from k2tui.api.addresses import DEFAULT_API_BASE_URL, checked_url
 from k2tui.api.budget import RequestBudget
 from k2tui.api.retry import Backoff, RetryPolicy
-from k2tui.api.transport import Transport
+from k2tui.api.transport import Client, Transport
 from k2tui.errors import AccessDenied, ServiceError, UsageError
 from k2tui.model import Account, HttpInput, Permission, Stream, Subscription, Token, checked_id
 
@@ -23,7 +23,7 @@ _SUBSCRIPTIONS = Decoder(wire.Envelope[list[Subscription]])
 _RETRY = RetryPolicy(attempts=4, backoff=Backoff(first=0.2))  # few, since each spends the budget
 
 
-class AccountClient:
+class AccountClient(Client):
     """Lists and changes streams. Past its `budget`, a call raises `RateLimited` and sends nothing."""
 
     def __init__(
@@ -38,15 +38,6 @@ class AccountClient:
         self._retry = retry
         url = DEFAULT_API_BASE_URL if base_url is None else checked_url(base_url, "API base URL")
         self._transport = Transport(url, token)
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self.aclose()
-
-    async def aclose(self) -> None:
-        await self._transport.aclose()
 
     async def accounts(self) -> list[Account]:
         """May be empty, or refused, for a token that is good for K2."""

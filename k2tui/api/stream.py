@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager
 from gzip import compress
-from typing import Annotated, Literal, Self, TypeVar
+from typing import Annotated, Literal, TypeVar
 from urllib.parse import quote
 
 from msgspec import Meta, Struct
@@ -15,7 +15,7 @@ from k2tui.api import wire
 from k2tui.api.addresses import checked_url, default_endpoint
 from k2tui.api.outgoing import ProduceRequest, RequestPacker, prepared
 from k2tui.api.retry import RetryPolicy
-from k2tui.api.transport import Reply, Transport
+from k2tui.api.transport import Client, Reply, Transport
 from k2tui.errors import ServiceError, StreamNotFound, SubscriptionNotFound, UnknownOutcome, UsageError
 from k2tui.model import Permission, StartAt, Subscription, Token, checked_id
 
@@ -44,7 +44,7 @@ def checked_subscription_name(name: str) -> str:
     return name.strip()
 
 
-class StreamClient:
+class StreamClient(Client):
     """Produces to one stream and reads from its subscriptions. A public stream needs no token to produce."""
 
     def __init__(
@@ -59,15 +59,6 @@ class StreamClient:
         self.endpoint = default_endpoint(stream_id) if endpoint is None else checked_url(endpoint, "endpoint")
         self.retry = retry or RetryPolicy()
         self._transport = Transport(self.endpoint, token)
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self.aclose()
-
-    async def aclose(self) -> None:
-        await self._transport.aclose()
 
     def with_retry(self, retry: RetryPolicy) -> "StreamClient":
         """This client, on the same connections, with another policy."""

@@ -6,7 +6,7 @@ import math
 import zlib
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 import msgspec
 
@@ -119,3 +119,18 @@ class Transport:
 
     def _mask(self, text: str) -> str:
         return self.token.mask(text) if self.token else text
+
+
+class Client:
+    """Holds connections from its first request until it is closed, or its `async with` block ends."""
+
+    _transport: Transport
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    async def aclose(self) -> None:
+        await self._transport.aclose()

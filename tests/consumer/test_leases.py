@@ -29,6 +29,19 @@ async def test_a_lease_is_extended_for_as_long_as_the_handler_runs(k2, orders, s
     assert (stats.batches, stats.acks, stats.errors) == (1, 1, 0)
 
 
+async def test_each_extend_puts_off_the_time_when_the_lease_is_given_up(k2, start, monkeypatch):
+    loop, skipped = asyncio.get_running_loop(), 0
+    monkeypatch.setattr(loop, "time", lambda clock=loop.time: clock() + skipped)
+    monkeypatch.setattr(lease, "LEASE_SECONDS", 24)
+    handler = Blocked()
+    running = start(handler, extend_every=0.005)
+    for _ in range(5):
+        asked = k2.audit.requests["extend"]
+        await running.until(lambda asked=asked: k2.audit.requests["extend"] > asked + 1)
+        skipped += 8
+    assert handler.cancelled == 0
+
+
 async def test_a_quick_handler_costs_no_extend(k2, orders, start):
     await start(Collector()).drain(orders)
     assert k2.audit.requests["extend"] == 0

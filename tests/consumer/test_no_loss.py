@@ -87,11 +87,11 @@ class Chaos(MemoryDedupe):
         super().__init__()
         self.k2, self.random, self.done = k2, Random(seed), set()
 
-    def mishap(self):
+    def mishap(self, failures=0.1):
         roll = self.random.random()
-        if roll < 0.1:
+        if roll < failures:
             raise OSError("a passing fault")
-        if roll < 0.13:
+        if roll > 0.97:
             self.k2.advance(301)
 
     async def handle(self, batch):
@@ -103,7 +103,7 @@ class Chaos(MemoryDedupe):
 
     async def sink(self, letters):
         for letter in letters:
-            self.mishap()
+            self.mishap(failures=0.5)
             self.done.add(int(letter.record.content))
 
     async def seen(self, subscription_id, ids):
