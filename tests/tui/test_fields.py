@@ -33,10 +33,13 @@ async def test_a_field_found_by_name_leads_to_its_top_values_and_on_to_a_term(se
 
 
 async def test_a_path_that_the_sample_lacks_can_still_be_asked_for(search_of):
-    async with show(FieldsDialog(await search_of([]), [])) as pilot:
+    search = await search_of([])
+    async with show(FieldsDialog(search, [])) as pilot:
         await until(pilot, "No records have been looked at yet")
-        await pilot.press("enter", "slash")
+        await pilot.press("slash")
         await type_text(pilot, ".error")
+        await pilot.press("enter")
+        add(search.capture, payments(1))
         await until(pilot, "not seen in the sample")
         await pilot.press("down", "equals_sign")
         assert await until(pilot, lambda: pilot.app.results) == [".error=*"]

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from typing import ClassVar
 
-from rich.segment import Segment
+from rich.cells import cell_len
 from textual import on
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
@@ -12,21 +12,54 @@ from textual.widgets import Input, Static
 
 from k2tui.errors import FilterError
 from k2tui.filters import Field, term
+from k2tui.printable import printable
 from k2tui.search import Search, SeenField, Survey
 from k2tui.tui.clipboard import copy
 from k2tui.tui.screens.dialog import Dialog
 from k2tui.tui.screens.top_values import TopValuesDialog, hints, percent
-from k2tui.tui.text import fit, safe
-from k2tui.tui.themes import palette
-from k2tui.tui.widgets.live_list import LiveList, widest
+from k2tui.tui.text import safe
+from k2tui.tui.themes import Palette
+from k2tui.tui.widgets.row_list import Cell, Column, RowList
 from k2tui.units import plural
+
+
+class _Fields(RowList[SeenField]):
+    def __init__(self, columns: Collection[Field]) -> None:
+        super().__init__()
+        self._columns = columns
+        self._name_cells = 0
+
+    def show(self, rows: list[SeenField]) -> None:
+        self._name_cells = max((cell_len(printable(self.key(seen))) for seen in rows), default=0)
+        self.set_items(rows)
+
+    def key(self, item: SeenField) -> str:
+        return str(item.field)
+
+    def columns(self, width: int) -> list[Column]:
+        name = Column("NAME", min(max(self._name_cells + 2, 12), width // 2))
+        return [name, Column("IN", 5, right=True), Column("VALUES", 7, right=True), Column(" FOR EXAMPLE")]
+
+    def cells(self, item: SeenField, width: int, colours: Palette) -> dict[str, Cell]:
+        count = "many" if item.varied else str(len(item.values) or "")
+        examples = ", ".join(value or '""' for value in item.values[:12])
+        ink = colours.secondary if item.header is None else colours.accent
+        return {
+            "NAME": (self.key(item) + " ✓" * (item.field in self._columns), ink),
+            "IN": (percent(item.share) if item.share else "rare" if count else "", colours.text),
+            "VALUES": (count, colours.text),
+            " FOR EXAMPLE": (f" {examples if count else 'not seen in the sample'}", colours.muted),
+        }
+
+    def action_open(self) -> None:
+        self.call_later(self.run_action, "screen.choose")
 
 
 class FieldsDialog(Dialog[str | Field]):
     """Gives a filter term, or a field whose column is to be added or removed."""
 
     DEFAULT_CSS = "FieldsDialog #about { margin: 1 1 0 1; } FieldsDialog Input { margin: 0 1 1 1; }"
-    AUTO_FOCUS = "LiveList"
+    AUTO_FOCUS = "RowList"
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("enter,number_sign", "choose", "Show the top values of this header or field"),
         Binding("equals_sign", "term(False)", "Keep records that have it"),
@@ -40,11 +73,9 @@ class FieldsDialog(Dialog[str | Field]):
     def __init__(self, search: Search, columns: Collection[Field]) -> None:
         super().__init__("Headers and fields", None, classes="-full")
         self._search = search
-        self._columns = columns
-        self._list = LiveList(self._line)
+        self._list = _Fields(columns)
         self._box = Input(placeholder="/ find by name, or type any path", compact=True)
         self._shown: tuple[Survey, str] | None = None
-        self._longest = 0
 
     def compose_body(self) -> ComposeResult:
         yield Static(id="about")
@@ -63,19 +94,19 @@ class FieldsDialog(Dialog[str | Field]):
 
     @on(Input.Submitted)
     def action_choose(self) -> None:
-        if seen := self._list.chosen:
+        if seen := self._list.current:
             self.app.push_screen(TopValuesDialog(self._search, seen.field), self._pass_on)
 
     def action_term(self, drop: bool) -> None:
-        if seen := self._list.chosen:
+        if seen := self._list.current:
             self.dismiss(term(seen.field, None, negate=drop))
 
     def action_column(self) -> None:
-        if seen := self._list.chosen:
+        if seen := self._list.current:
             self.dismiss(seen.field)
 
     def action_copy(self) -> None:
-        if seen := self._list.chosen:
+        if seen := self._list.current:
             copy(self.app, str(seen.field), "the path")
 
     def action_find(self) -> None:
@@ -95,33 +126,11 @@ class FieldsDialog(Dialog[str | Field]):
             return
         self._shown = survey, typed
         rows = [seen for seen in survey.fields if typed.lower() in str(seen.field).lower()]
-        if not rows:
+        if survey.sampled and not rows:
             with suppress(FilterError):  # the sample may have missed it, and its values can still be counted
                 rows = [SeenField(Field.parse(typed), None, 0, (), False)]
-        self._longest = widest(str(seen.field) for seen in rows)
-        self._list.show({seen.field: seen for seen in rows})
+        self._list.show(rows)
         self.query_one("#about", Static).update(safe(_about(survey)))
-
-    def _line(self, seen: SeenField | None, width: int) -> list[Segment]:
-        colours = palette(self.app)
-        if seen is None:
-            texts, inks = ("NAME", "IN", "VALUES", "FOR EXAMPLE"), [colours.muted] * 4
-        else:
-            name = str(seen.field) + " ✓" * (seen.field in self._columns)
-            count = "many" if seen.varied else str(len(seen.values) or "")
-            examples = ", ".join(value or '""' for value in seen.values[:12])
-            share = percent(seen.share) if seen.share else "rare" if count else ""
-            texts = (name, share, count, examples if count else "not seen in the sample")
-            ink = colours.secondary if seen.header is None else colours.accent
-            inks = [ink, colours.text, colours.text, colours.muted]
-        name_cells = min(max(self._longest + 2, 12), width // 2)
-        cells = (
-            fit(texts[0], name_cells),
-            texts[1].rjust(6),
-            texts[2].rjust(8) + "  ",
-            fit(texts[3], width - name_cells - 16),
-        )
-        return list(map(Segment, cells, inks))
 
 
 def _about(survey: Survey) -> str:

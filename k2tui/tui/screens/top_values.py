@@ -3,7 +3,7 @@
 from math import ceil
 from typing import ClassVar
 
-from rich.segment import Segment
+from rich.cells import cell_len
 from rich.style import Style
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
@@ -12,22 +12,90 @@ from textual.widgets import Static
 
 from k2tui.errors import UsageError
 from k2tui.filters import Field, term
+from k2tui.printable import printable
 from k2tui.search import Progress, Ranking, Search, ValueCount
 from k2tui.tui.clipboard import copy
 from k2tui.tui.screens.dialog import Dialog
 from k2tui.tui.text import MUTED, fit, key_hints, safe
-from k2tui.tui.themes import palette
-from k2tui.tui.widgets.live_list import LiveList, widest
+from k2tui.tui.themes import Palette
+from k2tui.tui.widgets.row_list import Cell, Column, RowList
 from k2tui.units import plural
 
 MOST_SHOWN = 200
 
 _STANDS_OUT = 2  # times as common among the matches as among all records
-_SHARE_CELLS, _LIFT_CELLS = 6, 7
+_LEAST_BAR_CELLS = 6
+_MATCH_BAR, _ALL_BAR = "", " "  # a column goes by its title, and these have none to show
 
 
 class _Missing(ValueCount, frozen=True):
     """The row for records that lack the field."""
+
+
+class _Values(RowList[ValueCount]):
+    def __init__(self, *, filtered: bool) -> None:
+        super().__init__()
+        self.ranking = Ranking()
+        self._filtered = filtered
+        self._value_cells = 0
+
+    def show(self, ranking: Ranking) -> None:
+        rows, on_top = list(ranking.values), not self.items or self.current is self.items[0]
+        if ranking.matches_without:
+            rows.append(_Missing("(missing)", ranking.matches_without, ranking.total_without))
+        self.ranking = ranking
+        self._value_cells = max((cell_len(printable(row.value[:200])) for row in rows), default=0)
+        self.set_items(rows)
+        if on_top:  # or it would sink with whichever value led the first few records
+            self.action_first()
+
+    def key(self, item: ValueCount) -> str:
+        return f"{type(item).__name__} {item.value}"
+
+    def columns(self, width: int) -> list[Column]:
+        count_cells = max(len(f"{self.ranking.total:,}"), len("MATCHES"))
+
+        def figures(count: str, share: str, bar: str) -> list[Column]:
+            return [
+                Column(count, count_cells, right=True),
+                Column(share, len(share) + 1, right=True),
+                Column(bar),
+            ]
+
+        others = figures("RECORDS", "SHARE", _MATCH_BAR)
+        if self._filtered:
+            others = figures("MATCHES", "SHARE", _MATCH_BAR) + figures("RECORDS", "OF ALL", _ALL_BAR)
+            others.append(Column("RATIO", 5, right=True))
+        room = width - 2 - sum((column.width or _LEAST_BAR_CELLS) + 1 for column in others)
+        return [Column("VALUE", max(min(max(self._value_cells, 12), room), 4)), *others]
+
+    def cells(self, item: ValueCount, width: int, colours: Palette) -> dict[str, Cell]:
+        columns = self.columns(width)
+        spare = width - 1 - sum(column.width + 1 for column in columns)
+        bar_cells = max(spare, 0) // (1 + self._filtered)
+        share, of_all = item.matches / self.ranking.matches, item.total / self.ranking.total
+        plain = item.value and not isinstance(item, _Missing)
+        cells = {
+            "VALUE": (item.value or "(empty)", colours.text if plain else colours.muted),
+            "MATCHES" if self._filtered else "RECORDS": (f"{item.matches:,}", colours.text),
+            "SHARE": (percent(share), colours.text),
+            _MATCH_BAR: (_bar(share, bar_cells), colours.primary if self._filtered else colours.secondary),
+        }
+        if not self._filtered:
+            return cells
+        stands_out = share >= _STANDS_OUT * of_all
+        return cells | {
+            "RECORDS": (f"{item.total:,}", colours.muted),
+            "OF ALL": (percent(of_all), colours.muted),
+            _ALL_BAR: (_bar(of_all, bar_cells), colours.secondary),
+            "RATIO": (
+                _times(share / of_all),
+                colours.warning + Style(bold=True) if stands_out else colours.muted,
+            ),
+        }
+
+    def action_open(self) -> None:
+        self.call_later(self.run_action, "screen.choose")
 
 
 class TopValuesDialog(Dialog[str]):
@@ -45,10 +113,8 @@ class TopValuesDialog(Dialog[str]):
         self._search = search
         self._field = field
         self._filtered = bool(search.filter.conditions)  # a window alone bounds both shares alike
-        self._list = LiveList(self._line)
-        self._ranking = Ranking()
+        self._list = _Values(filtered=self._filtered)
         self._shown: Progress | None = None
-        self._longest = 0
 
     def compose_body(self) -> ComposeResult:
         yield Static(id="about")
@@ -77,7 +143,7 @@ class TopValuesDialog(Dialog[str]):
             copy(self.app, row.value, "the value")
 
     def _whole_row(self) -> ValueCount | None:
-        row = self._list.chosen
+        row = self._list.current
         if row and row.cut:
             self.show_problem(
                 UsageError("This value is too long to be kept whole.", "Filter on a part of it.")
@@ -90,18 +156,13 @@ class TopValuesDialog(Dialog[str]):
         if progress == self._shown:
             return
         self._shown = progress
-        ranking = self._ranking = self._counting.tally.ranking(MOST_SHOWN)
-        rows = list(ranking.values)
-        if ranking.matches_without:
-            rows.append(_Missing("(missing)", ranking.matches_without, ranking.total_without))
-        self._longest = widest(row.value for row in rows)
-        self._list.show({(type(row), row.value, row.cut and at): row for at, row in enumerate(rows)})
+        self._list.show(self._counting.tally.ranking(MOST_SHOWN))
         self.query_one("#about", Static).update(self._about(progress))
         if progress.error:
             self.show_problem(progress.error)
 
     def _about(self, progress: Progress) -> Content:
-        ranking, wanted = self._ranking, self._search.filter
+        ranking, wanted = self._list.ranking, self._search.filter
         among = plural(ranking.total, "record")
         if self._filtered:
             among = f"{plural(ranking.matches, 'match')} of {among}"
@@ -117,40 +178,6 @@ class TopValuesDialog(Dialog[str]):
         if not wanted.is_empty:
             lines.append(safe(fit(f"/ {wanted.text}", 72), MUTED))
         return Content("\n").join([*lines, *(safe(each, "$text-warning") for each in ranking.caveats)])
-
-    def _line(self, row: ValueCount | None, width: int) -> list[Segment]:
-        colours, ranking = palette(self.app), self._ranking
-        groups = 1 + self._filtered
-        count_cells = max(len(f"{ranking.total:,}"), len("MATCHES")) + 2
-        room = width - groups * (count_cells + _SHARE_CELLS + 1) - _LIFT_CELLS * self._filtered
-        value_cells = max(min(max(self._longest, 12), room - 6 * groups), 4)
-        bar_cells = max((room - value_cells) // groups, 0)
-
-        def group(count: str, share: str, bar: str, ink: Style, bar_ink: Style) -> list[Segment]:
-            figures = count.rjust(count_cells) + share.rjust(_SHARE_CELLS)
-            return [Segment(figures + " ", ink), Segment(bar.ljust(bar_cells), bar_ink)]
-
-        def figures(count: int, among: int, ink: Style, bar_ink: Style) -> list[Segment]:
-            share = count / max(among, count, 1)
-            return group(f"{count:,}", percent(share), _bar(share, bar_cells), ink, bar_ink)
-
-        if row is None:
-            titles = ("MATCHES", "ALL") if self._filtered else ("RECORDS",)
-            cells = [cell for title in titles for cell in group(title, "SHARE", "", colours.muted, Style())]
-            lift = [Segment("RATIO".rjust(_LIFT_CELLS), colours.muted)] * self._filtered
-            return [Segment(fit("VALUE", value_cells), colours.muted), *cells, *lift]
-        plain = row.value and not isinstance(row, _Missing)
-        value = Segment(fit(row.value or "(empty)", value_cells), colours.text if plain else colours.muted)
-        if not self._filtered:
-            return [value, *figures(row.matches, ranking.matches, colours.text, colours.secondary)]
-        ratio = row.matches * ranking.total / (ranking.matches * row.total)
-        ink = colours.warning + Style(bold=True) if ratio >= _STANDS_OUT else colours.muted
-        return [
-            value,
-            *figures(row.matches, ranking.matches, colours.text, colours.primary),
-            *figures(row.total, ranking.total, colours.muted, colours.secondary),
-            Segment(_times(ratio).rjust(_LIFT_CELLS), ink),
-        ]
 
 
 def hints(*keys: tuple[str, str]) -> Static:
@@ -175,4 +202,6 @@ def _bar(share: float, cells: int) -> str:
 
 
 def _times(ratio: float) -> str:
+    if ratio < 0.05:
+        return "<0.1×"
     return f"{ratio:.1f}×" if ratio < 9.95 else f"{ratio:.0f}×" if ratio < 999.5 else ">999×"
