@@ -46,7 +46,7 @@ class _LineRead(Struct, gc=False):
 
 
 _encode = msgspec.json.Encoder().encode_lines
-_decode = msgspec.json.Decoder(_LineRead).decode
+_decode = msgspec.json.Decoder(_LineRead, strict=False).decode  # other tools write a time as 5.0 or "5"
 
 
 def encode_lines(records: Iterable[Record]) -> bytes:

@@ -21,6 +21,7 @@ class Bar(Struct, frozen=True):
     total: int
     matches: int
     read: bool  # if not, some or all of its time was not read, and its counts may be too low
+    counted: bool = True  # if not, its counts may still rise
 
     @property
     def window(self) -> Window:
@@ -34,7 +35,14 @@ class Histogram(Struct, frozen=True):
 
 
 def arrange(
-    totals: Timeline, matches: Timeline | None, axis: range, read: range, gaps: Iterable[Gap], most_bars: int
+    totals: Timeline,
+    matches: Timeline | None,
+    most_bars: int,
+    *,
+    axis: range,
+    read: range,
+    gaps: Iterable[Gap],
+    counted: Window,
 ) -> Histogram:
     """Bars that cover `axis`. The first and the last are cut to it. Both ranges are in milliseconds."""
     if not axis:
@@ -53,7 +61,8 @@ def arrange(
     for place, total, matched in zip(places, all_counts, match_counts, strict=True):
         since, until = max(place * size, axis.start), min((place + 1) * size, axis.stop)
         whole = since in read and until - 1 in read and not any(_cuts(*hole, since, until) for hole in holes)
-        bars.append(Bar(since, until, max(total, matched), matched, whole))  # either count may be ahead
+        settled = since in counted and until - 1 in counted
+        bars.append(Bar(since, until, max(total, matched), matched, whole, settled))  # either may be ahead
     return Histogram(tuple(bars), size, matches is not None)
 
 

@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from k2tui.capture import Capture, StoredBlock
 from k2tui.errors import K2tuiError
+from k2tui.model import Window
 from k2tui.search.sweep import Answer, Job, Sweep
 from k2tui.search.workers import Workers
 
@@ -51,6 +52,10 @@ class Question(ABC, Generic[Answer]):
             raise self._error  # a bug, which must not pass for a scan that never ends
         error = self._error if isinstance(self._error, K2tuiError) else None
         return Progress(self._sweep.answered, len(self._capture), error)
+
+    @property
+    def answered_time(self) -> Window:
+        return self._sweep.answered_time
 
     async def wait(self, enough: Callable[[], bool] = lambda: False) -> None:
         """Until it has caught up with the capture, failed or been closed, or there is `enough`."""

@@ -40,7 +40,7 @@ class Search:
         self.decoding = Decoding()
         self._matching: Matching | None = None  # with no filter there is nothing to scan for
         self._surveying = Surveying(capture, workers, self.decoding)
-        self._traffic = Traffic(capture, workers, self.filter.window)
+        self._all_traffic = self._traffic = Traffic(capture, workers, _UNBOUNDED)
 
     def set_filter(self, wanted: Filter, decoding: Decoding, near: int | None = None) -> None:
         """Scans from the row `near`, which by default is the newest."""
@@ -50,13 +50,23 @@ class Search:
         self._matching = (
             None if wanted.is_empty else Matching(self.capture, self.workers, wanted, decoding, start)
         )
-        if wanted.window != self._traffic.window or self._traffic.progress().error:
-            self._traffic.close()
-            self._traffic = Traffic(self.capture, self.workers, wanted.window)
+        self._count_traffic_in(wanted.window)
         if decoding != self.decoding:
             self._surveying.close()
             self._surveying = Surveying(self.capture, self.workers, decoding)
         self.filter, self.decoding = wanted, decoding
+
+    def _count_traffic_in(self, window: Window) -> None:
+        """The count for all time is kept, so that widening again is instant."""
+        if self._traffic is not self._all_traffic:
+            if window == self._traffic.window and not self._traffic.progress().error:
+                return
+            self._traffic.close()
+        if self._all_traffic.progress().error:
+            self._all_traffic.close()
+            self._all_traffic = Traffic(self.capture, self.workers, _UNBOUNDED)
+        bounded = window != _UNBOUNDED
+        self._traffic = Traffic(self.capture, self.workers, window) if bounded else self._all_traffic
 
     def snapshot(self) -> SearchStatus:
         total = len(self.capture)
@@ -76,7 +86,7 @@ class Search:
                 await question.wait()
 
     def close(self) -> None:
-        for question in (self._matching, self._traffic, self._surveying):
+        for question in (self._matching, self._traffic, self._all_traffic, self._surveying):
             if question:
                 question.close()
 
@@ -128,8 +138,15 @@ class Search:
             whole.stop if window.until_ms is None else window.until_ms,
         )
         covered = _hull(captured, Window(None, read.until_ms) if self.capture.first_row else read)
-        matches = self._matching.timeline if self._matching else None
-        return arrange(self._traffic.timeline, matches, axis, covered, self.capture.gaps.values(), most_bars)
+        return arrange(
+            self._traffic.timeline,
+            self._matching.timeline if self._matching else None,
+            most_bars,
+            axis=axis,
+            read=covered,
+            gaps=self.capture.gaps.values(),
+            counted=self._traffic.answered_time & (self._matching or self._traffic).answered_time,
+        )
 
     def survey(self) -> Survey:
         return self._surveying.snapshot()

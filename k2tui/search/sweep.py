@@ -7,6 +7,7 @@ from typing import Generic, TypeVar
 
 from k2tui.capture import Capture, StoredBlock
 from k2tui.errors import FileError
+from k2tui.model import Window
 from k2tui.search.workers import Workers
 
 Answer = TypeVar("Answer")
@@ -45,6 +46,17 @@ class Sweep(Generic[Answer]):
     def answered(self) -> int:
         """How many of the rows now in the capture have been answered for."""
         return len(range(max(self._answered.start, self._capture.first_row), self._answered.stop))
+
+    @property
+    def answered_time(self) -> Window:
+        """Unbounded at an end that it has reached."""
+        capture, start, stop = self._capture, self._answered.start, self._answered.stop
+        if not self.answered:
+            return Window(0, 0) if capture else Window()
+        return Window(
+            capture.block_at(start - 1).newest_ms + 1 if start > capture.first_row else None,
+            capture.block_at(stop).oldest_ms if stop < capture.end_row else None,
+        )
 
     async def answers(self) -> AsyncGenerator[Answer]:
         """Ends when it has caught up with the capture, and can then be called again. Use `aclosing`."""

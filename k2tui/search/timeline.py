@@ -1,5 +1,6 @@
 """Counts records by time, in slices that widen as the span grows, so that there are never many."""
 
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable
 from functools import partial
@@ -40,9 +41,13 @@ class Timeline:
         self.counts[timestamp_ms - timestamp_ms % self.slice_ms] += count
 
     def add_each(self, timestamps: Iterable[int], window: Window) -> None:
-        for timestamp_ms, count in Counter(timestamps).items():  # a produce call's records share one
-            if timestamp_ms in window:
-                self.add(timestamp_ms, count)
+        stamps = sorted(timestamps)
+        start = 0 if window.since_ms is None else bisect_left(stamps, window.since_ms)
+        stop = len(stamps) if window.until_ms is None else bisect_left(stamps, window.until_ms)
+        while start < stop:
+            end = bisect_left(stamps, (stamps[start] // self.slice_ms + 1) * self.slice_ms, start, stop)
+            self.add(stamps[start], end - start)
+            start = end
 
     def is_one_slice(self, block: StoredBlock) -> bool:
         return block.oldest_ms // self.slice_ms == block.newest_ms // self.slice_ms

@@ -64,6 +64,11 @@ def test_headers_and_encoding_may_be_left_out_and_new_keys_are_ignored(read):
     assert read(data) == ([Record(1, b"a"), Record(2, b"b")], None)
 
 
+@pytest.mark.parametrize("time", [b"1790164800123.0", b"1.790164800123e12", b'"1790164800123"'])
+def test_a_time_that_another_tool_has_respelled_is_the_same_time(read, time):
+    assert read(b'{"timestamp_ms":%s,"content":""}' % time) == ([Record(1790164800123, b"")], None)
+
+
 @pytest.mark.parametrize(
     "data",
     [
@@ -85,7 +90,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(read, data):
     [
         (b'{"timestamp_ms":5,"content":"cut', "truncated"),
         (b'{"timestamp_ms":5}', "missing required field `content`"),
-        (b'{"timestamp_ms":"5","content":""}', "timestamp_ms"),
+        (b'{"timestamp_ms":5.5,"content":""}', "timestamp_ms"),
         (b'{"timestamp_ms":99999999999999999999,"content":""}', "timestamp_ms"),
         (b'{"timestamp_ms":5,"content":{"a":1}}', "content"),
         (b'{"timestamp_ms":5,"content":"","headers":{"a":1}}', "headers"),

@@ -3,8 +3,8 @@ from itertools import pairwise
 
 import pytest
 
-from k2tui.model import Gap, Record, Window
-from tests.support.captures import START_MS, add, apply, payments
+from k2tui.model import Decoding, Gap, Record, Window
+from tests.support.captures import START_MS, add, apply, filter_of, payments
 
 MINUTE = 60_000
 
@@ -48,6 +48,15 @@ async def test_time_that_was_not_read_differs_from_quiet_time(search_of):
     asked = Window(START_MS - MINUTE, START_MS + 3 * MINUTE)
     bars = search.histogram(4, asked=asked, read=Window(asked.since_ms, START_MS + 2 * MINUTE)).bars
     assert [(bar.total, bar.read) for bar in bars] == [(0, True), (60, True), (0, True), (0, False)]
+
+
+async def test_time_that_is_not_yet_counted_differs_from_quiet_time(search_of):
+    search = await search_of(payments(120))
+    add(search.capture, payments(120, 120))
+    assert [bar.counted for bar in search.histogram(4).bars] == [True, True, False, False]
+    await apply(search, "until:2026-09-23T12:01:00Z")
+    search.set_filter(filter_of(""), Decoding())
+    assert [(bar.total, bar.counted) for bar in search.histogram(4).bars[:2]] == [(60, True)] * 2
 
 
 async def test_a_gap_is_time_that_was_not_read(search_of):

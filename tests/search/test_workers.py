@@ -11,7 +11,7 @@ import pytest
 from k2tui.errors import SearchError, UsageError
 from k2tui.search import Workers
 from k2tui.units import parse_size
-from tests.support.waiting import eventually, wait_until
+from tests.support.waiting import eventually, has_ended, wait_until
 
 ORPHANER = """
 import asyncio, os, sys
@@ -25,13 +25,6 @@ async def main():
 asyncio.run(main())
 """
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX processes")
-
-
-def has_ended(pid):
-    try:
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 async def test_a_worker_is_a_new_program_that_has_no_token(monkeypatch):
@@ -67,14 +60,14 @@ async def test_a_worker_that_dies_is_reported_and_replaced(workers):
 
 
 async def test_cancelling_a_call_that_never_ends_frees_its_worker(workers, tmp_path):
-    pid, _ = await workers.scan(os.getpid)
+    process = psutil.Process((await workers.scan(os.getpid))[0])
     started = tmp_path / "started"
     endless = asyncio.create_task(
         workers.scan(exec, f"open({str(started)!r}, 'w').close(); sum(range(10**18))")
     )
     await eventually(started.exists)
     endless.cancel()
-    await eventually(lambda: has_ended(pid))
+    await eventually(lambda: has_ended(process))
     assert (await workers.scan(abs, -1))[0] == 1
 
 
@@ -92,7 +85,7 @@ def test_no_worker_outlives_a_parent_that_is_killed(tmp_path):
     busy = tmp_path / "busy"
     with subprocess.Popen([sys.executable, "-c", ORPHANER, busy], stdout=subprocess.PIPE) as parent:
         try:
-            idle, scanning = map(int, parent.stdout.readline().split())
+            idle, scanning = (psutil.Process(int(pid)) for pid in parent.stdout.readline().split())
             wait_until(busy.exists)
             assert not has_ended(idle)
         finally:

@@ -28,10 +28,10 @@ async def test_one_line_tells_unread_from_zero_from_a_single_match_and_a_click_n
     view = HistogramView()
     async with show(view) as pilot:
         view.blur()
-        view.show(chart())
-        await until(pilot, "12:00:00 – 12:05:00 UTC")
+        view.show(chart([*COUNTS, (0, 0, True, False)]))
+        await until(pilot, "12:00 – 12:06 UTC")
         line = screen_text(pilot.app).splitlines()[0]
-        assert "".join(dict.fromkeys(line.split()[0])) == "░_▁█▄"
+        assert "".join(dict.fromkeys(line.split()[0])) == "░_▁█▄·"
         await pilot.click(view, (line.index("▁"), 0))
         await until(pilot, lambda: chosen(pilot))
         assert chosen(pilot) == [minute(2)]

@@ -19,7 +19,7 @@ from k2tui.tui.themes import palette
 from k2tui.units import iso, plural
 
 _BLOCKS = " ▁▂▃▄▅▆▇█"
-_ZERO, _UNREAD = "_", "░"
+_ZERO, _UNCOUNTED, _UNREAD = "_", "·", "░"
 _GUTTER = 7
 _DAY_MS = 86_400_000
 
@@ -150,7 +150,7 @@ class HistogramView(Widget, can_focus=True):
                 eighths = ceil(count / peak * 8 * levels) - 8 * level
                 cells.append(Segment(_BLOCKS[min(max(eighths, 0), 8)], ink))
             elif bar.read or bar.total:
-                cells.append(Segment(" " if level else _ZERO, colours.faint))
+                cells.append(Segment(" " if level else _ZERO if bar.counted else _UNCOUNTED, colours.faint))
             else:
                 cells.append(Segment(_UNREAD, colours.faint))
         if self.size.height > 1:
@@ -213,8 +213,9 @@ class HistogramView(Widget, can_focus=True):
 
 def _counts(bar: Bar, filtered: bool) -> str:
     if not bar.total:
-        return "no records" if bar.read else "not read"
+        return "not read" if not bar.read else "no records" if bar.counted else "counting…"
     counts = f"{bar.matches:,} of {bar.total:,} match" if filtered else plural(bar.total, "record")
+    counts += "" if bar.counted else " so far"
     return counts if bar.read else f"{counts}, partly read"
 
 

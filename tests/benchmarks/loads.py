@@ -1,0 +1,172 @@
+"""Records to measure with, a local K2 that serves them from a process of its own, and a watch on the app."""
+
+import gzip
+import os
+import re
+import select
+import time
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager, suppress
+from functools import cache
+from multiprocessing import get_context
+from random import Random
+from tempfile import TemporaryDirectory
+from threading import Thread
+
+import psutil
+
+from tests.support.terminal import Terminal
+
+WEEK_MS = 7 * 86_400_000
+RARE_WORD = "chargeback"
+
+_PATIENCE_S = 60
+_CITIES = ("Lisbon", "Porto", "Berlin", "Paris", "Madrid", "Milan", "Dublin", "Warsaw")
+_EVENTS = ("order.created", "order.paid", "order.shipped", "payment.failed")
+_WORDS = ("leave", "at", "the", "door", "ring", "twice", "gift", "wrap", "fragile", "call", "first", "floor")
+_ESCAPE = re.compile(rb"\x1b\[[0-9;?<>$]*[a-zA-Z]")
+
+
+@cache
+def samples(shape):
+    """More than fit in a block, so that repeating them does not help compression."""
+    random = Random(1)
+    size = {"50 B": 50, "900 kB": 900_000}.get(shape, 300)
+    return [_order(number, size, shape, random) for number in range(4 if size > 1000 else 10_000)]
+
+
+def _order(number, size, shape, random):
+    """The first has the highest amount and the rare word, so a count is right only once a scan is whole."""
+    amount, city = random.randrange(1000) if number else 999, random.choice(_CITIES)
+    headers = {
+        "event-type": random.choice(_EVENTS),
+        "producer": f"checkout-{random.randrange(7)}",
+        "k2kit-id": random.randbytes(16).hex(),
+    }
+    if shape == "32 headers":
+        headers |= {f"x-tag-{place}": f"value-{random.randrange(50)}" for place in range(29)}
+    start = f'{{"id":{number},"amount":{amount},"city":"{city}","note":"{"" if number else RARE_WORD}'
+    if size > 50:
+        sku = ",".join(f'{{"sku":"S{random.randrange(900)}","qty":{random.randrange(9)}}}' for _ in range(3))
+        start = f'{{"customer":{{"id":"cus_{random.randrange(10**5)}"}},"items":[{sku}],{start[1:]}'
+    note = " ".join(random.choices(_WORDS, k=size // 3))[: max(size - len(start) - 2, 0)]
+    content = f'{start}{note}"}}'.encode()
+    return 0, gzip.compress(content, mtime=0) if shape == "gzip" else content, headers
+
+
+@cache
+def _k2():
+    from k2tui.emulator import LocalK2
+
+    k2 = LocalK2().__enter__()
+    k2.switches.write_rate = 0
+    return k2
+
+
+def _env():
+    return _k2().env()
+
+
+def add_stream(name, shape="300 B", count=0):
+    """In place of any other of that name, with its records spread over the last six days."""
+    k2 = _k2()
+    if name in k2.streams:
+        k2.delete_stream(k2.streams[name])
+    stream, now = k2.add_stream(name), k2.now_ms()
+    if count:
+        stream.fill(count, samples(shape), now - WEEK_MS * 6 // 7, now)
+
+
+def store(name, content):
+    _k2().streams[name].append([(_k2().now_ms(), content, {})])
+
+
+def flood(name, rounds):
+    """Stores all the 300-byte samples ten times a second, which is 30 MB/s of content."""
+
+    def write():
+        started = time.monotonic()
+        for number in range(rounds):
+            time.sleep(max(started + number / 10 - time.monotonic(), 0))
+            _k2().streams[name].fill(10_000, samples("300 B"), _k2().now_ms(), _k2().now_ms())
+
+    Thread(target=write).start()
+
+
+@contextmanager
+def distant_k2():
+    """Gives a way to call one of the functions above in the server, and the variables for a k2tui."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as server, TemporaryDirectory() as home:
+
+        def call(function, *arguments):
+            return server.submit(function, *arguments).result()
+
+        folders = {f"XDG_{kind}_HOME": f"{home}/{kind}" for kind in ("CONFIG", "STATE", "CACHE", "DATA")}
+        yield (
+            call,
+            call(_env) | folders | {"K2TUI_PROFILE": "", "K2_STREAM_ID": "", "PYTHONDONTWRITEBYTECODE": ""},
+        )
+
+
+class Watched(Terminal):
+    """Matches the app's output as it comes, since keeping a screen would take longer than a frame does."""
+
+    def __init__(self, arguments, env):
+        self.started = time.perf_counter()
+        super().__init__(arguments, env=env, size=(160, 48))
+        self.app_bytes = self.all_bytes = 0  # the most that was resident
+        self._app = psutil.Process(self.process.pid)
+        self._weighed = 0
+        self._fresh = b""
+
+    def until(self, pattern, accept=lambda found: True):
+        """The first match in what has been drawn since the last one."""
+        deadline = time.monotonic() + _PATIENCE_S
+        while True:
+            text = _ESCAPE.sub(b"", self._fresh).decode(errors="replace")
+            if found := next(filter(accept, reversed(list(re.finditer(pattern, text)))), None):
+                self._fresh = b""
+                return found
+            assert self.process.poll() is None, f"The app ended:\n{text}"
+            assert time.monotonic() < deadline, f"Never saw {pattern!r}:\n{text}"
+            self._fresh = self._fresh[-2000:] + self._take(0.05)
+
+    def seconds_for(self, keys, pattern, accept=lambda found: True):
+        self.rest(0)
+        started = time.perf_counter()
+        self.type(keys)
+        self.until(pattern, accept)
+        return time.perf_counter() - started
+
+    def rest(self, seconds):
+        end = time.monotonic() + seconds
+        while self._take(max(end - time.monotonic(), 0)) or time.monotonic() < end:
+            self._weigh()
+        self._fresh = b""
+
+    def cpu_seconds(self):
+        return sum(sum(each.cpu_times()[:2]) for each in (self._app, *self._app.children()))
+
+    def _take(self, seconds):
+        if not select.select([self._master], [], [], seconds)[0]:
+            self._weigh()
+            return b""
+        with suppress(OSError):
+            return os.read(self._master, 1 << 20)
+        return b""
+
+    def _weigh(self):
+        if time.monotonic() > self._weighed + 0.25:
+            with suppress(psutil.Error):
+                sizes = [each.memory_info().rss for each in (self._app, *self._app.children())]
+                self.app_bytes, self.all_bytes = (
+                    max(self.app_bytes, sizes[0]),
+                    max(self.all_bytes, sum(sizes)),
+                )
+            self._weighed = time.monotonic()
+
+    def __exit__(self, *failure):
+        with suppress(OSError):
+            self.press("ctrl+c")
+            self.wait()
+        super().__exit__(*failure)
