@@ -14,7 +14,8 @@ from k2tui.model import Decoding, Format
 from k2tui.units import format_size
 
 GLANCE_BYTES = 100_000
-UNWRAPPED = "fields decoded"
+_GLANCE_REWRITTEN = 10_000  # a binary format or a decoded field costs far more a byte than plain JSON
+_UNWRAPPED = "fields decoded"
 
 _PLAIN = Decoding()
 _URL_SAFE = str.maketrans("-_", "+/", " \r\n=")
@@ -78,9 +79,11 @@ def decode(
 
 def glance(content: bytes, headers: Mapping[str, str], decoding: Decoding) -> Decoded:
     """Enough of `decode` for a preview, in a time that does not depend on the record's size."""
-    if len(content) <= GLANCE_BYTES or content.startswith(MAGICS) or decoding.format is Format.BINARY:
-        return decode(content, headers, decoding, GLANCE_BYTES)
-    if source := _binary_format(headers, decoding):
+    source = _binary_format(headers, decoding)
+    limit = _GLANCE_REWRITTEN if source or decoding.unwrap else GLANCE_BYTES
+    if len(content) <= limit or content.startswith(MAGICS) or decoding.format is Format.BINARY:
+        return decode(content, headers, decoding, limit)
+    if source:
         return Decoded(content, Kind.BINARY, (FORMAT_NAMES[source],), complete=False)
     cut_short = not content[-64:].rstrip().endswith((b"}", b"]"))
     kind = Kind.TEXT if decoding.format is Format.TEXT else _kind_of_part(content[:GLANCE_BYTES], cut_short)
@@ -168,7 +171,7 @@ def _unwrap(decoded: Decoded, paths: tuple[Path, ...], limit: int) -> Decoded:
     if room <= 0:
         problem = f"Decoding of fields stopped at {format_size(limit)}."
     result = _classify(
-        text.encode(), decoded.steps if text == original else (*decoded.steps, UNWRAPPED), Format.JSON
+        text.encode(), decoded.steps if text == original else (*decoded.steps, _UNWRAPPED), Format.JSON
     )
     return Decoded(result.data, result.kind, result.steps, result.problem or problem, result.complete)
 

@@ -9,11 +9,11 @@ from tests.tui.harness import show, type_text, until
 
 
 async def test_a_choice_is_tried_on_the_record_before_it_is_applied():
-    sample = Record(0, msgspec.msgpack.encode({"amount": 12}))
+    sample = Record(0, msgspec.msgpack.encode({"amount": 12, "note": "x" * 200_000}))
     async with show(DecodingDialog("[/orders]", Decoding(), sample)) as pilot:
         await until(pilot, "Decoding of [/orders]")
         await pilot.press("enter", *["down"] * 4, "enter")
-        await until(pilot, '{"amount":12}')
+        await until(pilot, '{"amount":12,')
         pilot.app.screen.query_one(Select).value = Format.CBOR
         await until(pilot, "✗ Not CBOR")
         await pilot.press("ctrl+s")

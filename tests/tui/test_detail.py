@@ -164,3 +164,17 @@ async def test_a_record_that_is_slow_to_decode_never_shows_under_the_next_ones_t
         pane.show(Record(0, b"quick"), "Record 3", Decoding(), everything)
         await until(pilot, lambda: not pilot.app.workers)
         assert lines(pilot) == ["quick"]
+
+
+async def test_a_short_pane_counts_the_headers_and_starts_with_why_a_letter_is_dead():
+    headers = {f"h{number}": "x" for number in range(6)} | {"k2kit-dlq-error": "no such order"}
+    async with detail(ORDER, headers, size=(60, 8)) as (pilot, _):
+        await until(pilot, "· 7 headers")
+        assert lines(pilot)[:2] == ["k2kit-dlq-error no such order", "h0 x"]
+
+
+async def test_a_decoded_field_is_shown_whole_even_if_it_is_too_large_for_the_list():
+    content = json.dumps({"body": b64encode(gzip.compress(b"word " * 50_000)).decode()}).encode()
+    async with detail(content, decoding=Decoding(unwrap=(("body",),))) as (pilot, _):
+        await until(pilot, 'body  "word word')
+        assert "✗" not in screen_text(pilot.app)

@@ -1,16 +1,17 @@
 """Asks how a stream's content is to be read, and shows the effect on a record as the answer changes."""
 
+import asyncio
 from contextlib import suppress
 from pathlib import Path
 
 from msgspec.structs import replace
-from textual import on
+from textual import on, work
 from textual.app import ComposeResult
 from textual.content import Content
 from textual.suggester import SuggestFromList
 from textual.widgets import Input, Select, SelectionList, Static
 
-from k2tui.decoding import FORMAT_NAMES, check, glance, in_any_element, message_names, preview
+from k2tui.decoding import FORMAT_NAMES, check, decode, in_any_element, message_names, preview
 from k2tui.errors import K2tuiError
 from k2tui.filters import Field
 from k2tui.model import Decoding, Format, Record
@@ -83,7 +84,12 @@ class DecodingDialog(Dialog[Decoding]):
             with suppress(K2tuiError):  # the sample says what is wrong
                 self.query_one("#message", Input).suggester = SuggestFromList(message_names(decoding.schema))
         if self._sample:
-            self.query_one("#sample", Static).update(_tried(self._sample, decoding))
+            self._show_sample(self._sample, decoding)
+
+    @work(exclusive=True, group="sample")
+    async def _show_sample(self, sample: Record, decoding: Decoding) -> None:
+        tried = await asyncio.to_thread(_tried, sample, decoding)
+        self.query_one("#sample", Static).update(tried)
 
     def _chosen(self) -> Decoding:
         chosen = Format(str(self.query_one(Select).value))
@@ -101,7 +107,7 @@ def _tried(sample: Record, decoding: Decoding) -> Content:
         check(decoding)
     except K2tuiError as error:
         return safe(f"{error.message} {error.advice}", MUTED)
-    decoded = glance(sample.content, sample.headers, decoding)
+    decoded = decode(sample.content, sample.headers, decoding)
     if decoded.problem:
         verdict = safe(f"✗ {decoded.problem}", "$text-warning")
     else:

@@ -7,6 +7,7 @@ from rich.cells import cell_len
 from k2tui.decoding import GLANCE_BYTES, Kind, Role, unwrap_string
 from k2tui.errors import UsageError
 from k2tui.filters import Filter
+from k2tui.model import DEAD_LETTER_PREFIX
 from k2tui.printable import printable
 from k2tui.tui.text import fit
 from k2tui.tui.widgets.detail.lines import Lines, Value
@@ -16,6 +17,7 @@ from k2tui.tui.widgets.detail.view import RowsView
 from k2tui.tui.widgets.painting import Phrase
 
 _EMPTY = "‹empty›"
+_WHY_DEAD = f"{DEAD_LETTER_PREFIX}error"
 
 
 class HeaderLines(Lines):
@@ -59,7 +61,8 @@ class HeadersView(RowsView):
         return self._headers[place.line] if self._headers and (place := self.place) else None
 
     def show_headers(self, headers: dict[str, str]) -> None:
-        self._headers = [Header(*header) for header in headers.items()]
+        """In the order sent, except that the reason for a dead letter comes first."""
+        self._headers = [Header(name, headers[name]) for name in sorted(headers, key=_WHY_DEAD.__ne__)]
         self.display = bool(headers)
         self.show(LineRows(HeaderLines(self._headers, self._unwrapped)))
 

@@ -22,14 +22,15 @@ from k2tui.filters import Field, Filter
 from k2tui.model import Decoding, Record
 from k2tui.tui.clipboard import copy
 from k2tui.tui.notices import reporting
-from k2tui.tui.text import MUTED, fit, safe
+from k2tui.tui.text import KEY, MUTED, fit, safe
 from k2tui.tui.widgets.detail.content import ContentView, Mode, content_rows
 from k2tui.tui.widgets.detail.headers import HeadersView
 from k2tui.tui.widgets.detail.lines import Note
-from k2tui.tui.widgets.detail.rows import LineRows
+from k2tui.tui.widgets.detail.rows import LineRows, Place
 from k2tui.tui.widgets.detail.subject import Header, Member, content_to_copy
 from k2tui.tui.widgets.detail.view import RowsView
-from k2tui.units import format_size
+from k2tui.tui.workarounds import retitle
+from k2tui.units import format_size, plural
 
 _SIDE_BY_SIDE_FROM = 88
 _PAUSE_S = 0.05  # a large record that is only scrolled past is never decoded
@@ -92,7 +93,7 @@ class DetailPane(Vertical):
 
     def on_mount(self) -> None:
         self._show_headers()
-        self._show_content(keep_place=False)
+        self._show_content()
 
     def on_resize(self) -> None:
         self.set_class(self.size.width >= _SIDE_BY_SIDE_FROM, "-wide")
@@ -109,7 +110,7 @@ class DetailPane(Vertical):
             self.record, self._title, self._decoding = record, title, decoding
             if not same_record:
                 self._show_headers()
-            self._decode(keep_place=same_record)
+            self._decode(self._content.place if same_record else None)
         elif title != self._title:
             self._title = title
             self._show_titles()
@@ -120,7 +121,7 @@ class DetailPane(Vertical):
     def cycle_view(self) -> None:
         modes = list(Mode)
         self.mode = modes[(modes.index(self.mode) + 1) % len(modes)]
-        self._show_content(keep_place=False)
+        self._show_content()
 
     def toggle_wrap(self) -> None:
         wrap = not self._content.wrap
@@ -183,23 +184,25 @@ class DetailPane(Vertical):
             return subject
         raise UsageError("That key acts on a header, or on a JSON field in the pretty view.")
 
-    def _decode(self, keep_place: bool) -> None:
+    def _decode(self, place: Place | None) -> None:
         self.workers.cancel_group(self, "decode")
         self._decoded = None
         if record := self.record:
             if not needs_decoding(record.content, record.headers, self._decoding):
                 self._decoded = decode(record.content, record.headers, self._decoding)
-            elif (decoded := glance(record.content, record.headers, self._decoding)).complete:
-                self._decoded = decoded
+            elif (
+                seen := glance(record.content, record.headers, self._decoding)
+            ).complete and not seen.problem:
+                self._decoded = seen
             else:
-                self._decode_aside(record)
-        self._show_content(keep_place)
+                self._decode_aside(record, place)
+        self._show_content(place)
 
     @work(group="decode")
-    async def _decode_aside(self, record: Record) -> None:
+    async def _decode_aside(self, record: Record, place: Place | None) -> None:
         await asyncio.sleep(_PAUSE_S)
         self._decoded = await asyncio.to_thread(decode, record.content, record.headers, self._decoding)
-        self._show_content(keep_place=False)
+        self._show_content(place)
 
     def _show_headers(self) -> None:
         headers = self.record.headers if self.record else {}
@@ -207,12 +210,12 @@ class DetailPane(Vertical):
             self._content.focus()
         self._headers.show_headers(headers)
 
-    def _show_content(self, keep_place: bool) -> None:
+    def _show_content(self, place: Place | None = None) -> None:
         if self.record and self._decoded:
             rows = content_rows(self.record.content, self._decoded, self.mode)
         else:
             rows = LineRows(Note("Decoding…" if self.record else "No record is selected."))
-        self._content.show(rows, self._content.place if keep_place else None)
+        self._content.show(rows, place)
         problem = self._decoded and self._decoded.problem
         if problem or self._fault.display:
             self._fault.display = bool(problem)
@@ -224,15 +227,20 @@ class DetailPane(Vertical):
     @on(DescendantBlur)
     def _show_titles(self) -> None:
         if not self.record:
-            self.border_title, self.border_subtitle = "Record", ""
+            retitle(self, Content("Record"), Content())
             return
-        facts = [*([self._decoded.label] if self._decoded else []), format_size(len(self.record.content))]
-        self.border_title = Content.assemble(safe(self._title), safe(f" ─ {' · '.join(facts)}", "not bold"))
-        view = self.mode if self._content.wrap else f"{self.mode}, not wrapped"
-        subject = self._subject()
-        path = (
-            fit(str(subject.exact_field), self.size.width - len(view) - 12).rstrip() + " ─ "
-            if subject
-            else ""
+        title = Content.assemble(
+            safe(self._title), safe(f" ─ {_facts(self.record, self._decoded)}", "not bold")
         )
-        self.border_subtitle = Content.assemble(safe(path), ("v ", "bold $text-primary"), safe(view, MUTED))
+        view = self.mode if self._content.wrap else f"{self.mode}, not wrapped"
+        subject, room = self._subject(), self.size.width - len(view) - 12
+        path = fit(str(subject.exact_field), room).rstrip() + " ─ " if subject else ""
+        retitle(self, title, Content.assemble(safe(path), ("v ", KEY), safe(view, MUTED)))
+
+
+def _facts(record: Record, decoded: Decoded | None) -> str:
+    """With the number of headers, since a short pane shows only the first few."""
+    headers = record.headers and plural(len(record.headers), "header")
+    return " · ".join(
+        fact for fact in (decoded and decoded.label, format_size(len(record.content)), headers) if fact
+    )

@@ -7,9 +7,10 @@ from time import perf_counter
 from typing import ClassVar
 
 from rich.segment import Segment
+from rich.style import Style
 from textual.binding import Binding, BindingType
 from textual.events import Click
-from textual.geometry import Size
+from textual.geometry import Region, Size
 from textual.message import Message
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
@@ -65,6 +66,7 @@ class RowsView(ScrollView, can_focus=True, inherit_bindings=False):
         self.wrap = True
         self.filter = EVERYTHING
         self._width = 0
+        self._page = Style()
         self._job: Job | None = None
         self._sought: Place | None = None
         self._resuming = False
@@ -138,15 +140,19 @@ class RowsView(ScrollView, can_focus=True, inherit_bindings=False):
         if not self._job and not self.rows.done:
             self._start(self._growing(int(new_value) + _ROWS_AHEAD))
 
+    def render_lines(self, crop: Region) -> list[Strip]:
+        self._page = self.rich_style  # slow enough to matter if asked for on each line
+        return super().render_lines(crop)
+
     def render_line(self, y: int) -> Strip:
         colours, row = palette(self.app), self.scroll_offset.y + y
         if row >= len(self.rows):
-            return Strip.blank(self.size.width, self.rich_style)
+            return Strip.blank(self.size.width, self._page)
         phrase = self.rows.draw(row, self.left, self.filter)
         at_cursor = row == self.cursor and self.has_focus
         gutter = Segment("▌" if at_cursor else " ", colours.primary)
         strip = Strip([gutter, *paint(phrase, self._width, role_styles(colours))], self._width + 1)
-        return strip.apply_style(self.rich_style + colours.cursor if at_cursor else self.rich_style)
+        return strip.apply_style(self._page + colours.cursor if at_cursor else self._page)
 
     def _start(self, job: Job, sought: Place | None = None) -> None:
         """Sets aside any other job: the user's last key is what counts."""
@@ -170,7 +176,9 @@ class RowsView(ScrollView, can_focus=True, inherit_bindings=False):
         self._work()
 
     def _measure(self) -> None:
-        size = Size(self._width + 1, len(self.rows))
+        """A new size makes Textual lay the screen out again, so records that fit all claim the same."""
+        fills_pane = not self.styles.is_auto_height
+        size = Size(self._width + 1, max(len(self.rows), self.size.height if fills_pane else 0))
         if size != self.virtual_size:
             self.virtual_size = size
             self.refresh()
