@@ -3,6 +3,7 @@
 import asyncio
 import os
 from argparse import Namespace
+from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
 
 from k2tui.cli.output import say
@@ -22,7 +23,7 @@ async def serve(args: Namespace) -> None:
                 f"Cannot listen on port {args.port}: {os.strerror(error.errno or 0)}.",
                 "Choose another with --port, or let --port 0 pick a free one.",
             ) from None
-        activity = asyncio.Event().wait
+        activity: Callable[[], Awaitable[object]] = asyncio.Event().wait
         if args.demo:
             from k2tui.demo.story import Story
 
