@@ -44,9 +44,11 @@ def window(args: Namespace) -> Window:
 
 
 def filter_text(args: Namespace) -> str:
-    """Every -f, as one filter."""
+    """Every -f, as one filter. Each must be valid."""
+    from k2tui.filters import bracketed
+
     texts: list[str] = [text for text in args.filter if text.strip()]
-    return texts[0] if len(texts) == 1 else " ".join(f"({text})" for text in texts)
+    return texts[0] if len(texts) == 1 else " ".join(map(bracketed, texts))
 
 
 def record_filter(args: Namespace) -> Filter:
@@ -54,11 +56,16 @@ def record_filter(args: Namespace) -> Filter:
     from k2tui.filters import combine, parse
 
     named = Preferences(Paths.default(), lambda error: say(str(error))).filters if args.filter else {}
-    for text in (*args.filter, filter_text(args)):
+
+    def parsed(text: str) -> Filter:
         try:
-            whole = parse(text, now_ms=now_ms(), named=named)
+            return parse(text, now_ms=now_ms(), named=named)
         except FilterError as error:
             raise _pointing_at(error, text) from None
+
+    for text in args.filter:
+        parsed(text)
+    whole = parsed(filter_text(args))
     for text in args.grep:
         whole = combine(whole, grep=text)
     return combine(whole, headers=args.header)

@@ -11,8 +11,8 @@ from k2tui.api import Outgoing, check_record
 from k2tui.api.outgoing import MAX_RECORD_BYTES
 from k2tui.cli import options, stdin
 from k2tui.cli.output import say
+from k2tui.cli.progress import ProgressLine
 from k2tui.cli.sources import LineSource, saved_records
-from k2tui.cli.stored import StoredLine
 from k2tui.errors import FileError, K2tuiError, UsageError
 from k2tui.inspector.catalogue import Catalogue
 from k2tui.inspector.sending import Placed, Sender, add_account, client_for_sending
@@ -40,11 +40,11 @@ async def produce(args: Namespace) -> None:
             if stdin.is_terminal():
                 say("Each line that you type is sent as a record. End with Ctrl+D.")
             batches = lines.batches(iter(stdin.read_some, b""))
-        progress = StoredLine()
+        progress = ProgressLine()
 
         def show(stored: int) -> None:
             if not stdin.is_terminal():  # or it would write over what is being typed
-                progress.show(stored)
+                progress.show(f"{plural(stored, 'record')} stored")
 
         async with Sender(client, gzip=args.gzip, on_stored=show) as sender:
             await _Pump(batches, sender, "the input" if args.raw else "line {}", progress).run()
@@ -69,7 +69,7 @@ class _Pump:
     """Moves batches to the sender as they come. However that ends, the user learns what is stored."""
 
     def __init__(
-        self, batches: Iterator[list[Placed]], sender: Sender, place: str, progress: StoredLine
+        self, batches: Iterator[list[Placed]], sender: Sender, place: str, progress: ProgressLine
     ) -> None:
         self._batches = batches
         self._sender = sender

@@ -5,8 +5,8 @@ from argparse import Namespace
 
 from k2tui.cli import options, stdin
 from k2tui.cli.output import say
+from k2tui.cli.progress import ProgressLine
 from k2tui.cli.scan import Scan
-from k2tui.cli.stored import StoredLine
 from k2tui.errors import K2tuiError
 from k2tui.inspector.catalogue import Catalogue
 from k2tui.inspector.redrive import Redrive
@@ -38,14 +38,13 @@ async def redrive(args: Namespace) -> None:
                 return
             if not args.yes:
                 await stdin.confirm(f"send {plural(chosen.count, 'record')} to {destination.name}")
-            await _send(chosen)
+            await _send(chosen, scan.progress_line)
             say(f"Sent {plural(chosen.count, 'record')} to {destination.name}. {source.name} still has them.")
 
 
-async def _send(chosen: Redrive) -> None:
-    progress = StoredLine()
+async def _send(chosen: Redrive, progress: ProgressLine) -> None:
     try:
-        await chosen.send(lambda stored: progress.show(stored, chosen.count))
+        await chosen.send(lambda stored: progress.show(f"{stored:,} of {chosen.count:,} stored"))
     except asyncio.CancelledError:
         progress.say(f"Interrupted.\n{chosen.account()}")
         raise

@@ -41,8 +41,13 @@ class LineSource:
             unfinished += piece[end:]
             if len(unfinished) > MAX_RECORD_BYTES:
                 raise _too_long(f"Line {number}")
-        if unfinished:
-            yield from self._records([bytes(unfinished).removesuffix(b"\r")], number)
+        if last := bytes(unfinished).removesuffix(b"\r"):
+            if number == 1 and b"\r" in last:
+                raise FileError(
+                    "The input's lines end with CR alone.",
+                    "Save it with LF or CRLF, or send it whole with --raw.",
+                )
+            yield from self._records([last], number)
 
     def _records(self, lines: list[bytes], first: int) -> Iterator[list[Placed]]:
         if first == 1:

@@ -137,6 +137,7 @@ class Sender:
             self._ready = ready
             await self.settle()
             await self._keep_pace(ready[0].count)
+            self.receipt = Receipt(self.receipt.stored, in_doubt=ready[1])
             self._flight, self._ready = asyncio.create_task(self._send(*ready)), None
 
     def _pack(self, partial_too: bool) -> tuple[ProduceRequest, Span] | None:
@@ -162,7 +163,6 @@ class Sender:
 
     async def _send(self, request: ProduceRequest, span: Span) -> None:
         stored = self.receipt.stored
-        self.receipt = Receipt(stored, in_doubt=span)
         try:
             await self._client.send(request, gzip=self._gzip)
         except K2tuiError as error:

@@ -93,7 +93,7 @@ def test_wrong_usage_names_its_cause_and_makes_no_request(k2, call, words, cause
 
 def test_several_filters_must_all_match(k2, call):
     k2.add_stream("words", [(1, content, {}) for content in (b"a", b"b c", b"c")])
-    assert call("replay", "-s", "words", "-f", "a or b", "-f", "c").out.split()[1:] == ["b", "c"]
+    assert call("replay", "-s", "words", "-f", "a or b or f(", "-f", "c").out.split()[1:] == ["b", "c"]
 
 
 @pytest.mark.skipif(not shutil.which("bash"), reason="bash is not installed")

@@ -44,10 +44,11 @@ def test_lines_as_people_save_them_are_the_same_records(call, orders, text):
     assert ("skipped 4 blank lines" in result.err) == text.startswith(b"\n")
 
 
-def test_utf_16_is_refused(call, orders):
-    result = call(*PRODUCE, stdin="a\nb\n".encode("utf-16"))
+@pytest.mark.parametrize(("text", "cause"), [("a\nb\n".encode("utf-16"), "UTF-16"), (b"a\rb\r", "CR alone")])
+def test_text_that_would_be_misread_is_refused(call, orders, text, cause):
+    result = call(*PRODUCE, stdin=text)
     assert (result.status, contents(orders)) == (1, [])
-    assert "UTF-16" in result.err
+    assert cause in result.err
 
 
 def test_no_input_sends_no_request(k2, call, orders):

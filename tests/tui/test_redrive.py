@@ -1,18 +1,18 @@
 """The redrive dialog, from choosing records to the account of what was stored."""
 
+import signal
 from functools import partial
 
 import pytest
 from textual.widgets import Checkbox, Input
 
 from k2tui.capture import Capture, pack
-from k2tui.config import Settings
 from k2tui.filters import parse
-from k2tui.inspector.catalogue import Catalogue
-from k2tui.model import Decoding, Record, Token
+from k2tui.model import Decoding, Record
 from k2tui.search import Search, Workers
-from k2tui.temporary import Run
 from k2tui.tui.screens.redrive import RedriveDialog
+from tests.support.account import connected
+from tests.support.terminal import Terminal
 from tests.support.waiting import eventually
 from tests.tui.harness import screen_text, show, until
 
@@ -32,15 +32,10 @@ def orders(k2):
 
 
 @pytest.fixture
-async def parts(k2, orders, tmp_path):
+async def parts(k2, orders):
     """A search over six dead letters, and a function that makes the dialog for it."""
     k2.add_stream("orders_dlq")
-    settings = Settings(Token(k2.token), k2.account_id, api_base_url=k2.api_base_url)
-    async with (
-        Catalogue(settings) as catalogue,
-        Run(tmp_path / "journal", tmp_path / "captures") as run,
-        Workers() as workers,
-    ):
+    async with connected(k2) as (catalogue, run), Workers() as workers:
         capture = Capture(run.scratch(), 10**8)
         capture.append(pack([letter(number) for number in range(6)]))
         search = Search(capture, workers)
@@ -131,3 +126,26 @@ async def test_a_bad_rate_and_an_empty_choice_are_refused(parts):
             pilot.app.screen.query_one("#rate", Input).value = rate
             await pilot.press("enter")
             await until(pilot, problem)
+
+
+@pytest.mark.parametrize("signalled", [False, True], ids=["ctrl+c", "sigterm"])
+def test_an_app_that_ends_during_a_redrive_leaves_the_account_on_the_terminal(k2, orders, signalled):
+    k2.add_stream("orders_dlq", [(1, b"first", {}), (2, b"last", {})])
+    hold = k2.hold("produce")
+    with Terminal(["-s", "orders_dlq", "--replay"], env=k2.env()) as terminal:
+        terminal.wait_for("last")
+        terminal.press("R")
+        terminal.wait_for("Preview")
+        terminal.press("orders", "enter")
+        terminal.wait_for("will be sent to orders")
+        terminal.press("ctrl+s")
+        terminal.wait_for(hold.reached.is_set)
+        if signalled:
+            terminal.process.send_signal(signal.SIGTERM)
+        else:
+            terminal.press("ctrl+c")
+        terminal.wait()
+        hold.release()
+        after_the_app = terminal.output.rpartition(b"\x1b[?1049l")[2]
+        assert b"May be stored: 2 records, no. 1 to no. 2" in after_the_app
+        assert b"Traceback" not in after_the_app

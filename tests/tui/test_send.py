@@ -3,17 +3,16 @@
 import pytest
 from textual.widgets import Checkbox, TextArea
 
-from k2tui.config import Settings
-from k2tui.inspector.catalogue import Catalogue
-from k2tui.model import Record, Token
+from k2tui.model import Record
 from k2tui.tui.screens.send import SendDialog
 from k2tui.tui.widgets.destination import DestinationInput
+from tests.support.account import catalogue_for
 from tests.tui.harness import screen_text, show, type_text, until
 
 
 @pytest.fixture
 async def catalogue(k2):
-    async with Catalogue(Settings(Token(k2.token), k2.account_id, api_base_url=k2.api_base_url)) as catalogue:
+    async with catalogue_for(k2) as catalogue:
         yield catalogue
 
 
@@ -92,8 +91,7 @@ async def test_a_second_try_after_an_unknown_outcome_keeps_the_id(k2, catalogue,
 
 
 async def test_read_only_sends_nothing(k2, orders):
-    settings = Settings(Token(k2.token), k2.account_id, api_base_url=k2.api_base_url, read_only=True)
-    async with Catalogue(settings) as catalogue, show(await dialog(catalogue)) as pilot:
+    async with catalogue_for(k2, read_only=True) as catalogue, show(await dialog(catalogue)) as pilot:
         await pilot.press("x", "ctrl+s")
         await until(pilot, "will not send records in read-only mode")
     assert orders.records() == []

@@ -5,9 +5,11 @@ import re
 from collections.abc import Collection, Sequence
 from contextlib import aclosing
 from functools import partial
+from typing import Any
 
+from rich.text import Text
 from textual.app import ComposeResult
-from textual.widgets import Checkbox, Input, Select, Static
+from textual.widgets import Input, Select, Static
 
 from k2tui.errors import K2tuiError, UsageError
 from k2tui.inspector.catalogue import Catalogue, Target
@@ -19,6 +21,7 @@ from k2tui.tui.screens.confirm import Confirm
 from k2tui.tui.screens.dialog import Dialog, Row
 from k2tui.tui.screens.progress import ProgressDialog, Report
 from k2tui.tui.text import safe, safe_lines
+from k2tui.tui.widgets.check import Check
 from k2tui.tui.widgets.destination import DestinationInput
 from k2tui.units import plural
 
@@ -46,6 +49,7 @@ class RedriveDialog(Dialog[int]):
         self._search = search
         self._source = source
         self._names = names
+        self._sending: asyncio.Task[Any] | None = None
         self._choices: list[tuple[str, Selection]] = []
         if marks:
             self._choices.append((f"Marked ({len(marks):,})", Selection(rows=frozenset(marks))))
@@ -62,17 +66,21 @@ class RedriveDialog(Dialog[int]):
         yield Row(
             "Rate", Input(placeholder="no limit", id="rate", compact=True), "Records a second, at most."
         )
-        keep = Checkbox(safe(f"Keep each {ID_HEADER}"), compact=True)
+        keep = Check(f"Keep each {ID_HEADER}")
         yield Row("Ids", keep, "Consumers skip an id that they have seen.")
 
     async def submit(self) -> int | None:
         self._catalogue.require_writable("send records")
-        rate, keep_ids = self._rate(), self.query_one(Checkbox).value
+        rate, keep_ids = self._rate(), self.query_one(Check).value
         destination = await self.query_one(DestinationInput).resolve(self._catalogue)
         with Redrive(self._catalogue, self._run, destination, keep_ids=keep_ids, rate=rate) as redrive:
             self.add_class("-covered")  # or its buttons would show beside those of the next steps
             try:
                 return await self._preview_and_send(redrive)
+            except asyncio.CancelledError:  # the app is ending
+                if self._sending and self._sending.cancel():
+                    self.app.exit(message=Text(f"The redrive was interrupted.\n{redrive.account()}"))
+                raise
             finally:
                 self.remove_class("-covered")
 
@@ -86,7 +94,7 @@ class RedriveDialog(Dialog[int]):
         confirm = f"Send {plural(redrive.count, 'record')}"
         if not await show(Confirm(f"Redrive to {name}", preview, confirm, danger=True)):
             return None
-        if stopped := await show(ProgressDialog("Redriving", partial(_send, redrive))):
+        if stopped := await show(ProgressDialog("Redriving", partial(self._send, redrive))):
             await show(_Account(stopped))
         elif stored := redrive.receipt.stored.count:
             self.app.notify(f"Sent {plural(stored, 'record')} to {name}.")
@@ -115,19 +123,21 @@ class RedriveDialog(Dialog[int]):
             lines.append(f"{plural(unsearched, 'record')} could not be fully searched, and may be left out.")
         return "\n\n".join(lines)
 
+    async def _send(self, redrive: Redrive, report: Report) -> str:
+        """Why it stopped and how far it got, or nothing if all were sent."""
 
-async def _send(redrive: Redrive, report: Report) -> str:
-    """Why it stopped and how far it got, or nothing if all were sent."""
-    report(0, redrive.count, f"0 of {redrive.count:,} stored")
-    try:
-        await redrive.send(
-            lambda stored: report(stored, redrive.count, f"{stored:,} of {redrive.count:,} stored")
-        )
-    except asyncio.CancelledError:
-        return f"Cancelled.\n{redrive.account()}"
-    except K2tuiError as error:
-        return str(error)
-    return ""
+        def show(stored: int) -> None:
+            report(stored, redrive.count, f"{stored:,} of {redrive.count:,} stored")
+
+        self._sending = asyncio.current_task()
+        show(0)
+        try:
+            await redrive.send(show)
+        except asyncio.CancelledError:
+            return f"Cancelled.\n{redrive.account()}"
+        except K2tuiError as error:
+            return str(error)
+        return ""
 
 
 class _Account(Dialog[None]):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from textual.app import ComposeResult
-from textual.widgets import Checkbox, Static, TextArea
+from textual.widgets import Static, TextArea
 
 from k2tui.api import Outgoing, with_new_id
 from k2tui.inspector.catalogue import Catalogue, Target
@@ -12,6 +12,7 @@ from k2tui.inspector.sending import Sender, client_for_sending
 from k2tui.model import ID_HEADER, Record
 from k2tui.tui.screens.dialog import Dialog, Row
 from k2tui.tui.text import safe
+from k2tui.tui.widgets.check import Check
 from k2tui.tui.widgets.destination import DestinationInput
 from k2tui.units import format_size
 
@@ -51,9 +52,7 @@ class SendDialog(Dialog[Target]):
             yield Row("Content", Static(safe(note)))
         else:
             yield Row("Content", TextArea(self._draft.content, id="content", compact=True))
-        yield Row(
-            "Escapes", Checkbox(safe(r"Read \xff, \n and \\ as escapes"), self._draft.escapes, compact=True)
-        )
+        yield Row("Escapes", Check(r"Read \xff, \n and \\ as escapes", self._draft.escapes))
 
     def on_mount(self) -> None:
         if self._too_large:
@@ -71,7 +70,7 @@ class SendDialog(Dialog[Target]):
     def _typed(self) -> Outgoing:
         content = "" if self._too_large else self.query_one("#content", TextArea).text
         record = Draft(
-            content, self.query_one("#headers", TextArea).text, self.query_one(Checkbox).value
+            content, self.query_one("#headers", TextArea).text, self.query_one(Check).value
         ).record()
         return Outgoing(self._too_large or record.content, record.headers)
 

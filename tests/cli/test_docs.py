@@ -1,0 +1,50 @@
+"""Keeps docs/commands.md and the examples in --help true."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+
+import pytest
+
+from k2tui.cli.parser import build, parse
+from tests.support.command import K2TUI
+from tests.support.docs import examples, page
+from tests.support.waiting import DEADLINE
+
+PAGE = "commands.md"
+COMMANDS = [parser for parser in build().family() if parser.get_default("run")]
+
+
+def test_the_page_names_every_command():
+    assert [parser.prog for parser in COMMANDS if not re.search(rf"`{parser.prog}[` ]", page(PAGE))] == []
+
+
+def test_the_page_names_every_option_and_no_other():
+    real = {name for parser in COMMANDS for action in parser.options for name in action.option_strings}
+    assert set(re.findall(r"(?<![\w-])--[a-z][a-z-]+", page(PAGE))) == {n for n in real if n[1] == "-"}
+
+
+@pytest.mark.skipif(not shutil.which("bash"), reason="bash is not installed")
+def test_the_examples_run_in_order(k2, tmp_path):
+    script = f'set -eo pipefail\nk2tui() {{ {shlex.join(K2TUI)} "$@"; }}\n' + "".join(examples(PAGE, "sh"))
+    options = {"env": os.environ | k2.env(), "cwd": tmp_path, "timeout": 3 * DEADLINE}
+    ran = subprocess.run(["bash", "-c", script], capture_output=True, text=True, input="", **options)
+    assert ran.returncode == 0, ran.stderr
+    assert 'Z  {"id":2,"amount":250}\n' in ran.stdout
+    assert re.search(r"^order.created +2 ", ran.stdout, re.MULTILINE)
+    assert [content for _, content, _ in k2.streams["orders"].records()][2:] == [b"\xff\xfe", b'{"id":3}']
+    assert k2.streams["orders"].names() == ["billing"]
+
+
+def test_the_account_on_the_page_is_the_one_that_produce_gives(k2, call, orders, monkeypatch):
+    monkeypatch.setattr("k2tui.cli.produce.LONGEST_WAIT_S", 600)
+    k2.script("produce", None, 10212)
+    assert call("produce", "-s", "orders", stdin=(b"x" * 900_000 + b"\n") * 9).err in examples(PAGE, "text")
+
+
+def test_the_examples_in_the_help_are_valid():
+    for parser in COMMANDS:
+        for example in re.findall(r"k2tui ((?:'[^']*'|[^<>)\n])*)", parser.epilog):
+            assert parse(shlex.split(example)).parser.prog.startswith(parser.prog)
