@@ -4,9 +4,10 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache, partial
 
+from k2tui.errors import SearchError
 from k2tui.filters.comparisons import check_for
 from k2tui.filters.needle import Needle
-from k2tui.filters.patterns import compiled
+from k2tui.filters.patterns import TimedSearch
 from k2tui.filters.quoting import QUOTED
 from k2tui.filters.tree import Comparison, ExactHeader, Filter, Grep, Regex, Term, Text, terms
 
@@ -51,8 +52,8 @@ def _finder(term: Term) -> _Finder | None:
 
 def _regex_spans(source: str, text: str) -> list[Span]:
     try:
-        return [found.span() for found in compiled(source).finditer(text, timeout=_REGEX_SECONDS)]
-    except (TimeoutError, MemoryError):
+        return TimedSearch(source, _REGEX_SECONDS).spans(text)
+    except SearchError:
         return []
 
 

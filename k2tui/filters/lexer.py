@@ -9,13 +9,14 @@ from typing import Literal, NamedTuple
 
 from k2tui.errors import FilterError, UsageError
 from k2tui.filters.field import FIELD, Field
-from k2tui.filters.patterns import compiled
+from k2tui.filters.patterns import compiled, unrolled_size
 from k2tui.filters.quoting import QUOTED, unquote
 from k2tui.filters.times import CLOCK
 from k2tui.filters.tree import FACTS, Comparison, Is, Regex, Size, Term, Text
 from k2tui.units import parse_size
 
 MAX_LENGTH = 20_000
+MAX_UNROLLED = 50_000
 FILTER_NAME = r"\w[\w-]*"
 OPERATOR = r"==|!=|>=|<=|!~|[=>~]|<(?!/?[A-Za-z][\w:-]*>)"  # `<html>` is text
 
@@ -47,10 +48,11 @@ _LONE_FIELD = _compile(rf"(?=[hH]:|\.[^\d.\s)])(?:{FIELD}|[hH]:)(?:\.|\[[-0-9]*|
 _LONE_OPERATOR = _compile(rf"{OPERATOR}|[&|]{_END}")
 _NAMED = _compile(rf"@({FILTER_NAME}){_END}")
 _QUOTED = _compile(QUOTED)
-_SLASHED = _compile(rf"/((?:\\.|\[\^?\]?(?:\\.|[^\]\\])*+\]|[^/\\])++)/{_END}")
+_ESCAPE_OR_SET = r"\\.|\[\^?\]?(?:\\.|[^\]\\]){0,200}+\]"  # a slash, space or bracket in these ends nothing
+_SLASHED = _compile(rf"/((?:{_ESCAPE_OR_SET}|[^/\\])++)/{_END}")
 _BASE64 = _compile(rf"(?:[A-Za-z0-9+/]{{4}})*+(?:[A-Za-z0-9+/][AQgw]==|[A-Za-z0-9+/]{{3}}=){_END}")
 _WORD_PIECE = _compile(r"&&|\|\||.")
-_REGEX_PIECE = _compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*+\]|&&|\|\||.")
+_REGEX_PIECE = _compile(rf"{_ESCAPE_OR_SET}|&&|\|\||.")
 
 
 class Token(NamedTuple):
@@ -101,6 +103,7 @@ class _Lexer:
     def __init__(self, text: str) -> None:
         self.text = text
         self.position = 0
+        self.unrolled = 0
 
     def __iter__(self) -> Iterator[Token]:
         while self._take(_SPACE) and self.position < len(self.text):
@@ -196,16 +199,24 @@ class _Lexer:
         else:
             value = self._word(_REGEX_PIECE if is_regex else _WORD_PIECE)
         if is_regex:
-            with faults_at(start + quoted):
-                compiled(value)
+            self._check_regex(value, start + quoted)
         return Comparison(field, operator, value, quoted and not is_regex)
 
     def _slashed(self) -> str | None:
         if not (found := self._take(_SLASHED)):
             return None
-        with faults_at(found.start(1)):
-            compiled(found[1])
+        self._check_regex(found[1], found.start(1))
         return found[1]
+
+    def _check_regex(self, source: str, start: int) -> None:
+        self.unrolled += unrolled_size(source)
+        if self.unrolled > MAX_UNROLLED:
+            message = (
+                f"With their repeats written out, the regular expressions pass {MAX_UNROLLED:,} characters."
+            )
+            raise FilterError(message, "Use * in place of a count.", position=start)
+        with faults_at(start):
+            compiled(source)
 
     def _string(self) -> str:
         if not (found := self._take(_QUOTED)):

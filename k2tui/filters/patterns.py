@@ -1,18 +1,19 @@
 """Compiles and runs users' regular expressions, so that none can hang a search or fill memory."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from math import inf
 from time import process_time
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from k2tui.errors import FilterError, SearchError
 
 if TYPE_CHECKING:
     import regex
 
-MAX_REPEATS = 50_000
+Found = TypeVar("Found")
+
 MAX_SECONDS = 2.0  # of processor time, for one expression on one block of records
 
 _SECONDS_PER_CHARACTER = 0.5e-6  # more is allowed for a large block
@@ -21,7 +22,7 @@ _MOST_REQUIRED = 20
 _PROPERTY = r"[\w &.:=/^-]{0,80}"
 _PIECE = re.compile(
     rf"""(?P<escape>\\(?:[pPN]\{{{_PROPERTY}\}}|[pP]\w|x\w\w|u\w{{4}}|U\w{{8}}|g<\w+>|[0-9]+|.))
-    | (?P<set>\[\^?\]?(?:\[:{_PROPERTY}?:\]|\\.|[^\]\\])*+\])
+    | (?P<set>\[\^?\]?(?:\[:{_PROPERTY}?:\]|\\.|[^\]\\])*+\]?)
     | (?P<repeat>(?:[*+?]|\{{(?=[0-9,])(?P<least>[0-9]*+)(?:,[0-9]*+)?\}})[?+]?)
     | (?P<open>\((?:\?(?:P?<\w+>|P=\w+|[:=!>]|<[=!]|(?P<flags>[aims-]+)(?::|(?=\))))|(?![?*])))
     | (?P<close>\)) | (?P<unsupported>\() | .""",
@@ -31,7 +32,7 @@ _PIECE = re.compile(
 
 @lru_cache(maxsize=32)
 def compiled(source: str) -> "regex.Pattern[str]":
-    """Raises FilterError, at a position in `source`."""
+    """Raises FilterError, at a position in `source`. It takes memory in step with `unrolled_size`."""
     import regex
 
     pieces = list(_PIECE.finditer(source))
@@ -42,10 +43,6 @@ def compiled(source: str) -> "regex.Pattern[str]":
                 "There are (?:…), (?P<name>…), look-ahead, look-behind and the flags a, i, m and s.",
                 position=piece.start(),
             )
-    if _unrolled_size(pieces) > MAX_REPEATS:
-        raise FilterError(
-            f"The regular expression repeats more than {MAX_REPEATS:,} times.", "Use * instead."
-        )
     # The library would take the `{d}` in `/id={d}/` as leave to match roughly.
     plain = "".join(r"\{" if piece[0] == "{" else piece[0] for piece in pieces)
     try:
@@ -68,10 +65,10 @@ def ignores_case(source: str) -> bool:
     return True
 
 
-def _unrolled_size(pieces: list[re.Match[str]]) -> int:
+def unrolled_size(source: str) -> int:
     """The library writes `a{9}` out ten times and `a+` twice, and nested repeats multiply."""
     sizes, last = [0], 0
-    for piece in pieces:
+    for piece in _PIECE.finditer(source):
         if piece["open"]:
             sizes.append(0)
         elif piece["close"] and len(sizes) > 1:
@@ -116,23 +113,38 @@ def _literal_characters(pieces: list[re.Match[str]]) -> Iterator[str]:
 
 
 class TimedSearch:
-    """Searches the texts of one block, within one allowance of time for them all."""
+    """Searches many texts within one allowance of processor time, and then raises SearchError."""
 
-    def __init__(self, source: str) -> None:
+    def __init__(self, source: str, seconds: float | None = None) -> None:
         self._source = source
-        self._search = compiled(source).search
-        self._deadline = process_time() + MAX_SECONDS
+        self._pattern = compiled(source)
+        self._deadline = process_time() + (seconds or MAX_SECONDS)
         # The library stacks up each turn of a repeated group, and has no other limit that can be set.
         self._longest = _SECONDS_WITH_STACK if re.search(r"(?:\)|\\[XR])[*+{]", source) else inf
 
     def __call__(self, text: str) -> bool:
+        return self._timed(self._pattern.search, text) is not None
+
+    def spans(self, text: str) -> list[tuple[int, int]]:
+        def find_all(text: str, timeout: float) -> list[tuple[int, int]]:
+            return [found.span() for found in self._pattern.finditer(text, timeout=timeout)]
+
+        return self._timed(find_all, text)
+
+    def _timed(self, search: Callable[..., Found], text: str) -> Found:
+        """The library's timeout is by the wall clock, so a search that was starved is run again."""
         self._deadline += len(text) * _SECONDS_PER_CHARACTER
-        try:
-            if (left := self._deadline - process_time()) > 0:
-                return self._search(text, timeout=min(left, self._longest), concurrent=False) is not None
-        except (TimeoutError, MemoryError):
-            pass
+        now = process_time()
+        timeout = min(self._deadline - now, self._longest)
+        fair_try = now + timeout / 2
+        while now < fair_try:
+            try:
+                return search(text, timeout=timeout)
+            except TimeoutError:
+                now, timeout = process_time(), timeout * 2
+            except MemoryError:
+                break
         raise SearchError(
             f"The regular expression /{self._source[:60]}/ takes too long, and was stopped.",
-            "Avoid a repeat inside a repeat, as in (a+)+, and a leading .* or .+",
+            "Avoid a repeat inside a repeat, as in (a+)+, and do not start with a repeat, as in .* or \\w+",
         )

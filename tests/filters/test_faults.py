@@ -54,9 +54,10 @@ BAIT = "a" * 80 + "!"
         pytest.param("a" * 20_000 + "▲a", "longer than 20,000", id="long"),
         pytest.param("(" * 50 + "▲(a" + ")" * 51, "more than 50 deep", id="deep"),
         pytest.param("a ▲" + ".a" * 101 + "=1", "more than 100 steps", id="path"),
-        ("/▲(a{1000}){1000}/", "repeats more than 50,000"),
-        pytest.param("/▲" + "(" * 40 + "a" + ")+" * 40 + "/", "repeats more than", id="nested plus"),
+        ("/▲(a{1000}){1000}/", "pass 50,000 characters"),
+        pytest.param("/▲" + "(" * 40 + "a" + ")+" * 40 + "/", "pass 50,000", id="nested plus"),
         pytest.param("/▲" + "(" * 5000 + "a" + ")" * 5000 + "/", "cannot be compiled", id="nested groups"),
+        ("/a{30000}/ x~▲b{30000}", "pass 50,000"),
         ("/a▲(?R)/", "not supported"),
         ("/▲(?x)(a{999}) {999}/", "not supported"),
     ],
@@ -97,6 +98,12 @@ def test_a_repeated_group_has_less_time_on_one_record_since_it_takes_memory(monk
     assert search(r"/^.*\d/", records).rows == [0]
     with pytest.raises(SearchError):
         search(r"/^(.)*\d/", records)
+
+
+def test_a_search_that_was_only_starved_of_time_is_not_called_a_runaway(monkeypatch):
+    monkeypatch.setattr(patterns, "_SECONDS_WITH_STACK", 0.0001)
+    monkeypatch.setattr(patterns, "process_time", lambda: 0)
+    assert search(r"/^(.)*\d/", [record("ab" * 50_000 + "1")]).rows == [0]
 
 
 def test_the_command_refuses_a_bad_filter_before_it_asks_k2_for_anything(k2, run):

@@ -156,12 +156,6 @@ class FilterInput(Input):
         self.close_menu()
         self._recalled = []
 
-    async def on_key(self, event: events.Key) -> None:
-        """Textual runs a binding only after the letters queued behind it, which garbles a burst of keys."""
-        for binding in self._bindings.key_to_bindings.get(event.key, ()):
-            if await self.app.run_action(binding.action, self):
-                event.stop()
-
     def on_paste(self, event: events.Paste) -> None:
         """Textual would keep only the first line."""
         self.replace(" ".join(filter(None, event.text.splitlines())), *self.selection)
