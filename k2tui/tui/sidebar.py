@@ -14,9 +14,6 @@ from k2tui.inspector.lag import LagWatch
 from k2tui.model import Subscription
 from k2tui.temporary import Run
 from k2tui.tui.notices import reporting
-from k2tui.tui.screens.cleanup import CleanUpDialog
-from k2tui.tui.screens.stream_forms import OpenStreamForm, StreamForm, delete_stream
-from k2tui.tui.screens.subscription_forms import SubscriptionForm, delete_subscriptions
 from k2tui.tui.widgets.streams import StreamsPane
 from k2tui.tui.widgets.subscriptions import SubscriptionsPane
 
@@ -69,7 +66,7 @@ class Sidebar(Vertical):
 
     def on_mount(self) -> None:
         self.set_interval(0.1, self._show_lag)
-        self._start()
+        self.call_after_refresh(self._start)  # the first request loads httpx, which the first frame can spare
 
     def connect(self, catalogue: Catalogue) -> None:
         self._catalogue, self._lag = catalogue, LagWatch(catalogue)
@@ -83,6 +80,8 @@ class Sidebar(Vertical):
 
     @work(group="dialog")
     async def clean_up(self, target: Target | None = None) -> None:
+        from k2tui.tui.screens.cleanup import CleanUpDialog
+
         with reporting(self):
             dialog = CleanUpDialog(self._catalogue, self._run, target or self._stream(), self.streams.items)
             await self.app.push_screen_wait(dialog)
@@ -127,6 +126,8 @@ class Sidebar(Vertical):
     @on(SubscriptionsPane.Asked)
     @work(group="dialog")
     async def _act_on_subscriptions(self, asked: SubscriptionsPane.Asked) -> None:
+        from k2tui.tui.screens.subscription_forms import SubscriptionForm, delete_subscriptions
+
         with reporting(self):
             # The pane's own stream, which the cursor may have left a moment ago.
             target, pane = self.subscriptions.view.target or self._stream(), self.subscriptions
@@ -146,6 +147,8 @@ class Sidebar(Vertical):
     @on(StreamsPane.Asked)
     @work(group="dialog")
     async def _act_on_streams(self, asked: StreamsPane.Asked) -> None:
+        from k2tui.tui.screens.stream_forms import OpenStreamForm, StreamForm, delete_stream
+
         catalogue, show = self._catalogue, self.app.push_screen_wait
         with reporting(self):
             if asked.wish == "read" and self.selected:

@@ -12,10 +12,13 @@ from rich.segment import Segment
 from rich.style import Style
 from textual.app import App, _PrintCapture
 from textual.color import Color
+from textual.content import Content
 from textual.events import Event, Key
-from textual.filter import LineFilter, Monochrome
+from textual.filter import LineFilter
+from textual.geometry import Region
 from textual.message_pump import MessagePump
 from textual.notifications import SeverityLevel
+from textual.widget import Widget
 from textual.worker import WorkerFailed
 
 from k2tui.printable import printable, printable_lines
@@ -81,6 +84,17 @@ def _colourless(style: Style, page: float) -> Style:
     return style.without_color + Style(reverse=filled or None, dim=faint or None)
 
 
+def retitle(widget: Widget, title: Content, subtitle: Content) -> None:
+    """Setting `border_title` draws the whole widget again, and all that is in it. This draws one line."""
+    (left, top), (width, height) = widget.content_offset, widget.outer_size
+    if title != widget._border_title:
+        widget._border_title = title
+        widget.refresh(Region(-left, -top, width, 1))
+    if subtitle != widget._border_subtitle:
+        widget._border_subtitle = subtitle
+        widget.refresh(Region(-left, height - 1 - top, width, 1))
+
+
 async def _drained(node: MessagePump) -> None:
     """Waits until `node` has handled the messages that it has now, or has gone."""
     reached = asyncio.get_running_loop().create_future()
@@ -94,7 +108,8 @@ class GuardedApp(App[Result]):
     def __init__(self, page: Color) -> None:
         super().__init__()
         self._capture_stderr = _StderrWithDescriptor(self, stderr=True)
-        self._filters = [_Colourless(page) if isinstance(old, Monochrome) else old for old in self._filters]
+        # Textual's other filter turns ANSI colours, of which our themes have none, into RGB in every line.
+        self._filters = [_Colourless(page)] if self.no_color else []
         self._waiting_keys: deque[Key] = deque()
 
     async def on_event(self, event: Event) -> None:
@@ -115,9 +130,8 @@ class GuardedApp(App[Result]):
     async def _press(self, key: Key) -> None:
         is_typing = self.focused is not None and self.focused.check_consume_key("a", "a")
         # Outside a text box a key goes straight to its binding, which saves a turn of the loop per ancestor.
-        if is_typing or not (
-            await self._check_bindings(key.key, True) or await self._check_bindings(key.key)
-        ):
+        is_apps = key.key in self._bindings.key_to_bindings
+        if is_typing or is_apps or not await self._check_bindings(key.key):
             await super().on_event(key)
         if not (is_typing and key.is_printable):
             for _ in range(_PASSES_A_KEY):

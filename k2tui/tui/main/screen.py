@@ -32,6 +32,7 @@ from k2tui.units import now_ms
 GROUPS: tuple[type[Group], ...] = (Reading, Asking, Viewing, Sharing, Session)
 
 _TICK_S = 0.1
+_STATUS_TICK_S = 0.3  # figures that change any faster cannot be read
 _HIDDEN_PANES = key_hints(("1", "streams"), ("2", "lag"))
 
 
@@ -82,20 +83,28 @@ class MainScreen(Screen[None], inherit_bindings=False):
     def on_mount(self) -> None:
         settings = self.desk.inspector.settings
         self.set_class(bool(settings.token and (settings.stream or settings.endpoint)), "-reading")
-        self._session.start(self._session.begin())
-        self.set_interval(_TICK_S, self.tick)
+        self.desk.records.detach(Content())
+        self.call_after_refresh(lambda: self._session.start(self._session.begin()))
+        self.set_interval(_TICK_S, self._show_records)
+        self.set_interval(_STATUS_TICK_S, self._show_status)
         self._show_status()
 
     def action_run(self, group: int, method: str) -> None:
+        self._show_record()
         self._groups[group].run(method)
+        self._show_status()
 
     def tick(self) -> None:
+        """Brings everything up to date at once."""
+        self._show_records()
+        self._show_status()
+
+    def _show_records(self) -> None:
         if feed := self.desk.records.feed:
             progress = feed.snapshot()
             self.desk.records.update(progress)
             self._reading.notice(progress)
         self._show_record()
-        self._show_status()
 
     def on_descendant_focus(self) -> None:
         desk, view = self.desk, self.desk.records.table.viewport
@@ -114,10 +123,11 @@ class MainScreen(Screen[None], inherit_bindings=False):
     def _moved(self) -> None:
         if feed := self.desk.records.feed:
             self.desk.records.show_titles(feed.snapshot())
-        self._show_record()
+        self.call_after_refresh(self._show_record)  # the list answers the key first
 
     @on(RecordsTable.Opened)
     def _open_record(self) -> None:
+        self._show_record()
         self.desk.detail.focus_content()
 
     @on(DetailPane.TermChosen)
@@ -162,6 +172,8 @@ class MainScreen(Screen[None], inherit_bindings=False):
     def _show_status(self) -> None:
         feed, zone, now = self.desk.records.feed, self.desk.records.table.zone, now_ms()
         progress = feed and feed.snapshot()
+        if progress:
+            self.desk.records.show_progress(progress)
         hidden = [_HIDDEN_PANES] if self.desk.sidebar and not self.desk.sidebar.display else []
         self._header.show([self._whereabouts(), *hidden], status.state(progress, now) if progress else [])
         coverage = status.coverage(progress, feed.capture, zone, now) if feed and progress else []

@@ -11,7 +11,7 @@ from k2tui.tui.text import safe, safe_lines
 
 class Confirm(Dialog[bool]):
     def __init__(self, heading: str, question: Content | str, confirm: str, *, danger: bool = False) -> None:
-        super().__init__(heading, confirm, danger=danger)
+        super().__init__(heading, f"{confirm} (ctrl+s)" if danger else confirm, danger=danger)
         self._question = safe_lines(question) if isinstance(question, str) else question
 
     def compose_body(self) -> ComposeResult:

@@ -3,10 +3,12 @@
 import re
 from collections.abc import Sequence
 from datetime import tzinfo
+from typing import NamedTuple
 
 from msgspec import Struct
 from rich.segment import Segment
 from rich.style import Style
+from textual.strip import Strip
 
 from k2tui.capture import Capture
 from k2tui.filters import EVERYTHING, Field, Filter
@@ -26,6 +28,10 @@ from k2tui.tui.widgets.records.columns import (
 from k2tui.tui.widgets.records.viewport import Line, Place
 from k2tui.units import format_size, now_ms, plural
 
+SCROLL_BAR = 1
+
+_GUTTER = 2
+_BOLD = Style(bold=True)
 _SPACE = Segment(" " * SPACING)
 _TROUBLE = re.compile(r"fail|error|fatal|denied", re.IGNORECASE)
 
@@ -39,6 +45,18 @@ class Look(Struct, frozen=True):
     decoding: Decoding
     zone: tzinfo | None
     palette: Palette
+    page: Style
+
+
+class Shown(NamedTuple):
+    """A line of the list, with all that can change how it looks from one moment to the next."""
+
+    item: Line
+    selected: bool
+    focused: bool
+    marked: bool
+    is_neighbour: bool
+    has_thumb: bool
 
 
 class Painter:
@@ -46,54 +64,68 @@ class Painter:
 
     def __init__(self, capture: Capture, look: Look, widths: Widths) -> None:
         self.look = look
+        self.blank = Strip.blank(look.width, look.page)
         self._capture = capture
         self._widths = widths
+        self._room = max(look.width - _GUTTER - SCROLL_BAR, 0)
         self._dated = False
         self._layout = Layout(0, (), 0, 0)
         self._cells: dict[int, tuple[Record, list[str]]] = {}
-        self._painted: dict[int, list[Segment]] = {}
+        self._painted: dict[Shown, Strip] = {}
 
-    def prepare(self, rows: Sequence[int]) -> bool:
-        """Says which rows are in view. True if the columns have moved."""
+    def prepare(self, lines: Sequence[Shown]) -> bool:
+        """Says which lines are in view. True if the columns have moved."""
+        rows = [line.item for line in lines if isinstance(line.item, int)]
         self._cells = {row: self._cells.get(row) or self._read(row) for row in rows}
         now = now_ms()
         self._dated = any(needs_date(record.timestamp_ms, now) for record, _ in self._cells.values())
         time = len(moment(now, self.look.zone, dated=self._dated))
-        before, self._layout = self._layout, self._widths.share(self.look.width, time, self.look.columns)
+        before, self._layout = self._layout, self._widths.share(self._room, time, self.look.columns)
         moved = self._layout != before
-        self._painted = {} if moved else {row: self._painted[row] for row in rows if row in self._painted}
+        self._painted = (
+            {} if moved else {line: self._painted[line] for line in lines if line in self._painted}
+        )
         return moved
 
-    def heading(self) -> list[Segment]:
+    def heading(self) -> Strip:
         look, layout = self.look, self._layout
         hidden = len(look.columns) - len(layout.widths)
         content = f"CONTENT  ({plural(hidden, 'column')} hidden)"
         titles = [
-            fit("TIME (UTC)" if look.zone else "TIME (LOCAL)", layout.time),
+            " " * _GUTTER + fit("TIME (UTC)" if look.zone else "TIME (LOCAL)", layout.time),
             *(fit(heading(field), width) for field, width in zip(look.columns, layout.widths, strict=False)),
             fit("SIZE", layout.size, right=True),
-            fit(content if hidden and len(content) <= layout.content else "CONTENT", layout.content),
+            content if hidden and len(content) <= layout.content else "CONTENT",
         ]
-        return [Segment(_SPACE.text.join(titles), look.palette.muted + Style(bold=True))]
+        style = look.page + look.palette.muted + _BOLD
+        return Strip([Segment(fit(_SPACE.text.join(titles), look.width), style)], look.width)
 
-    def line(self, line: Line) -> list[Segment]:
-        if isinstance(line, Gap):
-            words = f"gap: records may be missing or repeated, as {line.reason}"
-            return self._marker(words, self.look.palette.warning)
-        if isinstance(line, Place):
-            return self._marker(line.label, self.look.palette.accent)
+    def line(self, line: Shown) -> Strip:
         if line not in self._painted:
-            self._painted[line] = self._paint(line, self.look.filter)
+            look, colours = self.look, self.look.palette
+            fill = look.page + (
+                colours.cursor if line.focused else colours.resting_cursor if line.selected else None
+            )
+            gutter = Segment(("▸" if line.selected else " ") + ("●" if line.marked else " "), colours.primary)
+            segments = Segment.adjust_line_length([gutter, *self._body(line)], look.width - SCROLL_BAR)
+            bar = Segment("▐" if line.has_thumb else " ", look.page + colours.muted)
+            self._painted[line] = Strip(
+                [*(Segment(text, fill + style) for text, style, _ in segments), bar], look.width
+            )
         return self._painted[line]
 
-    def neighbour(self, row: int) -> list[Segment]:
-        """A record that does not match, in one quiet colour."""
-        text = "".join(segment.text for segment in self._paint(row, EVERYTHING))
-        return [Segment(text, self.look.palette.muted)]
+    def _body(self, line: Shown) -> list[Segment]:
+        item, colours = line.item, self.look.palette
+        if isinstance(item, Gap):
+            return self._marker(f"gap: records may be missing or repeated, as {item.reason}", colours.warning)
+        if isinstance(item, Place):
+            return self._marker(item.label, colours.accent)
+        if line.is_neighbour:
+            return [Segment("".join(part.text for part in self._record(item, EVERYTHING)), colours.muted)]
+        return self._record(item, self.look.filter)
 
     def _marker(self, words: str, style: Style) -> list[Segment]:
-        text = fit(f"╌╌ {words}", self.look.width).rstrip() + " " + "╌" * self.look.width
-        return [Segment(text, style + Style(bold=True))]
+        return [Segment(fit(f"╌╌ {words}", self._room).rstrip() + " " + "╌" * self._room, style + _BOLD)]
 
     def _read(self, row: int) -> tuple[Record, list[str]]:
         record, look = self._capture.record(row), self.look
@@ -102,7 +134,7 @@ class Painter:
             self._widths.notice(field, value)
         return record, values
 
-    def _paint(self, row: int, wanted: Filter) -> list[Segment]:
+    def _record(self, row: int, wanted: Filter) -> list[Segment]:
         record, values = self._cells[row]
         look, layout, colours = self.look, self._layout, self.look.palette
         time = moment(record.timestamp_ms, look.zone, dated=self._dated)

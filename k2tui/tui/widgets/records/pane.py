@@ -23,6 +23,7 @@ from k2tui.tui.widgets.records import notes
 from k2tui.tui.widgets.records.table import RecordsTable
 from k2tui.tui.widgets.records.viewport import Viewport
 from k2tui.tui.widgets.status_line import StatusLine
+from k2tui.tui.workarounds import retitle
 from k2tui.units import now_ms
 
 _CELLS_A_HEADER = 52
@@ -73,7 +74,7 @@ class RecordsPane(Vertical):
         """Lets go of the feed, and shows `note` in its place."""
         self.feed = None
         self.histogram.display = self._advance.display = self._warning.display = False
-        self.border_title, self.border_subtitle = "Records", ""
+        retitle(self, Content("Records"), Content())
         self.table.attach(None)
         self.table.say(note)
 
@@ -81,7 +82,7 @@ class RecordsPane(Vertical):
         feed, view = self.feed, self.table.viewport
         if feed is None or view is None or self.is_refiltering:
             return
-        search, found, survey = feed.search, feed.search.snapshot(), feed.search.survey()
+        found, survey = feed.search.snapshot(), feed.search.survey()
         view.forget_dropped_marks()
         self.box.follow(found, survey)
         if self._chosen_columns is None:
@@ -96,19 +97,30 @@ class RecordsPane(Vertical):
                 self.table.say(notes.nothing_captured(feed, progress))
             else:
                 self.table.say(nothing_matches() if nothing_matches else notes.searching(found))
-        read = progress.covered or Window()
-        bars = search.histogram(self.histogram.most_bars, asked=feed.plan.window, read=read)
-        self.histogram.show(bars, self.table.zone)
-        self._show_notes(feed, view, progress)
         self.show_titles(progress)
+
+    def show_progress(self, progress: Progress) -> None:
+        """The parts that cost more than the list, and need not be as fresh."""
+        feed, view = self.feed, self.table.viewport
+        if feed is None or view is None or self.is_refiltering:
+            return
+        read = progress.covered or Window()
+        bars = feed.search.histogram(self.histogram.most_bars, asked=feed.plan.window, read=read)
+        self.histogram.show(bars, self.table.zone)
+        self._advance.display = feed.target is not None and progress.phase in (
+            Phase.SKIPPING,
+            Phase.REPLAYING,
+        )
+        if self._advance.display:
+            self._advance.show(status.advance(progress, self.table.zone, now_ms()))
+        warning = notes.warning(feed, view, progress)
+        self._warning.display = bool(warning)
+        if warning != self._warning.content:
+            self._warning.update(warning)
 
     def show_titles(self, progress: Progress) -> None:
         if (view := self.table.viewport) is not None:
-            title, subtitle = notes.title(view, view.search.snapshot()), notes.subtitle(view, progress)
-            if title != self._border_title:
-                self.border_title = title
-            if subtitle != self._border_subtitle:
-                self.border_subtitle = subtitle
+            retitle(self, notes.title(view, view.search.snapshot()), notes.subtitle(view, progress))
 
     def reveal(self, row: int) -> None:
         """Selects a row, among its neighbours if the filter hides it."""
@@ -161,16 +173,5 @@ class RecordsPane(Vertical):
         self.is_refiltering = False
         if self.feed:
             self.update(self.feed.snapshot())
+            self.show_progress(self.feed.snapshot())
             self.table.moved()
-
-    def _show_notes(self, feed: Feed, view: Viewport, progress: Progress) -> None:
-        self._advance.display = feed.target is not None and progress.phase in (
-            Phase.SKIPPING,
-            Phase.REPLAYING,
-        )
-        if self._advance.display:
-            self._advance.show(status.advance(progress, self.table.zone, now_ms()))
-        warning = notes.warning(feed, view, progress)
-        self._warning.display = bool(warning)
-        if warning != self._warning.content:
-            self._warning.update(warning)

@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 from datetime import UTC, tzinfo
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 
-from rich.segment import Segment
-from textual import events
+from textual import events, on
 from textual.binding import Binding, BindingType
 from textual.content import Content
 from textual.geometry import Region
@@ -16,22 +15,10 @@ from textual.widget import Widget
 from k2tui.filters import Field
 from k2tui.tui.themes import palette
 from k2tui.tui.widgets.records.columns import Widths
-from k2tui.tui.widgets.records.lines import Look, Painter
-from k2tui.tui.widgets.records.viewport import Line, Viewport
+from k2tui.tui.widgets.records.lines import SCROLL_BAR, Look, Painter, Shown
+from k2tui.tui.widgets.records.viewport import Viewport
 
-_GUTTER = 2
-_SCROLL_BAR = 1
 _WHEEL_ROWS = 3
-
-
-class _Drawn(NamedTuple):
-    """Enough to tell whether a line must be drawn again."""
-
-    item: Line
-    selected: bool
-    marked: bool
-    is_neighbour: bool
-    bar: str
 
 
 # Not a ScrollView: that holds an offset, which a scan would shift, and lays the screen out as it grows.
@@ -68,7 +55,7 @@ class RecordsTable(Widget, can_focus=True):
         self.zone: tzinfo | None = UTC
         self._widths = Widths()
         self._painter: Painter | None = None
-        self._lines: list[_Drawn] = []
+        self._lines: list[Shown] = []
         self._note = Content()
 
     def attach(self, viewport: Viewport | None) -> None:
@@ -89,32 +76,21 @@ class RecordsTable(Widget, can_focus=True):
         if self._prepare_painter() or len(before) != len(self._lines):
             self.refresh()
         elif changed := [y for y, line in enumerate(self._lines) if line != before[y]]:
-            self.refresh(*(Region(0, y + 1, self.size.width, 1) for y in changed))
+            self.refresh(Region(0, changed[0] + 1, self.size.width, changed[-1] - changed[0] + 1))
 
     def render(self) -> Content:
         return self._note
 
-    def render_line(self, y: int) -> Strip:
+    def render_lines(self, crop: Region) -> list[Strip]:
+        """With no border and no padding, the painter's lines need none of Textual's work on each."""
         if not (self._lines and self._painter):
-            return super().render_line(y)
-        page, width = self.rich_style, self.size.width
-        if y == 0:
-            heading = [Segment(" " * _GUTTER), *self._painter.heading()]
-            return Strip(heading).adjust_cell_length(width).apply_style(page)
-        if y > len(self._lines):
-            return Strip.blank(width, page)
-        line, colours = self._lines[y - 1], self._painter.look.palette
-        if line.is_neighbour and isinstance(line.item, int):
-            body = self._painter.neighbour(line.item)
-        else:
-            body = self._painter.line(line.item)
-        gutter = Segment(("▸" if line.selected else " ") + ("●" if line.marked else " "), colours.primary)
-        fill = (
-            page + (colours.cursor if self.has_focus else colours.resting_cursor) if line.selected else page
-        )
-        segments = Segment.adjust_line_length([gutter, *body], width - _SCROLL_BAR)
-        bar = Segment(line.bar, page + colours.muted)
-        return Strip([*Segment.apply_style(segments, fill), bar], width)
+            return super().render_lines(crop)
+        strips = [self._painter.heading(), *map(self._painter.line, self._lines)]
+        strips += [self._painter.blank] * (crop.bottom - len(strips))
+        strips = [strip.crop(crop.x, crop.right) for strip in strips[crop.y : crop.bottom]]
+        for line_filter in self.get_line_filters():
+            strips = [strip.apply_filter(line_filter, self.styles.background) for strip in strips]
+        return strips
 
     def action_move(self, rows: int) -> None:
         if self.viewport:
@@ -149,8 +125,11 @@ class RecordsTable(Widget, can_focus=True):
         self.update()
         self.post_message(self.Moved())
 
-    def on_resize(self) -> None:
-        self.update()
+    @on(events.Resize)
+    @on(events.Focus)
+    @on(events.Blur)
+    def _look_changed(self) -> None:
+        self.call_next(self.update)  # once Textual's own handler has set `has_focus`
 
     def on_mouse_scroll_down(self) -> None:
         self._scroll(_WHEEL_ROWS)
@@ -159,7 +138,7 @@ class RecordsTable(Widget, can_focus=True):
         self._scroll(-_WHEEL_ROWS)
 
     def on_mouse_down(self, event: events.MouseDown) -> None:
-        if event.x >= self.size.width - _SCROLL_BAR:
+        if event.x >= self.size.width - SCROLL_BAR:
             self.capture_mouse()
             self.on_mouse_move(event)
             return
@@ -185,19 +164,20 @@ class RecordsTable(Widget, can_focus=True):
             self.viewport.scroll(rows)
             self.moved()
 
-    def _lines_in_view(self) -> list[_Drawn]:
+    def _lines_in_view(self) -> list[Shown]:
         view = self.viewport
         if view is None:
             return []
         view.height = max(self.size.height - 1, 1)
         selected, thumb = view.row, _thumb(view)
         return [
-            _Drawn(
+            Shown(
                 item,
                 item == selected,
+                item == selected and self.has_focus,
                 item in view.marks,
                 view.shows_neighbours and isinstance(item, int) and item not in view.search,
-                "▐" if y in thumb else " ",
+                y in thumb,
             )
             for y, item in enumerate(view.lines())
         ]
@@ -206,11 +186,12 @@ class RecordsTable(Widget, can_focus=True):
         """True if every line will look different."""
         if self.viewport is None:
             return False
-        search, width = self.viewport.search, self.size.width - _GUTTER - _SCROLL_BAR
-        look = Look(width, tuple(self.columns), search.filter, search.decoding, self.zone, palette(self.app))
+        search, page = self.viewport.search, self.visual_style.rich_style
+        shown = (tuple(self.columns), search.filter, search.decoding, self.zone)
+        look = Look(self.size.width, *shown, palette(self.app), page)
         if not (self._painter and self._painter.look == look):
             self._painter = Painter(search.capture, look, self._widths)
-        return self._painter.prepare([line.item for line in self._lines if isinstance(line.item, int)])
+        return self._painter.prepare(self._lines)
 
 
 def _thumb(view: Viewport) -> range:

@@ -84,7 +84,8 @@ class Viewport:
 
     def lines(self) -> list[Line]:
         """The rows in view, with each gap and a consumer's place where they lie among them."""
-        lines = list(self._with_markers(range(self.top, min(self.top + self.height, len(self)))))
+        top = self.top
+        lines = list(self._with_markers(range(top, min(top + self.height, len(self)))))
         if len(lines) <= self.height:
             return lines
         needed = len(lines) if self.index == len(self) - 1 else lines.index(self._rows.row_at(self.index)) + 1
