@@ -126,6 +126,7 @@ class GuardedApp(App[Result]):
         while self._waiting_keys:
             await self._press(self._waiting_keys[0])
             self._waiting_keys.popleft()
+        self.screen._on_timer_update()  # or the frame would wait up to 17 ms for Textual's timer
 
     async def _press(self, key: Key) -> None:
         is_typing = self.focused is not None and self.focused.check_consume_key("a", "a")

@@ -31,6 +31,7 @@ from k2tui.units import now_ms
 
 GROUPS: tuple[type[Group], ...] = (Reading, Asking, Viewing, Sharing, Session)
 
+_NARROW_BELOW, _SHORT_BELOW = 110, 32
 _TICK_S = 0.1
 _STATUS_TICK_S = 0.3  # figures that change any faster cannot be read
 _HIDDEN_PANES = key_hints(("1", "streams"), ("2", "lag"))
@@ -53,8 +54,6 @@ class MainScreen(Screen[None], inherit_bindings=False):
     }
     """
     AUTO_FOCUS = "RecordsTable"
-    HORIZONTAL_BREAKPOINTS: ClassVar = [(0, "-narrow"), (110, "-broad")]  # type: ignore[misc]
-    VERTICAL_BREAKPOINTS: ClassVar = [(0, "-short"), (32, "-high")]  # type: ignore[misc]
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding(command.keys, f"run({place}, {command.method!r})", command.title)
         for place, group in enumerate(GROUPS)
@@ -73,6 +72,9 @@ class MainScreen(Screen[None], inherit_bindings=False):
         self._footer = StatusLine(id="footer", hints=True)
 
     def compose(self) -> ComposeResult:
+        settings = self.desk.inspector.settings
+        self.set_class(bool(settings.token and (settings.stream or settings.endpoint)), "-reading")
+        self.on_resize()  # now, while there is nothing to style again
         yield self._header
         with Horizontal():
             if self.desk.sidebar:
@@ -81,13 +83,15 @@ class MainScreen(Screen[None], inherit_bindings=False):
         yield self._footer
 
     def on_mount(self) -> None:
-        settings = self.desk.inspector.settings
-        self.set_class(bool(settings.token and (settings.stream or settings.endpoint)), "-reading")
         self.desk.records.detach(Content())
         self.call_after_refresh(lambda: self._session.start(self._session.begin()))
         self.set_interval(_TICK_S, self._show_records)
         self.set_interval(_STATUS_TICK_S, self._show_status)
         self._show_status()
+
+    def on_resize(self) -> None:
+        width, height = self.app.size
+        self.update_classes({"-narrow": width < _NARROW_BELOW, "-short": height < _SHORT_BELOW})
 
     def action_run(self, group: int, method: str) -> None:
         self._show_record()

@@ -7,7 +7,7 @@ from msgspec import Struct
 from rich.cells import cell_len
 
 from k2tui.capture import Block
-from k2tui.decoding import glance, needs_decoding
+from k2tui.decoding import decode, needs_decoding
 from k2tui.filters import Field, field_values
 from k2tui.model import DEAD_LETTER_PREFIX, Decoding, Record
 from k2tui.printable import printable
@@ -16,6 +16,7 @@ from k2tui.units import iso, now_ms
 SPACING = 2
 
 _NARROWEST, _READABLE, _READABLE_FIRST, _WIDEST = 8, 14, 26, 48
+_QUICK_BYTES = 4000
 _CONTENT_SHARE = 0.4
 _LEAST_CONTENT = 16
 _RECENT_MS = 23 * 3_600_000  # an hour short of a day, for the night on which clocks change
@@ -38,13 +39,26 @@ def heading(field: Field) -> str:
     return printable(label).upper()
 
 
-def cell_value(field: Field, record: Record, decoding: Decoding, zone: tzinfo | None) -> str:
-    """A field of a large packed record is left out, since unpacking it would hold up the keys."""
-    packed = field.path is not None and needs_decoding(record.content, record.headers, decoding)
-    if packed and not glance(record.content, record.headers, decoding).complete:
-        return "…"
-    values = field_values(field, Block([record]), range(1), decoding)[0][:_WIDEST]
-    text = ", ".join(value[: 8 * _WIDEST] or '""' for value in values)
+def is_quick(fields: Sequence[Field], record: Record, decoding: Decoding) -> bool:
+    """Whether `cell_values` can run in the process that draws without holding up the keys."""
+    if all(field.path is None for field in fields):
+        return True
+    if len(record.content) > _QUICK_BYTES:
+        return False
+    if not needs_decoding(record.content, record.headers, decoding):
+        return True
+    return decode(record.content, record.headers, decoding, _QUICK_BYTES).complete
+
+
+def cell_values(
+    fields: Sequence[Field], record: Record, decoding: Decoding, zone: tzinfo | None
+) -> list[str]:
+    block = Block([record])
+    return [_written(field, field_values(field, block, range(1), decoding)[0], zone) for field in fields]
+
+
+def _written(field: Field, values: Sequence[str], zone: tzinfo | None) -> str:
+    text = ", ".join(value[: 8 * _WIDEST] or '""' for value in values[:_WIDEST])
     if field == _SOURCE_TIME and text.isascii() and text.isdigit():
         return moment(int(text), zone, dated=needs_date(int(text), now_ms()))
     return text

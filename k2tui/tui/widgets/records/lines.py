@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from datetime import tzinfo
+from itertools import repeat
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -11,8 +12,10 @@ from rich.style import Style
 from textual.strip import Strip
 
 from k2tui.capture import Capture
+from k2tui.errors import SearchError
 from k2tui.filters import EVERYTHING, Field, Filter
 from k2tui.model import Decoding, Gap, Record
+from k2tui.search import Workers
 from k2tui.tui.text import fit
 from k2tui.tui.themes import Palette
 from k2tui.tui.widgets.content import content_cell, marked
@@ -20,8 +23,9 @@ from k2tui.tui.widgets.records.columns import (
     SPACING,
     Layout,
     Widths,
-    cell_value,
+    cell_values,
     heading,
+    is_quick,
     moment,
     needs_date,
 )
@@ -59,6 +63,11 @@ class Shown(NamedTuple):
     has_thumb: bool
 
 
+class _Cells(NamedTuple):
+    record: Record
+    values: list[str] | None  # None until a worker has read them
+
+
 class Painter:
     """Made afresh when the look changes. A row is read and painted once, for as long as it is in view."""
 
@@ -70,7 +79,7 @@ class Painter:
         self._room = max(look.width - _GUTTER - SCROLL_BAR, 0)
         self._dated = False
         self._layout = Layout(0, (), 0, 0)
-        self._cells: dict[int, tuple[Record, list[str]]] = {}
+        self._cells: dict[int, _Cells] = {}
         self._painted: dict[Shown, Strip] = {}
 
     def prepare(self, lines: Sequence[Shown]) -> bool:
@@ -86,6 +95,21 @@ class Painter:
             {} if moved else {line: self._painted[line] for line in lines if line in self._painted}
         )
         return moved
+
+    @property
+    def unread(self) -> int | None:
+        """A row in view whose record is too large to read its columns from here."""
+        return next((row for row, cells in self._cells.items() if cells.values is None), None)
+
+    async def read_aside(self, row: int, workers: Workers) -> None:
+        record, look = self._cells[row].record, self.look
+        try:
+            values, _ = await workers.scan(cell_values, look.columns, record, look.decoding, look.zone)
+        except SearchError:
+            values = ["✗ not read"] * len(look.columns)
+        if row in self._cells:
+            self._cells[row] = self._measured(record, values)
+            self._painted = {line: strip for line, strip in self._painted.items() if line.item != row}
 
     def heading(self) -> Strip:
         look, layout = self.look, self._layout
@@ -127,19 +151,23 @@ class Painter:
     def _marker(self, words: str, style: Style) -> list[Segment]:
         return [Segment(fit(f"╌╌ {words}", self._room).rstrip() + " " + "╌" * self._room, style + _BOLD)]
 
-    def _read(self, row: int) -> tuple[Record, list[str]]:
+    def _read(self, row: int) -> _Cells:
         record, look = self._capture.record(row), self.look
-        values = [cell_value(field, record, look.decoding, look.zone) for field in look.columns]
-        for field, value in zip(look.columns, values, strict=True):
+        if not is_quick(look.columns, record, look.decoding):
+            return _Cells(record, None)
+        return self._measured(record, cell_values(look.columns, record, look.decoding, look.zone))
+
+    def _measured(self, record: Record, values: list[str]) -> _Cells:
+        for field, value in zip(self.look.columns, values, strict=True):
             self._widths.notice(field, value)
-        return record, values
+        return _Cells(record, values)
 
     def _record(self, row: int, wanted: Filter) -> list[Segment]:
         record, values = self._cells[row]
         look, layout, colours = self.look, self._layout, self.look.palette
         time = moment(record.timestamp_ms, look.zone, dated=self._dated)
         segments = [Segment(fit(time, layout.time + SPACING), colours.muted)]
-        for place, (value, width) in enumerate(zip(values, layout.widths, strict=False)):
+        for place, (value, width) in enumerate(zip(values or repeat("…"), layout.widths, strict=False)):
             style = colours.error if _TROUBLE.search(value) else colours.text if place else colours.accent
             segments += [*marked(value, width, wanted, colours, style), _SPACE]
         size = fit(format_size(len(record.content)), layout.size, right=True)

@@ -13,6 +13,7 @@ from textual.strip import Strip
 from textual.widget import Widget
 
 from k2tui.filters import Field
+from k2tui.search import Workers
 from k2tui.tui.themes import palette
 from k2tui.tui.widgets.records.columns import Widths
 from k2tui.tui.widgets.records.lines import SCROLL_BAR, Look, Painter, Shown
@@ -57,6 +58,7 @@ class RecordsTable(Widget, can_focus=True):
         self._painter: Painter | None = None
         self._lines: list[Shown] = []
         self._note = Content()
+        self._is_reading_aside = False
 
     def attach(self, viewport: Viewport | None) -> None:
         self.viewport, self._painter, self._widths = viewport, None, Widths()
@@ -191,7 +193,18 @@ class RecordsTable(Widget, can_focus=True):
         look = Look(self.size.width, *shown, palette(self.app), page)
         if not (self._painter and self._painter.look == look):
             self._painter = Painter(search.capture, look, self._widths)
-        return self._painter.prepare(self._lines)
+        moved = self._painter.prepare(self._lines)
+        if self._painter.unread is not None and not self._is_reading_aside:
+            self._is_reading_aside = True
+            self.run_worker(self._read_aside(search.workers))
+        return moved
+
+    async def _read_aside(self, workers: Workers) -> None:
+        while self._painter and (row := self._painter.unread) is not None:
+            await self._painter.read_aside(row, workers)
+            self.update()
+            self.refresh()
+        self._is_reading_aside = False
 
 
 def _thumb(view: Viewport) -> range:
