@@ -21,6 +21,17 @@ from k2tui.tui.themes import Palette, palette
 Item = TypeVar("Item")
 Cell = tuple[str, Style]
 
+MOVES: list[BindingType] = [
+    Binding("j,down", "move(1)", "Move down"),
+    Binding("k,up", "move(-1)", "Move up"),
+    Binding("ctrl+d", "page(0.5)", "Move half a page down"),
+    Binding("ctrl+u", "page(-0.5)", "Move half a page up"),
+    Binding("pagedown", "page(1)", "Move a page down"),
+    Binding("pageup", "page(-1)", "Move a page up"),
+    Binding("g,home", "first", "Go to the first"),
+    Binding("G,end", "last", "Go to the last"),
+]
+
 
 class Column(NamedTuple):
     title: str
@@ -55,16 +66,7 @@ class RowList(Vertical, Generic[Item], can_focus=True):
         &.-empty > .note { max-height: 100%; }
     }
     """
-    BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("j,down", "move(1)", "Move down"),
-        Binding("k,up", "move(-1)", "Move up"),
-        Binding("ctrl+d", "page(0.5)", "Move half a page down"),
-        Binding("ctrl+u", "page(-0.5)", "Move half a page up"),
-        Binding("pagedown", "page(1)", "Move a page down"),
-        Binding("pageup", "page(-1)", "Move a page up"),
-        Binding("g,home", "first", "Go to the first"),
-        Binding("G,end", "last", "Go to the last"),
-    ]
+    BINDINGS: ClassVar[list[BindingType]] = MOVES
 
     def __init__(self, *, classes: str = "") -> None:
         super().__init__(classes=f"{classes} -empty")

@@ -20,6 +20,7 @@ from k2tui.filters import EVERYTHING, Filter
 from k2tui.tui.themes import palette
 from k2tui.tui.widgets.detail.rows import HexRows, Place, Rows
 from k2tui.tui.widgets.painting import paint, role_styles
+from k2tui.tui.widgets.row_list import MOVES
 
 _SLICE_S = 0.006
 _ROWS_AHEAD = 500
@@ -33,14 +34,7 @@ class RowsView(ScrollView, can_focus=True, inherit_bindings=False):
         "RowsView { overflow: hidden auto; scrollbar-gutter: stable; scrollbar-size-horizontal: 0; }"
     )
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("j,down", "move(1)", "Move down"),
-        Binding("k,up", "move(-1)", "Move up"),
-        Binding("ctrl+d", "page(0.5)", "Move half a page down"),
-        Binding("ctrl+u", "page(-0.5)", "Move half a page up"),
-        Binding("pagedown", "page(1)", "Move a page down"),
-        Binding("pageup", "page(-1)", "Move a page up"),
-        Binding("g,home", "first", "Go to the start"),
-        Binding("G,end", "last", "Go to the end"),
+        *MOVES,
         Binding("h,left", "left", "Fold, or scroll left"),
         Binding("l,right", "right", "Unfold, or scroll right"),
         Binding("n", "find(1)", "Go to the next match in the record"),
