@@ -22,6 +22,8 @@ T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
 
 _GRACE_SECONDS = 0.15  # about what a new process takes to start; a cancelled call may run this much longer
+# Or glibc hands each block's memory back and takes it again, which adds a fifth to a scan.
+_KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": "16000000", "MALLOC_TRIM_THRESHOLD_": "16000000"}
 
 
 class _Lane(Flag):
@@ -32,7 +34,7 @@ class _Lane(Flag):
 def _spawn() -> subprocess.Popen[bytes]:
     """In its own process group, so that Ctrl+C reaches only the parent."""
     command = [sys.executable, "-P", str(Path(__file__).with_name("worker.py"))]
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+    environment = _KEEP_FREED_MEMORY | os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
     environment.pop("CLOUDFLARE_API_TOKEN", None)
     pipes: dict[str, Any] = {
         "stdin": subprocess.PIPE,

@@ -77,6 +77,10 @@ def add_stream(name, shape="300 B", count=0):
         stream.fill(count, samples(shape), now - WEEK_MS * 6 // 7, now)
 
 
+def length(name):
+    return _k2().streams[name].log.end
+
+
 def store(name, content):
     _k2().streams[name].append([(_k2().now_ms(), content, {})])
 
