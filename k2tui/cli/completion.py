@@ -5,6 +5,7 @@ from pathlib import Path
 
 import shtab
 
+from k2tui.cli.output import print_text
 from k2tui.cli.parser import build
 
 
@@ -14,4 +15,4 @@ async def completion(args: Namespace) -> None:
         for action in (*parser.options, *parser.positionals):
             if action.type is Path:
                 action.complete = shtab.FILE  # type: ignore[attr-defined]
-    print(shtab.complete(root, args.shell))
+    print_text(shtab.complete(root, args.shell))

@@ -3,12 +3,13 @@
 import platform
 from argparse import Namespace
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from textwrap import indent
 
 from k2tui import __version__
 from k2tui.api import DEFAULT_API_BASE_URL, checked_url
 from k2tui.cli import options, stdin
-from k2tui.cli.output import say, table
+from k2tui.cli.output import print_text, say, table
 from k2tui.config import Paths, Settings, check_keyring
 from k2tui.errors import ConfigError, FileError, K2tuiError
 from k2tui.inspector.access import PURPOSES, check_access
@@ -24,9 +25,9 @@ async def doctor(args: Namespace) -> None:
 
     def section(title: str, rows: Iterable[Sequence[str]]) -> None:
         text = f"\n{title}\n{indent(table(rows), '  ')}"
-        print(settings.token.mask(text) if settings.token else text, flush=True)
+        print_text(settings.token.mask(text) if settings.token else text)
 
-    print(f"k2tui {__version__}, Python {platform.python_version()}, {platform.system()}")
+    print_text(f"k2tui {__version__}, Python {platform.python_version()}, {platform.system()}")
     section("Settings", _settings_rows(settings))
     section("This machine", [*_file_rows(settings), ("keyring", await _keyring())])
     async with Catalogue(settings) as catalogue:
@@ -45,9 +46,8 @@ async def doctor(args: Namespace) -> None:
         target = await catalogue.resolve()
         async with options.run() as run:
             checks = await examine(catalogue, run, target)
-    section(
-        "What k2tui assumes about K2", ((check.outcome, check.assumption, check.detail) for check in checks)
-    )
+    rows = [((check.outcome, check.assumption), ("", f"  {check.detail}")) for check in checks]
+    section("What k2tui assumes about K2", chain.from_iterable(rows))
     if any(check.outcome is Outcome.FAILS for check in checks):
         raise K2tuiError(
             "K2 does not behave as k2tui assumes.",

@@ -1,6 +1,8 @@
 """Prints results to stdout, as tables or JSON, and everything else to stderr."""
 
 import json
+import os
+import select
 import sys
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -8,13 +10,15 @@ from datetime import datetime
 
 import msgspec
 
+from k2tui.errors import FileError
 from k2tui.printable import printable, printable_json, printable_lines
 from k2tui.units import iso, to_ms
 
 
 def say(text: str) -> None:
     with suppress(OSError):  # a closed terminal must not stop the work, or the clean-up
-        print(printable_lines(text), file=sys.stderr, flush=True)
+        if sys.stderr:  # with none, print would fall back to stdout
+            print(printable_lines(text), file=sys.stderr, flush=True)
 
 
 def table(rows: Iterable[Sequence[str]]) -> str:
@@ -31,7 +35,7 @@ def table(rows: Iterable[Sequence[str]]) -> str:
 
 
 def print_table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    print(table([columns, *rows]), flush=True)
+    print_text(table([columns, *rows]))
 
 
 def print_json(values: Iterable[object]) -> None:
@@ -42,5 +46,24 @@ def print_json(values: Iterable[object]) -> None:
             builtins, ensure_ascii=False, separators=(",", ":"), default=lambda at: iso(to_ms(at))
         )
         # A value from a record may hold a lone surrogate, which only an escape can carry.
-        sys.stdout.buffer.write(printable_json(f"{line}\n".encode(errors="backslashreplace")))
-    sys.stdout.buffer.flush()
+        write_all(printable_json(f"{line}\n".encode(errors="backslashreplace")))
+
+
+def print_text(text: str) -> None:
+    write_all(f"{text}\n".encode(errors="backslashreplace"))
+
+
+def write_all(data: bytes) -> None:
+    rest = memoryview(data)
+    while rest:
+        try:
+            rest = rest[os.write(1, rest) :]
+        except BlockingIOError:  # another program on the same pipe or terminal made it non-blocking
+            select.select([], [1], [])
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            raise FileError(
+                f"The output cannot be written: {error.strerror}.",
+                "It is incomplete. Send it somewhere else.",
+            ) from None

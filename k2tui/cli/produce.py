@@ -56,7 +56,7 @@ async def produce(args: Namespace) -> None:
 
 async def _from_file(args: Namespace, headers: dict[str, str]) -> Iterator[list[Placed]]:
     read = partial(saved_records, args.file, headers, keep_ids=args.keep_ids or ID_HEADER in headers)
-    if str(args.file) != "-" and args.file.is_file():
+    if not (str(args.file) == "-" or args.file.is_fifo() or args.file.is_char_device()):
         # Checked to its end first, so that a mended file can be sent again with no repeats.
         try:
             await stdin.in_background(lambda: sum(map(len, read(ids=False))))

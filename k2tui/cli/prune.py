@@ -6,7 +6,7 @@ from itertools import groupby
 
 from k2tui.api import RequestBudget
 from k2tui.cli import options, stdin
-from k2tui.cli.output import say, table
+from k2tui.cli.output import print_text, say, table
 from k2tui.errors import UsageError
 from k2tui.inspector.catalogue import Catalogue, Target
 from k2tui.inspector.cleanup import PAUSED_READER_CAVEAT, WATCH_SECONDS, Finding, Surveyor, Verdict
@@ -75,4 +75,4 @@ def _print_evidence(findings: Sequence[Finding]) -> None:
         for finding in findings
     ).splitlines()
     for verdict, group in groupby(zip(findings, lines, strict=True), lambda pair: pair[0].verdict):
-        print(f"{verdict.title}:", *(f"  {line}" for _, line in group), sep="\n", flush=True)
+        print_text("\n  ".join([f"{verdict.title}:", *(line for _, line in group)]))

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager, suppress
 
 from k2tui.api.refusals import TOKENS_PAGE
 from k2tui.cli import options, stdin
-from k2tui.cli.output import print_json, print_table, say, table
+from k2tui.cli.output import print_json, print_table, print_text, say, table
 from k2tui.errors import AccessDenied, ServiceError, UsageError
 from k2tui.inspector.catalogue import Catalogue
 from k2tui.inspector.changes import StreamChange, http_access, origins, retention_text, stream_loss
@@ -110,7 +110,7 @@ def _print(stream: Stream, args: Namespace) -> None:
     if args.json:
         print_json([stream])
     else:
-        print(table(_facts(stream).items()), flush=True)
+        print_text(table(_facts(stream).items()))
 
 
 def _facts(stream: Stream) -> dict[str, str]:

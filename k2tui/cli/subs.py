@@ -3,7 +3,7 @@
 from argparse import Namespace
 
 from k2tui.cli import options, stdin
-from k2tui.cli.output import print_json, print_table, say, table
+from k2tui.cli.output import print_json, print_table, print_text, say, table
 from k2tui.cli.prune import remove_all
 from k2tui.errors import SubscriptionNotFound, UsageError
 from k2tui.inspector.catalogue import Catalogue, Target
@@ -36,7 +36,7 @@ async def create(args: Namespace) -> None:
     if args.json:
         print_json([{"id": subscription_id, "name": args.name, "start_at": {"type": args.start}}])
     else:
-        print(subscription_id, flush=True)
+        print_text(subscription_id)
     say(f"{target.name} has the subscription {args.name}, with the start {args.start}.")
     if is_temporary(args.name):
         say("Its name marks it as temporary, so `k2tui subs prune` may delete it.")

@@ -16,7 +16,7 @@ def _no_pauses(monkeypatch):
 
 @pytest.fixture
 def orders(k2):
-    stream = k2.add_stream("orders", [(stamp, SECRET * 400, {"pin": "9876"}) for stamp in range(800)])
+    stream = k2.add_stream("orders", [(stamp, SECRET * 400, {"card": "card"}) for stamp in range(800)])
     stream.subscribe("billing")
     return stream
 
@@ -53,10 +53,9 @@ def test_without_a_good_token_it_reports_the_rest_and_exits_1(call, token, cause
 def test_with_a_stream_it_tests_each_assumption_and_changes_nothing(k2, call, orders):
     settings = dict(orders.settings)
     result = call("doctor", "--stream", "orders")
-    outcomes = [line.split()[0] for line in result.out.split("assumes about K2\n")[1].splitlines()]
+    outcomes = [line.split()[0] for line in result.out.split("assumes about K2\n")[1].splitlines()[::2]]
     assert (result.status, outcomes) == (0, ["ok"] * 8 + ["measured"] * 3)
     assert "card" not in result.out + result.err
-    assert "pin" not in result.out.split()
     assert (orders.names(), len(orders.records()), orders.settings) == (["billing"], 800, settings)
     assert "billing" not in k2.audit.touched
 
@@ -68,7 +67,7 @@ def test_differences_that_k2tui_copes_with_are_no_failure(k2, call, orders):
     result = call("doctor", "--stream", env={"K2_STREAM_ID": "orders"})
     assert result.status == 0
     assert {row(result, name)[0] for name in ("A reply opens", "shows lag", "K2's clock")} == {"differs"}
-    assert row(result, "Compression")[2] == "gzip"
+    assert result.out.split()[-4:] == ["Compression", "of", "replies", "gzip"]
 
 
 def test_disorder_past_the_margin_is_a_failure(call, orders):

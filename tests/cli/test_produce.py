@@ -28,8 +28,10 @@ def saved(*records):
 
 
 @pytest.fixture(autouse=True)
-def _no_pacing(k2):
+def _no_timing(k2, monkeypatch):
+    """So that a stalled machine does not change which records share a request."""
     k2.switches.write_rate = 0
+    monkeypatch.setattr("k2tui.cli.produce.LONGEST_WAIT_S", 600)
 
 
 @pytest.mark.parametrize(
@@ -75,7 +77,7 @@ def test_many_lines_are_packed_into_few_requests_in_order(k2, call, orders):
     lines = [b"%d" % number for number in range(110_000)]
     call(*PRODUCE, "--no-id", stdin=b"\r\n".join(lines))
     assert contents(orders) == lines
-    assert k2.audit.requests["produce"] <= 5  # three, unless the machine stalls for a second
+    assert k2.audit.requests["produce"] == 3
 
 
 def test_the_largest_record_goes_without_an_id(call, orders):
@@ -122,8 +124,7 @@ def test_a_retryable_refusal_is_retried_with_the_same_ids(k2, call, orders):
 
 
 @pytest.mark.parametrize(("fault", "stored"), [(10212, 8), ("lost", 8), ("html", 4), (10213, 4)])
-def test_an_unknown_outcome_stops_it_with_an_exact_account(k2, call, orders, monkeypatch, fault, stored):
-    monkeypatch.setattr("k2tui.cli.produce.LONGEST_WAIT_S", 600)
+def test_an_unknown_outcome_stops_it_with_an_exact_account(k2, call, orders, fault, stored):
     k2.script("produce", None, fault)
     result = call(*PRODUCE, stdin=BIG_LINES)
     assert result.status == 1

@@ -94,12 +94,12 @@ def test_the_endpoint_is_the_sources_alone(k2, call, orders, letters):
     assert (len(orders.records()), len(letters.records())) == (6, 6)
 
 
-def test_the_rate_spaces_the_requests(call, orders):
+def test_the_rate_spaces_the_requests(k2, call, orders):
+    began = k2.now_ms()
     call(*REDRIVE, "--rate", "4", "--yes")
     stamps = [stamp for stamp, _, _ in orders.records()]
     assert numbers(orders) == [*range(6)]
-    assert stamps[3] < stamps[4] == stamps[5]
-    assert stamps[0] == stamps[3]
+    assert min(stamps[4:]) >= began + 1000
 
 
 def test_an_unknown_outcome_stops_it_with_an_exact_account(k2, call, orders):

@@ -1,6 +1,7 @@
 """`k2tui streams`, and the ways of naming a stream."""
 
 import copy
+from pathlib import Path
 
 import pytest
 
@@ -90,3 +91,10 @@ def test_a_wrangler_binding_names_a_stream_unless_another_has_that_name(k2, call
     assert refused.status == 2
     assert orders.id in refused.err
     assert events.id in refused.err
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="it needs /dev/full")
+def test_a_full_disk_is_a_message(run, orders):
+    with Path("/dev/full").open("wb") as full:
+        failed = run("streams", "ls", stdout=full)
+    assert (failed.status, failed.err.partition(":")[0]) == (1, "The output cannot be written")
