@@ -4,6 +4,7 @@ import re
 import time
 from datetime import UTC, datetime, timedelta, tzinfo
 from decimal import Decimal
+from functools import lru_cache
 
 from k2tui.errors import UsageError
 
@@ -74,11 +75,17 @@ def parse_size(text: str) -> int:
 def iso(timestamp_ms: int, zone: tzinfo | None = UTC) -> str:
     """`2026-10-11T10:00:00.000Z`, or with its offset in another zone. None is the local zone."""
     try:
-        moment = (_EPOCH + timestamp_ms * _MILLISECOND).astimezone(zone)
+        if zone is UTC:
+            minute, rest = divmod(timestamp_ms, 60_000)
+            return f"{_utc_minute(minute)}:{rest // 1000:02}.{rest % 1000:03}Z"
+        return (_EPOCH + timestamp_ms * _MILLISECOND).astimezone(zone).isoformat(timespec="milliseconds")
     except (OverflowError, ValueError, OSError):
         return f"{timestamp_ms}ms"  # beyond the calendar
-    text = moment.isoformat(timespec="milliseconds")
-    return text.replace("+00:00", "Z") if zone is UTC else text
+
+
+@lru_cache(maxsize=4096)  # every line of output needs a time, and its neighbours share the minute
+def _utc_minute(minute: int) -> str:
+    return (_EPOCH + timedelta(minutes=minute)).isoformat()[:16]
 
 
 def format_size(size: float) -> str:
