@@ -8,10 +8,11 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from k2tui.filters.needle import Digits, Needle
+from k2tui.filters.needle import Needle
 from k2tui.filters.numbers import NUMBER, exact
 from k2tui.filters.paths import Json, json_text
 from k2tui.filters.patterns import TimedSearch, ignores_case, required_texts
+from k2tui.filters.sieves import Digits, Sieve, threshold
 from k2tui.filters.tree import Comparison
 
 Value = TypeVar("Value", str, bytes)
@@ -32,6 +33,11 @@ class Check(ABC):
     """A header or logfmt value is text with no type. A JSON value is bytes, as they were written."""
 
     needles: Sequence[Needle] = ()  # if there are any, a value that passes holds one of them
+
+    @property
+    def json_sieves(self) -> Sequence[Sieve]:
+        """If there are any, one of them keeps each row of JSON that passes."""
+        return self.needles
 
     @abstractmethod
     def passes_text(self, text: str) -> bool: ...
@@ -147,6 +153,11 @@ class _NumberOrder(Check):
         self._holds = OPERATORS[comparison.operator]
         self._exact = exact(comparison.value)
         self._float = float(comparison.value)
+        self._threshold = threshold(comparison)
+
+    @property
+    def json_sieves(self) -> Sequence[Sieve]:
+        return self._threshold
 
     def passes_text(self, text: str) -> bool:
         if not NUMBER.fullmatch(text):

@@ -8,10 +8,9 @@ from k2tui.capture.column import Column
 from k2tui.filters.rows import Rows, among, union
 
 _FEW = 6  # with under one row in so many to search, it is quicker to gather them first
-_MOST_REPLACED = 2  # beyond so many capitals, it is quicker to lower them all
+_MOST_REPLACED = 3  # beyond so many capitals, it is quicker to lower them all
 _SHORT_ESCAPES = {'"': '"', "/": "/", "\b": "b", "\f": "f", "\n": "n", "\r": "r", "\t": "t"}
 _ESCAPE_ENDING = re.compile(r"[nrtu0-9a-fA-F][ -~]{0,5}")
-_FRACTION_AND_EXPONENT = re.compile(rb"\.[0-9]++[eE]")
 _OTHER_CASES = {"σ": "ς", "μ": "µ"}
 
 
@@ -80,17 +79,6 @@ class Needle:
         if start := _ESCAPE_ENDING.match(self._text):
             endings.append(f"(?:u[0-9a-f]{{0,3}})?{re.escape(start[0])}")
         return re.compile(rb"\\" if "\\" in characters else rf"\\(?i:{'|'.join(endings)})".encode())
-
-
-class Digits(Needle):
-    """Those of a whole number, less its last zeros. Only 1.23e2 or an escape can spell it without them."""
-
-    def __init__(self, digits: str) -> None:
-        super().__init__(digits, ignore_case=False)
-        self._doubtful = re.compile(rb"\\u00[2-6]")
-
-    def possible_rows(self, column: Column, rows: Rows) -> Rows:
-        return rows if _FRACTION_AND_EXPONENT.search(column.joined) else super().possible_rows(column, rows)
 
 
 def _cases(character: str) -> str:

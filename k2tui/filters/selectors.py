@@ -12,6 +12,7 @@ from k2tui.filters.contents import Contents
 from k2tui.filters.needle import Needle
 from k2tui.filters.patterns import TimedSearch
 from k2tui.filters.rows import Rows, union, without
+from k2tui.filters.sieves import Sieve
 from k2tui.filters.tree import Comparison, ExactHeader, Grep, Is, Regex, Size, Text
 from k2tui.filters.values import header_values, json_values, logfmt_rows, logfmt_values, possible_paths
 
@@ -40,7 +41,7 @@ def by_text(term: Text) -> Selector:
 
     def select(contents: Contents, rows: Rows) -> Rows:
         found = _holding(needle, contents.column, rows, lambda row: needle.is_in(contents.text(row)))
-        rest = without(rows, found)
+        rest = without(rows, found) if len(found) * 2 > len(rows) else rows
         return union(found, in_headers(contents.block, rest)) if rest else found
 
     return select
@@ -85,7 +86,7 @@ def by_comparison(comparisons: Sequence[Comparison]) -> Selector:
     def in_content(contents: Contents, rows: Rows) -> Rows:
         found: Rows = []
         for path in possible_paths(field, contents):
-            holders, values = json_values(path, contents, _possible(check.needles, contents.column, rows))
+            holders, values = json_values(path, contents, _possible(check.json_sieves, contents.column, rows))
             passing = compress(holders, check.json(values))
             found = union(found, list(dict.fromkeys(passing) if None in path else passing))
         if field.name is not None and (rows := logfmt_rows(field.name, contents, rows)):
@@ -139,8 +140,8 @@ def by_exact_header(term: ExactHeader) -> Selector:
     return select
 
 
-def _possible(needles: Sequence[Needle], column: Column, rows: Rows) -> Rows:
-    return reduce(union, [needle.possible_rows(column, rows) for needle in needles]) if needles else rows
+def _possible(sieves: Sequence[Sieve], column: Column, rows: Rows) -> Rows:
+    return reduce(union, [sieve.possible_rows(column, rows) for sieve in sieves]) if sieves else rows
 
 
 def _header_texts(block: Block, row: int) -> tuple[str, ...]:

@@ -1,5 +1,6 @@
 """Seeded comparisons of the matcher with a plain evaluator, and of the parser with any text at all."""
 
+from decimal import Decimal
 from random import Random
 
 import pytest
@@ -22,7 +23,7 @@ from k2tui.filters import (
 )
 from k2tui.model import Decoding, Window
 from tests.filters.matching import NOW, record, search
-from tests.filters.plain import random_field, random_filter, random_record
+from tests.filters.plain import ORDERS, random_field, random_filter, random_record
 
 MIXES = [["json"], ["text"], ["json"] * 6 + ["text", "binary", "empty"]]
 NAMED = {"a": "x or y", "loop": "@loop", "recent": "since:1h", "bad": "("}
@@ -102,6 +103,27 @@ def test_keeping_a_shown_value_keeps_its_record_and_dropping_it_drops_it(seed):
             for value in values:
                 assert row in search(term(field, value), records).rows, (field, value)
                 assert row not in search(term(field, value, negate=True), records).rows
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_threshold_rules_out_no_number_that_passes(seed):
+    rng = Random(seed)
+    for _ in range(40):
+        bound = rng.choice([0, 9, 10, 990, rng.randrange(10**5)]) + rng.choice([0, Decimal("0.5")])
+        offsets = [rng.choice([0, 1, 10, 100, 10**6]) * Decimal(rng.randint(-20, 20)) / 10 for _ in range(12)]
+        numbers = [bound + offset for offset in offsets]
+        forms = [
+            '{"n":%s}',
+            '{"n": %s,"m":{"n":1}}',
+            '{"n":"%s"}',
+            '{"n":%se0}',
+            '{"\\u006e":%s}',
+            '{"n":%s,',
+        ]
+        records = [record(rng.choice(forms) % f"{number:f}") for number in numbers]
+        for sign, holds in ORDERS.items():
+            expected = [row for row, number in enumerate(numbers) if holds(number, bound)]
+            assert list(search(f"n{sign}{bound}", records).rows) == expected
 
 
 def exercise(text):
