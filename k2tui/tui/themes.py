@@ -9,6 +9,8 @@ from textual.app import App
 from textual.color import Color
 from textual.theme import Theme
 
+_HIGHLIGHTER = Color.parse("#ffc400")
+
 
 def _theme(
     name: str, *, dark: bool, muted: str, rule: str, cursor: str, resting: str, **colours: Any
@@ -92,7 +94,9 @@ def palette(app: App[Any]) -> Palette:
 
 @cache
 def _palette(app: App[Any], theme_name: str) -> Palette:
-    variables = app.available_themes[theme_name].to_color_system().generate()
+    theme = app.available_themes[theme_name]
+    ours = theme in (DARK, LIGHT)
+    variables = theme.to_color_system().generate() | (theme.variables if ours else {})
     background = Color.parse(variables["background"])
     foreground = background + Color.parse(variables["foreground"])
 
@@ -104,7 +108,6 @@ def _palette(app: App[Any], theme_name: str) -> Palette:
 
     def fill(name: str, share: float) -> Style:
         # Other themes' cursors are too strong to read coloured text on.
-        ours = theme_name in (DARK.name, LIGHT.name)
         return Style(
             bgcolor=(colour(name) if ours else background.blend(colour("primary"), share)).rich_color
         )
@@ -115,7 +118,8 @@ def _palette(app: App[Any], theme_name: str) -> Palette:
         muted=ink(background.blend(foreground, 0.64)),
         faint=ink(background.blend(foreground, 0.3)),
         **{role: ink(colour(f"text-{role}")) for role in roles},
-        match=Style(color=background.rich_color, bgcolor=colour("text-warning").rich_color, underline=True),
+        match=ink(colour("text-warning"))
+        + Style(bgcolor=background.blend(_HIGHLIGHTER, 0.26).rich_color, bold=True, underline=app.no_color),
         cursor=fill("block-cursor-background", 0.32),
         resting_cursor=fill("block-cursor-blurred-background", 0.12),
     )

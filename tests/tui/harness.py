@@ -83,10 +83,14 @@ async def type_text(pilot, text):
     await press(pilot, *text)
 
 
-def picture(app, path, *, zoom=1):
-    """Saves the screen as a PNG. It needs the font Fira Code."""
+def png(app, title="k2tui", *, zoom=1):
+    """The screen as a picture. It needs the font Fira Code."""
     import resvg_py
 
-    svg = re.sub(r"@font-face \{.*?\}", "", app.export_screenshot(title="k2tui"), flags=re.DOTALL)
+    svg = re.sub(r"@font-face \{.*?\}", "", app.export_screenshot(title=title), flags=re.DOTALL)
     svg = svg.replace("font-family: arial", "font-family: Fira Code")
-    Path(path).write_bytes(bytes(resvg_py.svg_to_bytes(svg_string=svg, zoom=zoom)))
+    return bytes(resvg_py.svg_to_bytes(svg_string=svg, zoom=zoom))
+
+
+def picture(app, path, *, zoom=1):
+    Path(path).write_bytes(png(app, zoom=zoom))

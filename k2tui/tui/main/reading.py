@@ -1,6 +1,7 @@
 """The commands that start, stop and steer a read."""
 
 import asyncio
+from contextlib import suppress
 
 from k2tui.errors import K2tuiError, TooManySubscriptions, UsageError
 from k2tui.inspector.catalogue import Target
@@ -15,6 +16,7 @@ from k2tui.tui.widgets.records.viewport import Place
 from k2tui.units import format_size, plural
 
 _DEAR_BYTES = 100_000_000  # a capture that took this much to download is not thrown away unasked
+_NAMING_S = 2
 _ENDED = (Phase.FINISHED, Phase.FAILED)
 
 
@@ -69,7 +71,10 @@ class Reading(Group):
                 self._show(await desk.inspector.open_file(desk.launch.file))
             elif settings.stream or settings.endpoint:
                 desk.records.detach(notes.message("Finding the stream…"))
-                await self.open(await desk.inspector.catalogue.resolve())
+                target = await desk.inspector.catalogue.resolve()
+                with suppress(TimeoutError):  # an id is enough to read by
+                    target = await asyncio.wait_for(desk.inspector.catalogue.describe(target), _NAMING_S)
+                await self.open(target)
             else:
                 self.close()
         except K2tuiError as error:

@@ -39,7 +39,7 @@ class Dialog(ModalScreen[Result | None]):
         }
         &.-danger #dialog { border: round $error; border-title-color: $text-error; }
         &.-wide #dialog { width: 120; }
-        &.-full #dialog { width: 100%; max-width: 160; height: 100%; max-height: 50; padding: 0 1; }
+        &.-full #dialog { width: 86%; min-width: 80; height: 76%; min-height: 24; padding: 0 1; }
         #body { height: auto; max-height: 100%; }
         &.-full #body { height: 1fr; }
         #foot { dock: bottom; }

@@ -43,7 +43,7 @@ _PANES = {
     "In the subscriptions": (SubscriptionsPane,),
     "In a dialog": (Dialog,),
 }
-_TWO_COLUMNS_FROM = 150
+_TWO_COLUMNS_FROM = 176
 
 
 def key_sections() -> dict[str, list[tuple[list[str], str]]]:
