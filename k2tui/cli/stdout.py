@@ -9,6 +9,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
+from k2tui.cli.output import write_all
 from k2tui.cli.stdin import in_background
 from k2tui.errors import FileError
 
@@ -27,7 +28,7 @@ def is_pipe() -> bool:
 
 
 async def write(data: bytes) -> None:
-    writing = in_background(partial(_write_all, data))
+    writing = in_background(partial(write_all, data))
     try:
         await asyncio.shield(writing)
     except asyncio.CancelledError:
@@ -54,19 +55,3 @@ async def while_open(work: Coroutine[Any, Any, T]) -> T:
             return await work
     except TimeoutError:
         raise BrokenPipeError from None
-
-
-def _write_all(data: bytes) -> None:
-    rest = memoryview(data)
-    while rest:
-        try:
-            rest = rest[os.write(1, rest) :]
-        except BlockingIOError:  # another program on the same pipe or terminal made it non-blocking
-            select.select([], [1], [])
-        except BrokenPipeError:
-            raise
-        except OSError as error:
-            raise FileError(
-                f"The output cannot be written: {error.strerror}.",
-                "It is incomplete. Send it somewhere else.",
-            ) from None

@@ -6,7 +6,7 @@ import psutil
 import pytest
 
 from tests.support.terminal import Terminal
-from tests.support.waiting import wait_until
+from tests.support.waiting import has_ended, wait_until
 
 READ = ["-s", "orders", "--replay"]
 CRASH = """
@@ -16,13 +16,6 @@ def fail(self, row):
 k2tui.capture.Capture.record = fail
 k2tui.cli.main()
 """
-
-
-def has_ended(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 def end(terminal, how):
