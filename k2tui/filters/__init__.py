@@ -7,7 +7,7 @@ from k2tui.filters.highlighting import highlights
 from k2tui.filters.lexer import bracketed, syntax
 from k2tui.filters.matcher import Matches, compile_filter
 from k2tui.filters.parser import check_name, parse
-from k2tui.filters.tree import EVERYTHING, Filter, absolute, combine
+from k2tui.filters.tree import EVERYTHING, Filter, combine
 from k2tui.filters.values import field_values
 
 __all__ = [
@@ -17,7 +17,6 @@ __all__ = [
     "Filter",
     "Matches",
     "Seen",
-    "absolute",
     "bracketed",
     "check_name",
     "combine",

@@ -77,11 +77,6 @@ class Filter(Struct, frozen=True, cache_hash=True):
 EVERYTHING = Filter()
 
 
-def absolute(wanted: Filter) -> str:
-    """Text that means the same to a colleague tomorrow."""
-    return wanted.expanded
-
-
 def combine(wanted: Filter, grep: str | None = None, headers: Iterable[tuple[str, str]] = ()) -> Filter:
     """`wanted`, narrowed by the --grep and --header options. Its text stays as it is."""
     exact = [ExactHeader(name, value) for name, value in headers]

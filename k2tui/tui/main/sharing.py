@@ -3,7 +3,6 @@
 import shlex
 
 from k2tui.errors import UsageError
-from k2tui.filters import absolute
 from k2tui.model import Format, Record
 from k2tui.tui.clipboard import copy
 from k2tui.tui.main.commands import Group, command
@@ -28,7 +27,7 @@ class Sharing(Group):
         search = self.feed.search
         words = ["k2tui", *self._source()]
         if not search.filter.is_empty:
-            words += ["-f", absolute(search.filter)]
+            words += ["-f", search.filter.expanded]
         decoding = search.decoding
         if decoding.format is not Format.AUTO:
             options = {
