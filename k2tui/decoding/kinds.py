@@ -13,6 +13,7 @@ MAX_DEPTH = 500
 
 _SAMPLE = 1024
 _AT_ONCE = 100_000  # a longer call into C would hold up the thread that draws
+_LONGEST_EXPLAINED = 20_000  # a screen of rows may each ask
 _SURROGATE = re.compile(rb"\\u[dD]")  # JSON allows a lone one, and msgspec does not
 _CONTROLS = bytes(set(range(32)) - set(b"\a\b\t\n\f\r\x1b"))  # the rest are common in logs
 _MAY_BE_JSON = re.compile(rb'[ \t\r\n]*+(?:[{\["0-9-]|true|false|null)')
@@ -98,7 +99,7 @@ def _explained_fault(data: bytes, complaint: str) -> str:
     """The standard library words faults better than msgspec's `complaint`, but builds every value."""
     if data.startswith(BOM_UTF8):
         return "it starts with a byte order mark"
-    if len(data) <= _AT_ONCE:
+    if len(data) <= _LONGEST_EXPLAINED:
         text = data.decode()
         try:
             json.loads(text, parse_int=str, parse_float=str, parse_constant=_refuse_constant)

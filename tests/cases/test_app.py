@@ -18,7 +18,7 @@ from tests.cases.inputs import (
     add_to,
     parse_saved,
 )
-from tests.cases.user import opened, using
+from tests.cases.user import drawn, opened, using
 from tests.tui.running import REPLAY, settings_for
 
 
@@ -154,7 +154,7 @@ async def test_wide_characters_line_up_and_the_highlight_is_on_the_match():
         await user.press("enter", "+", "escape")
         await user.filter("確認")
         table = user.desk.records.table
-        lines = [table.render_line(y).text for y in (1, 2)]
+        lines = [line.text for line in drawn(table)[1:3]]
         assert {cell_len(line) for line in lines} == {table.size.width}
         assert len({cell_len(line[: line.index('{"s"')]) for line in lines}) == 1
         assert lines[0].count("👩") == lines[0].count("👩‍🚒")

@@ -29,6 +29,7 @@ def desktop(tmp_path):
 
 def test_over_ssh_a_copy_goes_through_the_terminal_and_a_large_one_to_a_file(desktop):
     with Terminal(["open", "saved.ndjson"], env=desktop) as terminal:
+        terminal.wait_for("Records ─ 2")
         terminal.wait_for("Record 1 ─")
         terminal.press("y")
         terminal.wait_for(lambda: OSC_52 + b64encode(SMALL) + b"\a" in terminal.output)
@@ -46,6 +47,7 @@ def test_over_ssh_a_copy_goes_through_the_terminal_and_a_large_one_to_a_file(des
 def test_on_a_desktop_a_copy_of_any_size_goes_to_its_clipboard(desktop, monkeypatch):
     monkeypatch.delenv("SSH_TTY")
     with Terminal(["open", "saved.ndjson"], env=desktop) as terminal:
+        terminal.wait_for("Records ─ 2")
         for title, size, content in (("Record 1 ─", "19 B", SMALL), ("Record 2 ─", "110 kB", LARGE)):
             terminal.wait_for(title)
             terminal.press("y")

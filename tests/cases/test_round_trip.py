@@ -10,7 +10,6 @@ import pytest
 
 from k2tui.capture import encode_lines
 from k2tui.model import Record
-from k2tui.printable import printable_lines
 from tests.cases.inputs import parse_saved
 from tests.cases.user import using
 from tests.support.terminal import Terminal
@@ -19,6 +18,7 @@ WALKED, IN_ALL = 12, 400
 # Each follows a §, which tells it from the colours, moves and line ends that the app itself sends.
 PLANTED = ["\x1b[31m", "\x1b[2J", "\x1b]52;c;aGk=\a", "\r", "\n", "\x9b2J", "\u202e", "\x00", "\x08", "\x7f"]
 HARMLESS = ["[/]", "[b]", "\\", '"', " ", "注", "👩‍🚒", "e\u0301", "\U0010ffff", "=", "word"]
+CONTROLS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 APPS_OWN = re.compile(r"\x1b\[(?:[0-9;]*[mH]|\?[0-9]+(?:[hl]|\$p)|[<>][0-9]*u)|\x1b\]22;[a-z]*\a|\r")
 
 
@@ -93,7 +93,7 @@ async def test_the_bytes_come_back_the_same_and_no_control_reaches_the_terminal(
     assert "§\\x1b" in drawn
     assert not re.search(r"§(?:\r|\n|\x1b\[31m)", drawn)
     for text in (APPS_OWN.sub("", drawn), replayed.out, as_text.out):
-        assert printable_lines(text) == text
+        assert CONTROLS.findall(text) == []
 
     (exported,) = Path().glob("odd-*.ndjson")
     async with using(file=exported) as user:

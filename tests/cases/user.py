@@ -25,6 +25,10 @@ def opened(records, **options):
     return using(file=path, **options)
 
 
+def drawn(widget):
+    return widget.render_lines(widget.size.region)
+
+
 class User:
     def __init__(self, pilot):
         self.pilot, self.app, self.desk = pilot, pilot.app, desk(pilot)
@@ -40,15 +44,14 @@ class User:
     def rows(self):
         """The lines of the records list, each without its time, and with single spaces."""
         table = self.desk.records.table
-        height = min(table.size.height, len(table.viewport) + 1)
-        lines = (table.render_line(y).text[2:-1].split() for y in range(1, height))
+        lines = (line.text[2:-1].split() for line in drawn(table)[1 : len(table.viewport) + 1])
         return [" ".join(words[1:]) for words in lines if words]
 
     @property
     def detail(self):
         """The lines of the detail pane, with single spaces."""
         views = self.desk.detail.query("RowsView")
-        lines = (view.render_line(y).text[1:].split() for view in views for y in range(view.size.height))
+        lines = (line.text[1:].split() for view in views for line in drawn(view))
         return [" ".join(words) for words in lines if words]
 
     @property
@@ -58,7 +61,7 @@ class User:
 
     def highlights(self, widget):
         fill = palette(self.app).match.bgcolor
-        parts = (part for y in range(widget.size.height) for part in widget.render_line(y))
+        parts = (part for line in drawn(widget) for part in line)
         return [part.text for part in parts if part.style and part.style.bgcolor == fill]
 
     async def press(self, *keys):

@@ -193,3 +193,10 @@ def test_no_bytes_make_it_raise(start, rest, headers, chosen):
     decoded = decode(content, headers, decoding)
     assert needs_decoding(content, headers, decoding) or decoded.data == content
     assert not any(ord(character) < 32 for character in preview(decoded, 40))
+
+
+def test_the_fault_in_large_json_is_placed_by_its_byte_and_half_an_emoji_is_none():
+    start = b'["cut \\ud83d",' + b"[]," * 100_000
+    assert decode(start + b"0]", {}).has_fields
+    assert decode(start, {}).problem == "Bad JSON: it ends too soon."
+    assert decode(start + b"NaN]", {}).problem == f"Bad JSON: invalid character (byte {len(start)})."
