@@ -22,7 +22,7 @@ _SAMPLES = len(_AMOUNTS)
 _JSON_MATCHES = sum(amount >= 990 for amount in _AMOUNTS)
 _NUMBER = "([0-9][0-9,]*)"
 _FILTERED = f"Records ─ {_NUMBER} of {_NUMBER} "
-_PLACE = f" {_NUMBER} / {_NUMBER} "
+_SELECTED = "▸ ([-0-9]{10}T[0-9:.]{12}Z)"  # the time of the row under the cursor
 _PAGE_DOWN, _CLEAR = "\x1b[6~", "\x15"
 
 
@@ -97,19 +97,20 @@ def _jq_seconds(count):
 
 def _keys(env, count):
     """Pages down through the matches of a filter for as long as the replay lasts."""
-    random, times, place, matches = Random(1), [], 1, 0
-    all_matches = count // _SAMPLES * sum(amount >= 500 for amount in _AMOUNTS)
+    random, times, selected = Random(1), [], ""
 
     def has_moved(found):
-        nonlocal place, matches
-        before, (place, matches) = place, map(_number, found.groups())
-        return place > before
+        nonlocal selected
+        before, selected = selected, max(selected, found[1])
+        return selected > before
 
     with Watched(["-s", "orders", "--replay", "-f", ".amount>=500"], env) as app:
         app.until(_FILTERED, lambda found: _number(found[1]) > 1000)
-        app.seconds_for("g", _PLACE)
-        while matches < all_matches or len(times) < 20:
-            times.append(1000 * app.seconds_for(_PAGE_DOWN, _PLACE, has_moved))
+        app.seconds_for("g", " 1 / ")
+        app.rest(0.2)
+        app.seconds_for("j", _SELECTED, has_moved)
+        while app.captured < count or len(times) < 20:
+            times.append(1000 * app.seconds_for(_PAGE_DOWN, _SELECTED, has_moved))
             app.rest(random.uniform(0.02, 0.08))
     return app, [
         Row(f"Key to frame, p95 of {len(times)}", quantiles(times, n=20)[-1], "ms", 16),

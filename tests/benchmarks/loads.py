@@ -24,6 +24,7 @@ _PATIENCE_S = 60
 _CITIES = ("Lisbon", "Porto", "Berlin", "Paris", "Madrid", "Milan", "Dublin", "Warsaw")
 _EVENTS = ("order.created", "order.paid", "order.shipped", "payment.failed")
 _WORDS = ("leave", "at", "the", "door", "ring", "twice", "gift", "wrap", "fragile", "call", "first", "floor")
+_TOTAL = re.compile("─ [0-9,]+ of ([0-9,]+)[ \x1b]".encode())
 _ESCAPE = re.compile(rb"\x1b\[[0-9;?<>$]*[a-zA-Z]")
 
 
@@ -49,6 +50,7 @@ def _order(number, size, shape, random):
     if size > 50:
         sku = ",".join(f'{{"sku":"S{random.randrange(900)}","qty":{random.randrange(9)}}}' for _ in range(3))
         start = f'{{"customer":{{"id":"cus_{random.randrange(10**5)}"}},"items":[{sku}],{start[1:]}'
+        start = f'{{"trace":"{random.randbytes(16).hex()}","currency":"EUR","channel":"web",{start[1:]}'
     note = " ".join(random.choices(_WORDS, k=size // 3))[: max(size - len(start) - 2, 0)]
     content = f'{start}{note}"}}'.encode()
     return 0, gzip.compress(content, mtime=0) if shape == "gzip" else content, headers
@@ -119,6 +121,7 @@ class Watched(Terminal):
         self.started = time.perf_counter()
         super().__init__(arguments, env=env, size=(160, 48))
         self.app_bytes = self.all_bytes = 0  # the most that was resident
+        self.captured = 0  # as the title of a filtered list last said
         self._app = psutil.Process(self.process.pid)
         self._weighed = 0
         self._fresh = b""
@@ -156,7 +159,10 @@ class Watched(Terminal):
             self._weigh()
             return b""
         with suppress(OSError):
-            return os.read(self._master, 1 << 20)
+            data = os.read(self._master, 1 << 20)
+            if totals := _TOTAL.findall(data):
+                self.captured = int(totals[-1].replace(b",", b""))
+            return data
         return b""
 
     def _weigh(self):
