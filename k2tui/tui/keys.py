@@ -10,6 +10,8 @@ _NAMES = {
     "left": "←",
     "right": "→",
     "slash": "/",
+    "minus": "-",
+    "plus": "+",
     "escape": "esc",
     "pageup": "pgup",
     "pagedown": "pgdn",

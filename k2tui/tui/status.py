@@ -1,7 +1,7 @@
 """Puts the state of a read into words. Each function gives its parts with the most important first."""
 
 import calendar
-from datetime import tzinfo
+from datetime import UTC, tzinfo
 
 from textual.content import Content
 
@@ -79,7 +79,7 @@ def _span(window: Window, zone: tzinfo | None, now: int) -> str:
     since, until = window.since_ms, window.until_ms
     dated = any(end is not None and needs_date(end, now) for end in (since, until))
     start = "the start" if since is None else _time(since, zone, now, dated=dated)
-    zone_name = "UTC" if zone else iso(until or since or now, zone)[23:]
+    zone_name = "UTC" if zone is UTC else iso(until or since or now, zone)[23:]
     if until is None:
         return f"{start} {zone_name} – now"
     end = _time(until, zone, now, dated=dated)
@@ -89,8 +89,10 @@ def _span(window: Window, zone: tzinfo | None, now: int) -> str:
 
 
 def _time(timestamp_ms: int, zone: tzinfo | None, now: int, *, dated: bool) -> str:
-    clock = iso(timestamp_ms, zone)[11:19]
-    return f"{_day(timestamp_ms, zone, now)} {clock[:5]}" if dated else clock
+    date, _, clock = iso(timestamp_ms, zone).partition("T")
+    if not clock:
+        return date  # beyond the calendar
+    return f"{_day(timestamp_ms, zone, now)} {clock[:5]}" if dated else clock[:8]
 
 
 def _day(timestamp_ms: int, zone: tzinfo | None, now: int) -> str:

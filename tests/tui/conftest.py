@@ -1,0 +1,3 @@
+from tests.support.captures import search_of, workers
+
+__all__ = ["search_of", "workers"]

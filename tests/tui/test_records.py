@@ -1,0 +1,191 @@
+"""The records list and the main screen's panes, on saved records."""
+
+import gzip
+import json
+import re
+
+import pytest
+from textual.events import MouseScrollDown
+
+from k2tui.capture import encode_lines
+from k2tui.config import Paths, Preferences
+from k2tui.model import Record
+from k2tui.tui.keys import bindings_of
+from k2tui.tui.main.screen import MainScreen
+from tests.support.captures import START_MS, payments
+from tests.tui.harness import press, screen_text, until
+from tests.tui.running import REPLAY, desk, running, settings_for, settled
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(records):
+        (tmp_path / "saved.ndjson").write_bytes(encode_lines(records))
+        return tmp_path / "saved.ndjson"
+
+    return save
+
+
+def selected(pilot):
+    return desk(pilot).records.table.viewport.row
+
+
+def heading(pilot):
+    """The titles after the time's."""
+    return re.search(r"TIME \(\w+\)(.*)", screen_text(pilot.app))[1].split()
+
+
+async def test_keys_and_the_mouse_move_through_the_list(saved):
+    async with running(file=saved(payments(3000))) as pilot:
+        await settled(pilot)
+        table = desk(pilot).records.table
+        page = table.viewport.height
+        places = []
+        for key in ("j", "pagedown", "ctrl+u", "G", "k", "g"):
+            await press(pilot, key)
+            places.append(selected(pilot))
+        assert places == [1, 1 + page, 1 + page - round(page / 2), 2999, 2998, 0]
+
+        pilot.app.post_message(MouseScrollDown(None, 9, 9, 0, 0, 0, False, False, False))
+        await until(pilot, "Record 4 ")
+        await pilot.click(table, offset=(20, 3))
+        await until(pilot, "Record 6 ")
+        await pilot.click(table, offset=(table.size.width - 1, page))
+        assert table.viewport.top == 3000 - page
+        await pilot.double_click(table, offset=(20, page))
+        await until(pilot, lambda: desk(pilot).detail.has_focus_within)
+        assert desk(pilot).detail.record.json()["id"] == 2999
+
+
+async def test_neighbours_matches_and_marks(saved):
+    async with running(file=saved(payments(300)), filter="id=100 or id=200") as pilot:
+        await settled(pilot)
+        assert '"id":101' not in screen_text(pilot.app)
+        await press(pilot, "z", "j", "space")
+        await until(pilot, "with neighbours · 1 marked")
+        assert '"id":99' in screen_text(pilot.app)
+        places = []
+        for key in ("n", "n", "N", "right_square_bracket", "escape"):
+            await press(pilot, key)
+            places.append(selected(pilot))
+        assert places == [200, 200, 100, 101, 200]
+        assert "There is no later match" in screen_text(pilot.app)
+        await press(pilot, "left_square_bracket", "n", "d")
+        await until(pilot, "Compare two records")
+        assert "Record 102" in screen_text(pilot.app)
+
+
+async def test_keys_typed_ahead_go_where_the_keys_before_them_lead(saved, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    async with running(file=saved(payments(100))) as pilot:
+        await settled(pilot)
+        await press(pilot, *"/event-type=failed", "enter", "e", "tab", "tab", *"quiet.ndjson", "enter")
+        await until(pilot, "Saved 8 records")
+    assert len((tmp_path / "quiet.ndjson").read_bytes().splitlines()) == 8
+
+
+async def test_a_chosen_column_is_remembered_for_its_stream_alone(k2):
+    entries = [(k2.now_ms(), each.content, each.headers) for each in payments(100)]
+    k2.add_stream("orders", entries), k2.add_stream("refunds", entries)
+    async with running(settings_for(k2, "orders"), plan=REPLAY) as pilot:
+        await settled(pilot)
+        assert heading(pilot)[:2] == ["EVENT-TYPE", "SIZE"]
+        await press(pilot, "enter", "G", "+")
+        await until(pilot, "CUSTOMER.CITY")
+    async with running(settings_for(k2, "orders"), plan=REPLAY) as pilot:
+        await settled(pilot)
+        assert heading(pilot)[:2] == ["CUSTOMER.CITY", "EVENT-TYPE"]
+        await until(pilot, "refunds")
+        await press(pilot, "1", "j", "r", "enter")
+        await until(pilot, lambda: desk(pilot).records.feed.title == "refunds")
+        await settled(pilot)
+        assert heading(pilot)[:2] == ["EVENT-TYPE", "SIZE"]
+
+
+async def test_the_columns_of_large_records_are_filled_in_by_a_worker(saved):
+    content = json.dumps({"city": "Lisbon", "padding": "x" * 300_000}).encode()
+    records = [
+        Record(START_MS, b'{"city":"Porto"}'),
+        Record(START_MS, content),
+        Record(0, gzip.compress(content)),
+    ]
+    async with running(file=saved(records)) as pilot:
+        await settled(pilot)
+        await press(pilot, "enter", "+")
+        await until(pilot, lambda: screen_text(pilot.app).count("Z  Lisbon ") == 2)
+
+
+async def test_dead_letters_show_as_much_of_their_columns_as_there_is_room_for(saved):
+    reasons = {
+        "error": "TimeoutError: the warehouse did not answer",
+        "attempts": "3",
+        "source-timestamp-ms": "5",
+    }
+    letter = Record(START_MS, b"{}", {f"k2kit-dlq-{name}": value for name, value in reasons.items()})
+    async with running(file=saved([letter]), size=(200, 30)) as pilot:
+        await settled(pilot)
+        assert heading(pilot)[:4] == ["ERROR", "ATTEMPTS", "SOURCE", "TIME"]
+        assert "did not answer  3         1970-01-01T00:00:00.005Z" in screen_text(pilot.app)
+        await pilot.resize_terminal(100, 24)
+        await until(pilot, "(2 columns hidden)")
+
+
+async def test_panes_take_turns_in_a_narrow_window_and_one_can_fill_it(k2):
+    k2.add_stream("orders", [(k2.now_ms(), b"hello", {})])
+    async with running(settings_for(k2, "orders"), plan=REPLAY, size=(80, 24)) as pilot:
+        await settled(pilot)
+        shown = []
+        for key in ("tab", "x", "tab", "x", "escape"):
+            await press(pilot, key)
+            await pilot.pause()
+            shown.append(
+                [
+                    name
+                    for name in ("Streams", "Records", "Record 1")
+                    if f"─ {name} " in screen_text(pilot.app)
+                ]
+            )
+    everything = ["Streams", "Records", "Record 1"]
+    assert shown == [everything[1:], ["Record 1"], ["Streams"], everything, everything[1:]]
+
+
+async def test_a_full_capture_says_that_it_drops_records(k2):
+    orders = k2.add_stream("orders")
+    async with running(settings_for(k2, "orders", capture_limit=20_000)) as pilot:
+        await settled(pilot)
+        orders.append([(k2.now_ms(), each.content, each.headers) for each in payments(20_000)])
+        await until(pilot, "The capture is at its limit of 20 kB")
+        await until(pilot, " dropped · ")
+
+
+async def test_a_damaged_file_keeps_its_good_records_and_names_the_line(saved):
+    path = saved(payments(3))
+    path.write_bytes(path.read_bytes() + b"{oops\n")
+    async with running(file=path) as pilot:
+        await until(pilot, "Records ─ 3 ")
+        await until(pilot, lambda: "line 4" in screen_text(pilot.app).lower())
+
+
+@pytest.mark.parametrize("source", ["empty file", "no stream"])
+async def test_no_command_needs_records_to_be_safe(k2, saved, source):
+    keys = [each.key.split(",")[0] for each in bindings_of(MainScreen) if not each.key.startswith("q,")]
+    app = running(file=saved([])) if source == "empty file" else running(settings_for(k2))
+    async with app as pilot:
+        await until(pilot, "This file holds no records" if source == "empty file" else "Choose a stream")
+        for key in [*keys, "j", "G", "space", "enter"]:
+            await press(pilot, key, "escape")
+        assert pilot.app.is_running
+        assert len(pilot.app.screen_stack) == 1
+
+
+async def test_the_palette_runs_an_action_and_the_theme_is_remembered(saved):
+    async with running(file=saved(payments(3))) as pilot:
+        await settled(pilot)
+        for words, result in (("theme", "k2-light"), ("k2-light", None), ("local time", "TIME (LOCAL)")):
+            await press(pilot, *([] if result is None else ["ctrl+p"]), *words)
+            await until(pilot, lambda: pilot.app.screen.query_one("CommandList").option_count == 1)
+            await press(pilot, "enter")
+            await until(pilot, result or (lambda: pilot.app.theme == "k2-light"))
+    assert Preferences(Paths.default(), print).theme == "k2-light"
+    async with running(file=saved([])) as pilot:
+        assert pilot.app.theme == "k2-light"
