@@ -14,7 +14,7 @@ from k2tui.decoding import Role, tokens
 from k2tui.filters import Filter, highlights
 from k2tui.tui.themes import Palette
 
-_MAY_JOIN = re.compile("[^ -\u02ff…‹›│▸▾]")  # anything but Latin letters and k2tui's own signs
+_MAY_JOIN = re.compile("[^ -\xac\xae-\u02ff…‹›│▸▾]")  # all but Latin letters and our own one-cell signs
 
 
 class Phrase(NamedTuple):
@@ -75,17 +75,21 @@ def paint(phrase: Phrase, width: int, styles: dict[Role, Style]) -> list[Segment
     if width <= 0:
         return []
     text, roles = phrase
-    if cell_len(text) > width:
-        text = set_cell_size(text, width - 1) + "…"
+    is_simple = not _MAY_JOIN.search(text)  # Rich takes five times as long to measure and cut
+    spare = width - (len(text) if is_simple else cell_len(text))
+    if spare < 0:
+        text = (text[: width - 1] if is_simple else set_cell_size(text, width - 1)) + "…"
         roles = [*roles[: len(text) - 1], Role.MUTED]
-    if _MAY_JOIN.search(text):
+    if not is_simple:
         roles = _by_whole_character(text, roles)
     segments, start = [], 0
     for role, run in groupby(roles):
         end = start + len(list(run))
         segments.append(Segment(text[start:end], styles[role]))
         start = end
-    return Segment.adjust_line_length(segments, width, styles[Role.PLAIN])
+    if not is_simple:
+        return Segment.adjust_line_length(segments, width, styles[Role.PLAIN])
+    return [*segments, Segment(" " * spare, styles[Role.PLAIN])] if spare > 0 else segments
 
 
 def _by_whole_character(text: str, roles: list[Role]) -> list[Role]:
