@@ -42,6 +42,8 @@ class Needle:
             return [row for row in rows if self.is_in(column[row].decode(errors="surrogateescape"))]
         if len(rows) * _FEW < len(column):
             return [rows[index] for index in self.rows(Column(column.select(rows)), range(len(rows)))]
+        if not all(any(map(column.joined.__contains__, forms)) for forms in self._last_bytes):
+            return []  # headers have so few letters that this often spares their search
         return among(column.rows_holding(self._encoded, self._folded_bytes(column)), rows)
 
     def doubtful_rows(self, column: Column, rows: Rows) -> Rows:
@@ -70,6 +72,14 @@ class Needle:
         for other, own in folds.items():
             joined = joined.replace(other.encode(), own.encode())
         return joined
+
+    @cached_property
+    def _last_bytes(self) -> set[bytes]:
+        """For each of its characters, the byte that ends each of its cases."""
+        forms = {each: each for each in self._text}
+        for other, own in self._folds.items():
+            forms[own] += other
+        return {bytes(form.encode()[-1] for form in each) for each in forms.values()}
 
     @cached_property
     def _doubtful(self) -> re.Pattern[bytes]:

@@ -22,7 +22,7 @@ MOST_VALUES = 50
 
 _WHOLE_ROWS = 1000  # so many are all looked at; the rest are sampled, ever more thinly
 _ROWS_A_BLOCK = 32
-_THINNING_ROWS = 100_000
+_THINNING_ROWS = 25_000
 _LONGEST_VALUE = 200
 _LARGEST_CONTENT = 1_000_000
 _BYTES_A_BLOCK = 2_000_000
