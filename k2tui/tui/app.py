@@ -21,7 +21,8 @@ class K2App(BaseApp[Outcome], inherit_bindings=False):
         super().__init__()
         self._inspector = inspector
         self._launch = launch
-        if inspector.preferences.theme in self.available_themes:
+        # Without colour, what a colour meant is judged against the dark theme's page.
+        if inspector.preferences.theme in self.available_themes and not self.no_color:
             self.theme = inspector.preferences.theme
 
     def get_default_screen(self) -> MainScreen:

@@ -20,3 +20,10 @@ class BaseApp(GuardedApp[Result]):
         for name in ("ansi-dark", "ansi-light"):  # their colours cannot be blended
             self.unregister_theme(name)
         self.theme = DARK.name
+
+    def get_css_variables(self) -> dict[str, str]:
+        variables = super().get_css_variables()
+        if self.current_theme not in (DARK, LIGHT):  # the borders of Textual's own can hardly be seen
+            page, ink = Color.parse(variables["background"]), Color.parse(variables["foreground"])
+            variables["border-blurred"] = self.theme_variables["border-blurred"] = page.blend(ink, 0.3).hex
+        return variables

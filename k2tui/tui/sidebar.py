@@ -16,6 +16,7 @@ from k2tui.temporary import Run
 from k2tui.tui.notices import reporting
 from k2tui.tui.widgets.streams import StreamsPane
 from k2tui.tui.widgets.subscriptions import SubscriptionsPane
+from k2tui.tui.workarounds import after_first_frame
 
 _RETRY_SECONDS = 60
 
@@ -66,7 +67,7 @@ class Sidebar(Vertical):
 
     def on_mount(self) -> None:
         self.set_interval(0.1, self._show_lag)
-        self.call_after_refresh(self._start)  # the first request loads httpx, which the first frame can spare
+        after_first_frame(self, self._start)  # the first request loads httpx, which is slow
 
     def connect(self, catalogue: Catalogue) -> None:
         self._catalogue, self._lag = catalogue, LagWatch(catalogue)

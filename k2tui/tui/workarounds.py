@@ -3,10 +3,10 @@
 import asyncio
 import sys
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache
-from typing import Any, TextIO, TypeVar
+from typing import Any, TextIO, TypeVar, cast
 
 from rich.segment import Segment
 from rich.style import Style
@@ -18,6 +18,7 @@ from textual.filter import LineFilter
 from textual.geometry import Region
 from textual.message_pump import MessagePump
 from textual.notifications import SeverityLevel
+from textual.strip import Strip
 from textual.widget import Widget
 from textual.worker import WorkerFailed
 
@@ -84,6 +85,15 @@ def _colourless(style: Style, page: float) -> Style:
     return style.without_color + Style(reverse=filled or None, dim=faint or None)
 
 
+def _divide(strip: Strip, cuts: Iterable[int], divide: Any = Strip.divide) -> Sequence[Strip]:
+    """An undivided Strip caches itself, so each line drawn would be garbage that stalls a later key."""
+    cuts = [cut for cut in cuts if cut <= strip.cell_length]
+    return [strip] if cuts == [strip.cell_length] else list(divide(strip, cuts))
+
+
+Strip.divide = _divide  # type: ignore[method-assign, assignment]
+
+
 def retitle(widget: Widget, title: Content, subtitle: Content) -> None:
     """Setting `border_title` draws the whole widget again, and all that is in it. This draws one line."""
     (left, top), (width, height) = widget.content_offset, widget.outer_size
@@ -95,10 +105,20 @@ def retitle(widget: Widget, title: Content, subtitle: Content) -> None:
         widget.refresh(Region(-left, height - 1 - top, width, 1))
 
 
+def after_first_frame(widget: Widget, callback: Callable[[], object]) -> None:
+    """While the app is starting, `call_after_refresh` may come before anything has been drawn."""
+
+    async def wait() -> None:
+        await cast("GuardedApp[Any]", widget.app).has_drawn.wait()
+        callback()
+
+    widget.run_worker(wait())
+
+
 async def _drained(node: MessagePump) -> None:
     """Waits until `node` has handled the messages that it has now, or has gone."""
     reached = asyncio.get_running_loop().create_future()
-    if node._task and node.message_queue_size and node.call_later(reached.set_result, None):
+    if node._task and node.message_queue_size and node.call_later(lambda: reached.set_result(None)):
         await asyncio.wait([reached, node._task], return_when=asyncio.FIRST_COMPLETED)
 
 
@@ -111,6 +131,11 @@ class GuardedApp(App[Result]):
         # Textual's other filter turns ANSI colours, of which our themes have none, into RGB in every line.
         self._filters = [_Colourless(page)] if self.no_color else []
         self._waiting_keys: deque[Key] = deque()
+        self.has_drawn = asyncio.Event()
+
+    def post_display_hook(self) -> None:
+        if not self._batch_count:
+            self.has_drawn.set()
 
     async def on_event(self, event: Event) -> None:
         if not isinstance(event, Key) or event.is_forwarded:
@@ -134,6 +159,10 @@ class GuardedApp(App[Result]):
         is_apps = key.key in self._bindings.key_to_bindings
         if is_typing or is_apps or not await self._check_bindings(key.key):
             await super().on_event(key)
+        elif len(self._waiting_keys) == 1 and self.focused:
+            # Its refresh would reach the screen by messages, each waiting its turn behind a download.
+            self.screen._dirty_widgets.add(self.focused)
+            self.screen._on_timer_update()
         if not (is_typing and key.is_printable):
             for _ in range(_PASSES_A_KEY):
                 await asyncio.sleep(0)
@@ -150,6 +179,8 @@ class GuardedApp(App[Result]):
         markup: bool = False,
     ) -> None:
         shown = printable_lines(message[:_LONGEST_NOTICE]) + ("…" if len(message) > _LONGEST_NOTICE else "")
+        for earlier in [each for each in self._notifications if each.message == shown]:
+            self._unnotify(earlier)  # or a key that is held down would fill the screen
         super().notify(shown, title=printable(title), severity=severity, timeout=timeout, markup=False)
 
     async def run_async(self, **options: Any) -> Result | None:

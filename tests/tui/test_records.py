@@ -127,7 +127,7 @@ async def test_dead_letters_show_as_much_of_their_columns_as_there_is_room_for(s
         assert heading(pilot)[:4] == ["ERROR", "ATTEMPTS", "SOURCE", "TIME"]
         assert "did not answer  3         1970-01-01T00:00:00.005Z" in screen_text(pilot.app)
         await pilot.resize_terminal(100, 24)
-        await until(pilot, "(2 columns hidden)")
+        await until(pilot, "CONTENT  +2 more")
 
 
 async def test_panes_take_turns_in_a_narrow_window_and_one_can_fill_it(k2):

@@ -12,6 +12,7 @@ _HISTOGRAM = ("enter", "narrow"), ("esc", "back")
 _NEIGHBOURS = ("n", "next match"), ("N", "previous"), ("z", "only matches")
 _FILE = ("/", "filter"), ("i", "histogram"), ("#", "fields"), ("e", "export")
 _STREAM = ("/", "filter"), ("r", "replay"), *_FILE[1:], ("s", "stop"), ("t", "tail")
+_NO_STREAM = ("1", "streams"), ("P", "profiles")
 _LAST = ("^p", "commands"), ("q", "quit")
 
 
@@ -27,10 +28,12 @@ def _for_pane(desk: Desk) -> Hints:
         return _DETAIL
     if records.histogram.has_focus:
         return _HISTOGRAM
-    if view is not None and view.shows_neighbours:
+    if view is None:
+        return _NO_STREAM if sidebar else ()
+    if view.shows_neighbours:
         return _NEIGHBOURS
     usual = _STREAM if sidebar else _FILE
-    if view is not None and view.marks:
+    if view.marks:
         return ("e", "export"), ("d", "compare"), ("U", "unmark"), *(hint for hint in usual if hint[0] != "e")
     record = desk.detail.record
     if record and f"{DEAD_LETTER_PREFIX}error" in record.headers:

@@ -27,6 +27,7 @@ from k2tui.tui.widgets.detail import DetailPane
 from k2tui.tui.widgets.records.pane import RecordsPane, record_title
 from k2tui.tui.widgets.records.table import RecordsTable
 from k2tui.tui.widgets.status_line import StatusLine
+from k2tui.tui.workarounds import after_first_frame
 from k2tui.units import now_ms
 
 GROUPS: tuple[type[Group], ...] = (Reading, Asking, Viewing, Sharing, Session)
@@ -84,7 +85,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
 
     def on_mount(self) -> None:
         self.desk.records.detach(Content())
-        self.call_after_refresh(lambda: self._session.start(self._session.begin()))
+        after_first_frame(self, lambda: self._session.start(self._session.begin()))
         self.set_interval(_TICK_S, self._show_records)
         self.set_interval(_STATUS_TICK_S, self._show_status)
         self._show_status()

@@ -69,6 +69,8 @@ class Session(Group):
 
     @command("ctrl+t", "Change the theme")
     def theme(self) -> None:
+        if self.app.no_color:
+            raise UsageError("NO_COLOR is set, so every theme would look the same.")
         self.app.search_themes()
 
     @command("question_mark,f1", "Show the help")

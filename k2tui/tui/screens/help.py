@@ -12,7 +12,7 @@ from textual.widgets import Static
 from k2tui.tui.keys import bindings_of, spelled
 from k2tui.tui.main.screen import GROUPS
 from k2tui.tui.screens.dialog import Dialog
-from k2tui.tui.text import KEY, safe
+from k2tui.tui.text import KEY, key_hints, safe
 from k2tui.tui.widgets.detail import DetailPane
 from k2tui.tui.widgets.detail.content import ContentView
 from k2tui.tui.widgets.detail.view import RowsView
@@ -43,7 +43,7 @@ _PANES = {
     "In the subscriptions": (SubscriptionsPane,),
     "In a dialog": (Dialog,),
 }
-_TWO_COLUMNS_FROM = 176
+_TWO_COLUMNS_FROM = 150
 
 
 def key_sections() -> dict[str, list[tuple[list[str], str]]]:
@@ -60,9 +60,11 @@ def key_sections() -> dict[str, list[tuple[list[str], str]]]:
 
 class HelpDialog(Dialog[None]):
     DEFAULT_CSS = """
-    HelpDialog #dialog #body {
-        layout: horizontal;
-        & > Static { width: 1fr; }
+    HelpDialog.-full {
+        #dialog { width: 80; height: 100%; max-height: 64; }
+        &.-two-columns #dialog { width: 150; }
+        #body { layout: horizontal; }
+        #body > Static, #hints { width: 1fr; }
     }
     """
     BINDINGS: ClassVar[list[BindingType]] = [
@@ -85,9 +87,14 @@ class HelpDialog(Dialog[None]):
         if self.app.size.width < _TWO_COLUMNS_FROM:
             yield Static(Content("\n").join(sections))
         else:
+            self.add_class("-two-columns")
             everywhere = len(GROUPS) + 1
             yield Static(Content("\n").join(sections[:everywhere]))
             yield Static(Content("\n").join(sections[everywhere:]))
+
+    def compose_buttons(self) -> ComposeResult:
+        yield Static(key_hints(("j k", "scroll"), ("space", "page"), ("esc", "close")), id="hints")
+        yield from super().compose_buttons()
 
     def on_mount(self) -> None:
         body = self.query_one("#body", VerticalScroll)

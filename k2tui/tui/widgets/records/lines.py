@@ -114,12 +114,12 @@ class Painter:
     def heading(self) -> Strip:
         look, layout = self.look, self._layout
         hidden = len(look.columns) - len(layout.widths)
-        content = f"CONTENT  ({plural(hidden, 'column')} hidden)"
+        content = f"CONTENT  ({plural(hidden, 'column')} hidden)" if hidden else "CONTENT"
         titles = [
             " " * _GUTTER + fit("TIME (UTC)" if look.zone else "TIME (LOCAL)", layout.time),
             *(fit(heading(field), width) for field, width in zip(look.columns, layout.widths, strict=False)),
             fit("SIZE", layout.size, right=True),
-            content if hidden and len(content) <= layout.content else "CONTENT",
+            content if len(content) <= layout.content else f"CONTENT  +{hidden} more",
         ]
         style = look.page + look.palette.muted + _BOLD
         return Strip([Segment(fit(_SPACE.text.join(titles), look.width), style)], look.width)
