@@ -57,6 +57,10 @@ class Trend(Struct, frozen=True):
         rate = _clear_slope(samples[-_TREND_SAMPLES:])
         if 0 in lags[-3:] and lags[-1] <= _IN_HAND:
             return cls(Direction.KEEPING_UP, lags)
+        if not rate and all(later < earlier for earlier, later in pairwise(lags)):
+            rate = (lags[-1] - lags[0]) / (
+                samples[-1][0] - samples[0][0] or 1
+            )  # unevenly, but only ever down
         if not rate:
             cleared = max(earlier - later for earlier, later in pairwise(lags[-_TREND_SAMPLES:]))
             return cls(Direction.KEEPING_UP if lags[-1] <= cleared else Direction.STEADY, lags)

@@ -53,6 +53,7 @@ def lags(watch):
         ([100, 200, 310], Direction.FALLING_BEHIND),
         ([100, 100, 101, 102, 102, 103, 104, 104], Direction.FALLING_BEHIND),
         ([900, 800, 690], Direction.CATCHING_UP),
+        ([990_000, 290_000, 200_000], Direction.CATCHING_UP),
         ([500, 500, 500], Direction.STEADY),
         ([12, 40, 3, 25, 60, 31], Direction.KEEPING_UP),
         ([0, 0, 0, 1, 1, 1], Direction.STEADY),
