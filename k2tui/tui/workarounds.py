@@ -13,7 +13,7 @@ from rich.style import Style
 from textual.app import App, _PrintCapture
 from textual.color import Color
 from textual.content import Content
-from textual.events import Event, Key
+from textual.events import Event, Key, Paste
 from textual.filter import LineFilter
 from textual.geometry import Region
 from textual.message_pump import MessagePump
@@ -130,7 +130,7 @@ class GuardedApp(App[Result]):
         self._capture_stderr = _StderrWithDescriptor(self, stderr=True)
         # Textual's other filter turns ANSI colours, of which our themes have none, into RGB in every line.
         self._filters = [_Colourless(page)] if self.no_color else []
-        self._waiting_keys: deque[Key] = deque()
+        self._waiting_keys: deque[Key | Paste] = deque()
         self.has_drawn = asyncio.Event()
 
     def post_display_hook(self) -> None:
@@ -138,7 +138,7 @@ class GuardedApp(App[Result]):
             self.has_drawn.set()
 
     async def on_event(self, event: Event) -> None:
-        if not isinstance(event, Key) or event.is_forwarded:
+        if not isinstance(event, Key | Paste) or event.is_forwarded:
             await super().on_event(event)
             return
         self.app_focus = True
@@ -149,7 +149,8 @@ class GuardedApp(App[Result]):
     async def _press_keys_in_turn(self) -> None:
         """Textual routes a key before the last has moved the focus, so `/timeout` typed fast would tail."""
         while self._waiting_keys:
-            await self._press(self._waiting_keys[0])
+            event = self._waiting_keys[0]
+            await (self._press(event) if isinstance(event, Key) else super().on_event(event))
             self._waiting_keys.popleft()
         self.screen._on_timer_update()  # or the frame would wait up to 17 ms for Textual's timer
 

@@ -12,6 +12,7 @@ from textual.screen import Screen
 from k2tui.filters import EVERYTHING
 from k2tui.inspector.inspector import Inspector
 from k2tui.model import Decoding
+from k2tui.reading import Phase
 from k2tui.tui import status
 from k2tui.tui.launch import Launch
 from k2tui.tui.main.asking import Asking
@@ -34,7 +35,7 @@ GROUPS: tuple[type[Group], ...] = (Reading, Asking, Viewing, Sharing, Session)
 
 _NARROW_BELOW, _SHORT_BELOW = 110, 32
 _TICK_S = 0.1
-_STATUS_TICK_S = 0.3  # figures that change any faster cannot be read
+_FULL_TICK_S = 0.3  # figures that change any faster cannot be read
 _HIDDEN_PANES = key_hints(("1", "streams"), ("2", "lag"))
 
 
@@ -86,8 +87,8 @@ class MainScreen(Screen[None], inherit_bindings=False):
     def on_mount(self) -> None:
         self.desk.records.detach(Content())
         after_first_frame(self, lambda: self._session.start(self._session.begin()))
-        self.set_interval(_TICK_S, self._show_records)
-        self.set_interval(_STATUS_TICK_S, self._show_status)
+        self.set_interval(_TICK_S, self._quick_tick)
+        self.set_interval(_FULL_TICK_S, self.tick)
         self._show_status()
 
     def on_resize(self) -> None:
@@ -103,6 +104,12 @@ class MainScreen(Screen[None], inherit_bindings=False):
         """Brings everything up to date at once."""
         self._show_records()
         self._show_status()
+
+    def _quick_tick(self) -> None:
+        """A replay that is followed flies past unread, and drawing it often would only slow it down."""
+        feed, view = self.desk.records.feed, self.desk.records.table.viewport
+        if not (feed and view and view.following and feed.snapshot().phase is Phase.REPLAYING):
+            self._show_records()
 
     def _show_records(self) -> None:
         if feed := self.desk.records.feed:
