@@ -6,7 +6,7 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any, Literal
 
-from msgspec import Struct, field
+from msgspec import Raw, Struct, field
 
 from k2tui.errors import UsageError
 
@@ -81,6 +81,14 @@ class Record(Struct, frozen=True, gc=False):
 
     def json(self) -> Any:
         return json.loads(self.content)
+
+
+class SentRecord(Struct, frozen=True, gc=False):
+    """A record whose headers are still JSON. Reading them takes as long as the rest, often for nothing."""
+
+    timestamp_ms: int
+    content: bytes
+    headers: Raw = Raw(b"{}")
 
 
 class Window(Struct, frozen=True):

@@ -2,8 +2,8 @@
 
 import re
 
-# C0, DEL and C1; bidi controls; line and paragraph separators; the BOM; lone surrogates.
-_BEYOND_C0 = "\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ufeff\ud800-\udfff"
+# C0, DEL and C1; bidi controls; line and paragraph separators; invisible spaces; lone surrogates.
+_BEYOND_C0 = "\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2060\u2066-\u2069\ufeff\ud800-\udfff"
 _UNSAFE = re.compile(f"[\x00-\x1f{_BEYOND_C0}]")
 _UNSAFE_IN_JSON = re.compile(f"[{_BEYOND_C0}]")
 _UTF8_LEADS = b"\x7f\xc2\xd8\xe2\xef"  # the first bytes of those, which are far quicker to look for

@@ -15,7 +15,7 @@ def acts_on_a_terminal(character):
     return (
         unicodedata.category(character) in ("Cc", "Cs", "Zl", "Zp")
         or unicodedata.bidirectional(character) in BIDI
-        or character in "\u061c\u200e\u200f\ufeff"
+        or character in "\u061c\u200b\u200e\u200f\u2060\ufeff"
     )
 
 

@@ -7,9 +7,10 @@ import msgspec
 from msgspec import Meta, Struct
 
 from k2tui.errors import BadReply, Unreachable
-from k2tui.model import Record
+from k2tui.model import Record, SentRecord
 
 T = TypeVar("T")
+AnyBatch = TypeVar("AnyBatch", "Batch", "SentBatch")
 
 HEAD_BYTES = 16_384
 
@@ -45,6 +46,11 @@ class Batch(Struct, frozen=True):
     leased_until_ms: int | None = None
 
 
+class SentBatch(Struct, frozen=True):
+    id: BatchId | None = msgspec.field(name="batch_id")
+    records: list[SentRecord]
+
+
 class Head(Struct, frozen=True):
     """What the first bytes of a reply that holds records say. JSON's key order decides how much that is."""
 
@@ -66,6 +72,7 @@ class _Opening(Struct):
 
 DONE = msgspec.json.Decoder(_Done)
 _BATCH = msgspec.json.Decoder(Envelope[Batch])
+_SENT_BATCH = msgspec.json.Decoder(Envelope[SentBatch])
 _OPENING = msgspec.json.Decoder(Envelope[_Opening])
 
 
@@ -91,7 +98,14 @@ def decode(body: bytes | bytearray, decoder: msgspec.json.Decoder[T]) -> T:
 
 
 def decode_batch(body: bytes | bytearray) -> Batch:
-    batch = decode(body, _BATCH).result
+    return _identified(decode(body, _BATCH).result)
+
+
+def decode_sent_batch(body: bytes | bytearray) -> SentBatch:
+    return _identified(decode(body, _SENT_BATCH).result)
+
+
+def _identified(batch: AnyBatch) -> AnyBatch:
     if batch.records and batch.id is None:
         raise bad_reply("it has records but no batch id")
     return batch

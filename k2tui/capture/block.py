@@ -8,7 +8,7 @@ import msgspec
 import zstandard
 
 from k2tui.capture.column import Column, PackedColumn, unpack_numbers
-from k2tui.model import Record
+from k2tui.model import Record, SentRecord
 
 BLOCK_RECORDS = 1000
 BLOCK_BYTES = 1_000_000
@@ -119,6 +119,43 @@ class Block:
     def header_column(self) -> Column:
         """Each record's headers, as a JSON object."""
         return Column(list(map(_encode, self.headers)))
+
+
+class SentBlock(Block):
+    """Records as K2 sent them. Whatever first reads a bad header raises ValueError or DecodeError."""
+
+    def __init__(self, sent: Sequence[SentRecord]) -> None:
+        self._sent = sent
+        self.timestamps = [record.timestamp_ms for record in sent]
+        self.content_column = Column([record.content for record in sent])
+
+    def __len__(self) -> int:
+        return len(self._sent)
+
+    def record(self, row: int) -> Record:
+        return Record(self.timestamps[row], self.contents[row], self.headers_at(row))
+
+    def headers_at(self, row: int) -> dict[str, str]:
+        return _headers_decoder.decode(self._sent[row].headers)
+
+    def spellings(self, name: str) -> list[str]:
+        text = self._header_json
+        is_absent = (
+            text.isascii() and b"\\" not in text and name.lower().encode(errors="replace") not in text.lower()
+        )
+        return [] if is_absent else super().spellings(name)
+
+    @cached_property
+    def records(self) -> Sequence[Record]:  # type: ignore[override]
+        return list(map(Record, self.timestamps, self.contents, self.headers))
+
+    @cached_property
+    def headers(self) -> list[dict[str, str]]:
+        return _headers_decoder.decode_lines(self._header_json)
+
+    @cached_property
+    def _header_json(self) -> bytes:
+        return b"\n".join([record.headers for record in self._sent])
 
 
 class _PackedBlock(Block):

@@ -35,6 +35,10 @@ def pack(records: Sequence[Record]) -> list[PackedBlock]:
     ]
 
 
+def pack_blocks(blocks: Iterable[Block]) -> list[PackedBlock]:
+    return [packed for block in blocks for packed in pack(block.records)]
+
+
 def pack_chunk(chunk: Chunk) -> tuple[list[PackedBlock], FileError | None]:
     """The records of a saved file's chunk up to its first damaged line, and what is wrong with that."""
     records, damage = chunk.parse()

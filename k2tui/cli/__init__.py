@@ -1,5 +1,6 @@
 """The command line: parses the arguments, then imports and runs the one command that was asked for."""
 
+import gc
 import signal
 import sys
 from argparse import Namespace
@@ -9,6 +10,7 @@ from importlib import import_module
 def main() -> None:
     # Where click is installed, httpx would load its own command line, a fifth of our time to start.
     sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
+    gc.set_threshold(50_000)  # imports, batches and frames all make many containers and few cycles
     try:
         from k2tui.cli.parser import parse
 

@@ -1,7 +1,9 @@
 """`k2tui`, `k2tui demo` and `k2tui open`: the app, inside everything that must be cleaned up after it."""
 
 import asyncio
+import gc
 import os
+import sys
 from argparse import Namespace
 from contextlib import AsyncExitStack
 from pathlib import Path
@@ -76,6 +78,8 @@ async def _show(settings: Settings, paths: Paths, launch: "Launch") -> "Outcome 
     from k2tui.tui.app import K2App
     from k2tui.tui.workarounds import guarded_terminal
 
+    gc.freeze()  # a collection that walked all of Textual would hold up a frame
+    sys.setswitchinterval(0.001)  # the threads for keys and drawing wait this long for their turn
     async with AsyncExitStack() as after, Inspector(settings, paths) as inspector:
         try:
             with guarded_terminal():

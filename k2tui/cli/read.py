@@ -3,11 +3,12 @@
 import os
 from argparse import Namespace
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from k2tui.capture import encode_lines
 from k2tui.cli import options, stdout
 from k2tui.cli.output import print_json, print_table, say
-from k2tui.cli.scan import Found, Scan, Take
+from k2tui.cli.scan import Found, Output, Scan
 from k2tui.errors import K2tuiError
 from k2tui.filters import Field
 from k2tui.inspector.catalogue import Catalogue
@@ -28,7 +29,7 @@ async def replay(args: Namespace) -> None:
         await _top(args, scan)
     elif args.count:
         scan = Scan(args, args.limit)
-        await _read(args, scan, _ignore)
+        await _read(args, scan, Output(lambda _: None, _ignore))
         await stdout.write(b"%d\n" % scan.matched)
     else:
         scan = Scan(args, args.limit)
@@ -41,17 +42,17 @@ async def replay(args: Namespace) -> None:
 
 
 async def _read(
-    args: Namespace, scan: Scan, take: Take, *, replay: bool = True, follow: bool = False
+    args: Namespace, scan: Scan, output: Output[Any], *, replay: bool = True, follow: bool = False
 ) -> None:
     if not follow and args.file:
-        await stdout.while_open(scan.file(args.file, take))
+        await stdout.while_open(scan.file(args.file, output))
         return
     async with options.run() as run, Catalogue(options.settings(args)) as catalogue:
         target = await catalogue.resolve()
-        await stdout.while_open(scan.stream(catalogue, run, target, take, replay=replay, follow=follow))
+        await stdout.while_open(scan.stream(catalogue, run, target, output, replay=replay, follow=follow))
 
 
-def _printer(args: Namespace, scan: Scan) -> Take:
+def _printer(args: Namespace, scan: Scan) -> Output[bytes]:
     on_terminal = stdout.is_terminal()
     render: Callable[[Sequence[Record]], bytes] = encode_lines
     if not args.json:
@@ -63,15 +64,15 @@ def _printer(args: Namespace, scan: Scan) -> Take:
             headers=args.headers, decoding=decoding, highlight=scan.filter if in_colour else None
         )
 
-    async def print_matches(found: Found) -> None:
-        if found.rows:
+    async def write(pieces: list[bytes]) -> None:
+        if lines := b"".join(pieces):
             with scan.progress_line.hidden(on_terminal):
-                await stdout.write(render(found.records))
+                await stdout.write(lines)
 
-    return print_matches
+    return Output(lambda found: render(found.records), write)
 
 
-async def _ignore(_: Found) -> None:
+async def _ignore(_: object) -> None:
     pass
 
 
@@ -81,10 +82,16 @@ async def _top(args: Namespace, scan: Scan) -> None:
 
     tally = Tally(Field.parse(args.top), scan.filter, scan.decoding)
 
-    async def count(found: Found) -> None:
-        tally.add(found.block, found.rows)
+    def count(found: Found) -> Tally:
+        part = Tally(tally.field, scan.filter, scan.decoding)
+        part.add(found.block, found.rows)
+        return part
 
-    await _read(args, scan, count)
+    async def merge(parts: list[Tally]) -> None:
+        for part in parts:
+            tally.merge(part)
+
+    await _read(args, scan, Output(count, merge))
     ranking = tally.ranking(args.limit or _TOP_VALUES)
     if args.json:
         print_json(ranking.values)

@@ -2,11 +2,12 @@
 
 import asyncio
 from argparse import Namespace
+from itertools import chain
 
 from k2tui.cli import options, stdin
 from k2tui.cli.output import say
 from k2tui.cli.progress import ProgressLine
-from k2tui.cli.scan import Scan
+from k2tui.cli.scan import Output, Scan
 from k2tui.errors import K2tuiError
 from k2tui.inspector.catalogue import Catalogue
 from k2tui.inspector.redrive import Redrive
@@ -23,7 +24,8 @@ async def redrive(args: Namespace) -> None:
         source = await catalogue.resolve()
         destination = await catalogue.describe(await catalogue.resolve(args.to))
         with Redrive(catalogue, run, destination, keep_ids=args.keep_ids, rate=args.rate) as chosen:
-            await scan.stream(catalogue, run, source, lambda found: chosen.add(found.records))
+            output = Output(lambda found: found.records, lambda parts: chosen.add(list(chain(*parts))))
+            await scan.stream(catalogue, run, source, output)
             if scan.gaps:
                 raise K2tuiError(
                     f"The read had {plural(scan.gaps, 'gap')}, so records may be missing or repeated.",

@@ -2,9 +2,9 @@
 
 import asyncio
 from argparse import Namespace
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from k2tui.api import MAX_BATCH_RECORDS
 from k2tui.capture import Block, read_saved
@@ -19,19 +19,33 @@ from k2tui.reading import Plan, Progress, Reader, Tuning
 from k2tui.temporary import Run
 from k2tui.units import iso, plural
 
+T = TypeVar("T")
+
 
 class Found(NamedTuple):
     block: Block
     rows: Sequence[int]
-    unsearched: int
 
     @property
     def records(self) -> Sequence[Record]:
+        if len(self.rows) * 4 < len(self.block):
+            return list(map(self.block.record, self.rows))
         records = self.block.records
         return records if len(self.rows) == len(records) else [records[row] for row in self.rows]
 
 
-Take = Callable[[Found], Awaitable[None]]
+class Output(NamedTuple, Generic[T]):
+    """`prepare` runs as a block arrives, perhaps more than once. `take` gets each once, in log order."""
+
+    prepare: Callable[[Found], T]
+    take: Callable[[list[T]], Awaitable[None]]
+
+
+class _Piece(NamedTuple):
+    matches: int
+    unsearched: int
+    prepared: Any
+    found: Found | None  # kept only where a limit may fall within it
 
 
 class Scan:
@@ -53,13 +67,13 @@ class Scan:
         catalogue: Catalogue,
         run: Run,
         target: Target,
-        take: Take,
+        output: Output[Any],
         *,
         replay: bool = True,
         follow: bool = False,
     ) -> None:
         """Afterwards `gaps` says whether records may be missing or repeated. The user has been told."""
-        self._take = take
+        self._output = output
         is_first_few = self._limit and self.filter.is_empty and self.window == Window()
         tuning = Tuning(min(self._limit, MAX_BATCH_RECORDS)) if self._limit and is_first_few else Tuning()
         plan = Plan(self.window, replay, follow, self._skip)
@@ -71,8 +85,8 @@ class Scan:
             telling.cancel()
             self._close(reader.snapshot())
 
-    async def file(self, path: Path, take: Take) -> None:
-        self._take = take
+    async def file(self, path: Path, output: Output[Any]) -> None:
+        self._output = output
         chunks, count, ending = read_saved(path), 0, ""
         try:
             while not ending:
@@ -82,32 +96,42 @@ class Scan:
                 count += len(records)
                 if self.window != Window():
                     records = [record for record in records if record.timestamp_ms in self.window]
-                if not await self.put(self.shape(records)):
+                if not await self.put(self.shape([Block(records)])):
                     ending = "reached the limit"
         finally:
             self._close(Progress(records=count, ending=ending))
 
-    def shape(self, records: Sequence[Record]) -> Found:
-        block = Block(records)
-        rows, unsearched = self._match(block)
-        return Found(block, rows, unsearched)
+    def shape(self, blocks: Iterable[Block]) -> list[_Piece]:
+        return list(map(self._piece, blocks))
 
     async def compute(self, function: Callable[..., Any], /, *arguments: Any) -> Any:
         return function(*arguments)
 
-    async def put(self, shaped: Found) -> bool:
-        if self._limit and self.matched + len(shaped.rows) >= self._limit:
-            last = shaped.rows[self._limit - self.matched - 1]
-            shaped = self.shape(shaped.block.records[: last + 1])
-        self.matched += len(shaped.rows)
-        self._unsearched += shaped.unsearched
-        await self._take(shaped)
+    async def put(self, shaped: list[_Piece]) -> bool:
+        prepared = []
+        for piece in shaped:
+            if self._limit and piece.found and self.matched + piece.matches >= self._limit:
+                last = piece.found.rows[self._limit - self.matched - 1]
+                piece = self._piece(Block(piece.found.block.records[: last + 1]))
+            self.matched += piece.matches
+            self._unsearched += piece.unsearched
+            prepared.append(piece.prepared)
+            if self.matched == self._limit:
+                break
+        await self._output.take(prepared)
         return self.matched != self._limit
 
     def mark(self, gap: Gap) -> None:
         self.gaps += 1
         where = "here" if gap.after_ms is None else f"after {iso(gap.after_ms)}"
         self.progress_line.say(f"Gap: {gap.reason}. Records may be missing or repeated {where}.")
+
+    def _piece(self, block: Block) -> _Piece:
+        rows, unsearched = self._match(block)
+        found = Found(block, rows)
+        return _Piece(
+            len(rows), unsearched, self._output.prepare(found), found if self._limit and rows else None
+        )
 
     def _close(self, progress: Progress) -> None:
         self.progress_line.erase()

@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from k2tui.capture import Capture, PackedBlock, pack
+from k2tui.capture import Capture, PackedBlock, pack_blocks
 from k2tui.errors import K2tuiError
 from k2tui.inspector.catalogue import Catalogue, Target
 from k2tui.inspector.position import Position, locate, not_reading
@@ -97,7 +97,7 @@ class StreamFeed(Feed):
     """It is its reader's sink."""
 
     target: Target
-    shape = staticmethod(pack)
+    shape = staticmethod(pack_blocks)
 
     def __init__(
         self, target: Target, plan: Plan, capture: Capture, workers: Workers, catalogue: Catalogue, run: Run

@@ -9,7 +9,7 @@ from typing import Any, Self, TypeVar
 
 from k2tui.api import RetryPolicy
 from k2tui.errors import ServiceError
-from k2tui.model import Lag
+from k2tui.model import Lag, Subscription
 from k2tui.reading.plan import Source, Tuning
 from k2tui.reading.progress import Meter
 from k2tui.temporary import TemporarySubscription
@@ -63,7 +63,7 @@ class Link:
         self._tasks: set[asyncio.Task[Any]] = set()
         self._created_at = tuning.clock()
         self._first_lease_end: float | None = None  # by K2's clock, had it been granted at creation
-        self._description = self.start(persist(subscription.describe))
+        self._description = self.start(self._describe())
 
     async def __aenter__(self) -> Self:
         return self
@@ -107,6 +107,10 @@ class Link:
             async with asyncio.timeout(_LAG_TIMEOUT_S):
                 return await self._source.lag(self.subscription.id)
         return Lag()
+
+    async def _describe(self) -> Subscription:
+        await asyncio.sleep(0)  # the first batch gets the connection that is already open
+        return await self.persist(self.subscription.describe)
 
     def _forget(self, task: asyncio.Task[Any]) -> None:
         self._tasks.discard(task)

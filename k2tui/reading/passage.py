@@ -38,7 +38,6 @@ class Passage:
     async def read(self, *, is_live: bool, may_skip: bool) -> str:
         """Returns why the read has ended."""
         held = [] if is_live else await self._find_start(may_skip)
-        self._meter.began_ms = self._meter.began_ms or await self._link.created_ms()
         self._meter.enter(Phase.LIVE if is_live else Phase.REPLAYING)
         async with aclosing(Relay(self._waves, held).stretches()) as stretches:
             if not is_live:
@@ -55,14 +54,14 @@ class Passage:
         first, _ = await self._waves.lease(1, None if since_ms is None else since_ms - MARGIN_MS)
         lag = await asking
         self._meter.expected_records = lag.count
-        if (
-            lag.status == "unsupported"
-        ):  # the sign of a partitioned stream, where a batch is no run of the log
+        if lag.status == "unsupported":  # the sign of partitions, where a batch is no run of the log
             self._waves.wide_batches, since_ms = 0, None
         if since_ms is None:
             return clusters(first)
-        self._meter.began_ms = self._meter.began_ms or await self._link.created_ms()
-        return await seek(self._waves, self._meter, min(since_ms, self._meter.began_ms), first)
+        # On a busy stream, a seek to the future would never end.
+        return await seek(
+            self._waves, self._meter, min(since_ms, round(1000 * self._link.tuning.clock())), first
+        )
 
     async def _replay(self, stretches: AsyncGenerator[Stretch]) -> str:
         while True:
@@ -104,6 +103,7 @@ class Passage:
 
     async def _take(self, stretch: Stretch) -> bool:
         """Returns whether the sink wants more."""
+        self._meter.began_ms = self._meter.began_ms or await self._link.created_ms()
         await self._check_retention()
         batches = [batch for batch in stretch.batches if batch.count]
         if not batches:

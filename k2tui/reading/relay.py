@@ -12,10 +12,10 @@ from k2tui.reading.plan import MARGIN_MS
 from k2tui.reading.sifting import Sifted
 from k2tui.reading.waves import Waves
 
-_BYTES_IN_FLIGHT = 40_000_000
-_MOST_IN_FLIGHT = 9
+_BYTES_IN_FLIGHT = 48_000_000
+_MOST_IN_FLIGHT = 12
 _MOST_TO_ORDER = 3  # they wait in memory, and more than this so close together are seldom provable
-_WIDE = 3
+_WIDEST = 4
 _SMALL_BYTES = 256_000  # so little means that the tail is near, and it is not kept waiting for the next reply
 
 
@@ -47,7 +47,7 @@ class Relay:
             found_nothing = False
             if not self._held:
                 wave, found_nothing = await self._waves.lease(self._width)
-                self._width = await self._next_width()
+                self._width = self._next_width(wave)
                 self._hold(clusters(wave))
             while self._held:
                 lease, _ = self._held[0]
@@ -97,15 +97,13 @@ class Relay:
         self._recent_ids.append(batch.batch_id)
         return is_new
 
-    async def _next_width(self) -> int:
+    def _next_width(self, wave: list[Lease]) -> int:
         """Several at once only where round trips hold the read up and timestamps are likely to order them."""
         link, span = self._waves.link, self._waves.batch_span_ms
+        is_distant = link.round_trip >= link.tuning.slow_round_trip
         waits_on_grants = self._width > 1 or all(lease.is_downloaded for lease, _ in self._flying)
-        if (
-            link.round_trip < link.tuning.slow_round_trip
-            or not waits_on_grants
-            or not span
-            or span < 3 * MARGIN_MS
-        ):
+        if not (wave and is_distant and waits_on_grants and span and span >= 3 * MARGIN_MS):
             return 1
-        return _WIDE if self._waves.starts[-1] + (_WIDE + 1) * span < await link.created_ms() else 1
+        before_tail = (1000 * link.tuning.clock() - self._waves.starts[-1]) / span - 1
+        in_memory = _BYTES_IN_FLIGHT / 2 / max(wave[0].size, 1)
+        return max(int(min(_WIDEST, before_tail, in_memory)), 1)

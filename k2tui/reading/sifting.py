@@ -1,18 +1,19 @@
 """Turns the body of a reply into what the reader must know of it, and what its sink wants from it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from itertools import accumulate, groupby, takewhile
 from operator import sub
 from typing import Any, Generic, Protocol, TypeVar
 
-from msgspec import Struct
+from msgspec import DecodeError, Struct
 
-from k2tui.api.wire import decode_batch
-from k2tui.model import Gap, Record, Window
+from k2tui.api.wire import bad_reply, decode_sent_batch
+from k2tui.capture.block import BLOCK_RECORDS, Block, SentBlock
+from k2tui.model import Gap, Window
 
 T = TypeVar("T")
 
-Shape = Callable[[Sequence[Record]], T]
+Shape = Callable[[Iterable[Block]], T]
 
 
 class Sink(Protocol[T]):
@@ -43,7 +44,7 @@ class Sifted(Struct, Generic[T], frozen=True):
 
 def sift(body: bytes | bytearray, window: Window, shape: Shape[T], drop: int = 0) -> Sifted[T]:
     """`drop` leaves out so many of the first records in the window."""
-    batch = decode_batch(body)
+    batch = decode_sent_batch(body)
     records = batch.records
     if not records:
         return Sifted(batch.id)
@@ -57,5 +58,10 @@ def sift(body: bytes | bytearray, window: Window, shape: Shape[T], drop: int = 0
         unbroken = sum(1 for _ in takewhile(inside.__contains__, reversed(stamps)))
         records = [record for record in records if record.timestamp_ms in inside][drop:]
         stamps = [record.timestamp_ms for record in records]
-    shaped = shape(records) if records else None
+    # A block at a time, so that what is made from each is freed while it is still in the processor's cache.
+    blocks = (SentBlock(records[at : at + BLOCK_RECORDS]) for at in range(0, len(records), BLOCK_RECORDS))
+    try:
+        shaped = shape(blocks) if records else None
+    except (DecodeError, UnicodeDecodeError):
+        raise bad_reply("a record's headers are not an object of strings") from None
     return Sifted(batch.id, len(batch.records), oldest, newest, disorder, stamps, unbroken, shaped)

@@ -13,9 +13,8 @@ from tests.support.waiting import wait_until
 SIGNALS = [signal.SIGINT, signal.SIGTERM, signal.SIGHUP]
 CRASH = """
 import k2tui.cli, k2tui.cli.scan
-def fail(self, records):
-    secret = self._match, records
-    raise ValueError(records[0].content)
+def fail(self, blocks):
+    raise ValueError(next(blocks).contents)
 k2tui.cli.scan.Scan.shape = fail
 k2tui.cli.main()
 """

@@ -26,8 +26,6 @@ def within(log, window):
 class Read:
     """A reader and its sink. `out` holds the records, and `events` the gaps among them too."""
 
-    shape = list
-
     def __init__(self, source, plan, tuning):
         self.events = []
         self.on_put = None
@@ -51,6 +49,9 @@ class Read:
         if self.task.done() and not self.task.cancelled() and not self.reader.snapshot().error:
             self.task.result()
         return self.reader.snapshot()
+
+    def shape(self, blocks):
+        return [record for block in blocks for record in block.records]
 
     async def compute(self, function, *arguments):
         return function(*arguments)

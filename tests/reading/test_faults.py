@@ -25,8 +25,8 @@ def jumbled(k2, count, size=0):
     return log_of(stamps[:count], size)
 
 
-def batch(batch_id, *contents):
-    records = [{"timestamp_ms": 1, "content": b64encode(each).decode()} for each in contents]
+def batch(batch_id, *contents, **more):
+    records = [{"timestamp_ms": 1, "content": b64encode(each).decode(), **more} for each in contents]
     return Reply(
         200, json.dumps({"success": True, "result": {"batch_id": batch_id, "records": records}}).encode()
     )
@@ -186,7 +186,13 @@ async def test_a_deleted_stream_ends_the_read(k2, rig):
 
 @pytest.mark.parametrize(
     ("fault", "error"),
-    [(10209, AccessDenied), (Reply(200, b"<html>Sign in</html>"), BadReply), (batch(None, b"x"), BadReply)],
+    [
+        (10209, AccessDenied),
+        (Reply(200, b"<html>Sign in</html>"), BadReply),
+        (batch(None, b"x"), BadReply),
+        (batch("a", b"x", headers={"n": 5}), BadReply),
+        (batch("a", b"x", headers=[]), BadReply),
+    ],
 )
 async def test_what_cannot_be_retried_ends_the_read_after_what_was_delivered(k2, rig, fault, error):
     log = jumbled(k2, 30)

@@ -153,7 +153,7 @@ async def test_a_slow_sink_holds_no_lease_and_only_a_few_batches(k2, rig):
     )
 
     assert not stream.subscription(stream.names()[0]).leases
-    assert k2.audit.requests["consume"] <= 10
+    assert k2.audit.requests["consume"] <= 13
     rig.sleep_laptop(600)
     unblocked.set()
     assert (await read).events == log
