@@ -202,12 +202,15 @@ class _PackedBlock(Block):
 def split_blocks(records: Sequence[Record]) -> Iterator[Block]:
     """Blocks of up to BLOCK_RECORDS records and BLOCK_BYTES. A larger record gets a block to itself."""
     for start in range(0, len(records), BLOCK_RECORDS):
-        block = Block(records[start : start + BLOCK_RECORDS])
-        contents, headers = block.content_column.sizes, block.header_column.sizes
-        if sum(contents) + sum(headers) <= BLOCK_BYTES:
-            yield block
-        else:
-            yield from _split_by_size(block.records, map(int.__add__, contents, headers))
+        yield from within_size(Block(records[start : start + BLOCK_RECORDS]))
+
+
+def within_size(block: Block) -> Iterable[Block]:
+    """`block` itself, or its parts if it is over BLOCK_BYTES."""
+    contents, headers = block.content_column.sizes, block.header_column.sizes
+    if sum(contents) + sum(headers) <= BLOCK_BYTES:
+        return [block]
+    return _split_by_size(block.records, map(int.__add__, contents, headers))
 
 
 def _split_by_size(records: Sequence[Record], sizes: Iterable[int]) -> Iterator[Block]:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from k2tui.capture.block import Block, split_blocks
+from k2tui.capture.block import Block, split_blocks, within_size
 from k2tui.capture.saved import Chunk
 from k2tui.capture.segments import Extent, Segments
 from k2tui.errors import CaptureFull, FileError
@@ -29,14 +29,15 @@ class PackedBlock(Struct, frozen=True, gc=False):
 
 def pack(records: Sequence[Record]) -> list[PackedBlock]:
     """Records as `Capture.append` takes them. This is the slow part, and can run in a worker."""
-    return [
-        PackedBlock(block.pack(), len(block), min(block.timestamps), max(block.timestamps))
-        for block in split_blocks(records)
-    ]
+    return pack_blocks(split_blocks(records))
 
 
 def pack_blocks(blocks: Iterable[Block]) -> list[PackedBlock]:
-    return [packed for block in blocks for packed in pack(block.records)]
+    return [
+        PackedBlock(part.pack(), len(part), min(part.timestamps), max(part.timestamps))
+        for block in blocks
+        for part in within_size(block)
+    ]
 
 
 def pack_chunk(chunk: Chunk) -> tuple[list[PackedBlock], FileError | None]:
