@@ -13,8 +13,8 @@ from k2tui.search.workers import Workers
 Answer = TypeVar("Answer")
 Job = Callable[[], Answer]  # picklable
 
-# Long enough to be worth the trip to a worker, short enough that a new question soon gets its turn.
-_JOB_SECONDS = 0.03
+# Jobs start short, so that the next key typed soon gets its turn, and lengthen to save trips to the workers.
+_FIRST_JOB_SECONDS, _LONGEST_JOB_SECONDS = 0.03, 0.08
 
 
 class Sweep(Generic[Answer]):
@@ -28,7 +28,7 @@ class Sweep(Generic[Answer]):
         *,
         near: int = 0,
         stop: int | None = None,
-        most_blocks: int = 128,
+        most_blocks: int = 160,
     ) -> None:
         self._capture = capture
         self._workers = workers
@@ -36,6 +36,7 @@ class Sweep(Generic[Answer]):
         self._stop = stop
         self._most_blocks = most_blocks
         self._blocks_a_job = 2
+        self._job_seconds = _FIRST_JOB_SECONDS
         self._backward = False
         near = max(near, capture.first_row)
         start = capture.block_at(near).first_row if near < capture.end_row else capture.end_row
@@ -106,7 +107,8 @@ class Sweep(Generic[Answer]):
                 self.dropped += sum(block.count for block in gone)
                 blocks = blocks[len(gone) :]
             else:
-                fitting = int(len(blocks) * _JOB_SECONDS / max(seconds, _JOB_SECONDS / 4))
+                self._job_seconds = min(self._job_seconds + seconds / 20, _LONGEST_JOB_SECONDS)
+                fitting = int(len(blocks) * self._job_seconds / max(seconds, self._job_seconds / 4))
                 self._blocks_a_job = min(max(fitting, 1), self._most_blocks)
                 return [answer]
         return []

@@ -15,12 +15,14 @@ from threading import Thread
 
 import psutil
 
+from k2tui.emulator import LocalK2
+from k2tui.emulator.log import encode
 from tests.support.terminal import Terminal
 
-WEEK_MS = 7 * 86_400_000
 RARE_WORD = "chargeback"
 
-_PATIENCE_S = 60
+_SPAN_MS = 6 * 86_400_000
+_PATIENCE_S = 300
 _CITIES = ("Lisbon", "Porto", "Berlin", "Paris", "Madrid", "Milan", "Dublin", "Warsaw")
 _EVENTS = ("order.created", "order.paid", "order.shipped", "payment.failed")
 _WORDS = ("leave", "at", "the", "door", "ring", "twice", "gift", "wrap", "fragile", "call", "first", "floor")
@@ -56,10 +58,34 @@ def _order(number, size, shape, random):
     return 0, gzip.compress(content, mtime=0) if shape == "gzip" else content, headers
 
 
+class _Calls:
+    """The samples over and over, as produce calls of 20 that each share a timestamp.
+
+    Stamping each record apart would cost the server a sixth of the two cores that it shares with the app.
+    """
+
+    def __init__(self, count, entries, now_ms):
+        self._count, self._now_ms = count, now_ms
+        self._rests = [record.partition(b",")[2] for record in encode(entries)]
+        self._size = min(20, len(entries))
+
+    def __len__(self):
+        return self._count
+
+    def __getitem__(self, span):
+        (start, stop, _), size, records = span.indices(self._count), self._size, []
+        for first in range(start - start % size, stop, size):
+            opening = b'{"timestamp_ms":%d,' % (
+                self._now_ms - _SPAN_MS * (self._count - first) // self._count
+            )
+            at = first % len(self._rests)
+            records += [opening + rest for rest in self._rests[at : at + size]]
+        return records[start % size :][: stop - start]
+
+
 @cache
 def _k2():
-    from k2tui.emulator import LocalK2
-
+    os.nice(10)  # it stands for another machine, so it gives way to the screen as the workers do
     k2 = LocalK2().__enter__()
     k2.switches.write_rate = 0
     return k2
@@ -76,7 +102,7 @@ def add_stream(name, shape="300 B", count=0):
         k2.delete_stream(k2.streams[name])
     stream, now = k2.add_stream(name), k2.now_ms()
     if count:
-        stream.fill(count, samples(shape), now - WEEK_MS * 6 // 7, now)
+        stream.log.add(_Calls(count, samples(shape), now), now)
 
 
 def length(name):

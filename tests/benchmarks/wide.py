@@ -20,7 +20,7 @@ from k2tui.capture import Capture, encode_lines
 from k2tui.filters import Field, parse
 from k2tui.model import Decoding, Record
 from k2tui.search import FileFormat, Search, Selection, Workers, export, load_saved
-from tests.benchmarks.loads import WEEK_MS, Watched, add_stream, distant_k2, length, samples
+from tests.benchmarks.loads import Watched, add_stream, distant_k2, length, samples
 from tests.support.command import K2TUI
 
 USUAL_RECORDS = {"50 B": 100_000, "300 B": 100_000, "900 kB": 32, "gzip": 30_000, "32 headers": 20_000}
@@ -111,7 +111,7 @@ def _write_inputs(shape, count, folder):
     with (folder / "saved").open("wb") as saved, (folder / "lines").open("wb") as lines:
         for start in range(0, count, len(entries)):
             records = [
-                Record(row * WEEK_MS // count, content, headers | {"k2kit-id": f"{row:032x}"})
+                Record(row * 500, content, headers | {"k2kit-id": f"{row:032x}"})
                 for row, (_, content, headers) in zip(range(start, count), entries, strict=False)
             ]
             saved.write(encode_lines(records))
