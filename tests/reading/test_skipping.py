@@ -104,13 +104,13 @@ async def test_a_burst_in_the_middle_of_a_wide_relay_costs_no_gap(k2, rig):
 
 async def test_batches_that_wait_their_turn_are_kept_alive(k2, rig):
     k2.switches.lease_seconds = 3
-    log = spaced(k2, [HOUR] * 130)
-    read, unblocked = rig.replay(k2.add_stream("orders", log), Window(log[12][0])), asyncio.Event()
+    log = spaced(k2, [HOUR] * 130 + [20 * HOUR] * 250)  # the traffic thins, so the seek goes too far
+    read, unblocked = rig.replay(k2.add_stream("orders", log), Window(log[150][0])), asyncio.Event()
     read.on_put = unblocked.wait
     await eventually(lambda: k2.audit.requests["extend"])
     unblocked.set()
 
-    assert (await read).out == log[12:]
+    assert (await read).out == log[150:]
 
 
 @pytest.mark.parametrize("seed", range(30))
