@@ -2,8 +2,11 @@
 
 import asyncio
 from argparse import Namespace
+from collections.abc import Iterable
+from functools import partial
 from itertools import chain
 
+from k2tui.capture import Block, PackedBlock, pack
 from k2tui.cli import options, stdin
 from k2tui.cli.output import say
 from k2tui.cli.progress import ProgressLine
@@ -24,7 +27,8 @@ async def redrive(args: Namespace) -> None:
         source = await catalogue.resolve()
         destination = await catalogue.describe(await catalogue.resolve(args.to))
         with Redrive(catalogue, run, destination, keep_ids=args.keep_ids, rate=args.rate) as chosen:
-            output = Output(lambda found: found.records, lambda parts: chosen.add(list(chain(*parts))))
+            # Packed while they wait their turn: a batch of records with many headers takes 40 MB.
+            output = Output(lambda found: pack(found.records), partial(_add, chosen))
             await scan.stream(catalogue, run, source, output)
             if scan.gaps:
                 raise K2tuiError(
@@ -42,6 +46,11 @@ async def redrive(args: Namespace) -> None:
                 await stdin.confirm(f"send {plural(chosen.count, 'record')} to {destination.name}")
             await _send(chosen, scan.progress_line)
             say(f"Sent {plural(chosen.count, 'record')} to {destination.name}. {source.name} still has them.")
+
+
+async def _add(chosen: Redrive, parts: Iterable[list[PackedBlock]]) -> None:
+    for packed in chain(*parts):
+        await chosen.add(Block.unpack(packed.data).records)
 
 
 async def _send(chosen: Redrive, progress: ProgressLine) -> None:
