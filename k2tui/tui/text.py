@@ -5,8 +5,6 @@ from a record, a server, a file or the keyboard reaches a widget only through on
 """
 
 from rich.cells import cell_len, set_cell_size
-from rich.style import Style
-from rich.text import Text
 from textual.content import Content
 
 from k2tui.errors import K2tuiError
@@ -24,11 +22,6 @@ def safe(text: str, style: str = "") -> Content:
 def safe_lines(text: str, style: str = "") -> Content:
     """The same, but line feeds stay."""
     return Content.styled(printable_lines(text), style) if style else Content(printable_lines(text))
-
-
-def safe_cell(text: str, style: Style | str = "") -> Text:
-    """One line for a DataTable or a Tree, which take Rich's text."""
-    return Text(printable(text), style, no_wrap=True, overflow="ellipsis", end="")
 
 
 def fit(text: str, width: int, *, right: bool = False) -> str:

@@ -10,7 +10,7 @@ from typing import Any, TextIO, TypeVar, cast
 
 from rich.segment import Segment
 from rich.style import Style
-from textual.app import App, _PrintCapture
+from textual.app import App
 from textual.color import Color
 from textual.content import Content
 from textual.events import Event, Key, Paste
@@ -57,13 +57,6 @@ def guarded_terminal() -> Iterator[None]:
         yield
     finally:
         vars(sys)["__stderr__"] = terminal
-
-
-class _StderrWithDescriptor(_PrintCapture):
-    """Textual's stand-in for stderr has the descriptor -1, with which multiprocessing cannot spawn."""
-
-    def fileno(self) -> int:
-        return 2
 
 
 class _Colourless(LineFilter):
@@ -127,7 +120,6 @@ class GuardedApp(App[Result]):
 
     def __init__(self, page: Color) -> None:
         super().__init__()
-        self._capture_stderr = _StderrWithDescriptor(self, stderr=True)
         # Textual's other filter turns ANSI colours, of which our themes have none, into RGB in every line.
         self._filters = [_Colourless(page)] if self.no_color else []
         self._waiting_keys: deque[Key | Paste] = deque()

@@ -3,7 +3,6 @@
 import asyncio
 import re
 from contextlib import asynccontextmanager
-from pathlib import Path
 
 from textual.events import Key
 from textual.keys import _character_to_key
@@ -90,7 +89,3 @@ def png(app, title="k2tui", *, zoom=1):
     svg = re.sub(r"@font-face \{.*?\}", "", app.export_screenshot(title=title), flags=re.DOTALL)
     svg = svg.replace("font-family: arial", "font-family: Fira Code")
     return bytes(resvg_py.svg_to_bytes(svg_string=svg, zoom=zoom))
-
-
-def picture(app, path, *, zoom=1):
-    Path(path).write_bytes(png(app, zoom=zoom))

@@ -37,7 +37,7 @@ async def test_browsing_creates_nothing_and_enter_tails_the_chosen_stream(k2, or
     async with running(settings_for(k2)) as pilot:
         await until(pilot, "Streams 2/20")
         await press(pilot, "j", "tab", "shift+tab")
-        assert "Choose a stream" in screen_text(pilot.app)
+        await until(pilot, "Choose a stream")
         assert not k2.audit.requests["create_subscription"]
         await press(pilot, "enter")
         await until(pilot, "Waiting for records on orders")
@@ -69,7 +69,7 @@ async def test_a_replay_asks_for_its_window_and_stops_and_resumes_with_no_gap(k2
         await until(pilot, "The filter starts before the capture does")
         await press(pilot, "r", "enter")
         await until(pilot, "25 of 25")
-        assert "starts before" not in screen_text(pilot.app)
+        await until(pilot, lambda: "starts before" not in screen_text(pilot.app))
 
 
 async def test_marks_are_not_thrown_away_unasked(k2, orders):
@@ -91,14 +91,14 @@ async def test_trouble_a_gap_and_the_end_of_a_read_are_shown_and_the_capture_is_
         await settled(pilot)
         k2.switches.down = True
         await until(pilot, "↻ reconnecting")
-        assert "Trying again" in screen_text(pilot.app)
+        await until(pilot, "Trying again")
         orders.unsubscribe(*orders.names())
         k2.switches.down = False
         await until(pilot, "gap: records may be missing or repeated")
         await until(pilot, "· 1 gap")
         k2.delete_stream(orders)
         await until(pilot, "✗ failed")
-        assert "K2 10200" in screen_text(pilot.app)
+        await until(pilot, "K2 10200")
         await press(pilot, *"/kind=odd", "enter", "s")
         await until(pilot, "10 of 20")
         await until(pilot, "This read has ended")

@@ -63,16 +63,16 @@ async def test_neighbours_matches_and_marks(saved):
         assert '"id":101' not in screen_text(pilot.app)
         await press(pilot, "z", "j", "space")
         await until(pilot, "with neighbours · 1 marked")
-        assert '"id":99' in screen_text(pilot.app)
+        await until(pilot, '"id":99')
         places = []
         for key in ("n", "n", "N", "right_square_bracket", "escape"):
             await press(pilot, key)
             places.append(selected(pilot))
         assert places == [200, 200, 100, 101, 200]
-        assert "There is no later match" in screen_text(pilot.app)
+        await until(pilot, "There is no later match")
         await press(pilot, "left_square_bracket", "n", "d")
         await until(pilot, "Compare two records")
-        assert "Record 102" in screen_text(pilot.app)
+        await until(pilot, "Record 102")
 
 
 async def test_keys_typed_ahead_go_where_the_keys_before_them_lead(saved, tmp_path, monkeypatch):
@@ -125,7 +125,7 @@ async def test_dead_letters_show_as_much_of_their_columns_as_there_is_room_for(s
     async with running(file=saved([letter]), size=(200, 30)) as pilot:
         await settled(pilot)
         assert heading(pilot)[:4] == ["ERROR", "ATTEMPTS", "SOURCE", "TIME"]
-        assert "did not answer  3         1970-01-01T00:00:00.005Z" in screen_text(pilot.app)
+        await until(pilot, "did not answer  3         1970-01-01T00:00:00.005Z")
         await pilot.resize_terminal(100, 24)
         await until(pilot, "CONTENT  +2 more")
 
@@ -134,19 +134,15 @@ async def test_panes_take_turns_in_a_narrow_window_and_one_can_fill_it(k2):
     k2.add_stream("orders", [(k2.now_ms(), b"hello", {})])
     async with running(settings_for(k2, "orders"), plan=REPLAY, size=(80, 24)) as pilot:
         await settled(pilot)
-        shown = []
-        for key in ("tab", "x", "tab", "x", "escape"):
+        panes = ["Streams", "Records", "Record 1"]
+
+        def shown():
+            return [name for name in panes if f"─ {name} " in screen_text(pilot.app)]
+
+        steps = ("tab", panes[1:]), ("x", panes[2:]), ("tab", panes[:1]), ("x", panes), ("escape", panes[1:])
+        for key, expected in steps:
             await press(pilot, key)
-            await pilot.pause()
-            shown.append(
-                [
-                    name
-                    for name in ("Streams", "Records", "Record 1")
-                    if f"─ {name} " in screen_text(pilot.app)
-                ]
-            )
-    everything = ["Streams", "Records", "Record 1"]
-    assert shown == [everything[1:], ["Record 1"], ["Streams"], everything, everything[1:]]
+            await until(pilot, lambda expected=expected: shown() == expected)
 
 
 async def test_a_full_capture_says_that_it_drops_records(k2):

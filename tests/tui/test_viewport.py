@@ -17,6 +17,8 @@ def viewport(search, height=5, live=True):
 async def test_it_follows_until_it_is_moved_up_and_then_counts_what_is_new(search_of):
     view = viewport(search := await search_of(payments(100)))
     add(search.capture, payments(10, 100))
+    assert view.row == 99  # what is on screen, until the next tick
+    view.catch_up()
     view.move(1)
     assert (view.following, view.row, view.new) == (True, 109, 0)
     view.move(-1)
@@ -73,7 +75,7 @@ async def test_rows_that_a_full_capture_drops_take_their_marks_with_them(search_
     view.toggle_mark()
     add(search.capture, payments(5000, 100))
     await search.settled()
-    view.forget_dropped_marks()
+    view.catch_up()
     assert view.row == search.capture.first_row > 0
     assert not view.marks
 

@@ -20,7 +20,8 @@ class Asking(Group):
     @command("i", "Open the histogram")
     def histogram(self) -> None:
         records = self.desk.records
-        self.desk.screen.set_focus(records.table if records.histogram.has_focus else records.histogram)
+        if self.feed.capture:
+            self.desk.screen.set_focus(records.table if records.histogram.has_focus else records.histogram)
 
     @command("number_sign,F", "List the headers and fields, for top values and columns")
     async def fields(self) -> None:

@@ -35,7 +35,7 @@ GROUPS: tuple[type[Group], ...] = (Reading, Asking, Viewing, Sharing, Session)
 
 _NARROW_BELOW, _SHORT_BELOW = 110, 32
 _TICK_S = 0.1
-_FULL_TICK_S = 0.3  # figures that change any faster cannot be read
+_FULL_TICK_S = 0.3  # for figures, which cannot be read if they change any faster
 _HIDDEN_PANES = key_hints(("1", "streams"), ("2", "lag"))
 
 
@@ -120,10 +120,8 @@ class MainScreen(Screen[None], inherit_bindings=False):
 
     def on_descendant_focus(self) -> None:
         desk, view = self.desk, self.desk.records.table.viewport
-        in_sidebar, in_detail = (
-            bool(desk.sidebar and desk.sidebar.has_focus_within),
-            desk.detail.has_focus_within,
-        )
+        in_sidebar = bool(desk.sidebar and desk.sidebar.has_focus_within)
+        in_detail = desk.detail.has_focus_within
         self.update_classes({"-in-sidebar": in_sidebar, "-in-detail": in_detail})
         if in_detail and view is not None:
             view.hold()  # or the next record to arrive would take this one's place

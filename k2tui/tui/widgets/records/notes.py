@@ -19,11 +19,16 @@ def message(headline: str, more: str = "", *hints: tuple[str, str]) -> Content:
     return Content("\n").join([*lines, Content(), key_hints(*hints)] if hints else lines)
 
 
+def is_searching(status: SearchStatus) -> bool:
+    """The search of a live stream is always a little behind, which is not worth a word."""
+    return status.scanned < 0.99 * status.total
+
+
 def title(view: Viewport, status: SearchStatus) -> Content:
     facts = [
         f"{status.total:,}" if view.search.filter.is_empty else f"{status.matches:,} of {status.total:,}"
     ]
-    if status.scanned < 0.99 * status.total and not status.error:  # a live search is always a little behind
+    if is_searching(status) and not status.error:
         facts.append(f"{100 * status.scanned // status.total}% searched")
     if view.shows_neighbours:
         facts.append("with neighbours")

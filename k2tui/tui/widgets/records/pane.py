@@ -83,7 +83,7 @@ class RecordsPane(Vertical):
         if feed is None or view is None or self.is_refiltering:
             return
         found, survey = feed.search.snapshot(), feed.search.survey()
-        view.forget_dropped_marks()
+        view.catch_up()
         self.box.follow(found, survey)
         if self._chosen_columns is None:
             headers = survey.telling_headers(max(self.size.width // _CELLS_A_HEADER, 1))
@@ -92,11 +92,10 @@ class RecordsPane(Vertical):
             self.table.columns = self._chosen_columns
         self.table.update()
         if not len(view):
-            nothing_matches = self.box.no_matches if found.scanned >= 0.99 * found.total else None
             if not feed.capture:
                 self.table.say(notes.nothing_captured(feed, progress))
             else:
-                self.table.say(nothing_matches() if nothing_matches else notes.searching(found))
+                self.table.say(notes.searching(found) if notes.is_searching(found) else self.box.no_matches())
         self.show_titles(progress)
 
     def show_progress(self, progress: Progress) -> None:
@@ -107,10 +106,8 @@ class RecordsPane(Vertical):
         read = progress.covered or Window()
         bars = feed.search.histogram(self.histogram.most_bars, asked=feed.plan.window, read=read)
         self.histogram.show(bars, self.table.zone)
-        self._advance.display = feed.target is not None and progress.phase in (
-            Phase.SKIPPING,
-            Phase.REPLAYING,
-        )
+        is_catching_up = progress.phase in (Phase.SKIPPING, Phase.REPLAYING)
+        self._advance.display = is_catching_up and feed.target is not None
         if self._advance.display:
             self._advance.show(status.advance(progress, self.table.zone, now_ms()))
         warning = notes.warning(feed, view, progress)

@@ -51,7 +51,7 @@ class RecordsTable(Widget, can_focus=True):
 
     def __init__(self) -> None:
         super().__init__(classes="-empty")
-        self.viewport: Viewport | None = None
+        self.viewport: Viewport | None = None  # also false while it has no rows
         self.columns: Sequence[Field] = ()
         self.zone: tzinfo | None = UTC
         self._widths = Widths()

@@ -49,7 +49,7 @@ class Viewport:
         self.place: Place | None = None
         self._anchor = 0  # if the filter hides this row, the next one that it shows is selected
         self._line = 0
-        self._seen_until = 0
+        self._seen_until = search.capture.end_row
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -57,8 +57,9 @@ class Viewport:
     @property
     def index(self) -> int:
         """That of the selected row, or -1 if there is no row."""
-        last = len(self) - 1
-        return last if self.following else min(self._rows.index_of(self._anchor), last)
+        rows = self._rows
+        index = max(rows.index_of(self._seen_until) - 1, 0) if self.following else rows.index_of(self._anchor)
+        return min(index, len(rows) - 1)
 
     @property
     def row(self) -> int | None:
@@ -93,6 +94,7 @@ class Viewport:
 
     def follow(self) -> None:
         self.following = True
+        self.catch_up()
 
     def hold(self) -> None:
         """Stays on the selected row, whatever arrives."""
@@ -104,8 +106,7 @@ class Viewport:
             return
         index = min(max(index, 0), len(self) - 1)
         line = index - self._clamped_top(self.top if top is None else top)
-        if self.following:
-            self.following, self._seen_until = False, self.search.capture.end_row
+        self.following = False
         self._anchor, self._line = self._rows.row_at(index), min(max(line, 0), self.height - 1)
 
     def move(self, rows: int) -> None:
@@ -140,9 +141,13 @@ class Viewport:
             self.marks ^= {row}
             self.select(self.index + 1)
 
-    def forget_dropped_marks(self) -> None:
-        if first_row := self.search.capture.first_row:
-            self.marks = {mark for mark in self.marks if mark >= first_row}
+    def catch_up(self) -> None:
+        """Only this moves a view that follows, so that a key acts on the row that the user can see."""
+        capture = self.search.capture
+        if self.following:
+            self._seen_until = capture.end_row
+        if capture.first_row:
+            self.marks = {mark for mark in self.marks if mark >= capture.first_row}
 
     @property
     def _rows(self) -> Search | _AllRows:
