@@ -49,6 +49,7 @@ class Batch(Struct, frozen=True):
 class SentBatch(Struct, frozen=True):
     id: BatchId | None = msgspec.field(name="batch_id")
     records: list[SentRecord]
+    leased_until_ms: int | None = None
 
 
 class Head(Struct, frozen=True):

@@ -92,12 +92,13 @@ def _bar(progress: Progress) -> str:
     return " · ".join([*parts, format_size(progress.bytes)])
 
 
-def closing_line(progress: Progress, matched: int, why: str) -> str:
+def closing_line(progress: Progress, matched: int) -> str:
     parts = [f"{plural(progress.records, 'record')} read, {matched:,} matched"]
     if (covered := progress.covered) and covered.since_ms is not None:
-        parts.insert(0, f"{iso(covered.since_ms)} to {iso(covered.until_ms) if covered.until_ms else 'now'}")
+        until = "now" if covered.until_ms is None else iso(covered.until_ms)
+        parts.insert(0, f"{iso(covered.since_ms)} to {until}")
     if progress.bytes:
         parts.append(f"{format_size(progress.bytes)} downloaded ({format_price(progress.billed_bytes)})")
     if progress.skipped_batches:
         parts.append(f"{plural(progress.skipped_batches, 'older batch')} skipped")
-    return " · ".join([*parts, why])
+    return " · ".join([*parts, progress.ending or ("failed" if progress.error else "stopped")])

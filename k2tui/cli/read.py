@@ -3,6 +3,8 @@
 import os
 from argparse import Namespace
 from collections.abc import Callable, Sequence
+from io import BytesIO
+from itertools import islice
 from typing import Any
 
 from k2tui.capture import encode_lines
@@ -24,15 +26,13 @@ async def tail(args: Namespace) -> None:
 
 
 async def replay(args: Namespace) -> None:
+    scan = Scan(args, args.limit if args.top is None else None)
     if args.top is not None:
-        scan = Scan(args)
         await _top(args, scan)
     elif args.count:
-        scan = Scan(args, args.limit)
         await _read(args, scan, Output(lambda _: None, _ignore))
         await stdout.write(b"%d\n" % scan.matched)
     else:
-        scan = Scan(args, args.limit)
         await _read(args, scan, _printer(args, scan))
     if scan.gaps:
         raise K2tuiError(
@@ -60,16 +60,19 @@ def _printer(args: Namespace, scan: Scan) -> Output[bytes]:
 
         in_colour = on_terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
         decoding = scan.decoding if args.decode else None
-        render = TextLines(
-            headers=args.headers, decoding=decoding, highlight=scan.filter if in_colour else None
-        )
+        highlight = scan.filter if in_colour else None
+        render = TextLines(headers=args.headers, decoding=decoding, highlight=highlight)
 
     async def write(pieces: list[bytes]) -> None:
         if lines := b"".join(pieces):
             with scan.progress_line.hidden(on_terminal):
                 await stdout.write(lines)
 
-    return Output(lambda found: render(found.records), write)
+    return Output(lambda found: render(found.records), write, _first_lines)
+
+
+def _first_lines(lines: bytes, count: int) -> bytes:
+    return b"".join(islice(BytesIO(lines), count))
 
 
 async def _ignore(_: object) -> None:
@@ -96,14 +99,10 @@ async def _top(args: Namespace, scan: Scan) -> None:
     if args.json:
         print_json(ranking.values)
     else:
-        rows = (
-            (
-                each.value + "…" * each.cut,
-                *(str(each.matches), f"{each.matches / ranking.matches:.1%}"),
-                *(str(each.total), f"{each.total / ranking.total:.1%}"),
-            )
-            for each in ranking.values
-        )
+        rows = []
+        for each in ranking.values:
+            matches, total = _share(each.matches, ranking.matches), _share(each.total, ranking.total)
+            rows.append((each.value + "…" * each.cut, *matches, *total))
         print_table(("VALUE", "MATCHES", "OF_MATCHES", "RECORDS", "OF_ALL"), rows)
     if ranking.matches_without:
         say(f"{plural(ranking.matches_without, 'match')} had no {tally.field}.")
@@ -111,3 +110,7 @@ async def _top(args: Namespace, scan: Scan) -> None:
         say(f"Not shown: {plural(others, 'rarer value')}. --limit sets how many are.")
     for caveat in ranking.caveats:
         say(caveat)
+
+
+def _share(count: int, whole: int) -> tuple[str, str]:
+    return str(count), f"{count / whole:.1%}"

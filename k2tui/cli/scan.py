@@ -6,16 +6,20 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
+from msgspec.structs import replace
+
 from k2tui.api import MAX_BATCH_RECORDS
 from k2tui.capture import Block, read_saved
 from k2tui.cli import options
 from k2tui.cli.progress import ProgressLine, closing_line
 from k2tui.cli.stdin import in_background
+from k2tui.errors import K2tuiError
 from k2tui.filters import compile_filter
 from k2tui.inspector.catalogue import Catalogue, Target
 from k2tui.inspector.source import source_of
 from k2tui.model import Gap, Record, Window
 from k2tui.reading import Plan, Progress, Reader, Tuning
+from k2tui.reading.ending import END_OF_FILE, THE_LIMIT
 from k2tui.temporary import Run
 from k2tui.units import iso, plural
 
@@ -39,13 +43,14 @@ class Output(NamedTuple, Generic[T]):
 
     prepare: Callable[[Found], T]
     take: Callable[[list[T]], Awaitable[None]]
+    first: Callable[[T, int], T] = lambda prepared, _: prepared  # cuts it to so many records, for a limit
 
 
 class _Piece(NamedTuple):
     matches: int
     unsearched: int
     prepared: Any
-    found: Found | None  # kept only where a limit may fall within it
+    stamps: Sequence[int]  # of the matches, where there is a limit
 
 
 class Scan:
@@ -61,6 +66,7 @@ class Scan:
         self._skip = not args.no_skip
         self._limit = limit
         self._unsearched = 0
+        self._within_limit = Window()
 
     async def stream(
         self,
@@ -87,19 +93,20 @@ class Scan:
 
     async def file(self, path: Path, output: Output[Any]) -> None:
         self._output = output
-        chunks, count, ending = read_saved(path), 0, ""
+        chunks, progress = read_saved(path), Progress()
         try:
-            while not ending:
-                if (records := await in_background(lambda: next(chunks, None))) is None:
-                    ending = "reached the end of the file"
-                    break
-                count += len(records)
+            while (records := await in_background(lambda: next(chunks, None))) is not None:
+                progress = Progress(records=progress.records + len(records))
                 if self.window != Window():
                     records = [record for record in records if record.timestamp_ms in self.window]
                 if not await self.put(self.shape([Block(records)])):
-                    ending = "reached the limit"
+                    break
+            progress = replace(progress, ending=END_OF_FILE if records is None else THE_LIMIT)
+        except K2tuiError as error:
+            progress = replace(progress, error=error)
+            raise
         finally:
-            self._close(Progress(records=count, ending=ending))
+            self._close(progress)
 
     def shape(self, blocks: Iterable[Block]) -> list[_Piece]:
         return list(map(self._piece, blocks))
@@ -108,18 +115,18 @@ class Scan:
         return function(*arguments)
 
     async def put(self, shaped: list[_Piece]) -> bool:
-        prepared = []
+        prepared, matched = [], self.matched
         for piece in shaped:
-            if self._limit and piece.found and self.matched + piece.matches >= self._limit:
-                last = piece.found.rows[self._limit - self.matched - 1]
-                piece = self._piece(Block(piece.found.block.records[: last + 1]))
-            self.matched += piece.matches
             self._unsearched += piece.unsearched
-            prepared.append(piece.prepared)
-            if self.matched == self._limit:
+            if self._limit and (room := self._limit - matched) <= piece.matches:
+                prepared.append(self._output.first(piece.prepared, room))
+                matched, self._within_limit = self._limit, Window(None, piece.stamps[room - 1] + 1)
                 break
+            prepared.append(piece.prepared)
+            matched += piece.matches
         await self._output.take(prepared)
-        return self.matched != self._limit
+        self.matched = matched
+        return matched != self._limit
 
     def mark(self, gap: Gap) -> None:
         self.gaps += 1
@@ -128,18 +135,15 @@ class Scan:
 
     def _piece(self, block: Block) -> _Piece:
         rows, unsearched = self._match(block)
-        found = Found(block, rows)
-        return _Piece(
-            len(rows), unsearched, self._output.prepare(found), found if self._limit and rows else None
-        )
+        stamps = [block.timestamps[row] for row in rows] if self._limit else ()
+        return _Piece(len(rows), unsearched, self._output.prepare(Found(block, rows)), stamps)
 
     def _close(self, progress: Progress) -> None:
-        self.progress_line.erase()
+        line = self.progress_line
+        line.erase()
         if self._unsearched:
             records = plural(self._unsearched, "record")
-            self.progress_line.say(
-                f"{records} could not be fully searched: damaged, or past a limit on decoding."
-            )
-        if self.progress_line.is_watched and (progress.records or not progress.error):
-            why = progress.ending or ("failed" if progress.error else "stopped")
-            self.progress_line.say(closing_line(progress, self.matched, why))
+            line.say(f"{records} could not be fully searched: damaged, or past a limit on decoding.")
+        if line.is_watched and (progress.records or not progress.error):
+            covered = progress.covered and progress.covered & self._within_limit
+            line.say(closing_line(replace(progress, covered=covered), self.matched))

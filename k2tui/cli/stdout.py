@@ -4,6 +4,7 @@ import asyncio
 import os
 import select
 import stat
+import sys
 from collections.abc import Coroutine
 from contextlib import suppress
 from functools import partial
@@ -39,7 +40,9 @@ async def write(data: bytes) -> None:
 
 async def while_open(work: Coroutine[Any, Any, T]) -> T:
     """Raises BrokenPipeError as soon as a pipe's reader goes, without waiting for a write to fail."""
-    if not (is_pipe() and hasattr(select, "poll")):
+    if sys.platform == "win32":
+        return await work
+    if not is_pipe():
         return await work
     watch = select.poll()
     watch.register(1, select.POLLERR | select.POLLHUP)
@@ -54,4 +57,6 @@ async def while_open(work: Coroutine[Any, Any, T]) -> T:
         async with asyncio.timeout(None) as scope:
             return await work
     except TimeoutError:
-        raise BrokenPipeError from None
+        if scope.expired():
+            raise BrokenPipeError from None
+        raise

@@ -15,6 +15,7 @@ from k2tui.inspector.position import Position, locate, not_reading
 from k2tui.inspector.source import source_of
 from k2tui.model import Gap, Window
 from k2tui.reading import Phase, Plan, Progress, Reader
+from k2tui.reading.ending import END_OF_FILE
 from k2tui.search import Search, Workers, load_saved
 from k2tui.temporary import Run
 
@@ -88,7 +89,7 @@ class FileFeed(Feed):
             reached_ms=span and span[1],
             newest_ms=span and span[1],
             covered=span and Window(span[0], span[1] + 1),
-            ending="reached the end of the file" if done else "",
+            ending=END_OF_FILE if done else "",
             error=error,
         )
 

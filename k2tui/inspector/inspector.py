@@ -55,9 +55,8 @@ class Inspector:
 
     async def read(self, target: Target, plan: Plan) -> Feed:
         self.catalogue.client(target)  # with no token, fail before the present feed is thrown away
-        return self._replace_feed(
-            StreamFeed(target, plan, self._capture(), self.workers, self.catalogue, self.run)
-        )
+        feed = StreamFeed(target, plan, self._capture(), self.workers, self.catalogue, self.run)
+        return self._replace_feed(feed)
 
     async def open_file(self, path: Path) -> Feed:
         return self._replace_feed(FileFeed(path, self._capture(), self.workers))
@@ -82,4 +81,4 @@ class Inspector:
     async def _end_reads(self) -> None:
         self.close_feed()
         if self._filling:
-            await outlast_cancellation(asyncio.create_task(asyncio.wait(self._filling)))
+            await outlast_cancellation(asyncio.create_task(asyncio.wait(set(self._filling))))

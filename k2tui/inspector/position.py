@@ -41,11 +41,8 @@ async def locate(
         raise K2tuiError("K2 is not answering in time.", "Try again when the read is live.") from None
     if subscription_id not in by_id or own_id not in by_id:
         raise SubscriptionNotFound("That subscription no longer exists.", "Refresh the list.")
-    name, theirs, ours = (
-        by_id[subscription_id].name,
-        by_id[subscription_id].lag.count,
-        by_id[own_id].lag.count,
-    )
+    name = by_id[subscription_id].name
+    theirs, ours = by_id[subscription_id].lag.count, by_id[own_id].lag.count
     if theirs is None or ours is None:
         raise K2tuiError(f"K2 gives no lag for {name} just now.", "Its place cannot be found without one.")
     if theirs == 0:
@@ -61,9 +58,8 @@ async def locate(
         culprit = "K2 acks whole batches, so what holds it up is this record or one soon after."
         return Position(f"{waiting}, {where}. {culprit}", end_row - behind, approximate)
     if reader.plan.replay and reader.plan.window.since_ms is None and not capture.first_row and end_row:
-        return Position(
-            f"{waiting}, more than the stream still holds. This is its oldest.", 0, approximate=True
-        )
+        message = f"{waiting}, more than the stream still holds. This is its oldest."
+        return Position(message, 0, approximate=True)
     return Position(f"{waiting}, from before the capture starts.", replay=_reaching_back(behind, capture))
 
 

@@ -7,7 +7,10 @@ from k2tui.model import Gap
 from k2tui.reading.bookmark import Bookmark
 from k2tui.reading.plan import Plan
 from k2tui.reading.progress import Meter, Phase
+from k2tui.reading.relay import Stretch
 from k2tui.reading.sifting import Sifted, Sink, sift
+
+LAPSED = "a lease expired"
 
 _QUICK_BYTES = 20_000  # sifting this little takes less time than sending it to another process
 
@@ -41,16 +44,14 @@ class Delivery:
         self.bookmark.rewind()
         self._bodies.clear()
 
-    async def put(self, batch: Sifted[Any]) -> bool:
+    async def put(self, stretch: Stretch) -> bool:
         """Returns whether the sink wants more."""
-        if body := self._bodies.pop(batch.batch_id, None):
-            batch = await self._without_repeats(batch, body)
-        if not batch.wanted:
-            return True
-        self.unbroken = batch.unbroken + (self.unbroken if batch.unbroken == batch.count else 0)
-        self.bookmark.advance(batch.wanted)
-        self._meter.deliver(len(batch.wanted), self.bookmark.newest_ms or 0)
-        return await self._sink.put(batch.shaped)
+        for batch in stretch.wanted:
+            if not await self._put(batch):
+                return False
+        if any(batch.count and not batch.wanted for batch in stretch.batches):
+            self.unbroken = 0
+        return True
 
     def interrupt(self, reason: str) -> None:
         """A replay that has delivered nothing simply starts again."""
@@ -61,6 +62,17 @@ class Delivery:
         self._meter.gaps += 1
         self.unbroken = 0
         self._sink.mark(Gap(reason, self._meter.read_to_ms))
+
+    async def _put(self, batch: Sifted[Any]) -> bool:
+        if body := self._bodies.pop(batch.batch_id, None):
+            batch = await self._without_repeats(batch, body)
+        if not batch.wanted:
+            return True
+        wants_more = await self._sink.put(batch.take_shaped())
+        self.unbroken = batch.unbroken + (self.unbroken if batch.unbroken == batch.count else 0)
+        self.bookmark.advance(batch.wanted)
+        self._meter.deliver(len(batch.wanted), self.bookmark.newest_ms)
+        return wants_more
 
     async def _without_repeats(self, batch: Sifted[Any], body: bytearray) -> Sifted[Any]:
         drop = self.bookmark.already_delivered(batch.wanted)

@@ -53,7 +53,6 @@ class Lease:
 
     def skip(self) -> None:
         self._wanted.set_result(False)
-        self._meter.skipped_batches += not self.is_downloaded
 
     async def has_lapsed(self) -> bool:
         """K2 accepts a late ack in silence, and delivers the batch again under a new id. Only time tells."""
@@ -93,16 +92,16 @@ class Lease:
             finally:
                 self._meter.bytes += len(reply.body)
         self.size, self.is_downloaded = len(body), True
-        return await self._sift(body)
+        sifted = await self._sift(body)
+        self._link.note_lease(asked_at, sifted.leased_until_ms)  # it may follow the records
+        return sifted
 
     def _note_reply(self, head: Head | None, reply: Reply, asked_at: float) -> None:
+        self._link.note_reply(asked_at)
         self._link.note_lease(asked_at, head.leased_until_ms if head else None)
         self._note_renewal(asked_at)
-        if self.head:
-            self._lost |= not head or (head.batch_id, head.first_ms) != (
-                self.head.batch_id,
-                self.head.first_ms,
-            )
+        if known := self.head:
+            self._lost |= not head or (head.batch_id, head.first_ms) != (known.batch_id, known.first_ms)
         elif head:
             self.size = len(reply.body) if reply.complete else reply.length or _FULL_REPLY_BYTES
             self._meter.billed_bytes += round(self.size * _RECORD_SHARE)

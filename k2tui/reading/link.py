@@ -89,8 +89,10 @@ class Link:
         """By K2's clock, since this machine's may be wrong."""
         return await self.created_ms() + round(1000 * (self.tuning.clock() - self._created_at))
 
-    def note_lease(self, asked_at: float, leased_until_ms: int | None) -> None:
+    def note_reply(self, asked_at: float) -> None:
         self.round_trip = min(self.round_trip, self.tuning.clock() - asked_at)
+
+    def note_lease(self, asked_at: float, leased_until_ms: int | None) -> None:
         if leased_until_ms and self._first_lease_end is None:
             self._first_lease_end = leased_until_ms / 1000 - (asked_at - self._created_at)
 

@@ -66,21 +66,22 @@ class Meter:
             self._sample()
 
     def pass_over(self, oldest_ms: int, newest_ms: int) -> None:
-        self.oldest_ms = min(oldest_ms, self.oldest_ms or oldest_ms)
-        self.reached_ms = max(newest_ms, self.reached_ms or newest_ms)
+        self.oldest_ms = oldest_ms if self.oldest_ms is None else min(oldest_ms, self.oldest_ms)
+        self.reached_ms = _later(newest_ms, self.reached_ms)
         self._sample()
 
-    def deliver(self, records: int, newest_ms: int) -> None:
+    def deliver(self, records: int, newest_ms: int | None) -> None:
         self.records += records
-        self.newest_ms = max(newest_ms, self.newest_ms or newest_ms)
+        self.newest_ms = newest_ms
 
     def read_to(self, timestamp_ms: int) -> None:
-        self.read_to_ms = max(timestamp_ms, self.read_to_ms or timestamp_ms)
+        self.read_to_ms = _later(timestamp_ms, self.read_to_ms)
+        self._sample()
 
     def snapshot(self, *, stopped: bool, ending: str, error: K2tuiError | None) -> Progress:
-        phase = (
-            Phase.FAILED if error else Phase.FINISHED if ending else Phase.STOPPED if stopped else self.phase
-        )
+        phase = Phase.STOPPED if stopped else self.phase
+        if error or ending:
+            phase = Phase.FAILED if error else Phase.FINISHED
         running = phase is self.phase
         fraction = self._fraction()
         rate, seconds_left = self._pace(fraction) if running else (0, None)
@@ -110,16 +111,14 @@ class Meter:
             self._recent.popleft()
 
     def _pace(self, fraction: float | None) -> tuple[float, float | None]:
-        now = time.monotonic()
-        old = [sample for sample in self._recent if sample[0] < now - _RATE_OVER_S]
+        """Records a second, and the seconds left."""
         if not self._recent:
             return 0, None
-        then, records, fraction_then = old[-1] if old else self._recent[0]
-        elapsed = min(max(now - then, 0.5), _RATE_OVER_S)
-        gained = (fraction or 0) - (fraction_then or 0)
-        return (self.records - records) / elapsed, (
-            1 - (fraction or 0)
-        ) * elapsed / gained if gained > 0 else None
+        then, records_then, fraction_then = self._recent[0]
+        elapsed = max(time.monotonic() - then, 0.5)
+        rate, done = (self.records - records_then) / elapsed, fraction or 0
+        gained = done - (fraction_then or 0)
+        return rate, (1 - done) * elapsed / gained if gained > 0 else None
 
     def _fraction(self) -> float | None:
         window = self._plan.window
@@ -136,9 +135,13 @@ class Meter:
         return min(max((self.reached_ms - span.since_ms) / (span.until_ms - span.since_ms), 0), 1)
 
     def _covered(self, *, open_ended: bool) -> Window | None:
-        start = self.oldest_ms if self._plan.replay else self.began_ms
         if self.read_to_ms is None:
             return None
-        covered = Window(start or self.began_ms, None if open_ended else self.read_to_ms) & self._plan.window
-        is_empty = covered.until_ms is not None and covered.until_ms <= (covered.since_ms or 0)
-        return None if is_empty else covered
+        start = self.oldest_ms if self._plan.replay and self.oldest_ms is not None else self.began_ms
+        covered = Window(start, None if open_ended else self.read_to_ms) & self._plan.window
+        since, until = covered.since_ms, covered.until_ms
+        return None if since is not None and until is not None and until <= since else covered
+
+
+def _later(timestamp_ms: int, other_ms: int | None) -> int:
+    return timestamp_ms if other_ms is None else max(timestamp_ms, other_ms)

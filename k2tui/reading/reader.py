@@ -7,7 +7,8 @@ from typing import Any
 
 from k2tui.api import RetryPolicy
 from k2tui.errors import K2tuiError, ServiceError, SubscriptionNotFound
-from k2tui.reading.delivery import Delivery, Lapsed
+from k2tui.model import StartAt
+from k2tui.reading.delivery import LAPSED, Delivery, Lapsed
 from k2tui.reading.gate import Gate
 from k2tui.reading.link import Link, Persistence
 from k2tui.reading.ordering import Unproven, Untrusted
@@ -18,6 +19,7 @@ from k2tui.reading.sifting import Sink
 from k2tui.reading.waves import Waves
 from k2tui.temporary import Purpose
 
+_DELETED = "k2tui's subscription was deleted"
 _MOST_RESTARTS_IN_PLACE = 5  # or a script that deletes our subscriptions would keep us downloading for ever
 
 
@@ -42,7 +44,9 @@ class Reader:
 
     @property
     def has_found_start(self) -> bool:
-        return self._meter.phase in (Phase.REPLAYING, Phase.LIVE)
+        """Whether the subscription has reached the window or, after a new start, the last record given."""
+        is_reading = self._meter.phase in (Phase.REPLAYING, Phase.LIVE)
+        return is_reading and not self._delivery.bookmark.is_catching_up
 
     def snapshot(self) -> Progress:
         return self._meter.snapshot(stopped=self._gate.is_stopped, ending=self._ending, error=self._error)
@@ -71,16 +75,11 @@ class Reader:
                 try:
                     await self._read_on_new_subscription()
                 except (SubscriptionNotFound, Lapsed) as cause:
-                    restarts, records = (
-                        restarts + 1 if records == self._meter.records else 1,
-                        self._meter.records,
-                    )
+                    restarts = restarts + 1 if records == self._meter.records else 1
+                    records = self._meter.records
                     if restarts > _MOST_RESTARTS_IN_PLACE:
                         raise
-                    deleted = isinstance(cause, SubscriptionNotFound)
-                    self._delivery.interrupt(
-                        "k2tui's subscription was deleted" if deleted else "a lease expired"
-                    )
+                    self._delivery.interrupt(LAPSED if isinstance(cause, Lapsed) else _DELETED)
         except K2tuiError as error:
             self._error = error
             raise
@@ -89,6 +88,8 @@ class Reader:
         is_live = self.is_live
         if not is_live:
             self._delivery.rewind()
+        if not self._meter.records:
+            self._meter.skipped_batches = 0
         async with AsyncExitStack() as stack:
             link = await self._subscribe(stack, is_live=is_live)
             wide_batches = self._wide_batches if self._trusts_timestamps and not is_live else 0
@@ -99,9 +100,11 @@ class Reader:
             except Unproven:
                 # Batches may be cut otherwise next time, so go one at a time from a little sooner.
                 self._wide_batches = min(waves.wide_batches - 2, self._wide_batches / 2)
+                self._meter.enter(Phase.REPLAYING)  # the tail may have begun, and would not go back for them
             except Untrusted:
                 self._trusts_timestamps = False
-                self._meter.skipped_batches = 0
+            finally:
+                self._trusts_timestamps &= not passage.has_seen_disorder
 
     async def _subscribe(self, stack: AsyncExitStack, *, is_live: bool) -> Link:
         def note(error: ServiceError) -> None:
@@ -110,16 +113,11 @@ class Reader:
         source = self._source
         purpose: Purpose = "replay" if self.plan.replay else "tail"
         # At first a failure is most likely a wrong address, which the user should hear of soon.
-        retry = (
-            RetryPolicy(None, self._tuning.backoff) if self._subscription_id and self.plan.follow else None
-        )
+        is_patient = self._subscription_id and self.plan.follow
+        retry = RetryPolicy(None, self._tuning.backoff) if is_patient else None
+        start_at: StartAt = "latest" if is_live else "earliest"
         start = source.run.subscription(
-            source.client,
-            purpose,
-            "latest" if is_live else "earliest",
-            source.account_id,
-            retry=retry,
-            on_retry=note,
+            source.client, purpose, start_at, source.account_id, retry=retry, on_retry=note
         )
         subscription = await stack.enter_async_context(start)
         self._subscription_id, self._meter.trouble = subscription.id, None

@@ -28,6 +28,10 @@ class Stretch(Struct, frozen=True):
     lapsed: bool = False  # a lease may have expired, so these records or others may come again
 
     @property
+    def count(self) -> int:
+        return sum(batch.count for batch in self.batches)
+
+    @property
     def is_small(self) -> bool:
         return self.size < _SMALL_BYTES
 
@@ -84,9 +88,8 @@ class Relay:
             landed, self._landed = self._landed, []
             batches = [each for each in (lease.task.result() for lease in landed) if self._is_new(each)]
             lapsed = any([await each.has_lapsed() for each in landed])
-            return Stretch(
-                batches or [Sifted()], in_log_order(batches), sum(each.size for each in landed), lapsed
-            )
+            size = sum(each.size for each in landed)
+            return Stretch(batches or [Sifted()], in_log_order(batches), size, lapsed)
         except Unproven:
             self._waves.wide_batches = lease.batches_before
             raise

@@ -35,6 +35,8 @@ async def seek(waves: Waves, meter: Meter, since_ms: int, held: list[Lease]) -> 
             passed = [lease for lease in held if starts[lease] < witness - MARGIN_MS]
             for lease in earlier + passed:
                 lease.skip()
+                # After a new start, these are batches that were delivered or counted before.
+                meter.skipped_batches += not (lease.is_downloaded or meter.records)
             earlier, held = [], [lease for lease in held if lease not in passed]
             meter.enter(Phase.SKIPPING)
             meter.pass_over(min(starts.values()), witness)

@@ -31,15 +31,21 @@ class Sink(Protocol[T]):
     def mark(self, gap: Gap) -> None: ...
 
 
-class Sifted(Struct, Generic[T], frozen=True):
+class Sifted(Struct, Generic[T]):
     batch_id: str | None = None
+    leased_until_ms: int | None = None
     count: int = 0
     oldest_ms: int = 0
     newest_ms: int = 0
     disorder_ms: int = 0  # the most by which a record is older than one before it
     wanted: list[int] = []  # the timestamps of the records in the window, which are those in `shaped`
-    unbroken: int = 0  # how many of the last records are all in the window
+    unbroken: int = 0  # how many of the last records are all wanted
     shaped: T | None = None
+
+    def take_shaped(self) -> T | None:
+        """Lets go of it, since it is large and the rest is kept for longer."""
+        shaped, self.shaped = self.shaped, None
+        return shaped
 
 
 def sift(body: bytes | bytearray, window: Window, shape: Shape[T], drop: int = 0) -> Sifted[T]:
@@ -55,8 +61,8 @@ def sift(body: bytes | bytearray, window: Window, shape: Shape[T], drop: int = 0
     unbroken = len(records)
     if drop or oldest not in window or newest not in window:
         inside = {stamp for stamp in runs if stamp in window}
-        unbroken = sum(1 for _ in takewhile(inside.__contains__, reversed(stamps)))
         records = [record for record in records if record.timestamp_ms in inside][drop:]
+        unbroken = min(sum(1 for _ in takewhile(inside.__contains__, reversed(stamps))), len(records))
         stamps = [record.timestamp_ms for record in records]
     # A block at a time, so that what is made from each is freed while it is still in the processor's cache.
     blocks = (SentBlock(records[at : at + BLOCK_RECORDS]) for at in range(0, len(records), BLOCK_RECORDS))
@@ -64,4 +70,5 @@ def sift(body: bytes | bytearray, window: Window, shape: Shape[T], drop: int = 0
         shaped = shape(blocks) if records else None
     except (DecodeError, UnicodeDecodeError):
         raise bad_reply("a record's headers are not an object of strings") from None
-    return Sifted(batch.id, len(batch.records), oldest, newest, disorder, stamps, unbroken, shaped)
+    count = len(batch.records)
+    return Sifted(batch.id, batch.leased_until_ms, count, oldest, newest, disorder, stamps, unbroken, shaped)

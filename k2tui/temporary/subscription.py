@@ -22,17 +22,17 @@ class TemporarySubscription:
         self.id = ""
         self._client = client.with_retry(_ONCE)
         self._creating: asyncio.Task[None] | None = None
-        self._may_exist = False
+        self._unanswered = 0  # requests to create it that K2 may have carried out, or may yet
 
     async def create(
         self, start_at: StartAt, retry: RetryPolicy, on_retry: Callable[[ServiceError], None] | None
     ) -> None:
         async def request() -> None:
-            existed, self._may_exist = self._may_exist, True
+            self._unanswered += 1
             try:
                 self.id = await self._client.create_subscription(self.name, start_at)
             except ServiceError as error:
-                self._may_exist = existed or error.may_have_acted
+                self._unanswered -= not error.may_have_acted
                 raise
 
         async def attempt() -> None:
@@ -45,12 +45,12 @@ class TemporarySubscription:
     async def delete(self) -> bool:
         """Retries until it is cancelled. False: a create went unanswered, and may yet be carried out."""
         try:
-            while not self.id and self._may_exist:
+            while not self.id and self._unanswered:
                 in_flight = self._creating if self._creating and not self._creating.done() else None
-                if await delete_named(self._client, self.name):
-                    return True
-                if not in_flight:
-                    return False
+                was_found = await delete_named(self._client, self.name)
+                # If an earlier request made it, the one in flight would make it again.
+                if not in_flight or (was_found and self._unanswered == 1):
+                    return was_found
                 await asyncio.wait([in_flight], timeout=_LOOK_AGAIN_S)
             if self.id:
                 with suppress(SubscriptionNotFound):

@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from k2tui.units import iso
 from tests.reading.harness import HOUR
 from tests.support.terminal import Terminal
 
@@ -92,3 +93,13 @@ def test_a_terminal_gets_progress_colour_and_a_closing_line(k2, orders, no_color
     assert "100 records read, 1 matched" in closing
     assert closing.endswith("reached the end of the stream")
     assert (b"\x1b[34m" in terminal.output) is not bool(no_color)
+
+
+def test_the_closing_line_covers_no_more_than_the_limit_let_through(k2, orders):
+    arguments = ["replay", "-s", "orders", "-f", "ok=false", "--limit", "2"]
+    with Terminal(arguments, env=k2.env(), size=(200, 10)) as terminal:
+        assert terminal.wait() == 0
+        *records, closing = terminal.text.strip().splitlines()
+
+    assert len(records) == 2
+    assert f" to {iso(orders.records()[10][0] + 1)} " in closing

@@ -99,8 +99,9 @@ async def test_a_replay_that_sleeps_through_a_lease_starts_again_at_its_place(k2
     assert k2.audit.requests["create_subscription"] == 2
 
 
-async def test_the_length_of_a_lease_is_measured(k2, rig):
-    k2.switches.lease_seconds = 60
+@pytest.mark.parametrize("records_first", [False, True])
+async def test_the_length_of_a_lease_is_measured(k2, rig, records_first):
+    k2.switches.lease_seconds, k2.switches.records_first = 60, records_first
     log = jumbled(k2, 30)
     k2.script("ack", None, *[10211] * 100_000)
     read = rig.replay(k2.add_stream("orders", log))
@@ -150,6 +151,14 @@ async def test_a_replay_whose_subscription_is_deleted_finds_its_place_again(k2, 
 
     assert read.out == log
     assert [gap.reason for gap in read.gaps] == ["k2tui's subscription was deleted"]
+
+
+async def test_a_replay_that_has_seen_wild_timestamps_does_not_seek_its_place_by_them(k2, rig):
+    log = log_of(range(k2.now_ms() - 100 * HOUR, k2.now_ms() - HOUR, HOUR), size=3000)
+    log[3] = (k2.now_ms() - 1000, b"stray", {})
+    k2.script("consume", None, None, 10215)
+
+    assert (await rig.replay(k2.add_stream("orders", log), slow_round_trip=3600)).out == log
 
 
 async def test_a_tail_whose_subscription_is_deleted_goes_on_after_a_marker(k2, rig):

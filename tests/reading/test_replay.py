@@ -1,12 +1,15 @@
 """What a replay delivers, and when it ends."""
 
 import asyncio
+from unittest.mock import Mock
 
 import pytest
 
+from k2tui.errors import CaptureFull
 from k2tui.model import Window
 from k2tui.reading import Phase, Plan
 from k2tui.reading.ending import END_OF_STREAM, END_OF_WINDOW, THE_PRESENT
+from k2tui.reading.progress import Meter
 from tests.reading.harness import HOUR, MINUTE, log_of, within
 from tests.support.waiting import eventually
 
@@ -157,3 +160,78 @@ async def test_a_slow_sink_holds_no_lease_and_only_a_few_batches(k2, rig):
     rig.sleep_laptop(600)
     unblocked.set()
     assert (await read).events == log
+
+
+@pytest.mark.parametrize("reply", ["short", "empty"])
+async def test_a_tail_that_is_resumed_after_its_until_still_reads_up_to_it(k2, rig, reply):
+    stream = k2.add_stream("orders")
+    read = rig.read(stream, Plan(Window(None, k2.now_ms() + 20_000)))
+    await eventually(lambda: read.progress.phase is Phase.LIVE)
+    async with read.reader.at_rest():
+        stream.append(log := log_of([k2.now_ms()] * 25))
+        rig.sleep_laptop(40)
+        k2.script("consume", reply)
+
+    assert (await read).events == log
+
+
+async def test_a_busy_tail_with_an_until_ends_without_an_empty_reply(k2, rig):
+    stream, until = k2.add_stream("orders"), k2.now_ms() + 20_000
+    read = rig.read(stream, Plan(Window(None, until)), quiet_despite_lag=3600)
+    await eventually(lambda: read.progress.phase is Phase.LIVE)
+    async with read.reader.at_rest():
+        k2.switches.lag_excess = 1
+        rig.sleep_laptop(40)
+        stream.append(log := log_of([until - 1, k2.now_ms()]))
+
+    assert (await read).events == log[:1]
+
+
+@pytest.mark.parametrize("stray_ms", [0, -1, 4_000_000_000_000])
+async def test_a_stray_timestamp_neither_ends_a_replay_nor_spoils_its_range(k2, rig, stray_ms):
+    log = hourly(k2, 40)
+    log[3] = (stray_ms, b"stray", {})
+    read = await rig.replay(k2.add_stream("orders", log), skip=False)
+
+    assert read.events == log
+    assert read.progress.covered.since_ms == min(log)[0]
+    assert log[-1][0] < read.progress.covered.until_ms < k2.now_ms() + HOUR
+
+
+async def test_a_batch_that_the_sink_refuses_is_not_counted_as_covered(k2, rig):
+    log = hourly(k2, 30)
+    read = rig.replay(k2.add_stream("orders", log))
+
+    async def refuse_the_second():
+        if len(read.out) > 10:
+            raise CaptureFull("Full.")
+
+    read.on_put = refuse_the_second
+    with pytest.raises(CaptureFull):
+        await read
+    assert (read.progress.records, read.progress.covered.until_ms) == (10, log[9][0] + 1)
+
+
+async def test_records_outside_the_window_break_the_run_that_positions_count_back_along(k2, rig):
+    until = k2.now_ms() + HOUR
+    stream = k2.add_stream("orders")
+    read = rig.read(stream, Plan(Window(until - 2 * HOUR, until)))
+    await eventually(lambda: read.progress.phase is Phase.LIVE)
+    stream.append(log_of([k2.now_ms()] * 10 + [until - 3 * HOUR] * 10))
+    await eventually(lambda: stream.lag(stream.names()[0]) == 0)
+
+    async with read.reader.at_rest() as (_, unbroken):
+        assert (len(read.out), unbroken) == (10, 0)
+
+
+def test_the_pace_is_right_when_batches_are_far_apart(monkeypatch):
+    meter = Meter(Plan(replay=True))
+    meter.expected_records = 1000
+    monkeypatch.setattr("k2tui.reading.progress.time", Mock(monotonic=lambda: meter.records / 5))
+    meter.enter(Phase.REPLAYING)
+    for _ in range(2):
+        meter.deliver(100, 1)
+        meter.pass_over(1, 1)
+    progress = meter.snapshot(stopped=False, ending="", error=None)
+
+    assert (progress.rate, progress.seconds_left) == (5, pytest.approx(160))

@@ -102,6 +102,40 @@ async def test_a_burst_in_the_middle_of_a_wide_relay_costs_no_gap(k2, rig):
     assert k2.audit.requests["create_subscription"] == 2
 
 
+async def test_a_burst_that_is_still_in_flight_when_the_tail_begins_is_not_lost(k2, rig):
+    log = spaced(k2, [HOUR] * 25, size=0)
+    log = log_of([stamp - 500 * HOUR for stamp, _, _ in log] + [k2.now_ms() + MINUTE] * 60)
+    stream = k2.add_stream("orders", log, retention_seconds=30 * 86_400)
+    read = rig.replay(stream, follow=True, slow_round_trip=0)
+
+    async def dawdle():
+        read.on_put = None
+        rig.sleep_laptop(70)
+
+    read.on_put = dawdle
+    await eventually(lambda: len(read.out) >= len(log))
+
+    assert read.events == log
+    assert k2.audit.requests["create_subscription"] == 2
+
+
+async def test_a_new_start_counts_no_batch_as_skipped_that_was_read(k2, rig):
+    log = spaced(k2, [HOUR] * 100, size=3000)
+    k2.script("consume", *[None] * 6, 10215)
+    read = rig.replay(k2.add_stream("orders", log), slow_round_trip=3600)
+
+    assert ((await read).out, read.progress.skipped_batches) == (log, 0)
+
+
+async def test_no_position_is_measured_while_a_new_start_is_behind_the_capture(k2, rig):
+    k2.script("consume", None, None, None, 10215, *[10211] * 100_000)
+    read = rig.replay(k2.add_stream("orders", spaced(k2, [1] * 100, size=0)))
+    await eventually(lambda: read.gaps)
+    await eventually(lambda: read.progress.trouble)
+
+    assert not read.reader.has_found_start
+
+
 async def test_batches_that_wait_their_turn_are_kept_alive(k2, rig):
     k2.switches.lease_seconds = 3
     log = spaced(k2, [HOUR] * 130 + [20 * HOUR] * 250)  # the traffic thins, so the seek goes too far

@@ -1,5 +1,6 @@
 """The journal and the clean-up, in the cases that whole commands do not reach."""
 
+import asyncio
 import json
 import re
 import stat
@@ -10,6 +11,7 @@ import pytest
 from k2tui.api import StreamClient
 from k2tui.errors import FileError, LeftBehind, TooManySubscriptions
 from k2tui.temporary import Owner, Run, is_temporary
+from tests.support.waiting import eventually
 
 DEAD_RUN = "0123456789ab"
 ORPHAN = f"k2tui-tail-ana-laptop-{DEAD_RUN}-1"
@@ -80,6 +82,43 @@ async def test_a_refused_create_leaves_nothing_in_the_journal(new_run, client, s
     with pytest.raises(TooManySubscriptions):
         await read_once(new_run(), client)
     assert not list((tmp_path / "journal").iterdir())
+
+
+async def test_a_repeated_create_that_is_on_its_way_cannot_undo_the_clean_up(
+    k2, new_run, client, stream, monkeypatch
+):
+    create, requests = StreamClient.create_subscription, []
+
+    async def arrive(*arguments):
+        if len(requests) == 2:
+            reading.cancel()
+            await eventually(lambda: not stream.names())
+        return await create(*arguments)
+
+    def send(*arguments):
+        requests.append(asyncio.create_task(arrive(*arguments)))
+        return asyncio.shield(requests[-1])  # hanging up does not call a request back
+
+    k2.script("create_subscription", "lost")
+    monkeypatch.setattr(StreamClient, "create_subscription", send)
+    reading = asyncio.create_task(read_once(new_run(), client))
+    await asyncio.wait([reading])
+    await asyncio.gather(*requests, return_exceptions=True)
+
+    assert (len(requests), stream.names()) == (2, [])
+
+
+async def test_a_sweep_that_is_cancelled_is_taken_up_by_the_next_read(k2, new_run, client, stream, orphan):
+    orphan()
+    k2.script("delete_subscription", *[10211] * 1000)
+    async with new_run() as run:
+        first = asyncio.create_task(run.subscription(client, "tail", "latest").__aenter__())
+        await eventually(lambda: k2.audit.requests["delete_subscription"])
+        first.cancel()
+        await asyncio.wait([first])
+        k2.switches.scripts.clear()
+        async with run.subscription(client, "tail", "latest") as subscription:
+            assert stream.names() == [subscription.name]
 
 
 async def test_a_clean_up_that_runs_out_of_time_is_finished_by_the_next_run(k2, new_run, client, stream):
