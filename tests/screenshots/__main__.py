@@ -21,7 +21,7 @@ from tests.tui.harness import png, press, screen_text, until
 from tests.tui.running import settled
 
 FOLDER = Path(__file__).parents[2] / "screenshots"
-KEPT = ("histogram", "top-values", "consumer", "diff", "dead-letters", "redrive", "palette", "clean-up")
+KEPT = ("spike", "top-values", "consumer", "diff", "dead-letters", "redrive", "palette", "clean-up")
 CAPTIONS = {
     "tail": "A week of orders, and the live tail",
     "completion": "/  filters as you type, and Tab completes",
@@ -33,9 +33,11 @@ CAPTIONS = {
     "record": "Enter  opens one of them",
 }
 SCENE_MS = 2200
+_REDRAWN_S = 0.6
 
 
-def save(pilot, name):
+async def save(pilot, name):
+    await pilot.pause(_REDRAWN_S)
     Image.open(io.BytesIO(png(pilot.app))).save(FOLDER / f"{name}.png", optimize=True)
 
 
@@ -54,16 +56,16 @@ async def overview(pilot):
 async def take_pictures(k2):
     async with demo_app(k2, (132, 36)) as pilot:
         await overview(pilot)
-        save(pilot, "overview")
+        await save(pilot, "overview")
         await press(pilot, "ctrl+l", "f")
         frames = []
         async for scene in investigation(pilot):
             frames.append(Image.open(io.BytesIO(png(pilot.app, CAPTIONS[scene], zoom=0.75))))
             if scene in KEPT:
-                save(pilot, scene)
+                await save(pilot, scene)
         async for scene in other_flows(pilot):
             if scene in KEPT:
-                save(pilot, scene)
+                await save(pilot, scene)
     first, *rest = (frame.convert("RGB").quantize(dither=Image.Dither.NONE) for frame in frames)
     first.save(FOLDER / "investigation.gif", save_all=True, append_images=rest, duration=SCENE_MS, loop=0)
     async with demo_app(k2, (80, 24)) as pilot:
@@ -71,7 +73,7 @@ async def take_pictures(k2):
         await settled(pilot)
         await press(pilot, *"/order_id=481516", "enter")
         await settled(pilot)
-        save(pilot, "light-80x24")
+        await save(pilot, "light-80x24")
 
 
 async def main():

@@ -4,6 +4,7 @@ import asyncio
 import re
 from contextlib import asynccontextmanager
 
+from textual._context import visible_screen_stack
 from textual.events import Key
 from textual.keys import _character_to_key
 from textual.screen import Screen
@@ -51,6 +52,7 @@ def screen_text(app):
 
 def _strips(app):
     with app._context():
+        visible_screen_stack.set(app._background_screens)  # what shows through a dialog
         return app.screen._compositor.render_strips()
 
 

@@ -79,6 +79,7 @@ async def test_marks_are_not_thrown_away_unasked(k2, orders):
         await until(pilot, "payments")
         await press(pilot, "space", "1", "j", "enter")
         await until(pilot, "This drops the 20 records")
+        assert pilot.app.focused.id == "cancel"
         await press(pilot, "enter")
         assert len(captured(pilot)) == 20
         await press(pilot, "1", "G", "enter", "ctrl+s")

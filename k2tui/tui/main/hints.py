@@ -17,6 +17,8 @@ _LAST = ("^p", "commands"), ("q", "quit")
 
 
 def hints(desk: Desk) -> Hints:
+    if desk.records.box.has_focus_within:  # where letters are text
+        return ("f1", "help"), ("^u", "clear")
     return [("?", "help"), *_for_pane(desk), *_LAST]
 
 

@@ -19,7 +19,7 @@ class Confirm(Dialog[bool]):
 
     def on_mount(self) -> None:
         if self.has_class("-danger"):  # so that a stray Enter destroys nothing
-            self.query("Input, #cancel").first().focus()
+            self.set_focus(self.query("Input, #cancel").first())
 
     async def submit(self) -> bool:
         return True

@@ -46,7 +46,9 @@ class Dialog(ModalScreen[Result | None]):
         #problem { display: none; margin-top: 1; max-height: 8; }
         #buttons { height: 1; margin-top: 1; align-horizontal: right; }
         #buttons Button { min-width: 10; margin-left: 2; }
+        #buttons Button:focus { text-style: bold underline; }
         #buttons #cancel { background: $panel; }
+        #buttons #cancel:focus { background: $block-cursor-background; }
         Input, Input:focus, TextArea, SelectCurrent { background: $panel; }
         Input:nocolor { text-style: underline; }
     }

@@ -17,6 +17,7 @@ from k2tui.tui.widgets.detail.view import RowsView
 from k2tui.tui.widgets.painting import Phrase
 
 _EMPTY = "‹empty›"
+_WIDEST_ALIGNED_NAME = 20  # a longer one squeezes only its own value
 _WHY_DEAD = f"{DEAD_LETTER_PREFIX}error"
 
 
@@ -25,7 +26,8 @@ class HeaderLines(Lines):
         self._headers = headers
         self._values = [_value(header, header.name in unwrapped) for header in headers]
         self._names = [printable(header.name[:256]) or _EMPTY for header in headers]
-        self._name_width = max(map(cell_len, self._names), default=0)
+        widths = map(cell_len, self._names)
+        self._name_width = max((width for width in widths if width <= _WIDEST_ALIGNED_NAME), default=0)
 
     def walk(self, start: int) -> Iterator[int | None]:
         return iter(range(start, len(self._headers)))
@@ -34,7 +36,7 @@ class HeaderLines(Lines):
         return self._values[line]
 
     def indent(self, line: int, width: int) -> int:
-        return min(self._name_width + 2, width * 2 // 3)
+        return min(max(self._name_width, cell_len(self._names[line])) + 2, width * 2 // 3)
 
     def label(self, line: int, width: int, filter: Filter) -> Phrase:
         name = fit(self._names[line], self.indent(line, width) - 2) + "  "

@@ -46,7 +46,7 @@ class DetailPane(Vertical):
         &.-tall #headers { border-bottom: solid $border-blurred; }
         &.-wide #halves { layout: horizontal; }
         &.-wide #headers {
-            width: 40%; max-width: 60; height: 100%; max-height: 100%;
+            width: 46%; max-width: 64; height: 100%; max-height: 100%;
             border-bottom: none; border-right: solid $border-blurred;
         }
     }
