@@ -59,6 +59,12 @@ def json_fault(data: bytes) -> str | None:
     return None
 
 
+def has_bracket_run(data: bytes) -> bool:
+    """The usual sign of JSON that is too deep. Measuring the depth would take as long as reading it."""
+    steps = data[::49].translate(_BRACKET_STEPS)  # so a run of 400 gives eight in a row
+    return b"\x01" * 8 in steps or b"\xff" * 8 in steps
+
+
 def is_meant_as_json(data: bytes) -> bool:
     """Whether `data`, though not valid, is plainly an attempt at JSON."""
     sample = data[:_SAMPLE]

@@ -7,6 +7,7 @@ time, so the first fields of a huge document are ready at once.
 import json
 import re
 from array import array
+from collections.abc import Iterable
 from itertools import islice
 from typing import NamedTuple
 
@@ -24,7 +25,7 @@ _KEY, _LEAF, _OPENER, _CLOSER = 1, 2, 3, 4
 _LONG = 1000  # a member of this length is not matched again each time that it is drawn
 
 
-def in_any_element(path: Path) -> tuple[str | None, ...]:
+def in_any_element(path: Iterable[str | int | None]) -> tuple[str | None, ...]:
     """None in place of each index, as in a filter's `.items[].sku`."""
     return tuple(step if isinstance(step, str) else None for step in path)
 

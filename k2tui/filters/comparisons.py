@@ -11,8 +11,9 @@ import msgspec
 from k2tui.filters.needle import Needle
 from k2tui.filters.numbers import NUMBER, exact
 from k2tui.filters.paths import Json, json_text
-from k2tui.filters.patterns import TimedSearch, ignores_case, required_texts
+from k2tui.filters.patterns import ignores_case, required_texts
 from k2tui.filters.sieves import Digits, Sieve, threshold
+from k2tui.filters.timed import TimedSearch
 from k2tui.filters.tree import Comparison
 
 Value = TypeVar("Value", str, bytes)

@@ -6,6 +6,7 @@ from difflib import get_close_matches
 from itertools import islice
 from typing import NamedTuple
 
+from k2tui.decoding import in_any_element
 from k2tui.errors import FilterError
 from k2tui.filters.comparisons import check_for
 from k2tui.filters.editing import spelled_value, term
@@ -80,7 +81,7 @@ def _covers(field: Field, seen: Field) -> bool:
     """Whether `field` means `seen`, or one element of it, or an object that holds it."""
     if field.name is not None and seen.name is not None and field.name.lower() == seen.name.lower():
         return True
-    paths = [tuple(step if isinstance(step, str) else None for step in path) for path in field.paths]
+    paths = map(in_any_element, field.paths)
     return seen.path is not None and any(seen.path[: len(path)] == path for path in paths)
 
 

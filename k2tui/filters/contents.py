@@ -8,7 +8,7 @@ from itertools import compress
 from k2tui.capture.block import Block
 from k2tui.capture.column import Column
 from k2tui.decoding import MAGICS, Decoded, Kind, decode, format_named_by, needs_decoding
-from k2tui.decoding.kinds import is_meant_as_json
+from k2tui.decoding.kinds import has_bracket_run, is_meant_as_json
 from k2tui.filters.rows import Rows, among, union, without
 from k2tui.model import Decoding, Format
 
@@ -36,10 +36,14 @@ class Contents:
     def may_be_json(self) -> bool:
         return self.decoding.format not in (Format.TEXT, Format.BINARY)
 
-    @property
-    def incomplete(self) -> int:
-        """How many rows are damaged or past a limit, and so cannot be fully searched."""
-        return sum(not decoded.complete for decoded in self.transformed.values())
+    def count_incomplete(self, *, for_fields: bool) -> int:
+        """How many rows are damaged or past a limit. Stored JSON's depth matters only to its fields."""
+        if self.transformed:
+            return sum(not decoded.complete for decoded in self.transformed.values())
+        if not (for_fields and has_bracket_run(self.column.joined)):
+            return 0
+        suspects = filter(has_bracket_run, self.column.select(self.rows))
+        return sum(not decode(data, {}, self.decoding).complete for data in suspects)
 
     def kind(self, row: int) -> Kind:
         return (self.transformed.get(row) or decode(self.column[row], {}, self.decoding)).kind

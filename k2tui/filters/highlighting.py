@@ -7,8 +7,8 @@ from functools import lru_cache, partial
 from k2tui.errors import SearchError
 from k2tui.filters.comparisons import check_for
 from k2tui.filters.needle import Needle
-from k2tui.filters.patterns import TimedSearch
 from k2tui.filters.quoting import QUOTED
+from k2tui.filters.timed import TimedSearch
 from k2tui.filters.tree import Comparison, ExactHeader, Filter, Grep, Regex, Term, Text, terms
 
 Span = tuple[int, int]

@@ -38,19 +38,20 @@ def compile_filter(wanted: Filter, decoding: Decoding) -> Callable[[Block], Matc
     """The function raises SearchError if a regular expression runs away."""
     # What can be told without the content goes first, so that only the rows that are left get decoded.
     on_outside = _all(node for node in wanted.conditions if not _cost(node))
-    deep = [node for node in wanted.conditions if _cost(node)]
-    on_content = _all(deep)
+    needing_content = [node for node in wanted.conditions if _cost(node)]
+    on_content = _all(needing_content)
+    for_fields = any(isinstance(term, Comparison) and term.field.paths for term, _ in terms(needing_content))
 
     def match(block: Block) -> Matches:
         rows = _within(wanted.window, block)
         rows = on_outside(Contents(block, rows, decoding), rows)
-        if not deep:
+        if not needing_content:
             return Matches(rows)
         found: Rows = []
         unsearched = 0
         for contents in contents_of(block, rows, decoding):
             found = union(found, on_content(contents, contents.rows))
-            unsearched += contents.incomplete
+            unsearched += contents.count_incomplete(for_fields=for_fields)
         return Matches(found, unsearched)
 
     return match

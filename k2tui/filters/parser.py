@@ -189,8 +189,7 @@ class _Parser:
     def _missing_term(self, found: Token | None) -> FilterError:
         if self.index == 0 and found:
             word = self.text[found.start : found.end]
-            advice = QUOTE_IT
-            return FilterError(f"A filter cannot start with {word}.", advice, position=found.start)
+            return FilterError(f"A filter cannot start with {word}.", QUOTE_IT, position=found.start)
         before = self.tokens[self.index - 1]
         position = found.start if found else len(self.text)
         return FilterError(f"A term must follow {self.text[before.start : before.end]}", position=position)

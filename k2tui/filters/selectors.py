@@ -10,9 +10,9 @@ from k2tui.decoding import Kind
 from k2tui.filters.comparisons import OPERATORS, check_for, regex_needles
 from k2tui.filters.contents import Contents
 from k2tui.filters.needle import Needle
-from k2tui.filters.patterns import TimedSearch
 from k2tui.filters.rows import Rows, union, without
 from k2tui.filters.sieves import Sieve
+from k2tui.filters.timed import TimedSearch
 from k2tui.filters.tree import Comparison, ExactHeader, Grep, Is, Regex, Size, Text
 from k2tui.filters.values import header_values, json_values, logfmt_rows, logfmt_values, possible_paths
 

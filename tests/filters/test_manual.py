@@ -6,7 +6,7 @@ import shlex
 import pytest
 
 from k2tui.config.preferences import MAX_HISTORY
-from k2tui.filters import field, lexer, parse, parser, patterns
+from k2tui.filters import field, lexer, parse, parser, timed
 from tests.filters.matching import NOW, record, search
 from tests.support.docs import examples, page
 
@@ -42,8 +42,8 @@ def test_the_limits_are_the_real_ones():
         f"| {parser.MAX_NESTING} deep |",
         f"| {field.MAX_STEPS} steps |",
         f"| {lexer.MAX_UNROLLED:,} characters |",
-        f"| {patterns.MAX_SECONDS:g} s, and {patterns._SECONDS_PER_CHARACTER * 1e6:g} s more",
-        f"| {patterns._SECONDS_WITH_STACK} s |",
+        f"| {timed.MAX_SECONDS:g} s, and {timed._SECONDS_PER_CHARACTER * 1e6:g} s more",
+        f"| {timed._SECONDS_WITH_STACK} s |",
         f"the last {MAX_HISTORY} filters",
     ):
         assert limit in PAGE

@@ -1,0 +1,45 @@
+"""Makes a call that may never return, in a thread that does not hold up the exit."""
+
+import signal
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import ExitStack
+from functools import partial
+from types import FrameType
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+def in_thread(blocking: Callable[[], T]) -> Future[T]:
+    result: Future[T] = Future()
+    result.set_running_or_notify_cancel()
+
+    def work() -> None:
+        try:
+            result.set_result(blocking())
+        except BaseException as error:  # noqa: BLE001 - on Windows, getpass raises KeyboardInterrupt itself
+            result.set_exception(error)
+
+    threading.Thread(target=work, daemon=True).start()
+    return result
+
+
+def wait_unless_signalled(result: Future[T], timeout: float) -> T:
+    """For code that blocks an event loop, which hears no signal meanwhile.
+
+    SIGINT and SIGTERM are handled as they would have been, and also end the wait with InterruptedError.
+    """
+    with ExitStack() as undo:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                if callable(handler := signal.getsignal(number)):
+                    undo.callback(signal.signal, number, handler)
+                    signal.signal(number, partial(_interrupt, handler))
+        return result.result(timeout)
+
+
+def _interrupt(handler: Callable[..., Any], number: int, frame: FrameType | None) -> None:
+    handler(number, frame)
+    raise InterruptedError
