@@ -1,8 +1,10 @@
 """Works out a run's settings: flags beat variables, which beat the profile."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 from msgspec import Struct, field
 from msgspec.structs import replace
@@ -13,6 +15,8 @@ from k2tui.config.wrangler import Wrangler, find_wrangler
 from k2tui.errors import ConfigError, FileError, UsageError
 from k2tui.model import Token, checked_id
 from k2tui.units import parse_size
+
+T = TypeVar("T")
 
 DEFAULT_CAPTURE_LIMIT = 4_000_000_000
 
@@ -54,6 +58,31 @@ class Settings(Struct, frozen=True):
         return find_wrangler(self.folder, self.wrangler_env) if self.folder else None
 
 
+class _Sources:
+    """Remembers where each setting came from."""
+
+    def __init__(self) -> None:
+        self.by_setting: dict[str, str] = {}
+
+    def pick(self, setting: str, *offers: tuple[str, str | None]) -> str | None:
+        """The first value that is set. Each offer is a source and its value."""
+        for source, value in offers:
+            if value and value.strip():
+                self.by_setting[setting] = source
+                return value.strip()
+            if value is not None and source.startswith("--"):
+                # Most likely an unset shell variable. Falling back could aim a command at another stream.
+                raise UsageError(f"{source} is empty.", "Give it a value, or leave it out.")
+        return None
+
+    def checked(self, setting: str, check: Callable[[str], T], value: str) -> T:
+        try:
+            return check(value)
+        except UsageError as error:
+            advice = f"{error.advice} It is set by {self.by_setting[setting]}."
+            raise UsageError(error.message, advice) from None
+
+
 def load_settings(
     flags: Flags,
     environ: Mapping[str, str],
@@ -66,17 +95,8 @@ def load_settings(
 
     Without `saved_token` the keyring is left alone and the profile need not exist yet, as on login.
     """
-    sources: dict[str, str] = {}
-
-    def pick(setting: str, *offers: tuple[str, str | None]) -> str | None:
-        for source, value in offers:
-            if value and value.strip():
-                sources[setting] = source
-                return value.strip()
-            if value is not None and source.startswith("--"):
-                # Most likely an unset shell variable. Falling back could aim a command at another stream.
-                raise UsageError(f"{source} is empty.", "Give it a value, or leave it out.")
-        return None
+    sources = _Sources()
+    pick, checked = sources.pick, sources.checked
 
     def variable(name: str) -> tuple[str, str | None]:
         return name, environ.get(name)
@@ -89,7 +109,7 @@ def load_settings(
         (str(profiles.path), profiles.default),
     )
     profile = Profile()
-    if name and (checked_profile_name(name) in profiles.saved or saved_token):
+    if name and (checked("profile", checked_profile_name, name) in profiles.saved or saved_token):
         profile = profiles.get(name)
     saved = _source(name)
 
@@ -110,18 +130,18 @@ def load_settings(
         "token", ("--token", flags.token.reveal() if flags.token else None), variable("CLOUDFLARE_API_TOKEN")
     )
     if flags.read_only or profile.read_only:
-        sources["read_only"] = "--read-only" if flags.read_only else saved
+        sources.by_setting["read_only"] = "--read-only" if flags.read_only else saved
 
     settings = Settings(
-        token=Token(secret) if secret else None,
-        account_id=account and checked_id(account, "account"),
+        token=checked("token", Token, secret) if secret else None,
+        account_id=account and checked("account_id", partial(checked_id, what="account"), account),
         stream=stream,
         endpoint=endpoint,
         api_base_url=api,
         profile=name,
         read_only=flags.read_only or profile.read_only,
-        capture_limit=parse_size(limit) if limit else DEFAULT_CAPTURE_LIMIT,
-        sources=sources,
+        capture_limit=checked("capture_limit", parse_size, limit) if limit else DEFAULT_CAPTURE_LIMIT,
+        sources=sources.by_setting,
         folder=_absolute(folder),
         wrangler_env=environ.get("CLOUDFLARE_ENV", "").strip() or None,
     )

@@ -1,10 +1,9 @@
 """Keeps tokens in the system's keyring, each filed under the API that it was saved for."""
 
-import threading
 from collections.abc import Callable
-from concurrent.futures import Future
 from typing import TYPE_CHECKING, TypeVar
 
+from k2tui.background import in_thread
 from k2tui.errors import KeyringUnavailable
 from k2tui.model import Token
 
@@ -69,26 +68,14 @@ def _system_keyring() -> "KeyringBackend":
 
 
 def _ask(question: Callable[["KeyringBackend"], Answer], token: Token | None = None) -> Answer:
-    """A locked or frozen keyring can block for ever, so a daemon thread does the waiting."""
-    answer: Future[Answer] = Future()
-
-    def ask() -> None:
-        try:
-            answer.set_result(question(_system_keyring()))
-        except KeyringUnavailable as error:
-            answer.set_exception(error)
-        except Exception as error:  # noqa: BLE001 - each backend raises its own platform's errors
-            cause = str(error) or type(error).__name__
-            message = f"The keyring failed: {token.mask(cause) if token else cause}"
-            answer.set_exception(
-                KeyringUnavailable(message, f"Unlock it and try again, or {_USE_A_VARIABLE}")
-            )
-
-    threading.Thread(target=ask, name="keyring", daemon=True).start()
+    """A locked or frozen keyring can block for ever."""
     try:
-        return answer.result(DEADLINE_SECONDS)
+        return in_thread(lambda: question(_system_keyring())).result(DEADLINE_SECONDS)
+    except KeyringUnavailable:
+        raise
     except TimeoutError:
-        raise KeyringUnavailable(
-            f"The keyring did not answer within {DEADLINE_SECONDS:g} seconds.",
-            f"Unlock it and try again, or {_USE_A_VARIABLE}",
-        ) from None
+        message = f"The keyring did not answer within {DEADLINE_SECONDS:g} seconds."
+    except Exception as error:  # noqa: BLE001 - each backend raises its own platform's errors
+        cause = str(error) or type(error).__name__
+        message = f"The keyring failed: {token.mask(cause) if token else cause}"
+    raise KeyringUnavailable(message, f"Unlock it and try again, or {_USE_A_VARIABLE}")

@@ -124,3 +124,11 @@ def test_a_login_is_loaded_again_and_never_lifts_read_only(load, paths, vault):
     save_login(Settings(token=Token("two"), account_id=B, api_base_url=LOCAL), "dev", paths)
     settings = load()
     assert (settings.token.reveal(), settings.account_id, settings.read_only) == ("two", B, True)
+
+
+@pytest.mark.parametrize(
+    "variable", ["CLOUDFLARE_ACCOUNT_ID", "CLOUDFLARE_API_TOKEN", "K2TUI_CAPTURE_LIMIT", "K2TUI_PROFILE"]
+)
+def test_a_bad_variable_is_named(load, variable):
+    with pytest.raises(UsageError, match=variable):
+        load({variable: "not so"})
