@@ -3,15 +3,8 @@
 from k2tui.api.account import AccountClient
 from k2tui.api.addresses import DEFAULT_API_BASE_URL, checked_url, default_endpoint, is_loopback
 from k2tui.api.budget import RequestBudget
-from k2tui.api.outgoing import (
-    Outgoing,
-    ProduceRequest,
-    RequestPacker,
-    check_record,
-    has_room,
-    record_size,
-    with_new_id,
-)
+from k2tui.api.outgoing import Outgoing, check_record, has_room, record_size, with_new_id
+from k2tui.api.packing import ProduceRequest, RequestPacker
 from k2tui.api.retry import Backoff, RetryPolicy
 from k2tui.api.stream import MAX_BATCH_RECORDS, StreamClient
 from k2tui.api.wire import Batch

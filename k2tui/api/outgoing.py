@@ -1,8 +1,8 @@
-"""Checks records against K2's limits and packs them into produce requests."""
+"""Makes records to send, and checks them against K2's limits."""
 
 import json
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 
 import msgspec
 from msgspec import Struct, field
@@ -15,14 +15,10 @@ MAX_HEADERS = 32
 MAX_HEADER_NAME_BYTES = 256
 MAX_HEADER_VALUE_BYTES = 8192
 MAX_HEADERS_BYTES = 65_536
-MAX_REQUEST_BYTES = 4_950_000  # K2's 5,000,000, less the 1% that it asks to be left spare
-MAX_REQUEST_RECORDS = 50_000
 
 _RECORD_OVERHEAD = 14
 _HEADER_OVERHEAD = 3
 _OVERHEAD_DOUBT = 3  # for each header: K2's framing is known only from a few measurements
-_OPENING, _CLOSING = b'{"records":[', b"]}"
-_ENCODER = msgspec.json.Encoder()
 
 
 class Outgoing(Struct, frozen=True, gc=False, omit_defaults=True):
@@ -30,13 +26,6 @@ class Outgoing(Struct, frozen=True, gc=False, omit_defaults=True):
 
     content: bytes
     headers: dict[str, str] = field(default_factory=dict)
-
-
-class ProduceRequest(Struct, frozen=True):
-    """The body of one produce call, which stores all of its `count` records or none."""
-
-    body: bytes
-    count: int
 
 
 def prepared(values: object, headers: Mapping[str, str], *, ids: bool) -> list[Outgoing]:
@@ -72,7 +61,7 @@ def _content(value: object) -> bytes:
         return bytes(value)
     if isinstance(value, str):
         return value.encode()
-    encoded = _ENCODER.encode(value)
+    encoded = msgspec.json.encode(value)
     if b"null" in encoded:  # which is also what msgspec makes of NaN and infinity, without a word
         json.dumps(msgspec.to_builtins(value), allow_nan=False)
     return encoded
@@ -127,38 +116,3 @@ def with_new_id(record: Outgoing) -> Outgoing:
     return Outgoing(
         record.content, {name: value for name, value in record.headers.items() if name != ID_HEADER}
     )
-
-
-class RequestPacker:
-    """Gathers checked records into requests, in order."""
-
-    def __init__(self, max_records: int = MAX_REQUEST_RECORDS, max_bytes: int = MAX_REQUEST_BYTES) -> None:
-        self._max_records = max_records
-        self._room = max_bytes - len(_OPENING) - len(_CLOSING)
-        self._encoded: list[bytes] = []
-        self.size = 0
-
-    def __len__(self) -> int:
-        return len(self._encoded)
-
-    def add(self, record: Outgoing) -> ProduceRequest | None:
-        """Returns the records before this one, if it does not fit in with them."""
-        encoded = _ENCODER.encode(record)
-        is_full = self.size + len(encoded) > self._room or len(self._encoded) == self._max_records
-        full = self.flush() if is_full else None
-        self._encoded.append(encoded)
-        self.size += len(encoded) + 1
-        return full
-
-    def flush(self) -> ProduceRequest | None:
-        if not self._encoded:
-            return None
-        request = ProduceRequest(b"".join((_OPENING, b",".join(self._encoded), _CLOSING)), len(self._encoded))
-        self._encoded, self.size = [], 0
-        return request
-
-    def pack(self, records: Iterable[Outgoing]) -> Iterator[ProduceRequest]:
-        """Every request for `records`, the last one too."""
-        yield from filter(None, map(self.add, records))
-        if last := self.flush():
-            yield last

@@ -1,7 +1,7 @@
 """Prints results to stdout, as tables or JSON, and everything else to stderr."""
 
+import errno
 import json
-import os
 import select
 import sys
 from collections.abc import Iterable, Sequence
@@ -55,15 +55,15 @@ def print_text(text: str) -> None:
 
 def write_all(data: bytes) -> None:
     rest = memoryview(data)
-    while rest:
-        try:
-            rest = rest[os.write(1, rest) :]
-        except BlockingIOError:  # another program on the same pipe or terminal made it non-blocking
-            select.select([], [1], [])
-        except BrokenPipeError:
-            raise
-        except OSError as error:
-            raise FileError(
-                f"The output cannot be written: {error.strerror}.",
-                "It is incomplete. Send it somewhere else.",
-            ) from None
+    try:
+        with open(1, "wb", buffering=0, closefd=False) as raw:  # unlike os.write, UTF-8 to a Windows console
+            while rest:
+                if (written := raw.write(rest)) is None:  # another program made it non-blocking
+                    select.select([], [raw], [])
+                rest = rest[written:]
+    except OSError as error:
+        if error.errno == errno.EPIPE or (error.errno == errno.EINVAL and sys.platform == "win32"):
+            raise BrokenPipeError from None
+        raise FileError(
+            f"The output cannot be written: {error.strerror}.", "It is incomplete. Send it somewhere else."
+        ) from None

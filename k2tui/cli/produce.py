@@ -30,7 +30,7 @@ async def produce(args: Namespace) -> None:
     check_record(Outgoing(b"", headers))
     lines = LineSource(headers, ids=not (args.no_id or ID_HEADER in headers))
     async with Catalogue(options.settings(args)) as catalogue:
-        target = await catalogue.resolve(None)
+        target = await catalogue.resolve()
         client = client_for_sending(catalogue, target)
         if args.file:
             batches = await _from_file(args, headers)
@@ -38,7 +38,7 @@ async def produce(args: Namespace) -> None:
             batches = iter([[(1, lines.whole(await stdin.read_all(MAX_RECORD_BYTES)))]])
         else:
             if stdin.is_terminal():
-                say("Each line that you type is sent as a record. End with Ctrl+D.")
+                say(f"Each line that you type is sent as a record. End with {stdin.END_OF_INPUT}.")
             batches = lines.batches(iter(stdin.read_some, b""))
         progress = ProgressLine()
 

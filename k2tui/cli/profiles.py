@@ -5,6 +5,7 @@ from argparse import Namespace
 
 from msgspec.structs import asdict, replace
 
+from k2tui.api.refusals import TOKENS_PAGE
 from k2tui.cli import options, stdin
 from k2tui.cli.output import print_json, print_table, say, table
 from k2tui.config import (
@@ -79,8 +80,6 @@ async def ls(args: Namespace) -> None:
 
 async def _read_token(settings: Settings, *, piped: bool) -> Token:
     if stdin.is_terminal():
-        from k2tui.api.refusals import TOKENS_PAGE
-
         say(f"Make a token at {TOKENS_PAGE} with the permissions that you need:")
         say(table((f"  {permission}", f"to {purpose}") for permission, purpose in PURPOSES.items()))
         typed = await stdin.ask_secret(

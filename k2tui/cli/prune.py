@@ -67,12 +67,15 @@ def _print_evidence(findings: Sequence[Finding]) -> None:
             finding.target.name,
             finding.subscription.name,
             format_duration(finding.age_seconds),
-            "lag unknown"
-            if finding.subscription.lag.count is None
-            else f"lag {finding.subscription.lag.count:,}",
+            _lag(finding.subscription),
             finding.evidence,
         )
         for finding in findings
     ).splitlines()
     for verdict, group in groupby(zip(findings, lines, strict=True), lambda pair: pair[0].verdict):
         print_text("\n  ".join([f"{verdict.title}:", *(line for _, line in group)]))
+
+
+def _lag(subscription: Subscription) -> str:
+    count = subscription.lag.count
+    return "lag unknown" if count is None else f"lag {count:,}"

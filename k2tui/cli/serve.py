@@ -1,12 +1,11 @@
 """`k2tui serve`: a local K2 for other people's applications and tests."""
 
 import asyncio
-import os
 from argparse import Namespace
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
 
-from k2tui.cli.output import say
+from k2tui.cli.output import print_text, say
 from k2tui.emulator import LocalK2
 from k2tui.errors import K2tuiError
 
@@ -19,8 +18,9 @@ async def serve(args: Namespace) -> None:
         try:
             stack.enter_context(k2)
         except OSError as error:
+            cause = str(error.strerror).partition(" (while")[0]
             raise K2tuiError(
-                f"Cannot listen on port {args.port}: {os.strerror(error.errno or 0)}.",
+                f"Cannot listen on port {args.port}: {cause}.",
                 "Choose another with --port, or let --port 0 pick a free one.",
             ) from None
         activity: Callable[[], Awaitable[object]] = asyncio.Event().wait
@@ -28,6 +28,6 @@ async def serve(args: Namespace) -> None:
             from k2tui.demo.story import Story
 
             activity = Story(k2).play
-        print("export", *(f"{name}={value}" for name, value in k2.env().items()), flush=True)
+        print_text(" ".join(["export", *map("=".join, k2.env().items())]))
         say(f"A local K2 is at {k2.url}. It keeps everything in memory; Ctrl+C ends it.")
         await activity()

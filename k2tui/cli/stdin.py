@@ -2,40 +2,35 @@
 
 import asyncio
 import os
+import select
 import sys
-import threading
 from collections.abc import Callable
-from concurrent.futures import Future
 from contextlib import ExitStack, suppress
 from typing import TypeVar
 
+from k2tui.background import in_thread
 from k2tui.errors import FileError, K2tuiError, UsageError
 from k2tui.printable import printable
 
 T = TypeVar("T")
+
+END_OF_INPUT = "Ctrl+Z and Enter" if sys.platform == "win32" else "Ctrl+D"
 
 _CHUNK_BYTES = 1 << 18
 
 
 def in_background(blocking: Callable[[], T]) -> asyncio.Future[T]:
     """Like `asyncio.to_thread`, but a read that never returns does not hold up the exit."""
-    result: Future[T] = Future()
-    result.set_running_or_notify_cancel()
-
-    def work() -> None:
-        try:
-            result.set_result(blocking())
-        except Exception as error:  # noqa: BLE001 - it is raised where the result is awaited
-            result.set_exception(error)
-
-    threading.Thread(target=work, daemon=True).start()
-    return asyncio.wrap_future(result)
+    return asyncio.wrap_future(in_thread(blocking))
 
 
 def read_some() -> bytes:
     """What stdin has now, or nothing at its end. Python aborts at exit if a thread waits on `sys.stdin`."""
     try:
-        return os.read(0, _CHUNK_BYTES)
+        with open(0, "rb", buffering=0, closefd=False) as raw:  # unlike os.read, UTF-8 from a Windows console
+            while (data := raw.read(_CHUNK_BYTES)) is None:  # another program made it non-blocking
+                select.select([raw], [], [])
+            return data
     except OSError as error:
         raise FileError(f"The input cannot be read: {error.strerror}.", "Pipe the input in.") from None
 

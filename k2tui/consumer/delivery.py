@@ -19,9 +19,8 @@ _STUCK_AFTER_ATTEMPTS = 5
 
 
 async def _seen(store: DedupeStore, subscription_id: str, ids: list[str]) -> set[str]:
-    return set(
-        await store.seen(subscription_id, ids)
-    )  # here, so that a senseless answer is the store's failure
+    """The set is made here, so that a senseless answer counts as the store's failure."""
+    return set(await store.seen(subscription_id, ids))
 
 
 class Delivery:

@@ -20,13 +20,11 @@ class Audit:
     control_requests: int = 0
     touched: Counter[str] = field(default_factory=Counter)  # consume, ack, nack, extend by subscription name
     calls: deque[Call] = field(default_factory=lambda: deque(maxlen=_KEPT_CALLS))  # long bodies are cut
-    bytes_received: int = 0
     bytes_sent: int = 0
 
     def note(self, call: Call, stream: Stream | None) -> None:
         self.requests[call.route] += 1
         self.control_requests += call.is_control
-        self.bytes_received += len(call.body)
         self.calls.append(structs.replace(call, body=call.body[:_KEPT_BODY_BYTES]))
         subscription = stream.subscriptions.get(call.ids.get("subscription", "")) if stream else None
         if subscription and call.route in ("consume", "ack", "nack", "extend"):

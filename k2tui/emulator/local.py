@@ -4,6 +4,7 @@ import asyncio
 import socket
 import time
 from collections.abc import Callable, Iterable
+from concurrent.futures import Future
 from random import Random
 from threading import Thread
 from typing import Any, Self
@@ -40,19 +41,14 @@ class LocalK2:
         self._port = listener.getsockname()[1]
         control = ControlPlane(self._account, self.switches, self.endpoint)
         server = Server(self._account, control, self.switches, self.audit)
-        self._loop = asyncio.new_event_loop()
-        self._stop = asyncio.Event()
-
-        def serve() -> None:
-            with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
-                runner.run(server.run(listener, self._stop))
-
-        self._thread = Thread(target=serve, name="local-k2", daemon=True)
+        self._stop: Future[None] = Future()
+        # The loop is made in its own thread: on Windows, one made in the main thread takes over the signals.
+        self._thread = Thread(target=asyncio.run, args=[server.run(listener, self._stop)], daemon=True)
         self._thread.start()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._loop.call_soon_threadsafe(self._stop.set)
+        self._stop.set_result(None)
         self._thread.join()
 
     @property

@@ -1,11 +1,10 @@
-"""K2's rules for what may be produced, and from which web pages."""
+"""K2's rules for what may be produced."""
 
 import math
 from typing import Annotated
 
 from msgspec import Meta, Struct, field
 
-from k2tui.emulator.account import Stream
 from k2tui.emulator.calls import Call
 from k2tui.emulator.log import Entry
 from k2tui.emulator.replies import Refusal
@@ -54,19 +53,3 @@ def _headers_size(index: int, headers: dict[str, str]) -> int:
                 f"{MAX_VALUE_BYTES:,} for a value or {MAX_HEADER_BYTES:,} in all",
             )
     return total + math.ceil(_HEADER_OVERHEAD * len(headers))
-
-
-def cors_headers(call: Call, stream: Stream | None) -> dict[str, str]:
-    """What lets a browser produce, if its page's origin is one that the stream allows."""
-    origin = call.headers.get("origin")
-    if origin is None or stream is None or call.route not in ("produce", "preflight"):
-        return {}
-    allowed = stream.settings["http"].get("cors", {}).get("origins", ["*"])
-    if allowed != ["*"] and origin not in allowed:
-        return {}
-    return {
-        "Access-Control-Allow-Origin": "*" if allowed == ["*"] else origin,
-        "Access-Control-Allow-Methods": "POST",
-        "Access-Control-Allow-Headers": "Authorization, Content-Type, Content-Encoding",
-        "Vary": "Origin",
-    }

@@ -3,6 +3,7 @@
 import asyncio
 import gzip
 import socket
+from concurrent.futures import Future
 from contextlib import suppress
 from weakref import WeakSet
 
@@ -13,8 +14,8 @@ from k2tui.emulator.account import Account
 from k2tui.emulator.audit import Audit
 from k2tui.emulator.calls import MAX_REQUEST_BYTES, Call, find_route
 from k2tui.emulator.control import ControlPlane
+from k2tui.emulator.cors import cors_headers
 from k2tui.emulator.data import DataPlane
-from k2tui.emulator.produce import cors_headers
 from k2tui.emulator.replies import PROXY_ERROR, Refusal, Reply
 from k2tui.emulator.switches import Fault, Hold, Switches
 from k2tui.emulator.throttle import Throttle
@@ -33,10 +34,10 @@ class Server:
         self._connections: WeakSet[asyncio.Task[None]] = WeakSet()
         self._link = Throttle(slack=0.004)  # a sleep always overshoots, so it may catch up a little
 
-    async def run(self, listener: socket.socket, stop: asyncio.Event) -> None:
+    async def run(self, listener: socket.socket, stop: Future[None]) -> None:
         handlers = web.Server(self._handle, access_log=None, auto_decompress=False)
         server = await asyncio.get_running_loop().create_server(handlers, sock=listener, backlog=512)
-        await stop.wait()
+        await asyncio.wrap_future(stop)
         server.close()
         for connection in handlers.connections:
             if connection.transport:

@@ -139,9 +139,7 @@ class Catalogue:
                 "Give the id of the one that you mean.",
             )
         if found := named or next((stream for stream in streams if stream.id == bound), None):
-            return replace(
-                self.target(found), endpoint=self._given_endpoint(found.id, text) or found.endpoint
-            )
+            return Target(found.id, found.name, self._given_endpoint(found.id, text) or found.endpoint, found)
         if bound:
             return await self._by_id(bound, text)
         names = [stream.name for stream in streams] + list(wrangler.bindings if wrangler else ())
@@ -177,19 +175,17 @@ class Catalogue:
 
     async def subscription(self, target: Target, text: str, *, with_lag: bool = True) -> Subscription:
         """The subscription with this id, or this name in any case. Only lag takes the control plane."""
-        subscriptions = await (
-            self.subscriptions(target) if with_lag else self.client(target).subscriptions()
-        )
-        wanted = text.strip().lower()
-        found = [s for s in subscriptions if s.id == wanted] or [
-            s for s in subscriptions if s.name.lower() == wanted
-        ]
-        if not found:
+        listed = self.subscriptions(target) if with_lag else self.client(target).subscriptions()
+        subscriptions, wanted = await listed, text.strip().lower()
+        known = {each.name.lower(): each for each in subscriptions} | {
+            each.id: each for each in subscriptions
+        }
+        if wanted not in known:
             raise SubscriptionNotFound(
                 f"{target.name} has no subscription {self.settings.require_token().mask(text.strip())}.",
                 _near(wanted, [subscription.name for subscription in subscriptions], "k2tui subs ls"),
             )
-        return found[0]
+        return known[wanted]
 
     async def create_subscription(self, target: Target, name: str, start_at: StartAt) -> str:
         self.require_writable("create a subscription")
@@ -235,9 +231,11 @@ class Catalogue:
 
     def _given_endpoint(self, stream_id: str, name: str) -> str | None:
         """`--endpoint`, if it is this stream's. A redrive's other stream must not be sent there."""
+        return self.settings.endpoint if self._is_chosen(stream_id, name) else None
+
+    def _is_chosen(self, stream_id: str, name: str) -> bool:
         chosen = (self.settings.stream or "").lower()
-        is_ours = chosen in (stream_id, name.lower()) or stream_id in _ids_in(self.settings.endpoint)[-1:]
-        return self.settings.endpoint if is_ours else None
+        return chosen in (stream_id, name.lower()) or stream_id in _ids_in(self.settings.endpoint)[-1:]
 
     async def _by_id(self, stream_id: str, name: str) -> Target:
         if endpoint := self._given_endpoint(stream_id, name):
@@ -247,7 +245,12 @@ class Catalogue:
         try:
             return self.target(await self.control.stream(await self.account_id(), stream_id))
         except (AccessDenied, ConfigError) as error:
-            error.advice += "\nOr give the stream's URL with --endpoint, since the API is not Cloudflare's."
+            if self._is_chosen(stream_id, name):
+                error.advice += (
+                    "\nOr give the stream's URL with --endpoint, since the API is not Cloudflare's."
+                )
+            else:
+                error.advice += "\nThe API is not Cloudflare's, so only it can tell this stream's URL."
             raise
 
 

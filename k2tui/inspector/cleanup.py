@@ -207,7 +207,8 @@ class Surveyor:
         async with AsyncExitStack() as stack:
             # A full stream has no room for a yardstick, but its leaks serve as one for each other.
             with suppress(ServiceError, FileError):
-                unread = self._run.subscription(self._catalogue.client(target), "tail", "latest", sweep=False)
+                client, account_id = self._catalogue.client(target), self._catalogue.settings.account_id
+                unread = self._run.subscription(client, "tail", "latest", account_id, sweep=False)
                 watch.yardstick_id = (await stack.enter_async_context(unread)).id
             try:
                 watch.add(await self._catalogue.lags(target))

@@ -13,20 +13,18 @@ from itertools import accumulate
 
 from msgspec import Struct
 
-from k2tui.api import MAX_BATCH_RECORDS, Batch, RetryPolicy, wire
+from k2tui.api import Batch
 from k2tui.api.transport import MAX_REPLY_BYTES
 from k2tui.errors import ConfigError, ServiceError
 from k2tui.inspector.catalogue import Catalogue, Target
+from k2tui.inspector.probe import Exchange, Probe
 from k2tui.model import Lag, Record
 from k2tui.reading.plan import MARGIN_MS
 from k2tui.temporary import Run, TemporarySubscription
 from k2tui.units import format_duration, format_size, now_ms, plural
 
-_WORKERS = 4
-_MOST_BATCHES = 5
-_EMPTY_TRIES = 3
-_PAUSE_S = 0.5
 _LAG_TRIES = 4
+_LAG_PAUSE_S = 0.5
 
 
 class Outcome(StrEnum):
@@ -43,16 +41,6 @@ class Check(Struct, frozen=True):
     detail: str
 
 
-class _Exchange(Struct, frozen=True):
-    """One consume call. `batch` is None if we hung up on it."""
-
-    head: wire.Head | None
-    batch: Batch | None
-    size: int
-    seconds: float  # until the reply began
-    encoding: str
-
-
 async def examine(
     catalogue: Catalogue, run: Run, target: Target, clock: Callable[[], int] = now_ms
 ) -> list[Check]:
@@ -64,11 +52,11 @@ async def examine(
         run.subscription(client, "replay", "earliest", account_id) as seeking,
     ):
         skew = _clock_check((await client.retry.run(plain.describe)).created_ms, began, clock())
-        probe = _Probe(catalogue, target, client.retry)
+        probe = Probe(client.retry)
         whole = await probe.read_plainly(plain)
         records = [record for exchange in whole if exchange.batch for record in exchange.batch.records]
-        lag = await probe.watch_lag(plain, seeking, len(records))
-        pairs = await probe.read_seeking(seeking, max(len(records) // _WORKERS, 1)) if records else []
+        lag = await _lag_checks(catalogue, target, plain, seeking, len(records))
+        pairs = await probe.read_seeking(seeking, len(records)) if records else []
     return [
         _order_check(records, [again.batch for _, again in pairs if again.batch]),
         _lease_check(pairs),
@@ -81,86 +69,35 @@ async def examine(
     ]
 
 
-class _Probe:
-    def __init__(self, catalogue: Catalogue, target: Target, retry: RetryPolicy) -> None:
-        self._catalogue = catalogue
-        self._target = target
-        self._retry = retry
-        self.exchanges: list[_Exchange] = []
-
-    async def read_plainly(self, subscription: TemporarySubscription) -> list[_Exchange]:
-        whole: list[_Exchange] = []
-        wanted = MAX_BATCH_RECORDS
-        while wanted > 0 and len(whole) < _MOST_BATCHES:
-            exchange = await self._consume(subscription, "plain", wanted)
-            if not (exchange.batch and exchange.batch.id):
-                break
-            await self._ack(subscription, exchange.batch.id)
-            whole.append(exchange)
-            wanted -= len(exchange.batch.records)
-        return whole
-
-    async def read_seeking(
-        self, subscription: TemporarySubscription, size: int
-    ) -> list[tuple[_Exchange, _Exchange]]:
-        """For each worker, the reply that it hung up on and the one that it got on asking again."""
-        glimpses: dict[str, _Exchange] = {}
-        for worker in (f"seeking-{number}" for number in range(_WORKERS)):
-            glimpse = await self._consume(subscription, worker, size, hang_up=True)
-            if glimpse.head is None:
-                break
-            glimpses[worker] = glimpse
-        # Backwards, so that K2 cannot pass by having dropped every lease and granting them anew.
-        again = {worker: await self._consume(subscription, worker, size) for worker in reversed(glimpses)}
-        return [(glimpse, again[worker]) for worker, glimpse in glimpses.items()]
-
-    async def watch_lag(
-        self, read: TemporarySubscription, unread: TemporarySubscription, acked: int
-    ) -> list[Check]:
-        reported, exact = "Config Read shows lag", "Lag falls by exactly what is acked"
-        began = time.monotonic()
-        for attempt in range(_LAG_TRIES):
-            await asyncio.sleep(attempt * _PAUSE_S)
-            try:
-                lags = {each.id: each.lag for each in await self._catalogue.lags(self._target)}
-            except (ServiceError, ConfigError) as error:
-                why = f"it needs an account id and K2 Config Read: {error.message}"
-                return [Check(reported, Outcome.UNTESTED, why), Check(exact, Outcome.UNTESTED, "no lag")]
-            # Both come from one reply, so records that arrive meanwhile add to both.
-            ahead, behind = lags.get(read.id, Lag()), lags.get(unread.id, Lag())
-            fall = None if ahead.count is None or behind.count is None else behind.count - ahead.count
-            if fall == acked or ahead.status == "unsupported":
-                break
-        if fall is None:
-            why = f"K2 says it is {ahead.status}; k2tui shows it as unknown"
-            return [Check(reported, Outcome.DIFFERS, why), Check(exact, Outcome.UNTESTED, "no lag")]
-        shown = Check(reported, Outcome.HOLDS, "K2 says it is available")
-        if not acked:
-            return [shown, Check(exact, Outcome.UNTESTED, "the stream gave no records")]
-        detail = f"it fell by {fall:,} for {acked:,} acked, within {time.monotonic() - began:.1f} s"
-        return [shown, Check(exact, Outcome.HOLDS if fall == acked else Outcome.FAILS, detail)]
-
-    async def _consume(
-        self, subscription: TemporarySubscription, worker: str, size: int, *, hang_up: bool = False
-    ) -> _Exchange:
-        async def attempt() -> _Exchange:
-            began = time.monotonic()
-            async with subscription.open_batch(worker, size) as reply:
-                seconds = time.monotonic() - began
-                head = wire.read_head(await reply.read(wire.HEAD_BYTES))
-                batch = None if hang_up and head else wire.decode_batch(await reply.read())
-                head = head or (wire.Head() if batch and batch.id else None)
-                return _Exchange(head, batch, len(reply.body), seconds, reply.encoding)
-
-        for tries in range(_EMPTY_TRIES):  # one empty reply is weak evidence
-            await asyncio.sleep(_PAUSE_S if tries else 0)
-            self.exchanges.append(await self._retry.run(attempt))
-            if self.exchanges[-1].head:
-                break
-        return self.exchanges[-1]
-
-    async def _ack(self, subscription: TemporarySubscription, batch_id: str) -> None:
-        await self._retry.run(lambda: subscription.ack(batch_id, "plain"))
+async def _lag_checks(
+    catalogue: Catalogue,
+    target: Target,
+    read: TemporarySubscription,
+    unread: TemporarySubscription,
+    acked: int,
+) -> list[Check]:
+    reported, exact = "Config Read shows lag", "Lag falls by exactly what is acked"
+    began = time.monotonic()
+    for attempt in range(_LAG_TRIES):
+        await asyncio.sleep(attempt * _LAG_PAUSE_S)
+        try:
+            lags = {each.id: each.lag for each in await catalogue.lags(target)}
+        except (ServiceError, ConfigError) as error:
+            why = f"it needs an account id and K2 Config Read: {error.message}"
+            return [Check(reported, Outcome.UNTESTED, why), Check(exact, Outcome.UNTESTED, "no lag")]
+        # Both come from one reply, so records that arrive meanwhile add to both.
+        ahead, behind = lags.get(read.id, Lag()), lags.get(unread.id, Lag())
+        fall = None if ahead.count is None or behind.count is None else behind.count - ahead.count
+        if fall == acked or ahead.status == "unsupported":
+            break
+    if fall is None:
+        why = f"K2 says it is {ahead.status}; k2tui shows it as unknown"
+        return [Check(reported, Outcome.DIFFERS, why), Check(exact, Outcome.UNTESTED, "no lag")]
+    shown = Check(reported, Outcome.HOLDS, "K2 says it is available")
+    if not acked:
+        return [shown, Check(exact, Outcome.UNTESTED, "the stream gave no records")]
+    detail = f"it fell by {fall:,} for {acked:,} acked, within {time.monotonic() - began:.1f} s"
+    return [shown, Check(exact, Outcome.HOLDS if fall == acked else Outcome.FAILS, detail)]
 
 
 def _order_check(records: list[Record], batches: list[Batch]) -> Check:
@@ -177,7 +114,7 @@ def _order_check(records: list[Record], batches: list[Batch]) -> Check:
     return Check(assumption, Outcome.HOLDS, f"{len(batches)} workers got {len(pairs):,} records in order")
 
 
-def _lease_check(pairs: list[tuple[_Exchange, _Exchange]]) -> Check:
+def _lease_check(pairs: list[tuple[Exchange, Exchange]]) -> Check:
     assumption = "A lease outlives hanging up on its reply"
     known = [(cut, again) for cut, again in pairs if cut.head and cut.head.batch_id]
     if lost := sum(
@@ -201,7 +138,7 @@ def _disorder_check(records: list[Record]) -> Check:
     return Check(assumption, Outcome.HOLDS, detail)
 
 
-def _key_order_check(whole: list[_Exchange]) -> Check:
+def _key_order_check(whole: list[Exchange]) -> Check:
     assumption = "A reply opens with its batch id and first time"
     if not whole:
         return Check(assumption, Outcome.UNTESTED, "the stream gave no records")
@@ -228,7 +165,7 @@ def _access_check(target: Target) -> Check:
     return Check(assumption, Outcome.HOLDS, "it is public" if target.stream.is_public else "it is private")
 
 
-def _measurements(exchanges: list[_Exchange]) -> list[Check]:
+def _measurements(exchanges: list[Exchange]) -> list[Check]:
     waits = [exchange.seconds * 1000 for exchange in exchanges]
     largest = max(exchanges, key=lambda exchange: exchange.size)
     found = {

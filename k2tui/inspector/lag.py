@@ -58,9 +58,8 @@ class Trend(Struct, frozen=True):
         if 0 in lags[-3:] and lags[-1] <= _IN_HAND:
             return cls(Direction.KEEPING_UP, lags)
         if not rate and all(later < earlier for earlier, later in pairwise(lags)):
-            rate = (lags[-1] - lags[0]) / (
-                samples[-1][0] - samples[0][0] or 1
-            )  # unevenly, but only ever down
+            # It falls unevenly, but it only ever falls.
+            rate = (lags[-1] - lags[0]) / (samples[-1][0] - samples[0][0] or 1)
         if not rate:
             cleared = max(earlier - later for earlier, later in pairwise(lags[-_TREND_SAMPLES:]))
             return cls(Direction.KEEPING_UP if lags[-1] <= cleared else Direction.STEADY, lags)

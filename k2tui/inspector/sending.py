@@ -8,7 +8,7 @@ from typing import Self
 from msgspec import Struct
 
 from k2tui.api import Outgoing, ProduceRequest, RequestPacker, StreamClient
-from k2tui.api.outgoing import MAX_REQUEST_RECORDS
+from k2tui.api.packing import MAX_REQUEST_RECORDS
 from k2tui.errors import ConfigError, K2tuiError, UnknownOutcome
 from k2tui.inspector.catalogue import Catalogue, Target
 from k2tui.units import plural

@@ -2,9 +2,11 @@
 
 import gzip
 import json
+import os
 import re
 import signal
 import subprocess
+import sys
 
 import pytest
 
@@ -207,3 +209,18 @@ def test_a_file_with_a_bad_line_sends_nothing(call, orders, tmp_path, bad):
     assert (result.status, contents(orders)) == (1, [])
     assert "line 3" in result.err.lower()
     assert "Nothing was sent." in result.err
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="its pipes always block")
+def test_a_pipe_that_another_program_made_non_blocking_is_read_to_its_end(spawn, orders):
+    def unblock():
+        os.set_blocking(0, False)
+
+    command = spawn("produce", "-s", "orders", stdin=subprocess.PIPE, preexec_fn=unblock)
+    command.process.stdin.write(b"one\n")
+    command.process.stdin.flush()
+    command.wait_until(orders.records)
+    command.process.stdin.write(b"two\n")
+    command.process.stdin.close()
+    command.finish()
+    assert (command.status, [content for _, content, _ in orders.records()]) == (0, [b"one", b"two"])

@@ -129,3 +129,13 @@ def test_on_a_terminal_it_asks_and_sends_only_what_it_showed(k2, orders, letters
         letters.append([letter(6)])
         terminal.press(answer, "enter")
         assert (terminal.wait(), len(orders.records())) == (status, sent)
+
+
+def test_an_endpoint_is_suggested_only_for_the_stream_that_it_would_cover(k2, call, orders, letters):
+    env = k2.env(k2.token_for("consume", "produce"))
+    words = ("redrive", "-s", letters.id, "--to", orders.id, "--yes")
+    assert "--endpoint" in call(*words, env=env).err
+    result = call(*words, "--endpoint", k2.endpoint(letters), env=env)
+    assert (result.status, numbers(orders)) == (1, [])
+    assert "K2 Config Read" in result.err
+    assert "--endpoint" not in result.err
