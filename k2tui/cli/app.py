@@ -79,6 +79,7 @@ async def _show(settings: Settings, paths: Paths, launch: "Launch") -> "Outcome 
     from k2tui.tui.workarounds import guarded_terminal
 
     gc.freeze()  # a collection that walked all of Textual would hold up a frame
+    gc.set_threshold(5000)  # and so would a rare, large one
     sys.setswitchinterval(0.001)  # the threads for keys and drawing wait this long for their turn
     async with AsyncExitStack() as after, Inspector(settings, paths) as inspector:
         try:

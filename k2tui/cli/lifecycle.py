@@ -13,7 +13,8 @@ from k2tui.errors import K2tuiError, LeftBehind, UsageError
 
 Command = Callable[[], Coroutine[Any, Any, int | None]]
 
-_ENDINGS = [each for each in signal.Signals if each.name[3:] in ("INT", "TERM", "HUP", "QUIT", "BREAK")]
+_ENDING_NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGBREAK")  # no system has all five
+_ENDINGS = [each for each in signal.Signals if each.name in _ENDING_NAMES]
 _HURRY_EVERY_S = 0.1
 
 

@@ -21,6 +21,8 @@ _SGR = {
 }
 _LONGEST_COLOURED = 20_000
 
+Span = tuple[int, int, Role]
+
 
 class TextLines:
     """With a `decoding` the content is shown decoded. With `highlight` the lines are in colour."""
@@ -44,11 +46,7 @@ class TextLines:
     def _contents(self, records: Sequence[Record]) -> list[bytes]:
         if self._decoding is None:
             return [record.content for record in records]
-        decoded = (decode(record.content, record.headers, self._decoding) for record in records)
-        return [
-            each.data if each.complete else record.content
-            for each, record in zip(decoded, records, strict=True)
-        ]
+        return [_decoded(record, self._decoding) for record in records]
 
     def _paint(self, text: str, role: Role) -> str:
         return f"\x1b[{_SGR[role]}m{text}\x1b[0m" if self._highlight and text else text
@@ -65,9 +63,6 @@ class TextLines:
         return "".join([*pieces, text[place:]])
 
 
-Span = tuple[int, int, Role]
-
-
 def _outside(parts: list[Span], matches: list[Span]) -> list[Span]:
     """The parts that no match touches. Both lists are in order."""
     kept, index = [], 0
@@ -77,6 +72,11 @@ def _outside(parts: list[Span], matches: list[Span]) -> list[Span]:
         if index == len(matches) or matches[index][0] >= part[1]:
             kept.append(part)
     return kept
+
+
+def _decoded(record: Record, decoding: Decoding) -> bytes:
+    decoded = decode(record.content, record.headers, decoding)
+    return decoded.data if decoded.complete else record.content
 
 
 def _text(content: bytes) -> str:

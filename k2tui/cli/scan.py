@@ -80,8 +80,9 @@ class Scan:
     ) -> None:
         """Afterwards `gaps` says whether records may be missing or repeated. The user has been told."""
         self._output = output
-        is_first_few = self._limit and self.filter.is_empty and self.window == Window()
-        tuning = Tuning(min(self._limit, MAX_BATCH_RECORDS)) if self._limit and is_first_few else Tuning()
+        tuning = Tuning()
+        if self._limit and self.filter.is_empty and self.window == Window():
+            tuning = Tuning(batch_records=min(self._limit, MAX_BATCH_RECORDS))  # every record counts
         plan = Plan(self.window, replay, follow, self._skip)
         reader = Reader(source_of(catalogue, run, target), plan, self, tuning)
         telling = asyncio.create_task(self.progress_line.follow(target.name, reader.snapshot))

@@ -14,10 +14,12 @@ from k2tui.inspector.catalogue import Catalogue, Target
 from k2tui.inspector.position import Position, locate, not_reading
 from k2tui.inspector.source import source_of
 from k2tui.model import Gap, Window
-from k2tui.reading import Phase, Plan, Progress, Reader
+from k2tui.reading import Phase, Plan, Progress, Reader, Tuning
 from k2tui.reading.ending import END_OF_FILE
 from k2tui.search import Search, Workers, load_saved
 from k2tui.temporary import Run
+
+_TUNING = Tuning(bytes_in_flight=18_000_000)  # the screen takes the rest of the memory that a command has
 
 
 class Feed(ABC):
@@ -106,7 +108,7 @@ class StreamFeed(Feed):
         super().__init__(target.name, plan, capture, workers)
         self.target = target
         self._catalogue = catalogue
-        self._reader = Reader(source_of(catalogue, run, target), plan, self)
+        self._reader = Reader(source_of(catalogue, run, target), plan, self, _TUNING)
 
     def stop(self) -> None:
         self._reader.stop()

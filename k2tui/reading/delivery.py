@@ -33,9 +33,8 @@ class Delivery:
 
     async def sift(self, body: bytearray, drop: int = 0) -> Sifted[Any]:
         arguments = body, self._plan.window, self._sink.shape, drop
-        sifted: Sifted[Any] = (
-            sift(*arguments) if len(body) < _QUICK_BYTES else await self._sink.compute(sift, *arguments)
-        )
+        is_quick = len(body) < _QUICK_BYTES
+        sifted: Sifted[Any] = sift(*arguments) if is_quick else await self._sink.compute(sift, *arguments)
         if self.bookmark.is_catching_up and sifted.wanted:
             self._bodies[sifted.batch_id] = body
         return sifted

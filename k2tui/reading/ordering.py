@@ -40,9 +40,8 @@ def clusters(wave: Sequence[Lease]) -> list[list[Lease]]:
 
 def in_log_order(cluster: Sequence[Sifted[Any]]) -> list[Sifted[Any]]:
     """The batches of a cluster that hold wanted records. The order of the others does not matter."""
-    wanted = sorted(
-        (each for each in cluster if each.wanted), key=lambda each: each.oldest_ms + each.newest_ms
-    )
+    wanted = [each for each in cluster if each.wanted]
+    wanted.sort(key=lambda each: each.oldest_ms + each.newest_ms)
     if any(later.newest_ms - earlier.oldest_ms <= MARGIN_MS for earlier, later in pairwise(wanted)):
         raise Unproven
     return wanted

@@ -9,7 +9,7 @@ from k2tui.reading.delivery import LAPSED, Delivery, Lapsed
 from k2tui.reading.ending import END_OF_WINDOW, STAMPING_MS, THE_LIMIT, Ending
 from k2tui.reading.lease import Lease
 from k2tui.reading.ordering import Untrusted, clusters
-from k2tui.reading.plan import MARGIN_MS, Plan, Source
+from k2tui.reading.plan import MARGIN_MS, SHORTEST_RETENTION_S, Plan, Source
 from k2tui.reading.progress import Meter, Phase
 from k2tui.reading.relay import Relay, Stretch
 from k2tui.reading.seeking import seek
@@ -17,7 +17,6 @@ from k2tui.reading.waves import Waves
 
 _FULL_BYTES = 5_000_000
 _LONG_ABSENCE_MS = 60_000
-_SHORTEST_RETENTION_S = 3600
 
 
 class Passage:
@@ -138,7 +137,7 @@ class Passage:
         """K2 does not say when records expire before a subscription gets to them."""
         absence_ms, self._heard_ms = now_ms - (self._heard_ms or now_ms), now_ms
         is_live = self._meter.phase is Phase.LIVE
-        retention = self._source.retention_seconds or (_SHORTEST_RETENTION_S if is_live else None)
+        retention = self._source.retention_seconds or (SHORTEST_RETENTION_S if is_live else None)
         place_ms = self._meter.read_to_ms
         if absence_ms <= _LONG_ABSENCE_MS or not retention or place_ms is None:
             return

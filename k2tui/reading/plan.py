@@ -11,6 +11,7 @@ from k2tui.temporary import Run
 
 # K2 settles the order of records after stamping them. We trust no timestamp to be further out of place.
 MARGIN_MS = 300_000
+SHORTEST_RETENTION_S = 3600
 
 
 class Plan(Struct, frozen=True):
@@ -32,6 +33,7 @@ class Tuning(Struct, frozen=True):
     """Times are in seconds."""
 
     batch_records: int = MAX_BATCH_RECORDS
+    bytes_in_flight: int = 48_000_000
     backoff: Backoff = Backoff(first=0.02, longest=3)
     patience: float = 900  # a read that is meant to end gives up on K2 after this long
     poll: Backoff = Backoff(first=0.1, longest=0.5, jitter=max)

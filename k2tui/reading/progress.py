@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from k2tui.errors import K2tuiError, ServiceError
 from k2tui.model import Window
-from k2tui.reading.plan import Plan
+from k2tui.reading.plan import SHORTEST_RETENTION_S, Plan
 
 _RATE_OVER_S = 5.0
 
@@ -45,8 +45,9 @@ class Progress(Struct, frozen=True):
 class Meter:
     """Counts for a whole read, over however many subscriptions it takes."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, retention_seconds: int | None = None) -> None:
         self._plan = plan
+        self._retention_ms = 1000 * (retention_seconds or SHORTEST_RETENTION_S)
         self.phase = Phase.STARTING
         self.trouble: ServiceError | None = None
         self.behind = False
@@ -135,9 +136,14 @@ class Meter:
         return min(max((self.reached_ms - span.since_ms) / (span.until_ms - span.since_ms), 0), 1)
 
     def _covered(self, *, open_ended: bool) -> Window | None:
-        if self.read_to_ms is None:
+        if self.read_to_ms is None or self.began_ms is None:
             return None
-        start = self.oldest_ms if self._plan.replay and self.oldest_ms is not None else self.began_ms
+        start = self.began_ms
+        if self._plan.replay:
+            if self._plan.window.since_ms is not None:
+                start -= self._retention_ms  # from here on, time with no record was quiet, not expired
+            if self.oldest_ms is not None:
+                start = min(start, self.oldest_ms)
         covered = Window(start, None if open_ended else self.read_to_ms) & self._plan.window
         since, until = covered.since_ms, covered.until_ms
         return None if since is not None and until is not None and until <= since else covered

@@ -28,7 +28,7 @@ class Reader:
         self._source = source
         self.plan = plan
         self._tuning = tuning
-        self._meter = Meter(plan)
+        self._meter = Meter(plan, source.retention_seconds)
         self._persist = Persistence(self._meter, tuning, math.inf if plan.follow else tuning.patience)
         self._gate = Gate()
         self._delivery = Delivery(plan, sink, self._meter)

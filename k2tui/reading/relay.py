@@ -12,7 +12,6 @@ from k2tui.reading.plan import MARGIN_MS
 from k2tui.reading.sifting import Sifted
 from k2tui.reading.waves import Waves
 
-_BYTES_IN_FLIGHT = 48_000_000
 _MOST_IN_FLIGHT = 12
 _MOST_TO_ORDER = 3  # they wait in memory, and more than this so close together are seldom provable
 _WIDEST = 4
@@ -73,7 +72,8 @@ class Relay:
     @property
     def _is_full(self) -> bool:
         size = sum(lease.size for lease, _ in self._flying)
-        return len(self._flying) >= _MOST_IN_FLIGHT or (size > _BYTES_IN_FLIGHT and len(self._flying) > 1)
+        is_heavy = size > self._waves.link.tuning.bytes_in_flight and len(self._flying) > 1
+        return is_heavy or len(self._flying) >= _MOST_IN_FLIGHT
 
     async def _land(self) -> Stretch | None:
         """Waits for the oldest batch in flight. Gives a stretch if that completes a cluster."""
@@ -108,5 +108,5 @@ class Relay:
         if not (wave and is_distant and waits_on_grants and span and span >= 3 * MARGIN_MS):
             return 1
         before_tail = (1000 * link.tuning.clock() - self._waves.starts[-1]) / span - 1
-        in_memory = _BYTES_IN_FLIGHT / 2 / max(wave[0].size, 1)
+        in_memory = link.tuning.bytes_in_flight / 2 / max(wave[0].size, 1)
         return max(int(min(_WIDEST, before_tail, in_memory)), 1)

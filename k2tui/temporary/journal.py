@@ -38,6 +38,11 @@ class Entry(Struct, frozen=True):
         """The same for all the streams that one K2 serves, and so for all that one token may be sent to."""
         return self.endpoint.replace(self.stream_id, "*")
 
+    def may_share_account(self, other: "Entry") -> bool:
+        """A token with K2 Consume alone does not tell its account."""
+        is_unknown = self.account_id is None or other.account_id is None
+        return self.service == other.service and (is_unknown or self.account_id == other.account_id)
+
     @property
     def removal_command(self) -> str:
         elsewhere = [] if self.endpoint == default_endpoint(self.stream_id) else ["--endpoint", self.endpoint]

@@ -110,11 +110,8 @@ class Run:
         """Deletes what dead runs left in this account. The token goes to no other service."""
         if (ours.service, ours.account_id) in self._swept:
             return
-        orphans = [
-            orphan
-            for orphan in self._journal.orphans(lambda error: self.on_notice(str(error)))
-            if orphan.service == ours.service and len({orphan.account_id, ours.account_id} - {None}) < 2
-        ]
+        everywhere = self._journal.orphans(on_damage=lambda error: self.on_notice(str(error)))
+        orphans = list(filter(ours.may_share_account, everywhere))
         deleted = await asyncio.gather(*(self._delete_orphan(client, orphan, ours) for orphan in orphans))
         self._swept.add((ours.service, ours.account_id))
         if any(deleted):

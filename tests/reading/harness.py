@@ -93,9 +93,10 @@ class Rig:
             switches = self.k2.switches
             if switches.lag != "available":
                 return Lag(switches.lag)
-            return Lag(
-                "available", stream.lag(stream.subscriptions[subscription_id].name) + switches.lag_excess
-            )
+            subscription = stream.subscriptions.get(subscription_id)
+            if subscription is None:
+                return Lag()
+            return Lag("available", stream.lag(subscription.name) + switches.lag_excess)
 
         client = StreamClient(
             stream.id, self.k2.token, self.k2.endpoint(stream), retry=RetryPolicy(50, QUICK)

@@ -29,6 +29,17 @@ async def test_it_gives_the_log_and_ends_when_the_lag_is_zero(k2, rig):
     assert progress.covered.until_ms > log[-1][0]
 
 
+@pytest.mark.parametrize(("since_hours", "covered_hours"), [(6, 6), (30, 24)])
+async def test_quiet_time_before_the_first_record_is_covered_unless_it_has_expired(
+    k2, rig, since_hours, covered_hours
+):
+    now = k2.now_ms()
+    stream = k2.add_stream("orders", hourly(k2, 2), retention_seconds=24 * 3600)
+    read = await rig.replay(stream, Window(now - since_hours * HOUR))
+
+    assert round((now - read.progress.covered.since_ms) / HOUR) == covered_hours
+
+
 async def test_an_empty_stream_is_no_failure(k2, rig):
     read = await rig.replay(k2.add_stream("orders"))
 
