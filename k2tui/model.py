@@ -4,9 +4,9 @@ import json
 import re
 from datetime import datetime
 from enum import StrEnum
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from msgspec import Raw, Struct, field
+from msgspec import Meta, Raw, Struct, field
 
 from k2tui.errors import UsageError
 
@@ -16,6 +16,7 @@ MAX_SUBSCRIPTIONS = 100
 ID_HEADER = "k2kit-id"
 DEAD_LETTER_PREFIX = "k2kit-dlq-"
 
+Moment = Annotated[datetime, Meta(tz=True)]
 StartAt = Literal["earliest", "latest"]
 
 
@@ -143,8 +144,8 @@ class Stream(Struct, frozen=True):
     retention_seconds: int
     http: HttpInput = HttpInput()
     worker_binding: WorkerBinding = WorkerBinding()
-    created_at: datetime | None = None
-    modified_at: datetime | None = None
+    created_at: Moment | None = None
+    modified_at: Moment | None = None
 
     @property
     def is_public(self) -> bool:
@@ -170,8 +171,8 @@ class Subscription(Struct, frozen=True):
     id: str
     name: str
     start_at: Start
-    created_at: datetime
-    modified_at: datetime | None = None
+    created_at: Moment
+    modified_at: Moment | None = None
     lag: Lag = Lag()  # only the control plane reports it
 
     @property

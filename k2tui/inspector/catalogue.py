@@ -1,9 +1,6 @@
 """An account's streams and subscriptions: finding, listing and changing them."""
 
-import re
-from collections.abc import Sequence
 from contextlib import AsyncExitStack, suppress
-from difflib import get_close_matches
 from typing import Self
 
 from msgspec import Struct
@@ -22,6 +19,7 @@ from k2tui.errors import (
     UsageError,
 )
 from k2tui.inspector.changes import StreamChange, checked_stream_name
+from k2tui.inspector.references import checked_reference, chosen_stream, given_endpoint, is_chosen, near_names
 from k2tui.model import StartAt, Stream, Subscription, is_id
 
 
@@ -112,12 +110,12 @@ class Catalogue:
         return await self.control.stream(await self.account_id(), target.id)
 
     def target(self, stream: Stream) -> Target:
-        endpoint = self._given_endpoint(stream.id, stream.name) or stream.endpoint
+        endpoint = given_endpoint(self.settings, stream.id, stream.name) or stream.endpoint
         return Target(stream.id, stream.name, endpoint, stream)
 
     async def resolve(self, text: str | None = None) -> Target:
         """The stream with this id, name or wrangler binding. None means the one in the settings."""
-        text = _checked_reference(self._chosen_stream() if text is None else text)
+        text = checked_reference(chosen_stream(self.settings) if text is None else text)
         if is_id(text):
             return await self._by_id(text.lower(), text.lower())
         wrangler = self.settings.wrangler()
@@ -139,12 +137,15 @@ class Catalogue:
                 "Give the id of the one that you mean.",
             )
         if found := named or next((stream for stream in streams if stream.id == bound), None):
-            return Target(found.id, found.name, self._given_endpoint(found.id, text) or found.endpoint, found)
+            endpoint = given_endpoint(self.settings, found.id, text) or found.endpoint
+            return Target(found.id, found.name, endpoint, found)
         if bound:
             return await self._by_id(bound, text)
         names = [stream.name for stream in streams] + list(wrangler.bindings if wrangler else ())
         shown = self.settings.require_token().mask(text)
-        raise StreamNotFound(f"There is no stream named {shown}.", _near(text, names, "k2tui streams ls"))
+        raise StreamNotFound(
+            f"There is no stream named {shown}.", near_names(text, names, "k2tui streams ls")
+        )
 
     async def describe(self, target: Target) -> Target:
         """The same target with its name and settings, if they can be had."""
@@ -183,7 +184,7 @@ class Catalogue:
         if wanted not in known:
             raise SubscriptionNotFound(
                 f"{target.name} has no subscription {self.settings.require_token().mask(text.strip())}.",
-                _near(wanted, [subscription.name for subscription in subscriptions], "k2tui subs ls"),
+                near_names(wanted, [subscription.name for subscription in subscriptions], "k2tui subs ls"),
             )
         return known[wanted]
 
@@ -223,51 +224,14 @@ class Catalogue:
         self.require_writable("delete a stream")
         await self.control.delete_stream(await self.account_id(), target.id)
 
-    def _chosen_stream(self) -> str:
-        ids = _ids_in(self.settings.endpoint)
-        if not (self.settings.stream or ids):
-            raise UsageError("No stream is chosen.", "Give its name or id with -s, or set K2_STREAM_ID.")
-        return self.settings.stream or ids[-1]
-
-    def _given_endpoint(self, stream_id: str, name: str) -> str | None:
-        """`--endpoint`, if it is this stream's. A redrive's other stream must not be sent there."""
-        return self.settings.endpoint if self._is_chosen(stream_id, name) else None
-
-    def _is_chosen(self, stream_id: str, name: str) -> bool:
-        chosen = (self.settings.stream or "").lower()
-        return chosen in (stream_id, name.lower()) or stream_id in _ids_in(self.settings.endpoint)[-1:]
-
     async def _by_id(self, stream_id: str, name: str) -> Target:
-        if endpoint := self._given_endpoint(stream_id, name):
+        if endpoint := given_endpoint(self.settings, stream_id, name):
             return Target(stream_id, name, endpoint)
         if self.settings.api_base_url is None:
             return Target(stream_id, name, default_endpoint(stream_id))
         try:
             return self.target(await self.control.stream(await self.account_id(), stream_id))
         except (AccessDenied, ConfigError) as error:
-            if self._is_chosen(stream_id, name):
-                error.advice += (
-                    "\nOr give the stream's URL with --endpoint, since the API is not Cloudflare's."
-                )
-            else:
-                error.advice += "\nThe API is not Cloudflare's, so only it can tell this stream's URL."
+            error.advice += "\nThe API is not Cloudflare's, so the stream's URL has to come from it"
+            error.advice += " or from --endpoint." if is_chosen(self.settings, stream_id, name) else "."
             raise
-
-
-def _checked_reference(text: str) -> str:
-    if not re.fullmatch(r"[\w$-]{1,128}", text.strip()):
-        raise UsageError(
-            "That is not a stream's name, id or binding.",
-            "A name has only letters, digits and underscores. For a URL, use --endpoint.",
-        )
-    return text.strip()
-
-
-def _ids_in(url: str | None) -> list[str]:
-    return re.findall(r"\b[0-9a-f]{32}\b", (url or "").lower())
-
-
-def _near(text: str, names: Sequence[str], command: str) -> str:
-    close = get_close_matches(text.lower(), [name.lower() for name in names])
-    near = [name for name in names if name.lower() in close or text.lower() in name.lower()]
-    return f"Did you mean {' or '.join(near[:5])}?" if near else f"`{command}` lists them."

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from k2tui.emulator.replies import success
 from tests.support.terminal import Terminal
 
 PUBLIC = {"enabled": True, "authentication": False, "cors": {"origins": ["https://shop.example"]}}
@@ -98,3 +99,11 @@ def test_a_full_disk_is_a_message(run, orders):
     with Path("/dev/full").open("wb") as full:
         failed = run("streams", "ls", stdout=full)
     assert (failed.status, failed.err.partition(":")[0]) == (1, "The output cannot be written")
+
+
+def test_a_time_with_no_zone_in_a_reply_is_an_error_that_names_it(k2, call):
+    row = {"id": "a" * 32, "name": "o", "endpoint": k2.url, "retention_seconds": 3600}
+    k2.script("list_streams", success([row | {"created_at": "2026-10-11T10:00:00"}]))
+    result = call("streams", "ls")
+    assert result.status == 1
+    assert "created_at" in result.err

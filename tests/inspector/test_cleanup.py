@@ -2,6 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from k2tui.config import Paths
 from k2tui.errors import K2tuiError, ReadOnly
 from k2tui.inspector.cleanup import Surveyor, Verdict, crowding, judge_lag
 from k2tui.inspector.removal import remove_subscriptions
@@ -178,3 +179,14 @@ async def test_read_only_removes_nothing(k2, orders):
 def test_the_warning_starts_at_90():
     assert [crowding(89), crowding(90)] == [None, "90 of 100 subscriptions are taken."]
     assert "nothing new can read" in crowding(100)
+
+
+async def test_the_yardstick_is_journalled_with_its_account_so_that_a_kill_leaks_nothing(k2, orders):
+    orders.subscribe("k2kit-tail-left", age_seconds=OLD)
+    entries = []
+
+    def meanwhile():
+        entries.extend(path.read_text() for path in Paths.default().journal.rglob("*") if path.is_file())
+
+    await survey(k2, meanwhile=meanwhile)
+    assert k2.account_id in "".join(entries)
