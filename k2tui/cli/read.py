@@ -64,9 +64,9 @@ def _printer(args: Namespace, scan: Scan) -> Output[bytes]:
         render = TextLines(headers=args.headers, decoding=decoding, highlight=highlight)
 
     async def write(pieces: list[bytes]) -> None:
-        if lines := b"".join(pieces):
+        if any(pieces):
             with scan.progress_line.hidden(on_terminal):
-                await stdout.write(lines)
+                await stdout.write(*pieces)
 
     return Output(lambda found: render(found.records), write, _first_lines)
 

@@ -7,7 +7,6 @@ import stat
 import sys
 from collections.abc import Coroutine
 from contextlib import suppress
-from functools import partial
 from typing import Any, TypeVar
 
 from k2tui.cli.output import write_all
@@ -28,8 +27,14 @@ def is_pipe() -> bool:
     return stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode)
 
 
-async def write(data: bytes) -> None:
-    writing = in_background(partial(write_all, data))
+async def write(*pieces: bytes) -> None:
+    """The bytes go out as they are on Windows too, where Python makes the descriptor binary as it starts."""
+
+    def write_each() -> None:
+        for piece in pieces:
+            write_all(piece)
+
+    writing = in_background(write_each)
     try:
         await asyncio.shield(writing)
     except asyncio.CancelledError:

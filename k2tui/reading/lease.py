@@ -91,6 +91,7 @@ class Lease:
                 body = await reply.read()
             finally:
                 self._meter.bytes += len(reply.body)
+                reply.body = bytearray()  # a failure's traceback would keep it until a collection
         self.size, self.is_downloaded = len(body), True
         sifted = await self._sift(body)
         self._link.note_lease(asked_at, sifted.leased_until_ms)  # it may follow the records

@@ -1,5 +1,6 @@
 """A whole read: takes a subscription, and another whenever the last can no longer give an exact result."""
 
+import gc
 import math
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -85,6 +86,8 @@ class Reader:
             raise
 
     async def _read_on_new_subscription(self) -> None:
+        if self._subscription_id:
+            gc.collect()  # cancelled leases hold their batches in cycles
         is_live = self.is_live
         if not is_live:
             self._delivery.rewind()

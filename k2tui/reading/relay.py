@@ -71,9 +71,9 @@ class Relay:
 
     @property
     def _is_full(self) -> bool:
-        size = sum(lease.size for lease, _ in self._flying)
-        is_heavy = size > self._waves.link.tuning.bytes_in_flight and len(self._flying) > 1
-        return is_heavy or len(self._flying) >= _MOST_IN_FLIGHT
+        leases = [*self._landed, *(lease for lease, _ in self._flying)]
+        is_heavy = sum(each.size for each in leases) > self._waves.link.tuning.bytes_in_flight
+        return (is_heavy and len(self._flying) > 1) or len(self._flying) >= _MOST_IN_FLIGHT
 
     async def _land(self) -> Stretch | None:
         """Waits for the oldest batch in flight. Gives a stretch if that completes a cluster."""

@@ -8,7 +8,7 @@ from typing import Any, Generic, Protocol, TypeVar
 from msgspec import DecodeError, Struct
 
 from k2tui.api.wire import bad_reply, decode_sent_batch
-from k2tui.capture.block import BLOCK_RECORDS, Block, SentBlock
+from k2tui.capture.block import BLOCK_BYTES, BLOCK_RECORDS, Block, SentBlock
 from k2tui.model import Gap, Window
 
 T = TypeVar("T")
@@ -58,17 +58,17 @@ def sift(body: bytes | bytearray, window: Window, shape: Shape[T], drop: int = 0
     runs = [stamp for stamp, _ in groupby(stamps)]  # one produce call shares a timestamp
     oldest, newest = min(runs), max(runs)
     disorder = 0 if runs == sorted(runs) else max(map(sub, accumulate(runs, max), runs))
-    unbroken = len(records)
+    count = unbroken = len(records)
     if drop or oldest not in window or newest not in window:
         inside = {stamp for stamp in runs if stamp in window}
         records = [record for record in records if record.timestamp_ms in inside][drop:]
         unbroken = min(sum(1 for _ in takewhile(inside.__contains__, reversed(stamps))), len(records))
         stamps = [record.timestamp_ms for record in records]
     # A block at a time, so that what is made from each is freed while it is still in the processor's cache.
-    blocks = (SentBlock(records[at : at + BLOCK_RECORDS]) for at in range(0, len(records), BLOCK_RECORDS))
+    step = min(max(2 * BLOCK_BYTES * count // len(body), 1), BLOCK_RECORDS)
+    blocks = (SentBlock(records[at : at + step]) for at in range(0, len(records), step))
     try:
         shaped = shape(blocks) if records else None
     except (DecodeError, UnicodeDecodeError):
         raise bad_reply("a record's headers are not an object of strings") from None
-    count = len(batch.records)
     return Sifted(batch.id, batch.leased_until_ms, count, oldest, newest, disorder, stamps, unbroken, shaped)
