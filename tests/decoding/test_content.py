@@ -136,7 +136,7 @@ def test_the_users_choice_beats_detection():
     ("held", "shown"),
     [
         ('{"amt":19.90}', '{"amt":19.90}'),
-        (b64encode(gzip.compress(ERROR)).decode(), ERROR.decode()),
+        (b64encode(gzip.compress(ERROR, mtime=0)).decode(), ERROR.decode()),
         (urlsafe_b64encode(b"what?>>").decode().rstrip("="), '"what?>>"'),
         ("AP8=", '"hex:00ff"'),
         ("not base64!", '"not base64!"'),

@@ -32,8 +32,8 @@ def text_of(segments, style=None):
     ("content", "shown"),
     [
         (b'{"a":NaN}', '✗ {"a":NaN}'),
-        (gzip.compress(b"[1]"), "‹gzip› [1]"),
-        (gzip.compress(b"hello")[:-4], "✗ damaged hello"),
+        (gzip.compress(b"[1]", mtime=0), "‹gzip› [1]"),
+        (gzip.compress(b"hello", mtime=0)[:-4], "✗ damaged hello"),
         (b"\0007", "‹binary› 00 37"),
         (b"", "‹empty›"),
         (b"x" * 900_000, "x" * 19 + "…"),
