@@ -10,6 +10,8 @@ from msgspec import Meta, Raw, Struct, field
 
 from k2tui.errors import UsageError
 
+CLOUDFLARE_API = "https://api.cloudflare.com/client/v4"
+
 MAX_STREAMS = 20
 MAX_SUBSCRIPTIONS = 100
 

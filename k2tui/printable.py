@@ -27,11 +27,6 @@ def printable_lines(text: str) -> str:
     return "\n".join(map(printable, text.split("\n")))
 
 
-def printable_bytes(data: bytes) -> str:
-    r"""`data` as UTF-8 on one line, with a stray byte shown as `\xe9`."""
-    return printable(data.decode(errors="surrogateescape"))
-
-
 def printable_json(encoded: bytes) -> bytes:
     """The same JSON values, with escapes for the controls that JSON allows to stand bare."""
     if not any(lead in encoded for lead in _UTF8_LEADS):

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from k2tui.printable import printable, printable_bytes, printable_json, printable_lines
+from k2tui.printable import printable, printable_json, printable_lines
 
 BIDI = {"LRE", "RLE", "LRO", "RLO", "PDF", "LRI", "RLI", "FSI", "PDI"}
 CHARACTERS = [chr(code) for code in range(0x10000)]
@@ -42,12 +42,15 @@ def test_only_line_feeds_stay_in_lines():
 
 
 def test_a_stray_byte_looks_different_from_a_control_character():
-    assert printable_bytes(b"caf\xe9 \x9b \xc2\x9b \xc3\xa9") == r"caf\xe9 \x9b \u009b é"
+    assert (
+        printable(b"caf\xe9 \x9b \xc2\x9b \xc3\xa9".decode(errors="surrogateescape"))
+        == r"caf\xe9 \x9b \u009b é"
+    )
 
 
 @given(st.binary())
 def test_any_bytes_become_safe_text(data):
-    assert not any(map(acts_on_a_terminal, printable_bytes(data)))
+    assert not any(map(acts_on_a_terminal, printable(data.decode(errors="surrogateescape"))))
 
 
 def test_json_keeps_its_values_and_loses_every_bare_control():

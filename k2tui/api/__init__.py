@@ -1,7 +1,7 @@
 """An async client for both of K2's planes."""
 
 from k2tui.api.account import AccountClient
-from k2tui.api.addresses import DEFAULT_API_BASE_URL, checked_url, default_endpoint, is_loopback
+from k2tui.api.addresses import checked_url, default_endpoint, is_loopback
 from k2tui.api.budget import RequestBudget
 from k2tui.api.outgoing import Outgoing, check_record, has_room, record_size, with_new_id
 from k2tui.api.packing import ProduceRequest, RequestPacker
@@ -10,7 +10,6 @@ from k2tui.api.stream import MAX_BATCH_RECORDS, StreamClient
 from k2tui.api.wire import Batch
 
 __all__ = [
-    "DEFAULT_API_BASE_URL",
     "MAX_BATCH_RECORDS",
     "AccountClient",
     "Backoff",

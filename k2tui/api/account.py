@@ -6,12 +6,21 @@ from typing import TypeVar
 from msgspec.json import Decoder
 
 from k2tui.api import wire
-from k2tui.api.addresses import DEFAULT_API_BASE_URL, checked_url
+from k2tui.api.addresses import checked_url
 from k2tui.api.budget import RequestBudget
 from k2tui.api.retry import Backoff, RetryPolicy
 from k2tui.api.transport import Client, Transport
 from k2tui.errors import AccessDenied, ServiceError, UsageError
-from k2tui.model import Account, HttpInput, Permission, Stream, Subscription, Token, checked_id
+from k2tui.model import (
+    CLOUDFLARE_API,
+    Account,
+    HttpInput,
+    Permission,
+    Stream,
+    Subscription,
+    Token,
+    checked_id,
+)
 
 T = TypeVar("T")
 Row = TypeVar("Row", Account, Stream)
@@ -36,7 +45,7 @@ class AccountClient(Client):
     ) -> None:
         self.budget = budget or RequestBudget()
         self._retry = retry
-        url = DEFAULT_API_BASE_URL if base_url is None else checked_url(base_url, "API base URL")
+        url = CLOUDFLARE_API if base_url is None else checked_url(base_url, "API base URL")
         self._transport = Transport(url, token)
 
     async def accounts(self) -> list[Account]:

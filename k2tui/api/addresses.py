@@ -7,8 +7,6 @@ from urllib.parse import urlsplit
 from k2tui.errors import UsageError
 from k2tui.model import checked_id
 
-DEFAULT_API_BASE_URL = "https://api.cloudflare.com/client/v4"
-
 # Strict, so that no two URL parsers can disagree about the host.
 _LABEL = r"[a-z0-9_-]{1,63}"
 _URL = re.compile(

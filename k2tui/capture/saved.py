@@ -109,6 +109,8 @@ class Chunk(Struct, frozen=True):
                 f"{self.source}, line {number}, starts an array or a record of several lines.",
                 "Each line must be one record. Convert it with `jq -c '.[]'` (an array) or `jq -c .`.",
             )
+        if b"}\r{" in line:
+            return FileError(f"{self.source} ends its lines with CR alone.", "Save it with LF or CRLF.")
         if line.startswith(b'"time",'):
             return FileError(f"{self.source} is CSV, which does not hold whole records.", "Export as NDJSON.")
         cause = "it is not UTF-8" if isinstance(error, UnicodeError) else printable(str(error)[:200])

@@ -7,7 +7,7 @@ from itertools import chain
 from textwrap import indent
 
 from k2tui import __version__
-from k2tui.api import DEFAULT_API_BASE_URL, checked_url
+from k2tui.api import checked_url
 from k2tui.cli import options, stdin
 from k2tui.cli.output import print_text, say, table
 from k2tui.config import Paths, Settings, check_keyring
@@ -15,6 +15,7 @@ from k2tui.errors import ConfigError, FileError, K2tuiError
 from k2tui.inspector.access import PURPOSES, check_access
 from k2tui.inspector.catalogue import Catalogue
 from k2tui.inspector.doctor import Outcome, examine
+from k2tui.model import CLOUDFLARE_API
 from k2tui.units import format_size
 
 _ANSWERS = {True: "yes", False: "no", None: "unknown"}
@@ -63,7 +64,7 @@ def _settings_rows(settings: Settings) -> Iterator[tuple[str, str, str]]:
         "account_id": settings.account_id,
         "stream": settings.stream,
         "endpoint": settings.endpoint and checked_url(settings.endpoint, "endpoint"),
-        "api_base_url": checked_url(settings.api_base_url or DEFAULT_API_BASE_URL, "API base URL"),
+        "api_base_url": checked_url(settings.api_base_url or CLOUDFLARE_API, "API base URL"),
         "read_only": _ANSWERS[settings.read_only],
         "capture_limit": format_size(settings.capture_limit),
     }

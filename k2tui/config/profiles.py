@@ -13,11 +13,10 @@ from k2tui.config import tokens
 from k2tui.config.files import changing, parsing, read_text, replace_text
 from k2tui.config.paths import Paths
 from k2tui.errors import ConfigError, UsageError
-from k2tui.model import Token, checked_id
+from k2tui.model import CLOUDFLARE_API, Token, checked_id
 from k2tui.units import parse_size
 
 DEFAULT_PROFILE = "default"
-CLOUDFLARE_API = "https://api.cloudflare.com/client/v4"
 
 
 def checked_profile_name(text: str) -> str:

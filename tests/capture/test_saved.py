@@ -123,6 +123,10 @@ def test_utf16_is_named(read, encoding):
     assert "is UTF-16" in read(CLEAN.decode().encode(encoding))[1]
 
 
+def test_lines_that_end_in_cr_alone_are_named(read):
+    assert "CR alone" in read(CLEAN.replace(b"\n", b"\r"))[1]
+
+
 @pytest.mark.parametrize("compress", COMPRESSORS)
 def test_a_compressed_file_that_is_cut_short_never_passes_for_whole(read, compress):
     whole = compress(CLEAN)
