@@ -79,6 +79,9 @@ class Preferences:
     def set_columns(self, stream_id: str, columns: Sequence[str]) -> None:
         self._change(lambda saved: saved.columns.update({stream_id: list(columns)}))
 
+    def forget_columns(self, stream_id: str) -> None:
+        self._change(lambda saved: saved.columns.pop(stream_id, None))
+
     def set_decoding(self, stream_id: str, decoding: Decoding) -> None:
         self._change(lambda saved: saved.decodings.update({stream_id: decoding}))
 

@@ -14,7 +14,6 @@ from k2tui.tui.palette import Actions
 class K2App(BaseApp[Outcome], inherit_bindings=False):
     TITLE = "k2tui"
     COMMANDS: ClassVar = {Actions}
-    COMMAND_PALETTE_BINDING = "ctrl+p"
     BINDINGS: ClassVar[list[BindingType]] = [Binding("ctrl+c,ctrl+q", "quit", "Quit", priority=True)]
 
     def __init__(self, inspector: Inspector, launch: Launch) -> None:

@@ -28,6 +28,13 @@ def spelled(keys: str) -> list[str]:
     return [_NAMES.get(key) or _symbol(key) for key in keys.split(",")]
 
 
+def key_of(label: str) -> str:
+    """The key that a hint such as `^p`, `esc` or `/` stands for."""
+    named = {shown: key for key, shown in _NAMES.items()}.get(label, label.replace("^", "ctrl+"))
+    [binding] = Binding.make_bindings([(named, "")])  # which knows that `?` is `question_mark`
+    return binding.key
+
+
 def _symbol(key: str) -> str:
     character = key_to_character(key)
     return character if character and character.isprintable() and not character.isspace() else key

@@ -21,6 +21,10 @@ from k2tui.tui.workarounds import after_first_frame
 _RETRY_SECONDS = 60
 
 
+def no_stream_chosen() -> UsageError:
+    return UsageError("No stream is chosen.", "Choose one in the streams pane, where O takes an id.")
+
+
 class Sidebar(Vertical):
     @dataclass
     class StreamOpened(Message):
@@ -121,7 +125,7 @@ class Sidebar(Vertical):
 
     def _stream(self) -> Target:
         if self.selected is None:
-            raise UsageError("No stream is chosen.", "Choose one in the streams pane, where O takes an id.")
+            raise no_stream_chosen()
         return self.selected
 
     @on(SubscriptionsPane.Asked)

@@ -1,21 +1,19 @@
 """Puts the state of a read into words. Each function gives its parts with the most important first."""
 
-import calendar
-from datetime import UTC, tzinfo
+from datetime import tzinfo
 
 from textual.content import Content
 
 from k2tui.capture import Capture
-from k2tui.model import Window
 from k2tui.reading import Phase, Progress
 from k2tui.tui.text import MUTED, safe
-from k2tui.tui.widgets.records.columns import needs_date
-from k2tui.units import format_duration, format_price, format_size, iso, plural
+from k2tui.tui.times import brief, needs_date, span
+from k2tui.units import format_duration, format_price, format_size, plural
 
 _QUIET_AFTER_MS = 10_000
 _WARNING = "$text-warning"
 _BAR_CELLS = 12
-_HALF_A_YEAR_MS = 182 * 86_400_000
+_DEAR_BYTES = 2_500_000_000  # ten cents, from which the price stays in view however narrow the window
 _STATES = {
     Phase.STARTING: ("○ starting", MUTED),
     Phase.SKIPPING: ("» skipping", "$text-secondary"),
@@ -49,7 +47,7 @@ def advance(progress: Progress, zone: tzinfo | None, now: int) -> list[Content]:
     if progress.seconds_left is not None:
         parts.append(safe(f"{format_duration(progress.seconds_left)} left"))
     if progress.reached_ms is not None:
-        reached = _time(progress.reached_ms, zone, now, dated=needs_date(progress.reached_ms, now))
+        reached = brief(progress.reached_ms, zone, now, dated=needs_date(progress.reached_ms, now))
         parts.append(safe(f"at {reached}"))
     if progress.phase is Phase.SKIPPING:
         return [*parts, safe(f"{plural(progress.skipped_batches, 'older batch')} skipped", MUTED)]
@@ -59,47 +57,26 @@ def advance(progress: Progress, zone: tzinfo | None, now: int) -> list[Content]:
 def coverage(progress: Progress, capture: Capture, zone: tzinfo | None, now: int) -> list[Content]:
     """What the capture holds, what it lacks, and what it cost."""
     window = progress.covered
-    held = [safe(f"Covers {_span(window, zone, now)}" if window else "Covers nothing yet")]
+    held = [safe(f"Covers {span(window, zone, now)}" if window else "Covers nothing yet")]
     if capture.gaps:
         held.append(safe(plural(len(capture.gaps), "gap"), f"bold {_WARNING}"))
     if capture.first_row:
         held.append(safe(f"{capture.first_row:,} dropped", f"bold {_WARNING}"))
-    parts = [safe(" · ", MUTED).join(held), *([_cost(progress)] if progress.billed_bytes else [])]
+    cost = [_cost(progress)] if progress.billed_bytes else []
+    if progress.billed_bytes >= _DEAR_BYTES:
+        held, cost = [*held, safe(format_price(progress.billed_bytes))], [safe(_read(progress), MUTED)]
+    parts = [safe(" · ", MUTED).join(held), *cost]
     if progress.skipped_batches:
         parts.append(safe(f"{plural(progress.skipped_batches, 'older batch')} skipped", MUTED))
     return parts
 
 
+def _read(progress: Progress) -> str:
+    return f"{format_size(progress.bytes)} read"
+
+
 def _cost(progress: Progress) -> Content:
-    return safe(f"{format_size(progress.bytes)} read ({format_price(progress.billed_bytes)})", MUTED)
-
-
-def _span(window: Window, zone: tzinfo | None, now: int) -> str:
-    """With dates only where they are needed, and none repeated."""
-    since, until = window.since_ms, window.until_ms
-    dated = any(end is not None and needs_date(end, now) for end in (since, until))
-    start = "the start" if since is None else _time(since, zone, now, dated=dated)
-    zone_name = "UTC" if zone is UTC else iso(until or since or now, zone)[23:]
-    if until is None:
-        return f"{start} {zone_name} – now"
-    end = _time(until, zone, now, dated=dated)
-    if since is not None and _day(since, zone, now) == _day(until, zone, now):
-        end = end.rpartition(" ")[2]
-    return f"{start} – {end} {zone_name}"
-
-
-def _time(timestamp_ms: int, zone: tzinfo | None, now: int, *, dated: bool) -> str:
-    date, _, clock = iso(timestamp_ms, zone).partition("T")
-    if not clock:
-        return date  # beyond the calendar
-    return f"{_day(timestamp_ms, zone, now)} {clock[:5]}" if dated else clock[:8]
-
-
-def _day(timestamp_ms: int, zone: tzinfo | None, now: int) -> str:
-    """`Oct 9`, unless it is so far from now that it needs its year."""
-    date = iso(timestamp_ms, zone)[:10]
-    is_near = abs(now - timestamp_ms) < _HALF_A_YEAR_MS
-    return f"{calendar.month_abbr[int(date[5:7])]} {int(date[8:])}" if is_near else date
+    return safe(f"{_read(progress)} ({format_price(progress.billed_bytes)})", MUTED)
 
 
 def _age(milliseconds: int) -> str:

@@ -4,11 +4,17 @@ Textual reads a `str` as markup and passes control characters on to the terminal
 from a record, a server, a file or the keyboard reaches a widget only through one of these.
 """
 
+from collections.abc import Sequence
+from functools import cache
+
 from rich.cells import cell_len, set_cell_size
 from textual.content import Content
+from textual.style import Style
 
 from k2tui.errors import K2tuiError
 from k2tui.printable import printable, printable_lines
+
+Hints = Sequence[tuple[str, str]]
 
 MUTED = "$text-muted"
 KEY = "bold $text-primary"
@@ -36,12 +42,25 @@ def fit(text: str, width: int, *, right: bool = False) -> str:
     return " " * spare + shown if right else shown + " " * spare
 
 
+def percent(share: float) -> str:
+    """Never rounded to none or all."""
+    if 0 < share < 0.001:
+        return "<0.1%"
+    if 0.99 < share < 1:
+        return ">99%"
+    return f"{share:.1%}" if 0 < share < 0.0995 else f"{share:.0%}"
+
+
 def explain(error: K2tuiError) -> Content:
     """An error's cause, and under it what to do."""
     cause = safe_lines(error.message, "bold $text-error")
     return Content("\n").join([cause, safe_lines(error.advice)]) if error.advice else cause
 
 
+@cache
 def key_hints(*hints: tuple[str, str]) -> Content:
-    """`/ filter  t tail`, from pairs of a key and what it does."""
-    return Content("  ").join(Content.assemble((key, KEY), " ", safe(does, MUTED)) for key, does in hints)
+    """`/ filter  t tail`, from pairs of a key and what it does. Each carries its key, for a click."""
+    return Content("  ").join(
+        Content.assemble((key, KEY), " ", safe(does, MUTED)).stylize(Style.from_meta({"key": key}))
+        for key, does in hints
+    )

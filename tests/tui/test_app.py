@@ -160,6 +160,21 @@ async def test_each_partial_token_gets_what_it_is_allowed(k2, orders):
         await until(pilot, "Records ─ 20 ")
 
 
+async def test_a_stream_given_by_its_id_and_endpoint_is_shown_by_its_name(k2, orders):
+    async with running(settings_for(k2, orders.id, endpoint=k2.endpoint(orders))) as pilot:
+        await until(pilot, "k2tui  orders")
+
+
+async def test_a_notice_keeps_clear_of_a_dialogs_buttons_and_escape_puts_it_away(k2, orders):
+    async with running(settings_for(k2, "orders"), size=(80, 24), plan=REPLAY) as pilot:
+        await settled(pilot)
+        pilot.app.notify("Saved " + "far " * 30, timeout=600)
+        await press(pilot, "r")
+        await until(pilot, lambda: all(each in screen_text(pilot.app) for each in ("Saved far", "Cancel")))
+        await press(pilot, "escape", "escape")
+        await until(pilot, lambda: "Saved far" not in screen_text(pilot.app))
+
+
 async def test_a_first_run_asks_for_a_token_and_then_reads(k2, orders):
     async with running(Settings(stream="orders", api_base_url=k2.api_base_url), plan=REPLAY) as pilot:
         await until(pilot, "Connect to K2")

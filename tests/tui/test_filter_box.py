@@ -236,6 +236,8 @@ async def test_no_matches_says_what_was_searched_and_suggests(user, preferences)
         "",
         "Nothing named orderid was seen. Did you mean order_id?",
         "Did you mean event-type=payment.failed?",
+        "",
+        "^l clear the filter",
     ]
 
 

@@ -1,5 +1,7 @@
 from datetime import timedelta, timezone
 
+import pytest
+
 from k2tui.model import Window
 from k2tui.search import Bar, Histogram
 from k2tui.tui.widgets.histogram import HistogramView
@@ -35,6 +37,16 @@ async def test_one_line_tells_unread_from_zero_from_a_single_match_and_a_click_n
         await pilot.click(view, (line.index("▁"), 0))
         await until(pilot, lambda: chosen(pilot))
         assert chosen(pilot) == [minute(2)]
+
+
+@pytest.mark.parametrize(("hours", "caption"), [(19, "12:00 – 07:00 UTC"), (47, "Sep 23–Sep 25 UTC")])
+async def test_the_caption_has_dates_once_times_alone_would_mislead(hours, caption):
+    view, length = HistogramView(), hours * 60 * MINUTE
+    async with show(view) as pilot:
+        view.blur()
+        await until(pilot, lambda: view.size.height == 1)
+        view.show(Histogram((Bar(START_MS, START_MS + length, 1, 1, True),), length))
+        await until(pilot, f"█ {caption}")
 
 
 async def test_the_cursor_starts_on_the_spike_and_enter_narrows_to_its_bar():

@@ -69,6 +69,7 @@ async def test_neighbours_matches_and_marks(saved):
             await press(pilot, key)
             places.append(selected(pilot))
         assert places == [200, 200, 100, 101, 200]
+        await press(pilot, "n")
         await until(pilot, "There is no later match")
         await press(pilot, "left_square_bracket", "n", "d")
         await until(pilot, "Compare two records")
@@ -84,7 +85,7 @@ async def test_keys_typed_ahead_go_where_the_keys_before_them_lead(saved, tmp_pa
     assert len((tmp_path / "quiet.ndjson").read_bytes().splitlines()) == 8
 
 
-async def test_a_chosen_column_is_remembered_for_its_stream_alone(k2):
+async def test_a_chosen_column_is_remembered_for_its_stream_alone_until_it_is_reset(k2):
     entries = [(k2.now_ms(), each.content, each.headers) for each in payments(100)]
     k2.add_stream("orders", entries), k2.add_stream("refunds", entries)
     async with running(settings_for(k2, "orders"), plan=REPLAY) as pilot:
@@ -100,6 +101,24 @@ async def test_a_chosen_column_is_remembered_for_its_stream_alone(k2):
         await until(pilot, lambda: desk(pilot).records.feed.title == "refunds")
         await settled(pilot)
         assert heading(pilot)[:2] == ["EVENT-TYPE", "SIZE"]
+    async with running(settings_for(k2, "orders"), plan=REPLAY) as pilot:
+        await until(pilot, "CUSTOMER.CITY")
+        await press(pilot, "A")
+        await until(pilot, lambda: heading(pilot)[:2] == ["EVENT-TYPE", "SIZE"])
+    assert Preferences(Paths.default(), print).columns(k2.streams["orders"].id) is None
+
+
+async def test_a_click_on_a_key_in_the_footer_presses_it(saved):
+    async def click(words):
+        await until(pilot, lambda: words in screen_text(pilot.app).splitlines()[-1])
+        await pilot.click("#footer", (screen_text(pilot.app).splitlines()[-1].index(words), 0))
+
+    async with running(file=saved(payments(10)), filter="nowhere") as pilot:
+        await until(pilot, "^l clear the filter")
+        await click("^l clear")
+        await until(pilot, "Records ─ 10 ")
+        await click("help")
+        await until(pilot, "─ Help ─")
 
 
 async def test_the_columns_of_large_records_are_filled_in_by_a_worker(saved):

@@ -10,7 +10,7 @@ from k2tui.model import Gap, Window
 from k2tui.reading import Phase, Progress
 from k2tui.tui import status
 from k2tui.tui.text import safe
-from k2tui.tui.widgets.status_line import StatusLine
+from k2tui.tui.widgets.status_line import KeysLine
 from tests.tui.harness import screen_text, show
 
 NOW = 1_791_720_000_000  # 2026-10-11T12:00:00Z
@@ -61,12 +61,18 @@ def test_the_time_covered_has_dates_only_where_it_needs_them(tmp_path, window, z
 def test_gaps_come_with_the_time_covered_and_then_the_price_and_what_was_skipped(tmp_path):
     capture = Capture(tmp_path, 1000)
     capture.mark(Gap("a lease expired"))
-    progress = Progress(covered=Window(NOW), bytes=361_000_000, billed_bytes=5 * 10**9, skipped_batches=1204)
+    progress = Progress(covered=Window(NOW), bytes=361_000_000, billed_bytes=2 * 10**9, skipped_batches=1204)
     assert [part.plain for part in status.coverage(progress, capture, UTC, NOW)] == [
         "Covers 12:00:00 UTC – now · 1 gap",
-        "361 MB read (about $0.20)",
+        "361 MB read (about $0.08)",
         "1,204 older batches skipped",
     ]
+
+
+def test_a_price_of_ten_cents_joins_the_part_that_is_never_left_out(tmp_path):
+    progress = Progress(covered=Window(NOW), bytes=361_000_000, billed_bytes=5 * 10**9)
+    parts = status.coverage(progress, Capture(tmp_path, 1000), UTC, NOW)
+    assert [part.plain for part in parts] == ["Covers 12:00:00 UTC – now · about $0.20", "361 MB read"]
 
 
 def test_a_replay_says_how_far_it_is_and_how_long_it_has_left():
@@ -83,7 +89,7 @@ def test_a_replay_says_how_far_it_is_and_how_long_it_has_left():
     [(40, "first · second        one  two  help"), (28, "first     one  two  help"), (12, "fi… help")],
 )
 async def test_a_short_line_leaves_out_what_matters_least(width, expected):
-    line = StatusLine(id="line", hints=True)
+    line = KeysLine(id="line")
     line.show([safe("first"), safe("second")], [safe("help"), safe("one"), safe("two")])
     async with show(line, size=(width - 2, 1)) as pilot:
         assert screen_text(pilot.app).strip() == expected

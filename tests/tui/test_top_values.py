@@ -4,7 +4,9 @@ import pytest
 
 from k2tui.filters import Field
 from k2tui.model import Record
-from k2tui.tui.screens.top_values import TopValuesDialog, percent
+from k2tui.search import Progress
+from k2tui.tui.screens.top_values import TopValuesDialog
+from k2tui.tui.text import percent
 from tests.support.captures import add, apply, payments, search_of, workers
 from tests.tui.harness import screen_text, show, until
 
@@ -28,6 +30,16 @@ async def test_a_values_share_of_the_matches_stands_beside_its_share_of_all(sear
         assert re.search(r"4\.12 +120 +75% \S+ +160 +8\.0% \S+ +9\.4×", screen_text(pilot.app))
         assert await result_of(pilot, "enter") == "h:version=4.12"
         await until(pilot, lambda: len(search.capture.listeners) == listening)
+
+
+async def test_it_says_counting_only_of_records_that_have_waited(search_of):
+    dialog = TopValuesDialog(await search_of(with_values("a")), Field.header("v"))
+    async with show(dialog) as pilot:
+        await until(pilot, "1 value in 1 record  ")
+        dialog._counting.progress = lambda: Progress(1, 2)
+        dialog._show()
+        assert "counting" not in dialog.query_one("#about").content.plain
+        await until(pilot, "counting, 50%")
 
 
 async def test_the_cursor_stays_on_its_value_while_arrivals_change_the_order(search_of):

@@ -1,15 +1,13 @@
 """The keys that the footer offers, by what has the focus. The most useful come first."""
 
-from collections.abc import Sequence
-
 from k2tui.model import DEAD_LETTER_PREFIX
 from k2tui.tui.main.commands import Desk
-
-Hints = Sequence[tuple[str, str]]
+from k2tui.tui.text import Hints
 
 _DETAIL = ("=", "keep"), ("-", "drop"), ("#", "top values"), ("+", "column"), ("y", "copy"), ("esc", "back")
 _HISTOGRAM = ("enter", "narrow"), ("esc", "back")
 _NEIGHBOURS = ("n", "next match"), ("N", "previous"), ("z", "only matches")
+_FILTERED = ("^l", "clear"), ("z", "neighbours")
 _FILE = ("/", "filter"), ("i", "histogram"), ("#", "fields"), ("e", "export")
 _STREAM = ("/", "filter"), ("r", "replay"), *_FILE[1:], ("s", "stop"), ("t", "tail")
 _NO_STREAM = ("1", "streams"), ("P", "profiles")
@@ -40,4 +38,4 @@ def _for_pane(desk: Desk) -> Hints:
     record = desk.detail.record
     if record and f"{DEAD_LETTER_PREFIX}error" in record.headers:
         return ("R", "redrive"), *usual
-    return usual if records.box.filter.is_empty else (usual[0], ("z", "neighbours"), *usual[1:])
+    return usual if records.box.filter.is_empty else (usual[0], *_FILTERED, *usual[1:])

@@ -10,6 +10,7 @@ from k2tui.inspector.position import not_reading
 from k2tui.model import Decoding, Subscription
 from k2tui.reading import Phase, Plan, Progress
 from k2tui.tui.main.commands import Desk, Group, command
+from k2tui.tui.sidebar import no_stream_chosen
 from k2tui.tui.text import explain
 from k2tui.tui.widgets.records import notes
 from k2tui.tui.widgets.records.viewport import Place
@@ -148,7 +149,7 @@ class Reading(Group):
     def _required_stream(self) -> Target:
         if self.sidebar and (target := self.stream):
             return target
-        raise UsageError("No stream is chosen.", "Choose one in the streams pane, where O takes an id.")
+        raise no_stream_chosen()
 
     def _feed_of(self, target: Target | None) -> Feed | None:
         feed = self.desk.records.feed

@@ -18,6 +18,7 @@ from k2tui.tui.launch import Launch
 from k2tui.tui.main.asking import Asking
 from k2tui.tui.main.commands import Desk, Group
 from k2tui.tui.main.hints import hints
+from k2tui.tui.main.panes import Panes
 from k2tui.tui.main.reading import Reading
 from k2tui.tui.main.session import Session
 from k2tui.tui.main.sharing import Sharing
@@ -27,11 +28,11 @@ from k2tui.tui.text import KEY, MUTED, key_hints, safe
 from k2tui.tui.widgets.detail import DetailPane
 from k2tui.tui.widgets.records.pane import RecordsPane, record_title
 from k2tui.tui.widgets.records.table import RecordsTable
-from k2tui.tui.widgets.status_line import StatusLine
+from k2tui.tui.widgets.status_line import KeysLine, StatusLine
 from k2tui.tui.workarounds import after_first_frame
 from k2tui.units import now_ms
 
-GROUPS: tuple[type[Group], ...] = (Reading, Asking, Viewing, Sharing, Session)
+GROUPS: tuple[type[Group], ...] = (Reading, Asking, Viewing, Sharing, Panes, Session)
 
 _NARROW_BELOW, _SHORT_BELOW = 110, 32
 _TICK_S = 0.1
@@ -57,8 +58,8 @@ class MainScreen(Screen[None], inherit_bindings=False):
     """
     AUTO_FOCUS = "RecordsTable"
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding(command.keys, f"run({place}, {command.method!r})", command.title)
-        for place, group in enumerate(GROUPS)
+        Binding(command.keys, f"run({group.TITLE!r}, {command.method!r})", command.title)
+        for group in GROUPS
         for command in group.commands()
     ]
 
@@ -69,9 +70,10 @@ class MainScreen(Screen[None], inherit_bindings=False):
         self.desk = Desk(self, inspector, launch, sidebar, records, DetailPane(classes="pane"))
         self._reading, self._asking = Reading(self.desk), Asking(self.desk)
         self._session = Session(self.desk, self._reading)
-        self._groups = (self._reading, self._asking, Viewing(self.desk), Sharing(self.desk), self._session)
+        others = Viewing(self.desk), Sharing(self.desk), Panes(self.desk)
+        self._groups = {group.TITLE: group for group in (self._reading, self._asking, self._session, *others)}
         self._header = StatusLine(id="header")
-        self._footer = StatusLine(id="footer", hints=True)
+        self._footer = KeysLine(id="footer")
 
     def compose(self) -> ComposeResult:
         settings = self.desk.inspector.settings
@@ -95,7 +97,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
         width, height = self.app.size
         self.update_classes({"-narrow": width < _NARROW_BELOW, "-short": height < _SHORT_BELOW})
 
-    def action_run(self, group: int, method: str) -> None:
+    def action_run(self, group: str, method: str) -> None:
         self._show_record()
         self._groups[group].run(method)
         self._show_status()

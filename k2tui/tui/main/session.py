@@ -1,4 +1,4 @@
-"""The commands that concern the whole app: its panes, its account, its look, its help and its end."""
+"""The commands that concern the whole app: its account, its look, its help and its end."""
 
 from typing import TYPE_CHECKING
 
@@ -19,40 +19,6 @@ class Session(Group):
     def __init__(self, desk: Desk, reading: Reading) -> None:
         super().__init__(desk)
         self._reading = reading
-
-    @command("tab", "Go to the next pane")
-    def next_pane(self) -> None:
-        self._step(1)
-
-    @command("shift+tab", "Go to the previous pane")
-    def previous_pane(self) -> None:
-        self._step(-1)
-
-    @command("1", "Go to the streams")
-    def streams(self) -> None:
-        self.focus_sidebar(self.sidebar.streams)
-
-    @command("2", "Go to the subscriptions, to see where a consumer is")
-    def subscriptions(self) -> None:
-        self.focus_sidebar(self.sidebar.subscriptions)
-
-    @command("escape", "Go back to the records")
-    def back(self) -> None:
-        screen, table = self.desk.screen, self.desk.records.table
-        if not table.has_focus:
-            screen.set_focus(table)
-        elif screen.has_class("-zoomed"):
-            screen.remove_class("-zoomed")
-        elif (view := table.viewport) is not None:
-            if view.shows_neighbours:
-                view.toggle_neighbours()
-            else:
-                view.place = None
-            table.moved()
-
-    @command("x", "Give the pane the whole screen, or give it back")
-    def zoom(self) -> None:
-        self.desk.screen.toggle_class("-zoomed")
 
     @command("P", "Switch profiles, or sign in")
     async def profiles(self) -> None:
@@ -110,17 +76,3 @@ class Session(Group):
             await self._reading.begin()
         elif connection:
             self.app.exit(Outcome.DEMO)
-
-    def _step(self, direction: int) -> None:
-        """Textual's own ring would pass over a pane that is hidden until it has the focus."""
-        desk = self.desk
-        panes = [desk.records, *([desk.detail] if desk.detail.record else [])]
-        panes += [desk.sidebar.streams, desk.sidebar.subscriptions] if desk.sidebar else []
-        now = next((place for place, pane in enumerate(panes) if pane.has_focus_within), 0)
-        pane = panes[(now + direction) % len(panes)]
-        if pane is desk.detail:
-            desk.detail.focus_content()
-        elif pane is desk.records:
-            desk.screen.set_focus(desk.records.table)
-        else:
-            self.focus_sidebar(pane)

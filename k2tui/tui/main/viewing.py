@@ -45,6 +45,10 @@ class Viewing(Group):
         self.viewport.marks.clear()
         self.desk.records.table.moved()
 
+    @command("A", "Reset the columns to the automatic ones")
+    def reset_columns(self) -> None:
+        self.desk.records.reset_columns()
+
     @command("v", "Show the content as pretty, raw, hex or base64")
     def cycle_view(self) -> None:
         self.desk.detail.cycle_view()

@@ -33,7 +33,6 @@ class CleanUpDialog(Dialog[None]):
         #scope Input { width: 8; }
         #status { margin-bottom: 1; padding: 0 1; }
         FindingsList { height: 1fr; }
-        #hints { width: 1fr; padding-left: 1; }
     }
     """
     AUTO_FOCUS = "FindingsList"
@@ -63,7 +62,6 @@ class CleanUpDialog(Dialog[None]):
         yield self._list
 
     def compose_buttons(self) -> ComposeResult:
-        yield Static(id="hints")
         yield Button("Delete", "error", id="confirm", compact=True)
         yield Button("Close", id="cancel", compact=True)
 

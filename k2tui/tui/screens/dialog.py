@@ -7,12 +7,13 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, HorizontalGroup, Vertical, VerticalGroup, VerticalScroll
 from textual.content import Content
+from textual.events import ScreenResume, ScreenSuspend
 from textual.screen import ModalScreen
 from textual.widget import Widget
 from textual.widgets import Button, Input, Static
 
 from k2tui.errors import K2tuiError
-from k2tui.tui.text import MUTED, explain, safe
+from k2tui.tui.text import MUTED, Hints, explain, key_hints, safe
 
 Result = TypeVar("Result")
 
@@ -45,12 +46,14 @@ class Dialog(ModalScreen[Result | None]):
         #foot { dock: bottom; }
         #problem { display: none; margin-top: 1; max-height: 8; }
         #buttons { height: 1; margin-top: 1; align-horizontal: right; }
+        #hints { width: 1fr; padding-left: 1; }
         #buttons Button { min-width: 10; margin-left: 2; }
         #buttons Button:focus { text-style: bold underline; }
         #buttons #cancel { background: $panel; }
         #buttons #cancel:focus { background: $block-cursor-background; }
         Input, Input:focus, TextArea, SelectCurrent { background: $panel; }
         Input:nocolor { text-style: underline; }
+        ToastRack { dock: top; align: right top; }  /* clear of the buttons */
     }
     """
     SCOPED_CSS = False
@@ -59,6 +62,7 @@ class Dialog(ModalScreen[Result | None]):
         Binding("escape", "cancel", "Close the dialog"),
         Binding("ctrl+s", "submit", "Confirm the dialog"),
     ]
+    HINTS: ClassVar[Hints] = ()
 
     def __init__(
         self, heading: str, confirm: str | None = "OK", *, danger: bool = False, classes: str = ""
@@ -85,6 +89,7 @@ class Dialog(ModalScreen[Result | None]):
             with VerticalGroup(id="foot"):
                 yield Static(id="problem")
                 with Horizontal(id="buttons"):
+                    yield Static(key_hints(*self.HINTS), id="hints")
                     yield from self.compose_buttons()
 
     def compose_buttons(self) -> ComposeResult:
@@ -123,7 +128,14 @@ class Dialog(ModalScreen[Result | None]):
 
     def _set_submitting(self, submitting: bool) -> None:
         self._submitting = submitting
-        self.query_one("#dialog").border_subtitle = "working…" if submitting else ""
+        self._show_working()
+
+    @on(ScreenSuspend)
+    @on(ScreenResume)
+    def _show_working(self) -> None:
+        """While it waits for the answer to a question of its own, it is not working."""
+        for frame in self.query("#dialog"):  # there is none once it is closing
+            frame.border_subtitle = "working…" if self._submitting and self.is_active else ""
 
 
 class Row(HorizontalGroup):

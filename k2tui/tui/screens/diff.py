@@ -19,7 +19,7 @@ from k2tui.decoding.diff import Diff, Pair, compare
 from k2tui.model import Decoding, Record
 from k2tui.printable import printable
 from k2tui.tui.screens.dialog import Dialog
-from k2tui.tui.text import MUTED, fit, key_hints, safe
+from k2tui.tui.text import MUTED, fit, safe
 from k2tui.tui.themes import palette
 from k2tui.tui.widgets.painting import Phrase, paint, role_styles
 from k2tui.units import iso, plural
@@ -117,7 +117,8 @@ def _same_words(left: str, right: str) -> int:
 
 
 class DiffDialog(Dialog[None]):
-    DEFAULT_CSS = "DiffDialog #summary { margin-top: 1; } DiffDialog #hints { width: 1fr; }"
+    DEFAULT_CSS = "DiffDialog #summary { margin-top: 1; } DiffDialog #hints { padding: 0; }"
+    HINTS = (("u", "hide or show what is the same"),)
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("u,space", "toggle_same", "Hide or show what is the same"),
     ]
@@ -132,10 +133,6 @@ class DiffDialog(Dialog[None]):
     def compose_body(self) -> ComposeResult:
         yield DiffTable(self._titles)
         yield Static(safe("Comparing…", MUTED), id="summary")
-
-    def compose_buttons(self) -> ComposeResult:
-        yield Static(key_hints(("u", "hide or show what is the same")), id="hints")
-        yield from super().compose_buttons()
 
     def on_mount(self) -> None:
         self.run_worker(self._compare())

@@ -16,8 +16,8 @@ from k2tui.printable import printable
 from k2tui.search import Search, SeenField, Survey
 from k2tui.tui.clipboard import copy
 from k2tui.tui.screens.dialog import Dialog
-from k2tui.tui.screens.top_values import TopValuesDialog, hints, percent
-from k2tui.tui.text import safe
+from k2tui.tui.screens.top_values import TopValuesDialog
+from k2tui.tui.text import percent, safe
 from k2tui.tui.themes import Palette
 from k2tui.tui.widgets.row_list import Cell, Column, RowList
 from k2tui.units import plural
@@ -69,6 +69,7 @@ class FieldsDialog(Dialog[str | Field]):
         Binding("slash", "find", "Find one by its name"),
         Binding("down", "browse", "Go back to the list"),
     ]
+    HINTS = ("enter", "top values"), ("+", "column"), ("=", "has it"), ("-", "lacks it"), ("y", "copy")
 
     def __init__(self, search: Search, columns: Collection[Field]) -> None:
         super().__init__("Headers and fields", None, classes="-full")
@@ -82,12 +83,6 @@ class FieldsDialog(Dialog[str | Field]):
         yield self._box
         yield self._list
 
-    def compose_buttons(self) -> ComposeResult:
-        yield hints(
-            ("enter", "top values"), ("+", "column"), ("=", "has it"), ("-", "lacks it"), ("y", "copy")
-        )
-        yield from super().compose_buttons()
-
     def on_mount(self) -> None:
         self._show()
         self.set_interval(0.25, self._show)
@@ -95,6 +90,7 @@ class FieldsDialog(Dialog[str | Field]):
     @on(Input.Submitted)
     def action_choose(self) -> None:
         if seen := self._list.current:
+            self.set_focus(self._list)  # so that on the way back the keys are commands, not text
             self.app.push_screen(TopValuesDialog(self._search, seen.field), self._pass_on)
 
     def action_term(self, drop: bool) -> None:

@@ -12,7 +12,7 @@ from textual.widgets import Static
 from k2tui.tui.keys import bindings_of, spelled
 from k2tui.tui.main.screen import GROUPS
 from k2tui.tui.screens.dialog import Dialog
-from k2tui.tui.text import KEY, key_hints, safe
+from k2tui.tui.text import KEY, safe
 from k2tui.tui.widgets.detail import DetailPane
 from k2tui.tui.widgets.detail.content import ContentView
 from k2tui.tui.widgets.detail.view import RowsView
@@ -64,7 +64,8 @@ class HelpDialog(Dialog[None]):
         #dialog { width: 80; height: 100%; max-height: 64; }
         &.-two-columns #dialog { width: 150; }
         #body { layout: horizontal; }
-        #body > Static, #hints { width: 1fr; }
+        #body > Static { width: 1fr; }
+        #hints { padding: 0; }
     }
     """
     BINDINGS: ClassVar[list[BindingType]] = [
@@ -74,6 +75,7 @@ class HelpDialog(Dialog[None]):
         Binding("ctrl+d,space", "scroll(10)", "Move further down"),
         Binding("ctrl+u", "scroll(-10)", "Move further up"),
     ]
+    HINTS = ("j k", "scroll"), ("space", "page"), ("esc", "close")
 
     def __init__(self) -> None:
         super().__init__("Help", None, classes="-full")
@@ -91,10 +93,6 @@ class HelpDialog(Dialog[None]):
             everywhere = len(GROUPS) + 1
             yield Static(Content("\n").join(sections[:everywhere]))
             yield Static(Content("\n").join(sections[everywhere:]))
-
-    def compose_buttons(self) -> ComposeResult:
-        yield Static(key_hints(("j k", "scroll"), ("space", "page"), ("esc", "close")), id="hints")
-        yield from super().compose_buttons()
 
     def on_mount(self) -> None:
         body = self.query_one("#body", VerticalScroll)

@@ -71,7 +71,7 @@ class NamedFilters(Dialog[str]):
         if self._filters:
             self._fill()
             yield self._list
-            yield Static(key_hints(("Enter", "use"), ("D", "forget")))
+            yield Static(key_hints(("enter", "use"), ("D", "forget")))
         else:
             yield Static(safe("None yet. Type a filter, then press ctrl+s to name it.", MUTED))
 

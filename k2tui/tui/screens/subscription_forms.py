@@ -71,7 +71,7 @@ async def delete_subscriptions(
     if temporary:
         count = plural(len(temporary), "temporary subscription")
         loss = f"This deletes {some_names(temporary)}.\n\n{_RISK}"
-        questions.append(Confirm(f"Delete {count}", loss, "Delete (ctrl+s)", danger=True))
+        questions.append(Confirm(f"Delete {count}", loss, "Delete", danger=True))
     questions += [
         ConfirmByName(f"Delete {each.name} from {target.name}", subscription_loss(each), each.name)
         for target, each in chosen

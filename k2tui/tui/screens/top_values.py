@@ -16,7 +16,7 @@ from k2tui.printable import printable
 from k2tui.search import Progress, Ranking, Search, ValueCount
 from k2tui.tui.clipboard import copy
 from k2tui.tui.screens.dialog import Dialog
-from k2tui.tui.text import MUTED, fit, key_hints, safe
+from k2tui.tui.text import MUTED, fit, percent, safe
 from k2tui.tui.themes import Palette
 from k2tui.tui.widgets.row_list import Cell, Column, RowList
 from k2tui.units import plural
@@ -107,6 +107,7 @@ class TopValuesDialog(Dialog[str]):
         Binding("minus", "choose(True)", "Drop records with this value"),
         Binding("y", "copy", "Copy this value"),
     ]
+    HINTS = ("enter", "keep"), ("-", "drop"), ("y", "copy")
 
     def __init__(self, search: Search, field: Field) -> None:
         super().__init__(f"Top values of {field.label}", None, classes="-full")
@@ -115,14 +116,11 @@ class TopValuesDialog(Dialog[str]):
         self._filtered = bool(search.filter.conditions)  # a window alone bounds both shares alike
         self._list = _Values(filtered=self._filtered)
         self._shown: Progress | None = None
+        self._is_behind = False
 
     def compose_body(self) -> ComposeResult:
         yield Static(id="about")
         yield self._list
-
-    def compose_buttons(self) -> ComposeResult:
-        yield hints(("enter", "keep"), ("-", "drop"), ("y", "copy"))
-        yield from super().compose_buttons()
 
     def on_mount(self) -> None:
         self._counting = self._search.top_values(self._field)
@@ -152,10 +150,12 @@ class TopValuesDialog(Dialog[str]):
         return row
 
     def _show(self) -> None:
-        progress = self._counting.progress()
-        if progress == self._shown:
+        progress, before = self._counting.progress(), self._shown
+        # What a live stream has brought since the last look is soon counted, and not worth a word.
+        is_behind = progress.scanned < 0.99 * (before or progress).total
+        if (progress, is_behind) == (before, self._is_behind):
             return
-        self._shown = progress
+        self._shown, self._is_behind = progress, is_behind
         self._list.show(self._counting.tally.ranking(MOST_SHOWN))
         self.query_one("#about", Static).update(self._about(progress))
         if progress.error:
@@ -171,29 +171,13 @@ class TopValuesDialog(Dialog[str]):
         ]
         if ranking.distinct > MOST_SHOWN:
             words.append(safe(f"the top {MOST_SHOWN}", MUTED))
-        if progress.scanned < progress.total:
+        if self._is_behind or (progress.error and progress.scanned < progress.total):
             state = "stopped at" if progress.error else "counting,"
             words.append(safe(f"{state} {progress.scanned * 100 // progress.total}%", "$text-primary"))
         lines = [Content(" · ").join(words)]
         if not wanted.is_empty:
-            lines.append(safe(fit(f"/ {wanted.text}", 72), MUTED))
+            lines.append(safe(fit(f"/ {wanted.text}", max(self.app.size.width * 3 // 4, 72)), MUTED))
         return Content("\n").join([*lines, *(safe(each, "$text-warning") for each in ranking.caveats)])
-
-
-def hints(*keys: tuple[str, str]) -> Static:
-    """Keys and what they do, for the left of a dialog's buttons."""
-    line = Static(key_hints(*keys))
-    line.set_styles("width: 1fr; padding-left: 1;")
-    return line
-
-
-def percent(share: float) -> str:
-    """Never rounded to none or all."""
-    if 0 < share < 0.001:
-        return "<0.1%"
-    if 0.99 < share < 1:
-        return ">99%"
-    return f"{share:.1%}" if 0 < share < 0.0995 else f"{share:.0%}"
 
 
 def _bar(share: float, cells: int) -> str:

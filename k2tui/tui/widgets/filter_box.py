@@ -25,7 +25,7 @@ from k2tui.tui.widgets import filter_notes
 from k2tui.tui.widgets.filter_input import FilterInput
 from k2tui.units import now_ms
 
-_HINTS = key_hints(("Tab", "complete"), ("↑", "history"), ("^s", "name it"), ("^o", "named"))
+_HINTS = key_hints(("tab", "complete"), ("↑", "history"), ("^s", "name it"), ("^o", "named"))
 
 
 class FilterBox(VerticalGroup, can_focus_children=False):
@@ -42,7 +42,6 @@ class FilterBox(VerticalGroup, can_focus_children=False):
         }
     }
     """
-    BINDING_GROUP_TITLE = "Filter"
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("ctrl+s", "name_filter", "Name this filter"),
         Binding("ctrl+o", "named_filters", "Choose a named filter"),

@@ -57,7 +57,6 @@ class FilterInput(Input):
     FilterInput, FilterInput:focus { width: 1fr; background: transparent; background-tint: transparent; }
     FilterInput > .input--placeholder { color: $text-muted; }
     """
-    BINDING_GROUP_TITLE = "Filter"
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("tab", "complete(1)", "Complete a name or a value"),
         Binding("shift+tab", "complete(-1)", "Choose the completion before"),

@@ -9,7 +9,7 @@ from k2tui.errors import K2tuiError
 from k2tui.filters import Filter, Seen, suggestions
 from k2tui.model import Window
 from k2tui.search import SearchStatus
-from k2tui.tui.text import MUTED, explain, fit, safe
+from k2tui.tui.text import MUTED, explain, fit, key_hints, safe
 from k2tui.units import iso, plural
 
 _ERROR = "bold $text-error"
@@ -49,7 +49,7 @@ def no_matches(wanted: Filter, status: SearchStatus, seen: Seen) -> Content:
     lines = [safe("No matches", "bold"), safe(searched, MUTED)]
     if hints := suggestions(wanted, seen):
         lines += [Content(), *(safe(hint, "$text-primary") for hint in hints)]
-    return Content("\n").join(lines)
+    return Content("\n").join([*lines, Content(), key_hints(("^l", "clear the filter"))])
 
 
 def _bounds(window: Window, zone: tzinfo | None) -> str:

@@ -16,12 +16,14 @@ from k2tui.model import Window
 from k2tui.search import Bar, Histogram
 from k2tui.tui.text import fit
 from k2tui.tui.themes import palette
+from k2tui.tui.times import month_and_day, zone_name
 from k2tui.units import iso, plural
 
 _BLOCKS = " ▁▂▃▄▅▆▇█"
 _ZERO, _UNCOUNTED, _UNREAD = "_", "·", "░"
 _GUTTER = 7
 _DAY_MS = 86_400_000
+_DATED_FROM_MS = 20 * 3_600_000
 
 
 class HistogramView(Widget, can_focus=True):
@@ -50,8 +52,8 @@ class HistogramView(Widget, can_focus=True):
             super().__init__()
             self.window = window
 
-    def __init__(self, *, id: str | None = None) -> None:
-        super().__init__(id=id)
+    def __init__(self) -> None:
+        super().__init__()
         self._histogram = Histogram()
         self._zone: tzinfo | None = UTC
         self._cursor_ms: int | None = None  # a time and not a place, as bars come and go
@@ -194,21 +196,21 @@ class HistogramView(Widget, can_focus=True):
         """Beside the single line. Its width depends on the span and not on the bars, which depend on it."""
         if not (bars := self._histogram.bars):
             return ""
-        since, until = bars[0].since_ms, bars[-1].until_ms
-        part = (
-            slice(5, 10) if until - since > 2 * _DAY_MS else slice(11, 16 if until - since > 300_000 else 19)
-        )
-        return f" {iso(since, self._zone)[part]} – {iso(until, self._zone)[part]} {self._zone_name()}"
+        ends = bars[0].since_ms, bars[-1].until_ms
+        length = ends[1] - ends[0]
+        times = " – ".join(iso(end, self._zone)[11 : 16 if length > 300_000 else 19] for end in ends)
+        dates = "–".join(month_and_day(end, self._zone) for end in ends).rjust(len(times))
+        return f" {dates if length >= _DATED_FROM_MS else times} {self._zone_name()}"
 
     def _time(self, timestamp_ms: int, *, dated: bool = True) -> str:
         """As exact as the bars are, and with the date if they are not all on one day."""
         bars, size = self._histogram.bars, self._histogram.bar_ms
         days = {iso(each, self._zone)[:10] for each in (bars[0].since_ms, bars[-1].until_ms)}
-        end = 23 if size < 1000 else 19 if size < 60_000 else 16
-        return iso(timestamp_ms, self._zone)[5 if dated and len(days) > 1 else 11 : end].replace("T", " ")
+        clock = iso(timestamp_ms, self._zone)[11 : 23 if size < 1000 else 19 if size < 60_000 else 16]
+        return f"{month_and_day(timestamp_ms, self._zone)} {clock}" if dated and len(days) > 1 else clock
 
     def _zone_name(self) -> str:
-        return "UTC" if self._zone is UTC else iso(self._histogram.bars[-1].until_ms, self._zone)[23:]
+        return zone_name(self._histogram.bars[-1].until_ms, self._zone)
 
 
 def _counts(bar: Bar, filtered: bool) -> str:

@@ -11,7 +11,8 @@ from k2tui.decoding import decode, needs_decoding
 from k2tui.filters import Field, field_values
 from k2tui.model import DEAD_LETTER_PREFIX, Decoding, Record
 from k2tui.printable import printable
-from k2tui.units import iso, now_ms
+from k2tui.tui.times import moment, needs_date
+from k2tui.units import now_ms
 
 SPACING = 2
 
@@ -19,19 +20,7 @@ _NARROWEST, _READABLE, _READABLE_FIRST, _WIDEST = 8, 14, 26, 48
 _QUICK_BYTES = 4000
 _CONTENT_SHARE = 0.4
 _LEAST_CONTENT = 16
-_RECENT_MS = 23 * 3_600_000  # an hour short of a day, for the night on which clocks change
 _SOURCE_TIME = Field.header(f"{DEAD_LETTER_PREFIX}source-timestamp-ms")
-
-
-def moment(timestamp_ms: int, zone: tzinfo | None, *, dated: bool) -> str:
-    """In a form that `since:` reads back as the same instant."""
-    text = iso(timestamp_ms, zone)
-    return text if dated or "T" not in text else text[11:].removesuffix("Z")
-
-
-def needs_date(timestamp_ms: int, now: int) -> bool:
-    """A time of day means its latest past occurrence. K2's clock may be a little ahead of ours."""
-    return not -60_000 < now - timestamp_ms < _RECENT_MS
 
 
 def heading(field: Field) -> str:

@@ -37,7 +37,7 @@ def title(view: Viewport, status: SearchStatus) -> Content:
     return Content.assemble("Records", safe(f" ─ {' · '.join(facts)}", "not bold"))
 
 
-def subtitle(view: Viewport, progress: Progress) -> Content:
+def subtitle(view: Viewport, progress: Progress, room: int) -> Content:
     if not len(view):
         return Content()
     if view.following and progress.phase not in (Phase.FINISHED, Phase.FAILED, Phase.STOPPED):
@@ -45,7 +45,9 @@ def subtitle(view: Viewport, progress: Progress) -> Content:
     place = safe(f"{view.index + 1:,} / {len(view):,}", MUTED)
     if not view.new:
         return place
-    return Content.assemble((f"↓ {view.new:,} new", KEY), " · ", key_hints(("f", "follow")), " ─ ", place)
+    new = Content.assemble((f"↓ {view.new:,} new", KEY), " · ", key_hints(("f", "follow")))
+    both = Content.assemble(new, " ─ ", place)
+    return both if both.cell_length <= room else new
 
 
 def warning(feed: Feed, view: Viewport, progress: Progress) -> Content:

@@ -27,6 +27,7 @@ from k2tui.tui.workarounds import retitle
 from k2tui.units import now_ms
 
 _CELLS_A_HEADER = 52
+_BORDER_DASHES = 4
 _FIRST_MATCHES_S = 0.15  # the old rows stay this long at most, so that typing does not flash an empty list
 
 
@@ -117,7 +118,8 @@ class RecordsPane(Vertical):
 
     def show_titles(self, progress: Progress) -> None:
         if (view := self.table.viewport) is not None:
-            retitle(self, notes.title(view, view.search.snapshot()), notes.subtitle(view, progress))
+            subtitle = notes.subtitle(view, progress, self.size.width - _BORDER_DASHES)
+            retitle(self, notes.title(view, view.search.snapshot()), subtitle)
 
     def reveal(self, row: int) -> None:
         """Selects a row, among its neighbours if the filter hides it."""
@@ -143,6 +145,13 @@ class RecordsPane(Vertical):
         if self.feed and self.feed.target:
             self._preferences.set_columns(self.feed.target.id, list(map(str, self._chosen_columns)))
         self.table.moved()
+
+    def reset_columns(self) -> None:
+        self._chosen_columns = None
+        if self.feed:
+            if self.feed.target:
+                self._preferences.forget_columns(self.feed.target.id)
+            self.update(self.feed.snapshot())
 
     @on(FilterBox.Changed)
     def _filter_changed(self) -> None:

@@ -1,0 +1,60 @@
+"""Writes moments and spans of time for the screen, with a date only where one is needed."""
+
+import calendar
+from datetime import UTC, tzinfo
+
+from k2tui.model import Window
+from k2tui.units import iso
+
+_RECENT_MS = 23 * 3_600_000  # an hour short of a day, for the night on which clocks change
+_HALF_A_YEAR_MS = 182 * 86_400_000
+
+
+def needs_date(timestamp_ms: int, now: int) -> bool:
+    """A time of day means its latest past occurrence. K2's clock may be a little ahead of ours."""
+    return not -60_000 < now - timestamp_ms < _RECENT_MS
+
+
+def moment(timestamp_ms: int, zone: tzinfo | None, *, dated: bool) -> str:
+    """In a form that `since:` reads back as the same instant."""
+    text = iso(timestamp_ms, zone)
+    return text if dated or "T" not in text else text[11:].removesuffix("Z")
+
+
+def month_and_day(timestamp_ms: int, zone: tzinfo | None) -> str:
+    """`Oct 9`."""
+    date, _, clock = iso(timestamp_ms, zone).partition("T")
+    return f"{calendar.month_abbr[int(date[5:7])]} {int(date[8:])}" if clock else date
+
+
+def zone_name(timestamp_ms: int, zone: tzinfo | None) -> str:
+    """`UTC`, or the offset at that moment."""
+    return "UTC" if zone is UTC else iso(timestamp_ms, zone)[23:]
+
+
+def brief(timestamp_ms: int, zone: tzinfo | None, now: int, *, dated: bool) -> str:
+    """`Oct 9 12:00`, or `12:00:05`."""
+    date, _, clock = iso(timestamp_ms, zone).partition("T")
+    if not clock:
+        return date  # beyond the calendar
+    return f"{_day(timestamp_ms, zone, now)} {clock[:5]}" if dated else clock[:8]
+
+
+def span(window: Window, zone: tzinfo | None, now: int) -> str:
+    """No date is repeated."""
+    since, until = window.since_ms, window.until_ms
+    dated = any(end is not None and needs_date(end, now) for end in (since, until))
+    start = "the start" if since is None else brief(since, zone, now, dated=dated)
+    name = zone_name(until or since or now, zone)
+    if until is None:
+        return f"{start} {name} – now"
+    end = brief(until, zone, now, dated=dated)
+    if since is not None and _day(since, zone, now) == _day(until, zone, now):
+        end = end.rpartition(" ")[2]
+    return f"{start} – {end} {name}"
+
+
+def _day(timestamp_ms: int, zone: tzinfo | None, now: int) -> str:
+    """With its year, if that is not plain."""
+    is_near = abs(now - timestamp_ms) < _HALF_A_YEAR_MS
+    return month_and_day(timestamp_ms, zone) if is_near else iso(timestamp_ms, zone)[:10]
