@@ -176,6 +176,10 @@ class GuardedApp(App[Result]):
             self._unnotify(earlier)  # or a key that is held down would fill the screen
         super().notify(shown, title=printable(title), severity=severity, timeout=timeout, markup=False)
 
+    def on_load(self) -> None:
+        # From Python 3.12 Textual makes every task start inside `create_task`, before its maker is ready.
+        asyncio.get_running_loop().set_task_factory(None)
+
     async def run_async(self, **options: Any) -> Result | None:
         result = await super().run_async(**options)
         if self._exception:

@@ -37,7 +37,7 @@ def test_a_filter_gets_past_every_record_and_says_which_it_could_not_finish(k2, 
     found = run("replay", "-s", "odd", "--json", "-f", wanted)
     names = ("odd_id", "nan", "long_string", "zeros", "gzip", "zstd", "wide", "escapes")
     assert parse_saved(found.stdout) == [RECORDS[name] for name in names]
-    assert "2 records could not be fully searched" in found.err
+    assert "3 records could not be fully searched" in found.err  # cut gzip, the bomb, and deep JSON
 
 
 def test_top_values_keep_their_digits_and_show_their_controls(k2, run):
