@@ -112,7 +112,10 @@ class Link:
 
     async def _describe(self) -> Subscription:
         await asyncio.sleep(0)  # the first batch gets the connection that is already open
-        return await self.persist(self.subscription.describe)
+        asked_at = self.tuning.clock()
+        description = await self.persist(self.subscription.describe)
+        self.note_reply(asked_at)  # unlike a batch, it takes the server no time to make
+        return description
 
     def _forget(self, task: asyncio.Task[Any]) -> None:
         self._tasks.discard(task)
