@@ -8,10 +8,10 @@ from textual.app import ComposeResult
 from textual.containers import Vertical
 from textual.message import Message
 
-from k2tui.errors import K2tuiError, ServiceError, UsageError
+from k2tui.errors import AccessDenied, ConfigError, K2tuiError, ServiceError, UsageError
 from k2tui.inspector.catalogue import Catalogue, Target
 from k2tui.inspector.lag import LagWatch
-from k2tui.model import Subscription
+from k2tui.model import Permission, Subscription
 from k2tui.temporary import Run
 from k2tui.tui.notices import reporting
 from k2tui.tui.widgets.streams import StreamsPane
@@ -137,6 +137,9 @@ class Sidebar(Vertical):
             # The pane's own stream, which the cursor may have left a moment ago.
             target, pane = self.subscriptions.view.target or self._stream(), self.subscriptions
             if asked.wish == "locate" and pane.current:
+                if isinstance(pane.view.lag_problem, AccessDenied | ConfigError):
+                    needs = f"Lag needs an account and a token with {Permission.CONFIG_READ}."
+                    raise UsageError("A consumer's place is worked out from its lag.", needs)
                 self.post_message(self.SubscriptionOpened(target, pane.current))
             elif asked.wish == "create":
                 self._catalogue.require_writable("create a subscription")

@@ -158,6 +158,10 @@ async def test_each_partial_token_gets_what_it_is_allowed(k2, orders):
     consume = {"token": k2.token_for("consume"), "account_id": None, "endpoint": k2.endpoint(orders)}
     async with running(settings_for(k2, orders.id, **consume), plan=REPLAY) as pilot:
         await until(pilot, "Records ─ 20 ")
+        await press(pilot, "ctrl+r", "2")
+        await until(pilot, "▸this k2tui")
+        await press(pilot, "enter")
+        await until(pilot, "place is worked out from its lag")
 
 
 async def test_a_stream_given_by_its_id_and_endpoint_is_shown_by_its_name(k2, orders):
@@ -171,7 +175,10 @@ async def test_a_notice_keeps_clear_of_a_dialogs_buttons_and_escape_puts_it_away
         pilot.app.notify("Saved " + "far " * 30, timeout=600)
         await press(pilot, "r")
         await until(pilot, lambda: all(each in screen_text(pilot.app) for each in ("Saved far", "Cancel")))
-        await press(pilot, "escape", "escape")
+        await until(pilot, lambda: "far" not in "".join(screen_text(pilot.app).splitlines()[12:]))
+        await press(pilot, "escape")
+        await until(pilot, lambda: "far" in "".join(screen_text(pilot.app).splitlines()[12:]))
+        await press(pilot, "escape")
         await until(pilot, lambda: "Saved far" not in screen_text(pilot.app))
 
 

@@ -22,7 +22,7 @@ def _over_ssh(monkeypatch):
 
 @asynccontextmanager
 async def detail(content, headers=None, filter_text="", decoding=None, size=(60, 20)):
-    pane = DetailPane(classes="pane")
+    pane = DetailPane()
     async with show(pane, size=size) as pilot:
         record = Record(0, content, headers or {})
         pane.show(record, "Record 1", decoding or Decoding(), parse(filter_text, now_ms=0))

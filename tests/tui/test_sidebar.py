@@ -50,7 +50,7 @@ async def test_a_narrow_pane_shows_lag_and_marks_and_the_rest_under_the_cursor()
         assert row(pilot, "billing") == ["billing", "18,204", "▲"]
         assert row(pilot, "mystery") == ["mystery", "unknown"]
         assert row(pilot, "this k2tui") == ["this", "k2tui", "0", "✓"]
-        assert "1 leaked? C clean up" in screen_text(pilot.app)
+        assert "1 leaked? · C clean up" in screen_text(pilot.app)
         await press(pilot, "j", "j")
         await until(pilot, "catching up, 4m left")
         assert row(pilot, " old, ") == ["3d", "old,", "from", "earliest"]
@@ -70,7 +70,7 @@ async def test_a_wide_pane_has_a_column_for_each():
 async def test_the_warning_starts_at_90_and_the_cursor_holds_its_subscription():
     pane, _ = pane_of(28)
     async with show(pane) as pilot:
-        for count, warning in ((89, None), (90, "10 left C clean up"), (100, "full C clean up")):
+        for count, warning in ((89, None), (90, "10 left · C clean up"), (100, "full · C clean up")):
             pane.show(pane_of(28, **{f"s{n}": [1] for n in reversed(range(count))})[1])
             await until(pilot, f"{count}/100")
             assert warning in screen_text(pilot.app) if warning else "clean up" not in screen_text(pilot.app)

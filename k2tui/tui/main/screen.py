@@ -67,7 +67,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
         super().__init__()
         sidebar = None if launch.file else Sidebar(inspector.catalogue, inspector.run)
         records = RecordsPane(inspector.preferences, launch.filter)
-        self.desk = Desk(self, inspector, launch, sidebar, records, DetailPane(classes="pane"))
+        self.desk = Desk(self, inspector, launch, sidebar, records, DetailPane())
         self._reading, self._asking = Reading(self.desk), Asking(self.desk)
         self._session = Session(self.desk, self._reading)
         others = Viewing(self.desk), Sharing(self.desk), Panes(self.desk)
@@ -96,6 +96,9 @@ class MainScreen(Screen[None], inherit_bindings=False):
     def on_resize(self) -> None:
         width, height = self.app.size
         self.update_classes({"-narrow": width < _NARROW_BELOW, "-short": height < _SHORT_BELOW})
+
+    def on_screen_suspend(self) -> None:
+        self.query("ToastRack").set(display=False)  # the dialog in front shows the same notices
 
     def action_run(self, group: str, method: str) -> None:
         self._show_record()

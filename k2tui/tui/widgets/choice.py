@@ -43,7 +43,7 @@ class Choice(Widget, Generic[Value], can_focus=True):
     def render(self) -> Content:
         return Content("\n").join(
             safe(f"● {label}", KEY if self.has_focus else "")
-            if value == self.value
+            if value == self.value and not self.is_disabled
             else safe(f"○ {label}", MUTED)
             for value, label in self._labels.items()
         )

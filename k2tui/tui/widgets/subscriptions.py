@@ -182,7 +182,7 @@ class SubscriptionsPane(RowList[Subscription]):
         else:
             return Content()
         colour = _crowding_style(count) or "$text-warning"
-        return Content.assemble((words, colour), " ", key_hints(("C", "clean up")))
+        return Content.assemble((words, colour), " · ", key_hints(("C", "clean up")))
 
 
 def _crowding_style(count: int) -> str:

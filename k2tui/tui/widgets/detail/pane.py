@@ -76,8 +76,8 @@ class DetailPane(Vertical):
     class DecodingChanged(Message):
         decoding: Decoding
 
-    def __init__(self, *, id: str | None = None, classes: str | None = None) -> None:
-        super().__init__(id=id, classes=classes)
+    def __init__(self) -> None:
+        super().__init__(classes="pane")
         self.record: Record | None = None
         self.mode = Mode.PRETTY
         self._title = ""
