@@ -11,6 +11,7 @@ def main() -> None:
     # Where click is installed, httpx would load its own command line, a fifth of our time to start.
     sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
     gc.set_threshold(50_000)  # imports, batches and frames all make many containers and few cycles
+    sys.setswitchinterval(0.001)  # threads that write, draw or feed workers wait this long for their turn
     try:
         from k2tui.cli.parser import parse
 

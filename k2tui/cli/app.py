@@ -3,7 +3,6 @@
 import asyncio
 import gc
 import os
-import sys
 from argparse import Namespace
 from contextlib import AsyncExitStack
 from pathlib import Path
@@ -80,7 +79,6 @@ async def _show(settings: Settings, paths: Paths, launch: "Launch") -> "Outcome 
 
     gc.freeze()  # a collection that walked all of Textual would hold up a frame
     gc.set_threshold(5000)  # and so would a rare, large one
-    sys.setswitchinterval(0.001)  # the threads for keys and drawing wait this long for their turn
     async with AsyncExitStack() as after, Inspector(settings, paths) as inspector:
         try:
             with guarded_terminal():

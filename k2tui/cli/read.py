@@ -3,19 +3,24 @@
 import os
 from argparse import Namespace
 from collections.abc import Callable, Sequence
+from functools import partial
 from io import BytesIO
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from k2tui.capture import encode_lines
 from k2tui.cli import options, stdout
 from k2tui.cli.output import print_json, print_table, say
-from k2tui.cli.scan import Found, Output, Scan
+from k2tui.cli.scan import Output, Scan
+from k2tui.cli.sieve import Found, FromRecords
 from k2tui.errors import K2tuiError
-from k2tui.filters import Field
+from k2tui.filters import Field, Filter
 from k2tui.inspector.catalogue import Catalogue
-from k2tui.model import Record
+from k2tui.model import Decoding, Record
 from k2tui.units import plural
+
+if TYPE_CHECKING:
+    from k2tui.search.tally import Tally
 
 _TOP_VALUES = 20
 
@@ -30,7 +35,7 @@ async def replay(args: Namespace) -> None:
     if args.top is not None:
         await _top(args, scan)
     elif args.count:
-        await _read(args, scan, Output(lambda _: None, _ignore))
+        await _read(args, scan, Output(None, _ignore))
         await stdout.write(b"%d\n" % scan.matched)
     else:
         await _read(args, scan, _printer(args, scan))
@@ -68,7 +73,7 @@ def _printer(args: Namespace, scan: Scan) -> Output[bytes]:
             with scan.progress_line.hidden(on_terminal):
                 await stdout.write(*pieces)
 
-    return Output(lambda found: render(found.records), write, _first_lines)
+    return Output(FromRecords(render), write, _first_lines)
 
 
 def _first_lines(lines: bytes, count: int) -> bytes:
@@ -85,16 +90,11 @@ async def _top(args: Namespace, scan: Scan) -> None:
 
     tally = Tally(Field.parse(args.top), scan.filter, scan.decoding)
 
-    def count(found: Found) -> Tally:
-        part = Tally(tally.field, scan.filter, scan.decoding)
-        part.add(found.block, found.rows)
-        return part
-
     async def merge(parts: list[Tally]) -> None:
         for part in parts:
             tally.merge(part)
 
-    await _read(args, scan, Output(count, merge))
+    await _read(args, scan, Output(partial(_tally, tally.field, scan.filter, scan.decoding), merge))
     ranking = tally.ranking(args.limit or _TOP_VALUES)
     if args.json:
         print_json(ranking.values)
@@ -110,6 +110,14 @@ async def _top(args: Namespace, scan: Scan) -> None:
         say(f"Not shown: {plural(others, 'rarer value')}. --limit sets how many are.")
     for caveat in ranking.caveats:
         say(caveat)
+
+
+def _tally(field: Field, wanted: Filter, decoding: Decoding, found: Found) -> "Tally":
+    from k2tui.search.tally import Tally
+
+    tally = Tally(field, wanted, decoding)
+    tally.add(found.block, found.rows)
+    return tally
 
 
 def _share(count: int, whole: int) -> tuple[str, str]:

@@ -11,6 +11,7 @@ from k2tui.cli import options, stdin
 from k2tui.cli.output import say
 from k2tui.cli.progress import ProgressLine
 from k2tui.cli.scan import Output, Scan
+from k2tui.cli.sieve import FromRecords
 from k2tui.errors import K2tuiError
 from k2tui.inspector.catalogue import Catalogue
 from k2tui.inspector.redrive import Redrive
@@ -28,7 +29,7 @@ async def redrive(args: Namespace) -> None:
         destination = await catalogue.describe(await catalogue.resolve(args.to))
         with Redrive(catalogue, run, destination, keep_ids=args.keep_ids, rate=args.rate) as chosen:
             # Packed while they wait their turn: a batch of records with many headers takes 40 MB.
-            output = Output(lambda found: pack(found.records), partial(_add, chosen))
+            output = Output(FromRecords(pack), partial(_add, chosen))
             await scan.stream(catalogue, run, source, output)
             if scan.gaps:
                 raise K2tuiError(

@@ -2,7 +2,7 @@
 
 import asyncio
 from argparse import Namespace
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -11,13 +11,14 @@ from msgspec.structs import replace
 from k2tui.api import MAX_BATCH_RECORDS
 from k2tui.capture import Block, read_saved
 from k2tui.cli import options
+from k2tui.cli.offload import Offload
 from k2tui.cli.progress import ProgressLine, closing_line
+from k2tui.cli.sieve import Found, Piece, Sieve
 from k2tui.cli.stdin import in_background
 from k2tui.errors import K2tuiError
-from k2tui.filters import compile_filter
 from k2tui.inspector.catalogue import Catalogue, Target
 from k2tui.inspector.source import source_of
-from k2tui.model import Gap, Record, Window
+from k2tui.model import Gap, Window
 from k2tui.reading import Plan, Progress, Reader, Tuning
 from k2tui.reading.ending import END_OF_FILE, THE_LIMIT
 from k2tui.temporary import Run
@@ -26,31 +27,12 @@ from k2tui.units import iso, plural
 T = TypeVar("T")
 
 
-class Found(NamedTuple):
-    block: Block
-    rows: Sequence[int]
-
-    @property
-    def records(self) -> Sequence[Record]:
-        if len(self.rows) * 4 < len(self.block):
-            return list(map(self.block.record, self.rows))
-        records = self.block.records
-        return records if len(self.rows) == len(records) else [records[row] for row in self.rows]
-
-
 class Output(NamedTuple, Generic[T]):
     """`prepare` runs as a block arrives, perhaps more than once. `take` gets each once, in log order."""
 
-    prepare: Callable[[Found], T]
+    prepare: Callable[[Found], T] | None  # it may be sent to another process
     take: Callable[[list[T]], Awaitable[None]]
     first: Callable[[T, int], T] = lambda prepared, _: prepared  # cuts it to so many records, for a limit
-
-
-class _Piece(NamedTuple):
-    matches: int
-    unsearched: int
-    prepared: Any
-    stamps: Sequence[int]  # of the matches, where there is a limit
 
 
 class Scan:
@@ -62,7 +44,6 @@ class Scan:
         self.window = options.window(args) & self.filter.window
         self.progress_line = ProgressLine()
         self.matched = self.gaps = 0
-        self._match = compile_filter(self.filter, self.decoding)
         self._skip = not args.no_skip
         self._limit = limit
         self._unsearched = 0
@@ -79,7 +60,7 @@ class Scan:
         follow: bool = False,
     ) -> None:
         """Afterwards `gaps` says whether records may be missing or repeated. The user has been told."""
-        self._output = output
+        self._aim_at(output)
         tuning = Tuning()
         if self._limit and self.filter.is_empty and self.window == Window():
             tuning = Tuning(batch_records=min(self._limit, MAX_BATCH_RECORDS))  # every record counts
@@ -87,13 +68,14 @@ class Scan:
         reader = Reader(source_of(catalogue, run, target), plan, self, tuning)
         telling = asyncio.create_task(self.progress_line.follow(target.name, reader.snapshot))
         try:
-            await reader.run()
+            async with Offload() as self._offload:
+                await reader.run()
         finally:
             telling.cancel()
             self._close(reader.snapshot())
 
     async def file(self, path: Path, output: Output[Any]) -> None:
-        self._output = output
+        self._aim_at(output)
         chunks, progress = read_saved(path), Progress()
         try:
             while (records := await in_background(lambda: next(chunks, None))) is not None:
@@ -109,13 +91,10 @@ class Scan:
         finally:
             self._close(progress)
 
-    def shape(self, blocks: Iterable[Block]) -> list[_Piece]:
-        return list(map(self._piece, blocks))
-
     async def compute(self, function: Callable[..., Any], /, *arguments: Any) -> Any:
-        return function(*arguments)
+        return await self._offload.run(function, *arguments)
 
-    async def put(self, shaped: list[_Piece]) -> bool:
+    async def put(self, shaped: list[Piece]) -> bool:
         prepared, matched = [], self.matched
         for piece in shaped:
             self._unsearched += piece.unsearched
@@ -134,10 +113,9 @@ class Scan:
         where = "here" if gap.after_ms is None else f"after {iso(gap.after_ms)}"
         self.progress_line.say(f"Gap: {gap.reason}. Records may be missing or repeated {where}.")
 
-    def _piece(self, block: Block) -> _Piece:
-        rows, unsearched = self._match(block)
-        stamps = [block.timestamps[row] for row in rows] if self._limit else ()
-        return _Piece(len(rows), unsearched, self._output.prepare(Found(block, rows)), stamps)
+    def _aim_at(self, output: Output[Any]) -> None:
+        self._output = output
+        self.shape = Sieve(self.filter, self.decoding, output.prepare, with_stamps=bool(self._limit))
 
     def _close(self, progress: Progress) -> None:
         line = self.progress_line

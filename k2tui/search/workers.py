@@ -22,6 +22,7 @@ T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
 
 _GRACE_SECONDS = 0.15  # about what a new process takes to start; a cancelled call may run this much longer
+_PIPE_BYTES = 1 << 20
 # Or glibc hands each block's memory back and takes it again, which adds a fifth to a scan.
 _KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": "16000000", "MALLOC_TRIM_THRESHOLD_": "16000000"}
 
@@ -45,6 +46,12 @@ def _spawn() -> subprocess.Popen[bytes]:
         flags = subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.BELOW_NORMAL_PRIORITY_CLASS
         return subprocess.Popen(command, env=environment, creationflags=flags, **pipes)
     process = subprocess.Popen(command, env=environment, process_group=0, **pipes)
+    if sys.platform == "linux":
+        import fcntl
+
+        for pipe in filter(None, (process.stdin, process.stdout)):
+            with suppress(OSError):  # a batch would otherwise cross in a hundred pieces, each a wake-up
+                fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
     with suppress(OSError):
         os.setpriority(os.PRIO_PROCESS, process.pid, os.getpriority(os.PRIO_PROCESS, 0) + 10)
     return process
@@ -111,8 +118,7 @@ class Workers:
     One process only takes records in, one only scans, and the rest do either, so neither job starves.
     """
 
-    def __init__(self) -> None:
-        shared = min(max((os.cpu_count() or 1) - 1, 1), 3)
+    def __init__(self, shared: int = min(max((os.cpu_count() or 1) - 1, 1), 3)) -> None:
         lanes = [_Lane.INGEST, _Lane.SCAN, *[_Lane.INGEST | _Lane.SCAN] * shared]
         self.width = 1 + shared  # how many calls of one kind can run at once
         self._workers = [_Worker(lane) for lane in lanes]

@@ -12,10 +12,10 @@ from tests.support.waiting import wait_until
 
 SIGNALS = [signal.SIGINT, signal.SIGTERM, signal.SIGHUP]
 CRASH = """
-import k2tui.cli, k2tui.cli.scan
+import k2tui.cli, k2tui.cli.sieve
 def fail(self, blocks):
     raise ValueError(next(blocks).contents)
-k2tui.cli.scan.Scan.shape = fail
+k2tui.cli.sieve.Sieve.__call__ = fail
 k2tui.cli.main()
 """
 

@@ -2,6 +2,9 @@
 
 import gzip
 import json
+import os
+import subprocess
+import sys
 
 import pytest
 
@@ -103,3 +106,31 @@ def test_the_closing_line_covers_no_more_than_the_limit_let_through(k2, orders):
 
     assert len(records) == 2
     assert f" to {iso(orders.records()[10][0] + 1)} " in closing
+
+
+@pytest.mark.parametrize("options", [["--json"], ["--headers", "-f", "n>50"], ["--top", "v"], ["--count"]])
+def test_workers_give_the_same_output_as_the_command_alone(k2, orders, options):
+    orders.fill(20_000, orders.records(), k2.now_ms() - HOUR, k2.now_ms())
+    k2.switches.batch_records = 1000
+    # Each batch waits for the workers, and the last line says whether they were started.
+    program = """
+import atexit, sys, k2tui.cli, k2tui.cli.offload as offload
+offload._LEAST_SECONDS, offload._LEAST_SHARE = float(sys.argv.pop(1)), 0
+run, used = offload.Offload.run, []
+async def patient(self, *arguments):
+    if self._starting:
+        used.append(await self._starting)
+    return await run(self, *arguments)
+offload.Offload.run = patient
+atexit.register(lambda: print(bool(used)))
+k2tui.cli.main()
+"""
+
+    def lines(seconds):
+        command = [sys.executable, "-c", program, seconds, "replay", "-s", "orders", *options]
+        return subprocess.check_output(command, env=os.environ | k2.env()).splitlines()
+
+    alone, helped = lines("inf"), lines("-1")
+
+    assert (alone[-1], helped[-1]) == (b"False", b"True")
+    assert helped[:-1] == alone[:-1] != []
