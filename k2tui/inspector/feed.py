@@ -19,7 +19,7 @@ from k2tui.reading.ending import END_OF_FILE
 from k2tui.search import Search, Workers, load_saved
 from k2tui.temporary import Run
 
-_TUNING = Tuning(bytes_in_flight=18_000_000)  # the screen takes the rest of the memory that a command has
+_TUNING = Tuning(bytes_in_flight=14_000_000)  # the screen takes the rest of the memory that a command has
 
 
 class Feed(ABC):
