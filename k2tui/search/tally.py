@@ -1,5 +1,6 @@
 """Counts the values of one field, among the matches and among all records, in bounded memory."""
 
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
@@ -95,7 +96,10 @@ class _Counts:
                 self._characters += len(value)
         while len(self.by_value) > MOST_VALUES or self._characters > _MOST_CHARACTERS:
             ranked = sorted(self.by_value, key=self.by_value.__getitem__, reverse=True)
-            kept = ranked[: len(ranked) // 2]
+            median = self.by_value[ranked[len(ranked) // 2]]
+            # Those that tie with the median go too, or unique ids would be sorted over and over.
+            above = bisect_left(ranked, -median, key=lambda value: -self.by_value[value])
+            kept = ranked[: max(above, len(ranked) // 20)]
             self.undercount += self.by_value[ranked[len(kept)]]
             self.by_value = {value: self.by_value[value] for value in kept}
             self._characters = sum(map(len, kept))
