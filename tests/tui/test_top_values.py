@@ -27,7 +27,8 @@ async def test_a_values_share_of_the_matches_stands_beside_its_share_of_all(sear
     listening = len(search.capture.listeners)
     async with show(TopValuesDialog(search, Field.header("version"))) as pilot:
         await until(pilot, "2 values in 160 matches of 2,000 records")
-        assert re.search(r"4\.12 +120 +75% \S+ +160 +8\.0% \S+ +9\.4×", screen_text(pilot.app))
+        row = r"4\.12 +120 +75% \S+ +160 +8\.0% \S+ +9\.4×"
+        await until(pilot, lambda: re.search(row, screen_text(pilot.app)))
         assert await result_of(pilot, "enter") == "h:version=4.12"
         await until(pilot, lambda: len(search.capture.listeners) == listening)
 
