@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections import OrderedDict
+from collections import defaultdict, deque
 from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
@@ -33,17 +33,20 @@ class MemoryDedupe:
     def __init__(self, size: int = 100_000) -> None:
         check_count("size", size)
         self._size = size
-        self._ids: dict[str, OrderedDict[str, None]] = {}
+        self._known: defaultdict[str, set[str]] = defaultdict(set)
+        self._oldest_first: defaultdict[str, deque[str]] = defaultdict(deque)
 
     async def seen(self, subscription_id: str, ids: Sequence[str], /) -> Collection[str]:
-        return set(filter(self._ids.get(subscription_id, {}).__contains__, ids))
+        return self._known[subscription_id].intersection(ids)
 
     async def add(self, subscription_id: str, ids: Sequence[str], /) -> None:
-        known = self._ids.setdefault(subscription_id, OrderedDict())
+        known, order = self._known[subscription_id], self._oldest_first[subscription_id]
         for record_id in ids:
-            known[record_id] = None
-        for _ in range(len(known) - self._size):
-            known.popitem(last=False)
+            if record_id not in known:
+                known.add(record_id)
+                order.append(record_id)
+        for _ in range(len(order) - self._size):
+            known.remove(order.popleft())
 
 
 class RedisDedupe:

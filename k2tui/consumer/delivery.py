@@ -31,12 +31,12 @@ class Delivery:
         self._lease = lease
 
     async def decide(self) -> Verdict:
-        records = await self._unseen(self._batch.records)
+        records, ids = await self._unseen(self._batch.records)
         if not records:
             return "ack"
         error = await self._handle(records)
         if error is None:
-            await self._remember(records)
+            await self._remember(ids)
             return "ack"
         self._report(error, "handler")
         attempt, dead_letter = self._batch.attempt, self._options.dead_letter
@@ -69,7 +69,7 @@ class Delivery:
             else:
                 letters.append(Letter(record, error, self._batch.attempt))
         # A dead letter's id is not stored, or it would be skipped when it is sent back.
-        await self._remember(handled)
+        await self._remember([record.id for record in handled if record.id])
         if letters:
             try:
                 await self._lease.call(dead_letter.sink, list(letters))
@@ -79,33 +79,36 @@ class Delivery:
             self._crew.reporter.dead_lettered(letters)
         return True
 
-    async def _unseen(self, records: list[Record]) -> list[Record]:
+    async def _unseen(self, records: list[Record]) -> tuple[list[Record], list[str]]:
+        """Those to handle, and the ids to store once they have been."""
         if (store := self._options.dedupe) is None:
-            return records
+            return records, []
         ids = [record.id for record in records]
-        seen = await self._ask_store(partial(_seen, store), ids) or set()
-        unseen = []
+        distinct = list(dict.fromkeys(filter(None, ids)))
+        seen = await self._ask_store(partial(_seen, store), distinct) or set()
+        if not seen and len(distinct) == len(records):
+            return records, distinct
+        unseen, new_ids = [], []
         for record, record_id in zip(records, ids, strict=True):
             if record_id is None:
                 unseen.append(record)
             elif record_id not in seen:
                 unseen.append(record)
+                new_ids.append(record_id)
                 seen.add(record_id)
         self._crew.reporter.count(duplicates=len(records) - len(unseen))
-        return unseen
+        return unseen, new_ids
 
-    async def _remember(self, records: list[Record]) -> None:
+    async def _remember(self, ids: list[str]) -> None:
         if (store := self._options.dedupe) is not None:
-            await self._ask_store(store.add, [record.id for record in records])
+            await self._ask_store(store.add, ids)
 
-    async def _ask_store(
-        self, method: Callable[[str, list[str]], Awaitable[T]], ids: list[str | None]
-    ) -> T | None:
-        """A store that fails knows nothing, which can only cause a repeat."""
-        if distinct := list(dict.fromkeys(filter(None, ids))):
+    async def _ask_store(self, method: Callable[[str, list[str]], Awaitable[T]], ids: list[str]) -> T | None:
+        """A store that fails knows nothing, which can only cause a repeat. It is given a list of its own."""
+        if ids:
             subscription_id, timeout = self._crew.subscription_id, self._options.dedupe_timeout
             try:
-                return await self._lease.call(method, subscription_id, distinct, timeout=timeout)
+                return await self._lease.call(method, subscription_id, list(ids), timeout=timeout)
             except CallFailed as failure:
                 self._report(failure.error, "dedupe")
         return None

@@ -41,7 +41,8 @@ class Lease:
 
     def __init__(self, crew: Crew, batch: Batch, until_ms: int | None) -> None:
         self._crew = crew
-        self._batch = batch
+        # Not the batch itself: the cancelled task's traceback would keep its records until a collection.
+        self._batch_id, self._worker_id = batch.id, batch.worker_id
         self._until_ms = until_ms
 
     async def __aenter__(self) -> Self:
@@ -103,15 +104,15 @@ class Lease:
         return min(usual, max(left / 3, _SOONEST_EXTEND)) if left > 0 else usual
 
     async def _extend(self) -> None:
-        crew, batch = self._crew, self._batch
+        crew, batch_id, worker_id = self._crew, self._batch_id, self._worker_id
         for failures in itertools.count(1):
             try:
-                self._until_ms = await crew.client.extend(crew.subscription_id, batch.id, batch.worker_id)
+                self._until_ms = await crew.client.extend(crew.subscription_id, batch_id, worker_id)
                 return
             except LeaseLost:
                 raise
             except ServiceError as error:
-                crew.reporter.failed(Problem(error, "extend", batch.worker_id, batch.id))
+                crew.reporter.failed(Problem(error, "extend", worker_id, batch_id))
                 if not error.retryable:
                     crew.stopping.request(error)  # the handler may still finish, so its lease is still wanted
                 await asyncio.sleep(max(error.retry_after or 0, crew.retry.backoff.delay(failures)))

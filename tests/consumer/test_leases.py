@@ -1,4 +1,6 @@
 import asyncio
+import gc
+import sys
 
 import pytest
 
@@ -146,3 +148,19 @@ async def test_an_ack_that_comes_too_late_brings_a_repeat(k2, orders, start, ded
     handler = Collector()
     await start(handler, dedupe=dedupe, on_error=lambda _: k2.advance(301)).drain(orders)
     assert numbers(handler.handled) == handled
+
+
+async def test_a_settled_batch_is_freed_without_waiting_for_a_collection(orders, start):
+    kept = []
+
+    async def keep(batch):
+        kept.append(batch.records[0])
+
+    gc.disable()
+    try:
+        running = start(keep)
+        await running.until(lambda: running.stats.idle_polls)
+        references = sys.getrefcount(kept.pop())
+    finally:
+        gc.enable()
+    assert references == 1
