@@ -5,15 +5,13 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 import msgspec
-import zstandard
 
-from k2tui.capture.column import Column, PackedColumn, unpack_numbers
+from k2tui.capture.column import Column, PackedColumn, compress, decompress, unpack_numbers
 from k2tui.model import Record, SentRecord
 
 BLOCK_RECORDS = 1000
 BLOCK_BYTES = 1_000_000
 
-_LEVEL = -1  # beside level 1, scans and replays are a tenth quicker, for half as much disk again
 _encode = msgspec.json.encode
 _headers_decoder = msgspec.json.Decoder(dict[str, str])
 
@@ -59,7 +57,6 @@ class Block:
         return _PackedBlock(_decode_frames(data))
 
     def pack(self) -> bytes:
-        compress = zstandard.ZstdCompressor(_LEVEL).compress
         parts = (
             _encode(self.timestamps),
             self.first_bytes,
@@ -121,7 +118,18 @@ class Block:
         return Column(list(map(_encode, self.headers)))
 
 
-class SentBlock(Block):
+class _Columns(Block):
+    """A block that starts from its columns, and makes records only when they are asked for."""
+
+    def record(self, row: int) -> Record:
+        return Record(self.timestamps[row], self.content_column[row], self.headers_at(row))
+
+    @cached_property
+    def records(self) -> Sequence[Record]:  # type: ignore[override]
+        return list(map(Record, self.timestamps, self.contents, self.headers))
+
+
+class SentBlock(_Columns):
     """Records as K2 sent them. Whatever first reads a bad header raises ValueError or DecodeError."""
 
     def __init__(self, sent: Sequence[SentRecord]) -> None:
@@ -131,9 +139,6 @@ class SentBlock(Block):
 
     def __len__(self) -> int:
         return len(self._sent)
-
-    def record(self, row: int) -> Record:
-        return Record(self.timestamps[row], self.contents[row], self.headers_at(row))
 
     def headers_at(self, row: int) -> dict[str, str]:
         return _headers_decoder.decode(self._sent[row].headers)
@@ -146,10 +151,6 @@ class SentBlock(Block):
         return [] if is_absent else super().spellings(name)
 
     @cached_property
-    def records(self) -> Sequence[Record]:  # type: ignore[override]
-        return list(map(Record, self.timestamps, self.contents, self.headers))
-
-    @cached_property
     def headers(self) -> list[dict[str, str]]:
         return _headers_decoder.decode_lines(self._header_json)
 
@@ -158,7 +159,7 @@ class SentBlock(Block):
         return b"\n".join([record.headers for record in self._sent])
 
 
-class _PackedBlock(Block):
+class _PackedBlock(_Columns):
     def __init__(self, frames: _Frames) -> None:
         self._frames = frames
         self.content_column = PackedColumn(frames.count, frames.content_sizes, frames.contents)
@@ -167,9 +168,6 @@ class _PackedBlock(Block):
     def __len__(self) -> int:
         return self._frames.count
 
-    def record(self, row: int) -> Record:
-        return Record(self.timestamps[row], self.content_column[row], self.headers_at(row))
-
     def headers_at(self, row: int) -> dict[str, str]:
         return _headers_decoder.decode(self.header_column[row])
 
@@ -177,10 +175,6 @@ class _PackedBlock(Block):
         if not (decoder := member_decoder(name, str, None)):
             return super().header_values(name)
         return [found.value for found in decoder.decode_lines(self.header_column.joined)]
-
-    @cached_property
-    def records(self) -> Sequence[Record]:  # type: ignore[override]
-        return list(map(Record, self.timestamps, self.contents, self.headers))
 
     @cached_property
     def timestamps(self) -> list[int]:
@@ -192,11 +186,11 @@ class _PackedBlock(Block):
 
     @cached_property
     def header_names(self) -> list[str]:
-        return msgspec.json.decode(zstandard.decompress(self._frames.header_names), type=list[str])
+        return msgspec.json.decode(decompress(self._frames.header_names), type=list[str])
 
     @cached_property
     def first_bytes(self) -> bytes:
-        return zstandard.decompress(self._frames.first_bytes)
+        return decompress(self._frames.first_bytes)
 
 
 def split_blocks(records: Sequence[Record]) -> Iterator[Block]:

@@ -18,7 +18,7 @@ from k2tui.units import parse_size
 
 T = TypeVar("T")
 
-DEFAULT_CAPTURE_LIMIT = 4_000_000_000
+DEFAULT_CAPTURE_LIMIT = 5_000_000_000
 
 
 class Flags(Struct, frozen=True):
