@@ -1,6 +1,6 @@
 """A set of rows at one bit a row, in which both a row's place and the row at a place are quick to find."""
 
-from bisect import bisect_left, bisect_right
+from bisect import bisect_right
 from collections.abc import Iterable
 from itertools import accumulate
 
@@ -18,6 +18,18 @@ def to_bits(rows: Iterable[int], count: int) -> int:
 
 def _set_below(bits: int, position: int) -> int:
     return (bits & ((1 << position) - 1)).bit_count()
+
+
+def _position_of(bits: int, index: int) -> int:
+    """Where a page's set bit of that index is, found by halving the page."""
+    position, width = 0, _PAGE_ROWS
+    while width := width // 2:
+        low = bits & ((1 << width) - 1)
+        if (count := low.bit_count()) > index:
+            bits = low
+        else:
+            bits, index, position = bits >> width, index - count, position + width
+    return position
 
 
 class RowSet:
@@ -61,9 +73,7 @@ class RowSet:
         if not 0 <= index < totals[-1]:
             raise IndexError(index)
         page = bisect_right(totals, index) - 1
-        bits, wanted = self._pages[page], index - totals[page] + 1
-        position = bisect_left(range(_PAGE_ROWS), wanted, key=lambda last: _set_below(bits, last + 1))
-        return self._start + page * _PAGE_ROWS + position
+        return self._start + page * _PAGE_ROWS + _position_of(self._pages[page], index - totals[page])
 
     def _totals(self) -> list[int]:
         if self._before is None:

@@ -3,7 +3,7 @@
 from functools import cache
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, structs
 from rich.style import Style
 from textual.app import App
 from textual.color import Color
@@ -70,7 +70,7 @@ LIGHT = _theme(
 )
 
 
-class Palette(Struct, frozen=True):
+class Palette(Struct, frozen=True, cache_hash=True):
     """Foreground styles, but for the last three, which fill their background."""
 
     text: Style
@@ -85,6 +85,10 @@ class Palette(Struct, frozen=True):
     match: Style
     cursor: Style
     resting_cursor: Style
+
+    def on(self, fill: Style) -> "Palette":
+        """With `fill` behind each style, which is cheaper than putting it behind each segment."""
+        return Palette(*(fill + style for style in structs.astuple(self)))
 
 
 def palette(app: App[Any]) -> Palette:

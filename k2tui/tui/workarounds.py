@@ -10,6 +10,7 @@ from typing import Any, TextIO, TypeVar, cast
 
 from rich.segment import Segment
 from rich.style import Style
+from textual._compositor import Compositor
 from textual.app import App
 from textual.color import Color
 from textual.content import Content
@@ -84,7 +85,21 @@ def _divide(strip: Strip, cuts: Iterable[int], divide: Any = Strip.divide) -> Se
     return [strip] if cuts == [strip.cell_length] else list(divide(strip, cuts))
 
 
+def _renders(
+    compositor: Compositor, crop: Region | None = None
+) -> Iterator[tuple[Region, Region, list[Strip]]]:
+    """Front to back, only the widgets that show in `crop`. Textual also draws those beside and behind it."""
+    crop = crop or compositor.size.region
+    for widget, (region, clip) in compositor.visible_widgets.items():
+        shown = region.intersection(clip)
+        if shown and shown.overlaps(crop):
+            yield region, clip, widget.render_lines(shown.translate(-region.offset))
+            if shown.contains_region(crop):
+                return
+
+
 Strip.divide = _divide  # type: ignore[method-assign, assignment]
+Compositor._get_renders = _renders  # type: ignore[method-assign, assignment]
 
 
 def retitle(widget: Widget, title: Content, subtitle: Content) -> None:

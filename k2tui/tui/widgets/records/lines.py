@@ -28,7 +28,7 @@ SCROLL_BAR = 1
 
 _GUTTER = 2
 _BOLD = Style(bold=True)
-_SPACE = Segment(" " * SPACING)
+_SPACE = " " * SPACING
 _TROUBLE = re.compile(r"fail|error|fatal|denied", re.IGNORECASE)
 
 
@@ -66,6 +66,9 @@ class Painter:
     def __init__(self, capture: Capture, look: Look, widths: Widths) -> None:
         self.look = look
         self.blank = Strip.blank(look.width, look.page)
+        self._plain = look.palette.on(look.page)
+        self._focused = look.palette.on(look.page + look.palette.cursor)
+        self._selected = look.palette.on(look.page + look.palette.resting_cursor)
         self._capture = capture
         self._widths = widths
         self._room = max(look.width - _GUTTER - SCROLL_BAR, 0)
@@ -113,32 +116,30 @@ class Painter:
             fit("SIZE", layout.size, right=True),
             content if len(content) <= layout.content else f"CONTENT  +{hidden} more",
         ]
-        style = look.page + look.palette.muted + _BOLD
-        return Strip([Segment(fit(_SPACE.text.join(titles), look.width), style)], look.width)
+        style = self._plain.muted + _BOLD
+        return Strip([Segment(fit(_SPACE.join(titles), look.width), style)], look.width)
 
     def line(self, line: Shown) -> Strip:
         if line not in self._painted:
-            look, colours = self.look, self.look.palette
-            fill = look.page + (
-                colours.cursor if line.focused else colours.resting_cursor if line.selected else None
-            )
+            colours = self._focused if line.focused else self._selected if line.selected else self._plain
             gutter = Segment(("▸" if line.selected else " ") + ("●" if line.marked else " "), colours.primary)
-            segments = Segment.adjust_line_length([gutter, *self._body(line)], look.width - SCROLL_BAR)
-            bar = Segment("▐" if line.has_thumb else " ", look.page + colours.muted)
-            self._painted[line] = Strip(
-                [*(Segment(text, fill + style) for text, style, _ in segments), bar], look.width
-            )
+            segments = [gutter, *self._body(line, colours)]
+            if not (isinstance(line.item, int) and self._layout.content):  # or they add up to the width
+                segments = Segment.adjust_line_length(segments, self.look.width - SCROLL_BAR, colours.text)
+            bar = Segment("▐" if line.has_thumb else " ", self._plain.muted)
+            self._painted[line] = Strip([*segments, bar], self.look.width)
         return self._painted[line]
 
-    def _body(self, line: Shown) -> list[Segment]:
-        item, colours = line.item, self.look.palette
+    def _body(self, line: Shown, colours: Palette) -> list[Segment]:
+        item = line.item
         if isinstance(item, Gap):
             return self._marker(f"gap: records may be missing or repeated, as {item.reason}", colours.warning)
         if isinstance(item, Place):
             return self._marker(item.label, colours.accent)
         if line.is_neighbour:
-            return [Segment("".join(part.text for part in self._record(item, EVERYTHING)), colours.muted)]
-        return self._record(item, self.look.filter)
+            parts = self._record(item, EVERYTHING, colours)
+            return [Segment("".join(part.text for part in parts), colours.muted)]
+        return self._record(item, self.look.filter, colours)
 
     def _marker(self, words: str, style: Style) -> list[Segment]:
         return [Segment(fit(f"╌╌ {words}", self._room).rstrip() + " " + "╌" * self._room, style + _BOLD)]
@@ -154,14 +155,14 @@ class Painter:
             self._widths.notice(field, value)
         return _Cells(record, values)
 
-    def _record(self, row: int, wanted: Filter) -> list[Segment]:
+    def _record(self, row: int, wanted: Filter, colours: Palette) -> list[Segment]:
         record, values = self._cells[row]
-        look, layout, colours = self.look, self._layout, self.look.palette
+        look, layout = self.look, self._layout
         time = moment(record.timestamp_ms, look.zone, dated=self._dated)
         segments = [Segment(fit(time, layout.time + SPACING), colours.muted)]
         for place, (value, width) in enumerate(zip(values or repeat("…"), layout.widths, strict=False)):
             style = colours.error if _TROUBLE.search(value) else colours.text if place else colours.accent
-            segments += [*marked(value, width, wanted, colours, style), _SPACE]
+            segments += [*marked(value, width, wanted, colours, style), Segment(_SPACE, style)]
         size = fit(format_size(len(record.content)), layout.size, right=True)
         content = content_cell(record, look.decoding, wanted, layout.content, colours)
-        return [*segments, Segment(size + _SPACE.text, colours.muted), *content]
+        return [*segments, Segment(size + _SPACE, colours.muted), *content]
