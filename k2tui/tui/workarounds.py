@@ -2,6 +2,7 @@
 
 import asyncio
 import sys
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -28,6 +29,7 @@ from k2tui.printable import printable, printable_lines
 Result = TypeVar("Result")
 
 _LONGEST_NOTICE = 600
+_HANDOVER_S = 0.0003
 _PASSES_A_KEY = 3  # up to its binding, up with what that posts, and through a dialog that this opens
 
 
@@ -171,6 +173,7 @@ class GuardedApp(App[Result]):
             # Its refresh would reach the screen by messages, each waiting its turn behind a download.
             self.screen._dirty_widgets.add(self.focused)
             self.screen._on_timer_update()
+            time.sleep(_HANDOVER_S)  # or the thread that writes the frame would wait for this one's core
         if not (is_typing and key.is_printable):
             for _ in range(_PASSES_A_KEY):
                 await asyncio.sleep(0)
