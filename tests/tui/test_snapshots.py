@@ -2,12 +2,13 @@
 
 import re
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 from msgspec.structs import replace
-from pytest_textual_snapshot import SVGImageExtension
+from pytest_textual_snapshot import SVGImageExtension, normalize_svg
 from syrupy.extensions.single_file import SingleFileSnapshotExtension, WriteMode
 
 from k2tui import units
@@ -50,20 +51,23 @@ def demo(monkeypatch):
         yield k2
 
 
+async def drawn(pilot, request, ending, picture):
+    """Parts of a screen are drawn by timers, so this gives the stored picture time to appear."""
+    stored = STORED / f"{request.node.name}{ending}"
+    if request.config.option.update_snapshots or not stored.exists():
+        await pilot.pause(0.7)
+    else:
+        with suppress(AssertionError):
+            await until(pilot, lambda: picture() == stored.read_text(encoding="utf-8"))
+
+
 @pytest.fixture
 def compare(snapshot, request):
-    """Parts of a screen are drawn by timers, so it waits for the stored picture before it compares."""
-
     async def check(pilot, name, tidy=str):
         def picture():
             return tidy(screen_text(pilot.app)) + "\n"
 
-        stored = STORED / f"{request.node.name}[{name}].txt"
-        if request.config.option.update_snapshots or not stored.exists():
-            await pilot.pause(0.7)
-        else:
-            with suppress(AssertionError):
-                await until(pilot, lambda: picture() == stored.read_text(encoding="utf-8"))
+        await drawn(pilot, request, f"[{name}].txt", picture)
         assert picture() == snapshot(name=name, extension_class=Text)
 
     return check
@@ -86,11 +90,13 @@ async def test_first_run(k2, compare, size):
 
 
 @pytest.mark.parametrize("look", ["k2-dark", "k2-light", "no-colour"])
-async def test_colours(demo, snapshot, monkeypatch, look):
+async def test_colours(demo, snapshot, request, monkeypatch, look):
     if look == "no-colour":
         monkeypatch.setenv("NO_COLOR", "1")
     async with demo_app(demo, (80, 24)) as pilot:
         pilot.app.theme = "k2-light" if look == "k2-light" else "k2-dark"
         await press(pilot, *"/481516", "enter")
         await settled(pilot)
-        assert pilot.app.export_screenshot(simplify=True) == snapshot(extension_class=SVGImageExtension)
+        picture = partial(pilot.app.export_screenshot, simplify=True)
+        await drawn(pilot, request, ".svg", lambda: normalize_svg(picture()))
+        assert picture() == snapshot(extension_class=SVGImageExtension)

@@ -40,10 +40,12 @@ def is_quick(fields: Sequence[Field], record: Record, decoding: Decoding) -> boo
 
 
 def cell_values(
-    fields: Sequence[Field], record: Record, decoding: Decoding, zone: tzinfo | None
-) -> list[str]:
-    block = Block([record])
-    return [_written(field, field_values(field, block, range(1), decoding)[0], zone) for field in fields]
+    fields: Sequence[Field], records: Sequence[Record], decoding: Decoding, zone: tzinfo | None
+) -> list[list[str]]:
+    """For each record, the text of each field."""
+    block, rows = Block(records), range(len(records))
+    columns = [(field, field_values(field, block, rows, decoding)) for field in fields]
+    return [[_written(field, values[row], zone) for field, values in columns] for row in rows]
 
 
 def _written(field: Field, values: Sequence[str], zone: tzinfo | None) -> str:

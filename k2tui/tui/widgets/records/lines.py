@@ -80,7 +80,8 @@ class Painter:
     def prepare(self, lines: Sequence[Shown]) -> bool:
         """Says which lines are in view. True if the columns have moved."""
         rows = [line.item for line in lines if isinstance(line.item, int)]
-        self._cells = {row: self._cells.get(row) or self._read(row) for row in rows}
+        known = self._cells | self._read([row for row in rows if row not in self._cells])
+        self._cells = {row: known[row] for row in rows}
         now = now_ms()
         self._dated = any(needs_date(record.timestamp_ms, now) for record, _ in self._cells.values())
         time = len(moment(now, self.look.zone, dated=self._dated))
@@ -99,7 +100,7 @@ class Painter:
     async def read_aside(self, row: int, workers: Workers) -> None:
         record, look = self._cells[row].record, self.look
         try:
-            values, _ = await workers.scan(cell_values, look.columns, record, look.decoding, look.zone)
+            (values,), _ = await workers.scan(cell_values, look.columns, [record], look.decoding, look.zone)
         except SearchError:
             values = ["✗ not read"] * len(look.columns)
         if row in self._cells:
@@ -144,11 +145,15 @@ class Painter:
     def _marker(self, words: str, style: Style) -> list[Segment]:
         return [Segment(fit(f"╌╌ {words}", self._room).rstrip() + " " + "╌" * self._room, style + _BOLD)]
 
-    def _read(self, row: int) -> _Cells:
-        record, look = self._capture.record(row), self.look
-        if not is_quick(look.columns, record, look.decoding):
-            return _Cells(record, None)
-        return self._measured(record, cell_values(look.columns, record, look.decoding, look.zone))
+    def _read(self, rows: list[int]) -> dict[int, _Cells]:
+        look, records = self.look, {row: self._capture.record(row) for row in rows}
+        cells = {row: _Cells(record, None) for row, record in records.items()}
+        if quick := {
+            row: each for row, each in records.items() if is_quick(look.columns, each, look.decoding)
+        }:
+            found = cell_values(look.columns, list(quick.values()), look.decoding, look.zone)
+            cells.update(zip(quick, map(self._measured, quick.values(), found), strict=True))
+        return cells
 
     def _measured(self, record: Record, values: list[str]) -> _Cells:
         for field, value in zip(self.look.columns, values, strict=True):
