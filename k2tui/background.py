@@ -1,5 +1,6 @@
 """Makes a call that may never return, in a thread that does not hold up the exit."""
 
+import asyncio
 import signal
 import threading
 from collections.abc import Callable
@@ -24,6 +25,11 @@ def in_thread(blocking: Callable[[], T]) -> Future[T]:
 
     threading.Thread(target=work, daemon=True).start()
     return result
+
+
+def in_background(blocking: Callable[[], T]) -> asyncio.Future[T]:
+    """Like `asyncio.to_thread`, but a read that never returns does not hold up the exit."""
+    return asyncio.wrap_future(in_thread(blocking))
 
 
 def wait_unless_signalled(result: Future[T], timeout: float) -> T:

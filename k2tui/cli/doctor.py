@@ -8,7 +8,8 @@ from textwrap import indent
 
 from k2tui import __version__
 from k2tui.api import checked_url
-from k2tui.cli import options, stdin
+from k2tui.background import in_background
+from k2tui.cli import options
 from k2tui.cli.output import print_text, say, table
 from k2tui.config import Paths, Settings, check_keyring
 from k2tui.errors import ConfigError, FileError, K2tuiError
@@ -90,6 +91,6 @@ def _file_rows(settings: Settings) -> Iterator[tuple[str, str]]:
 
 async def _keyring() -> str:
     try:
-        return f"works: {await stdin.in_background(check_keyring)}"
+        return f"works: {await in_background(check_keyring)}"
     except ConfigError as error:
         return f"unavailable: {error.message}"

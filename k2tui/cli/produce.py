@@ -9,6 +9,7 @@ from functools import partial
 
 from k2tui.api import Outgoing, check_record
 from k2tui.api.outgoing import MAX_RECORD_BYTES
+from k2tui.background import in_background
 from k2tui.cli import options, stdin
 from k2tui.cli.output import say
 from k2tui.cli.progress import ProgressLine
@@ -59,7 +60,7 @@ async def _from_file(args: Namespace, headers: dict[str, str]) -> Iterator[list[
     if not (str(args.file) == "-" or args.file.is_fifo() or args.file.is_char_device()):
         # Checked to its end first, so that a mended file can be sent again with no repeats.
         try:
-            await stdin.in_background(lambda: sum(map(len, read(ids=False))))
+            await in_background(lambda: sum(map(len, read(ids=False))))
         except FileError as error:
             raise FileError(error.message, f"{error.advice} Nothing was sent.") from None
     return read(ids=not args.no_id)
@@ -105,7 +106,7 @@ class _Pump:
         now, due = asyncio.get_running_loop().time, math.inf
         stored = self._sender.receipt.stored
         while not self._ended:
-            self._reading = self._reading or stdin.in_background(lambda: next(self._batches, None))
+            self._reading = self._reading or in_background(lambda: next(self._batches, None))
             await self._move_one(None if due == math.inf else max(due - now(), 0))
             if stored != self._sender.receipt.stored:  # requests are filling, and leave unasked
                 stored, due = self._sender.receipt.stored, math.inf

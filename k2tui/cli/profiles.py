@@ -6,6 +6,7 @@ from argparse import Namespace
 from msgspec.structs import asdict, replace
 
 from k2tui.api.refusals import TOKENS_PAGE
+from k2tui.background import in_background
 from k2tui.cli import options, stdin
 from k2tui.cli.output import print_json, print_table, say, table
 from k2tui.config import (
@@ -30,7 +31,7 @@ async def login(args: Namespace) -> None:
     if args.token and args.token_stdin:
         raise UsageError("--token and --token-stdin do not go together.", "Give one of them.")
     settings = options.settings(args, saved_token=False)
-    keyring = await stdin.in_background(check_keyring)  # first, so that nobody makes a token in vain
+    keyring = await in_background(check_keyring)  # first, so that nobody makes a token in vain
     settings = replace(settings, token=args.token or await _read_token(settings, piped=args.token_stdin))
     access = await _check(settings)
     if stdin.is_terminal() and not any(grant.allowed for grant in access.grants.values()):

@@ -24,7 +24,7 @@ class ProgressLine:
         self.is_watched = os.isatty(2)
         # A pager or jq further down the pipe writes to the same terminal, and would garble the bar.
         self._has_bar = self.is_watched and not stdout.is_pipe() and os.environ.get("TERM") != "dumb"
-        self._is_drawn = False
+        self._drawn = 0  # characters
         self._is_hidden = False
 
     def say(self, text: str) -> None:
@@ -36,7 +36,7 @@ class ProgressLine:
             self._draw(text)
 
     def erase(self) -> None:
-        if self._is_drawn:
+        if self._drawn:
             self._draw("")
 
     @contextmanager
@@ -70,8 +70,9 @@ class ProgressLine:
     def _draw(self, text: str) -> None:
         with suppress(OSError):
             width = (os.get_terminal_size(2).columns or 80) - 1
-            print(f"\r{text[:width]}\x1b[K", end="", file=sys.stderr, flush=True)
-        self._is_drawn = bool(text)
+            # Spaces erase the rest, since an old Windows console would print an escape sequence.
+            print(f"\r{text.ljust(self._drawn)[:width]}\r", end="", file=sys.stderr, flush=True)
+        self._drawn = len(text)
 
 
 def _bar(progress: Progress) -> str:

@@ -9,12 +9,12 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from msgspec.structs import replace
 
 from k2tui.api import MAX_BATCH_RECORDS
+from k2tui.background import in_background
 from k2tui.capture import Block, read_saved
 from k2tui.cli import options
 from k2tui.cli.offload import Offload
 from k2tui.cli.progress import ProgressLine, closing_line
 from k2tui.cli.sieve import Found, Piece, Sieve
-from k2tui.cli.stdin import in_background
 from k2tui.errors import K2tuiError
 from k2tui.inspector.catalogue import Catalogue, Target
 from k2tui.inspector.source import source_of

@@ -1,27 +1,17 @@
 """Waits for input, and for answers from the user, while the event loop stays free to hear signals."""
 
-import asyncio
 import os
 import select
 import sys
-from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from typing import TypeVar
 
-from k2tui.background import in_thread
+from k2tui.background import in_background
 from k2tui.errors import FileError, K2tuiError, UsageError
 from k2tui.printable import printable
-
-T = TypeVar("T")
 
 END_OF_INPUT = "Ctrl+Z and Enter" if sys.platform == "win32" else "Ctrl+D"
 
 _CHUNK_BYTES = 1 << 18
-
-
-def in_background(blocking: Callable[[], T]) -> asyncio.Future[T]:
-    """Like `asyncio.to_thread`, but a read that never returns does not hold up the exit."""
-    return asyncio.wrap_future(in_thread(blocking))
 
 
 def read_some() -> bytes:

@@ -9,8 +9,8 @@ from collections.abc import Coroutine
 from contextlib import suppress
 from typing import Any, TypeVar
 
+from k2tui.background import in_background
 from k2tui.cli.output import write_all
-from k2tui.cli.stdin import in_background
 from k2tui.errors import FileError
 
 T = TypeVar("T")

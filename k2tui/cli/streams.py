@@ -9,7 +9,8 @@ from k2tui.cli import options, stdin
 from k2tui.cli.output import print_json, print_table, print_text, say, table
 from k2tui.errors import AccessDenied, ServiceError, UsageError
 from k2tui.inspector.catalogue import Catalogue
-from k2tui.inspector.changes import StreamChange, http_access, origins, retention_text, stream_loss
+from k2tui.inspector.changes import StreamChange, http_access, origins, retention_text
+from k2tui.inspector.losses import stream_loss
 from k2tui.model import Permission, Stream
 from k2tui.units import iso, to_ms
 

@@ -4,6 +4,7 @@ import asyncio
 from collections import deque
 from pathlib import Path
 
+from k2tui.background import in_background
 from k2tui.capture import Capture, PackedBlock, pack_chunk, read_chunks
 from k2tui.errors import FileError
 from k2tui.search.workers import Workers
@@ -24,7 +25,7 @@ async def load_saved(path: Path, capture: Capture, workers: Workers) -> None:
     try:
         while True:
             try:
-                chunk = await asyncio.to_thread(next, chunks, None)
+                chunk = await in_background(lambda: next(chunks, None))
             except FileError:
                 await store_until(0)
                 raise

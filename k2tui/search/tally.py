@@ -88,12 +88,10 @@ class _Counts:
 
     def _include(self, counts: dict[str, int]) -> None:
         known = self.by_value
-        for value, count in counts.items():
-            if value in known:
-                known[value] += count
-            else:
-                known[value] = count
-                self._characters += len(value)
+        sums = {value: known[value] + counts[value] for value in filter(known.__contains__, counts)}
+        known.update(counts)
+        known.update(sums)
+        self._characters += sum(map(len, counts)) - sum(map(len, sums))
         while len(self.by_value) > MOST_VALUES or self._characters > _MOST_CHARACTERS:
             ranked = sorted(self.by_value, key=self.by_value.__getitem__, reverse=True)
             median = self.by_value[ranked[len(ranked) // 2]]

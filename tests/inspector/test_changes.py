@@ -3,7 +3,8 @@ from datetime import UTC, datetime
 import pytest
 
 from k2tui.errors import UsageError
-from k2tui.inspector.changes import StreamChange, retention_text, stream_loss, subscription_loss
+from k2tui.inspector.changes import StreamChange, retention_text
+from k2tui.inspector.losses import stream_loss, subscription_loss
 from k2tui.model import Cors, HttpInput, Lag, Start, Stream, Subscription
 
 SHOP = Cors(("https://shop.example",))

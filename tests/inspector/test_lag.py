@@ -6,7 +6,8 @@ import pytest
 from k2tui.api import RequestBudget
 from k2tui.emulator import rate_limited
 from k2tui.errors import RateLimited, StreamNotFound
-from k2tui.inspector.lag import Direction, LagWatch, Trend
+from k2tui.inspector.lag import LagWatch
+from k2tui.inspector.trend import Direction, Trend
 from tests.support.account import Clock, catalogue_for, grow, read
 from tests.support.waiting import eventually
 
@@ -52,6 +53,8 @@ def lags(watch):
         ([90, 0], Direction.CAUGHT_UP),
         ([100, 200, 310], Direction.FALLING_BEHIND),
         ([100, 100, 101, 102, 102, 103, 104, 104], Direction.FALLING_BEHIND),
+        ([1, 3, 5], Direction.UNKNOWN),
+        ([1, 3, 5, 7, 9], Direction.FALLING_BEHIND),
         ([900, 800, 690], Direction.CATCHING_UP),
         ([990_000, 290_000, 200_000], Direction.CATCHING_UP),
         ([500, 500, 500], Direction.STEADY),

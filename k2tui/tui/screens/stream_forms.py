@@ -17,8 +17,8 @@ from k2tui.inspector.changes import (
     http_access,
     origins,
     retention_text,
-    stream_loss,
 )
+from k2tui.inspector.losses import stream_loss
 from k2tui.model import Stream
 from k2tui.printable import printable
 from k2tui.tui.screens.confirm import ConfirmByName

@@ -8,8 +8,8 @@ from textual.widgets import Input
 
 from k2tui.errors import NameTaken, UsageError
 from k2tui.inspector.catalogue import Catalogue, Target
-from k2tui.inspector.changes import some_names, subscription_loss
 from k2tui.inspector.cleanup import PAUSED_READER_CAVEAT
+from k2tui.inspector.losses import some_names, subscription_loss
 from k2tui.inspector.removal import Removal, remove_subscriptions
 from k2tui.model import StartAt, Subscription
 from k2tui.temporary import Owner, Run, is_temporary
