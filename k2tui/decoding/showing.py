@@ -15,7 +15,7 @@ _ESCAPE = re.compile(r"\\ud[89ab]..\\ud[c-f]..|\\u[0-9a-f]{4}|\\.", re.IGNORECAS
 _LAYOUT = re.compile(r'("(?:[^"\\]|\\.)*+"?)|[\t\r\n]\s*')
 _EDGE_SPACES = re.compile(r"\A +| +\Z")
 _TOKEN = re.compile(
-    r"""(?P<key>"(?:[^"\\]|\\.)*+"(?=\s*:)) | (?P<string>"(?:[^"\\]|\\.)*+"?)
+    r"""(?P<key>"(?:[^"\\]++|\\.)*+"(?=\s*:)) | (?P<string>"(?:[^"\\]++|\\.)*+"?)
     | (?P<number>-?[0-9][-+.0-9eE]*) | (?P<keyword>\b(?:true|false|null)\b)
     | (?P<fault>[^\s\[\]{}:,"]+)""",
     re.VERBOSE,
