@@ -1,23 +1,25 @@
-"""Moves the work on batches to other cores, once that work, and not the network, holds a read up."""
+"""Shares the work on batches with a second core, once this process, and not the network, holds a read up."""
 
 import asyncio
 import time
 from collections.abc import Callable
 from contextlib import AsyncExitStack
+from operator import sub
 from typing import TYPE_CHECKING, Any, Self
 
 if TYPE_CHECKING:
     from k2tui.search import Workers
 
-# The workers cost 100 MB, so they start only once the work has taken this long, and this share of the read.
-_LEAST_SECONDS, _LEAST_SHARE = 0.03, 0.3
+# The worker costs 45 MB, so it starts only if this process has been this busy, for this long or more.
+_BUSY_SHARE, _BUSY_SECONDS = 0.8, 0.1
+_MOST_SENT = 2  # the worker's batch and its next. A second worker would be a tenth quicker, but pass 150 MB
 _LARGEST_BODY = 8_000_000  # beyond it the records are large, and copying them costs more than it saves
 
 
 class Offload:
     def __init__(self) -> None:
-        self._began = time.monotonic()
-        self._spent = 0.0
+        self._began: tuple[float, float] | None = None  # by the clock, and in processor time
+        self._sent = 0
         self._starting: asyncio.Task[Workers] | None = None
         self._closing = AsyncExitStack()
 
@@ -33,20 +35,26 @@ class Offload:
     async def run(self, function: Callable[..., Any], body: bytearray, *arguments: Any) -> Any:
         if len(body) > _LARGEST_BODY:
             return function(body, *arguments)
-        if self._starting and self._starting.done():
-            return await self._starting.result().run(function, body, *arguments)
-        enough = max(_LEAST_SECONDS, _LEAST_SHARE * (time.monotonic() - self._began))
-        if self._spent > enough and not self._starting:
+        if not self._starting and self._is_busy():
             self._starting = asyncio.create_task(self._start(function, *arguments))
-        started = time.process_time()
-        result = function(body, *arguments)
-        self._spent += time.process_time() - started
-        return result
+        if not (self._starting and self._starting.done() and self._sent < _MOST_SENT):
+            return function(body, *arguments)
+        self._sent += 1
+        try:
+            return await self._starting.result().run(function, body, *arguments)
+        finally:
+            self._sent -= 1
+
+    def _is_busy(self) -> bool:
+        now = time.monotonic(), time.process_time()
+        self._began = self._began or now
+        passed, spent = map(sub, now, self._began)
+        return passed >= _BUSY_SECONDS and spent >= _BUSY_SHARE * passed
 
     async def _start(self, *needs: object) -> "Workers":
-        """Returns once they have imported what `needs` needs. The work goes on here meanwhile."""
+        """Returns once the worker has imported what `needs` needs. The work goes on here meanwhile."""
         from k2tui.search import Workers
 
-        workers = await self._closing.enter_async_context(Workers(shared=1))
-        await asyncio.gather(*(workers.run(len, needs) for _ in range(workers.width)))
+        workers = await self._closing.enter_async_context(Workers(shared=0))
+        await workers.run(len, needs)
         return workers

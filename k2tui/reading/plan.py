@@ -33,7 +33,7 @@ class Tuning(Struct, frozen=True):
     """Times are in seconds."""
 
     batch_records: int = MAX_BATCH_RECORDS
-    bytes_in_flight: int = 38_000_000
+    bytes_in_flight: int = 30_000_000
     backoff: Backoff = Backoff(first=0.02, longest=3)
     patience: float = 900  # a read that is meant to end gives up on K2 after this long
     poll: Backoff = Backoff(first=0.1, longest=0.5, jitter=max)

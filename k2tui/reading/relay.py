@@ -108,5 +108,5 @@ class Relay:
         if not (wave and is_distant and waits_on_grants and span and span >= 3 * MARGIN_MS):
             return 1
         before_tail = (1000 * link.tuning.clock() - self._waves.starts[-1]) / span - 1
-        in_memory = 0.6 * link.tuning.bytes_in_flight / max(wave[0].size, 1)
+        in_memory = 0.8 * link.tuning.bytes_in_flight / max(wave[0].size, 1)
         return max(int(min(_WIDEST, before_tail, in_memory)), 1)

@@ -41,7 +41,7 @@ def main() -> NoReturn:
     threading.Thread(target=_receive, args=(calls,), daemon=True).start()
     try:
         while True:
-            outcomes.write(pickle.dumps(_perform(*calls.get()), pickle.HIGHEST_PROTOCOL))
+            pickle.dump(_perform(*calls.get()), outcomes, pickle.HIGHEST_PROTOCOL)
             outcomes.flush()
     finally:
         os._exit(1)  # a normal exit would wait for the thread that holds stdin

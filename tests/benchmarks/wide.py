@@ -43,6 +43,12 @@ def _cpu_seconds():
     return sum(os.times()[:4]) + sum(sum(each.cpu_times()[:2]) for each in workers)
 
 
+def _bytes_used(process):
+    """With its worker. Where the system can tell, a page that they share is counted once."""
+    sizes = [each.memory_full_info() for each in (process, *process.children())]
+    return sum(getattr(size, "pss", size.rss) for size in sizes)
+
+
 def _command(env, *arguments, stdin=os.devnull):
     started, ended_before, most = time.perf_counter(), sum(os.times()[2:4]), 0
     with Path(stdin).open("rb") as given:
@@ -51,8 +57,8 @@ def _command(env, *arguments, stdin=os.devnull):
         with psutil.Popen(command, env=os.environ | env, stdin=given, **quiet) as process:
             while process.poll() is None:
                 with suppress(psutil.Error):
-                    most = max(most, process.memory_info().rss)
-                time.sleep(0.02)
+                    most = max(most, _bytes_used(process))
+                time.sleep(0.05)
             assert process.returncode == 0, process.stderr.read().decode()
     return Cost(time.perf_counter() - started, sum(os.times()[2:4]) - ended_before, most / 1e6)
 

@@ -115,7 +115,7 @@ def test_workers_give_the_same_output_as_the_command_alone(k2, orders, options):
     # Each batch waits for the workers, and the last line says whether they were started.
     program = """
 import atexit, sys, k2tui.cli, k2tui.cli.offload as offload
-offload._LEAST_SECONDS, offload._LEAST_SHARE = float(sys.argv.pop(1)), 0
+offload._BUSY_SECONDS, offload._BUSY_SHARE = float(sys.argv.pop(1)), 0
 run, used = offload.Offload.run, []
 async def patient(self, *arguments):
     if self._starting:
