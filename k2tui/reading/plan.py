@@ -40,4 +40,5 @@ class Tuning(Struct, frozen=True):
     quiet: float = 1.1  # of empty replies ends a replay
     quiet_despite_lag: float = 10
     slow_round_trip: float = 0.01  # from here on it pays to ask for batches side by side
+    sifting: float = 0.025  # about what a full batch takes
     clock: Callable[[], float] = time.time  # the wall clock, since it alone runs on while a laptop sleeps

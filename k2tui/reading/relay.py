@@ -15,7 +15,6 @@ from k2tui.reading.waves import Waves
 _MOST_IN_FLIGHT = 12
 _MOST_TO_ORDER = 3  # they wait in memory, and more than this so close together are seldom provable
 _WIDEST = 4
-_SIFTING_S = 0.025  # about what a full batch takes
 _SMALL_BYTES = 256_000  # so little means that the tail is near, and it is not kept waiting for the next reply
 
 
@@ -110,5 +109,5 @@ class Relay:
             return 1
         before_tail = (1000 * link.tuning.clock() - self._waves.starts[-1]) / span - 1
         in_memory = 0.8 * link.tuning.bytes_in_flight / max(wave[0].size, 1)
-        enough = 2 + link.round_trip / _SIFTING_S  # any more would only wait in memory
+        enough = 2 + link.round_trip / link.tuning.sifting  # any more would only wait in memory
         return max(int(min(_WIDEST, before_tail, in_memory, enough)), 1)

@@ -105,7 +105,7 @@ class Rig:
         quick = {"backoff": QUICK, "poll": Backoff(0.002, 0.01), "quiet": 0.3, "quiet_despite_lag": 0.5}
         quick |= {"batch_records": 10, "clock": lambda: time.time() + self._slept}
         source = Source(self.run, client, lag, retention_seconds=stream.settings["retention_seconds"])
-        read = Read(source, plan, Tuning(**quick | tuning))
+        read = Read(source, plan, Tuning(sifting=1e-6, **quick | tuning))
         self._closing.push_async_callback(_end, read.task)
         return read
 

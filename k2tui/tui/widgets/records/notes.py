@@ -2,6 +2,7 @@
 
 from textual.content import Content
 
+from k2tui.errors import TooManySubscriptions
 from k2tui.inspector.feed import Feed
 from k2tui.model import Window
 from k2tui.reading import Phase, Progress
@@ -71,6 +72,8 @@ def warning(feed: Feed, view: Viewport, progress: Progress) -> Content:
 def nothing_captured(feed: Feed, progress: Progress) -> Content:
     if progress.error:
         hints = [("t", "tail"), ("r", "replay")] if feed.target else [("q", "quit")]
+        if isinstance(progress.error, TooManySubscriptions):
+            hints.insert(0, ("C", "clean up"))
         return Content("\n\n").join([explain(progress.error), key_hints(*hints)])
     if feed.target is None:
         return message(
