@@ -111,9 +111,9 @@ class MainScreen(Screen[None], inherit_bindings=False):
         self._show_status()
 
     def _quick_tick(self) -> None:
-        """A replay that is followed flies past unread, and drawing it often would only slow it down."""
+        """A replay flies past unread, and drawing it often would only hold up the download and the keys."""
         feed, view = self.desk.records.feed, self.desk.records.table.viewport
-        if not (feed and view and view.following and feed.snapshot().phase is Phase.REPLAYING):
+        if not (feed and view and feed.snapshot().phase is Phase.REPLAYING):
             self._show_records()
 
     def _show_records(self) -> None:
