@@ -4,7 +4,6 @@ import asyncio
 import time
 from collections.abc import Callable
 from contextlib import AsyncExitStack
-from operator import sub
 from typing import TYPE_CHECKING, Any, Self
 
 if TYPE_CHECKING:
@@ -48,7 +47,7 @@ class Offload:
     def _is_busy(self) -> bool:
         now = time.monotonic(), time.process_time()
         self._began = self._began or now
-        passed, spent = map(sub, now, self._began)
+        passed, spent = now[0] - self._began[0], now[1] - self._began[1]
         return passed >= _BUSY_SECONDS and spent >= _BUSY_SHARE * passed
 
     async def _start(self, *needs: object) -> "Workers":

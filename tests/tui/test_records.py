@@ -204,3 +204,26 @@ async def test_the_palette_runs_an_action_and_the_theme_is_remembered(saved):
     assert Preferences(Paths.default(), print).theme == "k2-light"
     async with running(file=saved([])) as pilot:
         assert pilot.app.theme == "k2-light"
+
+
+async def test_a_page_that_was_painted_ahead_widens_no_column_until_it_is_in_view(saved):
+    long = "a-kind-with-a-long-name"
+    records = [Record(START_MS, b"row-%d" % row, {"kind": "ab"[row % 2]}) for row in range(300)]
+    async with running(file=saved(records)) as pilot:
+        await settled(pilot)
+        page = desk(pilot).records.table.viewport.height
+    records[2 * page + 1] = Record(START_MS, b"the-wide-one", {"kind": long})
+
+    async with running(file=saved(records)) as pilot:
+        await settled(pilot)
+        table = desk(pilot).records.table
+        before = re.search(r"KIND +SIZE", screen_text(pilot.app))[0]
+        await press(pilot, "pagedown")
+        await until(pilot, lambda: 2 * page + 1 in table._painter._cells)
+        desk(pilot).screen.tick()
+        assert before in screen_text(pilot.app)
+
+        await press(pilot, "pagedown")
+        await until(pilot, lambda: re.search(f"{long} +12 B +the-wide-one", screen_text(pilot.app)))
+        listed = re.findall(r" B +row-(\d+)", screen_text(pilot.app))
+        assert listed == [str(row) for row in range(2 * page, 3 * page) if row != 2 * page + 1]

@@ -1,7 +1,7 @@
-"""Paints the lines of the records list, and keeps those that are in view."""
+"""Paints the lines of the records list, and keeps those that are in view or about to be."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import tzinfo
 from itertools import repeat
 from typing import NamedTuple
@@ -27,6 +27,7 @@ from k2tui.units import format_size, now_ms, plural
 SCROLL_BAR = 1
 
 _GUTTER = 2
+_MOST_BYTES_AHEAD = 500_000  # a page of larger records is not worth reading on a guess
 _BOLD = Style(bold=True)
 _SPACE = " " * SPACING
 _TROUBLE = re.compile(r"fail|error|fatal|denied", re.IGNORECASE)
@@ -60,6 +61,10 @@ class _Cells(NamedTuple):
     values: list[str] | None  # None until a worker has read them
 
 
+def _rows(lines: Sequence[Shown]) -> list[int]:
+    return [line.item for line in lines if isinstance(line.item, int)]
+
+
 class Painter:
     """Made afresh when the look changes. A row is read and painted once, for as long as it is in view."""
 
@@ -74,28 +79,37 @@ class Painter:
         self._room = max(look.width - _GUTTER - SCROLL_BAR, 0)
         self._dated = False
         self._layout = Layout(0, (), 0, 0)
+        self._in_view: set[int] = set()
+        self._ahead: Sequence[Shown] = ()
         self._cells: dict[int, _Cells] = {}
         self._painted: dict[Shown, Strip] = {}
 
     def prepare(self, lines: Sequence[Shown]) -> bool:
         """Says which lines are in view. True if the columns have moved."""
-        rows = [line.item for line in lines if isinstance(line.item, int)]
-        known = self._cells | self._read([row for row in rows if row not in self._cells])
-        self._cells = {row: known[row] for row in rows}
-        now = now_ms()
-        self._dated = any(needs_date(record.timestamp_ms, now) for record, _ in self._cells.values())
+        rows = _rows(lines)
+        self._keep([*lines, *self._ahead])
+        self._read(rows)
+        self._notice(row for row in rows if row not in self._in_view)
+        self._in_view, now = set(rows), now_ms()
+        self._dated = any(needs_date(self._cells[row].record.timestamp_ms, now) for row in rows)
         time = len(moment(now, self.look.zone, dated=self._dated))
         before, self._layout = self._layout, self._widths.share(self._room, time, self.look.columns)
-        moved = self._layout != before
-        self._painted = (
-            {} if moved else {line: self._painted[line] for line in lines if line in self._painted}
-        )
+        if moved := self._layout != before:
+            self._painted.clear()
         return moved
+
+    def paint_ahead(self, lines: Sequence[Shown]) -> None:
+        """Gets ready for lines that may come into view next. They widen no column until they do."""
+        if sum(len(self._cells[row].record.content) for row in self._in_view) < _MOST_BYTES_AHEAD:
+            self._ahead = lines
+            self._read(_rows(lines))
+            for line in lines:
+                self.line(line)
 
     @property
     def unread(self) -> int | None:
         """A row in view whose record is too large to read its columns from here."""
-        return next((row for row, cells in self._cells.items() if cells.values is None), None)
+        return min((row for row in self._in_view if self._cells[row].values is None), default=None)
 
     async def read_aside(self, row: int, workers: Workers) -> None:
         record, look = self._cells[row].record, self.look
@@ -104,7 +118,8 @@ class Painter:
         except SearchError:
             values = ["✗ not read"] * len(look.columns)
         if row in self._cells:
-            self._cells[row] = self._measured(record, values)
+            self._cells[row] = _Cells(record, values)
+            self._notice([row])
             self._painted = {line: strip for line, strip in self._painted.items() if line.item != row}
 
     def heading(self) -> Strip:
@@ -145,20 +160,22 @@ class Painter:
     def _marker(self, words: str, style: Style) -> list[Segment]:
         return [Segment(fit(f"╌╌ {words}", self._room).rstrip() + " " + "╌" * self._room, style + _BOLD)]
 
-    def _read(self, rows: list[int]) -> dict[int, _Cells]:
-        look, records = self.look, {row: self._capture.record(row) for row in rows}
-        cells = {row: _Cells(record, None) for row, record in records.items()}
-        if quick := {
-            row: each for row, each in records.items() if is_quick(look.columns, each, look.decoding)
-        }:
-            found = cell_values(look.columns, list(quick.values()), look.decoding, look.zone)
-            cells.update(zip(quick, map(self._measured, quick.values(), found), strict=True))
-        return cells
+    def _keep(self, lines: Sequence[Shown]) -> None:
+        self._cells = {row: self._cells[row] for row in _rows(lines) if row in self._cells}
+        self._painted = {line: self._painted[line] for line in lines if line in self._painted}
 
-    def _measured(self, record: Record, values: list[str]) -> _Cells:
-        for field, value in zip(self.look.columns, values, strict=True):
-            self._widths.notice(field, value)
-        return _Cells(record, values)
+    def _read(self, rows: list[int]) -> None:
+        look = self.look
+        records = {row: self._capture.record(row) for row in rows if row not in self._cells}
+        quick = {row: each for row, each in records.items() if is_quick(look.columns, each, look.decoding)}
+        found = cell_values(look.columns, list(quick.values()), look.decoding, look.zone) if quick else []
+        values = dict(zip(quick, found, strict=True))
+        self._cells |= {row: _Cells(record, values.get(row)) for row, record in records.items()}
+
+    def _notice(self, rows: Iterable[int]) -> None:
+        for row in rows:
+            for field, value in zip(self.look.columns, self._cells[row].values or (), strict=False):
+                self._widths.notice(field, value)
 
     def _record(self, row: int, wanted: Filter, colours: Palette) -> list[Segment]:
         record, values = self._cells[row]

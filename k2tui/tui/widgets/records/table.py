@@ -1,6 +1,6 @@
 """The list of records: its keys, its mouse and its scroll bar, at a cost that no number of rows changes."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from datetime import UTC, tzinfo
 from typing import ClassVar
 
@@ -17,7 +17,7 @@ from k2tui.search import Workers
 from k2tui.tui.themes import palette
 from k2tui.tui.widgets.records.columns import Widths
 from k2tui.tui.widgets.records.lines import SCROLL_BAR, Look, Painter, Shown
-from k2tui.tui.widgets.records.viewport import Viewport
+from k2tui.tui.widgets.records.viewport import Line, Viewport
 
 _WHEEL_ROWS = 3
 
@@ -103,6 +103,7 @@ class RecordsTable(Widget, can_focus=True):
         if self.viewport:
             self.viewport.page(round(pages * self.viewport.height))
             self.moved()
+            self.call_after_refresh(self._paint_ahead, below=pages > 0)
 
     def action_first(self) -> None:
         if self.viewport:
@@ -171,7 +172,10 @@ class RecordsTable(Widget, can_focus=True):
         if view is None:
             return []
         view.height = max(self.size.height - 1, 1)
-        selected, thumb = view.row, _thumb(view)
+        return self._shown(view, view.lines(), _thumb(view))
+
+    def _shown(self, view: Viewport, items: Sequence[Line], thumb: Container[int] = ()) -> list[Shown]:
+        selected = view.row
         return [
             Shown(
                 item,
@@ -181,8 +185,13 @@ class RecordsTable(Widget, can_focus=True):
                 view.shows_neighbours and isinstance(item, int) and item not in view.search,
                 y in thumb,
             )
-            for y, item in enumerate(view.lines())
+            for y, item in enumerate(items)
         ]
+
+    def _paint_ahead(self, *, below: bool) -> None:
+        """One page tends to follow another, so the next is painted while this one is read."""
+        if (view := self.viewport) and self._painter:
+            self._painter.paint_ahead(self._shown(view, view.page_beyond(below=below)))
 
     def _prepare_painter(self) -> bool:
         """True if every line will look different."""

@@ -92,6 +92,11 @@ class Viewport:
         needed = len(lines) if self.index == len(self) - 1 else lines.index(self._rows.row_at(self.index)) + 1
         return lines[max(needed - self.height, 0) :][: self.height]
 
+    def page_beyond(self, *, below: bool) -> list[int]:
+        """The rows that a page down, or up, would bring into view."""
+        start = self.top + (self.height if below else -self.height)
+        return list(map(self._rows.row_at, range(max(start, 0), min(start + self.height, len(self)))))
+
     def follow(self) -> None:
         self.following = True
         self.catch_up()
