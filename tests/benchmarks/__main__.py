@@ -3,6 +3,8 @@
 import sys
 from importlib import import_module
 
+import psutil
+
 NAMES = ("race", "app", "wide", "consumer", "signals")
 
 missed = []
@@ -10,6 +12,9 @@ for name in sys.argv[1:] or NAMES:
     if name not in NAMES:
         sys.exit(f"There is no benchmark named {name}. Choose from: {', '.join(NAMES)}")
     print(f"\n## {name}", flush=True)
+    psutil.cpu_times_percent()
     if not import_module(f"tests.benchmarks.{name}").run():
         missed.append(name)
+    if (stolen := getattr(psutil.cpu_times_percent(), "steal", 0)) >= 1:
+        print(f"This virtual machine's host took {stolen:.0f}% of the time, so these figures are too slow.")
 sys.exit(f"Missed a target: {', '.join(missed)}" if missed else 0)
