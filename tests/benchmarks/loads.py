@@ -9,7 +9,6 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import cache
 from multiprocessing import get_context
-from pathlib import Path
 from random import Random
 from tempfile import TemporaryDirectory
 from threading import Thread
@@ -84,17 +83,9 @@ class _Calls:
         return records[start % size :][: stop - start]
 
 
-def _give_way():
-    """The server stands for another machine, so it yields to the screen as the workers do."""
-    os.nice(10)
-    with suppress(OSError):  # Linux may share the cores among sessions first, and the app has its own
-        os.setsid()
-        Path("/proc/self/autogroup").write_text("10")
-
-
 @cache
 def _k2():
-    _give_way()
+    os.nice(10)  # it stands for another machine. Linux ignores this where it shares cores by session
     k2 = LocalK2().__enter__()
     k2.switches.write_rate = 0
     return k2

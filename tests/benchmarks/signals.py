@@ -51,16 +51,17 @@ def run():
         stream.fill(100_000, [(0, b'{"n":1}', {})], k2.now_ms() - 86_400_000, k2.now_ms())
         stream.subscribe("billing")
         k2.switches.latency, k2.switches.faults = 0.02, 0.1
+        k2.switches.request_limit = 100 * RUNS  # or the later runs would be refused before they had read
         env = os.environ | k2.env() | {f"XDG_{kind}_HOME": folder for kind in ("CONFIG", "STATE", "CACHE")}
         last_run = [*K2TUI, "replay", "-s", "orders", "--count"]
         started = time.perf_counter()
-        subprocess.run(last_run, env=env, check=True, capture_output=True)
+        subprocess.run(last_run, env=env, check=True, stdout=subprocess.DEVNULL)
         longest = time.perf_counter() - started
 
         with ThreadPoolExecutor(3) as pool:
             endings = Counter(pool.map(lambda seed: _one_run(seed, env, longest), range(RUNS)))
         k2.switches.faults = 0
-        subprocess.run(last_run, env=env, check=True, capture_output=True)
+        subprocess.run(last_run, env=env, check=True, stdout=subprocess.DEVNULL)
 
         left = [name for name in stream.names() if name != "billing"]
         captures = list(Path(folder).glob("k2tui/captures/*/"))

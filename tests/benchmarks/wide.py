@@ -11,6 +11,7 @@ import sys
 import time
 from contextlib import suppress
 from pathlib import Path
+from statistics import mean
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
@@ -29,6 +30,7 @@ MOST_COMMAND_MB = 150
 MOST_DEMO_SECONDS = 2
 
 _FILTER = ".amount>=500"
+_USUAL_RUNS = 3  # processor time is counted in hundredths of a second, and some jobs take only a few
 
 
 class Cost(NamedTuple):
@@ -132,6 +134,10 @@ def _costs(call, env, shape, count):
         )
 
 
+def _mean(runs):
+    return {name: Cost(*map(mean, zip(*(run[name] for run in runs), strict=True))) for name in runs[0]}
+
+
 def _demo_seconds(env):
     with Watched(["demo"], env) as app:
         app.until("Records ─ [1-9]")
@@ -143,7 +149,8 @@ def run(scale=1.0, shapes=tuple(USUAL_RECORDS)) -> bool:
     with distant_k2() as (call, env):
         for shape in shapes:
             count = max(round(USUAL_RECORDS[shape] * scale), 1)
-            usual, large = _costs(call, env, shape, count), _costs(call, env, shape, 10 * count)
+            usual = _mean([_costs(call, env, shape, count) for _ in range(_USUAL_RUNS)])
+            large = _costs(call, env, shape, 10 * count)
             print(f"{shape:<26}{f'{count:,}':>10}{f'{10 * count:,}':>11}{'CPU s':>8}{'growth':>8}{'MB':>6}")
             for name, cost in large.items():
                 growth = cost.cpu_seconds / max(usual[name].cpu_seconds, 0.1)  # less is too coarsely counted
