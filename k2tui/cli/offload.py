@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from k2tui.search import Workers
 
 # The worker costs 45 MB, so it starts only if this process has been this busy, for this long or more.
-_BUSY_SHARE, _BUSY_SECONDS = 0.8, 0.1
+_BUSY_SHARE, _BUSY_SECONDS = 0.75, 0.1
 _MOST_SENT = 2  # the worker's batch and its next. A second worker would be a tenth quicker, but pass 150 MB
 _LARGEST_BODY = 8_000_000  # beyond it the records are large, and copying them costs more than it saves
 
