@@ -1,12 +1,11 @@
 """Counts the values of one field, among the matches and among all records, in bounded memory."""
 
-from bisect import bisect_left
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 from hashlib import blake2b
 from heapq import nlargest
-from itertools import chain
+from itertools import chain, islice
 from operator import itemgetter
 
 from msgspec import Struct
@@ -93,14 +92,18 @@ class _Counts:
         known.update(sums)
         self._characters += sum(map(len, counts)) - sum(map(len, sums))
         while len(self.by_value) > MOST_VALUES or self._characters > _MOST_CHARACTERS:
-            ranked = sorted(self.by_value, key=self.by_value.__getitem__, reverse=True)
-            median = self.by_value[ranked[len(ranked) // 2]]
-            # Those that tie with the median go too, or unique ids would be sorted over and over.
-            above = bisect_left(ranked, -median, key=lambda value: -self.by_value[value])
-            kept = ranked[: max(above, len(ranked) // 20)]
-            self.undercount += self.by_value[ranked[len(kept)]]
-            self.by_value = {value: self.by_value[value] for value in kept}
-            self._characters = sum(map(len, kept))
+            self._forget_rarer_half()
+
+    def _forget_rarer_half(self) -> None:
+        """Those that tie with the median go too, bar a few, or unique ids would be sorted over and over."""
+        known, counts = self.by_value, sorted(self.by_value.values(), reverse=True)
+        kept = max(counts.index(counts[len(counts) // 2]), len(counts) // 20)
+        most_lost = counts[kept]
+        above = {value: count for value, count in known.items() if count > most_lost}
+        tied = (value for value, count in known.items() if count == most_lost)
+        self.by_value = above | dict.fromkeys(islice(tied, kept - len(above)), most_lost)
+        self.undercount += most_lost
+        self._characters = sum(map(len, self.by_value))
 
 
 def _shortened(value: str) -> str:
