@@ -74,6 +74,12 @@ class Block:
     def record(self, row: int) -> Record:
         return self.records[row]
 
+    def records_at(self, rows: Sequence[int]) -> Sequence[Record]:
+        """Those of `rows`, which rise. Unless they are few, it is quicker to make every record at once."""
+        if len(rows) * 4 < len(self):
+            return list(map(self.record, rows))
+        return self.records if len(rows) == len(self) else [self.records[row] for row in rows]
+
     def headers_at(self, row: int) -> dict[str, str]:
         return self.records[row].headers
 

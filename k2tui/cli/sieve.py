@@ -14,13 +14,6 @@ class Found(NamedTuple):
     block: Block
     rows: Sequence[int]
 
-    @property
-    def records(self) -> Sequence[Record]:
-        if len(self.rows) * 4 < len(self.block):
-            return list(map(self.block.record, self.rows))
-        records = self.block.records
-        return records if len(self.rows) == len(records) else [records[row] for row in self.rows]
-
 
 class Piece(NamedTuple):
     matches: int
@@ -35,7 +28,7 @@ class FromRecords(Struct, frozen=True):
     function: Callable[[Sequence[Record]], Any]
 
     def __call__(self, found: Found) -> Any:
-        return self.function(found.records)
+        return self.function(found.block.records_at(found.rows))
 
 
 class Sieve(Struct, frozen=True):

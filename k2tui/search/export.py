@@ -17,7 +17,7 @@ from k2tui.capture import Capture, encode_lines
 from k2tui.errors import FileError
 from k2tui.filters import Field
 from k2tui.model import Decoding
-from k2tui.search.selection import Chosen, Selection, records_of, sweep_selection
+from k2tui.search.selection import Chosen, Selection, sweep_selection
 from k2tui.search.table import LONGEST_CELL, Table
 from k2tui.search.whole_file import whole_file
 from k2tui.search.workers import Workers
@@ -49,7 +49,7 @@ def _encode(form: FileFormat, columns: Sequence[Field], decoding: Decoding, chos
     for block, (rows, unsearched) in chosen:
         counts.update(records=len(rows), unsearched=unsearched)
         parts.append(
-            table.rows(block, rows) if form is FileFormat.CSV else encode_lines(records_of(block, rows))
+            table.rows(block, rows) if form is FileFormat.CSV else encode_lines(block.records_at(rows))
         )
     counts.update(cut=table.cut)
     return _compress(form, b"".join(parts)) if counts["records"] else b"", counts

@@ -56,12 +56,8 @@ def sweep_selection(
     return Sweep(capture, workers, job, stop=capture.end_row, most_blocks=8)
 
 
-def records_of(block: Block, rows: Sequence[int]) -> Sequence[Record]:
-    return block.records if len(rows) == len(block) else [block.record(row) for row in rows]
-
-
 def _as_records(chosen: Chosen) -> list[Record]:
-    return [record for block, found in chosen for record in records_of(block, found.rows)]
+    return [record for block, found in chosen for record in block.records_at(found.rows)]
 
 
 async def selected_records(
