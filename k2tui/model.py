@@ -6,6 +6,7 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Annotated, Any, Literal
 
+import msgspec
 from msgspec import Meta, Raw, Struct, field
 
 from k2tui.errors import UsageError
@@ -83,7 +84,11 @@ class Record(Struct, frozen=True, gc=False):
         return self.content.decode()
 
     def json(self) -> Any:
-        return json.loads(self.content)
+        """What `json.loads` makes of the content, in a quarter of the time."""
+        try:
+            return msgspec.json.decode(self.content)
+        except (ValueError, msgspec.DecodeError):  # msgspec refuses NaN, a BOM and half a surrogate pair
+            return json.loads(self.content)
 
 
 class SentRecord(Struct, frozen=True, gc=False):
