@@ -1,14 +1,19 @@
 """Races the consumer library against a plain Node loop, over the same batches of 10,000 on loopback."""
 
 import asyncio
+import json
 import shutil
 import subprocess
 import sys
 import time
+from contextlib import closing, contextmanager
+from http.client import HTTPConnection
 from pathlib import Path
 from random import Random
+from urllib.parse import urlsplit
 
 from k2tui.api import MAX_BATCH_RECORDS, StreamClient
+from k2tui.api.wire import decode_batch
 from k2tui.consumer import Consumer, MemoryDedupe
 
 RECORDS = 500_000
@@ -16,12 +21,16 @@ ROUNDS = 5
 TARGET = 2.0
 
 _NODE, _LIBRARY = "plain Node loop", "Consumer"
-_PYTHON = [sys.executable, "-m", "tests.benchmarks.consumer"]
-_READERS = {
-    _NODE: ["node", str(Path(__file__).with_name("plain_loop.mjs"))],
-    _LIBRARY: [*_PYTHON, "1", "all"],
-    "Consumer, 4 slots": [*_PYTHON, "4", "all"],
-    "Consumer, MemoryDedupe": [*_PYTHON, "1", "dedupe"],
+_RUN_NODE = ["node", str(Path(__file__).with_name("plain_loop.mjs"))]
+_RUN_PYTHON = [sys.executable, "-m", "tests.benchmarks.consumer"]
+_READERS = {  # by handler and name
+    ("idle", _NODE): _RUN_NODE,
+    ("idle", _LIBRARY): [*_RUN_PYTHON, "one slot"],
+    ("idle", "Consumer, 4 slots"): [*_RUN_PYTHON, "four slots"],
+    ("idle", "Consumer, MemoryDedupe"): [*_RUN_PYTHON, "dedupe"],
+    ("idle", "blocking Python loop"): [*_RUN_PYTHON, "blocking"],
+    ("parse", _NODE): _RUN_NODE,
+    ("parse", _LIBRARY): [*_RUN_PYTHON, "one slot"],
 }
 
 
@@ -69,24 +78,36 @@ def run() -> bool:
     with LocalK2() as k2:
         stream = k2.add_stream("orders", _orders())
         replies = [Reply(200, body) for body in _replies(k2, stream)]
-        rounds = [
-            [_time(command, k2, stream, replies) for command in _READERS.values()] for _ in range(ROUNDS)
-        ]
+        commands = [[*command, handler] for (handler, _), command in _READERS.items()]
+        rounds = [[_time(command, k2, stream, replies) for command in commands] for _ in range(ROUNDS)]
     best = dict(zip(_READERS, map(min, zip(*rounds, strict=True)), strict=True))
-    print(f"{RECORDS:,} records and a handler that does nothing, best of {ROUNDS}")
-    print(f"{'reader':<24}{'records/s':>12}{'vs Node':>9}{'CPU s':>8}{'vs Node':>9}")
-    node_seconds, node_cpu = best[_NODE]
-    for name, (seconds, cpu) in best.items():
+    print(f"{RECORDS:,} records, best of {ROUNDS}")
+    print(f"{'handler':<9}{'reader':<24}{'records/s':>12}{'vs Node':>9}{'CPU s':>8}{'vs Node':>9}")
+    for (handler, name), (seconds, cpu) in best.items():
+        node_seconds, node_cpu = best[handler, _NODE]
         speed = f"{RECORDS / seconds:>12,.0f}{node_seconds / seconds:>8.2f}x"
-        print(f"{name:<24}{speed}{cpu:>8.2f}{node_cpu / cpu:>8.2f}x")
-    print(f"target: {_LIBRARY} at {TARGET}x the records/s or more")
-    return node_seconds / best[_LIBRARY][0] >= TARGET
+        print(f"{handler:<9}{name:<24}{speed}{cpu:>8.2f}{node_cpu / cpu:>8.2f}x")
+    print(f"target: {_LIBRARY}, with the idle handler, at {TARGET}x the records/s or more")
+    return best["idle", _NODE][0] / best["idle", _LIBRARY][0] >= TARGET
 
 
-async def _read(slots, mode, endpoint, token, subscription_id, count):
-    async def handle(batch):
-        pass
+async def _idle(batch):
+    pass
 
+
+async def _parse(batch):
+    paid = (record for record in batch.records if record.headers["event-type"] == "order.paid")
+    return sum(record.json()["order"] for record in paid)
+
+
+@contextmanager
+def _timed():
+    started, cpu_before = time.perf_counter(), time.process_time()
+    yield
+    print(time.perf_counter() - started, time.process_time() - cpu_before)
+
+
+async def _consume(mode, handler, endpoint, token, subscription_id, count):
     def stop_at_the_end(batch):
         if consumer.stats().acks * MAX_BATCH_RECORDS == int(count):
             consumer.stop()
@@ -96,15 +117,36 @@ async def _read(slots, mode, endpoint, token, subscription_id, count):
         consumer = Consumer(
             client,
             subscription_id,
-            concurrency=int(slots),
+            concurrency=4 if mode == "four slots" else 1,
             max_records=MAX_BATCH_RECORDS,
             dedupe=MemoryDedupe() if mode == "dedupe" else None,
             on_ack=stop_at_the_end,
         )
-        started, cpu_before = time.perf_counter(), time.process_time()
-        await consumer.run(handle)
-        print(time.perf_counter() - started, time.process_time() - cpu_before)
+        with _timed():
+            await consumer.run({"idle": _idle, "parse": _parse}[handler])
+
+
+def _loop_on_a_blocking_socket(endpoint, token, subscription_id, count):
+    """The same decoding with no event loop, httpx or leases: the most that the library could reach."""
+    address = urlsplit(endpoint)
+    headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
+    with closing(HTTPConnection(address.netloc)) as connection:
+
+        def post(route, **fields):
+            body = json.dumps({"worker_id": "blocking", **fields}).encode()
+            connection.request(
+                "POST", f"{address.path}/subscriptions/{subscription_id}/{route}", body, headers
+            )
+            return connection.getresponse().read()
+
+        with _timed():
+            for _ in range(int(count) // MAX_BATCH_RECORDS):
+                batch = decode_batch(post("consume", max_records=MAX_BATCH_RECORDS))
+                post(f"batches/{batch.id}/ack")
 
 
 if __name__ == "__main__":
-    asyncio.run(_read(*sys.argv[1:]))
+    if sys.argv[1] == "blocking":
+        _loop_on_a_blocking_socket(*sys.argv[3:])
+    else:
+        asyncio.run(_consume(*sys.argv[1:]))

@@ -1,6 +1,6 @@
 // What a Node application would write without a library: consume, decode every record, ack.
-// node plain_loop.mjs ENDPOINT TOKEN SUBSCRIPTION_ID COUNT prints the seconds and the CPU seconds taken.
-const [endpoint, token, subscription, count] = process.argv.slice(2);
+// node plain_loop.mjs HANDLER ENDPOINT TOKEN SUBSCRIPTION_ID COUNT prints the seconds and CPU seconds taken.
+const [handler, endpoint, token, subscription, count] = process.argv.slice(2);
 const headers = { Authorization: `Bearer ${token}`, "Content-Type": "application/json" };
 
 async function post(route, fields) {
@@ -10,7 +10,16 @@ async function post(route, fields) {
   return (await reply.json()).result;
 }
 
-async function handle(records) {}
+const handle = {
+  async idle(records) {},
+  async parse(records) {
+    let sum = 0;
+    for (const { headers, content } of records) {
+      if (headers["event-type"] === "order.paid") sum += JSON.parse(content.toString()).order;
+    }
+    return sum;
+  },
+}[handler];
 
 await fetch(`${endpoint}/subscriptions`, { headers }).then((reply) => reply.json()); // loads the HTTP client
 const [started, cpuBefore] = [performance.now(), process.cpuUsage()];
