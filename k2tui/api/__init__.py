@@ -3,7 +3,8 @@
 from k2tui.api.account import AccountClient
 from k2tui.api.addresses import checked_url, default_endpoint, is_loopback
 from k2tui.api.budget import RequestBudget
-from k2tui.api.outgoing import Outgoing, check_record, has_room, record_size, with_new_id
+from k2tui.api.ids import with_new_id
+from k2tui.api.outgoing import Outgoing, check_record, has_room, record_size
 from k2tui.api.packing import ProduceRequest, RequestPacker
 from k2tui.api.retry import Backoff, RetryPolicy
 from k2tui.api.stream import MAX_BATCH_RECORDS, StreamClient

@@ -1,21 +1,21 @@
-"""Makes records to send, and checks them against K2's limits."""
+"""A record to send, and K2's limits on it."""
 
-import json
-import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Sequence
+from itertools import chain
 
-import msgspec
 from msgspec import Struct, field
 
 from k2tui.errors import RecordRefused
-from k2tui.model import ID_HEADER, Record
+from k2tui.model import ID_HEADER
 
+ID_DIGITS = 32
 MAX_RECORD_BYTES = 1_000_000
 MAX_HEADERS = 32
 MAX_HEADER_NAME_BYTES = 256
 MAX_HEADER_VALUE_BYTES = 8192
 MAX_HEADERS_BYTES = 65_536
 
+_WIDEST_CHARACTER = 4  # bytes of UTF-8
 _RECORD_OVERHEAD = 14
 _HEADER_OVERHEAD = 3
 _OVERHEAD_DOUBT = 3  # for each header: K2's framing is known only from a few measurements
@@ -26,45 +26,6 @@ class Outgoing(Struct, frozen=True, gc=False, omit_defaults=True):
 
     content: bytes
     headers: dict[str, str] = field(default_factory=dict)
-
-
-def prepared(values: object, headers: Mapping[str, str], *, ids: bool) -> list[Outgoing]:
-    """A checked record for each of `values`. What is not a collection of values is one value."""
-    if isinstance(values, bytes | bytearray | memoryview | str | Mapping) or not isinstance(values, Iterable):
-        values = [values]
-    records = [_as_outgoing(value, headers) for value in values]
-    for record in records:
-        check_record(record)
-    if len(records) > 1 and _has_id(headers):
-        raise RecordRefused(
-            f"These records would share one {ID_HEADER}, so consumers would skip all but the first.",
-            "Leave it out, or give each record its own with Outgoing(content, headers).",
-        )
-    return [with_new_id(record) if ids and not _has_id(record.headers) else record for record in records]
-
-
-def _has_id(headers: Mapping[str, str]) -> bool:
-    return bool(str(headers.get(ID_HEADER, "")).strip())
-
-
-def _as_outgoing(value: object, headers: Mapping[str, str]) -> Outgoing:
-    if isinstance(value, Outgoing | Record):
-        return _as_outgoing(value.content, {**headers, **value.headers})
-    try:
-        return Outgoing(_content(value), dict(headers))
-    except (TypeError, ValueError, RecursionError) as error:
-        raise RecordRefused(f"A value cannot be sent: {error}.", "Pass bytes, text or JSON values.") from None
-
-
-def _content(value: object) -> bytes:
-    if isinstance(value, bytes | bytearray | memoryview):
-        return bytes(value)
-    if isinstance(value, str):
-        return value.encode()
-    encoded = msgspec.json.encode(value)
-    if b"null" in encoded:  # which is also what msgspec makes of NaN and infinity, without a word
-        json.dumps(msgspec.to_builtins(value), allow_nan=False)
-    return encoded
 
 
 def record_size(record: Outgoing) -> int:
@@ -108,11 +69,18 @@ def has_room(record: Outgoing) -> bool:
     return _fault(record, spare=_OVERHEAD_DOUBT * len(record.headers)) is None
 
 
-def with_new_id(record: Outgoing) -> Outgoing:
-    """`record` with a new `k2kit-id` or, if there is no room for one, with none."""
-    stamped = Outgoing(record.content, {**record.headers, ID_HEADER: os.urandom(16).hex()})
-    if has_room(stamped):
-        return stamped
-    return Outgoing(
-        record.content, {name: value for name, value in record.headers.items() if name != ID_HEADER}
-    )
+def all_have_room(records: Sequence[Outgoing], *more_names: str) -> bool:
+    """Whether K2 is sure to take each, with an id and `more_names` added. If not, ask record by record.
+
+    It tries one record that has the worst of them all, which is several times as quick as trying each.
+    """
+    headers = [record.headers for record in records]
+    values = list(chain.from_iterable(map(dict.values, headers)))
+    try:
+        "".join(values).encode()
+    except (TypeError, UnicodeError):
+        return False
+    names = {ID_HEADER, *more_names}.union(*headers)
+    widest = "x" * max(_WIDEST_CHARACTER * max(map(len, values), default=0), ID_DIGITS)
+    content = max([record.content for record in records], key=len, default=b"")
+    return has_room(Outgoing(content, dict.fromkeys(names, widest)))

@@ -10,7 +10,7 @@ MAX_REQUEST_BYTES = 4_950_000  # K2's 5,000,000, less the 1% that it asks to be 
 MAX_REQUEST_RECORDS = 50_000
 
 _OPENING, _CLOSING = b'{"records":[', b"]}"
-_ENCODER = json.Encoder()
+_ENCODER = json.Encoder(enc_hook=str.__str__)  # a header may be of a subclass, such as NumPy's string
 
 
 class ProduceRequest(Struct, frozen=True):

@@ -13,10 +13,10 @@ from msgspec.json import Decoder
 
 from k2tui.api import wire
 from k2tui.api.addresses import checked_url, default_endpoint
-from k2tui.api.outgoing import prepared
 from k2tui.api.packing import ProduceRequest, RequestPacker
 from k2tui.api.retry import RetryPolicy
 from k2tui.api.transport import Client, Reply, Transport
+from k2tui.api.values import prepared
 from k2tui.errors import ServiceError, StreamNotFound, SubscriptionNotFound, UnknownOutcome, UsageError
 from k2tui.model import Permission, StartAt, Subscription, Token, checked_id
 

@@ -52,6 +52,21 @@ async def test_an_id_is_added_only_where_there_is_room_and_replaces_a_blank_one(
     assert (large, crowded, len(blank["k2kit-id"])) == ({}, full, 32)
 
 
+async def test_the_callers_headers_are_left_as_they_were(orders, client):
+    shared, blank = {"kind": "all"}, Outgoing(b"", {"k2kit-id": " "})
+    await client.produce([blank, "text"], headers=shared)
+    assert (shared, blank.headers) == ({"kind": "all"}, {"k2kit-id": " "})
+    assert [len(headers["k2kit-id"]) for _, _, headers in orders.records()] == [32, 32]
+
+
+async def test_a_header_may_be_of_any_kind_of_string(orders, client):
+    class Label(str):
+        pass
+
+    await client.produce("a", headers={Label("kind"): Label("order")}, ids=False)
+    assert [headers for _, _, headers in orders.records()] == [{"kind": "order"}]
+
+
 async def test_a_retry_sends_the_same_ids(k2, orders, client):
     k2.script("produce", 10211, 10211)
     await client.produce(["a", "b"])
@@ -123,6 +138,7 @@ REFUSED = {
     "'h' is over": Outgoing(b"", {"h": "é" * 4097}),
     "65,544 bytes": Outgoing(b"", dict.fromkeys("abcdefgh", "v" * 8192)),
     "not valid Unicode": Outgoing(b"", {"h": 1}),
+    "A header is not valid": Outgoing(b"", {"h": "\ud83d"}),
     "surrogates": "\ud83d",
     "type object": object(),
     "float values": {"temperature": [float("nan")]},
