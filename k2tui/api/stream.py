@@ -122,8 +122,12 @@ class StreamClient(Client):
         return (await self._call("POST", "/subscriptions", _CREATED, body)).result.id
 
     async def subscriptions(self, name: str | None = None) -> list[Subscription]:
-        query = "" if name is None else f"?name={checked_subscription_name(name)}"
-        return (await self._call("GET", f"/subscriptions{query}", _SUBSCRIPTIONS)).result
+        if name is None:
+            return (await self._call("GET", "/subscriptions", _SUBSCRIPTIONS)).result
+        name = checked_subscription_name(name)
+        listed = await self._call("GET", f"/subscriptions?name={name}", _SUBSCRIPTIONS)
+        # Callers consume from or delete what they get, so a server that ignores the query is not believed.
+        return [each for each in listed.result if each.name.lower() == name.lower()]
 
     async def subscription(self, subscription_id: str) -> Subscription:
         return (await self._call("GET", _path(subscription_id), _SUBSCRIPTION)).result

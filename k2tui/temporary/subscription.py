@@ -79,8 +79,7 @@ class TemporarySubscription:
 async def delete_named(client: StreamClient, name: str) -> bool:
     """Whether there was a subscription of that name. Retries until it is cancelled."""
     client = client.with_retry(_UNTIL_CANCELLED)
-    # The names are compared here too, lest a server that ignores the query cost production its position.
-    found = [other for other in await client.subscriptions(name) if other.name.lower() == name]
+    found = await client.subscriptions(name)
     for subscription in found:
         with suppress(SubscriptionNotFound):
             await client.delete_subscription(subscription.id)

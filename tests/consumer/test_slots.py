@@ -6,6 +6,7 @@ import pytest
 
 from k2tui.api import StreamClient
 from k2tui.consumer import Backoff, Consumer, DeadLetter, MemoryDedupe
+from k2tui.emulator import Reply
 from k2tui.errors import AccessDenied, K2Error, NameTaken, SubscriptionNotFound, UsageError
 from tests.consumer.conftest import Blocked, Collector, numbered, numbers
 
@@ -166,6 +167,17 @@ async def test_a_subscription_is_taken_as_it_is_by_name_or_id(orders, start):
     with pytest.raises(NameTaken, match="Leave out start_at"):
         await start(Collector(), start_at="earliest").ended()
     assert orders.names() == ["billing"]
+
+
+async def test_a_server_that_ignores_the_name_cannot_hand_over_another_subscription(k2, orders, start):
+    orders.append(numbered(2))
+    other = orders.subscribe("analytics")
+    listed = {"id": other.id, "name": other.name, "start_at": {"type": "earliest"}}
+    listed["created_at"] = "2026-10-01T00:00:00Z"
+    k2.script("list_subscriptions", Reply(200, json.dumps({"success": True, "result": [listed]}).encode()))
+    handler = Collector()
+    await start(handler).drain(orders)
+    assert (numbers(handler.handled), orders.lag("analytics")) == ([0, 1], 2)
 
 
 async def test_latest_skips_what_was_there(orders, start):
