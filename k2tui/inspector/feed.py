@@ -58,6 +58,14 @@ class Feed(ABC):
             return self._progress(self._error)
         raise self._error  # a bug, which must not pass for a quiet stream
 
+    def shortfall(self) -> str:
+        """A sentence for whoever takes records from the capture now, if it lacks some that were asked for."""
+        phase = self.snapshot().phase
+        if phase is Phase.FAILED:
+            return "The read failed, so later records are left out."
+        is_whole = phase is Phase.FINISHED or self._has_caught_up()
+        return "" if is_whole else "The read has not reached its end, so later records are left out."
+
     def stop(self) -> None:  # noqa: B027 - a file is simply loaded
         """Stops reading, in a way that `resume` can undo."""
 
@@ -67,6 +75,9 @@ class Feed(ABC):
     async def locate(self, subscription_id: str) -> Position:
         """Where in the capture the first record lies that a subscription has not acked."""
         return not_reading()
+
+    def _has_caught_up(self) -> bool:
+        return False
 
     @abstractmethod
     async def _fill(self) -> None: ...
@@ -130,6 +141,10 @@ class StreamFeed(Feed):
 
     def mark(self, gap: Gap) -> None:
         self.capture.mark(gap)
+
+    def _has_caught_up(self) -> bool:
+        progress = self._reader.snapshot()
+        return self._reader.is_live and not (progress.behind or progress.trouble)
 
     async def _fill(self) -> None:
         await self._reader.run()

@@ -1,11 +1,14 @@
 """Starting, steering and ending reads in the whole app, on a local K2."""
 
+import re
 import shlex
 
 import pytest
+from textual.widgets import Input
 
 from k2tui.cli.parser import parse
 from k2tui.config import Settings
+from k2tui.emulator import Hold
 from k2tui.model import Window
 from k2tui.reading import Plan
 from k2tui.tui.launch import Outcome
@@ -103,6 +106,32 @@ async def test_trouble_a_gap_and_the_end_of_a_read_are_shown_and_the_capture_is_
         await press(pilot, *"/kind=odd", "enter", "s")
         await until(pilot, "10 of 20")
         await until(pilot, "This read has ended")
+
+
+@pytest.mark.parametrize(
+    ("second_reply", "caveat"),
+    [(Hold, "The read has not reached its end"), (lambda: 10209, "The read failed"), (lambda: None, "")],
+    ids=["replaying", "failed", "caught up"],
+)
+async def test_export_and_redrive_say_when_the_read_is_unfinished(k2, orders, tmp_path, second_reply, caveat):
+    k2.script("consume", None, fault := second_reply())
+    async with running(settings_for(k2, "orders"), plan=REPLAY) as pilot:
+        await until(pilot, "Records ─ 20 ")
+        if not isinstance(fault, Hold):
+            await settled(pilot)
+        await press(pilot, "R", *"orders", "enter")
+        await until(pilot, "will be sent")
+        assert re.findall(r"The read [a-z ]+", screen_text(pilot.app)) == [caveat] * bool(caveat)
+        await press(pilot, "escape")
+        await until(pilot, "Preview")
+        await press(pilot, "escape", "e")
+        await until(pilot, "NDJSON, zstd")
+        pilot.app.screen.query_one(Input).value = str(tmp_path / "out.ndjson")
+        await press(pilot, "ctrl+s")
+        await until(pilot, "Saved 20 records")
+        assert re.findall(r"The read [a-z ]+", screen_text(pilot.app)) == [caveat] * bool(caveat)
+        if isinstance(fault, Hold):
+            fault.release()
 
 
 async def test_a_consumer_from_before_the_capture_is_found_by_the_replay_that_is_offered(k2, orders):

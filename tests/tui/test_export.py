@@ -26,7 +26,9 @@ async def search(search_of):
 
 
 def dialog(search, marks=()):
-    return ExportDialog(search, name="orders", columns=[Field.header("version")], marks=marks, row=7)
+    return ExportDialog(
+        search, lambda: "", name="orders", columns=[Field.header("version")], marks=marks, row=7
+    )
 
 
 async def name_it(pilot, name):

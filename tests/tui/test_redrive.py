@@ -41,7 +41,7 @@ async def parts(k2, orders):
         search = Search(capture, workers)
         source = await catalogue.resolve("orders_dlq")
         names = ["orders", "orders_dlq"]
-        yield search, partial(RedriveDialog, catalogue, run, search, source=source, names=names)
+        yield search, partial(RedriveDialog, catalogue, run, search, lambda: "", source=source, names=names)
         search.close()
         capture.close()
 
@@ -87,6 +87,14 @@ async def test_a_stray_enter_sends_nothing_and_marks_come_first(k2, parts, order
         await pilot.press("ctrl+s")
         await until(pilot, lambda: pilot.app.results == [2])
     assert [headers["k2kit-id"] for _, _, headers in orders.records()] == ["id-0", "id-4"]
+
+
+async def test_without_colour_the_preview_hides_the_form(parts, monkeypatch):
+    monkeypatch.setenv("NO_COLOR", "1")
+    async with show(parts[1]()) as pilot:
+        await preview(pilot)
+        assert screen_text(pilot.app).count("Cancel") == 1
+        assert "╔═ Redrive to orders" in screen_text(pilot.app)
 
 
 async def test_an_unknown_outcome_stops_it_with_an_account(k2, parts, orders):

@@ -42,9 +42,9 @@ class Sharing(Group):
     def export(self) -> None:
         from k2tui.tui.screens.export import ExportDialog
 
-        view, columns = self.viewport, self.desk.records.table.columns
+        view, feed, columns = self.viewport, self.feed, self.desk.records.table.columns
         dialog = ExportDialog(
-            view.search, name=self.feed.title, columns=columns, marks=view.marks, row=view.row
+            view.search, feed.shortfall, name=feed.title, columns=columns, marks=view.marks, row=view.row
         )
         self.app.push_screen(dialog)
 
@@ -66,6 +66,7 @@ class Sharing(Group):
             inspector.catalogue,
             inspector.run,
             view.search,
+            self.feed.shortfall,
             source=self.feed.target,
             names=self._names,
             marks=view.marks,

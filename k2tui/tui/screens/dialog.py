@@ -39,6 +39,7 @@ class Dialog(ModalScreen[Result | None]):
             border-subtitle-color: $text-muted;
         }
         &.-danger #dialog { border: round $error; border-title-color: $text-error; }
+        #dialog:nocolor, &.-danger #dialog:nocolor { border: double $primary; }  /* nothing is shaded */
         &.-wide #dialog { width: 120; }
         &.-full #dialog { width: 86%; min-width: 80; height: 76%; min-height: 24; padding: 0 1; }
         #body { height: auto; max-height: 100%; }

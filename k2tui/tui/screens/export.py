@@ -2,10 +2,11 @@
 
 import os
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from enum import Enum, auto
 from pathlib import Path
 
+from msgspec.structs import replace
 from textual import on
 from textual.app import ComposeResult
 from textual.widgets import Input
@@ -40,11 +41,19 @@ class ExportDialog(Dialog[Exported]):
     AUTO_FOCUS = "Choice"
 
     def __init__(
-        self, search: Search, *, name: str, columns: Sequence[Field], marks: Collection[int], row: int | None
+        self,
+        search: Search,
+        shortfall: Callable[[], str],
+        *,
+        name: str,
+        columns: Sequence[Field],
+        marks: Collection[int],
+        row: int | None,
     ) -> None:
         super().__init__("Export", "Export")
         capture = search.capture
         self._search = search
+        self._shortfall = shortfall
         self._columns = tuple(columns)
         self._marks = frozenset(mark for mark in marks if mark >= capture.first_row)
         self._content = capture.record(row).content if row is not None and row >= capture.first_row else None
@@ -113,7 +122,8 @@ class ExportDialog(Dialog[Exported]):
         form = self._form_named() or self._form.value
 
         async def job(report: Report) -> Exported:
-            return await export(
+            shortfall = "" if scope is _Scope.MARKED else self._shortfall()
+            exported = await export(
                 search.capture,
                 search.workers,
                 selection,
@@ -123,6 +133,7 @@ class ExportDialog(Dialog[Exported]):
                 overwrite=overwrite,
                 report=lambda done, total, count: report(done, total, f"{plural(count, 'record')} written"),
             )
+            return replace(exported, caveats=(shortfall, *exported.caveats)) if shortfall else exported
 
         return await self.app.push_screen_wait(ProgressDialog(f"Exporting to {path.name}", job))
 

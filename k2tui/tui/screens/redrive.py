@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import aclosing
 from functools import partial
 from typing import Any
@@ -29,7 +29,7 @@ from k2tui.units import plural
 class RedriveDialog(Dialog[int]):
     """Gives the number of records that are known to be stored."""
 
-    DEFAULT_CSS = "RedriveDialog.-covered #dialog { opacity: 0; }"
+    DEFAULT_CSS = "RedriveDialog.-covered #dialog { visibility: hidden; }"
     AUTO_FOCUS = "DestinationInput"
 
     def __init__(
@@ -37,6 +37,7 @@ class RedriveDialog(Dialog[int]):
         catalogue: Catalogue,
         run: Run,
         search: Search,
+        shortfall: Callable[[], str],
         *,
         source: Target | None,
         names: Sequence[str] = (),
@@ -47,6 +48,7 @@ class RedriveDialog(Dialog[int]):
         self._catalogue = catalogue
         self._run = run
         self._search = search
+        self._shortfall = shortfall
         self._source = source
         self._names = names
         self._sending: asyncio.Task[Any] | None = None
@@ -74,6 +76,7 @@ class RedriveDialog(Dialog[int]):
         rate, keep_ids = self._rate(), self.query_one(Check).value
         destination = await self.query_one(DestinationInput).resolve(self._catalogue)
         with Redrive(self._catalogue, self._run, destination, keep_ids=keep_ids, rate=rate) as redrive:
+            focused = self.focused
             self.add_class("-covered")  # or its buttons would show beside those of the next steps
             try:
                 return await self._preview_and_send(redrive)
@@ -83,6 +86,7 @@ class RedriveDialog(Dialog[int]):
                 raise
             finally:
                 self.remove_class("-covered")
+                self.set_focus(focused)
 
     async def _preview_and_send(self, redrive: Redrive) -> int | None:
         show, name = self.app.push_screen_wait, redrive.destination.name
@@ -110,11 +114,14 @@ class RedriveDialog(Dialog[int]):
         search, capture = self._search, self._search.capture
         _, selection = self._choices[self.query_one(Select).selection or 0]
         first_row = min(selection.rows) if selection.rows else capture.first_row
+        shortfall = self._shortfall() if selection.rows is None else ""
         async with aclosing(selected_records(capture, search.workers, selection)) as batches:
             async for records in batches:
                 await redrive.add(records)
                 report(redrive.count, None, f"{plural(redrive.count, 'record')} so far")
         lines = [await redrive.preview(self._source)]
+        if shortfall:
+            lines.append(shortfall)
         if capture.first_row > first_row:
             lines.append("The capture is full and has dropped its oldest records, so some may be left out.")
         if capture.gaps:
