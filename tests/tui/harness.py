@@ -50,6 +50,12 @@ def screen_text(app):
     return "\n".join(strip.text.rstrip() for strip in _strips(app))
 
 
+def reversed_text(app):
+    """What stands out where there is no colour."""
+    segments = (segment for strip in _strips(app) for segment in strip)
+    return "".join(text for text, style, _ in segments if style and style.reverse).strip()
+
+
 def _strips(app):
     with app._context():
         visible_screen_stack.set(app._background_screens)  # what shows through a dialog

@@ -14,7 +14,7 @@ from k2tui.tui.screens.redrive import RedriveDialog
 from tests.support.account import connected
 from tests.support.terminal import Terminal
 from tests.support.waiting import eventually
-from tests.tui.harness import screen_text, show, until
+from tests.tui.harness import reversed_text, screen_text, show, until
 
 
 def letter(number):
@@ -89,12 +89,15 @@ async def test_a_stray_enter_sends_nothing_and_marks_come_first(k2, parts, order
     assert [headers["k2kit-id"] for _, _, headers in orders.records()] == ["id-0", "id-4"]
 
 
-async def test_without_colour_the_preview_hides_the_form(parts, monkeypatch):
+async def test_without_colour_the_preview_shows_only_its_own_buttons_and_fills_one(parts, monkeypatch):
     monkeypatch.setenv("NO_COLOR", "1")
     async with show(parts[1]()) as pilot:
         await preview(pilot)
         assert screen_text(pilot.app).count("Cancel") == 1
         assert "╔═ Redrive to orders" in screen_text(pilot.app)
+        assert reversed_text(pilot.app) == "Cancel"
+        await pilot.press("shift+tab")
+        assert reversed_text(pilot.app) == "Send 6 records (ctrl+s)"
 
 
 async def test_an_unknown_outcome_stops_it_with_an_account(k2, parts, orders):

@@ -52,6 +52,8 @@ class Dialog(ModalScreen[Result | None]):
         #buttons Button:focus { text-style: bold underline; }
         #buttons #cancel { background: $panel; }
         #buttons #cancel:focus { background: $block-cursor-background; }
+        /* Without colour, two filled buttons would hide which one Enter presses. */
+        #buttons:focus-within #confirm:nocolor:blur { background: $surface; color: $foreground; }
         Input, Input:focus, TextArea, SelectCurrent { background: $panel; }
         Input:nocolor { text-style: underline; }
         ToastRack { dock: top; align: right top; }  /* clear of the buttons */
