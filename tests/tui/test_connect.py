@@ -205,9 +205,13 @@ async def test_the_app_switches_account_gives_back_its_subscription_and_keeps_it
         async with running(load_settings(Flags(), {}, Paths.default())) as pilot:
             await until(pilot, orders.names)
             budget = desk(pilot).inspector.catalogue.budget
-            await press(pilot, "P")
+            orders.append([(k2.now_ms(), b"evidence", {})])
+            await until(pilot, "evidence")
+            await press(pilot, "space", "P")
             await until(pilot, "▶prod")
             await press(pilot, "j", "enter")
+            await until(pilot, "This drops the 1 record")
+            await press(pilot, "ctrl+s")
             await until(pilot, "▸clicks")
             await until(pilot, lambda: not orders.names())
             assert "orders" not in screen_text(pilot.app)

@@ -35,7 +35,7 @@ class Reading(Group):
         if feed and feed.snapshot().phase is Phase.LIVE:
             self.desk.records.table.action_last()
             self.desk.screen.set_focus(self.desk.records.table)
-        elif await self._may_discard():
+        elif await self.may_discard():
             await self._read(target, Plan())
 
     @command("r", "Replay the stream, from a time that you give")
@@ -86,7 +86,7 @@ class Reading(Group):
         """Goes to the stream's records, and starts a read unless one of it is on screen."""
         if (feed := self._feed_of(target)) and (feed.capture or feed.snapshot().phase not in _ENDED):
             self.desk.screen.set_focus(self.desk.records.table)
-        elif await self._may_discard():
+        elif await self.may_discard():
             await self._read(target, Plan() if self._has_read else self.desk.launch.plan)
 
     def close(self) -> None:
@@ -133,6 +133,13 @@ class Reading(Group):
             self.desk.records.reveal(position.row)
             self.desk.screen.set_focus(self.desk.records.table)
 
+    async def may_discard(self, question: str = "Start a new read?", action: str = "Read") -> bool:
+        if not (loss := self._loss()):
+            return True
+        from k2tui.tui.screens.confirm import Confirm
+
+        return bool(await self.app.push_screen_wait(Confirm(question, loss, action, danger=True)))
+
     async def _read(self, target: Target, plan: Plan) -> Feed:
         feed = await self.desk.inspector.read(target, plan)
         self.sidebar.reading = target
@@ -163,10 +170,3 @@ class Reading(Group):
         marks = f", and your {plural(len(view.marks), 'mark')}" if view.marks else ""
         records, size = plural(len(feed.capture), "record"), format_size(feed.snapshot().bytes)
         return f"This drops the {records} captured from {feed.title} ({size}){marks}."
-
-    async def _may_discard(self) -> bool:
-        if not (loss := self._loss()):
-            return True
-        from k2tui.tui.screens.confirm import Confirm
-
-        return bool(await self.app.push_screen_wait(Confirm("Start a new read?", loss, "Read", danger=True)))

@@ -69,6 +69,8 @@ class Session(Group):
         await self._use(await self.app.push_screen_wait(dialog))
 
     async def _use(self, connection: "Connection | None") -> None:
+        if connection and not await self._reading.may_discard("Leave this read?", "Leave"):
+            return
         if isinstance(connection, Settings):
             self._reading.close()
             await self.desk.inspector.connect(connection)
