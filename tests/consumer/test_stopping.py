@@ -127,9 +127,11 @@ async def test_an_ack_that_never_gets_through_does_not_hold_up_the_stop(k2, orde
     running = start(Collector(), stop_timeout=0.01, worker_prefix="pod")
     await running.until(lambda: running.problems)
     assert (await running.stop()).acks == 0
-    k2.switches.faults = 0
     heir = Collector()
-    await start(heir, worker_prefix="pod").drain(orders)
+    running = start(heir, worker_prefix="pod")
+    await running.until(lambda: heir.handled)
+    k2.switches.faults = 0  # no sooner, since the first consumer's last ack may still have been on its way
+    await running.drain(orders)
     assert numbers(heir.handled) == [0]
 
 
