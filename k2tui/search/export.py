@@ -72,9 +72,13 @@ async def export(
     *,
     columns: Sequence[Field] = (),
     overwrite: bool = False,
+    shortfall: str = "",
     report: Callable[[int, int, int], None] = lambda scanned, total, records: None,
 ) -> Exported:
-    """Covers the rows that are in the capture as it starts. If cancelled, it leaves nothing behind."""
+    """Covers the rows that are in the capture as it starts. If cancelled, it leaves nothing behind.
+
+    `shortfall` is a sentence on what the read has not yet put in the capture.
+    """
     sweep = sweep_selection(capture, workers, selection, partial(_encode, form, columns, selection.decoding))
     total, counts = len(capture), Counter[str]()
     with whole_file(path, overwrite=overwrite) as file:
@@ -93,11 +97,13 @@ async def export(
             file.write(_compress(form, b""))
         file.flush()
         await asyncio.to_thread(os.fsync, file.fileno())
-        return Exported(path, counts["records"], file.tell(), _caveats(capture, selection, counts))
+        return Exported(path, counts["records"], file.tell(), _caveats(capture, selection, counts, shortfall))
 
 
-def _caveats(capture: Capture, selection: Selection, counts: Counter[str]) -> tuple[str, ...]:
+def _caveats(capture: Capture, selection: Selection, counts: Counter[str], shortfall: str) -> tuple[str, ...]:
     caveats = []
+    if shortfall and selection.rows is None:
+        caveats.append(shortfall)
     if cut := counts["cut"]:
         caveats.append(f"Cut {plural(cut, 'cell')} to {LONGEST_CELL:,} characters. NDJSON keeps everything.")
     if unsearched := counts["unsearched"]:

@@ -6,7 +6,6 @@ from collections.abc import Callable, Collection, Sequence
 from enum import Enum, auto
 from pathlib import Path
 
-from msgspec.structs import replace
 from textual import on
 from textual.app import ComposeResult
 from textual.widgets import Input
@@ -122,8 +121,7 @@ class ExportDialog(Dialog[Exported]):
         form = self._form_named() or self._form.value
 
         async def job(report: Report) -> Exported:
-            shortfall = "" if scope is _Scope.MARKED else self._shortfall()
-            exported = await export(
+            return await export(
                 search.capture,
                 search.workers,
                 selection,
@@ -131,9 +129,9 @@ class ExportDialog(Dialog[Exported]):
                 form,
                 columns=self._columns,
                 overwrite=overwrite,
+                shortfall=self._shortfall(),
                 report=lambda done, total, count: report(done, total, f"{plural(count, 'record')} written"),
             )
-            return replace(exported, caveats=(shortfall, *exported.caveats)) if shortfall else exported
 
         return await self.app.push_screen_wait(ProgressDialog(f"Exporting to {path.name}", job))
 
