@@ -49,6 +49,10 @@ _decode_frames = msgspec.msgpack.Decoder(_Frames).decode
 class Block:
     """Records in log order. Each column is worked out when it is first asked for."""
 
+    # Filters ask for these, and they are not stored: whoever loads a block sets them.
+    stream: str = ""
+    marked: Sequence[int] = ()  # rows of this block, rising
+
     def __init__(self, records: Sequence[Record]) -> None:
         self.records = records
 

@@ -73,18 +73,18 @@ def _launch(args: Namespace, file: Path | None = None) -> "Launch":
 
 
 async def _show(settings: Settings, paths: Paths, launch: "Launch") -> "Outcome | None":
-    from k2tui.inspector.inspector import Inspector
     from k2tui.tui.app import K2App
     from k2tui.tui.workarounds import guarded_terminal
+    from k2tui.workspace.workspace import Workspace
 
     gc.freeze()  # a collection that walked all of Textual would hold up a frame
     gc.set_threshold(5000)  # and so would a rare, large one
-    async with AsyncExitStack() as after, Inspector(settings, paths) as inspector:
+    async with AsyncExitStack() as after, Workspace(settings, paths) as workspace:
         try:
             with guarded_terminal():
-                return await K2App(inspector, launch).run_async()
+                return await K2App(workspace, launch).run_async()
         finally:
             lifecycle.leaving()
-            inspector.listen(say)
+            workspace.listen(say)
             notice = "Deleting the temporary subscription. Ctrl+C leaves it for the next run."
             after.callback(asyncio.get_running_loop().call_later(_SLOW_CLEAN_UP_S, say, notice).cancel)

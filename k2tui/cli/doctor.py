@@ -7,15 +7,15 @@ from itertools import chain
 from textwrap import indent
 
 from k2tui import __version__
+from k2tui.account.access import PURPOSES, check_access
+from k2tui.account.catalogue import Catalogue
+from k2tui.account.doctor import Outcome, examine
 from k2tui.api import checked_url
 from k2tui.background import in_background
 from k2tui.cli import options
 from k2tui.cli.output import print_text, say, table
 from k2tui.config import Paths, Settings, check_keyring
 from k2tui.errors import ConfigError, FileError, K2tuiError
-from k2tui.inspector.access import PURPOSES, check_access
-from k2tui.inspector.catalogue import Catalogue
-from k2tui.inspector.doctor import Outcome, examine
 from k2tui.model import CLOUDFLARE_API
 from k2tui.units import format_size
 

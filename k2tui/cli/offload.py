@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack
 from typing import TYPE_CHECKING, Any, Self
 
 if TYPE_CHECKING:
-    from k2tui.search import Workers
+    from k2tui.query import Workers
 
 # The worker costs 45 MB, so it starts only if this process has been this busy, for this long or more.
 _BUSY_SHARE, _BUSY_SECONDS = 0.75, 0.1
@@ -52,7 +52,7 @@ class Offload:
 
     async def _start(self, *needs: object) -> "Workers":
         """Returns once the worker has imported what `needs` needs. The work goes on here meanwhile."""
-        from k2tui.search import Workers
+        from k2tui.query import Workers
 
         workers = await self._closing.enter_async_context(Workers(shared=0))
         await workers.run(len, needs)

@@ -15,7 +15,7 @@ from k2tui.units import iso, now_ms
 
 if TYPE_CHECKING:
     from k2tui.filters import Filter
-    from k2tui.temporary import Run
+    from k2tui.temporary import TempResources
 
 _AROUND_FAULT = 60  # characters of a long filter that are shown on each side of its fault
 
@@ -26,11 +26,11 @@ def settings(args: Namespace, *, saved_token: bool = True) -> Settings:
     return load_settings(flags, os.environ, Paths.default(), saved_token=saved_token)
 
 
-def run() -> Run:
-    from k2tui.temporary import Run
+def run() -> TempResources:
+    from k2tui.temporary import TempResources
 
     paths = Paths.default()
-    return Run(paths.journal, paths.captures, on_notice=say)
+    return TempResources(paths.journal, paths.captures, on_notice=say)
 
 
 def window(args: Namespace) -> Window:

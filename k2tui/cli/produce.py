@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 
+from k2tui.account.catalogue import Catalogue
+from k2tui.account.sending import Placed, Sender, add_account, client_for_sending
 from k2tui.api import Outgoing, check_record
 from k2tui.api.outgoing import MAX_RECORD_BYTES
 from k2tui.background import in_background
@@ -15,8 +17,6 @@ from k2tui.cli.output import say
 from k2tui.cli.progress import ProgressLine
 from k2tui.cli.sources import LineSource, saved_records
 from k2tui.errors import FileError, K2tuiError, UsageError
-from k2tui.inspector.catalogue import Catalogue
-from k2tui.inspector.sending import Placed, Sender, add_account, client_for_sending
 from k2tui.model import ID_HEADER
 from k2tui.units import plural
 

@@ -5,6 +5,8 @@ from argparse import Namespace
 
 from msgspec.structs import asdict, replace
 
+from k2tui.account.access import PURPOSES, Access, check_access
+from k2tui.account.catalogue import Catalogue
 from k2tui.api.refusals import TOKENS_PAGE
 from k2tui.background import in_background
 from k2tui.cli import options, stdin
@@ -19,8 +21,6 @@ from k2tui.config import (
     save_login,
 )
 from k2tui.errors import ConfigError, UsageError
-from k2tui.inspector.access import PURPOSES, Access, check_access
-from k2tui.inspector.catalogue import Catalogue
 from k2tui.model import Token, checked_id
 
 _LONGEST_TOKEN = 4096

@@ -4,13 +4,13 @@ from argparse import Namespace
 from collections.abc import Sequence
 from itertools import groupby
 
+from k2tui.account.catalogue import Catalogue, Target
+from k2tui.account.cleanup import PAUSED_READER_CAVEAT, WATCH_SECONDS, Finding, Surveyor, Verdict
+from k2tui.account.removal import Removal, remove_subscriptions
 from k2tui.api import RequestBudget
 from k2tui.cli import options, stdin
 from k2tui.cli.output import print_text, say, table
 from k2tui.errors import UsageError
-from k2tui.inspector.catalogue import Catalogue, Target
-from k2tui.inspector.cleanup import PAUSED_READER_CAVEAT, WATCH_SECONDS, Finding, Surveyor, Verdict
-from k2tui.inspector.removal import Removal, remove_subscriptions
 from k2tui.model import Subscription
 from k2tui.units import format_duration, plural
 

@@ -8,6 +8,7 @@ from io import BytesIO
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
+from k2tui.account.catalogue import Catalogue
 from k2tui.capture import encode_lines
 from k2tui.cli import options, stdout
 from k2tui.cli.output import print_json, print_table, say
@@ -15,12 +16,11 @@ from k2tui.cli.scan import Output, Scan
 from k2tui.cli.sieve import Found, FromRecords
 from k2tui.errors import K2tuiError
 from k2tui.filters import Field, Filter
-from k2tui.inspector.catalogue import Catalogue
 from k2tui.model import Decoding, Record
 from k2tui.units import plural
 
 if TYPE_CHECKING:
-    from k2tui.search.tally import Tally
+    from k2tui.query.tally import Tally
 
 _TOP_VALUES = 20
 
@@ -86,7 +86,7 @@ async def _ignore(_: object) -> None:
 
 async def _top(args: Namespace, scan: Scan) -> None:
     """Here --limit is the number of values."""
-    from k2tui.search.tally import Tally
+    from k2tui.query.tally import Tally
 
     tally = Tally(Field.parse(args.top), scan.filter, scan.decoding)
 
@@ -113,7 +113,7 @@ async def _top(args: Namespace, scan: Scan) -> None:
 
 
 def _tally(field: Field, wanted: Filter, decoding: Decoding, found: Found) -> "Tally":
-    from k2tui.search.tally import Tally
+    from k2tui.query.tally import Tally
 
     tally = Tally(field, wanted, decoding)
     tally.add(found.block, found.rows)

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from functools import partial
 from itertools import chain
 
+from k2tui.account.catalogue import Catalogue
+from k2tui.account.redrive import Redrive
 from k2tui.capture import Block, PackedBlock, pack
 from k2tui.cli import options, stdin
 from k2tui.cli.output import say
@@ -13,8 +15,6 @@ from k2tui.cli.progress import ProgressLine
 from k2tui.cli.scan import Output, Scan
 from k2tui.cli.sieve import FromRecords
 from k2tui.errors import K2tuiError
-from k2tui.inspector.catalogue import Catalogue
-from k2tui.inspector.redrive import Redrive
 from k2tui.units import plural
 
 

@@ -8,6 +8,8 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
+from k2tui.account.catalogue import Catalogue, Target
+from k2tui.account.source import source_of
 from k2tui.api import MAX_BATCH_RECORDS
 from k2tui.background import in_background
 from k2tui.capture import Block, read_saved
@@ -16,12 +18,10 @@ from k2tui.cli.offload import Offload
 from k2tui.cli.progress import ProgressLine, closing_line
 from k2tui.cli.sieve import Found, Piece, Sieve
 from k2tui.errors import K2tuiError
-from k2tui.inspector.catalogue import Catalogue, Target
-from k2tui.inspector.source import source_of
 from k2tui.model import Gap, Window
 from k2tui.reading import Plan, Progress, Reader, Tuning
 from k2tui.reading.ending import END_OF_FILE, THE_LIMIT
-from k2tui.temporary import Run
+from k2tui.temporary import TempResources
 from k2tui.units import iso, plural
 
 T = TypeVar("T")
@@ -52,7 +52,7 @@ class Scan:
     async def stream(
         self,
         catalogue: Catalogue,
-        run: Run,
+        run: TempResources,
         target: Target,
         output: Output[Any],
         *,

@@ -4,11 +4,11 @@ import codecs
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from k2tui.account.sending import Placed
 from k2tui.api import Outgoing, check_record, with_new_id
 from k2tui.api.ids import new_ids
 from k2tui.api.outgoing import MAX_RECORD_BYTES, all_have_room
 from k2tui.errors import FileError, RecordRefused
-from k2tui.inspector.sending import Placed
 from k2tui.model import ID_HEADER
 
 _LINES_AT_A_TIME = 10_000

@@ -4,13 +4,13 @@ from argparse import Namespace
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
+from k2tui.account.catalogue import Catalogue
+from k2tui.account.changes import StreamChange, http_access, origins, retention_text
+from k2tui.account.losses import stream_loss
 from k2tui.api.refusals import TOKENS_PAGE
 from k2tui.cli import options, stdin
 from k2tui.cli.output import print_json, print_table, print_text, say, table
 from k2tui.errors import AccessDenied, ServiceError, UsageError
-from k2tui.inspector.catalogue import Catalogue
-from k2tui.inspector.changes import StreamChange, http_access, origins, retention_text
-from k2tui.inspector.losses import stream_loss
 from k2tui.model import Permission, Stream
 from k2tui.units import iso, to_ms
 

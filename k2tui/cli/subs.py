@@ -2,13 +2,13 @@
 
 from argparse import Namespace
 
+from k2tui.account.catalogue import Catalogue, Target
+from k2tui.account.cleanup import crowding
+from k2tui.account.losses import subscription_loss
 from k2tui.cli import options, stdin
 from k2tui.cli.output import print_json, print_table, print_text, say, table
 from k2tui.cli.prune import remove_all
 from k2tui.errors import SubscriptionNotFound, UsageError
-from k2tui.inspector.catalogue import Catalogue, Target
-from k2tui.inspector.cleanup import crowding
-from k2tui.inspector.losses import subscription_loss
 from k2tui.model import Subscription, is_id
 from k2tui.temporary import is_temporary
 from k2tui.units import format_duration, iso, now_ms, plural

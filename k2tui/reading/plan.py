@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from k2tui.api import MAX_BATCH_RECORDS, Backoff, StreamClient
 from k2tui.model import Lag, Window
-from k2tui.temporary import Run
+from k2tui.temporary import TempResources
 
 # K2 settles the order of records after stamping them. We trust no timestamp to be further out of place.
 MARGIN_MS = 300_000
@@ -22,7 +22,7 @@ class Plan(Struct, frozen=True):
 
 
 class Source(Struct, frozen=True):
-    run: Run
+    run: TempResources
     client: StreamClient
     lag: Callable[[str], Awaitable[Lag]]  # of the subscription with this id; unknown if it cannot be had
     account_id: str | None = None

@@ -2,7 +2,7 @@
 
 from k2tui.temporary.journal import Owner
 from k2tui.temporary.names import Purpose, is_temporary
-from k2tui.temporary.run import Run
+from k2tui.temporary.resources import TempResources
 from k2tui.temporary.subscription import TemporarySubscription
 
-__all__ = ["Owner", "Purpose", "Run", "TemporarySubscription", "is_temporary"]
+__all__ = ["Owner", "Purpose", "TempResources", "TemporarySubscription", "is_temporary"]

@@ -8,11 +8,11 @@ from textual.app import ComposeResult
 from textual.containers import Vertical
 from textual.message import Message
 
+from k2tui.account.catalogue import Catalogue, Target
+from k2tui.account.lag import LagWatch
 from k2tui.errors import AccessDenied, ConfigError, K2tuiError, ServiceError, UsageError
-from k2tui.inspector.catalogue import Catalogue, Target
-from k2tui.inspector.lag import LagWatch
 from k2tui.model import Permission, Subscription
-from k2tui.temporary import Run
+from k2tui.temporary import TempResources
 from k2tui.tui.notices import reporting
 from k2tui.tui.widgets.streams import StreamsPane
 from k2tui.tui.widgets.subscriptions import SubscriptionsPane
@@ -41,7 +41,7 @@ class Sidebar(Vertical):
 
         target: Target
 
-    def __init__(self, catalogue: Catalogue, run: Run) -> None:
+    def __init__(self, catalogue: Catalogue, run: TempResources) -> None:
         super().__init__()
         self.streams = StreamsPane()
         self.subscriptions = SubscriptionsPane(run.id)

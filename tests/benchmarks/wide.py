@@ -20,7 +20,7 @@ import psutil
 from k2tui.capture import Capture, encode_lines
 from k2tui.filters import Field, parse
 from k2tui.model import Decoding, Record
-from k2tui.search import FileFormat, Search, Selection, Workers, export, load_saved
+from k2tui.query import FileFormat, Search, Selection, Workers, export, load_saved
 from tests.benchmarks.loads import Watched, add_stream, distant_k2, length, samples
 from tests.support.command import K2TUI
 

@@ -11,8 +11,8 @@ SECRET = b"card 4242 "
 
 @pytest.fixture(autouse=True)
 def _no_pauses(monkeypatch):
-    monkeypatch.setattr("k2tui.inspector.doctor._LAG_PAUSE_S", 0)
-    monkeypatch.setattr("k2tui.inspector.probe._PAUSE_S", 0)
+    monkeypatch.setattr("k2tui.account.doctor._LAG_PAUSE_S", 0)
+    monkeypatch.setattr("k2tui.account.probe._PAUSE_S", 0)
 
 
 @pytest.fixture

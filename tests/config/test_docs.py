@@ -1,5 +1,5 @@
+from k2tui.account.access import PURPOSES
 from k2tui.config import Flags, load_settings
-from k2tui.inspector.access import PURPOSES
 from tests.support.docs import examples, page
 
 

@@ -18,7 +18,7 @@ def test_importing_loads_no_interface_and_no_extra():
     script = "import sys, k2tui.consumer; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
     assert "k2tui.consumer" in loaded
-    assert not loaded & {"textual", "rich", "redis", "aiohttp", "keyring", "k2tui.inspector"}
+    assert not loaded & {"textual", "rich", "redis", "aiohttp", "keyring", "k2tui.account"}
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Ctrl+C cannot be sent to one process")

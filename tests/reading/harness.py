@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack
 from k2tui.api import Backoff, RetryPolicy, StreamClient
 from k2tui.model import Gap, Lag, Window
 from k2tui.reading import Plan, Reader, Source, Tuning
-from k2tui.temporary import Run
+from k2tui.temporary import TempResources
 
 MINUTE = 60_000
 HOUR = 60 * MINUTE
@@ -69,7 +69,7 @@ class Read:
 class Rig:
     def __init__(self, k2, folder):
         self.k2 = k2
-        self.run = Run(folder / "journal", folder / "captures")
+        self.run = TempResources(folder / "journal", folder / "captures")
         self._slept = 0
         self._closing = AsyncExitStack()
 

@@ -1,4 +1,4 @@
-"""The inspector's feeds: switching, the capture's cap, and finding a consumer."""
+"""The workspace's feeds: switching, the capture's cap, and finding a consumer."""
 
 import os
 
@@ -6,9 +6,9 @@ import pytest
 
 from k2tui.config import Paths, Settings
 from k2tui.errors import CaptureFull, K2tuiError, StreamNotFound
-from k2tui.inspector.inspector import Inspector
 from k2tui.model import Token, Window
 from k2tui.reading import Phase, Plan
+from k2tui.workspace.workspace import Workspace
 from tests.reading.harness import MINUTE, log_of
 from tests.support.waiting import eventually
 
@@ -16,9 +16,9 @@ WHOLE = Plan(replay=True)
 
 
 @pytest.fixture
-async def inspector(k2):
+async def workspace(k2):
     settings = Settings(Token(k2.token), k2.account_id, api_base_url=k2.api_base_url, capture_limit=200_000)
-    async with Inspector(settings, Paths.default()) as opened:
+    async with Workspace(settings, Paths.default()) as opened:
         yield opened
 
 
@@ -28,8 +28,8 @@ def orders(k2):
     return k2.add_stream("orders", log_of(range(k2.now_ms() - 500 * MINUTE, k2.now_ms() - 30_000, MINUTE)))
 
 
-async def live(inspector, plan=WHOLE, name="orders"):
-    feed = await inspector.read(await inspector.catalogue.resolve(name), plan)
+async def live(workspace, plan=WHOLE, name="orders"):
+    feed = await workspace.read(await workspace.catalogue.resolve(name), plan)
     await eventually(lambda: feed.snapshot().phase in (Phase.LIVE, Phase.FINISHED, Phase.FAILED))
     return feed
 
@@ -38,36 +38,36 @@ def noise(k2, count):
     return [(k2.now_ms(), os.urandom(1000), {}) for _ in range(count)]
 
 
-async def test_switching_gives_back_the_last_place_on_a_stream_before_taking_it_again(inspector, orders):
+async def test_switching_gives_back_the_last_place_on_a_stream_before_taking_it_again(workspace, orders):
     for number in range(99):
         orders.subscribe(f"consumer-{number}")
-    first = await live(inspector, Plan())
-    second = await live(inspector)
+    first = await live(workspace, Plan())
+    second = await live(workspace)
 
     assert (len(first.capture), len(second.capture), second.snapshot().error) == (0, 500, None)
     assert len(orders.names()) == 100
 
 
-async def test_a_failed_read_keeps_its_capture(k2, inspector, orders):
-    feed = await live(inspector)
+async def test_a_failed_read_keeps_its_capture(k2, workspace, orders):
+    feed = await live(workspace)
     k2.delete_stream(orders)
 
     assert isinstance(await eventually(lambda: feed.snapshot().error), StreamNotFound)
     assert len(feed.capture) == 500
 
 
-async def test_a_replay_stops_at_the_cap(k2, inspector):
+async def test_a_replay_stops_at_the_cap(k2, workspace):
     log = noise(k2, 400)
     k2.switches.batch_records = 10
     stream = k2.add_stream("orders", log)
-    feed = await live(inspector)
+    feed = await live(workspace)
 
     assert isinstance(feed.snapshot().error, CaptureFull)
     assert (feed.capture.record(0).content, stream.names()) == (log[0][1], [])
 
 
-async def test_a_tail_drops_its_oldest_at_the_cap_and_covers_less(k2, inspector, orders):
-    feed = await live(inspector)
+async def test_a_tail_drops_its_oldest_at_the_cap_and_covers_less(k2, workspace, orders):
+    feed = await live(workspace)
     orders.append(noise(k2, 400))
     await eventually(lambda: feed.capture.end_row == 900)
 
@@ -76,9 +76,9 @@ async def test_a_tail_drops_its_oldest_at_the_cap_and_covers_less(k2, inspector,
 
 
 @pytest.mark.parametrize("since_place", [None, 100])
-async def test_a_consumer_is_found_without_being_touched(k2, inspector, orders, since_place):
+async def test_a_consumer_is_found_without_being_touched(k2, workspace, orders, since_place):
     billing = orders.subscribe("billing", position=123)
-    feed = await live(inspector, Plan(Window(since_place and orders.records()[since_place][0]), replay=True))
+    feed = await live(workspace, Plan(Window(since_place and orders.records()[since_place][0]), replay=True))
     orders.append(log_of([k2.now_ms()] * 30))
     position = await feed.locate(billing.id)
 
@@ -87,28 +87,28 @@ async def test_a_consumer_is_found_without_being_touched(k2, inspector, orders, 
     await eventually(lambda: feed.capture.record(feed.capture.end_row - 1).content == b"29 ")
 
 
-async def test_the_replay_that_is_offered_reaches_a_consumer_before_the_capture(inspector, orders):
+async def test_the_replay_that_is_offered_reaches_a_consumer_before_the_capture(workspace, orders):
     billing = orders.subscribe("billing", position=300)
-    feed = await live(inspector, Plan(Window(orders.records()[380][0]), replay=True))
+    feed = await live(workspace, Plan(Window(orders.records()[380][0]), replay=True))
     offer = await feed.locate(billing.id)
     assert offer.row is None
 
-    feed = await live(inspector, offer.replay)
+    feed = await live(workspace, offer.replay)
     assert feed.capture.record((await feed.locate(billing.id)).row).content == b"300 "
     assert len(feed.capture) < 500
 
 
-async def test_a_place_beyond_a_gap_is_approximate(k2, inspector, orders):
+async def test_a_place_beyond_a_gap_is_approximate(k2, workspace, orders):
     billing = orders.subscribe("billing", position=10)
     k2.script("consume", None, 10215)
-    feed = await live(inspector)
+    feed = await live(workspace)
 
     assert (await feed.locate(billing.id)).approximate
 
 
-async def test_a_consumer_with_no_place_to_show(k2, inspector, orders):
+async def test_a_consumer_with_no_place_to_show(k2, workspace, orders):
     current = orders.subscribe("analytics", "latest")
-    feed = await live(inspector)
+    feed = await live(workspace)
     assert (await feed.locate(current.id)).message == "analytics has acked every record."
 
     k2.switches.lag = "unavailable"

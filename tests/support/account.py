@@ -5,9 +5,9 @@ import subprocess
 import sys
 from contextlib import asynccontextmanager
 
+from k2tui.account.catalogue import Catalogue
 from k2tui.config import Flags, Paths, load_settings
-from k2tui.inspector.catalogue import Catalogue
-from k2tui.temporary import Run
+from k2tui.temporary import TempResources
 
 DAY = 86_400
 
@@ -15,10 +15,10 @@ _SUBSCRIBE_AND_DIE = """
 import asyncio, os, sys
 from k2tui.api import StreamClient
 from k2tui.config import Paths
-from k2tui.temporary import Run
+from k2tui.temporary import TempResources
 
 async def main(paths=Paths.default()):
-    run = Run(paths.journal, paths.captures)
+    run = TempResources(paths.journal, paths.captures)
     async with run.subscription(StreamClient(*sys.argv[1:]), "tail", "latest") as made:
         print(made.name, flush=True)
         os._exit(0)
@@ -40,7 +40,7 @@ def catalogue_for(k2, *permissions, budget=None, **options):
 
 def new_run():
     paths = Paths.default()
-    return Run(paths.journal, paths.captures)
+    return TempResources(paths.journal, paths.captures)
 
 
 @asynccontextmanager

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from k2tui.capture import Capture, pack
 from k2tui.filters import parse
 from k2tui.model import Decoding, Record
-from k2tui.search import Search, Workers
+from k2tui.query import Search, Workers
 from tests.support.waiting import eventually
 
 START_MS = 1_790_164_800_000  # 2026-09-23T12:00:00Z

@@ -3,11 +3,11 @@
 from contextlib import asynccontextmanager
 
 from k2tui.config import Paths, Settings
-from k2tui.inspector.inspector import Inspector
 from k2tui.model import Token
 from k2tui.reading import Phase, Plan
 from k2tui.tui.app import K2App
 from k2tui.tui.launch import Launch
+from k2tui.workspace.workspace import Workspace
 from tests.tui.harness import until
 
 REPLAY = Plan(replay=True)
@@ -21,8 +21,8 @@ def settings_for(k2, stream=None, *, token=None, **more):
 @asynccontextmanager
 async def running(settings=None, *, size=(120, 36), **launch):
     """`running(settings_for(k2, "orders"), plan=REPLAY)`, or `running(file=path)`. It gives a pilot."""
-    async with Inspector(settings or Settings(), Paths.default()) as inspector:
-        app = K2App(inspector, Launch(**launch))
+    async with Workspace(settings or Settings(), Paths.default()) as workspace:
+        app = K2App(workspace, Launch(**launch))
         async with app.run_test(size=size, notifications=True) as pilot:
             yield pilot
 

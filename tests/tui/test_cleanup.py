@@ -1,6 +1,6 @@
 import pytest
 
-from k2tui.inspector import cleanup
+from k2tui.account import cleanup
 from k2tui.tui.screens.cleanup import CleanUpDialog
 from k2tui.tui.sidebar import Sidebar
 from tests.support.account import DAY, connected, grow

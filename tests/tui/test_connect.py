@@ -204,7 +204,7 @@ async def test_the_app_switches_account_gives_back_its_subscription_and_keeps_it
         saved.save("dev", Profile(other.account_id, api_base_url=other.api_base_url), Token(other.token))
         async with running(load_settings(Flags(), {}, Paths.default())) as pilot:
             await until(pilot, orders.names)
-            budget = desk(pilot).inspector.catalogue.budget
+            budget = desk(pilot).workspace.catalogue.budget
             orders.append([(k2.now_ms(), b"evidence", {})])
             await until(pilot, "evidence")
             await press(pilot, "space", "P")
@@ -215,4 +215,4 @@ async def test_the_app_switches_account_gives_back_its_subscription_and_keeps_it
             await until(pilot, "▸clicks")
             await until(pilot, lambda: not orders.names())
             assert "orders" not in screen_text(pilot.app)
-            assert desk(pilot).inspector.catalogue.budget is budget
+            assert desk(pilot).workspace.catalogue.budget is budget

@@ -10,7 +10,7 @@ from k2tui.config import Paths, Preferences
 from k2tui.errors import SearchError
 from k2tui.filters import Field
 from k2tui.model import Window
-from k2tui.search import SearchStatus, SeenField, Survey
+from k2tui.query import SearchStatus, SeenField, Survey
 from k2tui.tui.widgets.filter_box import FilterBox
 from k2tui.units import parse_time
 from tests.tui.harness import screen_text, show, type_text, until

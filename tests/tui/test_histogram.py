@@ -3,7 +3,7 @@ from datetime import timedelta, timezone
 import pytest
 
 from k2tui.model import Window
-from k2tui.search import Bar, Histogram
+from k2tui.query import Bar, Histogram
 from k2tui.tui.widgets.histogram import HistogramView
 from tests.support.captures import START_MS
 from tests.tui.harness import screen_text, show, until

@@ -9,7 +9,7 @@ from textual.widgets import Checkbox, Input
 from k2tui.capture import Capture, pack
 from k2tui.filters import parse
 from k2tui.model import Decoding, Record
-from k2tui.search import Search, Workers
+from k2tui.query import Search, Workers
 from k2tui.tui.screens.redrive import RedriveDialog
 from tests.support.account import connected
 from tests.support.terminal import Terminal

@@ -12,11 +12,11 @@ from pytest_textual_snapshot import SVGImageExtension, normalize_svg
 from syrupy.extensions.single_file import SingleFileSnapshotExtension, WriteMode
 
 from k2tui import units
+from k2tui.account import cleanup, lag
 from k2tui.config import Settings
 from k2tui.demo.story import Story
 from k2tui.emulator import LocalK2
-from k2tui.inspector import cleanup, lag
-from k2tui.inspector.feed import StreamFeed
+from k2tui.workspace.feed import StreamFeed
 from tests.screenshots.tour import NOON_MS, demo_app, investigation, other_flows
 from tests.tui.harness import press, screen_text, until
 from tests.tui.running import running, settled

@@ -4,7 +4,7 @@ import pytest
 
 from k2tui.filters import Field
 from k2tui.model import Record
-from k2tui.search import Progress
+from k2tui.query import Progress
 from k2tui.tui.screens.top_values import TopValuesDialog
 from k2tui.tui.text import percent
 from tests.support.captures import add, apply, payments, search_of, workers

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
+from k2tui.account import cleanup
 from k2tui.demo import facts
 from k2tui.demo.story import Story
-from k2tui.inspector import cleanup
 from k2tui.tui.main import reading
 from tests.tui.harness import until
 from tests.tui.running import REPLAY, desk, running, settings_for

@@ -8,16 +8,16 @@ from textual.app import App
 from textual.screen import Screen
 from textual.widget import Widget
 
+from k2tui.account.catalogue import Target
 from k2tui.errors import UsageError
-from k2tui.inspector.catalogue import Target
-from k2tui.inspector.feed import Feed
-from k2tui.inspector.inspector import Inspector
 from k2tui.tui.launch import Launch
 from k2tui.tui.notices import reporting
 from k2tui.tui.sidebar import Sidebar
 from k2tui.tui.widgets.detail import DetailPane
 from k2tui.tui.widgets.records.pane import RecordsPane
 from k2tui.tui.widgets.records.viewport import Viewport
+from k2tui.workspace.feed import Feed
+from k2tui.workspace.workspace import Workspace
 
 Method = TypeVar("Method", bound=Callable[[Any], Awaitable[None] | None])
 
@@ -41,7 +41,7 @@ class Desk:
     """What commands work with."""
 
     screen: Screen[None]
-    inspector: Inspector
+    workspace: Workspace
     launch: Launch
     sidebar: Sidebar | None  # a file has none
     records: RecordsPane

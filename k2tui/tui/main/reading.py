@@ -3,10 +3,8 @@
 import asyncio
 from contextlib import suppress
 
+from k2tui.account.catalogue import Target
 from k2tui.errors import K2tuiError, TooManySubscriptions, UsageError
-from k2tui.inspector.catalogue import Target
-from k2tui.inspector.feed import Feed
-from k2tui.inspector.position import not_reading
 from k2tui.model import Decoding, Subscription
 from k2tui.reading import Phase, Plan, Progress
 from k2tui.tui.main.commands import Desk, Group, command
@@ -15,6 +13,8 @@ from k2tui.tui.text import explain
 from k2tui.tui.widgets.records import notes
 from k2tui.tui.widgets.records.viewport import Place
 from k2tui.units import format_size, plural
+from k2tui.workspace.feed import Feed
+from k2tui.workspace.position import not_reading
 
 _DEAR_BYTES = 100_000_000  # a capture that took this much to download is not thrown away unasked
 _NAMING_S = 2
@@ -66,15 +66,15 @@ class Reading(Group):
 
     async def begin(self) -> None:
         """Opens the file or the stream that the run was started with, if there is one."""
-        desk, settings = self.desk, self.desk.inspector.settings
+        desk, settings = self.desk, self.desk.workspace.settings
         try:
             if desk.launch.file:
-                self._show(await desk.inspector.open_file(desk.launch.file))
+                self._show(await desk.workspace.open_file(desk.launch.file))
             elif settings.stream or settings.endpoint:
                 desk.records.detach(notes.message("Finding the stream…"))
-                target = await desk.inspector.catalogue.resolve()
+                target = await desk.workspace.catalogue.resolve()
                 with suppress(TimeoutError):  # an id is enough to read by
-                    target = await asyncio.wait_for(desk.inspector.catalogue.describe(target), _NAMING_S)
+                    target = await asyncio.wait_for(desk.workspace.catalogue.describe(target), _NAMING_S)
                 await self.open(target)
             else:
                 self.close()
@@ -92,7 +92,7 @@ class Reading(Group):
     def close(self) -> None:
         hints = ("enter", "read"), ("r", "replay"), ("?", "help")
         self.desk.records.detach(notes.message("Choose a stream", "Nothing is read until you ask.", *hints))
-        self.desk.inspector.close_feed()
+        self.desk.workspace.close_feed()
         self.desk.screen.remove_class("-reading")
         if sidebar := self.desk.sidebar:
             sidebar.reading = None
@@ -141,7 +141,7 @@ class Reading(Group):
         return bool(await self.app.push_screen_wait(Confirm(question, loss, action, danger=True)))
 
     async def _read(self, target: Target, plan: Plan) -> Feed:
-        feed = await self.desk.inspector.read(target, plan)
+        feed = await self.desk.workspace.read(target, plan)
         self.sidebar.reading = target
         self._show(feed)
         return feed

@@ -10,7 +10,6 @@ from textual.content import Content
 from textual.screen import Screen
 
 from k2tui.filters import EVERYTHING
-from k2tui.inspector.inspector import Inspector
 from k2tui.model import Decoding
 from k2tui.reading import Phase
 from k2tui.tui import status
@@ -31,6 +30,7 @@ from k2tui.tui.widgets.records.table import RecordsTable
 from k2tui.tui.widgets.status_line import KeysLine, StatusLine
 from k2tui.tui.workarounds import after_first_frame
 from k2tui.units import now_ms
+from k2tui.workspace.workspace import Workspace
 
 GROUPS: tuple[type[Group], ...] = (Reading, Asking, Viewing, Sharing, Panes, Session)
 
@@ -63,11 +63,11 @@ class MainScreen(Screen[None], inherit_bindings=False):
         for command in group.commands()
     ]
 
-    def __init__(self, inspector: Inspector, launch: Launch) -> None:
+    def __init__(self, workspace: Workspace, launch: Launch) -> None:
         super().__init__()
-        sidebar = None if launch.file else Sidebar(inspector.catalogue, inspector.run)
-        records = RecordsPane(inspector.preferences, launch.filter)
-        self.desk = Desk(self, inspector, launch, sidebar, records, DetailPane())
+        sidebar = None if launch.file else Sidebar(workspace.catalogue, workspace.run)
+        records = RecordsPane(workspace.preferences, launch.filter)
+        self.desk = Desk(self, workspace, launch, sidebar, records, DetailPane())
         self._reading, self._asking = Reading(self.desk), Asking(self.desk)
         self._session = Session(self.desk, self._reading)
         others = Viewing(self.desk), Sharing(self.desk), Panes(self.desk)
@@ -76,7 +76,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
         self._footer = KeysLine(id="footer")
 
     def compose(self) -> ComposeResult:
-        settings = self.desk.inspector.settings
+        settings = self.desk.workspace.settings
         self.set_class(bool(settings.token and (settings.stream or settings.endpoint)), "-reading")
         self.on_resize()  # now, while there is nothing to style again
         yield self._header
@@ -195,7 +195,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
         self._footer.show(coverage, [key_hints(hint) for hint in hints(self.desk)])
 
     def _whereabouts(self) -> Content:
-        settings, feed, launch = self.desk.inspector.settings, self.desk.records.feed, self.desk.launch
+        settings, feed, launch = self.desk.workspace.settings, self.desk.records.feed, self.desk.launch
         source = "demo" if launch.demo else "file" if launch.file else settings.profile
         path = [*([safe(source, MUTED)] if source else []), *([safe(feed.title, "bold")] if feed else [])]
         mode = safe("read-only  " if settings.read_only else "", "bold $text-warning")

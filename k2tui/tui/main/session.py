@@ -24,13 +24,13 @@ class Session(Group):
     async def profiles(self) -> None:
         from k2tui.tui.screens.profiles import ProfilesDialog
 
-        inspector = self.desk.inspector
+        workspace = self.desk.workspace
         if self.desk.launch.demo or self.desk.launch.file:
             raise UsageError("Profiles are for your own account.", "Quit, and run k2tui with no command.")
-        if inspector.settings.token is None:
+        if workspace.settings.token is None:
             await self.begin()
             return
-        dialog = ProfilesDialog(inspector.settings, inspector.paths, inspector.catalogue.budget)
+        dialog = ProfilesDialog(workspace.settings, workspace.paths, workspace.catalogue.budget)
         await self._use(await self.app.push_screen_wait(dialog))
 
     @command("ctrl+t", "Change the theme")
@@ -55,8 +55,8 @@ class Session(Group):
 
     async def begin(self) -> None:
         """A run with no token starts by asking for one."""
-        inspector = self.desk.inspector
-        if inspector.settings.token or self.desk.launch.file:
+        workspace = self.desk.workspace
+        if workspace.settings.token or self.desk.launch.file:
             await self._reading.begin()
             return
         from k2tui.tui.screens.connect import ConnectDialog
@@ -65,7 +65,7 @@ class Session(Group):
         self.desk.records.detach(
             notes.message("Not connected", "To look round first, run: k2tui demo", *hints)
         )
-        dialog = ConnectDialog(inspector.settings, inspector.paths, inspector.catalogue.budget)
+        dialog = ConnectDialog(workspace.settings, workspace.paths, workspace.catalogue.budget)
         await self._use(await self.app.push_screen_wait(dialog))
 
     async def _use(self, connection: "Connection | None") -> None:
@@ -73,8 +73,8 @@ class Session(Group):
             return
         if isinstance(connection, Settings):
             self._reading.close()
-            await self.desk.inspector.connect(connection)
-            self.sidebar.connect(self.desk.inspector.catalogue)
+            await self.desk.workspace.connect(connection)
+            self.sidebar.connect(self.desk.workspace.catalogue)
             await self._reading.begin()
         elif connection:
             self.app.exit(Outcome.DEMO)

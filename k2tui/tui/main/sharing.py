@@ -60,11 +60,11 @@ class Sharing(Group):
     def redrive(self) -> None:
         from k2tui.tui.screens.redrive import RedriveDialog
 
-        inspector, view = self.desk.inspector, self.viewport
-        inspector.catalogue.require_writable("send records")
+        workspace, view = self.desk.workspace, self.viewport
+        workspace.catalogue.require_writable("send records")
         dialog = RedriveDialog(
-            inspector.catalogue,
-            inspector.run,
+            workspace.catalogue,
+            workspace.run,
             view.search,
             self.feed.shortfall,
             source=self.feed.target,
@@ -77,7 +77,7 @@ class Sharing(Group):
     def _send(self, record: Record | None) -> None:
         from k2tui.tui.screens.send import SendDialog
 
-        catalogue = self.desk.inspector.catalogue
+        catalogue = self.desk.workspace.catalogue
         catalogue.require_writable("send records")
         self.app.push_screen(SendDialog(catalogue, self.stream, self._names, record))
 

@@ -10,11 +10,11 @@ from textual.app import ComposeResult
 from textual.containers import HorizontalGroup
 from textual.widgets import Button, Input, Static
 
+from k2tui.account.catalogue import Catalogue, Target
+from k2tui.account.cleanup import OLDER_THAN_MS, WATCH_SECONDS, Survey, Surveyor, crowding
+from k2tui.account.removal import Removal
 from k2tui.errors import K2tuiError, UsageError
-from k2tui.inspector.catalogue import Catalogue, Target
-from k2tui.inspector.cleanup import OLDER_THAN_MS, WATCH_SECONDS, Survey, Surveyor, crowding
-from k2tui.inspector.removal import Removal
-from k2tui.temporary import Run
+from k2tui.temporary import TempResources
 from k2tui.tui.screens.dialog import Dialog
 from k2tui.tui.screens.subscription_forms import delete_subscriptions
 from k2tui.tui.text import MUTED, key_hints, safe
@@ -37,7 +37,9 @@ class CleanUpDialog(Dialog[None]):
     """
     AUTO_FOCUS = "FindingsList"
 
-    def __init__(self, catalogue: Catalogue, run: Run, target: Target, targets: Sequence[Target]) -> None:
+    def __init__(
+        self, catalogue: Catalogue, run: TempResources, target: Target, targets: Sequence[Target]
+    ) -> None:
         super().__init__(f"Clean up {target.name}", "Delete", classes="-full")
         self.freed: list[Target] = []
         self._catalogue = catalogue

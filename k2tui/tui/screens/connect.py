@@ -10,6 +10,8 @@ from textual.content import Content
 from textual.events import Paste
 from textual.widgets import Button, Input, Select, Static
 
+from k2tui.account.access import PURPOSES, Access, check_access
+from k2tui.account.catalogue import Catalogue
 from k2tui.api import RequestBudget
 from k2tui.api.refusals import TOKENS_PAGE
 from k2tui.config import (
@@ -22,8 +24,6 @@ from k2tui.config import (
     save_login,
 )
 from k2tui.errors import ConfigError, KeyringUnavailable, UsageError
-from k2tui.inspector.access import PURPOSES, Access, check_access
-from k2tui.inspector.catalogue import Catalogue
 from k2tui.model import Permission, Token, checked_id
 from k2tui.printable import printable
 from k2tui.tui.screens.confirm import Confirm

@@ -12,7 +12,7 @@ from textual.widgets import Input
 
 from k2tui.errors import UsageError
 from k2tui.filters import EVERYTHING, Field
-from k2tui.search import Exported, FileFormat, Search, Selection, check_destination, export, save_bytes
+from k2tui.query import Exported, FileFormat, Search, Selection, check_destination, export, save_bytes
 from k2tui.tui.screens.confirm import Confirm
 from k2tui.tui.screens.dialog import Dialog, Row
 from k2tui.tui.screens.progress import ProgressDialog, Report

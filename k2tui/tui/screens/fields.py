@@ -13,7 +13,7 @@ from textual.widgets import Input, Static
 from k2tui.errors import FilterError
 from k2tui.filters import Field, term
 from k2tui.printable import printable
-from k2tui.search import Search, SeenField, Survey
+from k2tui.query import Search, SeenField, Survey
 from k2tui.tui.clipboard import copy
 from k2tui.tui.screens.dialog import Dialog
 from k2tui.tui.screens.top_values import TopValuesDialog

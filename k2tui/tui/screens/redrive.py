@@ -11,12 +11,12 @@ from rich.text import Text
 from textual.app import ComposeResult
 from textual.widgets import Input, Select, Static
 
+from k2tui.account.catalogue import Catalogue, Target
+from k2tui.account.redrive import Redrive
 from k2tui.errors import K2tuiError, UsageError
-from k2tui.inspector.catalogue import Catalogue, Target
-from k2tui.inspector.redrive import Redrive
 from k2tui.model import ID_HEADER
-from k2tui.search import Search, Selection, selected_records
-from k2tui.temporary import Run
+from k2tui.query import Search, Selection, selected_records
+from k2tui.temporary import TempResources
 from k2tui.tui.screens.confirm import Confirm
 from k2tui.tui.screens.dialog import Dialog, Row
 from k2tui.tui.screens.progress import ProgressDialog, Report
@@ -35,7 +35,7 @@ class RedriveDialog(Dialog[int]):
     def __init__(
         self,
         catalogue: Catalogue,
-        run: Run,
+        run: TempResources,
         search: Search,
         shortfall: Callable[[], str],
         *,

@@ -6,9 +6,9 @@ from textual import on
 from textual.app import ComposeResult
 from textual.widgets import Input, Static
 
+from k2tui.account.catalogue import Target
 from k2tui.errors import UsageError
 from k2tui.filters.times import instant
-from k2tui.inspector.catalogue import Target
 from k2tui.model import Window
 from k2tui.reading import Plan
 from k2tui.tui.screens.dialog import Dialog, Row

@@ -7,7 +7,7 @@ from textual.app import ComposeResult
 from textual.widgets import Input, Static
 
 from k2tui.errors import UsageError
-from k2tui.search import save_bytes
+from k2tui.query import save_bytes
 from k2tui.tui.screens.dialog import Dialog, Row
 from k2tui.tui.text import safe
 from k2tui.units import format_size

@@ -7,9 +7,8 @@ from typing import Any, TypeVar
 from textual.app import App, ComposeResult
 from textual.widgets import Input
 
-from k2tui.errors import ServiceError
-from k2tui.inspector.catalogue import Catalogue, Target
-from k2tui.inspector.changes import (
+from k2tui.account.catalogue import Catalogue, Target
+from k2tui.account.changes import (
     DEFAULT_RETENTION_SECONDS,
     MAX_ORIGINS,
     HttpAccess,
@@ -18,7 +17,8 @@ from k2tui.inspector.changes import (
     origins,
     retention_text,
 )
-from k2tui.inspector.losses import stream_loss
+from k2tui.account.losses import stream_loss
+from k2tui.errors import ServiceError
 from k2tui.model import Stream
 from k2tui.printable import printable
 from k2tui.tui.screens.confirm import ConfirmByName

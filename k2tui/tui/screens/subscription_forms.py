@@ -6,13 +6,13 @@ from typing import Any
 from textual.app import App, ComposeResult
 from textual.widgets import Input
 
+from k2tui.account.catalogue import Catalogue, Target
+from k2tui.account.cleanup import PAUSED_READER_CAVEAT
+from k2tui.account.losses import some_names, subscription_loss
+from k2tui.account.removal import Removal, remove_subscriptions
 from k2tui.errors import NameTaken, UsageError
-from k2tui.inspector.catalogue import Catalogue, Target
-from k2tui.inspector.cleanup import PAUSED_READER_CAVEAT
-from k2tui.inspector.losses import some_names, subscription_loss
-from k2tui.inspector.removal import Removal, remove_subscriptions
 from k2tui.model import StartAt, Subscription
-from k2tui.temporary import Owner, Run, is_temporary
+from k2tui.temporary import Owner, TempResources, is_temporary
 from k2tui.tui.screens.confirm import Confirm, ConfirmByName
 from k2tui.tui.screens.dialog import Dialog, Row
 from k2tui.tui.widgets.choice import Choice
@@ -55,7 +55,7 @@ class SubscriptionForm(Dialog[str]):
 async def delete_subscriptions(
     app: App[Any],
     catalogue: Catalogue,
-    run: Run,
+    run: TempResources,
     chosen: Sequence[tuple[Target, Subscription]],
     on_removal: Callable[[Removal], object],
 ) -> None:

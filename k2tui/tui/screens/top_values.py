@@ -13,7 +13,7 @@ from textual.widgets import Static
 from k2tui.errors import UsageError
 from k2tui.filters import Field, term
 from k2tui.printable import printable
-from k2tui.search import Progress, Ranking, Search, ValueCount
+from k2tui.query import Progress, Ranking, Search, ValueCount
 from k2tui.tui.clipboard import copy
 from k2tui.tui.screens.dialog import Dialog
 from k2tui.tui.text import MUTED, fit, percent, safe

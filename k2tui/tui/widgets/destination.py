@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from textual.suggester import SuggestFromList
 from textual.widgets import Input
 
+from k2tui.account.catalogue import Catalogue, Target
 from k2tui.errors import UsageError
-from k2tui.inspector.catalogue import Catalogue, Target
 from k2tui.printable import printable
 
 

@@ -18,7 +18,7 @@ from k2tui.config import Preferences
 from k2tui.errors import FilterError
 from k2tui.filters import EVERYTHING, Completion, Filter, complete, parse, with_term, with_window
 from k2tui.model import Window
-from k2tui.search import SearchStatus, Survey
+from k2tui.query import SearchStatus, Survey
 from k2tui.tui.screens.named_filters import NamedFilters, NameFilter
 from k2tui.tui.text import key_hints
 from k2tui.tui.widgets import filter_notes

@@ -8,7 +8,7 @@ from textual.content import Content
 from k2tui.errors import K2tuiError
 from k2tui.filters import Filter, Seen, suggestions
 from k2tui.model import Window
-from k2tui.search import SearchStatus
+from k2tui.query import SearchStatus
 from k2tui.tui.text import MUTED, explain, fit, key_hints, safe
 from k2tui.units import iso, plural
 

@@ -9,8 +9,8 @@ from textual.binding import Binding, BindingType
 from textual.content import Content
 from textual.message import Message
 
-from k2tui.inspector.cleanup import PAUSED_READER_CAVEAT, Finding, Verdict
-from k2tui.inspector.removal import Removal
+from k2tui.account.cleanup import PAUSED_READER_CAVEAT, Finding, Verdict
+from k2tui.account.removal import Removal
 from k2tui.temporary import Owner
 from k2tui.tui.text import MUTED, safe
 from k2tui.tui.themes import Palette

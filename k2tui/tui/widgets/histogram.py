@@ -13,7 +13,7 @@ from textual.strip import Strip
 from textual.widget import Widget
 
 from k2tui.model import Window
-from k2tui.search import Bar, Histogram
+from k2tui.query import Bar, Histogram
 from k2tui.tui.text import fit
 from k2tui.tui.themes import palette
 from k2tui.tui.times import month_and_day, zone_name

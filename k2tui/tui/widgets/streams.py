@@ -9,9 +9,9 @@ from textual.binding import Binding, BindingType
 from textual.content import Content
 from textual.message import Message
 
+from k2tui.account.catalogue import Target
+from k2tui.account.changes import http_access, retention_text
 from k2tui.errors import AccessDenied, ConfigError, K2tuiError
-from k2tui.inspector.catalogue import Target
-from k2tui.inspector.changes import http_access, retention_text
 from k2tui.model import MAX_STREAMS, Permission, Stream
 from k2tui.tui.text import MUTED, explain, key_hints, safe
 from k2tui.tui.themes import Palette

@@ -8,10 +8,10 @@ from textual.binding import Binding, BindingType
 from textual.content import Content
 from textual.message import Message
 
+from k2tui.account.cleanup import CROWDED, OLDER_THAN_MS
+from k2tui.account.lag import LagView
+from k2tui.account.trend import Direction, Trend
 from k2tui.errors import AccessDenied, ConfigError
-from k2tui.inspector.cleanup import CROWDED, OLDER_THAN_MS
-from k2tui.inspector.lag import LagView
-from k2tui.inspector.trend import Direction, Trend
 from k2tui.model import MAX_SUBSCRIPTIONS, Permission, Subscription
 from k2tui.temporary import is_temporary
 from k2tui.tui.text import MUTED, explain, key_hints, safe

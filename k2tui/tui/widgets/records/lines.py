@@ -15,7 +15,7 @@ from k2tui.capture import Capture
 from k2tui.errors import SearchError
 from k2tui.filters import EVERYTHING, Field, Filter
 from k2tui.model import Decoding, Gap, Record
-from k2tui.search import Workers
+from k2tui.query import Workers
 from k2tui.tui.text import fit
 from k2tui.tui.themes import Palette
 from k2tui.tui.times import moment, needs_date

@@ -3,13 +3,13 @@
 from textual.content import Content
 
 from k2tui.errors import TooManySubscriptions
-from k2tui.inspector.feed import Feed
 from k2tui.model import Window
+from k2tui.query import SearchStatus
 from k2tui.reading import Phase, Progress
-from k2tui.search import SearchStatus
 from k2tui.tui.text import KEY, MUTED, explain, key_hints, safe
 from k2tui.tui.widgets.records.viewport import Viewport
 from k2tui.units import format_size, plural
+from k2tui.workspace.feed import Feed
 
 _WARNING = "$text-warning"
 

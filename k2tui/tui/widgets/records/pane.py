@@ -13,7 +13,6 @@ from textual.widgets import Static
 from k2tui.config import Preferences
 from k2tui.errors import FilterError
 from k2tui.filters import Field
-from k2tui.inspector.feed import Feed
 from k2tui.model import Decoding, Window
 from k2tui.reading import Phase, Progress
 from k2tui.tui import status
@@ -25,6 +24,7 @@ from k2tui.tui.widgets.records.viewport import Viewport
 from k2tui.tui.widgets.status_line import StatusLine
 from k2tui.tui.workarounds import retitle
 from k2tui.units import now_ms
+from k2tui.workspace.feed import Feed
 
 _CELLS_A_HEADER = 52
 _BORDER_DASHES = 4

@@ -13,7 +13,7 @@ from textual.strip import Strip
 from textual.widget import Widget
 
 from k2tui.filters import Field
-from k2tui.search import Workers
+from k2tui.query import Workers
 from k2tui.tui.themes import palette
 from k2tui.tui.widgets.records.columns import Widths
 from k2tui.tui.widgets.records.lines import SCROLL_BAR, Look, Painter, Shown

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from k2tui.capture import Capture
 from k2tui.model import Gap
-from k2tui.search import Search
+from k2tui.query import Search
 
 
 class Place(NamedTuple):

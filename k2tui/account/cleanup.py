@@ -1,0 +1,224 @@
+"""Sorts subscriptions by the evidence that they have leaked."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack, suppress
+from enum import IntEnum
+from itertools import pairwise
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from k2tui.account.catalogue import Catalogue, Target
+from k2tui.errors import AccessDenied, ConfigError, FileError, K2tuiError, ServiceError
+from k2tui.model import MAX_SUBSCRIPTIONS, Permission, Subscription
+from k2tui.temporary import Owner, TempResources, is_temporary
+from k2tui.units import format_duration, now_ms
+
+OLDER_THAN_MS = 24 * 3_600_000
+WATCH_SECONDS = 15.0
+CROWDED = 90
+PAUSED_READER_CAVEAT = "A reader that is paused on another machine looks the same as an abandoned one."
+
+_MOST_SAMPLES = 6
+
+Lags = dict[str, int | None]  # one reply's lag, by subscription id
+
+
+class Verdict(IntEnum):
+    DEAD = 1
+    ABANDONED = 2
+    UNPROVEN = 3
+    OTHER = 4
+
+    @property
+    def title(self) -> str:
+        return {
+            Verdict.DEAD: "Ours, and its process is dead",
+            Verdict.ABANDONED: "Abandoned",
+            Verdict.UNPROVEN: "Temporary by name, but not shown to be dead",
+            Verdict.OTHER: "Everything else",
+        }[self]
+
+
+class Finding(Struct, frozen=True):
+    target: Target
+    subscription: Subscription
+    verdict: Verdict
+    evidence: str
+    age_seconds: float
+    owner: Owner
+
+    @property
+    def chosen(self) -> bool:
+        return self.verdict <= Verdict.ABANDONED
+
+
+class Survey(Struct, frozen=True):
+    findings: list[Finding]  # by verdict, then stream, then oldest first
+    problems: list[tuple[Target, K2tuiError]]  # the streams that could not be listed
+
+
+def crowding(count: int) -> str | None:
+    """A warning for a stream that is running out of subscriptions."""
+    if count >= MAX_SUBSCRIPTIONS:
+        return f"All {MAX_SUBSCRIPTIONS} subscriptions are taken, so nothing new can read this stream."
+    return f"{count} of {MAX_SUBSCRIPTIONS} subscriptions are taken." if count >= CROWDED else None
+
+
+def judge_lag(subscription_id: str, samples: Sequence[Lags], yardstick_id: str = "") -> tuple[Verdict, str]:
+    """Whether it was read while `samples` were taken. Whatever is in doubt counts as alive.
+
+    The yardstick is a subscription that was made at the end of the log just before, and is never read.
+    Its lag grows as fast as the stream does, which that of a slow replay does not.
+    """
+    lags = [lag for sample in samples if (lag := sample.get(subscription_id)) is not None]
+    if len(lags) < max(len(samples), 2):
+        return Verdict.UNPROVEN, "its lag is unknown"
+    if any(later < earlier for earlier, later in pairwise(lags)):
+        return Verdict.UNPROVEN, "being read: its lag fell"
+    growth = lags[-1] - lags[0]
+    others = [
+        last - first
+        for key, first in samples[0].items()
+        if key != subscription_id and first is not None and (last := samples[-1].get(key)) is not None
+    ]
+    fastest = max(others, default=0)
+    if growth < fastest:
+        return Verdict.UNPROVEN, f"being read: lag +{growth:,}, others +{fastest:,}"
+    if growth > fastest and yardstick_id not in samples[0]:  # a slow replay's would look the same
+        return Verdict.UNPROVEN, "its lag grew, but no unread one is there to compare it with"
+    if lags[0] <= (samples[0].get(yardstick_id) or 0):  # lag is an upper bound, and may never reach zero
+        return Verdict.UNPROVEN, "it had nothing to read"
+    change = f"grew by {growth:,}" if growth else "did not fall"
+    return Verdict.ABANDONED, f"unread for {WATCH_SECONDS:.0f} s: lag {change}"
+
+
+class _Watch:
+    """What was seen of one stream's lag."""
+
+    def __init__(self) -> None:
+        self.samples: list[Lags] = []
+        self.yardstick_id = ""
+        self.problem: K2tuiError | None = None
+        self._latest: dict[str, Subscription] = {}
+
+    def add(self, subscriptions: Sequence[Subscription]) -> None:
+        self._latest = {each.id: each for each in subscriptions}
+        self.samples.append({each.id: each.lag.count for each in subscriptions})
+
+    def judge(self, finding: Finding) -> Finding:
+        if isinstance(self.problem, AccessDenied | ConfigError):
+            return replace(finding, evidence=f"watching its lag needs {Permission.CONFIG_READ}")
+        if self.problem:
+            return replace(finding, evidence=f"no lag to watch: {self.problem.message}")
+        subscription = self._latest.get(finding.subscription.id, finding.subscription)
+        verdict, evidence = judge_lag(subscription.id, self.samples, self.yardstick_id)
+        return replace(finding, subscription=subscription, verdict=verdict, evidence=evidence)
+
+
+class Surveyor:
+    """Gathers the evidence. It deletes nothing but the subscriptions that it makes to measure with."""
+
+    def __init__(
+        self,
+        catalogue: Catalogue,
+        run: TempResources,
+        *,
+        clock: Callable[[], int] = now_ms,
+        sleep: Callable[[float], Awaitable[object]] = asyncio.sleep,
+    ) -> None:
+        self._catalogue = catalogue
+        self._run = run
+        self._clock = clock
+        self._sleep = sleep
+
+    async def survey(
+        self,
+        targets: Sequence[Target],
+        older_than_ms: int = OLDER_THAN_MS,
+        on_watching: Callable[[Survey], object] = lambda _: None,
+    ) -> Survey:
+        """If any may be abandoned, `on_watching` gets what is known so far, and the rest takes 15 s."""
+        findings: list[Finding] = []
+        problems: list[tuple[Target, K2tuiError]] = []
+        suspects: dict[str, Target] = {}  # by subscription id
+
+        async def look(target: Target) -> None:
+            try:
+                for subscription in await self._list(target, frugal=len(targets) > 1):
+                    finding, is_suspect = self._first_look(target, subscription, older_than_ms)
+                    findings.append(finding)
+                    if is_suspect:
+                        suspects[subscription.id] = target
+            except (ServiceError, ConfigError) as error:
+                problems.append((target, error))
+
+        await asyncio.gather(*map(look, targets))
+        if problems and len(problems) == len(targets):
+            raise problems[0][1]
+        findings.sort(key=_order)
+        if suspects:
+            on_watching(Survey(findings, problems))
+            findings = await self._watch_suspects(findings, suspects)
+        return Survey(sorted(findings, key=_order), problems)
+
+    async def _list(self, target: Target, *, frugal: bool) -> list[Subscription]:
+        if frugal:  # the data plane has no lag, but it leaves the budget for watching
+            with suppress(ServiceError):
+                return await self._catalogue.client(target).subscriptions()
+        return await self._catalogue.subscriptions(target)
+
+    def _first_look(
+        self, target: Target, subscription: Subscription, older_than_ms: int
+    ) -> tuple[Finding, bool]:
+        """What its name and age show, and whether watching could show more."""
+        age_ms = self._clock() - subscription.created_ms
+        verdict, is_suspect = Verdict.UNPROVEN, False
+        owner = self._run.owner(subscription.name)
+        if not is_temporary(subscription.name):
+            verdict, evidence = Verdict.OTHER, "not a temporary name"
+        elif owner is Owner.DEAD:
+            verdict, evidence = Verdict.DEAD, "made here by a k2tui that has ended"
+        elif owner is Owner.THIS_RUN:
+            evidence = "this k2tui is reading from it"
+        elif owner is Owner.ALIVE:
+            evidence = "its k2tui is running on this machine"
+        elif age_ms < older_than_ms:
+            evidence = f"younger than {format_duration(older_than_ms / 1000)}"
+        else:
+            evidence, is_suspect = "watching its lag…", True
+        return Finding(target, subscription, verdict, evidence, age_ms / 1000, owner), is_suspect
+
+    async def _watch_suspects(self, findings: list[Finding], suspects: dict[str, Target]) -> list[Finding]:
+        targets = list({target.id: target for target in suspects.values()}.values())
+        affordable = self._catalogue.budget.remaining // 2 // len(targets)
+        count = max(2, min(_MOST_SAMPLES, affordable))
+        async with asyncio.TaskGroup() as group:
+            watches = {target.id: group.create_task(self._watch(target, count)) for target in targets}
+
+        def judged(finding: Finding) -> Finding:
+            return watches[finding.target.id].result().judge(finding)
+
+        return [judged(each) if each.subscription.id in suspects else each for each in findings]
+
+    async def _watch(self, target: Target, count: int) -> _Watch:
+        watch = _Watch()
+        async with AsyncExitStack() as stack:
+            # A full stream has no room for a yardstick, but its leaks serve as one for each other.
+            with suppress(ServiceError, FileError):
+                client, account_id = self._catalogue.client(target), self._catalogue.settings.account_id
+                unread = self._run.subscription(client, "tail", "latest", account_id, sweep=False)
+                watch.yardstick_id = (await stack.enter_async_context(unread)).id
+            try:
+                watch.add(await self._catalogue.lags(target))
+                while len(watch.samples) < count:
+                    await self._sleep(WATCH_SECONDS / (count - 1))
+                    watch.add(await self._catalogue.lags(target))
+            except (ServiceError, ConfigError) as error:
+                watch.problem = error
+        return watch
+
+
+def _order(finding: Finding) -> tuple[int, str, float]:
+    return finding.verdict, finding.target.name.casefold(), -finding.age_seconds

@@ -1,0 +1,173 @@
+"""Sends records in order, and keeps an exact account of which are stored when that stops part-way."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Self
+
+from msgspec import Struct
+
+from k2tui.account.catalogue import Catalogue, Target
+from k2tui.api import Outgoing, ProduceRequest, RequestPacker, StreamClient
+from k2tui.api.packing import MAX_REQUEST_RECORDS
+from k2tui.errors import ConfigError, K2tuiError, UnknownOutcome
+from k2tui.units import plural
+
+Placed = tuple[int, Outgoing]  # a record and its place in the input, such as the number of its line
+
+
+class Span(Struct, frozen=True):
+    """`count` records, from the place `first` to the place `last`."""
+
+    count: int = 0
+    first: int = 0
+    last: int = 0
+
+    def __add__(self, later: "Span") -> "Span":
+        return Span(self.count + later.count, self.first if self.count else later.first, later.last)
+
+
+class Receipt(Struct, frozen=True):
+    """What became of the input. All that comes after `stored` and `in_doubt` was not sent."""
+
+    stored: Span = Span()
+    in_doubt: Span = Span()
+
+    @property
+    def next_place(self) -> int:
+        return max(self.stored.last, self.in_doubt.last) + 1
+
+    def explain(self, name_place: Callable[[int], str], *, more: bool) -> str:
+        """The account in words. `more` says whether the input may go on after what was sent."""
+
+        def listed(span: Span) -> str:
+            if not span.count:
+                return "nothing"
+            ends = " to ".join(map(name_place, sorted({span.first, span.last})))
+            return f"{plural(span.count, 'record')}, {ends}"
+
+        lines = [f"Stored: {listed(self.stored)}"]
+        if self.in_doubt.count:
+            lines.append(f"May be stored: {listed(self.in_doubt)}")
+        lines.append(f"Not sent: {f'all from {name_place(self.next_place)} on' if more else 'nothing'}")
+        return "\n".join(lines)
+
+
+def add_account(error: K2tuiError, account: str) -> None:
+    if isinstance(error, UnknownOutcome):
+        error.advice = "K2 keeps repeats, so look in the stream before sending any of these again."
+    error.advice = f"{error.advice}\n{account}".strip()
+
+
+def require_http_input(target: Target) -> None:
+    if target.stream and not target.stream.http.enabled:
+        raise ConfigError(
+            f"The HTTP input of {target.stream.name} is off, so it takes no records from k2tui.",
+            f"To turn it on: k2tui streams update {target.stream.name} --http",
+        )
+
+
+def client_for_sending(catalogue: Catalogue, target: Target) -> StreamClient:
+    """Refuses at once if sending is sure to fail, before the user's input is used up."""
+    catalogue.require_writable("send records")
+    require_http_input(target)
+    return catalogue.client(target, anonymous_ok=True)
+
+
+class Sender:
+    """One request is in flight at a time, since K2 orders records as their requests arrive.
+
+    Cancelling `add` or `flush` loses nothing: the request goes on, and the rest waits for the next call.
+    After a request fails, no other is sent.
+    """
+
+    def __init__(
+        self,
+        client: StreamClient,
+        *,
+        gzip: bool = False,
+        rate: int | None = None,
+        on_stored: Callable[[int], object] = lambda total: None,
+    ) -> None:
+        self._on_stored = on_stored
+        self._client = client
+        self._gzip = gzip
+        self._rate = rate
+        self._packer = RequestPacker(min(rate or MAX_REQUEST_RECORDS, MAX_REQUEST_RECORDS))
+        self._first = self._last = 0  # the places of the records in the packer
+        self._waiting: deque[Placed] = deque()
+        self._ready: tuple[ProduceRequest, Span] | None = None
+        self._flight: asyncio.Task[None] | None = None
+        self._previous: tuple[float, int] | None = None  # when the last request left, and its size
+        self.added = 0
+        self.receipt = Receipt()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        if self._flight:
+            self._flight.cancel()
+            await asyncio.gather(self._flight, return_exceptions=True)
+
+    @property
+    def unsent(self) -> int:
+        return self.added - self.receipt.stored.count - self.receipt.in_doubt.count
+
+    async def add(self, records: Sequence[Placed]) -> None:
+        """Takes records that are within K2's limits, and sends each request that they fill."""
+        self._waiting.extend(records)
+        self.added += len(records)
+        await self._dispatch(partial_too=False)
+
+    async def flush(self) -> None:
+        """Returns once every record that was added is stored."""
+        await self._dispatch(partial_too=True)
+        await self.settle()
+
+    async def settle(self) -> None:
+        """Waits for the request in flight, and raises its error."""
+        if self._flight:
+            await asyncio.wait([self._flight])
+            self._flight.result()
+
+    async def _dispatch(self, *, partial_too: bool) -> None:
+        # One request is packed ahead, and no more: short lines with long headers grow a thousandfold.
+        while ready := self._ready or self._pack(partial_too):
+            self._ready = ready
+            await self.settle()
+            await self._keep_pace(ready[0].count)
+            self.receipt = Receipt(self.receipt.stored, in_doubt=ready[1])
+            self._flight, self._ready = asyncio.create_task(self._send(*ready)), None
+
+    def _pack(self, partial_too: bool) -> tuple[ProduceRequest, Span] | None:
+        waiting, add, first, last = self._waiting, self._packer.add, self._first, self._last
+        while waiting:
+            place, record = waiting.popleft()
+            if full := add(record):
+                self._first = self._last = place
+                return full, Span(full.count, first, last)
+            first, last = first or place, place
+        self._first, self._last = first, last
+        if partial_too and (rest := self._packer.flush()):
+            self._first = 0
+            return rest, Span(rest.count, first, last)
+        return None
+
+    async def _keep_pace(self, count: int) -> None:
+        now = asyncio.get_running_loop().time
+        if self._rate and self._previous:
+            left_at, previous_count = self._previous
+            await asyncio.sleep(left_at + max(previous_count, count) / self._rate - now())
+        self._previous = now(), count
+
+    async def _send(self, request: ProduceRequest, span: Span) -> None:
+        stored = self.receipt.stored
+        try:
+            await self._client.send(request, gzip=self._gzip)
+        except K2tuiError as error:
+            if not isinstance(error, UnknownOutcome):
+                self.receipt = Receipt(stored)
+            raise
+        self.receipt = Receipt(stored + span)
+        self._on_stored(self.receipt.stored.count)

@@ -1,0 +1,147 @@
+"""Everything that one process must give back, and the clean-up after processes that could not."""
+
+import asyncio
+import itertools
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from typing import Self
+
+from k2tui.api import RetryPolicy, StreamClient
+from k2tui.errors import FileError, K2tuiError, LeftBehind, ServiceError, StreamNotFound
+from k2tui.model import StartAt
+from k2tui.temporary.folders import RunFolder, new_run_id
+from k2tui.temporary.journal import Entry, Journal, Owner
+from k2tui.temporary.names import Purpose, temporary_name
+from k2tui.temporary.subscription import TemporarySubscription, delete_named
+from k2tui.units import plural
+
+CLEAN_UP_S = 10.0
+
+
+class TempResources:
+    """Hands out subscriptions and scratch folders. On exit it raises `LeftBehind` for any that remain."""
+
+    def __init__(
+        self,
+        journal_dir: Path,
+        captures_dir: Path,
+        on_notice: Callable[[str], None] = lambda _: None,
+        clean_up_s: float = CLEAN_UP_S,
+    ) -> None:
+        self.id = new_run_id()
+        self.on_notice = on_notice
+        self._clean_up_s = clean_up_s
+        self._journal = Journal(journal_dir, self.id)
+        self._captures = RunFolder(captures_dir, self.id)
+        self._serials = itertools.count(1)
+        self._undeleted: list[Entry] = []
+        self._swept: set[tuple[str, str | None]] = set()
+
+    async def __aenter__(self) -> Self:
+        for folder in RunFolder.all_in(self._captures.path.parent):
+            if not folder.is_in_use():
+                folder.release(keep_contents=False)
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._captures.release(keep_contents=False)
+        self._journal.close()
+        if left := [entry for entry in self._undeleted if self.owner(entry.name) is not Owner.UNKNOWN]:
+            commands = "".join(f"\n  {entry.removal_command}" for entry in left)
+            raise LeftBehind(
+                f"k2tui could not delete {plural(len(left), 'temporary subscription')}.",
+                f"The next read from this account tries again. To do it now, with a working token:{commands}",
+            )
+
+    def owner(self, name: str) -> Owner:
+        """Whose a subscription is, as far as this machine's journal knows."""
+        return self._journal.owner(name)
+
+    def scratch(self) -> Path:
+        """A new folder that only the user can read, which lasts as long as this run at most."""
+        try:
+            folder = self._captures.claim() / str(next(self._serials))
+            folder.mkdir(mode=0o700)
+        except OSError as error:
+            raise FileError(
+                f"Cannot make a folder in {self._captures.path.parent}: {error.strerror}.",
+                "Free some space there, or make it writable.",
+            ) from None
+        return folder
+
+    @asynccontextmanager
+    async def subscription(
+        self,
+        client: StreamClient,
+        purpose: Purpose,
+        start_at: StartAt,
+        account_id: str | None = None,
+        *,
+        retry: RetryPolicy | None = None,
+        on_retry: Callable[[ServiceError], None] | None = None,
+        sweep: bool = True,
+    ) -> AsyncIterator[TemporarySubscription]:
+        """A new subscription for the length of the block. `client` must stay open until the block ends.
+
+        Without `sweep`, what dead runs left behind is not touched.
+        """
+        name = temporary_name(purpose, self.id, next(self._serials))
+        entry = Entry(1, name, client.stream_id, client.endpoint, account_id)
+        if sweep:
+            await self._sweep(client, entry)  # first, since the dead may hold the stream's last places
+        self._journal.add(entry)
+        self._undeleted.append(entry)
+        subscription = TemporarySubscription(client, name)
+        try:
+            await subscription.create(start_at, retry or client.retry, on_retry)
+            yield subscription
+        finally:
+            await outlast_cancellation(asyncio.create_task(self._delete(subscription, entry)))
+
+    async def _delete(self, subscription: TemporarySubscription, entry: Entry) -> None:
+        with suppress(K2tuiError, TimeoutError):  # reported on exit, from `_undeleted`
+            async with asyncio.timeout(self._clean_up_s):
+                if await subscription.delete():
+                    self._journal.remove(entry)
+            self._undeleted.remove(entry)
+
+    async def _sweep(self, client: StreamClient, ours: Entry) -> None:
+        """Deletes what dead runs left in this account. The token goes to no other service."""
+        if (ours.service, ours.account_id) in self._swept:
+            return
+        everywhere = self._journal.orphans(on_damage=lambda error: self.on_notice(str(error)))
+        orphans = list(filter(ours.may_share_account, everywhere))
+        deleted = await asyncio.gather(*(self._delete_orphan(client, orphan, ours) for orphan in orphans))
+        self._swept.add((ours.service, ours.account_id))
+        if any(deleted):
+            self.on_notice(f"Deleted {plural(sum(deleted), 'subscription')} that an earlier run left behind.")
+
+    async def _delete_orphan(self, client: StreamClient, orphan: Entry, ours: Entry) -> bool:
+        deleted = False
+        try:
+            async with (
+                asyncio.timeout(self._clean_up_s),
+                client.for_stream(orphan.stream_id, orphan.endpoint) as other,
+            ):
+                deleted = await delete_named(other, orphan.name)
+        except StreamNotFound:
+            if orphan.account_id is None or ours.account_id is None:
+                return False  # it may be another account's, which this token cannot see
+        except (K2tuiError, TimeoutError):
+            return False
+        self._journal.remove(orphan)
+        return deleted
+
+
+async def outlast_cancellation(task: asyncio.Task[object]) -> None:
+    """Waits for `task` even if the caller is cancelled. Only cancelling the task itself cuts it short."""
+    cancelled = None
+    while not task.done():
+        try:
+            await asyncio.wait([task])
+        except asyncio.CancelledError as error:
+            cancelled = error
+    if cancelled:
+        raise cancelled
+    task.result()

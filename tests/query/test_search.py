@@ -1,0 +1,121 @@
+import gzip
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from k2tui.errors import FileError
+from k2tui.model import Decoding, Format, Record
+from k2tui.query.rows import RowSet, to_bits
+from tests.support.captures import START_MS, add, apply, filter_of, payments
+
+
+def rows_of(search):
+    return [search.row_at(index) for index in range(len(search))]
+
+
+def failures(start, stop):
+    return [row for row in range(start, stop) if row % 100 < 6 or row % 100 >= 98]
+
+
+@pytest.mark.parametrize("near", [None, 0, 2550, 10**9])
+async def test_matches_are_in_log_order_wherever_the_scan_starts(search_of, near):
+    search = await search_of(payments(5000))
+    await apply(search, "event-type=failed", near)
+    assert rows_of(search) == failures(0, 5000)
+    status = search.snapshot()
+    assert (status.matches, status.scanned, status.total, status.done) == (400, 5000, 5000, True)
+
+
+async def test_with_no_filter_every_row_matches(search_of):
+    search = await search_of(payments(250))
+    assert rows_of(search) == list(range(250))
+    assert (249 in search, 250 in search) == (True, False)
+
+
+async def test_the_first_matches_are_those_near_the_cursor(search_of):
+    search = await search_of(payments(5000))
+    search.set_filter(filter_of("event-type=failed"), Decoding(), near=2500)
+    assert not search.snapshot().done
+    await search.first_matches(1)
+    assert 2500 in search
+
+
+async def test_neighbouring_matches(search_of):
+    search = await search_of(payments(200), "event-type=failed")
+    assert [search.next_match(row) for row in (0, 5, 50, 199)] == [1, 98, 98, None]
+    assert [search.previous_match(row) for row in (0, 50, 98, 500)] == [None, 5, 5, 199]
+    assert (search.index_of(50), 50 in search, 98 in search) == (6, False, True)
+
+
+async def test_it_keeps_up_with_records_that_arrive_during_and_after_a_scan(search_of):
+    search = await search_of(payments(3000))
+    search.set_filter(filter_of("event-type=failed"), Decoding())
+    await search.first_matches(1)
+    for start in (3000, 3150):
+        add(search.capture, payments(150, start))
+        await search.settled()
+    assert rows_of(search) == failures(0, 3300)
+
+
+async def test_only_the_last_of_many_filters_counts(search_of):
+    search = await search_of(payments(3000))
+    for text in ("Lisbon", "id>5", "Porto"):
+        search.set_filter(filter_of(text), Decoding())
+        await search.first_matches(1)
+    await apply(search, "id=2999")
+    assert rows_of(search) == [2999]
+
+
+async def test_time_bounds_find_records_that_are_out_of_order(search_of):
+    records = payments(1000)
+    records[900] = Record(START_MS + 1500, b"late")
+    search = await search_of(records, "since:2026-09-23T12:00:01Z until:2026-09-23T12:00:03Z")
+    assert rows_of(search) == [1, 2, 900]
+
+
+async def test_dropped_rows_leave_the_matches_even_in_the_middle_of_a_scan(search_of):
+    search = await search_of(payments(2000), cap=30_000)
+    search.set_filter(filter_of("event-type=failed"), Decoding(), near=0)
+    await search.first_matches(1)
+    add(search.capture, payments(10_000, 2000))
+    await search.settled()
+    assert search.capture.first_row > 5000
+    assert rows_of(search) == failures(search.capture.first_row, 12_000)
+    assert (search.snapshot().error, 0 in search) == (None, False)
+
+
+async def test_records_that_cannot_be_fully_searched_are_counted(search_of):
+    whole = gzip.compress(b'{"err":"stock gone"}')
+    search = await search_of([Record(1, whole), Record(2, whole[:12])], "stock")
+    assert (rows_of(search), search.snapshot().unsearched) == ([0], 1)
+
+
+async def test_another_decoding_changes_the_matches_and_the_fields(search_of):
+    search = await search_of([Record(1, b"\x81\xa1a\x01")], "a=1")
+    assert (len(search), search.survey().fields) == (0, ())
+    search.set_filter(search.filter, Decoding(Format.MSGPACK))
+    await search.settled()
+    assert (len(search), [str(seen.field) for seen in search.survey().fields]) == (1, [".a"])
+
+
+async def test_a_scan_that_fails_says_why(search_of, tmp_path):
+    search = await search_of(payments(300))
+    search.capture._segments._paths[0] = str(tmp_path / "gone")
+    await apply(search, "Lisbon")
+    status = search.snapshot()
+    assert status.done
+    assert isinstance(status.error, FileError)
+
+
+@given(st.lists(st.tuples(st.integers(0, 20_000), st.sets(st.integers(0, 8999)), st.integers(0, 9000))))
+def test_a_row_set_is_a_sorted_set_from_the_last_row_that_it_must_keep(steps):
+    rows, plain, first = RowSet(), set(), 0
+    for start, offsets, dropped in steps:
+        rows.add(start, to_bits(offsets, 9000))
+        plain |= {start + offset for offset in offsets}
+        first = max(first, dropped)
+        rows.forget_before(first)
+    for index, row in enumerate(sorted(row for row in plain if row >= first), rows.count_before(first)):
+        assert (rows[index], rows.count_before(row), row in rows) == (row, index, True)
+        assert (row + 1 in rows) == (row + 1 in plain)

@@ -1,0 +1,93 @@
+import asyncio
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+
+from k2tui.errors import SearchError, UsageError
+from k2tui.query import Workers
+from k2tui.units import parse_size
+from tests.support.waiting import eventually, has_ended, wait_until
+
+ORPHANER = """
+import asyncio, os, sys
+from k2tui.query import Workers
+
+async def main():
+    async with Workers() as workers:
+        print(await workers.run(os.getpid), (await workers.scan(os.getpid))[0], flush=True)
+        await workers.scan(exec, f"open({sys.argv[1]!r}, 'w').close()\\nwhile True: pass")
+
+asyncio.run(main())
+"""
+posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX processes")
+
+
+async def test_a_worker_is_a_new_program_that_has_no_token(monkeypatch):
+    monkeypatch.setenv("CLOUDFLARE_API_TOKEN", "secret")
+    async with Workers() as workers:
+        assert await workers.run(eval, "'pytest' in __import__('sys').modules") is False
+        assert await workers.run(os.getenv, "CLOUDFLARE_API_TOKEN") is None
+        pid = await workers.run(os.getpid)
+    assert not psutil.pid_exists(pid)
+
+
+@posix
+async def test_a_worker_has_low_priority_and_misses_the_terminals_signals(workers):
+    assert await workers.run(os.nice, 0) == min(os.nice(0) + 10, 19)
+    assert await workers.run(os.getpgrp) != os.getpgrp()
+
+
+async def test_an_error_comes_back_whole(workers):
+    with pytest.raises(UsageError) as caught:
+        await workers.run(parse_size, "much")
+    assert caught.value.advice.startswith("Give bytes")
+
+
+async def test_a_call_that_prints_garbles_nothing(workers):
+    await workers.run(os.write, 1, b"noise")
+    assert await workers.run(bytes, 3_000_000) == bytes(3_000_000)
+
+
+async def test_a_worker_that_dies_is_reported_and_replaced(workers):
+    with pytest.raises(SearchError, match=r"died \(exit status 7\)"):
+        await workers.run(os._exit, 7)
+    assert await workers.run(abs, -1) == 1
+
+
+async def test_cancelling_a_call_that_never_ends_frees_its_worker(workers, tmp_path):
+    process = psutil.Process((await workers.scan(os.getpid))[0])
+    started = tmp_path / "started"
+    endless = asyncio.create_task(
+        workers.scan(exec, f"open({str(started)!r}, 'w').close(); sum(range(10**18))")
+    )
+    await eventually(started.exists)
+    endless.cancel()
+    await eventually(lambda: has_ended(process))
+    assert (await workers.scan(abs, -1))[0] == 1
+
+
+async def test_scans_cannot_keep_records_from_coming_in():
+    async with Workers() as workers:
+        scans = [asyncio.create_task(workers.scan(time.sleep, 1000)) for _ in range(10)]
+        await asyncio.sleep(0)
+        assert await workers.run(abs, -1) == 1
+    outcomes = await asyncio.gather(*scans, return_exceptions=True)
+    assert {type(each) for each in outcomes} == {SearchError, asyncio.CancelledError}
+
+
+@posix
+def test_no_worker_outlives_a_parent_that_is_killed(tmp_path):
+    busy = tmp_path / "busy"
+    with subprocess.Popen([sys.executable, "-c", ORPHANER, busy], stdout=subprocess.PIPE) as parent:
+        try:
+            idle, scanning = (psutil.Process(int(pid)) for pid in parent.stdout.readline().split())
+            wait_until(busy.exists)
+            assert not has_ended(idle)
+        finally:
+            parent.send_signal(signal.SIGKILL)
+    wait_until(lambda: has_ended(idle) and has_ended(scanning))
