@@ -11,7 +11,7 @@ from textual.widget import Widget
 from k2tui.tui.keys import bindings_of, spelled
 from k2tui.tui.main.screen import MainScreen
 from k2tui.tui.text import KEY, safe
-from k2tui.tui.widgets.detail.content import ContentView
+from k2tui.tui.widgets.detail.views import ContentView
 
 _KEYS_WIDTH = 10
 

@@ -10,7 +10,7 @@ from k2tui.model import Decoding, Record
 from k2tui.printable import printable
 from k2tui.tui.base import BaseApp
 from k2tui.tui.themes import palette
-from k2tui.tui.widgets.content import content_cell, marked
+from k2tui.tui.widgets.painting import content_cell, marked
 
 
 @pytest.fixture(scope="module")

@@ -7,7 +7,7 @@ from rich.cells import cell_len
 from k2tui.decoding import decode
 from k2tui.filters import EVERYTHING
 from k2tui.printable import printable
-from k2tui.tui.widgets.detail.content import Mode, content_rows
+from k2tui.tui.widgets.detail.views import ContentMode, content_rows
 
 PIECES = ["word", " ", '"', "\\", "ö", "注", "👩‍🚒", "e\u0301", "7\ufe0f", "\x1b", "\u202e", "\t"]
 TEXTS = st.lists(st.sampled_from(PIECES), min_size=1, max_size=60).map("".join)
@@ -25,10 +25,10 @@ def wrapped(content, mode, width):
 
 @given(TEXTS, st.integers(16, 60))
 def test_wrapped_text_fits_and_loses_nothing(text, width):
-    assert wrapped(text.encode(), Mode.RAW, width) == printable(text)
+    assert wrapped(text.encode(), ContentMode.RAW, width) == printable(text)
 
 
 @given(TEXTS, st.integers(16, 60), st.booleans())
 def test_a_wrapped_json_string_still_has_its_value(text, width, ensure_ascii):
     content = json.dumps(text, ensure_ascii=ensure_ascii).encode()
-    assert json.loads(wrapped(content, Mode.PRETTY, width)) == text
+    assert json.loads(wrapped(content, ContentMode.PRETTY, width)) == text

@@ -5,7 +5,7 @@ from textual.widgets import Checkbox, TextArea
 
 from k2tui.model import Record
 from k2tui.tui.screens.send import SendDialog
-from k2tui.tui.widgets.destination import DestinationInput
+from k2tui.tui.widgets.controls import DestinationInput
 from tests.support.account import catalogue_for
 from tests.tui.harness import screen_text, show, type_text, until
 

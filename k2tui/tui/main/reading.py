@@ -109,7 +109,7 @@ class Reading(Group):
             await self._read(freed, feed.plan)
 
     async def locate(self, target: Target, subscription: Subscription) -> None:
-        from k2tui.tui.screens.confirm import Confirm
+        from k2tui.tui.screens.dialog import Confirm
 
         feed = self._feed_of(target)
         position = await feed.locate(subscription.id) if feed else not_reading()
@@ -136,7 +136,7 @@ class Reading(Group):
     async def may_discard(self, question: str = "Start a new read?", action: str = "Read") -> bool:
         if not (loss := self._loss()):
             return True
-        from k2tui.tui.screens.confirm import Confirm
+        from k2tui.tui.screens.dialog import Confirm
 
         return bool(await self.app.push_screen_wait(Confirm(question, loss, action, danger=True)))
 

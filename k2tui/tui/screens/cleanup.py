@@ -18,7 +18,7 @@ from k2tui.temporary import TempResources
 from k2tui.tui.screens.dialog import Dialog
 from k2tui.tui.screens.subscription_forms import delete_subscriptions
 from k2tui.tui.text import MUTED, key_hints, safe
-from k2tui.tui.widgets.check import Check
+from k2tui.tui.widgets.controls import TickBox
 from k2tui.tui.widgets.findings import FindingsList
 from k2tui.units import parse_duration, plural
 
@@ -47,7 +47,7 @@ class CleanUpDialog(Dialog[None]):
         self._target = target
         self._targets = targets
         self._older_than_ms = OLDER_THAN_MS
-        self._everywhere = Check("Every stream of the account")
+        self._everywhere = TickBox("Every stream of the account")
         self._everywhere.disabled = len(targets) < 2
         self._list = FindingsList()
         self._survey: Survey | None = None
@@ -96,7 +96,7 @@ class CleanUpDialog(Dialog[None]):
             return
         self._look()
 
-    @on(Check.Changed)
+    @on(TickBox.Changed)
     @work(exclusive=True, group="look")
     async def _look(self) -> None:
         everywhere = self._everywhere.value

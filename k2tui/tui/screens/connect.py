@@ -26,10 +26,9 @@ from k2tui.config import (
 from k2tui.errors import ConfigError, KeyringUnavailable, UsageError
 from k2tui.model import Permission, Token, checked_id
 from k2tui.printable import printable
-from k2tui.tui.screens.confirm import Confirm
-from k2tui.tui.screens.dialog import Dialog, Row
+from k2tui.tui.screens.dialog import Confirm, Dialog, Row
 from k2tui.tui.text import MUTED, safe
-from k2tui.tui.widgets.check import Check
+from k2tui.tui.widgets.controls import TickBox
 
 DEMO: Final = "demo"
 Connection = Settings | Literal["demo"]
@@ -65,8 +64,8 @@ class ConnectDialog(Dialog[Connection]):
         self._account = _Field(settings.account_id, "its id, if the token does not tell", "account")
         self._stream = _Field(settings.stream, "optional; an id, if it has only K2 Consume", "stream")
         self._profile = _Field(settings.profile, DEFAULT_PROFILE, "profile")
-        self._keep = Check("Keep the token in the system's keyring", True, id="keep")
-        self._read_only = Check("Read-only: change nothing in the account", settings.read_only)
+        self._keep = TickBox("Keep the token in the system's keyring", True, id="keep")
+        self._read_only = TickBox("Read-only: change nothing in the account", settings.read_only)
         self._read_only.disabled = settings.read_only
 
     def compose_body(self) -> ComposeResult:
@@ -111,7 +110,7 @@ class ConnectDialog(Dialog[Connection]):
     def _choose_demo(self) -> None:
         self.dismiss(DEMO)
 
-    @on(Check.Changed, "#keep")
+    @on(TickBox.Changed, "#keep")
     def _show_profile(self) -> None:
         self.query_one("#saved-as").display = self._keep.value
 

@@ -1,6 +1,8 @@
-"""The frame that every dialog shares: a title, a body, a place for what went wrong, and buttons."""
+"""The frame that every dialog shares, and the general dialogs: confirmations and progress."""
 
-from typing import ClassVar, TypeVar
+import asyncio
+from collections.abc import Callable, Coroutine
+from typing import Any, ClassVar, TypeVar
 
 from textual import on
 from textual.app import ComposeResult
@@ -10,12 +12,13 @@ from textual.content import Content
 from textual.events import ScreenResume, ScreenSuspend
 from textual.screen import ModalScreen
 from textual.widget import Widget
-from textual.widgets import Button, Input, Static
+from textual.widgets import Button, Input, ProgressBar, Static
 
-from k2tui.errors import K2tuiError
-from k2tui.tui.text import MUTED, Hints, explain, key_hints, safe
+from k2tui.errors import K2tuiError, UsageError
+from k2tui.tui.text import MUTED, Hints, explain, key_hints, safe, safe_lines
 
 Result = TypeVar("Result")
+Report = Callable[[int, int | None, str], None]  # done, total if it is known, and the same in words
 
 
 class Dialog(ModalScreen[Result | None]):
@@ -159,3 +162,91 @@ class Row(HorizontalGroup):
     ) -> None:
         hints = [Static(safe(hint, MUTED) if isinstance(hint, str) else hint, classes="hint")] if hint else []
         super().__init__(Static(safe(label), classes="label"), VerticalGroup(control, *hints), id=id)
+
+
+class Confirm(Dialog[bool]):
+    def __init__(self, heading: str, question: Content | str, confirm: str, *, danger: bool = False) -> None:
+        super().__init__(heading, f"{confirm} (ctrl+s)" if danger else confirm, danger=danger)
+        self._question = safe_lines(question) if isinstance(question, str) else question
+
+    def compose_body(self) -> ComposeResult:
+        yield Static(self._question)
+
+    def on_mount(self) -> None:
+        if self.has_class("-danger"):  # so that a stray Enter destroys nothing
+            self.set_focus(self.query("Input, #cancel").first())
+
+    async def submit(self) -> bool:
+        return True
+
+
+class ConfirmByName(Confirm):
+    """For what cannot be undone: `loss` says what will be lost, and the user must type `name`."""
+
+    DEFAULT_CSS = "ConfirmByName #prompt { margin-top: 1; }"
+
+    def __init__(self, heading: str, loss: Content | str, name: str, confirm: str = "Delete") -> None:
+        super().__init__(heading, loss, confirm, danger=True)
+        self._expected = name
+
+    def compose_body(self) -> ComposeResult:
+        yield from super().compose_body()
+        yield Static(Content.assemble("Type ", safe(self._expected, "bold"), " to confirm."), id="prompt")
+        yield Input(compact=True)
+
+    async def submit(self) -> bool:
+        if self.query_one(Input).value.strip() != self._expected:
+            raise UsageError("That is not its name.", "Type it exactly, or press Esc to keep it.")
+        return True
+
+
+class ProgressDialog(Dialog[Result]):
+    """Gives the job's result. Esc cancels the job, which may catch that and return what it got done."""
+
+    DEFAULT_CSS = """
+    ProgressDialog ProgressBar { margin-top: 1; width: 100%; }
+    ProgressDialog Bar { width: 1fr; }
+    """
+
+    def __init__(self, heading: str, job: Callable[[Report], Coroutine[Any, Any, Result]]) -> None:
+        super().__init__(heading, None)
+        self._job = job
+        self._running_job: asyncio.Task[Result] | None = None
+        self._reported: tuple[int, int | None, str] = (0, None, "Starting…")
+
+    def compose_body(self) -> ComposeResult:
+        yield Static(id="words")
+        yield ProgressBar(show_eta=False)
+
+    def compose_buttons(self) -> ComposeResult:
+        yield Button("Cancel", id="cancel", compact=True)
+
+    def on_mount(self) -> None:
+        self._show()
+        self.set_interval(0.1, self._show)
+        self._running_job = asyncio.create_task(self._job(self._report))
+        self.run_worker(self._finish(self._running_job))
+
+    def action_cancel(self) -> None:
+        if not (self._running_job and self._running_job.cancel()):
+            self.dismiss(None)
+
+    def on_unmount(self) -> None:
+        if self._running_job:
+            self._running_job.cancel()
+
+    def _report(self, done: int, total: int | None, words: str) -> None:
+        self._reported = (done, total, words)
+
+    def _show(self) -> None:
+        done, total, words = self._reported
+        self.query_one("#words", Static).update(safe(words))
+        self.query_one(ProgressBar).update(total=total, progress=done)
+
+    async def _finish(self, job: asyncio.Task[Result]) -> None:
+        await asyncio.wait([job])
+        try:
+            self.dismiss(None if job.cancelled() else job.result())
+        except K2tuiError as error:
+            self.show_problem(error)
+            self.query_one("#cancel", Button).label = "Close"

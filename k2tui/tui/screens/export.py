@@ -13,10 +13,8 @@ from textual.widgets import Input
 from k2tui.errors import UsageError
 from k2tui.filters import EVERYTHING, Field
 from k2tui.query import Exported, FileFormat, Search, Selection, check_destination, export, save_bytes
-from k2tui.tui.screens.confirm import Confirm
-from k2tui.tui.screens.dialog import Dialog, Row
-from k2tui.tui.screens.progress import ProgressDialog, Report
-from k2tui.tui.widgets.choice import Choice
+from k2tui.tui.screens.dialog import Confirm, Dialog, ProgressDialog, Report, Row
+from k2tui.tui.widgets.controls import Choice
 from k2tui.units import format_size, iso, now_ms, plural
 
 _BYTES = ".bin"

@@ -19,7 +19,7 @@ from k2tui.tui.screens.dialog import Dialog
 from k2tui.tui.screens.top_values import TopValuesDialog
 from k2tui.tui.text import percent, safe
 from k2tui.tui.themes import Palette
-from k2tui.tui.widgets.row_list import Cell, Column, RowList
+from k2tui.tui.widgets.row_list import Cell, ListColumn, RowList
 from k2tui.units import plural
 
 
@@ -36,9 +36,14 @@ class _Fields(RowList[SeenField]):
     def key(self, item: SeenField) -> str:
         return str(item.field)
 
-    def columns(self, width: int) -> list[Column]:
-        name = Column("NAME", min(max(self._name_cells + 2, 12), width // 2))
-        return [name, Column("IN", 5, right=True), Column("VALUES", 7, right=True), Column(" FOR EXAMPLE")]
+    def columns(self, width: int) -> list[ListColumn]:
+        name = ListColumn("NAME", min(max(self._name_cells + 2, 12), width // 2))
+        return [
+            name,
+            ListColumn("IN", 5, right=True),
+            ListColumn("VALUES", 7, right=True),
+            ListColumn(" FOR EXAMPLE"),
+        ]
 
     def cells(self, item: SeenField, width: int, colours: Palette) -> dict[str, Cell]:
         count = "many" if item.varied else str(len(item.values) or "")

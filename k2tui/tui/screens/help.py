@@ -14,10 +14,8 @@ from k2tui.tui.main.screen import GROUPS
 from k2tui.tui.screens.dialog import Dialog
 from k2tui.tui.text import KEY, safe
 from k2tui.tui.widgets.detail import DetailPane
-from k2tui.tui.widgets.detail.content import ContentView
-from k2tui.tui.widgets.detail.view import RowsView
-from k2tui.tui.widgets.filter_box import FilterBox
-from k2tui.tui.widgets.filter_input import FilterInput
+from k2tui.tui.widgets.detail.views import ContentView, RowsView
+from k2tui.tui.widgets.filter_box import FilterBox, FilterInput
 from k2tui.tui.widgets.histogram import HistogramView
 from k2tui.tui.widgets.records.table import RecordsTable
 from k2tui.tui.widgets.streams import StreamsPane

@@ -12,8 +12,7 @@ from textual.widgets import Input, OptionList, Static
 from k2tui.config import Preferences
 from k2tui.errors import UsageError
 from k2tui.filters import check_name, inlined
-from k2tui.tui.screens.confirm import Confirm
-from k2tui.tui.screens.dialog import Dialog, Row
+from k2tui.tui.screens.dialog import Confirm, Dialog, Row
 from k2tui.tui.text import KEY, MUTED, fit, key_hints, safe
 
 _WIDEST_NAME = 24

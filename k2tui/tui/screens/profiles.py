@@ -12,12 +12,11 @@ from k2tui.api import RequestBudget
 from k2tui.config import Paths, Profiles, Settings, signed_out, switch_profile
 from k2tui.errors import K2tuiError
 from k2tui.tui.notices import reporting
-from k2tui.tui.screens.confirm import Confirm
 from k2tui.tui.screens.connect import ConnectDialog, Connection
-from k2tui.tui.screens.dialog import Dialog
+from k2tui.tui.screens.dialog import Confirm, Dialog
 from k2tui.tui.text import MUTED, key_hints, safe
 from k2tui.tui.themes import Palette
-from k2tui.tui.widgets.row_list import Cell, Column, RowList
+from k2tui.tui.widgets.row_list import Cell, ListColumn, RowList
 
 
 class _ProfileList(RowList[str]):
@@ -39,8 +38,8 @@ class _ProfileList(RowList[str]):
     def sign(self, item: str) -> str:
         return "●" if item == self._in_use else ""
 
-    def columns(self, width: int) -> list[Column]:
-        return [Column("NAME"), Column("ACCOUNT", 9), Column("STREAM"), Column("", 27)]
+    def columns(self, width: int) -> list[ListColumn]:
+        return [ListColumn("NAME"), ListColumn("ACCOUNT", 9), ListColumn("STREAM"), ListColumn("", 27)]
 
     def cells(self, item: str, width: int, colours: Palette) -> dict[str, Cell]:
         assert self.profiles

@@ -17,12 +17,9 @@ from k2tui.errors import K2tuiError, UsageError
 from k2tui.model import ID_HEADER
 from k2tui.query import Search, Selection, selected_records
 from k2tui.temporary import TempResources
-from k2tui.tui.screens.confirm import Confirm
-from k2tui.tui.screens.dialog import Dialog, Row
-from k2tui.tui.screens.progress import ProgressDialog, Report
+from k2tui.tui.screens.dialog import Confirm, Dialog, ProgressDialog, Report, Row
 from k2tui.tui.text import safe, safe_lines
-from k2tui.tui.widgets.check import Check
-from k2tui.tui.widgets.destination import DestinationInput
+from k2tui.tui.widgets.controls import DestinationInput, TickBox
 from k2tui.units import plural
 
 
@@ -68,12 +65,12 @@ class RedriveDialog(Dialog[int]):
         yield Row(
             "Rate", Input(placeholder="no limit", id="rate", compact=True), "Records a second, at most."
         )
-        keep = Check(f"Keep each {ID_HEADER}")
+        keep = TickBox(f"Keep each {ID_HEADER}")
         yield Row("Ids", keep, "Consumers skip an id that they have seen.")
 
     async def submit(self) -> int | None:
         self._catalogue.require_writable("send records")
-        rate, keep_ids = self._rate(), self.query_one(Check).value
+        rate, keep_ids = self._rate(), self.query_one(TickBox).value
         destination = await self.query_one(DestinationInput).resolve(self._catalogue)
         with Redrive(self._catalogue, self._run, destination, keep_ids=keep_ids, rate=rate) as redrive:
             focused = self.focused

@@ -13,7 +13,7 @@ from k2tui.model import Window
 from k2tui.reading import Plan
 from k2tui.tui.screens.dialog import Dialog, Row
 from k2tui.tui.text import MUTED, safe
-from k2tui.tui.widgets.check import Check
+from k2tui.tui.widgets.controls import TickBox
 from k2tui.units import format_duration, iso, now_ms
 
 _USUAL_SINCE = "2h"
@@ -32,7 +32,7 @@ class ReplayDialog(Dialog[Plan]):
         since = _USUAL_SINCE if window == Window() else self._written(window.since_ms)
         self._since = Input(since, "the oldest record", id="since", compact=True)
         self._until = Input(self._written(window.until_ms), "now", id="until", compact=True)
-        self._skip = Check("Skip what is older without downloading it", True)
+        self._skip = TickBox("Skip what is older without downloading it", True)
 
     def compose_body(self) -> ComposeResult:
         yield Static(safe(_FORMS, MUTED), id="forms")

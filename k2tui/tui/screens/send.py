@@ -12,8 +12,7 @@ from k2tui.api import Outgoing, with_new_id
 from k2tui.model import ID_HEADER, Record
 from k2tui.tui.screens.dialog import Dialog, Row
 from k2tui.tui.text import safe
-from k2tui.tui.widgets.check import Check
-from k2tui.tui.widgets.destination import DestinationInput
+from k2tui.tui.widgets.controls import DestinationInput, TickBox
 from k2tui.units import format_size
 
 MAX_EDITED_BYTES = 50_000  # a text area with more than this is slow to answer keys
@@ -52,7 +51,7 @@ class SendDialog(Dialog[Target]):
             yield Row("Content", Static(safe(note)))
         else:
             yield Row("Content", TextArea(self._draft.content, id="content", compact=True))
-        yield Row("Escapes", Check(r"Read \xff, \n and \\ as escapes", self._draft.escapes))
+        yield Row("Escapes", TickBox(r"Read \xff, \n and \\ as escapes", self._draft.escapes))
 
     def on_mount(self) -> None:
         if self._too_large:
@@ -70,7 +69,7 @@ class SendDialog(Dialog[Target]):
     def _typed(self) -> Outgoing:
         content = "" if self._too_large else self.query_one("#content", TextArea).text
         record = Draft(
-            content, self.query_one("#headers", TextArea).text, self.query_one(Check).value
+            content, self.query_one("#headers", TextArea).text, self.query_one(TickBox).value
         ).record()
         return Outgoing(self._too_large or record.content, record.headers)
 

@@ -21,11 +21,8 @@ from k2tui.account.losses import stream_loss
 from k2tui.errors import ServiceError
 from k2tui.model import Stream
 from k2tui.printable import printable
-from k2tui.tui.screens.confirm import ConfirmByName
-from k2tui.tui.screens.dialog import Dialog, Row
-from k2tui.tui.widgets.check import Check
-from k2tui.tui.widgets.choice import Choice
-from k2tui.tui.widgets.destination import DestinationInput
+from k2tui.tui.screens.dialog import ConfirmByName, Dialog, Row
+from k2tui.tui.widgets.controls import Choice, DestinationInput, TickBox
 from k2tui.units import parse_duration
 
 T = TypeVar("T")
@@ -70,7 +67,7 @@ class StreamForm(Dialog[Stream]):
         )
         self._access.value = access
         self._origins = Input(printable(" ".join(origins(old))), compact=True)
-        self._binding = Check("Workers can send to it", old.worker_binding.enabled)
+        self._binding = TickBox("Workers can send to it", old.worker_binding.enabled)
 
     def compose_body(self) -> ComposeResult:
         if self._stream is None:

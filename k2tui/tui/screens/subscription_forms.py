@@ -13,9 +13,8 @@ from k2tui.account.removal import Removal, remove_subscriptions
 from k2tui.errors import NameTaken, UsageError
 from k2tui.model import StartAt, Subscription
 from k2tui.temporary import Owner, TempResources, is_temporary
-from k2tui.tui.screens.confirm import Confirm, ConfirmByName
-from k2tui.tui.screens.dialog import Dialog, Row
-from k2tui.tui.widgets.choice import Choice
+from k2tui.tui.screens.dialog import Confirm, ConfirmByName, Dialog, Row
+from k2tui.tui.widgets.controls import Choice
 from k2tui.units import plural
 
 _RISK = f"Whatever still reads from one will fail. {PAUSED_READER_CAVEAT}"

@@ -18,7 +18,7 @@ from k2tui.tui.clipboard import copy
 from k2tui.tui.screens.dialog import Dialog
 from k2tui.tui.text import MUTED, fit, percent, safe
 from k2tui.tui.themes import Palette
-from k2tui.tui.widgets.row_list import Cell, Column, RowList
+from k2tui.tui.widgets.row_list import Cell, ListColumn, RowList
 from k2tui.units import plural
 
 MOST_SHOWN = 200
@@ -52,22 +52,22 @@ class _Values(RowList[ValueCount]):
     def key(self, item: ValueCount) -> str:
         return f"{type(item).__name__} {item.value}"
 
-    def columns(self, width: int) -> list[Column]:
+    def columns(self, width: int) -> list[ListColumn]:
         count_cells = max(len(f"{self.ranking.total:,}"), len("MATCHES"))
 
-        def figures(count: str, share: str, bar: str) -> list[Column]:
+        def figures(count: str, share: str, bar: str) -> list[ListColumn]:
             return [
-                Column(count, count_cells, right=True),
-                Column(share, len(share) + 1, right=True),
-                Column(bar),
+                ListColumn(count, count_cells, right=True),
+                ListColumn(share, len(share) + 1, right=True),
+                ListColumn(bar),
             ]
 
         others = figures("RECORDS", "SHARE", _MATCH_BAR)
         if self._filtered:
             others = figures("MATCHES", "SHARE", _MATCH_BAR) + figures("RECORDS", "OF ALL", _ALL_BAR)
-            others.append(Column("RATIO", 5, right=True))
+            others.append(ListColumn("RATIO", 5, right=True))
         room = width - 2 - sum((column.width or _LEAST_BAR_CELLS) + 1 for column in others)
-        return [Column("VALUE", max(min(max(self._value_cells, 12), room), 4)), *others]
+        return [ListColumn("VALUE", max(min(max(self._value_cells, 12), room), 4)), *others]
 
     def cells(self, item: ValueCount, width: int, colours: Palette) -> dict[str, Cell]:
         columns = self.columns(width)

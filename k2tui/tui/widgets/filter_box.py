@@ -1,31 +1,216 @@
-"""The filter box: applies what is typed, keeps the last good filter, and says what it understood."""
+"""The filter box: the line that is typed in, its completions, and the note that says what was understood."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, tzinfo
 from typing import ClassVar
 
-from textual import on
+from rich.cells import cell_len
+from rich.text import Text
+from textual import events, on
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import HorizontalGroup, VerticalGroup
 from textual.content import Content
 from textual.message import Message
 from textual.reactive import var
+from textual.strip import Strip
 from textual.widgets import Input, OptionList, Static
 
 from k2tui.config import Preferences
-from k2tui.errors import FilterError
-from k2tui.filters import EVERYTHING, Completion, Filter, complete, parse, with_term, with_window
+from k2tui.errors import FilterError, K2tuiError
+from k2tui.filters import (
+    EVERYTHING,
+    Completion,
+    Filter,
+    Seen,
+    complete,
+    parse,
+    suggestions,
+    syntax,
+    with_term,
+    with_window,
+)
 from k2tui.model import Window
+from k2tui.printable import printable
 from k2tui.query import SearchStatus, Survey
 from k2tui.tui.screens.named_filters import NamedFilters, NameFilter
-from k2tui.tui.text import key_hints
-from k2tui.tui.widgets import filter_notes
-from k2tui.tui.widgets.filter_input import FilterInput
-from k2tui.units import now_ms
+from k2tui.tui.text import MUTED, explain, fit, key_hints, safe
+from k2tui.tui.themes import palette
+from k2tui.units import iso, now_ms, plural
 
+_WIDEST_MENU = 60
 _HINTS = key_hints(("tab", "complete"), ("↑", "history"), ("^s", "name it"), ("^o", "named"))
+_ERROR = "bold $text-error"
+_WARNING = "$text-warning"
+_LONGEST_QUOTE = 80
+
+
+class CompletionMenu(OptionList, can_focus=False):
+    DEFAULT_CSS = """
+    CompletionMenu {
+        display: none;
+        overlay: screen;
+        constrain: inside none;
+        height: auto;
+        max-height: 10;
+        padding: 0 1;
+        background: $surface;
+        border: round $primary;
+        border-subtitle-color: $text-muted;
+        text-wrap: nowrap;
+        text-overflow: ellipsis;
+        & > .option-list--option-highlighted {
+            background: $block-cursor-background;
+            color: $block-cursor-foreground;
+        }
+    }
+    """
+
+    def open(self, options: Sequence[str], column: int) -> None:
+        self.set_options(map(safe, options))
+        self.styles.width = min(max(*map(cell_len, options), 12) + 5, _WIDEST_MENU)
+        self.styles.offset = (column, 0)
+        self.display = True
+
+    def choose(self, place: int) -> None:
+        self.highlighted = place
+        self.border_subtitle = f"{place + 1} of {self.option_count}"
+
+
+class FilterInput(Input):
+    """The chosen completion or line of history is put in the text at once, so its matches are on view."""
+
+    DEFAULT_CSS = """
+    FilterInput, FilterInput:focus { width: 1fr; background: transparent; background-tint: transparent; }
+    FilterInput > .input--placeholder { color: $text-muted; }
+    """
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("tab", "complete(1)", "Complete a name or a value"),
+        Binding("shift+tab", "complete(-1)", "Choose the completion before"),
+        Binding("up", "move(-1)", "Recall an earlier filter"),
+        Binding("down", "move(1)", "Recall a later filter"),
+        Binding("enter", "accept", "Return to the records"),
+        Binding("escape", "back", "Close the completions, or return to the records"),
+    ]
+
+    def __init__(
+        self, text: str, history: Callable[[], Sequence[str]], complete: Callable[[str, int], Completion]
+    ) -> None:
+        self.menu = CompletionMenu()
+        self.fault_at: int | None = None
+        self._history = history
+        self._complete = complete
+        self._offered: tuple[str, Completion] | None = None  # the text as it was typed, and its completions
+        self._recalled: list[str] = []  # what Up and Down walk through; it ends with what was typed
+        self._place = 0
+        super().__init__(placeholder="filter", compact=True, select_on_focus=False)
+        self.set_reactive(Input.value, text)  # setting it needs a running app
+        self.cursor_blink = False
+
+    def write(self, text: str, cursor: int | None = None) -> None:
+        self.value = text
+        self.cursor_position = len(text) if cursor is None else cursor
+
+    def column_of(self, position: int) -> int:
+        """Where a character of the text is drawn. It may be out of view."""
+        return cell_len(self.value[:position]) - self.scroll_offset.x
+
+    def action_complete(self, step: int) -> None:
+        if self._offered:
+            self.choose((self.menu.highlighted or 0) + step)
+            return
+        found = self._complete(self.value, self.cursor_position)
+        if not found.options:
+            return
+        self._offered = (self.value, found)
+        self.menu.open(found.options, max(self.column_of(found.start), 0))
+        self.choose(min(step, 0))
+        if len(found.options) == 1:
+            self.close_menu()
+
+    def choose(self, place: int) -> None:
+        if offered := self._offered:
+            typed, (start, end, options) = offered
+            option = options[place % len(options)]
+            self._offered = None  # or the cursor's move would close the menu
+            self.write(typed[:start] + option + typed[end:], start + len(option))
+            self._offered = offered
+            self.menu.choose(place % len(options))
+
+    def close_menu(self) -> None:
+        if self._offered:
+            self._offered = None
+            self.menu.display = False
+
+    def action_move(self, step: int) -> None:
+        if self._offered:
+            self.action_complete(step)
+            return
+        if not self._recalled or self._recalled[self._place] != self.value:
+            self._recalled = [*(old for old in self._history() if old != self.value.strip()), self.value]
+            self._place = len(self._recalled) - 1
+        self._place = min(max(self._place + step, 0), len(self._recalled) - 1)
+        self.write(self._recalled[self._place])
+
+    async def action_accept(self) -> None:
+        """After a name from the menu, its values come next."""
+        needs_value = self._offered and self.value[: self.cursor_position].endswith(("=", ":"))
+        self.close_menu()
+        if needs_value:
+            self.action_complete(1)
+        else:
+            await self.action_submit()
+
+    async def action_back(self) -> None:
+        if self._offered:
+            typed, found = self._offered
+            self.close_menu()
+            self.write(typed, found.end)
+        else:
+            await self.action_submit()
+
+    def watch_value(self) -> None:
+        self.close_menu()
+
+    def watch_selection(self) -> None:
+        self.close_menu()
+
+    def on_mount(self) -> None:
+        self.mutate_reactive(Input.value)
+
+    def on_blur(self) -> None:
+        self.close_menu()
+        self._recalled = []
+
+    def on_paste(self, event: events.Paste) -> None:
+        """Textual would keep only the first line."""
+        self.replace(" ".join(filter(None, event.text.splitlines())), *self.selection)
+        event.prevent_default().stop()
+
+    def render_line(self, y: int) -> Strip:
+        """At rest it shows the start of a long filter, and that there is more."""
+        if self.has_focus or not self.value:
+            return super().render_line(y)
+        text = self._value
+        text.truncate(self.size.width, overflow="ellipsis", pad=True)
+        return Strip(text.render(self.app.console)).apply_style(self.rich_style)
+
+    @property
+    def _value(self) -> Text:
+        """What Input draws. One character stands for each unsafe one, so that positions hold."""
+        shown = self.value
+        if printable(shown) != shown:
+            shown = "".join(each if printable(each) == each else "\ufffd" for each in shown)
+        text = Text(shown, no_wrap=True, overflow="ignore", end="")
+        if self.is_attached:
+            colours = palette(self.app)
+            for start, end, is_name in syntax(self.value):
+                text.stylize(colours.secondary if is_name else colours.accent, start, end)
+            if self.fault_at is not None:
+                text.stylize(colours.error, self.fault_at)
+                text.stylize("underline", self.fault_at, self.fault_at + 1)
+        return text
 
 
 class FilterBox(VerticalGroup, can_focus_children=False):
@@ -101,7 +286,7 @@ class FilterBox(VerticalGroup, can_focus_children=False):
             self._show_note()
 
     def no_matches(self) -> Content:
-        return filter_notes.no_matches(self.filter, self._status, self._survey.seen)
+        return _no_matches(self.filter, self._status, self._survey.seen)
 
     def action_name_filter(self) -> None:
         if self._fault or self.filter.is_empty:
@@ -182,12 +367,73 @@ class FilterBox(VerticalGroup, can_focus_children=False):
         typing = self._input.has_focus
         if self._fault and typing:
             column = self._input.column_of(self._fault.position)
-            note = filter_notes.pointing(self._fault, column, self._input.size.width)
+            note = _pointing(self._fault, column, self._input.size.width)
         elif self._fault:
-            note = filter_notes.not_applied(self._fault, self.filter)
+            note = _not_applied(self._fault, self.filter)
         else:
-            remarks = filter_notes.remarks(self.filter.window, self.zone, self._status)
+            remarks = _remarks(self.filter.window, self.zone, self._status)
             note = (Content(" · ").join(remarks) or _HINTS) if typing else Content("\n").join(remarks)
         self._note.display = bool(note)
         self._note.update(note, layout=not typing)
         self._input.refresh()
+
+
+def _pointing(error: K2tuiError, column: int, width: int) -> Content:
+    """One line with a pointer at `column`, and the cause on whichever side has room for it."""
+    cause = safe(error.message)
+    if 0 <= column <= width - cause.cell_length - 2:
+        return Content(" " * column) + _cause_and_advice("▲ ", error)
+    if cause.cell_length < column < width:
+        return safe(f"{' ' * (column - cause.cell_length - 1)}{error.message} ▲", _ERROR)
+    return _cause_and_advice("", error)
+
+
+def _not_applied(error: K2tuiError, applied: Filter) -> Content:
+    shown = "No filter is applied." if applied.is_empty else f"Showing {_quoted(applied)}"
+    return Content("\n").join([_cause_and_advice("", error), safe(shown, _WARNING)])
+
+
+def _remarks(window: Window, zone: tzinfo | None, status: SearchStatus | None) -> list[Content]:
+    """For a valid filter: what its times were taken to mean, and what kept the search from being whole."""
+    lines = [safe(_bounds(window, zone), MUTED)] if window != Window() else []
+    if status and status.error:
+        lines.insert(0, _cause_and_advice("", status.error))
+    elif status and status.unsearched:
+        lines.append(_unsearched(status))
+    return lines
+
+
+def _no_matches(wanted: Filter, status: SearchStatus, seen: Seen) -> Content:
+    if status.error:
+        return explain(status.error)
+    searched = f"Searched {plural(status.scanned, 'captured record')} for {_quoted(wanted)}"
+    lines = [safe("No matches", "bold"), safe(searched, MUTED)]
+    if hints := suggestions(wanted, seen):
+        lines += [Content(), *(safe(hint, "$text-primary") for hint in hints)]
+    return Content("\n").join([*lines, Content(), key_hints(("^l", "clear the filter"))])
+
+
+def _bounds(window: Window, zone: tzinfo | None) -> str:
+    """`since 2026-10-11 02:00:00Z until 03:15:00Z`: a date that would be repeated is left out."""
+    words, last_date = [], ""
+    for name, moment in (("since", window.since_ms), ("until", window.until_ms)):
+        if moment is not None:
+            date, _, clock = iso(moment, zone).replace(".000", "").partition("T")
+            words += [name, clock] if date == last_date else [name, date, clock]
+            last_date = date
+    return " ".join(words)
+
+
+def _unsearched(status: SearchStatus) -> Content:
+    return safe(
+        f"{plural(status.unsearched, 'record')} not fully searched: damaged or past a limit", _WARNING
+    )
+
+
+def _cause_and_advice(pointer: str, error: K2tuiError) -> Content:
+    return Content.assemble(safe(pointer + error.message, _ERROR), " ", safe(error.advice, MUTED))
+
+
+def _quoted(wanted: Filter) -> str:
+    text = wanted.text.strip()
+    return f"“{text if cell_len(text) <= _LONGEST_QUOTE else fit(text, _LONGEST_QUOTE)}”"

@@ -14,7 +14,7 @@ from k2tui.account.removal import Removal
 from k2tui.temporary import Owner
 from k2tui.tui.text import MUTED, safe
 from k2tui.tui.themes import Palette
-from k2tui.tui.widgets.row_list import Cell, Column, RowList
+from k2tui.tui.widgets.row_list import Cell, ListColumn, RowList
 from k2tui.units import format_duration
 
 _FITS_LAG = 100
@@ -63,14 +63,14 @@ class FindingsList(RowList[Finding | Verdict]):
         # A heading has no key, so that the cursor stays at the top when a new group appears there.
         return "" if isinstance(item, Verdict) else item.subscription.id
 
-    def columns(self, width: int) -> list[Column]:
+    def columns(self, width: int) -> list[ListColumn]:
         return [
-            Column("", 3),
-            *([Column("STREAM", max(8, width // 9))] if self._has_streams else []),
-            Column("NAME", width // 3 - (4 if self._has_streams else 0)),
-            Column("AGE", 4, True),
-            *([Column("LAG", 11, True)] if width >= _FITS_LAG else []),
-            Column("EVIDENCE"),
+            ListColumn("", 3),
+            *([ListColumn("STREAM", max(8, width // 9))] if self._has_streams else []),
+            ListColumn("NAME", width // 3 - (4 if self._has_streams else 0)),
+            ListColumn("AGE", 4, True),
+            *([ListColumn("LAG", 11, True)] if width >= _FITS_LAG else []),
+            ListColumn("EVIDENCE"),
         ]
 
     def cells(self, item: Finding | Verdict, width: int, colours: Palette) -> dict[str, Cell] | Cell:

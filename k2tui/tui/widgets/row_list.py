@@ -33,7 +33,7 @@ MOVES: list[BindingType] = [
 ]
 
 
-class Column(NamedTuple):
+class ListColumn(NamedTuple):
     title: str
     width: int = 0  # 0 is an equal share of what the others leave
     right: bool = False
@@ -79,7 +79,7 @@ class RowList(Vertical, Generic[Item], can_focus=True):
         """What the cursor holds on to when the list changes."""
         raise NotImplementedError
 
-    def columns(self, width: int) -> list[Column]:
+    def columns(self, width: int) -> list[ListColumn]:
         raise NotImplementedError
 
     def cells(self, item: Item, width: int, colours: Palette) -> dict[str, Cell] | Cell:
@@ -177,7 +177,7 @@ class RowList(Vertical, Generic[Item], can_focus=True):
         return list(Segment.apply_style(line, fill)) if is_current else line
 
 
-def _laid_out(cells: dict[str, Cell] | Cell, columns: Sequence[Column], width: int) -> list[Segment]:
+def _laid_out(cells: dict[str, Cell] | Cell, columns: Sequence[ListColumn], width: int) -> list[Segment]:
     if not isinstance(cells, dict):
         return [Segment(fit(cells[0], width), cells[1])]
     widths = [column.width for column in columns]

@@ -15,7 +15,7 @@ from k2tui.errors import AccessDenied, ConfigError, K2tuiError
 from k2tui.model import MAX_STREAMS, Permission, Stream
 from k2tui.tui.text import MUTED, explain, key_hints, safe
 from k2tui.tui.themes import Palette
-from k2tui.tui.widgets.row_list import Cell, Column, RowList
+from k2tui.tui.widgets.row_list import Cell, ListColumn, RowList
 
 Wish = Literal["read", "find", "create", "change", "delete"]
 
@@ -84,12 +84,12 @@ class StreamsPane(RowList[Target]):
     def sign(self, item: Target) -> str:
         return "●" if self.reading and item.id == self.reading.id else ""
 
-    def columns(self, width: int) -> list[Column]:
+    def columns(self, width: int) -> list[ListColumn]:
         kept = max((len(_retention(target)) for target in self.items), default=0)
         return [
-            Column("NAME"),
-            Column("KEPT", max(kept, 4), True),
-            Column("INPUT", 13 if width >= _WIDE else 6),
+            ListColumn("NAME"),
+            ListColumn("KEPT", max(kept, 4), True),
+            ListColumn("INPUT", 13 if width >= _WIDE else 6),
         ]
 
     def cells(self, item: Target, width: int, colours: Palette) -> dict[str, Cell]:

@@ -16,7 +16,7 @@ from k2tui.model import MAX_SUBSCRIPTIONS, Permission, Subscription
 from k2tui.temporary import is_temporary
 from k2tui.tui.text import MUTED, explain, key_hints, safe
 from k2tui.tui.themes import Palette
-from k2tui.tui.widgets.row_list import Cell, Column, RowList
+from k2tui.tui.widgets.row_list import Cell, ListColumn, RowList
 from k2tui.units import format_duration
 
 Wish = Literal["locate", "create", "delete"]
@@ -86,13 +86,15 @@ class SubscriptionsPane(RowList[Subscription]):
     def sign(self, item: Subscription) -> str:
         return "■" if item.id in self._marks else ""
 
-    def columns(self, width: int) -> list[Column]:
+    def columns(self, width: int) -> list[ListColumn]:
         return [
-            Column("NAME"),
-            *([Column("START", 8)] if width >= _FITS_START else []),
-            *([Column("AGE", 4, True)] if width >= _FITS_AGE else []),
-            Column("LAG", max([3, *(len(_lag_text(self._trend(each).lag)) for each in self.items)]), True),
-            Column("TREND", 9) if width >= _FITS_TREND else Column("", 1),
+            ListColumn("NAME"),
+            *([ListColumn("START", 8)] if width >= _FITS_START else []),
+            *([ListColumn("AGE", 4, True)] if width >= _FITS_AGE else []),
+            ListColumn(
+                "LAG", max([3, *(len(_lag_text(self._trend(each).lag)) for each in self.items)]), True
+            ),
+            ListColumn("TREND", 9) if width >= _FITS_TREND else ListColumn("", 1),
         ]
 
     def cells(self, item: Subscription, width: int, colours: Palette) -> dict[str, Cell]:

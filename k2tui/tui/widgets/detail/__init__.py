@@ -1,6 +1,6 @@
 """The detail pane: one record's headers and content.
 
-`lines` says what there is to show, `rows` lays it out for a width, `view` scrolls through it with a
+`layout` turns content into rows of a given width, `views` scrolls through them with a
 cursor, and `pane` puts two views together. Each works on a few rows at a time, so size costs no delay.
 """
 

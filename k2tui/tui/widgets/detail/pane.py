@@ -23,12 +23,9 @@ from k2tui.model import Decoding, Record
 from k2tui.tui.clipboard import copy
 from k2tui.tui.notices import reporting
 from k2tui.tui.text import KEY, MUTED, fit, safe
-from k2tui.tui.widgets.detail.content import ContentView, Mode, content_rows
-from k2tui.tui.widgets.detail.headers import HeadersView
-from k2tui.tui.widgets.detail.lines import Note
-from k2tui.tui.widgets.detail.rows import LineRows, Place
+from k2tui.tui.widgets.detail.layout import LineRows, NoteLines, Position
 from k2tui.tui.widgets.detail.subject import Header, Member, content_to_copy
-from k2tui.tui.widgets.detail.view import RowsView
+from k2tui.tui.widgets.detail.views import ContentMode, ContentView, HeadersView, RowsView, content_rows
 from k2tui.tui.workarounds import retitle
 from k2tui.units import format_size, plural
 
@@ -79,7 +76,7 @@ class DetailPane(Vertical):
     def __init__(self) -> None:
         super().__init__(classes="pane")
         self.record: Record | None = None
-        self.mode = Mode.PRETTY
+        self.mode = ContentMode.PRETTY
         self._title = ""
         self._decoding = Decoding()
         self._decoded: Decoded | None = None
@@ -119,7 +116,7 @@ class DetailPane(Vertical):
         self._content.focus()
 
     def cycle_view(self) -> None:
-        modes = list(Mode)
+        modes = list(ContentMode)
         self.mode = modes[(modes.index(self.mode) + 1) % len(modes)]
         self._show_content()
 
@@ -135,7 +132,7 @@ class DetailPane(Vertical):
         if subject := self._subject():
             self._copy_aside(lambda: (subject.text, f"the value of {subject.exact_field.label}"))
         elif self.record:
-            as_text = self.mode in (Mode.PRETTY, Mode.RAW)
+            as_text = self.mode in (ContentMode.PRETTY, ContentMode.RAW)
             self._copy_aside(partial(content_to_copy, self.record, self._decoding if as_text else None))
 
     def copy_record(self) -> None:
@@ -184,7 +181,7 @@ class DetailPane(Vertical):
             return subject
         raise UsageError("That key acts on a header, or on a JSON field in the pretty view.")
 
-    def _decode(self, place: Place | None) -> None:
+    def _decode(self, place: Position | None) -> None:
         self.workers.cancel_group(self, "decode")
         self._decoded = None
         if record := self.record:
@@ -199,7 +196,7 @@ class DetailPane(Vertical):
         self._show_content(place)
 
     @work(group="decode")
-    async def _decode_aside(self, record: Record, place: Place | None) -> None:
+    async def _decode_aside(self, record: Record, place: Position | None) -> None:
         await asyncio.sleep(_PAUSE_S)
         self._decoded = await asyncio.to_thread(decode, record.content, record.headers, self._decoding)
         self._show_content(place)
@@ -210,11 +207,11 @@ class DetailPane(Vertical):
             self._content.focus()
         self._headers.show_headers(headers)
 
-    def _show_content(self, place: Place | None = None) -> None:
+    def _show_content(self, place: Position | None = None) -> None:
         if self.record and self._decoded:
             rows = content_rows(self.record.content, self._decoded, self.mode)
         else:
-            rows = LineRows(Note("Decoding…" if self.record else "No record is selected."))
+            rows = LineRows(NoteLines("Decoding…" if self.record else "No record is selected."))
         self._content.show(rows, place)
         problem = self._decoded and self._decoded.problem
         if problem or self._fault.display:

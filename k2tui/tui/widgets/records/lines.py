@@ -19,7 +19,7 @@ from k2tui.query import Workers
 from k2tui.tui.text import fit
 from k2tui.tui.themes import Palette
 from k2tui.tui.times import moment, needs_date
-from k2tui.tui.widgets.content import content_cell, marked
+from k2tui.tui.widgets.painting import content_cell, marked
 from k2tui.tui.widgets.records.columns import SPACING, Layout, Widths, cell_values, heading, is_quick
 from k2tui.tui.widgets.records.viewport import Line, Place
 from k2tui.units import format_size, now_ms, plural

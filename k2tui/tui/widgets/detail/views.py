@@ -1,11 +1,14 @@
-"""Scrolls through rows with a cursor, laying out only as many as are needed, between frames."""
+"""The scrolling views of a record's headers and content, which lay out only the rows that they need."""
 
-from collections.abc import Iterator
+from base64 import b64encode
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
+from enum import StrEnum
 from itertools import chain
 from time import perf_counter
 from typing import ClassVar
 
+from rich.cells import cell_len
 from rich.segment import Segment
 from rich.style import Style
 from textual.binding import Binding, BindingType
@@ -15,18 +18,36 @@ from textual.message import Message
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
-from k2tui.decoding import Role
+from k2tui.decoding import GLANCE_BYTES, Decoded, Kind, Role, unwrap_string
+from k2tui.errors import UsageError
 from k2tui.filters import EVERYTHING, Filter
+from k2tui.model import DEAD_LETTER_PREFIX
+from k2tui.printable import printable
+from k2tui.tui.text import fit
 from k2tui.tui.themes import palette
-from k2tui.tui.widgets.detail.rows import HexRows, Place, Rows
-from k2tui.tui.widgets.painting import paint, role_styles
+from k2tui.tui.widgets.detail.layout import (
+    Excerpt,
+    HexRows,
+    LineRows,
+    Lines,
+    NoteLines,
+    PlainLines,
+    Position,
+    RowLayout,
+    TreeLines,
+)
+from k2tui.tui.widgets.detail.subject import Header, Member
+from k2tui.tui.widgets.painting import Phrase, paint, role_styles
 from k2tui.tui.widgets.row_list import MOVES
 
 _SLICE_S = 0.006
 _ROWS_AHEAD = 500
 
 # Work that may take longer than a frame. It yields whenever it can be set aside.
-Job = Iterator[None]
+LayoutJob = Iterator[None]
+_EMPTY = "‹empty›"
+_WIDEST_ALIGNED_NAME = 20  # a longer one squeezes only its own value
+_WHY_DEAD = f"{DEAD_LETTER_PREFIX}error"
 
 
 class RowsView(ScrollView, can_focus=True, inherit_bindings=False):
@@ -54,30 +75,30 @@ class RowsView(ScrollView, can_focus=True, inherit_bindings=False):
 
     def __init__(self, *, id: str | None = None) -> None:
         super().__init__(id=id)
-        self.rows: Rows = HexRows(b"")
+        self.rows: RowLayout = HexRows(b"")
         self.cursor = 0
         self.left = 0  # the characters of each value that are scrolled out of view
         self.wrap = True
         self.filter = EVERYTHING
         self._width = 0
         self._page = Style()
-        self._job: Job | None = None
-        self._sought: Place | None = None
+        self._job: LayoutJob | None = None
+        self._sought: Position | None = None
         self._resuming = False
 
     @property
-    def place(self) -> Place | None:
+    def place(self) -> Position | None:
         """Where the cursor is, or is on its way back to."""
         return self._sought or (self.rows.place(self.cursor) if self.cursor < len(self.rows) else None)
 
-    def show(self, rows: Rows, place: Place | None = None) -> None:
+    def show(self, rows: RowLayout, place: Position | None = None) -> None:
         """Lays `rows` out afresh, with the cursor at `place` or the top."""
         self.rows = rows
         rows.reset(self._width or 80, self.wrap)
         self.left = 0
-        self.seek(place or Place(0, 0))
+        self.seek(place or Position(0, 0))
 
-    def seek(self, place: Place) -> None:
+    def seek(self, place: Position) -> None:
         height_on_screen = self.cursor - self.scroll_offset.y
         self._start(self._seeking(place, height_on_screen), place)
         self.refresh()
@@ -148,7 +169,7 @@ class RowsView(ScrollView, can_focus=True, inherit_bindings=False):
         strip = Strip([gutter, *paint(phrase, self._width, role_styles(colours))], self._width + 1)
         return strip.apply_style(self._page + colours.cursor if at_cursor else self._page)
 
-    def _start(self, job: Job, sought: Place | None = None) -> None:
+    def _start(self, job: LayoutJob, sought: Position | None = None) -> None:
         """Sets aside any other job: the user's last key is what counts."""
         self._job, self._sought = job, sought
         self._work()
@@ -187,24 +208,24 @@ class RowsView(ScrollView, can_focus=True, inherit_bindings=False):
             self.post_message(self.CursorMoved())
         self.refresh()
 
-    def _growing(self, count: float) -> Job:
+    def _growing(self, count: float) -> LayoutJob:
         while len(self.rows) <= count and not self.rows.done:
             self.rows.grow()
             yield
 
-    def _moving(self, row: int) -> Job:
+    def _moving(self, row: int) -> LayoutJob:
         yield from self._growing(row + self.size.height)
         self._put_cursor(row)
         yield from self._growing(row + _ROWS_AHEAD)
 
-    def _moving_to_end(self) -> Job:
+    def _moving_to_end(self) -> LayoutJob:
         for step, _ in enumerate(self._growing(float("inf"))):
             if step % 500 == 499:  # shows the way going by, without drawing every row of it
                 self._put_cursor(len(self.rows))
             yield
         self._put_cursor(len(self.rows))
 
-    def _seeking(self, place: Place, height_on_screen: int) -> Job:
+    def _seeking(self, place: Position, height_on_screen: int) -> LayoutJob:
         rows = self.rows
         while not rows.done and (not rows or rows.place(len(rows) - 1) < place):
             rows.grow()
@@ -215,7 +236,7 @@ class RowsView(ScrollView, can_focus=True, inherit_bindings=False):
         self._put_cursor(row, top=row - height_on_screen)
         yield from self._growing(row + _ROWS_AHEAD)
 
-    def _finding(self, step: int) -> Job:
+    def _finding(self, step: int) -> LayoutJob:
         row = self.cursor + step
         while row >= 0:
             yield from self._growing(row + self.size.height)
@@ -227,3 +248,147 @@ class RowsView(ScrollView, can_focus=True, inherit_bindings=False):
             row += step
             yield
         self.notify(f"No match {'below' if step > 0 else 'above'} the cursor.", timeout=2)
+
+
+class ContentMode(StrEnum):
+    """Pretty and raw show the decoded content. Hex and base64 show the stored bytes."""
+
+    PRETTY = "pretty"
+    RAW = "raw"
+    HEX = "hex"
+    BASE64 = "base64"
+
+
+def content_rows(stored: bytes, decoded: Decoded, mode: ContentMode) -> RowLayout:
+    if not stored:
+        return LineRows(NoteLines("This record has no content."))
+    if mode is ContentMode.HEX:
+        return HexRows(stored)
+    if mode is ContentMode.BASE64:
+        return LineRows(PlainLines(b64encode(stored).decode()))
+    if mode is ContentMode.PRETTY and decoded.kind is Kind.BINARY:
+        return HexRows(decoded.data)
+    text = decoded.data.decode(errors="surrogateescape")
+    if mode is ContentMode.PRETTY and decoded.has_fields:
+        return LineRows(TreeLines(text))
+    return LineRows(PlainLines(text, is_json=decoded.kind in (Kind.JSON, Kind.BAD_JSON)))
+
+
+class ContentView(RowsView):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("enter,space", "fold", "Fold or unfold the field"),
+        Binding("o", "fold_all", "Fold or unfold everything"),
+    ]
+
+    @property
+    def subject(self) -> Member | None:
+        """The JSON value under the cursor."""
+        tree, place = self._tree, self.place
+        return Member(tree.outline, place.line) if tree and place and place.line < len(tree.outline) else None
+
+    @property
+    def _tree(self) -> TreeLines | None:
+        lines = self.rows.lines if isinstance(self.rows, LineRows) else None
+        return lines if isinstance(lines, TreeLines) else None
+
+    def action_fold(self) -> None:
+        if (tree := self._tree) and (place := self.place) and tree.outline.node(place.line).is_branch:
+            self._set_folded(place.line, not tree.is_folded(place.line))
+
+    def action_fold_all(self) -> None:
+        if (tree := self._tree) and (place := self.place):
+            line = place.line
+            while tree.outline.parent(line) > 0:
+                line = tree.outline.parent(line)
+            tree.fold_all(not tree.all_folded)
+            self.show(self.rows, Position(line, 0))
+
+    def action_find(self, step: int) -> None:
+        if (tree := self._tree) and tree.has_folds and not self.filter.is_empty:
+            tree.fold_all(False)
+            self.show(self.rows, self.place)
+        super().action_find(step)
+
+    def action_left(self) -> None:
+        tree, place = self._tree, self.place
+        if self.left or not tree or not place:
+            super().action_left()
+        elif tree.outline.node(place.line).is_branch and not tree.is_folded(place.line):
+            self._set_folded(place.line, True)
+        elif (parent := tree.outline.parent(place.line)) > 0:
+            self.action_move(self.rows.row_at(Position(parent, 0)) - self.cursor)
+
+    def action_right(self) -> None:
+        if (tree := self._tree) and (place := self.place) and tree.is_folded(place.line):
+            self._set_folded(place.line, False)
+        else:
+            super().action_right()
+
+    def on_click(self, click: Click) -> None:
+        click.prevent_default()
+        row = self.scroll_offset.y + click.y
+        if row < len(self.rows):
+            self.action_move(row - self.cursor)
+            self.action_fold()
+
+    def _set_folded(self, line: int, folded: bool) -> None:
+        assert isinstance(self.rows, LineRows)
+        assert self._tree
+        self._tree.set_folded(line, folded)
+        self.rows.redo_from(line)
+        self.seek(Position(line, 0))
+
+
+class HeaderLines(Lines):
+    def __init__(self, headers: list[Header], unwrapped: Container[str]) -> None:
+        self._headers = headers
+        self._values = [_value(header, header.name in unwrapped) for header in headers]
+        self._names = [printable(header.name[:256]) or _EMPTY for header in headers]
+        widths = map(cell_len, self._names)
+        self._name_width = max((width for width in widths if width <= _WIDEST_ALIGNED_NAME), default=0)
+
+    def walk(self, start: int) -> Iterator[int | None]:
+        return iter(range(start, len(self._headers)))
+
+    def value(self, line: int) -> Excerpt:
+        return self._values[line]
+
+    def indent(self, line: int, width: int) -> int:
+        return min(max(self._name_width, cell_len(self._names[line])) + 2, width * 2 // 3)
+
+    def label(self, line: int, width: int, filter: Filter) -> Phrase:
+        name = fit(self._names[line], self.indent(line, width) - 2) + "  "
+        return Phrase.of(name, Role.KEYWORD if self._headers[line].name else Role.NOTE).matched(filter)
+
+
+def _value(header: Header, unwrap: bool) -> Excerpt:
+    if unwrap and (inner := unwrap_string(header.text, GLANCE_BYTES)):
+        text = (
+            inner.data.hex(" ") if inner.kind is Kind.BINARY else inner.data.decode(errors="surrogateescape")
+        )
+        return Excerpt.of(f"‹decoded{'' if inner.complete else ' in part'}› {text}", Role.STRING)
+    return Excerpt.of(header.text) if header.text else Excerpt.of(_EMPTY, Role.NOTE)
+
+
+class HeadersView(RowsView):
+    def __init__(self, *, id: str) -> None:
+        super().__init__(id=id)
+        self._headers: list[Header] = []
+        self._unwrapped: set[str] = set()
+
+    @property
+    def subject(self) -> Header | None:
+        return self._headers[place.line] if self._headers and (place := self.place) else None
+
+    def show_headers(self, headers: dict[str, str]) -> None:
+        """In the order sent, except that the reason for a dead letter comes first."""
+        self._headers = [Header(name, headers[name]) for name in sorted(headers, key=_WHY_DEAD.__ne__)]
+        self.display = bool(headers)
+        self.show(LineRows(HeaderLines(self._headers, self._unwrapped)))
+
+    def toggle_unwrap(self, header: Header) -> None:
+        """It changes only what is shown here: filters see a header as it was sent."""
+        if header.name not in self._unwrapped and not unwrap_string(header.text, limit=1):
+            raise UsageError("This header holds neither base64 nor JSON.")
+        self._unwrapped ^= {header.name}
+        self.show(LineRows(HeaderLines(self._headers, self._unwrapped)), self.place)

@@ -1,4 +1,4 @@
-"""Lays lines out as rows of a given width, a few at a time, and draws any one row."""
+"""Turns text, JSON and bytes into lines, and lays those out as rows of a given width, a few at a time."""
 
 from array import array
 from bisect import bisect_left, bisect_right
@@ -9,36 +9,217 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from rich.cells import cell_len
 
-from k2tui.decoding import Role
+from k2tui.decoding import Node, Outline, Role, one_line, resolve_escapes
 from k2tui.filters import Filter, highlights
-from k2tui.tui.widgets.detail.lines import Lines, Value
+from k2tui.printable import printable
+from k2tui.tui.text import fit
 from k2tui.tui.widgets.painting import Phrase
 
+_NOTHING = Phrase.of("")
+_STEP = 200  # nodes found at a time, and so the furthest that keys are looked at to line values up
+_WIDEST_ALIGNED_KEY = 22
+_LEAF_ROLES = {'"': Role.STRING, "t": Role.KEYWORD, "f": Role.KEYWORD, "n": Role.KEYWORD}
+_LEAF_ROLES |= {"[": Role.NUMBER, "{": Role.MUTED}
 if TYPE_CHECKING:
     import regex
 
-_STEP = 20
+_ROWS_A_STEP = 20
 _NARROWEST = 8
 _CHARACTERS_PER_CELL = 12  # an emoji written as two JSON escapes takes this many for two cells
 _LONGEST_COLOURED = 20_000  # a row's colours depend on every quote before it on its line
 
 
-class Place(NamedTuple):
+class Excerpt(NamedTuple):
+    """`source[start:end]`. It is only ever sliced a row at a time, since it may be megabytes."""
+
+    source: str
+    start: int
+    end: int
+    role: Role | None = Role.PLAIN  # None: JSON, to be coloured token by token
+    resolves: bool = False  # whether JSON escapes are shown as the characters that they stand for
+    key: str = ""  # what comes before it in the record, by which a comparison knows it
+
+    @classmethod
+    def of(cls, text: str, role: Role | None = Role.PLAIN) -> "Excerpt":
+        return cls(text, 0, len(text), role)
+
+    def shown(self, text: str) -> str:
+        return printable(resolve_escapes(text) if self.resolves else text)
+
+
+class Lines:
+    """Each line has a number. Numbers rise, but need not be consecutive."""
+
+    def is_folded(self, line: int) -> bool:
+        """A folded line takes one row, and hides any lines within it."""
+        return False
+
+    def walk(self, start: int) -> Iterator[int | None]:
+        """The lines that no fold hides, from `start` on. None is a pause in a long search for the next."""
+        raise NotImplementedError
+
+    def value(self, line: int) -> Excerpt:
+        raise NotImplementedError
+
+    def indent(self, line: int, width: int) -> int:
+        """The cells before the value."""
+        return 0
+
+    def label(self, line: int, width: int, filter: Filter) -> Phrase:
+        """What fills the indent on the line's first row."""
+        return _NOTHING
+
+    def margin(self, line: int, width: int) -> Phrase:
+        """What fills the indent on its other rows."""
+        return Phrase.of(" " * self.indent(line, width))
+
+
+class NoteLines(Lines):
+    """A line in k2tui's own words, where there is no content to show."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+
+    def walk(self, start: int) -> Iterator[int | None]:
+        yield 0
+
+    def value(self, line: int) -> Excerpt:
+        return Excerpt.of(self._text, Role.NOTE)
+
+
+class PlainLines(Lines):
+    """A line's number is its offset in the text."""
+
+    def __init__(self, text: str, *, is_json: bool = False) -> None:
+        self._text = text
+        self._role = None if is_json else Role.PLAIN
+        self._last = Excerpt(text, -1, -1)
+
+    def walk(self, start: int) -> Iterator[int | None]:
+        while start < len(self._text):
+            yield start
+            start = self.value(start).end + 1
+
+    def value(self, line: int) -> Excerpt:
+        if self._last.start != line:  # every row of a long line asks, and its end is far away
+            end = self._text.find("\n", line)
+            self._last = Excerpt(self._text, line, end if end >= 0 else len(self._text), self._role)
+        return self._last
+
+
+class TreeLines(Lines):
+    """A line for each field of valid JSON, numbered as in its outline."""
+
+    def __init__(self, text: str) -> None:
+        self.outline = Outline(text)
+        self.outline.grow(_STEP)
+        self._first = int(self.outline.node(0).is_branch)  # the root's brackets would only waste a line
+        self.all_folded = False
+        self._chosen_folds: dict[int, bool] = {}
+        self._key_widths: dict[int, int] = {}
+
+    @property
+    def has_folds(self) -> bool:
+        return self.all_folded or any(self._chosen_folds.values())
+
+    def is_folded(self, line: int) -> bool:
+        return self._chosen_folds.get(line, self.all_folded) and self.outline.node(line).is_branch
+
+    def set_folded(self, line: int, folded: bool) -> None:
+        self._chosen_folds[line] = folded
+
+    def fold_all(self, folded: bool) -> None:
+        self.all_folded = folded
+        self._chosen_folds.clear()
+
+    def walk(self, start: int) -> Iterator[int | None]:
+        outline, line = self.outline, max(start, self._first)
+        while True:
+            while not outline.done and len(outline) < line + _STEP:
+                outline.grow(_STEP)
+            if line >= len(outline):
+                return
+            yield line
+            if self.is_folded(line):
+                while not (branch := outline.branch(line)):
+                    outline.grow(_STEP)
+                    yield None
+                line = branch.after
+            else:
+                line += 1
+
+    def value(self, line: int) -> Excerpt:
+        node, text = self.outline.node(line), self.outline.text
+        if not node.is_branch:
+            role = _LEAF_ROLES.get(text[node.start], Role.NUMBER)
+            return Excerpt(text, node.start, node.end, role, True, f"{node.key[:300]}:" if node.key else "")
+        if self.is_folded(line):
+            return Excerpt.of(one_line(text[node.start : min(node.end, node.start + 2000)]), None)
+        branch = self.outline.branch(line)
+        size = f"{branch.size:,}" if branch else "…"
+        return Excerpt.of(f"[{size}]" if text[node.start] == "[" else f"{{{size}}}", Role.MUTED)
+
+    def indent(self, line: int, width: int) -> int:
+        if not line:
+            return 0
+        node = self.outline.node(line)
+        guides = _guides(node, width)
+        key_width = max(cell_len(_key(node)), self._key_width(self.outline.parent(line)))
+        return min(len(guides) + key_width + 4, max(width * 2 // 3, len(guides) + 5))
+
+    def label(self, line: int, width: int, filter: Filter) -> Phrase:
+        if not line:
+            return _NOTHING
+        node = self.outline.node(line)
+        fold = "  " if not node.is_branch else "▸ " if self.is_folded(line) else "▾ "
+        guides = _guides(node, width)
+        key = fit(_key(node), self.indent(line, width) - len(guides) - 4) + "  "
+        name = Phrase.of(key, Role.MUTED) if node.key is None else Phrase.of(key, Role.KEY).matched(filter)
+        return Phrase.joined(Phrase.of(guides, Role.GUIDE), Phrase.of(fold, Role.MUTED), name)
+
+    def margin(self, line: int, width: int) -> Phrase:
+        guides = _guides(self.outline.node(line), width)
+        return Phrase.of(guides.ljust(self.indent(line, width)), Role.GUIDE)
+
+    def _key_width(self, parent: int) -> int:
+        """The width that lines up the values of a branch's first fields."""
+        if parent not in self._key_widths:
+            widths = (
+                cell_len(_key(self.outline.node(child))) for child in self.outline.children(parent, _STEP)
+            )
+            self._key_widths[parent] = max((w for w in widths if w <= _WIDEST_ALIGNED_KEY), default=0)
+        return self._key_widths[parent]
+
+
+def _guides(node: Node, width: int) -> str:
+    return "│ " * min(node.depth - 1, width // 5)
+
+
+def _key(node: Node) -> str:
+    if node.key is None:
+        return str(node.position)
+    key = printable(resolve_escapes(node.key[:300]))
+    bare = key[1:-1]
+    # Quotes stay on a key that would be lost without them, or be taken for an index.
+    return bare if bare and bare == bare.strip() and not bare.isdigit() else key
+
+
+class Position(NamedTuple):
     """A spot in the content that stays the same under any layout."""
 
     line: int
     offset: int
 
 
-class Rows(Protocol):
+class RowLayout(Protocol):
     done: bool
     overhang: int  # how far there is to scroll sideways
 
     def __len__(self) -> int: ...
     def reset(self, width: int, wrap: bool) -> None: ...
     def grow(self) -> None: ...
-    def place(self, row: int) -> Place: ...
-    def row_at(self, place: Place) -> int: ...
+    def place(self, row: int) -> Position: ...
+    def row_at(self, place: Position) -> int: ...
     def draw(self, row: int, left: int, filter: Filter) -> Phrase: ...
 
 
@@ -64,12 +245,12 @@ class LineRows:
         self.done = False
 
     def grow(self) -> None:
-        self.done = len(list(islice(self._pending, _STEP))) < _STEP
+        self.done = len(list(islice(self._pending, _ROWS_A_STEP))) < _ROWS_A_STEP
 
-    def place(self, row: int) -> Place:
-        return Place(self._lines[row], self._starts[row])
+    def place(self, row: int) -> Position:
+        return Position(self._lines[row], self._starts[row])
 
-    def row_at(self, place: Place) -> int:
+    def row_at(self, place: Position) -> int:
         """The last row so far that starts at or before `place`."""
         first, after = bisect_left(self._lines, place.line), bisect_right(self._lines, place.line)
         if first == after:
@@ -121,14 +302,14 @@ class LineRows:
         return max(self._width - self.lines.indent(line, self._width), _NARROWEST)
 
 
-def _is_tiny(value: Value) -> bool:
+def _is_tiny(value: Excerpt) -> bool:
     if value.end - value.start > _NARROWEST:
         return False
     text = value.source[value.start : value.end]
     return text.isascii() and text.isprintable() and "\\" not in text
 
 
-def _phrase(value: Value, before: int, start: int, stop: int, after: int, filter: Filter) -> Phrase:
+def _phrase(value: Excerpt, before: int, start: int, stop: int, after: int, filter: Filter) -> Phrase:
     """`start` to `stop`, coloured with its neighbours in view, so that a match may span rows."""
     source = value.source
     head, body = value.shown(source[before:start]), value.shown(source[start:stop])
@@ -146,14 +327,14 @@ def _phrase(value: Value, before: int, start: int, stop: int, after: int, filter
     return phrase.part(len(head), len(head) + len(body))
 
 
-def _end_of_row(value: Value, start: int, room: int) -> int:
+def _end_of_row(value: Excerpt, start: int, room: int) -> int:
     """Where the row from `start` ends: after a space if one is near, and never inside a character."""
     has_escapes = value.resolves or value.role is None
     stop = min(value.end, start + room)
     text = value.source[start : min(value.end, stop + 1)]
     if not (text.isascii() and text.isprintable()) or (has_escapes and "\\" in text):
         stop, used = start, 0
-        style = Value("", 0, 0, resolves=value.resolves)
+        style = Excerpt("", 0, 0, resolves=value.resolves)
         horizon = min(value.end, start + room * _CHARACTERS_PER_CELL)
         for character in _characters(has_escapes).findall(value.source[start:horizon]):
             used += _cells(character, style)
@@ -177,7 +358,7 @@ def _characters(has_escapes: bool) -> "regex.Pattern[str]":
 
 
 @lru_cache(8192)
-def _cells(character: str, style: Value) -> int:
+def _cells(character: str, style: Excerpt) -> int:
     return cell_len(style.shown(character))
 
 
@@ -202,10 +383,10 @@ class HexRows:
     def grow(self) -> None:
         """Every row's place is known from the start."""
 
-    def place(self, row: int) -> Place:
-        return Place(0, row * self._per_row)
+    def place(self, row: int) -> Position:
+        return Position(0, row * self._per_row)
 
-    def row_at(self, place: Place) -> int:
+    def row_at(self, place: Position) -> int:
         return place.offset // self._per_row
 
     def draw(self, row: int, left: int, filter: Filter) -> Phrase:

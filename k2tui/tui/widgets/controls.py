@@ -1,17 +1,33 @@
-"""One of a few options, all in view. Unlike in a RadioSet, the arrows choose and Enter confirms."""
+"""The controls that forms share: a tick box, a choice of options, and the name of a stream."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import ClassVar, Generic, TypeVar
 
 from textual import events
 from textual.binding import Binding, BindingType
 from textual.content import Content
 from textual.message import Message
+from textual.suggester import SuggestFromList
 from textual.widget import Widget
+from textual.widgets import Checkbox, Input
 
+from k2tui.account.catalogue import Catalogue, Target
+from k2tui.errors import UsageError
+from k2tui.printable import printable
 from k2tui.tui.text import KEY, MUTED, safe
 
 Value = TypeVar("Value")
+
+
+class TickBox(Checkbox):
+    DEFAULT_CSS = "TickBox { background: transparent; }"
+
+    def __init__(self, label: str, value: bool = False, *, id: str | None = None) -> None:
+        super().__init__(safe(label), value, id=id, compact=True)
+
+    @property
+    def _button(self) -> Content:
+        return safe("[x]", "bold $text-success") if self.value else safe("[ ]", MUTED)
 
 
 class Choice(Widget, Generic[Value], can_focus=True):
@@ -54,3 +70,16 @@ class Choice(Widget, Generic[Value], can_focus=True):
 
     def on_click(self, event: events.Click) -> None:
         self.action_move(event.y - self._place)
+
+
+class DestinationInput(Input):
+    """Free text, since a token without Config Read has no list to choose from."""
+
+    def __init__(self, value: str, names: Sequence[str]) -> None:
+        suggester = SuggestFromList(map(printable, names), case_sensitive=False)
+        super().__init__(printable(value), "a stream's name or id", suggester=suggester, compact=True)
+
+    async def resolve(self, catalogue: Catalogue) -> Target:
+        if not self.value.strip():
+            raise UsageError("No stream is chosen.", "Type the name or id of the one to send to.")
+        return await catalogue.resolve(self.value)
