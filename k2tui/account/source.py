@@ -9,7 +9,7 @@ from k2tui.reading import Source
 from k2tui.temporary import TempResources
 
 
-def source_of(catalogue: Catalogue, run: TempResources, target: Target) -> Source:
+def source_of(catalogue: Catalogue, resources: TempResources, target: Target) -> Source:
     async def lag(subscription_id: str) -> Lag:
         with suppress(ServiceError, ConfigError):  # a token with K2 Consume alone reads just as well
             for subscription in await catalogue.lags(target):
@@ -18,4 +18,4 @@ def source_of(catalogue: Catalogue, run: TempResources, target: Target) -> Sourc
         return Lag()
 
     retention = target.stream.retention_seconds if target.stream else None
-    return Source(run, catalogue.client(target), lag, catalogue.settings.account_id, retention)
+    return Source(resources, catalogue.client(target), lag, catalogue.settings.account_id, retention)

@@ -19,8 +19,7 @@ from k2tui.cli.progress import ProgressLine, closing_line
 from k2tui.cli.sieve import Found, Piece, Sieve
 from k2tui.errors import K2tuiError
 from k2tui.model import Gap, Window
-from k2tui.reading import Plan, Progress, Reader, Tuning
-from k2tui.reading.ending import END_OF_FILE, THE_LIMIT
+from k2tui.reading import END_OF_FILE, THE_LIMIT, Plan, Progress, Reader, Tuning
 from k2tui.temporary import TempResources
 from k2tui.units import iso, plural
 
@@ -37,6 +36,8 @@ class Output(NamedTuple, Generic[T]):
 
 class Scan:
     """Make it before anything is created, since it may refuse the options. It is its reader's sink."""
+
+    needs_order = True
 
     def __init__(self, args: Namespace, limit: int | None = None) -> None:
         self.filter = options.record_filter(args)
@@ -82,7 +83,7 @@ class Scan:
                 progress = Progress(records=progress.records + len(records))
                 if self.window != Window():
                     records = [record for record in records if record.timestamp_ms in self.window]
-                if not await self.put(self.shape([Block(records)])):
+                if not await self.put(self.transform([Block(records)])):
                     break
             progress = replace(progress, ending=END_OF_FILE if records is None else THE_LIMIT)
         except K2tuiError as error:
@@ -115,7 +116,7 @@ class Scan:
 
     def _aim_at(self, output: Output[Any]) -> None:
         self._output = output
-        self.shape = Sieve(self.filter, self.decoding, output.prepare, with_stamps=bool(self._limit))
+        self.transform = Sieve(self.filter, self.decoding, output.prepare, with_stamps=bool(self._limit))
 
     def _close(self, progress: Progress) -> None:
         line = self.progress_line

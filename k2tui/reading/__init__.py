@@ -1,8 +1,21 @@
 """Reads a stream through a temporary subscription: each record once, in log order. Start at reader.py."""
 
-from k2tui.reading.plan import Plan, Source, Tuning
+from k2tui.reading.ending import END_OF_FILE, THE_LIMIT
+from k2tui.reading.plan import MARGIN_MS, MemoryBudget, Plan, Source, Tuning
 from k2tui.reading.progress import Phase, Progress
 from k2tui.reading.reader import Reader
 from k2tui.reading.sifting import Sink
 
-__all__ = ["Phase", "Plan", "Progress", "Reader", "Sink", "Source", "Tuning"]
+__all__ = [
+    "END_OF_FILE",
+    "MARGIN_MS",
+    "THE_LIMIT",
+    "MemoryBudget",
+    "Phase",
+    "Plan",
+    "Progress",
+    "Reader",
+    "Sink",
+    "Source",
+    "Tuning",
+]

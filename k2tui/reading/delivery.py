@@ -32,7 +32,7 @@ class Delivery:
         self._bodies: dict[str | None, bytearray] = {}  # of batches that the bookmark may lie within
 
     async def sift(self, body: bytearray, drop: int = 0) -> Sifted[Any]:
-        arguments = body, self._plan.window, self._sink.shape, drop
+        arguments = body, self._plan.window, self._sink.transform, drop
         is_quick = len(body) < _QUICK_BYTES
         sifted: Sifted[Any] = sift(*arguments) if is_quick else await self._sink.compute(sift, *arguments)
         if self.bookmark.is_catching_up and sifted.wanted:
@@ -58,9 +58,9 @@ class Delivery:
             self.mark(reason)
 
     def mark(self, reason: str) -> None:
-        self._meter.gaps += 1
+        self._meter.gaps += (Gap(reason, self._meter.read_to_ms),)
         self.unbroken = 0
-        self._sink.mark(Gap(reason, self._meter.read_to_ms))
+        self._sink.mark(self._meter.gaps[-1])
 
     async def _put(self, batch: Sifted[Any]) -> bool:
         if body := self._bodies.pop(batch.batch_id, None):

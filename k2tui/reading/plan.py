@@ -22,11 +22,18 @@ class Plan(Struct, frozen=True):
 
 
 class Source(Struct, frozen=True):
-    run: TempResources
+    resources: TempResources
     client: StreamClient
     lag: Callable[[str], Awaitable[Lag]]  # of the subscription with this id; unknown if it cannot be had
     account_id: str | None = None
     retention_seconds: int | None = None
+
+
+class MemoryBudget:
+    """The bytes of replies that reads may hold at once. Reads that are given the same budget share it."""
+
+    def __init__(self, size: int = 30_000_000) -> None:
+        self.size = size
 
 
 class Tuning(Struct, frozen=True):

@@ -7,8 +7,9 @@ from enum import StrEnum
 from msgspec import Struct
 
 from k2tui.errors import K2tuiError, ServiceError
-from k2tui.model import Window
+from k2tui.model import Gap, Window
 from k2tui.reading.plan import SHORTEST_RETENTION_S, Plan
+from k2tui.units import plural
 
 _RATE_OVER_S = 5.0
 
@@ -37,9 +38,25 @@ class Progress(Struct, frozen=True):
     seconds_left: float | None = None
     skipped_batches: int = 0
     covered: Window | None = None  # with no end while it is live and has caught up
-    gaps: int = 0
+    gaps: tuple[Gap, ...] = ()
     ending: str = ""  # why it finished, such as "reached the end of the stream"
     error: K2tuiError | None = None
+
+    @property
+    def shortfall(self) -> str:
+        """Says what the records so far may lack. It is empty only when they are all that was asked for."""
+        sentences = []
+        if self.gaps:
+            sentences.append(
+                f"The read had {plural(len(self.gaps), 'gap')}: records may be missing or repeated."
+            )
+        if self.phase is Phase.FAILED:
+            sentences.append("The read failed, so later records are left out.")
+        elif self.phase is not Phase.FINISHED and (
+            self.phase is not Phase.LIVE or self.behind or self.trouble
+        ):
+            sentences.append("The read has not reached its end, so later records are left out.")
+        return " ".join(sentences)
 
 
 class Meter:
@@ -51,7 +68,8 @@ class Meter:
         self.phase = Phase.STARTING
         self.trouble: ServiceError | None = None
         self.behind = False
-        self.records = self.bytes = self.billed_bytes = self.skipped_batches = self.gaps = 0
+        self.records = self.bytes = self.billed_bytes = self.skipped_batches = 0
+        self.gaps: tuple[Gap, ...] = ()
         self.expected_records: int | None = None
         self.began_ms: int | None = None  # by K2's clock
         self.oldest_ms: int | None = None  # in the stream

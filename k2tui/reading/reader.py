@@ -6,6 +6,8 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any
 
+from msgspec.structs import replace
+
 from k2tui.api import RetryPolicy
 from k2tui.errors import K2tuiError, ServiceError, SubscriptionNotFound
 from k2tui.model import StartAt
@@ -14,7 +16,7 @@ from k2tui.reading.gate import Gate
 from k2tui.reading.link import Link, Persistence
 from k2tui.reading.ordering import Unproven, Untrusted
 from k2tui.reading.passage import Passage
-from k2tui.reading.plan import Plan, Source, Tuning
+from k2tui.reading.plan import MemoryBudget, Plan, Source, Tuning
 from k2tui.reading.progress import Meter, Phase, Progress
 from k2tui.reading.sifting import Sink
 from k2tui.reading.waves import Waves
@@ -25,7 +27,15 @@ _MOST_RESTARTS_IN_PLACE = 5  # or a script that deletes our subscriptions would 
 
 
 class Reader:
-    def __init__(self, source: Source, plan: Plan, sink: Sink[Any], tuning: Tuning = Tuning()) -> None:  # noqa: B008
+    def __init__(
+        self,
+        source: Source,
+        plan: Plan,
+        sink: Sink[Any],
+        tuning: Tuning | None = None,
+        memory: MemoryBudget | None = None,
+    ) -> None:
+        tuning = replace(tuning or Tuning(), bytes_in_flight=(memory or MemoryBudget()).size)
         self._source = source
         self.plan = plan
         self._tuning = tuning
@@ -119,7 +129,7 @@ class Reader:
         is_patient = self._subscription_id and self.plan.follow
         retry = RetryPolicy(None, self._tuning.backoff) if is_patient else None
         start_at: StartAt = "latest" if is_live else "earliest"
-        start = source.run.subscription(
+        start = source.resources.subscription(
             source.client, purpose, start_at, source.account_id, retry=retry, on_retry=note
         )
         subscription = await stack.enter_async_context(start)

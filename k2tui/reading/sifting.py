@@ -20,7 +20,11 @@ class Sink(Protocol[T]):
     """Where a read goes. Batches are shaped as they arrive, in any order, and then put in log order."""
 
     @property
-    def shape(self) -> Shape[T]: ...
+    def transform(self) -> Shape[T]: ...
+
+    @property
+    def needs_order(self) -> bool:
+        """False lets batches be put as they arrive, which is quicker. Each record still comes once."""
 
     async def compute(self, function: Callable[..., Any], /, *arguments: Any) -> Any:
         """Makes a slow call, here or in another process."""

@@ -14,12 +14,11 @@ from k2tui.capture import Capture, PackedBlock, pack_blocks
 from k2tui.errors import K2tuiError
 from k2tui.model import Gap, Window
 from k2tui.query import Search, Workers, load_saved
-from k2tui.reading import Phase, Plan, Progress, Reader, Tuning
-from k2tui.reading.ending import END_OF_FILE
+from k2tui.reading import END_OF_FILE, MemoryBudget, Phase, Plan, Progress, Reader
 from k2tui.temporary import TempResources
 from k2tui.workspace.position import Position, locate, not_reading
 
-_TUNING = Tuning(bytes_in_flight=14_000_000)  # the screen takes the rest of the memory that a command has
+_MEMORY = MemoryBudget(14_000_000)  # the screen takes the rest of the memory that a command has
 
 
 class Feed(ABC):
@@ -111,7 +110,8 @@ class StreamFeed(Feed):
     """It is its reader's sink."""
 
     target: Target
-    shape = staticmethod(pack_blocks)
+    transform = staticmethod(pack_blocks)
+    needs_order = True
 
     def __init__(
         self,
@@ -125,7 +125,7 @@ class StreamFeed(Feed):
         super().__init__(target.name, plan, capture, workers)
         self.target = target
         self._catalogue = catalogue
-        self._reader = Reader(source_of(catalogue, run, target), plan, self, _TUNING)
+        self._reader = Reader(source_of(catalogue, run, target), plan, self, memory=_MEMORY)
 
     def stop(self) -> None:
         self._reader.stop()

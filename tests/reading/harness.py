@@ -26,6 +26,8 @@ def within(log, window):
 class Read:
     """A reader and its sink. `out` holds the records, and `events` the gaps among them too."""
 
+    needs_order = True
+
     def __init__(self, source, plan, tuning):
         self.events = []
         self.on_put = None
@@ -50,7 +52,7 @@ class Read:
             self.task.result()
         return self.reader.snapshot()
 
-    def shape(self, blocks):
+    def transform(self, blocks):
         return [record for block in blocks for record in block.records]
 
     async def compute(self, function, *arguments):
