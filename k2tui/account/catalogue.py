@@ -1,13 +1,16 @@
 """An account's streams and subscriptions: finding, listing and changing them."""
 
+import asyncio
+import re
+from collections.abc import Sequence
 from contextlib import AsyncExitStack, suppress
+from difflib import get_close_matches
 from typing import Self
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from k2tui.account.changes import StreamChange, checked_stream_name
-from k2tui.account.references import checked_reference, chosen_stream, given_endpoint, is_chosen, near_names
+from k2tui.account.streams import StreamChange, checked_stream_name
 from k2tui.api import AccountClient, RequestBudget, StreamClient, default_endpoint, is_loopback
 from k2tui.config import Settings
 from k2tui.errors import (
@@ -47,6 +50,7 @@ class Catalogue:
         self.settings = settings
         self.budget = budget or RequestBudget()
         self._account_id = settings.account_id
+        self._finding_account = asyncio.Lock()  # or each of 20 readers would ask
         self._control: AccountClient | None = None
         self._clients: dict[tuple[str, str], StreamClient] = {}
         self._closing = AsyncExitStack()
@@ -87,18 +91,8 @@ class Catalogue:
 
     async def account_id(self) -> str:
         """The account that is set or, failing that, the only one that the token can see."""
-        if self._account_id is None:
-            accounts = []
-            with suppress(AccessDenied):
-                accounts = await self.control.accounts()
-            if len(accounts) != 1:
-                seen = "".join(f"\n  {account.id}  {account.name}" for account in accounts)
-                raise ConfigError(
-                    "No account id is set, and the token does not point to a single account.",
-                    "Set CLOUDFLARE_ACCOUNT_ID or pass --account. Stream names and lag also need "
-                    f"K2 Config Read; a stream's id needs neither.{seen}",
-                )
-            self._account_id = accounts[0].id
+        async with self._finding_account:
+            self._account_id = self._account_id or await self._only_account()
         return self._account_id
 
     async def streams(self) -> list[Stream]:
@@ -110,24 +104,43 @@ class Catalogue:
         return await self.control.stream(await self.account_id(), target.id)
 
     def target(self, stream: Stream) -> Target:
-        endpoint = given_endpoint(self.settings, stream.id, stream.name) or stream.endpoint
+        endpoint = _given_endpoint(self.settings, stream.id, stream.name) or stream.endpoint
         return Target(stream.id, stream.name, endpoint, stream)
 
+    async def all_targets(self) -> list[Target]:
+        """Returns every stream of the account, by name."""
+        return [self.target(stream) for stream in await self.streams()]
+
     async def resolve(self, text: str | None = None) -> Target:
-        """The stream with this id, name or wrangler binding. None means the one in the settings."""
-        text = checked_reference(chosen_stream(self.settings) if text is None else text)
+        """Returns the stream with this id, name or wrangler binding. None means the one in the settings."""
+        return (await self.resolve_many([] if text is None else [text]))[0]
+
+    async def resolve_many(self, texts: Sequence[str]) -> list[Target]:
+        """Returns each of these streams once, in the order given, from a single list of the account.
+
+        No text means the stream in the settings. Ids and bindings work without the list.
+        """
+        texts = [_checked_reference(text) for text in texts or [_chosen_stream(self.settings)]]
+        streams: list[Stream] = []
+        refusal = None
+        if len(texts) > 1 or not is_id(texts[0]):
+            try:
+                streams = await self.streams()
+            except (AccessDenied, ConfigError) as error:
+                refusal = error
+        targets = [await self._find(text, streams, refusal) for text in texts]
+        return list({target.id: target for target in targets}.values())
+
+    async def _find(self, text: str, streams: Sequence[Stream], refusal: K2tuiError | None) -> Target:
         if is_id(text):
-            return await self._by_id(text.lower(), text.lower())
+            listed = next((stream for stream in streams if stream.id == text.lower()), None)
+            return self.target(listed) if listed else await self._by_id(text.lower(), text.lower())
         wrangler = self.settings.wrangler()
         bound = wrangler.stream_id(text) if wrangler else None
-        try:
-            streams = await self.streams()
-        except (AccessDenied, ConfigError) as error:
-            if bound is None:
-                if isinstance(error, AccessDenied):
-                    error.advice += "\nOr give the stream's id, which needs no Config permission."
-                raise
-            streams = []
+        if refusal and bound is None:
+            if isinstance(refusal, AccessDenied):
+                refusal.advice += "\nOr give the stream's id, which needs no Config permission."
+            raise refusal
         named = next((stream for stream in streams if stream.name.lower() == text.lower()), None)
         if wrangler and bound and named and named.id != bound:
             other = next((f"{stream.name} " for stream in streams if stream.id == bound), "")
@@ -137,14 +150,14 @@ class Catalogue:
                 "Give the id of the one that you mean.",
             )
         if found := named or next((stream for stream in streams if stream.id == bound), None):
-            endpoint = given_endpoint(self.settings, found.id, text) or found.endpoint
+            endpoint = _given_endpoint(self.settings, found.id, text) or found.endpoint
             return Target(found.id, found.name, endpoint, found)
         if bound:
             return await self._by_id(bound, text)
         names = [stream.name for stream in streams] + list(wrangler.bindings if wrangler else ())
         shown = self.settings.require_token().mask(text)
         raise StreamNotFound(
-            f"There is no stream named {shown}.", near_names(text, names, "k2tui streams ls")
+            f"There is no stream named {shown}.", _near_names(text, names, "k2tui streams ls")
         )
 
     async def describe(self, target: Target) -> Target:
@@ -184,7 +197,7 @@ class Catalogue:
         if wanted not in known:
             raise SubscriptionNotFound(
                 f"{target.name} has no subscription {self.settings.require_token().mask(text.strip())}.",
-                near_names(wanted, [subscription.name for subscription in subscriptions], "k2tui subs ls"),
+                _near_names(wanted, [subscription.name for subscription in subscriptions], "k2tui subs ls"),
             )
         return known[wanted]
 
@@ -224,8 +237,21 @@ class Catalogue:
         self.require_writable("delete a stream")
         await self.control.delete_stream(await self.account_id(), target.id)
 
+    async def _only_account(self) -> str:
+        accounts = []
+        with suppress(AccessDenied):
+            accounts = await self.control.accounts()
+        if len(accounts) != 1:
+            seen = "".join(f"\n  {account.id}  {account.name}" for account in accounts)
+            raise ConfigError(
+                "No account id is set, and the token does not point to a single account.",
+                "Set CLOUDFLARE_ACCOUNT_ID or pass --account. Stream names and lag also need "
+                f"K2 Config Read; a stream's id needs neither.{seen}",
+            )
+        return accounts[0].id
+
     async def _by_id(self, stream_id: str, name: str) -> Target:
-        if endpoint := given_endpoint(self.settings, stream_id, name):
+        if endpoint := _given_endpoint(self.settings, stream_id, name):
             return Target(stream_id, name, endpoint)
         if self.settings.api_base_url is None:
             return Target(stream_id, name, default_endpoint(stream_id))
@@ -233,5 +259,41 @@ class Catalogue:
             return self.target(await self.control.stream(await self.account_id(), stream_id))
         except (AccessDenied, ConfigError) as error:
             error.advice += "\nThe API is not Cloudflare's, so the stream's URL has to come from it"
-            error.advice += " or from --endpoint." if is_chosen(self.settings, stream_id, name) else "."
+            error.advice += " or from --endpoint." if _is_chosen(self.settings, stream_id, name) else "."
             raise
+
+
+def _chosen_stream(settings: Settings) -> str:
+    ids = _ids_in(settings.endpoint)
+    if not (settings.stream or ids):
+        raise UsageError("No stream is chosen.", "Give its name or id with -s, or set K2_STREAM_ID.")
+    return settings.stream or ids[-1]
+
+
+def _is_chosen(settings: Settings, stream_id: str, name: str) -> bool:
+    chosen = (settings.stream or "").lower()
+    return chosen in (stream_id, name.lower()) or stream_id in _ids_in(settings.endpoint)[-1:]
+
+
+def _given_endpoint(settings: Settings, stream_id: str, name: str) -> str | None:
+    """`--endpoint`, if it is this stream's. A redrive's other stream must not be sent there."""
+    return settings.endpoint if _is_chosen(settings, stream_id, name) else None
+
+
+def _checked_reference(text: str) -> str:
+    if not re.fullmatch(r"[\w$-]{1,128}", text.strip()):
+        raise UsageError(
+            "That is not a stream's name, id or binding.",
+            "A name has only letters, digits and underscores. For a URL, use --endpoint.",
+        )
+    return text.strip()
+
+
+def _ids_in(url: str | None) -> list[str]:
+    return re.findall(r"\b[0-9a-f]{32}\b", (url or "").lower())
+
+
+def _near_names(text: str, names: Sequence[str], command: str) -> str:
+    close = get_close_matches(text.lower(), [name.lower() for name in names])
+    near = [name for name in names if name.lower() in close or text.lower() in name.lower()]
+    return f"Did you mean {' or '.join(near[:5])}?" if near else f"`{command}` lists them."

@@ -1,4 +1,4 @@
-"""Sorts subscriptions by the evidence that they have leaked."""
+"""Sorts subscriptions by the evidence that they have leaked, and deletes the chosen ones."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
@@ -10,10 +10,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from k2tui.account.catalogue import Catalogue, Target
-from k2tui.errors import AccessDenied, ConfigError, FileError, K2tuiError, ServiceError
+from k2tui.errors import AccessDenied, ConfigError, FileError, K2tuiError, ServiceError, SubscriptionNotFound
 from k2tui.model import MAX_SUBSCRIPTIONS, Permission, Subscription
 from k2tui.temporary import Owner, TempResources, is_temporary
-from k2tui.units import format_duration, now_ms
+from k2tui.units import format_duration, now_ms, plural
 
 OLDER_THAN_MS = 24 * 3_600_000
 WATCH_SECONDS = 15.0
@@ -22,10 +22,12 @@ PAUSED_READER_CAVEAT = "A reader that is paused on another machine looks the sam
 
 _MOST_SAMPLES = 6
 
-Lags = dict[str, int | None]  # one reply's lag, by subscription id
+LagById = dict[str, int | None]  # one reply's lag, by subscription id
+
+_AT_ONCE = 8
 
 
-class Verdict(IntEnum):
+class LeakVerdict(IntEnum):
     DEAD = 1
     ABANDONED = 2
     UNPROVEN = 3
@@ -34,28 +36,28 @@ class Verdict(IntEnum):
     @property
     def title(self) -> str:
         return {
-            Verdict.DEAD: "Ours, and its process is dead",
-            Verdict.ABANDONED: "Abandoned",
-            Verdict.UNPROVEN: "Temporary by name, but not shown to be dead",
-            Verdict.OTHER: "Everything else",
+            LeakVerdict.DEAD: "Ours, and its process is dead",
+            LeakVerdict.ABANDONED: "Abandoned",
+            LeakVerdict.UNPROVEN: "Temporary by name, but not shown to be dead",
+            LeakVerdict.OTHER: "Everything else",
         }[self]
 
 
-class Finding(Struct, frozen=True):
+class LeakFinding(Struct, frozen=True):
     target: Target
     subscription: Subscription
-    verdict: Verdict
+    verdict: LeakVerdict
     evidence: str
     age_seconds: float
     owner: Owner
 
     @property
     def chosen(self) -> bool:
-        return self.verdict <= Verdict.ABANDONED
+        return self.verdict <= LeakVerdict.ABANDONED
 
 
-class Survey(Struct, frozen=True):
-    findings: list[Finding]  # by verdict, then stream, then oldest first
+class LeakReport(Struct, frozen=True):
+    findings: list[LeakFinding]  # by verdict, then stream, then oldest first
     problems: list[tuple[Target, K2tuiError]]  # the streams that could not be listed
 
 
@@ -66,7 +68,9 @@ def crowding(count: int) -> str | None:
     return f"{count} of {MAX_SUBSCRIPTIONS} subscriptions are taken." if count >= CROWDED else None
 
 
-def judge_lag(subscription_id: str, samples: Sequence[Lags], yardstick_id: str = "") -> tuple[Verdict, str]:
+def judge_lag(
+    subscription_id: str, samples: Sequence[LagById], yardstick_id: str = ""
+) -> tuple[LeakVerdict, str]:
     """Whether it was read while `samples` were taken. Whatever is in doubt counts as alive.
 
     The yardstick is a subscription that was made at the end of the log just before, and is never read.
@@ -74,9 +78,9 @@ def judge_lag(subscription_id: str, samples: Sequence[Lags], yardstick_id: str =
     """
     lags = [lag for sample in samples if (lag := sample.get(subscription_id)) is not None]
     if len(lags) < max(len(samples), 2):
-        return Verdict.UNPROVEN, "its lag is unknown"
+        return LeakVerdict.UNPROVEN, "its lag is unknown"
     if any(later < earlier for earlier, later in pairwise(lags)):
-        return Verdict.UNPROVEN, "being read: its lag fell"
+        return LeakVerdict.UNPROVEN, "being read: its lag fell"
     growth = lags[-1] - lags[0]
     others = [
         last - first
@@ -85,20 +89,20 @@ def judge_lag(subscription_id: str, samples: Sequence[Lags], yardstick_id: str =
     ]
     fastest = max(others, default=0)
     if growth < fastest:
-        return Verdict.UNPROVEN, f"being read: lag +{growth:,}, others +{fastest:,}"
+        return LeakVerdict.UNPROVEN, f"being read: lag +{growth:,}, others +{fastest:,}"
     if growth > fastest and yardstick_id not in samples[0]:  # a slow replay's would look the same
-        return Verdict.UNPROVEN, "its lag grew, but no unread one is there to compare it with"
+        return LeakVerdict.UNPROVEN, "its lag grew, but no unread one is there to compare it with"
     if lags[0] <= (samples[0].get(yardstick_id) or 0):  # lag is an upper bound, and may never reach zero
-        return Verdict.UNPROVEN, "it had nothing to read"
+        return LeakVerdict.UNPROVEN, "it had nothing to read"
     change = f"grew by {growth:,}" if growth else "did not fall"
-    return Verdict.ABANDONED, f"unread for {WATCH_SECONDS:.0f} s: lag {change}"
+    return LeakVerdict.ABANDONED, f"unread for {WATCH_SECONDS:.0f} s: lag {change}"
 
 
 class _Watch:
     """What was seen of one stream's lag."""
 
     def __init__(self) -> None:
-        self.samples: list[Lags] = []
+        self.samples: list[LagById] = []
         self.yardstick_id = ""
         self.problem: K2tuiError | None = None
         self._latest: dict[str, Subscription] = {}
@@ -107,7 +111,7 @@ class _Watch:
         self._latest = {each.id: each for each in subscriptions}
         self.samples.append({each.id: each.lag.count for each in subscriptions})
 
-    def judge(self, finding: Finding) -> Finding:
+    def judge(self, finding: LeakFinding) -> LeakFinding:
         if isinstance(self.problem, AccessDenied | ConfigError):
             return replace(finding, evidence=f"watching its lag needs {Permission.CONFIG_READ}")
         if self.problem:
@@ -117,30 +121,30 @@ class _Watch:
         return replace(finding, subscription=subscription, verdict=verdict, evidence=evidence)
 
 
-class Surveyor:
+class LeakFinder:
     """Gathers the evidence. It deletes nothing but the subscriptions that it makes to measure with."""
 
     def __init__(
         self,
         catalogue: Catalogue,
-        run: TempResources,
+        resources: TempResources,
         *,
         clock: Callable[[], int] = now_ms,
         sleep: Callable[[float], Awaitable[object]] = asyncio.sleep,
     ) -> None:
         self._catalogue = catalogue
-        self._run = run
+        self._resources = resources
         self._clock = clock
         self._sleep = sleep
 
-    async def survey(
+    async def find(
         self,
         targets: Sequence[Target],
         older_than_ms: int = OLDER_THAN_MS,
-        on_watching: Callable[[Survey], object] = lambda _: None,
-    ) -> Survey:
+        on_watching: Callable[[LeakReport], object] = lambda _: None,
+    ) -> LeakReport:
         """If any may be abandoned, `on_watching` gets what is known so far, and the rest takes 15 s."""
-        findings: list[Finding] = []
+        findings: list[LeakFinding] = []
         problems: list[tuple[Target, K2tuiError]] = []
         suspects: dict[str, Target] = {}  # by subscription id
 
@@ -159,9 +163,9 @@ class Surveyor:
             raise problems[0][1]
         findings.sort(key=_order)
         if suspects:
-            on_watching(Survey(findings, problems))
+            on_watching(LeakReport(findings, problems))
             findings = await self._watch_suspects(findings, suspects)
-        return Survey(sorted(findings, key=_order), problems)
+        return LeakReport(sorted(findings, key=_order), problems)
 
     async def _list(self, target: Target, *, frugal: bool) -> list[Subscription]:
         if frugal:  # the data plane has no lag, but it leaves the budget for watching
@@ -171,15 +175,15 @@ class Surveyor:
 
     def _first_look(
         self, target: Target, subscription: Subscription, older_than_ms: int
-    ) -> tuple[Finding, bool]:
+    ) -> tuple[LeakFinding, bool]:
         """What its name and age show, and whether watching could show more."""
         age_ms = self._clock() - subscription.created_ms
-        verdict, is_suspect = Verdict.UNPROVEN, False
-        owner = self._run.owner(subscription.name)
+        verdict, is_suspect = LeakVerdict.UNPROVEN, False
+        owner = self._resources.owner(subscription.name)
         if not is_temporary(subscription.name):
-            verdict, evidence = Verdict.OTHER, "not a temporary name"
+            verdict, evidence = LeakVerdict.OTHER, "not a temporary name"
         elif owner is Owner.DEAD:
-            verdict, evidence = Verdict.DEAD, "made here by a k2tui that has ended"
+            verdict, evidence = LeakVerdict.DEAD, "made here by a k2tui that has ended"
         elif owner is Owner.THIS_RUN:
             evidence = "this k2tui is reading from it"
         elif owner is Owner.ALIVE:
@@ -188,16 +192,18 @@ class Surveyor:
             evidence = f"younger than {format_duration(older_than_ms / 1000)}"
         else:
             evidence, is_suspect = "watching its lag…", True
-        return Finding(target, subscription, verdict, evidence, age_ms / 1000, owner), is_suspect
+        return LeakFinding(target, subscription, verdict, evidence, age_ms / 1000, owner), is_suspect
 
-    async def _watch_suspects(self, findings: list[Finding], suspects: dict[str, Target]) -> list[Finding]:
+    async def _watch_suspects(
+        self, findings: list[LeakFinding], suspects: dict[str, Target]
+    ) -> list[LeakFinding]:
         targets = list({target.id: target for target in suspects.values()}.values())
         affordable = self._catalogue.budget.remaining // 2 // len(targets)
         count = max(2, min(_MOST_SAMPLES, affordable))
         async with asyncio.TaskGroup() as group:
             watches = {target.id: group.create_task(self._watch(target, count)) for target in targets}
 
-        def judged(finding: Finding) -> Finding:
+        def judged(finding: LeakFinding) -> LeakFinding:
             return watches[finding.target.id].result().judge(finding)
 
         return [judged(each) if each.subscription.id in suspects else each for each in findings]
@@ -208,7 +214,7 @@ class Surveyor:
             # A full stream has no room for a yardstick, but its leaks serve as one for each other.
             with suppress(ServiceError, FileError):
                 client, account_id = self._catalogue.client(target), self._catalogue.settings.account_id
-                unread = self._run.subscription(client, "tail", "latest", account_id, sweep=False)
+                unread = self._resources.subscription(client, "tail", "latest", account_id, sweep=False)
                 watch.yardstick_id = (await stack.enter_async_context(unread)).id
             try:
                 watch.add(await self._catalogue.lags(target))
@@ -220,5 +226,48 @@ class Surveyor:
         return watch
 
 
-def _order(finding: Finding) -> tuple[int, str, float]:
+def _order(finding: LeakFinding) -> tuple[int, str, float]:
     return finding.verdict, finding.target.name.casefold(), -finding.age_seconds
+
+
+class Removal(Struct, frozen=True):
+    target: Target
+    subscription: Subscription
+    already_gone: bool = False
+    error: ServiceError | None = None
+
+
+async def remove_subscriptions(
+    catalogue: Catalogue,
+    chosen: Sequence[tuple[Target, Subscription]],
+    on_removal: Callable[[Removal], object] = lambda _: None,
+) -> None:
+    """One failure does not stop the rest, and is raised at the end. Already gone counts as done."""
+    catalogue.require_writable("delete subscriptions")
+    turns = asyncio.Semaphore(_AT_ONCE)
+
+    async def remove(target: Target, subscription: Subscription) -> Removal:
+        async with turns:
+            try:
+                await catalogue.delete_subscription(target, subscription.id)
+                removal = Removal(target, subscription)
+            except SubscriptionNotFound:
+                removal = Removal(target, subscription, already_gone=True)
+            except ServiceError as error:
+                removal = Removal(target, subscription, error=error)
+        on_removal(removal)
+        return removal
+
+    removals = await asyncio.gather(*(remove(*pair) for pair in chosen))
+    if failures := [removal.error for removal in removals if removal.error]:
+        count = f"{len(failures)} of {plural(len(removals), 'subscription')}"
+        raise K2tuiError(f"{count} could not be deleted. {failures[0].message}", failures[0].advice)
+
+
+def subscription_loss(subscription: Subscription) -> str:
+    lag = subscription.lag.count
+    behind = "Its lag is unknown" if lag is None else f"It has {plural(lag, 'record')} still to read"
+    return (
+        f"This deletes {subscription.name} and its position in the stream, for good. {behind}. "
+        "Whatever reads from it will fail, and a new one can start only at the earliest or latest record."
+    )

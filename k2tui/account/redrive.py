@@ -67,7 +67,7 @@ class Redrive:
     def __init__(
         self,
         catalogue: Catalogue,
-        run: TempResources,
+        resources: TempResources,
         destination: Target,
         *,
         keep_ids: bool = False,
@@ -78,7 +78,7 @@ class Redrive:
         self._catalogue = catalogue
         self._keep_ids = keep_ids
         self._rate = rate
-        self._chosen = Capture(run.scratch(), catalogue.settings.capture_limit)
+        self._chosen = Capture(resources.scratch(), catalogue.settings.capture_limit)
         self._size = 0
         self._not_dead_letters = 0
         self._sender: Sender | None = None

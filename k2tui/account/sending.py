@@ -1,6 +1,7 @@
-"""Sends records in order, and keeps an exact account of which are stored when that stops part-way."""
+"""Sends records in order, with an exact receipt if that stops part-way. A draft is a record as text."""
 
 import asyncio
+import re
 from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Self
@@ -8,30 +9,34 @@ from typing import Self
 from msgspec import Struct
 
 from k2tui.account.catalogue import Catalogue, Target
-from k2tui.api import Outgoing, ProduceRequest, RequestPacker, StreamClient
+from k2tui.api import Outgoing, ProduceRequest, RequestPacker, StreamClient, check_record
 from k2tui.api.packing import MAX_REQUEST_RECORDS
-from k2tui.errors import ConfigError, K2tuiError, UnknownOutcome
+from k2tui.errors import ConfigError, K2tuiError, UnknownOutcome, UsageError
+from k2tui.printable import printable, printable_lines
 from k2tui.units import plural
 
-Placed = tuple[int, Outgoing]  # a record and its place in the input, such as the number of its line
+NumberedRecord = tuple[int, Outgoing]  # a record and its place in the input, such as the number of its line
+
+_ESCAPE = re.compile(rb"\\(?:x([0-9a-fA-F]{2})|u((?![dD][89a-fA-F])[0-9a-fA-F]{4})|([\\nrt]))?")
+_NAMED = {b"\\": b"\\", b"n": b"\n", b"r": b"\r", b"t": b"\t"}
 
 
-class Span(Struct, frozen=True):
+class SentRange(Struct, frozen=True):
     """`count` records, from the place `first` to the place `last`."""
 
     count: int = 0
     first: int = 0
     last: int = 0
 
-    def __add__(self, later: "Span") -> "Span":
-        return Span(self.count + later.count, self.first if self.count else later.first, later.last)
+    def __add__(self, later: "SentRange") -> "SentRange":
+        return SentRange(self.count + later.count, self.first if self.count else later.first, later.last)
 
 
 class Receipt(Struct, frozen=True):
     """What became of the input. All that comes after `stored` and `in_doubt` was not sent."""
 
-    stored: Span = Span()
-    in_doubt: Span = Span()
+    stored: SentRange = SentRange()
+    in_doubt: SentRange = SentRange()
 
     @property
     def next_place(self) -> int:
@@ -40,7 +45,7 @@ class Receipt(Struct, frozen=True):
     def explain(self, name_place: Callable[[int], str], *, more: bool) -> str:
         """The account in words. `more` says whether the input may go on after what was sent."""
 
-        def listed(span: Span) -> str:
+        def listed(span: SentRange) -> str:
             if not span.count:
                 return "nothing"
             ends = " to ".join(map(name_place, sorted({span.first, span.last})))
@@ -95,8 +100,8 @@ class Sender:
         self._rate = rate
         self._packer = RequestPacker(min(rate or MAX_REQUEST_RECORDS, MAX_REQUEST_RECORDS))
         self._first = self._last = 0  # the places of the records in the packer
-        self._waiting: deque[Placed] = deque()
-        self._ready: tuple[ProduceRequest, Span] | None = None
+        self._waiting: deque[NumberedRecord] = deque()
+        self._ready: tuple[ProduceRequest, SentRange] | None = None
         self._flight: asyncio.Task[None] | None = None
         self._previous: tuple[float, int] | None = None  # when the last request left, and its size
         self.added = 0
@@ -114,7 +119,7 @@ class Sender:
     def unsent(self) -> int:
         return self.added - self.receipt.stored.count - self.receipt.in_doubt.count
 
-    async def add(self, records: Sequence[Placed]) -> None:
+    async def add(self, records: Sequence[NumberedRecord]) -> None:
         """Takes records that are within K2's limits, and sends each request that they fill."""
         self._waiting.extend(records)
         self.added += len(records)
@@ -140,18 +145,18 @@ class Sender:
             self.receipt = Receipt(self.receipt.stored, in_doubt=ready[1])
             self._flight, self._ready = asyncio.create_task(self._send(*ready)), None
 
-    def _pack(self, partial_too: bool) -> tuple[ProduceRequest, Span] | None:
+    def _pack(self, partial_too: bool) -> tuple[ProduceRequest, SentRange] | None:
         waiting, add, first, last = self._waiting, self._packer.add, self._first, self._last
         while waiting:
             place, record = waiting.popleft()
             if full := add(record):
                 self._first = self._last = place
-                return full, Span(full.count, first, last)
+                return full, SentRange(full.count, first, last)
             first, last = first or place, place
         self._first, self._last = first, last
         if partial_too and (rest := self._packer.flush()):
             self._first = 0
-            return rest, Span(rest.count, first, last)
+            return rest, SentRange(rest.count, first, last)
         return None
 
     async def _keep_pace(self, count: int) -> None:
@@ -161,7 +166,7 @@ class Sender:
             await asyncio.sleep(left_at + max(previous_count, count) / self._rate - now())
         self._previous = now(), count
 
-    async def _send(self, request: ProduceRequest, span: Span) -> None:
+    async def _send(self, request: ProduceRequest, span: SentRange) -> None:
         stored = self.receipt.stored
         try:
             await self._client.send(request, gzip=self._gzip)
@@ -171,3 +176,61 @@ class Sender:
             raise
         self.receipt = Receipt(stored + span)
         self._on_stored(self.receipt.stored.count)
+
+
+class Draft(Struct, frozen=True):
+    content: str = ""
+    headers: str = ""  # a NAME=VALUE on each line
+    escapes: bool = False
+
+    @classmethod
+    def of(cls, record: Outgoing) -> "Draft":
+        """Left as it is, the draft gives the same record back."""
+        content = record.content.decode(errors="surrogateescape")
+        lines = [f"{name}={value}" for name, value in record.headers.items()]
+        plain = printable_lines(content) == content and all(printable(line) == line for line in lines)
+        if plain and not any("=" in name for name in record.headers):
+            return cls(content, "\n".join(lines))
+        lines = [
+            printable(_doubled(name).replace("=", r"\x3d") + "=" + _doubled(value))
+            for name, value in record.headers.items()
+        ]
+        return cls(printable_lines(_doubled(content)), "\n".join(lines), escapes=True)
+
+    def record(self) -> Outgoing:
+        headers: dict[str, str] = {}
+        for number, line in enumerate(self.headers.split("\n"), 1):
+            if not line.strip():
+                continue
+            name, equals, value = line.partition("=")
+            name, value = (self._bytes(part).decode(errors="surrogateescape") for part in (name, value))
+            if not equals:
+                raise UsageError(f"Line {number} of the headers has no =.", "Write each as NAME=VALUE.")
+            if name in headers:
+                raise UsageError(f"The header {name!r} is given twice.", "A record holds one of each name.")
+            headers[name] = value
+        record = Outgoing(self._bytes(self.content), headers)
+        check_record(record)
+        return record
+
+    def _bytes(self, text: str) -> bytes:
+        data = text.encode(errors="surrogateescape")
+        return _ESCAPE.sub(_unescape, data) if self.escapes else data
+
+
+def _doubled(text: str) -> str:
+    return text.replace("\\", "\\\\")
+
+
+def _unescape(found: re.Match[bytes]) -> bytes:
+    byte, character, letter = found.groups()
+    if byte:
+        return bytes([int(byte, 16)])
+    if character:
+        return chr(int(character, 16)).encode()
+    if letter:
+        return _NAMED[letter]
+    near = found.string[found.start() : found.start() + 6].decode(errors="replace")
+    raise UsageError(
+        f"There is no escape like {near}", r"Use \xff, \u00e9, \n, \r, \t, or \\ for a backslash."
+    )

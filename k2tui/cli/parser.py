@@ -246,7 +246,7 @@ def _subscription_commands(add: AddCommand) -> None:
 
     prune = add(
         "prune",
-        "prune:prune",
+        "subs:prune",
         "Delete the temporary subscriptions that are shown to be dead",
         "subs prune --all-streams --dry-run",
     )

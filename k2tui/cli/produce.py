@@ -1,27 +1,31 @@
 """`k2tui produce`: sends the lines of stdin, all of stdin, or a file of saved records."""
 
 import asyncio
+import codecs
 import math
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
 from k2tui.account.catalogue import Catalogue
-from k2tui.account.sending import Placed, Sender, add_account, client_for_sending
-from k2tui.api import Outgoing, check_record
-from k2tui.api.outgoing import MAX_RECORD_BYTES
+from k2tui.account.sending import NumberedRecord, Sender, add_account, client_for_sending
+from k2tui.api import Outgoing, check_record, with_new_id
+from k2tui.api.ids import new_ids
+from k2tui.api.outgoing import MAX_RECORD_BYTES, all_have_room
 from k2tui.background import in_background
 from k2tui.cli import options, stdin
 from k2tui.cli.output import say
 from k2tui.cli.progress import ProgressLine
-from k2tui.cli.sources import LineSource, saved_records
-from k2tui.errors import FileError, K2tuiError, UsageError
+from k2tui.errors import FileError, K2tuiError, RecordRefused, UsageError
 from k2tui.model import ID_HEADER
 from k2tui.units import plural
 
 LONGEST_WAIT_S = 1.0
 _LAST_READ_S = 0.05
+
+_LINES_AT_A_TIME = 10_000
 
 
 async def produce(args: Namespace) -> None:
@@ -55,7 +59,7 @@ async def produce(args: Namespace) -> None:
         say(f"They share one {ID_HEADER}, so a consumer that skips repeats will handle only the first.")
 
 
-async def _from_file(args: Namespace, headers: dict[str, str]) -> Iterator[list[Placed]]:
+async def _from_file(args: Namespace, headers: dict[str, str]) -> Iterator[list[NumberedRecord]]:
     read = partial(saved_records, args.file, headers, keep_ids=args.keep_ids or ID_HEADER in headers)
     if not (str(args.file) == "-" or args.file.is_fifo() or args.file.is_char_device()):
         # Checked to its end first, so that a mended file can be sent again with no repeats.
@@ -70,13 +74,13 @@ class _Pump:
     """Moves batches to the sender as they come. However that ends, the user learns what is stored."""
 
     def __init__(
-        self, batches: Iterator[list[Placed]], sender: Sender, place: str, progress: ProgressLine
+        self, batches: Iterator[list[NumberedRecord]], sender: Sender, place: str, progress: ProgressLine
     ) -> None:
         self._batches = batches
         self._sender = sender
         self._place = place
         self._progress = progress
-        self._reading: asyncio.Future[list[Placed] | None] | None = None
+        self._reading: asyncio.Future[list[NumberedRecord] | None] | None = None
         self._ended = False
 
     async def run(self) -> None:
@@ -124,3 +128,104 @@ class _Pump:
     def _account(self) -> str:
         more = not self._ended or self._sender.unsent > 0
         return self._sender.receipt.explain(self._place.format, more=more)
+
+
+class LineSource:
+    """Records with the same headers. A line ends with LF or CRLF; blank ones are counted and left out."""
+
+    def __init__(self, headers: dict[str, str], *, ids: bool) -> None:
+        self._headers = headers
+        self._ids = ids
+        self.blank = 0
+
+    def whole(self, data: bytes) -> Outgoing:
+        if len(data) > MAX_RECORD_BYTES:
+            raise _too_long("The input")
+        return _prepared(Outgoing(data, self._headers), "The input", ids=self._ids)
+
+    def batches(self, pieces: Iterable[bytes]) -> Iterator[list[NumberedRecord]]:
+        """On a bad line, every record before it is given first."""
+        number, unfinished = 1, bytearray()
+        for piece in pieces:
+            end = piece.rfind(b"\n") + 1
+            if end:
+                lines = b"".join((unfinished, piece[:end])).replace(b"\r\n", b"\n").split(b"\n")[:-1]
+                for start in range(0, len(lines), _LINES_AT_A_TIME):
+                    yield from self._records(lines[start : start + _LINES_AT_A_TIME], number + start)
+                number += len(lines)
+                unfinished.clear()
+            unfinished += piece[end:]
+            if len(unfinished) > MAX_RECORD_BYTES:
+                raise _too_long(f"Line {number}")
+        if last := bytes(unfinished).removesuffix(b"\r"):
+            if number == 1 and b"\r" in last:
+                raise FileError(
+                    "The input's lines end with CR alone.",
+                    "Save it with LF or CRLF, or send it whole with --raw.",
+                )
+            yield from self._records([last], number)
+
+    def _records(self, lines: list[bytes], first: int) -> Iterator[list[NumberedRecord]]:
+        if first == 1:
+            if lines[0].startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+                raise FileError("The input is UTF-16 text.", "Save it as UTF-8, or send it whole with --raw.")
+            lines[0] = lines[0].removeprefix(codecs.BOM_UTF8)
+        numbered = [(number, line) for number, line in enumerate(lines, first) if line and not line.isspace()]
+        self.blank += len(lines) - len(numbered)
+        headers = self._headers
+        if not all_have_room([Outgoing(max(lines, key=len), headers)]):
+            yield from _one_by_one([(n, Outgoing(line, headers)) for n, line in numbered], ids=self._ids)
+        elif self._ids:
+            pairs = zip(numbered, new_ids(len(numbered)), strict=True)
+            yield [(number, Outgoing(line, {**headers, ID_HEADER: new})) for (number, line), new in pairs]
+        else:
+            yield [(number, Outgoing(line, headers)) for number, line in numbered]
+
+
+def saved_records(
+    path: Path, headers: dict[str, str], *, keep_ids: bool, ids: bool
+) -> Iterator[list[NumberedRecord]]:
+    """A saved file's records with `headers` added. Consumers would skip an old id, so it goes unless kept."""
+    from k2tui.capture.saved import read_chunks
+
+    for chunk in read_chunks(path):
+        for saved in _until_fault((n, Outgoing(r.content, r.headers | headers)) for n, r in chunk.numbered()):
+            if not keep_ids:
+                for _, record in saved:
+                    record.headers.pop(ID_HEADER, None)
+            if not all_have_room([record for _, record in saved]):
+                yield from _one_by_one(saved, ids=ids)
+                continue
+            if ids:
+                for (_, record), new in zip(saved, new_ids(len(saved)), strict=True):
+                    record.headers.setdefault(ID_HEADER, new)
+            yield saved
+
+
+def _one_by_one(records: list[NumberedRecord], *, ids: bool) -> Iterator[list[NumberedRecord]]:
+    return _until_fault((n, _prepared(record, f"Line {n}", ids=ids)) for n, record in records)
+
+
+def _until_fault(records: Iterable[NumberedRecord]) -> Iterator[list[NumberedRecord]]:
+    good: list[NumberedRecord] = []
+    try:
+        good.extend(records)
+    except FileError:
+        yield good
+        raise
+    yield good
+
+
+def _prepared(record: Outgoing, where: str, *, ids: bool) -> Outgoing:
+    try:
+        check_record(record)
+    except RecordRefused as error:
+        raise FileError(f"{where} cannot be sent. {error.message}", error.advice) from None
+    return with_new_id(record) if ids and ID_HEADER not in record.headers else record
+
+
+def _too_long(where: str) -> FileError:
+    return FileError(
+        f"{where} cannot be sent. It is over K2's limit of {MAX_RECORD_BYTES:,} bytes for a record.",
+        "Shorten it, split it or leave it out.",
+    )

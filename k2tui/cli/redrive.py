@@ -20,17 +20,17 @@ from k2tui.units import plural
 
 async def redrive(args: Namespace) -> None:
     scan = Scan(args)
-    async with options.run() as run, Catalogue(options.settings(args)) as catalogue:
+    async with options.run() as resources, Catalogue(options.settings(args)) as catalogue:
         if not args.dry_run:  # before the download, which is billed
             catalogue.require_writable("send records")
             if not args.yes:
                 stdin.require_terminal("send the records", "See them with --dry-run, and confirm with --yes.")
         source = await catalogue.resolve()
         destination = await catalogue.describe(await catalogue.resolve(args.to))
-        with Redrive(catalogue, run, destination, keep_ids=args.keep_ids, rate=args.rate) as chosen:
+        with Redrive(catalogue, resources, destination, keep_ids=args.keep_ids, rate=args.rate) as chosen:
             # Packed while they wait their turn: a batch of records with many headers takes 40 MB.
             output = Output(FromRecords(pack), partial(_add, chosen))
-            await scan.stream(catalogue, run, source, output)
+            await scan.stream(catalogue, resources, source, output)
             if scan.gaps:
                 raise K2tuiError(
                     f"The read had {plural(scan.gaps, 'gap')}, so records may be missing or repeated.",

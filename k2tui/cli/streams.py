@@ -5,8 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
 from k2tui.account.catalogue import Catalogue
-from k2tui.account.changes import StreamChange, http_access, origins, retention_text
-from k2tui.account.losses import stream_loss
+from k2tui.account.streams import StreamChange, http_access, origins, retention_text, stream_loss
 from k2tui.api.refusals import TOKENS_PAGE
 from k2tui.cli import options, stdin
 from k2tui.cli.output import print_json, print_table, print_text, say, table

@@ -1,19 +1,32 @@
-"""`k2tui subs ls`, `create` and `rm`."""
+"""`k2tui subs ls`, `create`, `rm` and `prune`."""
 
 from argparse import Namespace
+from collections.abc import Sequence
+from itertools import groupby
 
 from k2tui.account.catalogue import Catalogue, Target
-from k2tui.account.cleanup import crowding
-from k2tui.account.losses import subscription_loss
+from k2tui.account.cleanup import (
+    PAUSED_READER_CAVEAT,
+    WATCH_SECONDS,
+    LeakFinder,
+    LeakFinding,
+    LeakVerdict,
+    Removal,
+    crowding,
+    remove_subscriptions,
+    subscription_loss,
+)
+from k2tui.api import RequestBudget
 from k2tui.cli import options, stdin
 from k2tui.cli.output import print_json, print_table, print_text, say, table
-from k2tui.cli.prune import remove_all
 from k2tui.errors import SubscriptionNotFound, UsageError
 from k2tui.model import Subscription, is_id
 from k2tui.temporary import is_temporary
 from k2tui.units import format_duration, iso, now_ms, plural
 
 _COLUMNS = ("NAME", "ID", "START_AT", "CREATED_AT", "AGE", "LAG")
+
+_REQUESTS = 250  # enough to watch 20 streams, and a fifth of what Cloudflare allows a user in five minutes
 
 
 async def ls(args: Namespace) -> None:
@@ -82,7 +95,7 @@ async def _remove_by_prefix(catalogue: Catalogue, target: Target, args: Namespac
     if not args.yes:
         say(table([_COLUMNS, *map(_row, chosen)]))
         await _confirm(chosen)
-    await remove_all(catalogue, [(target, each) for each in chosen])
+    await _remove_all(catalogue, [(target, each) for each in chosen])
 
 
 async def _confirm(chosen: list[Subscription]) -> None:
@@ -105,3 +118,70 @@ def _row(subscription: Subscription) -> tuple[str, ...]:
         format_duration((now_ms() - subscription.created_ms) / 1000),
         "unknown" if lag is None else str(lag),
     )
+
+
+async def prune(args: Namespace) -> int:
+    if args.all_streams and args.stream:
+        raise UsageError("--all-streams and --stream do not go together.", "Give one of them.")
+    async with (
+        Catalogue(options.settings(args), RequestBudget(_REQUESTS)) as catalogue,
+        options.run() as resources,
+    ):
+        if not args.dry_run:
+            catalogue.require_writable("delete subscriptions")
+        if args.all_streams:
+            targets = await catalogue.all_targets()
+        else:
+            targets = [await catalogue.resolve()]
+        report = await LeakFinder(catalogue, resources).find(
+            targets, args.older_than, lambda _: say(f"Watching lag for {WATCH_SECONDS:.0f} s…")
+        )
+        _print_evidence(report.findings)
+        for target, problem in report.problems:
+            say(f"{target.name} was not looked at. {problem}")
+        chosen = [finding for finding in report.findings if finding.chosen]
+        if any(finding.verdict is LeakVerdict.ABANDONED for finding in chosen):
+            say(PAUSED_READER_CAVEAT)
+        if not chosen:
+            say("No subscription is shown to be dead. To delete one all the same: k2tui subs rm NAME")
+        elif args.dry_run:
+            say(f"{plural(len(chosen), 'subscription')} would be deleted. Nothing was changed.")
+        else:
+            if not args.yes:
+                await stdin.confirm(f"delete {plural(len(chosen), 'subscription')}")
+            await _remove_all(catalogue, [(each.target, each.subscription) for each in chosen])
+    return 1 if report.problems else 0
+
+
+async def _remove_all(catalogue: Catalogue, chosen: Sequence[tuple[Target, Subscription]]) -> None:
+    """Reports each result as it comes, and raises at the end if any failed."""
+    await remove_subscriptions(catalogue, chosen, _print_removal)
+
+
+def _print_removal(removal: Removal) -> None:
+    name = f"{removal.subscription.name} from {removal.target.name}"
+    if removal.error:
+        say(f"Could not delete {name}. {removal.error.message}")
+    else:
+        say(f"Already gone: {name}." if removal.already_gone else f"Deleted {name}.")
+
+
+def _print_evidence(findings: Sequence[LeakFinding]) -> None:
+    lines = table(
+        (
+            "delete" if finding.chosen else "keep",
+            finding.target.name,
+            finding.subscription.name,
+            format_duration(finding.age_seconds),
+            _lag(finding.subscription),
+            finding.evidence,
+        )
+        for finding in findings
+    ).splitlines()
+    for verdict, group in groupby(zip(findings, lines, strict=True), lambda pair: pair[0].verdict):
+        print_text("\n  ".join([f"{verdict.title}:", *(line for _, line in group)]))
+
+
+def _lag(subscription: Subscription) -> str:
+    count = subscription.lag.count
+    return "lag unknown" if count is None else f"lag {count:,}"

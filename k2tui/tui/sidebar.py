@@ -41,12 +41,12 @@ class Sidebar(Vertical):
 
         target: Target
 
-    def __init__(self, catalogue: Catalogue, run: TempResources) -> None:
+    def __init__(self, catalogue: Catalogue, resources: TempResources) -> None:
         super().__init__()
         self.streams = StreamsPane()
-        self.subscriptions = SubscriptionsPane(run.id)
+        self.subscriptions = SubscriptionsPane(resources.id)
         self._catalogue = catalogue
-        self._run = run
+        self._resources = resources
         self._lag = LagWatch(catalogue)
 
     @property
@@ -88,7 +88,9 @@ class Sidebar(Vertical):
         from k2tui.tui.screens.cleanup import CleanUpDialog
 
         with reporting(self):
-            dialog = CleanUpDialog(self._catalogue, self._run, target or self._stream(), self.streams.items)
+            dialog = CleanUpDialog(
+                self._catalogue, self._resources, target or self._stream(), self.streams.items
+            )
             await self.app.push_screen_wait(dialog)
             self._lag.refresh()
             for freed in dialog.freed:
@@ -136,18 +138,18 @@ class Sidebar(Vertical):
         with reporting(self):
             # The pane's own stream, which the cursor may have left a moment ago.
             target, pane = self.subscriptions.view.target or self._stream(), self.subscriptions
-            if asked.wish == "locate" and pane.current:
+            if asked.action == "locate" and pane.current:
                 if isinstance(pane.view.lag_problem, AccessDenied | ConfigError):
                     needs = f"Lag needs an account and a token with {Permission.CONFIG_READ}."
                     raise UsageError("A consumer's place is worked out from its lag.", needs)
                 self.post_message(self.SubscriptionOpened(target, pane.current))
-            elif asked.wish == "create":
+            elif asked.action == "create":
                 self._catalogue.require_writable("create a subscription")
                 if await self.app.push_screen_wait(SubscriptionForm(self._catalogue, target, pane.items)):
                     self._lag.refresh()
-            elif asked.wish == "delete" and pane.chosen:
+            elif asked.action == "delete" and pane.chosen:
                 chosen = [(target, each) for each in pane.chosen]
-                await delete_subscriptions(self.app, self._catalogue, self._run, chosen, self._removed)
+                await delete_subscriptions(self.app, self._catalogue, self._resources, chosen, self._removed)
 
     def _removed(self, _: object) -> None:
         self._lag.refresh()
@@ -159,16 +161,16 @@ class Sidebar(Vertical):
 
         catalogue, show = self._catalogue, self.app.push_screen_wait
         with reporting(self):
-            if asked.wish == "read" and self.selected:
+            if asked.action == "read" and self.selected:
                 self.post_message(self.StreamOpened(self.selected))
-            elif asked.wish in ("read", "find"):
+            elif asked.action in ("read", "find"):
                 if target := await show(OpenStreamForm(catalogue, self.names)):
                     self.post_message(self.StreamOpened(target))
-            elif asked.wish == "delete":
+            elif asked.action == "delete":
                 if await delete_stream(self.app, catalogue, target := self._stream()):
                     self.streams.forget(target)
             else:
-                catalogue.require_writable(f"{asked.wish} a stream")
-                old = await catalogue.stream(self._stream()) if asked.wish == "change" else None
+                catalogue.require_writable(f"{asked.action} a stream")
+                old = await catalogue.stream(self._stream()) if asked.action == "change" else None
                 if stream := await show(StreamForm(catalogue, old)):
                     self._list_streams(then_select=stream.id)

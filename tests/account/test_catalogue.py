@@ -3,7 +3,7 @@ import json
 import pytest
 
 from k2tui.account.catalogue import Catalogue
-from k2tui.account.changes import StreamChange
+from k2tui.account.streams import StreamChange
 from k2tui.config import Settings
 from k2tui.errors import AccessDenied, ConfigError, ReadOnly, StreamNotFound, SubscriptionNotFound, UsageError
 from k2tui.model import Token
@@ -137,3 +137,12 @@ async def test_a_change_starts_from_the_stream_as_it_is_now(k2, orders):
         stream = await catalogue.update_stream(target, StreamChange(origins=("https://a.example",)))
     assert stream.is_public
     assert stream.http.cors.origins == ("https://a.example",)
+
+
+async def test_several_streams_are_found_once_each_in_order_with_one_request(k2, orders):
+    clicks, emails = k2.add_stream("clicks"), k2.add_stream("emails")
+    async with catalogue_for(k2) as catalogue:
+        targets = await catalogue.resolve_many(["orders", emails.id, "ORDERS", clicks.id])
+        assert catalogue.budget.limit - catalogue.budget.remaining == 1
+        assert [target.name for target in targets] == ["orders", "emails", "clicks"]
+        assert [target.name for target in await catalogue.all_targets()] == ["clicks", "emails", "orders"]

@@ -2,8 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from k2tui.account.cleanup import Surveyor, Verdict, crowding, judge_lag
-from k2tui.account.removal import remove_subscriptions
+from k2tui.account.cleanup import LeakFinder, LeakVerdict, crowding, judge_lag, remove_subscriptions
 from k2tui.config import Paths
 from k2tui.errors import K2tuiError, ReadOnly
 from tests.support.account import DAY, Clock, connected, grow, leave_orphan, new_run, read
@@ -18,11 +17,11 @@ def orders(k2):
     return stream
 
 
-async def survey(k2, *permissions, meanwhile=lambda: None, **options):
+async def find(k2, *permissions, meanwhile=lambda: None, **options):
     """Each finding by name, after a watch during which `meanwhile` runs between samples."""
-    async with connected(k2, *permissions, **options) as (catalogue, run):
+    async with connected(k2, *permissions, **options) as (catalogue, resources):
         target = await catalogue.resolve(k2.streams["orders"].id)
-        found = await Surveyor(catalogue, run, sleep=Clock(meanwhile).sleep).survey([target])
+        found = await LeakFinder(catalogue, resources, sleep=Clock(meanwhile).sleep).find([target])
     assert not k2.audit.touched
     return {finding.subscription.name: finding for finding in found.findings}
 
@@ -38,12 +37,12 @@ async def test_subscriptions_are_sorted_by_evidence_and_none_is_deleted(k2, orde
     orders.subscribe("K2KIT-replay-left", age_seconds=OLD)
     orphan = leave_orphan(k2, orders)
     before = orders.names()
-    findings = await survey(k2, meanwhile=lambda: grow(orders, 10))
+    findings = await find(k2, meanwhile=lambda: grow(orders, 10))
     assert [(name, each.verdict, each.evidence) for name, each in findings.items()] == [
-        (orphan, Verdict.DEAD, "made here by a k2tui that has ended"),
-        ("K2KIT-replay-left", Verdict.ABANDONED, "unread for 15 s: lag grew by 50"),
-        ("k2kit-tail-young", Verdict.UNPROVEN, "younger than 1d"),
-        ("billing", Verdict.OTHER, "not a temporary name"),
+        (orphan, LeakVerdict.DEAD, "made here by a k2tui that has ended"),
+        ("K2KIT-replay-left", LeakVerdict.ABANDONED, "unread for 15 s: lag grew by 50"),
+        ("k2kit-tail-young", LeakVerdict.UNPROVEN, "younger than 1d"),
+        ("billing", LeakVerdict.OTHER, "not a temporary name"),
     ]
     assert chosen(findings) == [orphan, "K2KIT-replay-left"]
     assert orders.names() == before
@@ -68,7 +67,7 @@ async def test_a_reader_on_another_machine_is_never_chosen(k2, orders, start, ar
         grow(orders, arriving)
         read(orders, "k2kit-tail-theirs", acked)
 
-    assert (await survey(k2, meanwhile=meanwhile))["k2kit-tail-theirs"].verdict is Verdict.UNPROVEN
+    assert (await find(k2, meanwhile=meanwhile))["k2kit-tail-theirs"].verdict is LeakVerdict.UNPROVEN
 
 
 async def test_on_a_full_stream_the_leaks_are_the_yardstick(k2, orders):
@@ -79,7 +78,7 @@ async def test_on_a_full_stream_the_leaks_are_the_yardstick(k2, orders):
         grow(orders, 100)
         read(orders, "k2kit-replay-slow", 1)
 
-    assert sorted(chosen(await survey(k2, meanwhile=meanwhile))) == sorted(leaks)
+    assert sorted(chosen(await find(k2, meanwhile=meanwhile))) == sorted(leaks)
 
 
 async def test_with_no_yardstick_at_all_a_slow_replay_is_still_not_chosen(k2, orders):
@@ -90,7 +89,7 @@ async def test_with_no_yardstick_at_all_a_slow_replay_is_still_not_chosen(k2, or
         grow(orders, 100)
         read(orders, "k2kit-replay-slow", 1)
 
-    [finding] = (await survey(k2, meanwhile=meanwhile)).values()
+    [finding] = (await find(k2, meanwhile=meanwhile)).values()
     assert not finding.chosen
     assert "to compare" in finding.evidence
 
@@ -108,18 +107,18 @@ def test_any_ack_at_all_saves_a_subscription(steps, lag):
             {"theirs": last["theirs"] + arriving - acked, "yardstick": last["yardstick"] + arriving}
         )
     verdict, _ = judge_lag("theirs", samples, "yardstick")
-    assert (verdict is Verdict.ABANDONED) == (lag > 0 and not was_read)
+    assert (verdict is LeakVerdict.ABANDONED) == (lag > 0 and not was_read)
 
 
 async def test_a_paused_k2tui_on_this_machine_is_never_chosen(k2, orders):
-    async with connected(k2) as (catalogue, run), new_run() as neighbour:
+    async with connected(k2) as (catalogue, resources), new_run() as neighbour:
         target = await catalogue.resolve("orders")
         client = catalogue.client(target)
         async with (
             neighbour.subscription(client, "replay", "earliest"),
-            run.subscription(client, "tail", "earliest"),
+            resources.subscription(client, "tail", "earliest"),
         ):
-            found = await Surveyor(catalogue, run).survey([target], older_than_ms=0)
+            found = await LeakFinder(catalogue, resources).find([target], older_than_ms=0)
     assert {(each.chosen, each.evidence) for each in found.findings} == {
         (False, "its k2tui is running on this machine"),
         (False, "this k2tui is reading from it"),
@@ -128,15 +127,15 @@ async def test_a_paused_k2tui_on_this_machine_is_never_chosen(k2, orders):
 
 async def test_without_lag_nothing_is_shown_to_be_abandoned(k2, orders):
     orders.subscribe("k2kit-tail-left", age_seconds=OLD)
-    [denied] = (await survey(k2, "consume", endpoint=k2.endpoint(orders))).values()
-    [lost] = (await survey(k2, meanwhile=lambda: setattr(k2.switches, "lag", "unavailable"))).values()
+    [denied] = (await find(k2, "consume", endpoint=k2.endpoint(orders))).values()
+    [lost] = (await find(k2, meanwhile=lambda: setattr(k2.switches, "lag", "unavailable"))).values()
     assert (denied.chosen, denied.evidence) == (False, "watching its lag needs K2 Config Read")
     assert (lost.chosen, lost.evidence) == (False, "its lag is unknown")
 
 
 async def test_config_read_alone_still_gathers_the_evidence(k2, orders):
     orders.subscribe("k2kit-tail-left", age_seconds=OLD)
-    assert chosen(await survey(k2, "read")) == ["k2kit-tail-left"]
+    assert chosen(await find(k2, "read")) == ["k2kit-tail-left"]
 
 
 async def test_a_whole_account_fits_the_apps_budget_and_survives_a_lost_stream(k2):
@@ -144,10 +143,10 @@ async def test_a_whole_account_fits_the_apps_budget_and_survives_a_lost_stream(k
         stream = k2.add_stream(f"s{number}")
         stream.subscribe("k2kit-tail-left", age_seconds=OLD)
         grow(stream, 1)
-    async with connected(k2) as (catalogue, run):
+    async with connected(k2) as (catalogue, resources):
         targets = [catalogue.target(each) for each in await catalogue.streams()]
         k2.delete_stream(stream)
-        found = await Surveyor(catalogue, run, sleep=Clock().sleep).survey(targets)
+        found = await LeakFinder(catalogue, resources, sleep=Clock().sleep).find(targets)
     assert [each.chosen for each in found.findings] == [True] * 19
     assert [target.name for target, _ in found.problems] == ["s19"]
     assert k2.audit.control_requests < 60
@@ -188,5 +187,5 @@ async def test_the_yardstick_is_journalled_with_its_account_so_that_a_kill_leaks
     def meanwhile():
         entries.extend(path.read_text() for path in Paths.default().journal.rglob("*") if path.is_file())
 
-    await survey(k2, meanwhile=meanwhile)
+    await find(k2, meanwhile=meanwhile)
     assert k2.account_id in "".join(entries)

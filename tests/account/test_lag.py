@@ -3,8 +3,7 @@ from bisect import bisect_left
 
 import pytest
 
-from k2tui.account.lag import LagWatch
-from k2tui.account.trend import Direction, Trend
+from k2tui.account.lag import Direction, LagWatch, Trend
 from k2tui.api import RequestBudget
 from k2tui.emulator import rate_limited
 from k2tui.errors import RateLimited, StreamNotFound

@@ -9,8 +9,8 @@ from tests.tui.harness import screen_text, show, until
 
 @asynccontextmanager
 async def showing_sidebar(k2, *permissions, loaded=True, **options):
-    async with connected(k2, *permissions, **options) as (catalogue, run):
-        sidebar = Sidebar(catalogue, run)
+    async with connected(k2, *permissions, **options) as (catalogue, resources):
+        sidebar = Sidebar(catalogue, resources)
         sidebar.styles.width = 28
         async with show(sidebar) as pilot:
             await until(pilot, lambda: not loaded or "Loading…" not in screen_text(pilot.app))

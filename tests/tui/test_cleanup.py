@@ -87,13 +87,13 @@ async def test_the_whole_account_and_another_age(k2, orders, brief_watch):
 
 
 async def test_marking_a_group_spares_what_is_alive_on_this_machine(k2, orders, brief_watch):
-    async with connected(k2) as (catalogue, run), connected(k2) as (_, neighbour):
+    async with connected(k2) as (catalogue, resources), connected(k2) as (_, neighbour):
         target = await catalogue.resolve("orders")
         client = catalogue.client(target)
         async with (
-            run.subscription(client, "tail", "latest") as ours,
+            resources.subscription(client, "tail", "latest") as ours,
             neighbour.subscription(client, "tail", "latest") as theirs,
-            show(CleanUpDialog(catalogue, run, target, [target])) as pilot,
+            show(CleanUpDialog(catalogue, resources, target, [target])) as pilot,
         ):
             await until(pilot, "1 marked.")
             await press(pilot, "j", "j", "space")

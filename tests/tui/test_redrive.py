@@ -35,13 +35,16 @@ def orders(k2):
 async def parts(k2, orders):
     """A search over six dead letters, and a function that makes the dialog for it."""
     k2.add_stream("orders_dlq")
-    async with connected(k2) as (catalogue, run), Workers() as workers:
-        capture = Capture(run.scratch(), 10**8)
+    async with connected(k2) as (catalogue, resources), Workers() as workers:
+        capture = Capture(resources.scratch(), 10**8)
         capture.append(pack([letter(number) for number in range(6)]))
         search = Search(capture, workers)
         source = await catalogue.resolve("orders_dlq")
         names = ["orders", "orders_dlq"]
-        yield search, partial(RedriveDialog, catalogue, run, search, lambda: "", source=source, names=names)
+        yield (
+            search,
+            partial(RedriveDialog, catalogue, resources, search, lambda: "", source=source, names=names),
+        )
         search.close()
         capture.close()
 

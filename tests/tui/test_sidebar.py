@@ -3,8 +3,7 @@ from datetime import UTC, datetime
 import pytest
 
 from k2tui.account.catalogue import Target
-from k2tui.account.lag import LagView
-from k2tui.account.trend import Trend
+from k2tui.account.lag import LagView, Trend
 from k2tui.emulator import Reply
 from k2tui.model import Start, Subscription
 from k2tui.tui.sidebar import Sidebar

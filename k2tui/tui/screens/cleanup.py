@@ -4,23 +4,152 @@ import asyncio
 import math
 import time
 from collections.abc import Sequence
+from itertools import groupby
+from typing import ClassVar
 
+from rich.style import Style
 from textual import on, work
 from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
 from textual.containers import HorizontalGroup
+from textual.content import Content
+from textual.message import Message
 from textual.widgets import Button, Input, Static
 
 from k2tui.account.catalogue import Catalogue, Target
-from k2tui.account.cleanup import OLDER_THAN_MS, WATCH_SECONDS, Survey, Surveyor, crowding
-from k2tui.account.removal import Removal
+from k2tui.account.cleanup import (
+    OLDER_THAN_MS,
+    PAUSED_READER_CAVEAT,
+    WATCH_SECONDS,
+    LeakFinder,
+    LeakFinding,
+    LeakReport,
+    LeakVerdict,
+    Removal,
+    crowding,
+)
 from k2tui.errors import K2tuiError, UsageError
-from k2tui.temporary import TempResources
+from k2tui.temporary import Owner, TempResources
 from k2tui.tui.screens.dialog import Dialog
 from k2tui.tui.screens.subscription_forms import delete_subscriptions
 from k2tui.tui.text import MUTED, key_hints, safe
+from k2tui.tui.themes import Palette
 from k2tui.tui.widgets.controls import TickBox
-from k2tui.tui.widgets.findings import FindingsList
-from k2tui.units import parse_duration, plural
+from k2tui.tui.widgets.row_list import Cell, ListColumn, RowList
+from k2tui.units import format_duration, parse_duration, plural
+
+_FITS_LAG = 100
+_MEANINGS = {
+    LeakVerdict.DEAD: "A k2tui on this machine made these, and was killed before it could delete them.",
+    LeakVerdict.ABANDONED: f"Old, temporary by name, and not read while we watched. {PAUSED_READER_CAVEAT}",
+    LeakVerdict.UNPROVEN: "These may be in use. Their names often say whose they are.",
+    LeakVerdict.OTHER: "These hold applications' positions. To delete one, you type its name.",
+}
+
+
+class LeakList(RowList[LeakFinding | LeakVerdict]):
+    DEFAULT_CSS = "LeakList > .note { height: 3; border-top: solid $border-blurred; }"
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("space", "open", "Mark the subscription, or its whole group"),
+        Binding("enter", "screen.submit", "Delete the marked subscriptions"),
+    ]
+
+    class MarksChanged(Message):
+        pass
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._findings: Sequence[LeakFinding] = ()
+        self._overrides: dict[str, bool] = {}  # the user's own marks, which outlast new evidence
+        self._removals: dict[str, Removal] = {}
+        self._has_streams = False
+
+    @property
+    def marked(self) -> list[LeakFinding]:
+        return [finding for finding in self._findings if self._is_marked(finding)]
+
+    def show(self, findings: Sequence[LeakFinding]) -> None:
+        self._findings = findings
+        self._has_streams = len({finding.target.id for finding in findings}) > 1
+        groups = groupby(findings, lambda finding: finding.verdict)
+        self.set_items([item for verdict, group in groups for item in (verdict, *group)])
+        self.post_message(self.MarksChanged())
+
+    def show_removal(self, removal: Removal) -> None:
+        self._removals[removal.subscription.id] = removal
+        self.redraw()
+        self.post_message(self.MarksChanged())
+
+    def key(self, item: LeakFinding | LeakVerdict) -> str:
+        # A heading has no key, so that the cursor stays at the top when a new group appears there.
+        return "" if isinstance(item, LeakVerdict) else item.subscription.id
+
+    def columns(self, width: int) -> list[ListColumn]:
+        return [
+            ListColumn("", 3),
+            *([ListColumn("STREAM", max(8, width // 9))] if self._has_streams else []),
+            ListColumn("NAME", width // 3 - (4 if self._has_streams else 0)),
+            ListColumn("AGE", 4, True),
+            *([ListColumn("LAG", 11, True)] if width >= _FITS_LAG else []),
+            ListColumn("EVIDENCE"),
+        ]
+
+    def cells(self, item: LeakFinding | LeakVerdict, width: int, colours: Palette) -> dict[str, Cell] | Cell:
+        if isinstance(item, LeakVerdict):
+            return f"{item.title} ({len(self._group(item))})", colours.primary + Style(bold=True)
+        removal, lag = self._removals.get(item.subscription.id), item.subscription.lag.count
+        mark, ink, outcome = "[ ]", colours.text, colours.muted
+        if self._is_gone(item):
+            mark, ink, outcome = " ✓", colours.muted, colours.success
+        elif self._is_marked(item):
+            mark, ink = "[x]", colours.warning
+        return {
+            "": (mark if item.owner is not Owner.THIS_RUN else "", ink),
+            "STREAM": (item.target.name, colours.muted),
+            "NAME": (item.subscription.name, ink),
+            "AGE": (format_duration(item.age_seconds), colours.muted),
+            "LAG": ("unknown" if lag is None else f"{lag:,}", colours.muted),
+            "EVIDENCE": (self._evidence(item), colours.error if removal and removal.error else outcome),
+        }
+
+    def note(self) -> Content:
+        item = self.current
+        if isinstance(item, LeakFinding):
+            name = safe(f"{item.target.name} › {item.subscription.name}", "bold")
+            return Content.assemble(name, "\n", safe(self._evidence(item), MUTED))
+        return safe(_MEANINGS[item], MUTED) if item else Content()
+
+    def action_open(self) -> None:
+        item = self.current
+        if isinstance(item, LeakFinding):
+            self._overrides[item.subscription.id] = not self._is_marked(item)
+            self.action_move(1)
+        elif item:
+            group = self._group(item)
+            wanted = not any(map(self._is_marked, group))
+            for each in group:
+                self._overrides[each.subscription.id] = wanted and each.owner is not Owner.ALIVE
+        self.redraw()
+        self.post_message(self.MarksChanged())
+
+    def _group(self, verdict: LeakVerdict) -> list[LeakFinding]:
+        return [finding for finding in self._findings if finding.verdict is verdict]
+
+    def _is_gone(self, finding: LeakFinding) -> bool:
+        removal = self._removals.get(finding.subscription.id)
+        return removal is not None and removal.error is None
+
+    def _is_marked(self, finding: LeakFinding) -> bool:
+        can_go = finding.owner is not Owner.THIS_RUN and not self._is_gone(finding)
+        return can_go and self._overrides.get(finding.subscription.id, finding.chosen)
+
+    def _evidence(self, finding: LeakFinding) -> str:
+        removal = self._removals.get(finding.subscription.id)
+        if removal is None:
+            return finding.evidence
+        if removal.error:
+            return f"not deleted: {removal.error.message}"
+        return "already gone" if removal.already_gone else "deleted"
 
 
 class CleanUpDialog(Dialog[None]):
@@ -32,28 +161,28 @@ class CleanUpDialog(Dialog[None]):
         #scope .muted { width: auto; margin: 0 1 0 3; }
         #scope Input { width: 8; }
         #status { margin-bottom: 1; padding: 0 1; }
-        FindingsList { height: 1fr; }
+        LeakList { height: 1fr; }
     }
     """
-    AUTO_FOCUS = "FindingsList"
+    AUTO_FOCUS = "LeakList"
 
     def __init__(
-        self, catalogue: Catalogue, run: TempResources, target: Target, targets: Sequence[Target]
+        self, catalogue: Catalogue, resources: TempResources, target: Target, targets: Sequence[Target]
     ) -> None:
         super().__init__(f"Clean up {target.name}", "Delete", classes="-full")
         self.freed: list[Target] = []
         self._catalogue = catalogue
-        self._run = run
+        self._resources = resources
         self._target = target
         self._targets = targets
         self._older_than_ms = OLDER_THAN_MS
         self._everywhere = TickBox("Every stream of the account")
         self._everywhere.disabled = len(targets) < 2
-        self._list = FindingsList()
-        self._survey: Survey | None = None
+        self._list = LeakList()
+        self._report: LeakReport | None = None
         self._deleted: set[str] = set()
         self._watching_until: float | None = None
-        self._looks: list[asyncio.Task[Survey]] = []
+        self._looks: list[asyncio.Task[LeakReport]] = []
 
     def compose_body(self) -> ComposeResult:
         with HorizontalGroup(id="scope"):
@@ -84,7 +213,7 @@ class CleanUpDialog(Dialog[None]):
                 "Wait for the evidence." if self._watching_until else "Mark some with Space, or press Esc."
             )
             raise UsageError("Nothing is marked.", advice)
-        await delete_subscriptions(self.app, self._catalogue, self._run, chosen, self._show_removal)
+        await delete_subscriptions(self.app, self._catalogue, self._resources, chosen, self._show_removal)
 
     @on(Input.Submitted, "#scope Input")
     def _set_age(self, submitted: Input.Submitted) -> None:
@@ -104,24 +233,22 @@ class CleanUpDialog(Dialog[None]):
         self.query_one("#dialog").border_title = safe(f"Clean up {where}")
         self._show(None)
         self._list.focus()
-        surveyor = Surveyor(self._catalogue, self._run)
+        finder = LeakFinder(self._catalogue, self._resources)
         targets = self._targets if everywhere else [self._target]
-        self._looks.append(
-            asyncio.create_task(surveyor.survey(targets, self._older_than_ms, self._show_early))
-        )
+        self._looks.append(asyncio.create_task(finder.find(targets, self._older_than_ms, self._show_early)))
         try:
             self._show(await self._looks[-1])
         except K2tuiError as error:
-            self._show(Survey([], [(self._target, error)]))
+            self._show(LeakReport([], [(self._target, error)]))
 
-    def _show_early(self, survey: Survey) -> None:
-        self._show(survey)
+    def _show_early(self, report: LeakReport) -> None:
+        self._show(report)
         self._watching_until = time.monotonic() + WATCH_SECONDS
 
-    def _show(self, survey: Survey | None) -> None:
-        self._survey, self._watching_until = survey, None
-        self._list.show(survey.findings if survey else ())
-        self.show_problem(_unlisted(survey.problems) if survey and survey.problems else None)
+    def _show(self, report: LeakReport | None) -> None:
+        self._report, self._watching_until = report, None
+        self._list.show(report.findings if report else ())
+        self.show_problem(_unlisted(report.problems) if report and report.problems else None)
 
     def _show_removal(self, removal: Removal) -> None:
         self._list.show_removal(removal)
@@ -130,7 +257,7 @@ class CleanUpDialog(Dialog[None]):
             if removal.target not in self.freed:
                 self.freed.append(removal.target)
 
-    @on(FindingsList.MarksChanged)
+    @on(LeakList.MarksChanged)
     def _show_status(self) -> None:
         marked = len(self._list.marked)
         self.query_one("#confirm", Button).label = f"Delete {marked}" if marked else "Delete"
@@ -141,9 +268,9 @@ class CleanUpDialog(Dialog[None]):
         self.query_one("#status", Static).update(safe(self._status(marked), style))
 
     def _status(self, marked: int) -> str:
-        if self._survey is None:
+        if self._report is None:
             return "Listing the subscriptions…"
-        left = [each for each in self._survey.findings if each.subscription.id not in self._deleted]
+        left = [each for each in self._report.findings if each.subscription.id not in self._deleted]
         here = sum(each.target.id == self._target.id for each in left)
         if self._watching_until:
             seconds = max(1, math.ceil(self._watching_until - time.monotonic()))
@@ -151,7 +278,7 @@ class CleanUpDialog(Dialog[None]):
         if self._deleted:
             return f"{len(self._deleted)} deleted, {len(left)} left."
         if not left:
-            return "" if self._survey.problems else "There are no subscriptions."
+            return "" if self._report.problems else "There are no subscriptions."
         found = f"{marked} marked" if marked else "none shown to be dead"
         return f"{plural(len(left), 'subscription')}, {found}."
 

@@ -32,7 +32,7 @@ class RedriveDialog(Dialog[int]):
     def __init__(
         self,
         catalogue: Catalogue,
-        run: TempResources,
+        resources: TempResources,
         search: Search,
         shortfall: Callable[[], str],
         *,
@@ -43,7 +43,7 @@ class RedriveDialog(Dialog[int]):
     ) -> None:
         super().__init__("Redrive", "Preview")
         self._catalogue = catalogue
-        self._run = run
+        self._resources = resources
         self._search = search
         self._shortfall = shortfall
         self._source = source
@@ -72,7 +72,7 @@ class RedriveDialog(Dialog[int]):
         self._catalogue.require_writable("send records")
         rate, keep_ids = self._rate(), self.query_one(TickBox).value
         destination = await self.query_one(DestinationInput).resolve(self._catalogue)
-        with Redrive(self._catalogue, self._run, destination, keep_ids=keep_ids, rate=rate) as redrive:
+        with Redrive(self._catalogue, self._resources, destination, keep_ids=keep_ids, rate=rate) as redrive:
             focused = self.focused
             self.add_class("-covered")  # or its buttons would show beside those of the next steps
             try:

@@ -6,8 +6,7 @@ from textual.app import ComposeResult
 from textual.widgets import Static, TextArea
 
 from k2tui.account.catalogue import Catalogue, Target
-from k2tui.account.draft import Draft
-from k2tui.account.sending import Sender, client_for_sending
+from k2tui.account.sending import Draft, Sender, client_for_sending
 from k2tui.api import Outgoing, with_new_id
 from k2tui.model import ID_HEADER, Record
 from k2tui.tui.screens.dialog import Dialog, Row

@@ -8,7 +8,7 @@ from textual.app import App, ComposeResult
 from textual.widgets import Input
 
 from k2tui.account.catalogue import Catalogue, Target
-from k2tui.account.changes import (
+from k2tui.account.streams import (
     DEFAULT_RETENTION_SECONDS,
     MAX_ORIGINS,
     HttpAccess,
@@ -16,8 +16,8 @@ from k2tui.account.changes import (
     http_access,
     origins,
     retention_text,
+    stream_loss,
 )
-from k2tui.account.losses import stream_loss
 from k2tui.errors import ServiceError
 from k2tui.model import Stream
 from k2tui.printable import printable

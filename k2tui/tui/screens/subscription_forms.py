@@ -7,9 +7,8 @@ from textual.app import App, ComposeResult
 from textual.widgets import Input
 
 from k2tui.account.catalogue import Catalogue, Target
-from k2tui.account.cleanup import PAUSED_READER_CAVEAT
-from k2tui.account.losses import some_names, subscription_loss
-from k2tui.account.removal import Removal, remove_subscriptions
+from k2tui.account.cleanup import PAUSED_READER_CAVEAT, Removal, remove_subscriptions, subscription_loss
+from k2tui.account.streams import some_names
 from k2tui.errors import NameTaken, UsageError
 from k2tui.model import StartAt, Subscription
 from k2tui.temporary import Owner, TempResources, is_temporary
@@ -54,7 +53,7 @@ class SubscriptionForm(Dialog[str]):
 async def delete_subscriptions(
     app: App[Any],
     catalogue: Catalogue,
-    run: TempResources,
+    resources: TempResources,
     chosen: Sequence[tuple[Target, Subscription]],
     on_removal: Callable[[Removal], object],
 ) -> None:
@@ -62,7 +61,7 @@ async def delete_subscriptions(
     catalogue.require_writable("delete a subscription")
     subscriptions = [subscription for _, subscription in chosen]
     temporary = [each for each in subscriptions if is_temporary(each.name)]
-    if any(run.owner(each.name) is Owner.THIS_RUN for each in temporary):
+    if any(resources.owner(each.name) is Owner.THIS_RUN for each in temporary):
         raise UsageError(
             "This k2tui is reading from that subscription.", "It is deleted when you leave the stream."
         )

@@ -10,14 +10,14 @@ from textual.content import Content
 from textual.message import Message
 
 from k2tui.account.catalogue import Target
-from k2tui.account.changes import http_access, retention_text
+from k2tui.account.streams import http_access, retention_text
 from k2tui.errors import AccessDenied, ConfigError, K2tuiError
 from k2tui.model import MAX_STREAMS, Permission, Stream
 from k2tui.tui.text import MUTED, explain, key_hints, safe
 from k2tui.tui.themes import Palette
 from k2tui.tui.widgets.row_list import Cell, ListColumn, RowList
 
-Wish = Literal["read", "find", "create", "change", "delete"]
+StreamAction = Literal["read", "find", "create", "change", "delete"]
 
 _WIDE = 40
 _HTTP = {"off": "", "private": "http", "public": "public", "unknown": "http?"}
@@ -43,7 +43,7 @@ class StreamsPane(RowList[Target]):
 
     @dataclass
     class Asked(Message):
-        wish: Wish
+        action: StreamAction
 
     def __init__(self) -> None:
         super().__init__(classes="pane")
@@ -125,8 +125,8 @@ class StreamsPane(RowList[Target]):
     def action_open(self) -> None:
         self.action_ask("read")
 
-    def action_ask(self, wish: Wish) -> None:
-        self.post_message(self.Asked(wish))
+    def action_ask(self, action: StreamAction) -> None:
+        self.post_message(self.Asked(action))
 
 
 def _retention(target: Target) -> str:

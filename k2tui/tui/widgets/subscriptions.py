@@ -9,8 +9,7 @@ from textual.content import Content
 from textual.message import Message
 
 from k2tui.account.cleanup import CROWDED, OLDER_THAN_MS
-from k2tui.account.lag import LagView
-from k2tui.account.trend import Direction, Trend
+from k2tui.account.lag import Direction, LagView, Trend
 from k2tui.errors import AccessDenied, ConfigError
 from k2tui.model import MAX_SUBSCRIPTIONS, Permission, Subscription
 from k2tui.temporary import is_temporary
@@ -19,7 +18,7 @@ from k2tui.tui.themes import Palette
 from k2tui.tui.widgets.row_list import Cell, ListColumn, RowList
 from k2tui.units import format_duration
 
-Wish = Literal["locate", "create", "delete"]
+SubscriptionAction = Literal["locate", "create", "delete"]
 
 _FITS_AGE, _FITS_TREND, _FITS_START = 30, 40, 50
 _UNCUT_NAME = 12
@@ -53,7 +52,7 @@ class SubscriptionsPane(RowList[Subscription]):
 
     @dataclass
     class Asked(Message):
-        wish: Wish
+        action: SubscriptionAction
 
     def __init__(self, run_id: str) -> None:
         super().__init__(classes="pane")
@@ -137,8 +136,8 @@ class SubscriptionsPane(RowList[Subscription]):
             self.action_move(1)
             self.redraw()
 
-    def action_ask(self, wish: Wish) -> None:
-        self.post_message(self.Asked(wish))
+    def action_ask(self, action: SubscriptionAction) -> None:
+        self.post_message(self.Asked(action))
 
     def _trend(self, subscription: Subscription) -> Trend:
         return self.view.trends.get(subscription.id, Trend())

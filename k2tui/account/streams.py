@@ -1,12 +1,14 @@
-"""A stream's settings as users give and read them, and the checks on a change before it is sent."""
+"""A stream's settings as users give and read them, and the checks before a change or a deletion."""
 
 import re
+from collections.abc import Sequence
 from typing import Literal
 
 from msgspec import Struct
 
 from k2tui.errors import UsageError
-from k2tui.model import Cors, HttpInput, Stream
+from k2tui.model import Cors, HttpInput, Stream, Subscription
+from k2tui.units import plural
 
 MIN_RETENTION_SECONDS = 3600
 DEFAULT_RETENTION_SECONDS = 604_800
@@ -92,3 +94,19 @@ def _check_origins(origins: tuple[str, ...]) -> None:
             raise UsageError(f"{origin!r} is not an origin.", advice)
     if len(origins) > MAX_ORIGINS or len(set(origins)) < len(origins):
         raise UsageError("There are too many origins, or one is repeated.", advice)
+
+
+def stream_loss(stream: Stream, subscriptions: Sequence[Subscription] | None) -> str:
+    """What goes with a stream. `subscriptions` is None if they could not be listed."""
+    records = f"all of its records (up to {retention_text(stream.retention_seconds)} of them)"
+    if subscriptions is None:
+        return f"This deletes {stream.name}, {records} and any subscriptions that it has, for good."
+    if not subscriptions:
+        return f"This deletes {stream.name} and {records}, for good. It has no subscriptions."
+    count = plural(len(subscriptions), "subscription")
+    return f"This deletes {stream.name}, {records} and its {count}, for good: {some_names(subscriptions)}."
+
+
+def some_names(subscriptions: Sequence[Subscription], most: int = 8) -> str:
+    more = f" and {len(subscriptions) - most} more" if len(subscriptions) > most else ""
+    return ", ".join(subscription.name for subscription in subscriptions[:most]) + more

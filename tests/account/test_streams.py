@@ -2,8 +2,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from k2tui.account.changes import StreamChange, retention_text
-from k2tui.account.losses import stream_loss, subscription_loss
+from k2tui.account.cleanup import subscription_loss
+from k2tui.account.streams import StreamChange, retention_text, stream_loss
 from k2tui.errors import UsageError
 from k2tui.model import Cors, HttpInput, Lag, Start, Stream, Subscription
 
