@@ -1,74 +1,76 @@
-"""The values that options take, and an argument parser whose errors never quote a token."""
+"""How a command and its options are declared, and the checks on the values that options take."""
 
-import argparse
-import os
 import re
-from collections.abc import Callable, Sequence
+from argparse import ArgumentTypeError, BooleanOptionalAction
+from collections.abc import Callable, Iterable, Sequence
 from difflib import get_close_matches
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from k2tui.errors import UsageError
-from k2tui.printable import printable_lines
 from k2tui.units import now_ms, parse_duration, parse_time
 
 T = TypeVar("T")
 
-_TOKEN_LIKE = re.compile(r"[\w-]{24,}")
-_OPTION_NAME = re.compile(r"--[a-z][a-z-]{0,20}(?==|$)|-[a-zA-Z]$")
-_BAD_CHOICE = re.compile(r"(?:argument (\S+): )?invalid choice: (.*) \(choose from (.*)\)", re.DOTALL)
-_TAKE_FREE_TEXT = {"-f", "--filter", "--grep", "--header", "--prefix", "--token"}
 
+class Option:
+    """An option, or a positional argument. The keywords are those of argparse's `add_argument`."""
 
-class Parser(argparse.ArgumentParser):
-    """A word in the wrong place may be a token, so errors name options and do not repeat stray words."""
-
-    def __init__(self, **kwargs: Any) -> None:
-        super().__init__(allow_abbrev=False, formatter_class=argparse.RawDescriptionHelpFormatter, **kwargs)
-
-    @property
-    def options(self) -> list[argparse.Action]:
-        return [action for action in self._actions if action.option_strings]
-
-    @property
-    def positionals(self) -> list[argparse.Action]:
-        return [action for action in self._actions if not action.option_strings]
-
-    def family(self) -> list["Parser"]:
-        """This parser, then those of all the commands under it."""
-        tables = [action.choices for action in self.positionals if isinstance(action.choices, dict)]
-        return [self, *(each for table in tables for child in table.values() for each in child.family())]
-
-    def error(self, message: str) -> NoReturn:
-        if found := _BAD_CHOICE.fullmatch(message):
-            what, typed, choices = found[1], found[2].strip("'\""), re.findall(r"[\w-]+", found[3])
-            message = f"{what} must be one of: {', '.join(choices)}.{_suggestion(typed, choices)}"
-        message = re.sub(r"ignored explicit argument .*", "takes no value", message, flags=re.DOTALL)
-        if token := os.environ.get("CLOUDFLARE_API_TOKEN", "").strip():
-            message = message.replace(token, "***")
-        message = printable_lines(_TOKEN_LIKE.sub("***", message))
-        self.exit(2, f"{self.prog}: {message}\nSee `{self.prog} --help`.\n")
-
-    def refuse_strays(self, words: Sequence[str]) -> NoReturn:
-        for word in words:
-            if name := _OPTION_NAME.match(word):
-                known = [string for action in self.options for string in action.option_strings]
-                self.error(f"There is no option {name[0]}.{_suggestion(name[0], known)}")
-        self.error("There are more arguments than this command takes. Put quotes around a value with spaces.")
-
-
-def _suggestion(typed: str, known: Sequence[str]) -> str:
-    return "".join(f" Did you mean {near}?" for near in get_close_matches(typed, known, n=1, cutoff=0.7))
-
-
-def attach_dashed_values(words: Sequence[str]) -> list[str]:
-    """Joins `-f -heartbeat` into one word, since argparse would take the value for an option."""
-    joined: list[str] = []
-    for word in words:
-        if joined and joined[-1] in _TAKE_FREE_TEXT and re.fullmatch(r"-[^-].+", word, re.DOTALL):
-            joined[-1] += f"={word}"
+    def __init__(self, spelling: str, help: str, **keywords: Any) -> None:
+        """`spelling` is as in the help: `-f --filter EXPR`, `--json`, or `name NAME` for a positional one."""
+        *self.names, last = spelling.split()
+        self.takes_value = not last.startswith("-")
+        self.keywords = {"help": help, **keywords}
+        if self.takes_value:
+            self.keywords["metavar"] = last
         else:
-            joined.append(word)
-    return joined
+            self.names.append(last)
+            self.keywords.setdefault("action", "store_true")
+        if self.is_repeatable:
+            self.keywords.setdefault("default", [])
+        if "choices" in keywords:
+            self.keywords["type"] = _one_of(keywords["choices"])  # argparse's own refusal quotes the word
+
+    @property
+    def is_repeatable(self) -> bool:
+        return self.keywords.get("action") == "append"
+
+    @property
+    def flags(self) -> list[str]:
+        """Every way to write it. A positional argument has none."""
+        flags = [name for name in self.names if name.startswith("-")]
+        has_opposite = self.keywords.get("action") is BooleanOptionalAction
+        return flags + [f"--no-{flag[2:]}" for flag in flags if has_opposite]
+
+
+class OptionGroup:
+    """Options that share a heading in the help or, with no title, of which only one may be given."""
+
+    def __init__(self, *options: Option, title: str = "", required: bool = False) -> None:
+        self.options = options
+        self.title = title
+        self.required = required
+
+
+class Subcommand(NamedTuple):
+    name: str  # its words, such as "subs ls"; empty for the app
+    run: str  # `module:function` in this package; empty for a family of commands
+    summary: str
+    arguments: Sequence[Option | OptionGroup] = ()
+    examples: Sequence[str] = ()
+
+    @property
+    def prog(self) -> str:
+        return f"k2tui {self.name}".strip()
+
+    @property
+    def options(self) -> dict[str, Option]:
+        """Its options, under each of their flags."""
+        groups = (each.options if isinstance(each, OptionGroup) else [each] for each in self.arguments)
+        return {flag: option for group in groups for option in group for flag in option.flags}
+
+
+def did_you_mean(typed: str, known: Iterable[str]) -> str:
+    return "".join(f" Did you mean {near}?" for near in get_close_matches(typed, known, n=1, cutoff=0.7))
 
 
 def checked(convert: Callable[[str], T]) -> Callable[[str], T]:
@@ -78,19 +80,25 @@ def checked(convert: Callable[[str], T]) -> Callable[[str], T]:
         try:
             return convert(text)
         except UsageError as error:
-            raise argparse.ArgumentTypeError(str(error)) from None
+            raise ArgumentTypeError(str(error)) from None
 
     return converted
 
 
-instant = checked(lambda text: parse_time(text, now_ms()))
 duration = checked(parse_duration)
+
+
+@checked
+def time_text(text: str) -> str:
+    """A valid time, left as text: what `2h` means depends on K2's clock, which is not yet known."""
+    parse_time(text, now_ms())
+    return text.strip()
 
 
 def not_blank(text: str) -> str:
     # An unset shell variable must not fall back to a default stream, or match every subscription.
     if not text.strip():
-        raise argparse.ArgumentTypeError("is empty")
+        raise ArgumentTypeError("is empty")
     return text.strip()
 
 
@@ -99,7 +107,7 @@ def whole_number(least: int, most: int = 10**18) -> Callable[[str], int]:
         if re.fullmatch(r"[0-9]{1,18}", text.strip()) and least <= int(text) <= most:
             return int(text)
         bound = f"from {least} to {most}" if most < 10**18 else f"of {least} or more"
-        raise argparse.ArgumentTypeError(f"must be a whole number {bound}")
+        raise ArgumentTypeError(f"must be a whole number {bound}")
 
     return converted
 
@@ -107,5 +115,14 @@ def whole_number(least: int, most: int = 10**18) -> Callable[[str], int]:
 def header(text: str) -> tuple[str, str]:
     name, equals, value = text.partition("=")
     if not equals:
-        raise argparse.ArgumentTypeError("must be NAME=VALUE, such as event-type=order.created")
+        raise ArgumentTypeError("must be NAME=VALUE, such as event-type=order.created")
     return name, value
+
+
+def _one_of(choices: Sequence[str]) -> Callable[[str], str]:
+    def converted(text: str) -> str:
+        if text not in choices:
+            raise ArgumentTypeError(f"must be one of: {', '.join(choices)}.{did_you_mean(text, choices)}")
+        return text
+
+    return converted

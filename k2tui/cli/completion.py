@@ -1,18 +1,13 @@
 """`k2tui completion`: a shell's completion script, made from the parser."""
 
 from argparse import Namespace
-from pathlib import Path
 
 import shtab
 
+from k2tui.cli.commands import COMMANDS
 from k2tui.cli.output import print_text
 from k2tui.cli.parser import build
 
 
 async def completion(args: Namespace) -> None:
-    root = build()
-    for parser in root.family():
-        for action in (*parser.options, *parser.positionals):
-            if action.type is Path:
-                action.complete = shtab.FILE  # type: ignore[attr-defined]
-    print_text(shtab.complete(root, args.shell))
+    print_text(shtab.complete(build(COMMANDS[""], file_completion=shtab.FILE), args.shell))

@@ -11,7 +11,7 @@ from k2tui.config import Flags, Paths, Preferences, Settings, load_settings
 from k2tui.errors import FilterError, UsageError
 from k2tui.model import Decoding, Format, Window
 from k2tui.printable import printable
-from k2tui.units import iso, now_ms
+from k2tui.units import iso, now_ms, parse_time
 
 if TYPE_CHECKING:
     from k2tui.filters import Filter
@@ -33,14 +33,16 @@ def run() -> TempResources:
     return TempResources(paths.journal, paths.captures, on_notice=say)
 
 
-def window(args: Namespace) -> Window:
-    """From --since and --until. A filter may narrow it with bounds of its own."""
-    if args.since is not None and args.until is not None and args.until <= args.since:
+def window(args: Namespace, now: int | None = None) -> Window:
+    """From --since and --until. `now` is K2's clock, where K2 is being asked; else this machine's is used."""
+    texts = args.since, getattr(args, "until", None)
+    since, until = (None if text is None else parse_time(text, now or now_ms()) for text in texts)
+    if since is not None and until is not None and until <= since:
         raise UsageError(
-            f"--until ({iso(args.until)}) is not after --since ({iso(args.since)}).",
+            f"--until ({iso(until)}) is not after --since ({iso(since)}).",
             "A duration counts back from now, so the longer one goes with --since.",
         )
-    return Window(args.since, args.until)
+    return Window(since, until)
 
 
 def filter_text(args: Namespace) -> str:
@@ -51,7 +53,7 @@ def filter_text(args: Namespace) -> str:
     return texts[0] if len(texts) == 1 else " ".join(map(bracketed, texts))
 
 
-def record_filter(args: Namespace) -> Filter:
+def record_filter(args: Namespace, now: int | None = None) -> Filter:
     """-f, --grep and --header together. Call it before anything is created: it may refuse them."""
     from k2tui.filters import combine, parse
 
@@ -59,16 +61,16 @@ def record_filter(args: Namespace) -> Filter:
 
     def parsed(text: str) -> Filter:
         try:
-            return parse(text, now_ms=now_ms(), named=named)
+            return parse(text, now_ms=now or now_ms(), named=named)
         except FilterError as error:
             raise _pointing_at(error, text) from None
 
     for text in args.filter:
         parsed(text)
     whole = parsed(filter_text(args))
-    for text in args.grep:
+    for text in getattr(args, "grep", ()):
         whole = combine(whole, grep=text)
-    return combine(whole, headers=args.header)
+    return combine(whole, headers=getattr(args, "header", ()))
 
 
 def decoding(args: Namespace) -> Decoding:

@@ -8,21 +8,22 @@ import subprocess
 
 import pytest
 
-from k2tui.cli.parser import build, parse
+from k2tui.cli.commands import COMMANDS
+from k2tui.cli.parser import parse
 from tests.support.command import K2TUI
 from tests.support.docs import examples, page
 from tests.support.waiting import DEADLINE
 
 PAGE = "commands.md"
-COMMANDS = [parser for parser in build().family() if parser.get_default("run")]
+RUNNABLE = [command for command in COMMANDS.values() if command.run]
 
 
 def test_the_page_names_every_command():
-    assert [parser.prog for parser in COMMANDS if not re.search(rf"`{parser.prog}[` ]", page(PAGE))] == []
+    assert [each.prog for each in RUNNABLE if not re.search(rf"`{each.prog}[` ]", page(PAGE))] == []
 
 
 def test_the_page_names_every_option_and_no_other():
-    real = {name for parser in COMMANDS for action in parser.options for name in action.option_strings}
+    real = {"--help", *(flag for command in RUNNABLE for flag in command.options)}
     assert set(re.findall(r"(?<![\w-])--[a-z][a-z-]+", page(PAGE))) == {n for n in real if n[1] == "-"}
 
 
@@ -45,6 +46,7 @@ def test_the_account_on_the_page_is_the_one_that_produce_gives(k2, call, orders,
 
 
 def test_the_examples_in_the_help_are_valid():
-    for parser in COMMANDS:
-        for example in re.findall(r"k2tui ((?:'[^']*'|[^<>)\n])*)", parser.epilog):
-            assert parse(shlex.split(example)).parser.prog.startswith(parser.prog)
+    for command in RUNNABLE:
+        for example in command.examples:
+            words = re.match(r"""(?:'[^']*'|"[^"]*"|[^<>)|])*""", example.rpartition("k2tui ")[2])[0]
+            assert parse(shlex.split(words)).run == command.run or not command.name

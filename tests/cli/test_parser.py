@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from k2tui import __version__
+from k2tui.cli.commands import COMMANDS
 from k2tui.cli.parser import build, parse
 
 IMPORT_LOG = {"PYTHONPROFILEIMPORTTIME": "1"}
@@ -30,10 +31,10 @@ def test_help_has_examples_and_loads_nothing_heavy(run):
 
 
 def test_no_command_loads_textual():
-    modules = {parser.get_default("run").partition(":")[0] for parser in build().family()} - {""}
+    modules = {command.run.partition(":")[0] for command in COMMANDS.values()} - {""}
     script = f"import sys, {', '.join(f'k2tui.cli.{name}' for name in modules)}; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert "k2tui.cli.redrive" in loaded
+    assert "k2tui.cli.read" in loaded
     assert "textual" not in loaded
 
 
@@ -48,20 +49,28 @@ def test_version(call):
 
 
 def test_every_command_has_help_with_an_example():
-    for parser in build().family():
-        assert parser.format_help().startswith("usage: k2tui")
-        assert "k2tui " in parser.epilog or not parser.get_default("run"), parser.prog
-        assert all(action.help for action in parser.options), parser.prog
+    for command in COMMANDS.values():
+        text = build(command).format_help()
+        assert text.startswith(f"usage: {command.prog}")
+        assert "examples:" in text or not command.run, command.prog
 
 
-def test_connection_options_go_before_or_after_the_command():
+def test_a_flag_takes_a_value_in_every_command_or_in_none():
+    uses = {(flag, option.takes_value) for each in COMMANDS.values() for flag, option in each.options.items()}
+    assert len(uses) == len(dict(uses))
+
+
+def test_options_go_before_or_after_the_command():
     for words in (
         "-s a --read-only subs ls",
         "subs -s a ls --read-only",
-        "-s b subs ls --stream=a --read-only",
+        "-sa subs list --stream=a --read-only",
     ):
         args = parse(words.split())
         assert (args.run, args.stream, args.read_only) == ("subs:ls", "a", True)
+    args = parse(["--json", "--since", "2h", "-s", "tail", "replay", "-f", "-heartbeat"])
+    assert (args.run, args.json, args.since, args.stream) == ("read:replay", True, "2h", "tail")
+    assert args.filter == ["-heartbeat"]
 
 
 @pytest.mark.parametrize(
@@ -69,7 +78,13 @@ def test_connection_options_go_before_or_after_the_command():
     [
         (["replya"], "Did you mean replay?"),
         (["subs"], "COMMAND"),
-        (["--since", "2h", "replay"], "--since goes after the command"),
+        (["--since", "2h", "subs", "ls"], "no option --since"),
+        (["subs", "ls", "-s", "a", "--stream", "b"], "--stream is given twice"),
+        (["replay", "--since", "1h", "--since=2h"], "--since is given twice"),
+        (["streams", "update", "a", "--http", "--no-http"], "contradict"),
+        (["replay", "--json=yes"], "takes no value"),
+        (["replay", "--decode", "jsno"], "Did you mean json?"),
+        (["replay", "--limit"], "--limit"),
         (["tail", "--until", "1h"], "no option --until"),
         (["replay", "--since", "1h", "--until", "2h"], "is not after --since"),
         (["replay", "--limit", "0"], "1 or more"),

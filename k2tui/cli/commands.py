@@ -1,0 +1,360 @@
+"""Every command and option, as a table that the parser, the help and shell completion are made from."""
+
+from argparse import BooleanOptionalAction
+from pathlib import Path
+
+from k2tui import __version__
+from k2tui.cli.arguments import (
+    Option,
+    OptionGroup,
+    Subcommand,
+    checked,
+    duration,
+    header,
+    not_blank,
+    time_text,
+    whole_number,
+)
+from k2tui.model import Format, Token
+
+_STREAM_HELP = "an id, a name or a wrangler binding ($K2_STREAM_ID)"
+_FORMATS = [str(each) for each in Format]
+
+
+def _connection(*streams: Option) -> OptionGroup:
+    return OptionGroup(
+        *streams,
+        Option("--account ID", "the account's id ($CLOUDFLARE_ACCOUNT_ID)", type=not_blank),
+        Option(
+            "--token TOKEN",
+            "an API token; `ps` shows it, so prefer $CLOUDFLARE_API_TOKEN",
+            type=checked(Token),
+        ),
+        Option("--profile NAME", "a saved profile ($K2TUI_PROFILE)", type=not_blank),
+        Option("--endpoint URL", "the stream's data-plane URL", type=not_blank),
+        Option("--read-only", "refuse every change but k2tui's temporary subscriptions"),
+        title="connection",
+    )
+
+
+_CONNECTION = _connection(Option("-s --stream STREAM", _STREAM_HELP, type=not_blank))
+_CONNECTION_TO_SEVERAL = _connection(
+    Option(
+        "-s --stream STREAM", f"{_STREAM_HELP}; repeatable", type=not_blank, action="append", dest="streams"
+    ),
+    Option("--all-streams", "every stream of the account"),
+)
+
+_JSON = Option("--json", "print one JSON object a line")
+_YES = Option("-y --yes", "do not ask for confirmation")
+_DRY_RUN = Option("--dry-run", "show what would be done, and stop")
+
+_FILTERS_TITLE = "filters (all that are given must match)"
+_FILTER = Option("-f --filter EXPR", "such as 'status>=500 -heartbeat'", action="append")
+_DECODING = (
+    Option("--decode FORMAT", f"read content as: {', '.join(_FORMATS)}", choices=_FORMATS),
+    Option("--schema FILE", "a Protobuf descriptor set or an Avro schema", type=Path),
+    Option("--message NAME", "the Protobuf message's full name"),
+)
+_APP_FILTERS = OptionGroup(_FILTER, *_DECODING, title=_FILTERS_TITLE)
+_FILTERS = OptionGroup(
+    _FILTER,
+    Option("--grep TEXT", "text in the content; case matters", action="append"),
+    Option("--header NAME=VALUE", "a header with exactly this value", type=header, action="append"),
+    *_DECODING,
+    title=_FILTERS_TITLE,
+)
+
+_TIME_TITLE = "time (T is 30m, 2h, 7d, 10:30, 2026-10-11, 2026-10-11T10:00Z or an epoch)"
+_SINCE = Option("--since T", "records from this time on", type=time_text)
+_UNTIL = Option("--until T", "records before this time", type=time_text)
+_NO_SKIP = Option("--no-skip", "download the records before --since too, and drop them here")
+_WINDOW = OptionGroup(_SINCE, _UNTIL, _NO_SKIP, title=_TIME_TITLE)
+
+_APP = (Option("--replay", "start from the stream's oldest record"), _WINDOW, _APP_FILTERS)
+_PRINTING = (
+    _JSON,
+    Option("--headers", "show headers in each text line"),
+    Option("--limit N", "stop after N matches", type=whole_number(1)),
+)
+_WHICH_STREAM = Option("name STREAM", "or give it with -s", nargs="?", type=not_blank)
+_STREAM_SETTINGS = (
+    Option("--retention D", "how long records are kept: 1h to 30d", type=duration),
+    Option("--http", "the HTTP input, which produce needs", action=BooleanOptionalAction),
+    OptionGroup(
+        Option("--public", "let anyone produce, with no token", action="store_const", const=True),
+        Option("--private", "ask for a token", action="store_const", const=False, dest="public"),
+    ),
+    Option("--cors ORIGIN", "a browser origin (up to five), or '*'", action="append", default=None),
+    Option("--worker-binding", "the input for Workers", action=BooleanOptionalAction),
+)
+
+_APP_COMMANDS = [
+    Subcommand(
+        "",
+        "app:app",
+        "Inspect Cloudflare K2 streams. With no command, k2tui opens the app",
+        [
+            Option("--version", "show the version", action="version", version=f"k2tui {__version__}"),
+            *_APP,
+            _CONNECTION,
+        ],
+        [
+            "demo",
+            "login",
+            "-s orders --since 2h",
+            "tail -s orders -f 'event-type=payment.failed amount>100'",
+            "replay -s orders --since 2h --json > orders.ndjson",
+        ],
+    ),
+    Subcommand(
+        "demo",
+        "app:demo",
+        "Open the app on a built-in K2 with sample traffic",
+        [*_APP, _CONNECTION],
+        ["demo -s orders_dlq"],
+    ),
+    Subcommand(
+        "open",
+        "app:open_file",
+        "Open the app on saved records",
+        [Option("file FILE", "an export, or the output of --json", type=Path), _APP_FILTERS, _CONNECTION],
+        ["open orders.ndjson.zst -f timeout"],
+    ),
+]
+
+_READING_COMMANDS = [
+    Subcommand(
+        "tail",
+        "read:tail",
+        "Print records as they arrive",
+        [*_PRINTING, OptionGroup(_SINCE, _NO_SKIP, title=_TIME_TITLE), _FILTERS, _CONNECTION],
+        ["tail -s orders --header event-type=order.created", "tail -s orders --since 10m --json"],
+    ),
+    Subcommand(
+        "replay",
+        "read:replay",
+        "Print the records that a stream holds now",
+        [
+            *_PRINTING,
+            Option("--file FILE", "read saved records instead of a stream; - is stdin", type=Path),
+            OptionGroup(
+                Option("--count", "print only the number of matches"),
+                Option("--top FIELD", "print a header's or field's commonest values (20, or --limit)"),
+            ),
+            _WINDOW,
+            _FILTERS,
+            _CONNECTION,
+        ],
+        [
+            "replay -s orders --since 2h -f order_id=1001",
+            "replay -s orders --since 1d -f event-type=payment.failed --top producer",
+            "replay --file orders.ndjson --grep timeout --count",
+        ],
+    ),
+]
+
+_SENDING_COMMANDS = [
+    Subcommand(
+        "produce",
+        "produce:produce",
+        "Send each line of stdin as a record",
+        [
+            Option("--header NAME=VALUE", "add a header", type=header, action="append"),
+            OptionGroup(
+                Option("--raw", "send all of stdin as one record"),
+                Option("--file FILE", "send saved records, each with its own headers; - is stdin", type=Path),
+            ),
+            Option("--gzip", "compress the requests; the records stay as they are"),
+            Option("--no-id", "add no k2kit-id header"),
+            Option("--keep-ids", "keep saved k2kit-ids; consumers skip ids they have seen"),
+            _CONNECTION,
+        ],
+        [
+            "echo '{\"id\":1}' | k2tui produce -s orders --header event-type=order.created",
+            "produce -s images --raw < logo.png",
+            "produce -s orders_staging --file orders.ndjson",
+        ],
+    ),
+    Subcommand(
+        "redrive",
+        "redrive:redrive",
+        "Send dead letters to a stream again",
+        [
+            Option("--to STREAM", "the stream that receives them", type=not_blank, required=True),
+            Option("--keep-ids", "keep each k2kit-id; consumers skip ids they have seen"),
+            Option("--rate N", "send at most N records a second", type=whole_number(1)),
+            _DRY_RUN,
+            _YES,
+            _WINDOW,
+            _FILTERS,
+            _CONNECTION,
+        ],
+        [
+            "redrive -s orders_dlq --to orders -f k2kit-dlq-error~timeout --dry-run",
+            "redrive -s orders_dlq --to orders --since 2h --rate 100 --yes",
+        ],
+    ),
+]
+
+_SUBSCRIPTION_COMMANDS = [
+    Subcommand("subs", "", "List, create and delete a stream's subscriptions"),
+    Subcommand(
+        "subs ls",
+        "subs:ls",
+        "List subscriptions, with their lag",
+        [_JSON, _CONNECTION],
+        ["subs ls -s orders"],
+    ),
+    Subcommand(
+        "subs create",
+        "subs:create",
+        "Create a subscription",
+        [
+            Option("name NAME", "letters, digits, _ and -", type=not_blank),
+            Option("--start START", "earliest or latest", choices=["earliest", "latest"], required=True),
+            _JSON,
+            _CONNECTION,
+        ],
+        ["subs create billing --start earliest -s orders"],
+    ),
+    Subcommand(
+        "subs rm",
+        "subs:rm",
+        "Delete subscriptions, and with them their positions",
+        [
+            OptionGroup(
+                Option("subscription ID|NAME", "the one to delete", nargs="?", type=not_blank),
+                Option("--prefix P", "all whose names start with P, in any case", type=not_blank),
+                required=True,
+            ),
+            Option("--older-than D", "with --prefix: only those this old", type=duration),
+            _YES,
+            _CONNECTION,
+        ],
+        ["subs rm billing -s orders", "subs rm --prefix test- --older-than 7d -s orders --yes"],
+    ),
+    Subcommand(
+        "subs prune",
+        "subs:prune",
+        "Delete the temporary subscriptions that are shown to be dead",
+        [
+            Option("--all-streams", "look at every stream of the account"),
+            Option("--older-than D", "spare younger ones (24h)", type=duration, default="24h"),
+            _DRY_RUN,
+            _YES,
+            _CONNECTION,
+        ],
+        ["subs prune --all-streams --dry-run"],
+    ),
+]
+
+_STREAM_COMMANDS = [
+    Subcommand("streams", "", "List, create, change and delete streams"),
+    Subcommand(
+        "streams ls", "streams:ls", "List the account's streams", [_JSON, _CONNECTION], ["streams ls --json"]
+    ),
+    Subcommand(
+        "streams get",
+        "streams:get",
+        "Show a stream's settings",
+        [_WHICH_STREAM, _JSON, _CONNECTION],
+        ["streams get orders"],
+    ),
+    Subcommand(
+        "streams create",
+        "streams:create",
+        "Create a stream",
+        [Option("name NAME", "letters, digits and _", type=not_blank), *_STREAM_SETTINGS, _JSON, _CONNECTION],
+        ["streams create orders --retention 3d --http"],
+    ),
+    Subcommand(
+        "streams update",
+        "streams:update",
+        "Change the settings given",
+        [_WHICH_STREAM, *_STREAM_SETTINGS, _JSON, _CONNECTION],
+        ["streams update orders --http"],
+    ),
+    Subcommand(
+        "streams rm",
+        "streams:rm",
+        "Delete a stream, its records and its subscriptions",
+        [_WHICH_STREAM, _YES, _CONNECTION],
+        ["streams rm scratch"],
+    ),
+]
+
+_SETUP_COMMANDS = [
+    Subcommand(
+        "login",
+        "profiles:login",
+        "Check a token and save it in the system's keyring",
+        [Option("--token-stdin", "read the token from stdin"), _CONNECTION],
+        ["login --profile prod --read-only", "login --token-stdin --account ACCOUNT_ID < token.txt"],
+    ),
+    Subcommand(
+        "logout",
+        "profiles:logout",
+        "Forget a profile and its token",
+        [_CONNECTION],
+        ["logout --profile prod"],
+    ),
+    Subcommand(
+        "profiles",
+        "profiles:ls",
+        "List the saved profiles",
+        [Option("--use NAME", "make this one the default", type=not_blank), _JSON, _CONNECTION],
+        ["profiles --use staging"],
+    ),
+    Subcommand(
+        "doctor",
+        "doctor:doctor",
+        "Check the settings, the keyring and what the token may do",
+        [_connection(Option("-s --stream STREAM", "also test how K2 behaves, on it", nargs="?", const=""))],
+        ["doctor", "doctor --stream orders"],
+    ),
+    Subcommand(
+        "serve",
+        "serve:serve",
+        "Run a local K2 for development",
+        [
+            Option("--port N", "0 picks a free one (8788)", type=whole_number(0, 65535), default=8788),
+            Option("--demo", "fill it with the demo's streams and traffic"),
+            Option("--latency D", "delay every request, such as by 50ms", type=duration, default=0),
+            Option(
+                "--faults PERCENT",
+                "fail this share of reads, retryably",
+                type=whole_number(0, 100),
+                default=0,
+            ),
+            _CONNECTION,
+        ],
+        ["serve --port 0 --demo"],
+    ),
+    Subcommand(
+        "completion",
+        "completion:completion",
+        "Print a shell's completion script",
+        [
+            Option(
+                "shell SHELL",
+                "bash, zsh, fish, tcsh or powershell",
+                choices=["bash", "zsh", "fish", "tcsh", "powershell"],
+            ),
+            _CONNECTION,
+        ],
+        ['eval "$(k2tui completion bash)"'],
+    ),
+]
+
+COMMANDS = {
+    command.name: command
+    for command in (
+        *_APP_COMMANDS,
+        *_READING_COMMANDS,
+        *_SENDING_COMMANDS,
+        *_SUBSCRIPTION_COMMANDS,
+        *_STREAM_COMMANDS,
+        *_SETUP_COMMANDS,
+    )
+}
