@@ -2,7 +2,7 @@
 
 from k2tui.api import Backoff
 from k2tui.consumer.consumer import Consumer
-from k2tui.consumer.dead_letters import DeadLetter, Letter, Sink, to_stream
+from k2tui.consumer.dead_letters import DeadLetter, DeadLetterSink, Letter, to_stream
 from k2tui.consumer.dedupe import DedupeStore, MemoryDedupe, RedisDedupe
 from k2tui.consumer.events import Batch, Handler, Problem, Stats
 from k2tui.model import Record
@@ -12,6 +12,7 @@ __all__ = [
     "Batch",
     "Consumer",
     "DeadLetter",
+    "DeadLetterSink",
     "DedupeStore",
     "Handler",
     "Letter",
@@ -19,7 +20,6 @@ __all__ = [
     "Problem",
     "Record",
     "RedisDedupe",
-    "Sink",
     "Stats",
     "to_stream",
 ]

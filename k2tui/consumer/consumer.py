@@ -10,29 +10,25 @@ from typing import Any
 
 from k2tui.api import MAX_BATCH_RECORDS, Backoff, RetryPolicy, StreamClient
 from k2tui.api.stream import checked_subscription_name
-from k2tui.consumer import lease
-from k2tui.consumer.attempts import Attempts
 from k2tui.consumer.checks import check_backoff, check_count, check_function, check_seconds
-from k2tui.consumer.crew import Crew, Options
+from k2tui.consumer.context import AttemptCounter, ConsumerContext, IdlePolling, StopRequest, WorkerOptions
 from k2tui.consumer.dead_letters import DeadLetter, Letter, StreamSink
 from k2tui.consumer.dedupe import DedupeStore
 from k2tui.consumer.events import Batch, Handler, Problem, Reporter, Stats
-from k2tui.consumer.pacing import IdleGate, Stopping
-from k2tui.consumer.slot import Slot
-from k2tui.consumer.subscribing import subscribe
-from k2tui.errors import UsageError
-from k2tui.model import StartAt
+from k2tui.consumer.worker import GRACE_SECONDS, LEASE_SECONDS, Worker, cancel_and_wait
+from k2tui.errors import NameTaken, SubscriptionNotFound, UsageError
+from k2tui.model import StartAt, is_id
 
-MAX_SLOTS = 128
+MAX_WORKERS = 128
 
-_LONGEST_PREFIX = 256 - len(f"-{MAX_SLOTS}")
+_LONGEST_PREFIX = 256 - len(f"-{MAX_WORKERS}")
 _FEWEST_COUNTED_RECORDS = 100_000
 _IDLE_BACKOFF = Backoff(0.25, 10)
 _FAILURE_BACKOFF = Backoff(0.5, 30)
 
 
 class Consumer:
-    """Reads one subscription, given by name or id, with `concurrency` slots. It runs once.
+    """Reads one subscription, given by name or id, with `concurrency` workers. It runs once.
 
     Times are in seconds. A consumer with the same `worker_prefix` as one that died gets its batches
     back at once; two that are alive must never share one.
@@ -61,7 +57,7 @@ class Consumer:
         on_error: Callable[[Problem], object] | None = None,
         on_idle: Callable[[str], object] | None = None,
     ) -> None:
-        check_count("concurrency", concurrency, MAX_SLOTS)
+        check_count("concurrency", concurrency, MAX_WORKERS)
         check_count("max_records", max_records, MAX_BATCH_RECORDS)
         check_seconds("dedupe_timeout", dedupe_timeout)
         check_seconds("stop_timeout", stop_timeout, may_be_zero=True)
@@ -75,7 +71,7 @@ class Consumer:
         self._start_at = start_at
         self._stop_timeout = stop_timeout
         self._idle_backoff = idle_backoff
-        self._options = Options(
+        self._options = WorkerOptions(
             max_records, dedupe, dedupe_timeout, dead_letter, extend_every, failure_backoff
         )
         callbacks = {"on_batch": on_batch, "on_ack": on_ack, "on_nack": on_nack, "on_idle": on_idle}
@@ -83,7 +79,7 @@ class Consumer:
             self._subscription, {**callbacks, "on_dead_letter": on_dead_letter, "on_error": on_error}
         )
         self._is_stop_asked = False
-        self._stopping: Stopping | None = None
+        self._stopping: StopRequest | None = None
 
     def stats(self) -> Stats:
         return self._reporter.stats
@@ -103,43 +99,43 @@ class Consumer:
         check_function("handler", handler, "batch")
         if self._stopping:
             raise UsageError("This consumer has already been run.", "Make a new one.")
-        self._stopping = stopping = Stopping()
-        slots: list[asyncio.Task[None]] = []
+        self._stopping = stopping = StopRequest()
+        workers: list[asyncio.Task[None]] = []
         self._reporter.entered("running")
         try:
             if not self._is_stop_asked and (subscription_id := await self._subscribe(stopping)):
-                crew = self._crew(subscription_id, handler, stopping)
+                context = self._context(subscription_id, handler, stopping)
                 for worker_id in self.worker_ids:
-                    slots.append(asyncio.create_task(Slot(crew, worker_id).run(), name=worker_id))
-                    slots[-1].add_done_callback(partial(_stop_the_rest, stopping))
+                    workers.append(asyncio.create_task(Worker(context, worker_id).run(), name=worker_id))
+                    workers[-1].add_done_callback(partial(_stop_the_rest, stopping))
                 await asyncio.wait([stopping.requested])
         finally:
             stopping.request()
             self._reporter.entered("stopping")
             try:
-                await self._wind_down(slots)
+                await self._wind_down(workers)
             finally:
                 self._reporter.entered("stopped")
         if stopping.error:
             raise stopping.error
 
-    async def _subscribe(self, stopping: Stopping) -> str | None:
-        """None if a stop comes first."""
-        attempt = partial(subscribe, self._client, self._subscription, self._start_at)
+    async def _subscribe(self, stopping: StopRequest) -> str | None:
+        """Returns the subscription's id, or None if a stop comes first."""
+        attempt = partial(_find_or_create, self._client, self._subscription, self._start_at)
         task = asyncio.create_task(self._retry.run(lambda: self._reporter.watch(attempt(), "subscribe")))
         either: list[asyncio.Future[Any]] = [task, stopping.requested]
         try:
             await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
             return task.result() if task.done() else None
         finally:
-            await lease.halt([task])
+            await cancel_and_wait([task])
 
-    def _crew(self, subscription_id: str, handler: Handler, stopping: Stopping) -> Crew:
-        # With room for less than every slot's batch, counts would be forgotten before they could rise.
+    def _context(self, subscription_id: str, handler: Handler, stopping: StopRequest) -> ConsumerContext:
+        # With room for less than every worker's batch, counts would be forgotten before they could rise.
         in_hand = len(self.worker_ids) * self._options.max_records
-        attempts = Attempts(max(_FEWEST_COUNTED_RECORDS, 2 * in_hand))
-        gate = IdleGate(self._idle_backoff, stopping)
-        return Crew(
+        attempts = AttemptCounter(max(_FEWEST_COUNTED_RECORDS, 2 * in_hand))
+        idle = IdlePolling(self._idle_backoff, stopping)
+        return ConsumerContext(
             self._client,
             self._retry,
             subscription_id,
@@ -148,24 +144,24 @@ class Consumer:
             self._reporter,
             attempts,
             stopping,
-            gate,
+            idle,
         )
 
-    async def _wind_down(self, slots: list[asyncio.Task[None]]) -> None:
-        if slots:
+    async def _wind_down(self, workers: list[asyncio.Task[None]]) -> None:
+        if workers:
             try:
-                await asyncio.wait(slots, timeout=self._stop_timeout)
+                await asyncio.wait(workers, timeout=self._stop_timeout)
             finally:
-                for slot in slots:
-                    slot.cancel()
-                await asyncio.wait(slots)  # each has its own limits on cleaning up
+                for worker in workers:
+                    worker.cancel()
+                await asyncio.wait(workers)  # each has its own limits on cleaning up
         if callbacks := self._reporter.running_callbacks:
-            await asyncio.wait(callbacks, timeout=lease.GRACE_SECONDS)
-            await lease.halt(callbacks)
+            await asyncio.wait(callbacks, timeout=GRACE_SECONDS)
+            await cancel_and_wait(callbacks)
 
 
-def _stop_the_rest(stopping: Stopping, slot: asyncio.Task[None]) -> None:
-    stopping.request(None if slot.cancelled() else slot.exception())
+def _stop_the_rest(stopping: StopRequest, worker: asyncio.Task[None]) -> None:
+    stopping.request(None if worker.cancelled() else worker.exception())
 
 
 def _worker_ids(prefix: str | None, count: int) -> tuple[str, ...]:
@@ -177,7 +173,7 @@ def _worker_ids(prefix: str | None, count: int) -> tuple[str, ...]:
             f"worker_prefix cannot be {prefix!r}.",
             f"Give 1 to {_LONGEST_PREFIX} printable characters that no other live consumer uses.",
         )
-    return tuple(f"{prefix}-{slot}" for slot in range(count))
+    return tuple(f"{prefix}-{worker}" for worker in range(count))
 
 
 def _check_choices(
@@ -190,8 +186,8 @@ def _check_choices(
     if start_at not in (None, "earliest", "latest"):
         raise UsageError(f"start_at cannot be {start_at!r}.", 'Give "earliest" or "latest".')
     check_seconds("extend_every", extend_every)
-    if extend_every >= lease.LEASE_SECONDS:
-        raise UsageError(f"extend_every must be less than a lease, which is {lease.LEASE_SECONDS:g} seconds.")
+    if extend_every >= LEASE_SECONDS:
+        raise UsageError(f"extend_every must be less than a lease, which is {LEASE_SECONDS:g} seconds.")
     if dedupe is not None and (isinstance(dedupe, type) or not isinstance(dedupe, DedupeStore)):
         raise UsageError("dedupe is not a store.", "Pass MemoryDedupe(), RedisDedupe(redis) or your own.")
     if dead_letter is not None and not isinstance(dead_letter, DeadLetter):
@@ -202,3 +198,20 @@ def _check_choices(
             "The dead letters would go to the stream that they came from, and fail there for ever.",
             "Give to_stream a client for another stream.",
         )
+
+
+async def _find_or_create(client: StreamClient, subscription: str, start_at: StartAt | None) -> str:
+    """Returns the subscription's id. With no `start_at`, one that exists is taken as it is."""
+    if start_at is None and (found := await client.subscriptions(subscription)):
+        return found[0].id
+    if is_id(subscription):
+        try:
+            return (await client.subscription(subscription)).id
+        except SubscriptionNotFound:
+            if start_at is None:  # with a start, it is taken as a name that only looks like an id
+                raise
+    try:
+        return await client.create_subscription(subscription, start_at or "earliest")
+    except NameTaken as error:
+        error.advice = f"Leave out start_at to go on from where {subscription} is, or choose another name."
+        raise

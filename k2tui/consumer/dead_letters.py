@@ -21,13 +21,13 @@ class Letter(Struct, frozen=True):
     attempts: int
 
 
-Sink = Callable[[list[Letter]], Awaitable[object]]
+DeadLetterSink = Callable[[list[Letter]], Awaitable[object]]
 
 
 class DeadLetter(Struct, frozen=True):
     """A batch that has failed `after_attempts` times is tried record by record. `sink` gets what fails."""
 
-    sink: Sink
+    sink: DeadLetterSink
     after_attempts: int = 5
 
     def __post_init__(self) -> None:
@@ -44,7 +44,7 @@ class StreamSink(Struct, frozen=True):
             await self.client.send(request)
 
 
-def to_stream(client: StreamClient) -> Sink:
+def to_stream(client: StreamClient) -> DeadLetterSink:
     """A sink that writes each record to another stream, with k2kit's headers for the cause."""
     return StreamSink(client)
 

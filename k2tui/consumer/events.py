@@ -19,9 +19,9 @@ T = TypeVar("T")
 
 log = logging.getLogger("k2tui.consumer")
 
-State = Literal["new", "running", "stopping", "stopped"]
-Step = Literal["subscribe", "consume", "dedupe", "handler", "extend", "sink", "ack", "nack"]
-Verdict = Literal["ack", "nack"]
+ConsumerState = Literal["new", "running", "stopping", "stopped"]
+ConsumerStep = Literal["subscribe", "consume", "dedupe", "handler", "extend", "sink", "ack", "nack"]
+Settlement = Literal["ack", "nack"]
 
 _ALL_LEASES_TAKEN = 10216
 
@@ -42,13 +42,13 @@ class Problem(Struct, frozen=True):
     """An error that the consumer met, and where."""
 
     error: BaseException
-    step: Step
+    step: ConsumerStep
     worker_id: str | None = None
     batch_id: str | None = None
 
 
 class Stats(Struct, frozen=True):
-    state: State = "new"
+    state: ConsumerState = "new"
     in_flight: int = 0
     batches: int = 0
     records: int = 0
@@ -80,7 +80,7 @@ class Reporter:
     def count(self, **increases: int) -> None:
         self._set(**{name: getattr(self.stats, name) + more for name, more in increases.items()})
 
-    def entered(self, state: State) -> None:
+    def entered(self, state: ConsumerState) -> None:
         self._set(state=state)
         log.info("%s: %s", self._subscription, state)
 
@@ -89,14 +89,14 @@ class Reporter:
         self._set(last_batch_ms=now_ms())
         self._call("on_batch", batch)
 
-    def settled(self, verdict: Verdict, batch: Batch) -> None:
-        self.count(**{f"{verdict}s": 1})
-        if verdict == "ack":
+    def settled(self, settlement: Settlement, batch: Batch) -> None:
+        self.count(**{f"{settlement}s": 1})
+        if settlement == "ack":
             self._set(last_ack_ms=now_ms())
         log.debug(
-            "%s: %s of %d records by %s", self._subscription, verdict, len(batch.records), batch.worker_id
+            "%s: %s of %d records by %s", self._subscription, settlement, len(batch.records), batch.worker_id
         )
-        self._call(f"on_{verdict}", batch)
+        self._call(f"on_{settlement}", batch)
 
     def dead_lettered(self, letters: list[Letter]) -> None:
         self.count(dead_letters=len(letters))
@@ -126,7 +126,11 @@ class Reporter:
         self._call("on_error", problem)
 
     async def watch(
-        self, request: Awaitable[T], step: Step, worker_id: str | None = None, batch_id: str | None = None
+        self,
+        request: Awaitable[T],
+        step: ConsumerStep,
+        worker_id: str | None = None,
+        batch_id: str | None = None,
     ) -> T:
         """Reports the request's failure on its way up, whether it is then retried or ends the run."""
         try:

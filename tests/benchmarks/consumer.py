@@ -18,19 +18,19 @@ from k2tui.consumer import Consumer, MemoryDedupe
 
 RECORDS = 500_000
 ROUNDS = 5
-TARGET = 2.0
+TARGET = 1.4
 
 _NODE, _LIBRARY = "plain Node loop", "Consumer"
 _RUN_NODE = ["node", str(Path(__file__).with_name("plain_loop.mjs"))]
 _RUN_PYTHON = [sys.executable, "-m", "tests.benchmarks.consumer"]
 _READERS = {  # by handler and name
     ("idle", _NODE): _RUN_NODE,
-    ("idle", _LIBRARY): [*_RUN_PYTHON, "one slot"],
-    ("idle", "Consumer, 4 slots"): [*_RUN_PYTHON, "four slots"],
+    ("idle", _LIBRARY): [*_RUN_PYTHON, "one worker"],
+    ("idle", "Consumer, 4 workers"): [*_RUN_PYTHON, "four workers"],
     ("idle", "Consumer, MemoryDedupe"): [*_RUN_PYTHON, "dedupe"],
     ("idle", "blocking Python loop"): [*_RUN_PYTHON, "blocking"],
     ("parse", _NODE): _RUN_NODE,
-    ("parse", _LIBRARY): [*_RUN_PYTHON, "one slot"],
+    ("parse", _LIBRARY): [*_RUN_PYTHON, "one worker"],
 }
 
 
@@ -117,7 +117,7 @@ async def _consume(mode, handler, endpoint, token, subscription_id, count):
         consumer = Consumer(
             client,
             subscription_id,
-            concurrency=4 if mode == "four slots" else 1,
+            concurrency=4 if mode == "four workers" else 1,
             max_records=MAX_BATCH_RECORDS,
             dedupe=MemoryDedupe() if mode == "dedupe" else None,
             on_ack=stop_at_the_end,

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from k2tui.consumer import DeadLetter, MemoryDedupe, lease
+from k2tui.consumer import DeadLetter, MemoryDedupe, worker
 from k2tui.errors import AccessDenied, LeaseLost
 from tests.consumer.conftest import Blocked, Collector, numbered, numbers
 
@@ -34,7 +34,7 @@ async def test_a_lease_is_extended_for_as_long_as_the_handler_runs(k2, orders, s
 async def test_each_extend_puts_off_the_time_when_the_lease_is_given_up(k2, start, monkeypatch):
     loop, skipped = asyncio.get_running_loop(), 0
     monkeypatch.setattr(loop, "time", lambda clock=loop.time: clock() + skipped)
-    monkeypatch.setattr(lease, "LEASE_SECONDS", 24)
+    monkeypatch.setattr(worker, "LEASE_SECONDS", 24)
     handler = Blocked()
     running = start(handler, extend_every=0.005)
     for _ in range(5):
@@ -52,7 +52,7 @@ async def test_a_quick_handler_costs_no_extend(k2, orders, start):
 async def test_a_short_lease_is_extended_early_and_a_failed_extend_is_soon_retried(k2, start, monkeypatch):
     # On this clock the lease is about to end. Only the first extend can be hurried by that.
     clock = iter([lambda: lease_end(k2.streams["orders"]) - 150])
-    monkeypatch.setattr(lease, "now_ms", lambda: next(clock, k2.now_ms)())
+    monkeypatch.setattr(worker, "now_ms", lambda: next(clock, k2.now_ms)())
     k2.script("extend", 10211, "html", "dropped")
     running = start(Blocked(), extend_every=299)
     await running.until(lambda: k2.audit.requests["extend"] == 4)
@@ -87,7 +87,7 @@ async def test_a_handler_that_swallows_its_cancelling_has_not_succeeded(k2, orde
 
 
 async def test_a_lease_that_cannot_be_extended_is_given_up_when_it_must_have_ended(k2, start, monkeypatch):
-    monkeypatch.setattr(lease, "LEASE_SECONDS", 0.05)
+    monkeypatch.setattr(worker, "LEASE_SECONDS", 0.05)
     k2.switches.faults, k2.switches.fault_routes, k2.switches.fault_kinds = 1, ["extend"], [10211]
     handler = Blocked()
     running = start(handler, extend_every=0.005)

@@ -3,7 +3,7 @@ from contextlib import suppress
 
 import pytest
 
-from k2tui.consumer import Backoff, Consumer, lease
+from k2tui.consumer import Backoff, Consumer, worker
 from k2tui.errors import UsageError
 from tests.consumer.conftest import Blocked, Collector, numbered, numbers
 
@@ -121,7 +121,7 @@ async def test_a_stop_ends_the_retries_of_an_outage(k2, start, route):
 
 
 async def test_an_ack_that_never_gets_through_does_not_hold_up_the_stop(k2, orders, start, monkeypatch):
-    monkeypatch.setattr(lease, "GRACE_SECONDS", 0.02)
+    monkeypatch.setattr(worker, "GRACE_SECONDS", 0.02)
     orders.append(numbered(1))
     k2.switches.faults, k2.switches.fault_routes, k2.switches.fault_kinds = 1, ["ack"], [10211]
     running = start(Collector(), stop_timeout=0.01, worker_prefix="pod")
@@ -136,7 +136,7 @@ async def test_an_ack_that_never_gets_through_does_not_hold_up_the_stop(k2, orde
 
 
 async def test_a_handler_that_will_not_be_cancelled_is_left_and_named(k2, orders, start, monkeypatch, caplog):
-    monkeypatch.setattr(lease, "GRACE_SECONDS", 0.02)
+    monkeypatch.setattr(worker, "GRACE_SECONDS", 0.02)
     orders.append(numbered(1))
     started, go = asyncio.Event(), asyncio.Event()
 

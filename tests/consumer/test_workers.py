@@ -15,7 +15,7 @@ def pollers(k2, start=0):
     return [json.loads(call.body)["worker_id"] for call in k2.audit.calls_to("consume")[start:]]
 
 
-async def test_one_slot_hands_over_every_record_once_in_order(orders, start):
+async def test_one_worker_hands_over_every_record_once_in_order(orders, start):
     orders.append([(5, b'{"n": 1}', {"k2kit-id": "a", "Kind": "x"}), *numbered(24)])
     handler = Collector()
     running = start(handler, max_records=10, worker_prefix="pod")
@@ -30,7 +30,7 @@ async def test_one_slot_hands_over_every_record_once_in_order(orders, start):
     assert stats.last_batch_ms <= stats.last_ack_ms
 
 
-async def test_128_slots_work_at_once_under_their_own_ids(orders, start):
+async def test_128_workers_work_at_once_under_their_own_ids(orders, start):
     orders.append(numbered(128))
     handler = Blocked()
     running = start(handler, concurrency=128, max_records=1)
@@ -42,7 +42,7 @@ async def test_128_slots_work_at_once_under_their_own_ids(orders, start):
     assert (await running.ended()).acks == 128
 
 
-async def test_an_idle_consumer_polls_with_one_slot_and_wakes_them_all(k2, orders, start):
+async def test_an_idle_consumer_polls_with_one_worker_and_wakes_them_all(k2, orders, start):
     handler = Blocked()
     running = start(handler, concurrency=8, max_records=1)
     await running.until(lambda: len(set(pollers(k2))) == 8)
@@ -53,7 +53,7 @@ async def test_an_idle_consumer_polls_with_one_slot_and_wakes_them_all(k2, order
     await running.until(lambda: len(handler.batches) == 8)
 
 
-async def test_another_slot_takes_over_the_polling_from_a_busy_one(orders, start):
+async def test_another_worker_takes_over_the_polling_from_a_busy_one(orders, start):
     handler = Blocked()
     running = start(handler, concurrency=3)
     for count in (1, 2, 3):
@@ -130,7 +130,7 @@ async def test_retryable_errors_are_reported_and_retried_under_the_same_worker(k
     ("route", "code", "error"),
     [("consume", 10213, K2Error), ("consume", 10215, SubscriptionNotFound), ("ack", 10209, AccessDenied)],
 )
-async def test_any_other_error_stops_every_slot_and_is_raised(k2, orders, start, route, code, error):
+async def test_any_other_error_stops_every_worker_and_is_raised(k2, orders, start, route, code, error):
     running = start(Collector(), concurrency=4)
     await running.until(lambda: running.stats.idle_polls > 4)
     k2.script(route, code)
@@ -140,7 +140,7 @@ async def test_any_other_error_stops_every_slot_and_is_raised(k2, orders, start,
     assert (running.stats.state, running.stats.acks, running.steps) == ("stopped", 0, [route])
 
 
-async def test_other_slots_finish_their_batches_before_an_error_is_raised(k2, orders, start):
+async def test_other_workers_finish_their_batches_before_an_error_is_raised(k2, orders, start):
     orders.append(numbered(1))
     handler = Blocked()
     running = start(handler, concurrency=2)

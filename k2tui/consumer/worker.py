@@ -1,0 +1,298 @@
+"""One worker's loop: it leases a batch, keeps the lease while the handler runs, and acks or nacks."""
+
+import asyncio
+import inspect
+import itertools
+from collections.abc import Awaitable, Callable, Collection
+from contextlib import suppress
+from functools import partial
+from typing import Any, Self, TypeVar
+
+from msgspec import structs
+
+from k2tui import api
+from k2tui.consumer.context import ConsumerContext, Stopped
+from k2tui.consumer.dead_letters import DeadLetter, Letter
+from k2tui.consumer.dedupe import DedupeStore
+from k2tui.consumer.events import Batch, ConsumerStep, Problem, Settlement, log
+from k2tui.errors import LeaseLost, ServiceError, UsageError
+from k2tui.model import Record
+from k2tui.units import now_ms
+
+T = TypeVar("T")
+
+LEASE_SECONDS = 300.0
+GRACE_SECONDS = 5.0  # for cancelled code to clean up, and for the last nack
+
+_SOONEST_EXTEND = 0.1
+_STUCK_AFTER_ATTEMPTS = 5
+
+
+class CallFailed(Exception):
+    """The application's code raised `error`, which may be anything, even a `LeaseLost` of its own."""
+
+    def __init__(self, error: BaseException) -> None:
+        self.error = error
+
+
+async def cancel_and_wait(tasks: Collection[asyncio.Future[Any]]) -> None:
+    """Cancels `tasks` and waits for them, but not for ever: code can ignore being cancelled."""
+    if running := [task for task in tasks if task.cancel()]:
+        for task in running:
+            task.add_done_callback(lambda ended: ended.cancelled() or ended.exception())  # marks it as seen
+        _, stubborn = await asyncio.wait(running, timeout=GRACE_SECONDS)
+        for task in stubborn:
+            log.warning("Left running, %g s after it was cancelled: %r", GRACE_SECONDS, task)
+
+
+class LeaseKeeper:
+    """Extends one batch's lease inside an `async with` block."""
+
+    def __init__(self, context: ConsumerContext, batch: Batch, until_ms: int | None) -> None:
+        self._context = context
+        # Not the batch itself: the cancelled task's traceback would keep its records until a collection.
+        self._batch_id, self._worker_id = batch.id, batch.worker_id
+        self._until_ms = until_ms
+
+    async def __aenter__(self) -> Self:
+        self._lost = asyncio.create_task(self._keep())
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await cancel_and_wait([self._lost])
+
+    async def call(
+        self, function: Callable[..., Awaitable[T]], *args: object, timeout: float | None = None
+    ) -> T:
+        """Runs the application's `function` for as long as the lease is held, and returns its result.
+
+        Raises `CallFailed` for its own error, and `LeaseLost` whatever it did. It runs in a task of its
+        own, so that it cannot swallow or fake the cancelling of the worker.
+        """
+        try:
+            pending = function(*args)
+        except Exception as error:
+            raise CallFailed(error) from error
+        if not inspect.isawaitable(pending):
+            name = getattr(function, "__qualname__", type(function).__name__)
+            raise UsageError(
+                f"{name} is not an async function.",
+                "Define it with `async def`, and give blocking work to `asyncio.to_thread`.",
+            )
+        task = asyncio.ensure_future(pending)
+        either: list[asyncio.Future[Any]] = [task, self._lost]
+        try:
+            in_time, _ = await asyncio.wait(either, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            await cancel_and_wait([task])
+        if self._lost.done():
+            raise self._lost.result()
+        if not in_time:
+            raise CallFailed(TimeoutError(f"No answer came in {timeout:g} s."))
+        try:
+            return task.result()
+        except (Exception, asyncio.CancelledError) as error:
+            raise CallFailed(error) from error
+
+    async def _keep(self) -> LeaseLost:
+        """Returns only when the lease is gone."""
+        try:
+            async with asyncio.timeout(LEASE_SECONDS) as expiry:
+                while True:
+                    await asyncio.sleep(self._until_next_extend())
+                    await self._extend()
+                    expiry.reschedule(asyncio.get_running_loop().time() + LEASE_SECONDS)
+        except LeaseLost as lost:
+            return lost
+        except TimeoutError:
+            return LeaseLost("The lease ran out before K2 could extend it.", "The batch will come again.")
+
+    def _until_next_extend(self) -> float:
+        # The two clocks may differ, so the lease's stated end can bring an extend forward but ends nothing.
+        left = ((self._until_ms or 0) - now_ms()) / 1000
+        usual = self._context.options.extend_every
+        return min(usual, max(left / 3, _SOONEST_EXTEND)) if left > 0 else usual
+
+    async def _extend(self) -> None:
+        context, batch_id, worker_id = self._context, self._batch_id, self._worker_id
+        for failures in itertools.count(1):
+            try:
+                self._until_ms = await context.client.extend(context.subscription_id, batch_id, worker_id)
+                return
+            except LeaseLost:
+                raise
+            except ServiceError as error:
+                context.reporter.failed(Problem(error, "extend", worker_id, batch_id))
+                if not error.retryable:
+                    context.stopping.request(
+                        error
+                    )  # the handler may still finish, so its lease is still wanted
+                await asyncio.sleep(max(error.retry_after or 0, context.retry.backoff.delay(failures)))
+
+
+class Worker:
+    def __init__(self, context: ConsumerContext, worker_id: str) -> None:
+        self._context = context
+        self._worker_id = worker_id
+
+    async def run(self) -> None:
+        """Ends when asked to stop, once its batch is settled. Cancelling it gives the batch back."""
+        context = self._context
+        with suppress(Stopped):
+            while not context.stopping.requested.done():
+                await self._take_turn()
+
+    async def _take_turn(self) -> None:
+        context, worker_id = self._context, self._worker_id
+        consume = partial(
+            context.client.consume, context.subscription_id, worker_id, context.options.max_records
+        )
+        # A stop lets a request finish: hanging up could leave a batch leased, with no id to nack it by.
+        leased = await context.retry.run(
+            lambda: context.reporter.watch(consume(), "consume", worker_id),
+            sleep=context.stopping.pause_or_raise,
+        )
+        if leased is None:
+            context.reporter.idle(worker_id)
+            await context.idle.found_nothing(worker_id)
+            return
+        context.idle.found_records()
+        context.reporter.count(in_flight=1)
+        try:
+            await self._work_on(leased)
+        finally:
+            context.reporter.count(in_flight=-1)
+
+    async def _work_on(self, leased: api.Batch) -> None:
+        context, records = self._context, leased.records
+        assert leased.id is not None
+        batch = Batch(leased.id, records, self._worker_id, context.attempts.number(records))
+        reported = Batch(batch.id, list(records), batch.worker_id, batch.attempt)  # callbacks may change it
+        context.reporter.received(reported)
+        settlement: Settlement = "nack"
+        try:
+            if not context.stopping.requested.done():
+                async with LeaseKeeper(context, batch, leased.leased_until_ms) as held:
+                    settlement = await BatchDelivery(context, batch, held).decide()
+            # Counted before the nack, since another worker may have the batch before its reply is here.
+            (context.attempts.forget if settlement == "ack" else context.attempts.failed)(records)
+            await self._settle(settlement, reported)
+        except LeaseLost as lost:
+            context.attempts.failed(records)
+            context.reporter.count(lost_leases=1)
+            context.reporter.failed(Problem(lost, "extend", batch.worker_id, batch.id))
+        except ServiceError:
+            raise  # K2 has refused the settlement for good, and would do so again
+        except BaseException:
+            with suppress(ServiceError, TimeoutError):  # the lease will expire, to the same effect
+                async with asyncio.timeout(GRACE_SECONDS):
+                    await self._settle(settlement, reported)
+            raise
+
+    async def _settle(self, settlement: Settlement, batch: Batch) -> None:
+        context = self._context
+        route = context.client.ack if settlement == "ack" else context.client.nack
+        send = partial(route, context.subscription_id, batch.id, batch.worker_id)
+        await context.retry.run(lambda: context.reporter.watch(send(), settlement, batch.worker_id, batch.id))
+        context.reporter.settled(settlement, batch)
+
+
+async def _seen(store: DedupeStore, subscription_id: str, ids: list[str]) -> set[str]:
+    """The ids that the store knows. An answer that is no collection fails here, as the store's error."""
+    return set(await store.seen(subscription_id, ids))
+
+
+class BatchDelivery:
+    """Takes one batch through dedupe, the handler and the dead letters, and decides on ack or nack."""
+
+    def __init__(self, context: ConsumerContext, batch: Batch, lease: LeaseKeeper) -> None:
+        self._context = context
+        self._options = context.options
+        self._batch = batch
+        self._lease = lease
+
+    async def decide(self) -> Settlement:
+        records, ids = await self._unseen(self._batch.records)
+        if not records:
+            return "ack"
+        error = await self._handle(records)
+        if error is None:
+            await self._remember(ids)
+            return "ack"
+        self._report(error, "handler")
+        attempt, dead_letter = self._batch.attempt, self._options.dead_letter
+        if dead_letter is None and attempt >= _STUCK_AFTER_ATTEMPTS:
+            self._context.reporter.stuck(self._batch)
+        if (
+            dead_letter
+            and attempt >= dead_letter.after_attempts
+            and await self._isolate_failures(records, dead_letter)
+        ):
+            return "ack"
+        # The wait comes before the nack. After it, other workers would use up the attempts in an instant.
+        await self._lease.call(self._context.stopping.pause, self._options.failure_backoff.delay(attempt))
+        return "nack"
+
+    async def _handle(self, records: list[Record]) -> BaseException | None:
+        try:
+            # The list is the handler's own, to sort or empty.
+            await self._lease.call(self._context.handler, structs.replace(self._batch, records=list(records)))
+        except CallFailed as failure:
+            return failure.error
+        return None
+
+    async def _isolate_failures(self, records: list[Record], dead_letter: DeadLetter) -> bool:
+        """Tries each record alone. Returns whether every one is now handled or in the sink."""
+        handled, letters = [], []
+        for record in records:
+            if (error := await self._handle([record])) is None:
+                handled.append(record)
+            else:
+                letters.append(Letter(record, error, self._batch.attempt))
+        # A dead letter's id is not stored, or it would be skipped when it is sent back.
+        await self._remember([record.id for record in handled if record.id])
+        if letters:
+            try:
+                await self._lease.call(dead_letter.sink, list(letters))
+            except CallFailed as failure:
+                self._report(failure.error, "sink")
+                return False
+            self._context.reporter.dead_lettered(letters)
+        return True
+
+    async def _unseen(self, records: list[Record]) -> tuple[list[Record], list[str]]:
+        """Returns the records to handle, and the ids to store once they have been."""
+        if (store := self._options.dedupe) is None:
+            return records, []
+        ids = [record.id for record in records]
+        distinct = list(dict.fromkeys(filter(None, ids)))
+        seen = await self._ask_store(partial(_seen, store), distinct) or set()
+        if not seen and len(distinct) == len(records):
+            return records, distinct
+        unseen, new_ids = [], []
+        for record, record_id in zip(records, ids, strict=True):
+            if record_id is None:
+                unseen.append(record)
+            elif record_id not in seen:
+                unseen.append(record)
+                new_ids.append(record_id)
+                seen.add(record_id)
+        self._context.reporter.count(duplicates=len(records) - len(unseen))
+        return unseen, new_ids
+
+    async def _remember(self, ids: list[str]) -> None:
+        if (store := self._options.dedupe) is not None:
+            await self._ask_store(store.add, ids)
+
+    async def _ask_store(self, method: Callable[[str, list[str]], Awaitable[T]], ids: list[str]) -> T | None:
+        """A store that fails knows nothing, which can only cause a repeat. It is given a list of its own."""
+        if ids:
+            subscription_id, timeout = self._context.subscription_id, self._options.dedupe_timeout
+            try:
+                return await self._lease.call(method, subscription_id, list(ids), timeout=timeout)
+            except CallFailed as failure:
+                self._report(failure.error, "dedupe")
+        return None
+
+    def _report(self, error: BaseException, step: ConsumerStep) -> None:
+        self._context.reporter.failed(Problem(error, step, self._batch.worker_id, self._batch.id))
