@@ -13,6 +13,8 @@ from k2tui.errors import UsageError
 if TYPE_CHECKING:
     from redis.asyncio import Redis, RedisCluster
 
+_LONGEST_ID = 128  # in UTF-16 units
+
 # One command for a batch: redis-py takes ten times as long over a pipeline of SETs.
 _SET_ALL = "for _, key in ipairs(KEYS) do redis.call('SET', key, '1', 'EX', ARGV[1]) end"
 
@@ -50,10 +52,22 @@ class MemoryDedupe:
 
 
 class RedisDedupe:
-    """Ids in Redis under k2kit's keys, for `ttl_seconds`. The application opens and closes `redis`."""
+    """Ids in Redis under k2kit's keys, for `ttl_seconds`. The application opens and closes `redis`.
 
-    def __init__(self, redis: Redis | RedisCluster, *, ttl_seconds: int = 604_800) -> None:
+    Subscriptions with the same `namespace` skip each other's records. By default each has its own: its id.
+    """
+
+    def __init__(
+        self,
+        redis: Redis | RedisCluster,
+        *,
+        ttl_seconds: int = 604_800,
+        namespace: str | None = None,
+        prefix: str = "k2kit:dedupe:",
+    ) -> None:
         check_count("ttl_seconds", ttl_seconds)
+        if namespace is not None and not (isinstance(namespace, str) and namespace.strip()):
+            raise UsageError(f"namespace cannot be {namespace!r}.", "Give some text, or leave it out.")
         self._execute: Any = getattr(redis, "execute_command", None)
         if not inspect.iscoroutinefunction(self._execute):
             raise UsageError(
@@ -61,15 +75,27 @@ class RedisDedupe:
                 "Install k2tui[redis], and pass redis.asyncio.from_url(URL).",
             )
         self._ttl_seconds = ttl_seconds
+        self._namespace = namespace
+        self._prefix = prefix
 
     async def seen(self, subscription_id: str, ids: Sequence[str], /) -> Collection[str]:
-        values = await self._execute("MGET", *_keys(subscription_id, ids))
+        values = await self._execute("MGET", *self._keys(subscription_id, ids))
         return {record_id for record_id, value in zip(ids, values, strict=True) if value is not None}
 
     async def add(self, subscription_id: str, ids: Sequence[str], /) -> None:
-        await self._execute("EVAL", _SET_ALL, len(ids), *_keys(subscription_id, ids), self._ttl_seconds)
+        await self._execute("EVAL", _SET_ALL, len(ids), *self._keys(subscription_id, ids), self._ttl_seconds)
+
+    def _keys(self, subscription_id: str, ids: Sequence[str]) -> list[str]:
+        # The braces keep a namespace's keys on one node of a cluster, so one command can reach them all.
+        start = f"{self._prefix}{{{self._namespace or subscription_id}}}:"
+        return [start + _shortened(record_id) for record_id in ids]
 
 
-def _keys(subscription_id: str, ids: Sequence[str]) -> list[str]:
-    # The braces keep a subscription's keys on one node of a cluster, so one command can reach them all.
-    return [f"k2kit:dedupe:{{{subscription_id}}}:{record_id}" for record_id in ids]
+def _shortened(record_id: str) -> str:
+    """The id as k2kit puts it in a key: a long one, measured as JavaScript does, as its FNV-1a hash."""
+    if len(record_id) * 2 <= _LONGEST_ID or len(record_id.encode("utf-16-le")) <= 2 * _LONGEST_ID:
+        return record_id
+    digest = 0xCBF29CE484222325
+    for byte in record_id.encode():
+        digest = (digest ^ byte) * 0x100000001B3 % 2**64
+    return f"id-fnv:{digest:016x}"

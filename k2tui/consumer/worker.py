@@ -3,7 +3,7 @@
 import asyncio
 import inspect
 import itertools
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import AsyncGenerator, Awaitable, Callable, Collection, Generator
 from contextlib import suppress
 from functools import partial
 from typing import Any, Self, TypeVar
@@ -45,6 +45,24 @@ async def cancel_and_wait(tasks: Collection[asyncio.Future[Any]]) -> None:
             log.warning("Left running, %g s after it was cancelled: %r", GRACE_SECONDS, task)
 
 
+def _refuse_unfinished(result: object, name: str) -> None:
+    """Raises if a function returned its work instead of doing it: an ack would then lose the records."""
+    parts = result if isinstance(result, list | tuple) else [result]
+    if unfinished := [part for part in parts if _is_unfinished(part)]:
+        for coroutine in filter(inspect.iscoroutine, unfinished):
+            coroutine.close()  # or Python warns of each
+        raise UsageError(
+            f"{name} returned work that it had not awaited, so its batch was not acked.",
+            "Add the missing `await`. For several calls, use `await asyncio.gather(...)`.",
+        )
+
+
+def _is_unfinished(value: object) -> bool:
+    if asyncio.isfuture(value):
+        return not value.done()
+    return isinstance(value, Awaitable | Generator | AsyncGenerator)
+
+
 class LeaseKeeper:
     """Extends one batch's lease inside an `async with` block."""
 
@@ -73,8 +91,8 @@ class LeaseKeeper:
             pending = function(*args)
         except Exception as error:
             raise CallFailed(error) from error
+        name = getattr(function, "__qualname__", type(function).__name__)
         if not inspect.isawaitable(pending):
-            name = getattr(function, "__qualname__", type(function).__name__)
             raise UsageError(
                 f"{name} is not an async function.",
                 "Define it with `async def`, and give blocking work to `asyncio.to_thread`.",
@@ -90,9 +108,11 @@ class LeaseKeeper:
         if not in_time:
             raise CallFailed(TimeoutError(f"No answer came in {timeout:g} s."))
         try:
-            return task.result()
+            result = task.result()
         except (Exception, asyncio.CancelledError) as error:
             raise CallFailed(error) from error
+        _refuse_unfinished(result, name)
+        return result
 
     async def _keep(self) -> LeaseLost:
         """Returns only when the lease is gone."""

@@ -85,3 +85,29 @@ async def test_a_server_that_stalls_or_dies_is_reported_and_nothing_waits_for_it
 def test_a_blocking_client_is_refused():
     with pytest.raises(UsageError, match=r"redis\.asyncio"):
         RedisDedupe(redis.Redis(unix_socket_path="unused"))
+
+
+@pytest.mark.parametrize(
+    ("record_id", "in_key"),
+    [
+        ("a" * 128, "a" * 128),
+        ("😀" * 64, "😀" * 64),
+        ("a" * 200, "id-fnv:96245ce14f7a5b0d"),
+        ("😀" * 65, "id-fnv:33a81dd133714888"),
+    ],
+    ids=["128 letters", "128 units", "200 letters", "130 units"],
+)
+async def test_a_long_id_is_hashed_as_k2kit_does(client, record_id, in_key):
+    store = RedisDedupe(client)
+    await store.add("billing", [record_id])
+    assert await client.keys() == [f"k2kit:dedupe:{{billing}}:{in_key}".encode()]
+    assert await store.seen("billing", [record_id, record_id + "b"]) == {record_id}
+
+
+async def test_a_namespace_is_shared_between_subscriptions(client):
+    store = RedisDedupe(client, namespace="billing", prefix="shop:")
+    await store.add("old", ["a"])
+    assert await client.keys() == [b"shop:{billing}:a"]
+    assert await store.seen("new", ["a", "b"]) == {"a"}
+    with pytest.raises(UsageError, match="namespace"):
+        RedisDedupe(client, namespace="")

@@ -280,3 +280,24 @@ def test_a_wrong_option_is_refused_by_name(option, value):
 def test_two_consumers_in_one_process_do_not_share_worker_ids():
     client = StreamClient("a" * 32, "token", "http://127.0.0.1")
     assert Consumer(client, "billing").worker_ids != Consumer(client, "billing").worker_ids
+
+
+@pytest.mark.parametrize(
+    "forget",
+    [
+        lambda work, batch: work(batch),
+        lambda work, batch: [work(record) for record in batch.records],
+        lambda work, batch: (work(record) for record in batch.records),
+        lambda work, batch: asyncio.get_running_loop().create_future(),
+    ],
+    ids=["coroutine", "list", "generator", "future"],
+)
+async def test_a_handler_that_returns_its_work_unawaited_acks_nothing(orders, start, forget):
+    async def handler(batch):
+        return forget(Collector(), batch)
+
+    orders.append(numbered(3))
+    running = start(handler)
+    with pytest.raises(UsageError, match="had not awaited"):
+        await running.ended()
+    assert (running.stats.acks, orders.lag("billing")) == (0, 3)
