@@ -8,6 +8,6 @@ from k2tui.emulator.local import LocalK2
 from k2tui.emulator.log import Entry
 from k2tui.emulator.replies import Reply, rate_limited
 from k2tui.emulator.subscription import Subscription
-from k2tui.emulator.switches import Hold, Switches
+from k2tui.emulator.switches import Hold, Late, Switches
 
-__all__ = ["Entry", "Hold", "LocalK2", "Reply", "Stream", "Subscription", "Switches", "rate_limited"]
+__all__ = ["Entry", "Hold", "Late", "LocalK2", "Reply", "Stream", "Subscription", "Switches", "rate_limited"]

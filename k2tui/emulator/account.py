@@ -1,6 +1,9 @@
 """The state of the one account: its clock, tokens and streams."""
 
+import sys
+from bisect import insort
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from random import Random
 from threading import RLock
 from typing import Any, Literal, get_args
@@ -65,6 +68,16 @@ class Account:
         return sum(stream.log.size for stream in self.streams.values())
 
 
+@dataclass(order=True, slots=True)
+class _Obstacle:
+    """A stall or an expiry that waits for a reader at a position in the log."""
+
+    position: int
+    stall_ms: int = 0
+    expires: int = 0
+    reached_ms: int = 0
+
+
 class Stream:
     """A stream as its owner sees it from outside the API. Any thread may call these methods."""
 
@@ -76,6 +89,8 @@ class Stream:
         self.log = Log()
         self.intake = Throttle(slack=1)
         self.subscriptions: dict[str, Subscription] = {}  # by id
+        self.is_partitioned = False
+        self._obstacles: list[_Obstacle] = []  # in log order
         self._account = account
 
     def append(self, records: Iterable[Entry]) -> None:
@@ -85,23 +100,68 @@ class Stream:
         """Appends `count` records that `make` is asked for when they are read. It must not vary."""
         self._add(Deferred(count, make))
 
-    def fill(self, count: int, samples: Sequence[Entry], since_ms: int, until_ms: int) -> None:
-        """Appends `count` records at no cost: `samples` in turn, stamped evenly over that time."""
-        self._add(Repeated(count, samples, since_ms, until_ms))
+    def append_partitioned(self, records: Sequence[Entry], partitions: int = 2) -> None:
+        """Deals `records` into sequences that lie one after another. Lag is `unsupported` from then on."""
+        self.is_partitioned = True
+        for partition in range(partitions):
+            self.append(records[partition::partitions])
+
+    def fill(
+        self,
+        count: int,
+        samples: Sequence[Entry],
+        since_ms: int,
+        until_ms: int,
+        *,
+        disorder_ms: int = 0,
+        numbered: bool = False,
+    ) -> None:
+        """Appends `count` records at no cost: `samples` in turn, stamped evenly over that time.
+
+        Each is stamped up to `disorder_ms` early. With `numbered`, a `seq` header counts them from 0.
+        """
+        span_ms = range(since_ms, until_ms)
+        self._add(Repeated(count, samples, span_ms, disorder_ms=disorder_ms, numbered=numbered))
 
     def _add(self, segment: Segment) -> None:
         with self._account.lock:
             self.log.add(segment, self._account.now_ms())
 
-    def records(self, start: int = 0) -> list[Entry]:
-        """What the stream holds, from position `start` on."""
+    def records(self, start: int = 0, stop: int = sys.maxsize) -> list[Entry]:
+        """Returns the records that the stream holds between two positions."""
         with self._account.lock:
-            return self.log.entries(start)
+            return self.log.entries(start, min(stop, self.log.end))
 
     def expire(self, count: int) -> None:
         """Drops the oldest records now, as retention would."""
         with self._account.lock:
             self.log.expire(self.log.first + count)
+
+    def expire_ahead(self, position: int, count: int) -> None:
+        """Makes retention overtake the first reader to reach `position`, which misses `count` records."""
+        with self._account.lock:
+            insort(self._obstacles, _Obstacle(position, expires=count))
+
+    def stall(self, position: int, seconds: float) -> None:
+        """Makes consumes from `position` on find nothing, for `seconds` after the first one gets there."""
+        with self._account.lock:
+            insort(self._obstacles, _Obstacle(position, stall_ms=round(1000 * seconds)))
+
+    def readable_end(self, position: int) -> int:
+        """Returns how far a consume from `position` can read now. Getting to an obstacle sets it off."""
+        now = self._account.now_ms()
+        while self._obstacles:
+            obstacle = self._obstacles[0]
+            if position < obstacle.position:
+                return min(obstacle.position, self.log.end)
+            obstacle.reached_ms = obstacle.reached_ms or now
+            if now < obstacle.reached_ms + obstacle.stall_ms:
+                return position
+            del self._obstacles[0]
+            if obstacle.expires:
+                self.log.expire(obstacle.position + obstacle.expires)
+                position = max(position, self.log.first)
+        return self.log.end
 
     def apply_retention(self) -> None:
         # Age counts from storing, not from the timestamp, so that seeded history of any date can be read.

@@ -5,6 +5,7 @@ import re
 from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any
+from weakref import WeakKeyDictionary
 
 from msgspec import UNSET, Meta, Struct, UnsetType, ValidationError, convert, to_builtins
 
@@ -66,6 +67,7 @@ class ControlPlane:
         self._endpoint = endpoint
         self._recent: deque[int] = deque()  # the times of the requests in the rate limit's window
         self._blocked_until_ms = 0
+        self._measured_lags = WeakKeyDictionary[Subscription, tuple[int, int]]()  # when, and how many records
 
     def answer(self, call: Call) -> Reply:
         self._authorize(call)
@@ -148,8 +150,11 @@ class ControlPlane:
         return success([found.view() | self._lag_of(stream, found) for found in stream.oldest_first()])
 
     def _lag_of(self, stream: Stream, subscription: Subscription) -> dict[str, object]:
-        status = self._switches.lag
-        records = stream.log.end - subscription.committed + self._switches.lag_excess
+        status = "unsupported" if stream.is_partitioned else self._switches.lag
+        now, measured = self._account.now_ms(), self._measured_lags.get(subscription)
+        if not measured or not 0 <= now - measured[0] < 1000 * self._switches.lag_cache_seconds:
+            measured = self._measured_lags[subscription] = (now, stream.log.end - subscription.committed)
+        records = measured[1] + self._switches.lag_excess
         lag = {"status": status, "records": str(records) if status == "available" else None}
         return {} if status == "missing" else {"lag": lag}
 

@@ -1,15 +1,16 @@
 """The data plane: a stream's own endpoint, for subscriptions, batches and produce."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, structs
 
 from k2tui.emulator.account import Account, Permission, Stream
 from k2tui.emulator.calls import Call
+from k2tui.emulator.log import Run
 from k2tui.emulator.produce import checked_records
-from k2tui.emulator.replies import OVER_QUOTA, Refusal, Reply, success
+from k2tui.emulator.replies import OVER_QUOTA, LazyBody, Refusal, Reply, success
 from k2tui.emulator.subscription import Lease, Subscription
 from k2tui.emulator.switches import Fault, Switches
 
@@ -40,7 +41,7 @@ class DataPlane:
     def __init__(self, account: Account, switches: Switches) -> None:
         self._account = account
         self._switches = switches
-        self._reading: dict[tuple[str, str], Call] = {}  # unanswered consumes, by subscription and worker
+        self._reading: dict[int, tuple[Subscription, str]] = {}  # the worker of each unanswered consume
 
     def answer(self, call: Call, fault: Fault | None) -> Reply:
         stream = self._account.stream(call.ids["stream"])
@@ -55,8 +56,10 @@ class DataPlane:
         return handler(call, stream)
 
     def finish(self, call: Call) -> None:
-        """The reply to `call` is on its way, so its worker may read again."""
-        self._reading = {reader: other for reader, other in self._reading.items() if other is not call}
+        """Ends a consume whose reply is on its way, so that its worker may read again."""
+        if reader := self._reading.pop(id(call), None):
+            subscription, worker_id = reader
+            subscription.give_back(worker_id)
 
     def _authorize(self, call: Call, needed: Permission) -> None:
         if call.token is None:
@@ -108,69 +111,99 @@ class DataPlane:
     def _consume(self, call: Call, stream: Stream, fault: Fault | None) -> Reply:
         subscription = self._subscription(stream, call.ids["subscription"])
         read = call.parse(_Read)
-        if self._reading.setdefault((subscription.id, read.worker_id), call) is not call:
+        reader = (subscription, read.worker_id)
+        if reader in self._reading.values():
             raise Refusal(10217)
-        if lease := subscription.leases.get(read.worker_id):
-            if records := stream.log.read(lease.start, lease.stop, most_bytes=2**62):
-                return self._batch(lease, records)
+        self._reading[id(call)] = reader
+        lease = subscription.leases.get(read.worker_id)
+        if lease and fault != 10214:
+            if (run := stream.log.read(lease.start, lease.stop)).count:
+                return self._batch(lease, run)
             subscription.ack(read.worker_id)  # its records have expired under the lease
         if len(subscription.leases) >= MAX_LEASES:
             raise Refusal(10216)
-        subscription.skip_to(stream.log.first)
-        records = self._next_records(stream, subscription, read.max_records, fault)
-        if not records:
-            return _NO_BATCH
-        return self._batch(subscription.grant(read.worker_id, self._account.new_id(), len(records)), records)
+        return self._read_storage(stream, subscription, read, fault)
 
-    def _next_records(
-        self, stream: Stream, subscription: Subscription, most: int, fault: Fault | None
-    ) -> list[bytes]:
+    def _read_storage(
+        self, stream: Stream, subscription: Subscription, read: _Read, fault: Fault | None
+    ) -> Reply:
+        """Leases a new batch, in a reply that is delayed for as long as reading it takes."""
         switches = self._switches
-        if fault == "empty" or switches.chance(switches.empty_batches):
-            return []
-        delay_ms = round(1000 * switches.delivery_delay)
-        end = stream.log.end_at(self._account.now_ms() - delay_ms) if delay_ms else stream.log.end
-        start, stop = subscription.next_run(end)
-        count = min(stop - start, most, switches.batch_records)
-        if count > 1 and fault == "short":
-            count //= 2
-        elif count > 1 and not subscription.is_redelivering and switches.chance(switches.short_batches):
-            count = switches.random.randrange(1, count)
-        return stream.log.read(start, start + count, switches.batch_bytes)
+        start, available = self._next_run(stream, subscription, read.max_records)
+        run = stream.log.read(
+            start, start + self._found(available, subscription, fault), switches.batch_bytes
+        )
+        if reserved := available if switches.reserves else run.count:
+            subscription.reserve(read.worker_id, reserved)
+        if run.count:
+            reply = self._batch(subscription.grant(read.worker_id, self._account.new_id(), run.count), run)
+        else:
+            reply = Refusal(10214).reply("consume") if fault == 10214 else _NO_BATCH
+        seconds = switches.read_seconds * switches.random.uniform(0.5, 1.5) if switches.read_seconds else 0
+        return structs.replace(reply, delay=seconds + run.count * switches.record_seconds if reserved else 0)
 
-    def _batch(self, lease: Lease, records: list[bytes]) -> Reply:
+    def _next_run(self, stream: Stream, subscription: Subscription, most: int) -> tuple[int, int]:
+        """Returns the position of the oldest record that is not leased, and how many can be read from it."""
+        subscription.skip_to(stream.log.first)
+        end = stream.readable_end(subscription.next_run()[0])
+        subscription.skip_to(stream.log.first)  # getting there may have set off an expiry
+        if delay_ms := round(1000 * self._switches.delivery_delay):
+            end = min(end, stream.log.end_at(self._account.now_ms() - delay_ms))
+        start, stop = subscription.next_run()
+        return start, max(min(stop, end, start + most) - start, 0)
+
+    def _found(self, available: int, subscription: Subscription, fault: Fault | None) -> int:
+        """Returns how many of the available records this consume finds."""
+        switches = self._switches
+        if fault in ("empty", 10214) or switches.chance(switches.empty_batches):
+            return 0
+        count = min(available, switches.batch_records)
+        if count > 1 and fault == "short":
+            return count // 2
+        if count > 1 and not subscription.is_redelivering and switches.chance(switches.short_batches):
+            return switches.random.randrange(1, count)
+        return count
+
+    def _batch(self, lease: Lease, run: Run) -> Reply:
         fields = b'"batch_id":"%b","leased_until_ms":%d' % (lease.batch_id.encode(), self._renew(lease))
         before, after = (b"", b"," + fields) if self._switches.records_first else (fields + b",", b"")
-        # The envelope is put on the end records, so that one join makes the whole body.
-        records[0] = (
-            b'{"success":true,"errors":[],"messages":[],"result":{%b"records":[' % before + records[0]
-        )
-        records[-1] += b"]%b}}" % after
-        return Reply(200, b",".join(records))
+        opening = b'{"success":true,"errors":[],"messages":[],"result":{%b"records":[' % before
+        closing = b"]%b}}" % after
+
+        def pieces() -> Iterator[bytes]:
+            lead = opening
+            for records in run.pieces():
+                records[0] = lead + records[0]
+                yield b",".join(records)
+                lead = b","
+            yield closing
+
+        return Reply(200, LazyBody(len(opening) + run.size - 1 + len(closing), pieces()))
 
     def _renew(self, lease: Lease) -> int:
         lease.until_ms = self._account.now_ms() + round(1000 * self._switches.lease_seconds)
         return lease.until_ms
 
-    def _held(self, call: Call, stream: Stream) -> tuple[Subscription, str, Lease | None]:
+    def _held(self, call: Call, stream: Stream) -> tuple[Subscription, str | None]:
+        """Returns the subscription, and the worker that holds the batch."""
         subscription = self._subscription(stream, call.checked_id("subscription"))
-        worker_id = call.parse(_Worker).worker_id
-        return subscription, worker_id, subscription.lease(worker_id, call.ids["batch"])
+        call.parse(_Worker)
+        return subscription, subscription.holder(call.ids["batch"])
 
     def _ack(self, call: Call, stream: Stream) -> Reply:
-        subscription, worker_id, lease = self._held(call, stream)
-        if lease:
-            subscription.ack(worker_id)
+        subscription, holder = self._held(call, stream)
+        if holder:
+            subscription.ack(holder)
         return success({})
 
     def _nack(self, call: Call, stream: Stream) -> Reply:
-        subscription, worker_id, lease = self._held(call, stream)
-        if lease:
-            subscription.nack(worker_id)
+        subscription, holder = self._held(call, stream)
+        if holder:
+            subscription.nack(holder)
         return success({})
 
     def _extend(self, call: Call, stream: Stream) -> Reply:
-        _, _, lease = self._held(call, stream)
-        if lease is None:
+        subscription, holder = self._held(call, stream)
+        if holder != call.parse(_Worker).worker_id:
             raise Refusal(10218)
-        return success({"leased_until_ms": self._renew(lease)})
+        return success({"leased_until_ms": self._renew(subscription.leases[holder])})

@@ -40,7 +40,7 @@ class LocalK2:
         listener = socket.create_server(("127.0.0.1", self._port), backlog=512)
         self._port = listener.getsockname()[1]
         control = ControlPlane(self._account, self.switches, self.endpoint)
-        server = Server(self._account, control, self.switches, self.audit)
+        server = self._server = Server(self._account, control, self.switches, self.audit)
         self._stop: Future[None] = Future()
         # The loop is made in its own thread: on Windows, one made in the main thread takes over the signals.
         self._thread = Thread(target=asyncio.run, args=[server.run(listener, self._stop)], daemon=True)
@@ -110,8 +110,12 @@ class LocalK2:
         return self._account.now_ms()
 
     def advance(self, seconds: float) -> None:
-        """Moves the server's clock on, which expires leases, records and rate limits."""
+        """Moves the server's clock on, which expires leases, records and rate limits, or sets it back."""
         self._account.clock_offset_ms += round(1000 * seconds)
+
+    def silence(self) -> None:
+        """Makes every open connection go silent, as after a change of network. New ones work."""
+        self._server.silence()
 
     def script(self, route: Route, *faults: Fault | None) -> None:
         """Decides what the next requests to `route` meet. None lets one through."""

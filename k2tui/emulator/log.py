@@ -1,10 +1,12 @@
 """One stream's records, kept in their wire form so that a consume costs one slice."""
 
+import sys
 from array import array
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
-from itertools import accumulate, starmap
+from itertools import accumulate, chain, starmap
+from operator import mod
 from typing import Protocol
 
 from msgspec import Struct, field, json
@@ -13,6 +15,7 @@ Entry = tuple[int, bytes, dict[str, str]]  # timestamp_ms, content, headers
 
 _SEGMENT_RECORDS = 10_000  # memory comes back a segment at a time
 _FIRST_STEP = 16  # records sized up before more are asked for: they may be a megabyte each
+_SCATTER = 2_654_435_761  # a large prime, which turns a row's number into an even-looking jitter
 
 
 class _Wire(Struct, omit_defaults=True, gc=False):
@@ -55,24 +58,79 @@ def _made(segment: Deferred) -> list[bytes]:
 
 
 class Repeated:
-    """Samples over and over under evenly spaced timestamps: any length in the memory of the samples."""
+    """Samples over and over under evenly spaced timestamps: any length in the memory of the samples.
 
-    def __init__(self, count: int, samples: Sequence[Entry], since_ms: int, until_ms: int) -> None:
+    Numbers are written at a fixed width, so the size of any run is known without making it.
+    """
+
+    def __init__(
+        self, count: int, samples: Sequence[Entry], span_ms: range, *, disorder_ms: int, numbered: bool
+    ) -> None:
         self._count = count
-        self._since_ms = since_ms
-        self._span_ms = until_ms - since_ms
-        self._after_timestamp = [record.partition(b",")[2] for record in encode(samples)]
+        self._span_ms = span_ms
+        self._disorder_ms = disorder_ms
+        self._numbered = numbered
+        if numbered:
+            samples = [(0, content, {**headers, "seq": "#"}) for _, content, headers in samples]
+        rests = [record.partition(b",")[2].replace(b"%", b"%%") for record in encode(samples)]
+        if numbered:
+            rests = [rest.replace(b'"seq":"#"', b'"seq":"%010d"') for rest in rests]
+        self._templates = [b'{"timestamp_ms":%13d,' + rest for rest in rests]
+        self._offsets = [0, *accumulate(len(record) + 1 for record in self._format(range(len(samples))))]
 
     def __len__(self) -> int:
         return self._count
 
     def __getitem__(self, span: slice) -> list[bytes]:
-        rests, samples = self._after_timestamp, len(self._after_timestamp)
-        since, length, count = self._since_ms, self._span_ms, self._count
-        return [
-            b'{"timestamp_ms":%d,%b' % (since + row * length // count, rests[row % samples])
-            for row in range(count)[span]
-        ]
+        return self._format(range(self._count)[span])
+
+    def offset(self, row: int) -> int:
+        """Returns the bytes of JSON before `row`, with a comma after each record."""
+        rounds, rest = divmod(row, len(self._templates))
+        return rounds * self._offsets[-1] + self._offsets[rest]
+
+    def _timestamps(self, rows: range) -> list[int]:
+        since, length = self._span_ms.start, self._span_ms.stop - self._span_ms.start
+        count, spread = max(self._count, 1), self._disorder_ms + 1
+        return [since + row * length // count - row * _SCATTER % spread for row in rows]
+
+    def _format(self, rows: range) -> list[bytes]:
+        templates, stamps = self._templates, self._timestamps(rows)
+        chosen = [templates[row % len(templates)] for row in rows]
+        return list(map(mod, chosen, zip(stamps, rows, strict=True) if self._numbered else stamps))
+
+
+class Run:
+    """Consecutive records for one reply. Repeated ones are made only as they are sent."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.size = 0  # in bytes of JSON, with a comma after each record
+        self._parts: list[tuple[Segment, int, int]] = []
+
+    def add(self, segment: Segment, start: int, stop: int, most_bytes: int) -> bool:
+        """Adds those rows while the run stays within `most_bytes`. Returns whether all of them fitted."""
+        offset: Callable[[int], int]
+        if isinstance(segment, Repeated):
+            offset = segment.offset
+        else:
+            segment, start, stop = segment[start:stop], 0, stop - start
+            offset = [0, *accumulate(len(record) + 1 for record in segment)].__getitem__
+        limit = offset(start) + most_bytes - self.size
+        end = bisect_right(range(stop + 1), limit, lo=start, key=offset) - 1
+        end = max(end, start if self.count else start + 1)  # a record larger than a reply still gets through
+        self._parts.append((segment, start, end))
+        self.count += end - start
+        self.size += offset(end) - offset(start)
+        return end == stop
+
+    def pieces(self) -> Iterator[list[bytes]]:
+        """Yields the records in growing lists, so that a client that hangs up early costs little."""
+        step = 64
+        for segment, start, stop in self._parts:
+            while start < stop:
+                yield segment[start : min(start + step, stop)]
+                start, step = start + step, min(2 * step, 2048)
 
 
 class Log:
@@ -116,28 +174,18 @@ class Log:
             if isinstance(segment := self._segments.pop(0), list):
                 self.size -= sum(map(len, segment))
 
-    def read(self, start: int, stop: int, most_bytes: int) -> list[bytes]:
-        """As many records from `start` as fit, and at least one."""
-        records: list[bytes] = []
-        for run in self._runs(start, stop):
-            size = sum(map(len, run)) + len(run)
-            if size > most_bytes:
-                fitting = bisect_right(list(accumulate(len(record) + 1 for record in run)), most_bytes)
-                return records + run[:fitting] or run[:1]
-            records += run
-            most_bytes -= size
-        return records
-
-    def entries(self, start: int) -> list[Entry]:
-        decode = json.Decoder(_Wire).decode
-        records = (decode(record) for run in self._runs(start, self.end) for record in run)
-        return [(record.timestamp_ms, record.content, record.headers) for record in records]
-
-    def _runs(self, start: int, stop: int) -> Iterator[list[bytes]]:
-        start, step = max(start, self.first), _FIRST_STEP
+    def read(self, start: int, stop: int, most_bytes: int = sys.maxsize) -> Run:
+        """Returns as many records from `start` as fit, and at least one."""
+        run, start, step = Run(), max(start, self.first), _FIRST_STEP
         while start < stop:
             index = bisect_right(self._starts, start) - 1
-            base = self._starts[index]
-            run = self._segments[index][start - base : min(start + step, stop) - base]
-            yield run
-            start, step = start + len(run), step * 2
+            base, segment = self._starts[index], self._segments[index]
+            end = min(start + step, stop, base + len(segment))
+            if not run.add(segment, start - base, end - base, most_bytes):
+                break
+            start, step = end, step * 2
+        return run
+
+    def entries(self, start: int, stop: int) -> list[Entry]:
+        records = map(json.Decoder(_Wire).decode, chain.from_iterable(self.read(start, stop).pieces()))
+        return [(record.timestamp_ms, record.content, record.headers) for record in records]

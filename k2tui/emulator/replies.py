@@ -1,6 +1,6 @@
 """What the local K2 answers: envelopes, and K2's errors by their codes."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime, timedelta
 
 from msgspec import Struct, field, json
@@ -38,15 +38,25 @@ _ERRORS = {
 }
 
 
+class LazyBody(Struct, frozen=True):
+    """A body that is made as it is sent, since a client may hang up after its first bytes."""
+
+    length: int
+    pieces: Iterator[bytes]
+
+
 class Reply(Struct, frozen=True):
     status: int = 200
-    body: bytes = b""
+    body: bytes | LazyBody = b""
     headers: Mapping[str, str] = field(default_factory=dict)
     content_type: str = "application/json"
     delay: float = 0  # seconds before it is sent
 
 
 PROXY_ERROR = Reply(502, b"<html><body><h1>502 Bad Gateway</h1></body></html>", content_type="text/html")
+PROXY_TIMEOUT = Reply(
+    504, b"<html><body><h1>504 Gateway Timeout</h1></body></html>", content_type="text/html"
+)
 
 
 class Refusal(Exception):

@@ -1,14 +1,18 @@
 """Carries requests to the planes over HTTP, through whatever network the switches describe."""
 
 import asyncio
-import gzip
 import socket
+import zlib
+from collections import defaultdict
+from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import suppress
-from weakref import WeakSet
+from email.utils import formatdate
+from typing import NoReturn
+from weakref import WeakKeyDictionary
 
 from aiohttp import web
-from msgspec import structs
+from msgspec import json, structs
 
 from k2tui.emulator.account import Account
 from k2tui.emulator.audit import Audit
@@ -16,8 +20,8 @@ from k2tui.emulator.calls import MAX_REQUEST_BYTES, Call, find_route
 from k2tui.emulator.control import ControlPlane
 from k2tui.emulator.cors import cors_headers
 from k2tui.emulator.data import DataPlane
-from k2tui.emulator.replies import PROXY_ERROR, Refusal, Reply
-from k2tui.emulator.switches import Fault, Hold, Switches
+from k2tui.emulator.replies import PROXY_ERROR, PROXY_TIMEOUT, LazyBody, Refusal, Reply
+from k2tui.emulator.switches import Fault, Hold, Late, Switches
 from k2tui.emulator.throttle import Throttle
 
 _FAST_CHUNK = 1 << 18
@@ -31,7 +35,10 @@ class Server:
         self._data = DataPlane(account, switches)
         self._switches = switches
         self._audit = audit
-        self._connections: WeakSet[asyncio.Task[None]] = WeakSet()
+        self._network = 0  # counts the changes of network
+        self._connections = WeakKeyDictionary[asyncio.Task[None], int]()  # the network that each was made on
+        self._late_until_ack = defaultdict[tuple[str, str], list[Call]](list)  # by subscription and worker
+        self._late_tasks: set[asyncio.Task[None]] = set()
         self._link = Throttle(slack=0.004)  # a sleep always overshoots, so it may catch up a little
 
     async def run(self, listener: socket.socket, stop: Future[None]) -> None:
@@ -43,15 +50,22 @@ class Server:
             if connection.transport:
                 connection.transport.abort()
 
+    def silence(self) -> None:
+        """Makes the connections that are open now deaf and mute for good, as a change of network does."""
+        self._network += 1
+
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
         response = web.StreamResponse()
         with suppress(ConnectionError, web.RequestPayloadError):  # a client may hang up at any point
-            call = await _receive(request)
             # A task serves one connection, and a new one costs the TCP and TLS handshakes.
-            await self._travel(0.5 if request.task in self._connections else 2.5)
-            self._connections.add(request.task)
+            round_trips = 0.5 if request.task in self._connections else 2.5
+            self._connections.setdefault(request.task, self._network)
+            call = await _receive(request)
+            await self._travel(request, round_trips)
             reply, fault = await self._serve(call)
-            await self._travel(0.5)
+            await self._travel(request, 0.5)
+            if fault == "silent":
+                await _until_hung_up(request)
             if fault not in ("dropped", "lost"):
                 await self._send(request, response, reply, cut=fault == "cut")
                 if fault != "cut":
@@ -65,10 +79,18 @@ class Server:
             stream = self._account.streams.get(call.ids.get("stream", ""))
             self._audit.note(call, stream)
             fault = self._switches.next_fault(call.route)
-            try:
+        reply = await self._carry_out(call, fault)
+        if call.route == "ack" and self._late_until_ack:
+            for late in self._late_until_ack.pop(_worker_of(call), ()):
+                await self._carry_out(late)
+        return structs.replace(reply, headers={**cors_headers(call, stream), **reply.headers}), fault
+
+    async def _carry_out(self, call: Call, fault: Fault | None = None) -> Reply:
+        try:
+            with self._account.lock:
                 reply = self._answer(call, fault)
-            except Refusal as refusal:
-                reply = refusal.reply(call.route)
+        except Refusal as refusal:
+            reply = refusal.reply(call.route)
         try:
             if delay := reply.delay + self._switches.delays.get(call.route, 0):
                 await asyncio.sleep(delay)
@@ -77,15 +99,20 @@ class Server:
                 while not fault.released.is_set():  # it is set from another thread
                     await asyncio.sleep(0.005)
         finally:
-            self._data.finish(call)
-        return structs.replace(reply, headers={**cors_headers(call, stream), **reply.headers}), fault
+            with self._account.lock:
+                self._data.finish(call)
+        return reply
 
     def _answer(self, call: Call, fault: Fault | None) -> Reply:
         if isinstance(fault, Reply):
             return fault
-        if fault in ("html", "dropped"):
+        if isinstance(fault, Late):
+            self._postpone(structs.replace(call), fault.seconds)
+            return PROXY_TIMEOUT
+        if fault in ("html", "dropped", "silent"):
             return PROXY_ERROR
-        if isinstance(fault, int) and fault != 10212:
+        fails_after_reserving = fault == 10214 and call.route == "consume" and self._switches.reserves
+        if isinstance(fault, int) and fault != 10212 and not fails_after_reserving:
             raise Refusal(fault)
         if call.route == "unknown":
             raise Refusal(7003)
@@ -94,30 +121,73 @@ class Server:
             raise Refusal(10212)
         return reply
 
-    async def _travel(self, round_trips: float) -> None:
-        if latency := self._switches.latency:
-            await asyncio.sleep(round_trips * latency * self._switches.random.uniform(0.8, 1.2))
+    def _postpone(self, call: Call, seconds: float | None) -> None:
+        if seconds is None:
+            self._late_until_ack[_worker_of(call)].append(call)
+            return
+
+        async def carry_out_later() -> None:
+            await asyncio.sleep(seconds)
+            await self._carry_out(call)
+
+        task = asyncio.create_task(carry_out_later())
+        self._late_tasks.add(task)
+        task.add_done_callback(self._late_tasks.discard)
+
+    async def _travel(self, request: web.BaseRequest, round_trips: float) -> None:
+        """Waits while bytes cross the network. On a connection that has gone silent they never arrive."""
+        if seconds := round_trips * self._switches.latency:
+            await asyncio.sleep(seconds * self._switches.random.uniform(0.8, 1.2))
+        if self._connections[request.task] != self._network:
+            await _until_hung_up(request)
 
     async def _send(
         self, request: web.BaseRequest, response: web.StreamResponse, reply: Reply, *, cut: bool
     ) -> None:
-        body = reply.body
+        switches, body = self._switches, reply.body
+        if isinstance(body, bytes):
+            body = LazyBody(len(body), iter([body]))
         response.set_status(reply.status)
         response.headers["Content-Type"] = reply.content_type
-        if self._switches.gzip and body and "gzip" in request.headers.get("Accept-Encoding", ""):
-            body = gzip.compress(body, compresslevel=1)
+        response.headers["Date"] = formatdate(self._account.now_ms() / 1000, usegmt=True)
+        pieces, length = body.pieces, body.length
+        if switches.gzip and length and "gzip" in request.headers.get("Accept-Encoding", ""):
             response.headers["Content-Encoding"] = "gzip"
-        response.content_length = len(body)
+            pieces = _gzipped(pieces)
+        if cut or ("Content-Encoding" in response.headers and not switches.chunked):
+            whole = b"".join(pieces)
+            pieces, length = iter([whole[: len(whole) // 2 if cut else None]]), len(whole)
+        if not switches.chunked:
+            response.content_length = length
         response.headers.update(reply.headers)
         await response.prepare(request)
-        rest = memoryview(body)[: len(body) // 2 if cut else None]
-        while rest:
-            size = min(len(rest), _SLOW_CHUNK if self._switches.mbit else _FAST_CHUNK)
-            if mbit := self._switches.mbit:
-                await asyncio.sleep(self._link.delay(size, mbit * 1e6 / 8))
-            await response.write(rest[:size])
-            self._audit.bytes_sent += size
-            rest = rest[size:]
+        for piece in pieces:
+            rest = memoryview(piece)
+            while rest:
+                speed = switches.mbit * 1e6 / 8
+                size = min(len(rest), max(round(speed / 1000), _SLOW_CHUNK) if speed else _FAST_CHUNK)
+                await asyncio.sleep(self._link.delay(size, speed))
+                await self._travel(request, 0)
+                await response.write(rest[:size])
+                self._audit.bytes_sent += size
+                rest = rest[size:]
+
+
+def _gzipped(pieces: Iterator[bytes]) -> Iterator[bytes]:
+    deflater = zlib.compressobj(1, wbits=zlib.MAX_WBITS | 16)
+    for piece in pieces:
+        yield deflater.compress(piece) + deflater.flush(zlib.Z_SYNC_FLUSH)
+    yield deflater.flush()
+
+
+def _worker_of(call: Call) -> tuple[str, str]:
+    return call.ids.get("subscription", ""), json.decode(call.body or b"{}").get("worker_id", "")
+
+
+async def _until_hung_up(request: web.BaseRequest) -> NoReturn:
+    while request.transport:
+        await asyncio.sleep(0.1)
+    raise ConnectionResetError
 
 
 async def _receive(request: web.BaseRequest) -> Call:

@@ -1,5 +1,6 @@
 """A subscription's position in a log, and the batches that workers have leased from it."""
 
+import sys
 from dataclasses import dataclass, field
 from heapq import heappop, heappush
 
@@ -14,7 +15,7 @@ class Lease:
     until_ms: int = 0
 
 
-@dataclass(slots=True)
+@dataclass(eq=False)
 class Subscription:
     id: str
     name: str
@@ -23,12 +24,14 @@ class Subscription:
     cursor: int  # the first record that has never been leased
     leases: dict[str, Lease] = field(default_factory=dict)  # by worker id
     _returned: list[tuple[int, int]] = field(default_factory=list)  # a heap of runs to deliver again
+    _reserved: dict[str, tuple[int, int]] = field(default_factory=dict)  # runs being read, by worker id
 
     @property
     def committed(self) -> int:
         """The position of the first record that has not been acked."""
         leased = [lease.start for lease in list(self.leases.values())]
-        return min([self.cursor, *leased, *(start for start, _ in self._returned[:1])])
+        waiting = [start for start, stop in [*self._returned[:1], *self._reserved.values()] if start < stop]
+        return min([self.cursor, *leased, *waiting])
 
     @property
     def is_redelivering(self) -> bool:
@@ -42,24 +45,38 @@ class Subscription:
             if stop > position:
                 heappush(self._returned, (position, stop))
 
-    def next_run(self, log_end: int) -> tuple[int, int]:
-        """Where the next batch starts, and how far it may go."""
-        return self._returned[0] if self._returned else (self.cursor, log_end)
+    def next_run(self) -> tuple[int, int]:
+        """Returns where the next batch starts, and how far it may go."""
+        return self._returned[0] if self._returned else (self.cursor, sys.maxsize)
 
-    def grant(self, worker_id: str, batch_id: str, count: int) -> Lease:
-        """Leases the first `count` records of the next run."""
+    def reserve(self, worker_id: str, count: int) -> None:
+        """Sets the first `count` records of the next run aside for a worker's read."""
         if self._returned:
             start, stop = heappop(self._returned)
             if start + count < stop:
                 heappush(self._returned, (start + count, stop))
         else:
             start, self.cursor = self.cursor, self.cursor + count
+        self._reserved[worker_id] = (start, start + count)
+
+    def grant(self, worker_id: str, batch_id: str, count: int) -> Lease:
+        """Leases the first `count` of the records that the worker has reserved."""
+        start, stop = self._reserved[worker_id]
+        self._reserved[worker_id] = (start + count, stop)
         self.leases[worker_id] = Lease(batch_id, start, start + count)
         return self.leases[worker_id]
 
-    def lease(self, worker_id: str, batch_id: str) -> Lease | None:
-        lease = self.leases.get(worker_id)
-        return lease if lease and lease.batch_id == batch_id else None
+    def give_back(self, worker_id: str) -> None:
+        """Returns what the worker reserved and was not granted. Other batches may have passed it by now."""
+        start, stop = self._reserved.pop(worker_id, (0, 0))
+        if start < stop == self.cursor:
+            self.cursor = start
+        elif start < stop:
+            heappush(self._returned, (start, stop))
+
+    def holder(self, batch_id: str) -> str | None:
+        """Returns the id of the worker that holds a batch."""
+        return next((worker for worker, lease in self.leases.items() if lease.batch_id == batch_id), None)
 
     def ack(self, worker_id: str) -> None:
         del self.leases[worker_id]

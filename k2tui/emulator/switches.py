@@ -22,10 +22,21 @@ class Hold:
         self.released.set()
 
 
+@dataclass(frozen=True, slots=True)
+class Late:
+    """A request that gets a proxy's 504 at once, and that K2 carries out afterwards.
+
+    That is `seconds` later or, without them, as soon as the same worker has acked a batch.
+    """
+
+    seconds: float | None = None
+
+
 # A code is refused with no effect, but 10212 stores the records first. A Reply is sent as it is.
 # html: a proxy's 502.  dropped: the connection closes, with no effect.  lost: it closes after the effect.
 # cut: it closes half-way through the reply.  empty, short: a consume gives none, or half, of what it could.
-Fault = int | Literal["html", "dropped", "lost", "cut", "empty", "short"] | Reply | Hold
+# silent: the connection stays open and nothing ever comes, with no effect.
+Fault = int | Literal["html", "dropped", "lost", "cut", "silent", "empty", "short"] | Reply | Hold | Late
 
 _SUBSCRIPTION_ROUTES: tuple[Route, ...] = (
     *("create_subscription", "list_subscriptions", "get_subscription", "delete_subscription"),
@@ -51,13 +62,18 @@ class Switches:
     empty_batches: float = 0  # the share of consumes that find nothing, although there is more
     batch_records: int = 10_000
     batch_bytes: int = 10_000_000  # of JSON
+    read_seconds: float = 0  # to read a new batch from storage, give or take 50%
+    record_seconds: float = 0  # and more for each record in it
+    reserves: bool = False  # a consume holds all that it asked for while it reads, then gives back the rest
     lease_seconds: float = 300
     delivery_delay: float = 0  # seconds from storing a record until a consume can find it
     records_first: bool = False  # a batch's id follows its records, as JSON allows
     gzip: bool = False  # replies are compressed for clients that accept it
+    chunked: bool = False  # replies state no length
 
     lag: Literal["available", "unavailable", "unsupported", "missing"] = "available"
     lag_excess: int = 0  # added to every lag, which is only an upper bound
+    lag_cache_seconds: float = 0  # a subscription's lag is measured again only when it is this old
     accounts: Literal["listed", "empty", "refused"] = "listed"
     page_size: int = 100  # the most rows in a page, whatever was asked for
     request_limit: int = 1200  # to the control plane, in five minutes

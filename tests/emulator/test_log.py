@@ -8,6 +8,7 @@ from k2tui.emulator import LocalK2
 from k2tui.emulator.log import encode
 from tests.emulator.wire import numbered
 
+NOW = 1_790_000_000_000
 _PARTS = st.lists(st.tuples(st.sampled_from(["plain", "lazy", "filled"]), st.integers(0, 40)), max_size=6)
 
 
@@ -21,9 +22,9 @@ def test_a_read_is_the_longest_slice_that_fits(parts, expired, start, length, mo
         elif kind == "lazy":
             stream.append_lazily(count, records.copy)
         else:
-            stream.fill(count, [(0, b"a", {}), (0, b"bb", {"k": "v,"})], 5000, 5000 + 10 * count)
+            stream.fill(count, [(0, b"a", {}), (0, b"bb", {"k": "%v,"})], NOW, NOW + 10 * count)
             records = [
-                (5000 + 10 * n, *((b"bb", {"k": "v,"}) if n % 2 else (b"a", {}))) for n in range(count)
+                (NOW + 10 * n, *((b"bb", {"k": "%v,"}) if n % 2 else (b"a", {}))) for n in range(count)
             ]
         whole += records
     stream.expire(expired)
@@ -33,7 +34,9 @@ def test_a_read_is_the_longest_slice_that_fits(parts, expired, start, length, mo
     expected = encode(whole[max(start, expired) : stop])
     while len(expected) > 1 and sum(len(record) + 1 for record in expected) > most_bytes:
         expected.pop()
-    assert stream.log.read(start, stop, most_bytes) == expected
+    run = stream.log.read(start, stop, most_bytes)
+    assert [record for piece in run.pieces() for record in piece] == expected
+    assert (run.count, run.size) == (len(expected), sum(len(record) + 1 for record in expected))
 
 
 def test_a_stream_of_any_length_costs_only_what_is_read():
@@ -41,6 +44,15 @@ def test_a_stream_of_any_length_costs_only_what_is_read():
     stream.append_lazily(10**9, lambda: pytest.fail("nobody reads these"))
     stream.fill(10**9, [(0, b"x", {})], 0, 10**9)
     assert stream.records(2 * 10**9 - 1) == [(10**9 - 1, b"x", {})]
+
+
+def test_a_fill_can_be_numbered_and_out_of_order():
+    stream = LocalK2().add_stream("orders")
+    stream.fill(30_000_000, [(0, b"x", {"k": "v"})], NOW, NOW + 600_000_000, disorder_ms=2000, numbered=True)
+    records = stream.records(20_000_000, 20_001_000)
+    assert [int(headers["seq"]) for _, _, headers in records] == list(range(20_000_000, 20_001_000))
+    early = [NOW + 20 * int(headers["seq"]) - stamp for stamp, _, headers in records]
+    assert 0 <= min(early) < 100 < 1900 < max(early) <= 2000
 
 
 def test_a_lazy_segment_must_keep_its_promise():

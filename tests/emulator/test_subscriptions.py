@@ -127,15 +127,16 @@ def test_a_batch_that_is_not_acked_comes_again_under_a_new_id(k2, reader, ending
     assert again["batch_id"] != first["batch_id"]
 
 
-def test_only_its_holder_can_settle_or_extend_a_batch(k2, stream, reader):
+def test_any_worker_can_settle_a_batch_but_only_its_holder_can_extend_it(k2, stream, reader):
+    assert reader.settle("nack", reader.batch(most=2), "other").result == {}
     batch = reader.batch()
-    assert reader.settle("ack", batch, "other").result == reader.settle("nack", batch, "other").result == {}
     assert reader.settle("extend", batch, "other").refusal == (409, 10218)
     k2.advance(200)
     assert reader.settle("extend", batch).result["leased_until_ms"] >= batch["leased_until_ms"] + 200_000
     k2.advance(200)
-    assert reader.batch("other")["records"] == []
-    assert stream.lag("reader") == 10
+    assert contents(reader.batch("other")) == numbers(2, 10)
+    assert reader.settle("ack", batch, "third").result == {}
+    assert stream.lag("reader") == 8
 
 
 def test_a_subscription_has_128_leases(stream, reader):

@@ -4,12 +4,14 @@ import gzip
 import json
 import socket
 import time
-from http.client import IncompleteRead, RemoteDisconnected
+from concurrent.futures import ThreadPoolExecutor
+from email.utils import parsedate_to_datetime
+from http.client import HTTPConnection, IncompleteRead, RemoteDisconnected
 from urllib.parse import urlsplit
 
 import pytest
 
-from k2tui.emulator import LocalK2, Reply, rate_limited
+from k2tui.emulator import Late, LocalK2, Reply, rate_limited
 from tests.emulator.wire import contents, numbered, numbers, reader_of
 from tests.support.waiting import wait_until
 
@@ -97,7 +99,14 @@ def test_a_batch_can_be_reordered_or_compressed(k2, reader):
 
 
 @pytest.mark.parametrize(
-    ("switch", "value"), [("latency", 0.025), ("mbit", 0.05), ("delays", {"consume": 0.06})]
+    ("switch", "value"),
+    [
+        ("latency", 0.025),
+        ("mbit", 0.05),
+        ("delays", {"consume": 0.06}),
+        ("read_seconds", 0.11),
+        ("record_seconds", 0.006),
+    ],
 )
 def test_a_slow_link_is_never_quick(k2, reader, switch, value):
     setattr(k2.switches, switch, value)
@@ -123,6 +132,99 @@ def test_hanging_up_on_a_reply_keeps_the_lease_and_saves_the_bytes(k2, caplog):
     assert k2.audit.bytes_sent < 5_000_000
     assert len(reader.take()) == 5000
     assert not caplog.records
+
+
+@pytest.mark.parametrize(("fault", "given"), [(None, 2), ("empty", 0), (10214, 0)])
+def test_what_a_consume_reserved_and_did_not_give_comes_after_later_batches(k2, stream, reader, fault, given):
+    k2.switches.reserves, k2.switches.batch_records = True, 2
+    k2.switches.read_seconds = 1
+    k2.script("consume", fault)
+    with ThreadPoolExecutor() as threads:
+        first = threads.submit(reader.consume, "first", 6)
+        wait_until(lambda: stream.subscription("reader").cursor == 6)
+        k2.switches.read_seconds, k2.switches.batch_records = 0, 10
+        assert reader.take() == numbers(6, 10)
+    assert len((first.result().json["result"] or {}).get("records", [])) == given
+    assert stream.lag("reader") == 10
+    assert reader.take() == numbers(given, 6)
+
+
+def test_a_worker_that_reserves_alone_reads_in_order(k2, reader):
+    k2.switches.reserves, k2.switches.batch_records = True, 4
+    assert [reader.take(6) for _ in range(3)] == [numbers(0, 4), numbers(4, 8), numbers(8, 10)]
+
+
+def test_a_stall_begins_when_a_reader_gets_to_it(k2, stream, reader):
+    stream.stall(4, seconds=1000)
+    k2.advance(2000)
+    assert [reader.take(), reader.take(), stream.lag("reader")] == [numbers(0, 4), [], 6]
+    k2.advance(1000)
+    assert reader.take() == numbers(4, 10)
+
+
+def test_records_can_expire_just_ahead_of_a_reader(stream, reader):
+    stream.expire_ahead(4, count=3)
+    assert [reader.take(), reader.take()] == [numbers(0, 4), numbers(7, 10)]
+
+
+@pytest.mark.parametrize("seconds", [None, 0.01])
+def test_a_late_consume_leases_a_batch_that_nobody_was_sent(k2, stream, reader, seconds):
+    k2.script("consume", Late(seconds))
+    assert reader.consume(most=3).status == 504
+    if seconds is None:
+        assert reader.take(2) == numbers(0, 2)
+    wait_until(lambda: stream.subscription("reader").leases)
+    start = 0 if seconds else 2
+    assert contents(reader.batch("other")) == numbers(start + 3, 10)
+    assert reader.take() == numbers(start, start + 3)
+
+
+@pytest.mark.parametrize("packed", [False, True])
+def test_a_reply_can_have_no_length(k2, stream, reader, packed):
+    stream.append(numbered(10, 500))
+    k2.switches.chunked, k2.switches.gzip = True, packed
+    answer = reader("POST", "/consume", {"worker_id": "w", "max_records": 500}, {"Accept-Encoding": "gzip"})
+    assert "Content-Length" not in answer.headers
+    body = gzip.decompress(answer.body) if packed else answer.body
+    assert contents(json.loads(body)["result"]) == numbers(0, 500)
+
+
+def test_replies_are_dated_by_the_servers_clock(k2, reader):
+    k2.advance(-3 * 3600)
+    dated = parsedate_to_datetime(reader("GET").headers["Date"]).timestamp()
+    assert time.time() - dated == pytest.approx(3 * 3600, abs=60)
+
+
+def test_a_partitioned_log_is_one_sequence_after_another_and_has_no_lag(k2, control):
+    stream = k2.add_stream("keyed")
+    stream.append_partitioned(numbered(0, 6))
+    assert reader_of(k2, stream).take() == [b"0", b"2", b"4", b"1", b"3", b"5"]
+    [listed] = control("GET", f"/{stream.id}/subscriptions").result
+    assert listed["lag"] == {"status": "unsupported", "records": None}
+
+
+def test_lag_can_be_stale(k2, control, stream, reader):
+    def lag():
+        return control("GET", f"/{stream.id}/subscriptions").result[0]["lag"]["records"]
+
+    k2.switches.lag_cache_seconds = 600
+    assert [lag(), len(reader.take()), lag()] == ["10", 10, "10"]
+    k2.advance(600)
+    assert lag() == "0"
+
+
+def test_an_open_connection_goes_silent_and_a_new_one_works(k2, stream, reader):
+    url, headers = urlsplit(reader.url), {"Authorization": f"Bearer {k2.token}"}
+    connection = HTTPConnection(url.netloc)
+    connection.request("GET", url.path, headers=headers)
+    assert b"reader" in connection.getresponse().read()
+    k2.silence()
+    connection.sock.settimeout(0.1)
+    connection.request("DELETE", url.path, headers=headers)
+    with pytest.raises(TimeoutError):
+        connection.getresponse()
+    connection.close()
+    assert reader.take() == numbers(0, 10)
 
 
 def test_the_audit_counts_what_was_asked_of_whom(k2, control, stream, reader):
