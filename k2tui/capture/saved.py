@@ -18,6 +18,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from k2tui.errors import FileError
+from k2tui.files import LineTooLong, split_lines
 from k2tui.model import Record
 from k2tui.printable import printable, printable_json
 from k2tui.units import format_size
@@ -128,20 +129,13 @@ def read_saved(path: Path | str) -> Iterator[list[Record]]:
 
 def read_chunks(path: Path | str) -> Iterator[Chunk]:
     source = "The input" if str(path) == "-" else printable(str(path))
-    number, unfinished = 1, bytearray()
-    for piece in _read(path, source):
-        end = piece.rfind(b"\n") + 1
-        if len(unfinished) + (piece.find(b"\n") if end else len(piece)) > MAX_LINE_BYTES:
-            raise FileError(
-                f"{source}, line {number}, is longer than {format_size(MAX_LINE_BYTES)}.", _FORMAT_ADVICE
-            )
-        if end:
-            yield Chunk(source, number, b"".join((unfinished, memoryview(piece)[:end])))
-            number += piece.count(b"\n")
-            unfinished.clear()
-        unfinished += piece[end:]
-    if unfinished:
-        yield Chunk(source, number, bytes(unfinished))
+    try:
+        for first_line, data in split_lines(_read(path, source), MAX_LINE_BYTES):
+            yield Chunk(source, first_line, data)
+    except LineTooLong as error:
+        raise FileError(
+            f"{source}, line {error.number}, is longer than {format_size(MAX_LINE_BYTES)}.", _FORMAT_ADVICE
+        ) from None
 
 
 def _read(path: Path | str, source: str) -> Iterator[bytes]:

@@ -1,11 +1,11 @@
 """Reads and replaces small settings files, naming any that is damaged."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from k2tui.errors import FileError, UsageError
+from k2tui.files import atomic_write
 from k2tui.units import format_size
 
 MAX_FILE_BYTES = 1_000_000
@@ -61,14 +61,5 @@ def changing(path: Path) -> Iterator[None]:
 
 def replace_text(path: Path, text: str) -> None:
     """Writes all of `text` or none of it. Call it inside `changing`."""
-    path = path.resolve()  # a link into a dotfiles folder stays a link
-    draft = path.with_name(f".{path.name}.new")
-    try:
-        draft.touch(mode=0o600)
-        with draft.open("wb") as file:
-            file.write(text.encode())
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    with atomic_write(path) as file:
+        file.write(text.encode())

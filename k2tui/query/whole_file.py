@@ -1,13 +1,13 @@
 """Writes a file so that it appears whole or not at all, and over another only when that is asked for."""
 
 import os
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
 from k2tui.errors import FileError
+from k2tui.files import atomic_write
 from k2tui.printable import printable
 
 
@@ -26,15 +26,9 @@ def whole_file(path: Path, *, overwrite: bool) -> Iterator[BinaryIO]:
     """Only its owner can read the file, as records may be private."""
     check_destination(path, overwrite)
     try:
-        target = Path(os.path.realpath(path))  # a link stays a link
-        descriptor, unfinished = tempfile.mkstemp(".part", ".k2tui-", target.parent)
-        try:
-            with os.fdopen(descriptor, "wb") as file:
-                yield file
+        with atomic_write(path) as file:
+            yield file
             check_destination(path, overwrite)
-            Path(unfinished).replace(target)
-        finally:
-            Path(unfinished).unlink(missing_ok=True)
     except OSError as error:
         raise FileError(
             f"{printable(str(path))} cannot be written: {error.strerror}.",

@@ -3,7 +3,6 @@
 Each is a JSON file, `JOURNAL/RUN_ID/NAME.json`. It holds no token.
 """
 
-import os
 import shlex
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -16,6 +15,7 @@ from msgspec import Meta, Struct
 
 from k2tui.api import default_endpoint
 from k2tui.errors import FileError
+from k2tui.files import DRAFT_SUFFIX, atomic_write
 from k2tui.temporary.folders import RunFolder
 
 
@@ -56,12 +56,8 @@ class Journal:
 
     def add(self, entry: Entry) -> None:
         try:
-            draft = self._own.claim() / f"{entry.name}.draft"
-            with draft.open("wb") as file:
+            with atomic_write(self._own.claim() / f"{entry.name}.json") as file:
                 file.write(msgspec.json.encode(entry))
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(draft.with_suffix(".json"))
         except OSError as error:
             raise FileError(
                 f"Cannot write the journal in {self._folder}: {error.strerror}.",
@@ -96,7 +92,7 @@ class Journal:
     def close(self) -> None:
         """Entries that remain are left for a later run."""
         for folder in (*self._dead_runs(), self._own):
-            for draft in folder.path.glob("*.draft"):
+            for draft in folder.path.glob(f"*{DRAFT_SUFFIX}"):
                 draft.unlink(missing_ok=True)
             folder.release(keep_contents=True)
 

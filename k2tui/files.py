@@ -1,0 +1,61 @@
+"""Writes files atomically, and splits input into lines."""
+
+import os
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+DRAFT_PREFIX, DRAFT_SUFFIX = ".k2tui-", ".part"
+
+
+@contextmanager
+def atomic_write(path: Path) -> Iterator[BinaryIO]:
+    """Yields a file that replaces `path` if the block ends normally, and is deleted if it does not.
+
+    Only its owner can read the file. A symbolic link at `path` stays a link. Raises OSError.
+    """
+    target = Path(os.path.realpath(path))
+    descriptor, draft = tempfile.mkstemp(DRAFT_SUFFIX, DRAFT_PREFIX, target.parent)
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        Path(draft).replace(target)
+    finally:
+        Path(draft).unlink(missing_ok=True)
+
+
+class LineTooLong(Exception):
+    def __init__(self, number: int) -> None:
+        super().__init__(number)
+        self.number = number
+
+
+class LineChunk(NamedTuple):
+    """Whole lines with their line ends, which only the input's last line may lack."""
+
+    first_line: int  # counted from 1
+    data: bytes
+
+
+def split_lines(pieces: Iterable[bytes], max_bytes: int) -> Iterator[LineChunk]:
+    """Regroups `pieces` so that no line is divided. Yields each line as soon as its LF has come.
+
+    Raises LineTooLong rather than hold more than `max_bytes` of an unfinished line.
+    """
+    number, unfinished = 1, bytearray()
+    for piece in pieces:
+        if end := piece.rfind(b"\n") + 1:
+            if len(unfinished) + piece.find(b"\n") > max_bytes:
+                raise LineTooLong(number)
+            yield LineChunk(number, b"".join((unfinished, memoryview(piece)[:end])))
+            number += piece.count(b"\n")
+            unfinished.clear()
+        unfinished += memoryview(piece)[end:]
+        if len(unfinished) > max_bytes:
+            raise LineTooLong(number)
+    if unfinished:
+        yield LineChunk(number, bytes(unfinished))
