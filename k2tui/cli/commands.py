@@ -289,8 +289,22 @@ _SETUP_COMMANDS = [
         "login",
         "profiles:login",
         "Check a token and save it in the system's keyring",
-        [Option("--token-stdin", "read the token from stdin"), _CONNECTION],
-        ["login --profile prod --read-only", "login --token-stdin --account ACCOUNT_ID < token.txt"],
+        [
+            OptionGroup(
+                Option("--token-stdin", "read the token from stdin"),
+                Option(
+                    "--token-command CMD",
+                    "save a command that prints the token, and use no keyring",
+                    type=not_blank,
+                ),
+            ),
+            _CONNECTION,
+        ],
+        [
+            "login --profile prod --read-only",
+            "login --token-stdin --account ACCOUNT_ID < token.txt",
+            "login --token-command 'pass show cloudflare'",
+        ],
     ),
     Subcommand(
         "logout",

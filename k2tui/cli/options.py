@@ -7,7 +7,7 @@ from argparse import Namespace
 from typing import TYPE_CHECKING
 
 from k2tui.cli.output import say
-from k2tui.config import Flags, Paths, Preferences, Settings, load_settings
+from k2tui.config import Flags, Paths, Preferences, Settings, TokenWait, load_settings
 from k2tui.errors import FilterError, UsageError
 from k2tui.model import Decoding, Format, Window
 from k2tui.printable import printable
@@ -23,7 +23,12 @@ _AROUND_FAULT = 60  # characters of a long filter that are shown on each side of
 def settings(args: Namespace, *, saved_token: bool = True) -> Settings:
     stream = args.stream or None  # a bare `doctor --stream` means the one that is set
     flags = Flags(stream, args.account, args.token, args.profile, args.endpoint, args.read_only)
-    return load_settings(flags, os.environ, Paths.default(), saved_token=saved_token)
+    return load_settings(flags, os.environ, Paths.default(), saved_token=saved_token, wait=token_wait())
+
+
+def token_wait() -> TokenWait:
+    """On a terminal the user may be typing a password, so the wait has no deadline."""
+    return TokenWait((lambda waiting: say(f"{waiting} Ctrl+C cancels.")) if os.isatty(2) else None)
 
 
 def run() -> TempResources:

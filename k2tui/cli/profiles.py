@@ -8,7 +8,6 @@ from msgspec.structs import asdict, replace
 from k2tui.account.access import PURPOSES, Access, check_access
 from k2tui.account.catalogue import Catalogue
 from k2tui.api.refusals import TOKENS_PAGE
-from k2tui.background import in_background
 from k2tui.cli import options, stdin
 from k2tui.cli.output import print_json, print_table, say, table
 from k2tui.config import (
@@ -19,29 +18,36 @@ from k2tui.config import (
     check_keyring,
     checked_profile_name,
     save_login,
+    token_from_command,
 )
+from k2tui.config.tokens import LONGEST_TOKEN
 from k2tui.errors import ConfigError, UsageError
 from k2tui.model import Token, checked_id
 
-_LONGEST_TOKEN = 4096
 _VARIABLE = "CLOUDFLARE_API_TOKEN"
 
 
 async def login(args: Namespace) -> None:
-    if args.token and args.token_stdin:
-        raise UsageError("--token and --token-stdin do not go together.", "Give one of them.")
-    settings = options.settings(args, saved_token=False)
-    keyring = await in_background(check_keyring)  # first, so that nobody makes a token in vain
-    settings = replace(settings, token=args.token or await _read_token(settings, piped=args.token_stdin))
+    if args.token and (args.token_stdin or args.token_command):
+        raise UsageError("--token and another source of the token do not go together.", "Give one of them.")
+    settings, wait = options.settings(args, saved_token=False), options.token_wait()
+    if args.token_command:
+        token, kept = token_from_command(args.token_command, wait), "the command that prints its token"
+    else:
+        kept = f"its token in {check_keyring(wait)}"  # first, so that nobody makes a token in vain
+        token = args.token or await _read_token(settings, piped=args.token_stdin)
+    settings = replace(settings, token=token)
     access = await _check(settings)
     if stdin.is_terminal() and not any(grant.allowed for grant in access.grants.values()):
         settings = await _ask_where(settings, access)
         access = await _check(settings)
     access.require_usable()
     name, paths = settings.profile or DEFAULT_PROFILE, Paths.default()
-    settings = save_login(replace(settings, account_id=access.account_id), name, paths)
+    settings = save_login(
+        replace(settings, account_id=access.account_id), name, paths, wait, args.token_command
+    )
     mode = "read-only profile" if settings.read_only else "profile"
-    say(f"Saved the {mode} {name}, with its token in {keyring}.")
+    say(f"Saved the {mode} {name}, with {kept}.")
     for lack in access.lacks():
         say(lack)
     if Profiles(paths).default != name:
@@ -54,7 +60,7 @@ async def logout(args: Namespace) -> None:
     name = options.settings(args, saved_token=False).profile
     if name is None:
         raise ConfigError("No profile is in use.", "Name one with --profile. `k2tui profiles` lists them.")
-    Profiles(Paths.default()).remove(name)
+    Profiles(Paths.default(), options.token_wait()).remove(name)
     say(f"Forgot the profile {name} and its token. The token still works until you revoke it.")
 
 
@@ -88,8 +94,8 @@ async def _read_token(settings: Settings, *, piped: bool) -> Token:
         )
         return settings.token if settings.token and not typed else Token(typed)
     if piped:
-        data = await stdin.read_all(_LONGEST_TOKEN)
-        if len(data) > _LONGEST_TOKEN:
+        data = await stdin.read_all(LONGEST_TOKEN)
+        if len(data) > LONGEST_TOKEN:
             raise UsageError("The input is too long to be a token.", "Pipe in the token alone.")
         return Token(data.decode("utf-8-sig", errors="replace"))
     if settings.token is None:

@@ -4,7 +4,7 @@ from k2tui.config.paths import Paths
 from k2tui.config.preferences import Preferences
 from k2tui.config.profiles import DEFAULT_PROFILE, Profile, Profiles, checked_profile_name
 from k2tui.config.settings import Flags, Settings, load_settings, save_login, signed_out, switch_profile
-from k2tui.config.tokens import check_keyring
+from k2tui.config.tokens import TokenWait, check_keyring, token_from_command
 from k2tui.config.wrangler import Wrangler, find_wrangler
 
 __all__ = [
@@ -15,6 +15,7 @@ __all__ = [
     "Profile",
     "Profiles",
     "Settings",
+    "TokenWait",
     "Wrangler",
     "check_keyring",
     "checked_profile_name",
@@ -23,4 +24,5 @@ __all__ = [
     "save_login",
     "signed_out",
     "switch_profile",
+    "token_from_command",
 ]

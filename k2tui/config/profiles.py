@@ -3,7 +3,7 @@
 import re
 import tomllib
 from collections.abc import Iterator, MutableMapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import msgspec
@@ -12,7 +12,8 @@ from msgspec import Struct
 from k2tui.config import tokens
 from k2tui.config.files import changing, parsing, read_text, replace_text
 from k2tui.config.paths import Paths
-from k2tui.errors import ConfigError, UsageError
+from k2tui.config.tokens import UNATTENDED, TokenWait
+from k2tui.errors import ConfigError, KeyringUnavailable, UsageError
 from k2tui.model import CLOUDFLARE_API, Token, checked_id
 from k2tui.units import parse_size
 
@@ -40,6 +41,7 @@ class Profile(Struct, frozen=True, forbid_unknown_fields=True):
     api_base_url: str | None = None
     read_only: bool = False
     capture_limit: str | int | None = None
+    token_command: str | None = None  # with one, the keyring is not used
 
     @property
     def api(self) -> str | None:
@@ -54,8 +56,9 @@ class _File(Struct, forbid_unknown_fields=True):
 class Profiles:
     """The saved profiles. `default` names the one in use when none is asked for."""
 
-    def __init__(self, paths: Paths) -> None:
+    def __init__(self, paths: Paths, wait: TokenWait = UNATTENDED) -> None:
         self.path = paths.profiles
+        self._wait = wait
         self._load()
 
     def get(self, name: str) -> Profile:
@@ -67,21 +70,28 @@ class Profiles:
         return self.saved[name]
 
     def token(self, name: str) -> Token | None:
-        return tokens.load_token(name, self.get(name).api)
+        profile = self.get(name)
+        if profile.token_command:
+            return tokens.token_from_command(profile.token_command, self._wait)
+        return tokens.load_token(name, profile.api, self._wait)
 
     def save(self, name: str, profile: Profile, token: Token) -> None:
-        """Adds or replaces a profile. The first becomes the default. Without a keyring nothing is saved."""
+        """Adds or replaces a profile, unless its token cannot be kept. The first becomes the default."""
         name = checked_profile_name(name)
         old = self.saved.get(name)
+        # Cloudflare shows a token once, so a login to a local server must not cost the real one.
+        if old and old.api is None and profile.api and (old.token_command or self.token(name)):
+            raise ConfigError(
+                f"The profile {name} holds a token for Cloudflare, and this one is for {profile.api}.",
+                "Save it under another profile name.",
+            )
         if old and old.api != profile.api:
-            # Cloudflare shows a token once, so a login to a local server must not cost the real one.
-            if old.api is None and self.token(name):
-                raise ConfigError(
-                    f"The profile {name} holds a token for Cloudflare, and this one is for {profile.api}.",
-                    "Save it under another profile name.",
-                )
-            tokens.delete_token(name, old.api)
-        tokens.save_token(name, profile.api, token)
+            self._delete_token(name)
+        elif old and profile.token_command:
+            with suppress(KeyringUnavailable):  # which is why many name a command
+                self._delete_token(name)
+        if not profile.token_command:
+            tokens.save_token(name, profile.api, token, self._wait)
         with self._editing() as document:
             if not self.saved:
                 document["default"] = name
@@ -94,7 +104,7 @@ class Profiles:
 
     def remove(self, name: str) -> None:
         """Forgets a profile and its token. No other becomes the default: it may be production."""
-        tokens.delete_token(name, self.get(name).api)
+        self._delete_token(name)
         with self._editing() as document:
             document.get("profiles", {}).pop(name, None)
             if document.get("default") == name:
@@ -104,6 +114,10 @@ class Profiles:
         self.get(name)
         with self._editing() as document:
             document["default"] = name
+
+    def _delete_token(self, name: str) -> None:
+        if not (profile := self.get(name)).token_command:
+            tokens.delete_token(name, profile.api, self._wait)
 
     def _load(self) -> str:
         text = read_text(self.path)

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from k2tui.config.paths import Paths
 from k2tui.config.profiles import Profile, Profiles, checked_profile_name, other_api
+from k2tui.config.tokens import UNATTENDED, TokenWait
 from k2tui.config.wrangler import Wrangler, find_wrangler
 from k2tui.errors import ConfigError, FileError, UsageError
 from k2tui.model import Token, checked_id
@@ -90,6 +91,7 @@ def load_settings(
     folder: Path = Path(),
     *,
     saved_token: bool = True,
+    wait: TokenWait = UNATTENDED,
 ) -> Settings:
     """A missing token is no error here, since the app asks for one: see `Settings.require_token`.
 
@@ -101,7 +103,7 @@ def load_settings(
     def variable(name: str) -> tuple[str, str | None]:
         return name, environ.get(name)
 
-    profiles = Profiles(paths)
+    profiles = Profiles(paths, wait)
     name = pick(
         "profile",
         ("--profile", flags.profile),
@@ -164,7 +166,7 @@ def signed_out(current: Settings) -> Settings:
     )
 
 
-def switch_profile(current: Settings, name: str, paths: Paths) -> Settings:
+def switch_profile(current: Settings, name: str, paths: Paths, wait: TokenWait = UNATTENDED) -> Settings:
     """The settings of a profile chosen in the app. Its token may be missing, as at the start."""
     kept = signed_out(current)
     environ = {
@@ -172,16 +174,28 @@ def switch_profile(current: Settings, name: str, paths: Paths) -> Settings:
         "CLOUDFLARE_API_BASE_URL": kept.api_base_url or "",
         "K2TUI_CAPTURE_LIMIT": str(kept.capture_limit) if "capture_limit" in kept.sources else "",
     }
-    return load_settings(Flags(profile=name, read_only=kept.read_only), environ, paths, kept.folder or Path())
+    flags = Flags(profile=name, read_only=kept.read_only)
+    return load_settings(flags, environ, paths, kept.folder or Path(), wait=wait)
 
 
-def save_login(settings: Settings, name: str, paths: Paths) -> Settings:
-    """Saves the token and settings under a profile, and gives them back as that profile's."""
+def save_login(
+    settings: Settings,
+    name: str,
+    paths: Paths,
+    wait: TokenWait = UNATTENDED,
+    token_command: str | None = None,
+) -> Settings:
+    """Saves the settings and the token, or the command that gave it, and returns them as that profile's."""
     name = checked_profile_name(name)
     token = settings.require_token()
     if token.reveal() == settings.stream:  # the stream is saved in a plain file
         raise UsageError("The token is also given as the stream.", "Give a stream's name or id there.")
-    profiles = Profiles(paths)
+    if token.reveal() in (token_command or ""):
+        raise UsageError(
+            "The token command holds the token itself, and would be saved in a plain file.",
+            "Give one that fetches it, such as `pass show cloudflare`.",
+        )
+    profiles = Profiles(paths, wait)
     old = profiles.saved.get(name, Profile())
     profile = replace(
         old,
@@ -190,6 +204,7 @@ def save_login(settings: Settings, name: str, paths: Paths) -> Settings:
         endpoint=settings.endpoint,
         api_base_url=settings.api_base_url,
         read_only=settings.read_only or old.read_only,
+        token_command=token_command,
     )
     profiles.save(name, profile, token)
     # What the old profile gave is now the new one's, which matters to `switch_profile`.
@@ -228,7 +243,8 @@ def _with_saved_token(settings: Settings, profiles: Profiles, name: str) -> Sett
             )
     except ConfigError as error:
         return replace(settings, token_problem=error)
-    return replace(settings, token=token, sources=settings.sources | {"token": f"keyring, {_source(name)}"})
+    where = "token_command" if profiles.get(name).token_command else "keyring"
+    return replace(settings, token=token, sources=settings.sources | {"token": f"{where}, {_source(name)}"})
 
 
 def _with_wrangler_account(settings: Settings) -> Settings:

@@ -1,4 +1,4 @@
-"""Finds the nearest wrangler file and reads its K2 bindings."""
+"""Finds the wrangler file of a project and reads its K2 bindings."""
 
 import tomllib
 from pathlib import Path
@@ -48,8 +48,8 @@ class Wrangler(Struct, frozen=True):
 
 
 def find_wrangler(folder: Path, environment: str | None = None) -> Wrangler | None:
-    """The wrangler file in `folder` or the nearest one above it."""
-    candidates = (parent / name for parent in (folder, *folder.parents) for name in _NAMES)
+    """The file that wrangler would use: it looks all the way up for one name before it tries the next."""
+    candidates = (parent / name for name in _NAMES for parent in (folder, *folder.parents))
     path = next(filter(_is_file, candidates), None)
     if path is None:
         return None

@@ -1,5 +1,7 @@
 """`k2tui login`, `logout` and `profiles`."""
 
+from contextlib import ExitStack
+
 import pytest
 
 from tests.support.keyrings import MemoryKeyring, secret_service, using
@@ -67,3 +69,45 @@ def test_on_a_terminal_the_token_is_not_echoed_and_goes_to_a_real_keyring(k2, ru
             assert terminal.is_restored
         assert run("streams", "ls", "--json", env=UNSET | service.env).objects[0]["name"] == "orders"
     assert not files_holding(k2.token, home)
+
+
+def test_on_a_terminal_a_slow_keyring_is_waited_for_until_it_answers_or_ctrl_c(k2, run, orders, tmp_path):
+    no_deadline = "import k2tui.cli, k2tui.config.tokens as t; t.DEADLINE_SECONDS = 0; k2tui.cli.main()"
+    with secret_service(tmp_path) as service:
+        assert run("login", env=service.env).status == 0
+        options = {
+            "env": service.env | {"CLOUDFLARE_API_BASE_URL": k2.api_base_url},
+            "program": ("-c", no_deadline),
+        }
+        with ExitStack() as stack:
+            with service.frozen():
+                patient, hasty = (
+                    stack.enter_context(Terminal(["streams", "ls"], **options)) for _ in range(2)
+                )
+                patient.wait_for("Waiting for the keyring")
+                hasty.wait_for("Ctrl+C cancels")
+                hasty.press("ctrl+c")
+                assert hasty.wait() == 130
+            assert patient.wait() == 0
+            assert "orders" in patient.text
+
+
+def test_a_token_command_takes_the_place_of_the_keyring(k2, call, orders, home, tmp_path):
+    (tmp_path / "vault").write_text(f"{k2.token}\r\nurl: example\n")
+    assert call("login", "--token-command", "cat vault | cat", env=UNSET).status == 0
+    assert not files_holding(k2.token, home)
+    assert call("produce", "-s", "orders", stdin="stdin is left for k2tui", env=UNSET).status == 0
+    assert [content for _, content, _ in orders.records()] == [b"stdin is left for k2tui"]
+    (tmp_path / "vault").unlink()
+    assert "printed no token" in call("streams", "ls", env=UNSET).err
+    assert call("logout", env=UNSET).status == 0
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [("echo {token}", "holds the token itself"), ("cat vault >&2; cat vault; exit 3", "exit status 3")],
+)
+def test_a_bad_token_command_is_not_saved_or_quoted(k2, call, orders, home, tmp_path, command, cause):
+    (tmp_path / "vault").write_text(k2.token)
+    assert cause in call("login", "--token-command", command.format(token=k2.token), env=UNSET).err
+    assert not (home / "config/k2tui/profiles.toml").exists()

@@ -32,12 +32,13 @@ def test_bindings_are_found_up_the_tree_in_each_format(tmp_path, suffix, text, w
         found[0].stream_id("TODO")
 
 
-def test_the_nearest_file_wins_and_json_comes_before_toml(tmp_path):
+def test_json_anywhere_above_comes_before_toml_and_then_the_nearest_wins(tmp_path):
     (tmp_path / "app").mkdir()
     (tmp_path / "wrangler.json").write_text("{}")
     (tmp_path / "wrangler.toml").write_text("")
     (tmp_path / "app" / "wrangler.toml").write_text("")
-    assert find_wrangler(tmp_path).path == tmp_path / "wrangler.json"
+    assert find_wrangler(tmp_path / "app").path == tmp_path / "wrangler.json"
+    (tmp_path / "wrangler.json").unlink()
     assert find_wrangler(tmp_path / "app").path == tmp_path / "app" / "wrangler.toml"
 
 

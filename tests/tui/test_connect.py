@@ -4,7 +4,7 @@ import threading
 import pytest
 from textual.events import Paste
 
-from k2tui.config import Flags, Paths, Profile, Profiles, load_settings, tokens
+from k2tui.config import Flags, Paths, Profile, Profiles, load_settings
 from k2tui.emulator import LocalK2, Reply
 from k2tui.model import Token
 from k2tui.tui.screens.connect import DEMO, ConnectDialog
@@ -125,17 +125,18 @@ async def test_with_no_keyring_the_token_is_for_this_run_only(k2, orders, first_
     assert not Paths.default().profiles.exists()
 
 
-async def test_a_keyring_that_never_answers_gets_the_same_offer(k2, orders, first_run, monkeypatch):
+async def test_a_keyring_that_never_answers_is_waited_for_until_escape(k2, orders, first_run):
     thawed = threading.Event()
 
     class Frozen(MemoryKeyring):
         def set_password(self, *_):
             thawed.wait()
 
-    monkeypatch.setattr(tokens, "DEADLINE_SECONDS", 0.5)
     with using(Frozen()):
         async with first_run() as pilot:
             await paste(pilot, token=k2.token)
+            await until(pilot, "Waiting for the keyring")
+            await press(pilot, "escape")
             await until(pilot, "this run only")
             await press(pilot, "enter")
             assert (await result(pilot)).profile is None

@@ -1,7 +1,8 @@
 """The first-run screen: takes a token, tries it on K2, and keeps it in the keyring or for this run."""
 
-import asyncio
-from typing import Final, Literal
+from collections.abc import Callable
+from functools import partial
+from typing import Final, Literal, TypeVar
 
 from msgspec.structs import replace
 from textual import on, work
@@ -14,11 +15,13 @@ from k2tui.account.access import PURPOSES, Access, check_access
 from k2tui.account.catalogue import Catalogue
 from k2tui.api import RequestBudget
 from k2tui.api.refusals import TOKENS_PAGE
+from k2tui.background import in_background
 from k2tui.config import (
     DEFAULT_PROFILE,
     Paths,
     Profiles,
     Settings,
+    TokenWait,
     check_keyring,
     checked_profile_name,
     save_login,
@@ -29,6 +32,8 @@ from k2tui.printable import printable
 from k2tui.tui.screens.dialog import Confirm, Dialog, Row
 from k2tui.tui.text import MUTED, safe
 from k2tui.tui.widgets.controls import TickBox
+
+T = TypeVar("T")
 
 DEMO: Final = "demo"
 Connection = Settings | Literal["demo"]
@@ -42,7 +47,40 @@ class _Field(Input):
         paste.text = paste.text.strip()  # Input takes only the first line, even if that is blank
 
 
-class ConnectDialog(Dialog[Connection]):
+class KeyringDialog(Dialog[Connection]):
+    """A dialog that may have to wait for the keyring. Esc or Cancel then ends only the wait."""
+
+    _waits: tuple[TokenWait, ...] = ()
+    _has_told = False
+
+    async def ask_keyring(self, call: Callable[[TokenWait], T]) -> T:
+        def tell(waiting: str) -> None:
+            self._has_told = True
+            self.call_later(self.show_problem, ConfigError(waiting, "Esc stops waiting."))
+
+        wait = TokenWait(tell)
+        self._waits += (wait,)
+        try:
+            return await in_background(partial(call, wait))
+        finally:
+            wait.give_up()
+            if self._has_told and self.is_running:
+                self.show_problem(None)
+            self._has_told = False
+
+    def action_cancel(self) -> None:
+        if self._has_told:
+            self._stop_waiting()
+        else:
+            super().action_cancel()
+
+    @on(Button.Pressed, "#cancel")
+    def _stop_waiting(self) -> None:
+        for wait in self._waits:
+            wait.give_up()
+
+
+class ConnectDialog(KeyringDialog):
     """Gives settings whose token K2 has accepted, or `DEMO`."""
 
     DEFAULT_CSS = """
@@ -123,7 +161,7 @@ class ConnectDialog(Dialog[Connection]):
     @work
     async def _try_keyring(self) -> None:
         try:
-            await asyncio.to_thread(check_keyring)  # it gives up within seconds
+            await self.ask_keyring(check_keyring)
         except KeyringUnavailable as error:
             self._offer_this_run(error)
 
@@ -171,7 +209,7 @@ class ConnectDialog(Dialog[Connection]):
             ):
                 return None
         try:
-            return await asyncio.to_thread(save_login, settings, name, self._paths)
+            return await self.ask_keyring(partial(save_login, settings, name, self._paths))
         except KeyringUnavailable as error:
             self._offer_this_run(error)
             return None

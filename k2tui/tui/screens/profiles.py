@@ -1,6 +1,6 @@
 """The dialog that switches between saved profiles, and adds and forgets them."""
 
-import asyncio
+from functools import partial
 from typing import ClassVar
 
 from textual import work
@@ -12,8 +12,8 @@ from k2tui.api import RequestBudget
 from k2tui.config import Paths, Profiles, Settings, signed_out, switch_profile
 from k2tui.errors import K2tuiError
 from k2tui.tui.notices import reporting
-from k2tui.tui.screens.connect import ConnectDialog, Connection
-from k2tui.tui.screens.dialog import Confirm, Dialog
+from k2tui.tui.screens.connect import ConnectDialog, Connection, KeyringDialog
+from k2tui.tui.screens.dialog import Confirm
 from k2tui.tui.text import MUTED, key_hints, safe
 from k2tui.tui.themes import Palette
 from k2tui.tui.widgets.row_list import Cell, ListColumn, RowList
@@ -65,7 +65,7 @@ class _ProfileList(RowList[str]):
         self.call_later(self.run_action, "screen.submit")
 
 
-class ProfilesDialog(Dialog[Connection]):
+class ProfilesDialog(KeyringDialog):
     """Gives the settings of the profile that was chosen or added, or `DEMO`."""
 
     BINDINGS: ClassVar[list[BindingType]] = [
@@ -94,7 +94,9 @@ class ProfilesDialog(Dialog[Connection]):
     async def submit(self) -> Connection | None:
         if self._list.current is None:
             return await self._connect(signed_out(self._settings))
-        settings = await asyncio.to_thread(switch_profile, self._settings, self._list.current, self._paths)
+        settings = await self.ask_keyring(
+            partial(switch_profile, self._settings, self._list.current, self._paths)
+        )
         return settings if settings.token else await self._connect(settings)
 
     @work
@@ -110,12 +112,12 @@ class ProfilesDialog(Dialog[Connection]):
 
     @work
     async def action_forget(self) -> None:
-        if (name := self._list.current) and (profiles := self._list.profiles):
+        if name := self._list.current:
             loss = "Its token leaves the keyring for good. The token works until you revoke it."
             if await self.app.push_screen_wait(Confirm(f"Forget {name}", loss, "Forget", danger=True)):
                 with reporting(self):
-                    await asyncio.to_thread(profiles.remove, name)
-                    self._list.show(profiles)
+                    await self.ask_keyring(lambda wait: Profiles(self._paths, wait).remove(name))
+                    self._list.show(Profiles(self._paths))
 
     async def _connect(self, settings: Settings) -> Connection | None:
         return await self.app.push_screen_wait(ConnectDialog(settings, self._paths, self._budget))
