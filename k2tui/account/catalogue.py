@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack, suppress
 from difflib import get_close_matches
 from typing import Self
@@ -13,9 +13,11 @@ from msgspec.structs import replace
 from k2tui.account.streams import StreamChange, checked_stream_name
 from k2tui.api import AccountClient, RequestBudget, StreamClient, default_endpoint, is_loopback
 from k2tui.config import Settings
+from k2tui.config.wrangler import Wrangler
 from k2tui.errors import (
     AccessDenied,
     ConfigError,
+    FileError,
     K2tuiError,
     ReadOnly,
     ServiceError,
@@ -46,9 +48,16 @@ class Catalogue:
     Pass the same `budget` to each catalogue of a run, so that switching profiles does not renew it.
     """
 
-    def __init__(self, settings: Settings, budget: RequestBudget | None = None) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        budget: RequestBudget | None = None,
+        on_notice: Callable[[str], object] = lambda notice: None,
+    ) -> None:
         self.settings = settings
         self.budget = budget or RequestBudget()
+        self._on_notice = on_notice
+        self._has_reported_wrangler = False
         self._account_id = settings.account_id
         self._finding_account = asyncio.Lock()  # or each of 20 readers would ask
         self._control: AccountClient | None = None
@@ -135,7 +144,7 @@ class Catalogue:
         if is_id(text):
             listed = next((stream for stream in streams if stream.id == text.lower()), None)
             return self.target(listed) if listed else await self._by_id(text.lower(), text.lower())
-        wrangler = self.settings.wrangler()
+        wrangler = self._wrangler()
         bound = wrangler.stream_id(text) if wrangler else None
         if refusal and bound is None:
             if isinstance(refusal, AccessDenied):
@@ -236,6 +245,16 @@ class Catalogue:
     async def delete_stream(self, target: Target) -> None:
         self.require_writable("delete a stream")
         await self.control.delete_stream(await self.account_id(), target.id)
+
+    def _wrangler(self) -> Wrangler | None:
+        """Returns the project's wrangler file. One that cannot be read must not stop a look-up by name."""
+        try:
+            return self.settings.wrangler()
+        except FileError as error:
+            if not self._has_reported_wrangler:
+                self._on_notice(f"{error.message.rstrip('.')}. Its bindings are ignored.")
+            self._has_reported_wrangler = True
+            return None
 
     async def _only_account(self) -> str:
         accounts = []

@@ -14,6 +14,8 @@ from k2tui.printable import printable
 from k2tui.units import iso, now_ms, parse_time
 
 if TYPE_CHECKING:
+    from k2tui.account.catalogue import Catalogue
+    from k2tui.api import RequestBudget
     from k2tui.filters import Filter
     from k2tui.temporary import TempResources
 
@@ -29,6 +31,12 @@ def settings(args: Namespace, *, saved_token: bool = True) -> Settings:
 def token_wait() -> TokenWait:
     """On a terminal the user may be typing a password, so the wait has no deadline."""
     return TokenWait((lambda waiting: say(f"{waiting} Ctrl+C cancels.")) if os.isatty(2) else None)
+
+
+def catalogue(args: Namespace, budget: RequestBudget | None = None) -> Catalogue:
+    from k2tui.account.catalogue import Catalogue
+
+    return Catalogue(settings(args), budget, on_notice=say)
 
 
 def run() -> TempResources:

@@ -8,7 +8,6 @@ from io import BytesIO
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-from k2tui.account.catalogue import Catalogue
 from k2tui.capture import encode_lines
 from k2tui.cli import options, stdout
 from k2tui.cli.output import print_json, print_table, say
@@ -52,7 +51,7 @@ async def _read(
     if not follow and args.file:
         await stdout.while_open(scan.file(args.file, output))
         return
-    async with options.run() as run, Catalogue(options.settings(args)) as catalogue:
+    async with options.run() as run, options.catalogue(args) as catalogue:
         target = await catalogue.resolve()
         await stdout.while_open(scan.stream(catalogue, run, target, output, replay=replay, follow=follow))
 

@@ -6,7 +6,6 @@ from collections.abc import Iterable
 from functools import partial
 from itertools import chain
 
-from k2tui.account.catalogue import Catalogue
 from k2tui.account.redrive import Redrive
 from k2tui.capture import Block, PackedBlock, pack
 from k2tui.cli import options, stdin
@@ -20,7 +19,7 @@ from k2tui.units import plural
 
 async def redrive(args: Namespace) -> None:
     scan = Scan(args)
-    async with options.run() as resources, Catalogue(options.settings(args)) as catalogue:
+    async with options.run() as resources, options.catalogue(args) as catalogue:
         if not args.dry_run:  # before the download, which is billed
             catalogue.require_writable("send records")
             if not args.yes:

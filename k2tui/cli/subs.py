@@ -30,7 +30,7 @@ _REQUESTS = 250  # enough to watch 20 streams, and a fifth of what Cloudflare al
 
 
 async def ls(args: Namespace) -> None:
-    async with Catalogue(options.settings(args)) as catalogue:
+    async with options.catalogue(args) as catalogue:
         listing = await catalogue.listing(await catalogue.resolve())
     if args.json:
         print_json(listing.subscriptions)
@@ -43,7 +43,7 @@ async def ls(args: Namespace) -> None:
 
 
 async def create(args: Namespace) -> None:
-    async with Catalogue(options.settings(args)) as catalogue:
+    async with options.catalogue(args) as catalogue:
         target = await catalogue.resolve()
         subscription_id = await catalogue.create_subscription(target, args.name, args.start)
     if args.json:
@@ -58,7 +58,7 @@ async def create(args: Namespace) -> None:
 async def rm(args: Namespace) -> None:
     if args.older_than is not None and not args.prefix:
         raise UsageError("--older-than goes with --prefix.", "Leave it out to delete one subscription.")
-    async with Catalogue(options.settings(args)) as catalogue:
+    async with options.catalogue(args) as catalogue:
         catalogue.require_writable("delete a subscription")
         target = await catalogue.resolve()
         if args.prefix:
@@ -124,7 +124,7 @@ async def prune(args: Namespace) -> int:
     if args.all_streams and args.stream:
         raise UsageError("--all-streams and --stream do not go together.", "Give one of them.")
     async with (
-        Catalogue(options.settings(args), RequestBudget(_REQUESTS)) as catalogue,
+        options.catalogue(args, RequestBudget(_REQUESTS)) as catalogue,
         options.run() as resources,
     ):
         if not args.dry_run:

@@ -80,3 +80,10 @@ def test_on_a_terminal_a_prefix_deletes_nothing_until_every_answer_is_in(k2, ord
         terminal.wait_for("Type k2kit-worker to delete it:")
         terminal.press("ctrl+c")
         assert (terminal.wait(), len(orders.names())) == (130, 3)
+
+
+def test_a_wrangler_file_that_cannot_be_parsed_is_reported_once_and_names_still_work(call, orders, tmp_path):
+    (tmp_path / "wrangler.toml").write_text("k2 = [[[")
+    result = call("redrive", "-s", "orders", "--to", "orders", "--dry-run")
+    assert (result.status, result.err.count("wrangler.toml is damaged")) == (0, 1)
+    assert "1,500 records" in result.err
