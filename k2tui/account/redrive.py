@@ -7,8 +7,7 @@ from typing import Self
 from k2tui.account.catalogue import Catalogue, Target
 from k2tui.account.sending import Receipt, Sender, add_account, client_for_sending, require_http_input
 from k2tui.api import Outgoing, check_record, has_room, with_new_id
-from k2tui.api.ids import new_ids
-from k2tui.api.outgoing import all_have_room
+from k2tui.api.produce import all_have_room, new_ids
 from k2tui.capture import Capture, pack
 from k2tui.errors import ConfigError, K2tuiError, RecordRefused, ServiceError
 from k2tui.model import DEAD_LETTER_PREFIX, ID_HEADER, Record

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from k2tui.account.catalogue import Catalogue, Target
 from k2tui.api import Outgoing, ProduceRequest, RequestPacker, StreamClient, check_record
-from k2tui.api.packing import MAX_REQUEST_RECORDS
+from k2tui.api.produce import MAX_REQUEST_RECORDS
 from k2tui.errors import ConfigError, K2tuiError, UnknownOutcome, UsageError
 from k2tui.printable import printable, printable_lines
 from k2tui.units import plural

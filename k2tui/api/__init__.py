@@ -1,17 +1,23 @@
 """An async client for both of K2's planes."""
 
 from k2tui.api.account import AccountClient
-from k2tui.api.addresses import checked_url, default_endpoint, is_loopback
-from k2tui.api.budget import RequestBudget
-from k2tui.api.ids import with_new_id
-from k2tui.api.outgoing import Outgoing, check_record, has_room, record_size
-from k2tui.api.packing import ProduceRequest, RequestPacker
-from k2tui.api.retry import Backoff, RetryPolicy
+from k2tui.api.produce import (
+    Outgoing,
+    ProduceRequest,
+    RequestPacker,
+    check_record,
+    has_room,
+    record_size,
+    with_new_id,
+)
+from k2tui.api.retry import Backoff, RequestBudget, RetryPolicy
 from k2tui.api.stream import MAX_BATCH_RECORDS, StreamClient
-from k2tui.api.wire import Batch
+from k2tui.api.transport import checked_url, default_endpoint, is_loopback
+from k2tui.api.wire import TOKENS_PAGE, Batch
 
 __all__ = [
     "MAX_BATCH_RECORDS",
+    "TOKENS_PAGE",
     "AccountClient",
     "Backoff",
     "Batch",

@@ -6,10 +6,8 @@ from typing import TypeVar
 from msgspec.json import Decoder
 
 from k2tui.api import wire
-from k2tui.api.addresses import checked_url
-from k2tui.api.budget import RequestBudget
-from k2tui.api.retry import Backoff, RetryPolicy
-from k2tui.api.transport import Client, Transport
+from k2tui.api.retry import Backoff, RequestBudget, RetryPolicy
+from k2tui.api.transport import Client, Transport, checked_url
 from k2tui.errors import AccessDenied, ServiceError, UsageError
 from k2tui.model import (
     CLOUDFLARE_API,

@@ -9,7 +9,6 @@ from urllib.request import getproxies, proxy_bypass
 import httpcore
 import httpx
 
-from k2tui.api.addresses import is_loopback
 from k2tui.errors import ConfigError, Unreachable
 from k2tui.printable import printable
 
@@ -27,11 +26,11 @@ class Connections:
     the square of its size for every request. A bare transport also follows no redirect and keeps no cookie.
     """
 
-    def __init__(self, base_url: str, mask: Callable[[str], str]) -> None:
+    def __init__(self, base_url: str, mask: Callable[[str], str], *, is_local: bool) -> None:
         self._base_url = base_url
         self._host = urlsplit(base_url).netloc
         self._mask = mask
-        self._proxy = _proxy_for(base_url)
+        self._proxy = None if is_local else _proxy_for(self._host)  # plain http would show a proxy the token
         self._timeouts = httpx.Timeout(SILENCE_TIMEOUT_S, connect=CONNECT_TIMEOUT_S).as_dict()
         self._idle: list[httpx.AsyncHTTPTransport] = []
         self._all: set[httpx.AsyncHTTPTransport] = set()
@@ -104,9 +103,8 @@ class Connections:
             raise error from None
 
 
-def _proxy_for(url: str) -> str | None:
-    # Only a loopback address can be plain http, where a proxy would see the token.
-    if is_loopback(url) or proxy_bypass(urlsplit(url).netloc):
+def _proxy_for(host: str) -> str | None:
+    if proxy_bypass(host):
         return None
     proxies = getproxies()
     proxy = proxies.get("https") or proxies.get("all")

@@ -1,16 +1,21 @@
-"""When to send a request again, and how long to wait first."""
+"""When a request may be sent: retries with back-off, and the allowance on Cloudflare's API."""
 
 import asyncio
 import itertools
+import math
 import random
+import time
+from collections import deque
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from msgspec import Struct
 
-from k2tui.errors import ServiceError
+from k2tui.errors import RateLimited, ServiceError
 
 T = TypeVar("T")
+
+RATE_PERIOD_S = 300
 
 
 class Backoff(Struct, frozen=True):
@@ -21,7 +26,7 @@ class Backoff(Struct, frozen=True):
     jitter: Callable[[float, float], float] = random.uniform
 
     def delay(self, failures: int) -> float:
-        """The wait after so many failures in a row, counted from 1."""
+        """Returns the wait after so many failures in a row, counted from 1."""
         ceiling = min(self.first * 2.0 ** min(failures - 1, 32), self.longest)
         return self.jitter(ceiling / 2, ceiling)
 
@@ -54,3 +59,41 @@ class RetryPolicy(Struct, frozen=True):
                 if on_retry:
                     on_retry(error)
             await sleep(max(asked, self.backoff.delay(count)))
+
+
+class RequestBudget:
+    """Allows `limit` control-plane requests in five minutes, and none while Cloudflare says to wait.
+
+    Cloudflare's own limit is shared with the user's dashboard and deploys, and going over blocks them all.
+    """
+
+    def __init__(self, limit: int = 59, clock: Callable[[], float] = time.monotonic) -> None:
+        self.limit = limit
+        self._clock = clock
+        self._sent: deque[float] = deque()
+        self._blocked_until = -math.inf
+
+    @property
+    def remaining(self) -> int:
+        """How many requests may be sent now."""
+        now = self._clock()
+        while self._sent and self._sent[0] <= now - RATE_PERIOD_S:
+            self._sent.popleft()
+        return 0 if now < self._blocked_until else self.limit - len(self._sent)
+
+    def block(self, seconds: float) -> None:
+        self._blocked_until = max(self._blocked_until, self._clock() + seconds)
+
+    def spend(self) -> None:
+        now = self._clock()
+        if self.remaining > 0:
+            self._sent.append(now)
+            return
+        if now < self._blocked_until:
+            cause, wait = "Cloudflare has asked k2tui to wait.", self._blocked_until - now
+        else:
+            cause = f"k2tui has made the {self.limit} API requests that it allows itself in five minutes."
+            wait = self._sent[0] + RATE_PERIOD_S - now
+        error = RateLimited(cause, f"Try again in {math.ceil(wait)} s.")
+        error.retryable, error.retry_after = True, wait
+        raise error

@@ -12,11 +12,9 @@ from msgspec import Meta, Struct
 from msgspec.json import Decoder
 
 from k2tui.api import wire
-from k2tui.api.addresses import checked_url, default_endpoint
-from k2tui.api.packing import ProduceRequest, RequestPacker
+from k2tui.api.produce import ProduceRequest, RequestPacker, prepare_records
 from k2tui.api.retry import RetryPolicy
-from k2tui.api.transport import Client, Reply, Transport
-from k2tui.api.values import prepared
+from k2tui.api.transport import Client, Reply, Transport, checked_url, default_endpoint
 from k2tui.errors import ServiceError, StreamNotFound, SubscriptionNotFound, UnknownOutcome, UsageError
 from k2tui.model import Permission, StartAt, Subscription, Token, checked_id
 
@@ -84,7 +82,7 @@ class StreamClient(Client):
         All are checked before any is sent. If a request fails, the error's `stored` counts those before it.
         """
         stored = 0
-        for request in RequestPacker().pack(prepared(values, headers or {}, ids=ids)):
+        for request in RequestPacker().pack(prepare_records(values, headers or {}, ids=ids)):
             try:
                 await self.send(request, gzip=gzip)
             except ServiceError as error:

@@ -1,19 +1,22 @@
-"""Sends one HTTP request to K2, and reads its reply within limits."""
+"""One HTTP request to K2: where a token may be sent, and how a reply is read within limits."""
 
 from __future__ import annotations
 
+import ipaddress
 import math
+import re
 import zlib
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING, Self
+from urllib.parse import urlsplit
 
 import msgspec
 
 from k2tui import __version__
-from k2tui.api.refusals import refusal
-from k2tui.api.wire import bad_reply, cut_short
-from k2tui.model import Permission, Token
+from k2tui.api.wire import bad_reply, cut_short, refusal
+from k2tui.errors import UsageError
+from k2tui.model import Permission, Token, checked_id
 from k2tui.units import format_size
 
 if TYPE_CHECKING:
@@ -25,6 +28,46 @@ MAX_REPLY_BYTES = 64_000_000
 _LONGEST_REFUSAL = 65_536
 _INFLATE_STEP = 1 << 18
 _HEADERS = {"User-Agent": f"k2tui/{__version__}", "Accept": "application/json", "Accept-Encoding": "gzip"}
+# Strict, so that no two URL parsers can disagree about the host.
+_LABEL = r"[a-z0-9_-]{1,63}"
+_URL = re.compile(
+    rf"https?://({_LABEL}(\.{_LABEL})*\.?|\[[0-9a-f:]+\])(:[0-9]+)?(/[a-z0-9_.~%/-]*)?",
+    re.IGNORECASE | re.ASCII,
+)
+
+
+def default_endpoint(stream_id: str) -> str:
+    return f"https://{checked_id(stream_id, 'stream')}.k2.cloudflarestorage.com"
+
+
+def is_loopback(url: str) -> bool:
+    try:
+        host = urlsplit(url).hostname or ""
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
+
+
+def _is_well_formed(url: str) -> bool:
+    try:
+        return _URL.fullmatch(url) is not None and urlsplit(url).port != 0
+    except ValueError:  # the port is out of range, or the brackets hold no address
+        return False
+
+
+def checked_url(text: str, what: str) -> str:
+    """Returns a base URL that is safe to send a token to, without its last slash."""
+    url = text.strip().rstrip("/")
+    if not _is_well_formed(url):
+        raise UsageError(
+            f"The {what} is not a URL that k2tui can use.",
+            "Write it as https://host[:port][/path], with no user name, query or fragment.",
+        )
+    if not url.lower().startswith("https:") and not is_loopback(url):
+        raise UsageError(
+            f"The {what} {url} would send the token unencrypted.", "Use https, or a loopback address."
+        )
+    return url
 
 
 class Reply:
@@ -103,7 +146,7 @@ class Transport:
         if self._connections is None:
             from k2tui.api.connections import Connections
 
-            self._connections = Connections(self.base_url, self._mask)
+            self._connections = Connections(self.base_url, self._mask, is_local=is_loopback(self.base_url))
         sent = {**_HEADERS, **(headers or {})}
         if self.token:
             sent["Authorization"] = f"Bearer {self.token.reveal()}"

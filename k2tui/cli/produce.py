@@ -12,8 +12,7 @@ from pathlib import Path
 from k2tui.account.catalogue import Catalogue
 from k2tui.account.sending import NumberedRecord, Sender, add_account, client_for_sending
 from k2tui.api import Outgoing, check_record, with_new_id
-from k2tui.api.ids import new_ids
-from k2tui.api.outgoing import MAX_RECORD_BYTES, all_have_room
+from k2tui.api.produce import MAX_RECORD_BYTES, all_have_room, new_ids
 from k2tui.background import in_background
 from k2tui.cli import options, stdin
 from k2tui.cli.output import say

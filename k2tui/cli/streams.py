@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager, suppress
 
 from k2tui.account.catalogue import Catalogue
 from k2tui.account.streams import StreamChange, http_access, origins, retention_text, stream_loss
-from k2tui.api.refusals import TOKENS_PAGE
+from k2tui.api import TOKENS_PAGE
 from k2tui.cli import options, stdin
 from k2tui.cli.output import print_json, print_table, print_text, say, table
 from k2tui.errors import AccessDenied, ServiceError, UsageError

@@ -10,7 +10,7 @@ import pytest
 import trustme
 
 from k2tui import errors
-from k2tui.api import AccountClient, StreamClient, checked_url, connections
+from k2tui.api import AccountClient, StreamClient, checked_url, transport
 from tests.api.conftest import ID, TOKEN, refused, saying
 
 NO_ROWS = b'HTTP/1.1 200 OK\r\nContent-Length: 13\r\n\r\n{"result":[]}'
@@ -29,7 +29,7 @@ def tls(tmp_path, monkeypatch):
 @pytest.fixture
 def remote(monkeypatch):
     """Has the test's own servers taken for distant ones, to which the proxy variables apply."""
-    monkeypatch.setattr(connections, "is_loopback", lambda url: False)
+    monkeypatch.setattr(transport, "is_loopback", lambda url: False)
     monkeypatch.delenv("NO_PROXY")
     monkeypatch.delenv("ALL_PROXY")
 

@@ -4,8 +4,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from k2tui.api import Outgoing, has_room
-from k2tui.api.ids import new_ids
-from k2tui.api.outgoing import all_have_room
+from k2tui.api.produce import all_have_room, new_ids
 
 CHARACTER = st.sampled_from("aé注🚒")
 NAME = st.builds(str.__mul__, CHARACTER, st.sampled_from([0, 1, 64, 65, 256, 257]))
