@@ -100,6 +100,7 @@ class Unreachable(ServiceError):
 
     retryable = True
     sent = True
+    timed_out = False
 
     @property
     def may_have_acted(self) -> bool:

@@ -59,8 +59,6 @@ class Receipt(Struct, frozen=True):
 
 
 def add_account(error: K2tuiError, account: str) -> None:
-    if isinstance(error, UnknownOutcome):
-        error.advice = "K2 keeps repeats, so look in the stream before sending any of these again."
     error.advice = f"{error.advice}\n{account}".strip()
 
 

@@ -1,6 +1,7 @@
 """An async client for both of K2's planes."""
 
 from k2tui.api.account import AccountClient
+from k2tui.api.clock import K2Clock
 from k2tui.api.produce import (
     Outgoing,
     ProduceRequest,
@@ -21,6 +22,7 @@ __all__ = [
     "AccountClient",
     "Backoff",
     "Batch",
+    "K2Clock",
     "Outgoing",
     "ProduceRequest",
     "RequestBudget",

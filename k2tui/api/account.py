@@ -6,6 +6,7 @@ from typing import TypeVar
 from msgspec.json import Decoder
 
 from k2tui.api import wire
+from k2tui.api.clock import K2Clock
 from k2tui.api.retry import Backoff, RequestBudget, RetryPolicy
 from k2tui.api.transport import Client, Transport, checked_url
 from k2tui.errors import AccessDenied, ServiceError, UsageError
@@ -40,11 +41,12 @@ class AccountClient(Client):
         *,
         budget: RequestBudget | None = None,
         retry: RetryPolicy = _RETRY,
+        clock: K2Clock | None = None,
     ) -> None:
         self.budget = budget or RequestBudget()
         self._retry = retry
         url = CLOUDFLARE_API if base_url is None else checked_url(base_url, "API base URL")
-        self._transport = Transport(url, token)
+        self._transport = Transport(url, token, clock)
 
     async def accounts(self) -> list[Account]:
         """May be empty, or refused, for a token that is good for K2."""

@@ -1,8 +1,12 @@
 """The connections to one host, on httpx. Importing this is slow, so it waits for the first request."""
 
+import os
 import re
+import ssl
+import sys
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Mapping
 from contextlib import aclosing, asynccontextmanager, contextmanager
+from functools import cache, partial
 from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
 
@@ -14,16 +18,21 @@ from k2tui.printable import printable
 
 CONNECT_TIMEOUT_S = 10.0
 SILENCE_TIMEOUT_S = 30.0
+IDLE_DOUBT_S = 1.5  # how long an urgent request waits on a connection that may have died while idle
 
 _LIMITS = httpx.Limits(keepalive_expiry=30)
-
-# httpcore has no option for this. It would take a batch 64 kB at a time, which costs half as much again.
-httpcore.AsyncHTTP11Connection.READ_NUM_BYTES = 1 << 20
+_READ_BYTES = 1 << 20
+_UNTRUSTED_ADVICE = (
+    "The certificate that was shown for {host} is not trusted here. If a private authority issued it, "
+    "add that to the system's store, or set SSL_CERT_FILE to its PEM file."
+)
 
 
 class Connections:
-    """Each connection is an httpx transport of its own, since httpx's pool takes time that grows with
-    the square of its size for every request. A bare transport also follows no redirect and keeps no cookie.
+    """A pool in which each connection is an httpx transport of its own.
+
+    httpx's pool takes time that grows with the square of its size for every request. A bare transport
+    also follows no redirect and keeps no cookie.
     """
 
     def __init__(self, base_url: str, mask: Callable[[str], str], *, is_local: bool) -> None:
@@ -31,15 +40,12 @@ class Connections:
         self._host = urlsplit(base_url).netloc
         self._mask = mask
         self._proxy = None if is_local else _proxy_for(self._host)  # plain http would show a proxy the token
-        self._timeouts = httpx.Timeout(SILENCE_TIMEOUT_S, connect=CONNECT_TIMEOUT_S).as_dict()
         self._idle: list[httpx.AsyncHTTPTransport] = []
         self._all: set[httpx.AsyncHTTPTransport] = set()
-        try:
-            # Loading certificates is slow, and plain http has no use for them.
-            self._tls = httpx.create_ssl_context(verify=base_url.lower().startswith("https:"))
-        except OSError as error:
-            message = f"The trusted certificates cannot be loaded: {error.strerror}."
-            raise ConfigError(message, "Correct or unset SSL_CERT_FILE.") from None
+        if base_url.lower().startswith("https:"):
+            self._tls = _tls_context(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
+        else:  # loading certificates is slow, and plain http has no use for them
+            self._tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
     async def aclose(self) -> None:
         self._idle.clear()
@@ -48,27 +54,41 @@ class Connections:
 
     @asynccontextmanager
     async def send(
-        self, method: str, path: str, headers: Mapping[str, str], content: bytes | None
+        self, method: str, path: str, headers: Mapping[str, str], content: bytes | None, *, urgent: bool
     ) -> AsyncIterator[tuple[httpx.Response, AsyncIterator[bytes]]]:
         """Yields a response as it begins, with its body as it was sent. Leaving before its end hangs up."""
+        silence_s = IDLE_DOUBT_S if urgent and self._idle else SILENCE_TIMEOUT_S
+        options = {"timeout": httpx.Timeout(silence_s, connect=CONNECT_TIMEOUT_S).as_dict()}
         connection = self._idle.pop() if self._idle else self._connect()
         is_reusable = False
         try:
             with self._translated():
-                url, options = self._base_url + path, {"timeout": self._timeouts}
+                url = self._base_url + path
                 request = httpx.Request(method, url, headers=headers, content=content, extensions=options)
                 response = await connection.handle_async_request(request)
+            stream = response.extensions["network_stream"]
+            stream.read = partial(_read_plenty, stream)
             async with aclosing(response), aclosing(self._chunks(response)) as chunks:
                 try:
                     yield response, chunks
                 finally:
                     is_reusable = response.is_closed  # httpx closes it at the end of the body
+        except Unreachable:
+            # After a change of network the idle connections are dead too, and each would cost a try.
+            if not is_reusable:
+                idle, self._idle = self._idle, []
+                for other in idle:
+                    await self._close(other)
+            raise
         finally:
             if is_reusable:
                 self._idle.append(connection)
             else:
-                self._all.discard(connection)
-                await connection.aclose()
+                await self._close(connection)
+
+    async def _close(self, connection: httpx.AsyncHTTPTransport) -> None:
+        self._all.discard(connection)
+        await connection.aclose()
 
     def _connect(self) -> httpx.AsyncHTTPTransport:
         try:
@@ -98,9 +118,38 @@ class Connections:
             what = "No whole reply came from" if sent else "Cannot reach"
             route = " through the proxy" if self._proxy else ""
             advice = "Check the network and the address, and try again."
+            if not sent and "certificate" in cause.lower():
+                advice = _UNTRUSTED_ADVICE.format(host=self._host)
             error = Unreachable(f"{what} {self._host}{route}: {cause}", advice)
-            error.sent = sent
+            error.sent, error.timed_out = sent, isinstance(failure, httpx.TimeoutException)
             raise error from None
+
+
+async def _read_plenty(
+    stream: httpcore.AsyncNetworkStream, max_bytes: int, timeout: float | None = None
+) -> bytes:
+    """Replaces `read` on our own connections. httpcore's 64 kB at a time makes a batch cost 50% more."""
+    return await type(stream).read(stream, _READ_BYTES, timeout)
+
+
+@cache
+def _tls_context(cert_file: str | None, cert_folder: str | None) -> ssl.SSLContext:
+    """Returns a context that trusts the system's store, and the given certificates or else httpx's."""
+    try:
+        if sys.platform in ("darwin", "win32"):
+            import truststore
+
+            context: ssl.SSLContext = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+            if cert_file or cert_folder:
+                context.load_verify_locations(cert_file or None, cert_folder or None)
+        else:
+            # Here truststore would load the store anew for each connection, at 25 ms a time.
+            context = httpx.create_ssl_context()
+            context.load_default_certs()
+    except OSError as error:
+        message = f"The trusted certificates cannot be loaded: {error.strerror}."
+        raise ConfigError(message, "Correct or unset SSL_CERT_FILE.") from None
+    return context
 
 
 def _proxy_for(host: str) -> str | None:

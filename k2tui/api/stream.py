@@ -12,6 +12,7 @@ from msgspec import Meta, Struct
 from msgspec.json import Decoder
 
 from k2tui.api import wire
+from k2tui.api.clock import K2Clock
 from k2tui.api.produce import ProduceRequest, RequestPacker, prepare_records
 from k2tui.api.retry import RetryPolicy
 from k2tui.api.transport import Client, Reply, Transport, checked_url, default_endpoint
@@ -21,6 +22,12 @@ from k2tui.model import Permission, StartAt, Subscription, Token, checked_id
 T = TypeVar("T")
 
 MAX_BATCH_RECORDS = 10_000
+
+# Delivery has been measured at 7.5 s (p99), and a request that timed out may be carried out later still.
+_IN_DOUBT_ADVICE = (
+    "These records may or may not be stored, and K2 keeps repeats. It can be slow to show what it stored, "
+    "so wait a minute before you look for them: not finding them sooner proves nothing."
+)
 
 
 class _Created(Struct):
@@ -53,21 +60,22 @@ class StreamClient(Client):
         endpoint: str | None = None,
         *,
         retry: RetryPolicy | None = None,
+        clock: K2Clock | None = None,
     ) -> None:
         self.stream_id = checked_id(stream_id, "stream")
         self.endpoint = default_endpoint(stream_id) if endpoint is None else checked_url(endpoint, "endpoint")
         self.retry = retry or RetryPolicy()
-        self._transport = Transport(self.endpoint, token)
+        self._transport = Transport(self.endpoint, token, clock)
 
     def with_retry(self, retry: RetryPolicy) -> "StreamClient":
-        """This client, on the same connections, with another policy."""
+        """Returns this client, on the same connections, with another policy."""
         twin = StreamClient(self.stream_id, None, self.endpoint, retry=retry)
         twin._transport = self._transport
         return twin
 
     def for_stream(self, stream_id: str, endpoint: str) -> "StreamClient":
-        """A new client with this one's token."""
-        return StreamClient(stream_id, self._transport.token, endpoint, retry=self.retry)
+        """Returns a new client with this one's token."""
+        return StreamClient(stream_id, self._transport.token, endpoint, retry=self.retry, clock=self.clock)
 
     async def produce(
         self,
@@ -92,7 +100,7 @@ class StreamClient(Client):
         return stored
 
     async def send(self, request: ProduceRequest, *, gzip: bool = False) -> None:
-        """One produce call. After any error but `UnknownOutcome`, none of its records is stored."""
+        """Makes one produce call. After any error but `UnknownOutcome`, none of its records is stored."""
         body = await asyncio.to_thread(compress, request.body, 1) if gzip else request.body
         headers = {"Content-Encoding": "gzip"} if gzip else None
 
@@ -109,8 +117,7 @@ class StreamClient(Client):
             except ServiceError as error:
                 if not error.may_have_acted:
                     raise
-                advice = "These records may or may not be stored. Look before sending them again."
-                raise UnknownOutcome(error.message, advice, uncertain=request.count) from None
+                raise UnknownOutcome(error.message, _IN_DOUBT_ADVICE, uncertain=request.count) from None
 
         await self.retry.run(attempt)
 
@@ -147,7 +154,7 @@ class StreamClient(Client):
     async def consume(
         self, subscription_id: str, worker_id: str, max_records: int = MAX_BATCH_RECORDS
     ) -> wire.Batch | None:
-        """The batch that this worker holds or, if it holds none, the next. None if there is nothing."""
+        """Returns the batch that this worker holds or else the next, or None if there is nothing to read."""
 
         async def attempt() -> wire.Batch:
             async with self.open_batch(subscription_id, worker_id, max_records) as reply:
@@ -159,7 +166,7 @@ class StreamClient(Client):
     def open_batch(
         self, subscription_id: str, worker_id: str, max_records: int
     ) -> AbstractAsyncContextManager[Reply]:
-        """One try at `consume`, for a caller that acts on the start of the reply."""
+        """Makes one try at `consume`, for a caller that acts on the start of the reply."""
         body = {"worker_id": worker_id, "max_records": max_records}
         return self._transport.open("POST", f"{_path(subscription_id)}/consume", Permission.CONSUME, body)
 
@@ -194,8 +201,12 @@ class StreamClient(Client):
         body: object = None,
         on_retry: Callable[[ServiceError], None] | None = None,
     ) -> T:
+        # Clean-up finds and deletes subscriptions against a deadline, perhaps after the network has changed.
+        is_urgent = method != "POST" and self.retry.attempts != 1
+
         async def attempt() -> T:
-            return wire.decode(await self._transport.request(method, path, Permission.CONSUME, body), decoder)
+            reply = await self._transport.request(method, path, Permission.CONSUME, body, urgent=is_urgent)
+            return wire.decode(reply, decoder)
 
         return await self.retry.run(attempt, on_retry)
 

@@ -14,12 +14,15 @@ from urllib.parse import urlsplit
 import msgspec
 
 from k2tui import __version__
+from k2tui.api.clock import K2Clock
 from k2tui.api.wire import bad_reply, cut_short, refusal
 from k2tui.errors import UsageError
 from k2tui.model import Permission, Token, checked_id
 from k2tui.units import format_size
 
 if TYPE_CHECKING:
+    from httpx import Response
+
     from k2tui.api.connections import Connections
 
 # K2 sends 10 MB of record data at most, but JSON can spend six bytes on one byte of a header.
@@ -73,7 +76,8 @@ def checked_url(text: str, what: str) -> str:
 class Reply:
     """A body that is read only as far as it is wanted."""
 
-    def __init__(self, chunks: AsyncIterator[bytes], headers: Mapping[str, str]) -> None:
+    def __init__(self, response: Response, chunks: AsyncIterator[bytes]) -> None:
+        self._response, headers = response, response.headers
         self.encoding = headers.get("content-encoding", "").lower()  # how it was compressed on the way
         if self.encoding not in ("", "identity", "gzip"):
             raise bad_reply("it is compressed in a way that was not asked for")
@@ -91,6 +95,11 @@ class Reply:
             if max(len(self.body), self.length or 0) > MAX_REPLY_BYTES:
                 raise bad_reply(f"it is larger than {format_size(MAX_REPLY_BYTES)}")
         return self.body
+
+    @property
+    def received(self) -> int:
+        """The bytes of the body that have crossed the network, before any gzip is undone."""
+        return self._response.num_bytes_downloaded
 
 
 async def _inflated(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
@@ -113,7 +122,8 @@ async def _inflated(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
 class Transport:
     """Requests to one checked base URL."""
 
-    def __init__(self, base_url: str, token: Token | str | None) -> None:
+    def __init__(self, base_url: str, token: Token | str | None, clock: K2Clock | None) -> None:
+        self.clock = clock or K2Clock()
         self.base_url = base_url
         self.token = Token(token) if isinstance(token, str) else token
         self._connections: Connections | None = None
@@ -129,8 +139,10 @@ class Transport:
         permission: Permission,
         body: object = None,
         headers: Mapping[str, str] | None = None,
+        *,
+        urgent: bool = False,
     ) -> bytearray:
-        async with self.open(method, path, permission, body, headers) as reply:
+        async with self.open(method, path, permission, body, headers, urgent=urgent) as reply:
             return await reply.read()
 
     @asynccontextmanager
@@ -141,8 +153,13 @@ class Transport:
         permission: Permission,
         body: object = None,
         headers: Mapping[str, str] | None = None,
+        *,
+        urgent: bool = False,
     ) -> AsyncIterator[Reply]:
-        """Yields a successful reply as it begins. Leaving before it is read hangs up."""
+        """Yields a successful reply as it begins. Leaving before it is read hangs up.
+
+        An `urgent` request soon gives up on a reused connection, so that its retry gets a new one.
+        """
         if self._connections is None:
             from k2tui.api.connections import Connections
 
@@ -153,8 +170,11 @@ class Transport:
         if body is not None:
             sent["Content-Type"] = "application/json"
         content = body if body is None or isinstance(body, bytes) else msgspec.json.encode(body)
-        async with self._connections.send(method, path, sent, content) as (response, chunks):
-            reply, status = Reply(chunks, response.headers), response.status_code
+        asked_ms = self.clock.local_ms()
+        async with self._connections.send(method, path, sent, content, urgent=urgent) as (response, chunks):
+            if response.is_success:  # an error page may be a proxy's, with a clock of its own
+                self.clock.observe_date(response.headers.get("date", ""), asked_ms)
+            reply, status = Reply(response, chunks), response.status_code
             start = await reply.read(_LONGEST_REFUSAL if status >= 300 else 1024)
             if error := refusal(status, response.headers, start[:_LONGEST_REFUSAL], permission, self._mask):
                 raise error
@@ -168,6 +188,10 @@ class Client:
     """Holds connections from its first request until it is closed, or its `async with` block ends."""
 
     _transport: Transport
+
+    @property
+    def clock(self) -> K2Clock:
+        return self._transport.clock
 
     async def __aenter__(self) -> Self:
         return self

@@ -6,11 +6,12 @@ import socket
 import ssl
 import traceback
 
+import httpcore
 import pytest
 import trustme
 
 from k2tui import errors
-from k2tui.api import AccountClient, StreamClient, checked_url, transport
+from k2tui.api import AccountClient, RetryPolicy, StreamClient, checked_url, connections, transport
 from tests.api.conftest import ID, TOKEN, refused, saying
 
 NO_ROWS = b'HTTP/1.1 200 OK\r\nContent-Length: 13\r\n\r\n{"result":[]}'
@@ -127,10 +128,47 @@ async def test_the_token_goes_only_to_a_server_with_a_trusted_certificate(listen
     with pytest.raises(errors.Unreachable, match="mismatch"):
         await connect(TOKEN, f"https://localhost:{port}").subscriptions()
     monkeypatch.delenv("SSL_CERT_FILE")
-    with pytest.raises(errors.Unreachable, match="certificate verify failed"):
+    with pytest.raises(errors.Unreachable, match=r"(?s)certificate verify failed.*SSL_CERT_FILE"):
         await connect(TOKEN, f"HTTPS://127.0.0.1:{port}").subscriptions()
     (head,) = heads
     assert f"\r\nAuthorization: Bearer {TOKEN}\r\n".encode() in head
+
+
+async def test_an_authority_in_the_systems_store_is_trusted(listen, connect, tls, monkeypatch, tmp_path):
+    monkeypatch.delenv("SSL_CERT_FILE")
+    monkeypatch.setattr(  # where OpenSSL looks is compiled in, and a test cannot write there
+        ssl.SSLContext,
+        "set_default_verify_paths",
+        lambda self: self.load_verify_locations(tmp_path / "ca.pem"),
+    )
+    connections._tls_context.cache_clear()
+    port, _ = await listen(saying(NO_ROWS), tls)
+    assert await connect(TOKEN, f"https://127.0.0.1:{port}").subscriptions() == []
+
+
+async def test_after_the_network_changes_a_delete_goes_on_a_new_connection(
+    k2, client, orders, billing, monkeypatch
+):
+    await asyncio.gather(*(client.subscriptions() for _ in range(10)))
+    monkeypatch.setattr(connections, "IDLE_DOUBT_S", 0.05)
+    k2.silence()
+    await client.delete_subscription(billing)
+    assert orders.names() == []
+
+
+async def test_a_time_out_can_be_told_from_other_failures(k2, client, billing, monkeypatch):
+    once = client.with_retry(RetryPolicy(attempts=1))
+    k2.script("consume", "dropped", "silent")
+    for timed_out in (False, True):
+        with pytest.raises(errors.Unreachable) as caught:
+            await once.consume(billing, "w")
+        assert caught.value.timed_out is timed_out
+        monkeypatch.setattr(connections, "SILENCE_TIMEOUT_S", 0.05)
+
+
+async def test_httpcore_is_left_as_the_application_has_it(client):
+    await client.subscriptions()
+    assert httpcore.AsyncHTTP11Connection.READ_NUM_BYTES == 64 * 1024
 
 
 async def test_a_tls_error_in_the_reply_is_a_network_error(listen, connect, tls):
