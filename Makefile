@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint check bench screenshots pins
+.PHONY: demo test lint check lowest bench screenshots pins
 
 demo: .venv/app.stamp
 	$(BIN)/k2tui demo
@@ -16,6 +16,15 @@ lint: .venv/dev.stamp
 	$(BIN)/lint-imports
 
 check: lint test
+
+# The tests again, with each dependency at the lower bound that pyproject.toml gives it.
+lowest:
+	$(PYTHON) -m venv --clear .venv-lowest
+	sed -nE 's/>=/==/g; /^(dependencies|redis|schemas) =/,/]$$/p' pyproject.toml \
+		| grep -oE '[a-z0-9-]+==[0-9.]+' > .venv-lowest/bounds.txt
+	grep -E '^(pytest|hypothesis|syrupy)' constraints.txt >> .venv-lowest/bounds.txt
+	.venv-lowest/bin/pip install --quiet --disable-pip-version-check -c .venv-lowest/bounds.txt -e '.[dev]'
+	.venv-lowest/bin/pytest -n 4
 
 bench: .venv/dev.stamp
 	$(BIN)/python -m tests.benchmarks

@@ -1,7 +1,6 @@
 """The library as its page in the docs presents it."""
 
 import os
-import re
 import signal
 import subprocess
 import sys
@@ -9,9 +8,10 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.docs import examples
 from tests.support.waiting import DEADLINE, wait_until
 
-PAGE = Path(__file__).parents[2] / "docs" / "library.md"
+RELEASED = (Path(__file__).parents[1] / "released/0.1.0/examples/library.txt").read_text()
 
 
 def test_importing_loads_no_interface_and_no_extra():
@@ -22,9 +22,9 @@ def test_importing_loads_no_interface_and_no_extra():
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Ctrl+C cannot be sent to one process")
-def test_the_example_runs(k2, orders, tmp_path):
+@pytest.mark.parametrize("example", [examples("library.md", "python")[0], RELEASED], ids=["docs", "released"])
+def test_the_example_runs(k2, orders, example):
     dlq = k2.add_stream("dlq")
-    example = re.search(r"```python\n(.*?)```", PAGE.read_text(encoding="utf-8"), re.DOTALL)[1]
     env = {"CLOUDFLARE_API_TOKEN": k2.token, "ORDERS_ID": orders.id, "DLQ_ID": dlq.id}
     env |= {"ORDERS_ENDPOINT": k2.endpoint(orders), "DLQ_ENDPOINT": k2.endpoint(dlq)}
     with subprocess.Popen(
