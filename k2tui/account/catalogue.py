@@ -11,7 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from k2tui.account.streams import StreamChange, checked_stream_name
-from k2tui.api import AccountClient, RequestBudget, StreamClient, default_endpoint, is_loopback
+from k2tui.api import AccountClient, K2Clock, RequestBudget, StreamClient, default_endpoint, is_loopback
 from k2tui.config import Settings
 from k2tui.config.wrangler import Wrangler
 from k2tui.errors import (
@@ -56,6 +56,7 @@ class Catalogue:
     ) -> None:
         self.settings = settings
         self.budget = budget or RequestBudget()
+        self.clock = K2Clock(on_notice)  # every reply to any of the clients corrects it
         self._on_notice = on_notice
         self._has_reported_wrangler = False
         self._account_id = settings.account_id
@@ -79,7 +80,7 @@ class Catalogue:
                     "The endpoint is on this machine, so Cloudflare's API is not called.",
                     "Set CLOUDFLARE_API_BASE_URL to the local server's, for stream names and lag.",
                 )
-            self._control = AccountClient(token, base, budget=self.budget)
+            self._control = AccountClient(token, base, budget=self.budget, clock=self.clock)
             self._closing.push_async_exit(self._control)
         return self._control
 
@@ -88,9 +89,15 @@ class Catalogue:
         token = self.settings.token if anonymous_ok else self.settings.require_token()
         key = target.id, target.endpoint
         if key not in self._clients:
-            self._clients[key] = StreamClient(target.id, token, target.endpoint)
+            self._clients[key] = StreamClient(target.id, token, target.endpoint, clock=self.clock)
             self._closing.push_async_exit(self._clients[key])
         return self._clients[key]
+
+    async def now_ms(self, target: Target) -> int:
+        """Returns the time by K2's clock. If no reply has told it yet, this asks the stream's endpoint."""
+        if not self.clock.is_measured:
+            await self.client(target).subscriptions("k2tui-clock")  # any name: only the reply's date counts
+        return self.clock.now_ms()
 
     def require_writable(self, action: str) -> None:
         """`action` completes "k2tui will not ...", as in "delete a stream"."""

@@ -11,7 +11,11 @@ _TOLERANCE_MS = 3000  # within this, this machine's clock is used, since a Date 
 class K2Clock:
     """This machine's clock, corrected by the Date headers of the replies that have come so far."""
 
-    def __init__(self, local_ms: Callable[[], int] = now_ms) -> None:
+    def __init__(
+        self, on_notice: Callable[[str], object] = lambda notice: None, local_ms: Callable[[], int] = now_ms
+    ) -> None:
+        self._on_notice = on_notice
+        self._has_told = False
         self.local_ms = local_ms
         self._bounds: tuple[int, int] | None = None  # the least and the most by which K2 can be ahead
 
@@ -28,17 +32,15 @@ class K2Clock:
         # A reply is dated as it leaves, so the lower bound stays close however long the request took.
         return least + min(most - least, 1000) // 2
 
-    @property
-    def notice(self) -> str:
-        """The line that tells the user that this machine's clock is off. It is empty if it is not."""
-        if not (offset := self.offset_ms):
-            return ""
-        apart = format_duration(abs(offset) / 1000 * 1.01)  # or three hours less a second would read as 2h
-        way = "behind" if offset > 0 else "ahead of"
-        return f"This machine's clock is {apart} {way} K2's. Times and ages are by K2's clock."
-
     def now_ms(self) -> int:
-        return self.local_ms() + self.offset_ms
+        """Returns the time by K2's clock. The first time that it is not this machine's, the user is told."""
+        offset = self.offset_ms
+        if offset and not self._has_told:
+            self._has_told = True
+            apart = format_duration(abs(offset) / 1000 * 1.01)  # or 3 h less a second would read as 2h
+            way = "behind" if offset > 0 else "ahead of"
+            self._on_notice(f"This machine's clock is {apart} {way} K2's. Times and ages are by K2's clock.")
+        return self.local_ms() + offset
 
     def observe(self, k2_ms: int, asked_ms: int, *, precision_ms: int = 1) -> None:
         """Takes a time that K2 stated between `asked_ms`, by this machine's clock, and now."""

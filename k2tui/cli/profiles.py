@@ -7,7 +7,7 @@ from msgspec.structs import asdict, replace
 
 from k2tui.account.access import PURPOSES, Access, check_access
 from k2tui.account.catalogue import Catalogue
-from k2tui.api.refusals import TOKENS_PAGE
+from k2tui.api import TOKENS_PAGE
 from k2tui.cli import options, stdin
 from k2tui.cli.output import print_json, print_table, say, table
 from k2tui.config import (

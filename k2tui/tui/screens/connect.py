@@ -13,8 +13,7 @@ from textual.widgets import Button, Input, Select, Static
 
 from k2tui.account.access import PURPOSES, Access, check_access
 from k2tui.account.catalogue import Catalogue
-from k2tui.api import RequestBudget
-from k2tui.api.refusals import TOKENS_PAGE
+from k2tui.api import TOKENS_PAGE, RequestBudget
 from k2tui.background import in_background
 from k2tui.config import (
     DEFAULT_PROFILE,
