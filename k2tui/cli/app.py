@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from k2tui.cli import lifecycle, options
+from k2tui.cli import options
+from k2tui.cli.lifecycle import crash_report, current_shutdown
 from k2tui.cli.output import say
 from k2tui.config import Paths, Settings
 from k2tui.errors import UsageError
@@ -27,7 +28,7 @@ async def app(args: Namespace) -> None:
     from k2tui.tui.launch import Outcome
 
     if await _show(options.settings(args), Paths.default(), _launch(args)) is Outcome.DEMO:
-        lifecycle.leaving(False)
+        current_shutdown.get().call_off()
         args.stream = None
         await demo(args)
 
@@ -74,17 +75,19 @@ def _launch(args: Namespace, file: Path | None = None) -> "Launch":
 
 async def _show(settings: Settings, paths: Paths, launch: "Launch") -> "Outcome | None":
     from k2tui.tui.app import K2App
-    from k2tui.tui.workarounds import guarded_terminal
     from k2tui.workspace.workspace import Workspace
 
     gc.freeze()  # a collection that walked all of Textual would hold up a frame
     gc.set_threshold(5000)  # and so would a rare, large one
     async with AsyncExitStack() as after, Workspace(settings, paths) as workspace:
+        app, shutdown = K2App(workspace, launch), current_shutdown.get()
+        shutdown.restore_terminal = app.restore_terminal
         try:
-            with guarded_terminal():
-                return await K2App(workspace, launch).run_async()
+            return await app.run_async(quit=shutdown.quit)
         finally:
-            lifecycle.leaving()
+            shutdown.begin()
+            for bug in app.bugs.values():
+                say(crash_report(bug, "went on after this error"))
             workspace.listen(say)
             notice = "Deleting the temporary subscription. Ctrl+C leaves it for the next run."
             after.callback(asyncio.get_running_loop().call_later(_SLOW_CLEAN_UP_S, say, notice).cancel)

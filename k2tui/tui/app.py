@@ -14,7 +14,10 @@ from k2tui.workspace.workspace import Workspace
 class K2App(BaseApp[Outcome], inherit_bindings=False):
     TITLE = "k2tui"
     COMMANDS: ClassVar = {Actions}
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("ctrl+c,ctrl+q", "quit", "Quit", priority=True)]
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("ctrl+c,ctrl+q", "quit", "Quit", priority=True),
+        Binding("ctrl+z", "suspend_process", "Suspend", priority=True),
+    ]
 
     def __init__(self, workspace: Workspace, launch: Launch) -> None:
         super().__init__()
@@ -32,5 +35,7 @@ class K2App(BaseApp[Outcome], inherit_bindings=False):
         self.watch(self, "theme", self._workspace.preferences.set_theme, init=False)
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        """The palette's actions are the main screen's, so it does not open over a dialog."""
+        if action == "suspend_process":
+            return not hasattr(self.focused, "undo")  # in a text area, that is what Ctrl+Z does
+        # The palette's actions are the main screen's, so it does not open over a dialog.
         return action != "command_palette" or isinstance(self.screen, MainScreen)

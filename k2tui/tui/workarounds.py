@@ -1,65 +1,48 @@
-"""Everything that k2tui does to get round Textual, each with its reason. Checked against 8.2.8."""
+"""What k2tui does to get round Textual, each with its reason. Checked against 8.2.8, like terminal.py."""
 
 import asyncio
 import sys
 import time
+import traceback
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from functools import lru_cache
-from typing import Any, TextIO, TypeVar, cast
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import Any, TypeVar, cast
 
 from rich.segment import Segment
 from rich.style import Style
-from textual._compositor import Compositor
+from textual._context import active_message_pump
 from textual.app import App
+from textual.await_complete import AwaitComplete
 from textual.color import Color
 from textual.content import Content
-from textual.events import Event, Key, Paste
+from textual.dom import DOMNode, NoScreen
+from textual.errors import NoWidget
+from textual.events import Event, InputEvent, Key, MouseDown, MouseUp, Paste
 from textual.filter import LineFilter
 from textual.geometry import Region
+from textual.message import Message
 from textual.message_pump import MessagePump
 from textual.notifications import SeverityLevel
+from textual.screen import Screen
 from textual.strip import Strip
 from textual.widget import Widget
 from textual.worker import WorkerFailed
 
+from k2tui.errors import K2tuiError
 from k2tui.printable import printable, printable_lines
+
+if sys.platform != "win32":
+    from k2tui.tui.terminal import TerminalDriver
 
 Result = TypeVar("Result")
 
 _LONGEST_NOTICE = 600
-_HANDOVER_S = 0.0003
-_PASSES_A_KEY = 3  # up to its binding, up with what that posts, and through a dialog that this opens
-
-
-class _ForgivingTerminal:
-    def __init__(self, terminal: TextIO) -> None:
-        self._terminal = terminal
-
-    def write(self, text: str) -> int:
-        with suppress(OSError):
-            self._terminal.write(text)
-        return len(text)
-
-    def flush(self) -> None:
-        with suppress(OSError):
-            self._terminal.flush()
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._terminal, name)
-
-
-@contextmanager
-def guarded_terminal() -> Iterator[None]:
-    """Ignore failed writes: when a terminal closes, Textual's writer dies and its queue blocks the app."""
-    terminal = sys.__stderr__
-    assert terminal is not None
-    vars(sys)["__stderr__"] = _ForgivingTerminal(terminal)
-    try:
-        yield
-    finally:
-        vars(sys)["__stderr__"] = terminal
+_ERROR_NOTICE_S = 12
+_PASSES_AN_INPUT = 3  # up to its binding, up with what that posts, and through a dialog that this opens
+_SHUTDOWN_S = 3
 
 
 class _Colourless(LineFilter):
@@ -79,29 +62,6 @@ def _colourless(style: Style, page: float) -> Style:
     filled = style.bgcolor is not None and abs(fill - page) > 0.15
     faint = style.color is not None and not filled and abs(ink - page) < 0.3
     return style.without_color + Style(reverse=filled or None, dim=faint or None)
-
-
-def _divide(strip: Strip, cuts: Iterable[int], divide: Any = Strip.divide) -> Sequence[Strip]:
-    """An undivided Strip caches itself, so each line drawn would be garbage that stalls a later key."""
-    cuts = [cut for cut in cuts if cut <= strip.cell_length]
-    return [strip] if cuts == [strip.cell_length] else list(divide(strip, cuts))
-
-
-def _renders(
-    compositor: Compositor, crop: Region | None = None
-) -> Iterator[tuple[Region, Region, list[Strip]]]:
-    """Front to back, only the widgets that show in `crop`. Textual also draws those beside and behind it."""
-    crop = crop or compositor.size.region
-    for widget, (region, clip) in compositor.visible_widgets.items():
-        shown = region.intersection(clip)
-        if shown and shown.overlaps(crop):
-            yield region, clip, widget.render_lines(shown.translate(-region.offset))
-            if shown.contains_region(crop):
-                return
-
-
-Strip.divide = _divide  # type: ignore[method-assign, assignment]
-Compositor._get_renders = _renders  # type: ignore[method-assign, assignment]
 
 
 def retitle(widget: Widget, title: Content, subtitle: Content) -> None:
@@ -133,35 +93,178 @@ async def _drained(node: MessagePump) -> None:
 
 
 class GuardedApp(App[Result]):
-    """Its notices are plain text, its keys act in order, and it raises a crash instead of printing it."""
+    """An app that outlives its own bugs, handles input in order, and shows notices as plain text.
+
+    A K2tuiError from a handler, an action, a worker, a timer or a widget's drawing becomes a notice.
+    Under `run_async` any other error does too, and is kept in `bugs`. Under `run_test` it ends the app.
+    """
 
     def __init__(self, page: Color) -> None:
         super().__init__()
         # Textual's other filter turns ANSI colours, of which our themes have none, into RGB in every line.
         self._filters = [_Colourless(page)] if self.no_color else []
-        self._waiting_keys: deque[Key | Paste] = deque()
+        self._waiting_keys: deque[InputEvent | Paste] = deque()
         self.has_drawn = asyncio.Event()
+        self.bugs: dict[str, Exception] = {}  # the first from each place in the code
+        self._outlives_bugs = False
+        self._last_told: dict[str, float] = {}
+        self._dismissed: dict[Screen[Any], Callable[[], object]] = {}  # behind another, so not yet closed
+        self._guard(self)
+
+    async def run_async(self, *, quit: Callable[[], None] | None = None, **options: Any) -> Result | None:
+        """Raises a crash instead of printing it. A thread calls `quit` on Ctrl+C or a closed terminal."""
+        if quit and sys.platform != "win32":
+            self.driver_class = cast(Any, partial(TerminalDriver, quit))
+        self._outlives_bugs = True
+        loop = asyncio.get_running_loop()
+        handler = loop.get_exception_handler()
+        loop.set_exception_handler(self._on_stray_error)
+        try:
+            result = await super().run_async(**options)
+        finally:
+            loop.set_exception_handler(handler)
+        if self._exception:
+            raise self._exception
+        return result
+
+    def on_load(self) -> None:
+        # From Python 3.12 Textual makes every task start inside `create_task`, before its maker is ready.
+        asyncio.get_running_loop().set_task_factory(None)
 
     def post_display_hook(self) -> None:
         if not self._batch_count:
             self.has_drawn.set()
 
+    def action_suspend_process(self) -> None:
+        if sys.platform != "win32" and isinstance(self._driver, TerminalDriver):
+            self._driver.suspend_job()
+
+    def restore_terminal(self) -> None:
+        if sys.platform != "win32" and isinstance(self._driver, TerminalDriver) and self.is_running:
+            self._driver.restore()
+
+    async def _shutdown(self) -> None:
+        """Textual waits for every widget's handler, and the clean-up waits for this."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_SHUTDOWN_S):
+                await super()._shutdown()
+
+    # Errors
+
+    def _register_child(self, parent: DOMNode, child: Widget, before: int | None, after: int | None) -> None:
+        if child not in self._registry:
+            self._guard(child)
+        super()._register_child(parent, child, before, after)
+
+    def _guard(self, node: DOMNode) -> None:
+        """Textual removes a widget whose handler fails, and draws no frame while one cannot be drawn."""
+        own = vars(node)
+        own["_dispatch_message"] = partial(self._dispatch_safely, node._dispatch_message)
+        if isinstance(node, Widget):
+            own["render_lines"] = partial(self._draw_safely, node.render_lines)
+        if isinstance(node, Screen):
+            own["dismiss"] = partial(self._dismiss_once, node, node.dismiss)
+
+    async def _dispatch_safely(
+        self, dispatch: Callable[[Message], Awaitable[None]], message: Message
+    ) -> None:
+        try:
+            await dispatch(message)
+        except Exception as error:  # noqa: BLE001 - the app goes on
+            self._handle_exception(error)
+
+    def _draw_safely(self, draw: Callable[[Region], list[Strip]], crop: Region) -> list[Strip]:
+        try:
+            return draw(crop)
+        except Exception as error:  # noqa: BLE001 - the rest of the frame is drawn
+            self._handle_exception(error)
+            return [Strip.blank(crop.width, Style())] * crop.height
+
+    def _on_stray_error(self, _: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+        error = context.get("exception")
+        if isinstance(error, Exception) and not isinstance(error, K2tuiError | ConnectionError):
+            self._handle_exception(error)
+
+    def _handle_exception(self, error: Exception) -> None:
+        if isinstance(error, WorkerFailed) and isinstance(error.error, Exception):
+            error = error.error
+        if not self._dom_ready:  # there is no screen yet to tell the user on
+            self._crash(error)
+        elif isinstance(error, K2tuiError):
+            self._tell(str(error), again_after=0.5)  # showing it draws again, which may fail again
+        elif self._outlives_bugs:
+            place = _place_of(error)
+            self.bugs.setdefault(place, error)
+            advice = "Your records are safe. A report is printed when you quit."
+            self._tell(f"That failed, because of a bug in k2tui: {place}.\n{advice}", again_after=30)
+        else:
+            self._crash(error)
+        with suppress(NoScreen):
+            if isinstance(node := active_message_pump.get(None), Widget) and not node.screen.is_mounted:
+                self.call_later(node.screen.dismiss)  # a dialog that could not be built
+
+    def _tell(self, text: str, again_after: float) -> None:
+        now = time.monotonic()
+        if text not in self._last_told or now - self._last_told[text] > again_after:
+            self._last_told[text] = now
+            self.notify(text, severity="error", timeout=_ERROR_NOTICE_S)
+
+    def _crash(self, error: Exception) -> None:
+        self._return_code = 1
+        if self._exception is None:
+            self._exception = error
+            self._exception_event.set()
+        self._close_messages_no_wait()
+
+    # Dialogs
+
+    def _dismiss_once(
+        self, screen: Screen[Any], dismiss: Callable[[Any], AwaitComplete], result: object = None
+    ) -> AwaitComplete:
+        """Textual's `dismiss` closes whichever screen is in front, even if this one has gone already."""
+        if screen not in self._screen_stack[1:]:
+            return AwaitComplete()
+        if screen is not self.screen:
+            self._dismissed.setdefault(screen, partial(screen.dismiss, result))
+            return AwaitComplete()
+        for node in screen.walk_children(
+            with_self=True
+        ):  # or they would go on to update widgets that are gone
+            self.workers.cancel_node(node)
+            for timer in node._timers:
+                timer.stop()
+        closing = dismiss(result)
+        if behind := self._dismissed.pop(self.screen, None):
+            behind()
+        return closing
+
+    # Input
+
     async def on_event(self, event: Event) -> None:
-        if not isinstance(event, Key | Paste) or event.is_forwarded:
+        if not isinstance(event, InputEvent | Paste) or event.is_forwarded:
             await super().on_event(event)
             return
-        self.app_focus = True
         self._waiting_keys.append(event)
         if len(self._waiting_keys) == 1:
-            self.run_worker(self._press_keys_in_turn())
+            self.run_worker(self._handle_input_in_turn, group="input")  # type: ignore[arg-type]
 
-    async def _press_keys_in_turn(self) -> None:
+    async def _handle_input_in_turn(self) -> None:
         """Textual routes a key before the last has moved the focus, so `/timeout` typed fast would tail."""
         while self._waiting_keys:
-            event = self._waiting_keys[0]
-            await (self._press(event) if isinstance(event, Key) else super().on_event(event))
+            await self._dispatch_safely(self._handle_input, self._waiting_keys[0])
             self._waiting_keys.popleft()
         self.screen._on_timer_update()  # or the frame would wait up to 17 ms for Textual's timer
+
+    async def _handle_input(self, event: Any) -> None:
+        if isinstance(event, Key | Paste):
+            self.app_focus = True
+        if isinstance(event, Key):
+            await self._press(event)
+            return
+        await super().on_event(event)
+        if isinstance(event, MouseDown | MouseUp):
+            with suppress(NoWidget):
+                await self._settle(self.get_widget_at(event.x, event.y)[0])
 
     async def _press(self, key: Key) -> None:
         is_typing = self.focused is not None and self.focused.check_consume_key("a", "a")
@@ -173,12 +276,19 @@ class GuardedApp(App[Result]):
             # Its refresh would reach the screen by messages, each waiting its turn behind a download.
             self.screen._dirty_widgets.add(self.focused)
             self.screen._on_timer_update()
-            time.sleep(_HANDOVER_S)  # or the thread that writes the frame would wait for this one's core
         if not (is_typing and key.is_printable):
-            for _ in range(_PASSES_A_KEY):
-                await asyncio.sleep(0)
-                for node in (self.focused or self.screen).ancestors_with_self:
-                    await _drained(node)
+            await self._settle()
+
+    async def _settle(self, clicked: Widget | None = None) -> None:
+        """Waits until the last input has had its effect."""
+        for node in clicked.ancestors_with_self if clicked else ():
+            await _drained(node)
+        for _ in range(_PASSES_AN_INPUT):
+            await asyncio.sleep(0)
+            for node in (self.focused or self.screen).ancestors_with_self:
+                await _drained(node)
+
+    # Notices
 
     def notify(
         self,
@@ -194,20 +304,12 @@ class GuardedApp(App[Result]):
             self._unnotify(earlier)  # or a key that is held down would fill the screen
         super().notify(shown, title=printable(title), severity=severity, timeout=timeout, markup=False)
 
-    def on_load(self) -> None:
-        # From Python 3.12 Textual makes every task start inside `create_task`, before its maker is ready.
-        asyncio.get_running_loop().set_task_factory(None)
 
-    async def run_async(self, **options: Any) -> Result | None:
-        result = await super().run_async(**options)
-        if self._exception:
-            raise self._exception
-        return result
-
-    def _handle_exception(self, error: Exception) -> None:
-        cause = error.error if isinstance(error, WorkerFailed) else error
-        self._return_code = 1
-        if self._exception is None:
-            self._exception = cause if isinstance(cause, Exception) else error
-            self._exception_event.set()
-        self._close_messages_no_wait()
+def _place_of(error: Exception) -> str:
+    """Returns `ValueError at store.py:12`. The error's message is left out, since it may hold a token."""
+    frames = traceback.extract_tb(error.__traceback__)
+    ours = [
+        each for each in frames if "k2tui" in Path(each.filename).parts[-4:] and each.filename != __file__
+    ]
+    where = [f"{Path(frame.filename).name}:{frame.lineno}" for frame in (ours or frames)[-1:]]
+    return " at ".join([type(error).__name__, *where])

@@ -1,5 +1,6 @@
 """However a command ends, its subscription is deleted, or the user is told how to delete it."""
 
+import os
 import shlex
 import signal
 import subprocess
@@ -7,6 +8,7 @@ import sys
 
 import pytest
 
+from tests.support.command import K2TUI
 from tests.support.terminal import Terminal
 from tests.support.waiting import wait_until
 
@@ -16,6 +18,16 @@ import k2tui.cli, k2tui.cli.sieve
 def fail(self, blocks):
     raise ValueError(next(blocks).contents)
 k2tui.cli.sieve.Sieve.__call__ = fail
+k2tui.cli.main()
+"""
+STUCK = """
+import asyncio, k2tui.cli, k2tui.cli.lifecycle, signal
+k2tui.cli.lifecycle._STUCK_TICKS = 5
+def spin():
+    print("spinning", flush=True)
+    while True:
+        pass
+signal.signal(signal.SIGUSR1, lambda *_: asyncio.get_running_loop().call_soon(spin))
 k2tui.cli.main()
 """
 
@@ -177,3 +189,27 @@ def test_a_full_disk_is_a_message(orders, run):
         1,
         "The output cannot be written: No space left on device.",
     )
+
+
+def test_a_signal_ends_a_command_whose_event_loop_is_stuck_and_says_where(k2, orders, leftovers):
+    with Terminal(["tail", "-s", "orders"], env=k2.env(), program=("-c", STUCK)) as terminal:
+        terminal.wait_for(lambda: k2.audit.requests["consume"])
+        terminal.process.send_signal(signal.SIGUSR1)
+        terminal.wait_for("spinning")
+        terminal.press("ctrl+c")
+
+        assert terminal.wait() == 130
+    assert b"in spin" in terminal.output
+    assert b"had stopped responding" in terminal.output
+    assert (orders.names(), leftovers()) == ([], [])
+
+
+@pytest.mark.parametrize(
+    ("limit", "status", "said"),
+    [("-n 16", 1, "k2tui may not open enough files here. Run `ulimit -n 4096` first.\n"), ("-Sn 16", 0, "")],
+)
+def test_few_files_allowed(k2, orders, limit, status, said):
+    command = ["sh", "-c", f'ulimit {limit}; exec "$@"', "sh", *K2TUI, "replay", "-s", "orders"]
+    ended = subprocess.run(command, env=os.environ | k2.env(), capture_output=True, text=True, check=False)
+
+    assert (ended.returncode, ended.stderr, "old record" in ended.stdout) == (status, said, not status)

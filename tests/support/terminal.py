@@ -44,6 +44,7 @@ class Terminal:
         fcntl = pytest.importorskip("fcntl", reason=_UNIX_ONLY)
         termios = pytest.importorskip("termios", reason=_UNIX_ONLY)
         self.output = b""
+        self._has_bug = "-c" in program  # such a program plants one
         self._screen = pyte.Screen(*size)
         self._stream = pyte.ByteStream(self._screen)
         self._drawn = 0
@@ -66,12 +67,14 @@ class Terminal:
         return self
 
     def __exit__(self, *_):
+        self._read()
         self.hang_up()
         try:
             self.process.wait(PATIENCE_S)
         finally:
             self.process.kill()
             self.process.wait()
+        assert self._has_bug or b"because of a bug" not in self.output, self.output[-3000:]
 
     @property
     def text(self):
@@ -92,7 +95,7 @@ class Terminal:
         return bool(echoes) and all(self.output.rfind(do) <= self.output.rfind(undo) for do, undo in undone)
 
     def type(self, text):
-        os.write(self._master, text.encode())
+        os.write(self._master, text if isinstance(text, bytes) else text.encode())
 
     def press(self, *keys):
         self.type("".join(KEYS.get(key, key) for key in keys))

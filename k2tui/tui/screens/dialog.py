@@ -117,9 +117,9 @@ class Dialog(ModalScreen[Result | None]):
     @on(Button.Pressed, "#confirm")
     @on(Input.Submitted)
     def action_submit(self) -> None:
-        if self._confirm and not self._submitting:
+        if self._confirm and self.is_active and not self._submitting:
             self._set_submitting(True)
-            self.run_worker(self._submit())
+            self.run_worker(self._submit)  # type: ignore[arg-type]
 
     async def _submit(self) -> None:
         self.show_problem(None)
@@ -128,7 +128,8 @@ class Dialog(ModalScreen[Result | None]):
         except K2tuiError as error:
             self.show_problem(error)
             result = None
-        self._set_submitting(False)
+        finally:
+            self._set_submitting(False)
         if result is not None:
             self.dismiss(result)
 
