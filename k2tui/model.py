@@ -28,6 +28,7 @@ class Permission(StrEnum):
     CONFIG_WRITE = "K2 Config Write"
     CONSUME = "K2 Consume"
     PRODUCE = "K2 Produce"
+    ANALYTICS = "Account Analytics Read"
 
 
 class Token:

@@ -96,7 +96,8 @@ class Catalogue:
     async def now_ms(self, target: Target) -> int:
         """Returns the time by K2's clock. If no reply has told it yet, this asks the stream's endpoint."""
         if not self.clock.is_measured:
-            await self.client(target).subscriptions("k2tui-clock")  # any name: only the reply's date counts
+            with suppress(AccessDenied):  # only the reply's date counts, and a refusal has one too
+                await self.client(target).subscriptions("k2tui-clock")
         return self.clock.now_ms()
 
     def require_writable(self, action: str) -> None:

@@ -2,6 +2,7 @@
 
 from k2tui.api.account import AccountClient
 from k2tui.api.clock import K2Clock
+from k2tui.api.metrics import BUCKET_MS, Backlog
 from k2tui.api.produce import (
     Outgoing,
     ProduceRequest,
@@ -17,9 +18,11 @@ from k2tui.api.transport import checked_url, default_endpoint, is_loopback
 from k2tui.api.wire import TOKENS_PAGE, Batch
 
 __all__ = [
+    "BUCKET_MS",
     "MAX_BATCH_RECORDS",
     "TOKENS_PAGE",
     "AccountClient",
+    "Backlog",
     "Backoff",
     "Batch",
     "K2Clock",

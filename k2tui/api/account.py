@@ -1,11 +1,12 @@
-"""The control plane: an account's streams, and their subscriptions with lag."""
+"""The control plane: an account's streams, their subscriptions with lag, and their metrics."""
 
 import itertools
+from collections.abc import Collection, Mapping
 from typing import TypeVar
 
 from msgspec.json import Decoder
 
-from k2tui.api import wire
+from k2tui.api import metrics, wire
 from k2tui.api.clock import K2Clock
 from k2tui.api.retry import Backoff, RequestBudget, RetryPolicy
 from k2tui.api.transport import Client, Transport, checked_url
@@ -24,6 +25,7 @@ from k2tui.model import (
 T = TypeVar("T")
 Row = TypeVar("Row", Account, Stream)
 
+_GRAPHQL = "/graphql"
 _ACCOUNTS = Decoder(wire.Envelope[list[Account]])
 _STREAM = Decoder(wire.Envelope[Stream])
 _STREAMS = Decoder(wire.Envelope[list[Stream]])
@@ -90,6 +92,36 @@ class AccountClient(Client):
         path = f"{_path(account_id, stream_id)}/subscriptions"
         return (await self._call("GET", path, _SUBSCRIPTIONS)).result
 
+    async def traffic(
+        self, account_id: str, stream_ids: Collection[str], since_ms: int, until_ms: int
+    ) -> dict[str, dict[int, int]]:
+        """Returns about how many bytes each stream took, by the start of each five minutes that had any.
+
+        It is one request. A stream that K2 did not answer for is left out.
+        """
+        if not stream_ids:
+            return {}
+        query = metrics.traffic_query(account_id, stream_ids, since_ms, until_ms)
+        answers = await self._ask_metrics(query, metrics.TRAFFIC)
+        return {stream_id: metrics.bytes_by_bucket(groups) for stream_id, groups in answers.items()}
+
+    async def backlogs(
+        self, account_id: str, subscription_ids: Mapping[Stream, Collection[str]]
+    ) -> dict[str, metrics.Backlog]:
+        """Returns about how far behind each subscription is, by its id, leaving out those with no figure.
+
+        It is one request, however many streams there are.
+        """
+        if not (wanted := {stream: ids for stream, ids in subscription_ids.items() if ids}):
+            return {}
+        query = metrics.backlogs_query(account_id, wanted, self.clock.now_ms())
+        answers = await self._ask_metrics(query, metrics.BACKLOGS)
+        return metrics.backlogs_by_id(itertools.chain.from_iterable(answers.values()))
+
+    async def _ask_metrics(self, query: str, decoder: Decoder[metrics.MetricsReply[T]]) -> dict[str, list[T]]:
+        reply = await self._call("POST", _GRAPHQL, decoder, {"query": query, "variables": {}})
+        return reply.groups(self._transport.mask)
+
     async def _pages(self, path: str, decoder: Decoder[wire.Envelope[list[Row]]]) -> list[Row]:
         rows: dict[str, Row] = {}  # by id, since a row can move to the next page between two requests
         for page in itertools.count(1):
@@ -103,6 +135,7 @@ class AccountClient(Client):
 
     async def _call(self, method: str, path: str, decoder: Decoder[T], body: object = None) -> T:
         permission = Permission.CONFIG_READ if method == "GET" else Permission.CONFIG_WRITE
+        permission = Permission.ANALYTICS if path == _GRAPHQL else permission
         denials = itertools.count(1)
 
         async def attempt() -> T:
@@ -114,7 +147,7 @@ class AccountClient(Client):
                 if isinstance(error, AccessDenied):
                     # A good token gets a passing 10000 now and then.
                     error.retryable = error.code == 10000 and next(denials) == 1
-                elif method == "POST" and error.may_have_acted:
+                elif method == "POST" and path != _GRAPHQL and error.may_have_acted:
                     error.retryable = False
                     error.advice = "The stream may have been created: look with `k2tui streams ls`."
                 raise

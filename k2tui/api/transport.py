@@ -163,7 +163,7 @@ class Transport:
         if self._connections is None:
             from k2tui.api.connections import Connections
 
-            self._connections = Connections(self.base_url, self._mask, is_local=is_loopback(self.base_url))
+            self._connections = Connections(self.base_url, self.mask, is_local=is_loopback(self.base_url))
         sent = {**_HEADERS, **(headers or {})}
         if self.token:
             sent["Authorization"] = f"Bearer {self.token.reveal()}"
@@ -172,15 +172,16 @@ class Transport:
         content = body if body is None or isinstance(body, bytes) else msgspec.json.encode(body)
         asked_ms = self.clock.local_ms()
         async with self._connections.send(method, path, sent, content, urgent=urgent) as (response, chunks):
-            if response.is_success:  # an error page may be a proxy's, with a clock of its own
+            if response.is_success or "json" in response.headers.get("content-type", ""):
+                # Any other reply may be a proxy's, with a clock of its own.
                 self.clock.observe_date(response.headers.get("date", ""), asked_ms)
             reply, status = Reply(response, chunks), response.status_code
             start = await reply.read(_LONGEST_REFUSAL if status >= 300 else 1024)
-            if error := refusal(status, response.headers, start[:_LONGEST_REFUSAL], permission, self._mask):
+            if error := refusal(status, response.headers, start[:_LONGEST_REFUSAL], permission, self.mask):
                 raise error
             yield reply
 
-    def _mask(self, text: str) -> str:
+    def mask(self, text: str) -> str:
         return self.token.mask(text) if self.token else text
 
 

@@ -25,7 +25,7 @@ _TIMESTAMP = re.compile(rb'"timestamp_ms"\s*:\s*-?[0-9]+(?=\s*[,}])')
 _LONGEST_MESSAGE = 500
 _RETRYABLE = {10211, 10214, 10216, 10217}
 _DENIED = {6003, 9106, 9109, 10000, 10208, 10209, 10210}
-_CONTROL_PLANE = (Permission.CONFIG_READ, Permission.CONFIG_WRITE)
+_CONTROL_PLANE = (Permission.CONFIG_READ, Permission.CONFIG_WRITE, Permission.ANALYTICS)
 _TRY_LATER = "K2 is having trouble. Try again in a moment."
 _KNOWN: dict[int | None, tuple[type[errors.K2Error], str]] = {
     971: (errors.RateLimited, "Send fewer requests, and try again in a moment."),
@@ -188,7 +188,7 @@ def refusal(
     reported = failure.error or next(iter(failure.errors or ()), None)
     error: errors.ServiceError
     if reported:
-        words = printable(mask(reported.message)[:_LONGEST_MESSAGE])
+        words = server_words(reported.message, mask)
         error = _from_k2(status, reported, words, permission)
     elif status == 429 or status >= 500:
         error = errors.Unreachable(f"K2, or a proxy before it, answered HTTP {status}.", _TRY_LATER)
@@ -201,6 +201,11 @@ def refusal(
         error.retry_after = RATE_PERIOD_S if error.retry_after is None else error.retry_after
         error.advice = f"Cloudflare's API limit, which the dashboard shares, lifts in {error.retry_after} s."
     return error
+
+
+def server_words(message: str, mask: Callable[[str], str]) -> str:
+    """Returns a server's message in a form that is safe to show: short, printable and without the token."""
+    return printable(mask(message)[:_LONGEST_MESSAGE])
 
 
 def _from_k2(status: int, reported: _ErrorBody, words: str, permission: Permission) -> errors.ServiceError:

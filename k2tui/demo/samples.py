@@ -40,7 +40,7 @@ class Steady:
     ) -> None:
         self._sample = sample
         self._a_period = a_minute * PERIOD_MINUTES
-        self._start_ms = start_ms
+        self.start_ms = start_ms
         self._scale = scale
 
     def count(self, period: int) -> int:
@@ -48,7 +48,7 @@ class Steady:
 
     def records(self, period: int) -> list[Entry]:
         random = Random(f"{self._sample.__name__} {period}")
-        start_ms, count = self._start_ms + period * PERIOD_MS, self.count(period)
+        start_ms, count = self.start_ms + period * PERIOD_MS, self.count(period)
         return [
             (start_ms + int((index + random.random()) * PERIOD_MS / count), *self._sample(random))
             for index in range(count)

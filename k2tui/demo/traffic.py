@@ -15,6 +15,7 @@ PERIODS_A_DAY = 24 * 60 // PERIOD_MINUTES
 
 class Traffic(Protocol):
     history: range
+    start_ms: int
 
     def count(self, period: int) -> int:
         """How many records the period has, without making them."""
@@ -28,8 +29,12 @@ def period_at(minutes_ago: int) -> int:
 
 
 def store_history(traffic: Traffic, stream: Stream) -> None:
+    latest = traffic.records(traffic.history[-1])
+    record_bytes = sum(len(content) for _, content, _ in latest) // len(latest)
     for period in traffic.history:
-        stream.append_lazily(traffic.count(period), partial(traffic.records, period))
+        start_ms, records = traffic.start_ms + period * PERIOD_MS, traffic.count(period)
+        span_ms = range(start_ms, start_ms + PERIOD_MS)
+        stream.append_lazily(records, partial(traffic.records, period), span_ms, records * record_bytes)
 
 
 async def play(traffic: Traffic, stream: Stream, now_ms: Callable[[], int]) -> None:

@@ -8,7 +8,7 @@ from random import Random
 from threading import RLock
 from typing import Any, Literal, get_args
 
-from k2tui.emulator.log import Deferred, Entry, Log, Repeated, Segment, encode
+from k2tui.emulator.log import Deferred, Entry, Input, Log, Repeated, Segment, Traffic, encode
 from k2tui.emulator.replies import OVER_QUOTA, Refusal
 from k2tui.emulator.subscription import Subscription
 from k2tui.emulator.throttle import Throttle
@@ -16,8 +16,9 @@ from k2tui.emulator.throttle import Throttle
 MAX_STREAMS = 20
 MAX_SUBSCRIPTIONS = 100
 DEFAULT_RETENTION_SECONDS = 604_800
+FULL_TOKEN = "local-k2-read-write-consume-produce-token"  # it has every permission, metrics too
 
-Permission = Literal["read", "write", "consume", "produce"]
+Permission = Literal["read", "write", "consume", "produce", "analytics"]
 PERMISSIONS: tuple[Permission, ...] = get_args(Permission)
 
 
@@ -39,9 +40,11 @@ class Account:
         return self._ids.randbytes(16).hex()
 
     def issue_token(self, permissions: Iterable[Permission]) -> str:
-        """The same on every run, so that it can stay in a developer's .env file."""
-        granted = sorted(set(permissions), key=PERMISSIONS.index)
-        token = "-".join(["local-k2", *granted, "token"])
+        """Returns a token that is the same on every run, so that it can stay in a developer's .env file."""
+        granted = set(permissions)
+        token = "-".join(["local-k2", *sorted(granted, key=PERMISSIONS.index), "token"])
+        if granted >= {"read", "write", "consume", "produce"}:
+            token, granted = FULL_TOKEN, set(PERMISSIONS)
         self.tokens[token] = frozenset([*granted, "read"] if "write" in granted else granted)
         return token
 
@@ -87,18 +90,28 @@ class Stream:
         self.settings = settings  # retention_seconds, http and worker_binding, as on the wire
         self.created_ms = self.modified_ms = account.now_ms()
         self.log = Log()
+        self.traffic = Traffic()
         self.intake = Throttle(slack=1)
         self.subscriptions: dict[str, Subscription] = {}  # by id
         self.is_partitioned = False
         self._obstacles: list[_Obstacle] = []  # in log order
         self._account = account
 
-    def append(self, records: Iterable[Entry]) -> None:
-        self._add(encode(records))
+    def append(self, records: Iterable[Entry], source: Input = "http") -> None:
+        records = list(records)
+        with self._account.lock:
+            self._add(encode(records))
+            self.traffic.count(records, source)
 
-    def append_lazily(self, count: int, make: Callable[[], Iterable[Entry]]) -> None:
-        """Appends `count` records that `make` is asked for when they are read. It must not vary."""
+    def append_lazily(
+        self, count: int, make: Callable[[], Iterable[Entry]], span_ms: range = range(0), size: int = 0
+    ) -> None:
+        """Appends `count` records that `make` is asked for when they are read. It must not vary.
+
+        Metrics count them as `size` bytes over `span_ms`.
+        """
         self._add(Deferred(count, make))
+        self.traffic.spread(span_ms, size)
 
     def append_partitioned(self, records: Sequence[Entry], partitions: int = 2) -> None:
         """Deals `records` into sequences that lie one after another. Lag is `unsupported` from then on."""
@@ -122,6 +135,7 @@ class Stream:
         """
         span_ms = range(since_ms, until_ms)
         self._add(Repeated(count, samples, span_ms, disorder_ms=disorder_ms, numbered=numbered))
+        self.traffic.spread(span_ms, count * sum(len(content) for _, content, _ in samples) // len(samples))
 
     def _add(self, segment: Segment) -> None:
         with self._account.lock:

@@ -16,6 +16,7 @@ from k2tui.emulator.subscription import Subscription
 from k2tui.emulator.switches import Switches
 
 _RATE_WINDOW_MS = 300_000
+_QUERY_LIMIT = 300
 _ORIGIN = re.compile(r"https?://([A-Za-z0-9.-]+|\[[0-9A-Fa-f:]+\])(:[0-9]{1,5})?")
 
 
@@ -60,18 +61,35 @@ def _with_an_input(settings: dict[str, Any]) -> dict[str, Any]:
     return settings
 
 
+class _RateLimit:
+    """Counts requests in five minutes. Going over the limit blocks all of them for the next five."""
+
+    def __init__(self) -> None:
+        self._recent: deque[int] = deque()
+        self._blocked_until_ms = 0
+
+    def count(self, now_ms: int, limit: int) -> int:
+        """Counts one request, and returns the milliseconds for which it is blocked."""
+        if now_ms >= self._blocked_until_ms:
+            while self._recent and self._recent[0] <= now_ms - _RATE_WINDOW_MS:
+                self._recent.popleft()
+            self._recent.append(now_ms)
+            if len(self._recent) > limit:
+                self._blocked_until_ms = now_ms + _RATE_WINDOW_MS
+        return max(self._blocked_until_ms - now_ms, 0)
+
+
 class ControlPlane:
     def __init__(self, account: Account, switches: Switches, endpoint: Callable[[Stream], str]) -> None:
         self._account = account
         self._switches = switches
         self._endpoint = endpoint
-        self._recent: deque[int] = deque()  # the times of the requests in the rate limit's window
-        self._blocked_until_ms = 0
+        self._requests, self._queries = _RateLimit(), _RateLimit()
         self._measured_lags = WeakKeyDictionary[Subscription, tuple[int, int]]()  # when, and how many records
 
     def answer(self, call: Call) -> Reply:
         self._authorize(call)
-        if blocked_ms := self._count_request():
+        if blocked_ms := self._requests.count(self._account.now_ms(), self._switches.request_limit):
             return rate_limited(math.ceil(blocked_ms / 1000))
         handler: Callable[[Call], Reply] = getattr(self, f"_{call.route}")
         return handler(call)
@@ -90,16 +108,15 @@ class ControlPlane:
             if needed not in self._account.tokens[call.token]:
                 raise Refusal(10000, status=403)
 
-    def _count_request(self) -> int:
-        """The milliseconds for which the user is blocked: going over the limit costs a whole window."""
-        now = self._account.now_ms()
-        if now >= self._blocked_until_ms:
-            while self._recent and self._recent[0] <= now - _RATE_WINDOW_MS:
-                self._recent.popleft()
-            self._recent.append(now)
-            if len(self._recent) > self._switches.request_limit:
-                self._blocked_until_ms = now + _RATE_WINDOW_MS
-        return max(self._blocked_until_ms - now, 0)
+    def _metrics(self, call: Call) -> Reply:
+        from k2tui.emulator.metrics import answer_query
+
+        if not self._switches.metrics:
+            raise Refusal(7003)
+        if blocked_ms := self._queries.count(self._account.now_ms(), _QUERY_LIMIT):
+            return rate_limited(math.ceil(blocked_ms / 1000))
+        is_allowed = "analytics" in self._account.tokens[call.token or ""]
+        return answer_query(call, self._account, self._switches, is_allowed=is_allowed)
 
     def _accounts(self, call: Call) -> Reply:
         if self._switches.accounts == "refused":

@@ -3,16 +3,19 @@
 import sys
 from array import array
 from bisect import bisect_right
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import accumulate, chain, starmap
 from operator import mod
-from typing import Protocol
+from typing import Literal, Protocol
 
 from msgspec import Struct, field, json
 
 Entry = tuple[int, bytes, dict[str, str]]  # timestamp_ms, content, headers
+Input = Literal["http", "binding"]
 
+_BUCKET_MS = 300_000
 _SEGMENT_RECORDS = 10_000  # memory comes back a segment at a time
 _FIRST_STEP = 16  # records sized up before more are asked for: they may be a megabyte each
 _SCATTER = 2_654_435_761  # a large prime, which turns a row's number into an even-looking jitter
@@ -131,6 +134,34 @@ class Run:
             while start < stop:
                 yield segment[start : min(start + step, stop)]
                 start, step = start + step, min(2 * step, 2048)
+
+
+class Traffic:
+    """The bytes of content that a stream has taken, for its metrics."""
+
+    def __init__(self) -> None:
+        self.counted = Counter[tuple[int, Input]]()  # by the start of each five minutes
+        self._spread: list[
+            tuple[range, int]
+        ] = []  # for records that are never made: when, and how many bytes
+
+    def count(self, entries: Iterable[Entry], source: Input) -> None:
+        for timestamp_ms, content, _ in entries:
+            self.counted[timestamp_ms - timestamp_ms % _BUCKET_MS, source] += len(content)
+
+    def spread(self, span_ms: range, size: int) -> None:
+        self._spread.append((span_ms or range(span_ms.start, span_ms.start + 1), size))
+
+    def within(self, span_ms: range) -> Counter[tuple[int, Input]]:
+        """Returns the bytes in each five minutes that the span touches, by input."""
+        buckets = range(span_ms.start - span_ms.start % _BUCKET_MS, span_ms.stop, _BUCKET_MS)
+        sums = Counter({key: size for key, size in self.counted.items() if key[0] in buckets})
+        for span, size in self._spread:
+            first = max(span.start - span.start % _BUCKET_MS, buckets.start)
+            for start in range(first, min(span.stop, buckets.stop), _BUCKET_MS):
+                overlap = min(start + _BUCKET_MS, span.stop) - max(start, span.start)
+                sums[start, "http"] += size * overlap // len(span)
+        return sums
 
 
 class Log:

@@ -118,6 +118,9 @@ def test_the_other_streams_show_other_formats():
 
 def test_it_is_the_same_every_time():
     def everything():
-        return [(stream.id, stream.records(), stream.oldest_first()) for stream in told(0.005).values()]
+        return [
+            (stream.id, stream.records(), list(map(vars, stream.oldest_first())))
+            for stream in told(0.005).values()
+        ]
 
     assert everything() == everything()

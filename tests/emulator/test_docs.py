@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from k2tui.emulator import LocalK2
+from tests.emulator.wire import send
 from tests.support.docs import examples, page
 
 PAGE = "local-k2.md"
@@ -34,16 +35,25 @@ def test_the_shell_example_runs_on_a_real_server(spawn):
 
 def test_each_listed_token_has_its_permission(k2, control, data):
     tokens = re.findall(r"^\| `(local-k2-\S+)`", page(PAGE), re.MULTILINE)
+    query = f'{{viewer {{accounts(filter: {{accountTag: "{k2.account_id}"}}) {{__typename}}}}}}'
     allowed = [
         [
             control.using(token)("GET").status == 200,
             control.using(token)("DELETE", f"/{'f' * 32}").status == 200,
             data.using(token)("GET", "/subscriptions").status == 200,
             data.using(token)("POST", "/produce", {"records": [{"content": ""}]}).status == 200,
+            not send("POST", f"{k2.api_base_url}/graphql", token, {"query": query}).json["errors"],
         ]
         for token in tokens
     ]
-    assert allowed == [[1, 1, 1, 1], [1, 0, 0, 0], [1, 1, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]]
+    assert allowed == [
+        [1, 1, 1, 1, 1],
+        [1, 0, 0, 0, 0],
+        [1, 1, 0, 0, 0],
+        [0, 0, 1, 0, 0],
+        [0, 0, 0, 1, 0],
+        [0, 0, 0, 0, 1],
+    ]
 
 
 def test_every_switch_is_listed_with_its_default():
