@@ -1,8 +1,21 @@
-"""What the shop's services do with a record of `orders`, and where they fail."""
+"""The shop's services: what each does with a record, and the consumers that run them.
+
+They run on `k2tui.consumer`, so their lag and their dead letters are real.
+"""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from contextlib import AsyncExitStack, suppress
 
 from msgspec import Struct, json
 
-from k2tui.demo.baskets import PRICES
+from k2tui.demo import facts
+from k2tui.demo.traffic import PRICES
+from k2tui.emulator import LocalK2
+
+# Their failures belong to the story, and not on the terminal of `k2tui serve --demo`.
+logging.getLogger("k2tui.consumer").addHandler(logging.NullHandler())
 
 
 class _Customer(Struct):
@@ -38,3 +51,47 @@ def fulfil(content: bytes, *, warehouse_is_up: bool = True) -> None:
             raise LookupError(f"no product has the SKU {item.sku}")
     if not warehouse_is_up:
         raise TimeoutError("the warehouse did not answer in 30 s")
+
+
+async def run_consumers(k2: LocalK2) -> None:
+    # These are imported late, so that the demo's first request need not wait for them.
+    from k2tui.api import StreamClient
+    from k2tui.consumer import Backoff, Batch, Consumer, DeadLetter, MemoryDedupe, to_stream
+    from k2tui.errors import K2Error
+
+    async def run(
+        stream: str, name: str, work: Callable[[bytes], object] = len, dead_letters: str = ""
+    ) -> None:
+        async def handle(batch: Batch) -> None:
+            for record in batch.records:
+                work(record.content)
+
+        consumer = Consumer(
+            clients[stream],
+            name,
+            max_records=100,
+            idle_backoff=Backoff(1, 2),
+            failure_backoff=Backoff(0.1, 5),
+            dedupe=MemoryDedupe() if dead_letters else None,
+            dead_letter=DeadLetter(to_stream(clients[dead_letters]), facts.ATTEMPTS)
+            if dead_letters
+            else None,
+        )
+        with suppress(K2Error):  # the user may delete its subscription or its stream, and that ends it
+            await consumer.run(handle)
+
+    async with AsyncExitStack() as stack:
+        clients = {
+            name: await stack.enter_async_context(StreamClient(stream.id, k2.token, k2.endpoint(stream)))
+            for name, stream in k2.streams.items()
+        }
+        running = [
+            run(facts.ORDERS, facts.STUCK_CONSUMER, bill),
+            run(facts.ORDERS, facts.DEAD_LETTERING_CONSUMER, fulfil, facts.DEAD_LETTERS),
+            run(facts.ORDERS, facts.HEALTHY_CONSUMER),
+            run(facts.PUBLIC_STREAM, facts.PUBLIC_STREAM_CONSUMER),
+            *(run(facts.FULL_STREAM, name) for name in (*facts.FULL_STREAM_CONSUMERS, facts.COLLEAGUES_TAIL)),
+        ]
+        async with asyncio.TaskGroup() as tasks:
+            for consumer in running:
+                tasks.create_task(consumer)

@@ -8,10 +8,9 @@ from typing import Any
 
 from msgspec import DecodeError
 
-from k2tui.demo import facts, samples, services
+from k2tui.demo import facts, services, traffic
 from k2tui.demo.orders import OUTAGE, POISONED, Orders
-from k2tui.demo.samples import Steady
-from k2tui.demo.traffic import Traffic, period_at, play, store_history
+from k2tui.demo.traffic import DemoTraffic, SteadyTraffic, period_at, play, store_history
 from k2tui.emulator import Entry, LocalK2, Stream
 
 _HOUR, _DAY = 3600, 86_400
@@ -28,7 +27,7 @@ class Story:
     def __init__(self, k2: LocalK2, scale: float = 1) -> None:
         self._k2 = k2
         self._random = Random(0)
-        self._traffic: dict[Stream, Traffic] = {}
+        self._traffic: dict[Stream, DemoTraffic] = {}
         start_ms = k2.now_ms()
 
         orders = Orders(start_ms, scale)
@@ -37,30 +36,30 @@ class Story:
         dead_letters.subscribe("support-desk", age_seconds=45 * _DAY)
 
         public = {"enabled": True, "authentication": False, "cors": {"origins": ["https://shop.example"]}}
-        clicks = Steady(samples.click, 90, start_ms, scale)
+        clicks = SteadyTraffic(traffic.click, 90, start_ms, scale)
         stream = self._add(facts.PUBLIC_STREAM, clicks, retention_seconds=_DAY, http=public)
         stream.subscribe(facts.PUBLIC_STREAM_CONSUMER, "latest", age_seconds=31 * _DAY)
 
-        stock = Steady(samples.stock_change, _STOCK_CHANGES_A_MINUTE, start_ms, scale)
+        stock = SteadyTraffic(traffic.stock_change, _STOCK_CHANGES_A_MINUTE, start_ms, scale)
         self._fill_with_leaks(self._add(facts.FULL_STREAM, stock, retention_seconds=_DAY))
 
-        invoices = Steady(samples.invoice, 6, start_ms, scale)
+        invoices = SteadyTraffic(traffic.invoice, 6, start_ms, scale)
         self._add(facts.GZIP_STREAM, invoices, retention_seconds=30 * _DAY, http={"enabled": False})
-        self._add(facts.BINARY_STREAM, Steady(samples.reading, 24, start_ms, scale), retention_seconds=_DAY)
+        self._add(
+            facts.BINARY_STREAM, SteadyTraffic(traffic.reading, 24, start_ms, scale), retention_seconds=_DAY
+        )
 
     async def play(self) -> None:
-        """Live traffic, and the consumers that read it, until cancelled."""
-        from k2tui.demo.consumers import run_consumers  # late, so that the first request need not wait for it
-
+        """Plays the live traffic, and runs the consumers that read it, until cancelled."""
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(run_consumers(self._k2))
-            for stream, traffic in self._traffic.items():
-                tasks.create_task(play(traffic, stream, self._k2.now_ms))
+            tasks.create_task(services.run_consumers(self._k2))
+            for stream, source in self._traffic.items():
+                tasks.create_task(play(source, stream, self._k2.now_ms))
 
-    def _add(self, name: str, traffic: Traffic, **settings: Any) -> Stream:
+    def _add(self, name: str, source: DemoTraffic, **settings: Any) -> Stream:
         stream = self._k2.add_stream(name, **settings)
-        store_history(traffic, stream)
-        self._traffic[stream] = traffic
+        store_history(source, stream)
+        self._traffic[stream] = source
         return stream
 
     def _subscribe_to_orders(self, stream: Stream, orders: Orders) -> None:

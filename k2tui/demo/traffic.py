@@ -1,10 +1,19 @@
-"""Traffic as numbered periods of time: those below zero are history, and the rest are played live."""
+"""Traffic as numbered periods of time: those below zero are history, and the rest are played live.
+
+The smaller streams are here too, each in another format: JSON, logfmt, gzip, MessagePack and raw bytes.
+"""
 
 import asyncio
+import gzip
+import math
+import struct
 from collections.abc import Callable
 from functools import partial
 from itertools import count
+from random import Random
 from typing import Protocol
+
+from msgspec import json, msgpack
 
 from k2tui.emulator import Entry, Stream
 
@@ -12,23 +21,53 @@ PERIOD_MINUTES = 10
 PERIOD_MS = PERIOD_MINUTES * 60_000
 PERIODS_A_DAY = 24 * 60 // PERIOD_MINUTES
 
+PRICES = {  # in cents
+    "BEANS-1KG": 2890,
+    "BEANS-250": 950,
+    "CUP-ESP": 720,
+    "DRIPPER": 2400,
+    "FILTER-100": 490,
+    "GRINDER": 14900,
+    "KETTLE": 7990,
+    "MUG-350": 1250,
+    "PRESS-8": 3490,
+    "SCALE": 4500,
+}
 
-class Traffic(Protocol):
+_Sample = tuple[bytes, dict[str, str]]
+
+_SKUS = list(PRICES)
+_WAREHOUSES = ("AMS-1", "MAD-2")
+_PAGES = ("/", "/", "/basket", "/checkout", "/search?q=grinder", *(f"/p/{sku.lower()}" for sku in _SKUS))
+_REFERRERS = (None, None, None, "newsletter", "search", "search", "social")
+
+# Anyone can write to a public stream.
+_JUNK = (
+    b"",
+    b"' OR 1=1 --",
+    b"\x1b[2J\x1b[31mscanned by n0b0dy\x1b[0m",
+    b'{"event":"page_view","path":"/[/admin]","session":',
+    '{"event":"search","query":"コーヒー豆 ☕"}'.encode(),
+    b"\x16\x03\x01\x02\x00\x01\x00\x01\xfc\x03\x03",
+)
+
+
+class DemoTraffic(Protocol):
     history: range
     start_ms: int
 
     def count(self, period: int) -> int:
-        """How many records the period has, without making them."""
+        """Returns how many records the period has, without making them."""
 
     def records(self, period: int) -> list[Entry]:
-        """The same ones each time, oldest first."""
+        """Returns the same records each time, oldest first."""
 
 
 def period_at(minutes_ago: int) -> int:
     return -minutes_ago // PERIOD_MINUTES
 
 
-def store_history(traffic: Traffic, stream: Stream) -> None:
+def store_history(traffic: DemoTraffic, stream: Stream) -> None:
     latest = traffic.records(traffic.history[-1])
     record_bytes = sum(len(content) for _, content, _ in latest) // len(latest)
     for period in traffic.history:
@@ -37,9 +76,78 @@ def store_history(traffic: Traffic, stream: Stream) -> None:
         stream.append_lazily(records, partial(traffic.records, period), span_ms, records * record_bytes)
 
 
-async def play(traffic: Traffic, stream: Stream, now_ms: Callable[[], int]) -> None:
+async def play(traffic: DemoTraffic, stream: Stream, now_ms: Callable[[], int]) -> None:
     """Stores each record when its time comes, for ever."""
     for period in count():
         for record in traffic.records(period):
             await asyncio.sleep((record[0] - now_ms()) / 1000)
             stream.append([record])
+
+
+class SteadyTraffic:
+    """A day of history and then live traffic, at one rate. The scale thins out only the history."""
+
+    history = range(-PERIODS_A_DAY, 0)
+
+    def __init__(
+        self, sample: Callable[[Random], _Sample], a_minute: int, start_ms: int, scale: float
+    ) -> None:
+        self._sample = sample
+        self._a_period = a_minute * PERIOD_MINUTES
+        self.start_ms = start_ms
+        self._scale = scale
+
+    def count(self, period: int) -> int:
+        return math.ceil(self._a_period * self._scale) if period < 0 else self._a_period
+
+    def records(self, period: int) -> list[Entry]:
+        random = Random(f"{self._sample.__name__} {period}")
+        start_ms, count = self.start_ms + period * PERIOD_MS, self.count(period)
+        return [
+            (start_ms + int((index + random.random()) * PERIOD_MS / count), *self._sample(random))
+            for index in range(count)
+        ]
+
+
+def click(random: Random) -> _Sample:
+    if random.random() < 0.01:
+        return random.choice(_JUNK), {}
+    event = {
+        "event": random.choice(("page_view", "page_view", "page_view", "add_to_basket")),
+        "path": random.choice(_PAGES),
+        "referrer": random.choice(_REFERRERS),
+        "session": f"{random.getrandbits(12) * 2_654_435_761 % 2**32:08x}",
+        "load_ms": int(random.lognormvariate(5.5, 0.5)),
+    }
+    return json.encode(event), {"device": random.choice(("phone", "phone", "desktop", "tablet"))}
+
+
+def stock_change(random: Random) -> _Sample:
+    change, left = random.choice((-1, -1, -1, -2, -3, 1)), random.randrange(400)
+    level, message = ("warn", "stock is low") if left < 12 else ("info", "stock changed")
+    line = f'level={level} sku={random.choice(_SKUS)} change={change} left={left} msg="{message}"'
+    return line.encode(), {"warehouse": random.choice(_WAREHOUSES)}
+
+
+def invoice(random: Random) -> _Sample:
+    items = [(sku, random.randint(1, 40)) for sku in random.sample(_SKUS, random.randint(3, 8))]
+    net = sum(PRICES[sku] * qty for sku, qty in items)
+    document = {
+        "invoice": f"INV-{random.randrange(10**7):07}",
+        "account": f"cafe_{random.randrange(100, 400)}",
+        "status": random.choice(("issued", "issued", "paid", "paid", "paid", "overdue")),
+        "net_cents": net,
+        "vat_cents": net * 21 // 100,
+        "lines": [{"sku": sku, "qty": qty, "unit_cents": PRICES[sku]} for sku, qty in items],
+    }
+    headers = {"content-type": "application/json", "content-encoding": "gzip"}
+    return gzip.compress(json.encode(document), mtime=0), headers
+
+
+def reading(random: Random) -> _Sample:
+    roaster, celsius = random.randint(1, 4), round(random.gauss(208, 6), 1)
+    if roaster == 4:  # the old one speaks a format of its own
+        frame = struct.pack(">HBf", 0xC0FE, roaster, celsius) + random.randbytes(41)
+        return frame, {"device": "roaster-4", "content-type": "application/octet-stream"}
+    values = {"bean_celsius": celsius, "drum_rpm": random.randint(48, 62), "burner_on": celsius < 210}
+    return msgpack.encode(values), {"device": f"roaster-{roaster}", "content-type": "application/msgpack"}
