@@ -5,6 +5,12 @@ A time is in minutes before the demo started.
 
 ORDERS = "orders"
 DEAD_LETTERS = "orders_dlq"
+PAYMENTS = "payments"
+PAYMENTS_CONSUMER = "ledger"
+EMAILS = "emails"
+EMAILS_CONSUMER = "mailer"
+EMAIL_DEAD_LETTERS = "emails_dlq"
+HTTP_LOGS = "http_logs"
 PUBLIC_STREAM = "clicks"
 PUBLIC_STREAM_CONSUMER = "sessions"
 GZIP_STREAM = "invoices"
@@ -16,13 +22,33 @@ ORDER_ID = 481516
 ORDER_MINUTES_AGO = 90
 ORDER_EVENTS = ("order.created", "payment.failed", "payment.succeeded", "order.shipped")
 
+# A customer was charged twice, and got no receipt. The checkout gave up on a charge that then succeeded,
+# and tried again under another idempotency key. The mailer refused a receipt with two charges.
+DOUBLE_CHARGED_CUSTOMER = "cus_77001"  # who has no other order
+DOUBLE_CHARGED_ORDER = 481520  # placed just after ORDER_ID, and the only one with two charges
+TWO_CHARGES_ERROR = "ValueError: a receipt is for one charge, and this has 2"
+BAD_ADDRESS_ERROR = "ValueError: the address is not valid"  # every other dead letter of `emails`
+
+# These were created, and have no record in `payments`. Every other order was paid within 20 s.
+UNPAID_ORDERS = (480212, 480977, 481340, 481525, 481538)
+
+# In `http_logs`, `latency_ms` of one `request.path` was about twelve times as high for an hour.
+SLOW_PATH = "/api/search"
+SLOW_MINUTES_AGO = (180, 120)
+
+# There too, half the requests to one `service.version` in one `service.region` have had a `response.status`
+# of 500 for six hours. That version is well in other regions, as is that region on other versions.
+FAILING_VERSION = "2.31.0"
+FAILING_REGION = "eu-west"
+FAILING_MINUTES_AGO = 360
+
 # A release got a quarter of the traffic, failed its payments and was rolled back.
 VERSION_HEADER = "producer-version"
 BAD_VERSION = "4.12.0"
 SPIKE_MINUTES_AGO = (560, 470)
 SPIKE_ERROR = "invalid 3DS signature"
 
-# The only record of `orders` that is not valid JSON holds up one consumer.
+# The only record of `orders` that is not valid JSON holds up one consumer, the account's sickest.
 HEALTHY_CONSUMER = "analytics"
 STUCK_CONSUMER = "billing"
 POISON_MINUTES_AGO = 40

@@ -1,8 +1,8 @@
-"""The `orders` stream: every order is created, paid for and, an hour later, shipped."""
+"""The `orders` stream: an order is created, paid for and, an hour later, shipped."""
 
 import math
 from bisect import insort
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from itertools import accumulate
 from operator import itemgetter
 from random import Random
@@ -25,6 +25,8 @@ OUTAGE = range(*map(period_at, facts.OUTAGE_MINUTES_AGO))
 _BASKETS, _DECLINED, _DISCONTINUED, _NO_POSTCODE = 509, 181, 173, 389
 _ON_BAD_VERSION = 4
 _BAD_ATTEMPTS = 3
+_SPIKE_ERROR = facts.SPIKE_ERROR.encode()
+_UNPAID = frozenset(facts.UNPAID_ORDERS)
 _DECLINES = (b"card declined", b"insufficient funds", b"card declined", b"card expired", b"gateway timeout")
 
 _SHIPPED = [
@@ -56,9 +58,23 @@ _Event = tuple[int, bytes, str, str]  # timestamp, content, event type, producer
 class Basket(Struct, frozen=True):
     """Templates for an order's records. They are filled with `%`, which is what makes a week quick."""
 
+    amount: bytes
     created: bytes  # order id, customer number
     paid: bytes  # order id, attempt, milliseconds
     declined: bytes  # order id, attempt, error
+
+
+class Checkout(Struct, frozen=True, gc=False):
+    """One order's way to being paid. Times are in milliseconds."""
+
+    order: int
+    customer: int
+    basket: Basket
+    created_at: int
+    failed_at: range  # when the checkout heard of each failed attempt
+    error: bytes
+    paid_at: int | None
+    took_ms: int
 
 
 def make_basket(random: Random, *, discontinued: bool = False, has_postcode: bool = True) -> Basket:
@@ -68,10 +84,12 @@ def make_basket(random: Random, *, discontinued: bool = False, has_postcode: boo
     if discontinued:
         items.append((_DISCONTINUED_SKU, 1, 3200))
     listed = ",".join(f'{{"sku":"{sku}","qty":{qty},"price":{cents / 100:.2f}}}' for sku, qty, cents in items)
-    amount = f'"amount":{sum(qty * cents for _, qty, cents in items) / 100:.2f},"currency":"EUR"'
+    total = f"{sum(qty * cents for _, qty, cents in items) / 100:.2f}"
+    amount = f'"amount":{total},"currency":"EUR"'
     address = f'"city":"{city}","postcode":"{postcode if has_postcode else ""}","country":"{country}"'
     payment = f'{{"order_id":%d,{amount},"method":"{random.choice(_METHODS)}","attempt":%d'
     return Basket(
+        total.encode(),
         f'{{"order_id":%d,{amount},"customer":{{"id":"cus_%d",{address}}},"items":[{listed}]}}'.encode(),
         f'{payment},"took_ms":%d}}'.encode(),
         f'{payment},"error":"%b"}}'.encode(),
@@ -79,7 +97,7 @@ def make_basket(random: Random, *, discontinued: bool = False, has_postcode: boo
 
 
 def _every(step: int, ids: range, offset: int = 0) -> range:
-    """One in `step` of the ids. With no offset, the order that the story is about is among them."""
+    """Returns one in `step` of the ids. With no offset, the order that the story is about is among them."""
     return ids[(facts.ORDER_ID + offset - ids.start) % step :: step]
 
 
@@ -99,7 +117,7 @@ class Orders:
         self._first_ids = [shift + orders for orders in before]
 
     def ids(self, period: int) -> range:
-        """The orders that are placed in the period."""
+        """Returns the orders that are placed in the period."""
         if period >= 0:
             first = self._first_ids[-1] + period * _LIVE_ORDERS_A_PERIOD
             return range(first, first + _LIVE_ORDERS_A_PERIOD)
@@ -107,17 +125,23 @@ class Orders:
         return range(self._first_ids[index], self._first_ids[index + 1]) if index >= 0 else range(0)
 
     def count(self, period: int) -> int:
-        ids = self.ids(period)
-        on_bad_version, declined = self._failing(period)
-        failures = _BAD_ATTEMPTS * len(on_bad_version) + len(declined)
         due, held_back = self._shipping(period)
-        return 2 * len(ids) + failures + len(due) - len(held_back) + (period == POISONED)
+        payments = self.paid_count(period) + self.failure_count(period)
+        return len(self.ids(period)) + payments + len(due) - len(held_back) + (period == POISONED)
+
+    def paid_count(self, period: int) -> int:
+        ids = self.ids(period)
+        return len(ids) - sum(order in ids for order in facts.UNPAID_ORDERS)
+
+    def failure_count(self, period: int) -> int:
+        on_bad_version, declined = self._failing(period)
+        return _BAD_ATTEMPTS * len(on_bad_version) + len(declined)
 
     def records(self, period: int) -> list[Entry]:
         random = Random(f"orders {period}")
         start_ms = self.start_ms + period * PERIOD_MS
         version = "4.11.2" if period >= _UPGRADE else "4.10.7"
-        events = self._purchases(period, start_ms, version, random)
+        events = self._purchases(period, version, random)
         events += self._shipments(period, start_ms, version, random)
         events.sort(key=itemgetter(0))
         if period == POISONED:
@@ -138,17 +162,45 @@ class Orders:
             for (timestamp, content, kind, version), record_id in zip(events, unique, strict=True)
         ]
 
-    def _failing(self, period: int) -> tuple[range, set[int]]:
-        """The orders that the bad version takes, and the others whose first payment is declined."""
+    def checkouts(self, period: int, random: Random | None = None) -> Iterator[Checkout]:
+        """Yields what happened to each of the period's orders, for every stream that tells of it."""
+        random = random or Random(f"orders {period}")
         ids = self.ids(period)
-        on_bad_version = _every(_ON_BAD_VERSION, ids) if period in _SPIKE else range(0)
-        return on_bad_version, set(_every(_DECLINED, ids)).difference(on_bad_version)
+        on_bad_version, declined = self._failing(period)
+        unfit = self._unfit_baskets(ids)
+        # Live traffic must not pause, but in history a period's last payment has to fall within it.
+        gap_ms = (PERIOD_MS - (20_000 if period < 0 else 0)) / len(ids)
+        for index, order in enumerate(ids):
+            luck = random.getrandbits(20)
+            basket = unfit.get(order) or self._baskets[luck % _BASKETS]
+            at = self.start_ms + period * PERIOD_MS + int((index + luck / 2**20) * gap_ms)
+            customer, failures, error = 10_000 + luck % (_BASKETS * 120), 0, b""
+            if order == facts.DOUBLE_CHARGED_ORDER:
+                customer, failures, error = int(facts.DOUBLE_CHARGED_CUSTOMER[4:]), 1, b"gateway timeout"
+            elif order in on_bad_version:
+                failures, error = _BAD_ATTEMPTS, _SPIKE_ERROR
+            elif order in declined:
+                failures, error = 1, _DECLINES[luck % len(_DECLINES)]
+            wait_ms, took_ms = 2000 + luck % 2777, 180 + luck % 947
+            failed_at = range(at + wait_ms, at + failures * wait_ms + 1, wait_ms)
+            paid_at = None if order in _UNPAID else at + failures * wait_ms + took_ms
+            yield Checkout(order, customer, basket, at, failed_at, error, paid_at, took_ms)
+
+    def _failing(self, period: int) -> tuple[set[int], set[int]]:
+        """Returns the orders that the bad version takes, and the others whose first payment fails."""
+        ids = self.ids(period)
+        on_bad_version = set(_every(_ON_BAD_VERSION, ids) if period in _SPIKE else ()) - _UNPAID
+        declined = {*_every(_DECLINED, ids), *filter(ids.__contains__, [facts.DOUBLE_CHARGED_ORDER])}
+        return on_bad_version, declined - on_bad_version - _UNPAID
 
     def _shipping(self, period: int) -> tuple[range, Collection[int]]:
-        """The orders that are due, and those among them that the warehouse never took."""
+        """Returns the orders that are due, and those among them that the warehouse never took."""
         placed = period - _SHIPPED_AFTER
         due = self.ids(placed)
-        return due, due if placed in OUTAGE else self._unfit_baskets(due)
+        return due, due if placed in OUTAGE else {
+            *self._unfit_baskets(due),
+            *filter(due.__contains__, _UNPAID),
+        }
 
     def _unfit_baskets(self, ids: range) -> dict[int, Basket]:
         fates = ((_DISCONTINUED, -3, self._discontinued), (_NO_POSTCODE, -7, self._no_postcode))
@@ -158,32 +210,20 @@ class Orders:
             for order in _every(step, ids, offset)
         }
 
-    def _purchases(self, period: int, start_ms: int, version: str, random: Random) -> list[_Event]:
-        ids = self.ids(period)
-        on_bad_version, declined = self._failing(period)
-        unfit = self._unfit_baskets(ids)
-        # Live traffic must not pause, but in history a period's last payment has to fall within it.
-        gap_ms = (PERIOD_MS - (20_000 if period < 0 else 0)) / len(ids)
+    def _purchases(self, period: int, version: str, random: Random) -> list[_Event]:
         events: list[_Event] = []
-        for index, order in enumerate(ids):
-            luck = random.getrandbits(20)
-            basket = unfit.get(order) or self._baskets[luck % _BASKETS]
-            at = start_ms + int((index + luck / 2**20) * gap_ms)
-            bad = order in on_bad_version
-            created = basket.created % (order, 10_000 + luck % (_BASKETS * 120))
-            events.append((at, created, "order.created", facts.BAD_VERSION if bad else version))
-            attempt = 1
-            if bad or order in declined:
-                error = facts.SPIKE_ERROR.encode() if bad else _DECLINES[luck % len(_DECLINES)]
-                while attempt <= (_BAD_ATTEMPTS if bad else 1):
-                    at += 2000 + luck % 2777
-                    failed = basket.declined % (order, attempt, error)
-                    events.append((at, failed, "payment.failed", facts.BAD_VERSION if bad else version))
-                    attempt += 1
-            took_ms = 180 + luck % 947
-            events.append(
-                (at + took_ms, basket.paid % (order, attempt, took_ms), "payment.succeeded", version)
-            )
+        for checkout in self.checkouts(period, random):
+            order, basket = checkout.order, checkout.basket
+            taken_by = facts.BAD_VERSION if checkout.error == _SPIKE_ERROR else version
+            created = basket.created % (order, checkout.customer)
+            events.append((checkout.created_at, created, "order.created", taken_by))
+            for attempt, at in enumerate(checkout.failed_at, 1):
+                events.append(
+                    (at, basket.declined % (order, attempt, checkout.error), "payment.failed", taken_by)
+                )
+            if checkout.paid_at is not None:
+                paid = basket.paid % (order, len(checkout.failed_at) + 1, checkout.took_ms)
+                events.append((checkout.paid_at, paid, "payment.succeeded", version))
         return events
 
     def _shipments(self, period: int, start_ms: int, version: str, random: Random) -> list[_Event]:

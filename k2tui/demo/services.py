@@ -33,6 +33,11 @@ class _Event(Struct):
     items: tuple[_Item, ...] = ()
 
 
+class _Receipt(Struct):
+    to: str
+    charges: list[str]
+
+
 _decode = json.Decoder(_Event).decode
 
 
@@ -51,6 +56,14 @@ def fulfil(content: bytes, *, warehouse_is_up: bool = True) -> None:
             raise LookupError(f"no product has the SKU {item.sku}")
     if not warehouse_is_up:
         raise TimeoutError("the warehouse did not answer in 30 s")
+
+
+def send_receipt(content: bytes) -> None:
+    receipt = json.decode(content, type=_Receipt)
+    if "," in receipt.to:
+        raise ValueError("the address is not valid")
+    if len(receipt.charges) != 1:
+        raise ValueError(f"a receipt is for one charge, and this has {len(receipt.charges)}")
 
 
 async def run_consumers(k2: LocalK2) -> None:
@@ -89,6 +102,8 @@ async def run_consumers(k2: LocalK2) -> None:
             run(facts.ORDERS, facts.STUCK_CONSUMER, bill),
             run(facts.ORDERS, facts.DEAD_LETTERING_CONSUMER, fulfil, facts.DEAD_LETTERS),
             run(facts.ORDERS, facts.HEALTHY_CONSUMER),
+            run(facts.PAYMENTS, facts.PAYMENTS_CONSUMER),
+            run(facts.EMAILS, facts.EMAILS_CONSUMER, send_receipt, facts.EMAIL_DEAD_LETTERS),
             run(facts.PUBLIC_STREAM, facts.PUBLIC_STREAM_CONSUMER),
             *(run(facts.FULL_STREAM, name) for name in (*facts.FULL_STREAM_CONSUMERS, facts.COLLEAGUES_TAIL)),
         ]

@@ -1,7 +1,7 @@
 """Puts the demo's streams, history and subscriptions on a local K2, and plays what happens next."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from random import Random
 from traceback import format_exception_only
 from typing import Any
@@ -10,12 +10,12 @@ from msgspec import DecodeError
 
 from k2tui.demo import facts, services, traffic
 from k2tui.demo.orders import OUTAGE, POISONED, Orders
-from k2tui.demo.traffic import DemoTraffic, SteadyTraffic, period_at, play, store_history
+from k2tui.demo.payments import Payments, Receipts
+from k2tui.demo.traffic import DemoTraffic, RequestLogs, SteadyTraffic, period_at, play, store_history
 from k2tui.emulator import Entry, LocalK2, Stream
 
 _HOUR, _DAY = 3600, 86_400
 _STOCK_CHANGES_A_MINUTE = 120
-_DEAD_LETTER_HISTORY = range(period_at(6 * 60), 0)
 
 
 class Story:
@@ -32,8 +32,11 @@ class Story:
 
         orders = Orders(start_ms, scale)
         self._subscribe_to_orders(self._add(facts.ORDERS, orders), orders)
-        dead_letters = k2.add_stream(facts.DEAD_LETTERS, _dead_letters(orders), retention_seconds=30 * _DAY)
-        dead_letters.subscribe("support-desk", age_seconds=45 * _DAY)
+        letters = _dead_letters(
+            orders, 6, lambda content, period: services.fulfil(content, warehouse_is_up=period not in OUTAGE)
+        )
+        stream = k2.add_stream(facts.DEAD_LETTERS, letters, retention_seconds=30 * _DAY)
+        stream.subscribe("support-desk", age_seconds=45 * _DAY, position=stream.log.end)
 
         public = {"enabled": True, "authentication": False, "cors": {"origins": ["https://shop.example"]}}
         clicks = SteadyTraffic(traffic.click, 90, start_ms, scale)
@@ -48,6 +51,15 @@ class Story:
         self._add(
             facts.BINARY_STREAM, SteadyTraffic(traffic.reading, 24, start_ms, scale), retention_seconds=_DAY
         )
+
+        stream = self._add(facts.PAYMENTS, Payments(orders))
+        stream.subscribe(facts.PAYMENTS_CONSUMER, age_seconds=180 * _DAY, position=stream.log.end)
+        receipts = Receipts(orders)
+        stream = self._add(facts.EMAILS, receipts, retention_seconds=_DAY)
+        stream.subscribe(facts.EMAILS_CONSUMER, age_seconds=75 * _DAY, position=stream.log.end)
+        letters = _dead_letters(receipts, 2, lambda content, _: services.send_receipt(content))
+        k2.add_stream(facts.EMAIL_DEAD_LETTERS, letters, retention_seconds=30 * _DAY)
+        self._add(facts.HTTP_LOGS, RequestLogs(start_ms, scale), retention_seconds=_DAY)
 
     async def play(self) -> None:
         """Plays the live traffic, and runs the consumers that read it, until cancelled."""
@@ -94,16 +106,16 @@ class Story:
         return f"k2kit-{kind}-{self._random.randbytes(4).hex()}"
 
 
-def _dead_letters(orders: Orders) -> Iterator[Entry]:
-    """What fulfilment's own rules refused in the hours before the demo began."""
-    for period in _DEAD_LETTER_HISTORY:
-        for timestamp_ms, content, headers in orders.records(period):
+def _dead_letters(source: DemoTraffic, hours: int, handle: Callable[[bytes, int], None]) -> Iterator[Entry]:
+    """Yields what a consumer's own rules refused in the hours before the demo began."""
+    for period in range(period_at(60 * hours), 0):
+        for timestamp_ms, content, headers in source.records(period):
             try:
-                services.fulfil(content, warehouse_is_up=period not in OUTAGE)
+                handle(content, period)
             except (DecodeError, ValueError, LookupError, TimeoutError) as error:
                 reasons = {
                     "k2kit-dlq-error": format_exception_only(error)[0].strip(),
                     "k2kit-dlq-attempts": str(facts.ATTEMPTS),
                     "k2kit-dlq-source-timestamp-ms": str(timestamp_ms),
                 }
-                yield min(timestamp_ms + 4200, orders.start_ms), content, headers | reasons
+                yield min(timestamp_ms + 4200, source.start_ms), content, headers | reasons

@@ -15,6 +15,7 @@ from typing import Protocol
 
 from msgspec import json, msgpack
 
+from k2tui.demo import facts
 from k2tui.emulator import Entry, Stream
 
 PERIOD_MINUTES = 10
@@ -40,6 +41,17 @@ _SKUS = list(PRICES)
 _WAREHOUSES = ("AMS-1", "MAD-2")
 _PAGES = ("/", "/", "/basket", "/checkout", "/search?q=grinder", *(f"/p/{sku.lower()}" for sku in _SKUS))
 _REFERRERS = (None, None, None, "newsletter", "search", "search", "social")
+
+_REQUESTS_A_PERIOD, _FEWEST_REQUESTS_A_PERIOD = 600, 100  # fewer would not show their statistics
+_ROUTES = (  # method, path, median milliseconds
+    *[("GET", "/api/products", 24)] * 3,
+    *[("GET", facts.SLOW_PATH, 70)] * 2,
+    *[("GET", "/api/basket", 18), ("POST", "/api/basket", 35)],
+    *[("POST", "/api/checkout", 140), ("GET", "/api/account", 30)],
+)
+_REGIONS = (facts.FAILING_REGION, "eu-central", "us-east", "ap-south")
+_VERSIONS = ("2.29.6", "2.30.4", "2.30.4", facts.FAILING_VERSION, facts.FAILING_VERSION)
+_STATUSES = {200: 950, 304: 30, 404: 14, 401: 5, 503: 1}  # in a thousand
 
 # Anyone can write to a public stream.
 _JUNK = (
@@ -101,12 +113,58 @@ class SteadyTraffic:
         return math.ceil(self._a_period * self._scale) if period < 0 else self._a_period
 
     def records(self, period: int) -> list[Entry]:
-        random = Random(f"{self._sample.__name__} {period}")
-        start_ms, count = self.start_ms + period * PERIOD_MS, self.count(period)
-        return [
-            (start_ms + int((index + random.random()) * PERIOD_MS / count), *self._sample(random))
-            for index in range(count)
-        ]
+        return _spread(self, period, Random(f"{self._sample.__name__} {period}"), self._sample)
+
+
+class RequestLogs:
+    """A day of nested request logs, with one slow path and one failing deployment."""
+
+    history = range(-PERIODS_A_DAY, 0)
+
+    def __init__(self, start_ms: int, scale: float) -> None:
+        self.start_ms = start_ms
+        self._in_history = max(math.ceil(scale * _REQUESTS_A_PERIOD), _FEWEST_REQUESTS_A_PERIOD)
+
+    def count(self, period: int) -> int:
+        return self._in_history if period < 0 else _REQUESTS_A_PERIOD
+
+    def records(self, period: int) -> list[Entry]:
+        return _spread(self, period, Random(f"requests {period}"), partial(self._request, period))
+
+    def _request(self, period: int, random: Random) -> _Sample:
+        method, path, median_ms = random.choice(_ROUTES)
+        version, region = random.choice(_VERSIONS), random.choice(_REGIONS)
+        [status] = random.choices(list(_STATUSES), list(_STATUSES.values()))
+        is_failing = (version, region) == (facts.FAILING_VERSION, facts.FAILING_REGION)
+        if is_failing and period >= period_at(facts.FAILING_MINUTES_AGO) and random.random() < 0.5:
+            status = 500
+        if path == facts.SLOW_PATH and period in range(*map(period_at, facts.SLOW_MINUTES_AGO)):
+            median_ms *= 12
+        luck = random.getrandbits(32)
+        messages = (
+            f"cache hit for page:{luck % 9000}",
+            f"cache miss for page:{luck % 9000}, filled from 10.2.{luck % 7}.{luck % 251}",
+            f"session {luck:08x} renewed for {15 + luck % 45} minutes",
+        )
+        line = {
+            "request": {"id": f"{random.getrandbits(64):016x}", "method": method, "path": path},
+            "response": {"status": status, "bytes": int(random.lognormvariate(7.5, 0.8))},
+            "latency_ms": round(median_ms * random.lognormvariate(0, 0.4), 1),
+            "service": {"version": version, "region": region},
+            "message": random.choices(messages, (6, 3, 1))[0],
+        }
+        return json.encode(line), {"content-type": "application/json"}
+
+
+def _spread(
+    traffic: DemoTraffic, period: int, random: Random, sample: Callable[[Random], _Sample]
+) -> list[Entry]:
+    """Returns the period's records, at nearly even times."""
+    start_ms, total = traffic.start_ms + period * PERIOD_MS, traffic.count(period)
+    return [
+        (start_ms + int((index + random.random()) * PERIOD_MS / total), *sample(random))
+        for index in range(total)
+    ]
 
 
 def click(random: Random) -> _Sample:

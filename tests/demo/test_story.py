@@ -2,7 +2,8 @@
 
 import gzip
 import json
-from collections import Counter
+from collections import Counter, defaultdict
+from statistics import median
 
 import pytest
 from msgspec import msgpack
@@ -91,6 +92,69 @@ def test_each_dead_letter_is_a_record_of_orders_with_its_cause(streams, orders):
     assert errors.most_common(1)[0][0].startswith(facts.TIMEOUT_ERROR)
     for cause in (facts.UNKNOWN_SKU_ERROR, facts.NO_POSTCODE_ERROR):
         assert any(error.startswith(cause) for error in errors)
+
+
+def parsed(records):
+    return [(timestamp, json.loads(content)) for timestamp, content, _ in records]
+
+
+@pytest.fixture(scope="module")
+def charges(streams):
+    """By order, the status of each attempt in the last 20,000, which reach back past `orders`' own."""
+    stream, found = streams[facts.PAYMENTS], defaultdict(list)
+    for _, payment in parsed(stream.records(stream.log.end - 20_000)):
+        found[payment["order"]["id"]].append(payment["status"])
+    return found
+
+
+def test_one_customer_is_charged_twice_and_the_receipt_is_dead_lettered(streams, orders, charges):
+    assert [order for order in charges if charges[order].count("succeeded") != 1] == [
+        facts.DOUBLE_CHARGED_ORDER
+    ]
+    [(at, created)] = parsed(
+        record for record in orders if facts.DOUBLE_CHARGED_CUSTOMER.encode() in record[1]
+    )
+    assert (created["order_id"], at > NOW - 120 * MINUTE) == (facts.DOUBLE_CHARGED_ORDER, True)
+    letters = streams[facts.EMAIL_DEAD_LETTERS].records()
+    [(_, receipt, headers)] = [
+        each for each in letters if each[2]["k2kit-dlq-error"] != facts.BAD_ADDRESS_ERROR
+    ]
+    assert headers["k2kit-dlq-error"] == facts.TWO_CHARGES_ERROR
+    assert json.loads(receipt)["subject"].endswith(f"order {facts.DOUBLE_CHARGED_ORDER}")
+    emails = streams[facts.EMAILS]
+    assert receipt in [content for _, content, _ in emails.records(emails.log.end - 4000)]
+
+
+def test_the_unpaid_orders_are_in_no_payment_and_were_not_shipped(orders, charges):
+    events = defaultdict(list)
+    for _, content, headers in orders:
+        events[json.loads(content)["order_id"]].append(headers["event-type"])
+    unpaid = {order: kinds for order, kinds in events.items() if order not in charges}
+    assert unpaid == {order: ["order.created"] for order in facts.UNPAID_ORDERS}
+
+
+def test_one_path_is_slow_for_an_hour_and_one_deployment_fails():
+    logs = parsed(told(0.02)[facts.HTTP_LOGS].records())
+    since, until = (NOW - minutes * MINUTE for minutes in facts.SLOW_MINUTES_AGO)
+    latencies = defaultdict(list)
+    for at, line in logs:
+        latencies[line["request"]["path"], since <= at < until].append(line["latency_ms"])
+    rose = {
+        path for path, _ in latencies if median(latencies[path, True]) > 2 * median(latencies[path, False])
+    }
+    assert rose == {facts.SLOW_PATH}
+
+    def share(lines):
+        return sum(line["service"] == culprit for line in lines) / len(lines)
+
+    culprit = {"version": facts.FAILING_VERSION, "region": facts.FAILING_REGION}
+    assert share([line for _, line in logs if line["response"]["status"] >= 500]) > 0.85
+    assert share([line for _, line in logs]) < 0.12
+
+
+def test_the_stuck_consumer_is_the_only_real_one_that_is_behind(streams):
+    behind = [name for stream in streams.values() for name in stream.names() if stream.lag(name)]
+    assert [name for name in behind if not name.startswith("k2kit-")] == [facts.STUCK_CONSUMER]
 
 
 def test_the_full_stream_is_mostly_old_leaks(streams):
