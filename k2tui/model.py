@@ -206,3 +206,4 @@ class Decoding(Struct, frozen=True):
     schema: str = ""  # the path of a Protobuf descriptor set or an Avro schema
     message: str = ""  # the Protobuf message's full name
     unwrap: tuple[tuple[str | int, ...], ...] = ()  # the paths of JSON fields that hold base64 or JSON
+    schema_data: bytes = b""  # the schema itself, as a saved file embeds it; `schema` then only names it

@@ -1,14 +1,18 @@
 """Times, durations, sizes and prices, to and from the text that users see."""
 
+import math
 import re
 import time
 from datetime import UTC, datetime, timedelta, tzinfo
+from datetime import time as clock_time
 from decimal import Decimal
 from functools import lru_cache
 
 from k2tui.errors import UsageError
+from k2tui.model import Window
 
 USD_PER_BYTE = 0.04 / 1e9
+CLOCK = r"[0-9]{1,2}:[0-9]{2}(?::[0-9]{2}(?:\.[0-9]{1,6})?)?(?:[zZ]|[+-][0-9]{2}(?::?[0-9]{2})?)?"
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)
@@ -23,7 +27,13 @@ _MOMENT = re.compile(
     r"\d{4}-?\d\d-?\d\d[T ]\d\d(:?\d\d(:?\d\d([.,]\d+)?)?)?( ?(Z|[+-]\d\d(:?[0-5]\d)?))?", re.ASCII
 )
 _LONGEST_DURATION_MS = 365_250 * _MS_PER_UNIT["d"]
-_TIME_ADVICE = "Give a duration ago (30m, 2h, 7d), a date (2026-10-11) or a time (2026-10-11T10:00:00Z)."
+_CALENDAR = range(
+    -62_135_000_000_000, 253_401_000_000_000
+)  # the years 1 to 9999, less a few days at each end
+_TIME_ADVICE = (
+    "Give a duration ago (30m, 2h, 7d), a time of day (03:15), a date (2026-10-11), "
+    "a time (2026-10-11T10:00:00Z) or an epoch (1791712800)."
+)
 
 
 def now_ms() -> int:
@@ -31,12 +41,12 @@ def now_ms() -> int:
 
 
 def to_ms(moment: datetime) -> int:
-    """Rounded up, so that a bound between two milliseconds selects the right records."""
+    """Returns the epoch in milliseconds, rounded up so that a bound between two selects the right records."""
     return -((_EPOCH - moment) // _MILLISECOND)
 
 
 def parse_duration(text: str) -> int:
-    """The milliseconds in `90s`, `1.5h` or `1h30m`."""
+    """Returns the milliseconds in `90s`, `1.5h` or `1h30m`."""
     if not _DURATION.fullmatch(text.strip()):
         raise UsageError(f"{text!r} is not a duration.", "Give a number and a unit, such as 30m, 2h or 7d.")
     total = int(sum(Decimal(number) * _MS_PER_UNIT[unit] for number, unit in _DURATION_PART.findall(text)))
@@ -45,13 +55,49 @@ def parse_duration(text: str) -> int:
     return total
 
 
-def parse_time(text: str, now: int) -> int:
-    """The instant meant by a duration before `now`, a date (midnight UTC), or a time with its zone."""
+def parse_time(text: str, now: int, zone: tzinfo | None = UTC, held: Window | None = None) -> int:
+    """Returns the instant meant by a duration before `now`, a date, a zoned time, an epoch or a time of day.
+
+    A date is midnight UTC. A time of day is in `zone`, where None is the local zone. It is the last such
+    time before `now` or, for a file, the last in the span `held`.
+    """
     text = text.strip()
-    if _DURATION.fullmatch(text):
-        return now - parse_duration(text)
+    if is_time_of_day(text):
+        return _last_time_of_day(text, now, zone, held)
+    if found := re.fullmatch(r"([0-9]{10})s|([0-9]{13})ms", text):
+        raise UsageError(
+            f"{text!r} would mean {int(text[:10]) // 31_557_600} years ago.",
+            f"For an epoch, give the digits alone: {found[1] or found[2]}.",
+        )
+    if re.fullmatch(r"[0-9]{10}(\.[0-9]{1,9})?|[0-9]{13}", text):
+        return int(text) if len(text) == 13 and text.isdigit() else math.ceil(Decimal(text) * 1000)
     if re.fullmatch(r"[0-9.]+", text):
-        raise UsageError(f"The time {text!r} is a bare number, which has no unit.", _TIME_ADVICE)
+        raise UsageError(
+            f"The time {text[:80]!r} is a bare number, but not an epoch of 10 or 13 digits.", _TIME_ADVICE
+        )
+    moment = now - parse_duration(text) if _DURATION.fullmatch(text) else _written_time(text)
+    if moment not in _CALENDAR:
+        raise UsageError(f"The time {text!r} is beyond the calendar.")
+    return moment
+
+
+def parse_window(
+    since: str | None, until: str | None, now: int, zone: tzinfo | None = UTC, held: Window | None = None
+) -> Window:
+    """Reads two times as `parse_time` does, but at 10:15 takes 10:00 to 10:30 as both today's."""
+    start, end = (None if text is None else parse_time(text, now, zone, held) for text in (since, until))
+    if start is not None and end is not None and end <= start and is_time_of_day(until or ""):
+        following = _times_of_day(until or "", start, zone)[1]
+        if following - start <= 12 * _MS_PER_UNIT["h"]:  # else the two are more likely the wrong way round
+            end = following
+    return Window(start, end)
+
+
+def is_time_of_day(text: str) -> bool:
+    return re.fullmatch(CLOCK, text.strip()) is not None
+
+
+def _written_time(text: str) -> int:
     written = _MOMENT.fullmatch(f"{text}T00:00Z" if _DATE.fullmatch(text) else text.upper())
     try:
         moment = datetime.fromisoformat(written[0] if written else "")
@@ -62,8 +108,37 @@ def parse_time(text: str, now: int) -> int:
     return to_ms(moment)
 
 
+def _last_time_of_day(text: str, now: int, zone: tzinfo | None, held: Window | None) -> int:
+    """If a file holds no such time, the nearest is meant: in one that ends at 10:15, 10:30 is that day's."""
+    if held is None or held.since_ms is None or held.until_ms is None or held.until_ms not in _CALENDAR:
+        return _times_of_day(text, now, zone)[0]
+    last, following = _times_of_day(text, held.until_ms - 1, zone)
+    return last if held.since_ms - last <= following - held.until_ms else following
+
+
+def _times_of_day(text: str, moment: int, zone: tzinfo | None) -> tuple[int, int]:
+    """Returns when a clock showed `text` last up to `moment`, and when it does next.
+
+    On a day when the zone's offset changes, it may show it twice or never.
+    """
+    text = text.strip().upper()
+    try:
+        clock = clock_time.fromisoformat(f"0{text}" if text[1] == ":" else text)
+    except ValueError:
+        raise UsageError(f"{text!r} is not a time of day.", "Write it like 03:15 or 21:04:59.250.") from None
+    zone = clock.tzinfo or zone
+    today = (_EPOCH + moment * _MILLISECOND).astimezone(zone).date()
+    candidates = [
+        datetime.combine(today + timedelta(days), clock, zone).replace(fold=fold).astimezone(UTC)
+        for days in range(-2, 3)
+        for fold in (0, 1)
+    ]
+    shown = [to_ms(each) for each in candidates if each.astimezone(zone).time() == clock.replace(tzinfo=None)]
+    return max(each for each in shown if each <= moment), min(each for each in shown if each > moment)
+
+
 def parse_size(text: str) -> int:
-    """The bytes in `512`, `100k`, `1.5MB` or `2GiB`. Like K2's limits, k is 1,000."""
+    """Returns the bytes in `512`, `100k`, `1.5MB` or `2GiB`. Like K2's limits, k is 1,000."""
     found = _SIZE.fullmatch(text.strip())
     if not found:
         raise UsageError(f"{text!r} is not a size.", "Give bytes, or a number and a unit: 100k, 2MB.")
@@ -73,7 +148,7 @@ def parse_size(text: str) -> int:
 
 
 def iso(timestamp_ms: int, zone: tzinfo | None = UTC) -> str:
-    """`2026-10-11T10:00:00.000Z`, or with its offset in another zone. None is the local zone."""
+    """Returns `2026-10-11T10:00:00.000Z`, or with its offset in another zone. None is the local zone."""
     try:
         if zone is UTC:
             minute, rest = divmod(timestamp_ms, 60_000)
@@ -89,7 +164,7 @@ def _utc_minute(minute: int) -> str:
 
 
 def format_size(size: float) -> str:
-    """`312 B`, `1.2 kB`, `361 MB`."""
+    """Returns a size such as `312 B`, `1.2 kB`, `361 MB`."""
     unit = "B"
     for larger in ("kB", "MB", "GB", "TB"):
         if size < 999.5:
@@ -99,7 +174,7 @@ def format_size(size: float) -> str:
 
 
 def format_duration(seconds: float) -> str:
-    """A span in its largest whole unit, the way users type it: `45s`, `12m`, `36h`, `7d`."""
+    """Returns a span in its largest whole unit, the way users type it: `45s`, `12m`, `36h`, `7d`."""
     for unit in "dhm":
         length = _MS_PER_UNIT[unit] // 1000
         if seconds >= 2 * length or seconds == length:
@@ -108,12 +183,12 @@ def format_duration(seconds: float) -> str:
 
 
 def format_price(record_bytes: int) -> str:
-    """K2's list price for reading so much."""
+    """Returns K2's list price for reading so much."""
     price = record_bytes * USD_PER_BYTE
     return f"about ${price:.2f}" if price >= 0.005 else "under $0.01"
 
 
 def plural(count: int, noun: str) -> str:
-    """`1 record`, `1,204 records`, `2 matches`."""
+    """Returns a count with its noun: `1 record`, `1,204 records`, `2 matches`."""
     suffix = "" if count == 1 else "es" if noun.endswith("ch") else "s"
     return f"{count:,} {noun}{suffix}"

@@ -46,7 +46,7 @@ def test_times(text, after_ten):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        *[(text, "bare number") for text in ("30", "1791712800", "20261011", "1.5")],
+        *[(text, "bare number") for text in ("30", "179171280", "20261011", "1.5")],
         *[(text, "no zone") for text in ("2026-10-11T10:00", "2026-10-11 10:00:00.5")],
         *[
             (text, "not a time")

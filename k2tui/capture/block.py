@@ -52,6 +52,7 @@ class Block:
     # Filters ask for these, and they are not stored: whoever loads a block sets them.
     stream: str = ""
     marked: Sequence[int] = ()  # rows of this block, rising
+    decoded: bytes = b""  # what `filters.pack_contents` made of it, under the decoding in force
 
     def __init__(self, records: Sequence[Record]) -> None:
         self.records = records

@@ -1,62 +1,165 @@
-"""Undoes gzip and zstd, up to a limit, keeping whatever comes before any damage."""
+"""Decompresses records and files in bounded memory, keeping whatever comes before any damage."""
 
+import re
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from typing import NamedTuple, Protocol
-
-import zstandard
 
 from k2tui.units import format_size
 
 MAX_DECODED = 20_000_000
 
-_GZIP_MAGIC = b"\x1f\x8b"
-_ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
-MAGICS = (_GZIP_MAGIC, _ZSTD_MAGIC)
+_SNAPPY_START = b"\xff\x06\x00\x00sNaPpY"
+_MAGICS = {
+    "gzip": rb"\x1f\x8b",
+    "zstd": rb"\x28\xb5\x2f\xfd",
+    "zlib": rb"\x78[\x01\x5e\x9c\xda]",
+    "lz4": rb"\x04\x22\x4d\x18",
+    "snappy": re.escape(_SNAPPY_START),
+    # These are only recognised, so that the user can be told that they were not searched.
+    "bzip2": rb"BZh[1-9]1AY&SY",
+    "xz": rb"\xfd7zXZ\x00",
+    "xerial": rb"\x82SNAPPY\x00",
+}
+_MAGIC = re.compile(b"|".join(b"(?P<%b>%b)" % (name.encode(), magic) for name, magic in _MAGICS.items()))
+MAGIC_FIRST_BYTES = b"\x1f\x28\x78\x04\xffB\xfd\x82"
+
+
+class DamagedData(Exception):
+    """Compressed data cannot be read to its end. The message is the reason, as a phrase."""
+
+
+class Decompressed(NamedTuple):
+    data: bytes
+    problem: str | None = None  # a sentence on why `data` is not all of it
+    damaged: bool = False
 
 
 class _Frame(Protocol):
     @property
     def eof(self) -> bool: ...
     @property
-    def unused_data(self) -> bytes: ...
+    def unused_data(self) -> bytes | None: ...
     def decompress(self, data: bytes, /) -> bytes: ...
 
 
-class Decompressed(NamedTuple):
-    data: bytes
-    codec: str
-    problem: str | None
-    damaged: bool = False
+def codec_of(start: bytes) -> str | None:
+    """Returns the codec whose magic bytes begin `start`, which should be 64 bytes or all that there is."""
+    found = _MAGIC.match(start)
+    if found and start.startswith(b"x^") and start[:64].isascii():  # text can start so too
+        return None
+    return found and found.lastgroup
 
 
-def decompress(content: bytes, limit: int) -> Decompressed:
-    """`content` starts with one of MAGICS."""
-    # Each is fed in pieces so small that none can grow to more than a few megabytes.
-    if content.startswith(_GZIP_MAGIC):
-        return _read_frames(content, limit, "gzip", lambda: zlib.decompressobj(wbits=31), 2048)
-    return _read_frames(content, limit, "zstd", zstandard.ZstdDecompressor().decompressobj, 128)
+def decompress(content: bytes, codec: str, limit: int) -> Decompressed:
+    """Returns up to `limit` bytes of what `content` holds. Never raises."""
+    if codec not in _FRAMES and codec != "brotli":
+        return Decompressed(b"", f"k2tui cannot undo the encoding {codec[:40]}.")
+    is_framed = codec != "brotli" and (codec != "snappy" or content.startswith(_SNAPPY_START))
+    pieces, size = [], 0
+    try:
+        for output in decompressed([content], codec) if is_framed else [_at_once(content, codec, limit)]:
+            pieces.append(output)
+            size += len(output)
+            if size > limit:
+                problem = f"Decompression stopped at {format_size(limit)}."
+                return Decompressed(b"".join(pieces)[:limit], problem)
+    except DamagedData as damage:
+        return Decompressed(b"".join(pieces), f"Damaged {codec}: {damage}.", damaged=True)
+    return Decompressed(b"".join(pieces))
 
 
-def _read_frames(
-    content: bytes, limit: int, codec: str, new_frame: Callable[[], _Frame], piece_size: int
-) -> Decompressed:
-    output = bytearray()
+def decompressed(pieces: Iterable[bytes], codec: str) -> Iterator[bytes]:
+    """Yields the data of any number of frames, a few megabytes at a time at most. Raises DamagedData."""
+    if codec not in _FRAMES:
+        raise DamagedData(f"k2tui cannot undo {codec}")
+    new_frame, step = _FRAMES[codec]
     frame = new_frame()
-    position = 0
-    while position < len(content):
-        if frame.eof:
-            frame = new_frame()
-        piece = content[position : position + piece_size]
-        try:
-            output += frame.decompress(piece)
-        except (zlib.error, zstandard.ZstdError) as error:
-            reason = str(error).rpartition(": ")[2].lower()
-            return Decompressed(bytes(output), codec, f"Damaged {codec}: {reason}.", damaged=True)
-        if len(output) > limit:
-            del output[limit:]
-            return Decompressed(bytes(output), codec, f"Decompression stopped at {format_size(limit)}.")
-        position += len(piece) - len(frame.unused_data)
-    if frame.eof:
-        return Decompressed(bytes(output), codec, None)
-    return Decompressed(bytes(output), codec, f"Damaged {codec}: it is cut short.", damaged=True)
+    for piece in pieces:
+        position = 0
+        while position < len(piece):
+            if frame.eof:
+                frame = new_frame()
+            sip = piece[position : position + step]
+            try:
+                output = frame.decompress(sip)
+            except Exception as error:  # each library has errors of its own
+                raise _damage(error) from error
+            position += len(sip) - len(frame.unused_data or b"")
+            if output:
+                yield output
+    if not frame.eof:
+        raise DamagedData("it is cut short")
+
+
+def _at_once(content: bytes, codec: str, limit: int) -> bytes:
+    """Decompresses brotli or bare snappy, which cramjam cannot stream. Over `limit` bytes means too large."""
+    import cramjam
+
+    read = cramjam.brotli.decompress if codec == "brotli" else cramjam.snappy.decompress_raw
+    try:
+        return bytes(read(content, max_output_size=limit))
+    except cramjam.OutputLimitExceededError:
+        if codec != "brotli":
+            raise DamagedData(f"it claims to hold over {format_size(limit)}") from None
+        start = bytearray(limit + 1)
+        with suppress(cramjam.DecompressionError):
+            cramjam.brotli.decompress_into(content, start)
+        return bytes(start)
+    except cramjam.DecompressionError as error:
+        raise _damage(error) from error
+
+
+def _damage(error: Exception) -> DamagedData:
+    return DamagedData(str(error).rpartition(": ")[2].lower())
+
+
+class _SnappyChunks:
+    """Reads snappy's framing, in which each chunk holds at most 64 kB and can be read alone."""
+
+    unused_data = b""
+
+    def __init__(self) -> None:
+        self._pending = bytearray()
+
+    @property
+    def eof(self) -> bool:
+        return not self._pending
+
+    def decompress(self, data: bytes, /) -> bytes:
+        import cramjam
+
+        self._pending += data
+        end = 0
+        while (following := end + 4 + int.from_bytes(self._pending[end + 1 : end + 4], "little")) <= len(
+            self._pending
+        ):
+            end = following
+        whole = _SNAPPY_START + self._pending[:end]
+        del self._pending[:end]
+        return bytes(cramjam.snappy.decompress(whole))
+
+
+def _zstd_frame() -> _Frame:
+    import zstandard
+
+    return zstandard.ZstdDecompressor().decompressobj()
+
+
+def _lz4_frame() -> _Frame:
+    import lz4.frame
+
+    frame: _Frame = lz4.frame.LZ4FrameDecompressor()
+    return frame
+
+
+# Each codec is fed in steps so small that, at its greatest ratio, none grows past a few megabytes.
+_FRAMES: dict[str, tuple[Callable[[], _Frame], int]] = {
+    "gzip": (lambda: zlib.decompressobj(wbits=31), 4096),
+    "zlib": (zlib.decompressobj, 4096),
+    "deflate": (lambda: zlib.decompressobj(wbits=-15), 4096),
+    "zstd": (_zstd_frame, 256),
+    "lz4": (_lz4_frame, 16_384),
+    "snappy": (_SnappyChunks, 131_072),
+}

@@ -1,24 +1,56 @@
 """Turns a record's stored bytes into what the user sees and filters search."""
 
+import codecs
 import json
+import re
 from base64 import b64decode
 from collections.abc import Mapping
+from functools import lru_cache
+from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from k2tui.decoding.compression import MAGICS, MAX_DECODED, decompress
-from k2tui.decoding.formats import FORMAT_NAMES, MAX_CONVERTED, Undecodable, format_named_by, to_json
-from k2tui.decoding.kinds import MAX_DEPTH, Kind, TooDeep, is_meant_as_json, is_text, json_fault, may_be_json
-from k2tui.decoding.outline import Outline, Path
+from k2tui.decoding.compression import MAGIC_FIRST_BYTES, MAX_DECODED, codec_of, decompress
+from k2tui.decoding.documents import repaired, text_document
+from k2tui.decoding.formats import FORMAT_NAMES, MAX_CONVERTED, Undecodable, to_json
+from k2tui.decoding.kinds import (
+    MAX_DEPTH,
+    Kind,
+    TooDeep,
+    count_values,
+    is_meant_as_json,
+    is_text,
+    is_utf8,
+    json_fault,
+    may_be_json,
+    split_values,
+)
+from k2tui.decoding.outline import JsonPath, Outline
+from k2tui.decoding.schemas import AVRO_CONTAINER, AVRO_SINGLE_OBJECT, REGISTRY_PREFIX_BYTES
 from k2tui.model import Decoding, Format
 from k2tui.units import format_size
 
 GLANCE_BYTES = 100_000
-_GLANCE_REWRITTEN = 10_000  # a binary format or a decoded field costs far more a byte than plain JSON
-_UNWRAPPED = "fields decoded"
+ENCODING_HEADERS = ("content-type", "content-encoding")  # the only ones that bear on decoding
+# Without those headers, content that needs decoding starts with one of these or has a NUL in it.
+ENCODED_FIRST_BYTES = MAGIC_FIRST_BYTES + b"\xfe" + AVRO_SINGLE_OBJECT[:1] + AVRO_CONTAINER[:1]
 
+_GLANCE_REWRITTEN = 10_000  # a binary format or a decoded field costs far more a byte than plain JSON
+_MOST_CODECS = 3
+_UNWRAPPED = "fields decoded"
+_REGISTRY = "Confluent prefix"
 _PLAIN = Decoding()
 _URL_SAFE = str.maketrans("-_", "+/", " \r\n=")
+_CODEC_NAMES = {"br": "brotli", "zstandard": "zstd", "snappy-framed": "snappy", "snappyframed": "snappy"}
+_NO_ENCODINGS = ("", "identity", "none", "binary", "7bit", "8bit", "json", "text")
+_CHARSET = re.compile(r";\s*charset\s*=\s*\"?([\w.:-]+)")
+_WIDE_TEXT = re.compile(
+    rb"""(?P<utf_32>\xff\xfe\0\0|\0\0\xfe\xff) | (?P<utf_16>\xff\xfe|\xfe\xff)
+    | (?P<utf_16_le>[{\[]\0[\s"{\[\]}]\0) | (?P<utf_16_be>\0[{\[]\0[\s"{\[\]}])""",
+    re.VERBOSE,
+)
+_REGISTRY_JSON = re.compile(rb'\0....(?:\{\s*+["}]|\[\s*+[{"])', re.DOTALL)
 
 
 class Decoded(Struct, frozen=True, gc=False):
@@ -28,74 +60,125 @@ class Decoded(Struct, frozen=True, gc=False):
     problem: str | None = None  # a sentence for the user
     complete: bool = True  # False when damage or a limit keeps part of the content from being searched
     damaged: bool = False  # its compression or binary format is broken
-
-    @property
-    def compressed(self) -> bool:
-        return bool(self.steps) and self.steps[0] in ("gzip", "zstd")
+    compressed: bool = False  # then the first step is the codec
+    events: int = 0  # how many JSON values `data` holds, if it holds more than one
 
     @property
     def has_fields(self) -> bool:
-        """Whether `data` is whole, valid JSON within the limits."""
-        return self.kind is Kind.JSON and self.complete
+        """Whether `data` is one whole, valid JSON value within the limits."""
+        return self.kind is Kind.JSON and self.complete and not self.events
+
+    @property
+    def document(self) -> bytes:
+        """The fields as one valid JSON value, or b"" if there are none. Several events are a list."""
+        if self.has_fields:
+            return self.data
+        if self.events:
+            return b"[%b]" % b",".join(split_values(self.data))
+        if self.kind is Kind.TEXT:
+            return text_document(self.data)
+        document = repaired(self.data) if self.kind in (Kind.JSON, Kind.BAD_JSON) else b""
+        return document if document.startswith((b"{", b"[")) else b""
 
     @property
     def label(self) -> str:
-        """`JSON`, `JSON · gzip`, `CBOR · zstd`."""
+        """The format, and then the other steps: `JSON`, `CBOR · zstd`, `JSON · 2 events · gzip`."""
         formats = [step for step in self.steps if step in FORMAT_NAMES.values()]
-        return " · ".join([*(formats or [self.kind]), *(step for step in self.steps if step not in formats)])
+        events = [f"{self.events:,} events"] if self.events else []
+        others = [step for step in self.steps if step not in formats]
+        return " · ".join([*(formats or [self.kind]), *events, *others])
+
+
+class _Declared(NamedTuple):
+    """What a record's headers say of its content."""
+
+    codecs: tuple[str, ...] = ()  # the outermost first
+    charset: str | None = None  # unless it is UTF-8
+    format: Format | None = None  # if it is a binary one that needs no schema
+
+
+_NOTHING_DECLARED = _Declared()
 
 
 def needs_decoding(content: bytes, headers: Mapping[str, str], decoding: Decoding) -> bool:
-    """False means that `decode(...).data` is `content` itself."""
+    """False means that `decode(...)` needs no headers, and that its `data` is `content` itself."""
     if decoding.format is Format.BINARY:
         return False
-    return (
-        content.startswith(MAGICS) or bool(decoding.unwrap) or _binary_format(headers, decoding) is not None
-    )
+    if decoding.unwrap or decoding.format in FORMAT_NAMES or _declared(headers) != _NOTHING_DECLARED:
+        return True
+    is_avro = content.startswith((AVRO_CONTAINER, AVRO_SINGLE_OBJECT))
+    return is_avro or bool(codec_of(content) or _WIDE_TEXT.match(content) or _REGISTRY_JSON.match(content))
 
 
 def decode(
     content: bytes, headers: Mapping[str, str], decoding: Decoding = _PLAIN, limit: int = MAX_DECODED
 ) -> Decoded:
     """Never raises: what is wrong with the content is in `problem`."""
-    if not content:
+    if not content and decoding.format is not Format.PROTOBUF:  # to which no bytes are a message of defaults
         return Decoded(content, Kind.EMPTY)
     if decoding.format is Format.BINARY:
         return Decoded(content, Kind.BINARY)
-    source = _binary_format(headers, decoding)
+    declared = _declared(headers)
     data = content
     steps: tuple[str, ...] = ()
-    if content.startswith(MAGICS):
-        data, codec, problem, damaged = decompress(content, limit)
-        steps = (codec,)
+    while len(steps) < _MOST_CODECS and (codec := codec_of(data) or _declared_codec(data, declared, steps)):
+        inner, problem, damaged = decompress(data, codec, limit)
+        if problem and not inner and _is_plain_after_all(data, codec, damaged):
+            break
+        steps = (*steps, codec[:40])
         if problem:
-            kind = _kind_of_part(data, damaged) if data and not source else Kind.BINARY
-            return Decoded(data or content, kind, steps, problem, complete=False, damaged=damaged)
-    decoded = _convert(data, steps, source, decoding) if source else _classify(data, steps, decoding.format)
-    if decoding.unwrap and decoded.has_fields:
-        return _unwrap(decoded, decoding.unwrap, limit)
-    return decoded
+            is_readable = inner and not _binary_format(inner, declared, decoding)
+            kind = _kind_of_part(inner, damaged) if is_readable else Kind.BINARY
+            return Decoded(inner or data, kind, steps, problem, False, damaged, compressed=True)
+        data = inner
+    if source := _binary_format(data, declared, decoding):
+        decoded = _convert(data, steps, source, decoding)
+    else:
+        decoded = _read_text(data, steps, declared.charset, decoding.format)
+    if decoding.unwrap and (decoded.has_fields or decoded.events):
+        decoded = _unwrap(decoded, decoding.unwrap, limit)
+    return replace(decoded, compressed=True) if steps else decoded
 
 
 def glance(content: bytes, headers: Mapping[str, str], decoding: Decoding) -> Decoded:
-    """Enough of `decode` for a preview, in a time that does not depend on the record's size."""
-    source = _binary_format(headers, decoding)
+    """Returns enough of `decode` for a preview, in a time that does not depend on the record's size."""
+    declared = _declared(headers)
+    source = _binary_format(content, declared, decoding)
     limit = _GLANCE_REWRITTEN if source or decoding.unwrap else GLANCE_BYTES
-    if len(content) <= limit or content.startswith(MAGICS) or decoding.format is Format.BINARY:
+    if len(content) <= limit or codec_of(content) or declared.codecs or decoding.format is Format.BINARY:
         return decode(content, headers, decoding, limit)
     if source:
         return Decoded(content, Kind.BINARY, (FORMAT_NAMES[source],), complete=False)
+    if needs_decoding(content, headers, _PLAIN):  # a charset or a prefix, which is quick to undo
+        return decode(content, headers, replace(decoding, unwrap=()))
     cut_short = not content[-64:].rstrip().endswith((b"}", b"]"))
     kind = Kind.TEXT if decoding.format is Format.TEXT else _kind_of_part(content[:GLANCE_BYTES], cut_short)
     return Decoded(content, kind, complete=False)
 
 
+def classify(data: bytes, chosen: Format = Format.AUTO, steps: tuple[str, ...] = ()) -> Decoded:
+    """Tells what kind of content `data` is, with nothing more to be undone."""
+    if not data:
+        return Decoded(data, Kind.EMPTY, steps)
+    if chosen is Format.TEXT or chosen is Format.BINARY:
+        return Decoded(data, Kind.TEXT if chosen is Format.TEXT else Kind.BINARY, steps)
+    if may_be_json(data):
+        try:
+            if count := count_values(data):
+                return Decoded(data, Kind.JSON, steps, events=count if count > 1 else 0)
+        except TooDeep:
+            problem = f"Nested more than {MAX_DEPTH} levels deep, so it is shown as text."
+            return Decoded(data, Kind.JSON, steps, problem, complete=False)
+    if chosen is Format.JSON or is_meant_as_json(data):
+        return Decoded(data, Kind.BAD_JSON, steps, f"Bad JSON: {json_fault(data)}.")
+    return Decoded(data, Kind.TEXT if is_text(data) else Kind.BINARY, steps)
+
+
 def unwrap_string(text: str, limit: int = MAX_DECODED) -> Decoded | None:
-    """What a JSON string or a header holds as JSON or base64, or None if it holds neither."""
-    data = text.encode(errors="backslashreplace")
+    """Returns what a JSON string or a header holds as JSON or base64, or None if it holds neither."""
     if text.lstrip().startswith(("{", "[", '"')):
-        inner = _classify(data, (), Format.AUTO)
-        return inner if inner.has_fields else None
+        inner = classify(text.encode(errors="backslashreplace"))
+        return inner if inner.has_fields or inner.events else None
     digits = text.translate(_URL_SAFE)
     try:
         content = b64decode(digits + "=" * (-len(digits) % 4), validate=True)
@@ -104,32 +187,87 @@ def unwrap_string(text: str, limit: int = MAX_DECODED) -> Decoded | None:
     return decode(content, {}, limit=limit) if content else None
 
 
-def _binary_format(headers: Mapping[str, str], decoding: Decoding) -> Format | None:
-    if decoding.format is Format.AUTO:
-        return format_named_by(headers)
-    return decoding.format if decoding.format in FORMAT_NAMES else None
+def _declared(headers: Mapping[str, str]) -> _Declared:
+    content_type = encoding = ""
+    for name, value in headers.items():
+        if len(name) == 12 and name.lower() == "content-type":
+            content_type = value
+        elif len(name) == 16 and name.lower() == "content-encoding":
+            encoding = value
+    return _read_headers(content_type, encoding) if content_type or encoding else _NOTHING_DECLARED
 
 
-def _classify(data: bytes, steps: tuple[str, ...], chosen: Format) -> Decoded:
-    if not data:
-        return Decoded(data, Kind.EMPTY, steps)
-    if chosen is Format.TEXT:
-        return Decoded(data, Kind.TEXT, steps)
-    if may_be_json(data) or chosen is Format.JSON or is_meant_as_json(data):
-        try:
-            fault = json_fault(data)
-        except TooDeep:
-            problem = f"Nested more than {MAX_DEPTH} levels deep, so it is shown as text."
-            return Decoded(data, Kind.JSON, steps, problem, complete=False)
-        if fault is None:
-            return Decoded(data, Kind.JSON, steps)
-        if chosen is Format.JSON or is_meant_as_json(data):
-            return Decoded(data, Kind.BAD_JSON, steps, f"Bad JSON: {fault}.")
-    return Decoded(data, Kind.TEXT if is_text(data) else Kind.BINARY, steps)
+@lru_cache(maxsize=256)
+def _read_headers(content_type: str, encoding: str) -> _Declared:
+    media_type = content_type.partition(";")[0].strip().lower()
+    is_msgpack = media_type.endswith(("msgpack", "messagepack"))
+    source = Format.MSGPACK if is_msgpack else Format.CBOR if media_type.endswith("cbor") else None
+    named = _CHARSET.search(content_type.lower())
+    charset = named and (_charset(named[1]) or named[1])
+    layers = []
+    for name in reversed([each.strip().removeprefix("x-") for each in encoding.lower().split(",")]):
+        if _charset(name):  # AMQP's producers put the charset in this header
+            charset = charset or _charset(name)
+        elif name not in _NO_ENCODINGS:
+            layers.append(_CODEC_NAMES.get(name, name))
+    return _Declared(tuple(layers), None if charset in ("utf-8", "ascii") else charset, source)
+
+
+def _charset(name: str) -> str | None:
+    """Returns Python's name for a character set. Its other codecs, such as zlib and punycode, are none."""
+    try:
+        known = codecs.lookup(name).name
+    except (LookupError, ValueError):
+        return None
+    return known if re.match(r"utf-(8$|16|32)|ascii|iso|cp|mac|koi|euc|gb|big5|shift", known) else None
+
+
+def _declared_codec(data: bytes, declared: _Declared, undone: tuple[str, ...]) -> str | None:
+    codec = declared.codecs[len(undone)] if len(undone) < len(declared.codecs) and data else None
+    # These always have magic bytes. Without them, the header has outlived a decompression on the way.
+    return None if codec in ("gzip", "zstd", "zlib") and is_text(data) else codec
+
+
+def _is_plain_after_all(data: bytes, codec: str, damaged: bool) -> bool:
+    """Whether data that could not be decompressed was never compressed, whatever suggested it."""
+    kind = classify(data).kind
+    return kind is Kind.JSON or (damaged and kind is Kind.TEXT and (codec == "zlib" or not codec_of(data)))
+
+
+def _binary_format(data: bytes, declared: _Declared, decoding: Decoding) -> Format | None:
+    if decoding.format is not Format.AUTO:
+        return decoding.format if decoding.format in FORMAT_NAMES else None
+    return declared.format or (Format.AVRO if data.startswith((AVRO_CONTAINER, AVRO_SINGLE_OBJECT)) else None)
+
+
+def _read_text(data: bytes, steps: tuple[str, ...], charset: str | None, chosen: Format) -> Decoded:
+    """Classifies `data`, after dropping a schema registry's prefix or changing its charset to UTF-8."""
+    if _REGISTRY_JSON.match(data):
+        return classify(data[REGISTRY_PREFIX_BYTES:], chosen, (*steps, _REGISTRY))
+    if wide := _WIDE_TEXT.match(data):
+        charset = _charset(wide.lastgroup or "")
+    plain = classify(data, chosen, steps)
+    if not charset or not (wide or _differs_from_utf8(data, charset)):
+        return plain  # many producers name a charset by default, and send UTF-8
+    if not _charset(charset):
+        return replace(plain, problem=f"k2tui does not know the charset {charset[:40]}.", complete=False)
+    text = data.decode(charset, errors="replace").removeprefix("\ufeff")
+    if wide and text.count("\ufffd") * 10 > len(text):
+        return plain
+    decoded = classify(text.encode(), chosen, (*steps, charset.upper()))
+    if "\ufffd" in text:
+        return replace(decoded, problem=f"Some bytes are not {charset.upper()}.", complete=False)
+    return plain if wide and decoded.kind is Kind.BINARY else decoded
+
+
+def _differs_from_utf8(data: bytes, charset: str) -> bool:
+    if charset.startswith(("utf-16", "utf-32")):
+        return b"\0" in data or not may_be_json(data)
+    return not is_utf8(data) or charset.startswith("iso2022")
 
 
 def _kind_of_part(data: bytes, cut_short: bool) -> Kind:
-    """Judged by its start alone."""
+    """Judges content by its start alone."""
     if is_meant_as_json(data):
         return Kind.BAD_JSON if cut_short else Kind.JSON
     return Kind.TEXT if is_text(data) else Kind.BINARY
@@ -140,18 +278,21 @@ def _convert(data: bytes, steps: tuple[str, ...], source: Format, decoding: Deco
     if len(data) > MAX_CONVERTED:
         problem = f"{name} of over {format_size(MAX_CONVERTED)} is shown and searched as bytes."
         return Decoded(data, Kind.BINARY, steps, problem, complete=False)
+    if source is Format.AVRO and not (decoding.schema or data.startswith(AVRO_CONTAINER)):
+        return Decoded(data, Kind.BINARY, steps, "This Avro needs its schema.", complete=False)
     try:
         text, left_out = to_json(data, source, decoding)
     except Undecodable as fault:
-        kind = _classify(data, steps, Format.AUTO).kind
-        return Decoded(data, kind, steps, f"Not {name}: {fault}.", complete=False, damaged=True)
-    decoded = _classify(text, (*steps, name), Format.JSON)
-    return Decoded(text, decoded.kind, decoded.steps, decoded.problem or left_out, decoded.complete)
+        return Decoded(
+            data, classify(data).kind, steps, f"Not {name}: {fault}.", complete=False, damaged=True
+        )
+    decoded = classify(text, Format.JSON, (*steps, name))
+    return replace(decoded, problem=decoded.problem or left_out) if left_out else decoded
 
 
-def _unwrap(decoded: Decoded, paths: tuple[Path, ...], limit: int) -> Decoded:
+def _unwrap(decoded: Decoded, paths: tuple[JsonPath, ...], limit: int) -> Decoded:
     """Puts in place of each chosen string the value that it holds. Outer fields go first."""
-    text = original = decoded.data.decode()
+    text = original = decoded.document.decode()
     room, problem = limit, decoded.problem
     for path in sorted(paths, key=len):
         pieces, copied = [], 0
@@ -170,15 +311,14 @@ def _unwrap(decoded: Decoded, paths: tuple[Path, ...], limit: int) -> Decoded:
         text = "".join([*pieces, text[copied:]])
     if room <= 0:
         problem = f"Decoding of fields stopped at {format_size(limit)}."
-    result = _classify(
-        text.encode(), decoded.steps if text == original else (*decoded.steps, _UNWRAPPED), Format.JSON
-    )
-    return Decoded(result.data, result.kind, result.steps, result.problem or problem, result.complete)
+    if text != original:
+        decoded = classify(text.encode(), Format.JSON, (*decoded.steps, _UNWRAPPED))
+    return replace(decoded, problem=problem or decoded.problem) if problem else decoded
 
 
 def _as_json(inner: Decoded) -> str:
-    if inner.has_fields:
-        return inner.data.decode().strip()
+    if inner.has_fields or inner.events:
+        return inner.document.decode().strip()
     if inner.kind is Kind.BINARY:
         return f'"hex:{inner.data.hex()}"'
     return json.dumps(inner.data.decode(errors="backslashreplace"), ensure_ascii=False)

@@ -40,7 +40,7 @@ class Diff(NamedTuple):
 
 def compare(left: Record, right: Record, decoding: Decoding) -> Diff:
     sides = [decode(record.content, record.headers, decoding) for record in (left, right)]
-    if all(side.has_fields for side in sides):
+    if all(side.has_fields or side.events for side in sides):
         unit, (ours, theirs) = "field", (_first(_fields(side)) for side in sides)
     elif any(side.kind is Kind.BINARY for side in sides):
         unit, (ours, theirs) = "row", (_first(_byte_rows(side.data)) for side in sides)
@@ -59,7 +59,7 @@ def compare(left: Record, right: Record, decoding: Decoding) -> Diff:
 
 
 def _readable(pair: Pair) -> Pair:
-    """With escapes resolved, unless they are the difference."""
+    """Returns `pair` with its escapes resolved, unless they are the difference."""
     resolved = Pair(
         resolve_escapes(pair.name), *(side and resolve_escapes(side) for side in (pair.left, pair.right))
     )
@@ -71,8 +71,8 @@ def _first(entries: Iterator[tuple[str, str]]) -> list[tuple[str, str]]:
 
 
 def _fields(decoded: Decoded) -> Iterator[tuple[str, str]]:
-    """The path and the written value of each leaf."""
-    outline = Outline(decoded.data.decode())
+    """Yields the path and the written value of each leaf."""
+    outline = Outline(decoded.document.decode())
     paths: list[str] = []
     index = 0
     while index < len(outline) or not outline.done:
@@ -101,7 +101,7 @@ def _byte_rows(data: bytes) -> Iterator[tuple[str, str]]:
 
 
 def _by_name(left: Iterable[tuple[str, str]], right: Iterable[tuple[str, str]]) -> Iterator[Pair]:
-    """In the left's order. What only the right has goes after the shared entry that it follows there."""
+    """Pairs entries in the left's order. One that only the right has follows what it follows there."""
     ours, theirs = _numbered(left), _numbered(right)
     added: dict[tuple[str, int] | None, list[Pair]] = {}
     shared = None
@@ -117,7 +117,7 @@ def _by_name(left: Iterable[tuple[str, str]], right: Iterable[tuple[str, str]]) 
 
 
 def _numbered(entries: Iterable[tuple[str, str]]) -> dict[tuple[str, int], str]:
-    """A repeated name is kept, by counting it."""
+    """Keys each entry by its name and its count, so that a repeated name is kept."""
     seen: Counter[str] = Counter()
     numbered = {}
     for name, value in entries:
@@ -127,7 +127,7 @@ def _numbered(entries: Iterable[tuple[str, str]]) -> dict[tuple[str, int], str]:
 
 
 def _aligned(left: list[tuple[str, str]], right: list[tuple[str, str]]) -> Iterator[Pair]:
-    """Lines, with those that are the same side by side even if others were put in between."""
+    """Pairs lines, keeping equal ones side by side even if others were put in between."""
     if max(len(left), len(right)) > _MOST_LINES_ALIGNED:
         stretches = [(left, right)]
     else:

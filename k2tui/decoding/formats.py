@@ -2,13 +2,15 @@
 
 import json
 import math
+import re
+import struct
 from base64 import b64encode
 from collections.abc import Callable, Mapping
 from datetime import date, time
 from decimal import Decimal
 from functools import cache, partial
 from io import BytesIO
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 
@@ -26,36 +28,28 @@ FORMAT_NAMES = {
 
 # String references, fractions, patterns and MIME can cost far more to build than to send; a set has no order.
 _CBOR_TAGS_LEFT_ALONE = (5, 25, 30, 35, 36, 256, 258)
+_CBOR_TAGS_OF_TIMES_AND_IDS = (0, 1, 37, 100, 1004)
 
 
 class Undecodable(Exception):
     """The content is not in the format that it was said to be in."""
 
 
-def format_named_by(headers: Mapping[str, str]) -> Format | None:
-    """The format in `content-type`, if it is one that needs no schema."""
-    for name, value in headers.items():
-        if len(name) == 12 and name.lower() == "content-type":
-            media_type = value.partition(";")[0].strip().lower()
-            if media_type.endswith(("msgpack", "messagepack")):
-                return Format.MSGPACK
-            if media_type.endswith("cbor"):
-                return Format.CBOR
-    return None
-
-
 def to_json(data: bytes, source: Format, decoding: Decoding) -> tuple[bytes, str | None]:
-    """The JSON text, and a line on anything that it leaves out. Raises Undecodable."""
+    """Returns JSON text, a line for each value, and a sentence on what it leaves out. Raises Undecodable."""
+    left_out = None
     try:
         if source is Format.PROTOBUF:
-            value, left_out = schemas.read_protobuf(data, decoding.schema, decoding.message)
+            message, left_out = schemas.read_protobuf(data, decoding)
+            values = [message]
         elif source is Format.AVRO:
-            value, left_out = _read_whole(partial(schemas.read_avro, decoding.schema), data), None
+            values = schemas.read_avro(data, decoding, MAX_CONVERTED)
         elif source is Format.CBOR:
-            value, left_out = _read_whole(_cbor_reader(), data), None
+            values = [_with_short_floats(schemas.read_whole(_cbor_reader(), data), data, b"\xfa")]
         else:
-            value, left_out = msgspec.msgpack.decode(data, ext_hook=_msgpack_extension), None
-        return _json_text(value).encode(errors="backslashreplace"), left_out
+            unpacked = msgspec.msgpack.decode(data, ext_hook=_msgpack_extension)
+            values = [_with_short_floats(unpacked, data, b"\xca")]
+        return ("\n".join(map(_json_text, values)) or "[]").encode(errors="backslashreplace"), left_out
     except RecursionError:
         raise Undecodable("it is nested too deeply") from None
     except Exception as error:  # on bad bytes these libraries raise nearly anything
@@ -63,12 +57,22 @@ def to_json(data: bytes, source: Format, decoding: Decoding) -> tuple[bytes, str
         raise Undecodable(reason or "it ends too soon") from error
 
 
-def _read_whole(read: Callable[[BytesIO], object], data: bytes) -> object:
-    stream = BytesIO(data)
-    value = read(stream)
-    if stream.tell() < len(data):
-        raise ValueError(f"the value ends at byte {stream.tell():,} of {len(data):,}")
-    return value
+def _with_short_floats(value: object, data: bytes, marker: bytes) -> object:
+    """Shortens each float that `data` holds in 32 bits, after `marker`: the libraries widen them."""
+    if marker not in data:
+        return value
+    narrow = {struct.unpack(">f", bits)[0] for bits in re.findall(b"%b(?=(....))" % marker, data, re.DOTALL)}
+
+    def shortened(each: object) -> object:
+        if isinstance(each, dict):
+            return {key: shortened(member) for key, member in each.items()}
+        if isinstance(each, list):
+            return list(map(shortened, each))
+        # A short one may be a double that the encoder found it could narrow without loss.
+        is_widened = isinstance(each, float) and each in narrow and len(repr(each)) > 12
+        return schemas.shortest_float(cast(float, each)) if is_widened else each
+
+    return shortened(value)
 
 
 def _msgpack_extension(code: int, data: memoryview) -> object:
@@ -90,15 +94,25 @@ def _cbor_reader() -> Callable[[BytesIO], object]:
         number = ~int.from_bytes(digits) if negative else int.from_bytes(digits)
         return str(number) if is_key else number  # as keys, thousands can be made to share one hash
 
-    numbers: dict[int, Callable[[Any, bool], object]] = {
+    def converted_if_valid(tag: int, value: object, immutable: bool) -> object:
+        try:
+            if isinstance(value, str | bytes | int | float):
+                return cbor2.loads(cbor2.dumps(cbor2.CBORTag(tag, value)))
+        except cbor2.CBORDecodeError:
+            pass
+        return tagged(tag, value, immutable)
+
+    decoders: dict[int, Callable[[Any, bool], object]] = {
         2: partial(big_integer, False),
         3: partial(big_integer, True),
         4: decimal,
+        **{tag: partial(tagged, tag) for tag in _CBOR_TAGS_LEFT_ALONE},
+        **{tag: partial(converted_if_valid, tag) for tag in _CBOR_TAGS_OF_TIMES_AND_IDS},
     }
     return partial(
         cbor2.load,
         tag_hook=lambda found, immutable: tagged(found.tag, found.value, immutable),
-        semantic_decoders=numbers | {tag: partial(tagged, tag) for tag in _CBOR_TAGS_LEFT_ALONE},
+        semantic_decoders=decoders,
         value_sharing=False,
         max_depth=MAX_DEPTH,
     )
@@ -112,7 +126,7 @@ def _json_text(value: object) -> str:
 
 
 def _spelled_out(value: object) -> str:
-    """The slow way, for what the encoder refuses: NaN, and keys that are bytes or lists."""
+    """Writes JSON the slow way, for what the encoder refuses: NaN, and keys that are bytes or lists."""
     if isinstance(value, Mapping):
         members = [f"{_key_text(key)}:{_spelled_out(item)}" for key, item in value.items()]
         return "{" + ",".join(members) + "}"

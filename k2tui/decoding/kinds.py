@@ -3,20 +3,24 @@
 import json
 import re
 from codecs import BOM_UTF8
+from collections.abc import Sequence
 from enum import StrEnum
 from itertools import accumulate
 from typing import NoReturn
 
 import msgspec
+from msgspec import Raw
 
 MAX_DEPTH = 500
+
+Json = bytes | Raw  # one value, as it was written
 
 _SAMPLE = 1024
 _AT_ONCE = 100_000  # a longer call into C would hold up the thread that draws
 _LONGEST_EXPLAINED = 20_000  # a screen of rows may each ask
-_SURROGATE = re.compile(rb"\\u[dD]")  # JSON allows a lone one, and msgspec does not
+_SURROGATE = re.compile(rb"\\u[dD]")
 _CONTROLS = bytes(set(range(32)) - set(b"\a\b\t\n\f\r\x1b"))  # the rest are common in logs
-_MAY_BE_JSON = re.compile(rb'[ \t\r\n]*+(?:[{\["0-9-]|true|false|null)')
+_MAY_BE_JSON = re.compile(rb'[ \t\r\n]*+(?:[{\["]|[0-9-][-+.0-9eE]*+\s*+\Z|true|false|null)')
 # `[INFO] ready` and `[12:30] up` are text, so a bracket counts only if an element follows it.
 _MEANT_AS_JSON = re.compile(
     rb"""(?:\xef\xbb\xbf)?\s*+(?:\{ | \[\s*+(?:[{\["'] | \Z
@@ -25,7 +29,7 @@ _MEANT_AS_JSON = re.compile(
 )
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 _BRACKET_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
-_check_syntax = msgspec.json.Decoder(msgspec.Raw).decode
+_RAW = msgspec.json.Decoder(Raw)
 
 
 class Kind(StrEnum):
@@ -40,27 +44,51 @@ class TooDeep(Exception):
     """JSON whose brackets balance, but nest past MAX_DEPTH."""
 
 
-def json_fault(data: bytes) -> str | None:
-    """Why `data` is not JSON, or None if it is. Raises TooDeep."""
+def count_values(data: bytes) -> int:
+    """Returns 1 for valid JSON, more for several objects or lists in a row, and else 0. Raises TooDeep."""
     if len(data) > MAX_DEPTH and data.count(b"[") + data.count(b"{") > MAX_DEPTH:
         steps = _bracket_steps(data)
         if _is_too_deep(steps):
             if steps.count(1) * 2 == len(steps):
                 raise TooDeep
-            return "its brackets do not balance"
+            return 0
+    return len(split_values(data)) if is_utf8(data) else 0
+
+
+def split_values(data: bytes) -> Sequence[Json]:
+    """Returns the one JSON value in `data`, or each of several objects or lists; none if it is not JSON."""
+    readable = _readable(data)
     try:
-        if not data.isascii():
-            data.decode()
-        _check_syntax(_SURROGATE.sub(rb"\\u0", data) if b"\\" in data else data)
-    except UnicodeDecodeError as error:
-        return f"byte {error.start:,} is not UTF-8"
-    except msgspec.DecodeError as error:
-        return _explained_fault(data, str(error))
-    return None
+        values: list[Raw] = _RAW.decode_lines(readable)
+    except (msgspec.DecodeError, RecursionError):
+        return ()
+    if len(values) == 1:
+        return (data,)
+    if not is_meant_as_json(data) or any(memoryview(value)[0] not in b"{[" for value in values):
+        return ()
+    if readable == data:
+        return values
+    originals, end = [], 0
+    for value in values:
+        end = readable.find(value, end) + len(value)
+        originals.append(data[end - len(value) : end])
+    return originals
+
+
+def _readable(data: bytes) -> bytes:
+    """Returns `data` at the same length without escaped surrogates: msgspec refuses a lone one."""
+    return _SURROGATE.sub(rb"\\u0", data) if b"\\" in data else data
+
+
+def is_utf8(data: bytes) -> bool:
+    try:
+        return data.isascii() or bool(data.decode())
+    except UnicodeDecodeError:
+        return False
 
 
 def has_bracket_run(data: bytes) -> bool:
-    """The usual sign of JSON that is too deep. Measuring the depth would take as long as reading it."""
+    """Whether `data` shows the usual sign of too much depth. To measure it takes as long as to read it."""
     steps = data[::49].translate(_BRACKET_STEPS)  # so a run of 400 gives eight in a row
     return b"\x01" * 8 in steps or b"\xff" * 8 in steps
 
@@ -86,7 +114,7 @@ def _odd_bytes(sample: bytes) -> int:
 
 
 def _bracket_steps(data: bytes) -> bytes:
-    """1 for each bracket that opens and -1 for each that closes, leaving out those in strings."""
+    """Returns 1 for each bracket that opens and -1 for each that closes, leaving out those in strings."""
     marks = data.replace(b"\\\\", b"").replace(b'\\"', b"").translate(_BRACKET_STEPS, _NOT_STRUCTURE)
     return b"".join(marks.replace(b'""', b"").split(b'"')[::2])
 
@@ -101,12 +129,21 @@ def _is_too_deep(steps: bytes) -> bool:
     return False
 
 
-def _explained_fault(data: bytes, complaint: str) -> str:
-    """The standard library words faults better than msgspec's `complaint`, but builds every value."""
+def json_fault(data: bytes) -> str:
+    """Returns why `data`, which is not JSON, is not. The standard library words that best, but is slow."""
     if data.startswith(BOM_UTF8):
         return "it starts with a byte order mark"
-    if len(data) <= _LONGEST_EXPLAINED:
+    if len(data) > MAX_DEPTH and _is_too_deep(_bracket_steps(data)):
+        return "its brackets do not balance"
+    complaint = ""
+    try:
         text = data.decode()
+        _RAW.decode(_readable(data))
+    except UnicodeDecodeError as error:
+        return f"byte {error.start:,} is not UTF-8"
+    except msgspec.DecodeError as error:
+        complaint = str(error)
+    if len(data) <= _LONGEST_EXPLAINED:
         try:
             json.loads(text, parse_int=str, parse_float=str, parse_constant=_refuse_constant)
         except json.JSONDecodeError as error:

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from itertools import islice
 from typing import NamedTuple
 
-Path = tuple[str | int, ...]
+JsonPath = tuple[str | int, ...]
 
 _STRING = r'"[^"\\]*+(?:\\.[^"\\]*+)*+"'
 # A long list of numbers (samples, an embedding) reads best as one value, not as a line for each.
@@ -26,7 +26,7 @@ _LONG = 1000  # a member of this length is not matched again each time that it i
 
 
 def in_any_element(path: Iterable[str | int | None]) -> tuple[str | None, ...]:
-    """None in place of each index, as in a filter's `.items[].sku`."""
+    """Returns `path` with None in place of each index, as in a filter's `.items[].sku`."""
     return tuple(step if isinstance(step, str) else None for step in path)
 
 
@@ -98,11 +98,11 @@ class Outline:
         return Node(member[_KEY], self._positions[index], self._depths[index], start, end, is_branch)
 
     def branch(self, index: int) -> Branch | None:
-        """None for a leaf, and for a branch whose end has not been reached yet."""
+        """Returns None for a leaf, and for a branch whose end has not been reached yet."""
         return self._closed.get(index)
 
     def children(self, index: int, within: int) -> list[int]:
-        """The nodes directly in a branch, as far as `within` nodes from its start."""
+        """Returns the nodes directly in a branch, as far as `within` nodes from its start."""
         branch = self._closed.get(index)
         stop = min(branch.after if branch else len(self), index + within)
         return [child for child in range(index + 1, stop) if self._parents[child] == index]
@@ -110,7 +110,7 @@ class Outline:
     def parent(self, index: int) -> int:
         return self._parents[index]
 
-    def path(self, index: int) -> Path:
+    def path(self, index: int) -> JsonPath:
         steps: list[str | int] = []
         while index > 0:
             node = self.node(index)
@@ -119,7 +119,7 @@ class Outline:
         return tuple(reversed(steps))
 
     def value(self, index: int) -> str:
-        """A node's whole value, as written. It changes nothing, so another thread may call it."""
+        """Returns a node's whole value, as written. It changes nothing, so another thread may call it."""
         depth, start = 0, self.node(index).start
         for member in _MEMBER.finditer(self.text, start):
             depth += (member.lastindex == _OPENER) - (member.lastindex == _CLOSER)
@@ -127,15 +127,25 @@ class Outline:
                 break
         return self.text[start : member.end()]
 
-    def find(self, path: Path) -> list[Node]:
-        """The nodes at `path`, where an index stands for every element of its list."""
+    def find(self, path: JsonPath) -> list[Node]:
+        """Returns the nodes at `path`. As in a filter, a key reaches into each element of a list.
+
+        An index stands for every element, and at the root for a lone object too.
+        """
         self.grow(len(self.text))
         found = [0]
-        for wanted in in_any_element(path):
-            branches = filter(self.branch, found)
-            children = [child for branch in branches for child in self.children(branch, len(self))]
-            found = [index for index in children if self._name(index) == wanted]
+        for place, wanted in enumerate(in_any_element(path)):
+            children = self._all_children(found)
+            elements = [index for index in children if self._name(index) is None]
+            if wanted is None:
+                found = elements or found * (place == 0)
+            else:
+                members = sorted([*children, *self._all_children(elements)])
+                found = [index for index in members if self._name(index) == wanted]
         return [self.node(index) for index in found]
+
+    def _all_children(self, nodes: list[int]) -> list[int]:
+        return [child for branch in filter(self.branch, nodes) for child in self.children(branch, len(self))]
 
     def _name(self, index: int) -> str | None:
         key = self.node(index).key

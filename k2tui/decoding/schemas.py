@@ -1,21 +1,31 @@
-"""Loads Protobuf descriptor sets and Avro schemas, and reads content with them."""
+"""Reads Protobuf and Avro, bare or in the usual wrappers, and loads their schemas."""
 
 import json
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from functools import cache
+import re
+import struct
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache, lru_cache, partial
 from io import BytesIO
 from pathlib import Path
 from typing import Any
 
+from k2tui.decoding.compression import decompress
 from k2tui.errors import ConfigError, FileError, UsageError
 from k2tui.model import Decoding, Format
 from k2tui.units import format_size
 
 MAX_SCHEMA_BYTES = 20_000_000
+REGISTRY_PREFIX_BYTES = 5  # Confluent's: a zero, and the schema's id
+AVRO_CONTAINER = b"Obj\x01"
+AVRO_SINGLE_OBJECT = b"\xc3\x01"  # and then a fingerprint of 8 bytes
 
 _MAKE_DESCRIPTOR_SET = "Make one with: protoc --include_imports --descriptor_set_out=FILE your.proto"
 _GIVE_AVSC = "Give the .avsc file that the producer writes with."
+_DEEPEST_RAW = 10  # as in protoc
+_AVRO_SYNC_BYTES = 16
+_AVRO_CODECS = {"zstandard": "zstd"}
+_VARINT = re.compile(rb"[\x80-\xff]{0,9}[\0-\x7f]")
 
 
 def check(decoding: Decoding) -> None:
@@ -23,49 +33,180 @@ def check(decoding: Decoding) -> None:
     for loader in (_protobuf_messages, _protobuf_class, _avro_schema):
         loader.cache_clear()
     if decoding.format is Format.PROTOBUF:
-        if not decoding.schema:
-            raise UsageError("Protobuf needs a descriptor set as its schema.", _MAKE_DESCRIPTOR_SET)
-        _protobuf_class(decoding.schema, decoding.message)
+        if decoding.schema:
+            _protobuf_class(decoding)
+        elif decoding.message:
+            raise UsageError("A message's name needs a descriptor set as the schema.", _MAKE_DESCRIPTOR_SET)
+        with _needing_libraries():
+            _raw_message(b"", 0)
     elif decoding.format is Format.AVRO:
         if not decoding.schema:
-            raise UsageError("Avro needs a schema.", _GIVE_AVSC)
-        _avro_schema(decoding.schema)
+            raise UsageError("Avro needs a schema.", f"{_GIVE_AVSC} A container is decoded without asking.")
+        _avro_schema(decoding)
     elif decoding.schema or decoding.message:
         raise UsageError("Only Protobuf and Avro take a schema.", "Say which of the two the content is.")
 
 
-def message_names(path: str) -> list[str]:
-    """The full name of each message in a descriptor set."""
-    return sorted(_protobuf_messages(path))
+def schema_bytes(decoding: Decoding) -> bytes:
+    """Returns the schema itself: the embedded one, or else its file's. Raises FileError."""
+    if decoding.schema_data or not decoding.schema:
+        return decoding.schema_data
+    path, advice = decoding.schema, _GIVE_AVSC if decoding.format is Format.AVRO else _MAKE_DESCRIPTOR_SET
+    try:
+        with Path(path).expanduser().open("rb") as file:
+            data = file.read(MAX_SCHEMA_BYTES + 1)
+    except (OSError, ValueError, RuntimeError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise FileError(f"Cannot read the schema {path}: {reason}.", advice) from None
+    if len(data) > MAX_SCHEMA_BYTES:
+        raise FileError(f"{path} is over {format_size(MAX_SCHEMA_BYTES)}, too large for a schema.", advice)
+    return data
 
 
-def read_protobuf(data: bytes, path: str, name: str) -> tuple[object, str | None]:
-    """The message's fields, and a line on any that the schema does not know."""
-    message = _protobuf_class(path, name).FromString(data)
-    from google.protobuf.json_format import MessageToDict
+@contextmanager
+def _loading(decoding: Decoding, what: str, advice: str) -> Iterator[bytes]:
+    """Gives the schema's bytes, and turns any failure to make sense of them into our own error."""
+    data = schema_bytes(decoding)
+    with _needing_libraries():
+        try:
+            yield data
+        except ImportError:
+            raise
+        except Exception as error:  # on a bad schema these libraries raise nearly anything
+            reason = str(error)[:200].rstrip(".")
+            raise FileError(f"{decoding.schema} is not {what}: {reason}.", advice) from error
 
+
+@contextmanager
+def _needing_libraries() -> Iterator[None]:
+    try:
+        yield
+    except ImportError:
+        raise ConfigError(
+            "Protobuf and Avro need libraries that are not installed.", "Run: pip install 'k2tui[schemas]'"
+        ) from None
+
+
+def read_whole(read: Callable[[BytesIO], object], data: bytes) -> object:
+    """Returns the value that `read` takes from `data`. Bytes left over are the sign of a wrong format."""
+    stream = BytesIO(data)
+    value = read(stream)
+    if stream.tell() < len(data):
+        raise ValueError(f"the value ends at byte {stream.tell():,} of {len(data):,}")
+    return value
+
+
+def shortest_float(widened: float) -> float:
+    """Returns the shortest decimal that is the same 32-bit float: 19.9 for 19.899999618530273."""
+    bits = struct.pack("f", widened)
+    for digits in range(6, 10):
+        with suppress(OverflowError):
+            if struct.pack("f", short := float(f"{widened:.{digits}g}")) == bits:
+                return short
+    return widened
+
+
+# Protobuf
+
+
+def message_names(decoding: Decoding) -> list[str]:
+    """Returns the full name of each message in the descriptor set."""
+    return sorted(_protobuf_messages(decoding))
+
+
+def read_protobuf(data: bytes, decoding: Decoding) -> tuple[object, str | None]:
+    """Returns the message's fields, and a sentence on any that the schema does not know."""
+    if data.startswith(b"\0"):  # no field has the number 0
+        data = _after_registry_prefix(data)
+    if not decoding.schema:
+        return _raw_message(data, 0), None
+    message = _protobuf_class(decoding).FromString(data)
     size = message.ByteSize()
     message.DiscardUnknownFields()
     unknown = size - message.ByteSize()
-    fields = MessageToDict(
-        message,
-        preserving_proto_field_name=True,
-        always_print_fields_with_no_presence=True,
-        descriptor_pool=message.DESCRIPTOR.file.pool,
-    )
-    return fields, f"Fields that the schema lacks are left out ({format_size(unknown)})." if unknown else None
+    left_out = f"Fields that the schema lacks are left out ({format_size(unknown)})." if unknown else None
+    return _message_value(message), left_out
 
 
-def read_avro(path: str, stream: BytesIO) -> object:
-    schema = _avro_schema(path)
-    from fastavro import schemaless_reader
+def _after_registry_prefix(data: bytes) -> bytes:
+    """For Protobuf, Confluent's prefix goes on with a list of varints: the message's place in its file."""
+    position = REGISTRY_PREFIX_BYTES + 1
+    if len(data) < position or data[position - 1] % 2:
+        raise ValueError("it starts with a zero, but not with a schema registry's prefix")
+    for _ in range(data[position - 1] // 2):
+        if not (index := _VARINT.match(data, position)):
+            raise ValueError("its schema registry's prefix is cut short")
+        position = index.end()
+    return data[position:]
 
-    return schemaless_reader(stream, schema, None)
+
+def _message_value(message: Any) -> object:
+    """Converts a message. A part with no JSON form, such as an unknown Any, is given as its bare fields."""
+    from google.protobuf import json_format
+    from google.protobuf import message as messages
+
+    def converted(whole: Any) -> Any:
+        return json_format.MessageToDict(
+            whole,
+            preserving_proto_field_name=True,
+            always_print_fields_with_no_presence=True,
+            descriptor_pool=whole.DESCRIPTOR.file.pool,
+        )
+
+    def part_value(part: Any) -> object:
+        if isinstance(part, messages.Message):
+            return _message_value(part)
+        if isinstance(part, str | bytes | int | float):
+            return part
+        if hasattr(part, "items"):
+            return {key: part_value(each) for key, each in part.items()}
+        return list(map(part_value, part))
+
+    with suppress(ValueError, TypeError, json_format.Error, messages.DecodeError):
+        return converted(message)
+    is_well_known = message.DESCRIPTOR.full_name.startswith("google.protobuf.")
+    parts = {
+        field.name: part_value(part)
+        for field, part in message.ListFields()
+        if field.message_type or is_well_known
+    }
+    for name in parts:
+        message.ClearField(name)
+    return parts if is_well_known else converted(message) | parts
 
 
-@cache
-def _protobuf_messages(path: str) -> dict[str, Any]:
-    with _loading(path, "a Protobuf descriptor set", _MAKE_DESCRIPTOR_SET) as data:
+def _raw_message(data: bytes, depth: int) -> dict[str, object]:
+    """Returns a message's values by their field numbers, with no schema."""
+    from google.protobuf.empty_pb2 import Empty
+    from google.protobuf.unknown_fields import UnknownFieldSet
+
+    return _raw_fields(UnknownFieldSet(Empty.FromString(data)), depth)
+
+
+def _raw_fields(fields: Any, depth: int) -> dict[str, object]:
+    values: dict[int, list[object]] = {}
+    for field in fields:
+        values.setdefault(field.field_number, []).append(_raw_value(field.wire_type, field.data, depth))
+    return {str(number): each[0] if len(each) == 1 else each for number, each in values.items()}
+
+
+def _raw_value(wire_type: int, data: Any, depth: int) -> object:
+    from google.protobuf.message import DecodeError
+
+    if isinstance(data, int):  # a fixed-size one may be a float or an integer, so its bits are shown
+        return data if wire_type == 0 else f"0x{data:0{8 if wire_type == 5 else 16}x}"
+    if not isinstance(data, bytes):
+        return _raw_fields(data, depth + 1)
+    text = data.decode(errors="surrogateescape")
+    if not text.isprintable() and depth < _DEEPEST_RAW:  # protoc would take "hi" for a message
+        with suppress(DecodeError):
+            return _raw_message(data, depth + 1)
+    return text if text.isprintable() or re.sub(r"\s", " ", text).isprintable() else data
+
+
+@lru_cache(maxsize=32)
+def _protobuf_messages(decoding: Decoding) -> dict[str, Any]:
+    with _loading(decoding, "a Protobuf descriptor set", _MAKE_DESCRIPTOR_SET) as data:
         from google.protobuf.descriptor_pb2 import FileDescriptorSet
         from google.protobuf.descriptor_pool import DescriptorPool
 
@@ -91,9 +232,9 @@ def _with_nested(messages: Iterable[Any]) -> Iterator[Any]:
             yield from _with_nested(message.nested_types)
 
 
-@cache
-def _protobuf_class(path: str, name: str) -> Any:
-    messages = _protobuf_messages(path)
+@lru_cache(maxsize=32)
+def _protobuf_class(decoding: Decoding) -> Any:
+    messages, path, name = _protobuf_messages(decoding), decoding.schema, decoding.message
     from google.protobuf.message_factory import GetMessageClass
 
     own = [known for known in sorted(messages) if not known.startswith("google.protobuf.")]
@@ -105,30 +246,97 @@ def _protobuf_class(path: str, name: str) -> Any:
     return GetMessageClass(messages[name])
 
 
+# Avro
+
+
+def read_avro(data: bytes, decoding: Decoding, limit: int) -> list[object]:
+    """Returns the one value in `data`, or each of a container's, which may inflate to `limit` bytes."""
+    if data.startswith(AVRO_CONTAINER):
+        with _needing_libraries():
+            return _read_container(data, limit)
+    read = _avro_schema(decoding)
+    try:
+        return [read_whole(read, data)]
+    except Exception:
+        # A bare value can start as a wrapper does, so the wrappers are tried only when it fails.
+        for start, size in ((b"\0", REGISTRY_PREFIX_BYTES), (AVRO_SINGLE_OBJECT, 10)):
+            if data.startswith(start) and len(data) >= size:
+                return [read_whole(read, data[size:])]
+        raise
+
+
+def _read_container(data: bytes, limit: int) -> list[object]:
+    """fastavro's own reader would decompress with no limit."""
+    from fastavro import schemaless_reader
+
+    stream = BytesIO(data[len(AVRO_CONTAINER) :])
+    take: Callable[[Any], Any] = partial(schemaless_reader, stream)
+    metadata = take({"type": "map", "values": "bytes"})
+    read, codec = _avro_reader(metadata["avro.schema"]), metadata.get("avro.codec", b"null").decode()
+    sync = stream.read(_AVRO_SYNC_BYTES)
+    values: list[object] = []
+    room = limit
+    while stream.tell() < len(data) - len(AVRO_CONTAINER):
+        count, block = take("long"), take("bytes")
+        if stream.read(_AVRO_SYNC_BYTES) != sync:
+            raise ValueError("a block of its container is damaged")
+        if codec != "null":
+            packed = block[:-4] if codec == "snappy" else block  # a checksum follows
+            block, problem, _ = decompress(packed, _AVRO_CODECS.get(codec, codec), limit)
+            if problem:
+                raise ValueError(problem)
+        room -= max(len(block), count)
+        if room < 0:
+            raise ValueError(f"its container holds over {format_size(limit)}")
+        source = BytesIO(block)
+        values += [read(source) for _ in range(count)]
+    return values
+
+
+@lru_cache(maxsize=32)
+def _avro_schema(decoding: Decoding) -> Callable[[BytesIO], object]:
+    with _loading(decoding, "an Avro schema", _GIVE_AVSC) as data:
+        return _avro_reader(data)
+
+
+@lru_cache(maxsize=32)
+def _avro_reader(schema_json: bytes) -> Callable[[BytesIO], object]:
+    from fastavro import parse_schema, schemaless_reader
+
+    _register_logical_types()
+    schema = parse_schema(_with_our_logical_types(json.loads(schema_json)))
+    return lambda stream: schemaless_reader(stream, schema, None)
+
+
+def _with_our_logical_types(schema: Any) -> Any:
+    """Returns `schema` with each logical type, and each float, given to a reader of ours."""
+    if isinstance(schema, list):
+        return list(map(_with_our_logical_types, schema))
+    if schema == "float" or (isinstance(schema, dict) and schema.get("type") == "float"):
+        return {"type": "float", "logicalType": "k2tui-shortest"}
+    if not isinstance(schema, dict):
+        return schema
+    changed = {key: _with_our_logical_types(schema[key]) for key in ("items", "values") if key in schema}
+    if "fields" in schema:
+        changed["fields"] = [
+            each | {"type": _with_our_logical_types(each["type"])} for each in schema["fields"]
+        ]
+    if "logicalType" in schema:
+        changed["logicalType"] = f"k2tui-{schema['logicalType']}"
+    return schema | changed
+
+
 @cache
-def _avro_schema(path: str) -> Any:
-    with _loading(path, "an Avro schema", _GIVE_AVSC) as data:
-        from fastavro import parse_schema
+def _register_logical_types() -> None:
+    """Adds, under our own names, readers that leave a value raw where fastavro's would lose the record."""
+    from fastavro.read import LOGICAL_READERS
 
-        return parse_schema(json.loads(data))
+    def or_raw(convert: Callable[..., object], value: object, *schemas: object) -> object:
+        try:
+            return convert(value, *schemas)
+        except (ValueError, ArithmeticError, OSError):
+            return value
 
-
-@contextmanager
-def _loading(path: str, what: str, advice: str) -> Iterator[bytes]:
-    """Gives a schema file's bytes, and turns any failure to make sense of them into our own error."""
-    try:
-        with Path(path).expanduser().open("rb") as file:
-            data = file.read(MAX_SCHEMA_BYTES + 1)
-    except (OSError, ValueError, RuntimeError) as error:
-        reason = getattr(error, "strerror", None) or error
-        raise FileError(f"Cannot read the schema {path}: {reason}.", advice) from None
-    if len(data) > MAX_SCHEMA_BYTES:
-        raise FileError(f"{path} is over {format_size(MAX_SCHEMA_BYTES)}, too large for {what}.", advice)
-    try:
-        yield data
-    except ImportError:
-        raise ConfigError(
-            "Protobuf and Avro need libraries that are not installed.", "Run: pip install 'k2tui[schemas]'"
-        ) from None
-    except Exception as error:  # on a bad schema these libraries raise nearly anything
-        raise FileError(f"{path} is not {what}: {str(error)[:200].rstrip('.')}.", advice) from error
+    for name, convert in list(LOGICAL_READERS.items()):
+        LOGICAL_READERS[name.replace("-", "-k2tui-", 1)] = partial(or_raw, convert)
+    LOGICAL_READERS["float-k2tui-shortest"] = lambda value, *_: shortest_float(value)

@@ -36,7 +36,7 @@ class Role(StrEnum):
 
 
 def resolve_escapes(json_text: str) -> str:
-    r"""`Malm\u00f6` and `a\/b` as they read. Escapes of quotes, backslashes and controls stay as written."""
+    r"""Resolves escapes such as `\u00f6` and `\/`. Those of quotes, backslashes and controls stay."""
     return _ESCAPE.sub(_resolved, json_text) if "\\" in json_text else json_text
 
 
@@ -49,14 +49,14 @@ def _resolved(escape: re.Match[str]) -> str:
 
 
 def one_line(json_text: str) -> str:
-    """The start of some JSON without its line breaks and indents, safe to show."""
+    """Returns the start of some JSON without its line breaks and indents, safe to show."""
     if not json_text.isprintable():
         json_text = _LAYOUT.sub(lambda found: found[1] or " ", json_text)
     return printable(resolve_escapes(json_text.strip(" ")))
 
 
 def preview(decoded: Decoded, width: int) -> str:
-    """One safe line that fills `width` cells if the content can. The caller cuts it to fit."""
+    """Returns one safe line that fills `width` cells if the content can. The caller cuts it to fit."""
     if decoded.kind is Kind.BINARY:
         return decoded.data[: width // 3 + 2].hex(" ")
     size = width * _BYTES_PER_CELL
@@ -69,7 +69,7 @@ def preview(decoded: Decoded, width: int) -> str:
 
 
 def tokens(json_text: str) -> Iterator[tuple[int, int, Role]]:
-    """The keys and values in some JSON, which may be cut short or bad. What lies between is punctuation."""
+    """Yields where each key and value lies in some JSON, which may be cut short or bad."""
     for token in _TOKEN.finditer(json_text):
         yield token.start(), token.end(), _ROLES[token.lastgroup]
 

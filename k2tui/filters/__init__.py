@@ -1,18 +1,28 @@
 """The filter language: parser.py has the grammar, and matcher.py finds the records that a filter asks for."""
 
-from k2tui.filters.completion import Completion, Seen, complete, suggestions
-from k2tui.filters.editing import inlined, term, with_term, with_window
-from k2tui.filters.field import Field
-from k2tui.filters.highlighting import highlights
+from k2tui.filters.ast import EVERYTHING, Filter, combine, narrowing
+from k2tui.filters.contents import Contents, contents_of, is_encoded, pack_contents
+from k2tui.filters.editing import (
+    Completion,
+    Seen,
+    complete,
+    highlights,
+    inlined,
+    term,
+    with_term,
+    with_window,
+)
+from k2tui.filters.fields import Field
+from k2tui.filters.hints import suggestions
 from k2tui.filters.lexer import bracketed, syntax
-from k2tui.filters.matcher import Matches, compile_filter
+from k2tui.filters.matcher import Matches, compile_filter, rows_within
 from k2tui.filters.parser import check_name, parse
-from k2tui.filters.tree import EVERYTHING, Filter, combine
-from k2tui.filters.values import field_values
+from k2tui.filters.values import field_values, read_field
 
 __all__ = [
     "EVERYTHING",
     "Completion",
+    "Contents",
     "Field",
     "Filter",
     "Matches",
@@ -22,10 +32,16 @@ __all__ = [
     "combine",
     "compile_filter",
     "complete",
+    "contents_of",
     "field_values",
     "highlights",
     "inlined",
+    "is_encoded",
+    "narrowing",
+    "pack_contents",
     "parse",
+    "read_field",
+    "rows_within",
     "suggestions",
     "syntax",
     "term",

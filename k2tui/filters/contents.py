@@ -1,105 +1,267 @@
-"""A block's contents as the user sees them. Rows that need it are decoded, a few megabytes at a time."""
+"""A block's contents as filters and queries see them: decoded, and with their fields as JSON documents."""
 
-import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from itertools import compress
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec import Raw, Struct
 
 from k2tui.capture.block import Block
-from k2tui.capture.column import Column
-from k2tui.decoding import MAGICS, Decoded, Kind, decode, format_named_by, needs_decoding
-from k2tui.decoding.kinds import has_bracket_run, is_meant_as_json
-from k2tui.filters.rows import Rows, among, union, without
-from k2tui.model import Decoding, Format
+from k2tui.capture.column import Column, PackedColumn
+from k2tui.capture.column import compress as pack_bytes
+from k2tui.decoding.content import ENCODED_FIRST_BYTES, ENCODING_HEADERS, classify, decode, needs_decoding
+from k2tui.decoding.documents import REFUSALS, text_document, unescaped
+from k2tui.decoding.kinds import Json, Kind, has_bracket_run, is_meant_as_json, is_utf8
+from k2tui.filters.prefilter import Needle, Rows, among, exactly, passing_any, union, without
+from k2tui.model import Decoding, Format, Record
 
 _DECODED_AT_ONCE = 2_000_000
-_MAGIC_START = re.compile(b"[%s]" % re.escape(bytes(magic[0] for magic in MAGICS)))
-_ESCAPES = re.compile(r'(?:\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])++')
-_read_leniently = json.JSONDecoder(strict=False).raw_decode
+_MOST_PACKED = 64_000_000  # decoded bytes of one block
+_ENCODED_START = re.compile(b"[%s]" % re.escape(ENCODED_FIRST_BYTES))
+_NOT_OBJECT = re.compile(rb"[^{]")
+_check_syntax = msgspec.json.Decoder(Raw).decode
+
+
+class Documents(NamedTuple):
+    """Some rows of a column in which to look for fields. It is JSON, but may be bad or several events."""
+
+    column: Column
+    rows: Rows
+    typed: bool  # False if it was made from plain text, where a number cannot be told from a string
+
+
+class _Part(Struct, array_like=True):
+    """What is known of some rows once they are decoded. Columns are packed as their sizes and their bytes."""
+
+    rows: list[int]
+    first_bytes: bytes = b""  # of the decoded column; empty if the rows are read as they are stored
+    incomplete: dict[int, Kind] = {}
+    compressed: list[int] = []
+    column: tuple[memoryview, memoryview] | None = None
+    text_rows: list[int] = []
+    text_documents: tuple[memoryview, memoryview] | None = None
+
+
+_unpack_parts = msgspec.msgpack.Decoder(list[_Part]).decode
 
 
 class Contents:
-    """Some `rows` of a block. `column` holds what the user sees of each, under its own row number."""
+    """Some `rows` of a block. `column` holds the decoded bytes of each, under its own row number."""
 
-    def __init__(
-        self, block: Block, rows: Rows, decoding: Decoding, decoded: Mapping[int, Decoded] | None = None
-    ) -> None:
+    is_json = False  # every row is known to be a JSON value
+
+    def __init__(self, block: Block, rows: Rows, decoding: Decoding) -> None:
         self.block = block
         self.rows = rows
-        self.decoding = decoding
-        self.transformed = decoded or {}
         self.column = block.content_column
-        if decoded:
-            self.column = Column([decoded[row].data if row in decoded else b"" for row in range(len(block))])
+        self._format = decoding.format
+        self._part = _Part([])
+        self._typed = True
+        self._texts: Documents | None = None  # the documents of all the rows of text, if they were packed
+
+    @staticmethod
+    def of_json(values: Sequence[Json], *, typed: bool) -> "Contents":
+        """Returns JSON values as if each were a record's content."""
+        block = Block([Record(0, bytes(value)) for value in values])
+        contents = Contents(block, range(len(values)), Decoding())
+        contents.is_json, contents._typed = True, typed
+        return contents
 
     @property
-    def may_be_json(self) -> bool:
-        return self.decoding.format not in (Format.TEXT, Format.BINARY)
+    def compressed(self) -> Rows:
+        return self._part.compressed
 
-    def count_incomplete(self, *, for_fields: bool) -> int:
-        """How many rows are damaged or past a limit. Stored JSON's depth matters only to its fields."""
-        if self.transformed:
-            return sum(not decoded.complete for decoded in self.transformed.values())
-        if not (for_fields and has_bracket_run(self.column.joined)):
-            return 0
-        suspects = filter(has_bracket_run, self.column.select(self.rows))
-        return sum(not decode(data, {}, self.decoding).complete for data in suspects)
+    def unsearched(self, *, for_fields: bool = True) -> Rows:
+        """Returns the rows that are damaged or past a limit. Stored JSON's depth matters only to fields."""
+        if self._part.first_bytes:
+            return among(list(self._part.incomplete), self.rows)
+        rows = without(self.rows, self._texts.rows) if self._texts else self.rows
+        if not (for_fields and rows and has_bracket_run(self.column.joined)):
+            return []
+        suspects = compress(rows, map(has_bracket_run, self.column.select(rows)))
+        return [row for row in suspects if not classify(self.column[row], self._format).complete]
 
     def kind(self, row: int) -> Kind:
-        return (self.transformed.get(row) or decode(self.column[row], {}, self.decoding)).kind
-
-    def without_objects(self, rows: Rows) -> Rows:
-        """Leaves out rows that are JSON objects, good or bad, where their first byte tells."""
-        if self.transformed or not self.may_be_json or b"{" not in self.block.first_bytes:
-            return rows
-        return among([found.start() for found in re.finditer(rb"[^{]", self.block.first_bytes)], rows)
+        return self._part.incomplete.get(row) or classify(self.column[row], self._format).kind
 
     def text(self, row: int) -> str:
-        """With JSON's escapes resolved, and a surrogate for each byte that is not UTF-8."""
-        text = self.column[row].decode(errors="surrogateescape")
-        return unescaped(text) if "\\" in text and self._is_json_or_nearly(row) else text
+        """Returns a row with JSON's escapes resolved, and a surrogate for each byte that is not UTF-8."""
+        data = self.column[row]
+        text = data.decode(errors="surrogateescape")
+        if "\\" not in text or self._format in (Format.TEXT, Format.BINARY):
+            return text
+        is_json = self.is_json or is_meant_as_json(data) or self.kind(row) in (Kind.JSON, Kind.BAD_JSON)
+        return unescaped(text) if is_json else text
 
-    def _is_json_or_nearly(self, row: int) -> bool:
-        if not self.transformed and self.may_be_json and is_meant_as_json(self.column[row]):
-            return True  # without the cost of telling which
-        return self.kind(row) in (Kind.JSON, Kind.BAD_JSON)
+    def documents(self, rows: Rows) -> list[bytes]:
+        """Returns for each of `rows` what `Decoded.document` would: valid JSON, or b"" for no fields."""
+        found: dict[int, bytes] = {}
+        for column, held, typed in self.sources(rows):
+            cells = column.select(held)
+            if typed and is_utf8(column.joined) and not has_bracket_run(column.joined):
+                cells = list(map(bytes, each_or_else(_check_syntax, _document, cells)))
+            elif typed:
+                cells = list(map(_document, cells))
+            if len(held) == len(rows):
+                return cells
+            found.update(zip(held, cells, strict=True))
+        return [found.get(row, b"") for row in rows]
+
+    def sources(
+        self, rows: Rows, keys: Sequence[Needle] = (), values: Sequence[Needle] = ()
+    ) -> list[Documents]:
+        """Returns where the fields of `rows` are: in the content itself, or in documents made from text.
+
+        To make a document is slow, so text may be left out unless it holds one of `keys` and of `values`.
+        """
+        if self._format is Format.BINARY:
+            return []
+        if self.is_json:
+            return [Documents(self.column, rows, self._typed)]
+        if self._texts:
+            texts = self._texts._replace(rows=among(self._texts.rows, rows))
+            others = [] if len(texts.rows) == len(rows) else without(rows, texts.rows)
+        else:
+            unknown = among(self._not_objects, rows)
+            possible = unknown and self._holding(values, passing_any(keys, self.column, unknown))
+            texts = self._read_texts(possible)
+            others = without(rows, [*without(unknown, possible), *texts.rows])
+        return [each for each in (Documents(self.column, others, True), texts) if each.rows]
+
+    @cached_property
+    def _not_objects(self) -> Rows:
+        first_bytes = self._part.first_bytes or self.block.first_bytes
+        if self._format is Format.TEXT or b"{" not in first_bytes:
+            return range(len(first_bytes))
+        return [found.start() for found in _NOT_OBJECT.finditer(first_bytes)]
+
+    def _holding(self, values: Sequence[Needle], rows: Rows) -> Rows:
+        """Returns the rows that may hold one of `values`, as it is or encoded in a query string."""
+        if not values or not rows:
+            return rows
+        queries = exactly("?").rows(self.column, rows)
+        encoded = queries and union(*(exactly(sign).rows(self.column, queries) for sign in "%+"))
+        coloured = exactly("\x1b").rows(self.column, rows)
+        return union(passing_any(values, self.column, rows), union(encoded, coloured))
+
+    def _read_texts(self, rows: Rows) -> Documents:
+        rows = [row for row in rows if self.kind(row) is Kind.TEXT]
+        cells = [b""] * len(self.column) if rows else []
+        for row, data in zip(rows, self.column.select(rows), strict=True):
+            cells[row] = text_document(data)
+        return Documents(Column(cells), range(len(cells)) if len(rows) == len(cells) else rows, False)
 
 
-def unescaped(json_text: str) -> str:
-    """Read as one long JSON string where it can be, which is far quicker than an escape at a time."""
-    inside = json_text.replace("\\\\", r"\u005c").replace('\\"', '"').replace('"', '\\"')
-    try:
-        return str(_read_leniently(f'"{inside}"')[0])
-    except ValueError:
-        return _ESCAPES.sub(lambda run: json.loads(f'"{run[0]}"'), json_text)
+def _document(data: bytes) -> bytes:
+    decoded = classify(data)
+    return b"" if decoded.kind is Kind.TEXT else decoded.document
+
+
+def each_or_else(
+    quickly: Callable[[Json], Any], slowly: Callable[[bytes], Any], values: Sequence[Json]
+) -> list[Any]:
+    """Maps a msgspec decoder over `values`, and calls `slowly` on each one that it refuses."""
+    results: list[Any] = []
+    remaining = map(quickly, values)
+    while len(results) < len(values):
+        try:
+            results += remaining
+        except REFUSALS:
+            results.append(slowly(bytes(values[len(results)])))
+    return results
 
 
 def contents_of(block: Block, rows: Rows, decoding: Decoding) -> Iterator[Contents]:
-    """Between them they cover `rows`, in no particular order."""
-    encoded = _encoded_rows(block, rows, decoding) if rows else []
+    """Yields parts of a few megabytes that between them cover `rows`, in no particular order."""
+    if not rows:
+        return
+    if block.decoded:
+        yield from _unpacked(block, rows, decoding)
+        return
+    encoded = _encoded_rows(block, rows, decoding)
     if plain := without(rows, encoded):
         yield Contents(block, plain, decoding)
-    typed = encoded and block.spellings("content-type")
-    decoded: dict[int, Decoded] = {}
-    size = 0
+    needs_headers = encoded and any(map(block.spellings, ENCODING_HEADERS))
+    part, cells, size = _Part([]), [b""] * len(block), 0
     for row in encoded:
-        decoded[row] = decode(block.contents[row], block.headers_at(row) if typed else {}, decoding)
-        size += len(decoded[row].data)
+        decoded = decode(block.content_column[row], block.headers_at(row) if needs_headers else {}, decoding)
+        cells[row] = decoded.data
+        part.rows.append(row)
+        if decoded.compressed:
+            part.compressed.append(row)
+        if not decoded.complete:
+            part.incomplete[row] = decoded.kind
+        size += len(decoded.data)
         if size > _DECODED_AT_ONCE or row == encoded[-1]:
-            yield Contents(block, list(decoded), decoding, decoded)
-            decoded, size = {}, 0
+            part.first_bytes = bytes([cell[0] if cell else 0 for cell in cells])
+            yield _contents(block, rows, decoding, part, Column(cells))
+            part, cells, size = _Part([]), [b""] * len(block), 0
+
+
+def is_encoded(block: Block, decoding: Decoding) -> bool:
+    """Whether any of the block's contents must be decompressed or converted before it can be searched."""
+    return bool(_encoded_rows(block, range(len(block)), decoding))
+
+
+def pack_contents(block: Block, decoding: Decoding) -> bytes:
+    """Returns the slow work of `contents_of`, done for the whole block, to be kept as `block.decoded`.
+
+    It is empty if there is no such work, as for plain JSON, or if the block decodes to too much.
+    """
+    parts, size = [], 0
+    for contents in contents_of(block, range(len(block)), decoding):
+        part = contents._part
+        part.rows = list(contents.rows)
+        if part.first_bytes:
+            size += len(contents.column.joined)
+            if size > _MOST_PACKED:
+                return b""
+            part.column = _packed(contents.column)
+        texts = contents._read_texts(among(contents._not_objects, contents.rows))
+        if texts.rows:
+            part.text_rows, part.text_documents = list(texts.rows), _packed(texts.column)
+        parts.append(part)
+    return msgspec.msgpack.encode(parts) if any(part.column or part.text_rows for part in parts) else b""
+
+
+def _packed(column: Column) -> tuple[memoryview, memoryview]:
+    return memoryview(pack_bytes(msgspec.json.encode(column.sizes))), memoryview(pack_bytes(column.joined))
+
+
+def _unpacked(block: Block, rows: Rows, decoding: Decoding) -> Iterator[Contents]:
+    count = len(block)
+    for part in _unpack_parts(block.decoded):
+        column = PackedColumn(count, *part.column) if part.column else block.content_column
+        contents = _contents(block, rows, decoding, part, column)
+        texts = PackedColumn(count, *part.text_documents) if part.text_documents else column
+        contents._texts = Documents(
+            texts, range(count) if len(part.text_rows) == count else part.text_rows, False
+        )
+        if contents.rows:
+            yield contents
+
+
+def _contents(block: Block, rows: Rows, decoding: Decoding, part: _Part, column: Column) -> Contents:
+    contents = Contents(block, rows if len(part.rows) == len(block) else among(part.rows, rows), decoding)
+    contents.column, contents._part = column, part
+    return contents
 
 
 def _encoded_rows(block: Block, rows: Rows, decoding: Decoding) -> Rows:
-    """Those for which `needs_decoding` holds, found without a call for each."""
+    """Returns the rows for which `needs_decoding` holds, without a call for each."""
     if needs_decoding(b"", {}, decoding):
         return rows
     column = block.content_column
-    suspects = among([found.start() for found in _MAGIC_START.finditer(block.first_bytes)], rows)
-    encoded: Rows = [row for row in suspects if needs_decoding(column[row], {}, decoding)]
-    for name in block.spellings("content-type") if decoding.format is Format.AUTO else ():
+    suspects: Rows = [found.start() for found in _ENCODED_START.finditer(block.first_bytes)]
+    if len(suspects) < len(block) and b"\0" in column.joined:
+        suspects = union(suspects, column.rows_holding(b"\0", column.joined))
+    encoded: Rows = [row for row in among(suspects, rows) if needs_decoding(column[row], {}, decoding)]
+    for name in [each for header in ENCODING_HEADERS for each in block.spellings(header)]:
         values = block.header_values(name)
-        binary = {value for value in set(values) if value and format_named_by({name: value})}
-        typed = list(compress(range(len(block)), map(binary.__contains__, values))) if binary else []
-        encoded = union(encoded, among(typed, rows))
+        telling = {value for value in set(values) if value and needs_decoding(b"", {name: value}, decoding)}
+        declared = list(compress(range(len(block)), map(telling.__contains__, values))) if telling else []
+        encoded = union(encoded, among(declared, rows))
     return encoded

@@ -1,18 +1,64 @@
-"""Writes filters for the user: to keep or drop a value, or to narrow the time."""
+"""Helps the user with filters: writes and edits them, completes them, and shows what they matched."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache, partial
+from typing import NamedTuple
 
-from k2tui.filters.field import Field
-from k2tui.filters.lexer import Token, bracketed, tokenize
-from k2tui.filters.quoting import quote
+from k2tui.errors import FilterError, SearchError
+from k2tui.filters.ast import (
+    FACTS,
+    Comparison,
+    Condition,
+    Element,
+    ExactHeader,
+    Filter,
+    Grep,
+    Regex,
+    Text,
+    terms,
+)
+from k2tui.filters.compare import value_test
+from k2tui.filters.fields import FIELD, QUOTED, Field, quote, unquote
+from k2tui.filters.lexer import LIST_START, OPERATOR, Lexeme, bracketed, tokenize
+from k2tui.filters.prefilter import Needle
+from k2tui.filters.regex import TimedSearch
 from k2tui.filters.values import NULL_STRING
 from k2tui.model import Window
 from k2tui.units import iso
 
+Seen = Mapping[Field, Sequence[str]]  # the fields of a sample, each with its commonest values
+
+_Span = tuple[int, int]
+_Finder = Callable[[str], Iterable[_Span]]
+
+_MOST_TERMS = 32
+_REGEX_SECONDS = 0.002  # this runs for each line that is drawn
+_TIMES = ("15m", "1h", "2h", "24h", "7d")
+_AFTER_PREFIX = {
+    "is:": FACTS,
+    "since:": _TIMES,
+    "until:": _TIMES,
+    "size:": (">10k", ">100k", "<100"),
+    "stream:": (),
+}
+_WORD = rf'(?:{QUOTED}|"(?:[^"\\]|\\.)*+\\?\Z|[^\s()"&|])*+'
+_TERM = re.compile(
+    rf"[-!]*+(?:(?P<prefix>{'|'.join(_AFTER_PREFIX)})|(?P<field>{FIELD})\s*+(?:{OPERATOR})\s*+)?(?P<word>{_WORD})",
+    re.DOTALL,
+)
+_OPEN_LIST = re.compile(
+    rf'(?<![\w.@$-]){LIST_START.pattern}(?:(?:{QUOTED}|[^\s,()"]++)?[\s,]++)*+(?P<word>{_WORD})\Z', re.DOTALL
+)
+_BRACKET = re.compile(rf"{QUOTED}|(?:(?<![\w.@$\]-])({FIELD})(?<=\[\]))?\(|\)", re.DOTALL)
+_LOOK_BACK = 1000  # characters before the cursor that are searched for the list or element that it is in
+
+
+# Editing
+
 
 def term(field: Field, value: str | None, *, negate: bool = False) -> str:
-    """Matches the records for which `field_values` gives `value`, or gives anything if that is None."""
+    """Returns a term for the records in which `field` shows `value`, or is present if that is None."""
     text = f"{field}={'*' if value is None else spelled_value(value)}"
     if not negate:
         return text
@@ -20,12 +66,12 @@ def term(field: Field, value: str | None, *, negate: bool = False) -> str:
 
 
 def spelled_value(value: str) -> str:
-    """Bare where it can be, since a number or `true` in quotes would match only a string."""
+    """Returns `value` bare where it can be, since a number or `true` in quotes matches only a string."""
     return value if value == NULL_STRING or re.fullmatch(r"[\w.:@+-]+", value) else quote(value)
 
 
 def with_term(text: str, term: str) -> str:
-    """`text`, which must be valid, and `term`. Time bounds at its end stay there, since they are long."""
+    """Adds `term` to valid `text`. Time bounds at its end stay there, since they are long."""
     tokens = tokenize(text)
     if _has_open_or(tokens):
         return with_term(bracketed(text), term)
@@ -38,7 +84,7 @@ def with_term(text: str, term: str) -> str:
 
 
 def inlined(text: str, named: Mapping[str, str]) -> str:
-    """`text`, which must be valid, with the named filters in it written out."""
+    """Returns valid `text` with the named filters in it written out."""
     tokens = tokenize(text)
     for token in reversed(tokens):
         if token.kind == "named" and token.value in named:
@@ -49,7 +95,7 @@ def inlined(text: str, named: Mapping[str, str]) -> str:
 
 
 def with_window(text: str, window: Window, named: Mapping[str, str]) -> str:
-    """`text`, which must be valid, with these time bounds in place of its own."""
+    """Returns valid `text` with these time bounds in place of its own."""
     if _has_bounds(inlined(text, named)):
         text = inlined(text, named)
         text = _written(text, _without_bounds(tokenize(text)))
@@ -64,7 +110,7 @@ def _has_bounds(text: str) -> bool:
     return any(token.kind in ("since", "until") for token in tokenize(text))
 
 
-def _has_open_or(tokens: Iterable[Token]) -> bool:
+def _has_open_or(tokens: Iterable[Lexeme]) -> bool:
     depth = 0
     for token in tokens:
         depth += (token.kind == "(") - (token.kind == ")")
@@ -73,9 +119,9 @@ def _has_open_or(tokens: Iterable[Token]) -> bool:
     return False
 
 
-def _without_bounds(tokens: Iterable[Token]) -> list[Token]:
-    """Each `and` goes too, so that none is left hanging. A space means the same."""
-    kept: list[Token] = []
+def _without_bounds(tokens: Iterable[Lexeme]) -> list[Lexeme]:
+    """Drops the time bounds. Each `and` goes too, so that none is left hanging."""
+    kept: list[Lexeme] = []
     for token in tokens:
         if token.kind == ")" and kept and kept[-1].kind == "(":
             kept.pop()
@@ -84,9 +130,167 @@ def _without_bounds(tokens: Iterable[Token]) -> list[Token]:
     return kept
 
 
-def _written(text: str, tokens: list[Token]) -> str:
+def _written(text: str, tokens: list[Lexeme]) -> str:
     words = []
     for before, token in zip([None, *tokens], tokens, strict=False):
         joined = before is None or before.end == token.start or before.kind == "("
         words.append(("" if joined else " ") + text[token.start : token.end])
     return "".join(words)
+
+
+# Completion
+
+
+class Completion(NamedTuple):
+    """Any one of `options` can take the place of text[start:end]."""
+
+    start: int
+    end: int
+    options: list[str]
+
+
+def complete(
+    text: str, cursor: int, seen: Seen, named: Iterable[str] = (), streams: Iterable[str] = ()
+) -> Completion:
+    nearby = max(cursor - _LOOK_BACK, 0)
+    found = _OPEN_LIST.search(text, nearby, cursor) or next(
+        each for each in _TERM.finditer(text[:cursor]) if each.end() == cursor
+    )
+    typed, prefix = found["word"], found.groupdict().get("prefix")
+    try:
+        lists = _open_lists(text[nearby:cursor])
+        for field in lists:
+            seen = _inside(field, seen)
+        if prefix:
+            choices = streams if prefix == "stream:" else _AFTER_PREFIX[prefix]
+            options = [option for option in choices if option.lower().startswith(typed.lower())]
+        elif found["field"]:
+            options = _values(Field.parse(found["field"]), typed, seen)
+        else:
+            options = _names(typed, seen, [] if lists else [*_AFTER_PREFIX, *(f"@{name}" for name in named)])
+    except FilterError:
+        options = []
+    rest = re.match(r"[\w.-]*", text[cursor:])
+    return Completion(found.start("word"), cursor + (rest.end() if rest and typed else 0), options)
+
+
+def _open_lists(text: str) -> list[Field]:
+    """Returns the field of each `.items[](` that `text` leaves open, the outermost first."""
+    opened: list[str | None] = []
+    for bracket in _BRACKET.finditer(text):
+        if bracket[0].endswith("("):
+            opened.append(bracket[1])
+        elif bracket[0] == ")":
+            del opened[-1:]
+    return [Field.parse(name) for name in opened if name]
+
+
+def _inside(field: Field, seen: Seen) -> Seen:
+    """Returns the fields of a list's elements, named from the element."""
+    outer = _keys(field.path or ())
+    return {
+        Field.json(_keys(each.path)[len(outer) :]): values
+        for each, values in seen.items()
+        if each.path is not None and _keys(each.path)[: len(outer)] == outer
+    }
+
+
+def _values(field: Field, typed: str, seen: Seen) -> list[str]:
+    start = typed.lower()
+    if typed.startswith('"'):
+        start = unquote(typed if re.fullmatch(QUOTED, typed) else f'{typed}"').lower()
+    values = dict.fromkeys(value for each in seen if covers(field, each) for value in seen[each])
+    first = [value for value in values if value.lower().startswith(start)]
+    return [spelled_value(value) for value in first or [each for each in values if start in each.lower()]]
+
+
+def _names(typed: str, seen: Seen, others: list[str]) -> list[str]:
+    """Returns the names that start as typed or else, so that `city` finds `.customer.city`, that hold it."""
+    is_explicit = typed.startswith((".", "h:"))
+    names = dict.fromkeys(f"{field if is_explicit else field.shortest()}=" for field in seen)
+    options = [*names, *others]
+    start = typed.lower()
+    first = [option for option in options if option.lower().startswith(start)]
+    return first or [option for option in options if start.removeprefix(".") in option.lower()]
+
+
+def covers(field: Field, seen: Field) -> bool:
+    """Whether `field` means `seen`, or one element of it, or an object that holds it."""
+    if field.name is not None and seen.name is not None and field.name.lower() == seen.name.lower():
+        return True
+    return seen.path is not None and any(
+        _keys(seen.path)[: len(keys)] == keys for keys in map(_keys, field.paths)
+    )
+
+
+def _keys(path: Iterable[object]) -> list[str]:
+    return [step for step in path if isinstance(step, str)]
+
+
+# Highlighting
+
+
+def highlights(wanted: Filter, text: str) -> list[_Span]:
+    """Returns the spans of a line on screen that show why its record matched, in order and apart."""
+    merged: list[_Span] = []
+    for start, end in sorted(span for find in _finders(wanted) for span in find(text)):
+        if merged and start <= merged[-1][1]:
+            merged[-1] = (merged[-1][0], max(end, merged[-1][1]))
+        elif end > start:
+            merged.append((start, end))
+    return merged
+
+
+@lru_cache(maxsize=4)
+def _finders(wanted: Filter) -> list[_Finder]:
+    return list(filter(None, map(_finder, _sought(wanted.conditions))))[:_MOST_TERMS]
+
+
+def _sought(conditions: Iterable[Condition]) -> Iterator[Condition]:
+    for each, negated in terms(conditions):
+        if not negated:
+            yield from _sought([each.part]) if isinstance(each, Element) else [each]
+
+
+def _finder(term: Condition) -> _Finder | None:
+    match term:
+        case Text(text):
+            return Needle.typed(text).spans
+        case Grep(text):
+            return Needle(text, ignore_case=False).spans
+        case ExactHeader(_, value):
+            return lambda text: [(0, len(text))] if text == value else []
+        case Regex(source):
+            return partial(_regex_spans, source)
+        case Comparison(operator=operator) if not operator.startswith("!"):
+            return _value_finder(term)
+    return None
+
+
+def _regex_spans(source: str, text: str) -> list[_Span]:
+    try:
+        return TimedSearch(source, _REGEX_SECONDS).spans(text)
+    except SearchError:
+        return []
+
+
+def _value_finder(comparison: Comparison) -> _Finder:
+    """Finds the value after its key or, for `=`, alone: as in a column, or a line of the detail."""
+    test, key = value_test([comparison]), re.escape(comparison.field.last_key)
+    value = rf'{QUOTED}|[^\s,;&()\[\]{{}}"]+'
+    member = re.compile(rf'(?:"{key}"\s*:\s*|(?<![\w.-]){key}=)(\[[^\[\]{{}}]*|{value})')
+    may_be_alone = comparison.operator == "=" and not comparison.value.startswith("*")
+
+    def find(text: str) -> Iterator[_Span]:
+        if may_be_alone and test.passes_text(text[1:-1] if re.fullmatch(QUOTED, text) else text):
+            yield 0, len(text)
+        for start, end in (found.span(1) for found in member.finditer(text)):
+            for found in re.compile(value).finditer(text, start, end):  # the value, or each in its list
+                if comparison.operator == "~":
+                    offset = found.start() + found[0].startswith('"')
+                    spans = _regex_spans(comparison.value, found[0].strip('"'))
+                    yield from ((offset + first, offset + last) for first, last in spans)
+                elif test.passes_json(found[0].encode(errors="replace")):
+                    yield found.span()
+
+    return find

@@ -8,22 +8,20 @@ from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from k2tui.errors import FilterError, UsageError
-from k2tui.filters.field import FIELD, Field
-from k2tui.filters.patterns import compiled, unrolled_size
-from k2tui.filters.quoting import QUOTED, unquote
-from k2tui.filters.times import CLOCK
-from k2tui.filters.tree import FACTS, Comparison, Is, Regex, Size, Term, Text
-from k2tui.units import parse_size
+from k2tui.filters.ast import FACTS, Comparison, Condition, InStream, Is, Not, Or, Regex, Size, Term, Text
+from k2tui.filters.fields import FIELD, QUOTED, Field, unquote
+from k2tui.filters.regex import compiled, unrolled_size
+from k2tui.units import CLOCK, parse_size
 
 MAX_LENGTH = 20_000
 MAX_UNROLLED = 50_000
 FILTER_NAME = r"\w[\w-]*"
 OPERATOR = r"==|!=|>=|<=|!~|[=>~]|<(?!/?[A-Za-z][\w:-]*>)"  # `<html>` is text
 
-TokenKind = Literal["(", ")", "and", "or", "not", "since", "until", "named", "term"]
+LexemeKind = Literal["(", ")", "and", "or", "not", "since", "until", "named", "term"]
 
 _END = r"(?=\s|\)|&&|\|\||\Z)"
-_KEYWORDS: dict[str, TokenKind] = {
+_KEYWORDS: dict[str, LexemeKind] = {
     "(": "(",
     ")": ")",
     **dict.fromkeys(("and", "AND", "&&"), "and"),
@@ -40,10 +38,15 @@ def _compile(pattern: str) -> re.Pattern[str]:
 _SPACE = _compile(r"\s*")
 _AT_END = _compile(_END)
 _KEYWORD = _compile(r'[()]|&&|\|\||(?:and|or|not|AND|OR|NOT)(?=[\s()"]|\Z)|!(?![=~])|-(?![-0-9])')
-_PREFIX = _compile(r"(since|until|size|is|SINCE|UNTIL|SIZE|IS):")
+_PREFIX = _compile(r"(since|until|size|is|stream|SINCE|UNTIL|SIZE|IS|STREAM):")
 _DATE_AND_CLOCK = _compile(rf"[0-9]{{4}}-[0-9]{{2}}-[0-9]{{2}} {CLOCK}{_END}")
 _SIZE_OPERATOR = _compile(r"\s*(==|!=|>=|<=|[=<>]|)\s*")
 _COMPARISON = _compile(rf"(?P<field>{FIELD})\s*+(?P<operator>{OPERATOR})\s*+")
+LIST_START = _compile(rf"(?P<field>{FIELD})\s++(?P<negated>(?:not|NOT)\s++)?(?:in|IN)\s*+\(")
+_ELEMENT_START = _compile(rf"(?P<field>{FIELD})(?<=\[\])\(")
+_LIST_WORD = _compile(r"[^\s,()\"]++")
+_LIST_GAP = _compile(r"[\s,]*+")
+_LIST_END = _compile(r"\)")
 _LONE_FIELD = _compile(rf"(?=[hH]:|\.[^\d.\s)])(?:{FIELD}|[hH]:)(?:\.|\[[-0-9]*|!)?{_END}")
 _LONE_OPERATOR = _compile(rf"{OPERATOR}|[&|]{_END}")
 _NAMED = _compile(rf"@({FILTER_NAME}){_END}")
@@ -55,22 +58,23 @@ _WORD_PIECE = _compile(r"&&|\|\||.")
 _REGEX_PIECE = _compile(rf"{_ESCAPE_OR_SET}|&&|\|\||.")
 
 
-class Token(NamedTuple):
-    kind: TokenKind
+class Lexeme(NamedTuple):
+    kind: LexemeKind
     start: int
     end: int
     value: str = ""  # the time of a since or until; the name of a named filter
-    term: Term | None = None
+    term: Condition | None = None
+    field: Field | None = None  # the list before a "(", as in .items[](
 
 
-def tokenize(text: str) -> list[Token]:
+def tokenize(text: str) -> list[Lexeme]:
     if len(text) > MAX_LENGTH:
         raise FilterError(f"The filter is longer than {MAX_LENGTH:,} characters.", position=MAX_LENGTH)
     return list(_Lexer(text))
 
 
 def bracketed(text: str) -> str:
-    """Valid `text` as one term. A last word such as `f(` would take a bracket next to it as its own."""
+    """Returns valid `text` as one term. A space keeps a last word such as `f(` from taking the bracket."""
     text = text.strip()
     last = tokenize(text)[-1]
     return f"({text} )" if "(" in text[last.start :] else f"({text})"
@@ -78,11 +82,17 @@ def bracketed(text: str) -> str:
 
 @lru_cache(maxsize=1)
 def syntax(text: str) -> list[tuple[int, int, bool]]:
-    """Up to any fault, where each name or keyword starts and ends, and whether it is a name."""
+    """Returns where each name or keyword starts and ends, and whether it is a name, up to any fault."""
     spans = []
     with suppress(FilterError):
         for token in _Lexer(text if len(text) <= MAX_LENGTH else ""):
-            if isinstance(token.term, Comparison) and (found := _COMPARISON.match(text, token.start)):
+            if token.field:
+                spans += [(token.start, token.end - 1, True), (token.end - 1, token.end, False)]
+            elif found := LIST_START.match(text, token.start, token.end):
+                name_end = found.end("field")
+                spans += [(token.start, name_end, True), (name_end, found.end(), False)]
+                spans.append((token.end - 1, token.end, False))
+            elif isinstance(token.term, Comparison) and (found := _COMPARISON.match(text, token.start)):
                 spans.append((token.start, found.end(), True))
             elif not isinstance(token.term, Text):
                 spans.append((token.start, token.end, False))
@@ -105,23 +115,31 @@ class _Lexer:
         self.position = 0
         self.unrolled = 0
 
-    def __iter__(self) -> Iterator[Token]:
+    def __iter__(self) -> Iterator[Lexeme]:
         while self._take(_SPACE) and self.position < len(self.text):
             yield self._token()
 
-    def _token(self) -> Token:
+    def _token(self) -> Lexeme:
         start = self.position
         if keyword := self._take(_KEYWORD):
-            return Token(_KEYWORDS[keyword[0]], start, self.position)
+            return Lexeme(_KEYWORDS[keyword[0]], start, self.position)
         prefix = self._take(_PREFIX)
         name = prefix[1].lower() if prefix else ""
         if name in ("since", "until"):
             time = self._time()
-            return Token("since" if name == "since" else "until", start, self.position, time)
-        if not name and not self._peek(_COMPARISON) and (named := self._take(_NAMED)):
-            return Token("named", start, self.position, named[1])
-        term = self._size() if name == "size" else self._fact() if name == "is" else self._term()
-        return Token("term", start, self.position, term=term)
+            return Lexeme("since" if name == "since" else "until", start, self.position, time)
+        term: Condition
+        if name:
+            term = self._size() if name == "size" else self._fact() if name == "is" else self._stream()
+        elif found := self._take(_ELEMENT_START):
+            return Lexeme("(", start, self.position, field=_field(found))
+        elif found := self._take(LIST_START):
+            term = self._list(found)
+        elif not self._peek(_COMPARISON) and (named := self._take(_NAMED)):
+            return Lexeme("named", start, self.position, named[1])
+        else:
+            term = self._term()
+        return Lexeme("term", start, self.position, term=term)
 
     def _time(self) -> str:
         if found := self._take(_DATE_AND_CLOCK):
@@ -145,15 +163,39 @@ class _Lexer:
             raise FilterError(f"is: takes {', '.join(FACTS[:-1])} or {FACTS[-1]}.", position=start)
         return Is(fact)
 
+    def _stream(self) -> InStream:
+        if name := self._string() if self._peek_quote() else self._word():
+            return InStream(name)
+        raise self._fault("A stream's name must follow.", QUOTE_IT)
+
+    def _list(self, start: re.Match[str]) -> Condition:
+        """Reads the values of `FIELD in (…)`, which is short for comparisons joined by `or`."""
+        field, parts = _field(start), []
+        while self._take(_LIST_GAP) and not self._take(_LIST_END):
+            if self._peek_quote():
+                parts.append(Comparison(field, "=", self._string(), quoted=True))
+            elif self.text.startswith("'", self.position):
+                raise self._fault("Single quotes do not group words.", "Use double quotes.")
+            elif word := self._take(_LIST_WORD):
+                parts.append(Comparison(field, "=", word[0]))
+            elif self.position < len(self.text):
+                raise self._fault("A value with a bracket in it needs double quotes here.")
+            else:
+                raise FilterError("This bracket is never closed.", position=start.end() - 1)
+        if not parts:
+            raise FilterError(
+                "The list has no values.", "Write level in (WARN, ERROR).", position=start.end()
+            )
+        any_of = parts[0] if len(parts) == 1 else Or(tuple(parts))
+        return Not(any_of) if start["negated"] else any_of
+
     def _term(self) -> Term:
         if source := self._slashed():
             return Regex(source)
         if (base64 := self._peek(_BASE64)) and _is_meant_as_base64(base64[0]):
             return Text(self._word())
         if found := self._take(_COMPARISON):
-            with faults_at(found.start()):
-                field = Field.parse(found["field"])
-            return self._comparison(field, found["operator"].replace("==", "="))
+            return self._comparison(_field(found), found["operator"].replace("==", "="))
         if self._take(_LONE_FIELD):
             raise self._fault(
                 "A comparison must follow the name.", f"=* finds where it is present. {QUOTE_IT}"
@@ -224,7 +266,7 @@ class _Lexer:
         return unquote(found[0])
 
     def _word(self, pieces: re.Pattern[str] = _WORD_PIECE) -> str:
-        """Up to a space, && or ||, or a `)` that the word did not open."""
+        """Takes the text up to a space, && or ||, or a `)` that the word did not open."""
         start, depth = self.position, 0
         if self.text.startswith("'", start):
             raise self._fault("Single quotes do not group words.", "Use double quotes.")
@@ -250,8 +292,13 @@ class _Lexer:
         return FilterError(message, advice, position=self.position)
 
 
+def _field(found: re.Match[str]) -> Field:
+    with faults_at(found.start()):
+        return Field.parse(found["field"])
+
+
 def _is_meant_as_base64(word: str) -> bool:
-    """`YQ==` and `YWI=` are, but `msg=` and the `amt=` of `amt= 5` start a comparison."""
+    """`YQ==` and `YWI=` are base64, but `msg=` and the `amt=` of `amt= 5` start a comparison."""
     if word.islower():
         return False
     return word.endswith("==") or re.fullmatch(rb"[ -~]+", b64decode(word)) is not None

@@ -2,30 +2,46 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
+from itertools import chain, compress, repeat
 from typing import NamedTuple, assert_never
 
 from k2tui.capture.block import Block
-from k2tui.filters import selectors
-from k2tui.filters.contents import Contents, contents_of
-from k2tui.filters.field import Field
-from k2tui.filters.rows import Rows, union, without
-from k2tui.filters.selectors import Selector
-from k2tui.filters.tree import (
+from k2tui.capture.column import Column
+from k2tui.decoding.kinds import Kind, is_utf8
+from k2tui.filters.ast import (
     And,
     Comparison,
+    Condition,
+    Element,
     ExactHeader,
     Filter,
     Grep,
+    InStream,
     Is,
-    Node,
     Not,
     Or,
     Regex,
     Size,
     Text,
-    terms,
+    cost,
 )
+from k2tui.filters.compare import OPERATORS, fits_wildcard, regex_needles, value_test
+from k2tui.filters.contents import Contents, contents_of
+from k2tui.filters.fields import Field
+from k2tui.filters.prefilter import Needle, Rows, among, passing_any, union, without
+from k2tui.filters.regex import TimedSearch
+from k2tui.filters.values import follow, header_values, places
 from k2tui.model import Decoding, Window
+
+_Selector = Callable[[Contents, Rows], Rows]  # returns those of the rows that meet one condition
+
+_KINDS = {
+    "json": Kind.JSON,
+    "badjson": Kind.BAD_JSON,
+    "text": Kind.TEXT,
+    "binary": Kind.BINARY,
+    "empty": Kind.EMPTY,
+}
 
 
 class Matches(NamedTuple):
@@ -33,56 +49,69 @@ class Matches(NamedTuple):
     unsearched: int = 0  # records that were looked into, but are damaged or past a limit
 
 
-@lru_cache(maxsize=8)
-def compile_filter(wanted: Filter, decoding: Decoding) -> Callable[[Block], Matches]:
-    """The function raises SearchError if a regular expression runs away."""
-    # What can be told without the content goes first, so that only the rows that are left get decoded.
-    on_outside = _all(node for node in wanted.conditions if not _cost(node))
-    needing_content = [node for node in wanted.conditions if _cost(node)]
-    on_content = _all(needing_content)
-    for_fields = any(isinstance(term, Comparison) and term.field.paths for term, _ in terms(needing_content))
+class Matcher:
+    """A filter, ready to run on blocks."""
 
-    def match(block: Block) -> Matches:
-        rows = _within(wanted.window, block)
-        rows = on_outside(Contents(block, rows, decoding), rows)
-        if not needing_content:
+    def __init__(self, wanted: Filter, decoding: Decoding) -> None:
+        self._wanted = wanted
+        self._decoding = decoding
+        self._reads_content = wanted.reads_content
+        self._reads_fields = wanted.reads_fields
+        # What can be told without the content goes first, so that only the rows that are left get decoded.
+        self._on_outside = _all(each for each in wanted.conditions if not cost(each))
+        self._on_content = _all(each for each in wanted.conditions if cost(each))
+
+    def __call__(self, block: Block, rows: Rows | None = None) -> Matches:
+        """Searches `rows`, or else all. Raises SearchError if a regular expression runs away."""
+        rows = rows_within(self._wanted.window, block, rows)
+        rows = self._on_outside(Contents(block, rows, self._decoding), rows)
+        if not self._reads_content:
             return Matches(rows)
         found: Rows = []
         unsearched = 0
-        for contents in contents_of(block, rows, decoding):
-            found = union(found, on_content(contents, contents.rows))
-            unsearched += contents.count_incomplete(for_fields=for_fields)
+        for contents in contents_of(block, rows, self._decoding):
+            found = union(found, self._on_content(contents, contents.rows))
+            unsearched += len(contents.unsearched(for_fields=self._reads_fields))
         return Matches(found, unsearched)
 
-    return match
+
+@lru_cache(maxsize=8)
+def compile_filter(wanted: Filter, decoding: Decoding) -> Matcher:
+    return Matcher(wanted, decoding)
 
 
-def _within(window: Window, block: Block) -> Rows:
-    if window == Window() or not len(block):
-        return range(len(block))
+def rows_within(window: Window, block: Block, rows: Rows | None = None) -> Rows:
+    """Returns those of `rows`, or of all the block's, whose time is in `window`."""
+    rows = range(len(block)) if rows is None else rows
+    if window == Window() or not rows:
+        return rows
     stamps = block.timestamps
     if min(stamps) in window and max(stamps) in window:
-        return range(len(block))
+        return rows
     inside = {stamp for stamp in set(stamps) if stamp in window}
-    return [row for row, stamp in enumerate(stamps) if stamp in inside]
+    return [row for row in rows if stamps[row] in inside]
 
 
-def _selector(node: Node) -> Selector:  # noqa: C901 - one case for each kind of node
+def _selector(node: Condition) -> _Selector:  # noqa: C901 - one case for each kind of node
     match node:
         case Text():
-            return selectors.by_text(node)
+            return _by_text(node)
         case Regex():
-            return selectors.by_regex(node)
+            return _by_regex(node)
         case Comparison():
-            return selectors.by_comparison([node])
+            return _by_comparison([node])
         case Size():
-            return selectors.by_size(node)
+            return _by_size(node)
         case Is():
-            return selectors.by_fact(node)
+            return _by_fact(node)
+        case InStream():
+            return _by_stream(node)
+        case Element():
+            return _by_element(node)
         case Grep():
-            return selectors.by_grep(node)
+            return _by_grep(node)
         case ExactHeader():
-            return selectors.by_exact_header(node)
+            return _by_exact_header(node)
         case Not():
             select = _selector(node.part)
             return lambda contents, rows: without(rows, select(contents, rows))
@@ -93,8 +122,8 @@ def _selector(node: Node) -> Selector:  # noqa: C901 - one case for each kind of
     assert_never(node)
 
 
-def _all(nodes: Iterable[Node]) -> Selector:
-    parts = [_selector(node) for node in sorted(nodes, key=_cost)]
+def _all(nodes: Iterable[Condition]) -> _Selector:
+    parts = [_selector(node) for node in sorted(nodes, key=cost)]
 
     def select(contents: Contents, rows: Rows) -> Rows:
         for part in parts:
@@ -104,16 +133,16 @@ def _all(nodes: Iterable[Node]) -> Selector:
     return select
 
 
-def _any(nodes: Iterable[Node]) -> Selector:
-    """A pasted list, `id=1 or id=2 or ...`, reads its field once."""
+def _any(nodes: Iterable[Condition]) -> _Selector:
+    """Selects by any of `nodes`. A list of values, as in `id in (1, 2)`, reads its field once."""
     equalities: dict[Field, list[Comparison]] = {}
     others = []
-    for node in sorted(nodes, key=_cost):
+    for node in sorted(nodes, key=cost):
         if isinstance(node, Comparison) and node.operator == "=":
             equalities.setdefault(node.field, []).append(node)
         else:
             others.append(node)
-    parts = [*map(selectors.by_comparison, equalities.values()), *map(_selector, others)]
+    parts = [*map(_by_comparison, equalities.values()), *map(_selector, others)]
 
     def select(contents: Contents, rows: Rows) -> Rows:
         found: Rows = []
@@ -125,14 +154,133 @@ def _any(nodes: Iterable[Node]) -> Selector:
     return select
 
 
-def _cost(node: Node) -> int:
-    """A rank for the order of work, in which 0 is for what does not look at the content."""
-    costs = [0]
-    for term, _ in terms([node]):
-        if isinstance(term, Text | Grep):
-            costs.append(1)
-        elif isinstance(term, Comparison) and term.field.paths:
-            costs.append(2 if term.operator == "=" else 3)
-        elif isinstance(term, Is | Regex):
-            costs.append(4)
-    return max(costs)
+def _by_text(term: Text) -> _Selector:
+    needle = Needle.typed(term.text)
+    could_be_punctuation = '"' in term.text or not term.text.strip("{}:,")
+
+    def in_headers(block: Block, rows: Rows) -> Rows:
+        def holds(row: int) -> bool:
+            return any(map(needle.is_in, _header_texts(block, row)))
+
+        if could_be_punctuation:
+            return list(filter(holds, needle.possible_rows(block.header_column, rows)))
+        return _holding(needle, block.header_column, rows, holds)
+
+    def select(contents: Contents, rows: Rows) -> Rows:
+        found = _holding(needle, contents.column, rows, lambda row: needle.is_in(contents.text(row)))
+        rest = without(rows, found) if len(found) * 2 > len(rows) else rows
+        return union(found, in_headers(contents.block, rest)) if rest else found
+
+    return select
+
+
+def _holding(needle: Needle, column: Column, rows: Rows, holds: Callable[[int], bool]) -> Rows:
+    """The stored bytes decide, but `holds` does for a row in which an escape may hide or fake the text."""
+    found = needle.rows(column, rows)
+    doubtful = needle.doubtful_rows(column, rows)
+    return union(without(found, doubtful), list(filter(holds, doubtful)))
+
+
+def _by_regex(term: Regex) -> _Selector:
+    needles = regex_needles(term.source)
+
+    def select(contents: Contents, rows: Rows) -> Rows:
+        search = TimedSearch(term.source)
+
+        def in_content(row: int) -> bool:
+            text = contents.text(row)
+            if search(text):
+                return True
+            # Read as one character a byte, binary content can be searched with /\xff\x00/.
+            is_binary = not text.isascii() and ("\0" in text or not is_utf8(contents.column[row]))
+            return is_binary and search(contents.column[row].decode("latin-1"))
+
+        found = list(filter(in_content, passing_any(needles, contents.column, rows)))
+        others = passing_any(needles, contents.block.header_column, without(rows, found))
+        texts = [_header_texts(contents.block, row) for row in others]
+        passing = set(filter(search, set(chain.from_iterable(texts))))
+        return union(
+            found, [row for row, each in zip(others, texts, strict=True) if not passing.isdisjoint(each)]
+        )
+
+    return select
+
+
+def _by_comparison(comparisons: Sequence[Comparison]) -> _Selector:
+    """Selects by one comparison, or by several with `=` on one field, of which any will do."""
+    field = comparisons[0].field
+    tests = {typed: value_test(comparisons, typed=typed) for typed in (True, False)}
+
+    def in_content(contents: Contents, rows: Rows) -> Rows:
+        found: Rows = []
+        for path, (column, candidates, typed) in places(field, contents, rows, tests[False].needles):
+            candidates = passing_any(tests[typed].json_prefilters, column, candidates)
+            holders, values = follow(path, candidates, column.select(candidates))
+            found = union(found, list(dict.fromkeys(compress(holders, tests[typed].json(values)))))
+        return found
+
+    def select(contents: Contents, rows: Rows) -> Rows:
+        found: Rows = []
+        for name in contents.block.spellings(field.name) if field.name is not None else ():
+            holders, texts = header_values(name, contents.block, rows)
+            found = union(found, list(compress(holders, tests[True].texts(texts))))
+        return union(found, in_content(contents, rows)) if field.paths and len(found) < len(rows) else found
+
+    return select
+
+
+def _by_element(term: Element) -> _Selector:
+    inner = _selector(term.part)
+
+    def select(contents: Contents, rows: Rows) -> Rows:
+        found: Rows = []
+        for path, (column, candidates, typed) in places(term.field, contents, rows, as_events=True):
+            holders, values = follow(path, candidates, column.select(candidates))
+            each = Contents.of_json(values, typed=typed)
+            found = union(found, list(dict.fromkeys(map(holders.__getitem__, inner(each, each.rows)))))
+        return found
+
+    return select
+
+
+def _by_size(term: Size) -> _Selector:
+    def select(contents: Contents, rows: Rows) -> Rows:
+        sizes = map(contents.block.content_column.sizes.__getitem__, rows)
+        return list(compress(rows, map(OPERATORS[term.operator], sizes, repeat(term.size))))
+
+    return select
+
+
+def _by_fact(term: Is) -> _Selector:
+    def select(contents: Contents, rows: Rows) -> Rows:
+        if term.fact in ("marked", "compressed"):
+            return among(contents.block.marked if term.fact == "marked" else contents.compressed, rows)
+        return list(compress(rows, map(_KINDS[term.fact].__eq__, map(contents.kind, rows))))
+
+    return select
+
+
+def _by_stream(term: InStream) -> _Selector:
+    return lambda contents, rows: (
+        rows if fits_wildcard(contents.block.stream.lower(), term.name.lower()) else []
+    )
+
+
+def _by_grep(term: Grep) -> _Selector:
+    needle = Needle(term.text, ignore_case=False)
+    return lambda contents, rows: [
+        row for row in needle.rows(contents.column, rows) if is_utf8(contents.column[row])
+    ]
+
+
+def _by_exact_header(term: ExactHeader) -> _Selector:
+    def select(contents: Contents, rows: Rows) -> Rows:
+        holders, texts = header_values(term.name, contents.block, rows)
+        return list(compress(holders, map(term.value.__eq__, texts)))
+
+    return select
+
+
+def _header_texts(block: Block, row: int) -> tuple[str, ...]:
+    headers = block.headers_at(row)
+    return (*headers, *headers.values())

@@ -6,13 +6,16 @@ r"""Parses the filter language.
     one         = ( "not" | "-" | "!" ) one | "(" any ")" | "@" NAME | bound | term
     bound       = ( "since:" | "until:" ) TIME          it holds for the whole filter, wherever it stands
     term        = field operator value
+                | field [ "not" ] "in" "(" value { "," value } ")"
+                | field "(" any ")"                     one element of a list: the field ends in []
+                | "stream:" ( WORD | STRING )
                 | "size:" [ operator ] SIZE
                 | "is:" FACT
                 | "/" REGEX "/"
                 | STRING | WORD                         text
     field       = "h:" ( NAME | STRING )                a header
-                | "." | step { step }                   a place in JSON
-                | NAME { step } | STRING                either, or a logfmt key
+                | "." | step { step }                   a place in the content
+                | NAME { step } | STRING                either
     step        = "." ( NAME | STRING ) | "[" [ INTEGER ] "]"
     operator    = "=" | "==" | "!=" | ">" | ">=" | "<" | "<=" | "~" | "!~"
     value       = STRING | WORD | "/" REGEX "/"         the last only after ~ or !~
@@ -30,11 +33,10 @@ from types import MappingProxyType
 from msgspec import Struct, field
 
 from k2tui.errors import FilterError
-from k2tui.filters.lexer import FILTER_NAME, MAX_LENGTH, QUOTE_IT, Token, bracketed, faults_at, tokenize
-from k2tui.filters.times import instant
-from k2tui.filters.tree import And, Filter, Node, Not, Or
+from k2tui.filters.ast import And, Comparison, Condition, Element, Filter, Not, Or, Regex, Text, terms
+from k2tui.filters.lexer import FILTER_NAME, MAX_LENGTH, QUOTE_IT, Lexeme, bracketed, faults_at, tokenize
 from k2tui.model import Window
-from k2tui.units import iso
+from k2tui.units import is_time_of_day, iso, parse_time, parse_window
 
 MAX_NESTING = 50
 
@@ -42,17 +44,22 @@ _NO_NAMES: Mapping[str, str] = MappingProxyType({})
 
 
 def parse(
-    text: str, *, now_ms: int, zone: tzinfo | None = UTC, named: Mapping[str, str] = _NO_NAMES
+    text: str,
+    *,
+    now_ms: int,
+    zone: tzinfo | None = UTC,
+    named: Mapping[str, str] = _NO_NAMES,
+    held: Window | None = None,
 ) -> Filter:
-    """Raises FilterError. `zone` is that of a time of day; None is the local zone."""
-    context = _Context(now_ms, zone, named, length=len(text))
+    """Raises FilterError. `zone` and `held` place a time of day, as in `units.parse_time`."""
+    context = _Context(now_ms, zone, held, named, length=len(text))
     parser = _Parser(text, context)
     conditions = parser.whole()
-    return Filter(text, conditions, context.window, parser.expanded())
+    return Filter(text, conditions, context.window, parser.expanded(), context.has_time_of_day)
 
 
 def check_name(name: str) -> str:
-    """The name for a saved filter, without the @ that it may have been given with."""
+    """Returns the name for a saved filter, without the @ that it may have been given with."""
     name = name.strip().removeprefix("@")
     if not re.fullmatch(FILTER_NAME, name):
         raise FilterError("A filter's name is made of letters, digits, _ and -.")
@@ -64,10 +71,12 @@ class _Context(Struct):
 
     now_ms: int
     zone: tzinfo | None
+    held: Window | None
     named: Mapping[str, str]
     length: int
     window: Window = Window()
     bounds: int = 0
+    has_time_of_day: bool = False
     depth: int = 0
     expanding: list[str] = field(default_factory=list)
 
@@ -80,9 +89,10 @@ class _Parser:
         self.context = context
         self.tokens = tokenize(text)
         self.index = 0
-        self.rewritten: dict[Token, str] = {}
+        self._since = next((token for token in self.tokens if token.kind == "since"), None)
+        self.rewritten: dict[Lexeme, str] = {}
 
-    def whole(self) -> tuple[Node, ...]:
+    def whole(self) -> tuple[Condition, ...]:
         conditions = self._any() if self.tokens else ()
         if extra := self._next():
             raise FilterError("This bracket was never opened.", position=extra.start)
@@ -94,7 +104,7 @@ class _Parser:
             text = text[: token.start] + replacement + text[token.end :]
         return text.strip()
 
-    def _any(self) -> tuple[Node, ...]:
+    def _any(self) -> tuple[Condition, ...]:
         branches = [self._all()]
         first_or = self._next()
         while self._accept("or"):
@@ -108,14 +118,14 @@ class _Parser:
             )
         return (Or(tuple(map(_joined, branches))),)
 
-    def _all(self) -> tuple[Node, ...]:
+    def _all(self) -> tuple[Condition, ...]:
         conditions = list(self._one())
         while (token := self._next()) and token.kind not in ("or", ")"):
             self._accept("and")
             conditions += self._one()
         return tuple(conditions)
 
-    def _one(self) -> tuple[Node, ...]:
+    def _one(self) -> tuple[Condition, ...]:
         token = self._next()
         if token is None or token.kind in ("and", "or", ")"):
             raise self._missing_term(token)
@@ -133,7 +143,7 @@ class _Parser:
         self.context.depth -= 1
         return conditions
 
-    def _negation(self, token: Token) -> tuple[Node, ...]:
+    def _negation(self, token: Lexeme) -> tuple[Condition, ...]:
         bounds = self.context.bounds
         conditions = self._one()
         if self.context.bounds != bounds:
@@ -144,16 +154,30 @@ class _Parser:
             )
         return (Not(_joined(conditions)),)
 
-    def _group(self, token: Token) -> tuple[Node, ...]:
+    def _group(self, token: Lexeme) -> tuple[Condition, ...]:
+        bounds = self.context.bounds
         conditions = self._any()
         if not self._accept(")"):
-            raise FilterError("This bracket is never closed.", position=token.start)
-        return conditions
+            raise FilterError("This bracket is never closed.", position=token.end - 1)
+        if not token.field:
+            return conditions
+        if self.context.bounds != bounds or not all(_suits_element(term) for term, _ in terms(conditions)):
+            raise FilterError(
+                "An element has only text and fields.",
+                "Put headers, times, size:, is: and stream: outside its brackets.",
+                position=token.end,
+            )
+        return (Element(token.field, _joined(conditions)),)
 
-    def _bound(self, token: Token) -> None:
+    def _bound(self, token: Lexeme) -> None:
         context = self.context
         with faults_at(token.start + len("since:")):
-            moment = instant(token.value, context.now_ms, context.zone)
+            moment = parse_time(token.value, context.now_ms, context.zone, context.held)
+        context.has_time_of_day |= is_time_of_day(token.value)
+        if token.kind == "until" and (start := self._since):
+            with faults_at(start.start + len("since:")):
+                pair = parse_window(start.value, token.value, context.now_ms, context.zone, context.held)
+            moment = pair.until_ms or moment
         context.window &= Window(since_ms=moment) if token.kind == "since" else Window(until_ms=moment)
         context.bounds += 1
         self.rewritten[token] = f"{token.kind}:{iso(moment)}"
@@ -164,7 +188,7 @@ class _Parser:
                 position=token.start,
             )
 
-    def _named(self, token: Token) -> tuple[Node, ...]:
+    def _named(self, token: Lexeme) -> tuple[Condition, ...]:
         context, name = self.context, token.value
         if not context.named.get(name, "").strip():
             near = get_close_matches(name, context.named, n=1)
@@ -186,7 +210,7 @@ class _Parser:
         self.rewritten[token] = bracketed(inner.expanded())
         return conditions
 
-    def _missing_term(self, found: Token | None) -> FilterError:
+    def _missing_term(self, found: Lexeme | None) -> FilterError:
         if self.index == 0 and found:
             word = self.text[found.start : found.end]
             return FilterError(f"A filter cannot start with {word}.", QUOTE_IT, position=found.start)
@@ -194,7 +218,7 @@ class _Parser:
         position = found.start if found else len(self.text)
         return FilterError(f"A term must follow {self.text[before.start : before.end]}", position=position)
 
-    def _next(self) -> Token | None:
+    def _next(self) -> Lexeme | None:
         return self.tokens[self.index] if self.index < len(self.tokens) else None
 
     def _accept(self, kind: str) -> bool:
@@ -204,5 +228,11 @@ class _Parser:
         return accepted
 
 
-def _joined(conditions: tuple[Node, ...]) -> Node:
+def _suits_element(term: Condition) -> bool:
+    return isinstance(term, Text | Regex | Element) or (
+        isinstance(term, Comparison) and bool(term.field.paths)
+    )
+
+
+def _joined(conditions: tuple[Condition, ...]) -> Condition:
     return conditions[0] if len(conditions) == 1 else And(conditions)

@@ -1,62 +1,80 @@
-"""Finds a field's values in the headers, the JSON or the logfmt of a block's rows."""
+"""Finds a field's values in the headers and the content of many rows at once, as they were written."""
 
-import re
-from collections.abc import Iterator, Sequence
-from functools import lru_cache
-from itertools import compress, repeat
-from operator import is_not
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain, compress, repeat
+from operator import attrgetter, is_not
+from typing import Any, NamedTuple
 
-from k2tui.capture.block import Block
-from k2tui.decoding import Kind
-from k2tui.filters.contents import Contents, contents_of, unescaped
-from k2tui.filters.field import Field, Path
-from k2tui.filters.needle import Needle
-from k2tui.filters.paths import Json, follow, json_text
-from k2tui.filters.quoting import QUOTED
-from k2tui.filters.rows import Rows
+import msgspec
+from msgspec import Raw
+
+from k2tui.capture.block import Block, member_decoder
+from k2tui.decoding.documents import JSON_SCALAR, REFUSALS, loose_parts, split_events, value_text
+from k2tui.decoding.kinds import Json
+from k2tui.filters.contents import Contents, Documents, contents_of, each_or_else
+from k2tui.filters.fields import Field, FieldPath
+from k2tui.filters.prefilter import Needle, Rows, exactly, union
 from k2tui.model import Decoding
 
 NULL_STRING = '"null"'  # shown in its quotes, to tell it from null
 
 _FEW = 8
+_split_list = msgspec.json.Decoder(list[Raw]).decode
+
+
+class FieldValues(NamedTuple):
+    values: list[tuple[str, ...]]  # for each row that was asked about; () where the field is missing
+    unsearched: Rows  # the rows whose content was needed, and could not be fully decoded
 
 
 def field_values(field: Field, block: Block, rows: Rows, decoding: Decoding) -> list[tuple[str, ...]]:
-    """For each of `rows`, which must rise, the field's values as written; () where it is missing."""
+    """Returns the field's values in each of `rows`, as written; () where it is missing."""
+    return read_field(field, block, rows, decoding, split_lists=False).values
+
+
+def read_field(
+    field: Field, block: Block, rows: Rows, decoding: Decoding, *, split_lists: bool = True
+) -> FieldValues:
+    """Returns the field's values in each of `rows`. With `split_lists`, a list gives its elements."""
     found: dict[int, tuple[str, ...]] = {}
-    for holders, texts in _columns(field, block, rows, decoding):
-        singles = dict(zip(holders, zip(texts), strict=True))
-        if len(singles) < len(holders):
-            lists: dict[int, list[str]] = {row: [] for row in singles}
-            for row, text in zip(holders, texts, strict=True):
-                lists[row].append(text)
-            found |= {row: (*found.get(row, ()), *each) for row, each in lists.items()}
-        else:
-            found |= singles | {row: found[row] + singles[row] for row in found.keys() & singles.keys()}
-    return list(map(found.get, rows, repeat(())))
-
-
-def _columns(field: Field, block: Block, rows: Rows, decoding: Decoding) -> Iterator[tuple[Rows, list[str]]]:
-    if field.name is not None:
-        for name in block.spellings(field.name):
-            yield header_values(name, block, rows)
+    unsearched: Rows = []
+    for name in block.spellings(field.name) if field.name is not None else ():
+        _gather(found, *header_values(name, block, rows))
+    in_headers = set(found) if field.paths else ()
     for contents in contents_of(block, rows, decoding) if field.paths else ():
-        for path in possible_paths(field, contents):
-            holders, found = json_values(path, contents, contents.rows)
-            values = list(map(bytes, found))
-            texts = {value: _shown(value) for value in set(values)}
-            yield holders, list(map(texts.__getitem__, values))
-        if field.name is not None:
-            yield logfmt_values(field.name, contents, logfmt_rows(field.name, contents, contents.rows))
+        unsearched = union(unsearched, [row for row in contents.unsearched() if row not in in_headers])
+        for path, (column, candidates, typed) in places(field, contents, contents.rows):
+            holders, written = follow(path, candidates, column.select(candidates))
+            values = list(map(bytes, written))
+            distinct = set(values)
+            if (split_lists or not typed) and any(value.startswith(b"[") for value in distinct):
+                lists = [(value.startswith(b"[") and elements(value)) or [value] for value in values]
+                holders, written = _flattened(holders, lists)
+                values = list(map(bytes, written))
+                distinct = set(values)
+            texts = {value: _shown(value) for value in distinct}
+            _gather(found, holders, list(map(texts.__getitem__, values)))
+    return FieldValues(list(map(found.get, rows, repeat(()))), unsearched)
+
+
+def _gather(found: dict[int, tuple[str, ...]], holders: Rows, texts: list[str]) -> None:
+    singles = dict(zip(holders, zip(texts), strict=True))
+    if len(singles) < len(holders):
+        lists: dict[int, list[str]] = {row: [] for row in singles}
+        for row, text in zip(holders, texts, strict=True):
+            lists[row].append(text)
+        found |= {row: (*found.get(row, ()), *each) for row, each in lists.items()}
+    else:
+        found |= singles | {row: found[row] + singles[row] for row in found.keys() & singles.keys()}
 
 
 def _shown(value: bytes) -> str:
-    text = json_text(value)
+    text = value_text(value)
     return NULL_STRING if text == "null" and value != b"null" else text
 
 
 def header_values(name: str, block: Block, rows: Rows) -> tuple[Rows, list[str]]:
-    """The rows with a header of exactly this name, and its value in each."""
+    """Returns the rows with a header of exactly this name, and its value in each."""
     if len(rows) * _FEW < len(block):
         values = [block.headers_at(row).get(name) for row in rows]
     else:
@@ -67,45 +85,107 @@ def header_values(name: str, block: Block, rows: Rows) -> tuple[Rows, list[str]]
     return holders, [value for value in values if value is not None]
 
 
-def json_values(path: Path, contents: Contents, rows: Rows) -> tuple[Rows, Sequence[Json]]:
-    """Each value at `path` as JSON, beside its row."""
-    return follow(path, rows, contents.column.select(rows))
+def places(
+    field: Field, contents: Contents, rows: Rows, needles: Sequence[Needle] = (), *, as_events: bool = False
+) -> Iterator[tuple[FieldPath, Documents]]:
+    """Yields each path of `field` with the documents to follow it in, of the rows that may hold a needle.
+
+    A path is left out if one of its keys is nowhere in them, as when the name is a header's.
+    """
+    keys = [[exactly(step) for step in path if isinstance(step, str) and step] for path in field.paths]
+    has_key = as_events or any(isinstance(step, str) for step in field.path or ())
+    last_keys = [each[-1] for each in keys] if all(keys) else []
+    for documents in contents.sources(rows, last_keys, needles):
+        if not (documents.typed or has_key or contents.is_json):
+            continue  # text has fields, but is not itself a value
+        for path, needed in zip(field.paths, keys, strict=True):
+            if all(key.may_be_in(documents.column) for key in needed):
+                yield path, documents
 
 
-def possible_paths(field: Field, contents: Contents) -> list[Path]:
-    """Leaves out those with a key that is nowhere in the contents, as when the name is a header's."""
-    return [
-        path
-        for path in (field.paths if contents.may_be_json else ())
-        if all(_exactly(step).may_be_in(contents.column) for step in path if isinstance(step, str) and step)
-    ]
+def follow(path: FieldPath, rows: Rows, documents: Sequence[bytes]) -> tuple[Rows, Sequence[Json]]:
+    """Returns each value at `path`, beside its row. A row appears once for each value that it has.
+
+    A key reaches into each element of a list. Several events are a list, and so is a lone one.
+    """
+    values: Sequence[Json] = documents if path else list(map(_whole, documents))
+    for place, step in enumerate(path):
+        if isinstance(step, str):
+            rows, values = _members(step, rows, values, is_root=not place)
+        else:
+            lists = each_or_else(_split_list, _loose_elements if place else _events, values)
+            if step is None:
+                rows, values = _flattened(rows, lists)
+            else:
+                values = [each[step] if -len(each) <= step < len(each) else b"" for each in lists]
+        rows, values = _present(rows, values)
+    return (rows, values) if path else _present(rows, values)
 
 
-@lru_cache(maxsize=1024)
-def _exactly(text: str) -> Needle:
-    return Needle(text, ignore_case=False)
+def elements(value: bytes) -> Sequence[Json]:
+    """Returns the elements of a JSON list, which may be bad or cut short. Any other value has none."""
+    try:
+        return _split_list(value)
+    except REFUSALS:
+        return _loose_elements(value)
 
 
-def logfmt_rows(name: str, contents: Contents, rows: Rows) -> Rows:
-    """Those that may have a `name=value` token."""
-    return _exactly(f"{name}=").rows(contents.column, contents.without_objects(rows))
+def _flattened(rows: Rows, lists: Sequence[Sequence[Json]]) -> tuple[Rows, Sequence[Json]]:
+    return list(chain.from_iterable(map(repeat, rows, map(len, lists)))), list(chain.from_iterable(lists))
 
 
-def logfmt_values(name: str, contents: Contents, rows: Rows) -> tuple[Rows, list[str]]:
-    """Each value of a `name=value` token in the rows that are plain text, beside its row."""
-    holders, values = [], []
-    for row in rows:
-        if contents.kind(row) is Kind.TEXT:
-            text = contents.column[row].decode(errors="surrogateescape")
-            for key, quoted, bare in _logfmt_pairs(name).findall(text):
-                if key:
-                    holders.append(row)
-                    values.append(unescaped(quoted[1:-1]) if quoted else bare)
-    return holders, values
+def _present(rows: Rows, values: Sequence[Json]) -> tuple[Rows, Sequence[Json]]:
+    return (rows, values) if all(values) else (list(compress(rows, values)), list(filter(None, values)))
 
 
-@lru_cache(maxsize=64)
-def _logfmt_pairs(name: str) -> re.Pattern[str]:
-    """Other quoted values match too, with no key, so that `user=bob` is not found in msg="by user=bob"."""
-    quoted = rf"{QUOTED}(?!\S)"
-    return re.compile(rf"=(?:(?<=(?<!\S)({re.escape(name)}=))(?:({quoted})|(\S*+))|{quoted})", re.DOTALL)
+def _whole(document: bytes) -> bytes:
+    value = document.strip()
+    return value if JSON_SCALAR.fullmatch(value) or value[:1] + value[-1:] in (b"{}", b"[]") else b""
+
+
+def _members(key: str, rows: Rows, values: Sequence[Json], *, is_root: bool) -> tuple[Rows, Sequence[Json]]:
+    """Of a repeated key it takes the last, which is the one that most consumers see."""
+    decoder = member_decoder(key, Raw, b"")
+    read: Callable[[Json], Any] = decoder.decode if decoder else _refuse
+    several = False
+
+    def in_object(value: bytes) -> _Found:
+        return _Found(dict(loose_parts(value, b"{")).get(key, b""))
+
+    def in_each(value: bytes) -> _Found:
+        nonlocal several
+        several = True
+        if decoder and is_root:
+            try:
+                return _Found([each.value for each in decoder.decode_lines(value)])
+            except REFUSALS:
+                pass
+        parts = _events(value) if is_root else elements(value) if value.startswith(b"[") else [value]
+        return _Found([each.value for each in each_or_else(read, in_object, parts)])
+
+    found = list(map(attrgetter("value"), each_or_else(read, in_each, values)))
+    if not several:
+        return rows, found
+    return _flattened(rows, [each if isinstance(each, list) else [each] for each in found])
+
+
+class _Found(NamedTuple):
+    """Stands in for what a member decoder returns."""
+
+    value: Json | list[Json]
+
+
+def _refuse(_value: Json) -> None:
+    raise msgspec.DecodeError
+
+
+def _events(document: bytes) -> Sequence[Json]:
+    """Returns the events of a record that holds any number of them, or the elements of one that is a list."""
+    events = split_events(document)
+    if len(events) > 1 or document.removeprefix(b"\xef\xbb\xbf").lstrip().startswith(b"{"):
+        return events
+    return elements(document)
+
+
+def _loose_elements(value: bytes) -> list[bytes]:
+    return [element for _, element in loose_parts(value, b"[")]

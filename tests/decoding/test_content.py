@@ -33,7 +33,7 @@ ERROR = b'{"err":"stock gone"}'
         ),
         (
             Kind.BINARY,
-            [b"ok\xff\xfe\0\x80", b"\0007", b"\x08\x96\x01", b"{\x81\x02\xff", "{}".encode("utf-16")],
+            [b"ok\xff\xfe\0\x80", b"\0007", b"\x08\x96\x01", b"{\x81\x02\xff", b"\xff\xfe\0\0\1"],
         ),
         (Kind.EMPTY, [b""]),
     ],

@@ -46,7 +46,7 @@ def test_protobuf_shows_zero_values_and_owns_up_to_unknown_fields(descriptors):
 
 
 def test_a_wrong_message_name_lists_the_right_ones(descriptors):
-    assert message_names(descriptors) == ["shop.Order", "shop.Order.Line"]
+    assert message_names(Decoding(Format.PROTOBUF, descriptors)) == ["shop.Order", "shop.Order.Line"]
     for name in ("", "Order"):
         with pytest.raises(UsageError, match=r"shop\.Order, shop\.Order\.Line"):
             check(Decoding(Format.PROTOBUF, descriptors, name))
@@ -74,7 +74,9 @@ def test_a_bad_schema_is_named(tmp_path, chosen, text):
         check(Decoding(chosen, str(path)))
 
 
-@pytest.mark.parametrize("decoding", [Decoding(Format.AVRO), Decoding(Format.PROTOBUF), Decoding(schema="x")])
+@pytest.mark.parametrize(
+    "decoding", [Decoding(Format.AVRO), Decoding(Format.PROTOBUF, message="A"), Decoding(schema="x")]
+)
 def test_a_schema_and_its_format_go_together(decoding):
     with pytest.raises(UsageError):
         check(decoding)

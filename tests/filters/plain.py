@@ -7,14 +7,20 @@ import gzip
 import json
 import operator
 import re
+import zlib
+from datetime import datetime
 from fnmatch import fnmatchcase
 from fractions import Fraction
+from functools import partial
 from typing import NamedTuple
+from urllib.parse import quote_plus, unquote_plus
 
+import cramjam
 import regex
 import zstandard
 
 from k2tui.model import Record
+from tests.filters.matching import STREAM, is_marked
 
 KEYS = ["a", "b", "A", "id", "né", "a.b", 'q"', ""]
 WORDS = [
@@ -61,15 +67,29 @@ REGEXES = [
     *("ab", "^a", "b$", "a.b", r"\d\d", "bob|not", "ab?", "o{2}|bo+b", "[é]", "É", "malmö", r"a\/b", r"\\n"),
     *("(a|b)b", "(?i)Ab", "^$", r"\bbob\b", "o(?!b)", r"1\.0", "e9", r"\x61b", "[^a-z]", "a{0}b", '":', "id"),
 ]
+INSTANTS = [
+    *("2026-10-11T10:00:00Z", "2026-10-11T10:00:00.500Z", "2026-10-11T12:00:00+02:00"),
+    *("2026-10-11T09:59:59.999999Z", "2026-10-10T23:30:00-11:00"),
+]
+EPOCHS = {
+    "1791712800": INSTANTS[0],
+    "1791712800500": INSTANTS[1],
+    "9007199254740992": "2255-06-05T23:47:34.740992Z",
+}
+EPOCHS["9007199254740993"] = "2255-06-05T23:47:34.740993Z"
+DURATIONS = {"485ms": 485, "1.5s": 1500, "1500ms": 1500, "1m30s": 90_000, "2m": 120_000, "900us": 0.9}
+NUMBERS += ["1791712800", "1791712800500"]
+WORDS += [*INSTANTS, *DURATIONS]
 ORDERS = {">": operator.gt, ">=": operator.ge, "<": operator.lt, "<=": operator.le}
 
 
 class Value(NamedTuple):
-    kind: str  # a JSON type, or "untyped" for a header's or a logfmt value
+    kind: str  # a JSON type, or "events"
     text: str  # what a comparison sees
     written: str = ""
     shown: str = ""  # as written, with escapes resolved
     parts: object = None
+    typed: bool = True  # False for what was found in plain text, and None for a header
 
 
 class Known(NamedTuple):
@@ -77,7 +97,6 @@ class Known(NamedTuple):
     fact: str
     shown: str
     document: Value | None
-    pairs: list
     compressed: bool
 
 
@@ -112,30 +131,55 @@ def _json(rng, kinds=("string", "string", "number", "number", "literal", "list",
     return Value(kind, spelled("shown"), spelled("written"), spelled("shown"), parts)
 
 
-def _logfmt(rng):
-    pairs = [(rng.choice(KEYS[:6]), rng.choice([*WORDS, *NUMBERS, "x a=bob y"])) for _ in range(3)]
-    tokens = [
-        f"{key}={json.dumps(value, ensure_ascii=False) if re.search(r'[^!#-~]', value) else value}"
-        for key, value in pairs
-    ]
-    return " ".join(["log", *tokens]), pairs
+def _untyped(value):
+    parts = value.parts
+    if value.kind == "list":
+        parts = list(map(_untyped, parts))
+    elif value.kind == "object":
+        parts = {key: _untyped(each) for key, each in parts.items()}
+    return value._replace(parts=parts, typed=False)
+
+
+def _log_line(rng):
+    """A line with pairs, a query string or JSON after a prefix, and the object of its fields."""
+    form = rng.choice(["pairs", "pairs", "query", "json"])
+    if form == "json":
+        document = _json(rng, ["object"])
+        if document.parts and "\n" not in document.written:
+            return f"12:00 INFO {document.written}", _untyped(document)
+    pairs = {key: rng.choice([*WORDS, *NUMBERS, "x a=bob y"]) for key in rng.sample(KEYS[:6], 3)}
+    if form == "query":
+        line = "GET /find?" + "&".join(f"{key}={quote_plus(value)}" for key, value in pairs.items())
+    else:
+        line = "log " + rng.choice([" ", ", "]).join(
+            f"{key}={json.dumps(value, ensure_ascii=False) if re.search(r'[^!#-z]', value) else value}"
+            for key, value in pairs.items()
+        )
+    parts = {key: Value("string", value, typed=False) for key, value in pairs.items()}
+    return line, Value("object", "", parts=parts, typed=False)
 
 
 def random_record(rng, facts):
-    fact, document, pairs = rng.choice(facts), None, []
-    if fact == "json":
+    fact, document = rng.choice(facts), None
+    if fact == "json" and rng.random() < 0.1:
+        events = [_json(rng, ["object"]) for _ in range(rng.randint(2, 3))]
+        gap = rng.choice(["\n", "\r\n", ""])
+        content, shown = gap.join(e.written for e in events).encode(), gap.join(e.shown for e in events)
+        document = Value("events", shown, parts=events)
+    elif fact == "json":
         document = _json(rng, rng.choice([["object"]] * 8 + [["list"], ["string", "number"]]))
         content, shown = document.written.encode(), document.shown
     elif fact == "text":
-        shown, pairs = _logfmt(rng)
+        shown, document = _log_line(rng)
         content = shown.encode()
     else:
         content = b"\0\xff" + rng.choice(WORDS).encode() + b"\\" if fact == "binary" else b""
         shown = content.decode(errors="surrogateescape")
     if compressed := rng.random() < 0.05:
-        content = rng.choice([zstandard.compress, lambda data: gzip.compress(data, mtime=0)])(content)
+        codecs = [zstandard.compress, zlib.compress, cramjam.lz4.compress, partial(gzip.compress, mtime=0)]
+        content = bytes(rng.choice(codecs)(content))
     headers = {rng.choice(KEYS): rng.choice(WORDS + NUMBERS) for _ in range(rng.choice([0, 0, 1, 2]))}
-    return Known(Record(0, content, headers), fact, shown, document, pairs, compressed)
+    return Known(Record(0, content, headers), fact, shown, document, compressed)
 
 
 def _quoted(text):
@@ -146,52 +190,84 @@ def _texts(known):
     return [known.shown, *known.record.headers, *known.record.headers.values()]
 
 
-def _at(value, path):
+def _elements(value):
+    return value.parts if value.kind in ("list", "events") else []
+
+
+def _at(value, path, is_root=True):
     if value is None or not path:
         return [value] if value else []
-    step, inner = path[0], []
+    step = path[0]
     if isinstance(step, str):
-        inner = [value.parts.get(step)] if value.kind == "object" else []
-    elif value.kind == "list":
-        inner = value.parts if step is None else value.parts[step:][:1] * (-len(value.parts) <= step)
-    return [found for each in inner for found in _at(each, path[1:])]
+        inner = [each.parts.get(step) for each in [value, *_elements(value)] if each.kind == "object"]
+    else:
+        listed = [value] if is_root and value.kind == "object" else _elements(value)
+        inner = listed if step is None else listed[step:][:1] * (-len(listed) <= step)
+    return [found for each in inner for found in _at(each, path[1:], False)]
 
 
-def random_field(rng):
+def _path(rng, steps, keyed=False):
+    path = [rng.choice([*KEYS, *KEYS[:2], None, None, 0, -1]) for _ in range(steps)]
+    path = ([rng.choice(KEYS)] if keyed else []) + path
+    spelled = [f".{_quoted(s)}" if isinstance(s, str) else "[]" if s is None else f"[{s}]" for s in path]
+    return "." + "".join(spelled).removeprefix("."), path
+
+
+def _in_content(known, path):
+    """Text is not itself a JSON value, so only what lies under a key counts."""
+    is_whole_line = known.fact == "text" and not any(isinstance(step, str) for step in path)
+    return [] if is_whole_line else _at(known.document, path)
+
+
+def random_field(rng, in_element=None):
     """Its spelling, and a function that gives its values."""
-    name, form = rng.choice(KEYS), rng.randrange(3)
+    name, form = rng.choice(KEYS), rng.randrange(bool(in_element), 3)
 
     def headers(known):
-        return [Value("untyped", v) for k, v in known.record.headers.items() if k.lower() == name.lower()]
+        found = [value for key, value in known.record.headers.items() if key.lower() == name.lower()]
+        return [Value("string", value, typed=None) for value in found]
 
     def anywhere(known):
         paths = [[name], ["a", "b"]] if name == "a.b" else [[name]]
-        logfmt = [Value("untyped", value) for key, value in known.pairs if key == name]
-        return headers(known) + [found for path in paths for found in _at(known.document, path)] + logfmt
+        return headers(known) + [found for path in paths for found in _at(known.document, path)]
 
     if form == 0:
         return f"h:{_quoted(name)}", headers
     if form == 1:
         return name if name in KEYS[:6] else _quoted(name), anywhere
-    path = [
-        rng.choice([*KEYS, *KEYS[:2], None, None, 0, -1]) for _ in range(rng.choice([0, 1, 1, 1, 2, 2, 3]))
-    ]
-    steps = [f".{_quoted(s)}" if isinstance(s, str) else "[]" if s is None else f"[{s}]" for s in path]
-    return "." + "".join(steps).removeprefix("."), lambda known: _at(known.document, path)
+    spelling, path = _path(rng, rng.choice([0, 1, 1, 1, 2, 2, 3]), keyed=in_element == "event")
+    return spelling, lambda known: _in_content(known, path)
+
+
+def _instant(text):
+    return datetime.fromisoformat(EPOCHS.get(text, text)) if text in [*INSTANTS, *EPOCHS] else None
 
 
 def _equals(value, wanted, quoted):
+    if value.typed is False and (quoted or wanted not in NUMBERS) and value.text == unquote_plus(wanted):
+        return "*" not in wanted or quoted or fnmatchcase(value.text, wanted)
     if quoted:
-        return value.text == wanted and value.kind not in ("number", "literal")
+        return value.text == wanted and not (value.typed and value.kind in ("number", "literal"))
     if wanted in NUMBERS:
         return value.text in NUMBERS and Fraction(value.text) == Fraction(wanted)
-    return fnmatchcase(value.text, wanted) and (wanted, value.kind) != ("null", "string")
+    if wanted in INSTANTS:
+        return _instant(value.text) == _instant(wanted)
+    if wanted in DURATIONS:
+        return DURATIONS.get(value.text) == DURATIONS[wanted]
+    return fnmatchcase(value.text, wanted) and not (
+        value.typed and (wanted, value.kind) == ("null", "string")
+    )
 
 
 def _ordered(holds, value, wanted, quoted):
     if wanted in NUMBERS and not quoted:
         return value.text in NUMBERS and holds(Fraction(value.text), Fraction(wanted))
-    return value.kind in ("string", "untyped") and holds(value.text, wanted)
+    if wanted in INSTANTS:
+        return bool(_instant(value.text)) and holds(_instant(value.text), _instant(wanted))
+    if wanted in DURATIONS and not quoted:
+        return value.text in DURATIONS and holds(DURATIONS[value.text], DURATIONS[wanted])
+    kinds = ("string",) if value.typed else ("string", "number", "literal")
+    return value.kind in kinds and holds(value.text, wanted)
 
 
 def _searcher(source):
@@ -200,37 +276,38 @@ def _searcher(source):
 
 
 def _comparison(rng, field, sign):
+    """Its text, a function that judges a record, and its value as written."""
     spelling, values = field
     quoted = rng.random() < 0.3
-    bare = [
-        *NUMBERS,
-        "a",
-        "ab",
-        "bob",
-        "007",
-        "null",
-        "true",
-        "é",
-        "Malmö",
-        "a/b",
-        "*",
-        "*",
-        "a*",
-        "*b*b*",
-        "1*1",
-    ]
+    words = ["a", "ab", "bob", "007", "null", "true", "é", "Malmö", "a/b", "*", "*", "a*", "*b*b*", "1*1"]
+    bare = [*NUMBERS, *INSTANTS, *DURATIONS, *words]
     wanted = rng.choice(REGEXES if "~" in sign else WORDS + NUMBERS if quoted else bare)
 
-    def passes(value):
+    def fits(value):
         if sign in ORDERS:
             return _ordered(ORDERS[sign], value, wanted, quoted)
-        found = _searcher(wanted)(value.text) if "~" in sign else _equals(value, wanted, quoted)
-        return bool(found) != sign.startswith("!")
+        return _searcher(wanted)(value.text) if "~" in sign else _equals(value, wanted, quoted)
+
+    def passes(value):
+        return any(map(fits, [value, *value.parts] if value.kind == "list" else [value])) != sign.startswith(
+            "!"
+        )
 
     written = _quoted(wanted) if quoted else f"/{wanted}/" if "~" in sign else wanted
-    return rng.choice(["", " "]).join([spelling, sign, written]), lambda known: any(
-        map(passes, values(known))
-    )
+    text = rng.choice(["", " "]).join([spelling, sign, written])
+    return text, lambda known: any(map(passes, values(known))), written
+
+
+def _element(rng, depth, in_element):
+    """An event may be a line of text, whose object this file does not spell, so it is asked only for keys."""
+    spelling, path = _path(rng, rng.choice([0, 0, 1, 1]), keyed=in_element == "event")
+    text, passes = random_filter(rng, depth + 1, "part" if any(isinstance(s, str) for s in path) else "event")
+
+    def judge(known):
+        found = _at(known.document, [*path, None])
+        return any(passes(Known(Record(0, b""), "json", each.text, each, False)) for each in found)
+
+    return f"{spelling}[]({text})", judge
 
 
 def _text(rng):
@@ -256,30 +333,37 @@ def _fact(rng):
     if rng.random() < 0.3:
         size = rng.randrange(60)
         return f"size:>{size}", lambda known: len(known.record.content) > size
+    if rng.random() < 0.2:
+        name = rng.choice(["orders", "ORD*", "order", "*s", "payments"])
+        return f"stream:{name}", lambda _: fnmatchcase(STREAM, name.lower())
+    if rng.random() < 0.2:
+        return "is:marked", lambda known: is_marked(known.record)
     fact = rng.choice(["json", "text", "binary", "empty", "compressed", "badjson"])
     return f"is:{fact}", lambda known: known.compressed if fact == "compressed" else known.fact == fact
 
 
-def random_filter(rng, depth=0):
+def random_filter(rng, depth=0, in_element=None):
     """Its text, and a function that judges a record."""
-    form = rng.choice(["term"] * (3 + 4 * depth) + ["not", "and", "or", "list"])
+    form = rng.choice(["term"] * (3 + 4 * depth) + ["not", "and", "or", "list", "element"])
+    if form == "element":
+        return _element(rng, depth, in_element)
     if form == "term":
-        if rng.random() < 0.6:
-            return _comparison(rng, random_field(rng), rng.choice(["=", "=", "=", "!=", "~", "!~", *ORDERS]))
+        if in_element or rng.random() < 0.6:
+            sign = rng.choice(["=", "=", "=", "!=", "~", "!~", *ORDERS])
+            return _comparison(rng, random_field(rng, in_element), sign)[:2]
         return rng.choice([_text, _text, _regex, _fact])(rng)
     if form == "not":
-        text, passes = random_filter(rng, depth + 1)
-        return rng.choice(
-            ["not ", "NOT ", "!", "- " if text[0] == "-" else "-"]
-        ) + text, lambda known: not passes(known)
-    field, count = random_field(rng), rng.randint(2, 6 if form == "list" else 3)
-    parts = [
-        _comparison(rng, field, "=") if form == "list" else random_filter(rng, depth + 1)
-        for _ in range(count)
-    ]
-    joiner, verdict = (
-        (rng.choice([" ", " and ", "&&"]), all) if form == "and" else (rng.choice([" or ", "||"]), any)
-    )
+        text, passes = random_filter(rng, depth + 1, in_element)
+        sign = rng.choice(["not ", "NOT ", "!", "- " if text[0] == "-" else "-"])
+        return sign + text, lambda known: not passes(known)
+    if form == "list":
+        field = random_field(rng, in_element)
+        parts = [_comparison(rng, field, "=") for _ in range(rng.randint(1, 6))]
+        text = f"{field[0]} in ({rng.choice([',', ', ']).join(part[2] for part in parts)})"
+        return text, lambda known: any(part[1](known) for part in parts)
+    parts = [random_filter(rng, depth + 1, in_element) for _ in range(rng.randint(2, 3))]
+    joiner = rng.choice([" ", " and ", "&&"] if form == "and" else [" or ", "||"])
+    verdict = all if form == "and" else any
     return f"({joiner.join(text for text, _ in parts)})", lambda known: verdict(
         passes(known) for _, passes in parts
     )

@@ -35,7 +35,7 @@ SEEN = {
         ("(city▲ or b)", ["(.customer.city= or b)"]),
         ("sta▲tu b", ["status= b"]),
         (".s▲", [".status="]),
-        ("s▲", ["status=", "since:", "size:"]),
+        ("s▲", ["status=", "since:", "size:", "stream:"]),
         ("Event-Type != ▲", ["Event-Type != order.paid", "Event-Type != payment.failed"]),
         ("event-type=fail▲", ["event-type=payment.failed"]),
         ('status="on ▲', ['status="on hold"']),

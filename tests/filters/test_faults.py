@@ -3,7 +3,7 @@
 import pytest
 
 from k2tui.errors import FilterError, SearchError
-from k2tui.filters import highlights, parse, timed
+from k2tui.filters import highlights, parse, regex
 from tests.filters.matching import NOW, check, record, search
 
 NAMED = {"slow": "ms>100", "loop": "a @loop", "bad": "a=", "wide": "word " * 3000}
@@ -80,20 +80,20 @@ def test_braces_that_are_no_repeat_are_text():
 
 @pytest.mark.parametrize("text", [f"/{RUNAWAY}/", f"x~{RUNAWAY}"])
 def test_a_runaway_is_stopped(text, monkeypatch):
-    monkeypatch.setattr(timed, "MAX_SECONDS", 0.05)
+    monkeypatch.setattr(regex, "MAX_SECONDS", 0.05)
     with pytest.raises(SearchError, match="takes too long"):
         search(text, [record(BAIT, {"x": BAIT})])
     assert highlights(parse(text, now_ms=NOW), f"{BAIT} x={BAIT}") == []
 
 
 def test_many_slow_records_share_one_allowance(monkeypatch):
-    monkeypatch.setattr(timed, "MAX_SECONDS", 0.05)
+    monkeypatch.setattr(regex, "MAX_SECONDS", 0.05)
     with pytest.raises(SearchError):
         search(f"/{RUNAWAY}/", [record("a" * 20 + "!")] * 1000)
 
 
 def test_a_repeated_group_has_less_time_on_one_record_since_it_takes_memory(monkeypatch):
-    monkeypatch.setattr(timed, "_SECONDS_WITH_STACK", 0.0001)
+    monkeypatch.setattr(regex, "_SECONDS_WITH_STACK", 0.0001)
     records = [record("ab" * 400_000 + "1")]
     assert search(r"/^.*\d/", records).rows == [0]
     with pytest.raises(SearchError):
@@ -101,8 +101,8 @@ def test_a_repeated_group_has_less_time_on_one_record_since_it_takes_memory(monk
 
 
 def test_a_search_that_was_only_starved_of_time_is_not_called_a_runaway(monkeypatch):
-    monkeypatch.setattr(timed, "_SECONDS_WITH_STACK", 0.0001)
-    monkeypatch.setattr(timed, "process_time", lambda: 0)
+    monkeypatch.setattr(regex, "_SECONDS_WITH_STACK", 0.0001)
+    monkeypatch.setattr(regex, "process_time", lambda: 0)
     assert search(r"/^(.)*\d/", [record("ab" * 50_000 + "1")]).rows == [0]
 
 

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from k2tui.errors import SearchError
-from k2tui.filters import timed
+from k2tui.filters import regex
 from tests.filters.matching import check, record, search
 from tests.support.waiting import wait_until
 
@@ -24,8 +24,8 @@ def test_a_long_text_is_searched_to_its_end():
 
 
 def test_the_search_ends_without_waiting_for_the_library_to_notice(monkeypatch):
-    monkeypatch.setattr(timed, "MAX_SECONDS", 0.01)
-    monkeypatch.setattr(timed, "_SECONDS_PER_CHARACTER", 0)
+    monkeypatch.setattr(regex, "MAX_SECONDS", 0.01)
+    monkeypatch.setattr(regex, "_SECONDS_PER_CHARACTER", 0)
     before = set(threading.enumerate())
     with pytest.raises(SearchError, match="takes too long"):
         search(RUNAWAY, [record(bait(1_500_000))])

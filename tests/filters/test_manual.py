@@ -6,7 +6,7 @@ import shlex
 import pytest
 
 from k2tui.config.preferences import MAX_HISTORY
-from k2tui.filters import field, lexer, parse, parser, timed
+from k2tui.filters import fields, lexer, parse, parser, regex
 from tests.filters.matching import NOW, record, search
 from tests.support.docs import examples, page
 
@@ -40,10 +40,10 @@ def test_the_limits_are_the_real_ones():
     for limit in (
         f"| {lexer.MAX_LENGTH:,} characters |",
         f"| {parser.MAX_NESTING} deep |",
-        f"| {field.MAX_STEPS} steps |",
+        f"| {fields.MAX_STEPS} steps |",
         f"| {lexer.MAX_UNROLLED:,} characters |",
-        f"| {timed.MAX_SECONDS:g} s, and {timed._SECONDS_PER_CHARACTER * 1e6:g} s more",
-        f"| {timed._SECONDS_WITH_STACK} s |",
+        f"| {regex.MAX_SECONDS:g} s, and {regex._SECONDS_PER_CHARACTER * 1e6:g} s more",
+        f"| {regex._SECONDS_WITH_STACK} s |",
         f"the last {MAX_HISTORY} filters",
     ):
         assert limit in PAGE

@@ -1,5 +1,6 @@
 """Seeded comparisons of the matcher with a plain evaluator, and of the parser with any text at all."""
 
+import json
 from decimal import Decimal
 from random import Random
 
@@ -8,12 +9,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from k2tui.capture import Block
+from k2tui.decoding import decode
 from k2tui.errors import FilterError
 from k2tui.filters import (
     Field,
     complete,
+    contents_of,
     field_values,
     highlights,
+    narrowing,
+    pack_contents,
     parse,
     suggestions,
     syntax,
@@ -57,6 +62,10 @@ PIECES = [
         "@recent",
         "@bad",
         "a=1",
+        "a in (",
+        ".a[](",
+        "stream:",
+        "1.5s",
         "YQ==",
     ),
     *("(?", "(?i)", "P<", r"\u{", r"\p{", r"\N{", "[:", ":]", "{9}", "{e}", "k", "a~", " /", "/ "),
@@ -79,14 +88,52 @@ def test_the_matcher_agrees_with_a_plain_evaluator(seed):
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_a_damaged_record_is_judged_the_same_alone_and_in_a_block(seed):
+def test_a_blocks_documents_are_valid_json_and_the_same_as_each_records(seed):
     rng = Random(seed)
+    records = [*damaged_records(rng), *(each.record for each in some_records(rng))]
+    expected = [decode(each.content, each.headers).document for each in records]
+    block = Block(records)
+    for kept in (b"", pack_contents(block, Decoding())):
+        block.decoded = kept
+        found = {}
+        for contents in contents_of(block, range(len(block)), Decoding()):
+            found.update(zip(contents.rows, contents.documents(contents.rows), strict=True))
+        assert [found[row].strip() for row in range(len(block))] == [each.strip() for each in expected]
+    for document in filter(None, expected):
+        json.loads(document.decode(), parse_constant=pytest.fail)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_narrower_filter_finds_the_same_among_the_wider_ones_matches(seed):
+    rng = Random(seed)
+    records = [random_record(rng, MIXES[2]).record for _ in range(40)]
+    pool = [*(random_filter(rng)[0] for _ in range(3)), "b", "bo", "Bo", "bob", "(a or b)", "a", "since:1h"]
+    narrowed = 0
+    for _ in range(60):
+        old, new = (parse(" ".join(rng.sample(pool, count)), now_ms=NOW) for count in (1, 3))
+        if rest := narrowing(new, old):
+            narrowed += 1
+            candidates = set(search(old, records).rows)
+            assert [row for row in search(rest, records).rows if row in candidates] == list(
+                search(new, records).rows
+            )
+    assert narrowed > 5
+
+
+def damaged_records(rng):
     records = []
     for _ in range(25):
         content = random_record(rng, MIXES[2]).record.content
         cut = rng.randint(0, len(content))
         junk = rng.choice([b"", b"NaN", b"\xe9", b'"', b"\\", b"}", b"[", b",", b"\\ud83d", b"\0"])
         records.append(record(content[:cut] + junk + rng.choice([b"", content[cut:]])))
+    return records
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_damaged_record_is_judged_the_same_alone_and_in_a_block(seed):
+    rng = Random(seed)
+    records = damaged_records(rng)
     for _ in range(15):
         text, _ = random_filter(rng)
         alone = [row for row, each in enumerate(records) if search(text, [each]).rows]

@@ -26,7 +26,7 @@ _CHOICES = {
     **FORMAT_NAMES,
 }
 _SCHEMA_HINTS = {
-    Format.PROTOBUF: "From protoc --include_imports --descriptor_set_out",
+    Format.PROTOBUF: "From protoc --descriptor_set_out; blank shows field numbers",
     Format.AVRO: "The .avsc file that the producer writes with",
 }
 _SAMPLE_CELLS = 140
@@ -64,7 +64,7 @@ class DecodingDialog(Dialog[Decoding]):
     async def submit(self) -> Decoding:
         decoding = self._chosen()
         check(decoding)
-        if not decoding.schema:
+        if decoding.schema_data or not decoding.schema:
             return decoding
         # It is remembered, and the next run may start in another folder.
         return replace(decoding, schema=str(Path(decoding.schema).expanduser().resolve()))
@@ -80,9 +80,9 @@ class DecodingDialog(Dialog[Decoding]):
             safe(_SCHEMA_HINTS.get(decoding.format, ""), MUTED)
         )
         self.query_one("#message-row").display = decoding.format is Format.PROTOBUF
-        if decoding.format is Format.PROTOBUF:
+        if decoding.format is Format.PROTOBUF and decoding.schema:
             with suppress(K2tuiError):  # the sample says what is wrong
-                self.query_one("#message", Input).suggester = SuggestFromList(message_names(decoding.schema))
+                self.query_one("#message", Input).suggester = SuggestFromList(message_names(decoding))
         if self._sample:
             self._show_sample(self._sample, decoding)
 
@@ -94,11 +94,13 @@ class DecodingDialog(Dialog[Decoding]):
     def _chosen(self) -> Decoding:
         chosen = Format(str(self.query_one(Select).value))
         kept = [index for fields in self.query(SelectionList) for index in sorted(fields.selected)]
+        schema = self.query_one("#schema", Input).value.strip() if chosen in _SCHEMA_HINTS else ""
         return Decoding(
             chosen,
-            self.query_one("#schema", Input).value.strip() if chosen in _SCHEMA_HINTS else "",
+            schema,
             self.query_one("#message", Input).value.strip() if chosen is Format.PROTOBUF else "",
             tuple(self._given.unwrap[index] for index in kept),
+            self._given.schema_data if schema == self._given.schema else b"",
         )
 
 

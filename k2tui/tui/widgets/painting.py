@@ -146,6 +146,7 @@ def _tag(decoded: Decoded) -> Phrase:
         words = [*decoded.steps, decoded.kind]
     else:
         words = [decoded.steps[0]] if decoded.compressed else []
+        words += [f"{decoded.events:,} events"] if decoded.events else []
     return Phrase.of(f"‹{' '.join(words)}› " if words else "", Role.NOTE)
 
 

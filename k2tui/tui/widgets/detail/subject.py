@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from k2tui.decoding import Kind, Outline, Path, decode, in_any_element, unwrap_string
+from k2tui.decoding import JsonPath, Kind, Outline, decode, in_any_element, unwrap_string
 from k2tui.errors import UsageError
 from k2tui.filters import Field, term
 from k2tui.filters.values import NULL_STRING
@@ -77,7 +77,7 @@ class Member:
         return replace(decoding, unwrap=kept)
 
 
-def _lies_in(path: Path, outer: Path) -> bool:
+def _lies_in(path: JsonPath, outer: JsonPath) -> bool:
     return in_any_element(path[: len(outer)]) == in_any_element(outer)
 
 

@@ -260,7 +260,7 @@ class ContentMode(StrEnum):
 
 
 def content_rows(stored: bytes, decoded: Decoded, mode: ContentMode) -> RowLayout:
-    if not stored:
+    if not (stored or decoded.data):
         return LineRows(NoteLines("This record has no content."))
     if mode is ContentMode.HEX:
         return HexRows(stored)
@@ -268,9 +268,9 @@ def content_rows(stored: bytes, decoded: Decoded, mode: ContentMode) -> RowLayou
         return LineRows(PlainLines(b64encode(stored).decode()))
     if mode is ContentMode.PRETTY and decoded.kind is Kind.BINARY:
         return HexRows(decoded.data)
+    if mode is ContentMode.PRETTY and (decoded.has_fields or decoded.events):
+        return LineRows(TreeLines(decoded.document.decode()))
     text = decoded.data.decode(errors="surrogateescape")
-    if mode is ContentMode.PRETTY and decoded.has_fields:
-        return LineRows(TreeLines(text))
     return LineRows(PlainLines(text, is_json=decoded.kind in (Kind.JSON, Kind.BAD_JSON)))
 
 

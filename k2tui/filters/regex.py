@@ -1,15 +1,23 @@
-"""Reads and compiles users' regular expressions: their case, their size and the text that they require."""
+"""Compiles and runs users' regular expressions, so that none can hang a search or fill memory."""
 
 import re
-from collections.abc import Iterator
-from functools import lru_cache
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator
+from functools import lru_cache, partial
+from math import inf
+from time import process_time
+from typing import TYPE_CHECKING, TypeVar
 
-from k2tui.errors import FilterError
+from k2tui.background import in_thread, wait_unless_signalled
+from k2tui.errors import FilterError, SearchError
 
 if TYPE_CHECKING:
     import regex
 
+MAX_SECONDS = 2.0  # of processor time, for one expression on one block of records
+
+_SECONDS_PER_CHARACTER = 0.5e-6  # more is allowed for a large block
+_SECONDS_WITH_STACK = 0.15  # on one text, for an expression that takes memory as fast as it takes time
+_LONG_TEXT = 1_000_000
 _MOST_REQUIRED = 20
 _PROPERTY = r"[\w &.:=/^-]{0,80}"
 _PIECE = re.compile(
@@ -20,6 +28,52 @@ _PIECE = re.compile(
     | (?P<close>\)) | (?P<unsupported>\() | .""",
     re.VERBOSE | re.DOTALL,
 )
+
+
+_Found = TypeVar("_Found")
+
+
+class TimedSearch:
+    """Searches many texts within one allowance of processor time, and then raises SearchError."""
+
+    def __init__(self, source: str, seconds: float | None = None) -> None:
+        self._source = source
+        self._pattern = compiled(source)
+        self._deadline = process_time() + (seconds or MAX_SECONDS)
+        # The library stacks up each turn of a repeated group, and has no other limit that can be set.
+        self._longest = _SECONDS_WITH_STACK if re.search(r"(?:\)|\\[XR])[*+{]", source) else inf
+
+    def __call__(self, text: str) -> bool:
+        return self._timed(self._pattern.search, text) is not None
+
+    def spans(self, text: str) -> list[tuple[int, int]]:
+        def find_all(text: str, timeout: float) -> list[tuple[int, int]]:
+            return [found.span() for found in self._pattern.finditer(text, timeout=timeout)]
+
+        return self._timed(find_all, text)
+
+    def _timed(self, search: Callable[..., _Found], text: str) -> _Found:
+        """The library's timeout is by the wall clock, so a search that was starved is run again."""
+        self._deadline += len(text) * _SECONDS_PER_CHARACTER
+        now = process_time()
+        timeout = min(self._deadline - now, self._longest)
+        fair_try = now + timeout / 2
+        while now < fair_try:
+            try:
+                if len(text) > _LONG_TEXT:
+                    # The library looks at its clock once in 256 passes over the text, which can take 10 s.
+                    return wait_unless_signalled(in_thread(partial(search, text, timeout=timeout)), timeout)
+                return search(text, timeout=timeout)
+            except InterruptedError:
+                raise SearchError("The search was interrupted.") from None
+            except TimeoutError:
+                now, timeout = process_time(), timeout * 2
+            except MemoryError:
+                break
+        raise SearchError(
+            f"The regular expression /{self._source[:60]}/ takes too long, and was stopped.",
+            "Avoid a repeat inside a repeat, as in (a+)+, and do not start with a repeat, as in .* or \\w+",
+        )
 
 
 @lru_cache(maxsize=32)
@@ -47,7 +101,7 @@ def compiled(source: str) -> "regex.Pattern[str]":
 
 
 def ignores_case(source: str) -> bool:
-    r"""The capitals in `\D`, `\p{Lu}` or `(?P<name>` are syntax, and do not count."""
+    r"""Whether it has no capital. Those in `\D`, `\p{Lu}` or `(?P<name>` are syntax, and do not count."""
     for piece in _PIECE.finditer(source):
         if piece["set"]:
             if not ignores_case(re.sub(r"[\[(]", "", piece[0])):
@@ -58,7 +112,7 @@ def ignores_case(source: str) -> bool:
 
 
 def unrolled_size(source: str) -> int:
-    """The library writes `a{9}` out ten times and `a+` twice, and nested repeats multiply."""
+    """Returns its length in the library, where `a{9}` is written ten times and nested repeats multiply."""
     sizes, last = [0], 0
     for piece in _PIECE.finditer(source):
         if piece["open"]:
@@ -77,7 +131,7 @@ def unrolled_size(source: str) -> int:
 
 
 def required_texts(source: str) -> list[str]:
-    """Every match holds one of these, which are far quicker to look for. Empty if that cannot be said."""
+    """Returns texts of which every match holds one, since they are far quicker to find. There may be none."""
     pieces = list(_PIECE.finditer(source))
     if any(piece["flags"] for piece in pieces):
         return []
@@ -89,7 +143,7 @@ def required_texts(source: str) -> list[str]:
 
 
 def _literal_characters(pieces: list[re.Match[str]]) -> Iterator[str]:
-    """For each piece its character if that must appear, a line feed for a top-level `|`, or else NUL."""
+    """Yields each piece's character if it must appear, a line feed for a top-level `|`, and else NUL."""
     depth = 0
     for piece, following in zip(pieces, [*pieces[1:], None], strict=False):
         text = piece[0]

@@ -1,4 +1,4 @@
-"""The name of a header, of a place in JSON content, or of either."""
+"""Field names (of a header, of a place in the content, or of either), and the quoting of any text."""
 
 import re
 from collections.abc import Iterable
@@ -6,13 +6,17 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 from k2tui.errors import FilterError
-from k2tui.filters.quoting import QUOTED, quote, unquote
+from k2tui.printable import printable
 
 MAX_STEPS = 100
 
-Step = str | int | None  # a key, an index, or every element of a list
-Path = tuple[Step, ...]
+PathStep = str | int | None  # a key, an index, or every element of a list
+FieldPath = tuple[PathStep, ...]
 
+QUOTED = r'"(?:[^"\\]|\\.)*+"'
+
+# Any other backslash stands for itself, so that "C:\new" and "\d+ ms" mean what they say.
+_ESCAPE = re.compile(r'\\(["\\])|\\u\{((?:10|[0-9a-fA-F])?[0-9a-fA-F]{1,4})\}')
 _KEY = r"[\w@$][\w@$-]*+"
 _HEADER = r"[\w@$.:/+#%^'`*-]++"
 _STEP = rf"\.({_KEY}|{QUOTED})|\.?\[(-?[0-9]{{1,9}}|{QUOTED}|)\]"
@@ -23,14 +27,14 @@ class Field(Struct, frozen=True):
     """A bare name, such as `order_id`, has both a `name` and a `path`."""
 
     name: str | None = None  # of a header, in any case
-    path: Path | None = None
+    path: FieldPath | None = None
 
     @staticmethod
     def header(name: str) -> "Field":
         return Field(name=name)
 
     @staticmethod
-    def json(path: Iterable[Step]) -> "Field":
+    def json(path: Iterable[PathStep]) -> "Field":
         return Field(path=tuple(path))
 
     @staticmethod
@@ -50,8 +54,8 @@ class Field(Struct, frozen=True):
         return Field(text, _steps(f".{text}"))
 
     @property
-    def paths(self) -> tuple[Path, ...]:
-        """Where it may be in JSON. A bare `http.status` is a path, and also a key with a dot in it."""
+    def paths(self) -> tuple[FieldPath, ...]:
+        """The places where it may be. A bare `http.status` is a path, and also a key with a dot in it."""
         if self.path is None:
             return ()
         if self.name is None or self.path == (self.name,):
@@ -63,8 +67,19 @@ class Field(Struct, frozen=True):
         """A column's heading: `event-type`, `customer.city`."""
         return self.name or str(self).removeprefix(".") or "."
 
+    @property
+    def last_key(self) -> str:
+        """The innermost name: `city` of `.customer.city`."""
+        keys = [step for step in self.path or () if isinstance(step, str)]
+        return keys[-1] if keys else self.name or ""
+
+    def shortest(self) -> "Field":
+        """Returns its bare name, if it has one that needs no quotes."""
+        is_top_level = self.path is None or len(self.path) == 1
+        return Field.parse(self.label) if is_top_level and re.fullmatch(r"\w[\w-]*", self.label) else self
+
     def __str__(self) -> str:
-        """As a filter spells it."""
+        """Returns the name as a filter spells it."""
         if self.path is None:
             return f"h:{_spelled(self.name or '', _HEADER)}"
         if self.name is None:
@@ -72,12 +87,22 @@ class Field(Struct, frozen=True):
         return self.name if len(self.path) > 1 else _spelled(self.name, _KEY)
 
 
+def quote(text: str) -> str:
+    """Returns `text` in double quotes, on one line and safe for a terminal."""
+    escaped = text.replace("\\", "\\\\").replace('"', '\\"')
+    return '"' + "".join(c if printable(c) == c else f"\\u{{{ord(c):x}}}" for c in escaped) + '"'
+
+
+def unquote(quoted: str) -> str:
+    return _ESCAPE.sub(lambda escape: escape[1] or chr(int(escape[2], 16)), quoted[1:-1])
+
+
 def _plain(name: str) -> str:
     return unquote(name) if name.startswith('"') else name
 
 
-def _steps(text: str) -> Path:
-    steps: list[Step] = []
+def _steps(text: str) -> FieldPath:
+    steps: list[PathStep] = []
     for key, index in re.findall(_STEP, text, re.DOTALL):
         if key or index.startswith('"'):
             steps.append(_plain(key or index))
@@ -92,7 +117,7 @@ def _spelled(name: str, bare: str) -> str:
     return name if re.fullmatch(bare, name) else quote(name)
 
 
-def _spelled_step(step: Step) -> str:
+def _spelled_step(step: PathStep) -> str:
     if isinstance(step, str):
         return f".{_spelled(step, _KEY)}"
     return "[]" if step is None else f"[{step}]"

@@ -1,0 +1,342 @@
+"""Decides which values of a field pass a comparison: as text, numbers, instants or durations."""
+
+import operator
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from datetime import UTC, datetime, timedelta
+from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal
+from itertools import compress, repeat
+from typing import Any, TypeVar
+from urllib.parse import unquote_plus
+
+import msgspec
+
+from k2tui.decoding.documents import NUMBER, value_text
+from k2tui.decoding.kinds import Json
+from k2tui.filters.ast import Comparison
+from k2tui.filters.prefilter import Digits, Needle, Prefilter, exactly, threshold
+from k2tui.filters.regex import TimedSearch, ignores_case, required_texts
+from k2tui.filters.values import elements
+
+OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
+    "=": operator.eq,
+    "!=": operator.ne,
+    ">": operator.gt,
+    ">=": operator.ge,
+    "<": operator.lt,
+    "<=": operator.le,
+}
+
+_Value = TypeVar("_Value", str, bytes)
+_Exact = tuple[int, Decimal, Decimal]
+
+_read_floats = msgspec.json.Decoder(list[float]).decode
+_UNROUNDED = Context(prec=MAX_PREC, Emax=MAX_EMAX, Emin=MIN_EMIN)
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_SECOND = timedelta(seconds=1)
+_MOMENT = re.compile(
+    r"(\d{4}-\d\d-\d\d(?:[Tt ]\d\d:\d\d(?::\d\d)?)?)(?:[.,](\d+))?"
+    r" ?(?:[Zz]|UTC|([+-]\d\d(?::?\d\d)?)(?: [A-Z]+)?)?",
+    re.ASCII,
+)
+_EPOCH_NUMBER = re.compile(r"([1-9]\d{9})((?:\d{3}){0,3})(?:\.(\d+))?", re.ASCII)
+_NS_PER_UNIT = {"ns": 1, "us": 10**3, "µs": 10**3, "μs": 10**3, "ms": 10**6, "s": 10**9}
+_NS_PER_UNIT |= {"min": 60 * 10**9, "m": 60 * 10**9, "h": 3600 * 10**9, "d": 86_400 * 10**9}
+_DURATION_PART = re.compile(rf"([0-9]{{1,20}}(?:\.[0-9]{{1,20}})?) ?({'|'.join(_NS_PER_UNIT)}) ?")
+_DURATION = re.compile(rf"(?:{_DURATION_PART.pattern}){{1,6}}")
+_UNIT_IN_NAME = re.compile(
+    r"(?:\A|[_.-]|(?<=[a-z])(?=[A-Z]))"
+    r"(?i:(?P<ms>ms|millis|milliseconds)|(?P<us>us|micros)|(?P<ns>ns|nanos)|(?P<s>s|secs?|seconds))\Z"
+)
+
+
+class ValueTest(ABC):
+    """A comparison, ready to run. A header's value is text; a JSON value is bytes, as they were written."""
+
+    needles: Sequence[Needle] = ()  # if there are any, a value that passes holds one of them
+
+    @property
+    def json_prefilters(self) -> Sequence[Prefilter]:
+        """If there are any, one of them keeps each row of JSON that passes."""
+        return self.needles
+
+    @abstractmethod
+    def passes_text(self, text: str) -> bool: ...
+
+    def passes_json(self, value: bytes) -> bool:
+        """A list passes if it does as a whole, or if one of its elements does."""
+        return self._passes_whole(value) or (
+            value.startswith(b"[") and any(map(self._passes_whole, map(bytes, elements(value))))
+        )
+
+    def texts(self, texts: list[str]) -> Iterable[bool]:
+        return _verdicts(self.passes_text, texts)
+
+    def json(self, values: Sequence[Json]) -> Iterable[bool]:
+        return _verdicts(self.passes_json, list(map(bytes, values)))
+
+    def _passes_whole(self, value: bytes) -> bool:
+        return self.passes_text(value_text(value))
+
+
+def _verdicts(passes: Callable[[_Value], bool], values: list[_Value]) -> Iterable[bool]:
+    """Judges each different value once."""
+    return map(set(filter(passes, set(values))).__contains__, values)
+
+
+def value_test(comparisons: Sequence[Comparison], *, typed: bool = True) -> ValueTest:
+    """Returns the test for one comparison, or for several with `=` of which any will do.
+
+    Fields that were found in plain text are not `typed`: there, 7 is also the string "7".
+    """
+    first = comparisons[0]
+    test: ValueTest
+    if first.operator in ("=", "!="):
+        test = _Equal(comparisons, typed)
+    elif first.operator in ("~", "!~"):
+        test = _Matching(first.value)
+    elif not first.quoted and NUMBER.fullmatch(first.value):
+        test = _NumberOrder(first)
+    elif _MOMENT.fullmatch(first.value) and instant_ns(first.value) is not None:
+        test = _MeasureOrder(first, instant_ns)
+    elif not first.quoted and duration_ns(first.value) is not None:
+        test = _MeasureOrder(first, _duration_reader(first))
+    else:
+        test = _StringOrder(first, typed)
+    return _Opposite(test) if first.operator.startswith("!") else test
+
+
+def regex_needles(source: str) -> list[Needle]:
+    return [Needle(text, ignore_case=ignores_case(source)) for text in required_texts(source)]
+
+
+def instant_ns(text: str) -> int | None:
+    """Returns the instant in an ISO 8601 time, which is in UTC if it has no zone, or in an epoch."""
+    if found := _MOMENT.fullmatch(text):
+        clock, fraction, offset = found.groups()
+        try:
+            moment = datetime.fromisoformat(f"{clock}{'T00' if len(clock) == 10 else ''}{offset or 'Z'}")
+        except ValueError:
+            return None
+        return (moment - _EPOCH) // _SECOND * 10**9 + (int(fraction[:9].ljust(9, "0")) if fraction else 0)
+    if found := _EPOCH_NUMBER.fullmatch(text):  # in seconds, or in thousandths of the unit before
+        return int("".join(found.groups(""))[:19].ljust(19, "0"))
+    return None
+
+
+def duration_ns(text: str) -> Decimal | None:
+    """Returns the length of a duration such as `485ms`, `1m30.5s` or `PT1.5S`."""
+    text = text[2:].lower() if text.startswith("PT") else text
+    if not _DURATION.fullmatch(text):
+        return None
+    return sum(
+        (Decimal(count) * _NS_PER_UNIT[unit] for count, unit in _DURATION_PART.findall(text)), Decimal()
+    )
+
+
+def _duration_reader(comparison: Comparison) -> Callable[[str], Decimal | None]:
+    """A bare number is a duration only if its field's name gives the unit, as `latency_ms` does."""
+    named = _UNIT_IN_NAME.search(comparison.field.last_key)
+    if not named:
+        return duration_ns
+    return lambda text: duration_ns(f"{text}{named.lastgroup}" if NUMBER.fullmatch(text) else text)
+
+
+def fits_wildcard(text: str, pattern: str) -> bool:
+    """Whether `text` is `pattern`, with any text for each `*`. A regular expression could take for ever."""
+    if "*" not in pattern:
+        return text == pattern
+    first, *middle, last = pattern.split("*")
+    position, end = len(first), len(text) - len(last)
+    if position > end or not text.startswith(first) or not text.endswith(last):
+        return False
+    for piece in middle:
+        position = text.find(piece, position, end)
+        if position < 0:
+            return False
+        position += len(piece)
+    return True
+
+
+class _Opposite(ValueTest):
+    def __init__(self, test: ValueTest) -> None:
+        self._test = test
+
+    def passes_text(self, text: str) -> bool:
+        return not self._test.passes_text(text)
+
+    def passes_json(self, value: bytes) -> bool:
+        return not self._test.passes_json(value)
+
+    def texts(self, texts: list[str]) -> Iterable[bool]:
+        return map(operator.not_, self._test.texts(texts))
+
+    def json(self, values: Sequence[Json]) -> Iterable[bool]:
+        return map(operator.not_, self._test.json(values))
+
+
+class _Equal(ValueTest):
+    def __init__(self, comparisons: Sequence[Comparison], typed: bool) -> None:
+        bare = {each.value for each in comparisons if not each.quoted}
+        numbers = set(filter(NUMBER.fullmatch, bare))
+        self._typed = typed
+        self._strings = {each.value for each in comparisons if each.quoted}
+        self._wildcards = [value for value in bare if "*" in value]
+        self._words = {value for value in bare - numbers if "*" not in value}
+        if not typed:  # a query string's values are decoded, and may be asked for as they are on screen
+            self._strings |= set(map(unquote_plus, self._strings | self._words))
+        self._numbers = set(map(_exact, numbers))
+        self._floats = set(map(float, numbers))
+        self._instants = {instant_ns(word) for word in self._words if ":" in word} - {None}
+        self._durations = set(map(duration_ns, self._words)) - {None}
+        self._read_duration = _duration_reader(comparisons[0])
+        pieces = {*self._strings, *self._words, *(max(each.split("*"), key=len) for each in self._wildcards)}
+        digits = [number.lstrip("-").rstrip("0") for number in numbers]
+        are_ids = all(each.isdigit() and len(each) >= 3 for each in digits)
+        self._is_textual = bool(self._wildcards or self._instants or self._durations)
+        if (
+            all(pieces)
+            and are_ids
+            and len(pieces) + len(digits) <= 4
+            and not (self._instants or self._durations)
+        ):
+            self.needles = [*map(exactly, pieces), *map(Digits, digits)]
+
+    def passes_text(self, text: str) -> bool:
+        return text in self._strings or text in self._words or self._fits(text)
+
+    def _passes_whole(self, value: bytes) -> bool:
+        text = value_text(value)
+        if not self._typed:
+            return self.passes_text(text)
+        is_string = value.startswith(b'"')
+        if text in self._strings and (is_string or value.startswith((b"[", b"{"))):
+            return True
+        return (text in self._words and not (is_string and text == "null")) or self._fits(text)
+
+    def _fits(self, text: str) -> bool:
+        is_near = self._floats and NUMBER.fullmatch(text) and float(text) in self._floats
+        if is_near and _exact(text) in self._numbers:
+            return True
+        return self._is_textual and bool(
+            any(fits_wildcard(text, pattern) for pattern in self._wildcards)
+            or (self._instants and instant_ns(text) in self._instants)
+            or (self._durations and self._read_duration(text) in self._durations)
+        )
+
+    def json(self, values: Sequence[Json]) -> Iterable[bool]:
+        if self._wildcards == ["*"]:
+            return repeat(True, len(values))
+        if self._is_textual or (self._strings and not self._typed) or (floats := _floats(values)) is None:
+            return super().json(values)
+        near = list(map(self._floats.__contains__, floats))
+        return near if all(super().json(list(compress(values, near)))) else super().json(values)
+
+
+class _NumberOrder(ValueTest):
+    """Rounding to a float keeps order, so only numbers that round alike need to be compared exactly."""
+
+    def __init__(self, comparison: Comparison) -> None:
+        self._holds = OPERATORS[comparison.operator]
+        self._exact = _exact(comparison.value)
+        self._float = float(comparison.value)
+        self._threshold = threshold(comparison)
+
+    @property
+    def json_prefilters(self) -> Sequence[Prefilter]:
+        return self._threshold
+
+    def passes_text(self, text: str) -> bool:
+        if not NUMBER.fullmatch(text):
+            return False
+        number = float(text)
+        return (
+            self._holds(_exact(text), self._exact)
+            if number == self._float
+            else self._holds(number, self._float)
+        )
+
+    def json(self, values: Sequence[Json]) -> Iterable[bool]:
+        floats = _floats(values)
+        if floats is None:
+            return super().json(values)
+        if self._float in floats:
+            tied = set(map(bytes, compress(values, map(self._float.__eq__, floats))))
+            if any(_exact(value.decode()) != self._exact for value in tied):
+                return super().json(values)
+        return map(self._holds, floats, repeat(self._float))
+
+
+def _floats(values: Sequence[Json]) -> list[float] | None:
+    """Returns None unless they are all numbers that a float can hold."""
+    try:
+        return _read_floats(b"[%b]" % b",".join(values))
+    except msgspec.DecodeError:
+        return None
+
+
+def _exact(text: str) -> _Exact | None:
+    """Returns a key that orders numbers by value, or None if `text` is not a number as JSON writes them.
+
+    The exponent is kept apart from the digits because Decimal limits it.
+    """
+    if not (found := NUMBER.fullmatch(text)):
+        return None
+    digits = Decimal(found[1])
+    if not digits:
+        return 0, digits, digits
+    exponent = _UNROUNDED.add(Decimal(found[2] or 0), digits.adjusted())
+    digits = _UNROUNDED.scaleb(digits, -digits.adjusted())
+    return (1, exponent, digits) if digits > 0 else (-1, _UNROUNDED.minus(exponent), digits)
+
+
+class _MeasureOrder(ValueTest):
+    """Compares instants or durations. A value that is not one fails."""
+
+    def __init__(self, comparison: Comparison, measure: Callable[[str], int | Decimal | None]) -> None:
+        self._holds = OPERATORS[comparison.operator]
+        self._measure = measure
+        self._bound = measure(comparison.value)
+
+    def passes_text(self, text: str) -> bool:
+        measured = self._measure(text)
+        return measured is not None and self._holds(measured, self._bound)
+
+
+class _StringOrder(ValueTest):
+    def __init__(self, comparison: Comparison, typed: bool) -> None:
+        self._holds = OPERATORS[comparison.operator]
+        self._bound = comparison.value
+        self._typed = typed
+
+    def passes_text(self, text: str) -> bool:
+        return self._holds(text, self._bound)
+
+    def _passes_whole(self, value: bytes) -> bool:
+        is_text = value.startswith(b'"') if self._typed else not value.startswith((b"[", b"{"))
+        return is_text and super()._passes_whole(value)
+
+
+class _Matching(ValueTest):
+    """Each call starts a new allowance of processor time."""
+
+    def __init__(self, source: str) -> None:
+        self._source = source
+        self.needles = regex_needles(source)
+
+    def passes_text(self, text: str) -> bool:
+        return TimedSearch(self._source)(text)
+
+    def texts(self, texts: list[str]) -> Iterable[bool]:
+        return _verdicts(TimedSearch(self._source), texts)
+
+    def json(self, values: Sequence[Json]) -> Iterable[bool]:
+        search = TimedSearch(self._source)
+
+        def passes(value: bytes) -> bool:
+            return search(value_text(value)) or (
+                value.startswith(b"[") and any(search(value_text(bytes(each))) for each in elements(value))
+            )
+
+        return _verdicts(passes, list(map(bytes, values)))
