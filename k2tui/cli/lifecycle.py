@@ -11,7 +11,7 @@ import threading
 import traceback
 from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import wait
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from types import FrameType
 from typing import Any, NoReturn
@@ -57,17 +57,23 @@ class Shutdown:
         self._loop_answered.set()
         self._called_off: threading.Event | None = None
 
-    def watch(self, command: asyncio.Task[Any]) -> None:
+    @contextmanager
+    def watching(self, command: asyncio.Task[Any]) -> Iterator[None]:
         self._command = command
-        heard, self._wakeup = socket.socketpair()
-        self._wakeup.setblocking(False)
-        signal.set_wakeup_fd(self._wakeup.fileno(), warn_on_full_buffer=False)
-        for number in _ENDING_SIGNALS:
-            if number == signal.SIGINT or signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
-                signal.signal(number, self._on_signal)
+        # Under nohup, SIGHUP stays ignored.
+        wanted = [n for n in _ENDING_SIGNALS if n == signal.SIGINT or signal.getsignal(n) != signal.SIG_IGN]
+        handlers = dict.fromkeys(wanted, self._on_signal)
         if sys.platform != "win32":
-            signal.signal(signal.SIGALRM, self._break_out)
+            handlers[signal.SIGALRM] = self._break_out
+        heard, wakeup = socket.socketpair()
         threading.Thread(target=self._listen, args=(heard,), daemon=True).start()
+        with ExitStack() as undo:
+            undo.enter_context(wakeup).setblocking(False)
+            undo.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(wakeup.fileno()))
+            undo.callback(self._stop_watchdog)
+            for number, handler in handlers.items():
+                undo.callback(signal.signal, number, signal.signal(number, handler))
+            yield
 
     def quit(self) -> None:
         """Ends the command as a signal would, but with status 0. Any thread may call it."""
@@ -84,20 +90,20 @@ class Shutdown:
         """Undoes `begin` for a command that goes on after all, unless it was asked to end meanwhile."""
         if self.status or self.was_quit:
             raise asyncio.CancelledError
-        if self._called_off:
-            self._called_off.set()
-        self._is_cleaning_up, self._called_off = False, None
+        self._is_cleaning_up = False
+        self._stop_watchdog()
 
-    def _on_signal(self, number: int, _: object) -> None:
+    def _on_signal(self, number: int, _: FrameType | None, /) -> None:
         self.status = self.status or 128 + number
         self._on_loop(self._receive, number)
 
     def _listen(self, heard: socket.socket) -> None:
-        while numbers := heard.recv(1):
-            if numbers[0] in _ENDING_SIGNALS:
-                self.status = self.status or 128 + numbers[0]
-                self._start_watchdog()
-            self._on_loop(lambda: None)  # wakes the main thread, which runs the handler
+        with heard:
+            while numbers := heard.recv(1):
+                if numbers[0] in _ENDING_SIGNALS:
+                    self.status = self.status or 128 + numbers[0]
+                    self._start_watchdog()
+                self._on_loop(lambda: None)  # wakes the main thread, which runs the handler
 
     def _on_loop(self, function: Callable[..., object], *arguments: object) -> None:
         with suppress(RuntimeError):  # it has closed
@@ -125,6 +131,11 @@ class Shutdown:
             self._called_off = threading.Event()
             threading.Thread(target=self._watchdog, args=(self._called_off,), daemon=True).start()
 
+    def _stop_watchdog(self) -> None:
+        if self._called_off:
+            self._called_off.set()
+            self._called_off = None
+
     def _watchdog(self, called_off: threading.Event) -> None:
         asked_at = 0
         for tick in range(_DEADLINE_TICKS):
@@ -140,9 +151,9 @@ class Shutdown:
                 self._on_loop(self._hurry)
         self._force_exit()
 
-    def _break_out(self, _: int, frame: FrameType | None) -> None:
+    def _break_out(self, _: int, frame: FrameType | None, /) -> None:
         """Cancels whatever holds the event loop, from inside it, so that the clean-up can run."""
-        if self._loop.is_running() and not self._loop_answered.is_set():
+        if not self._loop_answered.is_set():
             self.stuck_at = self.stuck_at or "".join(traceback.format_stack(frame))
             raise asyncio.CancelledError
 
@@ -166,9 +177,9 @@ def run(command: Callable[[], Coroutine[Any, Any, int | None]]) -> int:
         shutdown = Shutdown(loop)
         current_shutdown.set(shutdown)
         task = loop.create_task(command())
-        shutdown.watch(task)
         try:
-            status = loop.run_until_complete(task) or 0
+            with shutdown.watching(task):
+                status = loop.run_until_complete(task) or 0
         except asyncio.CancelledError:
             status = 0 if shutdown.was_quit else 1
         except Exception as error:  # noqa: BLE001 - the last place where a crash can be made safe to print
@@ -176,11 +187,15 @@ def run(command: Callable[[], Coroutine[Any, Any, int | None]]) -> int:
         if shutdown.stuck_at:
             say(_bug_report(shutdown.stuck_at, "had stopped responding"))
         status = shutdown.status or status
-        # Python's own exit waits for every thread, and a library's may never end.
-        last_resort = threading.Timer(_LEFTOVER_THREADS_S, os._exit, [status])
-        last_resort.daemon = True
-        last_resort.start()
+        _limit_exit(status)
     return status
+
+
+def _limit_exit(status: int) -> None:
+    """Ends the process soon in any case. Python waits for every thread, and a library's may never end."""
+    timer = threading.Timer(_LEFTOVER_THREADS_S, os._exit, [status])
+    timer.daemon = True
+    timer.start()
 
 
 def _raise_file_limit() -> int:

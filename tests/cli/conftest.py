@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import pytest
 
-from k2tui.cli import main
+from k2tui.cli import lifecycle, main
 
 
 class Outcome(NamedTuple):
@@ -36,6 +36,7 @@ def call(k2, tmp_path, tmp_path_factory, capfd):
         own_stdin = os.dup(0)
         with pytest.MonkeyPatch.context() as patch, given.open("rb") as file:
             patch.chdir(tmp_path)
+            patch.setattr(lifecycle, "_limit_exit", lambda status: None)  # which would end pytest
             patch.setattr(sys, "argv", ["k2tui", *map(str, args)])
             for name, value in variables.items():
                 if value is not None:
