@@ -6,7 +6,7 @@ from textual.binding import Binding, BindingType
 
 from k2tui.tui.base import BaseApp
 from k2tui.tui.launch import Launch, Outcome
-from k2tui.tui.main.screen import MainScreen
+from k2tui.tui.main_screen import MainScreen
 from k2tui.tui.palette import Actions
 from k2tui.workspace.workspace import Workspace
 

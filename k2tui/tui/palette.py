@@ -9,7 +9,7 @@ from textual.content import Content
 from textual.widget import Widget
 
 from k2tui.tui.keys import bindings_of, spelled
-from k2tui.tui.main.screen import MainScreen
+from k2tui.tui.main_screen import MainScreen
 from k2tui.tui.text import KEY, safe
 from k2tui.tui.widgets.detail.views import ContentView
 
@@ -42,17 +42,17 @@ class Actions(Provider):
     def _actions(self) -> Iterator[_Action]:
         screen = self.screen
         assert isinstance(screen, MainScreen)
-        desk = screen.desk
+        parts = screen.context
         panes: dict[Widget, str] = {
             screen: "",
-            desk.records.table: "",
-            desk.records.box: "",
-            desk.detail: "Record: ",
-            desk.detail.query_one(ContentView): "Record: ",
-            desk.records.histogram: "Histogram: ",
+            parts.records.table: "",
+            parts.records.box: "",
+            parts.detail: "Record: ",
+            parts.detail.query_one(ContentView): "Record: ",
+            parts.records.histogram: "Histogram: ",
         }
-        if desk.sidebar:
-            panes |= {desk.sidebar.streams: "", desk.sidebar.subscriptions: ""}
+        if parts.sidebar:
+            panes |= {parts.sidebar.streams: "", parts.sidebar.subscriptions: ""}
         for pane, context in panes.items():
             for binding in bindings_of(type(pane)):
                 yield _Action(context + binding.description, binding.key, partial(_run, pane, binding.action))

@@ -1,10 +1,12 @@
-"""One read, or one saved file, with the capture that it fills and the search over that."""
+"""One open stream: the read or the file that it comes from, its capture, and the user's marks on it."""
 
 import asyncio
+import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -12,32 +14,60 @@ from k2tui.account.catalogue import Catalogue, Target
 from k2tui.account.source import source_of
 from k2tui.capture import Capture, PackedBlock, pack_blocks
 from k2tui.errors import K2tuiError
-from k2tui.model import Gap, Window
+from k2tui.filters import Field
+from k2tui.model import Decoding, Gap, Record, Window
 from k2tui.query import Search, Workers, load_saved
 from k2tui.reading import END_OF_FILE, MemoryBudget, Phase, Plan, Progress, Reader
 from k2tui.temporary import TempResources
+from k2tui.workspace.marks import Fingerprint, Mark, fingerprints
 from k2tui.workspace.position import Position, locate, not_reading
 
-_MEMORY = MemoryBudget(14_000_000)  # the screen takes the rest of the memory that a command has
+
+class RecordRef(NamedTuple):
+    """A record's identity: its stream and its row."""
+
+    feed: "Feed"
+    row: int
+
+    @property
+    def record(self) -> Record:
+        return self.feed.capture.record(self.row)
+
+    @property
+    def is_captured(self) -> bool:
+        return self.feed.capture.first_row <= self.row < self.feed.capture.end_row
 
 
 class Feed(ABC):
-    """Fills in a task of its own. An error ends that and keeps the capture; `snapshot` tells of it."""
+    """A capture that fills in a task of its own. An error ends the task and keeps the capture."""
 
     target: Target | None = None
+    download_seconds = 0.0  # what it would take to get these records again, unless they are saved
 
     def __init__(self, title: str, plan: Plan, capture: Capture, workers: Workers) -> None:
         self.title = title
         self.plan = plan
         self.capture = capture
         self.search = Search(capture, workers)
+        self.decoding = Decoding()
+        self.columns: list[Field] | None = None  # None until the user chooses
+        self.marks: dict[int, Mark] = {}  # by row
         self._workers = workers
         self._error: Exception | None = None
+        # What was marked or selected in an earlier read of the stream, and has not come again.
+        self._awaited_marks: dict[Fingerprint, Mark] = {}
+        self._awaited_rows: list[tuple[Fingerprint, Callable[[RecordRef], None]]] = []
+        self._copies = Counter[Fingerprint]()
+        self._checked_until = 0
+        capture.listeners.append(self._find_awaited)
 
-    def start(self, after: set[asyncio.Task[None]]) -> asyncio.Task[None]:
+    def start(self, after: Iterable[asyncio.Task[None]] = ()) -> asyncio.Task[None]:
+        """Starts to fill once the tasks `after` have ended."""
+        earlier = set(after)
+
         async def fill() -> None:
-            if after:
-                await asyncio.wait(after)
+            if earlier:
+                await asyncio.wait(earlier)
             try:
                 await self._fill()
             except Exception as error:  # noqa: BLE001 - `snapshot` reports it
@@ -58,12 +88,8 @@ class Feed(ABC):
         raise self._error  # a bug, which must not pass for a quiet stream
 
     def shortfall(self) -> str:
-        """A sentence for whoever takes records from the capture now, if it lacks some that were asked for."""
-        phase = self.snapshot().phase
-        if phase is Phase.FAILED:
-            return "The read failed, so later records are left out."
-        is_whole = phase is Phase.FINISHED or self._has_caught_up()
-        return "" if is_whole else "The read has not reached its end, so later records are left out."
+        """Says what the capture may lack. It is empty only if it holds all that was asked for."""
+        return self.snapshot().shortfall
 
     def stop(self) -> None:  # noqa: B027 - a file is simply loaded
         """Stops reading, in a way that `resume` can undo."""
@@ -72,11 +98,51 @@ class Feed(ABC):
         """Reads on, with no gap and no repeat."""
 
     async def locate(self, subscription_id: str) -> Position:
-        """Where in the capture the first record lies that a subscription has not acked."""
+        """Finds the first record in the capture that a subscription has not acked."""
         return not_reading()
 
-    def _has_caught_up(self) -> bool:
-        return False
+    @property
+    def every_mark(self) -> list[Mark]:
+        """The marks in log order, after any whose records are not in this read."""
+        return [*self._awaited_marks.values(), *(self.marks[row] for row in sorted(self.marks))]
+
+    def mark_row(self, row: int, note: str = "") -> None:
+        self.marks[row] = Mark(self.capture.record(row), note)
+
+    def unmark_rows(self, rows: Iterable[int] | None = None) -> None:
+        """Removes the marks of `rows`, or every mark."""
+        if rows is None:
+            self._awaited_marks.clear()
+        for row in list(self.marks if rows is None else rows):
+            del self.marks[row]
+
+    def take_over(self, old: "Feed", watchers: Iterable[tuple[int, Callable[[RecordRef], None]]]) -> None:
+        """Inherits the user's work on an earlier read of the same stream, whose rows are numbered otherwise.
+
+        Each watcher is a row of `old`, and a function to call when that record arrives here.
+        """
+        self.decoding, self.columns = old.decoding, old.columns
+        watchers = list(watchers)
+        rows = {row for row in (*old.marks, *(row for row, _ in watchers)) if RecordRef(old, row).is_captured}
+        timestamps = sorted({old.capture.record(row).timestamp_ms for row in rows})
+        known = {
+            row: each for row, each in fingerprints(old.capture, 0, timestamps, Counter()) if row in rows
+        }
+        self._awaited_marks = old._awaited_marks | {
+            known.get(row) or Fingerprint.of(mark.record): mark for row, mark in sorted(old.marks.items())
+        }
+        self._awaited_rows = [(known[row], found) for row, found in watchers if row in known]
+
+    def _find_awaited(self) -> None:
+        start, self._checked_until = self._checked_until, self.capture.end_row
+        awaited = {*self._awaited_marks, *(each for each, _ in self._awaited_rows)}
+        timestamps = sorted({each.timestamp_ms for each in awaited})
+        for row, fingerprint in fingerprints(self.capture, start, timestamps, self._copies):
+            if mark := self._awaited_marks.pop(fingerprint, None):
+                self.marks[row] = mark
+            for watcher in [each for each in self._awaited_rows if each[0] == fingerprint]:
+                self._awaited_rows.remove(watcher)
+                watcher[1](RecordRef(self, row))
 
     @abstractmethod
     async def _fill(self) -> None: ...
@@ -88,10 +154,10 @@ class Feed(ABC):
 class FileFeed(Feed):
     def __init__(self, path: Path, capture: Capture, workers: Workers) -> None:
         super().__init__(path.name, Plan(replay=True, follow=False), capture, workers)
-        self._path = path
+        self.path = path
 
     async def _fill(self) -> None:
-        await load_saved(self._path, self.capture, self._workers)
+        await load_saved(self.path, self.capture, self._workers)
 
     def _progress(self, error: K2tuiError | None) -> Progress:
         span, done = self.capture.span, self._task.done() and not error
@@ -107,7 +173,7 @@ class FileFeed(Feed):
 
 
 class StreamFeed(Feed):
-    """It is its reader's sink."""
+    """A feed that reads from K2, as its reader's sink."""
 
     target: Target
     transform = staticmethod(pack_blocks)
@@ -120,12 +186,14 @@ class StreamFeed(Feed):
         capture: Capture,
         workers: Workers,
         catalogue: Catalogue,
-        run: TempResources,
+        resources: TempResources,
+        memory: MemoryBudget,
     ) -> None:
         super().__init__(target.name, plan, capture, workers)
         self.target = target
         self._catalogue = catalogue
-        self._reader = Reader(source_of(catalogue, run, target), plan, self, memory=_MEMORY)
+        self._reader = Reader(source_of(catalogue, resources, target), plan, self, memory=memory)
+        self._began = time.monotonic()
 
     def stop(self) -> None:
         self._reader.stop()
@@ -142,15 +210,13 @@ class StreamFeed(Feed):
     async def put(self, shaped: Sequence[PackedBlock]) -> bool:
         # A tail is about what is new, but a replay that dropped its start would answer wrongly.
         self.capture.rolling = self._reader.is_live
+        if not self._reader.is_live:
+            self.download_seconds = time.monotonic() - self._began
         self.capture.append(shaped)
         return True
 
     def mark(self, gap: Gap) -> None:
         self.capture.mark(gap)
-
-    def _has_caught_up(self) -> bool:
-        progress = self._reader.snapshot()
-        return self._reader.is_live and not (progress.behind or progress.trouble)
 
     async def _fill(self) -> None:
         await self._reader.run()

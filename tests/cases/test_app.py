@@ -120,7 +120,7 @@ async def test_controls_are_visible_escapes_in_rows_columns_top_values_and_compa
         await user.sees(lambda: user.rows[1].startswith(r"\x1b[2J \u202e "))
         await user.press("=")
         await user.sees(lambda: len(user.rows) == 1)
-        assert user.desk.detail.record == escaped
+        assert user.context.detail.record == escaped
         assert await user.filter("FAIL") == [controls]
 
 
@@ -131,7 +131,7 @@ async def test_the_end_of_the_largest_records_is_found():
         assert await user.filter("lastword") == [long_string]
         await user.press("enter", "n")
         await user.sees(
-            lambda: "".join(user.highlights(user.desk.detail.query_one("#content"))) == "lastword"
+            lambda: "".join(user.highlights(user.context.detail.query_one("#content"))) == "lastword"
         )
 
 
@@ -153,7 +153,7 @@ async def test_wide_characters_line_up_and_the_highlight_is_on_the_match():
     async with opened([RECORDS["wide"], plain], size=(64, 24)) as user:
         await user.press("enter", "+", "escape")
         await user.filter("確認")
-        table = user.desk.records.table
+        table = user.context.records.table
         lines = [line.text for line in drawn(table)[1:3]]
         assert {cell_len(line) for line in lines} == {table.size.width}
         assert len({cell_len(line[: line.index('{"s"')]) for line in lines}) == 1
@@ -175,7 +175,7 @@ async def test_escaped_text_matches_as_it_reads():
     async with opened(named("escapes", "word")) as user:
         for text, marked in (("malmö", "Malmö"), ("a/b", "a/b"), ("city=Malmö", '"Malmö"')):
             assert await user.filter(text) == named("escapes")
-            assert user.highlights(user.desk.records.table) == [marked]
+            assert user.highlights(user.context.records.table) == [marked]
 
 
 async def test_a_wrapped_record_is_copied_and_exported_as_it_is_stored():
@@ -191,7 +191,7 @@ async def test_formulas_stay_text_in_a_spreadsheet():
     async with opened(named("formulas")) as user:
         await user.press("enter", "k")
         for name in FORMULAS:
-            while Field.header(name) not in user.desk.records.table.columns:  # some are there unasked
+            while Field.header(name) not in user.context.workspace.view.columns:  # some are there unasked
                 await user.press("+")
             await user.press("j")
         heading, row = csv.reader(io.StringIO((await user.export("out.csv")).decode("utf-8-sig"), newline=""))

@@ -7,7 +7,7 @@ from k2tui.capture import encode_lines
 from k2tui.printable import printable
 from k2tui.tui.themes import palette
 from tests.tui.harness import press, screen_text, until
-from tests.tui.running import desk, running, settled
+from tests.tui.running import context, listed, running, settled, view
 
 
 @asynccontextmanager
@@ -31,7 +31,7 @@ def drawn(widget):
 
 class User:
     def __init__(self, pilot):
-        self.pilot, self.app, self.desk = pilot, pilot.app, desk(pilot)
+        self.pilot, self.app, self.context = pilot, pilot.app, context(pilot)
 
     @property
     def screen(self):
@@ -43,21 +43,20 @@ class User:
     @property
     def rows(self):
         """The lines of the records list, each without its time, and with single spaces."""
-        table = self.desk.records.table
+        table = self.context.records.table
         lines = (line.text[2:-1].split() for line in drawn(table)[1 : len(table.viewport) + 1])
         return [" ".join(words[1:]) for words in lines if words]
 
     @property
     def detail(self):
         """The lines of the detail pane, with single spaces."""
-        views = self.desk.detail.query("RowsView")
+        views = self.context.detail.query("RowsView")
         lines = (line.text[1:].split() for view in views for line in drawn(view))
         return [" ".join(words) for words in lines if words]
 
     @property
     def listed(self):
-        search = self.desk.records.feed.search
-        return [search.capture.record(search.row_at(index)) for index in range(len(search))]
+        return listed(self.pilot)
 
     def highlights(self, widget):
         fill = palette(self.app).match.bgcolor
@@ -80,14 +79,16 @@ class User:
     async def select(self, record):
         """Goes down the list to it."""
         await self.press("g", *"j" * self.listed.index(record))
-        await self.sees(lambda: self.desk.detail.record == record and self.detail[-1:] != ["Decoding…"])
+        await self.sees(lambda: self.context.detail.record == record and self.detail[-1:] != ["Decoding…"])
 
     async def filter(self, text):
         """The records that match."""
-        search = self.desk.records.feed.search
-        self.desk.records.box.apply(text)
-        await self.sees(lambda: search.filter.text == text and search.snapshot().done)
-        await self.sees(lambda: not self.desk.records.is_refiltering and len(self.rows) == len(search))
+        tab = view(self.pilot)
+        self.context.records.box.apply(text)
+        await self.sees(lambda: tab.filter.text == text and tab.search_status().done)
+        await self.sees(
+            lambda: not self.context.records.is_refiltering and len(self.rows) == len(tab.viewport)
+        )
         return self.listed
 
     async def copy(self, key="y"):
@@ -104,5 +105,5 @@ class User:
         await self.press(*keys)
         self.app.screen.query_one("Input").value = name
         await self.press("ctrl+s")
-        await self.sees(lambda: Path(name).exists() and self.app.screen is self.desk.screen)
+        await self.sees(lambda: Path(name).exists() and self.app.screen is self.context.screen)
         return Path(name).read_bytes()

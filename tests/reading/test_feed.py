@@ -29,7 +29,7 @@ def orders(k2):
 
 
 async def live(workspace, plan=WHOLE, name="orders"):
-    feed = await workspace.read(await workspace.catalogue.resolve(name), plan)
+    feed = workspace.read(await workspace.catalogue.resolve(name), plan)
     await eventually(lambda: feed.snapshot().phase in (Phase.LIVE, Phase.FINISHED, Phase.FAILED))
     return feed
 

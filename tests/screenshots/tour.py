@@ -2,7 +2,7 @@
 
 from k2tui.demo import facts
 from tests.tui.harness import press, screen_text, type_text, until
-from tests.tui.running import REPLAY, desk, running, settings_for, settled
+from tests.tui.running import REPLAY, context, running, settings_for, settled, view
 
 NOON_MS = 1_791_720_000_000  # 2026-10-11T12:00:00Z
 
@@ -14,7 +14,7 @@ def demo_app(k2, size):
 async def investigation(pilot):
     """Yields the name of each scene while it is on screen."""
     await settled(pilot)
-    await until(pilot, lambda: desk(pilot).sidebar.subscriptions.items)
+    await until(pilot, lambda: context(pilot).sidebar.subscriptions.items)
     yield "tail"
     await type_text(pilot, "/event-type=pay")
     await settled(pilot)
@@ -68,7 +68,7 @@ async def other_flows(pilot):
     await until(pilot, f"Replay {facts.DEAD_LETTERS}")
     yield "replay"
     await press(pilot, "enter")
-    await until(pilot, lambda: desk(pilot).records.feed.title == facts.DEAD_LETTERS)
+    await until(pilot, lambda: view(pilot).title == facts.DEAD_LETTERS)
     await settled(pilot)
     yield "dead-letters"
     await press(pilot, "R", "enter")

@@ -27,19 +27,32 @@ async def running(settings=None, *, size=(120, 36), **launch):
             yield pilot
 
 
-def desk(pilot):
-    """The main screen's parts: `.records` (with `.feed`, `.box` and `.table`), `.detail` and `.sidebar`."""
-    return pilot.app.screen_stack[0].desk
+def context(pilot):
+    """The main screen's parts: `.workspace`, `.records` (with `.box` and `.table`), `.detail`, `.sidebar`."""
+    return pilot.app.screen_stack[0].context
+
+
+def view(pilot):
+    """The tab on show."""
+    return context(pilot).workspace.view
+
+
+def listed(pilot):
+    """The records that the filter finds in the tab on show."""
+    matches = view(pilot).viewport.matches
+    return [ref.record for ref in matches.between(0, len(matches))]
 
 
 async def settled(pilot):
     """Waits until the read has caught up or ended, and the screen shows all that the filter finds."""
-    records = desk(pilot).records
-    await until(pilot, lambda: records.feed and records.feed.snapshot().phase not in _CATCHING_UP)
+    await until(
+        pilot,
+        lambda: view(pilot) and all(feed.snapshot().phase not in _CATCHING_UP for feed in view(pilot).feeds),
+    )
     await pilot.pause()
-    await records.feed.search.settled()
-    await until(pilot, lambda: not records.is_refiltering)
-    desk(pilot).screen.tick()
+    await view(pilot).settled()
+    await until(pilot, lambda: not context(pilot).records.is_refiltering)
+    context(pilot).screen.tick()
     await pilot.pause()
 
 

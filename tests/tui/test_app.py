@@ -12,9 +12,9 @@ from k2tui.emulator import Hold
 from k2tui.model import Window
 from k2tui.reading import Plan
 from k2tui.tui.launch import Outcome
-from k2tui.units import now_ms
+from k2tui.units import iso, now_ms
 from tests.tui.harness import press, screen_text, type_text, until
-from tests.tui.running import REPLAY, desk, running, settings_for, settled
+from tests.tui.running import REPLAY, context, running, settings_for, settled, view
 
 MINUTE = 60_000
 
@@ -25,7 +25,7 @@ def events(k2, numbers, minutes_ago=0):
 
 
 def captured(pilot):
-    capture = desk(pilot).records.feed.capture
+    capture = view(pilot).feeds[0].capture
     return [record.json()["n"] for record in capture.records(0, capture.end_row)]
 
 
@@ -75,18 +75,22 @@ async def test_a_replay_asks_for_its_window_and_stops_and_resumes_with_no_gap(k2
         await until(pilot, lambda: "starts before" not in screen_text(pilot.app))
 
 
-async def test_marks_are_not_thrown_away_unasked(k2, orders):
+async def test_each_stream_keeps_its_tab_and_closing_one_asks_about_its_marks(k2, orders):
     k2.add_stream("payments")
     async with running(settings_for(k2, "orders"), plan=REPLAY) as pilot:
         await settled(pilot)
         await until(pilot, "payments")
-        await press(pilot, "space", "1", "j", "enter")
-        await until(pilot, "This drops the 20 records")
-        assert pilot.app.focused.id == "cancel"
+        await press(pilot, "g", "space", *"/kind=odd", "enter", "1", "j", "enter")
+        await until(pilot, "The stream is empty")
+        await press(pilot, "ctrl+l", "<")
+        await until(pilot, "10 of 20 · 1 marked")
+        assert (context(pilot).records.box.text, view(pilot).selected.row) == ("kind=odd", 1)
+        await press(pilot, "ctrl+w")
+        await until(pilot, "This drops 1 mark")
         await press(pilot, "enter")
         assert len(captured(pilot)) == 20
-        await press(pilot, "1", "G", "enter", "ctrl+s")
-        await until(pilot, "Waiting for records on payments")
+        await press(pilot, "ctrl+w", "ctrl+s")
+        await until(pilot, "The stream is empty")
         await until(pilot, lambda: not orders.names())
 
 
@@ -143,7 +147,7 @@ async def test_a_consumer_from_before_the_capture_is_found_by_the_replay_that_is
         await until(pilot, "Replay orders to find it?")
         await press(pilot, "enter")
         await until(pilot, "billing is here")
-        assert desk(pilot).records.table.viewport.row == 7
+        assert view(pilot).selected.row == 7
         await press(pilot, "escape")
         await until(pilot, lambda: "billing is here" not in screen_text(pilot.app))
     assert "billing" not in k2.audit.touched
@@ -157,9 +161,9 @@ async def test_the_view_is_copied_as_a_command_that_means_the_same_later(k2, ord
         await settled(pilot)
         await press(pilot, "c")
         program, *words = shlex.split(await until(pilot, lambda: pilot.app.clipboard))
-        until_ms = desk(pilot).records.box.filter.window.until_ms
+        until_ms = context(pilot).records.box.filter.window.until_ms
     args = parse(words)
-    assert (program, args.stream, args.since, args.until) == ("k2tui", "orders", since, until_ms)
+    assert (program, args.stream, args.since, args.until) == ("k2tui", "orders", iso(since), iso(until_ms))
     assert args.filter[0].startswith("""-kind=odd or "it's" until:20""")
 
 

@@ -12,7 +12,7 @@ from k2tui.tui.screens.profiles import ProfilesDialog
 from tests.support.account import settings_for
 from tests.support.keyrings import MemoryKeyring, using
 from tests.tui.harness import press, screen_text, show, until
-from tests.tui.running import desk, running
+from tests.tui.running import context, running
 
 NO_LOGIN = {"CLOUDFLARE_API_TOKEN": "", "CLOUDFLARE_ACCOUNT_ID": ""}
 
@@ -205,15 +205,15 @@ async def test_the_app_switches_account_gives_back_its_subscription_and_keeps_it
         saved.save("dev", Profile(other.account_id, api_base_url=other.api_base_url), Token(other.token))
         async with running(load_settings(Flags(), {}, Paths.default())) as pilot:
             await until(pilot, orders.names)
-            budget = desk(pilot).workspace.catalogue.budget
+            budget = context(pilot).workspace.catalogue.budget
             orders.append([(k2.now_ms(), b"evidence", {})])
             await until(pilot, "evidence")
             await press(pilot, "space", "P")
             await until(pilot, "▶prod")
             await press(pilot, "j", "enter")
-            await until(pilot, "This drops the 1 record")
+            await until(pilot, "This drops 1 mark")
             await press(pilot, "ctrl+s")
             await until(pilot, "▸clicks")
             await until(pilot, lambda: not orders.names())
             assert "orders" not in screen_text(pilot.app)
-            assert desk(pilot).workspace.catalogue.budget is budget
+            assert context(pilot).workspace.catalogue.budget is budget

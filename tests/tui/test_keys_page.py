@@ -2,6 +2,7 @@
 
 import re
 
+from k2tui.tui.actions import GROUPS
 from k2tui.tui.screens.help import key_sections
 from tests.support.docs import page
 
@@ -12,10 +13,15 @@ def test_the_page_has_every_key_under_its_heading():
         rows = re.findall(r"^\| (`.+`) \| (.+) \|$", section, re.MULTILINE)
         if rows:
             listed[section.partition("\n")[0]] = [(re.findall("`(.+?)`", keys), does) for keys, does in rows]
-    assert listed == key_sections()
+    assert listed == key_sections(GROUPS)
 
 
 def test_no_key_of_the_main_screen_has_two_meanings():
-    sections = [rows for title, rows in key_sections().items() if not title.startswith("In ")]
-    keys = [key for rows in [*sections, key_sections()["In the records"]] for each, _ in rows for key in each]
+    sections = [rows for title, rows in key_sections(GROUPS).items() if not title.startswith("In ")]
+    keys = [
+        key
+        for rows in [*sections, key_sections(GROUPS)["In the records"]]
+        for each, _ in rows
+        for key in each
+    ]
     assert len(keys) == len(set(keys))

@@ -11,10 +11,10 @@ from k2tui.capture import encode_lines
 from k2tui.config import Paths, Preferences
 from k2tui.model import Record
 from k2tui.tui.keys import bindings_of
-from k2tui.tui.main.screen import MainScreen
+from k2tui.tui.main_screen import MainScreen
 from tests.support.captures import START_MS, payments
 from tests.tui.harness import press, screen_text, until
-from tests.tui.running import REPLAY, desk, running, settings_for, settled
+from tests.tui.running import REPLAY, context, running, settings_for, settled, view
 
 
 @pytest.fixture
@@ -27,7 +27,7 @@ def saved(tmp_path):
 
 
 def selected(pilot):
-    return desk(pilot).records.table.viewport.row
+    return view(pilot).selected.row
 
 
 def heading(pilot):
@@ -38,7 +38,7 @@ def heading(pilot):
 async def test_keys_and_the_mouse_move_through_the_list(saved):
     async with running(file=saved(payments(3000))) as pilot:
         await settled(pilot)
-        table = desk(pilot).records.table
+        table = context(pilot).records.table
         page = table.viewport.height
         places = []
         for key in ("j", "pagedown", "ctrl+u", "G", "k", "g"):
@@ -53,8 +53,8 @@ async def test_keys_and_the_mouse_move_through_the_list(saved):
         await pilot.click(table, offset=(table.size.width - 1, page))
         assert table.viewport.top == 3000 - page
         await pilot.double_click(table, offset=(20, page))
-        await until(pilot, lambda: desk(pilot).detail.has_focus_within)
-        assert desk(pilot).detail.record.json()["id"] == 2999
+        await until(pilot, lambda: context(pilot).detail.has_focus_within)
+        assert context(pilot).detail.record.json()["id"] == 2999
 
 
 async def test_neighbours_matches_and_marks(saved):
@@ -95,10 +95,10 @@ async def test_a_chosen_column_is_remembered_for_its_stream_alone_until_it_is_re
         await until(pilot, "CUSTOMER.CITY")
     async with running(settings_for(k2, "orders"), plan=REPLAY) as pilot:
         await settled(pilot)
-        assert heading(pilot)[:2] == ["CUSTOMER.CITY", "EVENT-TYPE"]
+        assert heading(pilot)[:2] == ["EVENT-TYPE", "CUSTOMER.CITY"]
         await until(pilot, "refunds")
         await press(pilot, "1", "j", "r", "enter")
-        await until(pilot, lambda: desk(pilot).records.feed.title == "refunds")
+        await until(pilot, lambda: view(pilot).title == "refunds")
         await settled(pilot)
         assert heading(pilot)[:2] == ["EVENT-TYPE", "SIZE"]
     async with running(settings_for(k2, "orders"), plan=REPLAY) as pilot:
@@ -211,16 +211,16 @@ async def test_a_page_that_was_painted_ahead_widens_no_column_until_it_is_in_vie
     records = [Record(START_MS, b"row-%d" % row, {"kind": "ab"[row % 2]}) for row in range(300)]
     async with running(file=saved(records)) as pilot:
         await settled(pilot)
-        page = desk(pilot).records.table.viewport.height
+        page = context(pilot).records.table.viewport.height
     records[2 * page + 1] = Record(START_MS, b"the-wide-one", {"kind": long})
 
     async with running(file=saved(records)) as pilot:
         await settled(pilot)
-        table = desk(pilot).records.table
+        table = context(pilot).records.table
         before = re.search(r"KIND +SIZE", screen_text(pilot.app))[0]
         await press(pilot, "pagedown")
-        await until(pilot, lambda: 2 * page + 1 in table._painter._cells)
-        desk(pilot).screen.tick()
+        await until(pilot, lambda: 2 * page + 1 in [ref.row for ref in table._painter._cells])
+        context(pilot).screen.tick()
         assert before in screen_text(pilot.app)
 
         await press(pilot, "pagedown")

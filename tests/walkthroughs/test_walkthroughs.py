@@ -7,9 +7,8 @@ import pytest
 from k2tui.account import cleanup
 from k2tui.demo import facts
 from k2tui.demo.story import Story
-from k2tui.tui.main import reading
 from tests.tui.harness import until
-from tests.tui.running import REPLAY, desk, running, settings_for
+from tests.tui.running import REPLAY, listed, running, settings_for, view
 from tests.walkthroughs.guide import follow, walkthroughs
 
 ORDER, SPIKE, STUCK, REDRIVE, FULL = walkthroughs()
@@ -21,7 +20,6 @@ def demo(k2, tmp_path, monkeypatch):
     """The app as `k2tui demo` opens it, on a thinner story that stands still."""
     Story(k2, SCALE)
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(reading, "_DEAR_BYTES", SCALE * reading._DEAR_BYTES)
     monkeypatch.setattr(cleanup, "WATCH_SECONDS", 0.01)
     yield running(settings_for(k2, facts.ORDERS), size=(80, 24), plan=REPLAY, demo=True)
     assert all(name.startswith("k2tui-") for name in k2.audit.touched)
@@ -39,10 +37,9 @@ async def test_one_orders_events_are_exported(demo, tmp_path):
 async def test_the_spike_is_traced_to_one_version(k2, demo):
     async with demo as pilot:
         await follow(pilot, SPIKE)
-        search = desk(pilot).records.feed.search
-        await until(pilot, lambda: facts.BAD_VERSION in search.filter.text)
-        await search.settled()
-        found = [search.capture.record(search.row_at(index)) for index in range(len(search))]
+        await until(pilot, lambda: facts.BAD_VERSION in view(pilot).filter.text)
+        await view(pilot).settled()
+        found = listed(pilot)
     assert {record.json()["error"] for record in found} == {facts.SPIKE_ERROR}
     assert len(found) > 5
 
@@ -50,8 +47,8 @@ async def test_the_spike_is_traced_to_one_version(k2, demo):
 async def test_the_record_that_holds_up_a_consumer_is_saved(demo, tmp_path):
     async with demo as pilot:
         await follow(pilot, STUCK)
-        view = desk(pilot).records.table.viewport
-        assert view.row - view.place.row == facts.RECORDS_BEFORE_POISON
+        viewport = view(pilot).viewport
+        assert viewport.selected.row - viewport.place.ref.row == facts.RECORDS_BEFORE_POISON
     assert [saved.read_bytes() for saved in tmp_path.iterdir()] == [facts.POISON]
 
 

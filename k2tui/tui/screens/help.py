@@ -9,15 +9,15 @@ from textual.containers import VerticalScroll
 from textual.content import Content
 from textual.widgets import Static
 
+from k2tui.tui.actions.base import ActionGroup
 from k2tui.tui.keys import bindings_of, spelled
-from k2tui.tui.main.screen import GROUPS
 from k2tui.tui.screens.dialog import Dialog
 from k2tui.tui.text import KEY, safe
 from k2tui.tui.widgets.detail import DetailPane
 from k2tui.tui.widgets.detail.views import ContentView, RowsView
 from k2tui.tui.widgets.filter_box import FilterBox, FilterInput
 from k2tui.tui.widgets.histogram import HistogramView
-from k2tui.tui.widgets.records.table import RecordsTable
+from k2tui.tui.widgets.records_table import RecordsTable
 from k2tui.tui.widgets.streams import StreamsPane
 from k2tui.tui.widgets.subscriptions import SubscriptionsPane
 
@@ -44,9 +44,11 @@ _PANES = {
 _TWO_COLUMNS_FROM = 150
 
 
-def key_sections() -> dict[str, list[tuple[list[str], str]]]:
+def key_sections(groups: Sequence[type[ActionGroup]]) -> dict[str, list[tuple[list[str], str]]]:
     """Under each heading, the keys of an action and what it does."""
-    commands = {group.TITLE: [(each.keys, each.title) for each in group.commands()] for group in GROUPS}
+    commands: dict[str, list[tuple[str, str]]] = {}
+    for group in groups:
+        commands.setdefault(group.TITLE, []).extend((each.keys, each.title) for each in group.commands())
     panes = {
         title: [(each.key, each.description) for each in bindings_of(*owners)]
         for title, owners in _PANES.items()
@@ -75,20 +77,21 @@ class HelpDialog(Dialog[None]):
     ]
     HINTS = ("j k", "scroll"), ("space", "page"), ("esc", "close")
 
-    def __init__(self) -> None:
+    def __init__(self, groups: Sequence[type[ActionGroup]]) -> None:
         super().__init__("Help", None, classes="-full")
+        self._sections = key_sections(groups)
 
     def compose_body(self) -> ComposeResult:
         sections = [
             _section(title, [(" ".join(keys), does) for keys, does in rows], 12)
-            for title, rows in key_sections().items()
+            for title, rows in self._sections.items()
         ]
-        sections.insert(2, _section("Filters", FILTERS, 26))
+        sections.insert(1, _section("Filters", FILTERS, 26))
         if self.app.size.width < _TWO_COLUMNS_FROM:
             yield Static(Content("\n").join(sections))
         else:
             self.add_class("-two-columns")
-            everywhere = len(GROUPS) + 1
+            everywhere = len(sections) - len(_PANES)
             yield Static(Content("\n").join(sections[:everywhere]))
             yield Static(Content("\n").join(sections[everywhere:]))
 

@@ -1,5 +1,6 @@
 """Asks for the window of a replay, and shows the instants that it understood."""
 
+from collections.abc import Callable, Sequence
 from datetime import tzinfo
 
 from textual import on
@@ -14,7 +15,7 @@ from k2tui.reading import Plan
 from k2tui.tui.screens.dialog import Dialog, Row
 from k2tui.tui.text import MUTED, safe
 from k2tui.tui.widgets.controls import TickBox
-from k2tui.units import format_duration, iso, now_ms
+from k2tui.units import format_duration, iso, plural
 
 _USUAL_SINCE = "2h"
 _FORMS = "A time is 30m, 2h, 7d, 03:15, 2026-10-11 or 2026-10-11T10:00Z."
@@ -23,12 +24,22 @@ _FORMS = "A time is 30m, 2h, 7d, 03:15, 2026-10-11 or 2026-10-11T10:00Z."
 class ReplayDialog(Dialog[Plan]):
     DEFAULT_CSS = "ReplayDialog #forms { margin-bottom: 1; }"
 
-    def __init__(self, target: Target, window: Window, zone: tzinfo | None, *, loss: str = "") -> None:
+    def __init__(
+        self,
+        targets: Sequence[Target],
+        window: Window,
+        zone: tzinfo | None,
+        clock: Callable[[], int],
+        *,
+        loss: str = "",
+    ) -> None:
         """`window` is what it starts with, and `loss` says what a new read would throw away."""
-        super().__init__(f"Replay {target.name}", "Replay")
+        streams = targets[0].name if len(targets) == 1 else plural(len(targets), "stream")
+        super().__init__(f"Replay {streams}", "Replay")
+        self._clock = clock
         self._zone = zone
         self._loss = loss
-        self._retention = target.stream and target.stream.retention_seconds
+        self._retention = len(targets) == 1 and targets[0].stream and targets[0].stream.retention_seconds
         since = _USUAL_SINCE if window == Window() else self._written(window.since_ms)
         self._since = Input(since, "the oldest record", id="since", compact=True)
         self._until = Input(self._written(window.until_ms), "now", id="until", compact=True)
@@ -51,13 +62,13 @@ class ReplayDialog(Dialog[Plan]):
         blanks = {self._since: f"All that the stream holds{kept}", self._until: "Runs on into the live tail"}
         for box, if_blank in blanks.items():
             try:
-                note = safe(self._written(self._instant(box, now_ms())) or if_blank, MUTED)
+                note = safe(self._written(self._instant(box, self._clock())) or if_blank, MUTED)
             except UsageError as error:
                 note = safe(error.message, "$text-warning")
             self.query_one(f"#{box.id}-row .hint", Static).update(note)
 
     async def submit(self) -> Plan:
-        now = now_ms()
+        now = self._clock()
         since, until = self._instant(self._since, now), self._instant(self._until, now)
         if since is not None and since >= (now if until is None else until):
             raise UsageError(

@@ -251,7 +251,7 @@ class FilterBox(VerticalGroup, can_focus_children=False):
         self._survey = Survey()
         self._status = SearchStatus(0, 0, 0, 0, True, None)
         self._fault: FilterError | None = None
-        self._read_at: tuple[int, tzinfo | None] = (clock(), self.zone)
+        self.read_at: tuple[int, tzinfo | None] = (clock(), self.zone)
         self._read_text = ""
         self._read()
 
@@ -269,8 +269,16 @@ class FilterBox(VerticalGroup, can_focus_children=False):
         self._input.action_end()
 
     def apply(self, text: str) -> None:
-        self._read_at = (self._clock(), self.zone)
+        self.read_at = (self._clock(), self.zone)
         self._replace(text)
+
+    def restore(self, wanted: Filter, read_at: tuple[int, tzinfo | None]) -> None:
+        """Goes back to another tab's filter, whose times stay the instants that they were."""
+        self._remember()
+        self._input.write(wanted.text)
+        self.filter, self.read_at, self._read_text = wanted, read_at, wanted.text
+        self._fault = self._input.fault_at = None
+        self._show_note()
 
     def add_term(self, term: str) -> None:
         """Narrows the filter in force, whose times stay the instants that they were."""
@@ -306,7 +314,7 @@ class FilterBox(VerticalGroup, can_focus_children=False):
     def _typed(self, event: Input.Changed) -> None:
         event.stop()
         if self.text != self._read_text:
-            self._read_at = (self._clock(), self.zone)
+            self.read_at = (self._clock(), self.zone)
             self._refilter()
 
     @on(Input.Submitted)
@@ -354,7 +362,7 @@ class FilterBox(VerticalGroup, can_focus_children=False):
         self._show_note()
 
     def _read(self) -> None:
-        now, zone = self._read_at
+        now, zone = self.read_at
         self._read_text, self._fault = self.text, None
         try:
             self.filter = parse(self.text, now_ms=now, zone=zone, named=self._preferences.filters)

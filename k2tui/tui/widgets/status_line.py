@@ -1,15 +1,29 @@
-"""A line with something at each end, which leaves out its least important parts when it is short of room."""
+"""The top and bottom lines, which leave out their least important parts when they are short of room."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from textual.content import Content
 from textual.events import Click
+from textual.message import Message
+from textual.style import Style
 from textual.widget import Widget
 
+from k2tui.reading import Phase
 from k2tui.tui.keys import key_of
+from k2tui.tui.text import MUTED, safe
+from k2tui.workspace.view import View
 
 _DOT = Content.styled(" · ", "$text-muted")
+_BAR = Content.styled(" │ ", MUTED)
 _LEAST_SPACE = 2
+_LONGEST_TAB = 32
+_TAB_SIGNS = {
+    Phase.SKIPPING: ("» ", "$text-secondary"),
+    Phase.REPLAYING: ("► ", "$text-secondary"),
+    Phase.STOPPED: ("■ ", "$text-warning"),
+    Phase.FAILED: ("✗ ", "$text-error"),
+}
 
 
 class StatusLine(Widget):
@@ -62,3 +76,52 @@ class KeysLine(StatusLine):
 
     def _joined(self, right: Sequence[Content]) -> Content:
         return Content("  ").join([*right[1:], *right[:1]])
+
+
+class TabsLine(StatusLine):
+    """The top line: where the user is, as many tabs as fit around the current one, and the read's state."""
+
+    @dataclass
+    class Chosen(Message):
+        view: View
+
+    _views: Sequence[View] = ()
+
+    def show_tabs(
+        self,
+        lead: Content,
+        views: Sequence[View],
+        current: View | None,
+        extras: Sequence[Content],
+        state: Sequence[Content],
+    ) -> None:
+        self._views = list(views)
+        if current is None or len(views) == 1:
+            tabs = safe(current.title if current else "", "bold")
+        else:
+            room = self.size.width - lead.cell_length - (state[0].cell_length if state else 0) - _LEAST_SPACE
+            labels = [_tab(view, place, is_current=view is current) for place, view in enumerate(views)]
+            tabs = _around(labels, views.index(current), room)
+        self.show([lead + tabs, *extras], state)
+
+    def on_click(self, event: Click) -> None:
+        if (place := event.style.meta.get("tab", -1)) in range(len(self._views)):
+            self.post_message(self.Chosen(self._views[place]))
+
+
+def _tab(view: View, place: int, *, is_current: bool) -> Content:
+    name = safe(view.title, "bold underline" if is_current else MUTED).truncate(_LONGEST_TAB, ellipsis=True)
+    sign = "" if is_current or len(view.feeds) > 1 else _TAB_SIGNS.get(view.progress().phase, "")
+    return Content.assemble(sign, name).stylize(Style.from_meta({"tab": place}))
+
+
+def _around(tabs: Sequence[Content], current: int, room: int) -> Content:
+    """Joins as many tabs as fit, leaving out those furthest from the current one."""
+    start, stop = 0, len(tabs)
+    while True:
+        before = [safe("‹ …", MUTED).stylize(Style.from_meta({"tab": start - 1}))] if start else []
+        after = [safe("… ›", MUTED).stylize(Style.from_meta({"tab": stop}))] if stop < len(tabs) else []
+        parts = [*before, *tabs[start:stop], *after]
+        if stop - start == 1 or sum(part.cell_length + len(_BAR) for part in parts) - len(_BAR) <= room:
+            return _BAR.join(parts)
+        start, stop = (start + 1, stop) if current - start >= stop - current else (start, stop - 1)

@@ -1,31 +1,28 @@
-"""The commands that concern the whole app: its account, its look, its help and its end."""
+"""The keys that concern the whole app: its account, its look, its help and its end."""
 
 from typing import TYPE_CHECKING
 
 from k2tui.config import Settings
 from k2tui.errors import UsageError
+from k2tui.tui.actions.base import ActionGroup, command
+from k2tui.tui.actions.reading import ReadActions
 from k2tui.tui.launch import Outcome
-from k2tui.tui.main.commands import Desk, Group, command
-from k2tui.tui.main.reading import Reading
-from k2tui.tui.widgets.records import notes
+from k2tui.tui.widgets.records_pane import message
+from k2tui.workspace.unsaved import unsaved_work
 
 if TYPE_CHECKING:
     from k2tui.tui.screens.connect import Connection
 
 
-class Session(Group):
+class SessionActions(ActionGroup):
     TITLE = "Everywhere"
-
-    def __init__(self, desk: Desk, reading: Reading) -> None:
-        super().__init__(desk)
-        self._reading = reading
 
     @command("P", "Switch profiles, or sign in")
     async def profiles(self) -> None:
         from k2tui.tui.screens.profiles import ProfilesDialog
 
-        workspace = self.desk.workspace
-        if self.desk.launch.demo or self.desk.launch.file:
+        workspace = self.workspace
+        if self.context.launch.demo or self.context.launch.file:
             raise UsageError("Profiles are for your own account.", "Quit, and run k2tui with no command.")
         if workspace.settings.token is None:
             await self.begin()
@@ -43,7 +40,7 @@ class Session(Group):
     def help(self) -> None:
         from k2tui.tui.screens.help import HelpDialog
 
-        self.app.push_screen(HelpDialog())
+        self.app.push_screen(HelpDialog(self.context.groups))
 
     @command("ctrl+p", "Open the command palette")
     def palette(self) -> None:
@@ -54,27 +51,28 @@ class Session(Group):
         self.app.exit(Outcome.QUIT)
 
     async def begin(self) -> None:
-        """A run with no token starts by asking for one."""
-        workspace = self.desk.workspace
-        if workspace.settings.token or self.desk.launch.file:
-            await self._reading.begin()
+        """Opens what the run was started with. A run with no token starts by asking for one."""
+        workspace = self.workspace
+        if workspace.settings.token or self.context.launch.file:
+            await ReadActions(self.context).begin()
             return
         from k2tui.tui.screens.connect import ConnectDialog
 
         hints = ("P", "connect"), ("q", "quit")
-        self.desk.records.detach(
-            notes.message("Not connected", "To look round first, run: k2tui demo", *hints)
-        )
+        self.context.records.say(message("Not connected", "To look round first, run: k2tui demo", *hints))
         dialog = ConnectDialog(workspace.settings, workspace.paths, workspace.catalogue.budget)
         await self._use(await self.app.push_screen_wait(dialog))
 
     async def _use(self, connection: "Connection | None") -> None:
-        if connection and not await self._reading.may_discard("Leave this read?", "Leave"):
-            return
+        from k2tui.tui.screens.dialog import Confirm
+
+        if connection and (loss := unsaved_work(self.workspace.feeds)):
+            question = Confirm("Leave this read?", f"This drops {loss}.", "Leave", danger=True)
+            if not await self.app.push_screen_wait(question):
+                return
         if isinstance(connection, Settings):
-            self._reading.close()
-            await self.desk.workspace.connect(connection)
-            self.sidebar.connect(self.desk.workspace.catalogue)
-            await self._reading.begin()
+            await self.workspace.connect(connection)
+            self.sidebar.connect(self.workspace.catalogue)
+            await ReadActions(self.context).begin()
         elif connection:
             self.app.exit(Outcome.DEMO)

@@ -12,12 +12,12 @@ from textual.message import Message
 from textual.strip import Strip
 from textual.widget import Widget
 
-from k2tui.filters import Field
 from k2tui.query import Workers
 from k2tui.tui.themes import palette
-from k2tui.tui.widgets.records.columns import Widths
-from k2tui.tui.widgets.records.lines import SCROLL_BAR, Look, Painter, Shown
-from k2tui.tui.widgets.records.viewport import Line, Viewport
+from k2tui.tui.widgets.record_lines import SCROLL_BAR, FeedLook, LinePainter, ListLook, ShownLine, heading
+from k2tui.workspace.feed import RecordRef
+from k2tui.workspace.view import View
+from k2tui.workspace.viewport import ListItem, Viewport
 
 _WHEEL_ROWS = 3
 
@@ -47,25 +47,31 @@ class RecordsTable(Widget, can_focus=True):
         """The user has changed what is selected or marked."""
 
     class Opened(Message):
-        pass
+        """The user wants to read the selected record."""
 
-    def __init__(self) -> None:
+    def __init__(self, workers: Workers) -> None:
         super().__init__(classes="-empty")
-        self.viewport: Viewport | None = None  # also false while it has no rows
-        self.columns: Sequence[Field] = ()
+        self.view: View | None = None
         self.zone: tzinfo | None = UTC
-        self._widths = Widths()
-        self._painter: Painter | None = None
-        self._lines: list[Shown] = []
+        self._workers = workers
+        self._widths: dict[str, int] = {}
+        self._painter: LinePainter | None = None
+        self._lines: list[ShownLine] = []
         self._note = Content()
         self._is_reading_aside = False
 
-    def attach(self, viewport: Viewport | None) -> None:
-        self.viewport, self._painter, self._widths = viewport, None, Widths()
+    @property
+    def viewport(self) -> Viewport | None:
+        """It is also false while it has no records."""
+        return self.view.viewport if self.view else None
+
+    def attach(self, view: View | None) -> None:
+        self.view, self._painter, self._widths = view, None, {}
         self.update()
+        self.refresh()
 
     def say(self, note: Content) -> None:
-        """What stands in the list's place while it has no rows."""
+        """Shows `note` in the list's place for as long as it has no records."""
         if note != self._note:
             self._note = note
             self.refresh()
@@ -120,8 +126,8 @@ class RecordsTable(Widget, can_focus=True):
             self.post_message(self.Opened())
 
     def action_mark(self) -> None:
-        if self.viewport:
-            self.viewport.toggle_mark()
+        if self.view:
+            self.view.toggle_mark()
             self.moved()
 
     def moved(self) -> None:
@@ -145,9 +151,9 @@ class RecordsTable(Widget, can_focus=True):
             self.capture_mouse()
             self.on_mouse_move(event)
             return
-        row = self._lines[event.y - 1].item if 0 < event.y <= len(self._lines) else None
-        if self.viewport and isinstance(row, int):
-            self.viewport.go_to(row)
+        item = self._lines[event.y - 1].item if 0 < event.y <= len(self._lines) else None
+        if self.viewport and isinstance(item, RecordRef) and self.view and item.feed in self.view.feeds:
+            self.viewport.go_to(item)
             self.moved()
 
     def on_mouse_move(self, event: events.MouseEvent) -> None:
@@ -167,50 +173,62 @@ class RecordsTable(Widget, can_focus=True):
             self.viewport.scroll(rows)
             self.moved()
 
-    def _lines_in_view(self) -> list[Shown]:
-        view = self.viewport
-        if view is None:
+    def _lines_in_view(self) -> list[ShownLine]:
+        if (viewport := self.viewport) is None:
             return []
-        view.height = max(self.size.height - 1, 1)
-        return self._shown(view, view.lines(), _thumb(view))
+        viewport.height = max(self.size.height - 1, 1)
+        return self._shown(viewport, viewport.lines(), _thumb(viewport))
 
-    def _shown(self, view: Viewport, items: Sequence[Line], thumb: Container[int] = ()) -> list[Shown]:
-        selected = view.row
-        return [
-            Shown(
-                item,
-                item == selected,
-                item == selected and self.has_focus,
-                item in view.marks,
-                view.shows_neighbours and isinstance(item, int) and item not in view.search,
-                y in thumb,
+    def _shown(
+        self, viewport: Viewport, items: Sequence[ListItem], thumb: Container[int] = ()
+    ) -> list[ShownLine]:
+        selected, lines = viewport.selected, []
+        for y, item in enumerate(items):
+            mark, is_neighbour = None, False
+            if isinstance(item, RecordRef):
+                mark = item.feed.marks.get(item.row)
+                is_neighbour = viewport.shows_neighbours and item not in viewport.matches
+            is_selected, note = item == selected, mark.note if mark else None
+            lines.append(
+                ShownLine(item, is_selected, is_selected and self.has_focus, note, is_neighbour, y in thumb)
             )
-            for y, item in enumerate(items)
-        ]
+        return lines
 
     def _paint_ahead(self, *, below: bool) -> None:
         """One page tends to follow another, so the next is painted while this one is read."""
-        if (view := self.viewport) and self._painter:
-            self._painter.paint_ahead(self._shown(view, view.page_beyond(below=below)))
+        self.update()
+        if (viewport := self.viewport) and self._painter:
+            self._painter.paint_ahead(self._shown(viewport, viewport.page_beyond(below=below)))
 
     def _prepare_painter(self) -> bool:
-        """True if every line will look different."""
-        if self.viewport is None:
+        """Returns whether every line will look different."""
+        if self.view is None:
             return False
-        search, page = self.viewport.search, self.visual_style.rich_style
-        shown = (tuple(self.columns), search.filter, search.decoding, self.zone)
-        look = Look(self.size.width, *shown, palette(self.app), page)
+        look = self._look(self.view)
         if not (self._painter and self._painter.look == look):
-            self._painter = Painter(search.capture, look, self._widths)
+            self._painter = LinePainter(look, self._widths)
         moved = self._painter.prepare(self._lines)
         if self._painter.unread is not None and not self._is_reading_aside:
             self._is_reading_aside = True
-            self.run_worker(self._read_aside(search.workers))
+            self.run_worker(self._read_aside())
         return moved
 
-    async def _read_aside(self, workers: Workers) -> None:
-        while self._painter and (row := self._painter.unread) is not None:
-            await self._painter.read_aside(row, workers)
+    def _look(self, view: View) -> ListLook:
+        columns = view.columns
+        return ListLook(
+            self.size.width,
+            tuple(map(heading, columns)),
+            view.feeds[0].columns is not None,
+            {feed: FeedLook(tuple(columns), feed.decoding) for feed in view.feeds},
+            view.filter,
+            self.zone,
+            palette(self.app),
+            self.visual_style.rich_style,
+        )
+
+    async def _read_aside(self) -> None:
+        while self._painter and (ref := self._painter.unread) is not None:
+            await self._painter.read_aside(ref, self._workers)
             self.update()
             self.refresh()
         self._is_reading_aside = False

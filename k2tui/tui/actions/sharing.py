@@ -1,34 +1,33 @@
-"""The commands that take records elsewhere: to the clipboard, a file, a colleague or a stream."""
+"""The keys that take records elsewhere: to the clipboard, a file, a colleague or a stream."""
 
 import shlex
 
-from k2tui.errors import UsageError
 from k2tui.model import Format, Record
+from k2tui.tui.actions.base import ActionGroup, command
 from k2tui.tui.clipboard import copy
-from k2tui.tui.main.commands import Group, command
-from k2tui.units import iso, now_ms
+from k2tui.units import iso
 
 
-class Sharing(Group):
+class ShareActions(ActionGroup):
     TITLE = "Copy and send"
 
     @command("y", "Copy the content, or the header or field under the cursor")
     def copy_content(self) -> None:
-        self._selected_record()
-        self.desk.detail.copy()
+        if self.selected:
+            self.context.detail.copy()
 
     @command("Y", "Copy the whole record as JSON")
     def copy_record(self) -> None:
-        self._selected_record()
-        self.desk.detail.copy_record()
+        if self.selected:
+            self.context.detail.copy_record()
 
     @command("c", "Copy this view as a command")
     def copy_view(self) -> None:
-        search = self.feed.search
+        view = self.view
         words = ["k2tui", *self._source()]
-        if not search.filter.is_empty:
-            words += ["-f", search.filter.expanded]
-        decoding = search.decoding
+        if not view.filter.is_empty:
+            words += ["-f", view.filter.expanded]
+        decoding = view.feeds[0].decoding
         if decoding.format is not Format.AUTO:
             options = {
                 "--decode": decoding.format,
@@ -42,11 +41,13 @@ class Sharing(Group):
     def export(self) -> None:
         from k2tui.tui.screens.export import ExportDialog
 
-        view, feed, columns = self.viewport, self.feed, self.desk.records.table.columns
-        dialog = ExportDialog(
-            view.search, feed.shortfall, name=feed.title, columns=columns, marks=view.marks, row=view.row
+        view = self.view_with_records
+        marks, row = view.feeds[0].marks, view.selected.row if view.selected else None
+        self.app.push_screen(
+            ExportDialog(
+                view.search, view.shortfall, name=view.title, columns=view.columns, marks=marks, row=row
+            )
         )
-        self.app.push_screen(dialog)
 
     @command("p", "Send a new record")
     def send(self) -> None:
@@ -54,51 +55,47 @@ class Sharing(Group):
 
     @command("E", "Send an edited copy of the record")
     def send_copy(self) -> None:
-        self._send(self._selected_record())
+        self._send(self.selected.record)
 
     @command("R", "Redrive records to a stream")
     def redrive(self) -> None:
         from k2tui.tui.screens.redrive import RedriveDialog
 
-        workspace, view = self.desk.workspace, self.viewport
+        workspace, ref = self.workspace, self.view_with_records.selected
+        feed = ref.feed if ref else self.view.feeds[0]
         workspace.catalogue.require_writable("send records")
         dialog = RedriveDialog(
             workspace.catalogue,
-            workspace.run,
-            view.search,
-            self.feed.shortfall,
-            source=self.feed.target,
+            workspace.resources,
+            feed.search,
+            feed.shortfall,
+            source=feed.target,
             names=self._names,
-            marks=view.marks,
-            row=view.row,
+            marks=feed.marks,
+            row=ref.row if ref else None,
         )
         self.app.push_screen(dialog)
 
     def _send(self, record: Record | None) -> None:
         from k2tui.tui.screens.send import SendDialog
 
-        catalogue = self.desk.workspace.catalogue
+        catalogue = self.workspace.catalogue
         catalogue.require_writable("send records")
         self.app.push_screen(SendDialog(catalogue, self.stream, self._names, record))
 
     @property
     def _names(self) -> list[str]:
-        return list(self.desk.sidebar.names) if self.desk.sidebar else []
-
-    def _selected_record(self) -> Record:
-        if self.desk.detail.record is None:
-            raise UsageError("No record is selected.")
-        return self.desk.detail.record
+        return list(self.context.sidebar.names) if self.context.sidebar else []
 
     def _source(self) -> list[str]:
         """The words that read the same records again, with times that will mean the same tomorrow."""
-        feed, launch = self.feed, self.desk.launch
+        feed, launch = self.view.feeds[0], self.context.launch
         if feed.target is None:
             return ["open", str(launch.file and launch.file.absolute())]
-        window = (feed.snapshot().covered or feed.plan.window) & feed.search.filter.window
+        window = (feed.snapshot().covered or feed.plan.window) & self.view.filter.window
         return [
             *(["demo"] if launch.demo else []),
             *("-s", feed.target.name if feed.target.stream else feed.target.id),
             *(["--replay"] if window.since_ms is None else ["--since", iso(window.since_ms)]),
-            *("--until", iso(now_ms() if window.until_ms is None else window.until_ms)),
+            *("--until", iso(self.workspace.now_ms() if window.until_ms is None else window.until_ms)),
         ]

@@ -1,0 +1,171 @@
+"""The keys that start, stop and steer a read."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+
+from k2tui.account.catalogue import Target
+from k2tui.errors import K2tuiError, TooManySubscriptions, UsageError
+from k2tui.model import Decoding, Subscription
+from k2tui.reading import Phase, Plan
+from k2tui.tui.actions.base import ActionGroup, command
+from k2tui.tui.sidebar import no_stream_chosen
+from k2tui.tui.text import explain
+from k2tui.tui.widgets.records_pane import CHOOSE_A_STREAM, message
+from k2tui.workspace.feed import Feed, RecordRef
+from k2tui.workspace.position import not_reading
+from k2tui.workspace.unsaved import slow_downloads
+from k2tui.workspace.viewport import ConsumerPlace
+
+_NAMING_S = 2
+_ENDED = (Phase.FINISHED, Phase.FAILED)
+
+
+class ReadActions(ActionGroup):
+    TITLE = "Read"
+
+    @command("t", "Tail the stream")
+    async def tail(self) -> None:
+        from k2tui.tui.screens.dialog import Confirm
+
+        targets = self._chosen_streams()
+        not_live = [each for each in targets if self._phase(each) is not Phase.LIVE]
+        loss = self._loss(not_live)
+        if loss and not await self.app.push_screen_wait(Confirm("Start a tail?", loss, "Tail", danger=True)):
+            return
+        self._read(not_live, Plan())
+        self._show(targets)
+        self.view.viewport.follow()
+
+    @command("r", "Replay the stream, from a time that you give")
+    async def replay(self) -> None:
+        from k2tui.tui.screens.replay import ReplayDialog
+
+        targets, workspace = self._chosen_streams(), self.workspace
+        dialog = ReplayDialog(
+            targets, workspace.filter.window, self.context.zone, workspace.now_ms, loss=self._loss(targets)
+        )
+        if plan := await self.app.push_screen_wait(dialog):
+            self._read(targets, plan)
+            self._show(targets)
+
+    @command("s", "Stop reading, or resume")
+    def stop(self) -> None:
+        feeds = [feed for feed in self.view.feeds if feed.target]
+        if not feeds:
+            raise UsageError("Only the read of a stream can be stopped.")
+        running = [feed for feed in feeds if feed.snapshot().phase not in _ENDED]
+        if not running:
+            raise UsageError("This read has ended.", "Press t to tail, or r to replay.")
+        resumes = any(feed.snapshot().phase is Phase.STOPPED for feed in running)
+        for feed in running:
+            (feed.resume if resumes else feed.stop)()
+
+    @command("ctrl+r", "Refresh the streams and subscriptions")
+    def refresh(self) -> None:
+        self.sidebar.reload()
+
+    @command("C", "Clean up abandoned subscriptions")
+    def clean_up(self) -> None:
+        self.sidebar.clean_up(self.stream)
+
+    async def begin(self) -> None:
+        """Opens the file or the stream that the run was started with, if there is one."""
+        context, workspace = self.context, self.workspace
+        launch, settings = context.launch, workspace.settings
+        feeds = []
+        try:
+            if launch.file:
+                feeds = [workspace.open_file(launch.file)]
+            elif settings.stream or settings.endpoint:
+                context.records.say(message("Finding the stream…"))
+                target = await workspace.catalogue.resolve()
+                with suppress(TimeoutError):  # an id is enough to read by
+                    target = await asyncio.wait_for(workspace.catalogue.describe(target), _NAMING_S)
+                feeds = [workspace.read(target, workspace.plan)]
+            context.records.say(CHOOSE_A_STREAM)
+        except K2tuiError as error:
+            context.records.say(explain(error))
+        for feed in feeds:
+            if launch.decoding != Decoding():
+                feed.decoding = launch.decoding
+        if feeds:
+            context.show(workspace.views[0])
+        else:
+            self.choose_a_stream()
+
+    def choose_a_stream(self) -> None:
+        self.context.screen.remove_class("-reading")
+        if sidebar := self.context.sidebar:
+            self.context.focus_sidebar(sidebar.streams)
+
+    def open(self, target: Target) -> None:
+        """Goes to the stream's tab, first reading it in the present window unless there is a read to see."""
+        feed = self.workspace.feed_of(target)
+        if feed is None or (not feed.capture and feed.snapshot().phase in _ENDED):
+            self.workspace.read(target, self.workspace.plan)
+        self._show([target])
+
+    def try_again(self, freed: Target) -> None:
+        """Starts a read again that found no place for its subscription, now that there is one."""
+        feed = self.workspace.feed_of(freed)
+        if feed and isinstance(feed.snapshot().error, TooManySubscriptions) and not feed.capture:
+            self.workspace.read(freed, feed.plan)
+
+    async def locate(self, target: Target, subscription: Subscription) -> None:
+        """Goes to the first record that a consumer has not acked, offering the replay that this may need."""
+        from k2tui.tui.screens.dialog import Confirm
+
+        feed = self.workspace.feed_of(target)
+        position = await feed.locate(subscription.id) if feed else not_reading()
+        while position.replay:
+            offer = f"{position.message}\n\nReplay {target.name} to find it? {self._loss([target])}"
+            if not await self.app.push_screen_wait(
+                Confirm(f"Where is {subscription.name}?", offer, "Replay")
+            ):
+                return
+            feed = self.workspace.read(target, position.replay)
+            self._show([target])
+            if not await self._catches_up(feed):
+                return
+            position = await feed.locate(subscription.id)
+        if position.row is None:
+            self.app.notify(position.message)
+        elif feed and feed in self.workspace.feeds:
+            ref = RecordRef(feed, position.row)
+            label = f"{subscription.name} is {'about ' if position.approximate else ''}here"
+            self._show([target])
+            self.view.viewport.place = ConsumerPlace(ref, label, position.message)
+            self.context.reveal(ref)
+
+    async def _catches_up(self, feed: Feed) -> bool:
+        while feed in self.workspace.feeds and feed.snapshot().phase not in (Phase.LIVE, *_ENDED):
+            await asyncio.sleep(0.05)
+        return feed in self.workspace.feeds and feed.snapshot().phase is Phase.LIVE
+
+    def _read(self, targets: Sequence[Target], plan: Plan) -> None:
+        for target in targets:
+            self.workspace.read(target, plan)
+            self.workspace.plan = plan
+
+    def _show(self, targets: Sequence[Target]) -> None:
+        feed = self.workspace.feed_of(targets[0])
+        self.context.show(self.workspace.view_of(feed) if feed and len(targets) == 1 else self.view)
+
+    def _chosen_streams(self) -> list[Target]:
+        """The stream under the sidebar's cursor while the user is there, and else all in the tab."""
+        view = self.workspace.view
+        if self.sidebar.has_focus_within or view is None:
+            if self.sidebar.selected is None:
+                raise no_stream_chosen()
+            return [self.sidebar.selected]
+        return [feed.target for feed in view.feeds if feed.target]
+
+    def _phase(self, target: Target) -> Phase | None:
+        feed = self.workspace.feed_of(target)
+        return feed.snapshot().phase if feed else None
+
+    def _loss(self, targets: Sequence[Target]) -> str:
+        """Says what new reads of these streams would throw away, if the user would miss it."""
+        downloads = slow_downloads([feed for feed in map(self.workspace.feed_of, targets) if feed])
+        return f"This drops {downloads}." if downloads else ""

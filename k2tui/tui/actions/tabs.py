@@ -1,0 +1,39 @@
+"""The keys that move between tabs and close them."""
+
+from k2tui.errors import UsageError
+from k2tui.tui.actions.base import ActionGroup, command
+from k2tui.tui.actions.reading import ReadActions
+from k2tui.workspace.unsaved import unsaved_work
+
+
+class TabActions(ActionGroup):
+    TITLE = "Tabs"
+
+    @command("greater_than_sign", "Go to the next tab")
+    def next_tab(self) -> None:
+        self._step(1)
+
+    @command("less_than_sign", "Go to the tab before")
+    def previous_tab(self) -> None:
+        self._step(-1)
+
+    @command("ctrl+w", "Close the tab, and delete its subscription and capture")
+    async def close_tab(self) -> None:
+        from k2tui.tui.screens.dialog import Confirm
+
+        feeds = self.view.feeds
+        if (loss := unsaved_work(feeds)) and not await self.app.push_screen_wait(
+            Confirm("Close the tab?", f"This drops {loss}.", "Close", danger=True)
+        ):
+            return
+        self.workspace.close(feeds)
+        if self.workspace.view is None:
+            ReadActions(self.context).choose_a_stream()
+
+    def _step(self, direction: int) -> None:
+        views = self.workspace.views
+        if len(views) < 2:
+            raise UsageError(
+                "There is no other tab.", "Each stream that you open gets one. Press 1 to choose."
+            )
+        self.context.show(views[(views.index(self.view) + direction) % len(views)])

@@ -1,0 +1,129 @@
+"""The keys that move through the records and the panes, and change how records are shown."""
+
+from datetime import UTC
+
+from k2tui.errors import UsageError
+from k2tui.tui.actions.base import ActionGroup, command
+from k2tui.workspace.feed import RecordRef
+
+_NO_MARK = "No record is marked in that direction. Space marks one."
+
+
+class ViewActions(ActionGroup):
+    TITLE = "View"
+
+    @command("f", "Follow the newest record")
+    def follow(self) -> None:
+        self.view.viewport.follow()
+
+    @command("z", "Show or hide the neighbours of a match")
+    def neighbours(self) -> None:
+        if self.view.filter.is_empty:
+            raise UsageError("There is no filter, so every record's neighbours are in view.")
+        self.view_with_records.viewport.toggle_neighbours()
+
+    @command("n", "Go to the next match")
+    def next_match(self) -> None:
+        self._go(self.view_with_records.next_match(1), "There is no later match.")
+
+    @command("N", "Go to the previous match")
+    def previous_match(self) -> None:
+        self._go(self.view_with_records.next_match(-1), "There is no earlier match.")
+
+    @command("right_square_bracket", "Go to the next marked record")
+    def next_mark(self) -> None:
+        self._go(self.view_with_records.next_mark(1), _NO_MARK)
+
+    @command("left_square_bracket", "Go to the previous marked record")
+    def previous_mark(self) -> None:
+        self._go(self.view_with_records.next_mark(-1), _NO_MARK)
+
+    @command("U", "Unmark all records")
+    def unmark(self) -> None:
+        for feed in self.view.feeds:
+            feed.unmark_rows()
+
+    @command("A", "Reset the columns to the automatic ones")
+    def reset_columns(self) -> None:
+        self.workspace.set_columns(self.view, None)
+
+    @command("v", "Show the content as pretty, raw, hex or base64")
+    def cycle_view(self) -> None:
+        self.context.detail.cycle_view()
+
+    @command("w", "Wrap long lines, or stop")
+    def wrap(self) -> None:
+        self.context.detail.toggle_wrap()
+
+    @command("T", "Show times in UTC or in local time")
+    def switch_zone(self) -> None:
+        self.context.records.set_zone(None if self.context.zone else UTC)
+
+    @command("V", "Choose how this stream's content is decoded")
+    async def choose_decoding(self) -> None:
+        from k2tui.tui.screens.decoding import DecodingDialog
+
+        ref = self.view.selected
+        feed = ref.feed if ref else self.view.feeds[0]
+        dialog = DecodingDialog(feed.title, feed.decoding, ref.record if ref else None)
+        if decoding := await self.app.push_screen_wait(dialog):
+            self.workspace.set_decoding(feed, decoding)
+            self.context.records.await_first_matches()
+
+    def _go(self, ref: RecordRef | None, otherwise: str) -> None:
+        if ref is None:
+            self.app.notify(otherwise, timeout=2)
+        else:
+            self.view.viewport.reveal(ref)
+
+
+class PaneActions(ActionGroup):
+    TITLE = "Panes"
+
+    @command("tab", "Go to the next pane")
+    def next_pane(self) -> None:
+        self._step(1)
+
+    @command("shift+tab", "Go to the previous pane")
+    def previous_pane(self) -> None:
+        self._step(-1)
+
+    @command("1", "Go to the streams")
+    def streams(self) -> None:
+        self.context.focus_sidebar(self.sidebar.streams)
+
+    @command("2", "Go to the subscriptions, to see where a consumer is")
+    def subscriptions(self) -> None:
+        self.context.focus_sidebar(self.sidebar.subscriptions)
+
+    @command("escape", "Go back to the records, and put notices away")
+    def back(self) -> None:
+        screen = self.context.screen
+        self.app.clear_notifications()
+        if not self.context.records.table.has_focus:
+            self.context.focus_records()
+        elif screen.has_class("-zoomed"):
+            screen.remove_class("-zoomed")
+        elif view := self.workspace.view:
+            if view.viewport.shows_neighbours:
+                view.viewport.toggle_neighbours()
+            else:
+                view.viewport.place = None
+
+    @command("x", "Give the pane the whole screen, or give it back")
+    def zoom(self) -> None:
+        self.context.screen.toggle_class("-zoomed")
+
+    def _step(self, direction: int) -> None:
+        """Textual's own ring would pass over a pane that is hidden until it has the focus."""
+        context = self.context
+        panes = [context.records, *([context.detail] if context.detail.record else [])]
+        panes += [context.sidebar.streams, context.sidebar.subscriptions] if context.sidebar else []
+        now = next((place for place, pane in enumerate(panes) if pane.has_focus_within), 0)
+        pane = panes[(now + direction) % len(panes)]
+        if pane is context.detail:
+            context.detail.focus_content()
+        elif pane is context.records:
+            context.focus_records()
+        else:
+            context.focus_sidebar(pane)

@@ -1,0 +1,261 @@
+"""The main screen: lays out the panes, draws the workspace ten times a second, and routes keys to actions."""
+
+from typing import ClassVar
+from weakref import WeakSet
+
+from textual import on
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Horizontal, Vertical
+from textual.content import Content
+from textual.screen import Screen
+
+from k2tui.errors import TooManySubscriptions
+from k2tui.filters import EVERYTHING
+from k2tui.model import DEAD_LETTER_PREFIX, Decoding
+from k2tui.reading import Phase
+from k2tui.tui import status
+from k2tui.tui.actions import GROUPS
+from k2tui.tui.actions.base import ScreenContext
+from k2tui.tui.actions.reading import ReadActions
+from k2tui.tui.actions.searching import SearchActions
+from k2tui.tui.actions.session import SessionActions
+from k2tui.tui.launch import Launch
+from k2tui.tui.sidebar import Sidebar
+from k2tui.tui.text import KEY, MUTED, Hints, key_hints, safe
+from k2tui.tui.widgets.detail import DetailPane
+from k2tui.tui.widgets.records_pane import RecordsPane, record_title
+from k2tui.tui.widgets.records_table import RecordsTable
+from k2tui.tui.widgets.status_line import KeysLine, TabsLine
+from k2tui.tui.workarounds import after_first_frame
+from k2tui.workspace.feed import Feed
+from k2tui.workspace.workspace import Workspace
+
+_NARROW_BELOW, _SHORT_BELOW = 110, 32
+_TICK_S = 0.1
+_FULL_TICK_S = 0.3  # for figures, which cannot be read if they change any faster
+_HIDDEN_PANES = key_hints(("1", "streams"), ("2", "lag"))
+
+
+class MainScreen(Screen[None], inherit_bindings=False):
+    DEFAULT_CSS = """
+    MainScreen {
+        Sidebar { width: 25%; min-width: 30; max-width: 52; }
+        RecordsPane { height: 2fr; }
+        DetailPane { height: 1fr; max-height: 24; }
+        &.-short.-in-detail DetailPane { height: 4fr; }
+        &.-narrow.-reading Sidebar, &.-zoomed Sidebar { display: none; }
+        &.-narrow.-reading.-in-sidebar Sidebar, &.-zoomed.-in-sidebar Sidebar { display: block; }
+        &.-narrow Sidebar { width: 36; }
+        &.-zoomed DetailPane { display: none; }
+        &.-zoomed.-in-detail DetailPane { display: block; max-height: 100%; }
+        &.-zoomed.-in-detail RecordsPane, &.-zoomed.-in-sidebar #right { display: none; }
+        &.-zoomed.-in-sidebar Sidebar { width: 100%; max-width: 100%; }
+    }
+    """
+    AUTO_FOCUS = "RecordsTable"
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding(command.keys, f"run({group.__name__!r}, {command.method!r})", command.title)
+        for group in GROUPS
+        for command in group.commands()
+    ]
+
+    def __init__(self, workspace: Workspace, launch: Launch) -> None:
+        super().__init__()
+        workspace.plan = launch.plan
+        self._workspace = workspace
+        self._sidebar = None if launch.file else Sidebar(workspace.catalogue, workspace.resources)
+        self._records, self._detail = RecordsPane(workspace, launch.filter), DetailPane()
+        panes = self._sidebar, self._records, self._detail
+        self.context = ScreenContext(self, workspace, launch, GROUPS, *panes, redraw=self.tick)
+        self._groups = {group.__name__: group(self.context) for group in GROUPS}
+        self._reading = ReadActions(self.context)
+        self._header = TabsLine(id="header")
+        self._footer = KeysLine(id="footer")
+        self._crowded_out = WeakSet[Feed]()
+
+    def compose(self) -> ComposeResult:
+        settings = self._workspace.settings
+        self.set_class(bool(settings.token and (settings.stream or settings.endpoint)), "-reading")
+        self.on_resize()  # now, while there is nothing to style again
+        yield self._header
+        with Horizontal():
+            if self._sidebar:
+                yield self._sidebar
+            yield Vertical(self._records, self._detail, id="right")
+        yield self._footer
+
+    def on_mount(self) -> None:
+        session = SessionActions(self.context)
+        after_first_frame(self, lambda: session.start(session.begin()))
+        self.set_interval(_TICK_S, self._quick_tick)
+        self.set_interval(_FULL_TICK_S, self.tick)
+        self._show_status()
+
+    def on_resize(self) -> None:
+        width, height = self.app.size
+        self.update_classes({"-narrow": width < _NARROW_BELOW, "-short": height < _SHORT_BELOW})
+
+    def on_screen_suspend(self) -> None:
+        self.query("ToastRack").set(display=False)  # the dialog in front shows the same notices
+
+    def action_run(self, group: str, method: str) -> None:
+        self._show_record()
+        self._groups[group].run(method)
+
+    def tick(self) -> None:
+        """Brings every pane up to date with the workspace."""
+        self._show_records()
+        self._show_status()
+
+    def _quick_tick(self) -> None:
+        """A replay flies past unread, and drawing it often would only hold up the download and the keys."""
+        view = self._workspace.view
+        if not (view and view.viewport and view.progress().phase is Phase.REPLAYING):
+            self._show_records()
+
+    def on_descendant_focus(self) -> None:
+        sidebar, view = self._sidebar, self._workspace.view
+        in_sidebar, in_detail = bool(sidebar and sidebar.has_focus_within), self._detail.has_focus_within
+        self.update_classes({"-in-sidebar": in_sidebar, "-in-detail": in_detail})
+        if in_detail and view:
+            view.viewport.hold()  # or the next record to arrive would take this one's place
+        if sidebar and not in_sidebar and sidebar.reading:
+            sidebar.streams.select(sidebar.reading.id)
+        self._show_status()
+
+    @on(TabsLine.Chosen)
+    def _show_tab(self, message: TabsLine.Chosen) -> None:
+        if message.view in self._workspace.views:
+            self.context.show(message.view)
+
+    @on(RecordsTable.Moved)
+    def _moved(self) -> None:
+        self._records.show_titles()
+        self.call_after_refresh(self._show_record)  # the list answers the key first
+
+    @on(RecordsTable.Opened)
+    def _open_record(self) -> None:
+        self._show_record()
+        self._detail.focus_content()
+
+    @on(DetailPane.TermChosen)
+    def _narrow(self, message: DetailPane.TermChosen) -> None:
+        self.context.narrow(message.term)
+
+    @on(DetailPane.ColumnChosen)
+    def _toggle_column(self, message: DetailPane.ColumnChosen) -> None:
+        self.context.toggle_column(message.field)
+
+    @on(DetailPane.TopValuesChosen)
+    def _top_values(self, message: DetailPane.TopValuesChosen) -> None:
+        searching = SearchActions(self.context)
+        searching.start(searching.top_values(message.field))
+
+    @on(DetailPane.DecodingChanged)
+    def _decode(self, message: DetailPane.DecodingChanged) -> None:
+        if (view := self._workspace.view) and view.selected:
+            self._workspace.set_decoding(view.selected.feed, message.decoding)
+            self._records.await_first_matches()
+
+    @on(Sidebar.StreamOpened)
+    def _open_stream(self, message: Sidebar.StreamOpened) -> None:
+        self._reading.open(message.target)
+
+    @on(Sidebar.SubscriptionOpened)
+    def _locate(self, message: Sidebar.SubscriptionOpened) -> None:
+        self._reading.start(self._reading.locate(message.target, message.subscription))
+
+    @on(Sidebar.Freed)
+    def _read_again(self, message: Sidebar.Freed) -> None:
+        self._reading.try_again(message.target)
+
+    def _show_records(self) -> None:
+        view = self._workspace.view
+        feed = view.feeds[0] if view and len(view.feeds) == 1 else None
+        if view:
+            self.add_class("-reading")
+        if self._sidebar and self._sidebar.reading != (feed and feed.target):
+            self._sidebar.reading = feed.target if feed else None
+        self._records.update()
+        self._show_record()
+        if feed and isinstance(feed.snapshot().error, TooManySubscriptions):
+            self._offer_clean_up(feed)
+
+    def _offer_clean_up(self, feed: Feed) -> None:
+        """A stream with no place for our subscription leads straight to its clean-up, once."""
+        if self._sidebar and feed not in self._crowded_out:
+            self._crowded_out.add(feed)
+            self._sidebar.clean_up(feed.target)
+
+    def _show_record(self) -> None:
+        if self._records.is_refiltering:
+            return
+        if (view := self._workspace.view) and (ref := view.selected):
+            self._detail.show(ref.record, record_title(view, ref), ref.feed.decoding, view.filter)
+        else:
+            self._detail.show(None, "", Decoding(), EVERYTHING)
+
+    def _show_status(self) -> None:
+        workspace, zone, now = self._workspace, self._records.zone, self._workspace.now_ms()
+        view, state, coverage = workspace.view, [], []
+        self._records.show_progress()
+        if view:
+            progress = view.progress()
+            state, coverage = (
+                status.state(progress, now),
+                status.coverage(progress, view.feeds[0].capture, zone, now),
+            )
+        hidden = [_HIDDEN_PANES] if self._sidebar and not self._sidebar.display else []
+        self._header.show_tabs(self._whereabouts(), workspace.views, view, hidden, state)
+        self._footer.show(coverage, [key_hints(hint) for hint in self._hints()])
+
+    def _whereabouts(self) -> Content:
+        settings, launch = self._workspace.settings, self.context.launch
+        source = "demo" if launch.demo else "file" if launch.file else settings.profile
+        mode = safe("read-only  " if settings.read_only else "", "bold $text-warning")
+        tabs = len(self._workspace.views)
+        before_tabs = "" if not (source and tabs) else " › " if tabs == 1 else "  "
+        return Content.assemble(("k2tui", KEY), "  ", mode, safe(f"{source or ''}{before_tabs}", MUTED))
+
+    def _hints(self) -> Hints:
+        """The keys that the footer offers, the most useful first."""
+        if self._records.box.has_focus_within:  # where letters are text
+            return ("f1", "help"), ("^u", "clear")
+        return [("?", "help"), *self._pane_hints(), ("^p", "commands"), ("q", "quit")]
+
+    def _pane_hints(self) -> Hints:
+        sidebar, view, record = self._sidebar, self._workspace.view, self._detail.record
+        if sidebar and sidebar.has_focus_within:
+            return sidebar.streams.HINTS if sidebar.streams.has_focus else sidebar.subscriptions.HINTS
+        if self._detail.has_focus_within:
+            return _IN_RECORD
+        if self._records.histogram.has_focus:
+            return ("enter", "narrow"), ("esc", "back")
+        if view is None:
+            return (("1", "streams"), ("P", "profiles")) if sidebar else ()
+        if view.viewport.shows_neighbours:
+            return ("n", "next match"), ("N", "previous"), ("z", "only matches")
+        usual = _ON_STREAM if sidebar else _ON_FILE
+        if any(feed.marks for feed in view.feeds):
+            return (
+                ("e", "export"),
+                ("d", "compare"),
+                ("U", "unmark"),
+                *(each for each in usual if each[0] != "e"),
+            )
+        if record and f"{DEAD_LETTER_PREFIX}error" in record.headers:
+            return ("R", "redrive"), *usual
+        return usual if view.filter.is_empty else (usual[0], ("^l", "clear"), ("z", "neighbours"), *usual[1:])
+
+
+_IN_RECORD = (
+    ("=", "keep"),
+    ("-", "drop"),
+    ("#", "top values"),
+    ("+", "column"),
+    ("y", "copy"),
+    ("esc", "back"),
+)
+_ON_FILE = ("/", "filter"), ("i", "histogram"), ("#", "fields"), ("e", "export")
+_ON_STREAM = ("/", "filter"), ("r", "replay"), *_ON_FILE[1:], ("s", "stop"), ("t", "tail")

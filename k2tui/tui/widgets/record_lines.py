@@ -1,0 +1,317 @@
+"""Paints the lines of the records list: shares the width among the columns, and keeps the lines in view."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from datetime import tzinfo
+from itertools import cycle, repeat
+from typing import NamedTuple
+
+from msgspec import Struct
+from rich.cells import cell_len
+from rich.segment import Segment
+from rich.style import Style
+from textual.strip import Strip
+
+from k2tui.capture import Block
+from k2tui.decoding import decode, needs_decoding
+from k2tui.errors import SearchError
+from k2tui.filters import EVERYTHING, Field, Filter, field_values
+from k2tui.model import DEAD_LETTER_PREFIX, Decoding, Record
+from k2tui.printable import printable
+from k2tui.query import Workers
+from k2tui.tui.text import fit
+from k2tui.tui.themes import Palette
+from k2tui.tui.times import moment, needs_date
+from k2tui.tui.widgets.painting import content_cell, marked
+from k2tui.units import format_size, now_ms, plural
+from k2tui.workspace.feed import Feed, RecordRef
+from k2tui.workspace.viewport import ConsumerPlace, ListItem, StreamGap
+
+SCROLL_BAR = 1
+STREAM_INKS = ("secondary", "success", "primary", "accent", "warning", "text")  # names in the palette
+
+_GUTTER = _SPACING = 2
+_SPACE = " " * _SPACING
+_NARROWEST, _READABLE, _READABLE_FIRST, _WIDEST = 8, 14, 26, 48
+_SIZE_WIDTH = len("999 kB")
+_CONTENT_SHARE = 0.4
+_LEAST_CONTENT = 16
+_QUICK_BYTES = 4000
+_MOST_BYTES_AHEAD = 500_000  # a page of larger records is not worth reading on a guess
+_BOLD = Style(bold=True)
+_TROUBLE = re.compile(r"fail|error|fatal|denied", re.IGNORECASE)
+_SOURCE_TIME = Field.header(f"{DEAD_LETTER_PREFIX}source-timestamp-ms")
+
+
+def heading(field: Field) -> str:
+    label = "source time" if field == _SOURCE_TIME else field.label.removeprefix(DEAD_LETTER_PREFIX)
+    return printable(label).upper()
+
+
+class FeedLook(NamedTuple):
+    """How one stream's records fill the columns."""
+
+    fields: tuple[Field | None, ...]
+    decoding: Decoding
+
+
+class ListLook(Struct, frozen=True):
+    """Everything but the record that decides how a line is painted."""
+
+    width: int
+    headings: tuple[str, ...]
+    is_chosen: bool  # the columns are the user's own, and so come before the size and the content
+    feeds: dict[Feed, FeedLook]
+    filter: Filter
+    zone: tzinfo | None
+    palette: Palette
+    page: Style
+
+
+class ShownLine(NamedTuple):
+    """A line of the list, with all that can change how it looks from one moment to the next."""
+
+    item: ListItem
+    selected: bool
+    focused: bool
+    note: str | None  # None if it is not marked
+    is_neighbour: bool
+    has_thumb: bool
+
+
+class _Layout(NamedTuple):
+    """The widths of a line's parts, in cells. A part of width 0 is left out."""
+
+    time: int = 0
+    stream: int = 0
+    columns: tuple[int, ...] = ()  # of the first columns: those that fit
+    size: int = 0
+    content: int = 0
+
+
+class _Cells(NamedTuple):
+    record: Record
+    values: list[str] | None  # None until a worker has read them
+
+
+class LinePainter:
+    """Reads and paints a record once, for as long as it is in view. A new look needs a new painter."""
+
+    def __init__(self, look: ListLook, widths: dict[str, int]) -> None:
+        """`widths` has the widest value seen under each heading. It only grows, so columns hold still."""
+        self.look = look
+        self.blank = Strip.blank(look.width, look.page)
+        self._plain = look.palette.on(look.page)
+        self._focused = look.palette.on(look.page + look.palette.cursor)
+        self._selected = look.palette.on(look.page + look.palette.resting_cursor)
+        self._inks = dict(zip(look.feeds, cycle(STREAM_INKS), strict=False))
+        self._widths = widths
+        self._room = max(look.width - _GUTTER - SCROLL_BAR, 0)
+        self._dated = False
+        self._layout = _Layout()
+        self._in_view: set[RecordRef] = set()
+        self._ahead: Sequence[ShownLine] = ()
+        self._cells: dict[RecordRef, _Cells] = {}
+        self._painted: dict[ShownLine, Strip] = {}
+
+    def prepare(self, lines: Sequence[ShownLine]) -> bool:
+        """Takes the lines that are in view. Returns whether the columns have moved."""
+        refs = _refs(lines)
+        self._keep([*lines, *self._ahead])
+        self._read(refs)
+        self._measure(ref for ref in refs if ref not in self._in_view)
+        self._in_view, now = set(refs), now_ms()
+        self._dated = any(needs_date(self._cells[ref].record.timestamp_ms, now) for ref in refs)
+        before, self._layout = self._layout, self._share(len(moment(now, self.look.zone, dated=self._dated)))
+        if moved := self._layout != before:
+            self._painted.clear()
+        return moved
+
+    def paint_ahead(self, lines: Sequence[ShownLine]) -> None:
+        """Gets ready for lines that may come into view next. They widen no column until they do."""
+        if sum(len(self._cells[ref].record.content) for ref in self._in_view) < _MOST_BYTES_AHEAD:
+            self._ahead = lines
+            self._read(_refs(lines))
+            for line in lines:
+                self.line(line)
+
+    @property
+    def unread(self) -> RecordRef | None:
+        """A record in view that is too large to read its columns from in this process."""
+        return next((ref for ref in self._in_view if self._cells[ref].values is None), None)
+
+    async def read_aside(self, ref: RecordRef, workers: Workers) -> None:
+        record, look = self._cells[ref].record, self.look
+        try:
+            (values,), _ = await workers.scan(_cell_values, look.feeds[ref.feed], [record], look.zone)
+        except SearchError:
+            values = ["✗ not read"] * len(look.headings)
+        if ref in self._cells:
+            self._cells[ref] = _Cells(record, values)
+            self._measure([ref])
+            self._painted = {line: strip for line, strip in self._painted.items() if line.item != ref}
+
+    def heading(self) -> Strip:
+        look, layout = self.look, self._layout
+        hidden = len(look.headings) - len(layout.columns)
+        content = f"CONTENT  ({plural(hidden, 'column')} hidden)" if hidden else "CONTENT"
+        if hidden and len(content) > layout.content:
+            content = f"CONTENT  +{hidden} more" if layout.content else f"+{hidden}"
+        titles = [
+            " " * _GUTTER + fit("TIME (UTC)" if look.zone else "TIME (LOCAL)", layout.time),
+            fit("STREAM", layout.stream),
+            *map(fit, look.headings, layout.columns),
+            fit("SIZE", layout.size, right=True),
+            content if layout.content or hidden else "",
+        ]
+        text = fit(_SPACE.join(filter(None, titles)), look.width)
+        return Strip([Segment(text, self._plain.muted + _BOLD)], look.width)
+
+    def line(self, line: ShownLine) -> Strip:
+        if line not in self._painted:
+            colours = self._focused if line.focused else self._selected if line.selected else self._plain
+            signs = ("▸" if line.selected else " ") + (" " if line.note is None else "●")
+            segments = [Segment(signs, colours.primary), *self._body(line, colours)]
+            if line.note or not (isinstance(line.item, RecordRef) and self._layout.content):
+                segments = Segment.adjust_line_length(segments, self.look.width - SCROLL_BAR, colours.text)
+            bar = Segment("▐" if line.has_thumb else " ", self._plain.muted)
+            self._painted[line] = Strip([*segments, bar], self.look.width)
+        return self._painted[line]
+
+    def _body(self, line: ShownLine, colours: Palette) -> list[Segment]:
+        item = line.item
+        if isinstance(item, StreamGap):
+            gap = f"gap in {item.stream}" if self._layout.stream else "gap"
+            return self._marker(
+                f"{gap}: records may be missing or repeated, as {item.gap.reason}", colours.warning
+            )
+        if isinstance(item, ConsumerPlace):
+            return self._marker(item.label, colours.accent)
+        if line.is_neighbour:
+            parts = self._record(item, line.note, EVERYTHING, colours)
+            return [Segment("".join(part.text for part in parts), colours.muted)]
+        return self._record(item, line.note, self.look.filter, colours)
+
+    def _marker(self, words: str, style: Style) -> list[Segment]:
+        return [Segment(fit(f"╌╌ {words}", self._room).rstrip() + " " + "╌" * self._room, style + _BOLD)]
+
+    def _record(self, ref: RecordRef, note: str | None, wanted: Filter, colours: Palette) -> list[Segment]:
+        record, values = self._cells[ref]
+        look, layout = self.look, self._layout
+        time = moment(record.timestamp_ms, look.zone, dated=self._dated)
+        segments = [Segment(fit(time, layout.time + _SPACING), colours.muted)]
+        if layout.stream:
+            ink = getattr(colours, self._inks[ref.feed])
+            segments.append(Segment(fit(ref.feed.title, layout.stream) + _SPACE, ink))
+        # A note takes the place of the size and the content, and of the last columns where it needs theirs.
+        room, columns = layout.content + (layout.size and layout.size + _SPACING), list(layout.columns)
+        while note and columns and room < min(cell_len(note), _READABLE_FIRST):
+            room += columns.pop() + _SPACING
+        for place, (value, width) in enumerate(zip(values or repeat("…"), columns, strict=False)):
+            style = colours.error if _TROUBLE.search(value) else colours.text if place else colours.accent
+            segments += [*marked(value, width, wanted, colours, style), Segment(_SPACE, style)]
+        if note:
+            return [*segments, Segment(fit(note, room), colours.warning + _BOLD)]
+        if layout.size:
+            size = fit(format_size(len(record.content)), layout.size, right=True)
+            segments.append(Segment(size + _SPACE, colours.muted))
+        return segments + content_cell(record, look.feeds[ref.feed].decoding, wanted, layout.content, colours)
+
+    def _share(self, time: int) -> _Layout:
+        look, stream = self.look, 0
+        if len(look.feeds) > 1:
+            longest = max(
+                cell_len(printable(name)) for name in ("STREAM", *(feed.title for feed in look.feeds))
+            )
+            stream = min(longest, max(self._room // 6, _NARROWEST))
+        room = self._room - _span([time, stream] if stream else [time])
+        wanted = [min(max(self._widths.get(each, 0), cell_len(each)), _WIDEST) for each in look.headings]
+        is_crowded = look.is_chosen and _span([*wanted, _SIZE_WIDTH]) + 2 * _LEAST_CONTENT > room
+        size = 0 if stream or is_crowded else _SIZE_WIDTH
+        room -= size and size + _SPACING
+        if look.is_chosen:
+            keeps_content = _span([min(width, _READABLE) for width in wanted]) + _LEAST_CONTENT <= room
+            columns = _fit_all(wanted, room - (_LEAST_CONTENT if keeps_content else _SPACING))
+            content = room - _span(columns) if keeps_content else 0
+        else:
+            columns = _fit_first(wanted, room - max(round(room * _CONTENT_SHARE), _LEAST_CONTENT))
+            content = max(room - _span(columns), 0)
+        return _Layout(time, stream, tuple(columns), size, content)
+
+    def _keep(self, lines: Sequence[ShownLine]) -> None:
+        self._cells = {ref: self._cells[ref] for ref in _refs(lines) if ref in self._cells}
+        self._painted = {line: self._painted[line] for line in lines if line in self._painted}
+
+    def _read(self, refs: list[RecordRef]) -> None:
+        quick = defaultdict[Feed, dict[RecordRef, Record]](dict)
+        for ref in refs:
+            if ref not in self._cells:
+                self._cells[ref] = _Cells(record := ref.record, None)
+                if _is_quick(self.look.feeds[ref.feed], record):
+                    quick[ref.feed][ref] = record
+        for feed, records in quick.items():
+            found = _cell_values(self.look.feeds[feed], list(records.values()), self.look.zone)
+            self._cells |= {ref: _Cells(records[ref], each) for ref, each in zip(records, found, strict=True)}
+
+    def _measure(self, refs: Iterable[RecordRef]) -> None:
+        for ref in refs:
+            for title, value in zip(self.look.headings, self._cells[ref].values or (), strict=False):
+                self._widths[title] = max(self._widths.get(title, 0), cell_len(printable(value)))
+
+
+def _refs(lines: Sequence[ShownLine]) -> list[RecordRef]:
+    return [line.item for line in lines if isinstance(line.item, RecordRef)]
+
+
+def _span(widths: Sequence[int]) -> int:
+    return sum(widths) + _SPACING * len(widths)
+
+
+def _fit_first(wanted: list[int], room: int) -> list[int]:
+    """Fits automatic columns: a few that can be read beat many that cannot. The first has first claim."""
+    widths = [min(width, _READABLE if place else _READABLE_FIRST) for place, width in enumerate(wanted)]
+    while len(widths) > 1 and _span(widths) > room:
+        widths.pop()
+    for place in range(len(widths)):
+        widths[place] = min(wanted[place], widths[place] + room - _span(widths))
+    return widths if widths and widths[0] >= min(wanted[0], _NARROWEST) else []
+
+
+def _fit_all(wanted: list[int], room: int) -> list[int]:
+    """Fits the user's own columns: the widest are narrowed, and only then are the last left out."""
+    for widest in range(_WIDEST, _NARROWEST - 1, -1):
+        widths = [min(width, widest) for width in wanted]
+        if _span(widths) <= room:
+            return widths
+    return _fit_all(wanted[:-1], room) if wanted else []
+
+
+def _is_quick(look: FeedLook, record: Record) -> bool:
+    """Whether `_cell_values` can run in the process that draws without holding up the keys."""
+    if all(field is None or field.path is None for field in look.fields):
+        return True
+    if len(record.content) > _QUICK_BYTES:
+        return False
+    if not needs_decoding(record.content, record.headers, look.decoding):
+        return True
+    return decode(record.content, record.headers, look.decoding, _QUICK_BYTES).complete
+
+
+def _cell_values(look: FeedLook, records: Sequence[Record], zone: tzinfo | None) -> list[list[str]]:
+    """For each record, the text of each field."""
+    block, rows = Block(records), range(len(records))
+    columns = [
+        [_written(field, values, zone) for values in field_values(field, block, rows, look.decoding)]
+        if field
+        else [""] * len(rows)
+        for field in look.fields
+    ]
+    return [[column[row] for column in columns] for row in rows]
+
+
+def _written(field: Field, values: Sequence[str], zone: tzinfo | None) -> str:
+    text = ", ".join(value[: 8 * _WIDEST] or '""' for value in values[:_WIDEST])
+    if field == _SOURCE_TIME and text.isascii() and text.isdigit():
+        return moment(int(text), zone, dated=needs_date(int(text), now_ms()))
+    return text

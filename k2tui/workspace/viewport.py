@@ -1,0 +1,197 @@
+"""Which records of a tab are in view, and which is selected, while records come and go."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from k2tui.model import Gap
+from k2tui.workspace.feed import Feed, RecordRef
+from k2tui.workspace.merge import AllRows, MergedRows
+
+
+class ConsumerPlace(NamedTuple):
+    """Where a consumer is: just before the record `ref`."""
+
+    ref: RecordRef
+    label: str
+    explanation: str
+
+
+class StreamGap(NamedTuple):
+    stream: str
+    gap: Gap
+
+
+ListItem = RecordRef | StreamGap | ConsumerPlace
+
+
+class Viewport:
+    """A cursor that holds on to a record and its line, since indexes change as a scan spreads."""
+
+    def __init__(self, feeds: Sequence[Feed]) -> None:
+        self.height = 1
+        self.shows_neighbours = False
+        self.place: ConsumerPlace | None = None
+        self._anchor: RecordRef | None = None  # if the filter hides it, the next one shown is selected
+        self._line = 0
+        self._last_seen: RecordRef | None = None
+        self.set_feeds(feeds)
+        self.following = self._is_live
+
+    def set_feeds(self, feeds: Sequence[Feed]) -> None:
+        """Lets go of the records of any feed that is not among `feeds`."""
+        self._feeds = feeds
+        self._is_live = any(feed.target for feed in feeds)  # a file opens at its start, and nothing is new
+        self.matches = MergedRows({feed: feed.search for feed in feeds})
+        self.captured = MergedRows({feed: AllRows(feed.capture) for feed in feeds})
+        if self._anchor and self._anchor.feed not in feeds:
+            self._anchor = None
+        if self.place and self.place.ref.feed not in feeds:
+            self.place = None
+        self._see_all()
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    @property
+    def index(self) -> int:
+        """The selected record's index, or -1 if there is no record."""
+        if self.following:
+            index = max(self._seen - 1, 0)
+        else:
+            index = self._rows.index_of(self._anchor) if self._anchor else 0
+        return min(index, len(self) - 1)
+
+    @property
+    def selected(self) -> RecordRef | None:
+        held = self._last_seen if self.following else self._anchor
+        if held and held in self._rows:
+            return held
+        return next(iter(self._rows.between(self.index, self.index + 1)), None)
+
+    @property
+    def resting(self) -> RecordRef | None:
+        """Where the user left the selection, whether or not the filter shows it. None while following."""
+        return None if self.following else self._anchor
+
+    @property
+    def top(self) -> int:
+        """The index of the first record in view."""
+        line = self.height - 1 if self.following else min(self._line, self.height - 1)
+        return self._clamped_top(self.index - line)
+
+    @property
+    def new(self) -> int:
+        """The number of records that have come since it stopped following, and are below the view."""
+        if self.following or not self._is_live:
+            return 0
+        return max(len(self) - max(self._seen, self.top + self.height), 0)
+
+    def lines(self) -> list[ListItem]:
+        """The records in view, with each gap and a consumer's place where they lie among them."""
+        lines = list(self._with_markers(self.top))
+        if len(lines) <= self.height or not (selected := self.selected):
+            return lines
+        line = lines.index(selected)
+        needed = len(lines) if self.index == len(self) - 1 else line + 1  # a last gap must be seen too
+        return lines[min(max(needed - self.height, 0), line) :][: self.height]
+
+    def page_beyond(self, *, below: bool) -> list[RecordRef]:
+        """The records that a page down, or up, would bring into view."""
+        start = self.top + (self.height if below else -self.height)
+        return self._rows.between(start, start + self.height)
+
+    def follow(self) -> None:
+        self.following = True
+        self.catch_up()
+
+    def hold(self) -> None:
+        """Stays on the selected record, whatever arrives."""
+        self.select(self.index)
+
+    def select(self, index: int, top: int | None = None) -> None:
+        """Scrolls from `top`, which by default is where it is, as little as shows that record."""
+        if not len(self):
+            return
+        index = min(max(index, 0), len(self) - 1)
+        line = index - self._clamped_top(self.top if top is None else top)
+        self.following = False
+        [self._anchor], self._line = self._rows.between(index, index + 1), min(max(line, 0), self.height - 1)
+
+    def move(self, rows: int) -> None:
+        if rows < 0 or not self.following:
+            self.select(self.index + rows)
+
+    def page(self, rows: int) -> None:
+        """Moves the view and the selection together."""
+        if rows < 0 or not self.following:
+            self.select(self.index + rows, self.top + rows)
+
+    def scroll(self, rows: int) -> None:
+        """Moves the view, and the selection only if it would leave the view."""
+        if rows < 0 or not self.following:
+            top = self._clamped_top(self.top + rows)
+            self.select(min(max(self.index, top), top + self.height - 1), top)
+
+    def go_to(self, ref: RecordRef) -> None:
+        """Selects that record, or the next one shown. If it is out of view, it is put in the middle."""
+        index = self._rows.index_of(ref)
+        in_view = self.top <= index < self.top + self.height
+        self.select(index, None if in_view else index - self.height // 2)
+
+    def reveal(self, ref: RecordRef) -> None:
+        """Selects that record, among its neighbours if the filter hides it."""
+        self.shows_neighbours |= ref not in self.matches
+        self.go_to(ref)
+
+    def restore(self, ref: RecordRef) -> None:
+        """Goes back to a place from an earlier read or a saved file, unless the user has moved since."""
+        if self._anchor is None and not self.following:
+            self._anchor = ref
+
+    def toggle_neighbours(self) -> None:
+        self.hold()
+        self.shows_neighbours = not self.shows_neighbours
+        if self.shows_neighbours:
+            self.select(self.index, self.index - self.height // 2)
+
+    def catch_up(self) -> None:
+        """Only this moves a view that follows, so that a key acts on the record that the user can see."""
+        if self.following:
+            self._see_all()
+
+    @property
+    def _rows(self) -> MergedRows:
+        return self.captured if self.shows_neighbours else self.matches
+
+    @property
+    def _seen(self) -> int:
+        """The number of listed records up to the last that was there when it last caught up."""
+        last = self._last_seen
+        return self._rows.index_of(last) + (last in self._rows) if last else 0
+
+    def _see_all(self) -> None:
+        lasts = [RecordRef(feed, feed.capture.end_row - 1) for feed in self._feeds if feed.capture]
+        self._last_seen = max(lasts, key=self.captured.order, default=None)
+
+    def _clamped_top(self, top: int) -> int:
+        return max(min(top, len(self) - self.height), 0)
+
+    def _with_markers(self, top: int) -> Iterator[ListItem]:
+        """Of a stream's several gaps between two records that are shown, the last stands for all."""
+        rows = self._rows
+        markers: list[dict[int, ListItem]] = [
+            {
+                rows.index_of(RecordRef(feed, row)): StreamGap(feed.title, gap)
+                for row, gap in feed.capture.gaps.items()
+            }
+            for feed in self._feeds
+            if feed.capture.gaps
+        ]
+        if self.place:
+            markers.append({rows.index_of(self.place.ref): self.place})
+        refs = rows.between(top, top + self.height)
+        for index, ref in enumerate(refs, top):
+            yield from (each[index] for each in markers if index in each)
+            yield ref
+        if refs and (end := top + len(refs)) == len(self):
+            yield from (each[end] for each in markers if end in each)
