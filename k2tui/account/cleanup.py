@@ -10,21 +10,23 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from k2tui.account.catalogue import Catalogue, Target
+from k2tui.api.metrics import Backlog
+from k2tui.api.wire import decode_batch
 from k2tui.errors import AccessDenied, ConfigError, FileError, K2tuiError, ServiceError, SubscriptionNotFound
-from k2tui.model import MAX_SUBSCRIPTIONS, Permission, Subscription
-from k2tui.temporary import Owner, TempResources, is_temporary
-from k2tui.units import format_duration, now_ms, plural
+from k2tui.model import MAX_SUBSCRIPTIONS, Permission, Stream, Subscription
+from k2tui.temporary import Owner, TemporarySubscription, TempResources, is_temporary
+from k2tui.units import format_duration, parse_time, plural
 
-OLDER_THAN_MS = 24 * 3_600_000
+OLDER_THAN = "24h"
 WATCH_SECONDS = 15.0
 CROWDED = 90
-PAUSED_READER_CAVEAT = "A reader that is paused on another machine looks the same as an abandoned one."
+PAUSED_READER_CAVEAT = "A reader long paused on another machine looks the same as an abandoned one."
 
 _MOST_SAMPLES = 6
+_LONGEST_PAUSE_S = 3600  # a reader that is less far behind than this may only be suspended
+_DELETED_AT_ONCE = 8
 
 LagById = dict[str, int | None]  # one reply's lag, by subscription id
-
-_AT_ONCE = 8
 
 
 class LeakVerdict(IntEnum):
@@ -62,18 +64,21 @@ class LeakReport(Struct, frozen=True):
 
 
 def crowding(count: int) -> str | None:
-    """A warning for a stream that is running out of subscriptions."""
+    """Returns a warning for a stream that is running out of subscriptions."""
     if count >= MAX_SUBSCRIPTIONS:
         return f"All {MAX_SUBSCRIPTIONS} subscriptions are taken, so nothing new can read this stream."
     return f"{count} of {MAX_SUBSCRIPTIONS} subscriptions are taken." if count >= CROWDED else None
 
 
 def judge_lag(
-    subscription_id: str, samples: Sequence[LagById], yardstick_id: str = ""
+    subscription_id: str,
+    samples: Sequence[LagById],
+    yardstick_id: str = "",
+    pause_s: float = _LONGEST_PAUSE_S,
 ) -> tuple[LeakVerdict, str]:
-    """Whether it was read while `samples` were taken. Whatever is in doubt counts as alive.
+    """Returns whether it was left unread while `samples` were taken. Whatever is in doubt counts as alive.
 
-    The yardstick is a subscription that was made at the end of the log just before, and is never read.
+    The yardstick is a subscription that was made at the end of the log just before, and acks nothing.
     Its lag grows as fast as the stream does, which that of a slow replay does not.
     """
     lags = [lag for sample in samples if (lag := sample.get(subscription_id)) is not None]
@@ -94,8 +99,14 @@ def judge_lag(
         return LeakVerdict.UNPROVEN, "its lag grew, but no unread one is there to compare it with"
     if lags[0] <= (samples[0].get(yardstick_id) or 0):  # lag is an upper bound, and may never reach zero
         return LeakVerdict.UNPROVEN, "it had nothing to read"
+    if growth and (behind_s := lags[-1] / growth * WATCH_SECONDS) < pause_s:
+        return LeakVerdict.UNPROVEN, _only_paused(behind_s)
     change = f"grew by {growth:,}" if growth else "did not fall"
     return LeakVerdict.ABANDONED, f"unread for {WATCH_SECONDS:.0f} s: lag {change}"
+
+
+def _only_paused(behind_s: float) -> str:
+    return f"may be paused: only {format_duration(behind_s)} behind"
 
 
 class _Watch:
@@ -104,20 +115,35 @@ class _Watch:
     def __init__(self) -> None:
         self.samples: list[LagById] = []
         self.yardstick_id = ""
+        self.saw_a_record = False  # arrive, before the last sample
         self.problem: K2tuiError | None = None
         self._latest: dict[str, Subscription] = {}
+
+    @property
+    def _yardstick_moved(self) -> bool:
+        first, last = (sample.get(self.yardstick_id) or 0 for sample in (self.samples[0], self.samples[-1]))
+        return last > first
 
     def add(self, subscriptions: Sequence[Subscription]) -> None:
         self._latest = {each.id: each for each in subscriptions}
         self.samples.append({each.id: each.lag.count for each in subscriptions})
 
-    def judge(self, finding: LeakFinding) -> LeakFinding:
+    def judge(self, finding: LeakFinding, backlog: Backlog | None) -> LeakFinding:
         if isinstance(self.problem, AccessDenied | ConfigError):
             return replace(finding, evidence=f"watching its lag needs {Permission.CONFIG_READ}")
         if self.problem:
             return replace(finding, evidence=f"no lag to watch: {self.problem.message}")
         subscription = self._latest.get(finding.subscription.id, finding.subscription)
-        verdict, evidence = judge_lag(subscription.id, self.samples, self.yardstick_id)
+        stream = finding.target.stream
+        # Where records are kept for an hour, not even a leak can fall further behind than that.
+        pause_s = min(_LONGEST_PAUSE_S, stream.retention_seconds / 2) if stream else _LONGEST_PAUSE_S
+        verdict, evidence = judge_lag(subscription.id, self.samples, self.yardstick_id, pause_s)
+        if verdict is LeakVerdict.ABANDONED and self.saw_a_record and not self._yardstick_moved:
+            verdict, evidence = LeakVerdict.UNPROVEN, "records came, but K2 did not update lag"
+        elif verdict is LeakVerdict.ABANDONED and backlog:
+            behind_ms = backlog.age_ms if backlog.records else 0
+            if behind_ms is not None and behind_ms < pause_s * 1000:
+                verdict, evidence = LeakVerdict.UNPROVEN, _only_paused(behind_ms / 1000)
         return replace(finding, subscription=subscription, verdict=verdict, evidence=evidence)
 
 
@@ -129,21 +155,22 @@ class LeakFinder:
         catalogue: Catalogue,
         resources: TempResources,
         *,
-        clock: Callable[[], int] = now_ms,
         sleep: Callable[[float], Awaitable[object]] = asyncio.sleep,
     ) -> None:
         self._catalogue = catalogue
         self._resources = resources
-        self._clock = clock
         self._sleep = sleep
 
     async def find(
         self,
         targets: Sequence[Target],
-        older_than_ms: int = OLDER_THAN_MS,
+        older_than: str = OLDER_THAN,
         on_watching: Callable[[LeakReport], object] = lambda _: None,
     ) -> LeakReport:
-        """If any may be abandoned, `on_watching` gets what is known so far, and the rest takes 15 s."""
+        """Judges every subscription, sparing those made since `older_than`, a time by K2's clock.
+
+        If any may be abandoned, `on_watching` gets what is known so far, and the rest takes 15 s.
+        """
         findings: list[LeakFinding] = []
         problems: list[tuple[Target, K2tuiError]] = []
         suspects: dict[str, Target] = {}  # by subscription id
@@ -151,7 +178,7 @@ class LeakFinder:
         async def look(target: Target) -> None:
             try:
                 for subscription in await self._list(target, frugal=len(targets) > 1):
-                    finding, is_suspect = self._first_look(target, subscription, older_than_ms)
+                    finding, is_suspect = self._first_look(target, subscription, older_than)
                     findings.append(finding)
                     if is_suspect:
                         suspects[subscription.id] = target
@@ -174,10 +201,11 @@ class LeakFinder:
         return await self._catalogue.subscriptions(target)
 
     def _first_look(
-        self, target: Target, subscription: Subscription, older_than_ms: int
+        self, target: Target, subscription: Subscription, older_than: str
     ) -> tuple[LeakFinding, bool]:
-        """What its name and age show, and whether watching could show more."""
-        age_ms = self._clock() - subscription.created_ms
+        """Returns what its name and age show, and whether watching could show more."""
+        now = self._catalogue.clock.now_ms()
+        age_ms, older_than_ms = now - subscription.created_ms, now - parse_time(older_than, now)
         verdict, is_suspect = LeakVerdict.UNPROVEN, False
         owner = self._resources.owner(subscription.name)
         if not is_temporary(subscription.name):
@@ -203,27 +231,50 @@ class LeakFinder:
         async with asyncio.TaskGroup() as group:
             watches = {target.id: group.create_task(self._watch(target, count)) for target in targets}
 
+        backlogs = await self._backlogs(suspects)
+
         def judged(finding: LeakFinding) -> LeakFinding:
-            return watches[finding.target.id].result().judge(finding)
+            return watches[finding.target.id].result().judge(finding, backlogs.get(finding.subscription.id))
 
         return [judged(each) if each.subscription.id in suspects else each for each in findings]
 
+    async def _backlogs(self, suspects: dict[str, Target]) -> dict[str, Backlog]:
+        """Returns what K2's metrics know of them, which is nothing without the permission."""
+        by_stream: dict[Stream, list[str]] = {}
+        for subscription_id, target in suspects.items():
+            if target.stream:
+                by_stream.setdefault(target.stream, []).append(subscription_id)
+        with suppress(ServiceError, ConfigError):
+            return await self._catalogue.control.backlogs(await self._catalogue.account_id(), by_stream)
+        return {}
+
     async def _watch(self, target: Target, count: int) -> _Watch:
-        watch = _Watch()
+        watch, yardstick = _Watch(), None
         async with AsyncExitStack() as stack:
             # A full stream has no room for a yardstick, but its leaks serve as one for each other.
             with suppress(ServiceError, FileError):
                 client, account_id = self._catalogue.client(target), self._catalogue.settings.account_id
                 unread = self._resources.subscription(client, "tail", "latest", account_id, sweep=False)
-                watch.yardstick_id = (await stack.enter_async_context(unread)).id
+                yardstick = await stack.enter_async_context(unread)
+                watch.yardstick_id = yardstick.id
             try:
                 watch.add(await self._catalogue.lags(target))
                 while len(watch.samples) < count:
                     await self._sleep(WATCH_SECONDS / (count - 1))
+                    if yardstick and len(watch.samples) == count - 1:
+                        watch.saw_a_record = await _has_a_record(yardstick)
                     watch.add(await self._catalogue.lags(target))
             except (ServiceError, ConfigError) as error:
                 watch.problem = error
         return watch
+
+
+async def _has_a_record(yardstick: TemporarySubscription) -> bool:
+    """Leases one record and never acks it, so that the yardstick's lag is as it was."""
+    with suppress(ServiceError):
+        async with yardstick.open_batch("yardstick", 1) as reply:
+            return decode_batch(await reply.read()).id is not None
+    return False
 
 
 def _order(finding: LeakFinding) -> tuple[int, str, float]:
@@ -242,9 +293,9 @@ async def remove_subscriptions(
     chosen: Sequence[tuple[Target, Subscription]],
     on_removal: Callable[[Removal], object] = lambda _: None,
 ) -> None:
-    """One failure does not stop the rest, and is raised at the end. Already gone counts as done."""
+    """Deletes each. A failure does not stop the rest, and is raised at the end."""
     catalogue.require_writable("delete subscriptions")
-    turns = asyncio.Semaphore(_AT_ONCE)
+    turns = asyncio.Semaphore(_DELETED_AT_ONCE)
 
     async def remove(target: Target, subscription: Subscription) -> Removal:
         async with turns:

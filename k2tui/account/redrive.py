@@ -1,16 +1,36 @@
-"""Sends dead letters to a stream again. The set is fixed on disk first, so the preview is what is sent."""
+"""Sends dead letters to a stream again, leaving out those that the ledger shows to have gone there.
+
+The set is fixed on disk first, so nothing is sent that the preview did not show.
+"""
 
 import asyncio
-from collections.abc import Callable, Sequence
+import hashlib
+import re
+from collections import Counter
+from collections.abc import Callable, Collection, Container, Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import Self
 
+import msgspec
+from msgspec import Struct
+
 from k2tui.account.catalogue import Catalogue, Target
-from k2tui.account.sending import Receipt, Sender, add_account, client_for_sending, require_http_input
+from k2tui.account.ledger import KEY_BYTES, Ledger, LetterState, new_salt
+from k2tui.account.sending import (
+    Receipt,
+    Sender,
+    SentRange,
+    add_account,
+    client_for_sending,
+    derived_id,
+    require_http_input,
+)
 from k2tui.api import Outgoing, check_record, has_room, with_new_id
-from k2tui.api.produce import all_have_room, new_ids
+from k2tui.api.produce import all_have_room
 from k2tui.capture import Capture, pack
-from k2tui.errors import ConfigError, K2tuiError, RecordRefused, ServiceError
-from k2tui.model import DEAD_LETTER_PREFIX, ID_HEADER, Record
+from k2tui.errors import ConfigError, FileError, K2tuiError, RecordRefused, ServiceError
+from k2tui.model import DEAD_LETTER_PREFIX, ID_HEADER, Record, Window
 from k2tui.printable import printable
 from k2tui.temporary import TempResources
 from k2tui.units import format_duration, format_size, iso, plural
@@ -18,148 +38,273 @@ from k2tui.units import format_duration, format_size, iso, plural
 ORIGINAL_ID_HEADER = "k2tui-original-id"
 
 _AT_A_TIME = 1000  # few enough that the app keeps drawing
+_DEAD_LETTER_NAME = re.compile(r"(?:^|_)(?:dlq|dlt|dead_?letters?(?:_queue)?)(?=_|$)", re.IGNORECASE)
+_canonical = msgspec.msgpack.Encoder(order="sorted").encode  # K2 may give headers in any order
 
 
-def _without_dead_letter_headers(record: Record) -> Record:
+def is_dead_letter_stream(target: Target) -> bool:
+    """Returns whether its name says so, as `orders_dlq` does. K2 has no other mark for one."""
+    return _DEAD_LETTER_NAME.search(target.name) is not None
+
+
+def likely_destination(source: Target | None, names: Sequence[str]) -> str:
+    """Returns `orders` for `orders_dlq`. Dead letters do not name their stream, so this is a guess."""
+    if source is None or not is_dead_letter_stream(source):
+        return ""
+    stem = _DEAD_LETTER_NAME.sub("", source.name).strip("_").lower()
+    return next((name for name in names if name.lower() == stem), "")
+
+
+def without_dead_letter_headers(record: Record) -> Record:
     headers = {
         name: value for name, value in record.headers.items() if not name.startswith(DEAD_LETTER_PREFIX)
     }
     return Record(record.timestamp_ms, record.content, headers)
 
 
-def _renamed(records: Sequence[Record]) -> list[Outgoing]:
-    """The records under new ids, since consumers have seen the old ones and would skip them."""
-    if not all_have_room(_unchanged(records), ORIGINAL_ID_HEADER):
-        return list(map(_renamed_if_room, records))
-    return [
-        Outgoing(record.content, {**record.headers, ID_HEADER: new_id, **_trace(record)})
-        for record, new_id in zip(records, new_ids(len(records)), strict=True)
-    ]
+def window_caveat(window: Window, source: Target, now_ms: int) -> str:
+    """Says which of the stream's dead letters a read of `window` leaves out. It is empty if none."""
+    oldest_ms = now_ms - source.stream.retention_seconds * 1000 if source.stream else 0
+    ends = []
+    if window.since_ms is not None and window.since_ms > oldest_ms:
+        ends.append(f"before {iso(window.since_ms)}")
+    if window.until_ms is not None and window.until_ms < now_ms:
+        ends.append(f"from {iso(window.until_ms)} on")
+    return f"The window leaves out any dead letters {' or '.join(ends)}." if ends else ""
 
 
-def _trace(record: Record) -> dict[str, str]:
-    old_id = record.id
-    return {ORIGINAL_ID_HEADER: old_id} if old_id else {}
-
-
-def _unchanged(records: Sequence[Record]) -> list[Outgoing]:
-    return [Outgoing(record.content, record.headers) for record in records]
-
-
-def _renamed_if_room(record: Record) -> Outgoing:
-    fresh = with_new_id(Outgoing(record.content, record.headers))
-    traced = Outgoing(fresh.content, fresh.headers | _trace(record))
-    return traced if has_room(traced) else fresh
-
-
-def _check(record: Record) -> None:
-    try:
-        check_record(Outgoing(record.content, record.headers))
-    except RecordRefused as error:
-        message = f"The record from {iso(record.timestamp_ms)} cannot be sent. {error.message}"
-        raise K2tuiError(message, "Choose the others with a filter. Nothing was sent.") from None
+class RedriveOptions(Struct, frozen=True):
+    keep_ids: bool = False
+    again: bool = False  # also send those that went before, under fresh ids
+    rate: int | None = None
+    drop_headers: Collection[str] = ()
 
 
 class Redrive:
-    """`add` the records, show the `preview`, and `send`. They are numbered from 1, in log order."""
+    """`add` the letters, show the `preview`, and `send`. Those to send are numbered from 1, in log order."""
 
     def __init__(
         self,
         catalogue: Catalogue,
         resources: TempResources,
+        ledger_path: Path,
+        source: Target | None,
         destination: Target,
-        *,
-        keep_ids: bool = False,
-        rate: int | None = None,
+        options: RedriveOptions,
     ) -> None:
+        """`source` is None for a file that does not say which stream it is from."""
         require_http_input(destination)
+        self.source = source
         self.destination = destination
+        self.sent_before = 0  # left out, or with `again` sent once more
+        self.in_doubt_before = SentRange()  # a redrive that stopped may have stored these
         self._catalogue = catalogue
-        self._keep_ids = keep_ids
-        self._rate = rate
-        self._chosen = Capture(resources.scratch(), catalogue.settings.capture_limit)
-        self._size = 0
-        self._not_dead_letters = 0
+        self._options = options
+        self._ledger = Ledger(ledger_path, source.id if source else "", destination.id)
+        self._letters = Capture(resources.scratch(), catalogue.settings.capture_limit)
+        self._keys: list[bytes] = []  # of the letters, by row
+        self._copies = Counter[bytes]()
+        self._size = self._not_dead_letters = 0
+        self._absent_headers = set(options.drop_headers)
         self._sender: Sender | None = None
+        self._sent_meanwhile = 0
+        self._queued: list[tuple[bytes, int, bytes]] = []  # the key, time and salt of each in the sender
+        self._rows_in_doubt: list[int] = []
+        self._stored = 0
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._chosen.close()
+        self._letters.close()
 
     @property
     def count(self) -> int:
-        return len(self._chosen)
+        """How many are to be sent."""
+        return len(self._keys)
+
+    @property
+    def left_out(self) -> int:
+        return (0 if self._options.again else self.sent_before) + self._sent_meanwhile
 
     @property
     def receipt(self) -> Receipt:
         return self._sender.receipt if self._sender else Receipt()
 
-    async def add(self, records: Sequence[Record]) -> None:
+    @property
+    def has_unsent(self) -> bool:
+        return self.receipt.stored.count + self.receipt.in_doubt.count + self._sent_meanwhile < self.count
+
+    async def add(self, records: Sequence[Record], only: Container[int] | None = None) -> None:
+        """Takes the next letters in log order, or those of them at the indexes in `only`.
+
+        A letter is known by its place among identical ones, so those that are not chosen must be given too.
+        """
         for start in range(0, len(records), _AT_A_TIME):
-            letters = records[start : start + _AT_A_TIME]
-            bare = list(map(_without_dead_letter_headers, letters))
-            if not all_have_room(_unchanged(bare)):
-                for record in bare:
-                    _check(record)
-            self._chosen.append(pack(bare))
-            self._size += sum(len(record.content) for record in bare)
-            self._not_dead_letters += sum(
-                len(a.headers) == len(b.headers) for a, b in zip(letters, bare, strict=True)
-            )
+            keyed = [(self._key(record), record) for record in records[start : start + _AT_A_TIME]]
+            if chosen := [each for index, each in enumerate(keyed, start) if only is None or index in only]:
+                self._keep_unsent(chosen)
             await asyncio.sleep(0)
 
-    async def preview(self, source: Target | None) -> str:
-        """What will be sent, and who will receive it."""
-        oldest, newest = self._chosen.span or (0, 0)
-        amount = f"{plural(self.count, 'record')} ({format_size(self._size)})"
+    async def preview(self) -> str:
+        """Says what will be sent, and who will receive it."""
+        name, (oldest, newest) = self.destination.name, self._letters.span or (0, 0)
         lines = [
-            f"{amount} will be sent to {self.destination.name}.",
+            f"{plural(self.count, 'record')} ({format_size(self._size)}) will be sent to {name}.",
             f"Oldest {iso(oldest)}, newest {iso(newest)}.",
             await self._audience(),
             f"They keep their {ID_HEADER}: a consumer that has seen one will skip that record."
-            if self._keep_ids
-            else f"Each gets a new {ID_HEADER}, so redriving again would repeat them.",
+            if self._options.keep_ids
+            else f"Each gets a new {ID_HEADER}, since consumers skip the old one.",
+            *self._history(),
         ]
+        if dropped := sorted({*self._options.drop_headers} - self._absent_headers):
+            lines.append(f"Headers that are dropped: {', '.join(dropped)}.")
+        lines += [f"None of them has a header {name!r} to drop." for name in sorted(self._absent_headers)]
         if self._not_dead_letters:
             lines.append(f"Not marked as dead letters: {self._not_dead_letters:,} of them.")
-        if source and source.id == self.destination.id:
+        if self.source and self.source.id == self.destination.id:
             lines.append("This is the stream that they come from, so it will hold each twice.")
-        if self._rate and self.count > self._rate:
-            lines.append(f"At {self._rate:,} a second it takes {format_duration(self.count / self._rate)}.")
+        if (rate := self._options.rate) and self.count > rate:
+            lines.append(f"At {rate:,} a second it takes {format_duration(self.count / rate)}.")
         return "\n".join(lines)
 
-    async def send(self, report: Callable[[int], object] = lambda stored: None) -> None:
-        """If cancelled, it waits for the request in flight, so that `account` leaves nothing in doubt."""
+    async def send(self, on_stored: Callable[[int], object], on_wait: Callable[[], object]) -> None:
+        """Sends the letters, after `on_wait` if another redrive to the same stream has to end first.
+
+        However it stops, it waits for the request in flight, so that as little as can be is left in doubt.
+        """
         client = client_for_sending(self._catalogue, self.destination)
-        async with Sender(client, rate=self._rate, on_stored=report) as self._sender:
-            try:
+        sender = Sender(client, rate=self._options.rate, on_stored=on_stored, on_receipt=self._write_ledger)
+        try:
+            async with self._ledger.locked(on_wait), sender as self._sender:
                 try:
-                    await self._send_all(self._sender)
-                except asyncio.CancelledError:
-                    await self._sender.settle()
-                    raise
-            except K2tuiError as error:
-                add_account(error, self.account())
-                raise
+                    await self._send_all(sender)
+                finally:
+                    await sender.settle()
+        except K2tuiError as error:
+            add_account(error, self.account())
+            raise
+
+    def all_sent_before(self) -> str:
+        """Says why there is nothing to send."""
+        sent = plural(self.sent_before, "record")
+        return (
+            f"Nothing is left to send: this machine has already sent the {sent} to {self.destination.name}."
+        )
+
+    def outcome(self) -> str:
+        """Says what a redrive that ended well has done."""
+        meanwhile = (
+            f" Another redrive had just sent {self._sent_meanwhile:,}." if self._sent_meanwhile else ""
+        )
+        return f"Sent {plural(self.receipt.stored.count, 'record')} to {self.destination.name}.{meanwhile}"
 
     def account(self) -> str:
-        """Which records are stored, which may be, and which were not sent."""
+        """Says which letters are stored, which may be, which were not sent, and how to go on."""
         receipt = self.receipt
-        lines = [receipt.explain("no. {}".format, more=receipt.next_place <= self.count)]
+        lines = [receipt.explain("no. {}".format, more=self.has_unsent)]
         edges = {receipt.stored.last, receipt.in_doubt.first, receipt.in_doubt.last, receipt.next_place}
-        if known := sorted(place for place in edges if 0 < place <= self.count):
-            lines += [f"\nThe {self.count:,} are numbered in log order:", *map(self._identify, known)]
+        if known := self._identify(edges):
+            lines += [f"\nThe {self.count:,} are numbered in log order:", *known]
+        plainly = ", without the again option" if self._options.again else ""
+        lines.append(f"\nTo resume, repeat this redrive{plainly}. It leaves out what is stored.")
+        if receipt.in_doubt.count:
+            lines.append(
+                "Those in doubt go again under the same ids, so consumers that skip repeats are safe."
+            )
         return "\n".join(lines)
 
+    def _key(self, letter: Record) -> bytes:
+        key = hashlib.blake2b(
+            _canonical((letter.timestamp_ms, letter.content, letter.headers)),
+            digest_size=KEY_BYTES,
+            key=self._ledger.secret,
+        ).digest()
+        self._copies[key] = place = self._copies.get(key, 0) + 1
+        return key if place == 1 else hashlib.blake2b(b"%b%d" % (key, place), digest_size=KEY_BYTES).digest()
+
+    def _keep_unsent(self, keyed: Sequence[tuple[bytes, Record]]) -> None:
+        entries = self._ledger.look_up([key for key, _ in keyed], [each.timestamp_ms for _, each in keyed])
+        kept = []
+        for (key, letter), entry in zip(keyed, entries, strict=True):
+            if entry.state is LetterState.SENT:
+                self.sent_before += 1
+                if not self._options.again:
+                    continue
+            elif entry.state is LetterState.IN_DOUBT:
+                self.in_doubt_before += SentRange(1, self.count + 1, self.count + 1)
+            kept.append(bare := without_dead_letter_headers(letter))
+            self._keys.append(key)
+            self._size += len(bare.content)
+            self._not_dead_letters += len(bare.headers) == len(letter.headers)
+            if self._absent_headers:
+                self._absent_headers -= letter.headers.keys()
+        if not all_have_room(outgoing := self._without_dropped(kept)):
+            for letter, record in zip(kept, outgoing, strict=True):
+                _check(letter, record)
+        self._letters.append(pack(kept))
+
+    def _history(self) -> list[str]:
+        lines, name, doubt = [], self.destination.name, self.in_doubt_before
+        if self.sent_before and self._options.again:
+            lines.append(f"{self.sent_before:,} of them went to {name} before, and will be handled again.")
+        elif self.sent_before:
+            lines.append(f"Left out: {self.sent_before:,} that this machine has already sent to {name}.")
+        if doubt.count:
+            ids = "fresh ids" if self._options.again else "the same ids, which consumers can skip"
+            lines.append(
+                f"In doubt: a redrive that stopped may have stored {doubt.count:,} of them. "
+                f"They go again, under {ids}. The first and the last:"
+            )
+            lines += self._identify({doubt.first, doubt.last})
+        return lines
+
     async def _send_all(self, sender: Sender) -> None:
-        while sender.added < self.count:
-            records = self._chosen.block_at(sender.added).load().records
-            outgoing = _unchanged(records) if self._keep_ids else _renamed(records)
-            await sender.add(list(enumerate(outgoing, sender.added + 1)))
+        fresh_salt = new_salt() if self._options.again else None
+        if fresh_salt and self._letters.span:
+            # All are marked first, so that a plain redrive can resume this one.
+            self._ledger.add(LetterState.UNSENT, self._keys, self._letters.span, [fresh_salt] * self.count)
+        row = 0
+        while row < self.count:
+            letters = self._letters.block_at(row).load().records
+            keys = self._keys[row : row + len(letters)]
+            if fresh_salt:
+                salts = dict.fromkeys(range(len(letters)), fresh_salt)
+            else:  # another redrive may have sent some since the preview
+                entries = self._ledger.look_up(keys, [letter.timestamp_ms for letter in letters])
+                salts = {
+                    at: each.salt for at, each in enumerate(entries) if each.state is not LetterState.SENT
+                }
+            self._sent_meanwhile += len(letters) - len(salts)
+            self._queued += [(keys[at], letters[at].timestamp_ms, salt) for at, salt in salts.items()]
+            outgoing = self._without_dropped([letters[at] for at in salts])
+            if not self._options.keep_ids:
+                ids = [_new_id(letters[at], keys[at], salt) for at, salt in salts.items()]
+                outgoing = _renamed(outgoing, ids, trace=ORIGINAL_ID_HEADER not in self._options.drop_headers)
+            await sender.add([(row + at + 1, record) for at, record in zip(salts, outgoing, strict=True)])
+            row += len(letters)
             await asyncio.sleep(0)
         await sender.flush()
+
+    def _write_ledger(self, receipt: Receipt) -> None:
+        if count := receipt.in_doubt.count:
+            keys, stamps, salts = zip(*self._queued[:count], strict=True)
+            self._rows_in_doubt = self._ledger.add(LetterState.IN_DOUBT, keys, stamps, salts)
+            del self._queued[:count]
+        else:
+            self._ledger.settle(self._rows_in_doubt, stored=receipt.stored.count > self._stored)
+            self._stored = receipt.stored.count
+
+    def _without_dropped(self, letters: Sequence[Record]) -> list[Outgoing]:
+        if not (dropped := self._options.drop_headers):
+            return [Outgoing(letter.content, letter.headers) for letter in letters]
+        return [
+            Outgoing(
+                each.content, {name: value for name, value in each.headers.items() if name not in dropped}
+            )
+            for each in letters
+        ]
 
     async def _audience(self) -> str:
         try:
@@ -170,7 +315,38 @@ class Redrive:
             return "It has no subscriptions, so nothing will receive them yet."
         return f"{plural(len(names), 'subscription')} will receive them: {', '.join(names)}."
 
-    def _identify(self, place: int) -> str:
-        record = self._chosen.record(place - 1)
-        identity = f"  {ID_HEADER}={printable(record.id[:64])}" if record.id else ""
-        return f"  no. {place}  {iso(record.timestamp_ms)}{identity}"
+    def _identify(self, places: Collection[int]) -> list[str]:
+        """Returns a line with the time and id of each letter, unless the capture's files have gone."""
+        lines = []
+        with suppress(FileError):
+            for place in sorted(place for place in places if 0 < place <= self.count):
+                letter = self._letters.record(place - 1)
+                identity = f"  {ID_HEADER}={printable(letter.id[:64])}" if letter.id else ""
+                lines.append(f"  no. {place}  {iso(letter.timestamp_ms)}{identity}")
+        return lines
+
+
+def _new_id(letter: Record, key: bytes, salt: bytes) -> str:
+    """Returns one id for all copies of a letter, and another once its content or headers are mended."""
+    return derived_id(salt, _canonical((letter.content, letter.headers)) if letter.id else key)
+
+
+def _renamed(records: Sequence[Outgoing], ids: Sequence[str], *, trace: bool) -> list[Outgoing]:
+    """Returns the records under their new ids, each with its old id in another header if there is room."""
+    renamed = []
+    is_roomy = all_have_room(records, ORIGINAL_ID_HEADER)
+    for record, new_id in zip(records, ids, strict=True):
+        headers = {**record.headers, ID_HEADER: new_id}
+        if trace and (old_id := record.headers.get(ID_HEADER, "")).strip():
+            headers[ORIGINAL_ID_HEADER] = old_id
+        traced = Outgoing(record.content, headers)
+        renamed.append(traced if is_roomy or has_room(traced) else with_new_id(record, new_id))
+    return renamed
+
+
+def _check(letter: Record, record: Outgoing) -> None:
+    try:
+        check_record(record)
+    except RecordRefused as error:
+        message = f"The record from {iso(letter.timestamp_ms)} cannot be sent. {error.message}"
+        raise K2tuiError(message, "Choose the others with a filter. Nothing was sent.") from None

@@ -1,17 +1,20 @@
 """Sends records in order, with an exact receipt if that stops part-way. A draft is a record as text."""
 
 import asyncio
+import hashlib
 import re
 from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Self
 
+import msgspec
 from msgspec import Struct
 
 from k2tui.account.catalogue import Catalogue, Target
 from k2tui.api import Outgoing, ProduceRequest, RequestPacker, StreamClient, check_record
 from k2tui.api.produce import MAX_REQUEST_RECORDS
 from k2tui.errors import ConfigError, K2tuiError, UnknownOutcome, UsageError
+from k2tui.model import ID_HEADER
 from k2tui.printable import printable, printable_lines
 from k2tui.units import plural
 
@@ -19,6 +22,16 @@ NumberedRecord = tuple[int, Outgoing]  # a record and its place in the input, su
 
 _ESCAPE = re.compile(rb"\\(?:x([0-9a-fA-F]{2})|u((?![dD][89a-fA-F])[0-9a-fA-F]{4})|([\\nrt]))?")
 _NAMED = {b"\\": b"\\", b"n": b"\n", b"r": b"\r", b"t": b"\t"}
+
+
+def derived_id(salt: bytes, identity: bytes) -> str:
+    """Returns a `k2kit-id` that looks random, and is the same whenever both arguments are."""
+    return hashlib.blake2b(salt + identity, digest_size=16).hexdigest()
+
+
+def is_misspelt_header(name: str) -> bool:
+    """Returns whether the text before a header's = looks like a slip, as in `type: a; b=c` or `a = b`."""
+    return name != name.strip() or re.search(r":($|.*[\s;,/?])", name) is not None
 
 
 class SentRange(Struct, frozen=True):
@@ -43,7 +56,7 @@ class Receipt(Struct, frozen=True):
         return max(self.stored.last, self.in_doubt.last) + 1
 
     def explain(self, name_place: Callable[[int], str], *, more: bool) -> str:
-        """The account in words. `more` says whether the input may go on after what was sent."""
+        """Returns the receipt in words. `more` says whether the input may go on after what was sent."""
 
         def listed(span: SentRange) -> str:
             if not span.count:
@@ -57,8 +70,19 @@ class Receipt(Struct, frozen=True):
         lines.append(f"Not sent: {f'all from {name_place(self.next_place)} on' if more else 'nothing'}")
         return "\n".join(lines)
 
+    def as_json(self, *, more: bool) -> dict[str, int | None]:
+        return {
+            "stored": self.stored.count,
+            "in_doubt": self.in_doubt.count,
+            "in_doubt_from": self.in_doubt.first or None,
+            "not_sent_from": self.next_place if more else None,
+        }
+
 
 def add_account(error: K2tuiError, account: str) -> None:
+    """Ends the error's advice with `account`, which says what was sent and how to go on."""
+    if isinstance(error, UnknownOutcome):
+        error.advice = "Some records may be stored, and K2 would keep a repeat."
     error.advice = f"{error.advice}\n{account}".strip()
 
 
@@ -78,8 +102,9 @@ def client_for_sending(catalogue: Catalogue, target: Target) -> StreamClient:
 
 
 class Sender:
-    """One request is in flight at a time, since K2 orders records as their requests arrive.
+    """Sends one request at a time, since K2 orders records as their requests arrive.
 
+    `on_receipt` hears of a request, as in doubt, before it leaves, and again once its fate is known.
     Cancelling `add` or `flush` loses nothing: the request goes on, and the rest waits for the next call.
     After a request fails, no other is sent.
     """
@@ -91,17 +116,20 @@ class Sender:
         gzip: bool = False,
         rate: int | None = None,
         on_stored: Callable[[int], object] = lambda total: None,
+        on_receipt: Callable[[Receipt], object] = lambda receipt: None,
     ) -> None:
+        self.rate = rate  # records a second, at most
+        self._on_receipt = on_receipt
         self._on_stored = on_stored
         self._client = client
         self._gzip = gzip
-        self._rate = rate
         self._packer = RequestPacker(min(rate or MAX_REQUEST_RECORDS, MAX_REQUEST_RECORDS))
         self._first = self._last = 0  # the places of the records in the packer
         self._waiting: deque[NumberedRecord] = deque()
         self._ready: tuple[ProduceRequest, SentRange] | None = None
         self._flight: asyncio.Task[None] | None = None
         self._previous: tuple[float, int] | None = None  # when the last request left, and its size
+        self._last_body = b""
         self.added = 0
         self.receipt = Receipt()
 
@@ -116,6 +144,12 @@ class Sender:
     @property
     def unsent(self) -> int:
         return self.added - self.receipt.stored.count - self.receipt.in_doubt.count
+
+    @property
+    def first_id_in_doubt(self) -> str | None:
+        """The id of a record in the request that may be stored, which K2 stores whole or not at all."""
+        records = msgspec.json.decode(self._last_body, type=dict[str, list[Outgoing]])["records"]
+        return records[0].headers.get(ID_HEADER)
 
     async def add(self, records: Sequence[NumberedRecord]) -> None:
         """Takes records that are within K2's limits, and sends each request that they fill."""
@@ -140,7 +174,8 @@ class Sender:
             self._ready = ready
             await self.settle()
             await self._keep_pace(ready[0].count)
-            self.receipt = Receipt(self.receipt.stored, in_doubt=ready[1])
+            self._on_receipt(doubt := Receipt(self.receipt.stored, in_doubt=ready[1]))
+            self.receipt, self._last_body = doubt, ready[0].body
             self._flight, self._ready = asyncio.create_task(self._send(*ready)), None
 
     def _pack(self, partial_too: bool) -> tuple[ProduceRequest, SentRange] | None:
@@ -159,9 +194,9 @@ class Sender:
 
     async def _keep_pace(self, count: int) -> None:
         now = asyncio.get_running_loop().time
-        if self._rate and self._previous:
+        if self.rate and self._previous:
             left_at, previous_count = self._previous
-            await asyncio.sleep(left_at + max(previous_count, count) / self._rate - now())
+            await asyncio.sleep(left_at + max(previous_count, count) / self.rate - now())
         self._previous = now(), count
 
     async def _send(self, request: ProduceRequest, span: SentRange) -> None:
@@ -171,26 +206,30 @@ class Sender:
         except K2tuiError as error:
             if not isinstance(error, UnknownOutcome):
                 self.receipt = Receipt(stored)
+                self._on_receipt(self.receipt)
             raise
         self.receipt = Receipt(stored + span)
+        self._on_receipt(self.receipt)
         self._on_stored(self.receipt.stored.count)
 
 
 class Draft(Struct, frozen=True):
+    """A record as text that a person can edit, with escapes for what a text box cannot hold."""
+
     content: str = ""
     headers: str = ""  # a NAME=VALUE on each line
     escapes: bool = False
 
     @classmethod
     def of(cls, record: Outgoing) -> "Draft":
-        """Left as it is, the draft gives the same record back."""
+        """Returns a draft that gives the same record back if it is left as it is."""
         content = record.content.decode(errors="surrogateescape")
         lines = [f"{name}={value}" for name, value in record.headers.items()]
         plain = printable_lines(content) == content and all(printable(line) == line for line in lines)
-        if plain and not any("=" in name for name in record.headers):
+        if plain and not any("=" in name or is_misspelt_header(name) for name in record.headers):
             return cls(content, "\n".join(lines))
         lines = [
-            printable(_doubled(name).replace("=", r"\x3d") + "=" + _doubled(value))
+            printable(re.sub(r"[=:\s]", _escape, _doubled(name)) + "=" + _doubled(value))
             for name, value in record.headers.items()
         ]
         return cls(printable_lines(_doubled(content)), "\n".join(lines), escapes=True)
@@ -201,9 +240,14 @@ class Draft(Struct, frozen=True):
             if not line.strip():
                 continue
             name, equals, value = line.partition("=")
-            name, value = (self._bytes(part).decode(errors="surrogateescape") for part in (name, value))
             if not equals:
                 raise UsageError(f"Line {number} of the headers has no =.", "Write each as NAME=VALUE.")
+            if is_misspelt_header(name):
+                raise UsageError(
+                    f"The header on line {number} would be named {name!r}.",
+                    r"Write NAME=VALUE, or escape the name's colon or space as \x3a or \x20.",
+                )
+            name, value = (self._bytes(part).decode(errors="surrogateescape") for part in (name, value))
             if name in headers:
                 raise UsageError(f"The header {name!r} is given twice.", "A record holds one of each name.")
             headers[name] = value
@@ -218,6 +262,10 @@ class Draft(Struct, frozen=True):
 
 def _doubled(text: str) -> str:
     return text.replace("\\", "\\\\")
+
+
+def _escape(found: re.Match[str]) -> str:
+    return "".join(f"\\x{byte:02x}" for byte in found[0].encode())
 
 
 def _unescape(found: re.Match[bytes]) -> bytes:

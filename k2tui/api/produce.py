@@ -99,9 +99,9 @@ def new_ids(count: int) -> list[str]:
     return os.urandom(_ID_BYTES * count).hex(" ", _ID_BYTES).split()
 
 
-def with_new_id(record: Outgoing) -> Outgoing:
-    """Returns `record` with a new `k2kit-id` or, if there is no room for one, with none."""
-    stamped = Outgoing(record.content, {**record.headers, ID_HEADER: new_ids(1)[0]})
+def with_new_id(record: Outgoing, new_id: str = "") -> Outgoing:
+    """Returns `record` with `new_id` or a random `k2kit-id` or, if there is no room for one, with none."""
+    stamped = Outgoing(record.content, {**record.headers, ID_HEADER: new_id or new_ids(1)[0]})
     if has_room(stamped):
         return stamped
     return Outgoing(

@@ -47,6 +47,7 @@ _CONNECTION_TO_SEVERAL = _connection(
 
 _JSON = Option("--json", "print one JSON object a line")
 _YES = Option("-y --yes", "do not ask for confirmation")
+_RATE = Option("--rate N", "send at most N records a second", type=whole_number(1))
 _DRY_RUN = Option("--dry-run", "show what would be done, and stop")
 
 _FILTERS_TITLE = "filters (all that are given must match)"
@@ -168,6 +169,9 @@ _SENDING_COMMANDS = [
             Option("--gzip", "compress the requests; the records stay as they are"),
             Option("--no-id", "add no k2kit-id header"),
             Option("--keep-ids", "keep saved k2kit-ids; consumers skip ids they have seen"),
+            _RATE,
+            Option("--force", "send what looks like a mistake, such as indented JSON, as it is"),
+            _JSON,
             _CONNECTION,
         ],
         [
@@ -179,13 +183,17 @@ _SENDING_COMMANDS = [
     Subcommand(
         "redrive",
         "redrive:redrive",
-        "Send dead letters to a stream again",
+        "Send dead letters to a stream again, leaving out those already sent",
         [
             Option("--to STREAM", "the stream that receives them", type=not_blank, required=True),
             Option("--keep-ids", "keep each k2kit-id; consumers skip ids they have seen"),
-            Option("--rate N", "send at most N records a second", type=whole_number(1)),
+            Option("--file FILE", "send saved letters, as after mending them with jq; - is stdin", type=Path),
+            Option("--again", "also send those that this machine has sent before, under fresh ids"),
+            Option("--drop-header NAME", "leave this header out; repeatable", action="append"),
+            _RATE,
             _DRY_RUN,
             _YES,
+            _JSON,
             _WINDOW,
             _FILTERS,
             _CONNECTION,
@@ -193,6 +201,7 @@ _SENDING_COMMANDS = [
         [
             "redrive -s orders_dlq --to orders -f k2kit-dlq-error~timeout --dry-run",
             "redrive -s orders_dlq --to orders --since 2h --rate 100 --yes",
+            "redrive --file mended.ndjson --to orders",
         ],
     ),
 ]
@@ -228,8 +237,11 @@ _SUBSCRIPTION_COMMANDS = [
                 Option("--prefix P", "all whose names start with P, in any case", type=not_blank),
                 required=True,
             ),
-            Option("--older-than D", "with --prefix: only those this old", type=duration),
+            Option(
+                "--older-than T", "with --prefix: only those made before 7d or 2026-10-11", type=time_text
+            ),
             _YES,
+            _JSON,
             _CONNECTION,
         ],
         ["subs rm billing -s orders", "subs rm --prefix test- --older-than 7d -s orders --yes"],
@@ -240,9 +252,10 @@ _SUBSCRIPTION_COMMANDS = [
         "Delete the temporary subscriptions that are shown to be dead",
         [
             Option("--all-streams", "look at every stream of the account"),
-            Option("--older-than D", "spare younger ones (24h)", type=duration, default="24h"),
+            Option("--older-than T", "spare those made since then (24h)", type=time_text, default="24h"),
             _DRY_RUN,
             _YES,
+            _JSON,
             _CONNECTION,
         ],
         ["subs prune --all-streams --dry-run"],
@@ -279,7 +292,7 @@ _STREAM_COMMANDS = [
         "streams rm",
         "streams:rm",
         "Delete a stream, its records and its subscriptions",
-        [_WHICH_STREAM, _YES, _CONNECTION],
+        [_WHICH_STREAM, _YES, _JSON, _CONNECTION],
         ["streams rm scratch"],
     ),
 ]

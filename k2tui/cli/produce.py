@@ -1,65 +1,348 @@
-"""`k2tui produce`: sends the lines of stdin, all of stdin, or a file of saved records."""
+"""`k2tui produce`: sends the lines of stdin, all of stdin, or a file of saved records.
+
+K2 cannot delete a record, so input that looks like a mistake is refused before any of it is sent.
+"""
 
 import asyncio
 import codecs
+import json
 import math
+import os
+import re
+import shlex
 from argparse import Namespace
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
-from k2tui.account.catalogue import Catalogue
-from k2tui.account.sending import NumberedRecord, Sender, add_account, client_for_sending
-from k2tui.api import Outgoing, check_record, with_new_id
+from k2tui.account.catalogue import Target
+from k2tui.account.sending import (
+    NumberedRecord,
+    Sender,
+    add_account,
+    client_for_sending,
+    derived_id,
+    is_misspelt_header,
+)
+from k2tui.api import Outgoing, StreamClient, check_record, with_new_id
 from k2tui.api.produce import MAX_RECORD_BYTES, all_have_room, new_ids
 from k2tui.background import in_background
 from k2tui.cli import options, stdin
-from k2tui.cli.output import say
+from k2tui.cli.output import print_json, say
 from k2tui.cli.progress import ProgressLine
 from k2tui.errors import FileError, K2tuiError, RecordRefused, UsageError
+from k2tui.files import LineTooLong, split_lines
 from k2tui.model import ID_HEADER
-from k2tui.units import plural
+from k2tui.units import iso, plural
 
 LONGEST_WAIT_S = 1.0
-_LAST_READ_S = 0.05
 
+_LAST_READ_S = 0.05
+_SIGNAL_GRACE_S = 0.1  # Ctrl+C also ends the program that writes the pipe, whose end may reach us first
 _LINES_AT_A_TIME = 10_000
+_SNIFFED_BYTES = 1024
+_LOOK_BACK_MS = 600_000  # more than a request can take with its retries
+_CONTROL = re.compile(r"[\x00-\x06\x0e-\x1a\x1c-\x1f]")  # those that no text has, even from a terminal
+_INSIST = "To send it line by line as it is, add --force."
 
 
 async def produce(args: Namespace) -> None:
     if args.keep_ids and not args.file:
         raise UsageError("--keep-ids needs --file.", "Only saved records have ids to keep.")
-    headers = dict(args.header)
-    check_record(Outgoing(b"", headers))
-    lines = LineSource(headers, ids=not (args.no_id or ID_HEADER in headers))
-    async with Catalogue(options.settings(args)) as catalogue:
+    headers = _checked_headers(args.header, force=args.force)
+    source = _StdinSource(headers, ids=not (args.no_id or ID_HEADER in headers), force=args.force)
+    async with options.catalogue(args) as catalogue:
         target = await catalogue.resolve()
         client = client_for_sending(catalogue, target)
         if args.file:
             batches = await _from_file(args, headers)
-        elif args.raw:
-            batches = iter([[(1, lines.whole(await stdin.read_all(MAX_RECORD_BYTES)))]])
         else:
-            if stdin.is_terminal():
+            if stdin.is_terminal() and not args.raw:
                 say(f"Each line that you type is sent as a record. End with {stdin.END_OF_INPUT}.")
-            batches = lines.batches(iter(stdin.read_some, b""))
-        progress = ProgressLine()
-
-        def show(stored: int) -> None:
-            if not stdin.is_terminal():  # or it would write over what is being typed
-                progress.show(f"{plural(stored, 'record')} stored")
-
-        async with Sender(client, gzip=args.gzip, on_stored=show) as sender:
-            await _Pump(batches, sender, "the input" if args.raw else "line {}", progress).run()
-    skipped = f", and skipped {plural(lines.blank, 'blank line')}" if lines.blank else ""
+            batches = (source.whole if args.raw else source.lines)(iter(stdin.read_some, b""))
+        sender = await _send(batches, source, client, target, args)
+    if args.raw and not sender.added:
+        say("The input is empty, so nothing was sent. To send an empty record, add --force.")
+        return
+    skipped = f", and skipped {plural(source.blank, 'blank line')}" if source.blank else ""
     say(f"Sent {plural(sender.added, 'record')} to {target.name}{skipped}.")
     if ID_HEADER in headers and sender.added > 1:
         say(f"They share one {ID_HEADER}, so a consumer that skips repeats will handle only the first.")
 
 
+async def _send(
+    batches: Iterator[list[NumberedRecord]],
+    source: "_StdinSource",
+    client: StreamClient,
+    target: Target,
+    args: Namespace,
+) -> Sender:
+    """Sends every batch. However that ends, the user learns what is stored."""
+    progress = ProgressLine()
+
+    def show(stored: int) -> None:
+        if not stdin.is_terminal():  # or it would write over what is being typed
+            progress.show(f"{plural(stored, 'record')} stored")
+
+    def account() -> str:
+        text = sender.receipt.explain(("the input" if args.raw else "line {}").format, more=pump.has_more)
+        if not sender.receipt.in_doubt.count:
+            return text
+        # Only an id that was made for this one record shows that it is stored.
+        new_id = sender.first_id_in_doubt if source.adds_ids and not args.file else None
+        return f"{_how_to_check(args, target, new_id, client.clock.now_ms())}\n{text}"
+
+    async with Sender(client, gzip=args.gzip, rate=args.rate, on_stored=show) as sender:
+        pump = _Pump(batches, source.unterminated, sender)
+        try:
+            await pump.run()
+        except K2tuiError as error:
+            add_account(error, account())
+            raise
+        except asyncio.CancelledError:
+            cut = " The input ends in an unfinished line, which was not sent." if source.is_cut else ""
+            progress.say(f"Interrupted.{cut}\n{account()}")
+            raise
+        finally:
+            progress.erase()
+            if args.json:
+                print_json([{"stream": target.name, **sender.receipt.as_json(more=pump.has_more)}])
+    return sender
+
+
+def _checked_headers(pairs: Iterable[tuple[str, str]], *, force: bool) -> dict[str, str]:
+    headers: dict[str, str] = {}
+    for name, value in pairs:
+        if is_misspelt_header(name) and not force:
+            raise UsageError(
+                f"That --header would be named {name!r}.",
+                "Write NAME=VALUE, with no colon or space after the name. If that is its name, add --force.",
+            )
+        if headers.setdefault(name, value) != value:
+            raise UsageError(f"The header {name!r} is given twice.", "A record holds one value of each name.")
+    check_record(Outgoing(b"", headers))
+    return headers
+
+
+def _how_to_check(args: Namespace, target: Target, record_id: str | None, now_ms: int) -> str:
+    delay = "A record can take 10 s or more to show, so not finding it at once proves nothing."
+    if record_id is None:
+        return f"{delay} Wait a minute before you look."
+    given = {"--profile": args.profile, "--account": args.account, "--endpoint": args.endpoint}
+    words = ["k2tui", "replay", "-s", target.id, *chain(*(each for each in given.items() if each[1]))]
+    words += ["--since", iso(now_ms - _LOOK_BACK_MS), "--header", f"{ID_HEADER}={record_id}", "--count"]
+    return f"{delay}\nIf this prints 1, all that are in doubt are stored: sleep 60; {shlex.join(words)}"
+
+
+class _Pump:
+    """Moves batches to the sender as they come, and sends a part-filled request once it has waited."""
+
+    def __init__(
+        self,
+        batches: Iterator[list[NumberedRecord]],
+        unterminated: list[NumberedRecord],
+        sender: Sender,
+    ) -> None:
+        """`unterminated` is filled by the end of `batches`, and is sent only if no signal comes with it."""
+        self._batches = batches
+        self._unterminated = unterminated
+        self._sender = sender
+        self._reading: asyncio.Future[list[NumberedRecord] | None] | None = None
+        self._input_ended = self._has_added_all = False
+
+    @property
+    def has_more(self) -> bool:
+        """Whether the input may go on after what was sent."""
+        return not self._has_added_all or self._sender.unsent > 0
+
+    async def run(self) -> None:
+        try:
+            await self._move_all()
+        except asyncio.CancelledError:
+            if self._sender.rate:  # at that rate, what has been read could take hours
+                await self._sender.settle()
+                raise
+            with suppress(FileError):
+                await self._move_one(_LAST_READ_S)  # what was read has left the pipe for good
+            await self._sender.flush()
+            raise
+        except FileError:
+            await self._sender.flush()  # so that the result does not depend on timing
+            raise
+        finally:
+            if self._reading and not self._reading.cancel():
+                self._reading.exception()  # it is past where we stopped
+
+    async def _move_all(self) -> None:
+        now, due = asyncio.get_running_loop().time, math.inf
+        stored = self._sender.receipt.stored
+        while not self._input_ended:
+            self._reading = self._reading or in_background(lambda: next(self._batches, None))
+            await self._move_one(None if due == math.inf else max(due - now(), 0))
+            if stored != self._sender.receipt.stored:  # requests are filling, and leave unasked
+                stored, due = self._sender.receipt.stored, math.inf
+            if now() >= due:
+                await self._sender.flush()
+            due = min(due, now() + LONGEST_WAIT_S) if self._sender.unsent else math.inf
+        if self._unterminated and stdin.is_pipe():
+            await asyncio.sleep(_SIGNAL_GRACE_S)
+        self._has_added_all = True
+        await self._sender.add(self._unterminated)
+        await self._sender.flush()
+
+    async def _move_one(self, timeout: float | None) -> None:
+        if self._reading and (await asyncio.wait([self._reading], timeout=timeout))[0]:
+            batch, self._reading = self._reading.result(), None
+            self._input_ended = batch is None
+            await self._sender.add(batch or [])
+
+
+class _StdinSource:
+    """Makes records with the same headers. One that only the end of the input completes is held back."""
+
+    def __init__(self, headers: dict[str, str], *, ids: bool, force: bool) -> None:
+        self.adds_ids = ids
+        self.blank = 0  # lines that were left out
+        self.is_cut = False  # whether a pipe has so far stopped in the middle of a line
+        self.unterminated: list[NumberedRecord] = []
+        self._headers = headers
+        self._force = force
+        self._is_json_lines = False
+
+    def whole(self, pieces: Iterable[bytes]) -> Iterator[list[NumberedRecord]]:
+        """Holds back all of the input as one record."""
+        data = bytearray()
+        for piece in pieces:
+            data += piece
+            if len(data) > MAX_RECORD_BYTES:
+                raise _too_long("The input")
+        if data or self._force:
+            record = _checked(Outgoing(bytes(data), self._headers), "The input")
+            self.unterminated.append((1, with_new_id(record) if self.adds_ids else record))
+        yield []
+
+    def lines(self, pieces: Iterable[bytes]) -> Iterator[list[NumberedRecord]]:
+        """Yields a record for each line that ends with LF or CRLF. Those before a bad line come first."""
+        try:
+            for first, data in split_lines(self._vetted(self._watched(pieces)), MAX_RECORD_BYTES):
+                *lines, last = data.replace(b"\r\n", b"\n").split(b"\n")
+                for start in range(0, len(lines), _LINES_AT_A_TIME):
+                    yield from self._records(lines[start : start + _LINES_AT_A_TIME], first + start)
+                if last := last.removesuffix(b"\r"):
+                    self.unterminated += chain(*self._records([last], first))
+        except LineTooLong as error:
+            raise _too_long(f"Line {error.number}") from None
+
+    def _watched(self, pieces: Iterable[bytes]) -> Iterator[bytes]:
+        is_pipe = stdin.is_pipe()
+        for piece in pieces:
+            self.is_cut = is_pipe and not piece.endswith(b"\n")
+            yield piece
+
+    def _vetted(self, pieces: Iterator[bytes]) -> Iterator[bytes]:
+        """Passes the input on, without its BOM, once enough of it has come to show that it is lines."""
+        head = b""
+        for piece in pieces:
+            head += piece
+            if len(head) > MAX_RECORD_BYTES or (b"\n" in piece and not _needs_second_line(head)):
+                break
+        head = head.removeprefix(codecs.BOM_UTF8)
+        if not self._force:
+            _require_lines(head)
+            self._is_json_lines = head.lstrip().startswith(b"{")
+        yield head
+        yield from pieces
+
+    def _records(self, lines: list[bytes], first: int) -> Iterator[list[NumberedRecord]]:
+        if self._is_json_lines and b"{" in lines:  # as when an indented file is joined to a compact one
+            yield from self._records(lines[: lines.index(b"{")], first)
+            raise _indented_json(f"From line {first + lines.index(b'{')} on, the input")
+        numbered = [(number, line) for number, line in enumerate(lines, first) if line and not line.isspace()]
+        self.blank += len(lines) - len(numbered)
+        headers = self._headers
+        if not all_have_room([Outgoing(max(lines, key=len, default=b""), headers)]):
+            records = ((n, _checked(Outgoing(line, headers), f"Line {n}")) for n, line in numbered)
+            yield from _until_fault((n, with_new_id(each) if self.adds_ids else each) for n, each in records)
+        elif self.adds_ids:
+            pairs = zip(numbered, new_ids(len(numbered)), strict=True)
+            yield [(number, Outgoing(line, {**headers, ID_HEADER: new})) for (number, line), new in pairs]
+        else:
+            yield [(number, Outgoing(line, headers)) for number, line in numbered]
+
+
+def _require_lines(head: bytes) -> None:
+    """Raises unless the start of the input looks like one record a line."""
+    start = head[:_SNIFFED_BYTES]
+    if encoding := _wide_encoding(start):
+        advice = f"Convert it with `iconv -f {encoding} -t UTF-8`, or send it whole with --raw."
+        raise FileError(f"The input is {encoding} text.", f"{advice} {_INSIST}")
+    text = codecs.utf_8_decode(start, "replace", False)[0]  # a character cut at the end is no fault
+    if "\ufffd" in text and _CONTROL.search(text):
+        advice = "Unpack it first, or send it whole with --raw. Saved records go with --file, packed or not."
+        raise FileError("The input is compressed or binary, and not lines of text.", f"{advice} {_INSIST}")
+    if b"\r" in head.removesuffix(b"\r") and b"\n" not in head:
+        advice = "Save it with LF or CRLF, or send it whole with --raw."
+        raise FileError("The input's lines end with CR alone.", f"{advice} {_INSIST}")
+    value, end = _leading_json(text := _as_text(head))
+    if "\n" in text[:end] or text.partition("\n")[0].rstrip() in ("{", "["):
+        raise _indented_json("The input")
+    if isinstance(value, dict) and {"content", "timestamp_ms"} <= value.keys():
+        if {"headers", "encoding"} & value.keys():
+            advice = "To send the records that the lines hold, use --file FILE, or `--file -` in a pipe."
+            raise FileError("The input is saved records, as --json prints them.", f"{advice} {_INSIST}")
+    elif isinstance(value, dict) and {"content", "headers", "time"} <= value.keys():
+        advice = "To send the records themselves, save them with --json and use --file."
+        raise FileError("The input is records as `-o decoded` prints them.", f"{advice} {_INSIST}")
+
+
+def _wide_encoding(start: bytes) -> str | None:
+    """Returns the name of the UTF-16 or UTF-32 that the input is in, if any."""
+    for encoding in ("UTF-32LE", "UTF-32BE", "UTF-16LE", "UTF-16BE"):
+        if start.startswith("\ufeff".encode(encoding)):
+            return encoding[:6]
+        with suppress(UnicodeError):
+            text = codecs.getincrementaldecoder(encoding)().decode(start)
+            if ("\n" in text or (text[1:] and text.isascii())) and not _CONTROL.search(text):
+                return encoding
+    return None
+
+
+def _needs_second_line(head: bytes) -> bool:
+    """Returns whether the lines so far are blank, or one line that only begins a JSON value."""
+    text = _as_text(head[: head.rindex(b"\n")])
+    return "\n" not in text and (not text or _leading_json(text) == (..., len(text)))
+
+
+def _as_text(head: bytes) -> str:
+    return head.decode("utf-8-sig", "replace").strip()
+
+
+def _leading_json(text: str) -> tuple[object, int]:
+    """Returns the JSON object or array that `text` starts with and where it ends, or (None, 0).
+
+    One that goes on past the end of `text` is given as Ellipsis.
+    """
+    try:
+        return json.JSONDecoder().raw_decode(text) if text.startswith(("{", "[")) else (None, 0)
+    except json.JSONDecodeError as error:  # the last line may be cut anywhere
+        return (
+            (..., len(text)) if error.pos == len(text) or error.lineno > text.count("\n") > 2 else (None, 0)
+        )
+    except (ValueError, RecursionError):
+        return None, 0
+
+
+def _indented_json(subject: str) -> FileError:
+    return FileError(
+        f"{subject} is JSON that runs over several lines, so each line would be a fragment.",
+        f"Pipe it through `jq -c .` (`jq -c '.[]'` for an array), or send it whole with --raw. {_INSIST}",
+    )
+
+
 async def _from_file(args: Namespace, headers: dict[str, str]) -> Iterator[list[NumberedRecord]]:
-    read = partial(saved_records, args.file, headers, keep_ids=args.keep_ids or ID_HEADER in headers)
+    read = partial(_saved_records, args.file, headers, keep_ids=args.keep_ids or ID_HEADER in headers)
     if not (str(args.file) == "-" or args.file.is_fifo() or args.file.is_char_device()):
         # Checked to its end first, so that a mended file can be sent again with no repeats.
         try:
@@ -69,143 +352,40 @@ async def _from_file(args: Namespace, headers: dict[str, str]) -> Iterator[list[
     return read(ids=not args.no_id)
 
 
-class _Pump:
-    """Moves batches to the sender as they come. However that ends, the user learns what is stored."""
-
-    def __init__(
-        self, batches: Iterator[list[NumberedRecord]], sender: Sender, place: str, progress: ProgressLine
-    ) -> None:
-        self._batches = batches
-        self._sender = sender
-        self._place = place
-        self._progress = progress
-        self._reading: asyncio.Future[list[NumberedRecord] | None] | None = None
-        self._ended = False
-
-    async def run(self) -> None:
-        try:
-            try:
-                await self._move_all()
-            except asyncio.CancelledError:
-                with suppress(FileError):
-                    await self._move_one(_LAST_READ_S)  # what was read has left the pipe for good
-                await self._sender.flush()
-                raise
-            except FileError:
-                await self._sender.flush()  # so that the result does not depend on timing
-                raise
-        except K2tuiError as error:
-            add_account(error, self._account())
-            raise
-        except asyncio.CancelledError:
-            self._progress.say(f"Interrupted.\n{self._account()}")
-            raise
-        finally:
-            self._progress.erase()
-            if self._reading and not self._reading.cancel():
-                self._reading.exception()  # it is past where we stopped
-
-    async def _move_all(self) -> None:
-        now, due = asyncio.get_running_loop().time, math.inf
-        stored = self._sender.receipt.stored
-        while not self._ended:
-            self._reading = self._reading or in_background(lambda: next(self._batches, None))
-            await self._move_one(None if due == math.inf else max(due - now(), 0))
-            if stored != self._sender.receipt.stored:  # requests are filling, and leave unasked
-                stored, due = self._sender.receipt.stored, math.inf
-            if now() >= due:
-                await self._sender.flush()
-            due = min(due, now() + LONGEST_WAIT_S) if self._sender.unsent else math.inf
-        await self._sender.flush()
-
-    async def _move_one(self, timeout: float | None) -> None:
-        if self._reading and (await asyncio.wait([self._reading], timeout=timeout))[0]:
-            batch, self._reading = self._reading.result(), None
-            self._ended = batch is None
-            await self._sender.add(batch or [])
-
-    def _account(self) -> str:
-        more = not self._ended or self._sender.unsent > 0
-        return self._sender.receipt.explain(self._place.format, more=more)
-
-
-class LineSource:
-    """Records with the same headers. A line ends with LF or CRLF; blank ones are counted and left out."""
-
-    def __init__(self, headers: dict[str, str], *, ids: bool) -> None:
-        self._headers = headers
-        self._ids = ids
-        self.blank = 0
-
-    def whole(self, data: bytes) -> Outgoing:
-        if len(data) > MAX_RECORD_BYTES:
-            raise _too_long("The input")
-        return _prepared(Outgoing(data, self._headers), "The input", ids=self._ids)
-
-    def batches(self, pieces: Iterable[bytes]) -> Iterator[list[NumberedRecord]]:
-        """On a bad line, every record before it is given first."""
-        number, unfinished = 1, bytearray()
-        for piece in pieces:
-            end = piece.rfind(b"\n") + 1
-            if end:
-                lines = b"".join((unfinished, piece[:end])).replace(b"\r\n", b"\n").split(b"\n")[:-1]
-                for start in range(0, len(lines), _LINES_AT_A_TIME):
-                    yield from self._records(lines[start : start + _LINES_AT_A_TIME], number + start)
-                number += len(lines)
-                unfinished.clear()
-            unfinished += piece[end:]
-            if len(unfinished) > MAX_RECORD_BYTES:
-                raise _too_long(f"Line {number}")
-        if last := bytes(unfinished).removesuffix(b"\r"):
-            if number == 1 and b"\r" in last:
-                raise FileError(
-                    "The input's lines end with CR alone.",
-                    "Save it with LF or CRLF, or send it whole with --raw.",
-                )
-            yield from self._records([last], number)
-
-    def _records(self, lines: list[bytes], first: int) -> Iterator[list[NumberedRecord]]:
-        if first == 1:
-            if lines[0].startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-                raise FileError("The input is UTF-16 text.", "Save it as UTF-8, or send it whole with --raw.")
-            lines[0] = lines[0].removeprefix(codecs.BOM_UTF8)
-        numbered = [(number, line) for number, line in enumerate(lines, first) if line and not line.isspace()]
-        self.blank += len(lines) - len(numbered)
-        headers = self._headers
-        if not all_have_room([Outgoing(max(lines, key=len), headers)]):
-            yield from _one_by_one([(n, Outgoing(line, headers)) for n, line in numbered], ids=self._ids)
-        elif self._ids:
-            pairs = zip(numbered, new_ids(len(numbered)), strict=True)
-            yield [(number, Outgoing(line, {**headers, ID_HEADER: new})) for (number, line), new in pairs]
-        else:
-            yield [(number, Outgoing(line, headers)) for number, line in numbered]
-
-
-def saved_records(
+def _saved_records(
     path: Path, headers: dict[str, str], *, keep_ids: bool, ids: bool
 ) -> Iterator[list[NumberedRecord]]:
-    """A saved file's records with `headers` added. Consumers would skip an old id, so it goes unless kept."""
+    """Yields a saved file's records with `headers` added.
+
+    Consumers would skip an old id, so it goes unless it is kept. Records that shared one share the new one.
+    """
     from k2tui.capture.saved import read_chunks
 
+    salt = os.urandom(16)
     for chunk in read_chunks(path):
         for saved in _until_fault((n, Outgoing(r.content, r.headers | headers)) for n, r in chunk.numbered()):
-            if not keep_ids:
-                for _, record in saved:
-                    record.headers.pop(ID_HEADER, None)
-            if not all_have_room([record for _, record in saved]):
-                yield from _one_by_one(saved, ids=ids)
-                continue
-            if ids:
-                for (_, record), new in zip(saved, new_ids(len(saved)), strict=True):
+            old_ids = ["" if keep_ids else record.headers.pop(ID_HEADER, "") for _, record in saved]
+            has_room = all_have_room([record for _, record in saved])
+            fresh = new_ids(len(saved)) if ids else []
+            for index, old in enumerate(old_ids if ids else ()):
+                if old.strip():
+                    fresh[index] = derived_id(salt, old.encode())
+            if has_room:
+                for (_, record), new in zip(saved, fresh, strict=False):
                     record.headers.setdefault(ID_HEADER, new)
-            yield saved
+                yield saved
+            else:
+                yield from _until_fault(_with_ids_if_room(saved, fresh))
 
 
-def _one_by_one(records: list[NumberedRecord], *, ids: bool) -> Iterator[list[NumberedRecord]]:
-    return _until_fault((n, _prepared(record, f"Line {n}", ids=ids)) for n, record in records)
+def _with_ids_if_room(records: list[NumberedRecord], ids: list[str]) -> Iterator[NumberedRecord]:
+    for index, (number, record) in enumerate(records):
+        _checked(record, f"Line {number}")
+        yield number, with_new_id(record, ids[index]) if ids and ID_HEADER not in record.headers else record
 
 
 def _until_fault(records: Iterable[NumberedRecord]) -> Iterator[list[NumberedRecord]]:
+    """Yields the records as one batch. If one of them raises, those before it are yielded first."""
     good: list[NumberedRecord] = []
     try:
         good.extend(records)
@@ -215,12 +395,12 @@ def _until_fault(records: Iterable[NumberedRecord]) -> Iterator[list[NumberedRec
     yield good
 
 
-def _prepared(record: Outgoing, where: str, *, ids: bool) -> Outgoing:
+def _checked(record: Outgoing, where: str) -> Outgoing:
     try:
         check_record(record)
     except RecordRefused as error:
         raise FileError(f"{where} cannot be sent. {error.message}", error.advice) from None
-    return with_new_id(record) if ids and ID_HEADER not in record.headers else record
+    return record
 
 
 def _too_long(where: str) -> FileError:

@@ -45,6 +45,7 @@ class Scan:
         self.window = options.window(args) & self.filter.window
         self.progress_line = ProgressLine()
         self.matched = self.gaps = 0
+        self.shortfall = ""
         self._skip = not args.no_skip
         self._limit = limit
         self._unsearched = 0
@@ -73,6 +74,7 @@ class Scan:
                 await reader.run()
         finally:
             telling.cancel()
+            self.shortfall = reader.snapshot().shortfall
             self._close(reader.snapshot())
 
     async def file(self, path: Path, output: Output[Any]) -> None:

@@ -2,6 +2,7 @@
 
 import os
 import select
+import stat
 import sys
 from contextlib import ExitStack, suppress
 
@@ -35,6 +36,13 @@ async def read_all(limit: int) -> bytes:
 
 def is_terminal() -> bool:
     return os.isatty(0)
+
+
+def is_pipe() -> bool:
+    """Returns whether stdin comes from another program, which may end at any moment."""
+    with suppress(OSError):
+        return not (is_terminal() or stat.S_ISREG(os.fstat(0).st_mode))
+    return False
 
 
 async def ask(question: str) -> str:

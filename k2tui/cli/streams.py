@@ -17,7 +17,7 @@ _COLUMNS = ("NAME", "ID", "RETENTION", "HTTP", "WORKER_BINDING", "CREATED_AT")
 
 
 async def ls(args: Namespace) -> None:
-    async with Catalogue(options.settings(args)) as catalogue:
+    async with options.catalogue(args) as catalogue:
         streams = await catalogue.streams()
     if args.json:
         print_json(streams)
@@ -34,7 +34,7 @@ async def get(args: Namespace) -> None:
 async def create(args: Namespace) -> None:
     if (args.public or args.cors) and not args.http:
         raise UsageError("--public and --cors are settings of the HTTP input, which is off.", "Add --http.")
-    async with Catalogue(options.settings(args)) as catalogue:
+    async with options.catalogue(args) as catalogue:
         stream = await catalogue.create_stream(args.name, _change(args))
     _print(stream, args)
     say(f"Created {stream.name}.")
@@ -64,6 +64,8 @@ async def rm(args: Namespace) -> None:
             say(stream_loss(stream, subscriptions))
             await stdin.confirm("delete it", by_typing=stream.name)
         await catalogue.delete_stream(target)
+    if args.json:
+        print_json([{"stream": stream.name, "id": stream.id, "deleted": True}])
     say(f"Deleted {stream.name}.")
 
 
@@ -71,7 +73,7 @@ def _catalogue_for_named(args: Namespace) -> Catalogue:
     if args.name and args.stream and args.name.lower() != args.stream.lower():
         raise UsageError("Two streams are given.", "Give one, by itself or with -s.")
     args.stream = args.name or args.stream
-    return Catalogue(options.settings(args))
+    return options.catalogue(args)
 
 
 @asynccontextmanager

@@ -4,6 +4,8 @@ from argparse import Namespace
 from collections.abc import Sequence
 from itertools import groupby
 
+from msgspec.structs import replace
+
 from k2tui.account.catalogue import Catalogue, Target
 from k2tui.account.cleanup import (
     PAUSED_READER_CAVEAT,
@@ -22,20 +24,22 @@ from k2tui.cli.output import print_json, print_table, print_text, say, table
 from k2tui.errors import SubscriptionNotFound, UsageError
 from k2tui.model import Subscription, is_id
 from k2tui.temporary import is_temporary
-from k2tui.units import format_duration, iso, now_ms, plural
+from k2tui.units import format_duration, iso, parse_time, plural
 
 _COLUMNS = ("NAME", "ID", "START_AT", "CREATED_AT", "AGE", "LAG")
-
-_REQUESTS = 250  # enough to watch 20 streams, and a fifth of what Cloudflare allows a user in five minutes
+_PRUNE_REQUESTS = 250  # enough to watch 20 streams, and a fifth of what a user is allowed in five minutes
 
 
 async def ls(args: Namespace) -> None:
     async with options.catalogue(args) as catalogue:
         listing = await catalogue.listing(await catalogue.resolve())
     if args.json:
-        print_json(listing.subscriptions)
+        # K2 gives lag as a string, which jq would take to be greater than any number.
+        print_json(
+            replace(each, lag=replace(each.lag, records=each.lag.count)) for each in listing.subscriptions
+        )
     else:
-        print_table(_COLUMNS, map(_row, listing.subscriptions))
+        print_table(_COLUMNS, (_row(each, catalogue.clock.now_ms()) for each in listing.subscriptions))
     if listing.lag_problem and listing.subscriptions:
         say(f"Lag is unknown. {listing.lag_problem}")
     if warning := crowding(len(listing.subscriptions)):
@@ -66,9 +70,11 @@ async def rm(args: Namespace) -> None:
             return
         asking = stdin.is_terminal() and not args.yes
         subscription = await _find(catalogue, target, args.subscription, with_lag=asking)
-        if asking:
+        if asking or not (args.yes or is_temporary(subscription.name)):
             await _confirm([subscription])
         await catalogue.delete_subscription(target, subscription.id)
+    if args.json:
+        print_json([_removal_json(Removal(target, subscription))])
     say(f"Deleted {subscription.name}.")
 
 
@@ -82,20 +88,27 @@ async def _find(catalogue: Catalogue, target: Target, text: str, *, with_lag: bo
 
 
 async def _remove_by_prefix(catalogue: Catalogue, target: Target, args: Namespace) -> None:
-    now = now_ms()
+    subscriptions = await catalogue.subscriptions(target)
+    now = catalogue.clock.now_ms()
     chosen = [
         subscription
-        for subscription in await catalogue.subscriptions(target)
+        for subscription in subscriptions
         if subscription.name.lower().startswith(args.prefix.lower())
-        and (args.older_than is None or now - subscription.created_ms >= args.older_than)
+        and (args.older_than is None or subscription.created_ms <= parse_time(args.older_than, now))
     ]
     if not chosen:
         say(f"No subscription of {target.name} matches, so nothing was deleted.")
         return
     if not args.yes:
-        say(table([_COLUMNS, *map(_row, chosen)]))
+        say(table([_COLUMNS, *(_row(each, now) for each in chosen)]))
         await _confirm(chosen)
-    await _remove_all(catalogue, [(target, each) for each in chosen])
+
+    def report(removal: Removal) -> None:
+        _say_removal(removal)
+        if args.json:
+            print_json([_removal_json(removal)])
+
+    await remove_subscriptions(catalogue, [(target, each) for each in chosen], report)
 
 
 async def _confirm(chosen: list[Subscription]) -> None:
@@ -108,14 +121,14 @@ async def _confirm(chosen: list[Subscription]) -> None:
         await stdin.confirm("delete it", by_typing=subscription.name)
 
 
-def _row(subscription: Subscription) -> tuple[str, ...]:
+def _row(subscription: Subscription, now_ms: int) -> tuple[str, ...]:
     lag = subscription.lag.count
     return (
         subscription.name,
         subscription.id,
         subscription.start_at.type,
         iso(subscription.created_ms),
-        format_duration((now_ms() - subscription.created_ms) / 1000),
+        format_duration((now_ms - subscription.created_ms) / 1000),
         "unknown" if lag is None else str(lag),
     )
 
@@ -124,7 +137,7 @@ async def prune(args: Namespace) -> int:
     if args.all_streams and args.stream:
         raise UsageError("--all-streams and --stream do not go together.", "Give one of them.")
     async with (
-        options.catalogue(args, RequestBudget(_REQUESTS)) as catalogue,
+        options.catalogue(args, RequestBudget(_PRUNE_REQUESTS)) as catalogue,
         options.run() as resources,
     ):
         if not args.dry_run:
@@ -136,34 +149,70 @@ async def prune(args: Namespace) -> int:
         report = await LeakFinder(catalogue, resources).find(
             targets, args.older_than, lambda _: say(f"Watching lag for {WATCH_SECONDS:.0f} s…")
         )
-        _print_evidence(report.findings)
+        if not args.json:
+            _print_evidence(report.findings)
         for target, problem in report.problems:
             say(f"{target.name} was not looked at. {problem}")
-        chosen = [finding for finding in report.findings if finding.chosen]
-        if any(finding.verdict is LeakVerdict.ABANDONED for finding in chosen):
-            say(PAUSED_READER_CAVEAT)
-        if not chosen:
-            say("No subscription is shown to be dead. To delete one all the same: k2tui subs rm NAME")
-        elif args.dry_run:
-            say(f"{plural(len(chosen), 'subscription')} would be deleted. Nothing was changed.")
-        else:
-            if not args.yes:
-                await stdin.confirm(f"delete {plural(len(chosen), 'subscription')}")
-            await _remove_all(catalogue, [(each.target, each.subscription) for each in chosen])
+        removals: dict[str, Removal] = {}
+        try:
+            await _remove_leaks(catalogue, report.findings, removals, args)
+        finally:
+            if args.json:
+                print_json(
+                    _finding_json(each, removals.get(each.subscription.id)) for each in report.findings
+                )
     return 1 if report.problems else 0
 
 
-async def _remove_all(catalogue: Catalogue, chosen: Sequence[tuple[Target, Subscription]]) -> None:
-    """Reports each result as it comes, and raises at the end if any failed."""
-    await remove_subscriptions(catalogue, chosen, _print_removal)
+async def _remove_leaks(
+    catalogue: Catalogue, findings: Sequence[LeakFinding], removals: dict[str, Removal], args: Namespace
+) -> None:
+    """Deletes the chosen ones, once the user agrees. Each result goes in `removals` as it comes."""
+
+    def report(removal: Removal) -> None:
+        removals[removal.subscription.id] = removal
+        _say_removal(removal)
+
+    chosen = [finding for finding in findings if finding.chosen]
+    if any(finding.verdict is LeakVerdict.ABANDONED for finding in chosen):
+        say(PAUSED_READER_CAVEAT)
+    if not chosen:
+        say("No subscription is shown to be dead. To delete one all the same: k2tui subs rm NAME")
+    elif args.dry_run:
+        say(f"{plural(len(chosen), 'subscription')} would be deleted. Nothing was changed.")
+    else:
+        if not args.yes:
+            await stdin.confirm(f"delete {plural(len(chosen), 'subscription')}")
+        await remove_subscriptions(catalogue, [(each.target, each.subscription) for each in chosen], report)
 
 
-def _print_removal(removal: Removal) -> None:
+def _say_removal(removal: Removal) -> None:
     name = f"{removal.subscription.name} from {removal.target.name}"
     if removal.error:
         say(f"Could not delete {name}. {removal.error.message}")
     else:
         say(f"Already gone: {name}." if removal.already_gone else f"Deleted {name}.")
+
+
+def _removal_json(removal: Removal) -> dict[str, object]:
+    return {
+        "stream": removal.target.name,
+        "subscription": removal.subscription.name,
+        "id": removal.subscription.id,
+        "deleted": removal.error is None,
+        "error": removal.error and removal.error.message,
+    }
+
+
+def _finding_json(finding: LeakFinding, removal: Removal | None) -> dict[str, object]:
+    return _removal_json(removal or Removal(finding.target, finding.subscription)) | {
+        "deleted": removal is not None and removal.error is None,
+        "chosen": finding.chosen,
+        "verdict": finding.verdict.name.lower(),
+        "evidence": finding.evidence,
+        "created_ms": finding.subscription.created_ms,
+        "lag": finding.subscription.lag.count,
+    }
 
 
 def _print_evidence(findings: Sequence[LeakFinding]) -> None:

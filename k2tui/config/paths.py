@@ -31,5 +31,9 @@ class Paths(Struct, frozen=True):
         return self.state / "journal"
 
     @property
+    def ledger(self) -> Path:
+        return self.state / "redrives" / "ledger.sqlite"
+
+    @property
     def captures(self) -> Path:
         return self.cache / "captures"

@@ -22,7 +22,7 @@ async def find(k2, *permissions, meanwhile=lambda: None, **options):
     async with connected(k2, *permissions, **options) as (catalogue, resources):
         target = await catalogue.resolve(k2.streams["orders"].id)
         found = await LeakFinder(catalogue, resources, sleep=Clock(meanwhile).sleep).find([target])
-    assert not k2.audit.touched
+    assert all(name.startswith("k2tui-tail-") for name in k2.audit.touched)  # only its own yardstick
     return {finding.subscription.name: finding for finding in found.findings}
 
 
@@ -37,10 +37,11 @@ async def test_subscriptions_are_sorted_by_evidence_and_none_is_deleted(k2, orde
     orders.subscribe("K2KIT-replay-left", age_seconds=OLD)
     orphan = leave_orphan(k2, orders)
     before = orders.names()
-    findings = await find(k2, meanwhile=lambda: grow(orders, 10))
+    grow(orders, 1500)
+    findings = await find(k2, meanwhile=lambda: grow(orders, 2))
     assert [(name, each.verdict, each.evidence) for name, each in findings.items()] == [
         (orphan, LeakVerdict.DEAD, "made here by a k2tui that has ended"),
-        ("K2KIT-replay-left", LeakVerdict.ABANDONED, "unread for 15 s: lag grew by 50"),
+        ("K2KIT-replay-left", LeakVerdict.ABANDONED, "unread for 15 s: lag grew by 10"),
         ("k2kit-tail-young", LeakVerdict.UNPROVEN, "younger than 1d"),
         ("billing", LeakVerdict.OTHER, "not a temporary name"),
     ]
@@ -70,12 +71,33 @@ async def test_a_reader_on_another_machine_is_never_chosen(k2, orders, start, ar
     assert (await find(k2, meanwhile=meanwhile))["k2kit-tail-theirs"].verdict is LeakVerdict.UNPROVEN
 
 
+@pytest.mark.parametrize(
+    ("arriving", "cache_seconds", "permissions", "evidence"),
+    [
+        (10, 0, ("read", "consume"), "may be paused: only 105s behind"),
+        (10, 600, ("read", "consume"), "records came, but K2 did not update lag"),
+        (0, 0, (), "may be paused: only 2m behind"),
+    ],
+    ids=["by its lag's growth", "with cached lag", "by metrics, on a stream that has gone quiet"],
+)
+async def test_a_tail_suspended_a_moment_ago_is_not_chosen(
+    k2, orders, arriving, cache_seconds, permissions, evidence
+):
+    k2.switches.lag_cache_seconds = cache_seconds
+    orders.subscribe("k2kit-tail-theirs", "latest", age_seconds=OLD)
+    orders.append([(k2.now_ms() - 120_000, b"", {})] * 300)
+    [finding] = (await find(k2, *permissions, meanwhile=lambda: grow(orders, arriving))).values()
+    assert (finding.chosen, finding.evidence) == (False, evidence)
+
+
 async def test_on_a_full_stream_the_leaks_are_the_yardstick(k2, orders):
     leaks = [orders.subscribe(f"k2kit-tail-{n}", age_seconds=OLD).name for n in range(99)]
     orders.subscribe("k2kit-replay-slow", age_seconds=OLD)
 
+    grow(orders, 1500)
+
     def meanwhile():
-        grow(orders, 100)
+        grow(orders, 2)
         read(orders, "k2kit-replay-slow", 1)
 
     assert sorted(chosen(await find(k2, meanwhile=meanwhile))) == sorted(leaks)
@@ -106,7 +128,7 @@ def test_any_ack_at_all_saves_a_subscription(steps, lag):
         samples.append(
             {"theirs": last["theirs"] + arriving - acked, "yardstick": last["yardstick"] + arriving}
         )
-    verdict, _ = judge_lag("theirs", samples, "yardstick")
+    verdict, _ = judge_lag("theirs", samples, "yardstick", pause_s=0)
     assert (verdict is LeakVerdict.ABANDONED) == (lag > 0 and not was_read)
 
 
@@ -118,7 +140,7 @@ async def test_a_paused_k2tui_on_this_machine_is_never_chosen(k2, orders):
             neighbour.subscription(client, "replay", "earliest"),
             resources.subscription(client, "tail", "earliest"),
         ):
-            found = await LeakFinder(catalogue, resources).find([target], older_than_ms=0)
+            found = await LeakFinder(catalogue, resources).find([target], older_than="0s")
     assert {(each.chosen, each.evidence) for each in found.findings} == {
         (False, "its k2tui is running on this machine"),
         (False, "this k2tui is reading from it"),

@@ -2,11 +2,15 @@
 
 import gzip
 import json
+import lzma
 import os
 import re
+import shlex
 import signal
 import subprocess
 import sys
+import zlib
+from itertools import count
 
 import pytest
 
@@ -224,3 +228,127 @@ def test_a_pipe_that_another_program_made_non_blocking_is_read_to_its_end(spawn,
     command.process.stdin.close()
     command.finish()
     assert (command.status, [content for _, content, _ in orders.records()]) == (0, [b"one", b"two"])
+
+
+ORDER = {"id": 1, "items": [{"sku": "A"}], "note": "привет"}
+TEXT = "first line\nsecond line\n" * 3
+
+
+@pytest.mark.parametrize(
+    ("given", "advice"),
+    [
+        (json.dumps(ORDER, indent=2), "jq -c ."),
+        ("\ufeff\r\n" + json.dumps([ORDER] * 900, indent=1).replace("\n", "\r\n"), "jq -c ."),
+        ('{"id": 1,\n "items": []}\n', "jq -c ."),
+        ('[{"id":1},\n{"id":2}]', "jq -c '.[]'"),
+        (gzip.compress(TEXT.encode()), "Unpack"),
+        (zlib.compress(TEXT.encode()), "Unpack"),
+        (lzma.compress(TEXT.encode()), "Unpack"),
+        (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "--raw"),
+        (TEXT.encode("utf-16-le"), "iconv -f UTF-16LE"),
+        ('{"id":1}'.encode("utf-16-be"), "iconv -f UTF-16BE"),
+        ("привет\nмир\n".encode("utf-16-le"), "iconv -f UTF-16LE"),
+        (TEXT.encode("utf-32"), "iconv -f UTF-32"),
+        (saved({"content": "a"}, {"content": "b"}), "--file"),
+        ('{"time":"2026-10-11T10:00:00Z","stream":"a","headers":{},"content":{"id":1}}\n', "--json"),
+    ],
+    ids=count(),
+)
+def test_what_is_not_one_record_a_line_is_refused_unless_forced(k2, call, orders, given, advice):
+    refused = call(*PRODUCE, stdin=given)
+    assert (refused.status, k2.audit.requests["produce"]) == (1, 0)
+    assert advice in refused.err
+    assert "--force" in refused.err
+    assert call(*PRODUCE, "--force", stdin=given).status == 0
+    assert contents(orders)
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        [b'{"id":1,'],
+        [b'{"broken":', b'{"id":2}', b'{"id":3}', b'{"id":4}'],
+        [b'{"broken":', b'{"id":2}', b'{"id":3}'],
+        [b"[INFO] started", b"{", b"}"],
+        [b'[{"id":1},{"id":2}]', b"[]"],
+        [b'{"timestamp_ms":1,"content":"hello"}'],
+        [b"caf\xe9 \x1b[31mred\x1b[0m", b"a\tb"],
+        [b"a\0b"],
+    ],
+    ids=count(),
+)
+def test_lines_that_only_resemble_a_mistake_are_sent(call, orders, lines):
+    assert call(*PRODUCE, stdin=b"\n".join(lines) + b"\n").status == 0
+    assert contents(orders) == lines
+
+
+def test_indented_json_after_compact_json_stops_it_before_the_first_fragment(call, orders):
+    result = call(*PRODUCE, stdin='{"id":0}\n' + json.dumps(ORDER, indent=2))
+    assert (result.status, contents(orders)) == (1, [b'{"id":0}'])
+    assert result.err.startswith("From line 2 on")
+
+
+def test_empty_raw_input_sends_nothing_unless_forced(call, orders):
+    assert "nothing was sent" in call(*PRODUCE, "--raw").err
+    assert contents(orders) == []
+    call(*PRODUCE, "--raw", "--force")
+    assert contents(orders) == [b""]
+
+
+@pytest.mark.parametrize(
+    "pairs", [["content-type: text/plain; charset=utf-8"], ["link:https://a/?b=c"], ["a = b"], ["a=1", "a=2"]]
+)
+def test_a_header_that_cannot_be_what_was_meant_is_refused(k2, call, pairs):
+    result = call(*PRODUCE, *(f"--header={pair}" for pair in pairs), stdin="x\n")
+    assert (result.status, k2.audit.requests.total()) == (2, 0)
+
+
+def test_a_colon_in_a_name_and_a_repeat_of_the_same_value_are_fine(call, orders):
+    call(*PRODUCE, "--no-id", "--header", "ce:type=a: b", "--header", "ce:type=a: b", stdin="x\n")
+    assert headers(orders) == [{"ce:type": "a: b"}]
+
+
+@pytest.mark.parametrize("content", ["small", "x" * 999_000], ids=["by-the-batch", "one-by-one"])
+def test_saved_copies_that_share_an_id_share_the_new_one(call, orders, content):
+    copy, other = ({"content": content, "headers": {"k2kit-id": old, "n": "n" * 300}} for old in "AB")
+    for _ in range(2):
+        call(*PRODUCE, "--file", "-", stdin=saved(copy, other, copy))
+    ids = [each["k2kit-id"] for each in headers(orders)]
+    assert (ids[0], ids[3]) == (ids[2], ids[5])
+    assert len({"A", "B", *ids}) == 6
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it has no process groups")
+def test_ctrl_c_on_a_pipeline_never_sends_the_half_line_that_it_leaves(spawn, orders):
+    writer = subprocess.Popen(
+        ["sh", "-c", "printf 'whole\\nhal'; exec sleep 60"], stdout=subprocess.PIPE, process_group=0
+    )
+    with writer:
+        command = spawn(
+            *PRODUCE, process_group=writer.pid, preexec_fn=lambda: os.dup2(writer.stdout.fileno(), 0)
+        )
+        command.wait_until(orders.records)
+        os.killpg(writer.pid, signal.SIGINT)
+        assert (command.finish().status, contents(orders)) == (130, [b"whole"])
+    assert "unfinished line, which was not sent" in command.err
+    assert command.err.endswith("Not sent: all from line 2 on\n")
+
+
+def test_the_rate_spaces_the_requests_and_ctrl_c_does_not_wait_for_the_rest(spawn, orders):
+    command = spawn(*PRODUCE, "--rate", "2", "--json", stdin="x\n" * 1000)
+    command.wait_until(lambda: len(orders.records()) > 2)
+    assert command.signal(signal.SIGINT).finish().status == 130
+    stamps = [stamp for stamp, _, _ in orders.records()]
+    assert stamps[2] - stamps[0] > 500
+    sent = {"stored": len(stamps), "in_doubt": 0, "in_doubt_from": None, "not_sent_from": len(stamps) + 1}
+    assert command.objects == [{"stream": "orders", **sent}]
+
+
+@pytest.mark.parametrize(("fault", "found"), [(10212, "1\n"), (10213, "0\n")])
+def test_the_command_that_it_advises_tells_whether_the_doubtful_lines_are_stored(
+    k2, call, orders, fault, found
+):
+    call(*PRODUCE, stdin="same\n")
+    k2.script("produce", fault)
+    advice = call(*PRODUCE, stdin="same\nsame\n").err
+    assert call(*shlex.split(re.search(r"sleep 60; k2tui (.*)", advice)[1])).out == found

@@ -21,7 +21,7 @@ def test_it_watches_then_deletes_only_what_is_shown_to_be_dead(k2, orders, spawn
         orders.subscribe(name, age_seconds=3 * DAY)
     pruning = spawn("subs", "prune", "--all-streams", "--yes")
     pruning.wait_until(lambda: k2.audit.requests["lag"] >= 2)
-    grow(orders, 100)
+    grow(orders, 3)
     read(orders, "k2kit-replay-slow", 1)
     assert pruning.finish().status == 0
     assert (orders.names(), clicks.names()) == (["billing", "k2kit-replay-slow"], [])
@@ -33,7 +33,7 @@ def test_it_watches_then_deletes_only_what_is_shown_to_be_dead(k2, orders, spawn
     ]
     assert "paused on another machine" in pruning.err
     assert "Deleted k2kit-tail-left from orders." in pruning.err
-    assert not k2.audit.touched
+    assert all(name.startswith("k2tui-tail-") for name in k2.audit.touched)  # only its own yardstick
 
 
 @pytest.mark.leaves_subscriptions
@@ -61,6 +61,15 @@ def test_consume_alone_deletes_our_dead_and_says_what_the_rest_needs(k2, orders,
     pruned = run("subs", "prune", "-s", orders.id, "--endpoint", k2.endpoint(orders), "--yes", env=env)
     assert (pruned.status, orders.names()) == (0, ["billing", "k2kit-tail-left"])
     assert "needs K2 Config Read" in pruned.out
+
+
+def test_json_has_a_line_for_each_with_what_became_of_it(k2, call, orders):
+    orphan = leave_orphan(k2, orders)
+    lines = call("subs", "prune", "-s", "orders", "--yes", "--json").objects
+    assert [(each["subscription"], each["verdict"], each["deleted"], each["lag"]) for each in lines] == [
+        (orphan, "dead", True, 0),
+        ("billing", "other", False, 1000),
+    ]
 
 
 def test_on_a_terminal_it_shows_the_list_and_asks(k2, orders):

@@ -1,10 +1,19 @@
 """`k2tui redrive`."""
 
+import json
+import random
+import re
+import shutil
 import signal
+import sqlite3
+import time
+from contextlib import closing
 
 import pytest
 
+from k2tui.config import Paths
 from tests.support.terminal import Terminal
+from tests.support.waiting import wait_until
 
 REDRIVE = ("redrive", "-s", "orders_dlq", "--to", "orders")
 NOON_MS = 1_790_164_800_000
@@ -78,7 +87,7 @@ def test_no_match_is_no_failure(call, orders):
 )
 def test_what_cannot_work_is_refused_before_the_download(k2, call, more, status, cause):
     k2.add_stream("closed", http={"enabled": False})
-    result = call(*REDRIVE, *more)
+    result = call(*(REDRIVE[:3] if "--to" in more else REDRIVE), *more)
     assert (result.status, k2.audit.requests["create_subscription"]) == (status, 0)
     assert cause in result.err
 
@@ -139,3 +148,143 @@ def test_an_endpoint_is_suggested_only_for_the_stream_that_it_would_cover(k2, ca
     assert (result.status, numbers(orders)) == (1, [])
     assert "K2 Config Read" in result.err
     assert "--endpoint" not in result.err
+
+
+def ids(stream):
+    return [headers["k2kit-id"] for _, _, headers in stream.records()]
+
+
+def save(call, tmp_path, mend=lambda line: line):
+    lines = call("replay", "-s", "orders_dlq", "--json").objects
+    (tmp_path / "letters").write_text("".join(json.dumps(mend(line)) + "\n" for line in lines))
+
+
+def test_a_second_redrive_sends_only_what_is_new_and_again_sends_all_under_fresh_ids(
+    k2, call, orders, letters
+):
+    call(*REDRIVE, "-f", "k2kit-dlq-error=timeout", "--yes")
+    second = call(*REDRIVE, "--yes", "--json")
+    assert numbers(orders) == [1, 3, 5, 0, 2, 4]
+    assert "Left out: 3 that" in second.err
+    assert {"to_send": 3, "left_out": 3, "stored": 3, "not_sent_from": None}.items() <= second.objects[
+        0
+    ].items()
+    third = call(*REDRIVE, "--yes")
+    assert (third.status, len(orders.records())) == (0, 6)
+    assert "--again" in third.err
+    call(*REDRIVE, "--again", "--yes")
+    assert len(set(ids(orders))) == 12
+    staging = k2.add_stream("staging")
+    call("redrive", "-s", "orders_dlq", "--to", "staging", "--yes")
+    assert numbers(staging) == [*range(6)]
+
+
+def test_copies_share_one_new_id_and_identical_letters_are_each_sent_once(k2, call, orders):
+    stamp, content, headers = letter(0)
+    twins = k2.add_stream("twins", [letter(0), (stamp, b"\xff7", {}), (stamp, b"\xff7", {})])
+    call("redrive", "-s", "twins", "--to", "orders", "--yes")
+    twins.append([(stamp, b"\xff7", {}), (stamp + 9, content, headers | {"k2kit-dlq-attempts": "6"})])
+    call("redrive", "-s", "twins", "--to", "orders", "--yes")
+    assert numbers(orders) == [0, 7, 7, 7, 0]
+    assert (ids(orders)[0], len(set(ids(orders)))) == (ids(orders)[4], 4)
+
+
+@pytest.mark.parametrize("first", [(), ("--again",)])
+def test_a_resume_sends_the_rest_and_those_in_doubt_under_the_same_ids(k2, call, orders, letters, first):
+    letters.append([(NOON_MS + 1000 * n, b"\xff%d" % n + b" " * 900_000, {}) for n in range(6, 18)])
+    if first:
+        call(*REDRIVE, "--yes")
+    before = len(orders.records())
+    k2.switches.write_rate = 0
+    k2.script("produce", None, 10212)
+    assert call(*REDRIVE, *first, "--yes").status == 1
+    resumed = call(*REDRIVE, "--yes")
+    assert "may have stored 4 of them" in resumed.err
+    assert numbers(orders)[before:] == [*range(14), *range(10, 18)]
+    new = ids(orders)[before:]
+    assert (new[10:14], len(set(ids(orders)))) == (new[14:18], before + 18)
+
+
+def test_a_refused_request_is_not_remembered(k2, call, orders):
+    assert call(*REDRIVE, "--yes", env=k2.env(k2.token_for("read", "consume"))).status == 1
+    assert "doubt" not in call(*REDRIVE, "--yes").err
+    assert numbers(orders) == [*range(6)]
+
+
+def test_killed_at_random_it_sends_each_letter_once_but_for_those_it_reports(k2, spawn, run, orders, letters):
+    letters.append(
+        [(NOON_MS + n, b"\xff%d" % n + b" " * 120_000, {"k2kit-id": f"{n}"}) for n in range(6, 200)]
+    )
+    k2.switches.write_rate = 0
+    luck, reported = random.Random(7), 0
+    for _ in range(4):
+        requests = k2.audit.requests["produce"] + 1
+        command = spawn(*REDRIVE, "--yes")
+        wait_until(lambda: k2.audit.requests["produce"] >= requests or command.status is not None)  # noqa: B023
+        time.sleep(luck.random() ** 2 / 10)
+        command.signal(signal.SIGKILL).finish()
+        reported += sum(map(int, re.findall(r"may have stored (\d+)", command.err)))
+    last = run(*REDRIVE, "--yes", "--json")
+    reported += last.objects[0]["in_doubt_before"]
+    assert (last.status, sorted(set(numbers(orders)))) == (0, [*range(200)])
+    assert len(orders.records()) - 200 <= reported
+    assert len(set(ids(orders))) == 200
+
+
+def test_two_at_once_send_each_letter_once(k2, spawn, orders):
+    hold = k2.hold("produce")
+    first = spawn(*REDRIVE, "--yes")
+    first.wait_until(hold.reached.is_set)
+    second = spawn(*REDRIVE, "--yes")
+    second.wait_until(lambda: "Waiting for another redrive" in second.err)
+    hold.release()
+    assert (first.finish().status, second.finish().status, numbers(orders)) == (0, 0, [*range(6)])
+
+
+def test_mended_letters_go_under_fresh_ids_and_the_unchanged_are_left_out(call, orders, tmp_path):
+    call(*REDRIVE, "--yes")
+    for content in ("/zg=", "/zk="):
+        save(call, tmp_path, lambda line: line | {"content": content} if line["content"] == "/zI=" else line)  # noqa: B023
+        result = call("redrive", "--file", "letters", "--to", "orders", "--drop-header", "kind", "--yes")
+        assert "Left out: 5 that" in result.err
+    assert (numbers(orders)[6:], len(set(ids(orders)))) == ([8, 9], 8)
+    assert orders.records()[-1][2] == {"k2kit-id": ids(orders)[-1], "k2tui-original-id": "id-2"}
+
+
+@pytest.mark.parametrize("bad", ['{"order":1}\n', "plain text\n"])
+def test_a_file_that_is_not_all_saved_records_sends_nothing(call, orders, tmp_path, bad):
+    save(call, tmp_path)
+    for text in (bad, (tmp_path / "letters").read_text() + bad):
+        result = call("redrive", "--file", "-", "--to", "orders", "--yes", stdin=text)
+        assert (result.status, orders.records()) == (1, [])
+        assert "not a saved record" in result.err
+
+
+def test_the_preview_says_what_the_window_leaves_out_and_which_header_is_not_there(call):
+    result = call(*REDRIVE, "-f", "until:2026-09-23T12:00:05Z", "--drop-header", "Kind", "--dry-run")
+    assert "leaves out any dead letters from 2026-09-23T12:00:05.000Z on" in result.err
+    assert "None of them has a header 'Kind'" in result.err
+    assert "leaves out" not in call(*REDRIVE, "--dry-run").err
+
+
+def test_the_ledger_holds_nothing_of_a_letter_and_one_that_cannot_be_used_stops_the_redrive(call, orders):
+    call(*REDRIVE, "--yes")
+    ledger = Paths.default().ledger
+    assert not re.search(rb"id-[0-5]|timeout|bad json", ledger.read_bytes())
+    with closing(sqlite3.connect(ledger)) as database:
+        database.execute("pragma user_version = 2")
+    assert "later k2tui" in call(*REDRIVE, "--again", "--yes").err
+    ledger.write_text("damaged" * 100)
+    assert "move it away" in call(*REDRIVE, "--yes").err
+    assert len(orders.records()) == 6
+
+
+def test_it_still_gives_its_account_when_the_captures_folder_is_deleted(k2, spawn, orders):
+    hold = k2.hold("produce")
+    command = spawn(*REDRIVE, "--rate", "4", "--yes")
+    command.wait_until(hold.reached.is_set)
+    shutil.rmtree(Paths.default().captures)
+    command.signal(signal.SIGINT)
+    hold.release()
+    assert command.finish().status == 130
+    assert "Stored: 4 records, no. 1 to no. 4\nNot sent: all from no. 5 on" in command.err

@@ -2,6 +2,7 @@
 
 import pytest
 
+from k2tui.units import iso
 from tests.support.terminal import Terminal
 
 DAY_S = 86_400
@@ -41,8 +42,43 @@ def test_create_prints_the_id_and_can_be_repeated(call, orders):
 
 
 def test_rm_by_name_in_any_case_needs_no_control_plane(k2, call, orders):
-    result = call("subs", "rm", "BILLING", "--stream", orders.id, "--endpoint", k2.endpoint(orders))
+    result = call("subs", "rm", "BILLING", "-s", orders.id, "--endpoint", k2.endpoint(orders), "--yes")
     assert (result.status, orders.names(), k2.audit.control_requests) == (0, [], 0)
+
+
+def test_lag_is_a_number_in_json(k2, call, orders):
+    assert call("subs", "ls", "-s", "orders", "--json").objects[0]["lag"]["records"] == 1200
+    k2.switches.lag = "unavailable"
+    assert call("subs", "ls", "-s", "orders", "--json").objects[0]["lag"]["records"] is None
+
+
+def test_without_a_terminal_only_a_temporary_name_is_deleted_unconfirmed(call, orders):
+    left = orders.subscribe("k2kit-tail-left")
+    for which in ("billing", orders.subscription("billing").id):
+        result = call("subs", "rm", which, "-s", "orders", stdin="y\nbilling\n")
+        assert (result.status, "--yes" in result.err) == (2, True)
+    assert call("subs", "rm", left.name, "-s", "orders", "--json").objects == [
+        {"stream": "orders", "subscription": left.name, "id": left.id, "deleted": True, "error": None}
+    ]
+    assert orders.names() == ["billing"]
+
+
+@pytest.mark.parametrize("command", [("rm", "--prefix", "k2kit-"), ("prune",)])
+def test_older_than_goes_by_k2s_clock(k2, call, orders, command):
+    k2.advance(-3 * 3600)
+    orders.subscribe("k2kit-tail-new", age_seconds=5)
+    result = call("subs", *command, "--older-than", "1h", "-s", "orders", "--yes")
+    assert (result.status, len(orders.names())) == (0, 2)
+    assert result.err.count("clock is 3h ahead") == 1
+    assert "Watching" not in result.err
+
+
+def test_older_than_takes_a_date(k2, call, orders):
+    for name, days in [("test-old", 9), ("test-young", 5)]:
+        orders.subscribe(name, age_seconds=days * DAY_S)
+    date = iso(k2.now_ms() - 7000 * DAY_S)[:10]
+    result = call("subs", "rm", "--prefix", "test-", "--older-than", date, "-s", "orders", "--yes", "--json")
+    assert [(each["subscription"], each["deleted"]) for each in result.objects] == [("test-old", True)]
 
 
 def test_rm_of_an_unknown_name_suggests_a_near_one(call, orders):

@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager
 from k2tui.account.catalogue import Catalogue
 from k2tui.config import Flags, Paths, load_settings
 from k2tui.temporary import TempResources
+from k2tui.units import now_ms
 
 DAY = 86_400
 
@@ -50,7 +51,8 @@ async def connected(k2, *permissions, **options):
 
 
 def grow(stream, count):
-    stream.append([(0, b"x", {})] * count)
+    """Adds records that are a day old: retained, and too old to be a paused reader's."""
+    stream.append([(now_ms() - DAY * 1000, b"x", {})] * count)
 
 
 def read(stream, name, count):

@@ -18,7 +18,7 @@ from textual.widgets import Button, Input, Static
 
 from k2tui.account.catalogue import Catalogue, Target
 from k2tui.account.cleanup import (
-    OLDER_THAN_MS,
+    OLDER_THAN,
     PAUSED_READER_CAVEAT,
     WATCH_SECONDS,
     LeakFinder,
@@ -36,7 +36,7 @@ from k2tui.tui.text import MUTED, key_hints, safe
 from k2tui.tui.themes import Palette
 from k2tui.tui.widgets.controls import TickBox
 from k2tui.tui.widgets.row_list import Cell, ListColumn, RowList
-from k2tui.units import format_duration, parse_duration, plural
+from k2tui.units import format_duration, parse_time, plural
 
 _FITS_LAG = 100
 _MEANINGS = {
@@ -159,7 +159,7 @@ class CleanUpDialog(Dialog[None]):
     CleanUpDialog {
         #scope { padding: 0 1; }
         #scope .muted { width: auto; margin: 0 1 0 3; }
-        #scope Input { width: 8; }
+        #scope Input { width: 12; }
         #status { margin-bottom: 1; padding: 0 1; }
         LeakList { height: 1fr; }
     }
@@ -175,7 +175,7 @@ class CleanUpDialog(Dialog[None]):
         self._resources = resources
         self._target = target
         self._targets = targets
-        self._older_than_ms = OLDER_THAN_MS
+        self._older_than = OLDER_THAN
         self._everywhere = TickBox("Every stream of the account")
         self._everywhere.disabled = len(targets) < 2
         self._list = LeakList()
@@ -188,7 +188,7 @@ class CleanUpDialog(Dialog[None]):
         with HorizontalGroup(id="scope"):
             yield self._everywhere
             yield Static("Abandoned if older than", classes="muted")
-            yield Input(f"{OLDER_THAN_MS // 3_600_000}h", compact=True)
+            yield Input(OLDER_THAN, compact=True)
         yield Static(id="status")
         yield self._list
 
@@ -219,10 +219,11 @@ class CleanUpDialog(Dialog[None]):
     def _set_age(self, submitted: Input.Submitted) -> None:
         submitted.prevent_default()  # here Enter does not mean delete
         try:
-            self._older_than_ms = parse_duration(submitted.value)
+            parse_time(submitted.value, self._catalogue.clock.now_ms())
         except UsageError as error:
             self.show_problem(error)
             return
+        self._older_than = submitted.value
         self._look()
 
     @on(TickBox.Changed)
@@ -235,7 +236,7 @@ class CleanUpDialog(Dialog[None]):
         self._list.focus()
         finder = LeakFinder(self._catalogue, self._resources)
         targets = self._targets if everywhere else [self._target]
-        self._looks.append(asyncio.create_task(finder.find(targets, self._older_than_ms, self._show_early)))
+        self._looks.append(asyncio.create_task(finder.find(targets, self._older_than, self._show_early)))
         try:
             self._show(await self._looks[-1])
         except K2tuiError as error:

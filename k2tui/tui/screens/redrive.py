@@ -12,7 +12,8 @@ from textual.app import ComposeResult
 from textual.widgets import Input, Select, Static
 
 from k2tui.account.catalogue import Catalogue, Target
-from k2tui.account.redrive import Redrive
+from k2tui.account.redrive import Redrive, RedriveOptions, likely_destination
+from k2tui.config import Paths
 from k2tui.errors import K2tuiError, UsageError
 from k2tui.model import ID_HEADER
 from k2tui.query import Search, Selection, selected_records
@@ -60,7 +61,7 @@ class RedriveDialog(Dialog[int]):
     def compose_body(self) -> ComposeResult:
         options = [(safe(label), index) for index, (label, _) in enumerate(self._choices)]
         yield Row("Records", Select(options, allow_blank=False, compact=True))
-        destination = DestinationInput(_likely_destination(self._source, self._names), self._names)
+        destination = DestinationInput(likely_destination(self._source, self._names), self._names)
         yield Row("To", destination, "Nothing is sent until you have seen the preview.")
         yield Row(
             "Rate", Input(placeholder="no limit", id="rate", compact=True), "Records a second, at most."
@@ -72,7 +73,14 @@ class RedriveDialog(Dialog[int]):
         self._catalogue.require_writable("send records")
         rate, keep_ids = self._rate(), self.query_one(TickBox).value
         destination = await self.query_one(DestinationInput).resolve(self._catalogue)
-        with Redrive(self._catalogue, self._resources, destination, keep_ids=keep_ids, rate=rate) as redrive:
+        with Redrive(
+            self._catalogue,
+            self._resources,
+            Paths.default().ledger,
+            self._source,
+            destination,
+            RedriveOptions(keep_ids, rate=rate),
+        ) as redrive:
             focused = self.focused
             self.add_class("-covered")  # or its buttons would show beside those of the next steps
             try:
@@ -116,7 +124,7 @@ class RedriveDialog(Dialog[int]):
             async for records in batches:
                 await redrive.add(records)
                 report(redrive.count, None, f"{plural(redrive.count, 'record')} so far")
-        lines = [await redrive.preview(self._source)]
+        lines = [await redrive.preview()]
         if shortfall:
             lines.append(shortfall)
         if capture.first_row > first_row:
@@ -136,7 +144,7 @@ class RedriveDialog(Dialog[int]):
         self._sending = asyncio.current_task()
         show(0)
         try:
-            await redrive.send(show)
+            await redrive.send(show, lambda: None)
         except asyncio.CancelledError:
             return f"Cancelled.\n{redrive.account()}"
         except K2tuiError as error:
@@ -153,9 +161,3 @@ class _Account(Dialog[None]):
 
     def compose_body(self) -> ComposeResult:
         yield Static(safe_lines(self._text))
-
-
-def _likely_destination(source: Target | None, names: Sequence[str]) -> str:
-    """`orders` for `orders_dlq`. Dead letters do not name their source, so this is only a guess."""
-    stem = re.sub(r"_(dlq|dead_?letters?)$", "", source.name.lower()) if source else ""
-    return next((name for name in names if source and name.lower() == stem != source.name.lower()), "")

@@ -8,7 +8,7 @@ from textual.binding import Binding, BindingType
 from textual.content import Content
 from textual.message import Message
 
-from k2tui.account.cleanup import CROWDED, OLDER_THAN_MS
+from k2tui.account.cleanup import CROWDED, OLDER_THAN
 from k2tui.account.lag import Direction, LagView, Trend
 from k2tui.errors import AccessDenied, ConfigError
 from k2tui.model import MAX_SUBSCRIPTIONS, Permission, Subscription
@@ -16,7 +16,7 @@ from k2tui.temporary import is_temporary
 from k2tui.tui.text import MUTED, explain, key_hints, safe
 from k2tui.tui.themes import Palette
 from k2tui.tui.widgets.row_list import Cell, ListColumn, RowList
-from k2tui.units import format_duration
+from k2tui.units import format_duration, parse_duration
 
 SubscriptionAction = Literal["locate", "create", "delete"]
 
@@ -150,7 +150,7 @@ class SubscriptionsPane(RowList[Subscription]):
         return (
             is_temporary(subscription.name)
             and self._run_id not in subscription.name
-            and self.view.listed_ms - subscription.created_ms >= OLDER_THAN_MS
+            and self.view.listed_ms - subscription.created_ms >= parse_duration(OLDER_THAN)
             and not self._trend(subscription).shows_reading
         )
 
