@@ -319,7 +319,7 @@ class Redrive:
         """Returns a line with the time and id of each letter, unless the capture's files have gone."""
         lines = []
         with suppress(FileError):
-            for place in sorted(place for place in places if 0 < place <= self.count):
+            for place in sorted(place for place in places if 0 < place <= len(self._letters)):
                 letter = self._letters.record(place - 1)
                 identity = f"  {ID_HEADER}={printable(letter.id[:64])}" if letter.id else ""
                 lines.append(f"  no. {place}  {iso(letter.timestamp_ms)}{identity}")

@@ -42,7 +42,8 @@ def test_the_examples_run_in_order(k2, tmp_path):
 def test_the_account_on_the_page_is_the_one_that_produce_gives(k2, call, orders, monkeypatch):
     monkeypatch.setattr("k2tui.cli.produce.LONGEST_WAIT_S", 600)
     k2.script("produce", None, 10212)
-    assert call("produce", "-s", "orders", stdin=(b"x" * 900_000 + b"\n") * 9).err in examples(PAGE, "text")
+    account = call("produce", "-s", "orders", stdin=(b"x" * 900_000 + b"\n") * 9).err
+    assert re.sub("(?<=k2tui replay ).*", "...", account) in examples(PAGE, "text")
 
 
 def test_the_examples_in_the_help_are_valid():
