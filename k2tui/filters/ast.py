@@ -8,6 +8,7 @@ from k2tui.filters.fields import Field
 from k2tui.model import Window
 
 FACTS = ("json", "text", "binary", "empty", "compressed", "badjson", "marked")
+JSON_TYPES = ("string", "number", "boolean", "null", "list", "object")
 
 
 class Text(Struct, frozen=True):
@@ -23,6 +24,7 @@ class Comparison(Struct, frozen=True):
     operator: str
     value: str
     quoted: bool = False  # then it is a string, and a * in it is no wildcard
+    function: str = ""  # "type" or "pattern", if that is what is compared and not the value itself
 
 
 class Size(Struct, frozen=True):

@@ -15,6 +15,7 @@ import msgspec
 from k2tui.decoding.documents import NUMBER, value_text
 from k2tui.decoding.kinds import Json
 from k2tui.filters.ast import Comparison
+from k2tui.filters.masking import fits_pattern, longest_literal
 from k2tui.filters.prefilter import Digits, Needle, Prefilter, exactly, threshold
 from k2tui.filters.regex import TimedSearch, ignores_case, required_texts
 from k2tui.filters.values import elements
@@ -33,6 +34,7 @@ _Exact = tuple[int, Decimal, Decimal]
 
 _read_floats = msgspec.json.Decoder(list[float]).decode
 _UNROUNDED = Context(prec=MAX_PREC, Emax=MAX_EMAX, Emin=MIN_EMIN)
+_TYPES = {b'"': "string", b"t": "boolean", b"f": "boolean", b"n": "null", b"[": "list", b"{": "object"}
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _SECOND = timedelta(seconds=1)
 _MOMENT = re.compile(
@@ -92,7 +94,9 @@ def value_test(comparisons: Sequence[Comparison], *, typed: bool = True) -> Valu
     """
     first = comparisons[0]
     test: ValueTest
-    if first.operator in ("=", "!="):
+    if first.function:
+        test = _OfType(first.value) if first.function == "type" else _OfPattern(first.value)
+    elif first.operator in ("=", "!="):
         test = _Equal(comparisons, typed)
     elif first.operator in ("~", "!~"):
         test = _Matching(first.value)
@@ -316,6 +320,27 @@ class _StringOrder(ValueTest):
     def _passes_whole(self, value: bytes) -> bool:
         is_text = value.startswith(b'"') if self._typed else not value.startswith((b"[", b"{"))
         return is_text and super()._passes_whole(value)
+
+
+class _OfType(ValueTest):
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def passes_text(self, text: str) -> bool:
+        return self._name == "string"
+
+    def passes_json(self, value: bytes) -> bool:
+        return _TYPES.get(value[:1], "number") == self._name
+
+
+class _OfPattern(ValueTest):
+    def __init__(self, pattern: str) -> None:
+        self._pattern = pattern
+        if literal := longest_literal(pattern):
+            self.needles = [exactly(literal)]
+
+    def passes_text(self, text: str) -> bool:
+        return fits_pattern(text, self._pattern)
 
 
 class _Matching(ValueTest):

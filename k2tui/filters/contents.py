@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from itertools import compress
+from json.encoder import encode_basestring
 from typing import Any, NamedTuple
 
 import msgspec
@@ -111,11 +112,12 @@ class Contents:
         return [found.get(row, b"") for row in rows]
 
     def sources(
-        self, rows: Rows, keys: Sequence[Needle] = (), values: Sequence[Needle] = ()
+        self, rows: Rows, keys: Sequence[Needle] = (), values: Sequence[Needle] = (), *, whole: bool = False
     ) -> list[Documents]:
         """Returns where the fields of `rows` are: in the content itself, or in documents made from text.
 
         To make a document is slow, so text may be left out unless it holds one of `keys` and of `values`.
+        With `whole`, a text's document is that text as a JSON string.
         """
         if self._format is Format.BINARY:
             return []
@@ -123,11 +125,12 @@ class Contents:
             return [Documents(self.column, rows, self._typed)]
         if self._texts:
             texts = self._texts._replace(rows=among(self._texts.rows, rows))
+            texts = self._documents_of(texts.rows, _as_string) if whole else texts
             others = [] if len(texts.rows) == len(rows) else without(rows, texts.rows)
         else:
             unknown = among(self._not_objects, rows)
             possible = unknown and self._holding(values, passing_any(keys, self.column, unknown))
-            texts = self._read_texts(possible)
+            texts = self._documents_of(self._text_rows(possible), _as_string if whole else text_document)
             others = without(rows, [*without(unknown, possible), *texts.rows])
         return [each for each in (Documents(self.column, others, True), texts) if each.rows]
 
@@ -147,12 +150,18 @@ class Contents:
         coloured = exactly("\x1b").rows(self.column, rows)
         return union(passing_any(values, self.column, rows), union(encoded, coloured))
 
-    def _read_texts(self, rows: Rows) -> Documents:
-        rows = [row for row in rows if self.kind(row) is Kind.TEXT]
+    def _text_rows(self, rows: Rows) -> Rows:
+        return [row for row in rows if self.kind(row) is Kind.TEXT]
+
+    def _documents_of(self, rows: Rows, convert: Callable[[bytes], bytes]) -> Documents:
         cells = [b""] * len(self.column) if rows else []
         for row, data in zip(rows, self.column.select(rows), strict=True):
-            cells[row] = text_document(data)
+            cells[row] = convert(data)
         return Documents(Column(cells), range(len(cells)) if len(rows) == len(cells) else rows, False)
+
+
+def _as_string(data: bytes) -> bytes:
+    return encode_basestring(data.decode(errors="surrogateescape")).encode(errors="backslashreplace")
 
 
 def _document(data: bytes) -> bytes:
@@ -220,7 +229,8 @@ def pack_contents(block: Block, decoding: Decoding) -> bytes:
             if size > _MOST_PACKED:
                 return b""
             part.column = _packed(contents.column)
-        texts = contents._read_texts(among(contents._not_objects, contents.rows))
+        text_rows = contents._text_rows(among(contents._not_objects, contents.rows))
+        texts = contents._documents_of(text_rows, text_document)
         if texts.rows:
             part.text_rows, part.text_documents = list(texts.rows), _packed(texts.column)
         parts.append(part)

@@ -65,6 +65,11 @@ def term(field: Field, value: str | None, *, negate: bool = False) -> str:
     return f"not {text}" if text[0].isdigit() else f"-{text}"
 
 
+def function_term(function: str, field: Field, value: str) -> str:
+    """Returns a term such as `type(amount)=string`."""
+    return f"{function}({field})={spelled_value(value)}"
+
+
 def spelled_value(value: str) -> str:
     """Returns `value` bare where it can be, since a number or `true` in quotes matches only a string."""
     return value if value == NULL_STRING or re.fullmatch(r"[\w.:@+-]+", value) else quote(value)
@@ -262,7 +267,7 @@ def _finder(term: Condition) -> _Finder | None:
             return lambda text: [(0, len(text))] if text == value else []
         case Regex(source):
             return partial(_regex_spans, source)
-        case Comparison(operator=operator) if not operator.startswith("!"):
+        case Comparison(operator=operator, function="") if not operator.startswith("!"):
             return _value_finder(term)
     return None
 

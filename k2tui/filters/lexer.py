@@ -7,8 +7,23 @@ from contextlib import contextmanager, suppress
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
+from msgspec import structs
+
 from k2tui.errors import FilterError, UsageError
-from k2tui.filters.ast import FACTS, Comparison, Condition, InStream, Is, Not, Or, Regex, Size, Term, Text
+from k2tui.filters.ast import (
+    FACTS,
+    JSON_TYPES,
+    Comparison,
+    Condition,
+    InStream,
+    Is,
+    Not,
+    Or,
+    Regex,
+    Size,
+    Term,
+    Text,
+)
 from k2tui.filters.fields import FIELD, QUOTED, Field, unquote
 from k2tui.filters.regex import compiled, unrolled_size
 from k2tui.units import CLOCK, parse_size
@@ -44,6 +59,7 @@ _SIZE_OPERATOR = _compile(r"\s*(==|!=|>=|<=|[=<>]|)\s*")
 _COMPARISON = _compile(rf"(?P<field>{FIELD})\s*+(?P<operator>{OPERATOR})\s*+")
 LIST_START = _compile(rf"(?P<field>{FIELD})\s++(?P<negated>(?:not|NOT)\s++)?(?:in|IN)\s*+\(")
 _ELEMENT_START = _compile(rf"(?P<field>{FIELD})(?<=\[\])\(")
+_FUNCTION = _compile(rf"(?P<function>type|pattern)\((?P<field>{FIELD})\)\s*+(?P<operator>{OPERATOR})\s*+")
 _LIST_WORD = _compile(r"[^\s,()\"]++")
 _LIST_GAP = _compile(r"[\s,]*+")
 _LIST_END = _compile(r"\)")
@@ -92,7 +108,9 @@ def syntax(text: str) -> list[tuple[int, int, bool]]:
                 name_end = found.end("field")
                 spans += [(token.start, name_end, True), (name_end, found.end(), False)]
                 spans.append((token.end - 1, token.end, False))
-            elif isinstance(token.term, Comparison) and (found := _COMPARISON.match(text, token.start)):
+            elif isinstance(token.term, Comparison) and (
+                found := _FUNCTION.match(text, token.start) or _COMPARISON.match(text, token.start)
+            ):
                 spans.append((token.start, found.end(), True))
             elif not isinstance(token.term, Text):
                 spans.append((token.start, token.end, False))
@@ -194,6 +212,8 @@ class _Lexer:
             return Regex(source)
         if (base64 := self._peek(_BASE64)) and _is_meant_as_base64(base64[0]):
             return Text(self._word())
+        if found := self._take(_FUNCTION):
+            return self._function(found)
         if found := self._take(_COMPARISON):
             return self._comparison(_field(found), found["operator"].replace("==", "="))
         if self._take(_LONE_FIELD):
@@ -205,6 +225,16 @@ class _Lexer:
                 raise self._fault(f"Write {found[0] * 2}, not {found[0]}.", QUOTE_IT)
             raise self._fault(f"A name must come before {found[0]}.", QUOTE_IT)
         return self._text()
+
+    def _function(self, found: re.Match[str]) -> Comparison:
+        name, operator = found["function"], found["operator"].replace("==", "=")
+        if operator not in ("=", "!="):
+            raise FilterError(f"{name}() is compared with = or !=.", position=found.start("operator"))
+        comparison = self._comparison(_field(found), operator)
+        if name == "type" and comparison.value not in JSON_TYPES:
+            choices = f"{', '.join(JSON_TYPES[:-1])} or {JSON_TYPES[-1]}"
+            raise FilterError(f"A type is {choices}.", position=found.end())
+        return structs.replace(comparison, function=name)
 
     def _text(self) -> Text:
         start = self.position

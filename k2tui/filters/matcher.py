@@ -138,7 +138,7 @@ def _any(nodes: Iterable[Condition]) -> _Selector:
     equalities: dict[Field, list[Comparison]] = {}
     others = []
     for node in sorted(nodes, key=cost):
-        if isinstance(node, Comparison) and node.operator == "=":
+        if isinstance(node, Comparison) and node.operator == "=" and not node.function:
             equalities.setdefault(node.field, []).append(node)
         else:
             others.append(node)

@@ -6,6 +6,7 @@ r"""Parses the filter language.
     one         = ( "not" | "-" | "!" ) one | "(" any ")" | "@" NAME | bound | term
     bound       = ( "since:" | "until:" ) TIME          it holds for the whole filter, wherever it stands
     term        = field operator value
+                | ( "type" | "pattern" ) "(" field ")" ( "=" | "!=" ) value
                 | field [ "not" ] "in" "(" value { "," value } ")"
                 | field "(" any ")"                     one element of a list: the field ends in []
                 | "stream:" ( WORD | STRING )

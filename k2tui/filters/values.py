@@ -95,9 +95,9 @@ def places(
     keys = [[exactly(step) for step in path if isinstance(step, str) and step] for path in field.paths]
     has_key = as_events or any(isinstance(step, str) for step in field.path or ())
     last_keys = [each[-1] for each in keys] if all(keys) else []
-    for documents in contents.sources(rows, last_keys, needles):
-        if not (documents.typed or has_key or contents.is_json):
-            continue  # text has fields, but is not itself a value
+    for documents in contents.sources(rows, last_keys, needles, whole=field.path == ()):
+        if field.path and not (documents.typed or has_key or contents.is_json):
+            continue  # text has fields, but is not a list
         for path, needed in zip(field.paths, keys, strict=True):
             if all(key.may_be_in(documents.column) for key in needed):
                 yield path, documents

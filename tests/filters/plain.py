@@ -140,6 +140,16 @@ def _untyped(value):
     return value._replace(parts=parts, typed=False)
 
 
+def _kind_in_text(value):
+    return (
+        "literal"
+        if value == "true"
+        else "number"
+        if value in NUMBERS and "e" not in value.lower()
+        else "string"
+    )
+
+
 def _log_line(rng):
     """A line with pairs, a query string or JSON after a prefix, and the object of its fields."""
     form = rng.choice(["pairs", "pairs", "query", "json"])
@@ -155,7 +165,7 @@ def _log_line(rng):
             f"{key}={json.dumps(value, ensure_ascii=False) if re.search(r'[^!#-z]', value) else value}"
             for key, value in pairs.items()
         )
-    parts = {key: Value("string", value, typed=False) for key, value in pairs.items()}
+    parts = {key: Value(_kind_in_text(value), value, typed=False) for key, value in pairs.items()}
     return line, Value("object", "", parts=parts, typed=False)
 
 
@@ -214,9 +224,10 @@ def _path(rng, steps, keyed=False):
 
 
 def _in_content(known, path):
-    """Text is not itself a JSON value, so only what lies under a key counts."""
-    is_whole_line = known.fact == "text" and not any(isinstance(step, str) for step in path)
-    return [] if is_whole_line else _at(known.document, path)
+    """Text as a whole is a string. It is not a list, though its fields can be reached as an event's."""
+    if known.fact == "text" and not any(isinstance(step, str) for step in path):
+        return [] if path else [Value("string", known.shown, typed=False)]
+    return _at(known.document, path)
 
 
 def random_field(rng, in_element=None):
@@ -298,6 +309,18 @@ def _comparison(rng, field, sign):
     return text, lambda known: any(map(passes, values(known))), written
 
 
+def _type(rng, field):
+    spelling, values = field
+    names = {"string": "string", "list": "list", "object": "object", "number": "number", "true": "boolean"}
+    names |= {"false": "boolean", "null": "null"}
+    wanted = rng.choice(["list", "object", "null", "string", "number", "boolean"])
+
+    def name(value):
+        return names.get(value.text if value.kind == "literal" else value.kind, "object")
+
+    return f"type({spelling})={wanted}", lambda known: wanted in map(name, values(known))
+
+
 def _element(rng, depth, in_element):
     """An event may be a line of text, whose object this file does not spell, so it is asked only for keys."""
     spelling, path = _path(rng, rng.choice([0, 0, 1, 1]), keyed=in_element == "event")
@@ -348,6 +371,8 @@ def random_filter(rng, depth=0, in_element=None):
     if form == "element":
         return _element(rng, depth, in_element)
     if form == "term":
+        if rng.random() < 0.05:
+            return _type(rng, random_field(rng, in_element))
         if in_element or rng.random() < 0.6:
             sign = rng.choice(["=", "=", "=", "!=", "~", "!~", *ORDERS])
             return _comparison(rng, random_field(rng, in_element), sign)[:2]
