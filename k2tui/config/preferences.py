@@ -33,6 +33,7 @@ class Preferences:
         self._path = paths.preferences
         self._warn = warn
         self._saving = True
+        self._is_trial = False
         self._saved = _Saved()
         try:
             self._saved = self._read()
@@ -60,8 +61,12 @@ class Preferences:
     def decoding(self, stream_id: str) -> Decoding:
         return self._saved.decodings.get(stream_id, Decoding())
 
+    def start_trial(self) -> None:
+        """From now on only the theme is saved, so that a look at the demo leaves the rest as it was."""
+        self._is_trial = True
+
     def set_theme(self, theme: str) -> None:
-        self._change(lambda saved: setattr(saved, "theme", theme))
+        self._change(lambda saved: setattr(saved, "theme", theme), even_in_trial=True)
 
     def add_history(self, text: str) -> None:
         def add(saved: _Saved) -> None:
@@ -89,16 +94,16 @@ class Preferences:
         with parsing(self._path):
             return msgspec.convert(json.loads(read_text(self._path).rstrip() or "{}"), _Saved)
 
-    def _change(self, change: Callable[[_Saved], object]) -> None:
+    def _change(self, change: Callable[[_Saved], object], *, even_in_trial: bool = False) -> None:
         change(self._saved)
-        if not self._saving:
+        if not self._saving or (self._is_trial and not even_in_trial):
             return
         try:
             with changing(self._path):
                 latest = self._read()
                 change(latest)
                 replace_text(self._path, _encode(latest))
-            self._saved = latest
+            self._saved = self._saved if self._is_trial else latest
         except FileError as error:
             self._stop_saving(error)
 

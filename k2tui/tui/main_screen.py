@@ -63,6 +63,8 @@ class MainScreen(Screen[None], inherit_bindings=False):
     def __init__(self, workspace: Workspace, launch: Launch) -> None:
         super().__init__()
         workspace.plan = launch.plan
+        if launch.demo:
+            workspace.preferences.start_trial()
         self._workspace = workspace
         self._sidebar = None if launch.file else Sidebar(workspace.catalogue, workspace.resources)
         self._records, self._detail = RecordsPane(workspace, launch.filter), DetailPane()

@@ -1,5 +1,6 @@
 """Starting, steering and ending reads in the whole app, on a local K2."""
 
+import json
 import re
 import shlex
 
@@ -7,7 +8,7 @@ import pytest
 from textual.widgets import Input
 
 from k2tui.cli.parser import parse
-from k2tui.config import Settings
+from k2tui.config import Paths, Settings
 from k2tui.emulator import Hold
 from k2tui.model import Window
 from k2tui.reading import Plan
@@ -234,3 +235,13 @@ async def test_a_first_run_can_go_to_the_demo_instead(k2):
         pilot.app.screen.query_one("#demo").press()
         await until(pilot, lambda: pilot.app.return_value)
     assert pilot.app.return_value is Outcome.DEMO
+
+
+async def test_the_demo_leaves_no_preference_behind_but_the_theme(k2, orders):
+    async with running(settings_for(k2, "orders"), plan=REPLAY, demo=True) as pilot:
+        await settled(pilot)
+        await press(pilot, *"/kind=odd", "enter", "enter", "G", "+")
+        pilot.app.theme = "k2-light"
+        await until(pilot, lambda: Paths.default().preferences.exists())
+        assert list(context(pilot).workspace.preferences.history) == ["kind=odd"]
+    assert json.loads(Paths.default().preferences.read_text()) == {"theme": "k2-light"}

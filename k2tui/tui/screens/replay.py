@@ -9,13 +9,12 @@ from textual.widgets import Input, Static
 
 from k2tui.account.catalogue import Target
 from k2tui.errors import UsageError
-from k2tui.filters.times import instant
 from k2tui.model import Window
 from k2tui.reading import Plan
 from k2tui.tui.screens.dialog import Dialog, Row
 from k2tui.tui.text import MUTED, safe
 from k2tui.tui.widgets.controls import TickBox
-from k2tui.units import format_duration, iso, plural
+from k2tui.units import format_duration, is_time_of_day, iso, parse_window, plural
 
 _USUAL_SINCE = "2h"
 _FORMS = "A time is 30m, 2h, 7d, 03:15, 2026-10-11 or 2026-10-11T10:00Z."
@@ -62,22 +61,25 @@ class ReplayDialog(Dialog[Plan]):
         blanks = {self._since: f"All that the stream holds{kept}", self._until: "Runs on into the live tail"}
         for box, if_blank in blanks.items():
             try:
-                note = safe(self._written(self._instant(box, self._clock())) or if_blank, MUTED)
+                note = safe(self._written(self._instant(box)) or if_blank, MUTED)
             except UsageError as error:
                 note = safe(error.message, "$text-warning")
             self.query_one(f"#{box.id}-row .hint", Static).update(note)
 
     async def submit(self) -> Plan:
-        now = self._clock()
-        since, until = self._instant(self._since, now), self._instant(self._until, now)
-        if since is not None and since >= (now if until is None else until):
+        since, until = self._instant(self._since), self._instant(self._until)
+        if since is not None and since >= (self._clock() if until is None else until):
             raise UsageError(
                 "That window holds no time.", "Since must be before Until. A duration counts back from now."
             )
         return Plan(Window(since, until), replay=True, follow=until is None, skip=self._skip.value)
 
-    def _instant(self, box: Input, now: int) -> int | None:
-        return instant(box.value.strip(), now, self._zone) if box.value.strip() else None
+    def _instant(self, box: Input) -> int | None:
+        """Until is read together with Since, so that 10:00 to 10:30 falls on one day."""
+        until = self._until.value.strip() if box is self._until else ""
+        since = self._since.value.strip() if box is self._since or is_time_of_day(until) else ""
+        window = parse_window(since or None, until or None, self._clock(), self._zone)
+        return window.since_ms if box is self._since else window.until_ms
 
     def _written(self, timestamp_ms: int | None) -> str:
         return "" if timestamp_ms is None else iso(timestamp_ms, self._zone).replace(".000", "")
