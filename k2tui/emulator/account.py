@@ -11,7 +11,7 @@ from typing import Any, Literal, get_args
 from k2tui.emulator.log import Deferred, Entry, Input, Log, Repeated, Segment, Traffic, encode
 from k2tui.emulator.replies import OVER_QUOTA, Refusal
 from k2tui.emulator.subscription import Subscription
-from k2tui.emulator.throttle import Throttle
+from k2tui.emulator.switches import Throttle
 
 MAX_STREAMS = 20
 MAX_SUBSCRIPTIONS = 100
@@ -212,7 +212,7 @@ class Stream:
             return sorted(self.subscriptions.values(), key=lambda subscription: subscription.created_ms)
 
     def names(self) -> list[str]:
-        """The names of the subscriptions, oldest first."""
+        """Returns the names of the subscriptions, oldest first."""
         return [subscription.name for subscription in self.oldest_first()]
 
     def lag(self, name: str) -> int:

@@ -66,7 +66,7 @@ _Body = TypeVar("_Body")
 
 
 def find_route(method: str, path: str) -> tuple[Route, dict[str, str]]:
-    """The route, and the ids in its path."""
+    """Returns a request's route, and the ids in its path."""
     for route, pattern in _PATTERNS.items():
         if found := pattern.fullmatch(f"{method} {path}"):
             return route, found.groupdict()

@@ -1,20 +1,30 @@
 """The data plane: a stream's own endpoint, for subscriptions, batches and produce."""
 
+import math
 import re
 from collections.abc import Callable, Iterator
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct, structs
+from msgspec import Meta, Struct, field, structs
 
 from k2tui.emulator.account import Account, Permission, Stream
 from k2tui.emulator.calls import Call
-from k2tui.emulator.log import Run
-from k2tui.emulator.produce import checked_records
+from k2tui.emulator.log import Entry, Run
 from k2tui.emulator.replies import OVER_QUOTA, LazyBody, Refusal, Reply, success
 from k2tui.emulator.subscription import Lease, Subscription
 from k2tui.emulator.switches import Fault, Switches
 
 MAX_LEASES = 128
+MAX_RECORD_BYTES = 1_000_000
+MAX_RECORDS = 50_000  # the most that is known to work; 150,000 are known to give 10212
+MAX_HEADERS = 32
+MAX_NAME_BYTES = 256
+MAX_VALUE_BYTES = 8192
+MAX_HEADER_BYTES = 65_536
+
+# K2's overhead was measured at 11 to 14 bytes for a bare record, and 47 with ten headers.
+_RECORD_OVERHEAD = 14
+_HEADER_OVERHEAD = 3.3
 
 _NAME = r"\A[A-Za-z0-9_-]{1,128}\Z"
 _NO_BATCH = success({"batch_id": None, "leased_until_ms": None, "records": []})
@@ -35,6 +45,15 @@ class _Worker(Struct, forbid_unknown_fields=True):
 
 class _Read(_Worker):
     max_records: Annotated[int, Meta(ge=1, le=10_000)]
+
+
+class _Record(Struct, forbid_unknown_fields=True, gc=False):
+    content: bytes
+    headers: Annotated[dict[str, str], Meta(max_length=MAX_HEADERS)] = field(default_factory=dict)
+
+
+class _Produce(Struct, forbid_unknown_fields=True):
+    records: Annotated[list[_Record], Meta(min_length=1)]
 
 
 class DataPlane:
@@ -73,7 +92,7 @@ class DataPlane:
         # Whether K2 asks for a token when the setting is missing is unknown. Public is the worse case.
         if stream.settings["http"].get("authentication"):
             self._authorize(call, "produce")
-        records = checked_records(call, self._account.now_ms())
+        records = _checked_records(call, self._account.now_ms())
         if self._account.stored_bytes() >= self._switches.storage_bytes:
             raise Refusal(OVER_QUOTA, "The account's storage is full")
         stream.append(records)
@@ -207,3 +226,44 @@ class DataPlane:
         if holder != call.parse(_Worker).worker_id:
             raise Refusal(10218)
         return success({"leased_until_ms": self._renew(subscription.leases[holder])})
+
+
+def _checked_records(call: Call, now_ms: int) -> list[Entry]:
+    """Returns a produce call's records under their shared timestamp, if every one is within the limits."""
+    records = call.parse(_Produce).records
+    if len(records) > MAX_RECORDS:
+        raise Refusal(10212, f"The outcome of appending over {MAX_RECORDS:,} records is unknown")
+    for index, record in enumerate(records):
+        if len(record.content) + _RECORD_OVERHEAD + _headers_size(index, record.headers) > MAX_RECORD_BYTES:
+            raise Refusal(10207, f"Record {index} is over {MAX_RECORD_BYTES:,} bytes")
+    return [(now_ms, record.content, record.headers) for record in records]
+
+
+def _headers_size(index: int, headers: dict[str, str]) -> int:
+    total = 0
+    for name, value in headers.items():
+        name_bytes, value_bytes = len(name.encode()), len(value.encode())
+        total += name_bytes + value_bytes
+        if name_bytes > MAX_NAME_BYTES or value_bytes > MAX_VALUE_BYTES or total > MAX_HEADER_BYTES:
+            raise Refusal(
+                10204,
+                f"Invalid request: the headers of record {index} are over {MAX_NAME_BYTES} bytes for a name, "
+                f"{MAX_VALUE_BYTES:,} for a value or {MAX_HEADER_BYTES:,} in all",
+            )
+    return total + math.ceil(_HEADER_OVERHEAD * len(headers))
+
+
+def cors_headers(call: Call, stream: Stream | None) -> dict[str, str]:
+    """Returns the headers that let a browser produce, if its page's origin is one that the stream allows."""
+    origin = call.headers.get("origin")
+    if origin is None or stream is None or call.route not in ("produce", "preflight"):
+        return {}
+    allowed = stream.settings["http"].get("cors", {}).get("origins", ["*"])
+    if allowed != ["*"] and origin not in allowed:
+        return {}
+    return {
+        "Access-Control-Allow-Origin": "*" if allowed == ["*"] else origin,
+        "Access-Control-Allow-Methods": "POST",
+        "Access-Control-Allow-Headers": "Authorization, Content-Type, Content-Encoding",
+        "Vary": "Origin",
+    }

@@ -10,11 +10,10 @@ from threading import Thread
 from typing import Any, Self
 
 from k2tui.emulator.account import DEFAULT_RETENTION_SECONDS, PERMISSIONS, Account, Permission, Stream
-from k2tui.emulator.audit import Audit
 from k2tui.emulator.calls import CONTROL_PREFIX, Route
 from k2tui.emulator.control import ControlPlane
 from k2tui.emulator.log import Entry
-from k2tui.emulator.server import Server
+from k2tui.emulator.server import Audit, Server
 from k2tui.emulator.switches import Fault, Hold, Switches
 
 
@@ -63,7 +62,7 @@ class LocalK2:
         return f"{self.url}/streams/{stream.id}"
 
     def env(self, token: str | None = None) -> dict[str, str]:
-        """The variables that point a client at this server."""
+        """Returns the variables that point a client at this server."""
         return {
             "CLOUDFLARE_API_BASE_URL": self.api_base_url,
             "CLOUDFLARE_ACCOUNT_ID": self.account_id,
@@ -79,7 +78,7 @@ class LocalK2:
 
     @property
     def streams(self) -> dict[str, Stream]:
-        """By name."""
+        """The account's streams, by name."""
         with self._account.lock:
             return {stream.name: stream for stream in self._account.streams.values()}
 
@@ -92,7 +91,7 @@ class LocalK2:
         http: dict[str, Any] | None = None,
         worker_binding: bool = True,
     ) -> Stream:
-        """`http` is K2's own object. Unless it is given, the stream takes produce calls with a token."""
+        """Creates a stream. Unless `http`, K2's own object, is given, it takes produce calls with a token."""
         settings = {
             "retention_seconds": retention_seconds,
             "http": http or {"enabled": True, "authentication": True},

@@ -193,7 +193,7 @@ class Log:
             self._stored_end.append(self.end)
 
     def end_at(self, moment_ms: int) -> int:
-        """How long the log was at that moment."""
+        """Returns how long the log was at that moment."""
         growths = bisect_right(self._stored_at, moment_ms)
         return self._stored_end[growths - 1] if growths else 0
 

@@ -83,7 +83,7 @@ def success(result: object, **more: object) -> Reply:
 
 
 def rate_limited(seconds: int) -> Reply:
-    """Cloudflare's answer to a user who is over the request limit."""
+    """Returns Cloudflare's answer to a user who is over the request limit."""
     refusal = Refusal(971).reply("")
     return Reply(refusal.status, refusal.body, {"Retry-After": str(seconds)})
 

@@ -3,10 +3,11 @@
 import asyncio
 import socket
 import zlib
-from collections import defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import suppress
+from dataclasses import dataclass, field
 from email.utils import formatdate
 from typing import NoReturn
 from weakref import WeakKeyDictionary
@@ -14,18 +15,39 @@ from weakref import WeakKeyDictionary
 from aiohttp import web
 from msgspec import json, structs
 
-from k2tui.emulator.account import Account
-from k2tui.emulator.audit import Audit
-from k2tui.emulator.calls import MAX_REQUEST_BYTES, Call, find_route
+from k2tui.emulator.account import Account, Stream
+from k2tui.emulator.calls import MAX_REQUEST_BYTES, Call, Route, find_route
 from k2tui.emulator.control import ControlPlane
-from k2tui.emulator.cors import cors_headers
-from k2tui.emulator.data import DataPlane
+from k2tui.emulator.data import DataPlane, cors_headers
 from k2tui.emulator.replies import PROXY_ERROR, PROXY_TIMEOUT, LazyBody, Refusal, Reply
-from k2tui.emulator.switches import Fault, Hold, Late, Switches
-from k2tui.emulator.throttle import Throttle
+from k2tui.emulator.switches import Fault, Hold, Late, Switches, Throttle
 
 _FAST_CHUNK = 1 << 18
 _SLOW_CHUNK = 1 << 14
+_KEPT_CALLS = 2000
+_KEPT_BODY_BYTES = 4096
+
+
+@dataclass(slots=True)
+class Audit:
+    """What clients have asked of the local K2. A request counts when it arrives, whether or not it then fails."""
+
+    requests: Counter[Route] = field(default_factory=Counter)
+    control_requests: int = 0
+    touched: Counter[str] = field(default_factory=Counter)  # consume, ack, nack, extend by subscription name
+    calls: deque[Call] = field(default_factory=lambda: deque(maxlen=_KEPT_CALLS))  # long bodies are cut
+    bytes_sent: int = 0
+
+    def note(self, call: Call, stream: Stream | None) -> None:
+        self.requests[call.route] += 1
+        self.control_requests += call.is_control
+        self.calls.append(structs.replace(call, body=call.body[:_KEPT_BODY_BYTES]))
+        subscription = stream.subscriptions.get(call.ids.get("subscription", "")) if stream else None
+        if subscription and call.route in ("consume", "ack", "nack", "extend"):
+            self.touched[subscription.name] += 1
+
+    def calls_to(self, route: Route) -> list[Call]:
+        return [call for call in list(self.calls) if call.route == route]
 
 
 class Server:

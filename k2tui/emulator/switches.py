@@ -1,5 +1,6 @@
 """The ways in which the local K2 can be made slow, odd or broken while it runs."""
 
+import time
 from collections import defaultdict, deque
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
@@ -97,3 +98,19 @@ class Switches:
             return None
         kinds = [kind for kind in self.fault_kinds if route == "consume" or kind not in _ONLY_ON_CONSUME]
         return self.random.choice(kinds) if kinds else None
+
+
+class Throttle:
+    """Paces the bytes of all callers to one rate. After a pause, `slack` seconds' worth may pass at once."""
+
+    def __init__(self, slack: float) -> None:
+        self._slack = slack
+        self._free_at = float("-inf")
+
+    def delay(self, size: int, bytes_a_second: float) -> float:
+        """Returns the seconds until `size` more bytes have passed. A rate of 0 is unlimited."""
+        if not bytes_a_second:
+            return 0
+        now = time.monotonic()
+        self._free_at = max(self._free_at, now - self._slack) + size / bytes_a_second
+        return max(self._free_at - now, 0)
