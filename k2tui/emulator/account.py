@@ -2,13 +2,14 @@
 
 import sys
 from bisect import insort
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from random import Random
 from threading import RLock
 from typing import Any, Literal, get_args
 
-from k2tui.emulator.log import Deferred, Entry, Input, Log, Repeated, Segment, Traffic, encode
+from k2tui.emulator.log import Deferred, Entry, Input, Log, Repeated, Segment, bytes_by_bucket, encode
 from k2tui.emulator.replies import OVER_QUOTA, Refusal
 from k2tui.emulator.subscription import Subscription
 from k2tui.emulator.switches import Throttle
@@ -23,7 +24,10 @@ PERMISSIONS: tuple[Permission, ...] = get_args(Permission)
 
 
 class Account:
+    """An account in memory."""
+
     id = "10ca1" + "0" * 26 + "1"
+    FULL = "The local K2 is full: it keeps {size} in memory. For more, start it with --data FOLDER"
 
     def __init__(self, clock: Callable[[], int], seed: int) -> None:
         self.lock = RLock()  # the server's thread and its owner's both change what is here
@@ -39,6 +43,18 @@ class Account:
     def new_id(self) -> str:
         return self._ids.randbytes(16).hex()
 
+    def new_log(self, stream_id: str) -> Log:
+        return Log()
+
+    @contextmanager
+    def change(self) -> Iterator[None]:
+        """Holds the lock. An account on disk also keeps either all that the block does, or none of it."""
+        with self.lock:
+            yield
+
+    def close(self) -> None:
+        """Lets go of whatever holds the account outside this process."""
+
     def issue_token(self, permissions: Iterable[Permission]) -> str:
         """Returns a token that is the same on every run, so that it can stay in a developer's .env file."""
         granted = set(permissions)
@@ -49,12 +65,12 @@ class Account:
         return token
 
     def create_stream(self, name: str, settings: dict[str, Any]) -> "Stream":
-        with self.lock:
+        with self.change():
             if any(stream.name.lower() == name.lower() for stream in self.streams.values()):
                 raise Refusal(10201, "A stream with this name already exists")
             if len(self.streams) >= MAX_STREAMS:
                 raise Refusal(OVER_QUOTA, f"An account can have at most {MAX_STREAMS} streams")
-            stream = Stream(self, name, settings)
+            stream = Stream(self, self.new_id(), name, settings)
             self.streams[stream.id] = stream
             return stream
 
@@ -65,10 +81,11 @@ class Account:
         stream.apply_retention()
         return stream
 
-    def stored_bytes(self) -> int:
+    def require_room(self, storage_bytes: int) -> None:
         for stream in self.streams.values():
             stream.apply_retention()
-        return sum(stream.log.size for stream in self.streams.values())
+        if sum(stream.log.size for stream in self.streams.values()) >= storage_bytes:
+            raise Refusal(OVER_QUOTA, self.FULL.format(size=f"{storage_bytes / 1e6:,.0f} MB"))
 
 
 @dataclass(order=True, slots=True)
@@ -84,13 +101,13 @@ class _Obstacle:
 class Stream:
     """A stream as its owner sees it from outside the API. Any thread may call these methods."""
 
-    def __init__(self, account: Account, name: str, settings: dict[str, Any]) -> None:
-        self.id = account.new_id()
+    def __init__(self, account: Account, stream_id: str, name: str, settings: dict[str, Any]) -> None:
+        self.id = stream_id
         self.name = name
         self.settings = settings  # retention_seconds, http and worker_binding, as on the wire
         self.created_ms = self.modified_ms = account.now_ms()
-        self.log = Log()
-        self.traffic = Traffic()
+        self.log = account.new_log(stream_id)
+        self.loaded_files: list[str] = []  # a digest of each file whose records `serve --load` has put here
         self.intake = Throttle(slack=1)
         self.subscriptions: dict[str, Subscription] = {}  # by id
         self.is_partitioned = False
@@ -99,9 +116,9 @@ class Stream:
 
     def append(self, records: Iterable[Entry], source: Input = "http") -> None:
         records = list(records)
-        with self._account.lock:
+        with self._account.change():
             self._add(encode(records))
-            self.traffic.count(records, source)
+            self.log.count_traffic(bytes_by_bucket(records, source))
 
     def append_lazily(
         self, count: int, make: Callable[[], Iterable[Entry]], span_ms: range = range(0), size: int = 0
@@ -111,7 +128,7 @@ class Stream:
         Metrics count them as `size` bytes over `span_ms`.
         """
         self._add(Deferred(count, make))
-        self.traffic.spread(span_ms, size)
+        self.log.spread_traffic(span_ms, size)
 
     def append_partitioned(self, records: Sequence[Entry], partitions: int = 2) -> None:
         """Deals `records` into sequences that lie one after another. Lag is `unsupported` from then on."""
@@ -135,10 +152,12 @@ class Stream:
         """
         span_ms = range(since_ms, until_ms)
         self._add(Repeated(count, samples, span_ms, disorder_ms=disorder_ms, numbered=numbered))
-        self.traffic.spread(span_ms, count * sum(len(content) for _, content, _ in samples) // len(samples))
+        self.log.spread_traffic(
+            span_ms, count * sum(len(content) for _, content, _ in samples) // len(samples)
+        )
 
     def _add(self, segment: Segment) -> None:
-        with self._account.lock:
+        with self._account.change():
             self.log.add(segment, self._account.now_ms())
 
     def records(self, start: int = 0, stop: int = sys.maxsize) -> list[Entry]:
@@ -148,7 +167,7 @@ class Stream:
 
     def expire(self, count: int) -> None:
         """Drops the oldest records now, as retention would."""
-        with self._account.lock:
+        with self._account.change():
             self.log.expire(self.log.first + count)
 
     def expire_ahead(self, position: int, count: int) -> None:
@@ -186,7 +205,7 @@ class Stream:
         self, name: str, start_at: str = "earliest", *, age_seconds: float = 0, position: int | None = None
     ) -> Subscription:
         """Creates a subscription, or finds its twin. It has acked all that lies before `position`."""
-        with self._account.lock:
+        with self._account.change():
             if twin := self.subscription(name):
                 if twin.start_at != start_at:
                     raise Refusal(10201, "A subscription with this name exists with another start")
@@ -201,7 +220,7 @@ class Stream:
             return subscription
 
     def unsubscribe(self, name: str) -> None:
-        with self._account.lock:
+        with self._account.change():
             del self.subscriptions[self._named(name).id]
 
     def subscription(self, name: str) -> Subscription | None:

@@ -31,6 +31,7 @@ Route = Literal[
     "nack",
     "extend",
     "produce",
+    "send",
     "preflight",
     "unknown",
 ]
@@ -44,6 +45,7 @@ _ROUTES: dict[Route, str] = {
     "nack": f"POST {_SUBSCRIPTION}/batches/{{batch}}/nack",
     "extend": f"POST {_SUBSCRIPTION}/batches/{{batch}}/extend",
     "produce": "POST /streams/{stream}/produce",
+    "send": "POST /bindings/{stream}/send",  # not K2's: it is for the stand-in for a Worker's binding
     "preflight": "OPTIONS /streams/{stream}/produce",
     "create_subscription": "POST /streams/{stream}/subscriptions",
     "list_subscriptions": "GET /streams/{stream}/subscriptions",

@@ -31,7 +31,7 @@ class _Cors(Struct, forbid_unknown_fields=True):
 
 
 class _Http(Struct, forbid_unknown_fields=True):
-    enabled: bool
+    enabled: bool | UnsetType = UNSET
     authentication: bool | UnsetType = UNSET
     cors: _Cors | UnsetType = UNSET
 
@@ -49,13 +49,28 @@ class _Settings(Struct, forbid_unknown_fields=True, kw_only=True):
 class _NewStream(_Settings):
     name: Annotated[str, Meta(pattern=r"\A[A-Za-z0-9_]{1,128}\Z")]
 
+    def __post_init__(self) -> None:
+        if self.http is not UNSET and self.http.enabled is UNSET:
+            raise ValueError("http needs `enabled`")
+
 
 class _Paging(Struct):
     page: Annotated[int, Meta(ge=1)] = 1
     per_page: Annotated[int, Meta(ge=1, le=100)] = 25
 
 
-def _with_an_input(settings: dict[str, Any]) -> dict[str, Any]:
+def _merged(settings: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    return settings | {
+        name: _merged(settings.get(name, {}), value) if isinstance(value, dict) else value
+        for name, value in given.items()
+    }
+
+
+def _changed(settings: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    """Returns the settings after a request. As in Cloudflare's `cf`, HTTP is private by default."""
+    settings = _merged(settings, given)
+    if "http" in given and settings["http"]["enabled"]:
+        settings["http"].setdefault("authentication", True)
     if not (settings["http"]["enabled"] or settings["worker_binding"]["enabled"]):
         raise Refusal(10204, "Invalid request: at least one input must be enabled")
     return settings
@@ -143,7 +158,7 @@ class ControlPlane:
             "http": {"enabled": False},
             "worker_binding": {"enabled": True},
         }
-        return success(self._view(self._account.create_stream(name, _with_an_input(defaults | given))))
+        return success(self._view(self._account.create_stream(name, _changed(defaults, given))))
 
     def _get_stream(self, call: Call) -> Reply:
         return success(self._view(self._stream(call)))
@@ -153,8 +168,7 @@ class ControlPlane:
         given = to_builtins(call.parse(_Settings))
         if not given:
             raise Refusal(10204, "Invalid request: give http, worker_binding or retention_seconds")
-        # K2 may merge `http` or replace it. Replacing exposes a client that leaves a field out.
-        stream.settings = _with_an_input(stream.settings | given)
+        stream.settings = _changed(stream.settings, given)
         stream.modified_ms = self._account.now_ms()
         return success(self._view(stream))
 

@@ -9,8 +9,8 @@ from msgspec import Meta, Struct, field, structs
 
 from k2tui.emulator.account import Account, Permission, Stream
 from k2tui.emulator.calls import Call
-from k2tui.emulator.log import Entry, Run
-from k2tui.emulator.replies import OVER_QUOTA, LazyBody, Refusal, Reply, success
+from k2tui.emulator.log import Entry, Input, Run
+from k2tui.emulator.replies import LazyBody, Refusal, Reply, success
 from k2tui.emulator.subscription import Lease, Subscription
 from k2tui.emulator.switches import Fault, Switches
 
@@ -63,6 +63,8 @@ class DataPlane:
         self._reading: dict[int, tuple[Subscription, str]] = {}  # the worker of each unanswered consume
 
     def answer(self, call: Call, fault: Fault | None) -> Reply:
+        if call.route == "send":
+            return self._send(call)
         stream = self._account.stream(call.ids["stream"])
         if call.route in ("produce", "preflight"):
             if not stream.settings["http"]["enabled"]:
@@ -89,13 +91,24 @@ class DataPlane:
             raise Refusal(10210)
 
     def _produce(self, call: Call, stream: Stream) -> Reply:
-        # Whether K2 asks for a token when the setting is missing is unknown. Public is the worse case.
-        if stream.settings["http"].get("authentication"):
+        if stream.settings["http"].get("authentication", True):
             self._authorize(call, "produce")
+        return self._store(call, stream, "http")
+
+    def _send(self, call: Call) -> Reply:
+        """Does what a Worker's binding does: it needs no token, and no HTTP input."""
+        wanted, streams = call.ids["stream"].lower(), self._account.streams.values()
+        stream = next((each for each in streams if wanted in (each.id, each.name.lower())), None)
+        if stream is None:
+            raise Refusal(10200, "The local K2 has no such stream. Make it with `k2tui streams create NAME`")
+        if not stream.settings["worker_binding"]["enabled"]:
+            raise Refusal(10200, "The stream's Worker binding input is off")
+        return self._store(call, stream, "binding")
+
+    def _store(self, call: Call, stream: Stream, source: Input) -> Reply:
         records = _checked_records(call, self._account.now_ms())
-        if self._account.stored_bytes() >= self._switches.storage_bytes:
-            raise Refusal(OVER_QUOTA, "The account's storage is full")
-        stream.append(records)
+        self._account.require_room(self._switches.storage_bytes)
+        stream.append(records, source)
         # What K2 does above its write rate is unknown. Making the producer wait loses nothing.
         delay = stream.intake.delay(sum(len(content) for _, content, _ in records), self._switches.write_rate)
         return Reply(200, b'{"success":true}', delay=delay)

@@ -5,16 +5,24 @@ import socket
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
+from contextlib import AbstractContextManager
+from importlib.resources import files
+from pathlib import Path
 from random import Random
 from threading import Thread
 from typing import Any, Self
 
+from msgspec import json
+
 from k2tui.emulator.account import DEFAULT_RETENTION_SECONDS, PERMISSIONS, Account, Permission, Stream
 from k2tui.emulator.calls import CONTROL_PREFIX, Route
 from k2tui.emulator.control import ControlPlane
+from k2tui.emulator.database import StoredAccount
 from k2tui.emulator.log import Entry
 from k2tui.emulator.server import Audit, Server
 from k2tui.emulator.switches import Fault, Hold, Switches
+
+_STAND_IN = "k2-local.mjs"
 
 
 def _wall_clock() -> int:
@@ -22,12 +30,22 @@ def _wall_clock() -> int:
 
 
 class LocalK2:
-    """One account, served on loopback inside a `with` block. Port 0 picks a free one."""
+    """One account, served on loopback inside a `with` block. Port 0 picks a free one.
 
-    def __init__(self, *, port: int = 0, seed: int = 0, clock: Callable[[], int] = _wall_clock) -> None:
+    It is kept in memory or, with `data`, in that folder.
+    """
+
+    def __init__(
+        self,
+        *,
+        port: int = 0,
+        seed: int = 0,
+        clock: Callable[[], int] = _wall_clock,
+        data: Path | None = None,
+    ) -> None:
         self.switches = Switches(Random(seed))
         self.audit = Audit()
-        self._account = Account(clock, seed)
+        self._account = Account(clock, seed) if data is None else StoredAccount(clock, Path(data))
         self.account_id = self._account.id
         self.token = self.token_for(*PERMISSIONS)
         for permission in PERMISSIONS:  # so that a client in another process can try a partial token
@@ -49,6 +67,7 @@ class LocalK2:
     def __exit__(self, *_: object) -> None:
         self._stop.set_result(None)
         self._thread.join()
+        self._account.close()
 
     @property
     def url(self) -> str:
@@ -102,8 +121,31 @@ class LocalK2:
         return stream
 
     def delete_stream(self, stream: Stream) -> None:
-        with self._account.lock:
+        with self._account.change():
             del self._account.streams[stream.id]
+
+    def transaction(self) -> AbstractContextManager[None]:
+        """Returns a block whose changes reach the data folder all together, or not at all."""
+        return self._account.change()
+
+    def require_room(self) -> None:
+        """Raises the Refusal that a produce call would get if the account is full."""
+        self._account.require_room(self.switches.storage_bytes)
+
+    def write_stand_in(self, folder: Path) -> Path:
+        """Writes the Worker that stands in for `k2` bindings, aimed at this server. Returns its config."""
+        config = {
+            "name": "k2-local",
+            "main": _STAND_IN,
+            "compatibility_date": "2025-04-01",
+            "compatibility_flags": ["nodejs_compat"],
+            "vars": {"K2_URL": self.url},
+        }
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / _STAND_IN).write_bytes(files(__package__).joinpath("stand_in.mjs").read_bytes())
+        # Not wrangler.json, which would replace a project's own if its folder were given.
+        (path := folder / "k2-local.json").write_bytes(json.format(json.encode(config)) + b"\n")
+        return path
 
     def now_ms(self) -> int:
         return self._account.now_ms()

@@ -14,10 +14,12 @@ from msgspec import Struct, field, json
 
 Entry = tuple[int, bytes, dict[str, str]]  # timestamp_ms, content, headers
 Input = Literal["http", "binding"]
+Bucket = tuple[int, Input]  # the start of five minutes, and how the records came
 
 _BUCKET_MS = 300_000
 _SEGMENT_RECORDS = 10_000  # memory comes back a segment at a time
 _FIRST_STEP = 16  # records sized up before more are asked for: they may be a megabyte each
+_OBJECT_BYTES = 64  # what Python spends on a record beyond its bytes
 _SCATTER = 2_654_435_761  # a large prime, which turns a row's number into an even-looking jitter
 
 
@@ -28,7 +30,8 @@ class _Wire(Struct, omit_defaults=True, gc=False):
 
 
 def encode(entries: Iterable[Entry]) -> list[bytes]:
-    return list(map(json.Encoder().encode, starmap(_Wire, entries)))
+    # One by one, each would keep the spare room of the buffer that it was written in.
+    return json.Encoder().encode_lines(starmap(_Wire, entries)).split(b"\n")[:-1]
 
 
 class Segment(Protocol):
@@ -136,49 +139,29 @@ class Run:
                 start, step = start + step, min(2 * step, 2048)
 
 
-class Traffic:
-    """The bytes of content that a stream has taken, for its metrics."""
-
-    def __init__(self) -> None:
-        self.counted = Counter[tuple[int, Input]]()  # by the start of each five minutes
-        self._spread: list[
-            tuple[range, int]
-        ] = []  # for records that are never made: when, and how many bytes
-
-    def count(self, entries: Iterable[Entry], source: Input) -> None:
-        for timestamp_ms, content, _ in entries:
-            self.counted[timestamp_ms - timestamp_ms % _BUCKET_MS, source] += len(content)
-
-    def spread(self, span_ms: range, size: int) -> None:
-        self._spread.append((span_ms or range(span_ms.start, span_ms.start + 1), size))
-
-    def within(self, span_ms: range) -> Counter[tuple[int, Input]]:
-        """Returns the bytes in each five minutes that the span touches, by input."""
-        buckets = range(span_ms.start - span_ms.start % _BUCKET_MS, span_ms.stop, _BUCKET_MS)
-        sums = Counter({key: size for key, size in self.counted.items() if key[0] in buckets})
-        for span, size in self._spread:
-            first = max(span.start - span.start % _BUCKET_MS, buckets.start)
-            for start in range(first, min(span.stop, buckets.stop), _BUCKET_MS):
-                overlap = min(start + _BUCKET_MS, span.stop) - max(start, span.start)
-                sums[start, "http"] += size * overlap // len(span)
-        return sums
+def bytes_by_bucket(entries: Iterable[Entry], source: Input) -> Counter[Bucket]:
+    sizes = Counter[Bucket]()
+    for timestamp_ms, content, _ in entries:
+        sizes[max(timestamp_ms - timestamp_ms % _BUCKET_MS, 0), source] += len(content)
+    return sizes
 
 
 class Log:
-    """Positions count from the first record ever stored; those before `first` have expired."""
+    """A log in memory. Positions count from the first record ever stored; those before `first` are gone."""
 
     def __init__(self) -> None:
         self.first = 0
         self.end = 0
-        self.size = 0  # the bytes held in plain segments
+        self.size = 0  # the bytes that it takes to hold the records
         self._segments: list[Segment] = []
         self._starts: list[int] = []
         self._stored_at = array("q")  # when the log grew, and
         self._stored_end = array("q")  # to what length
+        self._traffic = Counter[Bucket]()
+        self._spread_traffic: list[tuple[range, int]] = []
 
     def add(self, segment: Segment, now_ms: int) -> None:
-        if isinstance(segment, list):
-            self.size += sum(map(len, segment))
+        self.size += _memory(segment)
         last = self._segments[-1] if self._segments else None
         if isinstance(last, list) and isinstance(segment, list) and len(last) < _SEGMENT_RECORDS:
             last += segment
@@ -202,21 +185,51 @@ class Log:
         self.first = max(self.first, min(position, self.end))
         while self._segments and self._starts[0] + len(self._segments[0]) <= self.first:
             del self._starts[0]
-            if isinstance(segment := self._segments.pop(0), list):
-                self.size -= sum(map(len, segment))
+            self.size -= _memory(self._segments.pop(0))
+
+    def count_traffic(self, sizes: Counter[Bucket]) -> None:
+        self._traffic.update(sizes)
+
+    def spread_traffic(self, span_ms: range, size: int) -> None:
+        """Counts the bytes of records that may never be made, evenly over a span of time."""
+        self._spread_traffic.append((span_ms or range(span_ms.start, span_ms.start + 1), size))
+
+    def traffic(self, span_ms: range) -> Counter[Bucket]:
+        """Returns the bytes of content in each five minutes that the span touches, by input."""
+        starts = range(span_ms.start - span_ms.start % _BUCKET_MS, span_ms.stop, _BUCKET_MS)
+        sums = self._counted_traffic(starts)
+        for span, size in self._spread_traffic:
+            first = max(span.start - span.start % _BUCKET_MS, starts.start)
+            for start in range(first, min(span.stop, starts.stop), _BUCKET_MS):
+                overlap = min(start + _BUCKET_MS, span.stop) - max(start, span.start)
+                sums[start, "http"] += size * overlap // len(span)
+        return sums
 
     def read(self, start: int, stop: int, most_bytes: int = sys.maxsize) -> Run:
         """Returns as many records from `start` as fit, and at least one."""
-        run, start, step = Run(), max(start, self.first), _FIRST_STEP
-        while start < stop:
-            index = bisect_right(self._starts, start) - 1
-            base, segment = self._starts[index], self._segments[index]
-            end = min(start + step, stop, base + len(segment))
-            if not run.add(segment, start - base, end - base, most_bytes):
+        run = Run()
+        for segment, first, end in self._slices(max(start, self.first), stop):
+            if not run.add(segment, first, end, most_bytes):
                 break
-            start, step = end, step * 2
         return run
 
     def entries(self, start: int, stop: int) -> list[Entry]:
         records = map(json.Decoder(_Wire).decode, chain.from_iterable(self.read(start, stop).pieces()))
         return [(record.timestamp_ms, record.content, record.headers) for record in records]
+
+    def _counted_traffic(self, starts: range) -> Counter[Bucket]:
+        return Counter({bucket: size for bucket, size in self._traffic.items() if bucket[0] in starts})
+
+    def _slices(self, start: int, stop: int) -> Iterator[tuple[Segment, int, int]]:
+        """Yields the segments that hold those positions, each with the rows that are wanted of it."""
+        step = _FIRST_STEP
+        while start < stop:
+            index = bisect_right(self._starts, start) - 1
+            base, segment = self._starts[index], self._segments[index]
+            end = min(start + step, stop, base + len(segment))
+            yield segment, start - base, end - base
+            start, step = end, step * 2
+
+
+def _memory(segment: Segment) -> int:
+    return sum(map(len, segment)) + _OBJECT_BYTES * len(segment) if isinstance(segment, list) else 0

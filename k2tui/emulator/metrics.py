@@ -72,7 +72,7 @@ class _Datasets:
         stream, span_ms = self._selected(filter)
         asked = _selected_dimensions(info)
         sums = Counter[tuple[tuple[str, str], ...]]()
-        for (start_ms, source), size in sorted(stream.traffic.within(span_ms).items() if stream else ()):
+        for (start_ms, source), size in sorted(stream.log.traffic(span_ms).items() if stream else ()):
             dimensions = {"datetimeFiveMinutes": rfc3339(start_ms).replace(".000", ""), "input": source}
             sums[tuple(pair for pair in dimensions.items() if pair[0] in asked)] += size
         return [{"sum": {"bytes": size}, "dimensions": dict(key)} for key, size in sums.items()][:limit]

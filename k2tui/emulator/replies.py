@@ -71,7 +71,7 @@ class Refusal(Exception):
     def reply(self, route: str) -> Reply:
         error = {"code": self.code, "message": self.message}
         body: dict[str, object]
-        if route == "produce":
+        if route in ("produce", "send"):
             body = {"success": False, "error": error | {"retryable": self.code == 10211}}
         else:
             body = {"success": False, "errors": [error], "messages": [], "result": None}

@@ -1,6 +1,7 @@
 """Carries requests to the planes over HTTP, through whatever network the switches describe."""
 
 import asyncio
+import logging
 import socket
 import zlib
 from collections import Counter, defaultdict, deque
@@ -13,6 +14,7 @@ from typing import NoReturn
 from weakref import WeakKeyDictionary
 
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 from msgspec import json, structs
 
 from k2tui.emulator.account import Account, Stream
@@ -27,10 +29,14 @@ _SLOW_CHUNK = 1 << 14
 _KEPT_CALLS = 2000
 _KEPT_BODY_BYTES = 4096
 
+# aiohttp logs a request that it cannot parse with the bad line in full, and that line may hold a token.
+_LOGGER = logging.getLogger("k2tui.emulator")
+_LOGGER.addFilter(lambda entry: not (entry.exc_info and isinstance(entry.exc_info[1], HttpProcessingError)))
+
 
 @dataclass(slots=True)
 class Audit:
-    """What clients have asked of the local K2. A request counts when it arrives, whether or not it then fails."""
+    """What clients have asked of the local K2. A request counts when it arrives, even if it then fails."""
 
     requests: Counter[Route] = field(default_factory=Counter)
     control_requests: int = 0
@@ -64,7 +70,7 @@ class Server:
         self._link = Throttle(slack=0.004)  # a sleep always overshoots, so it may catch up a little
 
     async def run(self, listener: socket.socket, stop: Future[None]) -> None:
-        handlers = web.Server(self._handle, access_log=None, auto_decompress=False)
+        handlers = web.Server(self._handle, logger=_LOGGER, access_log=None, auto_decompress=False)
         server = await asyncio.get_running_loop().create_server(handlers, sock=listener, backlog=512)
         await asyncio.wrap_future(stop)
         server.close()
@@ -109,10 +115,13 @@ class Server:
 
     async def _carry_out(self, call: Call, fault: Fault | None = None) -> Reply:
         try:
-            with self._account.lock:
-                reply = self._answer(call, fault)
-        except Refusal as refusal:
-            reply = refusal.reply(call.route)
+            with self._account.change():
+                try:
+                    reply = self._answer(call, fault)
+                except Refusal as refusal:
+                    reply = refusal.reply(call.route)
+        except Refusal as undone:  # the change could not be stored
+            reply = undone.reply(call.route)
         try:
             if delay := reply.delay + self._switches.delays.get(call.route, 0):
                 await asyncio.sleep(delay)
@@ -139,9 +148,7 @@ class Server:
         if call.route == "unknown":
             raise Refusal(7003)
         reply = self._control.answer(call) if call.is_control else self._data.answer(call, fault)
-        if fault == 10212:
-            raise Refusal(10212)
-        return reply
+        return Refusal(10212).reply(call.route) if fault == 10212 else reply
 
     def _postpone(self, call: Call, seconds: float | None) -> None:
         if seconds is None:

@@ -23,56 +23,61 @@ class Subscription:
     created_ms: int
     cursor: int  # the first record that has never been leased
     leases: dict[str, Lease] = field(default_factory=dict)  # by worker id
-    _returned: list[tuple[int, int]] = field(default_factory=list)  # a heap of runs to deliver again
-    _reserved: dict[str, tuple[int, int]] = field(default_factory=dict)  # runs being read, by worker id
+    returned: list[tuple[int, int]] = field(default_factory=list)  # a heap of runs to deliver again
+    reserved: dict[str, tuple[int, int]] = field(default_factory=dict)  # runs being read, by worker id
 
     @property
     def committed(self) -> int:
         """The position of the first record that has not been acked."""
         leased = [lease.start for lease in list(self.leases.values())]
-        waiting = [start for start, stop in [*self._returned[:1], *self._reserved.values()] if start < stop]
-        return min([self.cursor, *leased, *waiting])
+        return min([self.cursor, *leased, *(start for start, _ in self.unleased_runs())])
+
+    def unleased_runs(self) -> list[tuple[int, int]]:
+        """Returns the runs before the cursor that are neither acked nor leased, in log order."""
+        return sorted(
+            (start, stop) for start, stop in [*self.returned, *self.reserved.values()] if start < stop
+        )
 
     @property
     def is_redelivering(self) -> bool:
-        return bool(self._returned)
+        return bool(self.returned)
 
     def skip_to(self, position: int) -> None:
         """Gives up the records before `position`. As on K2, nobody is told that they expired."""
         self.cursor = max(self.cursor, position)
-        while self._returned and self._returned[0][0] < position:
-            _, stop = heappop(self._returned)
+        while self.returned and self.returned[0][0] < position:
+            _, stop = heappop(self.returned)
             if stop > position:
-                heappush(self._returned, (position, stop))
+                heappush(self.returned, (position, stop))
 
     def next_run(self) -> tuple[int, int]:
         """Returns where the next batch starts, and how far it may go."""
-        return self._returned[0] if self._returned else (self.cursor, sys.maxsize)
+        return self.returned[0] if self.returned else (self.cursor, sys.maxsize)
 
     def reserve(self, worker_id: str, count: int) -> None:
         """Sets the first `count` records of the next run aside for a worker's read."""
-        if self._returned:
-            start, stop = heappop(self._returned)
+        if self.returned:
+            start, stop = heappop(self.returned)
             if start + count < stop:
-                heappush(self._returned, (start + count, stop))
+                heappush(self.returned, (start + count, stop))
         else:
             start, self.cursor = self.cursor, self.cursor + count
-        self._reserved[worker_id] = (start, start + count)
+        self.reserved[worker_id] = (start, start + count)
 
     def grant(self, worker_id: str, batch_id: str, count: int) -> Lease:
         """Leases the first `count` of the records that the worker has reserved."""
-        start, stop = self._reserved[worker_id]
-        self._reserved[worker_id] = (start + count, stop)
+        start, stop = self.reserved[worker_id]
+        self.reserved[worker_id] = (start + count, stop)
         self.leases[worker_id] = Lease(batch_id, start, start + count)
         return self.leases[worker_id]
 
     def give_back(self, worker_id: str) -> None:
         """Returns what the worker reserved and was not granted. Other batches may have passed it by now."""
-        start, stop = self._reserved.pop(worker_id, (0, 0))
+        start, stop = self.reserved.pop(worker_id, (0, 0))
         if start < stop == self.cursor:
             self.cursor = start
         elif start < stop:
-            heappush(self._returned, (start, stop))
+            heappush(self.returned, (start, stop))
 
     def holder(self, batch_id: str) -> str | None:
         """Returns the id of the worker that holds a batch."""
@@ -83,7 +88,7 @@ class Subscription:
 
     def nack(self, worker_id: str) -> None:
         lease = self.leases.pop(worker_id)
-        heappush(self._returned, (lease.start, lease.stop))
+        heappush(self.returned, (lease.start, lease.stop))
 
     def expire_leases(self, now_ms: int) -> None:
         for worker_id in [worker for worker, lease in self.leases.items() if lease.until_ms <= now_ms]:

@@ -88,12 +88,24 @@ def test_bad_paging_is_refused(control, query):
     assert control("GET", f"?{query}").refusal == (400, 10204)
 
 
-def test_an_update_replaces_only_what_it_names(k2, control, stream):
+def test_an_update_changes_only_what_it_names(k2, control, stream):
     before = control("GET", f"/{stream.id}").result
     k2.advance(5)
     after = control("PATCH", f"/{stream.id}", {"http": {"enabled": False}}).result
     assert after["modified_at"] > before["modified_at"]
-    assert after == before | {"http": {"enabled": False}, "modified_at": after["modified_at"]}
+    http = {"enabled": False, "authentication": True}
+    assert after == before | {"http": http, "modified_at": after["modified_at"]}
+
+
+def test_an_input_is_private_until_it_is_made_public_and_a_patch_merges(control):
+    created = control("POST", body={"name": "a", "http": {"enabled": True}}).result
+    stranger, records = Wire(created["endpoint"], None), {"records": [{"content": ""}]}
+    assert stranger("POST", "/produce", records).refusal == (401, 10208)
+    cors = {"origins": ["https://a.example"]}
+    for change in ({"cors": cors}, {"authentication": False}, {"enabled": True, "cors": {}}):
+        http = control("PATCH", f"/{created['id']}", {"http": change}).result["http"]
+    assert http == {"enabled": True, "authentication": False, "cors": cors}
+    assert stranger("POST", "/produce", records).status == 200
 
 
 @pytest.mark.parametrize(

@@ -109,10 +109,23 @@ def test_who_may_produce(k2, stream, data):
     assert produce(data, outgoing()).refusal == (404, 10200)
 
 
+def test_a_binding_needs_no_token_and_no_http_input(k2):
+    stream = k2.add_stream("Orders", http={"enabled": False})
+    bindings, body = Wire(f"{k2.url}/bindings", None), {"records": [outgoing(b"a", headers={"k": "v"})]}
+    assert [bindings("POST", f"/{name}/send", body).json for name in ("orders", stream.id)] == [
+        {"success": True}
+    ] * 2
+    assert [record[1:] for record in stream.records()] == [(b"a", {"k": "v"})] * 2
+    assert bindings("POST", "/orders/send", {"records": []}).json["error"]["code"] == 10204
+    stream.settings["worker_binding"] = {"enabled": False}
+    for name, cause in (("orders", "binding input is off"), ("other", "no such stream")):
+        assert cause in bindings("POST", f"/{name}/send", body).json["error"]["message"]
+
+
 def test_a_full_account_takes_no_more_until_records_expire(k2, data):
     k2.switches.storage_bytes = 1000
     assert produce(data, outgoing(bytes(1000))).status == 200
-    assert produce(data, outgoing()).json["error"]["message"] == "The account's storage is full"
+    assert "with --data FOLDER" in produce(data, outgoing()).json["error"]["message"]
     k2.advance(604_801)
     assert produce(data, outgoing()).status == 200
 
