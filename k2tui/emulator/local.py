@@ -134,12 +134,12 @@ class LocalK2:
 
     def write_stand_in(self, folder: Path) -> Path:
         """Writes the Worker that stands in for `k2` bindings, aimed at this server. Returns its config."""
-        config = {
-            "name": "k2-local",
+        worker = {"name": "k2-local", "vars": {"K2_URL": self.url}}
+        config = worker | {
             "main": _STAND_IN,
             "compatibility_date": "2025-04-01",
             "compatibility_flags": ["nodejs_compat"],
-            "vars": {"K2_URL": self.url},
+            "env": {"local": worker},  # or `--env local` would add to its name
         }
         folder.mkdir(parents=True, exist_ok=True)
         (folder / _STAND_IN).write_bytes(files(__package__).joinpath("stand_in.mjs").read_bytes())

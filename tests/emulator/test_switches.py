@@ -134,19 +134,30 @@ def test_hanging_up_on_a_reply_keeps_the_lease_and_saves_the_bytes(k2, caplog):
     assert not caplog.records
 
 
-@pytest.mark.parametrize(("fault", "given"), [(None, 2), ("empty", 0), (10214, 0)])
-def test_what_a_consume_reserved_and_did_not_give_comes_after_later_batches(k2, stream, reader, fault, given):
-    k2.switches.reserves, k2.switches.batch_records = True, 2
-    k2.switches.read_seconds = 1
-    k2.script("consume", fault)
+@pytest.mark.parametrize(("empty", "given"), [(0, 2), (1, 0)])
+def test_what_a_consume_reserved_and_did_not_give_comes_after_later_batches(k2, stream, reader, empty, given):
+    k2.switches.reserves, k2.switches.batch_records, k2.switches.empty_batches = True, 2, empty
+    hold = k2.hold("consume")
     with ThreadPoolExecutor() as threads:
-        first = threads.submit(reader.consume, "first", 6)
-        wait_until(lambda: stream.subscription("reader").cursor == 6)
-        k2.switches.read_seconds, k2.switches.batch_records = 0, 10
-        assert reader.take() == numbers(6, 10)
-    assert len((first.result().json["result"] or {}).get("records", [])) == given
-    assert stream.lag("reader") == 10
+        first = threads.submit(reader.batch, "first", 6)
+        wait_until(hold.reached.is_set)
+        k2.switches.batch_records, k2.switches.empty_batches = 10, 0
+        later, lag = reader.take(), stream.lag("reader")
+        hold.release()
+    assert (contents(first.result()), later, lag) == (numbers(0, given), numbers(6, 10), 10)
     assert reader.take() == numbers(given, 6)
+
+
+def test_a_storage_read_that_fails_has_reserved_too():
+    with ThreadPoolExecutor() as threads, LocalK2() as k2:
+        stream = k2.add_stream("orders", numbered(0, 10))
+        reader = reader_of(k2, stream)
+        k2.switches.reserves, k2.switches.read_seconds = True, 1000
+        k2.script("consume", 10214)
+        threads.submit(reader.consume, "first", 6)
+        wait_until(lambda: stream.subscription("reader").cursor == 6)
+        k2.switches.read_seconds = 0
+        assert (reader.take(), stream.subscription("reader").leases) == (numbers(6, 10), {})
 
 
 def test_a_worker_that_reserves_alone_reads_in_order(k2, reader):
