@@ -3,10 +3,12 @@
 import math
 import re
 import time
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta, tzinfo
 from datetime import time as clock_time
 from decimal import Decimal
 from functools import lru_cache
+from itertools import pairwise
 
 from k2tui.errors import UsageError
 from k2tui.model import Window
@@ -171,6 +173,26 @@ def format_size(size: float) -> str:
             break
         size, unit = size / 1000, larger
     return f"{size:.1f} {unit}" if size < 9.95 and unit != "B" else f"{size:.0f} {unit}"
+
+
+def format_count(number: float) -> str:
+    """Returns a count or a rate in at most four characters: `0.4`, `12`, `1.2k`, `36M`."""
+    unit = ""
+    for larger in "kMGT":
+        if number >= 999.5:
+            number, unit = number / 1000, larger
+    if number >= 9.95 or (not unit and number == int(number)):
+        return f"{number:.0f}{unit}"
+    return f"{number:.1f}{unit}"
+
+
+def sparkline(values: Sequence[float], width: int | None = None) -> str:
+    """Returns a bar for each value, scaled from zero. Past `width`, neighbours are averaged."""
+    if width and len(values) > width:
+        edges = [len(values) * bar // width for bar in range(width + 1)]
+        values = [sum(values[start:end]) / (end - start) for start, end in pairwise(edges)]
+    top = max(values, default=0) or 1
+    return "".join("▁▂▃▄▅▆▇█"[math.ceil(value / top * 7)] for value in values)
 
 
 def format_duration(seconds: float) -> str:
