@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from k2tui import units
 from k2tui.errors import UsageError
+from k2tui.model import Window
 
 TEN_UTC = 1_791_712_800_000  # 2026-10-11T10:00:00Z
 HOUR = 3_600_000
@@ -36,6 +37,11 @@ def test_what_is_not_a_duration_is_quoted(text):
         ("2026-10-11 04:30:00 -0530", 0),
         ("20261011T100000Z", 0),
         ("2026-10-11T10:00:00,25Z", 250),
+        ("1791712800", 0),
+        ("1791712800.25", 250),
+        ("1791712800250", 250),
+        ("9:00", -HOUR),
+        ("11:00", -23 * HOUR),
         ("2026-10-11T10:00:00.000100000Z", 1),
     ],
 )
@@ -72,6 +78,25 @@ def test_a_mistyped_time_is_a_usable_instant_or_a_usage_error(text, place, slip)
     except UsageError:
         return
     assert units.iso(instant).endswith("Z")
+
+
+@pytest.mark.parametrize(
+    ("since", "until", "held_hours", "hours"),
+    [
+        ("09:00", "11:00", None, (-1, 1)),
+        ("23:00", "01:00", None, (-11, -9)),
+        ("09:00", "08:00", None, (-1, -2)),  # the wrong way round, for the caller to refuse
+        ("09:00", "11:00", (-200, -168), (-169, -167)),
+        ("08:00", None, (-169, -168), (-170, None)),
+        (None, "11:00", (-169, -168), (None, -167)),
+        ("2h", None, (-169, -168), (-2, None)),
+    ],
+)
+def test_times_of_day_land_on_the_day_that_was_meant(since, until, held_hours, hours):
+    def window(offsets):
+        return Window(*(None if each is None else TEN_UTC + each * HOUR for each in offsets))
+
+    assert units.parse_window(since, until, TEN_UTC, held=held_hours and window(held_hours)) == window(hours)
 
 
 def test_times_are_shown_to_the_millisecond_with_their_zone():

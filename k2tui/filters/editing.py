@@ -8,6 +8,7 @@ from typing import NamedTuple
 from k2tui.errors import FilterError, SearchError
 from k2tui.filters.ast import (
     FACTS,
+    JSON_TYPES,
     Comparison,
     Condition,
     Element,
@@ -51,6 +52,7 @@ _OPEN_LIST = re.compile(
     rf'(?<![\w.@$-]){LIST_START.pattern}(?:(?:{QUOTED}|[^\s,()"]++)?[\s,]++)*+(?P<word>{_WORD})\Z', re.DOTALL
 )
 _BRACKET = re.compile(rf"{QUOTED}|(?:(?<![\w.@$\]-])({FIELD})(?<=\[\]))?\(|\)", re.DOTALL)
+_TYPE_TEST = re.compile(r"\btype\([^()]*\)\s*!?=\s*([a-z]*)\Z")
 _LOOK_BACK = 1000  # characters before the cursor that are searched for the list or element that it is in
 
 
@@ -158,6 +160,8 @@ def complete(
     text: str, cursor: int, seen: Seen, named: Iterable[str] = (), streams: Iterable[str] = ()
 ) -> Completion:
     nearby = max(cursor - _LOOK_BACK, 0)
+    if found := _TYPE_TEST.search(text, nearby, cursor):
+        return Completion(found.start(1), cursor, [each for each in JSON_TYPES if each.startswith(found[1])])
     found = _OPEN_LIST.search(text, nearby, cursor) or next(
         each for each in _TERM.finditer(text[:cursor]) if each.end() == cursor
     )

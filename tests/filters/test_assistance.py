@@ -11,6 +11,7 @@ from k2tui.filters import (
     inlined,
     parse,
     suggestions,
+    syntax,
     term,
     with_term,
     with_window,
@@ -43,11 +44,18 @@ SEEN = {
         ("is:b▲", ["is:binary", "is:badjson"]),
         ("@s▲", ["@slow"]),
         ("nothing=▲", []),
+        ("status in (paid, o▲", ['status in (paid, "on hold"']),
+        ("status in (paid) ev▲", ["status in (paid) event-type="]),
+        (".items[](s▲", [".items[](sku="]),
+        (".items[](sku=▲)", [".items[](sku=A1)"]),
+        ("stream:o▲", ["stream:orders"]),
+        ("is:m▲", ["is:marked"]),
+        ("type(status)=s▲", ["type(status)=string"]),
     ],
 )
 def test_completions(typed, results):
     text = typed.replace("▲", "")
-    start, end, options = complete(text, typed.index("▲"), SEEN, NAMED)
+    start, end, options = complete(text, typed.index("▲"), SEEN, NAMED, ["orders", "emails"])
     assert [text[:start] + option + text[end:] for option in options] == results
 
 
@@ -78,6 +86,10 @@ def test_suggestions(text, hints):
         (".a.n>5", '{"n":7,"m":8,"n": 3}', '{"n":«7»,"m":8,"n": 3}'),
         ("e~time.?out", '{"e":"a timeout","f":"timeout"}', '{"e":"a «timeout»","f":"timeout"}'),
         ("user=bob", "user=bob by=bob", "user=«bob» by=bob"),
+        ("tags=b", '{"tags":["a","b"],"c":"b"}', '{"tags":["a",«"b"»],"c":"b"}'),
+        ("n in (1, 3)", "n=1, n=2 /?n=3&m=1", "n=«1», n=2 /?n=«3»&m=1"),
+        (".a[](n>5 -m=8)", '{"n":7,"m":8}', '{"n":«7»,"m":8}'),
+        ("took>1s", "took=2s took=2ms", "took=«2s» took=2ms"),
         ("h:type=order.*", "order.paid", "«order.paid»"),
     ],
 )
@@ -85,6 +97,13 @@ def test_highlights(text, line, marked):
     for start, end in reversed(highlights(parse(text, now_ms=NOW), line)):
         line = f"{line[:start]}«{line[start:end]}»{line[end:]}"
     assert line == marked
+
+
+def test_the_names_and_keywords_of_a_filter_get_their_colours():
+    text = "a in (1, 2) .b[](c=3) stream:x word"
+    spans = [(text[start:end].strip(), is_name) for start, end, is_name in syntax(text)]
+    assert [span for span, is_name in spans if is_name] == ["a", ".b[]", "c="]
+    assert [span for span, is_name in spans if not is_name] == ["in (", ")", "(", ")", "stream:x"]
 
 
 def test_a_term_is_added_without_changing_what_was_there():
