@@ -5,6 +5,8 @@ from pathlib import Path
 from msgspec import Struct
 from platformdirs import PlatformDirs
 
+from k2tui.errors import ConfigError
+
 
 class Paths(Struct, frozen=True):
     """The user's folders. Each is made by whoever first writes to it."""
@@ -16,7 +18,13 @@ class Paths(Struct, frozen=True):
     @classmethod
     def default(cls) -> "Paths":
         folders = PlatformDirs("k2tui", appauthor=False)
-        return cls(folders.user_config_path, folders.user_state_path, folders.user_cache_path)
+        try:
+            paths = folders.user_config_path, folders.user_state_path, folders.user_cache_path
+            return cls(*(path.expanduser() for path in paths))  # an older platformdirs leaves `~` in them
+        except RuntimeError:
+            raise ConfigError(
+                "You have no home folder: set HOME to a folder that you can write to."
+            ) from None
 
     @property
     def profiles(self) -> Path:

@@ -61,7 +61,8 @@ class Journal:
         except OSError as error:
             raise FileError(
                 f"Cannot write the journal in {self._folder}: {error.strerror}.",
-                "k2tui creates no subscription that it could lose track of. Make that folder writable.",
+                "k2tui creates no subscription that it could lose track of. "
+                "Free some space there, or set HOME to a folder that you can write to.",
             ) from None
 
     def remove(self, entry: Entry) -> None:

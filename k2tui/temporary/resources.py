@@ -66,7 +66,7 @@ class TempResources:
         except OSError as error:
             raise FileError(
                 f"Cannot make a folder in {self._captures.path.parent}: {error.strerror}.",
-                "Free some space there, or make it writable.",
+                "Free some space there, or set HOME to a folder that you can write to.",
             ) from None
         return folder
 

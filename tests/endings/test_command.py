@@ -213,3 +213,20 @@ def test_few_files_allowed(k2, orders, limit, status, said):
     ended = subprocess.run(command, env=os.environ | k2.env(), capture_output=True, text=True, check=False)
 
     assert (ended.returncode, ended.stderr, "old record" in ended.stdout) == (status, said, not status)
+
+
+def test_with_no_home_or_one_that_cannot_be_written_it_says_what_to_set(k2, orders, tmp_path):
+    homeless = "import pwd, k2tui.cli; pwd.getpwuid = {}.__getitem__; k2tui.cli.main()"
+    env = {name: value for name, value in os.environ.items() if not name.startswith(("XDG_", "HOME"))}
+    for home in ({}, {"HOME": os.devnull}):
+        command = [sys.executable, "-c", homeless, "replay", "-s", "orders"]
+        ended = subprocess.run(
+            command, env=env | home | k2.env(), cwd=tmp_path, capture_output=True, text=True
+        )
+
+        assert (ended.returncode, "set HOME to" in ended.stderr, "Traceback" in ended.stderr) == (
+            1,
+            True,
+            False,
+        )
+    assert (orders.names(), list(tmp_path.iterdir())) == ([], [])
