@@ -178,3 +178,23 @@ async def test_a_decoded_field_is_shown_whole_even_if_it_is_too_large_for_the_li
     async with detail(content, decoding=Decoding(unwrap=(("body",),))) as (pilot, _):
         await until(pilot, 'body  "word word')
         assert "✗" not in screen_text(pilot.app)
+
+
+@pytest.mark.parametrize("before", [40, 3000])
+async def test_it_scrolls_to_the_match_and_back_when_the_filter_changes(before):
+    content = json.dumps({**{f"k{n}": n for n in range(before)}, "cause": "disk full", "end": 1}).encode()
+    async with detail(content, filter_text="cause~disk") as (pilot, pane):
+        await until(pilot, lambda: 'cause "disk full"' in lines(pilot))
+        assert highlighted(pilot) == ["disk"]
+        pilot.app.set_focus(None)
+        await pilot.pause()
+        pane.show(pane.record, "Record 1", Decoding(), parse("k1=1", now_ms=0))
+        await until(pilot, lambda: lines(pilot)[0] == "k0 0")
+
+
+async def test_several_events_in_one_record_are_shown_as_events():
+    async with detail(gzip.compress(b'{"o":"ok"}\n{"o":"exception"}\n')) as (pilot, _):
+        assert lines(pilot) == ["▾ 0 {1}", 'o "ok"', "▾ 1 {1}", 'o "exception"']
+        assert "JSON · 2 events · gzip" in screen_text(pilot.app)
+        await press(pilot, "G", "=")
+        assert [each.term for each in sent(pilot, DetailPane.TermChosen)] == [".[].o=exception"]

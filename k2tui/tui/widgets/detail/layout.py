@@ -50,6 +50,8 @@ class Excerpt(NamedTuple):
 class Lines:
     """Each line has a number. Numbers rise, but need not be consecutive."""
 
+    text = ""  # what the lines are parts of, if there is one such text
+
     def is_folded(self, line: int) -> bool:
         """A folded line takes one row, and hides any lines within it."""
         return False
@@ -78,32 +80,32 @@ class NoteLines(Lines):
     """A line in k2tui's own words, where there is no content to show."""
 
     def __init__(self, text: str) -> None:
-        self._text = text
+        self.text = text
 
     def walk(self, start: int) -> Iterator[int | None]:
         yield 0
 
     def value(self, line: int) -> Excerpt:
-        return Excerpt.of(self._text, Role.NOTE)
+        return Excerpt.of(self.text, Role.NOTE)
 
 
 class PlainLines(Lines):
     """A line's number is its offset in the text."""
 
     def __init__(self, text: str, *, is_json: bool = False) -> None:
-        self._text = text
+        self.text = text
         self._role = None if is_json else Role.PLAIN
         self._last = Excerpt(text, -1, -1)
 
     def walk(self, start: int) -> Iterator[int | None]:
-        while start < len(self._text):
+        while start < len(self.text):
             yield start
             start = self.value(start).end + 1
 
     def value(self, line: int) -> Excerpt:
         if self._last.start != line:  # every row of a long line asks, and its end is far away
-            end = self._text.find("\n", line)
-            self._last = Excerpt(self._text, line, end if end >= 0 else len(self._text), self._role)
+            end = self.text.find("\n", line)
+            self._last = Excerpt(self.text, line, end if end >= 0 else len(self.text), self._role)
         return self._last
 
 
@@ -111,6 +113,7 @@ class TreeLines(Lines):
     """A line for each field of valid JSON, numbered as in its outline."""
 
     def __init__(self, text: str) -> None:
+        self.text = text
         self.outline = Outline(text)
         self.outline.grow(_STEP)
         self._first = int(self.outline.node(0).is_branch)  # the root's brackets would only waste a line
@@ -215,6 +218,8 @@ class RowLayout(Protocol):
     done: bool
     overhang: int  # how far there is to scroll sideways
 
+    @property
+    def source(self) -> str: ...
     def __len__(self) -> int: ...
     def reset(self, width: int, wrap: bool) -> None: ...
     def grow(self) -> None: ...
@@ -230,6 +235,10 @@ class LineRows:
 
     def __len__(self) -> int:
         return len(self._lines)
+
+    @property
+    def source(self) -> str:
+        return self.lines.text
 
     def reset(self, width: int, wrap: bool) -> None:
         self._width, self._wrap = width, wrap
@@ -375,6 +384,10 @@ class HexRows:
 
     def __len__(self) -> int:
         return -(-len(self._data) // self._per_row)
+
+    @property
+    def source(self) -> str:
+        return self._data.decode(errors="surrogateescape")
 
     def reset(self, width: int, wrap: bool) -> None:
         fitting = (count for count in (32, 16, 8) if self._digits + 2 + count * 4 + count // 8 <= width)

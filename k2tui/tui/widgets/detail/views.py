@@ -1,10 +1,10 @@
 """The scrolling views of a record's headers and content, which lay out only the rows that they need."""
 
 from base64 import b64encode
-from collections.abc import Container, Iterator
+from collections.abc import Container, Generator, Iterator
 from dataclasses import dataclass
 from enum import StrEnum
-from itertools import chain
+from itertools import chain, count
 from time import perf_counter
 from typing import ClassVar
 
@@ -20,7 +20,7 @@ from textual.strip import Strip
 
 from k2tui.decoding import GLANCE_BYTES, Decoded, Kind, Role, unwrap_string
 from k2tui.errors import UsageError
-from k2tui.filters import EVERYTHING, Filter
+from k2tui.filters import EVERYTHING, Filter, highlights
 from k2tui.model import DEAD_LETTER_PREFIX
 from k2tui.printable import printable
 from k2tui.tui.text import fit
@@ -42,6 +42,9 @@ from k2tui.tui.widgets.row_list import MOVES
 
 _SLICE_S = 0.006
 _ROWS_AHEAD = 500
+_ROWS_LOOKED_AT = 200  # for a match, before the rest of the text is asked whether it has one
+_PIECE = 20_000  # characters
+_TOP = Position(0, 0)
 
 # Work that may take longer than a frame. It yields whenever it can be set aside.
 LayoutJob = Iterator[None]
@@ -92,11 +95,14 @@ class RowsView(ScrollView, can_focus=True, inherit_bindings=False):
         return self._sought or (self.rows.place(self.cursor) if self.cursor < len(self.rows) else None)
 
     def show(self, rows: RowLayout, place: Position | None = None) -> None:
-        """Lays `rows` out afresh, with the cursor at `place` or the top."""
+        """Lays `rows` out afresh, with the cursor at `place`, or else with the first match in view."""
         self.rows = rows
         rows.reset(self._width or 80, self.wrap)
         self.left = 0
-        self.seek(place or Position(0, 0))
+        if place:
+            self.seek(place)
+        else:
+            self._start_at_top()
 
     def seek(self, place: Position) -> None:
         height_on_screen = self.cursor - self.scroll_offset.y
@@ -105,6 +111,14 @@ class RowsView(ScrollView, can_focus=True, inherit_bindings=False):
 
     def highlight(self, filter: Filter) -> None:
         self.filter = filter
+        self.refresh()
+        if not self.has_focus:
+            self._start_at_top()
+
+    def _start_at_top(self) -> None:
+        self._start(
+            chain(self._seeking(_TOP, 0, ahead=0), self._revealing(), self._growing(_ROWS_AHEAD)), _TOP
+        )
         self.refresh()
 
     def action_move(self, by: int) -> None:
@@ -208,8 +222,8 @@ class RowsView(ScrollView, can_focus=True, inherit_bindings=False):
             self.post_message(self.CursorMoved())
         self.refresh()
 
-    def _growing(self, count: float) -> LayoutJob:
-        while len(self.rows) <= count and not self.rows.done:
+    def _growing(self, rows: float) -> LayoutJob:
+        while len(self.rows) <= rows and not self.rows.done:
             self.rows.grow()
             yield
 
@@ -225,7 +239,7 @@ class RowsView(ScrollView, can_focus=True, inherit_bindings=False):
             yield
         self._put_cursor(len(self.rows))
 
-    def _seeking(self, place: Position, height_on_screen: int) -> LayoutJob:
+    def _seeking(self, place: Position, height_on_screen: int, ahead: int = _ROWS_AHEAD) -> LayoutJob:
         rows = self.rows
         while not rows.done and (not rows or rows.place(len(rows) - 1) < place):
             rows.grow()
@@ -234,7 +248,31 @@ class RowsView(ScrollView, can_focus=True, inherit_bindings=False):
         yield from self._growing(row + self.size.height)
         self._sought = None
         self._put_cursor(row, top=row - height_on_screen)
-        yield from self._growing(row + _ROWS_AHEAD)
+        yield from self._growing(row + ahead)
+
+    def _revealing(self) -> LayoutJob:
+        """Scrolls to the first match, if that is out of view."""
+        for row in () if self.filter.is_empty else count():
+            yield from self._growing(row + self.size.height)
+            if row >= len(self.rows) or (row == _ROWS_LOOKED_AT and not (yield from self._has_match())):
+                return
+            if self._matches_at(row):
+                if row >= self.size.height:
+                    self._put_cursor(row, top=row - self.size.height // 3)
+                return
+            yield
+
+    def _has_match(self) -> Generator[None, None, bool]:
+        """Searches the text as it is stored, which is a hundred times quicker than drawing its rows."""
+        text = self.rows.source
+        for start in range(0, len(text), _PIECE):
+            if highlights(self.filter, text[max(start - 1000, 0) : start + _PIECE]):
+                return True
+            yield
+        return False
+
+    def _matches_at(self, row: int) -> bool:
+        return Role.MATCH in self.rows.draw(row, self.left, self.filter).roles
 
     def _finding(self, step: int) -> LayoutJob:
         row = self.cursor + step
@@ -242,7 +280,7 @@ class RowsView(ScrollView, can_focus=True, inherit_bindings=False):
             yield from self._growing(row + self.size.height)
             if row >= len(self.rows):
                 break
-            if Role.MATCH in self.rows.draw(row, self.left, self.filter).roles:
+            if self._matches_at(row):
                 self._put_cursor(row)
                 return
             row += step
