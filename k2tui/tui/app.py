@@ -1,19 +1,44 @@
-"""The app: the main screen, its palette and its theme. What must be given back belongs to the workspace."""
+"""The app: its look, and its main screen. What must be given back belongs to the workspace."""
 
+from pathlib import Path
 from typing import ClassVar
 
 from textual.binding import Binding, BindingType
+from textual.color import Color
 
-from k2tui.tui.base import BaseApp
 from k2tui.tui.launch import Launch, Outcome
 from k2tui.tui.main_screen import MainScreen
-from k2tui.tui.palette import Actions
+from k2tui.tui.themes import DARK, LIGHT
+from k2tui.tui.workarounds import GuardedApp, Result
 from k2tui.workspace.workspace import Workspace
+
+
+class BaseApp(GuardedApp[Result]):
+    """The app without its main screen, in which a pane or a dialog can be tried alone."""
+
+    ENABLE_COMMAND_PALETTE = False  # ours is a PickDialog, which answers a burst of keys in order
+    CSS_PATH = Path(__file__).with_name("app.tcss")
+    ALLOW_SELECT = False  # a selection would copy the screen's text, never the stored bytes
+
+    def __init__(self) -> None:
+        super().__init__(page=Color.parse(str(DARK.background)))
+        self.animation_level = "none"
+        self.register_theme(DARK)
+        self.register_theme(LIGHT)
+        for name in ("ansi-dark", "ansi-light"):  # their colours cannot be blended
+            self.unregister_theme(name)
+        self.theme = DARK.name
+
+    def get_css_variables(self) -> dict[str, str]:
+        variables = super().get_css_variables()
+        if self.current_theme not in (DARK, LIGHT):  # the borders of Textual's own can hardly be seen
+            page, ink = Color.parse(variables["background"]), Color.parse(variables["foreground"])
+            variables["border-blurred"] = self.theme_variables["border-blurred"] = page.blend(ink, 0.3).hex
+        return variables
 
 
 class K2App(BaseApp[Outcome], inherit_bindings=False):
     TITLE = "k2tui"
-    COMMANDS: ClassVar = {Actions}
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("ctrl+c,ctrl+q", "quit", "Quit", priority=True),
         Binding("ctrl+z", "suspend_process", "Suspend", priority=True),
@@ -35,7 +60,5 @@ class K2App(BaseApp[Outcome], inherit_bindings=False):
         self.watch(self, "theme", self._workspace.preferences.set_theme, init=False)
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        if action == "suspend_process":
-            return not hasattr(self.focused, "undo")  # in a text area, that is what Ctrl+Z does
-        # The palette's actions are the main screen's, so it does not open over a dialog.
-        return action != "command_palette" or isinstance(self.screen, MainScreen)
+        is_undo = hasattr(self.focused, "undo")  # as Ctrl+Z is in a text area
+        return not (action == "suspend_process" and is_undo)

@@ -41,6 +41,7 @@ Result = TypeVar("Result")
 
 _LONGEST_NOTICE = 600
 _ERROR_NOTICE_S = 12
+_SAME_BUG_S = 60
 _PASSES_AN_INPUT = 3  # up to its binding, up with what that posts, and through a dialog that this opens
 _SHUTDOWN_S = 3
 
@@ -107,7 +108,7 @@ class GuardedApp(App[Result]):
         self.has_drawn = asyncio.Event()
         self.bugs: dict[str, Exception] = {}  # the first from each place in the code
         self._outlives_bugs = False
-        self._last_told: dict[str, float] = {}
+        self._quiet_until: dict[str, float] = {}
         self._dismissed: dict[Screen[Any], Callable[[], object]] = {}  # behind another, so not yet closed
         self._guard(self)
 
@@ -191,22 +192,26 @@ class GuardedApp(App[Result]):
         if not self._dom_ready:  # there is no screen yet to tell the user on
             self._crash(error)
         elif isinstance(error, K2tuiError):
-            self._tell(str(error), again_after=0.5)  # showing it draws again, which may fail again
+            self._tell(str(error))
         elif self._outlives_bugs:
-            place = _place_of(error)
-            self.bugs.setdefault(place, error)
-            advice = "Your records are safe. A report is printed when you quit."
-            self._tell(f"That failed, because of a bug in k2tui: {place}.\n{advice}", again_after=30)
+            self._note_bug(error)
         else:
             self._crash(error)
         with suppress(NoScreen):
             if isinstance(node := active_message_pump.get(None), Widget) and not node.screen.is_mounted:
                 self.call_later(node.screen.dismiss)  # a dialog that could not be built
 
-    def _tell(self, text: str, again_after: float) -> None:
-        now = time.monotonic()
-        if text not in self._last_told or now - self._last_told[text] > again_after:
-            self._last_told[text] = now
+    def _note_bug(self, error: Exception) -> None:
+        place, now = _place_of(error), time.monotonic()
+        self.bugs.setdefault(place, error)
+        if now >= self._quiet_until.get(place, now):  # one in a timer comes again and again
+            self._quiet_until[place] = now + _SAME_BUG_S
+            advice = "Your records are safe. A report is printed when you quit."
+            self._tell(f"That failed, because of a bug in k2tui: {place}.\n{advice}")
+
+    def _tell(self, text: str) -> None:
+        """Shows an error, unless it is on show: a notice draws the screen again, which may fail again."""
+        if _as_notice(text) not in (each.message for each in self._notifications):
             self.notify(text, severity="error", timeout=_ERROR_NOTICE_S)
 
     def _crash(self, error: Exception) -> None:
@@ -256,6 +261,9 @@ class GuardedApp(App[Result]):
         self.screen._on_timer_update()  # or the frame would wait up to 17 ms for Textual's timer
 
     async def _handle_input(self, event: Any) -> None:
+        if not self.screen.is_mounted:  # it was typed ahead
+            await self.screen._mounted_event.wait()
+            await self._settle()
         if isinstance(event, Key | Paste):
             self.app_focus = True
         if isinstance(event, Key):
@@ -267,17 +275,20 @@ class GuardedApp(App[Result]):
                 await self._settle(self.get_widget_at(event.x, event.y)[0])
 
     async def _press(self, key: Key) -> None:
-        is_typing = self.focused is not None and self.focused.check_consume_key("a", "a")
+        box = self.focused if self.focused and self.focused.check_consume_key("a", "a") else None
+        if box and key.is_printable and box.check_consume_key(key.key, key.character):
+            await super().on_event(key)
+            await _drained(box)
+            return
         # Outside a text box a key goes straight to its binding, which saves a turn of the loop per ancestor.
-        is_apps = key.key in self._bindings.key_to_bindings
-        if is_typing or is_apps or not await self._check_bindings(key.key):
+        is_direct = (key.is_printable or not box) and key.key not in self._bindings.key_to_bindings
+        if not (is_direct and await self._check_bindings(key.key)):
             await super().on_event(key)
         elif len(self._waiting_keys) == 1 and self.focused:
             # Its refresh would reach the screen by messages, each waiting its turn behind a download.
             self.screen._dirty_widgets.add(self.focused)
             self.screen._on_timer_update()
-        if not (is_typing and key.is_printable):
-            await self._settle()
+        await self._settle()
 
     async def _settle(self, clicked: Widget | None = None) -> None:
         """Waits until the last input has had its effect."""
@@ -299,10 +310,14 @@ class GuardedApp(App[Result]):
         timeout: float | None = None,
         markup: bool = False,
     ) -> None:
-        shown = printable_lines(message[:_LONGEST_NOTICE]) + ("…" if len(message) > _LONGEST_NOTICE else "")
+        shown = _as_notice(message)
         for earlier in [each for each in self._notifications if each.message == shown]:
             self._unnotify(earlier)  # or a key that is held down would fill the screen
         super().notify(shown, title=printable(title), severity=severity, timeout=timeout, markup=False)
+
+
+def _as_notice(text: str) -> str:
+    return printable_lines(text[:_LONGEST_NOTICE]) + ("…" if len(text) > _LONGEST_NOTICE else "")
 
 
 def _place_of(error: Exception) -> str:

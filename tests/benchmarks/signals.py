@@ -10,6 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from random import Random
 
+import psutil
+
 from k2tui.emulator import LocalK2
 from tests.support.command import K2TUI
 from tests.support.terminal import Terminal
@@ -45,6 +47,16 @@ def _one_run(seed, env, longest):
     return name
 
 
+def _processes_left(folder):
+    """Those that inherited the runs' environment: k2tui, or a worker. Each gets a moment to end."""
+    ours = [
+        each
+        for each in psutil.process_iter(["environ"])
+        if (each.info["environ"] or {}).get("XDG_STATE_HOME") == folder
+    ]
+    return psutil.wait_procs(ours, timeout=5)[1]
+
+
 def run():
     with LocalK2() as k2, tempfile.TemporaryDirectory() as folder:
         stream = k2.add_stream("orders")
@@ -60,6 +72,7 @@ def run():
 
         with ThreadPoolExecutor(3) as pool:
             endings = Counter(pool.map(lambda seed: _one_run(seed, env, longest), range(RUNS)))
+        processes = _processes_left(folder)
         k2.switches.faults = 0
         subprocess.run(last_run, env=env, check=True, stdout=subprocess.DEVNULL)
 
@@ -68,5 +81,6 @@ def run():
         print(
             f"{RUNS:,} runs ended by {dict(endings)}, with {len(k2.audit.touched):,} subscriptions read from"
         )
+        print(f"left running: {len(processes)} processes")
         print(f"left after one more run: {len(left)} subscriptions, {len(captures)} captures")
-        return not left and not captures and "billing" not in k2.audit.touched
+        return not (left or captures or processes) and "billing" not in k2.audit.touched

@@ -80,7 +80,7 @@ async def other_flows(pilot):
     await until(pilot, "FILTERS")
     yield "help"
     await press(pilot, "escape", "ctrl+p", *"copy")
-    await until(pilot, lambda: pilot.app.screen.query("CommandList").first().option_count in range(1, 9))
+    await until(pilot, "Copy this view")
     yield "palette"
     await press(pilot, "escape", "1", "k", "k", "k", "C")
     await until(pilot, f"Abandoned ({facts.ABANDONED})")

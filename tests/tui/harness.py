@@ -9,7 +9,7 @@ from textual.events import Key
 from textual.keys import _character_to_key
 from textual.screen import Screen
 
-from k2tui.tui.base import BaseApp
+from k2tui.tui.app import BaseApp
 
 PATIENCE_S = 30
 

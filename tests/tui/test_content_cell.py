@@ -8,7 +8,7 @@ from rich.segment import Segment
 from k2tui.filters import parse
 from k2tui.model import Decoding, Record
 from k2tui.printable import printable
-from k2tui.tui.base import BaseApp
+from k2tui.tui.app import BaseApp
 from k2tui.tui.themes import palette
 from k2tui.tui.widgets.painting import content_cell, marked
 

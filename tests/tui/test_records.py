@@ -196,11 +196,10 @@ async def test_no_command_needs_records_to_be_safe(k2, saved, source):
 async def test_the_palette_runs_an_action_and_the_theme_is_remembered(saved):
     async with running(file=saved(payments(3))) as pilot:
         await settled(pilot)
-        for words, result in (("theme", "k2-light"), ("k2-light", None), ("local time", "TIME (LOCAL)")):
-            await press(pilot, *([] if result is None else ["ctrl+p"]), *words)
-            await until(pilot, lambda: pilot.app.screen.query_one("CommandList").option_count == 1)
-            await press(pilot, "enter")
-            await until(pilot, result or (lambda: pilot.app.theme == "k2-light"))
+        await press(pilot, "ctrl+p", *"theme", "enter")
+        await until(pilot, "k2-light")
+        await press(pilot, *"k2-light", "enter", "ctrl+p", *"local time", "enter")
+        await until(pilot, "TIME (LOCAL)")
     assert Preferences(Paths.default(), print).theme == "k2-light"
     async with running(file=saved([])) as pilot:
         assert pilot.app.theme == "k2-light"

@@ -2,11 +2,15 @@
 
 from typing import TYPE_CHECKING
 
+from textual.widget import Widget
+
 from k2tui.config import Settings
 from k2tui.errors import UsageError
 from k2tui.tui.actions.base import ActionGroup, command
 from k2tui.tui.actions.reading import ReadActions
+from k2tui.tui.keys import bindings_of, spelled
 from k2tui.tui.launch import Outcome
+from k2tui.tui.widgets.detail.views import ContentView
 from k2tui.tui.widgets.records_pane import message
 from k2tui.workspace.unsaved import unsaved_work
 
@@ -31,10 +35,15 @@ class SessionActions(ActionGroup):
         await self._use(await self.app.push_screen_wait(dialog))
 
     @command("ctrl+t", "Change the theme")
-    def theme(self) -> None:
+    async def theme(self) -> None:
+        from k2tui.tui.screens.search import PickDialog, PickOption
+
         if self.app.no_color:
             raise UsageError("NO_COLOR is set, so every theme would look the same.")
-        self.app.search_themes()
+        names = sorted(self.app.available_themes, key=lambda name: (not name.startswith("k2-"), name))
+        options = [PickOption(name, name, "in use" * (name == self.app.theme)) for name in names]
+        if name := await self.app.push_screen_wait(PickDialog[str]("Theme", options)):
+            self.app.theme = name
 
     @command("question_mark,f1", "Show the help")
     def help(self) -> None:
@@ -44,7 +53,25 @@ class SessionActions(ActionGroup):
 
     @command("ctrl+p", "Open the command palette")
     def palette(self) -> None:
-        self.app.action_command_palette()
+        from k2tui.tui.screens.search import PickDialog, PickOption
+
+        async def run(chosen: tuple[Widget, str] | None) -> None:
+            if chosen:
+                pane, action = chosen
+                if pane.can_focus:  # its key acts on what is under its cursor, so the user is taken there
+                    pane.screen.set_focus(pane)
+                await pane.run_action(action)
+
+        options = [
+            PickOption(prefix + binding.description, (pane, binding.action), spelled(binding.key)[0])
+            for pane, prefix in self._panes().items()
+            for binding in bindings_of(type(pane))
+        ]
+        self.app.push_screen(PickDialog[tuple[Widget, str]]("Commands", options), run)
+
+    @command("ctrl+z", "Suspend k2tui, and go back to the shell")
+    def suspend(self) -> None:
+        self.app.action_suspend_process()
 
     @command("q,ctrl+c", "Quit, and delete k2tui's subscription and capture")
     def quit(self) -> None:
@@ -62,6 +89,16 @@ class SessionActions(ActionGroup):
         self.context.records.say(message("Not connected", "To look round first, run: k2tui demo", *hints))
         dialog = ConnectDialog(workspace.settings, workspace.paths, workspace.catalogue.budget)
         await self._use(await self.app.push_screen_wait(dialog))
+
+    def _panes(self) -> dict[Widget, str]:
+        """Returns everything that has keys for the palette, each with the start of its titles."""
+        context = self.context
+        panes = dict.fromkeys((context.screen, context.records.table, context.records.box), "")
+        panes |= dict.fromkeys((context.detail, context.detail.query_one(ContentView)), "Record: ")
+        panes[context.records.histogram] = "Histogram: "
+        if sidebar := context.sidebar:
+            panes |= dict.fromkeys((sidebar.streams, sidebar.subscriptions), "")
+        return panes
 
     async def _use(self, connection: "Connection | None") -> None:
         from k2tui.tui.screens.dialog import Confirm

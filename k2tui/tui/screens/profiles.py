@@ -11,7 +11,6 @@ from textual.content import Content
 from k2tui.api import RequestBudget
 from k2tui.config import Paths, Profiles, Settings, signed_out, switch_profile
 from k2tui.errors import K2tuiError
-from k2tui.tui.notices import reporting
 from k2tui.tui.screens.connect import ConnectDialog, Connection, KeyringDialog
 from k2tui.tui.screens.dialog import Confirm
 from k2tui.tui.text import MUTED, key_hints, safe
@@ -106,18 +105,16 @@ class ProfilesDialog(KeyringDialog):
 
     def action_make_default(self) -> None:
         if (name := self._list.current) and (profiles := self._list.profiles):
-            with reporting(self):
-                profiles.set_default(name)
-                self._list.show(profiles)
+            profiles.set_default(name)
+            self._list.show(profiles)
 
     @work
     async def action_forget(self) -> None:
         if name := self._list.current:
             loss = "Its token leaves the keyring for good. The token works until you revoke it."
             if await self.app.push_screen_wait(Confirm(f"Forget {name}", loss, "Forget", danger=True)):
-                with reporting(self):
-                    await self.ask_keyring(lambda wait: Profiles(self._paths, wait).remove(name))
-                    self._list.show(Profiles(self._paths))
+                await self.ask_keyring(lambda wait: Profiles(self._paths, wait).remove(name))
+                self._list.show(Profiles(self._paths))
 
     async def _connect(self, settings: Settings) -> Connection | None:
         return await self.app.push_screen_wait(ConnectDialog(settings, self._paths, self._budget))

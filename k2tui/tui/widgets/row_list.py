@@ -40,14 +40,15 @@ class ListColumn(NamedTuple):
 
 
 class _Lines(ScrollView, can_focus=False, inherit_bindings=False):
-    """Line 0 is the heading, and does not scroll."""
+    """Draws rows by their number. A heading is row -1, and does not scroll."""
 
-    def __init__(self, draw: Callable[[int, int], list[Segment]]) -> None:
+    def __init__(self, draw: Callable[[int, int], list[Segment]], has_heading: bool) -> None:
         super().__init__()
+        self.heading_lines = int(has_heading)
         self._draw = draw
 
     def row_at(self, y: int) -> int:
-        return y + self.scroll_offset.y - 1 if y else -1
+        return y + self.scroll_offset.y - self.heading_lines if y >= self.heading_lines else -1
 
     def render_line(self, y: int) -> Strip:
         width = self.scrollable_content_region.width
@@ -67,12 +68,13 @@ class RowList(Vertical, Generic[Item], can_focus=True):
     }
     """
     BINDINGS: ClassVar[list[BindingType]] = MOVES
+    HAS_HEADING: ClassVar[bool] = True
 
     def __init__(self, *, classes: str = "") -> None:
         super().__init__(classes=f"{classes} -empty")
         self.items: Sequence[Item] = ()
         self._cursor = 0
-        self._lines = _Lines(self._draw)
+        self._lines = _Lines(self._draw, self.HAS_HEADING)
         self._note = Static(classes="note")
 
     def key(self, item: Item) -> str:
@@ -94,7 +96,8 @@ class RowList(Vertical, Generic[Item], can_focus=True):
         return Content()
 
     def action_open(self) -> None:
-        """Enter, or a double click."""
+        """Enter, or a double click. In a dialog, it runs the dialog's `choose`."""
+        self.call_later(self.run_action, "screen.choose")
 
     @property
     def current(self) -> Item | None:
@@ -112,7 +115,7 @@ class RowList(Vertical, Generic[Item], can_focus=True):
         keys = [self.key(item) for item in items]
         self.items = items
         self._cursor = keys.index(before) if before in keys else max(0, min(self._cursor, len(keys) - 1))
-        self._lines.virtual_size = Size(0, len(items) + 1)
+        self._lines.virtual_size = Size(0, len(items) + self._lines.heading_lines)
         self.set_class(not items, "-empty")
         self.redraw()
         if self._cursor != place:
@@ -160,7 +163,8 @@ class RowList(Vertical, Generic[Item], can_focus=True):
             self.call_after_refresh(self._reveal)  # the note may change the room that is left
 
     def _reveal(self) -> None:
-        self._lines.scroll_to_region(Region(0, self._cursor, 1, 2), animate=False, immediate=True)
+        rows = Region(0, self._cursor, 1, 1 + self._lines.heading_lines)
+        self._lines.scroll_to_region(rows, animate=False, immediate=True)
 
     def _draw(self, row: int, width: int) -> list[Segment]:
         if row >= len(self.items):
@@ -173,7 +177,7 @@ class RowList(Vertical, Generic[Item], can_focus=True):
         own = self.sign(item)
         sign = Segment(("▶" if is_current else own) if own else "▸" if is_current else " ", colours.primary)
         line = [sign, *_laid_out(self.cells(item, width, colours), columns, width - 1)]
-        fill = colours.cursor if self.has_focus else colours.resting_cursor
+        fill = colours.cursor if self.has_focus or not self.can_focus else colours.resting_cursor
         return list(Segment.apply_style(line, fill)) if is_current else line
 
 

@@ -21,7 +21,6 @@ from k2tui.errors import UsageError
 from k2tui.filters import Field, Filter
 from k2tui.model import Decoding, Record
 from k2tui.tui.clipboard import copy
-from k2tui.tui.notices import reporting
 from k2tui.tui.text import KEY, MUTED, fit, safe
 from k2tui.tui.widgets.detail.layout import LineRows, NoteLines, Position
 from k2tui.tui.widgets.detail.subject import Header, Member, content_to_copy
@@ -140,27 +139,22 @@ class DetailPane(Vertical):
             copy(self.app, encode_lines([self.record]).decode().rstrip("\n"), "the record")
 
     def action_choose_term(self, negate: bool) -> None:
-        with reporting(self):
-            self.post_message(self.TermChosen(self._required_subject().term(negate)))
+        self.post_message(self.TermChosen(self._required_subject().term(negate)))
 
     def action_choose_column(self) -> None:
-        with reporting(self):
-            self.post_message(self.ColumnChosen(self._required_subject().field))
+        self.post_message(self.ColumnChosen(self._required_subject().field))
 
     def action_choose_top_values(self) -> None:
-        with reporting(self):
-            self.post_message(self.TopValuesChosen(self._required_subject().field))
+        self.post_message(self.TopValuesChosen(self._required_subject().field))
 
     def action_copy_path(self) -> None:
-        with reporting(self):
-            copy(self.app, str(self._required_subject().exact_field), "the path")
+        copy(self.app, str(self._required_subject().exact_field), "the path")
 
     def action_unwrap(self) -> None:
-        with reporting(self):
-            if isinstance(subject := self._required_subject(), Header):
-                self._headers.toggle_unwrap(subject)
-            else:
-                self.post_message(self.DecodingChanged(subject.toggled_in(self._decoding)))
+        if isinstance(subject := self._required_subject(), Header):
+            self._headers.toggle_unwrap(subject)
+        else:
+            self.post_message(self.DecodingChanged(subject.toggled_in(self._decoding)))
 
     @on(RowsView.RanOff)
     def _cross_over(self, message: RowsView.RanOff) -> None:

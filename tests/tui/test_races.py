@@ -1,0 +1,61 @@
+"""Input that arrives all at once, or just as a dialog closes. Any error in the app fails these."""
+
+from k2tui.tui.screens.dialog import Confirm, Dialog
+from tests.support.terminal import KEYS, Terminal
+from tests.tui.harness import press, show, until
+from tests.tui.running import REPLAY, running, settings_for, settled
+
+CLICK = "\x1b[<0;1;1M\x1b[<0;1;1m"
+
+
+def test_bursts_in_and_around_the_palette(k2):
+    k2.add_stream("orders", [(k2.now_ms(), b"old record", {})])
+    palette, escape = KEYS["ctrl+p"], KEYS["escape"]
+    with Terminal(["-s", "orders", "--replay"], env=k2.env()) as terminal:
+        terminal.wait_for("old record")
+        terminal.type(palette + CLICK * 2 + escape + palette + KEYS["pageup"] + "local time\r" + palette)
+        terminal.wait_for("Commands")
+        terminal.type(escape)
+        terminal.wait_for("TIME (LOCAL)")
+        terminal.press("q")
+
+        assert terminal.wait() == 0
+
+
+async def test_escape_as_the_clean_up_list_arrives(k2):
+    k2.add_stream("orders", [(k2.now_ms(), b"old record", {})]).subscribe("billing")
+    async with running(settings_for(k2, "orders"), plan=REPLAY) as pilot:
+        await settled(pilot)
+        for latency in (0, 0.005, 0.01, 0.02):
+            k2.switches.latency = latency
+            await press(pilot, "C", "escape", "ctrl+s")
+
+        assert len(pilot.app.screen_stack) == 1
+
+
+async def test_a_dialog_gives_one_answer_and_closes_only_itself():
+    behind, front = Confirm("Behind", "?", "Yes"), Confirm("Front", "?", "Yes")
+    async with show(Confirm("Stays", "?", "Yes"), behind, front) as pilot:
+        behind.dismiss(True)
+        assert pilot.app.screen is front
+        front.action_cancel()
+        front.action_submit()
+        front.action_cancel()
+        await until(pilot, lambda: len(pilot.app.results) == 2)
+
+        assert pilot.app.results == [None, True]
+        assert len(pilot.app.screen_stack) == 2
+
+
+async def test_a_dialog_whose_job_has_a_bug_can_still_be_closed():
+    class Broken(Dialog):
+        def compose_body(self):
+            return []
+
+    async with show(Broken("Broken")) as pilot:
+        pilot.app._outlives_bugs = True
+        await press(pilot, "ctrl+s")
+        await until(pilot, "NotImplementedError")
+        await press(pilot, "escape")
+
+        assert pilot.app.results == [None]
