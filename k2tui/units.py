@@ -186,12 +186,15 @@ def format_count(number: float) -> str:
     return f"{number:.1f}{unit}"
 
 
-def sparkline(values: Sequence[float], width: int | None = None) -> str:
-    """Returns a bar for each value, scaled from zero. Past `width`, neighbours are averaged."""
+def sparkline(values: Sequence[float], width: int | None = None, *, least_top: float = 0) -> str:
+    """Returns a bar for each value, on a scale from zero to their maximum or `least_top`.
+
+    Past `width`, neighbours are averaged.
+    """
     if width and len(values) > width:
         edges = [len(values) * bar // width for bar in range(width + 1)]
         values = [sum(values[start:end]) / (end - start) for start, end in pairwise(edges)]
-    top = max(values, default=0) or 1
+    top = max([*values, least_top]) or 1
     return "".join("▁▂▃▄▅▆▇█"[math.ceil(value / top * 7)] for value in values)
 
 

@@ -57,6 +57,8 @@ class Catalogue:
         self.settings = settings
         self.budget = budget or RequestBudget()
         self.clock = K2Clock(on_notice)  # every reply to any of the clients corrects it
+        # Hears every answer on lag, whoever asked, so that what a read pays for need not be asked again.
+        self.on_lags: Callable[[Target, list[Subscription]], object] = lambda target, subscriptions: None
         self._on_notice = on_notice
         self._has_reported_wrangler = False
         self._account_id = settings.account_id
@@ -186,8 +188,10 @@ class Catalogue:
         return target
 
     async def lags(self, target: Target) -> list[Subscription]:
-        """The subscriptions, all measured at one moment. Each call spends from the budget."""
-        return await self.control.subscriptions(await self.account_id(), target.id)
+        """Returns the subscriptions with their lag at one moment. Each call spends from the budget."""
+        subscriptions = await self.control.subscriptions(await self.account_id(), target.id)
+        self.on_lags(target, subscriptions)
+        return subscriptions
 
     async def listing(self, target: Target) -> Listing:
         """The subscriptions with their lag or, if the control plane will not give them, without."""

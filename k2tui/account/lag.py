@@ -3,36 +3,41 @@
 import asyncio
 import math
 import time
-from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from enum import Enum, auto
+from heapq import nlargest
 from itertools import pairwise
 from statistics import correlation, linear_regression
+from typing import NoReturn
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
-from k2tui.account.catalogue import Catalogue, Listing, Target
+from k2tui.account.catalogue import Catalogue, Target
 from k2tui.errors import AccessDenied, ConfigError, K2tuiError, RateLimited
 from k2tui.model import Subscription
-from k2tui.units import now_ms
+from k2tui.temporary import is_temporary
+
+TREND_PAUSES_S = (1.5, 1.5)  # a trend takes three samples, and should not take half a minute
 
 _TREND_SAMPLES = 8
+_KEPT_SAMPLES = 30
 _SIGNIFICANCE = 5.0
 _LEAST_CHANGE = 3  # records
 _IN_HAND = 100  # records, which a consumer that was caught up a moment ago is taken to be working on
 _SAMPLES_FOR_SMALL_LAG = 5  # a lag of a few records often rises three times running by chance
+_SAME_MOMENT_S = 0.5
+
+_FRESH_S = 10.0
+_FORGOTTEN_S = 900.0
+_USER_REQUESTS = 8  # polling leaves these for what the user asks for
+_PACING_S = 150.0  # routine polls spread the spare requests over so long
+_SHORTEST_PAUSE_S, _LONGEST_PAUSE_S = 5.0, 30.0
+_QUICK_TRENDS = 6  # streams, since each costs two more requests
+_AT_ONCE = 8
 
 LagSample = tuple[float, int]  # seconds, records
-
-POLL_SECONDS = 10.0  # 30 requests in five minutes, which is half of the budget
-RESERVED_REQUESTS = 12  # polling leaves these for what the user asks for
-HISTORY = 30
-
-_FIRST_POLLS_SECONDS = (2.0, 3.0)  # a trend takes three samples, and should not take half a minute
-_SCARCE_REQUESTS = 25  # with no more than these left, polling slows down so that it need not stop
-_SLOW_POLL_SECONDS = 25.0
-_STALE_SECONDS = 60.0
 
 
 class Direction(Enum):
@@ -45,6 +50,8 @@ class Direction(Enum):
 
 
 class Trend(Struct, frozen=True):
+    """Where a subscription's lag is going."""
+
     direction: Direction = Direction.UNKNOWN
     lags: tuple[int, ...] = ()  # oldest first
     per_second: float = 0.0
@@ -83,7 +90,7 @@ class Trend(Struct, frozen=True):
 
 
 def _clear_slope(samples: Sequence[LagSample]) -> float:
-    """The slope if it stands out from the noise, or else 0: a healthy consumer's lag is never still."""
+    """Returns the slope if it stands out from the noise, or else 0. Healthy lag is never still."""
     times, lags = [at for at, _ in samples], [float(lag - samples[0][1]) for _, lag in samples]
     if len(set(times)) == 1 or abs(lags[-1]) < _LEAST_CHANGE:
         return 0.0
@@ -93,119 +100,166 @@ def _clear_slope(samples: Sequence[LagSample]) -> float:
 
 
 class LagView(Struct, frozen=True):
-    target: Target | None = None
+    """What is known of one stream's subscriptions."""
+
+    target: Target
     subscriptions: list[Subscription] | None = None  # None until they have been listed
-    trends: dict[str, Trend] = field(default_factory=dict)  # by subscription id; none means unknown lag
+    samples: dict[str, list[LagSample]] = field(default_factory=dict)  # by id; none means unknown lag
+    measured_ms: int | None = None  # when the latest sample was taken, by K2's clock
     problem: K2tuiError | None = None  # why the list is missing or out of date
-    lag_problem: K2tuiError | None = None
-    listed_ms: int = 0  # the time from which to count ages
+    lag_problem: K2tuiError | None = None  # why lag is
 
 
-class _History:
-    """One stream's samples."""
+class LagMonitor:
+    """Polls the lag of an account's streams with the requests that reads and the user can spare.
 
-    def __init__(self) -> None:
-        self.samples: dict[str, deque[LagSample]] = {}
-        self.measured_at = -math.inf
-        self.polls = 0
+    Keep `run` going in a task, and pull a `view` at any time. The stream in `focus` is polled the most.
+    """
 
-    def add(self, subscriptions: Sequence[Subscription], now: float) -> None:
-        self.forget_if_stale(now)
-        self.samples = {
-            subscription.id: deque([*self.samples.get(subscription.id, ()), (now, lag)], HISTORY)
-            for subscription in subscriptions
-            if (lag := subscription.lag.count) is not None
-        }
-        self.measured_at = now
-        self.polls += 1
-
-    def forget_if_stale(self, now: float) -> None:
-        if now - self.measured_at > _STALE_SECONDS:
-            self.samples, self.polls = {}, 0
-
-
-class LagWatch:
-    """Keep `run` going in a task, say which stream to `watch`, and pull a `snapshot` at any time."""
-
-    def __init__(self, catalogue: Catalogue, clock: Callable[[], float] = time.monotonic) -> None:
+    def __init__(
+        self, catalogue: Catalogue, clock: Callable[[], float] = time.monotonic, *, serves_reads: bool = True
+    ) -> None:
+        """With `serves_reads`, it leaves a request for each stream, so that all can be read at once."""
+        self.targets: Sequence[Target] = ()
+        self.changes = 0  # how often a view has changed
         self._catalogue = catalogue
         self._clock = clock
-        self._view = LagView()
+        self._serves_reads = serves_reads
+        self._focus: Target | None = None
+        self._trends_everywhere = False
         self._views: dict[str, LagView] = {}
-        self._histories: dict[str, _History] = {}
+        self._asked_at: dict[str, float] = {}
+        self._routine_at = self._focused_at = -math.inf
         self._denial: K2tuiError | None = None
+        self._turns = asyncio.Semaphore(_AT_ONCE)
         self._wake = asyncio.Event()
+        catalogue.on_lags = self._record
 
-    def snapshot(self) -> LagView:
-        """The same object until something changes."""
-        return self._view
+    @property
+    def spare_requests(self) -> int:
+        reserve = len(self.targets) + _USER_REQUESTS if self._serves_reads else 0
+        return self._catalogue.budget.remaining - reserve
 
-    def watch(self, target: Target | None) -> None:
-        """Cheap enough to call as a cursor moves."""
-        if target != self._view.target:
-            self._view = self._remembered(target) if target else LagView()
+    def view(self, target: Target) -> LagView:
+        return replace(self._views.get(target.id) or LagView(target), target=target)
+
+    def watch(self, targets: Sequence[Target], focus: Target | None, *, trends: bool = False) -> None:
+        """Says what is on show. `trends` asks for the worst streams' soon, as well as that of `focus`."""
+        if (targets, focus, trends) != (self.targets, self._focus, self._trends_everywhere):
+            if focus != self._focus:
+                self._focused_at = self._clock()
+            self.targets, self._focus, self._trends_everywhere = targets, focus, trends
             self._wake.set()
 
-    def refresh(self) -> None:
+    def refresh(self, targets: Iterable[Target]) -> None:
         self._denial = None
+        for target in targets:
+            self._asked_at.pop(target.id, None)
         self._wake.set()
 
-    async def run(self) -> None:
+    async def run(self) -> NoReturn:
         while True:
             self._wake.clear()
             pause = await self.poll()
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._wake.wait(), pause)
-                await self._settle()
+                while self._wake.is_set():  # until a moving cursor rests, so that passing a stream is free
+                    self._wake.clear()
+                    await asyncio.sleep(0.15)
 
-    async def poll(self) -> float | None:
-        """Lists the watched stream once, and returns the seconds until that is due again."""
-        target = self._view.target
-        if target is None:
-            return None
-        history = self._histories.setdefault(target.id, _History())
-        subscriptions, problem, lag_problem = self._view.subscriptions, None, None
-        try:
-            listing = await self._list(target)
-            subscriptions, lag_problem = listing.subscriptions, listing.lag_problem
-            if lag_problem is None:
-                history.add(subscriptions, self._clock())
-        except K2tuiError as error:
-            problem = error
-        history.forget_if_stale(self._clock())
-        trends = {key: Trend.of(list(samples)) for key, samples in history.samples.items()}
-        self._views[target.id] = LagView(target, subscriptions, trends, problem, lag_problem, now_ms())
-        if self._view.target == target:
-            self._view = self._views[target.id]
-        if self._catalogue.budget.remaining <= _SCARCE_REQUESTS:
-            return _SLOW_POLL_SECONDS
-        is_early = 0 < history.polls <= len(_FIRST_POLLS_SECONDS) and not (problem or lag_problem)
-        return _FIRST_POLLS_SECONDS[history.polls - 1] if is_early else POLL_SECONDS
+    async def poll(self) -> float:
+        """Asks about the streams that are due, and returns the seconds until the next may be."""
+        due = [target for target in self.targets if self._wait_for_turn(target) <= 0]
+        due.sort(key=lambda target: (target != self._focus, target.id in self._asked_at))
+        stale = [target for target in self.targets if self._staleness(target) >= _FRESH_S]
+        if not due and stale and self._clock() >= self._routine_at:
+            due = [max(stale, key=lambda target: self._staleness(target) * self._interest(target))]
+        spare = self.spare_requests
+        # With too little to spare for all, a stream that has figures keeps them and waits for its turn.
+        due = [
+            each for place, each in enumerate(due) if place < max(spare, 1) or each.id not in self._asked_at
+        ]
+        await asyncio.gather(*(self._ask(target, spends=place < spare) for place, target in enumerate(due)))
+        if due:
+            pause = _PACING_S / max(self.spare_requests, 1)
+            self._routine_at = self._clock() + min(max(pause, _SHORTEST_PAUSE_S), _LONGEST_PAUSE_S)
+        routine = max(self._routine_at - self._clock(), 1)
+        return max(min([routine, *map(self._wait_for_turn, self.targets)]), 0)
 
-    def _remembered(self, target: Target) -> LagView:
-        view, history = self._views.get(target.id), self._histories.get(target.id)
-        if view and history and self._clock() - history.measured_at <= _STALE_SECONDS:
-            return LagView(target, view.subscriptions, view.trends, listed_ms=view.listed_ms)
-        return LagView(target)
+    @property
+    def is_measuring(self) -> bool:
+        """Whether a first look, or a sample for a first trend, is still to come."""
+        return any(self._wait_for_turn(target) < math.inf for target in self.targets)
 
-    async def _settle(self) -> None:
-        """Waits for a moving cursor to rest, so that the streams it passes cost nothing."""
-        while self._wake.is_set():
-            self._wake.clear()
-            await asyncio.sleep(0.15)
+    @property
+    def _furthest_behind(self) -> list[str]:
+        def worst_lag(view: LagView) -> int:
+            return max((samples[-1][1] for samples in _lagging(view)), default=0)
 
-    async def _list(self, target: Target) -> Listing:
-        reason = self._denial
-        if self._catalogue.budget.remaining <= RESERVED_REQUESTS:
-            reason = reason or RateLimited("Lag is paused, to stay within Cloudflare's API limit.")
-        if reason is None:
-            listing = await self._catalogue.listing(target)
-            if isinstance(listing.lag_problem, AccessDenied | ConfigError):
-                self._denial = listing.lag_problem  # asking again would only spend the budget
-            return listing
-        try:
-            return Listing(await self._catalogue.client(target).subscriptions(), reason)
-        except AccessDenied:
-            if isinstance(reason, RateLimited):
-                raise reason from None  # the token may have Config Read alone
-            raise
+        return [
+            view.target.id for view in nlargest(_QUICK_TRENDS, map(self.view, self.targets), key=worst_lag)
+        ]
+
+    def _staleness(self, target: Target) -> float:
+        return self._clock() - self._asked_at.get(target.id, -math.inf)
+
+    def _wait_for_turn(self, target: Target) -> float:
+        """Returns the seconds until a poll that goes before the routine ones, or infinity."""
+        asked_at = self._asked_at.get(target.id)
+        if asked_at is None or (target == self._focus and asked_at < self._focused_at - _FRESH_S):
+            return 0
+        view = self.view(target)
+        is_shown = target == self._focus or (self._trends_everywhere and target.id in self._furthest_behind)
+        if not is_shown or view.problem or view.lag_problem or self.spare_requests <= 0:
+            return math.inf
+        taken = min(map(len, _lagging(view)), default=_KEPT_SAMPLES)
+        return (
+            TREND_PAUSES_S[taken - 1] - self._staleness(target) if taken <= len(TREND_PAUSES_S) else math.inf
+        )
+
+    def _interest(self, target: Target) -> float:
+        if target == self._focus and not self._trends_everywhere:
+            return 2 * len(self.targets)
+        view = self.view(target)
+        return 3 if _lagging(view) else 1 if view.subscriptions != [] else 0.3
+
+    async def _ask(self, target: Target, *, spends: bool) -> None:
+        paused = RateLimited("Lag is paused, to stay within Cloudflare's API limit.")
+        async with self._turns:
+            reason = self._denial or (None if spends else paused)
+            change: dict[str, object] = {"lag_problem": reason}
+            try:
+                if reason is None:
+                    listing = await self._catalogue.listing(target)
+                    change = {"subscriptions": listing.subscriptions, "lag_problem": listing.lag_problem}
+                    if isinstance(listing.lag_problem, AccessDenied | ConfigError):
+                        self._denial = listing.lag_problem  # asking again would only spend the budget
+                elif target == self._focus or self._trends_everywhere or not self._serves_reads:
+                    change["subscriptions"] = await self._catalogue.client(target).subscriptions()
+                change["problem"] = None
+            except K2tuiError as error:
+                # A token with Config Read alone is refused the data plane, and is still a good one.
+                change["problem"] = paused if reason is paused and isinstance(error, AccessDenied) else error
+        self._update(replace(self.view(target), **change))
+
+    def _record(self, target: Target, subscriptions: list[Subscription]) -> None:
+        now, earlier = self._clock(), self.view(target).samples
+
+        def recent(subscription: Subscription) -> list[LagSample]:
+            samples = earlier.get(subscription.id, [])[-_KEPT_SAMPLES:]
+            return [sample for sample in samples if _SAME_MOMENT_S < now - sample[0] < _FORGOTTEN_S]
+
+        lags = ((each, each.lag.count) for each in subscriptions)
+        samples = {each.id: [*recent(each), (now, lag)] for each, lag in lags if lag is not None}
+        self._update(LagView(target, subscriptions, samples, self._catalogue.clock.now_ms()))
+
+    def _update(self, view: LagView) -> None:
+        self._views[view.target.id] = view
+        self._asked_at[view.target.id] = self._clock()
+        self.changes += 1
+
+
+def _lagging(view: LagView) -> list[list[LagSample]]:
+    """Returns the samples of each consumer that has records to read."""
+    lasting = (each for each in view.subscriptions or () if not is_temporary(each.name))
+    return [samples for each in lasting if (samples := view.samples.get(each.id)) and samples[-1][1]]

@@ -207,6 +207,19 @@ _SENDING_COMMANDS = [
 ]
 
 _SUBSCRIPTION_COMMANDS = [
+    Subcommand(
+        "status",
+        "status:status",
+        "Show how far behind every consumer is, worst first",
+        [
+            Option("--watch", "keep it up to date"),
+            Option("--max-lag N", "exit 1 if a consumer's lag is over N, or unknown", type=whole_number(0)),
+            Option("--max-age D", "exit 1 if one is over D behind, or that is unknown", type=duration),
+            _JSON,
+            _CONNECTION_TO_SEVERAL,
+        ],
+        ["status", "status -s orders --max-lag 5000 --max-age 15m"],
+    ),
     Subcommand("subs", "", "List, create and delete a stream's subscriptions"),
     Subcommand(
         "subs ls",

@@ -66,7 +66,11 @@ class MainScreen(Screen[None], inherit_bindings=False):
         if launch.demo:
             workspace.preferences.start_trial()
         self._workspace = workspace
-        self._sidebar = None if launch.file else Sidebar(workspace.catalogue, workspace.resources)
+        self._sidebar = (
+            None
+            if launch.file
+            else Sidebar(workspace.catalogue, workspace.resources, lambda: workspace.feeds)
+        )
         self._records, self._detail = RecordsPane(workspace, launch.filter), DetailPane()
         panes = self._sidebar, self._records, self._detail
         self.context = ScreenContext(self, workspace, launch, GROUPS, *panes, redraw=self.tick)

@@ -1,6 +1,8 @@
 """Keeps the streams and subscriptions panes in step with the account, and carries out what they ask for."""
 
 import asyncio
+import time
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from textual import on, work
@@ -9,16 +11,18 @@ from textual.containers import Vertical
 from textual.message import Message
 
 from k2tui.account.catalogue import Catalogue, Target
-from k2tui.account.lag import LagWatch
+from k2tui.account.health import AccountHealth, HealthMonitor, LiveCapture
+from k2tui.account.lag import LagMonitor
 from k2tui.errors import AccessDenied, ConfigError, K2tuiError, ServiceError, UsageError
 from k2tui.model import Permission, Subscription
 from k2tui.temporary import TempResources
-from k2tui.tui.notices import reporting
 from k2tui.tui.widgets.streams import StreamsPane
 from k2tui.tui.widgets.subscriptions import SubscriptionsPane
 from k2tui.tui.workarounds import after_first_frame
+from k2tui.workspace.feed import Feed
 
 _RETRY_SECONDS = 60
+_REDRAW_SECONDS = 5
 
 
 def no_stream_chosen() -> UsageError:
@@ -41,13 +45,17 @@ class Sidebar(Vertical):
 
         target: Target
 
-    def __init__(self, catalogue: Catalogue, resources: TempResources) -> None:
+    def __init__(
+        self, catalogue: Catalogue, resources: TempResources, feeds: Callable[[], Sequence[Feed]] = tuple
+    ) -> None:
+        """`feeds` gives the streams that are open."""
         super().__init__()
         self.streams = StreamsPane()
         self.subscriptions = SubscriptionsPane(resources.id)
-        self._catalogue = catalogue
         self._resources = resources
-        self._lag = LagWatch(catalogue)
+        self._feeds = feeds
+        self._is_health_open = False
+        self._use(catalogue)
 
     @property
     def selected(self) -> Target | None:
@@ -70,60 +78,109 @@ class Sidebar(Vertical):
         yield self.subscriptions
 
     def on_mount(self) -> None:
-        self.set_interval(0.1, self._show_lag)
+        self.set_interval(0.1, self._show_health)
         after_first_frame(self, self._start)  # the first request loads httpx, which is slow
 
     def connect(self, catalogue: Catalogue) -> None:
-        self._catalogue, self._lag = catalogue, LagWatch(catalogue)
+        self._use(catalogue)
         self.reading = None
         self.streams.show(None)
         self._start()
 
     def reload(self) -> None:
         self._list_streams()
-        self._lag.refresh()
+        self._monitor.refresh([self.selected] if self.selected else [])
 
     @work(group="dialog")
     async def clean_up(self, target: Target | None = None) -> None:
         from k2tui.tui.screens.cleanup import CleanUpDialog
 
-        with reporting(self):
-            dialog = CleanUpDialog(
-                self._catalogue, self._resources, target or self._stream(), self.streams.items
+        target = target or self._stream()
+        dialog = CleanUpDialog(self._catalogue, self._resources, target, self.streams.items)
+        await self.app.push_screen_wait(dialog)
+        self._monitor.refresh(dialog.freed)
+        for freed in dialog.freed:
+            self.post_message(self.Freed(freed))
+
+    async def open_health(self) -> None:
+        """Shows the health screen, and then goes where the user chose. Call it in a worker."""
+        from k2tui.tui.screens.health import HealthDialog
+
+        if not self.streams.items and (self.streams.problem or self.streams.listed is not None):
+            raise self.streams.problem or UsageError("The account has no streams.", "Create one with a.")
+        self._is_health_open = True
+        try:
+            row = await self.app.push_screen_wait(
+                HealthDialog(
+                    lambda: self._health,
+                    lambda: self._monitor.refresh(self.streams.items),
+                    self._resources.id,
+                )
             )
-            await self.app.push_screen_wait(dialog)
-            self._lag.refresh()
-            for freed in dialog.freed:
-                self.post_message(self.Freed(freed))
+        finally:
+            self._is_health_open = False
+        if row is None:
+            return
+        target = row.stream.target
+        self.streams.select(target.id)
+        if row.leaks:
+            self.clean_up(target)
+        elif row.only and row.is_behind:
+            self.post_message(self.SubscriptionOpened(target, row.only.subscription))
+        else:
+            self.post_message(self.StreamOpened(target))
+
+    def _use(self, catalogue: Catalogue) -> None:
+        self._catalogue = catalogue
+        self._monitor = HealthMonitor(catalogue, LagMonitor(catalogue), self._live_captures)
+        self._health = AccountHealth()
+        self._shown: object = None
 
     def _start(self) -> None:
         self._list_streams()
-        self._watch_lag()
+        self._run_monitor()
 
-    @work(group="lag", exclusive=True)
-    async def _watch_lag(self) -> None:
-        await self._lag.run()
+    @work(group="health", exclusive=True)
+    async def _run_monitor(self) -> None:
+        await self._monitor.run()
+
+    def _live_captures(self) -> dict[str, LiveCapture]:
+        captures = {}
+        for feed in self._feeds():
+            covered = feed.snapshot().covered
+            if feed.target and covered and covered.until_ms is None:
+                oldest_ms = feed.capture.span[0] if feed.capture.span else self._catalogue.clock.now_ms()
+                captures[feed.target.id] = LiveCapture(feed.capture, covered.since_ms or oldest_ms)
+        return captures
 
     @work(group="streams", exclusive=True)
     async def _list_streams(self, then_select: str = "") -> None:
         while True:
             try:
-                streams = await self._catalogue.streams()
+                targets = await self._catalogue.all_targets()
                 break
             except K2tuiError as error:
                 self.streams.show(self.streams.listed, error)
                 if not (isinstance(error, ServiceError) and error.retryable):
                     return
                 await asyncio.sleep(error.retry_after or _RETRY_SECONDS)
-        targets = [self._catalogue.target(stream) for stream in streams]
         self.streams.show(targets)
         self.streams.select(then_select)
-        self._show_lag()
+        self._show_health()
 
-    def _show_lag(self) -> None:
-        self._lag.watch(self.selected)
-        if (view := self._lag.snapshot()) is not self.subscriptions.view:
-            self.subscriptions.show(view)
+    def _show_health(self) -> None:
+        targets, selected = self.streams.items, self.selected
+        self._monitor.lag.watch(targets, selected, trends=self._is_health_open)
+        open_ids = {feed.target.id for feed in self._feeds() if feed.target}
+        # The figures' ages change with nothing but time.
+        beat = time.monotonic() // (1 if self._is_health_open else _REDRAW_SECONDS)
+        if (shown := (self._monitor.changes, targets, open_ids, beat)) != self._shown:
+            self._shown, self._health = shown, self._monitor.snapshot()
+            self.streams.show_health(self._health, open_ids)
+        if (
+            stream := self._health.streams.get(selected.id) if selected else None
+        ) is not self.subscriptions.stream:
+            self.subscriptions.show(stream)
 
     def _stream(self) -> Target:
         if self.selected is None:
@@ -135,24 +192,26 @@ class Sidebar(Vertical):
     async def _act_on_subscriptions(self, asked: SubscriptionsPane.Asked) -> None:
         from k2tui.tui.screens.subscription_forms import SubscriptionForm, delete_subscriptions
 
-        with reporting(self):
-            # The pane's own stream, which the cursor may have left a moment ago.
-            target, pane = self.subscriptions.view.target or self._stream(), self.subscriptions
-            if asked.action == "locate" and pane.current:
-                if isinstance(pane.view.lag_problem, AccessDenied | ConfigError):
-                    needs = f"Lag needs an account and a token with {Permission.CONFIG_READ}."
-                    raise UsageError("A consumer's place is worked out from its lag.", needs)
-                self.post_message(self.SubscriptionOpened(target, pane.current))
-            elif asked.action == "create":
-                self._catalogue.require_writable("create a subscription")
-                if await self.app.push_screen_wait(SubscriptionForm(self._catalogue, target, pane.items)):
-                    self._lag.refresh()
-            elif asked.action == "delete" and pane.chosen:
-                chosen = [(target, each) for each in pane.chosen]
-                await delete_subscriptions(self.app, self._catalogue, self._resources, chosen, self._removed)
+        pane = self.subscriptions
+        # The pane's own stream, which the cursor may have left a moment ago.
+        target = pane.stream.target if pane.stream else self._stream()
 
-    def _removed(self, _: object) -> None:
-        self._lag.refresh()
+        def refresh(_: object = None) -> None:
+            self._monitor.refresh([target])
+
+        if asked.action == "locate" and pane.stream and pane.current:
+            if isinstance(pane.stream.view.lag_problem, AccessDenied | ConfigError):
+                needs = f"Lag needs an account and a token with {Permission.CONFIG_READ}."
+                raise UsageError("A consumer's place is worked out from its lag.", needs)
+            self.post_message(self.SubscriptionOpened(target, pane.current.subscription))
+        elif asked.action == "create":
+            self._catalogue.require_writable("create a subscription")
+            existing = [each.subscription for each in pane.items]
+            if await self.app.push_screen_wait(SubscriptionForm(self._catalogue, target, existing)):
+                refresh()
+        elif asked.action == "delete" and pane.chosen:
+            chosen = [(target, each) for each in pane.chosen]
+            await delete_subscriptions(self.app, self._catalogue, self._resources, chosen, refresh)
 
     @on(StreamsPane.Asked)
     @work(group="dialog")
@@ -160,17 +219,16 @@ class Sidebar(Vertical):
         from k2tui.tui.screens.stream_forms import OpenStreamForm, StreamForm, delete_stream
 
         catalogue, show = self._catalogue, self.app.push_screen_wait
-        with reporting(self):
-            if asked.action == "read" and self.selected:
-                self.post_message(self.StreamOpened(self.selected))
-            elif asked.action in ("read", "find"):
-                if target := await show(OpenStreamForm(catalogue, self.names)):
-                    self.post_message(self.StreamOpened(target))
-            elif asked.action == "delete":
-                if await delete_stream(self.app, catalogue, target := self._stream()):
-                    self.streams.forget(target)
-            else:
-                catalogue.require_writable(f"{asked.action} a stream")
-                old = await catalogue.stream(self._stream()) if asked.action == "change" else None
-                if stream := await show(StreamForm(catalogue, old)):
-                    self._list_streams(then_select=stream.id)
+        if asked.action == "read" and self.selected:
+            self.post_message(self.StreamOpened(self.selected))
+        elif asked.action in ("read", "find"):
+            if target := await show(OpenStreamForm(catalogue, self.names)):
+                self.post_message(self.StreamOpened(target))
+        elif asked.action == "delete":
+            if await delete_stream(self.app, catalogue, target := self._stream()):
+                self.streams.forget(target)
+        else:
+            catalogue.require_writable(f"{asked.action} a stream")
+            old = await catalogue.stream(self._stream()) if asked.action == "change" else None
+            if stream := await show(StreamForm(catalogue, old)):
+                self._list_streams(then_select=stream.id)

@@ -3,6 +3,7 @@ from datetime import UTC, datetime
 import pytest
 
 from k2tui.account.catalogue import Target
+from k2tui.account.health import StreamHealth, SubscriptionHealth
 from k2tui.account.lag import LagView, Trend
 from k2tui.emulator import Reply
 from k2tui.model import Start, Subscription
@@ -23,10 +24,14 @@ def pane_of(width, **histories):
     made = datetime(2026, 10, 8, tzinfo=UTC)
     subscriptions = [Subscription(name, name, Start("earliest"), made) for name in histories]
     trends = {name: Trend.of(list(zip((0, 10, 20), lags, strict=False))) for name, lags in histories.items()}
+    items = [
+        SubscriptionHealth(each, trends[each.id], may_be_leaked=each.name.endswith("left"))
+        for each in subscriptions
+    ]
     pane = SubscriptionsPane("myrun")
     pane.styles.width = width
-    listed_ms = int(made.timestamp() + 3 * DAY) * 1000
-    return pane, LagView(Target("a", "orders", ""), subscriptions, trends, listed_ms=listed_ms)
+    now_ms = int(made.timestamp() + 3 * DAY) * 1000
+    return pane, StreamHealth(LagView(Target("a", "orders", ""), subscriptions), items, now_ms=now_ms)
 
 
 LAGS = {
@@ -54,7 +59,7 @@ async def test_a_narrow_pane_shows_lag_and_marks_and_the_rest_under_the_cursor()
         await press(pilot, "j", "j")
         await until(pilot, "catching up, 4m left")
         assert row(pilot, " old, ") == ["3d", "old,", "from", "earliest"]
-        assert row(pilot, "lag 2") == ["lag", "2,400,000", "█▄▁"]
+        assert row(pilot, "lag 2") == ["lag", "2,400,000", "█▅▁"]
 
 
 async def test_a_wide_pane_has_a_column_for_each():
@@ -97,11 +102,9 @@ async def test_moving_and_clicking_create_nothing_and_enter_opens(k2):
         await until(pilot, "Nothing subscribes")
         await until(pilot, "orders")
         assert "Streams 3/20" in screen_text(pilot.app)
-        assert [row(pilot, name)[1:] for name in k2.streams] == [
-            ["1d", "public"],
-            ["7d", "http?"],
-            ["7d", "worker"],
-        ]
+        await until(pilot, "1.2k ~24h")
+        assert [row(pilot, name)[1] for name in ("clicks", "legacy")] == ["!", "!"]
+        assert "kept 1d · public" in screen_text(pilot.app)
         await pilot.click(offset=(5, 4))
         await until(pilot, "1,204")
         assert not sent(pilot, Sidebar.StreamOpened)
@@ -109,7 +112,7 @@ async def test_moving_and_clicking_create_nothing_and_enter_opens(k2):
         [located] = await until(pilot, lambda: sent(pilot, Sidebar.SubscriptionOpened))
         assert (located.target.id, located.subscription.name) == (orders.id, "billing")
         assert [each.target for each in sent(pilot, Sidebar.StreamOpened)] == [sidebar.selected]
-    assert set(k2.audit.requests) == {"list_streams", "lag"}
+    assert set(k2.audit.requests) == {"list_streams", "lag", "metrics"}
 
 
 async def test_twenty_streams_scroll_to_the_one_that_is_read(k2):
@@ -172,3 +175,18 @@ async def test_another_profile_leaves_nothing_of_the_last(k2):
         await until(pilot, "O open by id")
         await until(pilot, "Each stream's readers")
         assert (sidebar.names, sidebar.reading) == ([], None)
+
+
+async def test_health_lists_the_worst_first_and_enter_goes_to_it(k2):
+    k2.add_stream("clicks").subscribe("sessions")
+    orders = k2.add_stream("orders")
+    orders.subscribe("billing")
+    grow(orders, 1204)
+    async with showing_sidebar(k2) as (pilot, sidebar):
+        sidebar.run_worker(sidebar.open_health())
+        await until(pilot, "~24h behind, by K2's metrics · expires in ~5d")
+        assert row(pilot, "1,204")[:4] == ["orders", "billing", "1,204", "~24h"]
+        assert screen_text(pilot.app).index("billing") < screen_text(pilot.app).index("sessions")
+        await press(pilot, "enter")
+        [located] = await until(pilot, lambda: sent(pilot, Sidebar.SubscriptionOpened))
+        assert (located.subscription.name, sidebar.selected.name) == ("billing", "orders")

@@ -65,6 +65,10 @@ class ReadActions(ActionGroup):
     def refresh(self) -> None:
         self.sidebar.reload()
 
+    @command("H", "Show the health of the whole account")
+    async def health(self) -> None:
+        await self.sidebar.open_health()
+
     @command("C", "Clean up abandoned subscriptions")
     def clean_up(self) -> None:
         self.sidebar.clean_up(self.stream)

@@ -1,6 +1,6 @@
-"""The pane that lists the account's streams."""
+"""The pane that lists the account's streams, each with its traffic and its worst lag."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
@@ -10,16 +10,20 @@ from textual.content import Content
 from textual.message import Message
 
 from k2tui.account.catalogue import Target
+from k2tui.account.health import AccountHealth, Basis, SubscriptionHealth
 from k2tui.account.streams import http_access, retention_text
 from k2tui.errors import AccessDenied, ConfigError, K2tuiError
 from k2tui.model import MAX_STREAMS, Permission, Stream
 from k2tui.tui.text import MUTED, explain, key_hints, safe
 from k2tui.tui.themes import Palette
 from k2tui.tui.widgets.row_list import Cell, ListColumn, RowList
+from k2tui.tui.widgets.subscriptions import trend_role
+from k2tui.units import format_count
 
 StreamAction = Literal["read", "find", "create", "change", "delete"]
 
-_WIDE = 40
+_FITS_BARS = 26
+_KEEPING_UP_MS = 60_000
 _HTTP = {"off": "", "private": "http", "public": "public", "unknown": "http?"}
 
 
@@ -39,7 +43,7 @@ class StreamsPane(RowList[Target]):
         Binding("E", "ask('change')", "Change the stream's settings"),
         Binding("D", "ask('delete')", "Delete the stream"),
     ]
-    HINTS = (("enter", "read"), ("a", "add"), ("E", "edit"), ("D", "delete"))
+    HINTS = (("enter", "read"), ("H", "health"), ("a", "add"), ("E", "edit"), ("D", "delete"))
 
     @dataclass
     class Asked(Message):
@@ -49,17 +53,23 @@ class StreamsPane(RowList[Target]):
         super().__init__(classes="pane")
         self.border_title = "Streams"
         self.listed: Sequence[Target] | None = None
-        self._problem: K2tuiError | None = None
+        self.problem: K2tuiError | None = None
         self.reading: Target | None = None
+        self._open_ids: Collection[str] = ()
+        self._health = AccountHealth()
 
     def show(self, listed: Sequence[Target] | None, problem: K2tuiError | None = None) -> None:
         """`listed` is None until the streams have been listed."""
         is_first = self.listed is None
-        self.listed, self._problem = listed, problem
+        self.listed, self.problem = listed, problem
         self.border_title = "Streams" if listed is None else f"Streams {len(listed)}/{MAX_STREAMS}"
         self._fill()
         if is_first and self.reading:
             self.select(self.reading.id)
+
+    def show_health(self, health: AccountHealth, open_ids: Collection[str]) -> None:
+        self._health, self._open_ids = health, open_ids
+        self.redraw()
 
     def show_reading(self, target: Target | None) -> None:
         self.reading = target
@@ -82,39 +92,47 @@ class StreamsPane(RowList[Target]):
         return item.id
 
     def sign(self, item: Target) -> str:
-        return "●" if self.reading and item.id == self.reading.id else ""
+        return "●" if item.id in self._open_ids or (self.reading and item.id == self.reading.id) else ""
 
     def columns(self, width: int) -> list[ListColumn]:
-        kept = max((len(_retention(target)) for target in self.items), default=0)
+        """The name comes first: the sparkline gives way to a long one."""
+        longest = max((len(_label(target)) for target in self.items), default=0)
+        has_traffic = any(each.traffic.levels for each in self._health.streams.values())
+        bars = min(max(width - longest - 13, 4), 12) if has_traffic and width >= _FITS_BARS else 0
         return [
             ListColumn("NAME"),
-            ListColumn("KEPT", max(kept, 4), True),
-            ListColumn("INPUT", 13 if width >= _WIDE else 6),
+            *([ListColumn("1h" if self._is_metered else " ", bars)] if bars else []),
+            ListColumn("LAG", 4, True),
+            ListColumn("", 4, True),
         ]
 
+    @property
+    def _is_metered(self) -> bool:
+        return any(each.traffic.basis is Basis.METRICS for each in self._health.streams.values())
+
     def cells(self, item: Target, width: int, colours: Palette) -> dict[str, Cell]:
-        inputs = _inputs(item.stream) if item.stream else []
-        is_open = item.stream and http_access(item.stream) in ("public", "unknown")
+        health, columns = self._health.streams.get(item.id), self.columns(width)
+        worst = health and health.worst
+        ink = colours.text if _label(item) == item.name else colours.warning
+        lag = "" if not worst else "?" if worst.lag is None else format_count(worst.lag)
         return {
-            "NAME": (item.name, colours.text + Style(bold=bool(self.sign(item)))),
-            "KEPT": (_retention(item), colours.muted),
-            "INPUT": (
-                "+".join(inputs if width >= _WIDE else inputs[:1]),
-                colours.warning if is_open else colours.muted,
-            ),
+            columns[1].title: (health.traffic.bars(columns[1].width) if health else "", colours.secondary),
+            "NAME": (_label(item), ink + Style(bold=bool(self.sign(item)))),
+            "LAG": (lag, colours.text if worst and worst.lag else colours.muted),
+            "": _delay(worst, colours) if worst else ("", colours.muted),
         }
 
     def redraw(self) -> None:
         stream = self.current and self.current.stream
-        self.border_subtitle = safe(" + ".join(_inputs(stream))) if stream and self.has_focus else ""
+        self.border_subtitle = _settings(stream) if stream and self.has_focus else ""
         super().redraw()
 
     def note(self) -> Content:
-        if isinstance(self._problem, AccessDenied | ConfigError):
+        if isinstance(self.problem, AccessDenied | ConfigError):
             needs = f"The list needs an account and a token with {Permission.CONFIG_READ}."
             return Content.assemble(safe(needs, MUTED), "\n", key_hints(("O", "open by id")))
-        if self._problem:
-            cause = safe(self._problem.message, "$text-error") if self.items else explain(self._problem)
+        if self.problem:
+            cause = safe(self.problem.message, "$text-error") if self.items else explain(self.problem)
             return Content.assemble(cause, "\n", key_hints(("ctrl+r", "try again")))
         if self.items:
             return Content()
@@ -129,9 +147,20 @@ class StreamsPane(RowList[Target]):
         self.post_message(self.Asked(action))
 
 
-def _retention(target: Target) -> str:
-    return retention_text(target.stream.retention_seconds) if target.stream else ""
+def _label(target: Target) -> str:
+    """Returns its name, with a ! if anyone may be able to send it records."""
+    is_open = target.stream and http_access(target.stream) in ("public", "unknown")
+    return f"{target.name} !" if is_open else target.name
 
 
-def _inputs(stream: Stream) -> list[str]:
-    return list(filter(None, [_HTTP[http_access(stream)], "worker" if stream.worker_binding.enabled else ""]))
+def _delay(worst: SubscriptionHealth, colours: Palette) -> Cell:
+    """Returns how far behind a consumer is in time or, where that is little or unknown, its trend."""
+    if worst.age_ms and (worst.age_ms >= _KEEPING_UP_MS or not worst.sign):
+        is_bad = worst.is_urgent or trend_role(worst) == "error"
+        return worst.behind, colours.error if is_bad else colours.warning
+    return worst.sign, getattr(colours, trend_role(worst))
+
+
+def _settings(stream: Stream) -> Content:
+    inputs = filter(None, [_HTTP[http_access(stream)], "worker" if stream.worker_binding.enabled else ""])
+    return safe(f"kept {retention_text(stream.retention_seconds)} · {'+'.join(inputs)}")

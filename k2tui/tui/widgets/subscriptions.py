@@ -8,33 +8,42 @@ from textual.binding import Binding, BindingType
 from textual.content import Content
 from textual.message import Message
 
-from k2tui.account.cleanup import CROWDED, OLDER_THAN
-from k2tui.account.lag import Direction, LagView, Trend
-from k2tui.errors import AccessDenied, ConfigError
+from k2tui.account.cleanup import CROWDED
+from k2tui.account.health import StreamHealth, SubscriptionHealth
+from k2tui.account.lag import Direction
+from k2tui.errors import AccessDenied, ConfigError, K2tuiError
 from k2tui.model import MAX_SUBSCRIPTIONS, Permission, Subscription
-from k2tui.temporary import is_temporary
 from k2tui.tui.text import MUTED, explain, key_hints, safe
 from k2tui.tui.themes import Palette
 from k2tui.tui.widgets.row_list import Cell, ListColumn, RowList
-from k2tui.units import format_duration, parse_duration
+from k2tui.units import format_count, format_duration, sparkline
 
 SubscriptionAction = Literal["locate", "create", "delete"]
 
 _FITS_AGE, _FITS_TREND, _FITS_START = 30, 40, 50
 _UNCUT_NAME = 12
-_BARS = "▁▂▃▄▅▆▇█"
 _MOST_BARS = 8
-_SIGNS = {  # each with its colour's role
-    Direction.UNKNOWN: ("", "muted"),
-    Direction.CAUGHT_UP: ("✓", "success"),
-    Direction.KEEPING_UP: ("✓", "success"),
-    Direction.CATCHING_UP: ("▼", "secondary"),
-    Direction.STEADY: ("=", "muted"),
-    Direction.FALLING_BEHIND: ("▲", "error"),
+_STALE_S = 30
+_OUTLOOKS = {  # each with its colour's role
+    Direction.UNKNOWN: ("measuring its trend…", "muted"),
+    Direction.CAUGHT_UP: ("caught up", "success"),
+    Direction.KEEPING_UP: ("keeping up", "success"),
+    Direction.CATCHING_UP: ("catching up, {}", "secondary"),
+    Direction.STEADY: ("steady", "muted"),
+    Direction.FALLING_BEHIND: ("falling behind, {}", "error"),
 }
 
 
-class SubscriptionsPane(RowList[Subscription]):
+def outlook(consumer: SubscriptionHealth) -> str:
+    return _OUTLOOKS[consumer.trend.direction][0].format(consumer.pace)
+
+
+def trend_role(consumer: SubscriptionHealth) -> str:
+    """Returns the name of the palette's colour for its trend."""
+    return _OUTLOOKS[consumer.trend.direction][1]
+
+
+class SubscriptionsPane(RowList[SubscriptionHealth]):
     DEFAULT_CSS = """
     SubscriptionsPane {
         height: 1fr;
@@ -57,65 +66,64 @@ class SubscriptionsPane(RowList[Subscription]):
     def __init__(self, run_id: str) -> None:
         super().__init__(classes="pane")
         self.border_title = "Subscriptions"
-        self.view = LagView()
+        self.stream: StreamHealth | None = None
         self._run_id = run_id
         self._marks: set[str] = set()
 
     @property
     def chosen(self) -> list[Subscription]:
         """The marked ones or, if there are none, the one under the cursor."""
-        marked = [each for each in self.items if each.id in self._marks]
-        return marked or ([self.current] if self.current else [])
+        marked = [each.subscription for each in self.items if self.key(each) in self._marks]
+        return marked or ([self.current.subscription] if self.current else [])
 
-    def show(self, view: LagView) -> None:
-        is_another = view.target != self.view.target
-        self.view, subscriptions = view, view.subscriptions or []
-        self._marks &= {each.id for each in subscriptions}
-        count = "" if view.subscriptions is None else f" {len(subscriptions)}/{MAX_SUBSCRIPTIONS}"
-        self.border_title = Content.assemble("Subscriptions", (count, _crowding_style(len(subscriptions))))
-        # Applications come first, so that a crowd of leaks cannot bury them.
-        self.set_items(sorted(subscriptions, key=lambda each: is_temporary(each.name)))
+    def show(self, stream: StreamHealth | None) -> None:
+        is_another = (stream and stream.target.id) != (self.stream and self.stream.target.id)
+        self.stream, items = stream, stream.subscriptions if stream else []
+        self._marks &= set(map(self.key, items))
+        count = (
+            f" {len(items)}/{MAX_SUBSCRIPTIONS}" if stream and stream.view.subscriptions is not None else ""
+        )
+        self.border_title = Content.assemble("Subscriptions", (count, _crowding_style(len(items))))
+        self.set_items(items)
         self.border_subtitle = self._warning()
         if is_another:
             self.action_first()
 
-    def key(self, item: Subscription) -> str:
-        return item.id
+    def key(self, item: SubscriptionHealth) -> str:
+        return item.subscription.id
 
-    def sign(self, item: Subscription) -> str:
-        return "■" if item.id in self._marks else ""
+    def sign(self, item: SubscriptionHealth) -> str:
+        return "■" if self.key(item) in self._marks else ""
 
     def columns(self, width: int) -> list[ListColumn]:
         return [
             ListColumn("NAME"),
             *([ListColumn("START", 8)] if width >= _FITS_START else []),
             *([ListColumn("AGE", 4, True)] if width >= _FITS_AGE else []),
-            ListColumn(
-                "LAG", max([3, *(len(_lag_text(self._trend(each).lag)) for each in self.items)]), True
-            ),
+            ListColumn("LAG", max([3, *(len(_lag_text(each.lag)) for each in self.items)]), True),
             ListColumn("TREND", 9) if width >= _FITS_TREND else ListColumn("", 1),
         ]
 
-    def cells(self, item: Subscription, width: int, colours: Palette) -> dict[str, Cell]:
-        trend = self._trend(item)
-        sign, role = _SIGNS[trend.direction]
-        words = f"{sign} {_pace(trend)}"
-        if self._may_be_leaked(item):
+    def cells(self, item: SubscriptionHealth, width: int, colours: Palette) -> dict[str, Cell]:
+        sign, words, role = item.sign, f"{item.sign} {item.pace}", trend_role(item)
+        if item.may_be_leaked:
             sign, words, role = "?", "leaked?", "warning"
-        ink = colours.muted if is_temporary(item.name) else colours.text
+        name, ink = item.subscription.name, colours.muted if item.is_temporary else colours.text
         return {
-            "NAME": ("this k2tui", colours.accent) if self._run_id in item.name else (item.name, ink),
-            "START": (item.start_at.type, colours.muted),
-            "AGE": (self._age(item), colours.muted),
-            "LAG": (_lag_text(trend.lag), colours.muted if trend.lag is None else ink),
+            "NAME": ("this k2tui", colours.accent) if self._run_id in name else (name, ink),
+            "START": (item.subscription.start_at.type, colours.muted),
+            "AGE": (self._age(item.subscription), colours.muted),
+            "LAG": (_lag_text(item.lag), colours.muted if item.lag is None else ink),
             "TREND": (words, getattr(colours, role)),
             "": (sign, getattr(colours, role)),
         }
 
     def note(self) -> Content:
-        view = self.view
+        if self.stream is None:
+            return safe("Each stream's readers are shown here.", MUTED)
+        view, stale_s = self.stream.view, self.stream.lag_age_seconds or 0
         if view.subscriptions is None:
-            return self._why_unlisted()
+            return _why_unlisted(view.problem)
         lines = self._about(self.current) if self.current and self.has_focus else []
         if not view.subscriptions:
             lines += [safe("Nothing subscribes to this stream.", MUTED), key_hints(("a", "add one"))]
@@ -125,6 +133,8 @@ class SubscriptionsPane(RowList[Subscription]):
             lines.append(safe(f"Lag needs an account and {Permission.CONFIG_READ}.", MUTED))
         elif view.lag_problem:
             lines.append(safe(view.lag_problem.message, "$text-warning"))
+        if view.subscriptions and stale_s >= _STALE_S:
+            lines.append(safe(f"Lag as of {format_duration(stale_s)} ago.", MUTED))
         return Content("\n").join(lines)
 
     def action_open(self) -> None:
@@ -132,51 +142,30 @@ class SubscriptionsPane(RowList[Subscription]):
 
     def action_mark(self) -> None:
         if self.current:
-            self._marks ^= {self.current.id}
+            self._marks ^= {self.key(self.current)}
             self.action_move(1)
             self.redraw()
 
     def action_ask(self, action: SubscriptionAction) -> None:
         self.post_message(self.Asked(action))
 
-    def _trend(self, subscription: Subscription) -> Trend:
-        return self.view.trends.get(subscription.id, Trend())
-
     def _age(self, subscription: Subscription) -> str:
-        return format_duration((self.view.listed_ms - subscription.created_ms) / 1000)
+        return format_duration((self.stream.now_ms - subscription.created_ms) / 1000) if self.stream else ""
 
-    def _may_be_leaked(self, subscription: Subscription) -> bool:
-        """Only a hint. The clean-up screen gathers the evidence."""
-        return (
-            is_temporary(subscription.name)
-            and self._run_id not in subscription.name
-            and self.view.listed_ms - subscription.created_ms >= parse_duration(OLDER_THAN)
-            and not self._trend(subscription).shows_reading
-        )
-
-    def _why_unlisted(self) -> Content:
-        problem = self.view.problem
-        if isinstance(problem, AccessDenied):
-            needs = f"The list needs a token with {Permission.CONFIG_READ} or {Permission.CONSUME}."
-            return Content.assemble(safe(problem.message, "$text-error"), "\n", safe(needs, MUTED))
-        if problem:
-            return explain(problem)
-        return safe("Loading…" if self.view.target else "Each stream's readers are shown here.", MUTED)
-
-    def _about(self, subscription: Subscription) -> list[Content]:
-        trend = self._trend(subscription)
-        colour = f"$text-{_SIGNS[trend.direction][1]}"
-        lag = "lag unknown" if trend.lag is None else f"lag {trend.lag:,}"
+    def _about(self, item: SubscriptionHealth) -> list[Content]:
+        subscription, colour = item.subscription, f"$text-{trend_role(item)}"
+        lag = "lag unknown" if item.lag is None else f"lag {item.lag:,}"
         may_be_cut = len(subscription.name) > _UNCUT_NAME and self._run_id not in subscription.name
         return [
             *([safe(subscription.name)] if may_be_cut else []),
             safe(f"{self._age(subscription)} old, from {subscription.start_at.type}", MUTED),
-            Content.assemble(lag, " ", (_sparkline(trend.lags), colour)),
-            *([] if trend.lag is None else [safe(_outlook(trend), colour)]),
+            Content.assemble(lag, " ", (_lag_bars(item.trend.lags[-_MOST_BARS:]), colour)),
+            *([safe(f"{item.behind} behind")] if item.behind else []),
+            *([] if item.lag is None else [safe(outlook(item), colour)]),
         ]
 
     def _warning(self) -> Content:
-        count, leaks = len(self.items), sum(map(self._may_be_leaked, self.items))
+        count, leaks = len(self.items), sum(each.may_be_leaked for each in self.items)
         if count >= CROWDED:
             words = f"{MAX_SUBSCRIPTIONS - count} left" if count < MAX_SUBSCRIPTIONS else "full"
         elif leaks:
@@ -187,6 +176,13 @@ class SubscriptionsPane(RowList[Subscription]):
         return Content.assemble((words, colour), " · ", key_hints(("C", "clean up")))
 
 
+def _why_unlisted(problem: K2tuiError | None) -> Content:
+    if isinstance(problem, AccessDenied):
+        needs = f"The list needs a token with {Permission.CONFIG_READ} or {Permission.CONSUME}."
+        return Content.assemble(safe(problem.message, "$text-error"), "\n", safe(needs, MUTED))
+    return explain(problem) if problem else safe("Loading…", MUTED)
+
+
 def _crowding_style(count: int) -> str:
     return (
         "bold $text-error" if count >= MAX_SUBSCRIPTIONS else "bold $text-warning" if count >= CROWDED else ""
@@ -194,40 +190,10 @@ def _crowding_style(count: int) -> str:
 
 
 def _lag_text(lag: int | None) -> str:
-    return "unknown" if lag is None else f"{lag:,}" if lag < 1_000_000 else _rounded(lag)
+    return "unknown" if lag is None else f"{lag:,}" if lag < 1_000_000 else format_count(lag)
 
 
-def _rounded(number: float) -> str:
-    """`0.4`, `12`, `1.2k`, `36M`."""
-    unit = ""
-    for larger in "kMG":
-        if number >= 999.5:
-            number, unit = number / 1000, larger
-    return f"{number:.{2 if number >= 1 else 1}g}{unit}" if number < 9.95 else f"{number:.0f}{unit}"
-
-
-def _pace(trend: Trend) -> str:
-    if trend.catch_up_seconds is not None:
-        return f"{format_duration(trend.catch_up_seconds)} left"
-    if trend.direction is Direction.FALLING_BEHIND:
-        return f"+{_rounded(trend.per_second)}/s"
-    return "steady" if trend.direction is Direction.STEADY else ""
-
-
-def _outlook(trend: Trend) -> str:
-    return {
-        Direction.UNKNOWN: "measuring its trend…",
-        Direction.CAUGHT_UP: "caught up",
-        Direction.KEEPING_UP: "keeping up",
-        Direction.CATCHING_UP: f"catching up, {_pace(trend)}",
-        Direction.STEADY: "steady",
-        Direction.FALLING_BEHIND: f"falling behind, {_pace(trend)}",
-    }[trend.direction]
-
-
-def _sparkline(lags: Sequence[int]) -> str:
-    lags = lags[-_MOST_BARS:]
-    if len(lags) < 2:
-        return ""
-    low, spread = min(lags), max(max(lags) - min(lags), len(_BARS) - 1)  # a record or two is no hill
-    return "".join(_BARS[(lag - low) * (len(_BARS) - 1) // spread] for lag in lags)
+def _lag_bars(lags: Sequence[int]) -> str:
+    """Returns a sparkline from the lowest lag up, since a large one changes by a small share."""
+    # A record or two is no hill.
+    return sparkline([lag - min(lags) for lag in lags], least_top=7) if lags[1:] else ""

@@ -1,0 +1,146 @@
+"""The health screen: every stream and subscription of the account, worst first."""
+
+from collections.abc import Callable, Sequence
+from typing import ClassVar
+
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.content import Content
+from textual.widgets import Static
+
+from k2tui.account.health import AccountHealth, HealthRow, SubscriptionHealth
+from k2tui.tui.screens.dialog import Dialog
+from k2tui.tui.text import MUTED, key_hints, safe, safe_lines
+from k2tui.tui.themes import Palette
+from k2tui.tui.widgets.row_list import Cell, ListColumn, RowList
+from k2tui.tui.widgets.subscriptions import outlook, trend_role
+from k2tui.units import format_duration
+
+_WIDE = 110
+_RIGHT = ("LAG", "BEHIND", "EXPIRES", "AS OF")
+
+
+class HealthList(RowList[HealthRow]):
+    DEFAULT_CSS = "HealthList > .note { height: 4; border-top: solid $border-blurred; }"
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("enter", "open", "Go to the consumer, or the stream")]
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._widths: dict[str, int] = {}
+
+    def show(self, rows: Sequence[HealthRow]) -> None:
+        """The cursor stays on the worst row as figures come in, until the user moves it."""
+        at_top = not self.items or self.current is self.items[0]
+        texts = [row.cells() for row in rows]
+        self._widths = {
+            title: max(len(each[title]) for each in texts) for title in (texts[0] if rows else ())
+        }
+        self.set_items(rows)
+        if at_top:
+            self.action_first()
+
+    def key(self, item: HealthRow) -> str:
+        return f"{item.stream.target.id} {item.only.subscription.id if item.only else ''}"
+
+    def columns(self, width: int) -> list[ListColumn]:
+        """A narrow window leaves the expiry and the figure's age to the lines under the list."""
+        is_wide = width >= _WIDE
+        most = {"STREAM": width // 7, "SUBSCRIPTION": width // 5, "TRAFFIC": 12 if is_wide else 7}
+        return [
+            ListColumn(
+                title, is_wide + max(min(needed, most.get(title, needed)), len(title)), title in _RIGHT
+            )
+            for title, needed in self._widths.items()
+            if needed and title != "NOTE" and (is_wide or title not in ("EXPIRES", "AS OF"))
+        ] + [ListColumn("NOTE")]
+
+    def cells(self, item: HealthRow, width: int, colours: Palette) -> dict[str, Cell]:
+        only = item.only
+        ink = colours.text if only and not only.is_temporary else colours.muted
+        alarm = colours.error if only and only.is_urgent else None
+        styles = {
+            "STREAM": colours.text,
+            "TREND": getattr(colours, trend_role(only)) if only else ink,
+            "EXPIRES": alarm or colours.muted,
+            "TRAFFIC": colours.secondary,
+            "AS OF": colours.muted,
+            "NOTE": alarm or colours.warning,
+        }
+        texts = item.cells(12 if width >= _WIDE else 7)
+        return {title: (text, styles.get(title, ink)) for title, text in texts.items()}
+
+    def note(self) -> Content:
+        if (row := self.current) is None:
+            return safe("Loading…", MUTED)
+        stream, traffic = row.stream, row.stream.traffic
+        name = stream.target.name + (f" › {row.only.subscription.name}" if row.only else "")
+        facts = [f"Traffic: {traffic.summary}."] if traffic.basis else []
+        if stream.lag_age_seconds is not None:
+            facts.append(f"Lag as of {format_duration(stream.lag_age_seconds)} ago.")
+        lines = [
+            Content.assemble(safe(name, "bold"), "  ", safe(", ".join(row.notes), "$text-warning")),
+            *([safe(_diagnosis(row.only))] if row.only and row.only.lag is not None else []),
+            safe(stream.view.problem.message if stream.view.problem else " ".join(facts), MUTED),
+        ]
+        return Content("\n").join(lines)
+
+    def action_open(self) -> None:
+        self.screen.dismiss(self.current)
+
+
+def _diagnosis(consumer: SubscriptionHealth) -> str:
+    parts = [outlook(consumer)]
+    if consumer.behind:
+        parts.append(f"{consumer.behind} behind, by {consumer.age_basis}")
+    if consumer.expires_in_ms:
+        parts.append(f"expires in ~{format_duration(consumer.expires_in_ms / 1000)}")
+    return " · ".join(parts)
+
+
+class HealthDialog(Dialog[HealthRow]):
+    """Gives the row that the user wants to go to."""
+
+    DEFAULT_CSS = """
+    HealthDialog.-full {
+        #dialog { width: 96%; max-width: 150; }
+        HealthList { height: 1fr; }
+        #sources { padding: 0 1; }
+    }
+    """
+    AUTO_FOCUS = "HealthList"
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("ctrl+r", "refresh", "Ask again"),
+        Binding("q,H", "cancel", "Close the health screen"),
+    ]
+
+    def __init__(
+        self, snapshot: Callable[[], AccountHealth], refresh: Callable[[], None], run_id: str
+    ) -> None:
+        super().__init__("Health", None, classes="-full")
+        self._snapshot = snapshot
+        self._ask_again = refresh
+        self._run_id = run_id
+        self._shown: AccountHealth | None = None
+        self._list = HealthList()
+
+    def compose_body(self) -> ComposeResult:
+        yield self._list
+        yield Static(id="sources")
+
+    def on_mount(self) -> None:
+        self._show()
+        self.set_interval(0.1, self._show)
+
+    def action_refresh(self) -> None:
+        self._ask_again()
+
+    def _show(self) -> None:
+        if (health := self._snapshot()) is not self._shown:
+            self._shown = health
+            self._list.show(health.rows(own_run=self._run_id))
+            self.query_one("#sources", Static).update(safe_lines("\n".join(health.notes), MUTED))
+        row = self._list.current
+        step = "clean up" if row and row.leaks else "where is it?" if row and row.is_behind else "read"
+        hints = key_hints(("enter", step), ("ctrl+r", "refresh"), ("esc", "close"))
+        if (line := self.query_one("#hints", Static)).content != hints:
+            line.update(hints)
