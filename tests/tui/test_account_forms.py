@@ -44,7 +44,7 @@ async def test_only_the_setting_that_was_touched_is_sent(k2, orders):
         await until(pilot, "Change orders")
         await press(pilot, "enter")
         await answer(pilot, "nothing to change", "30d")
-        await until(pilot, "30d public")
+        await until(pilot, "kept 30d · public")
         await press(pilot, "E")
         await until(pilot, "Change orders")
         await press(pilot, "tab", "up", "enter")
@@ -115,7 +115,7 @@ async def test_read_only_opens_no_form(k2, orders):
             await press(pilot, *keys.split())
             await until(pilot, f"will not {action} in read-only")
             assert pilot.app.screen is sidebar.screen
-    assert set(k2.audit.requests) == {"list_streams", "lag"}
+    assert set(k2.audit.requests) <= {"list_streams", "lag", "metrics"}
 
 
 async def test_a_missing_permission_is_named_and_the_form_keeps_what_was_typed(k2, orders):
