@@ -15,7 +15,7 @@ from k2tui.api.produce import (
 from k2tui.api.retry import Backoff, RequestBudget, RetryPolicy
 from k2tui.api.stream import MAX_BATCH_RECORDS, StreamClient
 from k2tui.api.transport import checked_url, default_endpoint, is_loopback
-from k2tui.api.wire import TOKENS_PAGE, Batch
+from k2tui.api.wire import TOKENS_PAGE, LeasedBatch
 
 __all__ = [
     "BUCKET_MS",
@@ -24,8 +24,8 @@ __all__ = [
     "AccountClient",
     "Backlog",
     "Backoff",
-    "Batch",
     "K2Clock",
+    "LeasedBatch",
     "Outgoing",
     "ProduceRequest",
     "RequestBudget",

@@ -153,10 +153,10 @@ class StreamClient(Client):
 
     async def consume(
         self, subscription_id: str, worker_id: str, max_records: int = MAX_BATCH_RECORDS
-    ) -> wire.Batch | None:
+    ) -> wire.LeasedBatch | None:
         """Returns the batch that this worker holds or else the next, or None if there is nothing to read."""
 
-        async def attempt() -> wire.Batch:
+        async def attempt() -> wire.LeasedBatch:
             async with self.open_batch(subscription_id, worker_id, max_records) as reply:
                 return wire.decode_batch(await reply.read())
 

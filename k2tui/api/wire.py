@@ -14,7 +14,7 @@ from k2tui.model import Permission, Record, SentRecord
 from k2tui.printable import printable
 
 T = TypeVar("T")
-AnyBatch = TypeVar("AnyBatch", "Batch", "SentBatch")
+AnyBatch = TypeVar("AnyBatch", "LeasedBatch", "SentBatch")
 
 HEAD_BYTES = 16_384
 TOKENS_PAGE = "https://dash.cloudflare.com/?to=/:account/api-tokens"
@@ -62,7 +62,7 @@ class _Done(Struct):
             raise ValueError("it reports a failure, but no K2 error")
 
 
-class Batch(Struct, frozen=True):
+class LeasedBatch(Struct, frozen=True):
     """Records leased to one worker. `id` is None when there was nothing to read."""
 
     id: BatchId | None = msgspec.field(name="batch_id")
@@ -98,7 +98,7 @@ class _Opening(Struct):
 
 
 DONE = msgspec.json.Decoder(_Done)
-_BATCH = msgspec.json.Decoder(Envelope[Batch])
+_BATCH = msgspec.json.Decoder(Envelope[LeasedBatch])
 _SENT_BATCH = msgspec.json.Decoder(Envelope[SentBatch])
 _OPENING = msgspec.json.Decoder(Envelope[_Opening])
 
@@ -124,7 +124,7 @@ def decode(body: bytes | bytearray, decoder: msgspec.json.Decoder[T]) -> T:
         raise bad_reply(named.get(bytes(opening), str(error))) from None
 
 
-def decode_batch(body: bytes | bytearray) -> Batch:
+def decode_batch(body: bytes | bytearray) -> LeasedBatch:
     return _identified(decode(body, _BATCH).result)
 
 

@@ -183,7 +183,7 @@ class Worker:
         finally:
             context.reporter.count(in_flight=-1)
 
-    async def _work_on(self, leased: api.Batch) -> None:
+    async def _work_on(self, leased: api.LeasedBatch) -> None:
         context, records = self._context, leased.records
         assert leased.id is not None
         batch = Batch(leased.id, records, self._worker_id, context.attempts.number(records))
