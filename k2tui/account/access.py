@@ -6,7 +6,7 @@ from contextlib import suppress
 from msgspec import Struct
 
 from k2tui.account.catalogue import Catalogue, Target
-from k2tui.api import ProduceRequest
+from k2tui.api import BUCKET_MS, ProduceRequest
 from k2tui.errors import AccessDenied, ConfigError, K2Error, ServiceError
 from k2tui.model import Account, Permission, Stream
 
@@ -15,6 +15,7 @@ PURPOSES = {
     Permission.CONSUME: "read records and manage subscriptions",
     Permission.PRODUCE: "send and redrive records",
     Permission.CONFIG_WRITE: "create, change and delete streams",
+    Permission.ANALYTICS: "see traffic, and lag in time",
 }
 
 _INVALID_REQUEST = 10204
@@ -38,7 +39,7 @@ class Access(Struct, frozen=True):
         return self.grants[permission].allowed is True
 
     def lacks(self) -> list[str]:
-        """A line on each permission that was refused."""
+        """Returns a line on each permission that was refused."""
         refused = [permission for permission, grant in self.grants.items() if grant.allowed is False]
         return [f"The token lacks {each}, which it needs to {PURPOSES[each]}." for each in refused]
 
@@ -85,7 +86,9 @@ async def check_access(catalogue: Catalogue, *, writes: bool = False) -> Access:
 
     target = await _sample_stream(catalogue, streams, can_list=bool(read.allowed))
     untried = Grant(None, "not tried in read-only mode" if writes else "not tried")
-    grants = dict.fromkeys(PURPOSES, untried) | {Permission.CONFIG_READ: read}
+    grants = {Permission.CONFIG_READ: read} | dict.fromkeys(
+        (Permission.CONSUME, Permission.PRODUCE, Permission.CONFIG_WRITE), untried
+    )
     if target:
         grants[Permission.CONSUME] = await _try(catalogue.client(target).subscriptions())
     else:
@@ -100,6 +103,14 @@ async def check_access(catalogue: Catalogue, *, writes: bool = False) -> Access:
         elif read.allowed is None:
             grants[Permission.CONFIG_WRITE] = read
     return Access(grants, account_id, accounts, streams)
+
+
+async def try_metrics(catalogue: Catalogue, access: Access) -> Grant:
+    """Tries Account Analytics Read. It is apart from the others, since k2tui does well without it."""
+    if not access.account_id:
+        return Grant(None, "no account id is set")
+    stream_id, now = access.streams[0].id if access.streams else _NO_STREAM, catalogue.clock.now_ms()
+    return await _try(catalogue.control.traffic(access.account_id, [stream_id], now - BUCKET_MS, now))
 
 
 async def _sample_stream(catalogue: Catalogue, streams: list[Stream], *, can_list: bool) -> Target | None:

@@ -1,33 +1,39 @@
-"""Tests what k2tui assumes about K2 and K2 does not promise, on two temporary subscriptions.
+"""Tests what k2tui assumes about K2 and K2 does not promise, on temporary subscriptions.
 
-The first is read the plain way: one worker, one batch at a time. The second is read the way that a replay
-seeks: several workers, each hanging up on its reply and then asking again. They must give the same records.
+The start of a stream is read plainly, by one worker. It is then read as a replay reads: hanging up on replies
+and asking again, asking side by side, and by the reader itself. Every way must give the same records.
 """
 
 import asyncio
 import statistics
 import time
-from collections.abc import Callable
+from collections import Counter
 from enum import StrEnum
+from functools import partial
 from itertools import accumulate
 
 from msgspec import Struct
 
 from k2tui.account.catalogue import Catalogue, Target
-from k2tui.account.probe import Exchange, Probe
-from k2tui.api import Batch
+from k2tui.account.probe import Exchange, PlainRead, Probe
+from k2tui.account.source import source_of
+from k2tui.api import MAX_BATCH_RECORDS
 from k2tui.api.transport import MAX_REPLY_BYTES
-from k2tui.errors import ConfigError, ServiceError
-from k2tui.model import Lag, Record
-from k2tui.reading.plan import MARGIN_MS
-from k2tui.temporary import TemporarySubscription, TempResources
+from k2tui.errors import AccessDenied, ConfigError, ServiceError
+from k2tui.model import Lag, Permission
+from k2tui.reading import MARGIN_MS
+from k2tui.temporary import TempResources
 from k2tui.units import format_duration, format_size, now_ms, plural
 
 _LAG_TRIES = 4
 _LAG_PAUSE_S = 0.5
+_CLOCK_TOLERANCE_MS = 5000
+_TOO_FEW = "the stream gave too few records"
+_EXPIRED = "the oldest records expired during the test; run it again"
+_NO_CONFIG_READ = "it needs an account id and K2 Config Read"
 
 
-class Outcome(StrEnum):
+class Verdict(StrEnum):
     HOLDS = "ok"
     DIFFERS = "differs"  # k2tui notices this by itself, and does without
     FAILS = "FAILED"
@@ -37,136 +43,277 @@ class Outcome(StrEnum):
 
 class Check(Struct, frozen=True):
     assumption: str
-    outcome: Outcome
+    verdict: Verdict
     detail: str
 
 
-async def examine(
-    catalogue: Catalogue, run: TempResources, target: Target, clock: Callable[[], int] = now_ms
-) -> list[Check]:
-    """Reads the stream's oldest 10,000 records or so, twice. No detail holds anything from a record."""
-    client, account_id = catalogue.client(target), catalogue.settings.account_id
-    began = clock()
-    async with (
-        run.subscription(client, "replay", "earliest", account_id) as plain,
-        run.subscription(client, "replay", "earliest", account_id) as seeking,
-    ):
-        skew = _clock_check((await client.retry.run(plain.describe)).created_ms, began, clock())
-        probe = Probe(client.retry)
-        whole = await probe.read_plainly(plain)
-        records = [record for exchange in whole if exchange.batch for record in exchange.batch.records]
-        lag = await _lag_checks(catalogue, target, plain, seeking, len(records))
-        pairs = await probe.read_seeking(seeking, len(records)) if records else []
+async def examine(catalogue: Catalogue, resources: TempResources, target: Target) -> list[Check]:
+    """Reads up to about 40,000 of the stream's oldest records, four times. No detail is from a record."""
+    target = await catalogue.describe(target)
+    source = source_of(catalogue, resources, target)
+    subscribe = partial(resources.subscription, source.client, "replay", "earliest", source.account_id)
+    probe, began_ms = Probe(source), now_ms()
+    async with subscribe() as plain, subscribe() as unread:
+        created_ms = (await source.client.retry.run(plain.describe)).created_ms
+        clock = _clock_check(created_ms, began_ms, now_ms(), catalogue.clock.offset_ms)
+        read = await probe.read_plainly(plain, created_ms)
+        lag = await _measure_lag(catalogue, target, plain.id, unread.id, len(read.hashes))
+        metrics = await _metrics_check(catalogue, target, unread.id)
+        pairs = await probe.read_peeking(unread, min(len(read.hashes), read.size))
+    peeked = [again.hashes for _, again in pairs]
+    log = _from_first_of(read.hashes, peeked[0] if peeked else [])
+    has_expired = len(log) < len(read.hashes)
+    async with subscribe() as subscription:
+        side_by_side = await probe.read_side_by_side(subscription, read) if log else ([], None)
+    replayed = await probe.replay(len(log)) if log else ([], False)
+    is_one_sequence = lag.status != "unsupported"
     return [
-        _order_check(records, [again.batch for _, again in pairs if again.batch]),
+        _order_check(log, peeked),
         _lease_check(pairs),
-        _disorder_check(records),
-        _key_order_check(whole),
-        *lag,
-        skew,
-        _access_check(await catalogue.describe(target)),
+        _side_by_side_check(log, *side_by_side),
+        _stall_check(read),
+        _late_check(read),
+        _expiry_check(read, has_expired=has_expired),
+        _disorder_check(read.stamps, is_one_sequence=is_one_sequence),
+        _replay_check(log, *replayed),
+        _speed_check(read),
+        _key_order_check(read.batches),
+        _length_check(read.batches),
+        *_lag_checks(lag, len(read.hashes), has_expired=has_expired),
+        metrics,
+        clock,
+        _access_check(target),
         *_measurements(probe.exchanges),
     ]
 
 
-async def _lag_checks(
-    catalogue: Catalogue,
-    target: Target,
-    read: TemporarySubscription,
-    unread: TemporarySubscription,
-    acked: int,
-) -> list[Check]:
-    reported, exact = "Config Read shows lag", "Lag falls by exactly what is acked"
+def _from_first_of(log: list[int], later: list[int]) -> list[int]:
+    """Returns `log` from where a later read began, since its oldest records may have expired in between."""
+    return log[log.index(later[0]) :] if later and later[0] in log else []
+
+
+def _order_check(log: list[int], batches: list[list[int]]) -> Check:
+    check = partial(Check, "Batches follow the log, whatever the worker")
+    if len(batches) < 2 or not log:
+        return check(Verdict.UNTESTED, _TOO_FEW if len(batches) < 2 else _EXPIRED)
+    pairs = list(zip(log, (each for batch in batches for each in batch), strict=False))
+    if wrong := sum(plain != other for plain, other in pairs):
+        detail = f"{wrong:,} of {len(pairs):,} records were out of place, so a replay's order is not safe"
+        return check(Verdict.FAILS, detail)
+    return check(Verdict.HOLDS, f"{len(batches)} workers got {len(pairs):,} records in order")
+
+
+def _lease_check(pairs: list[tuple[Exchange, Exchange]]) -> Check:
+    check = partial(Check, "A lease outlives hanging up on its reply")
+    known = [(cut.head.batch_id, cut, again) for cut, again in pairs if cut.head and cut.head.batch_id]
+    if lost := sum(again.batch_id != batch_id for batch_id, _, again in known):
+        return check(Verdict.FAILS, f"{plural(lost, 'batch')} came back changed; use --no-skip")
+    if kept := sum(cut.size < again.size for _, cut, again in known):
+        return check(Verdict.HOLDS, f"{plural(kept, 'batch')} came back under the same id")
+    return check(Verdict.UNTESTED, "no reply was long enough to cut short after its batch id")
+
+
+def _side_by_side_check(log: list[int], batches: list[Exchange], alone: Exchange | None) -> Check:
+    check = partial(Check, "Consumes side by side leave no hole between them")
+    leased = Counter(each for batch in batches for each in batch.hashes)
+    total, afterwards = leased.total(), alone.hashes if alone else []
+    if log and log[0] not in leased and log[0] not in afterwards:
+        return check(Verdict.UNTESTED, _EXPIRED)
+    covered = 0
+    while covered < len(log) and leased[log[covered]]:
+        leased[log[covered]] -= 1
+        covered += 1
+    if covered < min(total, len(log)):
+        if afterwards[:1] != [log[covered]]:
+            return check(Verdict.FAILS, "they left one, and a worker that then asked alone did not get it")
+        detail = "K2 gave back what did not fit after later batches; k2tui asks alone to fill such a hole"
+        return check(Verdict.DIFFERS, detail)
+    if len(batches) < 2:
+        return check(Verdict.UNTESTED, _TOO_FEW)
+    return check(Verdict.HOLDS, f"{len(batches)} workers each asked for {batches[0].asked:,} records at once")
+
+
+def _stall_check(read: PlainRead) -> Check:
+    check = partial(Check, "Replies are empty only at the end of the log")
+    if read.withheld:
+        detail = f"they stayed empty at a lag of {read.withheld:,}; a replay then says so, and exits 1"
+        return check(Verdict.DIFFERS, detail)
+    if read.stalls_s:
+        longest = max(read.stalls_s)
+        detail = f"they were empty in mid-log for {longest:.1f} s; k2tui waits 30 s with lag, 10 s without"
+        return check(Verdict.DIFFERS, detail)
+    if not read.hashes:
+        return check(Verdict.UNTESTED, _TOO_FEW)
+    return check(Verdict.HOLDS, f"none was empty within the first {plural(len(read.hashes), 'record')}")
+
+
+def _late_check(read: PlainRead) -> Check:
+    check = partial(Check, "A consume that failed is not carried out later")
+    if read.late_consumes:
+        detail = "one was, after its retry had been acked; k2tui asks again under each worker id that failed"
+        return check(Verdict.DIFFERS, detail)
+    if not read.failures:
+        return check(Verdict.UNTESTED, "no consume failed")
+    return check(Verdict.HOLDS, f"none of {plural(read.failures, 'failed consume')} was seen to be")
+
+
+def _expiry_check(read: PlainRead, *, has_expired: bool) -> Check:
+    check = partial(Check, "Records stay while they are being read")
+    if has_expired:
+        return check(Verdict.DIFFERS, "retention took the oldest; a read that it overtakes reports a gap")
+    if not read.hashes:
+        return check(Verdict.UNTESTED, _TOO_FEW)
+    return check(Verdict.HOLDS, "a second read began at the same record")
+
+
+def _disorder_check(stamps: list[int], *, is_one_sequence: bool) -> Check:
+    check = partial(Check, f"Timestamps are out of order by under {format_duration(MARGIN_MS / 1000)}")
+    if len(stamps) < 2:
+        return check(Verdict.UNTESTED, _TOO_FEW)
+    worst = max(newest - stamp for newest, stamp in zip(accumulate(stamps, max), stamps, strict=True))
+    detail = f"at most {worst / 1000:.3f} s in {len(stamps):,} records"
+    if worst < MARGIN_MS:
+        return check(Verdict.HOLDS, detail)
+    if is_one_sequence:
+        return check(Verdict.FAILS, f"{detail}; use --no-skip, and no --until")
+    return check(Verdict.DIFFERS, f"{detail}; k2tui trusts none where lag is unsupported")
+
+
+def _replay_check(log: list[int], replayed: list[int], has_gap: bool) -> Check:
+    check = partial(Check, "A replay gives what a plain read gives")
+    if not (expected := _from_first_of(log, replayed)):
+        return check(Verdict.UNTESTED, _EXPIRED if log else _TOO_FEW)
+    if replayed[: len(expected)] == expected:
+        return check(Verdict.HOLDS, f"the same {plural(len(expected), 'record')}, in the same order")
+    if has_gap:
+        return check(Verdict.DIFFERS, "it did not, and it reported a gap")
+    return check(Verdict.FAILS, "it gave other records, and reported no gap; use --no-skip")
+
+
+def _speed_check(read: PlainRead) -> Check:
+    check = partial(Check, "A full batch comes within seconds")
+    if not read.batches:
+        return check(Verdict.UNTESTED, _TOO_FEW)
+    slowest = max(read.batches, key=lambda batch: batch.total_s)
+    detail = f"the slowest was {plural(len(slowest.hashes), 'record')} in {slowest.total_s:.1f} s"
+    if read.is_slow:
+        return check(Verdict.DIFFERS, f"{detail}, so k2tui asks for fewer than {MAX_BATCH_RECORDS:,}")
+    return check(Verdict.HOLDS, detail)
+
+
+def _key_order_check(batches: list[Exchange]) -> Check:
+    check = partial(Check, "A reply opens with its batch id and first time")
+    if not batches:
+        return check(Verdict.UNTESTED, _TOO_FEW)
+    if all(each.head and each.head.batch_id and each.head.first_ms is not None for each in batches):
+        return check(Verdict.HOLDS, "so --since can skip what comes before it")
+    return check(Verdict.DIFFERS, "its keys are in another order, so --since downloads more")
+
+
+def _length_check(batches: list[Exchange]) -> Check:
+    check = partial(Check, "A reply states its length")
+    if not batches:
+        return check(Verdict.UNTESTED, _TOO_FEW)
+    if all(batch.has_length for batch in batches):
+        return check(Verdict.HOLDS, "so the size of a skipped batch is known")
+    return check(Verdict.DIFFERS, "it does not, so the price of skipped batches is an estimate")
+
+
+class _LagSeen(Struct, frozen=True):
+    status: str | None = None  # None: K2 would not say
+    fall: int | None = None
+    seconds: float = 0
+
+
+async def _measure_lag(
+    catalogue: Catalogue, target: Target, read_id: str, unread_id: str, acked: int
+) -> _LagSeen:
     began = time.monotonic()
     for attempt in range(_LAG_TRIES):
         await asyncio.sleep(attempt * _LAG_PAUSE_S)
         try:
             lags = {each.id: each.lag for each in await catalogue.lags(target)}
-        except (ServiceError, ConfigError) as error:
-            why = f"it needs an account id and K2 Config Read: {error.message}"
-            return [Check(reported, Outcome.UNTESTED, why), Check(exact, Outcome.UNTESTED, "no lag")]
+        except (ServiceError, ConfigError):
+            return _LagSeen()
         # Both come from one reply, so records that arrive meanwhile add to both.
-        ahead, behind = lags.get(read.id, Lag()), lags.get(unread.id, Lag())
+        ahead, behind = lags.get(read_id, Lag()), lags.get(unread_id, Lag())
         fall = None if ahead.count is None or behind.count is None else behind.count - ahead.count
         if fall == acked or ahead.status == "unsupported":
             break
-    if fall is None:
-        why = f"K2 says it is {ahead.status}; k2tui shows it as unknown"
-        return [Check(reported, Outcome.DIFFERS, why), Check(exact, Outcome.UNTESTED, "no lag")]
-    shown = Check(reported, Outcome.HOLDS, "K2 says it is available")
-    if not acked:
-        return [shown, Check(exact, Outcome.UNTESTED, "the stream gave no records")]
-    detail = f"it fell by {fall:,} for {acked:,} acked, within {time.monotonic() - began:.1f} s"
-    return [shown, Check(exact, Outcome.HOLDS if fall == acked else Outcome.FAILS, detail)]
+    return _LagSeen(ahead.status, fall, time.monotonic() - began)
 
 
-def _order_check(records: list[Record], batches: list[Batch]) -> Check:
-    assumption = "Batches follow the log, whatever the worker"
-    sought = [record for batch in batches for record in batch.records]
-    if len(batches) < 2 or len(records) < 2:
-        return Check(assumption, Outcome.UNTESTED, "the stream gave too few records")
-    if not sought or sought[0] not in records:
-        return Check(assumption, Outcome.UNTESTED, "the oldest records expired during the test; run it again")
-    pairs = list(zip(records[records.index(sought[0]) :], sought, strict=False))
-    if wrong := sum(plain != other for plain, other in pairs):
-        detail = f"{wrong:,} of {len(pairs):,} records were out of place, so a replay's order is not safe"
-        return Check(assumption, Outcome.FAILS, detail)
-    return Check(assumption, Outcome.HOLDS, f"{len(batches)} workers got {len(pairs):,} records in order")
+def _lag_checks(lag: _LagSeen, acked: int, *, has_expired: bool) -> list[Check]:
+    shown, single = partial(Check, "Config Read shows lag"), partial(Check, "The log is one sequence")
+    exact = partial(Check, "Lag falls by exactly what is acked")
+    no_lag = exact(Verdict.UNTESTED, "no lag")
+    if lag.status is None:
+        return [
+            shown(Verdict.UNTESTED, _NO_CONFIG_READ),
+            single(Verdict.UNTESTED, "only lag can show it"),
+            no_lag,
+        ]
+    if lag.fall is None:
+        unknown = shown(Verdict.DIFFERS, f"K2 says it is {lag.status}; k2tui shows it as unknown")
+        if lag.status == "unsupported":
+            return [unknown, single(Verdict.DIFFERS, "it may be several, so k2tui reads all of it"), no_lag]
+        return [unknown, single(Verdict.UNTESTED, "only lag can show it"), no_lag]
+    detail = f"it fell by {lag.fall:,} for {acked:,} acked, within {lag.seconds:.1f} s"
+    if has_expired or not acked:
+        fall = exact(Verdict.UNTESTED, _EXPIRED if has_expired else _TOO_FEW)
+    elif lag.fall < acked:
+        fall = exact(Verdict.DIFFERS, f"{detail}; it is late, so a consumer may be further on than shown")
+    else:
+        fall = exact(Verdict.HOLDS if lag.fall == acked else Verdict.FAILS, detail)
+    return [
+        shown(Verdict.HOLDS, "K2 says it is available"),
+        single(Verdict.HOLDS, "K2 can measure its lag"),
+        fall,
+    ]
 
 
-def _lease_check(pairs: list[tuple[Exchange, Exchange]]) -> Check:
-    assumption = "A lease outlives hanging up on its reply"
-    known = [(cut, again) for cut, again in pairs if cut.head and cut.head.batch_id]
-    if lost := sum(
-        not (cut.head and again.batch and again.batch.id == cut.head.batch_id) for cut, again in known
-    ):
-        return Check(assumption, Outcome.FAILS, f"{plural(lost, 'batch')} came back changed; use --no-skip")
-    if kept := sum(cut.size < again.size for cut, again in known):
-        return Check(assumption, Outcome.HOLDS, f"{plural(kept, 'batch')} came back under the same id")
-    return Check(assumption, Outcome.UNTESTED, "no reply was long enough to cut short after its batch id")
+async def _metrics_check(catalogue: Catalogue, target: Target, subscription_id: str) -> Check:
+    check = partial(Check, "Metrics answer the queries that k2tui makes")
+    if target.stream is None:
+        return check(Verdict.UNTESTED, _NO_CONFIG_READ)
+    try:
+        account_id, now = await catalogue.account_id(), catalogue.clock.now_ms()
+        traffic = await catalogue.control.traffic(account_id, [target.id], now - 3_600_000, now)
+        await catalogue.control.backlogs(account_id, {target.stream: [subscription_id]})
+    except AccessDenied:
+        return check(Verdict.UNTESTED, f"it needs {Permission.ANALYTICS}")
+    except ServiceError as error:
+        return check(Verdict.DIFFERS, f"health is estimated without them: {error.message}")
+    size = format_size(sum(traffic.get(target.id, {}).values()))
+    return check(Verdict.HOLDS, f"traffic and lag; the stream took about {size} in the last hour")
 
 
-def _disorder_check(records: list[Record]) -> Check:
-    assumption = f"Timestamps are out of order by under {format_duration(MARGIN_MS / 1000)}"
-    if len(records) < 2:
-        return Check(assumption, Outcome.UNTESTED, "the stream gave too few records")
-    stamps = [record.timestamp_ms for record in records]
-    worst = max(newest - stamp for newest, stamp in zip(accumulate(stamps, max), stamps, strict=True))
-    detail = f"at most {worst / 1000:.3f} s in {len(records):,} records"
-    if worst >= MARGIN_MS:
-        return Check(assumption, Outcome.FAILS, f"{detail}; use --no-skip, and no --until")
-    return Check(assumption, Outcome.HOLDS, detail)
+def _clock_check(created_ms: int, earliest_ms: int, latest_ms: int, offset_ms: int) -> Check:
+    """`created_ms` is by K2's clock, and fell between the next two times by this machine's."""
+    check = partial(Check, "K2's clock agrees with this machine's")
 
+    def distance(correction_ms: int) -> int:
+        return max(earliest_ms + correction_ms - created_ms, created_ms - latest_ms - correction_ms, 0)
 
-def _key_order_check(whole: list[Exchange]) -> Check:
-    assumption = "A reply opens with its batch id and first time"
-    if not whole:
-        return Check(assumption, Outcome.UNTESTED, "the stream gave no records")
-    if all(each.head and each.head.batch_id and each.head.first_ms is not None for each in whole):
-        return Check(assumption, Outcome.HOLDS, "so --since can skip what comes before it")
-    return Check(assumption, Outcome.DIFFERS, "its keys are in another order, so --since downloads more")
-
-
-def _clock_check(created_ms: int, earliest_ms: int, latest_ms: int) -> Check:
-    apart = max(earliest_ms - created_ms, created_ms - latest_ms, 0) / 1000
-    if apart < 5:
-        return Check("K2's clock agrees with this machine's", Outcome.HOLDS, "within 5 s")
-    detail = f"they are {format_duration(apart)} apart, and so is a time such as --since 2h"
-    return Check("K2's clock agrees with this machine's", Outcome.DIFFERS, detail)
+    if distance(offset_ms) >= _CLOCK_TOLERANCE_MS:
+        apart = format_duration(distance(offset_ms) / 1000)
+        return check(Verdict.FAILS, f"its replies' dates do not show it, so --since 2h is out by {apart}")
+    if offset_ms:
+        return check(Verdict.DIFFERS, f"they are {abs(offset_ms) / 1000:,.0f} s apart, so k2tui goes by K2's")
+    return check(Verdict.HOLDS, "within 5 s")
 
 
 def _access_check(target: Target) -> Check:
-    assumption = "K2 says whether the HTTP input is public"
+    check = partial(Check, "K2 says whether the HTTP input is public")
     if target.stream is None or not target.stream.http.enabled:
-        why = "the input is off" if target.stream else "it needs an account id and K2 Config Read"
-        return Check(assumption, Outcome.UNTESTED, why)
+        return check(Verdict.UNTESTED, "the input is off" if target.stream else _NO_CONFIG_READ)
     if target.stream.http.authentication is None:
-        return Check(assumption, Outcome.DIFFERS, "it does not, so k2tui shows that as unknown")
-    return Check(assumption, Outcome.HOLDS, "it is public" if target.stream.is_public else "it is private")
+        return check(Verdict.DIFFERS, "it does not, so k2tui shows that as unknown")
+    return check(Verdict.HOLDS, "it is public" if target.stream.is_public else "it is private")
 
 
 def _measurements(exchanges: list[Exchange]) -> list[Check]:
-    waits = [exchange.seconds * 1000 for exchange in exchanges]
+    waits = [exchange.wait_s * 1000 for exchange in exchanges]
     largest = max(exchanges, key=lambda exchange: exchange.size)
     found = {
         "Time until a batch starts to arrive": (
@@ -175,4 +322,4 @@ def _measurements(exchanges: list[Exchange]) -> list[Check]:
         "Largest reply": f"{format_size(largest.size)}; k2tui takes {format_size(MAX_REPLY_BYTES)}",
         "Compression of replies": largest.encoding or "none",
     }
-    return [Check(name, Outcome.MEASURED, detail) for name, detail in found.items()]
+    return [Check(name, Verdict.MEASURED, detail) for name, detail in found.items()]

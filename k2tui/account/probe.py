@@ -1,77 +1,205 @@
-"""Reads a subscription in the two ways that the doctor compares, and notes each reply."""
+"""Reads the start of a stream in each of the ways that the doctor compares, and notes every reply."""
 
 import asyncio
 import time
+from collections.abc import Callable, Iterable
 from functools import partial
+from typing import Any
 
 from msgspec import Struct
 
-from k2tui.api import MAX_BATCH_RECORDS, Batch, RetryPolicy, wire
+from k2tui.api import MAX_BATCH_RECORDS, wire
+from k2tui.capture import Block
+from k2tui.model import Gap, Record
+from k2tui.reading import Plan, Reader, Source
 from k2tui.temporary import TemporarySubscription
 
-_WORKERS = 4
-_MOST_BATCHES = 5
-_EMPTY_TRIES = 3
+_WORKERS = 3
+_SLOW_BATCH_S = 3.0  # a batch that takes longer is not followed by a larger one
+_FIRST_SIZE, _GROWTH = 80, 5
+_MOST_BATCHES = 12
 _PAUSE_S = 0.5
+# How long replies may stay empty, as in a replay: with a lag of zero, with no lag to be had, with lag left.
+_QUIET_S, _QUIET_WITHOUT_LAG_S, _QUIET_DESPITE_LAG_S = 2.0, 10.0, 30.0
 
 
 class Exchange(Struct, frozen=True):
-    """One consume call. `batch` is None if we hung up on it."""
+    """One consume and its reply. It keeps a hash of each record, and nothing else of it but the time."""
 
-    head: wire.Head | None
-    batch: Batch | None
+    asked: int
+    head: wire.Head | None  # None: there was no batch
+    batch_id: str | None  # None too if we hung up
+    hashes: list[int]
+    stamps: list[int]
     size: int
-    seconds: float  # until the reply began
+    wait_s: float  # until the reply began
+    total_s: float
     encoding: str
+    has_length: bool
+
+
+class PlainRead(Struct):
+    """What one worker got, a batch at a time. The other ways of reading are judged against it."""
+
+    hashes: list[int] = []
+    stamps: list[int] = []
+    batches: list[Exchange] = []
+    size: int = _FIRST_SIZE  # the most records that were worth asking for
+    is_slow: bool = False
+    stalls_s: list[float] = []  # the length of each run of empty replies that older records followed
+    withheld: int = 0  # what lag still showed when replies had stayed empty too long
+    failures: int = 0
+    late_consumes: int = 0
 
 
 class Probe:
-    def __init__(self, retry: RetryPolicy) -> None:
-        self._retry = retry
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._failures = 0
         self.exchanges: list[Exchange] = []
 
-    async def read_plainly(self, subscription: TemporarySubscription) -> list[Exchange]:
-        whole: list[Exchange] = []
-        wanted = MAX_BATCH_RECORDS
-        while wanted > 0 and len(whole) < _MOST_BATCHES:
-            exchange = await self._consume(subscription, "plain", wanted)
-            if not (exchange.batch and exchange.batch.id):
+    async def read_plainly(self, subscription: TemporarySubscription, created_ms: int) -> PlainRead:
+        """Reads in growing batches, until it has more than the workers could take side by side."""
+        read, may_grow, has_failed = PlainRead(), True, False
+        while len(read.batches) < _MOST_BATCHES:
+            # A worker that holds a batch gets it whole, so more than one record shows a late consume.
+            size, failures = 1 if has_failed else read.size, self._failures
+            exchange = await self._consume(subscription, "plain", size)
+            if not exchange.batch_id:
+                exchange = await self._wait_for_more(subscription, size, read, created_ms)
+            if not exchange.batch_id:
                 break
-            await self._retry.run(partial(subscription.ack, exchange.batch.id, "plain"))
-            whole.append(exchange)
-            wanted -= len(exchange.batch.records)
-        return whole
+            await self._source.client.retry.run(partial(subscription.ack, exchange.batch_id, "plain"))
+            read.hashes += exchange.hashes
+            read.stamps += exchange.stamps
+            read.late_consumes += len(exchange.hashes) > size
+            read.failures, has_failed = self._failures, self._failures > failures
+            if has_failed:
+                await asyncio.sleep(_PAUSE_S)
+            read.batches.append(exchange)
+            if may_grow and size == read.size:
+                read.is_slow = exchange.total_s > _SLOW_BATCH_S and size < MAX_BATCH_RECORDS
+                may_grow = not read.is_slow and size < MAX_BATCH_RECORDS
+                factor = _SLOW_BATCH_S / exchange.total_s if read.is_slow else _GROWTH
+                read.size = min(max(round(size * factor), _FIRST_SIZE), MAX_BATCH_RECORDS)
+            largest = min(max(len(batch.hashes) for batch in read.batches), read.size)
+            if not may_grow and len(read.hashes) > _WORKERS * largest:
+                break
+        return read
 
-    async def read_seeking(
-        self, subscription: TemporarySubscription, records: int
+    async def _wait_for_more(
+        self, subscription: TemporarySubscription, size: int, read: PlainRead, created_ms: int
+    ) -> Exchange:
+        began, lag = time.monotonic(), (await self._source.lag(subscription.id)).count
+        patience = _QUIET_WITHOUT_LAG_S if lag is None else _QUIET_DESPITE_LAG_S if lag else _QUIET_S
+        exchange = await self._consume(subscription, "plain", size, patience)
+        if not exchange.stamps:
+            read.withheld = lag or 0
+        elif exchange.stamps[0] < created_ms - 1000 * _QUIET_WITHOUT_LAG_S:  # too old to have just arrived
+            read.stalls_s.append(time.monotonic() - began - exchange.total_s)
+        return exchange
+
+    async def read_peeking(
+        self, subscription: TemporarySubscription, count: int
     ) -> list[tuple[Exchange, Exchange]]:
-        """For each worker, the reply that it hung up on and the one that it got on asking again."""
-        size = max(records // _WORKERS, 1)
-        glimpses: dict[str, Exchange] = {}
-        for worker in (f"seeking-{number}" for number in range(_WORKERS)):
-            glimpse = await self._consume(subscription, worker, size, hang_up=True)
-            if glimpse.head is None:
+        """Returns, for each worker in turn, the reply that it hung up on and the one that it then got."""
+        size = max(count // _WORKERS, 1)
+        peeks: dict[str, Exchange] = {}
+        for worker in (f"peeking-{number}" for number in range(min(_WORKERS, count))):
+            peek = await self._consume(subscription, worker, size, _QUIET_WITHOUT_LAG_S, hang_up=True)
+            if peek.head is None:
                 break
-            glimpses[worker] = glimpse
+            peeks[worker] = peek
         # Backwards, so that K2 cannot pass by having dropped every lease and granting them anew.
-        again = {worker: await self._consume(subscription, worker, size) for worker in reversed(glimpses)}
-        return [(glimpse, again[worker]) for worker, glimpse in glimpses.items()]
+        again = {worker: await self._consume(subscription, worker, size) for worker in reversed(peeks)}
+        return [(peek, again[worker]) for worker, peek in peeks.items()]
+
+    async def read_side_by_side(
+        self, subscription: TemporarySubscription, read: PlainRead
+    ) -> tuple[list[Exchange], Exchange | None]:
+        """Returns the batches of workers that ask at once, and then that of one that asks alone."""
+        async with asyncio.TaskGroup() as tasks:
+            asking = [
+                tasks.create_task(self._consume(subscription, f"side-{number}", read.size))
+                for number in range(_WORKERS)
+            ]
+        batches = [task.result() for task in asking if task.result().hashes]
+        if set(read.hashes) <= {each for batch in batches for each in batch.hashes}:
+            return batches, None
+        return batches, await self._consume(subscription, "alone", _FIRST_SIZE, _QUIET_WITHOUT_LAG_S)
+
+    async def replay(self, count: int) -> tuple[list[int], bool]:
+        """Runs k2tui's own replay over the same records. Returns their hashes, and whether it saw a gap."""
+        sink = _HashSink(count)
+        await Reader(self._source, Plan(replay=True, follow=False), sink).run()
+        return sink.hashes, sink.has_gap
 
     async def _consume(
-        self, subscription: TemporarySubscription, worker: str, size: int, *, hang_up: bool = False
+        self,
+        subscription: TemporarySubscription,
+        worker: str,
+        size: int,
+        patience_s: float = 0,
+        *,
+        hang_up: bool = False,
     ) -> Exchange:
+        """Asks until a batch comes, or replies have been empty for `patience_s`."""
+
         async def attempt() -> Exchange:
             began = time.monotonic()
             async with subscription.open_batch(worker, size) as reply:
-                seconds = time.monotonic() - began
+                wait_s = time.monotonic() - began
                 head = wire.read_head(await reply.read(wire.HEAD_BYTES))
                 batch = None if hang_up and head else wire.decode_batch(await reply.read())
-                head = head or (wire.Head() if batch and batch.id else None)
-                return Exchange(head, batch, len(reply.body), seconds, reply.encoding)
+                records = batch.records if batch else []
+                return Exchange(
+                    asked=size,
+                    head=head or (wire.Head() if records else None),
+                    batch_id=batch.id if batch else None,
+                    hashes=list(map(_hash, records)),
+                    stamps=[record.timestamp_ms for record in records],
+                    size=len(reply.body),
+                    wait_s=wait_s,
+                    total_s=time.monotonic() - began,
+                    encoding=reply.encoding,
+                    has_length=reply.length is not None,
+                )
 
-        for tries in range(_EMPTY_TRIES):  # one empty reply is weak evidence
-            await asyncio.sleep(_PAUSE_S if tries else 0)
-            self.exchanges.append(await self._retry.run(attempt))
-            if self.exchanges[-1].head:
-                break
-        return self.exchanges[-1]
+        def count_failure(_: object) -> None:
+            self._failures += 1
+
+        deadline = time.monotonic() + patience_s
+        while True:
+            exchange = await self._source.client.retry.run(attempt, count_failure)
+            self.exchanges.append(exchange)
+            if exchange.head or time.monotonic() >= deadline:
+                return exchange
+            await asyncio.sleep(_PAUSE_S)
+
+
+def _hash(record: Record) -> int:
+    return hash((record.timestamp_ms, record.content, *record.headers.items()))
+
+
+def _hashes(blocks: Iterable[Block]) -> list[int]:
+    return [_hash(record) for block in blocks for record in block.records]
+
+
+class _HashSink:
+    transform = staticmethod(_hashes)
+    needs_order = True
+
+    def __init__(self, count: int) -> None:
+        self._count = count
+        self.hashes: list[int] = []
+        self.has_gap = False
+
+    async def compute(self, function: Callable[..., Any], /, *arguments: Any) -> Any:
+        return function(*arguments)
+
+    async def put(self, hashes: list[int], /) -> bool:
+        self.hashes += hashes
+        return len(self.hashes) < self._count
+
+    def mark(self, gap: Gap) -> None:
+        self.has_gap = True

@@ -350,7 +350,10 @@ _SETUP_COMMANDS = [
         "doctor",
         "doctor:doctor",
         "Check the settings, the keyring and what the token may do",
-        [_connection(Option("-s --stream STREAM", "also test how K2 behaves, on it", nargs="?", const=""))],
+        [
+            _connection(Option("-s --stream STREAM", "also test how K2 behaves, on it", nargs="?", const="")),
+            _JSON,
+        ],
         ["doctor", "doctor --stream orders"],
     ),
     Subcommand(

@@ -1,10 +1,12 @@
 """`k2tui doctor`, on a K2 that behaves as assumed and on ones that do not."""
 
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from k2tui.emulator import Reply
+from k2tui.account import probe
+from k2tui.emulator import Hold, Late, Reply
 
 SECRET = b"card 4242 "
 
@@ -12,7 +14,13 @@ SECRET = b"card 4242 "
 @pytest.fixture(autouse=True)
 def _no_pauses(monkeypatch):
     monkeypatch.setattr("k2tui.account.doctor._LAG_PAUSE_S", 0)
-    monkeypatch.setattr("k2tui.account.probe._PAUSE_S", 0)
+    for name, seconds in {
+        "_PAUSE_S": 0.01,
+        "_QUIET_S": 0,
+        "_QUIET_WITHOUT_LAG_S": 0,
+        "_SLOW_BATCH_S": 100,
+    }.items():
+        monkeypatch.setattr(probe, name, seconds)
 
 
 @pytest.fixture
@@ -51,38 +59,99 @@ def test_without_a_good_token_it_reports_the_rest_and_exits_1(call, token, cause
     assert cause in result.err
 
 
+def examined(call, *options, status=0, **more):
+    """The outcome of each assumption that did not hold, by the first three words of its name."""
+    result = call("doctor", "--json", "--stream", "orders", *options, **more)
+    checks = [line for line in result.objects if line["section"] == "assumptions"]
+    assert (result.status, len(checks)) == (status, 20), result.err
+    outcomes = {" ".join(check["name"].split()[:3]): check["outcome"] for check in checks}
+    return {name: outcome for name, outcome in outcomes.items() if outcome in ("differs", "FAILED")}
+
+
 def test_with_a_stream_it_tests_each_assumption_and_changes_nothing(k2, call, orders):
+    orders.fill(25_000, [(0, SECRET, {})], 800, 90_000)
     settings = dict(orders.settings)
     result = call("doctor", "--stream", "orders")
     outcomes = [line.split()[0] for line in result.out.split("assumes about K2\n")[1].splitlines()[::2]]
-    assert (result.status, outcomes) == (0, ["ok"] * 8 + ["measured"] * 3)
+    assert (result.status, outcomes) == (0, ["ok"] * 4 + ["not"] + ["ok"] * 12 + ["measured"] * 3)
     assert "card" not in result.out + result.err
-    assert (orders.names(), len(orders.records()), orders.settings) == (["billing"], 800, settings)
+    assert (orders.names(), orders.log.end, orders.settings) == (["billing"], 25_800, settings)
     assert "billing" not in k2.audit.touched
 
 
-def test_differences_that_k2tui_copes_with_are_no_failure(k2, call, orders):
-    k2.switches.records_first = k2.switches.gzip = True
-    k2.switches.lag = "unsupported"
-    k2.advance(600)
-    result = call("doctor", "--stream", env={"K2_STREAM_ID": "orders"})
-    assert result.status == 0
-    assert {row(result, name)[0] for name in ("A reply opens", "shows lag", "K2's clock")} == {"differs"}
-    assert result.out.split()[-4:] == ["Compression", "of", "replies", "gzip"]
+def test_the_report_as_json_has_typed_values_and_no_token(k2, call, orders):
+    result = call("doctor", "--json", "--token", k2.token_for("read", "analytics"))
+    lines = {line["name"]: line for line in result.objects}
+    assert lines["token"] == {
+        "section": "settings",
+        "name": "token",
+        "value": "(hidden)",
+        "source": "from --token",
+    }
+    assert (lines["profile"]["value"], lines["read_only"]["value"]) == (None, False)
+    allowed = [line["allowed"] for line in result.objects if line["section"] == "permissions"]
+    assert allowed == [True, False, False, False, True]
+
+
+def test_replies_of_another_form_and_another_clock_are_no_failure(k2, call, orders):
+    k2.switches.records_first = k2.switches.gzip = k2.switches.chunked = True
+    k2.switches.metrics = False
+    k2.advance(-3 * 3600)
+    names = ("A reply opens", "A reply states", "Metrics answer the", "K2's clock agrees")
+    assert examined(call) == dict.fromkeys(names, "differs")
+
+
+def test_a_remainder_that_is_given_back_is_caught(k2, call, orders):
+    orders.fill(30_000, [(0, b"", {})], 800, 900_000)
+    k2.switches.reserves, k2.switches.batch_records = True, 400
+    holds = [Hold() for _ in range(3)]
+    with ThreadPoolExecutor() as threads:  # keeps the three side by side on however slow a machine
+        k2.script("consume", *[None] * 10, *holds)
+        threads.submit(
+            lambda: ([hold.reached.wait(60) for hold in holds], [hold.release() for hold in holds])
+        )
+        assert examined(call) == {"Consumes side by": "differs"}
+
+
+@pytest.mark.parametrize("seconds", [0.2, 1000])
+def test_a_stall_is_caught_however_long_it_is(call, orders, monkeypatch, seconds):
+    monkeypatch.setattr(probe, "_QUIET_DESPITE_LAG_S", 30 if seconds < 1 else 0.05)
+    orders.stall(100, seconds)
+    assert examined(call) == {"Replies are empty": "differs"}
+
+
+def test_a_late_consume_is_caught(k2, call, orders):
+    k2.script("consume", Late())
+    assert examined(call) == {"A consume that": "differs"}
+
+
+def test_time_for_each_record_is_caught(k2, call, orders, monkeypatch):
+    monkeypatch.setattr(probe, "_SLOW_BATCH_S", 0.005)
+    k2.switches.record_seconds = 0.0001
+    assert examined(call) == {"A full batch": "differs"}
+
+
+def test_expiry_ahead_of_the_reader_is_caught(call, orders):
+    orders.expire_ahead(100, 50)
+    assert examined(call) == {"Records stay while": "differs"}
+
+
+def test_two_sequences_are_caught(k2, call):
+    k2.add_stream("orders").append_partitioned([(60_000 * minute, b"", {}) for minute in range(100)])
+    assert examined(call) == dict.fromkeys(
+        ("Timestamps are out", "Config Read shows", "The log is"), "differs"
+    )
 
 
 def test_disorder_past_the_margin_is_a_failure(call, orders):
     orders.append([(400_000, b"", {}), (0, b"", {})])
-    result = call("doctor", "--stream", "orders")
-    assert (result.status, row(result, "Timestamps")[0]) == (1, "FAILED")
+    assert examined(call, status=1) == {"Timestamps are out": "FAILED"}
 
 
 def test_a_batch_that_comes_back_changed_is_a_failure(k2, call, orders):
     other = b'{"success":true,"result":{"batch_id":"other","records":[{"timestamp_ms":1,"content":""}]}}'
-    k2.script("consume", *[None] * 8, Reply(200, other))  # one batch, three empty replies, four glimpses
-    result = call("doctor", "--stream", "orders")
-    assert result.status == 1
-    assert row(result, "A lease outlives")[0] == row(result, "Batches follow")[0] == "FAILED"
+    k2.script("consume", *[None] * 8, Reply(200, other))  # three batches, two empty replies, three peeks
+    assert examined(call, status=1) == {"A lease outlives": "FAILED", "Batches follow the": "FAILED"}
 
 
 def test_an_empty_stream_proves_nothing(k2, call):
