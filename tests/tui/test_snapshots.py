@@ -13,7 +13,6 @@ from syrupy.extensions.single_file import SingleFileSnapshotExtension, WriteMode
 
 from k2tui import units
 from k2tui.account import cleanup, lag
-from k2tui.account.catalogue import Catalogue
 from k2tui.config import Settings
 from k2tui.demo.story import Story
 from k2tui.emulator import LocalK2
@@ -34,17 +33,19 @@ class Text(SingleFileSnapshotExtension):
 @pytest.fixture
 def demo(monkeypatch):
     """Whatever depends on how fast this machine is has been fixed or left out."""
-    progress, list_lag = StreamFeed.snapshot, Catalogue.listing
+    progress, lag_view = StreamFeed.snapshot, lag.LagMonitor.view
 
-    async def without_our_own(catalogue, target):
-        listing = await list_lag(catalogue, target)
-        others = [each for each in listing.subscriptions if not each.name.startswith("k2tui-")]
-        return replace(listing, subscriptions=others)
+    def without_our_own(monitor, target):
+        view = lag_view(monitor, target)
+        others = view.subscriptions and [each for each in view.subscriptions if each.name[:6] != "k2tui-"]
+        return replace(view, subscriptions=others)
 
     monkeypatch.setattr(units, "time", SimpleNamespace(time_ns=lambda: NOON_MS * 1_000_000))
     monkeypatch.setattr(StreamFeed, "snapshot", lambda feed: replace(progress(feed), rate=3, bytes=5_000_000))
-    monkeypatch.setattr(Catalogue, "listing", without_our_own)
-    monkeypatch.setattr(lag.Trend, "of", classmethod(lambda cls, samples: cls(lags=(samples[-1][1],))))
+    monkeypatch.setattr(lag.LagMonitor, "view", without_our_own)
+    monkeypatch.setattr(
+        lag.Trend, "of", classmethod(lambda cls, samples: cls(lags=[lag for _, lag in samples[-1:]]))
+    )
     monkeypatch.setattr(cleanup, "WATCH_SECONDS", 0.01)
     monkeypatch.chdir(Path.cwd().anchor)
     with LocalK2(clock=units.now_ms) as k2:
