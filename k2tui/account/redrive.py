@@ -99,6 +99,7 @@ class Redrive:
         self.sent_before = 0  # left out, or with `again` sent once more
         self.in_doubt_before = SentRange()  # a redrive that stopped may have stored these
         self._catalogue = catalogue
+        self._run_id = resources.id
         self._options = options
         self._ledger = Ledger(ledger_path, source.id if source else "", destination.id)
         self._letters = Capture(resources.scratch(), catalogue.settings.capture_limit)
@@ -308,10 +309,10 @@ class Redrive:
 
     async def _audience(self) -> str:
         try:
-            names = [each.name for each in await self._catalogue.subscriptions(self.destination)]
+            listed = await self._catalogue.subscriptions(self.destination)
         except (ServiceError, ConfigError) as error:
             return f"All of its subscriptions will receive them, but they cannot be listed. {error.message}"
-        if not names:
+        if not (names := [each.name for each in listed if self._run_id not in each.name]):
             return "It has no subscriptions, so nothing will receive them yet."
         return f"{plural(len(names), 'subscription')} will receive them: {', '.join(names)}."
 

@@ -84,10 +84,30 @@ async def test_a_second_try_after_an_unknown_outcome_keeps_the_id(k2, catalogue,
     k2.script("produce", 10212)
     async with show(await dialog(catalogue, Record(1, b"once"))) as pilot:
         await pilot.press("ctrl+s")
-        await until(pilot, "may or may not be stored")
+        await until(pilot, "It may be stored.")
         await send(pilot)
     first, second = orders.records()
     assert first[1:] == second[1:]
+
+
+async def test_an_edited_dead_letter_goes_to_the_target_and_not_back_among_the_dead(k2, catalogue, orders):
+    dead = k2.add_stream("orders_dlq")
+    letter = Record(1, b"1", {"k2kit-id": "old", "k2kit-dlq-error": "no", "kind": "order"})
+    form = SendDialog(catalogue, await catalogue.resolve("orders_dlq"), ["orders", "orders_dlq"], letter)
+    async with show(form) as pilot:
+        await type_text(pilot, "2")
+        await send(pilot)
+    [(_, content, headers)] = orders.records()
+    assert headers.pop("k2kit-id") != "old"
+    assert (content, headers, dead.records()) == (b"21", {"kind": "order", "k2tui-original-id": "old"}, [])
+
+
+async def test_a_header_written_as_in_http_is_refused(k2, catalogue, orders):
+    async with show(await dialog(catalogue)) as pilot:
+        pilot.app.screen.query_one("#headers", TextArea).text = "content-type: text/plain; charset=utf-8"
+        await pilot.press("ctrl+s")
+        await until(pilot, "would be named")
+    assert orders.records() == []
 
 
 async def test_read_only_sends_nothing(k2, orders):

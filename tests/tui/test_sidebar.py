@@ -11,6 +11,7 @@ from k2tui.tui.sidebar import Sidebar
 from k2tui.tui.widgets.subscriptions import SubscriptionsPane
 from tests.support.account import DAY, catalogue_for, grow
 from tests.tui.harness import press, screen_text, show, type_text, until
+from tests.tui.running import running, settings_for
 from tests.tui.sidebars import sent, showing_sidebar
 
 
@@ -190,3 +191,13 @@ async def test_health_lists_the_worst_first_and_enter_goes_to_it(k2):
         await press(pilot, "enter")
         [located] = await until(pilot, lambda: sent(pilot, Sidebar.SubscriptionOpened))
         assert (located.subscription.name, sidebar.selected.name) == ("billing", "orders")
+
+
+async def test_a_dead_letter_stream_is_read_whole_and_a_replay_says_its_size_first(k2):
+    k2.add_stream("orders_dlq", [(k2.now_ms() - 5 * 3_600_000, b"old letter" + b"." * 89_990, {})])
+    async with running(settings_for(k2, "orders_dlq")) as pilot:
+        await until(pilot, "old letter")
+        await press(pilot, "r")
+        await until(pilot, "About 90 kB of records to download")
+        await type_text(pilot, "1h")
+        await until(pilot, "About 0 B of records to download")

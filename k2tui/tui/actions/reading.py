@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from k2tui.account.catalogue import Target
+from k2tui.account.redrive import is_dead_letter_stream
 from k2tui.errors import K2tuiError, TooManySubscriptions, UsageError
 from k2tui.model import Decoding, Subscription
 from k2tui.reading import Phase, Plan
@@ -43,7 +44,12 @@ class ReadActions(ActionGroup):
 
         targets, workspace = self._chosen_streams(), self.workspace
         dialog = ReplayDialog(
-            targets, workspace.filter.window, self.context.zone, workspace.now_ms, loss=self._loss(targets)
+            targets,
+            workspace.filter.window,
+            self.context.zone,
+            workspace.now_ms,
+            loss=self._loss(targets),
+            catalogue=workspace.catalogue,
         )
         if plan := await self.app.push_screen_wait(dialog):
             self._read(targets, plan)
@@ -86,7 +92,7 @@ class ReadActions(ActionGroup):
                 target = await workspace.catalogue.resolve()
                 with suppress(TimeoutError):  # an id is enough to read by
                     target = await asyncio.wait_for(workspace.catalogue.describe(target), _NAMING_S)
-                feeds = [workspace.read(target, workspace.plan)]
+                feeds = [workspace.read(target, self._usual_plan(target))]
             context.records.say(CHOOSE_A_STREAM)
         except K2tuiError as error:
             context.records.say(explain(error))
@@ -107,7 +113,7 @@ class ReadActions(ActionGroup):
         """Goes to the stream's tab, first reading it in the present window unless there is a read to see."""
         feed = self.workspace.feed_of(target)
         if feed is None or (not feed.capture and feed.snapshot().phase in _ENDED):
-            self.workspace.read(target, self.workspace.plan)
+            self.workspace.read(target, self._usual_plan(target))
         self._show([target])
 
     def try_again(self, freed: Target) -> None:
@@ -146,6 +152,11 @@ class ReadActions(ActionGroup):
         while feed in self.workspace.feeds and feed.snapshot().phase not in (Phase.LIVE, *_ENDED):
             await asyncio.sleep(0.05)
         return feed in self.workspace.feeds and feed.snapshot().phase is Phase.LIVE
+
+    def _usual_plan(self, target: Target) -> Plan:
+        """Returns the present window. With none, dead letters are read whole: a tail would hide them."""
+        plan = self.workspace.plan
+        return Plan(replay=True) if plan == Plan() and is_dead_letter_stream(target) else plan
 
     def _read(self, targets: Sequence[Target], plan: Plan) -> None:
         for target in targets:

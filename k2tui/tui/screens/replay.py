@@ -1,13 +1,16 @@
-"""Asks for the window of a replay, and shows the instants that it understood."""
+"""Asks for the window of a replay, and shows the instants that it understood and what it will cost."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from datetime import tzinfo
 
-from textual import on
+from textual import on, work
 from textual.app import ComposeResult
 from textual.widgets import Input, Static
 
-from k2tui.account.catalogue import Target
+from k2tui.account.catalogue import Catalogue, Target
+from k2tui.account.health import ReplayCost
+from k2tui.account.redrive import is_dead_letter_stream
 from k2tui.errors import UsageError
 from k2tui.model import Window
 from k2tui.reading import Plan
@@ -31,15 +34,22 @@ class ReplayDialog(Dialog[Plan]):
         clock: Callable[[], int],
         *,
         loss: str = "",
+        catalogue: Catalogue | None = None,
     ) -> None:
-        """`window` is what it starts with, and `loss` says what a new read would throw away."""
+        """`window` is what it starts with, and `loss` says what a new read would throw away.
+
+        With a `catalogue`, it asks K2's metrics for the size and the price.
+        """
         streams = targets[0].name if len(targets) == 1 else plural(len(targets), "stream")
         super().__init__(f"Replay {streams}", "Replay")
         self._clock = clock
         self._zone = zone
         self._loss = loss
         self._retention = len(targets) == 1 and targets[0].stream and targets[0].stream.retention_seconds
-        since = _USUAL_SINCE if window == Window() else self._written(window.since_ms)
+        self._targets, self._catalogue = targets, catalogue
+        self._cost: ReplayCost | None = None
+        usual_since = "" if all(map(is_dead_letter_stream, targets)) else _USUAL_SINCE
+        since = usual_since if window == Window() else self._written(window.since_ms)
         self._since = Input(since, "the oldest record", id="since", compact=True)
         self._until = Input(self._written(window.until_ms), "now", id="until", compact=True)
         self._skip = TickBox("Skip what is older without downloading it", True)
@@ -49,13 +59,22 @@ class ReplayDialog(Dialog[Plan]):
         yield Row("Since", self._since, " ", id="since-row")
         yield Row("Until", self._until, " ", id="until-row")
         yield Row("Seek", self._skip)
+        yield Static(id="cost")
         if self._loss:
             yield Static(safe(self._loss, "$text-warning"))
 
     def on_mount(self) -> None:
         self._explain()
+        self._ask_cost()
+
+    @work
+    async def _ask_cost(self) -> None:
+        if self._catalogue:
+            self._cost = await ReplayCost.of(self._catalogue, self._targets)
+            self._explain()
 
     @on(Input.Changed)
+    @on(TickBox.Changed)
     def _explain(self) -> None:
         kept = f", which is {format_duration(self._retention)}" if self._retention else ""
         blanks = {self._since: f"All that the stream holds{kept}", self._until: "Runs on into the live tail"}
@@ -65,8 +84,16 @@ class ReplayDialog(Dialog[Plan]):
             except UsageError as error:
                 note = safe(error.message, "$text-warning")
             self.query_one(f"#{box.id}-row .hint", Static).update(note)
+        cost = ""
+        with suppress(UsageError):
+            cost = self._cost.describe(self._plan()) if self._cost else ""
+        self.query_one("#cost", Static).update(safe(cost))
+        self.query_one("#cost").display = bool(cost)
 
     async def submit(self) -> Plan:
+        return self._plan()
+
+    def _plan(self) -> Plan:
         since, until = self._instant(self._since), self._instant(self._until)
         if since is not None and since >= (self._clock() if until is None else until):
             raise UsageError(

@@ -6,8 +6,15 @@ from textual.app import ComposeResult
 from textual.widgets import Static, TextArea
 
 from k2tui.account.catalogue import Catalogue, Target
+from k2tui.account.redrive import (
+    ORIGINAL_ID_HEADER,
+    is_dead_letter_stream,
+    likely_destination,
+    without_dead_letter_headers,
+)
 from k2tui.account.sending import Draft, Sender, client_for_sending
 from k2tui.api import Outgoing, with_new_id
+from k2tui.errors import UnknownOutcome
 from k2tui.model import ID_HEADER, Record
 from k2tui.tui.screens.dialog import Dialog, Row
 from k2tui.tui.text import safe
@@ -35,14 +42,20 @@ class SendDialog(Dialog[Target]):
         self._catalogue = catalogue
         self._to = target.name if target else ""
         self._names = names
+        self._is_dead_letter = record is not None and _is_dead_letter(record, target)
         record = record or Record(0, b"")
+        if self._is_dead_letter:
+            self._to = likely_destination(target, names)
+            trace = {ORIGINAL_ID_HEADER: record.id} if record.id else {}
+            record = Record(0, record.content, without_dead_letter_headers(record).headers | trace)
         self._too_large = record.content if len(record.content) > MAX_EDITED_BYTES else None
         headers = {name: value for name, value in record.headers.items() if name != ID_HEADER}
         self._draft = Draft.of(Outgoing(b"" if self._too_large else record.content, headers))
         self._last_try: tuple[Outgoing, Outgoing] | None = None
 
     def compose_body(self) -> ComposeResult:
-        yield Row("To", DestinationInput(self._to, self._names))
+        hint = "A dead letter goes back to the stream that it came from." if self._is_dead_letter else ""
+        yield Row("To", DestinationInput(self._to, self._names), hint)
         headers = TextArea(self._draft.headers, id="headers", compact=True, placeholder="NAME=VALUE")
         yield Row("Headers", headers, f"One on each line. A new {ID_HEADER} is added.")
         if self._too_large:
@@ -53,7 +66,9 @@ class SendDialog(Dialog[Target]):
         yield Row("Escapes", TickBox(r"Read \xff, \n and \\ as escapes", self._draft.escapes))
 
     def on_mount(self) -> None:
-        if self._too_large:
+        if self._is_dead_letter and not self._to:
+            self.query_one(DestinationInput).focus()
+        elif self._too_large:
             self.query_one("#headers").focus()
 
     async def submit(self) -> Target:
@@ -61,7 +76,12 @@ class SendDialog(Dialog[Target]):
         target = await self.query_one(DestinationInput).resolve(self._catalogue)
         async with Sender(client_for_sending(self._catalogue, target)) as sender:
             await sender.add([(1, record)])
-            await sender.flush()
+            try:
+                await sender.flush()
+            except UnknownOutcome as error:
+                if ID_HEADER in record.headers:
+                    error.advice = "It may be stored. A second try keeps its id, so consumers can skip that."
+                raise
         self.app.notify(f"Sent a record of {format_size(len(record.content))} to {target.name}.")
         return target
 
@@ -73,9 +93,14 @@ class SendDialog(Dialog[Target]):
         return Outgoing(self._too_large or record.content, record.headers)
 
     def _identified(self, record: Outgoing) -> Outgoing:
-        """After an unknown outcome, a second try keeps the id, so that consumers can drop the repeat."""
+        """Returns it with an id, which is the same on a second try after an unknown outcome."""
         if ID_HEADER in record.headers:
             return record
         if not self._last_try or self._last_try[0] != record:
             self._last_try = record, with_new_id(record)
         return self._last_try[1]
+
+
+def _is_dead_letter(record: Record, stream: Target | None) -> bool:
+    is_marked = without_dead_letter_headers(record) != record
+    return is_marked or (stream is not None and is_dead_letter_stream(stream))
