@@ -15,7 +15,7 @@ from itertools import accumulate
 from msgspec import Struct
 
 from k2tui.account.catalogue import Catalogue, Target
-from k2tui.account.probe import Exchange, PlainRead, Probe
+from k2tui.account.probe import Exchange, PlainRead, Probe, Replayed
 from k2tui.account.source import source_of
 from k2tui.api import MAX_BATCH_RECORDS
 from k2tui.api.transport import MAX_REPLY_BYTES
@@ -52,11 +52,12 @@ async def examine(catalogue: Catalogue, resources: TempResources, target: Target
     target = await catalogue.describe(target)
     source = source_of(catalogue, resources, target)
     subscribe = partial(resources.subscription, source.client, "replay", "earliest", source.account_id)
-    probe, began_ms = Probe(source), now_ms()
+    began_ms = now_ms()
     async with subscribe() as plain, subscribe() as unread:
         created_ms = (await source.client.retry.run(plain.describe)).created_ms
         clock = _clock_check(created_ms, began_ms, now_ms(), catalogue.clock.offset_ms)
-        read = await probe.read_plainly(plain, created_ms)
+        probe = Probe(source, created_ms)
+        read = await probe.read_plainly(plain)
         lag = await _measure_lag(catalogue, target, plain.id, unread.id, len(read.hashes))
         metrics = await _metrics_check(catalogue, target, unread.id)
         pairs = await probe.read_peeking(unread, min(len(read.hashes), read.size))
@@ -65,17 +66,17 @@ async def examine(catalogue: Catalogue, resources: TempResources, target: Target
     has_expired = len(log) < len(read.hashes)
     async with subscribe() as subscription:
         side_by_side = await probe.read_side_by_side(subscription, read) if log else ([], None)
-    replayed = await probe.replay(len(log)) if log else ([], False)
+    replayed = await probe.replay(len(log)) if log else None
     is_one_sequence = lag.status != "unsupported"
     return [
         _order_check(log, peeked),
         _lease_check(pairs),
         _side_by_side_check(log, *side_by_side),
-        _stall_check(read),
+        _stall_check(read, probe.stalls_s),
         _late_check(read),
         _expiry_check(read, has_expired=has_expired),
         _disorder_check(read.stamps, is_one_sequence=is_one_sequence),
-        _replay_check(log, *replayed),
+        _replay_check(log, replayed),
         _speed_check(read),
         _key_order_check(read.batches),
         _length_check(read.batches),
@@ -133,13 +134,13 @@ def _side_by_side_check(log: list[int], batches: list[Exchange], alone: Exchange
     return check(Verdict.HOLDS, f"{len(batches)} workers each asked for {batches[0].asked:,} records at once")
 
 
-def _stall_check(read: PlainRead) -> Check:
+def _stall_check(read: PlainRead, stalls_s: list[float]) -> Check:
     check = partial(Check, "Replies are empty only at the end of the log")
     if read.withheld:
         detail = f"they stayed empty at a lag of {read.withheld:,}; a replay then says so, and exits 1"
         return check(Verdict.DIFFERS, detail)
-    if read.stalls_s:
-        longest = max(read.stalls_s)
+    if stalls_s:
+        longest = max(stalls_s)
         detail = f"they were empty in mid-log for {longest:.1f} s; k2tui waits 30 s with lag, 10 s without"
         return check(Verdict.DIFFERS, detail)
     if not read.hashes:
@@ -179,13 +180,19 @@ def _disorder_check(stamps: list[int], *, is_one_sequence: bool) -> Check:
     return check(Verdict.DIFFERS, f"{detail}; k2tui trusts none where lag is unsupported")
 
 
-def _replay_check(log: list[int], replayed: list[int], has_gap: bool) -> Check:
+def _replay_check(log: list[int], replayed: Replayed | None) -> Check:
     check = partial(Check, "A replay gives what a plain read gives")
-    if not (expected := _from_first_of(log, replayed)):
-        return check(Verdict.UNTESTED, _EXPIRED if log else _TOO_FEW)
-    if replayed[: len(expected)] == expected:
+    if replayed is None:
+        return check(Verdict.UNTESTED, _TOO_FEW)
+    if replayed.is_cut_short:
+        return check(
+            Verdict.UNTESTED, f"it had given only {plural(len(replayed.hashes), 'record')} in a minute"
+        )
+    if not (expected := _from_first_of(log, replayed.hashes)):
+        return check(Verdict.UNTESTED, _EXPIRED)
+    if replayed.hashes[: len(expected)] == expected:
         return check(Verdict.HOLDS, f"the same {plural(len(expected), 'record')}, in the same order")
-    if has_gap:
+    if replayed.has_gap:
         return check(Verdict.DIFFERS, "it did not, and it reported a gap")
     return check(Verdict.FAILS, "it gave other records, and reported no gap; use --no-skip")
 

@@ -19,6 +19,7 @@ _SLOW_BATCH_S = 3.0  # a batch that takes longer is not followed by a larger one
 _FIRST_SIZE, _GROWTH = 80, 5
 _MOST_BATCHES = 12
 _PAUSE_S = 0.5
+_LONGEST_REPLAY_S = 60
 # How long replies may stay empty, as in a replay: with a lag of zero, with no lag to be had, with lag left.
 _QUIET_S, _QUIET_WITHOUT_LAG_S, _QUIET_DESPITE_LAG_S = 2.0, 10.0, 30.0
 
@@ -46,19 +47,52 @@ class PlainRead(Struct):
     batches: list[Exchange] = []
     size: int = _FIRST_SIZE  # the most records that were worth asking for
     is_slow: bool = False
-    stalls_s: list[float] = []  # the length of each run of empty replies that older records followed
     withheld: int = 0  # what lag still showed when replies had stayed empty too long
     failures: int = 0
     late_consumes: int = 0
 
 
+def _hash(record: Record) -> int:
+    return hash((record.timestamp_ms, record.content, *record.headers.items()))
+
+
+def _hashes(blocks: Iterable[Block]) -> list[int]:
+    return [_hash(record) for block in blocks for record in block.records]
+
+
+class Replayed:
+    """The sink of k2tui's own replay, which keeps a hash of each record."""
+
+    transform = staticmethod(_hashes)
+    needs_order = True
+
+    def __init__(self, count: int) -> None:
+        self._count = count
+        self.hashes: list[int] = []
+        self.has_gap = False
+        self.is_cut_short = False  # it took too long
+
+    async def compute(self, function: Callable[..., Any], /, *arguments: Any) -> Any:
+        return function(*arguments)
+
+    async def put(self, hashes: list[int], /) -> bool:
+        self.hashes += hashes
+        return len(self.hashes) < self._count
+
+    def mark(self, gap: Gap) -> None:
+        self.has_gap = True
+
+
 class Probe:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, began_ms: int) -> None:
+        self._began_ms = began_ms  # by K2's clock
         self._source = source
         self._failures = 0
+        self._empty_since: dict[tuple[str, str], float] = {}  # by subscription and worker
         self.exchanges: list[Exchange] = []
+        self.stalls_s: list[float] = []  # the length of each run of empty replies that old records followed
 
-    async def read_plainly(self, subscription: TemporarySubscription, created_ms: int) -> PlainRead:
+    async def read_plainly(self, subscription: TemporarySubscription) -> PlainRead:
         """Reads in growing batches, until it has more than the workers could take side by side."""
         read, may_grow, has_failed = PlainRead(), True, False
         while len(read.batches) < _MOST_BATCHES:
@@ -66,7 +100,7 @@ class Probe:
             size, failures = 1 if has_failed else read.size, self._failures
             exchange = await self._consume(subscription, "plain", size)
             if not exchange.batch_id:
-                exchange = await self._wait_for_more(subscription, size, read, created_ms)
+                exchange = await self._wait_for_more(subscription, size, read)
             if not exchange.batch_id:
                 break
             await self._source.client.retry.run(partial(subscription.ack, exchange.batch_id, "plain"))
@@ -88,15 +122,13 @@ class Probe:
         return read
 
     async def _wait_for_more(
-        self, subscription: TemporarySubscription, size: int, read: PlainRead, created_ms: int
+        self, subscription: TemporarySubscription, size: int, read: PlainRead
     ) -> Exchange:
-        began, lag = time.monotonic(), (await self._source.lag(subscription.id)).count
-        patience = _QUIET_WITHOUT_LAG_S if lag is None else _QUIET_DESPITE_LAG_S if lag else _QUIET_S
-        exchange = await self._consume(subscription, "plain", size, patience)
-        if not exchange.stamps:
+        lag = (await self._source.lag(subscription.id)).count
+        patience_s = _QUIET_WITHOUT_LAG_S if lag is None else _QUIET_DESPITE_LAG_S if lag else _QUIET_S
+        exchange = await self._consume(subscription, "plain", size, patience_s)
+        if not exchange.head:
             read.withheld = lag or 0
-        elif exchange.stamps[0] < created_ms - 1000 * _QUIET_WITHOUT_LAG_S:  # too old to have just arrived
-            read.stalls_s.append(time.monotonic() - began - exchange.total_s)
         return exchange
 
     async def read_peeking(
@@ -128,11 +160,15 @@ class Probe:
             return batches, None
         return batches, await self._consume(subscription, "alone", _FIRST_SIZE, _QUIET_WITHOUT_LAG_S)
 
-    async def replay(self, count: int) -> tuple[list[int], bool]:
-        """Runs k2tui's own replay over the same records. Returns their hashes, and whether it saw a gap."""
-        sink = _HashSink(count)
-        await Reader(self._source, Plan(replay=True, follow=False), sink).run()
-        return sink.hashes, sink.has_gap
+    async def replay(self, count: int) -> Replayed:
+        """Runs k2tui's own replay until it has given `count` records."""
+        sink = Replayed(count)
+        try:
+            async with asyncio.timeout(_LONGEST_REPLAY_S):
+                await Reader(self._source, Plan(replay=True, follow=False), sink).run()
+        except TimeoutError:
+            sink.is_cut_short = True
+        return sink
 
     async def _consume(
         self,
@@ -171,35 +207,18 @@ class Probe:
         deadline = time.monotonic() + patience_s
         while True:
             exchange = await self._source.client.retry.run(attempt, count_failure)
-            self.exchanges.append(exchange)
+            self._note(exchange, (subscription.id, worker))
             if exchange.head or time.monotonic() >= deadline:
                 return exchange
             await asyncio.sleep(_PAUSE_S)
 
-
-def _hash(record: Record) -> int:
-    return hash((record.timestamp_ms, record.content, *record.headers.items()))
-
-
-def _hashes(blocks: Iterable[Block]) -> list[int]:
-    return [_hash(record) for block in blocks for record in block.records]
-
-
-class _HashSink:
-    transform = staticmethod(_hashes)
-    needs_order = True
-
-    def __init__(self, count: int) -> None:
-        self._count = count
-        self.hashes: list[int] = []
-        self.has_gap = False
-
-    async def compute(self, function: Callable[..., Any], /, *arguments: Any) -> Any:
-        return function(*arguments)
-
-    async def put(self, hashes: list[int], /) -> bool:
-        self.hashes += hashes
-        return len(self.hashes) < self._count
-
-    def mark(self, gap: Gap) -> None:
-        self.has_gap = True
+    def _note(self, exchange: Exchange, asker: tuple[str, str]) -> None:
+        self.exchanges.append(exchange)
+        asked_at = time.monotonic() - exchange.total_s
+        if exchange.head is None:
+            self._empty_since.setdefault(asker, asked_at)
+        elif (since := self._empty_since.pop(asker, None)) is not None:
+            first_ms = exchange.stamps[0] if exchange.stamps else exchange.head.first_ms
+            # A newer record may just have been produced, or delivered late.
+            if first_ms is not None and first_ms < self._began_ms - 1000 * _QUIET_WITHOUT_LAG_S:
+                self.stalls_s.append(asked_at - since)
