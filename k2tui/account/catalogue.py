@@ -87,7 +87,7 @@ class Catalogue:
         return self._control
 
     def client(self, target: Target, *, anonymous_ok: bool = False) -> StreamClient:
-        """`anonymous_ok` is for producing, since a public stream needs no token."""
+        """Returns the stream's client. `anonymous_ok` is for producing: a public stream needs no token."""
         token = self.settings.token if anonymous_ok else self.settings.require_token()
         key = target.id, target.endpoint
         if key not in self._clients:
@@ -103,13 +103,13 @@ class Catalogue:
         return self.clock.now_ms()
 
     def require_writable(self, action: str) -> None:
-        """`action` completes "k2tui will not ...", as in "delete a stream"."""
+        """Raises in read-only mode. `action` completes "k2tui will not ...", as in "delete a stream"."""
         if self.settings.read_only:
             source = self.settings.sources.get("read_only", "--read-only")
             raise ReadOnly(f"k2tui will not {action} in read-only mode.", f"That mode is set by {source}.")
 
     async def account_id(self) -> str:
-        """The account that is set or, failing that, the only one that the token can see."""
+        """Returns the account that is set or, failing that, the only one that the token can see."""
         async with self._finding_account:
             self._account_id = self._account_id or await self._only_account()
         return self._account_id
@@ -119,7 +119,7 @@ class Catalogue:
         return sorted(streams, key=lambda stream: stream.name.casefold())
 
     async def stream(self, target: Target) -> Stream:
-        """Its settings as they are now."""
+        """Returns the stream's settings as they are now."""
         return await self.control.stream(await self.account_id(), target.id)
 
     def target(self, stream: Stream) -> Target:
@@ -147,14 +147,17 @@ class Catalogue:
                 streams = await self.streams()
             except (AccessDenied, ConfigError) as error:
                 refusal = error
-        targets = [await self._find(text, streams, refusal) for text in texts]
+        wrangler = None if all(map(is_id, texts)) else self._wrangler()
+        targets = [await self._find(text, streams, wrangler, refusal) for text in texts]
         return list({target.id: target for target in targets}.values())
 
-    async def _find(self, text: str, streams: Sequence[Stream], refusal: K2tuiError | None) -> Target:
+    async def _find(
+        self, text: str, streams: Sequence[Stream], wrangler: Wrangler | None, refusal: K2tuiError | None
+    ) -> Target:
+        """Returns the stream that `text` means. `refusal` is why `streams` could not be listed."""
         if is_id(text):
             listed = next((stream for stream in streams if stream.id == text.lower()), None)
             return self.target(listed) if listed else await self._by_id(text.lower(), text.lower())
-        wrangler = self._wrangler()
         bound = wrangler.stream_id(text) if wrangler else None
         if refusal and bound is None:
             if isinstance(refusal, AccessDenied):
@@ -180,7 +183,7 @@ class Catalogue:
         )
 
     async def describe(self, target: Target) -> Target:
-        """The same target with its name and settings, if they can be had."""
+        """Returns the same target with its name and settings, if they can be had."""
         if target.stream is None:
             with suppress(ServiceError, ConfigError):
                 stream = await self.stream(target)
@@ -194,7 +197,7 @@ class Catalogue:
         return subscriptions
 
     async def listing(self, target: Target) -> Listing:
-        """The subscriptions with their lag or, if the control plane will not give them, without."""
+        """Returns the subscriptions with their lag or, if the control plane will not give them, without."""
         try:
             return Listing(await self.lags(target))
         except (ServiceError, ConfigError) as problem:
@@ -209,7 +212,7 @@ class Catalogue:
         return (await self.listing(target)).subscriptions
 
     async def subscription(self, target: Target, text: str, *, with_lag: bool = True) -> Subscription:
-        """The subscription with this id, or this name in any case. Only lag takes the control plane."""
+        """Returns the one with this id, or this name in any case. Only lag takes the control plane."""
         listed = self.subscriptions(target) if with_lag else self.client(target).subscriptions()
         subscriptions, wanted = await listed, text.strip().lower()
         known = {each.name.lower(): each for each in subscriptions} | {
@@ -307,7 +310,7 @@ def _is_chosen(settings: Settings, stream_id: str, name: str) -> bool:
 
 
 def _given_endpoint(settings: Settings, stream_id: str, name: str) -> str | None:
-    """`--endpoint`, if it is this stream's. A redrive's other stream must not be sent there."""
+    """Returns `--endpoint` if it is this stream's. A redrive's other stream must not be sent there."""
     return settings.endpoint if _is_chosen(settings, stream_id, name) else None
 
 

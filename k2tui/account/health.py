@@ -345,6 +345,7 @@ class HealthMonitor:
         age_ms, basis = _age(trend.lag, captured_ms, self._backlogs.get(subscription.id), rate)
         if age_ms is not None and basis is not Basis.METRICS and subscription.start_at.type == "latest":
             age_ms = min(age_ms, existed_ms)
+        leaked = leaked and (age_ms is None or age_ms >= _HOUR_MS)  # or it may only be suspended
         if age_ms is None or view.target.stream is None:
             return SubscriptionHealth(subscription, trend, age_ms, basis, may_be_leaked=leaked)
         retention_ms = view.target.stream.retention_seconds * 1000
@@ -359,7 +360,7 @@ class HealthMonitor:
             yield f"Lag needs an account and a token with {Permission.CONFIG_READ}."
             return
         yield from sorted({problem.message for problem in problems if problem})
-        estimates = "~ marks an estimate from what is being read, or from how fast lag grows."
+        estimates = "Without them, ~ marks an estimate."
         if isinstance(self._metrics_problem, AccessDenied):
             yield f"Metrics need {Permission.ANALYTICS}. {estimates}"
         elif self._metrics_problem and self._metrics_ms is None:

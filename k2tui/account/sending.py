@@ -35,7 +35,7 @@ def is_misspelt_header(name: str) -> bool:
 
 
 class SentRange(Struct, frozen=True):
-    """`count` records, from the place `first` to the place `last`."""
+    """A run of `count` records, from the place `first` to the place `last`."""
 
     count: int = 0
     first: int = 0

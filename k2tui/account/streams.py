@@ -40,7 +40,7 @@ class StreamChange(Struct, frozen=True):
             raise UsageError("A stream needs an input.", "Leave the HTTP input or the Worker binding on.")
 
     def http_input(self, stream: Stream | None) -> HttpInput | None:
-        """The whole HTTP input after this change, or None if the change leaves it alone."""
+        """Returns the whole HTTP input after this change, or None if the change leaves it alone."""
         if stream and (self.http, self.authentication, self.origins) == (None, None, None):
             return None
         old = stream.http if stream else HttpInput()
@@ -61,13 +61,13 @@ def checked_stream_name(name: str) -> str:
 
 
 def retention_text(seconds: int) -> str:
-    """Exact, as users type it: `7d`, but `50h`."""
+    """Returns the retention exactly, as users type it: `7d`, but `50h`."""
     units = {"d": 86_400, "h": 3600, "m": 60, "s": 1}
     return next(f"{seconds // size}{unit}" for unit, size in units.items() if seconds % size == 0)
 
 
 def http_access(stream: Stream) -> HttpAccess:
-    """Who may produce over HTTP. K2's docs disagree on what a missing `authentication` means."""
+    """Returns who may produce over HTTP. K2's docs disagree on what a missing `authentication` means."""
     if not stream.http.enabled:
         return "off"
     if stream.http.authentication is None:
@@ -76,7 +76,7 @@ def http_access(stream: Stream) -> HttpAccess:
 
 
 def origins(stream: Stream) -> tuple[str, ...]:
-    """The sites whose pages may produce."""
+    """Returns the sites whose pages may produce."""
     cors = stream.http.cors
     return ("*",) if cors is None or cors.origins is None else cors.origins
 
@@ -97,7 +97,7 @@ def _check_origins(origins: tuple[str, ...]) -> None:
 
 
 def stream_loss(stream: Stream, subscriptions: Sequence[Subscription] | None) -> str:
-    """What goes with a stream. `subscriptions` is None if they could not be listed."""
+    """Says what deleting a stream loses. `subscriptions` is None if they could not be listed."""
     records = f"all of its records (up to {retention_text(stream.retention_seconds)} of them)"
     if subscriptions is None:
         return f"This deletes {stream.name}, {records} and any subscriptions that it has, for good."

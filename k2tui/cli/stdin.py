@@ -16,7 +16,8 @@ _CHUNK_BYTES = 1 << 18
 
 
 def read_some() -> bytes:
-    """What stdin has now, or nothing at its end. Python aborts at exit if a thread waits on `sys.stdin`."""
+    """Returns what stdin has now, or nothing at its end."""
+    # Not sys.stdin: Python aborts at exit if a thread is waiting on that.
     try:
         with open(0, "rb", buffering=0, closefd=False) as raw:  # unlike os.read, UTF-8 from a Windows console
             while (data := raw.read(_CHUNK_BYTES)) is None:  # another program made it non-blocking
@@ -27,7 +28,7 @@ def read_some() -> bytes:
 
 
 async def read_all(limit: int) -> bytes:
-    """All of stdin, or the start of it once that is longer than `limit`."""
+    """Returns all of stdin, or the start of it once that is longer than `limit`."""
     data = bytearray()
     while len(data) <= limit and (more := await in_background(read_some)):
         data += more

@@ -78,7 +78,7 @@ def _catalogue_for_named(args: Namespace) -> Catalogue:
 
 @asynccontextmanager
 async def _changing(args: Namespace, action: str) -> AsyncIterator[Catalogue]:
-    """The stream is looked up first, but naming Config Read would send the user for the wrong token."""
+    """Yields a catalogue whose refusals name Config Write, though the first request is only a look-up."""
     async with _catalogue_for_named(args) as catalogue:
         catalogue.require_writable(action)
         try:

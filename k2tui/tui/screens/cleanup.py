@@ -153,7 +153,7 @@ class LeakList(RowList[LeakFinding | LeakVerdict]):
 
 
 class CleanUpDialog(Dialog[None]):
-    """It stays open to show each result. Afterwards, `freed` has the streams that lost a subscription."""
+    """Stays open to show each result. Afterwards, `freed` has the streams that lost a subscription."""
 
     DEFAULT_CSS = """
     CleanUpDialog {

@@ -59,7 +59,7 @@ class StreamsPane(RowList[Target]):
         self._health = AccountHealth()
 
     def show(self, listed: Sequence[Target] | None, problem: K2tuiError | None = None) -> None:
-        """`listed` is None until the streams have been listed."""
+        """Shows the account's streams. `listed` is None until they have been listed."""
         is_first = self.listed is None
         self.listed, self.problem = listed, problem
         self.border_title = "Streams" if listed is None else f"Streams {len(listed)}/{MAX_STREAMS}"
@@ -83,7 +83,7 @@ class StreamsPane(RowList[Target]):
         self.show([target for target in self.listed or () if target.id != deleted.id])
 
     def _fill(self) -> None:
-        """The stream that is being read is there even if the token cannot list it."""
+        """Lists the streams, and the one being read even if the token cannot list it."""
         listed, reading = list(self.listed or ()), self.reading
         unlisted = [reading] if reading and all(each.id != reading.id for each in listed) else []
         self.set_items(listed + unlisted)
@@ -95,7 +95,7 @@ class StreamsPane(RowList[Target]):
         return "●" if item.id in self._open_ids or (self.reading and item.id == self.reading.id) else ""
 
     def columns(self, width: int) -> list[ListColumn]:
-        """The name comes first: the sparkline gives way to a long one."""
+        """Returns the columns, of which the sparkline gives way to a long name."""
         longest = max((len(_label(target)) for target in self.items), default=0)
         has_traffic = any(each.traffic.levels for each in self._health.streams.values())
         bars = min(max(width - longest - 13, 4), 12) if has_traffic and width >= _FITS_BARS else 0
