@@ -1,4 +1,4 @@
-"""Makes a call that may never return, in a thread that does not hold up the exit."""
+"""Waits that cancellation and signals treat specially: for calls that may never return, and for clean-up."""
 
 import asyncio
 import signal
@@ -49,3 +49,16 @@ def wait_unless_signalled(result: Future[T], timeout: float) -> T:
 def _interrupt(handler: Callable[..., Any], number: int, frame: FrameType | None) -> None:
     handler(number, frame)
     raise InterruptedError
+
+
+async def outlast_cancellation(task: asyncio.Task[object]) -> None:
+    """Waits for `task` even if the caller is cancelled. Only cancelling the task itself cuts it short."""
+    cancelled = None
+    while not task.done():
+        try:
+            await asyncio.wait([task])
+        except asyncio.CancelledError as error:
+            cancelled = error
+    if cancelled:
+        raise cancelled
+    task.result()

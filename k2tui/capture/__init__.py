@@ -1,22 +1,24 @@
-"""Records on disk: the private capture of a read, and the saved files that users keep."""
+"""Records on disk: the private capture of a read, and the files that users keep."""
 
-from k2tui.capture.block import Block, SentBlock
-from k2tui.capture.saved import Chunk, encode_lines, read_chunks, read_saved
-from k2tui.capture.store import Capture, PackedBlock, StoredBlock, pack, pack_blocks, pack_chunk
+from k2tui.capture.block import NO_TIME, Block, SentBlock
+from k2tui.capture.record_file import Chunk, RecordFile, read_chunks
+from k2tui.capture.saved import encode_lines
+from k2tui.capture.store import Capture, DiskCap, PackedBlock, StoredBlock, pack, pack_blocks
 from k2tui.errors import CaptureFull
 
 __all__ = [
+    "NO_TIME",
     "Block",
     "Capture",
     "CaptureFull",
     "Chunk",
+    "DiskCap",
     "PackedBlock",
+    "RecordFile",
     "SentBlock",
     "StoredBlock",
     "encode_lines",
     "pack",
     "pack_blocks",
-    "pack_chunk",
     "read_chunks",
-    "read_saved",
 ]

@@ -1,13 +1,16 @@
 """A run of records held as columns: the unit that is compressed, stored and searched."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
+from types import MappingProxyType
 from typing import Any
 
 import msgspec
 
 from k2tui.capture.column import Column, PackedColumn, compress, decompress, unpack_numbers
 from k2tui.model import Record, SentRecord
+
+NO_TIME = 0  # the timestamp of a record from a plain file that gives it none
 
 BLOCK_RECORDS = 1000
 BLOCK_BYTES = 1_000_000
@@ -18,9 +21,9 @@ _headers_decoder = msgspec.json.Decoder(dict[str, str])
 
 @lru_cache(maxsize=1024)
 def member_decoder(key: str, kind: type, missing: object) -> "msgspec.json.Decoder[Any] | None":
-    """Reads one member of a JSON object into `.value`. Skipping the rest is five times as quick.
+    """Returns a decoder of one member of a JSON object, into `.value`. That is five times as quick.
 
-    None for a key with a quote, a backslash or a control in it, which msgspec cannot name.
+    Returns None for a key with a quote, a backslash or a control in it, which msgspec cannot name.
     """
     try:
         return msgspec.json.Decoder(
@@ -49,9 +52,10 @@ _decode_frames = msgspec.msgpack.Decoder(_Frames).decode
 class Block:
     """Records in log order. Each column is worked out when it is first asked for."""
 
-    # Filters ask for these, and they are not stored: whoever loads a block sets them.
+    # These are not stored: whoever loads a block sets them.
     stream: str = ""
     marked: Sequence[int] = ()  # rows of this block, rising
+    notes: Mapping[int, str] = MappingProxyType({})  # by marked row
     decoded: bytes = b""  # what `filters.pack_contents` made of it, under the decoding in force
 
     def __init__(self, records: Sequence[Record]) -> None:
@@ -59,7 +63,10 @@ class Block:
 
     @staticmethod
     def unpack(data: bytes) -> "Block":
-        return _PackedBlock(_decode_frames(data))
+        return LazyBlock(lambda: data, _decode_frames(data).count)
+
+    def set_marks(self, notes: Mapping[int, str]) -> None:
+        self.marked, self.notes = sorted(notes), notes
 
     def pack(self) -> bytes:
         parts = (
@@ -80,7 +87,7 @@ class Block:
         return self.records[row]
 
     def records_at(self, rows: Sequence[int]) -> Sequence[Record]:
-        """Those of `rows`, which rise. Unless they are few, it is quicker to make every record at once."""
+        """Returns the records of `rows`, which rise. Unless they are few, all are made at once, for speed."""
         if len(rows) * 4 < len(self):
             return list(map(self.record, rows))
         return self.records if len(rows) == len(self) else [self.records[row] for row in rows]
@@ -89,11 +96,11 @@ class Block:
         return self.records[row].headers
 
     def header_values(self, name: str) -> list[str | None]:
-        """In each row, the value of the header with exactly this name."""
+        """Returns each row's value of the header with exactly this name."""
         return [headers.get(name) for headers in self.headers]
 
     def spellings(self, name: str) -> list[str]:
-        """The header names here that are `name` in any case."""
+        """Returns the header names here that are `name` in any case."""
         name = name.lower()
         return [each for each in self.header_names if each.lower() == name]
 
@@ -104,6 +111,11 @@ class Block:
     @cached_property
     def timestamps(self) -> list[int]:
         return [record.timestamp_ms for record in self.records]
+
+    @cached_property
+    def span(self) -> tuple[int, int]:
+        """The oldest timestamp and the newest. The block must not be empty."""
+        return min(self.timestamps), max(self.timestamps)
 
     @cached_property
     def headers(self) -> list[dict[str, str]]:
@@ -170,14 +182,28 @@ class SentBlock(_Columns):
         return b"\n".join([record.headers for record in self._sent])
 
 
-class _PackedBlock(_Columns):
-    def __init__(self, frames: _Frames) -> None:
-        self._frames = frames
-        self.content_column = PackedColumn(frames.count, frames.content_sizes, frames.contents)
-        self.header_column = PackedColumn(frames.count, frames.header_sizes, frames.headers)
+class LazyBlock(_Columns):
+    """A packed block, which is not read until one of its columns is needed."""
+
+    def __init__(self, read: Callable[[], bytes], count: int) -> None:
+        self._read = read
+        self._count = count
+        self._header_values: dict[str, list[str | None]] = {}
 
     def __len__(self) -> int:
-        return self._frames.count
+        return self._count
+
+    @cached_property
+    def _frames(self) -> _Frames:
+        return _decode_frames(self._read())
+
+    @cached_property
+    def content_column(self) -> Column:
+        return PackedColumn(self._count, self._frames.content_sizes, self._frames.contents)
+
+    @cached_property
+    def header_column(self) -> Column:
+        return PackedColumn(self._count, self._frames.header_sizes, self._frames.headers)
 
     def headers_at(self, row: int) -> dict[str, str]:
         return _headers_decoder.decode(self.header_column[row])
@@ -185,7 +211,11 @@ class _PackedBlock(_Columns):
     def header_values(self, name: str) -> list[str | None]:
         if not (decoder := member_decoder(name, str, None)):
             return super().header_values(name)
-        return [found.value for found in decoder.decode_lines(self.header_column.joined)]
+        if name not in self._header_values:
+            self._header_values[name] = [
+                each.value for each in decoder.decode_lines(self.header_column.joined)
+            ]
+        return self._header_values[name]
 
     @cached_property
     def timestamps(self) -> list[int]:
@@ -205,13 +235,13 @@ class _PackedBlock(_Columns):
 
 
 def split_blocks(records: Sequence[Record]) -> Iterator[Block]:
-    """Blocks of up to BLOCK_RECORDS records and BLOCK_BYTES. A larger record gets a block to itself."""
+    """Yields blocks of up to BLOCK_RECORDS records and BLOCK_BYTES. A larger record gets one to itself."""
     for start in range(0, len(records), BLOCK_RECORDS):
         yield from within_size(Block(records[start : start + BLOCK_RECORDS]))
 
 
 def within_size(block: Block) -> Iterable[Block]:
-    """`block` itself, or its parts if it is over BLOCK_BYTES."""
+    """Returns `block` itself, or its parts if it is over BLOCK_BYTES."""
     contents, headers = block.content_column.sizes, block.header_column.sizes
     if sum(contents) + sum(headers) <= BLOCK_BYTES:
         return [block]

@@ -1,23 +1,27 @@
-"""The capture: every record of one read, compressed on disk and found again by its row."""
+"""The capture: every record of one stream that was read, compressed on disk and found again by its row."""
 
 import errno
+import os
 from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from functools import lru_cache
+from io import FileIO
+from itertools import accumulate
 from pathlib import Path
 
 from msgspec import Struct
 
-from k2tui.capture.block import Block, split_blocks, within_size
-from k2tui.capture.saved import Chunk
-from k2tui.capture.segments import Extent, Segments
+from k2tui.capture.block import NO_TIME, Block, LazyBlock, split_blocks, within_size
 from k2tui.errors import CaptureFull, FileError
-from k2tui.model import Gap, Record, Window
+from k2tui.model import Decoding, Gap, Record, Window
 from k2tui.units import format_size
 
-_SEGMENTS = 16  # a rolling capture drops at most one of these parts of its cap at a time
+_SEGMENTS = 16  # a rolling capture drops at most one of these parts of the cap at a time
+_FIRST_SEGMENT_BYTES = 1_000_000
 _CACHED_BLOCKS = 8
+_CACHED_MERGE_KEYS = 64  # blocks; a search of the merged list visits about twenty
 
 
 class PackedBlock(Struct, frozen=True, gc=False):
@@ -25,25 +29,48 @@ class PackedBlock(Struct, frozen=True, gc=False):
     count: int
     oldest_ms: int
     newest_ms: int
+    span: tuple[int, int] | None  # the same two, of the records that have a time
 
 
 def pack(records: Sequence[Record]) -> list[PackedBlock]:
-    """Records as `Capture.append` takes them. This is the slow part, and can run in a worker."""
+    """Returns records as `Capture.append` takes them. This is the slow part, and can run in a worker."""
     return pack_blocks(split_blocks(records))
 
 
 def pack_blocks(blocks: Iterable[Block]) -> list[PackedBlock]:
-    return [
-        PackedBlock(part.pack(), len(part), min(part.timestamps), max(part.timestamps))
-        for block in blocks
-        for part in within_size(block)
-    ]
+    return [_packed(part) for block in blocks for part in within_size(block)]
 
 
-def pack_chunk(chunk: Chunk) -> tuple[list[PackedBlock], FileError | None]:
-    """The records of a saved file's chunk up to its first damaged line, and what is wrong with that."""
-    records, damage = chunk.parse()
-    return pack(records), damage
+def _packed(block: Block) -> PackedBlock:
+    times = set(block.timestamps) - {NO_TIME} if NO_TIME in block.span else block.span
+    return PackedBlock(block.pack(), len(block), *block.span, (min(times), max(times)) if times else None)
+
+
+class Extent(Struct, frozen=True, array_like=True, gc=False):
+    """Where some bytes lie, in a form that another process can read from."""
+
+    path: str
+    offset: int
+    size: int
+
+    def read(self) -> bytes:
+        try:
+            with FileIO(self.path) as file:
+                file.seek(self.offset)
+                return file.read(self.size)
+        except FileNotFoundError:
+            raise _deleted(Path(self.path).parent) from None
+        except OSError as error:
+            raise FileError(
+                f"The capture cannot be read: {error.strerror}.", "Read the stream again."
+            ) from None
+
+
+def _deleted(folder: Path) -> FileError:
+    return FileError(
+        f"The capture in {folder} was deleted.",
+        "Read the stream again. If something cleans that place, set XDG_CACHE_HOME to another.",
+    )
 
 
 class StoredBlock(Struct, frozen=True, array_like=True, gc=False):
@@ -65,37 +92,172 @@ class StoredBlock(Struct, frozen=True, array_like=True, gc=False):
         )
 
     def load(self) -> Block:
-        try:
-            return Block.unpack(self.extent.read())
-        except OSError as error:
-            raise FileError(
-                f"The capture cannot be read: {error.strerror}.", "Read the stream again."
-            ) from None
+        """Returns the block. The first use of a column reads the disk, and may raise FileError."""
+        block = LazyBlock(self.extent.read, self.count)
+        block.span = self.oldest_ms, self.newest_ms
+        return block
+
+
+class Segments:
+    """An append-only run of bytes kept in several files, so that the oldest can be dropped.
+
+    Offsets count from the first byte ever appended, and never change.
+    """
+
+    def __init__(self, folder: Path, suffix: str, segment_bytes: int) -> None:
+        self._folder = folder
+        self._suffix = suffix
+        self._segment_bytes = segment_bytes
+        self._starts: list[int] = []
+        self._paths: list[str] = []
+        self._file: FileIO | None = None
+        self.end = 0
+
+    @property
+    def start(self) -> int:
+        return self._starts[0] if self._starts else self.end
+
+    def __len__(self) -> int:
+        return self.end - self.start
+
+    def append(self, data: bytes) -> None:
+        """After an OSError, what was stored before is intact and nothing has been added."""
+        # Files start small, so that dropping one for a full disk never loses most of what is stored.
+        enough = min(self._segment_bytes, max(len(self) // 8, _FIRST_SEGMENT_BYTES))
+        if not self._file or self.end - self._starts[-1] >= enough:
+            self._close_file()
+            path = str(self._folder / f"{self.end:016x}{self._suffix}")
+            self._file = FileIO(path, "w", opener=lambda name, flags: os.open(name, flags, 0o600))
+            self._starts.append(self.end)
+            self._paths.append(path)
+        elif not os.fstat(self._file.fileno()).st_nlink:
+            raise FileNotFoundError  # or the bytes would go to a file that nobody can read
+        self._file.seek(self.end - self._starts[-1])
+        unwritten = memoryview(data)
+        while unwritten:
+            unwritten = unwritten[self._file.write(unwritten) :]
+        self.end += len(data)
+
+    def extent(self, start: int, end: int) -> Extent:
+        """Returns the place of bytes that were appended in one call."""
+        segment = bisect_right(self._starts, start) - 1
+        return Extent(self._paths[segment], start - self._starts[segment], end - start)
+
+    def drop_oldest(self) -> None:
+        if len(self._paths) == 1:
+            self._close_file()
+        del self._starts[0]
+        with suppress(OSError):  # Windows keeps a file that a worker has open; it goes with the folder
+            Path(self._paths.pop(0)).unlink()
+
+    def clear(self) -> None:
+        while self._paths:
+            self.drop_oldest()
+
+    def _close_file(self) -> None:
+        if self._file:
+            self._file.close()
+            self._file = None
+
+
+class DiskCap:
+    """One limit on the disk that several captures use together."""
+
+    def __init__(self, limit_bytes: int) -> None:
+        self.limit_bytes = limit_bytes
+        self.captures: list[Capture] = []
+
+    def has_room(self, size: int) -> bool:
+        return sum(each.disk_bytes for each in self.captures) + size <= self.limit_bytes
+
+    def free_some(self, asker: "Capture") -> bool:
+        """Frees some disk for `asker`, and returns False if there is none to free.
+
+        Decoded forms go first, as they can be made again. Then the largest rolling capture drops its oldest
+        rows, but never for a replay that is larger still.
+        """
+        if cached := [each.decoded for each in self.captures if each.decoded.disk_bytes]:
+            max(cached, key=lambda each: each.disk_bytes).clear()
+            return True
+        least = max(asker.disk_bytes, 1)
+        rolling = [each for each in self.captures if each.rolling and each.disk_bytes >= least]
+        if rolling:
+            max(rolling, key=lambda each: each.disk_bytes).drop_oldest()
+        return bool(rolling)
+
+
+class DecodedCache:
+    """The decoded form of a capture's blocks under one decoding, for as long as the cap has room for it."""
+
+    def __init__(self, folder: Path, cap: DiskCap) -> None:
+        self._cap = cap
+        self._segments = Segments(folder, ".decoded", cap.limit_bytes)
+        self._decoding = Decoding()
+        self._extents: dict[int, Extent] = {}  # by the block's first row
+        self._is_full = False
+
+    @property
+    def disk_bytes(self) -> int:
+        return len(self._segments)
+
+    def get(self, first_row: int, decoding: Decoding) -> Extent | None:
+        """Returns None if the block's decoded form is wanted, and an empty extent if none is to be kept."""
+        if decoding != self._decoding:
+            return None
+        return self._extents.get(first_row, _NOTHING if self._is_full else None)
+
+    def put(self, first_row: int, decoding: Decoding, data: bytes) -> None:
+        if decoding != self._decoding:
+            self.clear()
+            self._decoding, self._is_full = decoding, False
+        if self._is_full or first_row in self._extents:
+            return
+        if not data:
+            self._extents[first_row] = _NOTHING
+        elif self._cap.has_room(len(data)):
+            with suppress(OSError):  # on a full disk the block is simply decoded again
+                self._segments.append(data)
+                end = self._segments.end
+                self._extents[first_row] = self._segments.extent(end - len(data), end)
+        self._is_full = first_row not in self._extents
+
+    def clear(self) -> None:
+        """Deletes the files, and keeps nothing more under this decoding."""
+        self._segments.clear()
+        self._extents.clear()
+        self._is_full = True
+
+
+_NOTHING = Extent("", 0, 0)
 
 
 class Capture:
-    """Rows count from 0 and never change. Memory grows by 32 bytes a block, whatever is in it.
+    """Rows count from 0 and never change. Memory grows by 40 bytes a block, whatever is in it.
 
     At its cap, or on a full disk, a `rolling` capture drops its oldest rows and `first_row` rises;
     any other refuses more. `rolling` may be changed at any time.
     """
 
-    def __init__(self, folder: Path, cap_bytes: int, *, rolling: bool = False) -> None:
-        self.cap_bytes = cap_bytes
+    def __init__(self, folder: Path, cap: DiskCap | int, *, rolling: bool = False) -> None:
+        self.cap = cap if isinstance(cap, DiskCap) else DiskCap(cap)
         self.rolling = rolling
         self.gaps: dict[int, Gap] = {}  # by the row that follows the gap
-        self.span: tuple[int, int] | None = None  # the oldest timestamp and the newest
+        self.span: tuple[int, int] | None = None  # the oldest time and the newest, if any record has one
         self.listeners: list[Callable[[], None]] = []  # called after rows are added or dropped
+        self.decoded = DecodedCache(folder, self.cap)
         self._folder = folder
-        self._segments = Segments(folder, max(cap_bytes // _SEGMENTS, 1))
+        self._segments = Segments(folder, ".blocks", max(self.cap.limit_bytes // _SEGMENTS, 1))
         # One entry a block; the first two have one more, for where the next block will start.
         self._rows, self._offsets = array("q", [0]), array("q", [0])
         self._oldest, self._newest = array("q"), array("q")
+        self._newest_before = array("q", [-(2**63)])  # in all the blocks before; this too has one more
         self._load = lru_cache(_CACHED_BLOCKS)(StoredBlock.load)
+        self._merge_keys = lru_cache(_CACHED_MERGE_KEYS)(self._read_merge_keys)
+        self.cap.captures.append(self)
 
     @property
     def first_row(self) -> int:
-        """Also the number of rows that were dropped."""
+        """The oldest row that is kept, which is also the number of rows that were dropped."""
         return self._rows[0]
 
     @property
@@ -104,7 +266,7 @@ class Capture:
 
     @property
     def disk_bytes(self) -> int:
-        return self._segments.end - self._segments.start
+        return len(self._segments) + self.decoded.disk_bytes
 
     def __len__(self) -> int:
         return self.end_row - self.first_row
@@ -118,18 +280,23 @@ class Capture:
                 self._offsets.append(self._segments.end)
                 self._oldest.append(block.oldest_ms)
                 self._newest.append(block.newest_ms)
-                oldest, newest = self.span or (block.oldest_ms, block.newest_ms)
-                self.span = min(oldest, block.oldest_ms), max(newest, block.newest_ms)
+                self._newest_before.append(max(self._newest_before[-1], block.newest_ms))
+                if times := (*(self.span or ()), *(block.span or ())):
+                    self.span = min(times), max(times)
         finally:
-            for listener in self.listeners:
-                listener()
+            self._tell_listeners()
 
-    def mark(self, gap: Gap) -> None:
-        """Notes that records may be missing or repeated before the next row to come."""
-        if (earlier := self.gaps.get(self.end_row)) is not None:
+    def mark(self, gap: Gap, row: int | None = None) -> None:
+        """Notes that records may be missing or repeated before `row`, by default the next to come."""
+        row = self.end_row if row is None else row
+        if (earlier := self.gaps.get(row)) is not None:
             reason = earlier.reason if gap.reason in earlier.reason else f"{earlier.reason}; {gap.reason}"
             gap = Gap(reason, earlier.after_ms, gap.before_ms)
-        self.gaps[self.end_row] = gap
+        self.gaps[row] = gap
+
+    def block_bounds(self, row: int) -> Sequence[int]:
+        """Returns the first row of the block that holds `row` and of each later one, and then `end_row`."""
+        return self._rows[max(bisect_right(self._rows, row) - 1, 0) :]
 
     def block_at(self, row: int) -> StoredBlock:
         if not self.first_row <= row < self.end_row:
@@ -148,25 +315,55 @@ class Capture:
         return self._load(stored).record(row - stored.first_row)
 
     def records(self, start: int, stop: int) -> list[Record]:
-        """Those of the rows from `start` up to `stop` that are in the capture."""
+        """Returns the records from row `start` up to `stop` that are in the capture."""
         return [self.record(row) for row in range(max(start, self.first_row), min(stop, self.end_row))]
+
+    def merge_key(self, row: int) -> int:
+        """Returns the newest timestamp up to `row`. It never falls, so streams can be merged by it."""
+        stored = self.block_at(row)
+        return self._merge_keys(stored)[row - stored.first_row]
+
+    def rows_before(self, key: int) -> int:
+        """Returns the first row whose merge key is `key` or more, or `end_row` if there is none."""
+        index = bisect_left(self._newest_before, key, 1) - 1
+        if index == len(self._newest):
+            return self.end_row
+        stored = self.block_at(self._rows[index])
+        return stored.first_row + bisect_left(self._merge_keys(stored), key)
+
+    def drop_oldest(self) -> None:
+        self._segments.drop_oldest()
+        self._forget_dropped()
+        self._tell_listeners()
 
     def close(self) -> None:
         """Deletes the files. The capture is empty from then on."""
-        self._segments.close()
+        self._segments.clear()
+        self.decoded.clear()
         self._forget_dropped()
         self._load.cache_clear()
+        if self in self.cap.captures:
+            self.cap.captures.remove(self)
+
+    def _read_merge_keys(self, stored: StoredBlock) -> Sequence[int]:
+        floor = self._newest_before[bisect_left(self._rows, stored.first_row)]
+        stamps = stored.load().timestamps
+        if stamps[0] < floor or stamps != sorted(stamps):
+            stamps = list(accumulate(stamps, max, initial=floor))[1:]
+        return array("q", stamps)
 
     def _store(self, data: bytes) -> None:
         while True:
-            if self.disk_bytes + len(data) > self.cap_bytes:
+            if not self.cap.has_room(len(data)):
                 full = CaptureFull(
-                    f"The capture has reached its limit of {format_size(self.cap_bytes)} on disk.",
+                    f"The capture has reached its limit of {format_size(self.cap.limit_bytes)} on disk.",
                     "Replay a shorter window, or raise capture_limit in the profile.",
                 )
             else:
                 try:
                     return self._segments.append(data)
+                except FileNotFoundError:
+                    raise _deleted(self._folder) from None
                 except OSError as error:
                     full = CaptureFull(
                         f"The capture in {self._folder} cannot be written: {error.strerror}.",
@@ -174,14 +371,16 @@ class Capture:
                     )
                     if error.errno not in (errno.ENOSPC, errno.EDQUOT):
                         raise full from None  # dropping rows would not help
-            if not (self.rolling and self.disk_bytes):
+            if not self.cap.free_some(self):
                 raise full
-            self._segments.drop_oldest()
-            self._forget_dropped()
 
     def _forget_dropped(self) -> None:
         dropped = bisect_left(self._offsets, self._segments.start)
-        for column in (self._rows, self._offsets, self._oldest, self._newest):
+        for column in (self._rows, self._offsets, self._oldest, self._newest, self._newest_before):
             del column[:dropped]
         self.gaps = {row: gap for row, gap in self.gaps.items() if row >= self.first_row}
         self.span = (min(self._oldest), max(self._newest)) if self._oldest else None
+
+    def _tell_listeners(self) -> None:
+        for listener in self.listeners:
+            listener()

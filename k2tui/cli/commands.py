@@ -56,6 +56,7 @@ _DECODING = (
     Option("--decode FORMAT", f"read content as: {', '.join(_FORMATS)}", choices=_FORMATS),
     Option("--schema FILE", "a Protobuf descriptor set or an Avro schema", type=Path),
     Option("--message NAME", "the Protobuf message's full name"),
+    Option("--decode-field FIELD", "also decode a field that holds base64 or JSON", action="append"),
 )
 _APP_FILTERS = OptionGroup(_FILTER, *_DECODING, title=_FILTERS_TITLE)
 _FILTERS = OptionGroup(
@@ -73,10 +74,15 @@ _NO_SKIP = Option("--no-skip", "download the records before --since too, and dro
 _WINDOW = OptionGroup(_SINCE, _UNTIL, _NO_SKIP, title=_TIME_TITLE)
 
 _APP = (Option("--replay", "start from the stream's oldest record"), _WINDOW, _APP_FILTERS)
+_OUTPUTS = ["text", "json", "decoded", "content", "csv"]
 _PRINTING = (
-    _JSON,
+    Option("-o --output FORM", f"print as: {', '.join(_OUTPUTS)}", choices=_OUTPUTS),
+    Option("--json", "the same as -o json: lossless lines that k2tui opens"),
+    Option("--columns FIELD,...", "print these in place of the content, as text or CSV", action="append"),
     Option("--headers", "show headers in each text line"),
     Option("--limit N", "stop after N matches", type=whole_number(1)),
+    Option("--timeout D", "stop after so long; a replay that is cut short exits 1", type=duration),
+    Option("--fail-if-empty", "exit 1 if nothing matched"),
 )
 _WHICH_STREAM = Option("name STREAM", "or give it with -s", nargs="?", type=not_blank)
 _STREAM_SETTINGS = (
@@ -129,8 +135,12 @@ _READING_COMMANDS = [
         "tail",
         "read:tail",
         "Print records as they arrive",
-        [*_PRINTING, OptionGroup(_SINCE, _NO_SKIP, title=_TIME_TITLE), _FILTERS, _CONNECTION],
-        ["tail -s orders --header event-type=order.created", "tail -s orders --since 10m --json"],
+        [*_PRINTING, OptionGroup(_SINCE, _NO_SKIP, title=_TIME_TITLE), _FILTERS, _CONNECTION_TO_SEVERAL],
+        [
+            "tail -s orders --header event-type=order.created",
+            "tail -s orders -s payments --since 10m -o decoded",
+            "tail -s orders -f order_id=1001 --timeout 30s --limit 1 --fail-if-empty",
+        ],
     ),
     Subcommand(
         "replay",
@@ -138,18 +148,30 @@ _READING_COMMANDS = [
         "Print the records that a stream holds now",
         [
             *_PRINTING,
-            Option("--file FILE", "read saved records instead of a stream; - is stdin", type=Path),
+            Option(
+                "--file FILE",
+                "read saved records or a log instead; repeatable; - is stdin",
+                type=Path,
+                action="append",
+            ),
             OptionGroup(
                 Option("--count", "print only the number of matches"),
-                Option("--top FIELD", "print a header's or field's commonest values (20, or --limit)"),
+                Option(
+                    "--top FIELD",
+                    "print a field's commonest values (20, or --limit); repeatable",
+                    action="append",
+                ),
+                Option("--describe", "list the headers and fields, with their types and shares"),
             ),
             _WINDOW,
             _FILTERS,
-            _CONNECTION,
+            _CONNECTION_TO_SEVERAL,
         ],
         [
             "replay -s orders --since 2h -f order_id=1001",
             "replay -s orders --since 1d -f event-type=payment.failed --top producer",
+            "replay --all-streams --since 1h -f ord_51220",
+            "replay -s orders -o csv --columns order_id,amount,customer.city",
             "replay --file orders.ndjson --grep timeout --count",
         ],
     ),

@@ -1,13 +1,14 @@
-"""Records as lines of text: the time, perhaps the headers, and the content."""
+"""Records as lines of text: the time, perhaps the stream and the headers, and the content or some fields."""
 
-from binascii import b2a_base64
 from collections.abc import Sequence
+from dataclasses import dataclass
 
-from k2tui.decoding import Role, decode, tokens
-from k2tui.filters import Filter, highlights
-from k2tui.model import Decoding, Record
+from k2tui.decoding import Role, tokens
+from k2tui.filters import Field, Filter, highlights
+from k2tui.model import Decoding
 from k2tui.printable import printable
-from k2tui.units import iso
+from k2tui.query import MatchedBlock
+from k2tui.query.formats import LineFormat, Printed, as_base64, column_texts, decode_matches, times_of
 
 # The terminal's own sixteen colours, which suit its background whatever that is.
 _SGR = {
@@ -20,41 +21,47 @@ _SGR = {
     Role.MATCH: "1;7",
 }
 _LONGEST_COLOURED = 20_000
+_NO_TIME = " " * 24
 
-Span = tuple[int, int, Role]
+_Span = tuple[int, int, Role]
 
 
-class TextLines:
-    """With a `decoding` the content is shown decoded. With `highlight` the lines are in colour."""
+@dataclass(frozen=True, kw_only=True)
+class TextLines(LineFormat):
+    headers: bool = False
+    columns: Sequence[Field] = ()  # in place of the content
+    decode: bool = False  # content is shown as it is stored, unless this or a decoding is given
+    highlight: Filter | None = None  # with one, the lines are in colour
 
-    def __init__(self, *, headers: bool, decoding: Decoding | None, highlight: Filter | None) -> None:
-        self._headers = headers
-        self._decoding = decoding
-        self._highlight = highlight
-
-    def __call__(self, records: Sequence[Record]) -> bytes:
-        stamps = [record.timestamp_ms for record in records]
-        times = {stamp: self._paint(iso(stamp), Role.MUTED) for stamp in set(stamps)}
-        columns = [[_text(content) for content in self._contents(records)]]
-        if self._headers:
-            columns.insert(0, [_pairs(record.headers) for record in records])
-        if self._highlight:
+    def lines(self, matched: MatchedBlock) -> Printed:
+        block, rows = matched.block, matched.rows
+        columns = [[printable(text) or "-" for text in column_texts(each, matched)] for each in self.columns]
+        columns = columns or [list(map(_text, self._contents(matched)))]
+        if self.headers:
+            columns.insert(0, [_pairs(record.headers) for record in block.records_at(rows)])
+        if self.highlight:
             columns = [list(map(self._coloured, column)) for column in columns]
-        lines = map("  ".join, zip(map(times.__getitem__, stamps), *columns, strict=True))
-        return "\n".join([*lines, ""]).encode()
+        if self.named:
+            columns.insert(0, [self._paint(printable(block.stream), Role.KEYWORD)] * len(rows))
+        times = times_of(matched)
+        shown = {time: self._paint(time, Role.MUTED) or _NO_TIME for time in set(times)}
+        lines = map("  ".join, zip(map(shown.__getitem__, times), *columns, strict=True))
+        return Printed("\n".join([*lines, ""]).encode())
 
-    def _contents(self, records: Sequence[Record]) -> list[bytes]:
-        if self._decoding is None:
-            return [record.content for record in records]
-        return [_decoded(record, self._decoding) for record in records]
+    def _contents(self, matched: MatchedBlock) -> list[bytes]:
+        stored = matched.block.content_column.select(matched.rows)
+        if not self.decode and matched.decoding == Decoding():
+            return stored
+        pairs = zip(decode_matches(matched), stored, strict=True)
+        return [decoded.data if decoded.complete else content for decoded, content in pairs]
 
     def _paint(self, text: str, role: Role) -> str:
-        return f"\x1b[{_SGR[role]}m{text}\x1b[0m" if self._highlight and text else text
+        return f"\x1b[{_SGR[role]}m{text}\x1b[0m" if self.highlight and text else text
 
     def _coloured(self, text: str) -> str:
-        if not self._highlight or len(text) > _LONGEST_COLOURED:
+        if not self.highlight or len(text) > _LONGEST_COLOURED:
             return text
-        matches = [(start, end, Role.MATCH) for start, end in highlights(self._highlight, text)]
+        matches = [(start, end, Role.MATCH) for start, end in highlights(self.highlight, text)]
         parts = list(tokens(text)) if text.startswith(("{", '["', "[{")) else []
         pieces, place = [], 0
         for start, end, role in sorted([*matches, *_outside(parts, matches)]):
@@ -63,8 +70,8 @@ class TextLines:
         return "".join([*pieces, text[place:]])
 
 
-def _outside(parts: list[Span], matches: list[Span]) -> list[Span]:
-    """The parts that no match touches. Both lists are in order."""
+def _outside(parts: list[_Span], matches: list[_Span]) -> list[_Span]:
+    """Returns the parts that no match touches. Both lists are in order."""
     kept, index = [], 0
     for part in parts:
         while index < len(matches) and matches[index][1] <= part[0]:
@@ -74,16 +81,11 @@ def _outside(parts: list[Span], matches: list[Span]) -> list[Span]:
     return kept
 
 
-def _decoded(record: Record, decoding: Decoding) -> bytes:
-    decoded = decode(record.content, record.headers, decoding)
-    return decoded.data if decoded.complete else record.content
-
-
 def _text(content: bytes) -> str:
     try:
         return printable(content.decode())
     except UnicodeDecodeError:
-        return "base64:" + b2a_base64(content, newline=False).decode()
+        return as_base64(content)
 
 
 def _pairs(headers: dict[str, str]) -> str:

@@ -11,7 +11,7 @@ from k2tui.config import Flags, Paths, Preferences, Settings, TokenWait, load_se
 from k2tui.errors import FilterError, UsageError
 from k2tui.model import Decoding, Format, Window
 from k2tui.printable import printable
-from k2tui.units import iso, now_ms, parse_time
+from k2tui.units import iso, now_ms, parse_window
 
 if TYPE_CHECKING:
     from k2tui.account.catalogue import Catalogue
@@ -46,16 +46,16 @@ def run() -> TempResources:
     return TempResources(paths.journal, paths.captures, on_notice=say)
 
 
-def window(args: Namespace, now: int | None = None) -> Window:
-    """From --since and --until. `now` is K2's clock, where K2 is being asked; else this machine's is used."""
-    texts = args.since, getattr(args, "until", None)
-    since, until = (None if text is None else parse_time(text, now or now_ms()) for text in texts)
+def window(args: Namespace, now: int | None = None, held: Window | None = None) -> Window:
+    """Returns the window of --since and --until. `now` is K2's clock, and `held` is a file's span of time."""
+    chosen = parse_window(args.since, getattr(args, "until", None), now or now_ms(), held=held)
+    since, until = chosen.since_ms, chosen.until_ms
     if since is not None and until is not None and until <= since:
         raise UsageError(
             f"--until ({iso(until)}) is not after --since ({iso(since)}).",
             "A duration counts back from now, so the longer one goes with --since.",
         )
-    return Window(since, until)
+    return chosen
 
 
 def filter_text(args: Namespace) -> str:
@@ -66,7 +66,7 @@ def filter_text(args: Namespace) -> str:
     return texts[0] if len(texts) == 1 else " ".join(map(bracketed, texts))
 
 
-def record_filter(args: Namespace, now: int | None = None) -> Filter:
+def record_filter(args: Namespace, now: int | None = None, held: Window | None = None) -> Filter:
     """-f, --grep and --header together. Call it before anything is created: it may refuse them."""
     from k2tui.filters import combine, parse
 
@@ -74,7 +74,7 @@ def record_filter(args: Namespace, now: int | None = None) -> Filter:
 
     def parsed(text: str) -> Filter:
         try:
-            return parse(text, now_ms=now or now_ms(), named=named)
+            return parse(text, now_ms=now or now_ms(), named=named, held=held)
         except FilterError as error:
             raise _pointing_at(error, text) from None
 
@@ -87,18 +87,30 @@ def record_filter(args: Namespace, now: int | None = None) -> Filter:
 
 
 def decoding(args: Namespace) -> Decoding:
-    """From --decode, --schema and --message. A schema that cannot be used is refused now."""
-    if not (args.decode or args.schema or args.message):
+    """Returns the decoding that the options ask for. A schema that cannot be used is refused now."""
+    if not (args.decode or args.schema or args.message or args.decode_field):
         return Decoding()
     from k2tui.decoding import check
 
     if (args.schema or args.message) and args.decode not in (Format.PROTOBUF, Format.AVRO):
         raise UsageError("--schema and --message need a format.", "Add --decode protobuf or --decode avro.")
     chosen = Decoding(
-        Format(args.decode), str(args.schema.absolute()) if args.schema else "", args.message or ""
+        Format(args.decode or Format.AUTO),
+        str(args.schema.absolute()) if args.schema else "",
+        args.message or "",
+        tuple(map(_content_path, args.decode_field)),
     )
     check(chosen)
     return chosen
+
+
+def _content_path(text: str) -> tuple[str | int, ...]:
+    from k2tui.filters import Field
+
+    path = Field.parse(text).path
+    if path is None:
+        raise UsageError(f"--decode-field takes a field of the content, and {text} is a header.")
+    return tuple(0 if step is None else step for step in path)  # an index there stands for every element
 
 
 def _pointing_at(error: FilterError, text: str) -> FilterError:

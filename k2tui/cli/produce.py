@@ -359,7 +359,7 @@ def _saved_records(
 
     Consumers would skip an old id, so it goes unless it is kept. Records that shared one share the new one.
     """
-    from k2tui.capture.saved import read_chunks
+    from k2tui.capture import read_chunks
 
     salt = os.urandom(16)
     for chunk in read_chunks(path):

@@ -1,123 +1,173 @@
 """`k2tui tail` and `k2tui replay`."""
 
 import os
+import re
+import stat
 from argparse import Namespace
-from collections.abc import Callable, Sequence
-from functools import partial
-from io import BytesIO
-from itertools import islice
-from typing import TYPE_CHECKING, Any
 
-from k2tui.capture import encode_lines
-from k2tui.cli import options, stdout
+from msgspec.structs import asdict
+
+from k2tui.cli import stdout
 from k2tui.cli.output import print_json, print_table, say
-from k2tui.cli.scan import Output, Scan
-from k2tui.cli.sieve import Found, FromRecords
-from k2tui.errors import K2tuiError
-from k2tui.filters import Field, Filter
-from k2tui.model import Decoding, Record
-from k2tui.units import plural
-
-if TYPE_CHECKING:
-    from k2tui.query.tally import Tally
+from k2tui.cli.scan import Scan
+from k2tui.errors import UsageError
+from k2tui.filters import Field
+from k2tui.query import Count, Fields, Ranking, TopValues
+from k2tui.query.base import unsearched_note
+from k2tui.query.fields import MOST_FIELDS
+from k2tui.query.formats import ContentLines, CsvLines, DecodedLines, LineFormat, SavedLines
+from k2tui.query.top import TopValuesOfEach
+from k2tui.units import iso, plural
 
 _TOP_VALUES = 20
+_EXAMPLES, _LONGEST_EXAMPLE = 3, 24
+_COLUMN = re.compile(r'(?:"(?:[^"\\]|\\.)*"|[^,])+')  # a comma may stand in a quoted name
 
 
 async def tail(args: Namespace) -> None:
-    scan = Scan(args, args.limit)
-    await _read(args, scan, _printer(args, scan), replay=args.since is not None, follow=True)
+    await _print(args, Scan(args, follow=True, limit=args.limit))
 
 
 async def replay(args: Namespace) -> None:
-    scan = Scan(args, args.limit if args.top is None else None)
-    if args.top is not None:
-        await _top(args, scan)
-    elif args.count:
-        await _read(args, scan, Output(None, _ignore))
-        await stdout.write(b"%d\n" % scan.matched)
-    else:
-        await _read(args, scan, _printer(args, scan))
-    if scan.gaps:
-        raise K2tuiError(
-            f"The replay had {plural(scan.gaps, 'gap')}, so records may be missing or repeated.",
-            "Run it again for an exact result.",
-        )
-
-
-async def _read(
-    args: Namespace, scan: Scan, output: Output[Any], *, replay: bool = True, follow: bool = False
-) -> None:
-    if not follow and args.file:
-        await stdout.while_open(scan.file(args.file, output))
+    question = _top if args.top else _describe if args.describe else _count if args.count else None
+    if not question:
+        await _print(args, Scan(args, limit=args.limit))
         return
-    async with options.run() as run, options.catalogue(args) as catalogue:
-        target = await catalogue.resolve()
-        await stdout.while_open(scan.stream(catalogue, run, target, output, replay=replay, follow=follow))
+    if args.columns or _output(args) not in ("text", "json"):
+        raise UsageError("That answer is printed only as text or as JSON.", "Leave out --columns and -o.")
+    scan = Scan(args, limit=args.limit if args.count else None)
+    await question(args, scan)
+    scan.finish()
 
 
-def _printer(args: Namespace, scan: Scan) -> Output[bytes]:
+def _output(args: Namespace) -> str:
+    if args.json and args.output not in (None, "json"):
+        raise UsageError(f"--json cannot be used with -o {args.output}.", "--json is the same as -o json.")
+    return args.output or ("json" if args.json else "text")
+
+
+async def _print(args: Namespace, scan: Scan) -> None:
     on_terminal = stdout.is_terminal()
-    render: Callable[[Sequence[Record]], bytes] = encode_lines
-    if not args.json:
-        from k2tui.cli.lines import TextLines
-
-        in_colour = on_terminal and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-        decoding = scan.decoding if args.decode else None
-        highlight = scan.filter if in_colour else None
-        render = TextLines(headers=args.headers, decoding=decoding, highlight=highlight)
 
     async def write(pieces: list[bytes]) -> None:
         if any(pieces):
             with scan.progress_line.hidden(on_terminal):
                 await stdout.write(*pieces)
 
-    return Output(FromRecords(render), write, _first_lines)
+    form = _line_format(args, scan)
+    async with scan.opened():
+        await stdout.while_open(scan.print(form, write))
+    scan.finish()
 
 
-def _first_lines(lines: bytes, count: int) -> bytes:
-    return b"".join(islice(BytesIO(lines), count))
+def _line_format(args: Namespace, scan: Scan) -> LineFormat:
+    output = _output(args)
+    columns = [Field.parse(name) for text in args.columns for name in _COLUMN.findall(text) or [text]]
+    if output == "csv":
+        is_file = stat.S_ISREG(os.fstat(1).st_mode)  # for a spreadsheet; a script would trip over the mark
+        return CsvLines(columns=columns, content=not columns, byte_order_mark=is_file)
+    if output == "text":
+        from k2tui.cli.lines import TextLines
+
+        is_plain = not stdout.is_terminal() or os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
+        highlight = None if is_plain else scan.filter
+        return TextLines(headers=args.headers, columns=columns, decode=bool(args.decode), highlight=highlight)
+    if columns:
+        raise UsageError(f"--columns cannot be used with -o {output}.", "It shapes text lines and CSV.")
+    formats: dict[str, LineFormat] = {
+        "json": SavedLines(),
+        "decoded": DecodedLines(),
+        "content": ContentLines(),
+    }
+    return formats[output]
 
 
-async def _ignore(_: object) -> None:
-    pass
+async def _count(args: Namespace, scan: Scan) -> None:
+    async with scan.opened():
+        await stdout.while_open(scan.answer(Count()))
+    if _output(args) == "json":
+        print_json([{"count": scan.matched, "records": scan.searched, "unsearched": scan.unsearched}])
+    else:
+        await stdout.write(b"%d\n" % scan.matched)
 
 
 async def _top(args: Namespace, scan: Scan) -> None:
     """Here --limit is the number of values."""
-    from k2tui.query.tally import Tally
+    fields = list(dict.fromkeys(map(Field.parse, args.top)))
+    async with scan.opened():
+        query = TopValuesOfEach(tuple(TopValues(field, scan.filter) for field in fields))
+        counts = await stdout.while_open(scan.answer(query))
+    for field, each in zip(fields, counts, strict=True):
+        ranking = each.ranking(args.limit or _TOP_VALUES)
+        if _output(args) == "json":
+            label = {"field": str(field)} if len(fields) > 1 else {}
+            unit = {"unit": ranking.unit} if ranking.unit == "element" else {}
+            print_json(label | asdict(value) | unit for value in ranking.values)
+        else:
+            if field != fields[0]:
+                await stdout.write(b"\n")
+            _print_ranking(str(field) if len(fields) > 1 else "VALUE", ranking)
+        notes = [f"{plural(ranking.matches_without, 'match')} had no {field}."] * bool(
+            ranking.matches_without
+        )
+        if (others := ranking.distinct - len(ranking.values)) > 0:
+            notes.append(f"Not shown: {plural(others, 'rarer value')}. --limit sets how many are.")
+        for note in (*notes, *ranking.caveats):
+            if note != unsearched_note(scan.unsearched):  # the scan has said that
+                say(note)
 
-    tally = Tally(Field.parse(args.top), scan.filter, scan.decoding)
 
-    async def merge(parts: list[Tally]) -> None:
-        for part in parts:
-            tally.merge(part)
+def _print_ranking(title: str, ranking: Ranking) -> None:
+    rows = [
+        (
+            each.value + "…" * each.cut,
+            *(str(each.matches), f"{each.matches / ranking.matches:.1%}"),
+            *(str(each.total), f"{each.total / ranking.total:.1%}"),
+        )
+        for each in ranking.values
+    ]
+    print_table((title, "MATCHES", "OF_MATCHES", f"{ranking.unit.upper()}S", "OF_ALL"), rows)
 
-    await _read(args, scan, Output(partial(_tally, tally.field, scan.filter, scan.decoding), merge))
-    ranking = tally.ranking(args.limit or _TOP_VALUES)
-    if args.json:
-        print_json(ranking.values)
+
+async def _describe(args: Namespace, scan: Scan) -> None:
+    """Here --limit is the number of examples."""
+    async with scan.opened():
+        found = (await stdout.while_open(scan.answer(Fields()))).listing()
+    most = args.limit or _EXAMPLES
+    if _output(args) == "json":
+        print_json(
+            {
+                "field": str(each.field),
+                "types": each.types,
+                "share": each.share,
+                "first_ms": each.first_ms,
+                "last_ms": each.last_ms,
+                "examples": each.values[:most],
+            }
+            for each in found.fields
+        )
     else:
-        rows = []
-        for each in ranking.values:
-            matches, total = _share(each.matches, ranking.matches), _share(each.total, ranking.total)
-            rows.append((each.value + "…" * each.cut, *matches, *total))
-        print_table(("VALUE", "MATCHES", "OF_MATCHES", "RECORDS", "OF_ALL"), rows)
-    if ranking.matches_without:
-        say(f"{plural(ranking.matches_without, 'match')} had no {tally.field}.")
-    if (others := ranking.distinct - len(ranking.values)) > 0:
-        say(f"Not shown: {plural(others, 'rarer value')}. --limit sets how many are.")
-    for caveat in ranking.caveats:
-        say(caveat)
+        rows = [
+            (
+                str(each.field),
+                ",".join(each.types),
+                _share(each.share),
+                *("-" if time is None else iso(time) for time in (each.first_ms, each.last_ms)),
+                ", ".join(map(_shortened, each.values[:most])),
+            )
+            for each in found.fields
+        ]
+        print_table(("FIELD", "TYPES", "SHARE", "FIRST", "LAST", "EXAMPLES"), rows)
+    if found.crowded:
+        say(f"There are more fields than these, which are the {MOST_FIELDS} commonest.")
+    if found.unsearched > scan.unsearched:
+        say(unsearched_note(found.unsearched))
 
 
-def _tally(field: Field, wanted: Filter, decoding: Decoding, found: Found) -> "Tally":
-    from k2tui.query.tally import Tally
-
-    tally = Tally(field, wanted, decoding)
-    tally.add(found.block, found.rows)
-    return tally
+def _share(share: float) -> str:
+    """Never rounds a field that some records have, or some lack, to none or all."""
+    return "<0.1%" if 0 < share < 0.001 else ">99.9%" if 0.999 < share < 1 else f"{share:.1%}"
 
 
-def _share(count: int, whole: int) -> tuple[str, str]:
-    return str(count), f"{count / whole:.1%}"
+def _shortened(value: str) -> str:
+    return value if len(value) <= _LONGEST_EXAMPLE else value[: _LONGEST_EXAMPLE - 1] + "…"

@@ -4,17 +4,16 @@ import asyncio
 from argparse import Namespace
 from collections.abc import Iterable
 from functools import partial
-from itertools import chain
 
 from k2tui.account.redrive import Redrive, RedriveOptions, window_caveat
-from k2tui.capture import Block, PackedBlock, pack
+from k2tui.capture import Block
 from k2tui.cli import options, stdin
 from k2tui.cli.output import print_json, say
 from k2tui.cli.progress import ProgressLine
-from k2tui.cli.scan import Output, Scan
-from k2tui.cli.sieve import FromRecords
+from k2tui.cli.scan import Scan
 from k2tui.config import Paths
 from k2tui.errors import FileError, K2tuiError
+from k2tui.query.arrivals import Pack, PackedRecords
 from k2tui.units import plural
 
 
@@ -31,16 +30,18 @@ async def redrive(args: Namespace) -> None:
         wishes = RedriveOptions(args.keep_ids, args.again, args.rate, frozenset(args.drop_header))
         with Redrive(catalogue, resources, Paths.default().ledger, source, destination, wishes) as chosen:
             # Packed while they wait their turn: a batch of records with many headers takes 40 MB.
-            output = Output(FromRecords(pack), partial(_add, chosen))
+            gather = partial(scan.each, Pack(), partial(_add, chosen))
             caveat = ""
             if source and not args.file:
-                await scan.stream(catalogue, resources, source, output)
+                await scan.open_streams(catalogue, resources, [source])
+                await gather()
                 if scan.shortfall:
                     raise K2tuiError(scan.shortfall, "Nothing was sent. Run it again.")
-                caveat = window_caveat(scan.window, source, catalogue.clock.now_ms())
+                caveat = window_caveat(scan.window & scan.filter.window, source, catalogue.clock.now_ms())
             else:
                 try:
-                    await scan.file(args.file, output)
+                    await scan.open_files(resources, [args.file], saved_only=True)
+                    await gather()
                 except FileError as error:
                     raise FileError(error.message, f"{error.advice} Nothing was sent.") from None
             try:
@@ -50,8 +51,8 @@ async def redrive(args: Namespace) -> None:
                     print_json([_as_json(chosen, args)])
 
 
-async def _add(chosen: Redrive, parts: Iterable[list[PackedBlock]]) -> None:
-    for packed in chain(*parts):
+async def _add(chosen: Redrive, parts: Iterable[PackedRecords]) -> None:
+    for packed in (block for part in parts for block in part.blocks):
         await chosen.add(Block.unpack(packed.data).records)
 
 

@@ -1,10 +1,16 @@
-"""Runs a command's filter over a stream or a saved file, and hands the matches on in log order."""
+"""Runs a command's filter and a query over its streams or files, and tells the user how the reading went."""
 
 import asyncio
+import shutil
+from abc import ABC, abstractmethod
 from argparse import Namespace
-from collections.abc import Awaitable, Callable
+from collections import Counter
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
+from functools import partial, reduce
+from operator import and_
 from pathlib import Path
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -12,120 +18,467 @@ from k2tui.account.catalogue import Catalogue, Target
 from k2tui.account.source import source_of
 from k2tui.api import MAX_BATCH_RECORDS
 from k2tui.background import in_background
-from k2tui.capture import Block, read_saved
+from k2tui.capture import Capture, DiskCap, RecordFile
+from k2tui.capture.record_file import ParsedChunk
 from k2tui.cli import options
-from k2tui.cli.offload import Offload
 from k2tui.cli.progress import ProgressLine, closing_line
-from k2tui.cli.sieve import Found, Piece, Sieve
-from k2tui.errors import K2tuiError
-from k2tui.model import Gap, Window
-from k2tui.reading import END_OF_FILE, THE_LIMIT, Plan, Progress, Reader, Tuning
+from k2tui.errors import FileError, K2tuiError, UsageError
+from k2tui.filters import EVERYTHING, Filter
+from k2tui.model import Decoding, Gap, Window
+from k2tui.query import CapturedStream, Count, Query, Reach, Workers
+from k2tui.query.arrivals import FileLoader, FilterStage, Offload, Pack, file_answers
+from k2tui.query.base import A, PartialAnswer, named_caveats, unsearched_note
+from k2tui.query.formats import LineFormat, Printed, cut_cells_note
+from k2tui.query.merge import FanIn, Liveness, Producer, Put, merged_by_time
+from k2tui.query.pool import usable_cores
+from k2tui.reading import END_OF_FILE, THE_LIMIT, MemoryBudget, Phase, Plan, Progress, Reader, Source, Tuning
 from k2tui.temporary import TempResources
-from k2tui.units import iso, plural
-
-T = TypeVar("T")
+from k2tui.units import is_time_of_day, iso, plural
 
 
-class Output(NamedTuple, Generic[T]):
-    """`prepare` runs as a block arrives, perhaps more than once. `take` gets each once, in log order."""
+class _Input(ABC):
+    """One stream or file that a command reads."""
 
-    prepare: Callable[[Found], T] | None  # it may be sent to another process
-    take: Callable[[list[T]], Awaitable[None]]
-    first: Callable[[T, int], T] = lambda prepared, _: prepared  # cuts it to so many records, for a limit
+    def __init__(self, name: str, offload: Offload) -> None:
+        self.name = name
+        self.error: K2tuiError | None = None
+        self.caveats: dict[str, None] = {}  # what a file says that it lacks
+        self.span: tuple[int, ...] = ()  # of a file's records, in the window or not
+        self._offload = offload
+
+    @abstractmethod
+    def snapshot(self) -> Progress: ...
+
+    @abstractmethod
+    async def read(self, stage: FilterStage[A], put: Put[PartialAnswer[A]], *, ordered: bool) -> None: ...
 
 
-class Scan:
-    """Make it before anything is created, since it may refuse the options. It is its reader's sink."""
+class _StreamInput(_Input):
+    """It is its reader's sink."""
 
-    needs_order = True
-
-    def __init__(self, args: Namespace, limit: int | None = None) -> None:
-        self.filter = options.record_filter(args)
-        self.decoding = options.decoding(args)
-        self.window = options.window(args) & self.filter.window
-        self.progress_line = ProgressLine()
-        self.matched = self.gaps = 0
-        self.shortfall = ""
-        self._skip = not args.no_skip
-        self._limit = limit
-        self._unsearched = 0
-        self._within_limit = Window()
-
-    async def stream(
-        self,
-        catalogue: Catalogue,
-        run: TempResources,
-        target: Target,
-        output: Output[Any],
-        *,
-        replay: bool = True,
-        follow: bool = False,
+    def __init__(
+        self, name: str, offload: Offload, start: "_StartReader", tell: Callable[[Gap], None]
     ) -> None:
-        """Afterwards `gaps` says whether records may be missing or repeated. The user has been told."""
-        self._aim_at(output)
-        tuning = Tuning()
-        if self._limit and self.filter.is_empty and self.window == Window():
-            tuning = Tuning(batch_records=min(self._limit, MAX_BATCH_RECORDS))  # every record counts
-        plan = Plan(self.window, replay, follow, self._skip)
-        reader = Reader(source_of(catalogue, run, target), plan, self, tuning)
-        telling = asyncio.create_task(self.progress_line.follow(target.name, reader.snapshot))
-        try:
-            async with Offload() as self._offload:
-                await reader.run()
-        finally:
-            telling.cancel()
-            self.shortfall = reader.snapshot().shortfall
-            self._close(reader.snapshot())
+        super().__init__(name, offload)
+        self.gap_listeners = [tell]
+        self._start = start
+        self._reader: Reader | None = None
 
-    async def file(self, path: Path, output: Output[Any]) -> None:
-        self._aim_at(output)
-        chunks, progress = read_saved(path), Progress()
-        try:
-            while (records := await in_background(lambda: next(chunks, None))) is not None:
-                progress = Progress(records=progress.records + len(records))
-                if self.window != Window():
-                    records = [record for record in records if record.timestamp_ms in self.window]
-                if not await self.put(self.transform([Block(records)])):
-                    break
-            progress = replace(progress, ending=END_OF_FILE if records is None else THE_LIMIT)
-        except K2tuiError as error:
-            progress = replace(progress, error=error)
-            raise
-        finally:
-            self._close(progress)
+    def snapshot(self) -> Progress:
+        return self._reader.snapshot() if self._reader else Progress()
+
+    async def read(self, stage: FilterStage[A], put: Put[PartialAnswer[A]], *, ordered: bool) -> None:
+        self.transform, self.needs_order, self._put = stage, ordered, put
+        self._reader = self._start(self, stage.window)
+        await self._reader.run()
 
     async def compute(self, function: Callable[..., Any], /, *arguments: Any) -> Any:
         return await self._offload.run(function, *arguments)
 
-    async def put(self, shaped: list[Piece]) -> bool:
-        prepared, matched = [], self.matched
-        for piece in shaped:
-            self._unsearched += piece.unsearched
-            if self._limit and (room := self._limit - matched) <= piece.matches:
-                prepared.append(self._output.first(piece.prepared, room))
-                matched, self._within_limit = self._limit, Window(None, piece.stamps[room - 1] + 1)
-                break
-            prepared.append(piece.prepared)
-            matched += piece.matches
-        await self._output.take(prepared)
-        self.matched = matched
-        return matched != self._limit
+    async def put(self, part: PartialAnswer[Any]) -> bool:
+        await self._put(part)
+        return True
 
     def mark(self, gap: Gap) -> None:
-        self.gaps += 1
-        where = "here" if gap.after_ms is None else f"after {iso(gap.after_ms)}"
-        self.progress_line.say(f"Gap: {gap.reason}. Records may be missing or repeated {where}.")
+        for listener in self.gap_listeners:
+            listener(gap)
 
-    def _aim_at(self, output: Output[Any]) -> None:
-        self._output = output
-        self.transform = Sieve(self.filter, self.decoding, output.prepare, with_stamps=bool(self._limit))
 
-    def _close(self, progress: Progress) -> None:
+_StartReader = Callable[[Any, Window], Reader]
+
+
+class _FileInput(_Input):
+    def __init__(self, file: RecordFile, offload: Offload) -> None:
+        super().__init__(file.name, offload)
+        self.file = file
+        self.last_parsed = ParsedChunk()
+        self._progress = Progress(Phase.REPLAYING)
+
+    def snapshot(self) -> Progress:
+        return replace(self._progress, phase=Phase.FAILED, error=self.error) if self.error else self._progress
+
+    async def read(self, stage: FilterStage[A], put: Put[PartialAnswer[A]], *, ordered: bool) -> None:
+        if self.file.manifest and stage.decoding == Decoding():
+            stage = replace(
+                stage, decodings={each.name: each.decoding for each in self.file.manifest.streams}
+            )
+        answers = file_answers(self.file, stage, self._offload.run, self._offload.most_sent)
+        async with aclosing(answers):
+            async for part, self.last_parsed in answers:
+                self._note(self.last_parsed)
+                await put(part)
+        self._progress = replace(self._progress, phase=Phase.FINISHED, ending=END_OF_FILE)
+
+    def _note(self, parsed: ParsedChunk) -> None:
+        self._progress = replace(self._progress, records=self._progress.records + parsed.count)
+        if times := (*self.span, *(parsed.span or ())):
+            self.span = min(times), max(times)
+        for manifest in parsed.manifests:
+            self.caveats |= dict.fromkeys(named_caveats([(s.name, s.caveats) for s in manifest.streams]))
+
+
+class Scan:
+    """One reading of a command's input. Make it before anything is created, since it may refuse the options.
+
+    `filter` and `window` are final once it is open, when K2's clock or the files' times are known.
+    """
+
+    def __init__(self, args: Namespace, *, follow: bool = False, limit: int | None = None) -> None:
+        self._args = args
+        self._resolve_times()
+        self.decoding = options.decoding(args)
+        self.progress_line = ProgressLine()
+        self.searched = self.matched = self.unsearched = 0
+        self._follow = follow
+        self._limit = limit
+        self._inputs: list[_Input] = []
+        self._offload = Offload()
+        self._now_ms: Callable[[], int] = int
+        self._resources: TempResources | None = None
+        self._limit_key: int | None = None  # the time of the last record that the limit let through
+        self._has_timed_out = False
+        timeout = getattr(args, "timeout", None)
+        self._deadline = timeout and asyncio.get_running_loop().time() + timeout / 1000
+
+    @property
+    def names_streams(self) -> bool:
+        """Whether output should say which stream each record is from."""
+        named = any(isinstance(each, _FileInput) and each.file.names_streams for each in self._inputs)
+        return named or len(self._inputs) > 1 or getattr(self._args, "all_streams", False)
+
+    @property
+    def is_merged(self) -> bool:
+        return len(self._inputs) > 1
+
+    @property
+    def span(self) -> Window | None:
+        """The time that the files' records cover, in the window or not."""
+        times = [time for each in self._inputs for time in each.span]
+        return Window(min(times), max(times) + 1) if times else None
+
+    @property
+    def shortfall(self) -> str:
+        """Says what the answer may lack. It is empty only if all that was asked for was read."""
+        was_cut_on_purpose = self.matched == self._limit or self._follow
+        lacks = []
+        for each in self._inputs:
+            progress = each.snapshot()
+            if each.error or was_cut_on_purpose:
+                progress = replace(progress, phase=Phase.FAILED if each.error else Phase.FINISHED)
+            lacks.append((each.name, [progress.shortfall]))
+        return " ".join(named_caveats(lacks))
+
+    @asynccontextmanager
+    async def opened(self, names: Sequence[str] = ()) -> AsyncIterator[None]:
+        """Opens the files or streams that the options give, or else the streams `names`. It may be nested."""
+        if self._inputs:
+            yield
+            return
+        args = self._args
+        async with AsyncExitStack() as stack:
+            self._resources = await stack.enter_async_context(options.run())
+            try:
+                async with asyncio.timeout_at(self._deadline):
+                    if getattr(args, "file", None):
+                        if args.streams or args.all_streams:
+                            raise UsageError(
+                                "--file cannot be used with -s or --all-streams.",
+                                "To take one stream from a file, add -f stream:NAME.",
+                            )
+                        await self.open_files(self._resources, args.file)
+                    else:
+                        catalogue = await stack.enter_async_context(options.catalogue(args))
+                        await self.open_streams(
+                            catalogue, self._resources, await self._targets(catalogue, names)
+                        )
+            except TimeoutError:
+                raise K2tuiError("--timeout passed before reading could begin.", "Give it longer.") from None
+            yield
+
+    async def open_streams(
+        self, catalogue: Catalogue, resources: TempResources, targets: list[Target]
+    ) -> None:
+        if self.window != Window() or self.filter.window != Window():
+            self._resolve_times(await catalogue.now_ms(targets[0]))
+        self._now_ms, memory = catalogue.clock.now_ms, MemoryBudget()
+        self._inputs = [
+            _StreamInput(
+                target.name,
+                self._offload,
+                partial(self._reader, source_of(catalogue, resources, target), memory),
+                partial(self._tell_gap, target.name),
+            )
+            for target in targets
+        ]
+
+    async def open_files(
+        self, resources: TempResources, paths: Sequence[Path], *, saved_only: bool = False
+    ) -> None:
+        """With `saved_only`, each must hold saved records of one stream."""
+        paths = list(dict.fromkeys(paths))
+        self._offload = Offload(max(usable_cores() - 1, 1))
+        times = self._args.since, getattr(self._args, "until", None)
+        copies = {}
+        if self.filter.has_time_of_day or any(is_time_of_day(each or "") for each in times):
+            copies = {
+                path: await _copy(path, resources.scratch() / "input") for path in paths if not path.is_file()
+            }
+            self._resolve_times(held=await self._span_of([copies.get(path, path) for path in paths]))
+        for path in paths:
+            file = await in_background(
+                partial(RecordFile, path, saved_only=saved_only, copy=copies.get(path))
+            )
+            self._inputs.append(_FileInput(file, self._offload))
+        names = Counter(each.name for each in self._inputs)
+        for path, each in zip(paths, self._inputs, strict=True):
+            each.name = each.name if names[each.name] == 1 else str(path)
+
+    async def answer(self, query: Query[A]) -> A:
+        """Returns the answer for all the input, or for as much as it took to reach the limit."""
+        total = query.answer(())
+
+        async def merge(part: A) -> None:
+            nonlocal total
+            total = query.merge(total, part)
+
+        await self.each(query, merge, ordered=False)
+        return total
+
+    async def each(
+        self, query: Query[A], take: Callable[[A], Awaitable[None]], *, ordered: bool = True
+    ) -> None:
+        """Gives `take` each partial answer. Each input's come in log order, unless that is not needed."""
+        async with self.opened(), self._reading():
+            producers = [self._producer(each, query, self.filter, ordered=ordered) for each in self._inputs]
+            async with FanIn(producers) as arrivals:
+                while arrivals.open and self.matched != self._limit:
+                    index, part = await arrivals.get()
+                    if part:
+                        await take(part.answer)
+                        self.matched = min(self.matched + part.matched, self._limit or 2**63)
+                        arrivals.release(index)
+
+    async def print(self, form: LineFormat, write: Callable[[list[bytes]], Awaitable[None]]) -> None:
+        """Gives `write` the matches as lines, merged by time."""
+
+        async def produce(source: _Input, put: Put[list[Printed]]) -> None:
+            await self._producer(source, form, self.filter)(lambda part: put(part.answer))
+
+        cut = 0
+        async with self.opened():
+            form = form.with_options(named=self.names_streams, keyed=self.is_merged or bool(self._limit))
+            producers = [partial(produce, each) for each in self._inputs]
+            merged = merged_by_time(producers, form, self._liveness if self._follow else None)
+            async with self._reading(), aclosing(merged):
+                await write([form.heading()])
+                async for parts in merged:
+                    await write([self._within_limit(part, form) for part in parts])
+                    cut += sum(part.cut for part in parts)
+                    if self.matched == self._limit:
+                        break
+        if cut:
+            self.progress_line.say(cut_cells_note(cut))
+
+    @asynccontextmanager
+    async def captured(
+        self, names: Sequence[str] = ()
+    ) -> AsyncIterator[tuple[list[CapturedStream], Workers]]:
+        """Reads the window into a capture for each stream, unfiltered. Yields those, and some workers."""
+        streams: dict[str, CapturedStream] = {}
+        async with self.opened(names), AsyncExitStack() as stack:
+            resources, cap = (
+                self._resources,
+                DiskCap(options.settings(self._args, saved_token=False).capture_limit),
+            )
+
+            def open_stream(name: str, source: _Input) -> CapturedStream:
+                if name not in streams:
+                    assert resources
+                    capture = Capture(resources.scratch(), cap)
+                    streams[name] = CapturedStream(capture, name, self.decoding, source.snapshot)
+                    stack.callback(streams[name].close)
+                return streams[name]
+
+            async with self._reading():
+                await self._fill(open_stream)
+            for stream in streams.values() if self.decoding != Decoding() else ():
+                stream.decoding = self.decoding
+            yield list(streams.values()), await stack.enter_async_context(Workers())
+
+    def finish(self) -> None:
+        """Raises the error that gives a command exit status 1, if its answer may be incomplete."""
+        if self.shortfall and (not self._follow or any(each.error for each in self._inputs)):
+            advice = (
+                "--timeout ended it. Give it longer."
+                if self._has_timed_out
+                else "Run it again for an exact result."
+            )
+            raise K2tuiError(self.shortfall, advice)
+        if getattr(self._args, "fail_if_empty", False) and not self.matched:
+            raise K2tuiError("No record matched.")
+
+    async def _fill(self, open_stream: Callable[[str, _Input], CapturedStream]) -> None:
+        async def fill(source: _Input, _: Put[None]) -> None:
+            read = self._producer(source, Pack(), EVERYTHING)
+            if isinstance(source, _FileInput):
+                source.file.name = source.name
+                async with one_file_at_a_time:  # two may hold records of one stream
+                    loader = FileLoader(source.file, lambda name: open_stream(name, source))
+                    await read(_as_put(lambda part: loader.add(part.answer, source.last_parsed.manifests)))
+                    loader.finish()
+            elif isinstance(source, _StreamInput):
+                capture = open_stream(source.name, source).capture
+                source.gap_listeners.append(capture.mark)
+                await read(
+                    _as_put(lambda part: capture.append(b for each in part.answer for b in each.blocks))
+                )
+
+        one_file_at_a_time = asyncio.Lock()
+        async with FanIn([partial(fill, each) for each in self._inputs]) as filling:
+            while filling.open:
+                await filling.get()
+        self.matched = self.searched
+
+    def _producer(
+        self, source: _Input, query: Query[A], wanted: Filter, *, ordered: bool = True
+    ) -> Producer[PartialAnswer[A]]:
+        window = self.window if query.reach is Reach.ALL else self.window & self.filter.window
+        stage = FilterStage(query, wanted, source.name, self.decoding, window=window)
+
+        async def produce(put: Put[PartialAnswer[A]]) -> None:
+            async def count(part: PartialAnswer[A]) -> None:
+                self.searched += part.searched
+                self.unsearched += part.unsearched
+                await put(part)
+
+            try:
+                async with asyncio.timeout_at(self._deadline):
+                    await source.read(stage, count, ordered=ordered or bool(self._limit))
+            except TimeoutError:
+                self._has_timed_out = True
+            except K2tuiError as error:
+                source.error = error
+                if not self.is_merged:
+                    raise
+                self.progress_line.say(
+                    str(error) if isinstance(source, _FileInput) else f"{source.name}: {error}"
+                )
+
+        return produce
+
+    @asynccontextmanager
+    async def _reading(self) -> AsyncIterator[None]:
+        """Shows the progress meanwhile, and at the end says what the user must know of the reading."""
         line = self.progress_line
-        line.erase()
-        if self._unsearched:
-            records = plural(self._unsearched, "record")
-            line.say(f"{records} could not be fully searched: damaged, or past a limit on decoding.")
-        if line.is_watched and (progress.records or not progress.error):
-            covered = progress.covered and progress.covered & self._within_limit
-            line.say(closing_line(replace(progress, covered=covered), self.matched))
+        title = plural(len(self._inputs), "stream") if self.is_merged else self._inputs[0].name
+        telling = asyncio.create_task(line.follow(title, self._snapshot))
+        try:
+            async with self._offload:
+                yield
+        finally:
+            telling.cancel()
+            line.erase()
+            if self.unsearched:
+                line.say(unsearched_note(self.unsearched))
+            for caveat in named_caveats([(each.name, list(each.caveats)) for each in self._inputs]):
+                line.say(caveat)
+            progress = self._snapshot()
+            if self.matched == self._limit:
+                until = Window(None, None if self._limit_key is None else self._limit_key + 1)
+                progress = replace(
+                    progress, ending=THE_LIMIT, covered=progress.covered and progress.covered & until
+                )
+            if line.is_watched and (progress.records or not progress.error):
+                line.say(closing_line(progress, self.matched))
+
+    def _snapshot(self) -> Progress:
+        return _total([each.snapshot() for each in self._inputs])
+
+    def _liveness(self) -> Liveness:
+        """A stream that is in trouble counts as live, so that it does not hold up the rest."""
+        states = [each.snapshot() for each in self._inputs]
+        replays = self._args.since is not None
+        live = {n for n, now in enumerate(states) if now.phase is Phase.LIVE or now.trouble or not replays}
+        return Liveness(live, self._now_ms())
+
+    def _within_limit(self, part: Printed, form: LineFormat) -> bytes:
+        count = min(part.count, self._limit - self.matched) if self._limit else part.count
+        self.matched += count
+        if self._limit and count:
+            self._limit_key = part.keys[count - 1]
+        return part.data if count == part.count else b"".join(form.split(part.data)[:count])
+
+    def _reader(self, source: Source, memory: MemoryBudget, sink: Any, window: Window) -> Reader:
+        tuning = None
+        if self._limit and self.filter.is_empty and window == Window():
+            tuning = Tuning(batch_records=min(self._limit, MAX_BATCH_RECORDS))  # every record counts
+        replay = not self._follow or self._args.since is not None
+        return Reader(
+            source, Plan(window, replay, self._follow, not self._args.no_skip), sink, tuning, memory
+        )
+
+    def _tell_gap(self, name: str, gap: Gap) -> None:
+        where = "here" if gap.after_ms is None else f"after {iso(gap.after_ms)}"
+        heading = f"Gap in {name}" if self.is_merged else "Gap"
+        self.progress_line.say(f"{heading}: {gap.reason}. Records may be missing or repeated {where}.")
+
+    def _resolve_times(self, now: int | None = None, held: Window | None = None) -> None:
+        self.filter = options.record_filter(self._args, now, held)
+        self.window = options.window(self._args, now, held)
+
+    async def _targets(self, catalogue: Catalogue, names: Sequence[str]) -> list[Target]:
+        if not self._args.all_streams:
+            return await catalogue.resolve_many(self._args.streams or names)
+        if targets := await catalogue.all_targets():
+            return targets
+        raise K2tuiError("The account has no streams.", "Check --account, or create one.")
+
+    async def _span_of(self, paths: Sequence[Path]) -> Window | None:
+        """Reads the files once beforehand, since a time of day means the last such time that they hold."""
+        times: list[int] = []
+        for path in paths:
+            source = _FileInput(await in_background(partial(RecordFile, path)), self._offload)
+            with suppress(FileError):  # the second reading reports that
+                await source.read(FilterStage(Count()), _as_put(lambda _: None), ordered=False)
+            times += source.span
+        return Window(min(times), max(times) + 1) if times else None
+
+
+async def _copy(path: Path, target: Path) -> Path:
+    """Copies a pipe to disk, so that it can be read twice."""
+
+    def copy() -> None:
+        with (
+            open(0, "rb", closefd=False) if str(path) == "-" else path.open("rb") as pipe,
+            target.open("wb") as file,
+        ):
+            shutil.copyfileobj(pipe, file)
+
+    try:
+        await in_background(copy)
+    except OSError as error:
+        raise FileError(f"{path} cannot be read: {error.strerror}.", "Check the path.") from None
+    return target
+
+
+def _total(reads: Sequence[Progress]) -> Progress:
+    """Returns several reads as one, which is as far on as the slowest."""
+    going = [each for each in reads if not (each.ending or each.error)] or reads
+    slowest = min(going, key=lambda each: (each.phase is Phase.LIVE, each.fraction or 0))
+    covered = [each.covered for each in reads if each.covered]
+    return replace(
+        slowest,
+        trouble=next((each.trouble for each in reads if each.trouble), None),
+        covered=reduce(and_, covered) if covered else None,
+        **{
+            name: sum(getattr(each, name) for each in reads)
+            for name in ("records", "bytes", "billed_bytes", "rate", "skipped_batches")
+        },
+    )
+
+
+def _as_put(take: Callable[[PartialAnswer[A]], None]) -> Put[PartialAnswer[A]]:
+    async def put(part: PartialAnswer[A]) -> None:
+        take(part)
+
+    return put

@@ -1,35 +1,43 @@
-"""Questions about a capture, answered in worker processes: matches, histogram, top values and export."""
+"""Questions about records. base.py says what a query is; captures.py and arrivals.py are its two drivers."""
 
-from k2tui.query.export import Exported, FileFormat, export, save_bytes
+from k2tui.query.arrivals import load_file
+from k2tui.query.base import Count, MatchedBlock, Query, Reach
+from k2tui.query.captures import CapturedStream, LiveQuery, ScanProgress, Selection, ask, partial_answers
+from k2tui.query.export import Exported, FileFormat, check_destination, export, save_bytes, selected_records
+from k2tui.query.fields import FieldList, Fields, SeenField
 from k2tui.query.histogram import Bar, Histogram
-from k2tui.query.loading import load_saved
-from k2tui.query.question import Progress
-from k2tui.query.search import Search, SearchStatus
-from k2tui.query.selection import Selection, selected_records
-from k2tui.query.survey import SeenField, Survey
-from k2tui.query.tally import Ranking, Tally, TopValues, ValueCount
-from k2tui.query.whole_file import check_destination
-from k2tui.query.workers import Workers
+from k2tui.query.pool import Workers
+from k2tui.query.search import MatchingRows, Search, SearchStatus
+from k2tui.query.top import Ranking, TopValues, ValueCount
 
 __all__ = [
     "Bar",
+    "CapturedStream",
+    "Count",
     "Exported",
+    "FieldList",
+    "Fields",
     "FileFormat",
     "Histogram",
-    "Progress",
+    "LiveQuery",
+    "MatchedBlock",
+    "MatchingRows",
+    "Query",
     "Ranking",
+    "Reach",
+    "ScanProgress",
     "Search",
     "SearchStatus",
     "SeenField",
     "Selection",
-    "Survey",
-    "Tally",
     "TopValues",
     "ValueCount",
     "Workers",
+    "ask",
     "check_destination",
     "export",
-    "load_saved",
+    "load_file",
+    "partial_answers",
     "save_bytes",
     "selected_records",
 ]

@@ -1,27 +1,34 @@
-"""Saves chosen records to a file: as lossless NDJSON, plain or compressed, as CSV, or as one's bytes."""
+"""Saves chosen records of some streams to a file, merged by time: as saved records, or as CSV."""
 
 import asyncio
 import gzip
 import os
-from collections import Counter
-from collections.abc import Callable, Sequence
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Sequence
+from contextlib import aclosing, contextmanager
 from enum import StrEnum
 from functools import partial
 from pathlib import Path
+from typing import BinaryIO
 
-import zstandard
-from msgspec import Struct
+import msgspec
+from msgspec import Raw, Struct
+from msgspec.structs import replace
 
-from k2tui.capture import Capture, encode_lines
+from k2tui.capture.saved import MANIFEST_VERSION, Manifest, SavedGap, SavedStream, with_manifest
+from k2tui.decoding import schema_bytes
 from k2tui.errors import FileError
+from k2tui.files import atomic_write
 from k2tui.filters import Field
-from k2tui.model import Decoding
-from k2tui.query.selection import Chosen, Selection, sweep_selection
-from k2tui.query.table import LONGEST_CELL, Table
-from k2tui.query.whole_file import whole_file
-from k2tui.query.workers import Workers
+from k2tui.model import Record
+from k2tui.printable import printable
+from k2tui.query.base import MatchedBlock, Query, unsearched_note
+from k2tui.query.captures import BlockScan, CapturedStream, Selection, partial_answers, stream_caveats
+from k2tui.query.formats import CsvLines, LineFormat, Printed, SavedLines, cut_cells_note
+from k2tui.query.merge import Put, merged_by_time
+from k2tui.query.pool import Workers
 from k2tui.units import plural
+
+_BLOCKS_A_JOB = 8  # between all the streams
 
 
 class FileFormat(StrEnum):
@@ -40,31 +47,8 @@ class Exported(Struct, frozen=True):
     caveats: tuple[str, ...] = ()  # sentences on what the file may lack
 
 
-_Piece = tuple[bytes, Counter[str]]  # compressed ones can simply be joined: both formats allow that
-
-
-def _encode(form: FileFormat, columns: Sequence[Field], decoding: Decoding, chosen: Chosen) -> _Piece:
-    table = Table(columns, decoding)
-    parts, counts = [], Counter[str]()
-    for block, (rows, unsearched) in chosen:
-        counts.update(records=len(rows), unsearched=unsearched)
-        parts.append(
-            table.rows(block, rows) if form is FileFormat.CSV else encode_lines(block.records_at(rows))
-        )
-    counts.update(cut=table.cut)
-    return _compress(form, b"".join(parts)) if counts["records"] else b"", counts
-
-
-def _compress(form: FileFormat, data: bytes) -> bytes:
-    if form is FileFormat.GZIP:
-        return gzip.compress(data, compresslevel=3, mtime=0)
-    if form is FileFormat.ZSTD:
-        return zstandard.ZstdCompressor(write_checksum=True).compress(data)
-    return data
-
-
 async def export(
-    capture: Capture,
+    streams: Sequence[CapturedStream],
     workers: Workers,
     selection: Selection,
     path: Path,
@@ -72,52 +56,145 @@ async def export(
     *,
     columns: Sequence[Field] = (),
     overwrite: bool = False,
-    shortfall: str = "",
+    view: object = None,
     report: Callable[[int, int, int], None] = lambda scanned, total, records: None,
 ) -> Exported:
-    """Covers the rows that are in the capture as it starts. If cancelled, it leaves nothing behind.
+    """Saves from the rows that are in the captures as it starts. If cancelled, it leaves nothing behind.
 
-    `shortfall` is a sentence on what the read has not yet put in the capture.
+    With a `view`, which is anything that msgspec can write as JSON, the file is an investigation.
     """
-    sweep = sweep_selection(capture, workers, selection, partial(_encode, form, columns, selection.decoding))
-    total, counts = len(capture), Counter[str]()
+    several = len(streams) > 1
+    manifest = None if form is FileFormat.CSV else _manifest(streams, selection, view)
+    lines: LineFormat = SavedLines(named=several or view is not None, keyed=several)
+    if form is FileFormat.CSV:
+        lines = CsvLines(named=several, keyed=several, columns=columns)
+    most_blocks = max(_BLOCKS_A_JOB // len(streams), 2)
+    scans = [BlockScan(lines, [each], workers, selection, most_blocks=most_blocks) for each in streams]
+    caveats = stream_caveats(streams) if selection.filter else []
+    lost = sum(row < each.capture.first_row for each in streams for row in each.marks if selection.marked)
+    total, records, cut = sum(len(each.capture) for each in streams), 0, 0
     with whole_file(path, overwrite=overwrite) as file:
-        file.write(Table(columns, selection.decoding).heading() if form is FileFormat.CSV else b"")
-        async with aclosing(sweep.answers()) as pieces:
-            async for data, its_counts in pieces:
-                await asyncio.to_thread(file.write, data)
-                counts += its_counts
-                report(sweep.answered, total, counts["records"])
-        if sweep.dropped:
+        file.write(lines.heading())
+        async with aclosing(merged_by_time([partial(_produce, each) for each in scans], lines)) as merged:
+            async for parts in merged:
+                if data := b"".join(part.data for part in parts):
+                    data = with_manifest(data, manifest) if manifest and not records else data
+                    await asyncio.to_thread(_write, file, form, data)
+                records += sum(part.count for part in parts)
+                cut += sum(part.cut for part in parts)
+                report(sum(each.scanned for each in scans), total, records)
+        if dropped := sum(each.dropped for each in scans):
             raise FileError(
-                f"The capture is full, and dropped {plural(sweep.dropped, 'record')} during the export.",
+                f"The capture is full, and dropped {plural(dropped, 'record')} during the export.",
                 "Nothing was saved. Stop reading, then export again.",
             )
-        if not file.tell():
-            file.write(_compress(form, b""))
+        if not records:
+            if view is not None:
+                raise FileError("There is no record to save.", "Save everything, or change the filter.")
+            _write(file, form, b"")
         file.flush()
-        await asyncio.to_thread(os.fsync, file.fileno())
-        return Exported(path, counts["records"], file.tell(), _caveats(capture, selection, counts, shortfall))
-
-
-def _caveats(capture: Capture, selection: Selection, counts: Counter[str], shortfall: str) -> tuple[str, ...]:
-    caveats = []
-    if shortfall and selection.rows is None:
-        caveats.append(shortfall)
-    if cut := counts["cut"]:
-        caveats.append(f"Cut {plural(cut, 'cell')} to {LONGEST_CELL:,} characters. NDJSON keeps everything.")
-    if unsearched := counts["unsearched"]:
-        caveats.append(f"{plural(unsearched, 'record')} could not be fully searched.")
-    if (lost := len(selection.rows or ()) - counts["records"]) > 0:
+        await asyncio.to_thread(os.fsync, file.fileno())  # here, where it cannot hold up the screen
+        size = file.tell()
+    if cut:
+        caveats.append(cut_cells_note(cut))
+    if unsearched := sum(each.unsearched for each in scans):
+        caveats.append(unsearched_note(unsearched))
+    if lost:
         caveats.append(f"The capture had dropped {plural(lost, 'marked record')}.")
-    if capture.gaps and selection.rows is None:
-        caveats.append(
-            f"The read had {plural(len(capture.gaps), 'gap')}: records may be missing or repeated."
-        )
-    return tuple(caveats)
+    return Exported(path, records, size, tuple(caveats))
+
+
+async def _produce(scan: BlockScan[list[Printed]], put: Put[list[Printed]]) -> None:
+    async with aclosing(scan.parts()) as parts:
+        async for part in parts:
+            if part:
+                await put(part.answer)
+
+
+def _write(file: BinaryIO, form: FileFormat, data: bytes) -> None:
+    """Compresses each piece apart: both formats allow pieces to be joined."""
+    if form is FileFormat.GZIP:
+        data = gzip.compress(data, compresslevel=3, mtime=0)
+    elif form is FileFormat.ZSTD:
+        import zstandard
+
+        data = zstandard.ZstdCompressor(write_checksum=True).compress(data)
+    file.write(data)
+
+
+def _manifest(streams: Sequence[CapturedStream], selection: Selection, view: object) -> Manifest | None:
+    """Returns None for a plain export that lacks nothing, which is then just what `--json` prints."""
+    part = _part_note(selection)
+    saved = tuple(_saved_stream(each, part) for each in streams)
+    if view is None and not any(each.caveats for each in saved):
+        return None
+    return Manifest(MANIFEST_VERSION, saved, Raw(msgspec.json.encode(view)))
+
+
+def _part_note(selection: Selection) -> str:
+    wanted = selection.filter
+    if wanted and wanted.is_empty:
+        return ""
+    parts = [f"the matches of “{wanted.expanded or wanted.text}”"] if wanted else []
+    return f"The file holds only {' and '.join(parts + ['marked records'] * selection.marked)}."
+
+
+def _saved_stream(stream: CapturedStream, part_note: str) -> SavedStream:
+    capture, decoding = stream.capture, stream.decoding
+    if decoding.schema:
+        decoding = replace(decoding, schema=Path(decoding.schema).name, schema_data=schema_bytes(decoding))
+    return SavedStream(
+        stream.name,
+        stream.covered,
+        tuple(
+            SavedGap(gap, None if part_note else row - capture.first_row) for row, gap in capture.gaps.items()
+        ),
+        tuple(dict.fromkeys(filter(None, [*stream.caveats, part_note]))),
+        decoding,
+    )
+
+
+class _Records(Query[list[Record]]):
+    def answer(self, blocks: Iterable[MatchedBlock]) -> list[Record]:
+        return [record for matched in blocks for record in matched.block.records_at(matched.rows)]
+
+    def merge(self, total: list[Record], part: list[Record]) -> list[Record]:
+        return total + part
+
+
+def selected_records(
+    stream: CapturedStream, workers: Workers, selection: Selection
+) -> AsyncGenerator[list[Record]]:
+    """Yields the chosen records in log order, a few thousand at a time. Use `aclosing`."""
+    return partial_answers(_Records(), stream, workers, selection)
 
 
 def save_bytes(data: bytes, path: Path, *, overwrite: bool = False) -> Exported:
     with whole_file(path, overwrite=overwrite) as file:
         file.write(data)
     return Exported(path, 1, len(data))
+
+
+def check_destination(path: Path, overwrite: bool) -> None:
+    name = printable(str(path))
+    if os.path.exists(path) and not os.path.isfile(path):  # noqa: PTH110, PTH113 - these never raise
+        raise FileError(f"{name} is a folder or a device.", "Give the name of a file.")
+    if not os.path.isdir(path.parent):  # noqa: PTH112
+        raise FileError(f"There is no folder {printable(str(path.parent))}.", "Choose another place.")
+    if os.path.lexists(path) and not overwrite:
+        raise FileError(f"{name} already exists.", "Choose another name.")
+
+
+@contextmanager
+def whole_file(path: Path, *, overwrite: bool) -> Iterator[BinaryIO]:
+    """Writes a private file that appears whole or not at all, and over another only if `overwrite`."""
+    check_destination(path, overwrite)
+    try:
+        with atomic_write(path) as file:
+            yield file
+            check_destination(path, overwrite)
+    except OSError as error:
+        raise FileError(
+            f"{printable(str(path))} cannot be written: {error.strerror}.",
+            "Nothing was saved. Choose another place.",
+        ) from None

@@ -1,18 +1,87 @@
-"""Arranges counts over time as bars with round bounds, and knows which of that time was never read."""
+"""Counts records by time, and arranges the counts as bars that know which of their time was never read."""
 
-from collections.abc import Iterable
+import math
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
 
-from k2tui.model import Gap, Window
-from k2tui.query.timeline import DAY, HOUR, MINUTE, SECOND, Timeline
+from k2tui.model import Window
+from k2tui.query.base import MatchedBlock, Query
 
+SECOND, MINUTE, HOUR, DAY = 1000, 60_000, 3_600_000, 86_400_000
+
+_MOST_SLICES = 1500
+# Each divides the next, so narrow slices add up exactly to wider ones.
+_SLICES_MS = (
+    *(1, 5, 10, 50, 100, 500),
+    *(count * unit for unit in (SECOND, MINUTE) for count in (1, 5, 10, 30)),
+    *(HOUR, 3 * HOUR, 12 * HOUR),
+    *(DAY << doublings for doublings in range(40)),
+)
 _BARS_MS = (
     *(1, 2, 5, 10, 20, 50, 100, 200, 250, 500),
     *(count * unit for unit in (SECOND, MINUTE) for count in (1, 2, 3, 5, 10, 15, 20, 30)),
     *(count * HOUR for count in (1, 2, 3, 4, 6, 8, 12)),
     *(DAY << doublings for doublings in range(42)),
 )
+
+
+class Timeline:
+    """Counts by time, in slices that widen as the span grows, so that there are never many."""
+
+    def __init__(self) -> None:
+        self.slice_ms = 1
+        self.counts: Counter[int] = Counter()  # by the start of the slice
+
+    def add(self, matched: MatchedBlock) -> None:
+        block, rows, span = matched.block, matched.rows, matched.span
+        oldest, newest = block.span
+        length = (newest if span.until_ms is None else span.until_ms) - (span.since_ms or oldest)
+        self._widen(next(size for size in _SLICES_MS if length <= size * _MOST_SLICES))
+        size = self.slice_ms
+        if oldest // size == newest // size:  # so its timestamps need not be read
+            self.counts[oldest - oldest % size] += len(rows)
+            return
+        stamps = sorted(block.timestamps if len(rows) == len(block) else [block.timestamps[n] for n in rows])
+        start = 0
+        while start < len(stamps):
+            slice_start = stamps[start] - stamps[start] % size
+            end = bisect_left(stamps, slice_start + size, start)
+            self.counts[slice_start] += end - start
+            start = end
+
+    def merge(self, other: "Timeline") -> None:
+        self._widen(other.slice_ms)
+        self._include(other.counts)
+
+    def forget_before(self, timestamp_ms: int) -> None:
+        """Drops older slices, so that an endless tail does not pile them up."""
+        for start in [start for start in self.counts if start + self.slice_ms <= timestamp_ms]:
+            del self.counts[start]
+
+    def _widen(self, slice_ms: int) -> None:
+        if slice_ms > self.slice_ms:
+            narrow, self.counts, self.slice_ms = self.counts, Counter(), slice_ms
+            self._include(narrow)
+
+    def _include(self, counts: Counter[int]) -> None:
+        for start, count in counts.items():
+            self.counts[start - start % self.slice_ms] += count
+
+
+class CountByTime(Query[Timeline]):
+    def answer(self, blocks: Iterable[MatchedBlock]) -> Timeline:
+        timeline = Timeline()
+        for matched in blocks:
+            if matched.rows:
+                timeline.add(matched)
+        return timeline
+
+    def merge(self, total: Timeline, part: Timeline) -> Timeline:
+        total.merge(part)
+        return total
 
 
 class Bar(Struct, frozen=True):
@@ -35,19 +104,18 @@ class Histogram(Struct, frozen=True):
 
 
 def arrange(
-    totals: Timeline,
-    matches: Timeline | None,
+    totals: Sequence[Timeline],
+    matches: Sequence[Timeline],
     most_bars: int,
     *,
     axis: range,
-    read: range,
-    gaps: Iterable[Gap],
+    unread: Sequence[Window],
     counted: Window,
 ) -> Histogram:
-    """Bars that cover `axis`. The first and the last are cut to it. Both ranges are in milliseconds."""
+    """Returns bars with round bounds that cover `axis`, in milliseconds. The first and last are cut to it."""
     if not axis:
         return Histogram()
-    slice_ms = max(totals.slice_ms, matches.slice_ms if matches else 1)
+    slice_ms = max(each.slice_ms for each in (*totals, *matches))
     size = next(
         size
         for size in _BARS_MS
@@ -56,24 +124,25 @@ def arrange(
     places = range(axis[0] // size, axis[-1] // size + 1)
     all_counts = _by_bar(totals, size, places)
     match_counts = _by_bar(matches, size, places) if matches else all_counts
-    holes = [(gap.after_ms, gap.before_ms) for gap in gaps]
+    holes = [_bounds(each) for each in unread]
     bars = []
     for place, total, matched in zip(places, all_counts, match_counts, strict=True):
         since, until = max(place * size, axis.start), min((place + 1) * size, axis.stop)
-        whole = since in read and until - 1 in read and not any(_cuts(*hole, since, until) for hole in holes)
+        whole = not any(start < until and stop > since for start, stop in holes)
         settled = since in counted and until - 1 in counted
         bars.append(Bar(since, until, max(total, matched), matched, whole, settled))  # either may be ahead
-    return Histogram(tuple(bars), size, matches is not None)
+    return Histogram(tuple(bars), size, bool(matches))
 
 
-def _by_bar(timeline: Timeline, size: int, places: range) -> list[int]:
+def _by_bar(timelines: Iterable[Timeline], size: int, places: range) -> list[int]:
     counts = [0] * len(places)
-    for start_ms, count in timeline.counts.items():
-        if start_ms // size in places:
-            counts[start_ms // size - places.start] += count
+    for timeline in timelines:
+        for start_ms, count in timeline.counts.items():
+            if start_ms // size in places:
+                counts[start_ms // size - places.start] += count
     return counts
 
 
-def _cuts(after_ms: int | None, before_ms: int | None, since_ms: int, until_ms: int) -> bool:
-    ends = [end for end in (after_ms, before_ms) if end is not None]
-    return bool(ends) and min(ends) < until_ms and max(ends) >= since_ms
+def _bounds(window: Window) -> tuple[float, float]:
+    since, until = window.since_ms, window.until_ms
+    return -math.inf if since is None else since, math.inf if until is None else until

@@ -1,18 +1,22 @@
-"""The live view of a capture through a filter: which rows match, in order, and when they came."""
+"""The live view of some streams through one filter: which rows match, when they came and what is in them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import reduce
+from operator import and_
+from typing import Any
 
 from msgspec import Struct
 
 from k2tui.capture import Capture
 from k2tui.errors import K2tuiError
-from k2tui.filters import EVERYTHING, Field, Filter
-from k2tui.model import Decoding, Window
-from k2tui.query.histogram import Histogram, arrange
-from k2tui.query.matches import Matching
-from k2tui.query.question import Progress
-from k2tui.query.survey import Survey, Surveying
-from k2tui.query.tally import TopValues
-from k2tui.query.timeline import Traffic
-from k2tui.query.workers import Workers
+from k2tui.filters import EVERYTHING, Filter
+from k2tui.model import Window
+from k2tui.query.base import A, Query
+from k2tui.query.captures import CapturedStream, LiveQuery, ScanProgress, stream_caveats
+from k2tui.query.fields import FieldCounts, FieldList, SampledFields
+from k2tui.query.histogram import CountByTime, Histogram, arrange
+from k2tui.query.matches import FindRows, MatchSet
+from k2tui.query.pool import Workers
 
 _UNBOUNDED = Window()
 
@@ -26,92 +30,36 @@ class SearchStatus(Struct, frozen=True):
     error: K2tuiError | None
 
 
-class Search:
-    """A list of the matching rows, which grows at both ends while a scan spreads out from its start.
+class MatchingRows:
+    """A list of one stream's matching rows, which grows at both ends while a scan spreads out from its start.
 
     So a row's index can change at any `await`, and a view must hold on to rows, not to indexes.
-    It is made in the running event loop, and closed before its capture.
     """
 
-    def __init__(self, capture: Capture, workers: Workers) -> None:
+    def __init__(self, capture: Capture) -> None:
         self.capture = capture
-        self.workers = workers
-        self.filter = EVERYTHING
-        self.decoding = Decoding()
-        self._matching: Matching | None = None  # with no filter there is nothing to scan for
-        self._surveying = Surveying(capture, workers, self.decoding)
-        self._all_traffic = self._traffic = Traffic(capture, workers, _UNBOUNDED)
-
-    def set_filter(self, wanted: Filter, decoding: Decoding, near: int | None = None) -> None:
-        """Scans from the row `near`, which by default is the newest."""
-        if self._matching:
-            self._matching.close()
-        start = self.capture.end_row if near is None else near
-        self._matching = (
-            None if wanted.is_empty else Matching(self.capture, self.workers, wanted, decoding, start)
-        )
-        self._count_traffic_in(wanted.window)
-        if decoding != self.decoding:
-            self._surveying.close()
-            self._surveying = Surveying(self.capture, self.workers, decoding)
-        self.filter, self.decoding = wanted, decoding
-
-    def _count_traffic_in(self, window: Window) -> None:
-        """The count for all time is kept, so that widening again is instant."""
-        if self._traffic is not self._all_traffic:
-            if window == self._traffic.window and not self._traffic.progress().error:
-                return
-            self._traffic.close()
-        if self._all_traffic.progress().error:
-            self._all_traffic.close()
-            self._all_traffic = Traffic(self.capture, self.workers, _UNBOUNDED)
-        bounded = window != _UNBOUNDED
-        self._traffic = Traffic(self.capture, self.workers, window) if bounded else self._all_traffic
-
-    def snapshot(self) -> SearchStatus:
-        total = len(self.capture)
-        progress = self._matching.progress() if self._matching else Progress(total, total)
-        unsearched = self._matching.unsearched if self._matching else 0
-        return SearchStatus(len(self), progress.scanned, total, unsearched, progress.done, progress.error)
-
-    async def first_matches(self, count: int) -> None:
-        """Waits until there are that many, or the scan has ended or been replaced."""
-        if self._matching:
-            await self._matching.wait(lambda: len(self) >= count)
-
-    async def settled(self) -> None:
-        """Waits until the matches, the histogram and the survey have caught up with the capture."""
-        for question in (self._matching, self._traffic, self._surveying):
-            if question:
-                await question.wait()
-
-    def close(self) -> None:
-        for question in (self._matching, self._traffic, self._all_traffic, self._surveying):
-            if question:
-                question.close()
+        self.found: MatchSet | None = None  # with no filter, every row matches
 
     def __len__(self) -> int:
         return self.index_of(self.capture.end_row)
 
     def __contains__(self, row: int) -> bool:
         captured = self.capture.first_row <= row < self.capture.end_row
-        return captured and (not self._matching or row in self._matching.rows)
+        return captured and (not self.found or row in self.found.rows)
 
     def row_at(self, index: int) -> int:
         if not 0 <= index < len(self):
             raise IndexError(f"there is no match {index}")
         first = self.capture.first_row
-        if not self._matching:
-            return first + index
-        return self._matching.rows[self._matching.rows.count_before(first) + index]
+        return self.found.rows[self.found.rows.count_before(first) + index] if self.found else first + index
 
     def index_of(self, row: int) -> int:
-        """The number of matches before `row`: its index if it matches, and else that of the next."""
+        """Returns the number of matches before `row`: its index if it matches, and else that of the next."""
         first = self.capture.first_row
         row = min(max(row, first), self.capture.end_row)
-        if not self._matching:
+        if not self.found:
             return row - first
-        return self._matching.rows.count_before(row) - self._matching.rows.count_before(first)
+        return self.found.rows.count_before(row) - self.found.rows.count_before(first)
 
     def next_match(self, row: int) -> int | None:
         index = self.index_of(row + 1)
@@ -121,43 +69,177 @@ class Search:
         index = self.index_of(row)
         return self.row_at(index - 1) if index else None
 
-    def histogram(
-        self, most_bars: int, *, asked: Window = _UNBOUNDED, read: Window = _UNBOUNDED
-    ) -> Histogram:
-        """Over the filter's window, or else the time `asked` for, of which `read` has been read.
 
-        A missing bound of either is that of the captured records.
-        """
-        if not self.capture.span:
+class _StreamSearch:
+    """The shared queries of one stream that a search is using."""
+
+    def __init__(self, stream: CapturedStream, workers: Workers, wanted: Filter, near: int | None) -> None:
+        self.stream = stream
+        start = stream.capture.end_row if near is None else near
+        self.matches = None if wanted.is_empty else stream.share(FindRows(), workers, wanted, start)
+        self.traffic = stream.share(CountByTime(), workers, Filter(window=wanted.window))
+        self.fields = stream.share(SampledFields(), workers, EVERYTHING)
+        self._timed: list[LiveQuery[Any]] = [self.matches, self.traffic] if self.matches else [self.traffic]
+        self.queries = [*self._timed, self.fields]
+
+    def release(self) -> None:
+        for live in self.queries:
+            self.stream.release(live)
+
+    def progress(self) -> ScanProgress:
+        total = len(self.stream.capture)
+        return self.matches.progress() if self.matches else ScanProgress(total, total)
+
+    @property
+    def counted_time(self) -> Window:
+        """The time whose bars are complete. It is unbounded at an end that the scans have reached."""
+        capture, counted = self.stream.capture, _UNBOUNDED
+        for live in self._timed:
+            rows = live.answered_rows(self.stream)
+            if capture and (not rows or rows.stop <= capture.first_row):
+                return Window(0, 0)
+            counted &= Window(
+                capture.block_at(rows.start - 1).newest_ms + 1 if rows.start > capture.first_row else None,
+                capture.block_at(rows.stop).oldest_ms if capture and rows.stop < capture.end_row else None,
+            )
+        return counted
+
+    def unread_times(self, captured: range) -> Iterator[Window]:
+        """Yields the times that were not read. `captured` stands in for a bound that the read lacks."""
+        capture, covered = self.stream.capture, self.stream.covered or _UNBOUNDED
+        since, until = covered.since_ms, covered.until_ms
+        if capture.span:
+            since = capture.span[0] if capture.first_row else since and min(since, capture.span[0])
+            until = until and max(until, capture.span[1] + 1)
+        yield Window(None, captured.start if since is None else since)
+        yield Window(captured.stop if until is None else until, None)
+        for row, gap in capture.gaps.items():
+            after, before = gap.after_ms, gap.before_ms
+            if after is None and capture.first_row < row <= capture.end_row:
+                after = capture.block_at(row - 1).newest_ms
+            if before is None and row < capture.end_row:
+                before = capture.block_at(row).oldest_ms
+            if after is not None and before is not None:
+                after, before = min(after, before), max(after, before) + 1
+            yield Window(after, before)
+
+    def forget_dropped(self) -> None:
+        capture = self.stream.capture
+        if capture.span and capture.first_row:
+            self.traffic.answer.forget_before(capture.span[0])
+            if self.matches:
+                self.matches.answer.rows.forget_before(capture.first_row)
+                self.matches.answer.timeline.forget_before(capture.span[0])
+
+
+class Search:
+    """One filter over any number of streams. It is made in the running event loop, and closed before them."""
+
+    def __init__(self, streams: Sequence[CapturedStream], workers: Workers) -> None:
+        self.workers = workers
+        self.filter = EVERYTHING
+        self._searches: list[_StreamSearch] = []
+        self._rows: dict[CapturedStream, MatchingRows] = {}
+        self._fields: tuple[object, FieldList] = None, FieldList()
+        self.set_streams(streams)
+
+    def set_streams(self, streams: Sequence[CapturedStream]) -> None:
+        self.streams = list(streams)
+        self._rows = {
+            each: self._rows[each] if each in self._rows else MatchingRows(each.capture) for each in streams
+        }
+        self.refresh()
+
+    def set_filter(self, wanted: Filter, near: Mapping[CapturedStream, int] | None = None) -> None:
+        """Scans each stream from its row in `near`, which by default is its newest."""
+        earlier, self.filter = self._searches, wanted
+        self._searches = [
+            _StreamSearch(stream, self.workers, wanted, (near or {}).get(stream)) for stream in self.streams
+        ]
+        for each in self._searches:
+            self._rows[each.stream].found = each.matches.answer if each.matches else None
+        for each in earlier:
+            each.release()
+
+    def refresh(self, near: Mapping[CapturedStream, int] | None = None) -> None:
+        """Takes up a change in a stream's decoding or marks. Whatever did not depend on that is kept."""
+        self.set_filter(self.filter, near)
+
+    def rows(self, stream: CapturedStream) -> MatchingRows:
+        """Returns the stream's matches. The same object follows every change of filter."""
+        return self._rows[stream]
+
+    def __len__(self) -> int:
+        return sum(map(len, self._rows.values()))
+
+    @property
+    def caveats(self) -> list[str]:
+        return stream_caveats(self.streams)
+
+    def snapshot(self) -> SearchStatus:
+        parts = [each.progress() for each in self._searches]
+        return SearchStatus(
+            len(self),
+            sum(each.scanned for each in parts),
+            sum(each.total for each in parts),
+            sum(each.unsearched for each in parts),
+            all(each.done for each in parts),
+            next((each.error for each in parts if each.error), None),
+        )
+
+    async def first_matches(self, count: int) -> None:
+        """Waits until each stream has that many, or its scan has ended or been replaced."""
+        for each in self._searches:
+            if each.matches:
+                rows = self._rows[each.stream]
+                await each.matches.wait(lambda rows=rows: len(rows) >= count)  # type: ignore[misc]
+
+    async def settled(self) -> None:
+        """Waits until the matches, the histogram and the fields have caught up with the captures."""
+        for each in self._searches:
+            for live in each.queries:
+                await live.wait()
+
+    def ask(self, query: Query[A], *, spread: bool = False) -> LiveQuery[A]:
+        """Starts a query under the present filter. The caller closes it."""
+        return LiveQuery(query, self.streams, self.workers, self.filter, spread=spread)
+
+    def histogram(self, most_bars: int, *, asked: Window = _UNBOUNDED) -> Histogram:
+        """Returns bars over the filter's window, or else over the records and the time `asked` for."""
+        times = [time for stream in self.streams for time in stream.capture.span or ()]
+        if not times or not self._searches:
             return Histogram()
-        oldest, newest = self.capture.span
-        captured = range(oldest, newest + 1)
-        window, whole = self.filter.window, _hull(captured, asked)
-        axis = range(
-            whole.start if window.since_ms is None else window.since_ms,
-            whole.stop if window.until_ms is None else window.until_ms,
-        )
-        covered = _hull(captured, Window(None, read.until_ms) if self.capture.first_row else read)
+        for each in self._searches:
+            each.forget_dropped()
+        captured, window = range(min(times), max(times) + 1), self.filter.window
+        start = captured.start if asked.since_ms is None else min(captured.start, asked.since_ms)
+        stop = captured.stop if asked.until_ms is None else max(captured.stop, asked.until_ms)
         return arrange(
-            self._traffic.timeline,
-            self._matching.timeline if self._matching else None,
+            [each.traffic.answer for each in self._searches],
+            [each.matches.answer.timeline for each in self._searches if each.matches],
             most_bars,
-            axis=axis,
-            read=covered,
-            gaps=self.capture.gaps.values(),
-            counted=self._traffic.answered_time & (self._matching or self._traffic).answered_time,
+            axis=range(
+                start if window.since_ms is None else window.since_ms,
+                stop if window.until_ms is None else window.until_ms,
+            ),
+            unread=[time for each in self._searches for time in each.unread_times(captured)],
+            counted=reduce(and_, (each.counted_time for each in self._searches)),
         )
 
-    def survey(self) -> Survey:
-        return self._surveying.snapshot()
+    def fields(self) -> FieldList:
+        """Returns the fields in a sample of all the records: the same object until there is something new."""
+        state = [
+            (each.fields, each.fields.answer.sampled, len(each.fields.answer.fields))
+            for each in self._searches
+        ]
+        if state != self._fields[0]:
+            total = FieldCounts()
+            for each in self._searches:
+                total.merge(each.fields.answer)
+            self._fields = state, total.listing()
+        return self._fields[1]
 
-    def top_values(self, field: Field) -> TopValues:
-        """Starts counting under the present filter. The caller closes it."""
-        return TopValues(self.capture, self.workers, field, self.filter, self.decoding)
-
-
-def _hull(captured: range, window: Window) -> range:
-    return range(
-        captured.start if window.since_ms is None else min(captured.start, window.since_ms),
-        captured.stop if window.until_ms is None else max(captured.stop, window.until_ms),
-    )
+    def close(self) -> None:
+        for each in self._searches:
+            each.release()
+        self._searches = []

@@ -11,11 +11,11 @@ from collections.abc import Callable
 from queue import SimpleQueue
 from typing import Any, NoReturn
 
-Call = tuple[Callable[..., Any], tuple[Any, ...]]
-Outcome = tuple[Any, Exception | None, float]  # the value or the error, and the seconds that it took
+WorkerCall = tuple[Callable[..., Any], tuple[Any, ...]]
+WorkerOutcome = tuple[Any, Exception | None, float]  # the value or the error, and the seconds taken
 
 
-def _receive(calls: SimpleQueue[Call]) -> NoReturn:
+def _receive(calls: SimpleQueue[WorkerCall]) -> NoReturn:
     """Stdin ends when the parent does, however it dies. This thread sees that even during a call."""
     try:
         while True:
@@ -24,7 +24,7 @@ def _receive(calls: SimpleQueue[Call]) -> NoReturn:
         os._exit(1)
 
 
-def _perform(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Outcome:
+def _perform(function: Callable[..., Any], arguments: tuple[Any, ...]) -> WorkerOutcome:
     started = time.perf_counter()
     try:
         return function(*arguments), None, time.perf_counter() - started
@@ -37,7 +37,7 @@ def main() -> NoReturn:
     outcomes = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # a library that prints must not garble them
     gc.set_threshold(100_000)  # calls make many containers and few cycles
-    calls: SimpleQueue[Call] = SimpleQueue()
+    calls: SimpleQueue[WorkerCall] = SimpleQueue()
     threading.Thread(target=_receive, args=(calls,), daemon=True).start()
     try:
         while True:

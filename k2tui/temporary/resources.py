@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Self
 
 from k2tui.api import RetryPolicy, StreamClient
+from k2tui.background import outlast_cancellation
 from k2tui.errors import FileError, K2tuiError, LeftBehind, ServiceError, StreamNotFound
 from k2tui.model import StartAt
 from k2tui.temporary.folders import RunFolder, new_run_id
@@ -132,16 +133,3 @@ class TempResources:
             return False
         self._journal.remove(orphan)
         return deleted
-
-
-async def outlast_cancellation(task: asyncio.Task[object]) -> None:
-    """Waits for `task` even if the caller is cancelled. Only cancelling the task itself cuts it short."""
-    cancelled = None
-    while not task.done():
-        try:
-            await asyncio.wait([task])
-        except asyncio.CancelledError as error:
-            cancelled = error
-    if cancelled:
-        raise cancelled
-    task.result()

@@ -16,7 +16,7 @@ from k2tui.capture import Capture, PackedBlock, pack_blocks
 from k2tui.errors import K2tuiError
 from k2tui.filters import Field
 from k2tui.model import Decoding, Gap, Record, Window
-from k2tui.query import Search, Workers, load_saved
+from k2tui.query import CapturedStream, Workers, load_file
 from k2tui.reading import END_OF_FILE, MemoryBudget, Phase, Plan, Progress, Reader
 from k2tui.temporary import TempResources
 from k2tui.workspace.marks import Fingerprint, Mark, fingerprints
@@ -48,11 +48,10 @@ class Feed(ABC):
         self.title = title
         self.plan = plan
         self.capture = capture
-        self.search = Search(capture, workers)
-        self.decoding = Decoding()
+        self.stream = CapturedStream(capture, title, progress=self.snapshot)
         self.columns: list[Field] | None = None  # None until the user chooses
         self.marks: dict[int, Mark] = {}  # by row
-        self._workers = workers
+        self.workers = workers
         self._error: Exception | None = None
         # What was marked or selected in an earlier read of the stream, and has not come again.
         self._awaited_marks: dict[Fingerprint, Mark] = {}
@@ -60,6 +59,14 @@ class Feed(ABC):
         self._copies = Counter[Fingerprint]()
         self._checked_until = 0
         capture.listeners.append(self._find_awaited)
+
+    @property
+    def decoding(self) -> Decoding:
+        return self.stream.decoding
+
+    @decoding.setter
+    def decoding(self, decoding: Decoding) -> None:
+        self.stream.decoding = decoding
 
     def start(self, after: Iterable[asyncio.Task[None]] = ()) -> asyncio.Task[None]:
         """Starts to fill once the tasks `after` have ended."""
@@ -79,8 +86,7 @@ class Feed(ABC):
     def close(self) -> None:
         """Deletes the capture now. The task ends once it has deleted the subscription."""
         self._task.cancel()
-        self.search.close()
-        self.capture.close()
+        self.stream.close()
 
     def snapshot(self) -> Progress:
         if self._error is None or isinstance(self._error, K2tuiError):
@@ -108,6 +114,7 @@ class Feed(ABC):
 
     def mark_row(self, row: int, note: str = "") -> None:
         self.marks[row] = Mark(self.capture.record(row), note)
+        self._share_marks()
 
     def unmark_rows(self, rows: Iterable[int] | None = None) -> None:
         """Removes the marks of `rows`, or every mark."""
@@ -115,6 +122,7 @@ class Feed(ABC):
             self._awaited_marks.clear()
         for row in list(self.marks if rows is None else rows):
             del self.marks[row]
+        self._share_marks()
 
     def take_over(self, old: "Feed", watchers: Iterable[tuple[int, Callable[[RecordRef], None]]]) -> None:
         """Inherits the user's work on an earlier read of the same stream, whose rows are numbered otherwise.
@@ -133,6 +141,9 @@ class Feed(ABC):
         }
         self._awaited_rows = [(known[row], found) for row, found in watchers if row in known]
 
+    def _share_marks(self) -> None:
+        self.stream.marks = {row: mark.note for row, mark in self.marks.items()}
+
     def _find_awaited(self) -> None:
         start, self._checked_until = self._checked_until, self.capture.end_row
         awaited = {*self._awaited_marks, *(each for each, _ in self._awaited_rows)}
@@ -140,6 +151,7 @@ class Feed(ABC):
         for row, fingerprint in fingerprints(self.capture, start, timestamps, self._copies):
             if mark := self._awaited_marks.pop(fingerprint, None):
                 self.marks[row] = mark
+                self._share_marks()
             for watcher in [each for each in self._awaited_rows if each[0] == fingerprint]:
                 self._awaited_rows.remove(watcher)
                 watcher[1](RecordRef(self, row))
@@ -157,7 +169,7 @@ class FileFeed(Feed):
         self.path = path
 
     async def _fill(self) -> None:
-        await load_saved(self.path, self.capture, self._workers)
+        await load_file(self.path, self.workers, lambda name: self.stream)
 
     def _progress(self, error: K2tuiError | None) -> Progress:
         span, done = self.capture.span, self._task.done() and not error
@@ -205,7 +217,7 @@ class StreamFeed(Feed):
         return await locate(subscription_id, self._catalogue, self.target, self._reader, self.capture)
 
     async def compute(self, function: Callable[..., Any], /, *arguments: Any) -> Any:
-        return await self._workers.run(function, *arguments)
+        return await self.workers.run(function, *arguments)
 
     async def put(self, shaped: Sequence[PackedBlock]) -> bool:
         # A tail is about what is new, but a replay that dropped its start would answer wrongly.

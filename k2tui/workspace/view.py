@@ -1,10 +1,9 @@
 """A tab: one stream or several, seen through a filter, with a cursor and columns."""
 
-import asyncio
 from collections.abc import Sequence
 
 from k2tui.filters import EVERYTHING, Field, Filter
-from k2tui.query import Search, SearchStatus
+from k2tui.query import CapturedStream, Search, SearchStatus
 from k2tui.reading import Progress
 from k2tui.workspace.feed import Feed, RecordRef
 from k2tui.workspace.viewport import Viewport
@@ -15,13 +14,15 @@ class View:
 
     def __init__(self, feeds: Sequence[Feed]) -> None:
         self.feeds = list(feeds)
-        self.viewport = Viewport(self.feeds)
+        self.search = Search(self.streams, self.feeds[0].workers)
+        self.viewport = Viewport(self.feeds, self.search)
         self.filter = EVERYTHING
         self.has_own_filter = False  # until it is first shown, when it takes the filter in force
         self.most_columns = 1  # of automatic ones, which the screen sets from its width
 
     def set_feeds(self, feeds: Sequence[Feed]) -> None:
         self.feeds = list(feeds)
+        self.search.set_streams(self.streams)
         self.viewport.set_feeds(self.feeds)
 
     @property
@@ -29,14 +30,14 @@ class View:
         return self.feeds[0].title
 
     @property
-    def search(self) -> Search:
-        return self.feeds[0].search
+    def streams(self) -> list[CapturedStream]:
+        return [feed.stream for feed in self.feeds]
 
     @property
     def columns(self) -> list[Field]:
         feed = self.feeds[0]
         if feed.columns is None:
-            return list(map(Field.header, feed.search.survey().telling_headers(self.most_columns)))
+            return list(map(Field.header, self.search.fields().telling_headers(self.most_columns)))
         return feed.columns
 
     @property
@@ -66,21 +67,18 @@ class View:
         self.resume_search()
 
     def resume_search(self) -> None:
-        """Points each feed's one search, which the tabs share, at this view's filter."""
+        """Takes up a change of filter, decoding or marks, scanning outward from the selection."""
         resting = self.viewport.resting
-        for feed in self.feeds:
-            if (feed.search.filter, feed.search.decoding) != (self.filter, feed.decoding):
-                near = None if self.viewport.following else resting.row if resting else 0
-                feed.search.set_filter(self.filter, feed.decoding, near)
+        near = {} if self.viewport.following else dict.fromkeys(self.streams, 0)
+        self.search.set_filter(self.filter, near | ({resting.feed.stream: resting.row} if resting else {}))
 
     async def first_matches(self) -> None:
         """Waits until there are enough matches to fill the list, or there can be no more."""
-        await asyncio.gather(*(feed.search.first_matches(self.viewport.height) for feed in self.feeds))
+        await self.search.first_matches(self.viewport.height)
 
     async def settled(self) -> None:
         """Waits until every search has caught up with its capture."""
-        for feed in self.feeds:
-            await feed.search.settled()
+        await self.search.settled()
 
     def toggle_mark(self) -> None:
         if ref := self.selected:

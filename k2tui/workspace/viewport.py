@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from k2tui.model import Gap
+from k2tui.query import Search
 from k2tui.workspace.feed import Feed, RecordRef
 from k2tui.workspace.merge import AllRows, MergedRows
 
@@ -27,7 +28,8 @@ ListItem = RecordRef | StreamGap | ConsumerPlace
 class Viewport:
     """A cursor that holds on to a record and its line, since indexes change as a scan spreads."""
 
-    def __init__(self, feeds: Sequence[Feed]) -> None:
+    def __init__(self, feeds: Sequence[Feed], search: Search) -> None:
+        self._search = search
         self.height = 1
         self.shows_neighbours = False
         self.place: ConsumerPlace | None = None
@@ -41,7 +43,7 @@ class Viewport:
         """Lets go of the records of any feed that is not among `feeds`."""
         self._feeds = feeds
         self._is_live = any(feed.target for feed in feeds)  # a file opens at its start, and nothing is new
-        self.matches = MergedRows({feed: feed.search for feed in feeds})
+        self.matches = MergedRows({feed: self._search.rows(feed.stream) for feed in feeds})
         self.captured = MergedRows({feed: AllRows(feed.capture) for feed in feeds})
         if self._anchor and self._anchor.feed not in feeds:
             self._anchor = None

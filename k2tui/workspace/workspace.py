@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from k2tui.account.catalogue import Catalogue, Target
+from k2tui.background import outlast_cancellation
 from k2tui.capture import Capture
 from k2tui.config import Paths, Preferences, Settings
 from k2tui.errors import FilterError
@@ -15,7 +16,6 @@ from k2tui.model import Decoding
 from k2tui.query import Workers
 from k2tui.reading import MemoryBudget, Plan
 from k2tui.temporary import TempResources
-from k2tui.temporary.resources import outlast_cancellation
 from k2tui.workspace.feed import Feed, FileFeed, StreamFeed
 from k2tui.workspace.view import View
 
@@ -115,6 +115,7 @@ class Workspace:
         for feed in list(feeds):
             place = self.views.index(view := self.view_of(feed))
             del self.views[place]
+            view.search.close()
             feed.close()
             if view is self.view:
                 self.view = None

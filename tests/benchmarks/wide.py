@@ -19,8 +19,8 @@ import psutil
 
 from k2tui.capture import Capture, encode_lines
 from k2tui.filters import Field, parse
-from k2tui.model import Decoding, Record
-from k2tui.query import FileFormat, Search, Selection, Workers, export, load_saved
+from k2tui.model import Record
+from k2tui.query import CapturedStream, FileFormat, Search, Selection, TopValues, Workers, export, load_file
 from tests.benchmarks.loads import Watched, add_stream, distant_k2, length, samples
 from tests.support.command import K2TUI
 
@@ -93,23 +93,25 @@ async def _questions(count, folder):
         return result
 
     async with Workers() as workers:
-        capture = Capture(folder, 10**11)
-        await measure("open", load_saved(folder / "saved", capture, workers))
-        search = Search(capture, workers)
-        search.set_filter(parse(_FILTER, now_ms=0), Decoding())
+        stream = CapturedStream(Capture(folder, 10**11))
+        await measure("open", load_file(folder / "saved", workers, lambda name: stream))
+        search = Search([stream], workers)
+        search.set_filter(parse(_FILTER, now_ms=0))
         await measure("histogram", search.settled())
         assert sum(bar.total for bar in search.histogram(150).bars) == count
         for name in (".city", "h:k2kit-id"):
-            counting = search.top_values(Field.parse(name))
+            counting = search.ask(TopValues(Field.parse(name), search.filter))
             await measure(f"top values of {name}", counting.wait())
             counting.close()
-            assert counting.tally.ranking(1).total == count
+            assert counting.answer.ranking(1).total == count
         for form in FileFormat:
             columns = [Field.parse("h:event-type"), Field.parse(".city")]
-            job = export(capture, workers, Selection(), folder / "out", form, columns=columns, overwrite=True)
+            job = export(
+                [stream], workers, Selection(), folder / "out", form, columns=columns, overwrite=True
+            )
             assert (await measure(f"export {form}", job)).records == count
         search.close()
-        capture.close()
+        stream.close()
     return costs
 
 

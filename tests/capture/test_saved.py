@@ -8,8 +8,8 @@ import zstandard
 from hypothesis import given
 from hypothesis import strategies as st
 
-from k2tui.capture import encode_lines, read_saved
-from k2tui.capture.saved import MAX_LINE_BYTES
+from k2tui.capture import RecordFile, encode_lines
+from k2tui.capture.record_file import MAX_LINE_BYTES
 from k2tui.errors import FileError
 from k2tui.model import Record
 from tests.support.captures import any_records, payments
@@ -32,8 +32,8 @@ def read(tmp_path):
         (tmp_path / "saved").write_bytes(data)
         records = []
         try:
-            for batch in read_saved(tmp_path / "saved"):
-                records += batch
+            for chunk in RecordFile(tmp_path / "saved", saved_only=True).chunks():
+                records.extend(record for _, record in chunk.numbered())
         except FileError as error:
             return records, str(error)
         return records, None
@@ -157,7 +157,7 @@ def test_the_largest_record_fits_a_line(read):
 
 def test_a_missing_file_is_named(tmp_path):
     with pytest.raises(FileError, match="nothing cannot be read: No such file"):
-        list(read_saved(tmp_path / "nothing"))
+        list(RecordFile(tmp_path / "nothing").chunks())
 
 
 @given(st.sampled_from([bytes, *COMPRESSORS]), st.integers(0, 300), st.integers(0, 3), st.binary(max_size=4))

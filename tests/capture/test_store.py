@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from k2tui.capture import Capture, CaptureFull, pack
-from k2tui.capture.segments import Segments
+from k2tui.capture.store import Segments
 from k2tui.errors import FileError
 from k2tui.model import Gap, Record
 from k2tui.temporary.folders import RunFolder
@@ -47,10 +47,10 @@ def on_disk(folder):
 def test_any_records_come_back_the_same(capture_of, records, block_records):
     capture = capture_of()
     add(capture, records, block_records)
-    stamps = [record.timestamp_ms for record in records]
+    stamps = [record.timestamp_ms for record in records if record.timestamp_ms]
     assert everything(capture) == records
     assert [list(each.headers) for each in everything(capture)] == [list(each.headers) for each in records]
-    assert capture.span == ((min(stamps), max(stamps)) if records else None)
+    assert capture.span == ((min(stamps), max(stamps)) if stamps else None)
 
 
 def test_large_records_are_kept_in_blocks_of_bounded_size(capture_of):
@@ -146,7 +146,7 @@ def test_files_deleted_by_a_cleaner_give_a_message(capture_of, tmp_path):
     capture = capture_of(folder=tmp_path)
     add(capture, payments(10))
     next(tmp_path.iterdir()).unlink()
-    with pytest.raises(FileError, match="The capture cannot be read"):
+    with pytest.raises(FileError, match="was deleted"):
         capture.record(0)
 
 

@@ -14,10 +14,10 @@ from tests.support.waiting import wait_until
 
 SIGNALS = [signal.SIGINT, signal.SIGTERM, signal.SIGHUP]
 CRASH = """
-import k2tui.cli, k2tui.cli.sieve
+import k2tui.cli, k2tui.query.arrivals
 def fail(self, blocks):
     raise ValueError(next(blocks).contents)
-k2tui.cli.sieve.Sieve.__call__ = fail
+k2tui.query.arrivals.FilterStage.__call__ = fail
 k2tui.cli.main()
 """
 STUCK = """

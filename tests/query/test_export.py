@@ -9,12 +9,13 @@ import sys
 import pytest
 import zstandard
 
-from k2tui.capture import Capture, encode_lines, read_saved
+from k2tui.capture import Capture, encode_lines
+from k2tui.capture.saved import SavedStream
 from k2tui.errors import FileError
 from k2tui.filters import Field
-from k2tui.model import Gap, Record
-from k2tui.query import FileFormat, Selection, export, load_saved, save_bytes, selected_records
-from tests.support.captures import START_MS, add, filter_of, payments
+from k2tui.model import Record
+from k2tui.query import CapturedStream, FileFormat, Selection, export, load_file, save_bytes, selected_records
+from tests.support.captures import START_MS, add, filter_of, payments, records_in
 
 LOSSLESS = [FileFormat.NDJSON, FileFormat.GZIP, FileFormat.ZSTD]
 ALL = Selection()
@@ -32,11 +33,7 @@ AWKWARD = [
 
 
 def save(search, path, form=FileFormat.NDJSON, selection=ALL, **options):
-    return export(search.capture, search.workers, selection, path, form, **options)
-
-
-def saved(path):
-    return [record for batch in read_saved(path) for record in batch]
+    return export(search.streams, search.workers, selection, path, form, **options)
 
 
 async def table_of(search, path, *columns):
@@ -52,7 +49,7 @@ async def test_an_export_reopens_as_the_same_records(search_of, tmp_path, form):
     search, path = await search_of(records), tmp_path / f"all{form}"
     exported = await save(search, path, form)
     reopened = Capture(tmp_path, 10**9)
-    await load_saved(path, reopened, search.workers)
+    await load_file(path, search.workers, lambda name: CapturedStream(reopened))
     assert reopened.records(0, 10**9) == records
     assert (exported.records, exported.size, exported.caveats) == (len(records), path.stat().st_size, ())
     reopened.close()
@@ -71,9 +68,9 @@ async def test_matching_or_marked_records_are_chosen_in_log_order(search_of, tmp
     records = payments(3000)
     search = await search_of(records)
     await save(search, tmp_path / "matching", selection=Selection(filter_of("Lisbon")))
-    assert saved(tmp_path / "matching") == records[::4]
-    marked = Selection(filter_of("nothing"), rows=frozenset({2999, 5, 1200}))
-    batches = [batch async for batch in selected_records(search.capture, search.workers, marked)]
+    assert records_in(tmp_path / "matching") == records[::4]
+    marked = Selection(None, True, frozenset({2999, 5, 1200}))
+    batches = [batch async for batch in selected_records(search.streams[0], search.workers, marked)]
     assert [record for batch in batches for record in batch] == [records[5], records[1200], records[2999]]
 
 
@@ -82,20 +79,21 @@ async def test_it_ends_although_records_go_on_arriving(search_of, tmp_path):
 
     def report(*figures):
         reports.append(figures)
-        add(search.capture, payments(100))
+        add(search.streams[0].capture, payments(100))
 
     await save(search, tmp_path / "out", report=report)
-    assert (saved(tmp_path / "out"), reports[-1]) == (payments(1000), (1000, 1000, 1000))
+    assert (records_in(tmp_path / "out"), reports[-1]) == (payments(1000), (1000, 1000, 1000))
 
 
 async def test_it_says_what_the_file_may_lack(search_of, tmp_path):
     search = await search_of([*payments(3000), Record(0, gzip.compress(b"cut")[:12])], cap=15_000)
-    search.capture.mark(Gap("the lease expired"))
+    search.streams[0].saved = SavedStream("", caveats=("The read had 1 gap.",))
+    search.streams[0].marks = {0: "", 2999: ""}
     matching = await save(search, tmp_path / "matching", selection=Selection(filter_of("Lisbon")))
-    marked = await save(search, tmp_path / "marked", selection=Selection(rows=[0, 2999]))
+    marked = await save(search, tmp_path / "marked", selection=Selection(None, marked=True))
     assert matching.caveats == (
-        "1 record could not be fully searched.",
-        "The read had 1 gap: records may be missing or repeated.",
+        "The read had 1 gap.",
+        "1 record could not be fully searched: damaged, or past a limit on decoding.",
     )
     assert marked.caveats == ("The capture had dropped 1 marked record.",)
 
@@ -108,7 +106,7 @@ async def test_it_never_replaces_a_file_unasked_even_one_made_meanwhile(search_o
         save_bytes(b"other", path)
     assert (list(tmp_path.iterdir()), path.read_text()) == ([path], "mine")
     await save(search, path, overwrite=True)
-    assert saved(path) == payments(10)
+    assert records_in(path) == payments(10)
 
 
 async def test_cancelling_leaves_the_old_file_and_no_half_of_the_new(search_of, tmp_path):
@@ -123,7 +121,9 @@ async def test_cancelling_leaves_the_old_file_and_no_half_of_the_new(search_of, 
 async def test_rows_dropped_during_the_export_fail_it(search_of, tmp_path):
     search = await search_of(payments(5000), cap=60_000)
     with pytest.raises(FileError, match="during the export"):
-        await save(search, tmp_path / "out", report=lambda *_: add(search.capture, payments(10_000)))
+        await save(
+            search, tmp_path / "out", report=lambda *_: add(search.streams[0].capture, payments(10_000))
+        )
     assert list(tmp_path.iterdir()) == []
 
 
@@ -152,7 +152,7 @@ async def test_csv_has_the_time_the_columns_and_the_decoded_content(search_of, t
         ["2026-09-23T12:00:00.000Z", "", "", "", "base64:AP8="],
     ]
     with pytest.raises(FileError, match="is CSV"):
-        saved(tmp_path / "out")
+        records_in(tmp_path / "out")
 
 
 async def test_csv_stays_text_in_a_spreadsheet(search_of, tmp_path):
@@ -174,5 +174,5 @@ async def test_opening_a_damaged_file_keeps_the_records_before_the_damage(search
     search, records = await search_of([]), payments(20_000)
     (tmp_path / "in").write_bytes(encode_lines(records) + b"oops\n" + encode_lines(records))
     with pytest.raises(FileError, match="line 20001,"):
-        await load_saved(tmp_path / "in", search.capture, search.workers)
-    assert search.capture.records(0, 10**9) == records
+        await load_file(tmp_path / "in", search.workers, lambda name: search.streams[0])
+    assert search.streams[0].capture.records(0, 10**9) == records

@@ -3,7 +3,8 @@ from itertools import pairwise
 
 import pytest
 
-from k2tui.model import Decoding, Gap, Record, Window
+from k2tui.capture.saved import SavedStream
+from k2tui.model import Gap, Record, Window
 from tests.support.captures import START_MS, add, apply, filter_of, payments
 
 MINUTE = 60_000
@@ -23,8 +24,8 @@ async def test_counts_are_exact_for_disordered_times_that_arrive_bit_by_bit(sear
     source, records = random.Random(span_ms), []
     search = await search_of([], "yes")
     for reach in (span_ms // 1000 + 1, span_ms):
-        arrived = [Record(source.randrange(reach), source.choice([b"yes", b"no"])) for _ in range(300)]
-        add(search.capture, arrived, 7)
+        arrived = [Record(1 + source.randrange(reach), source.choice([b"yes", b"no"])) for _ in range(300)]
+        add(search.streams[0].capture, arrived, 7)
         records += arrived
         await search.settled()
     for most in (2, 37, 200):
@@ -46,30 +47,32 @@ async def test_a_window_is_shown_in_finer_bars(search_of):
 async def test_time_that_was_not_read_differs_from_quiet_time(search_of):
     search = await search_of(payments(60))
     asked = Window(START_MS - MINUTE, START_MS + 3 * MINUTE)
-    bars = search.histogram(4, asked=asked, read=Window(asked.since_ms, START_MS + 2 * MINUTE)).bars
+    search.streams[0].saved = SavedStream("", Window(asked.since_ms, START_MS + 2 * MINUTE))
+    bars = search.histogram(4, asked=asked).bars
     assert [(bar.total, bar.read) for bar in bars] == [(0, True), (60, True), (0, True), (0, False)]
 
 
 async def test_time_that_is_not_yet_counted_differs_from_quiet_time(search_of):
     search = await search_of(payments(120))
-    add(search.capture, payments(120, 120))
+    add(search.streams[0].capture, payments(120, 120))
     assert [bar.counted for bar in search.histogram(4).bars] == [True, True, False, False]
     await apply(search, "until:2026-09-23T12:01:00Z")
-    search.set_filter(filter_of(""), Decoding())
+    search.set_filter(filter_of(""))
     assert [(bar.total, bar.counted) for bar in search.histogram(4).bars[:2]] == [(60, True)] * 2
 
 
 async def test_a_gap_is_time_that_was_not_read(search_of):
     search = await search_of(payments(60) + payments(60, 180))
-    search.capture.mark(Gap("the lease expired", START_MS + MINUTE, START_MS + 2 * MINUTE - 1))
+    search.streams[0].capture.mark(Gap("the lease expired", START_MS + MINUTE, START_MS + 2 * MINUTE - 1))
     assert [bar.read for bar in search.histogram(4).bars] == [True, False, True, True]
 
 
 async def test_time_that_the_cap_dropped_is_no_longer_counted(search_of):
     search = await search_of(payments(1000), "id>=0", cap=15_000)
-    add(search.capture, payments(3000, 1000))
+    add(search.streams[0].capture, payments(3000, 1000))
     await search.settled()
-    first = search.histogram(40, asked=Window(START_MS), read=Window(START_MS)).bars[0]
+    search.streams[0].saved = SavedStream("", Window(START_MS))
+    first = search.histogram(40, asked=Window(START_MS)).bars[0]
     assert (first.since_ms, first.total, first.matches, first.read) == (START_MS, 0, 0, False)
 
 

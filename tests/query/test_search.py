@@ -6,12 +6,16 @@ from hypothesis import strategies as st
 
 from k2tui.errors import FileError
 from k2tui.model import Decoding, Format, Record
-from k2tui.query.rows import RowSet, to_bits
+from k2tui.query.matches import RowSet, to_bits
 from tests.support.captures import START_MS, add, apply, filter_of, payments
 
 
+def listed(search):
+    return search.rows(search.streams[0])
+
+
 def rows_of(search):
-    return [search.row_at(index) for index in range(len(search))]
+    return [listed(search).row_at(index) for index in range(len(search))]
 
 
 def failures(start, stop):
@@ -30,30 +34,30 @@ async def test_matches_are_in_log_order_wherever_the_scan_starts(search_of, near
 async def test_with_no_filter_every_row_matches(search_of):
     search = await search_of(payments(250))
     assert rows_of(search) == list(range(250))
-    assert (249 in search, 250 in search) == (True, False)
+    assert (249 in listed(search), 250 in listed(search)) == (True, False)
 
 
 async def test_the_first_matches_are_those_near_the_cursor(search_of):
     search = await search_of(payments(5000))
-    search.set_filter(filter_of("event-type=failed"), Decoding(), near=2500)
+    search.set_filter(filter_of("event-type=failed"), {search.streams[0]: 2500})
     assert not search.snapshot().done
     await search.first_matches(1)
-    assert 2500 in search
+    assert 2500 in listed(search)
 
 
 async def test_neighbouring_matches(search_of):
     search = await search_of(payments(200), "event-type=failed")
-    assert [search.next_match(row) for row in (0, 5, 50, 199)] == [1, 98, 98, None]
-    assert [search.previous_match(row) for row in (0, 50, 98, 500)] == [None, 5, 5, 199]
-    assert (search.index_of(50), 50 in search, 98 in search) == (6, False, True)
+    assert [listed(search).next_match(row) for row in (0, 5, 50, 199)] == [1, 98, 98, None]
+    assert [listed(search).previous_match(row) for row in (0, 50, 98, 500)] == [None, 5, 5, 199]
+    assert (listed(search).index_of(50), 50 in listed(search), 98 in listed(search)) == (6, False, True)
 
 
 async def test_it_keeps_up_with_records_that_arrive_during_and_after_a_scan(search_of):
     search = await search_of(payments(3000))
-    search.set_filter(filter_of("event-type=failed"), Decoding())
+    search.set_filter(filter_of("event-type=failed"))
     await search.first_matches(1)
     for start in (3000, 3150):
-        add(search.capture, payments(150, start))
+        add(search.streams[0].capture, payments(150, start))
         await search.settled()
     assert rows_of(search) == failures(0, 3300)
 
@@ -61,7 +65,7 @@ async def test_it_keeps_up_with_records_that_arrive_during_and_after_a_scan(sear
 async def test_only_the_last_of_many_filters_counts(search_of):
     search = await search_of(payments(3000))
     for text in ("Lisbon", "id>5", "Porto"):
-        search.set_filter(filter_of(text), Decoding())
+        search.set_filter(filter_of(text))
         await search.first_matches(1)
     await apply(search, "id=2999")
     assert rows_of(search) == [2999]
@@ -76,13 +80,13 @@ async def test_time_bounds_find_records_that_are_out_of_order(search_of):
 
 async def test_dropped_rows_leave_the_matches_even_in_the_middle_of_a_scan(search_of):
     search = await search_of(payments(2000), cap=30_000)
-    search.set_filter(filter_of("event-type=failed"), Decoding(), near=0)
+    search.set_filter(filter_of("event-type=failed"), {search.streams[0]: 0})
     await search.first_matches(1)
-    add(search.capture, payments(10_000, 2000))
+    add(search.streams[0].capture, payments(10_000, 2000))
     await search.settled()
-    assert search.capture.first_row > 5000
-    assert rows_of(search) == failures(search.capture.first_row, 12_000)
-    assert (search.snapshot().error, 0 in search) == (None, False)
+    assert search.streams[0].capture.first_row > 5000
+    assert rows_of(search) == failures(search.streams[0].capture.first_row, 12_000)
+    assert (search.snapshot().error, 0 in listed(search)) == (None, False)
 
 
 async def test_records_that_cannot_be_fully_searched_are_counted(search_of):
@@ -93,15 +97,16 @@ async def test_records_that_cannot_be_fully_searched_are_counted(search_of):
 
 async def test_another_decoding_changes_the_matches_and_the_fields(search_of):
     search = await search_of([Record(1, b"\x81\xa1a\x01")], "a=1")
-    assert (len(search), search.survey().fields) == (0, ())
-    search.set_filter(search.filter, Decoding(Format.MSGPACK))
+    assert (len(search), search.fields().fields) == (0, ())
+    search.streams[0].decoding = Decoding(Format.MSGPACK)
+    search.refresh()
     await search.settled()
-    assert (len(search), [str(seen.field) for seen in search.survey().fields]) == (1, [".a"])
+    assert (len(search), [str(seen.field) for seen in search.fields().fields]) == (1, [".a"])
 
 
 async def test_a_scan_that_fails_says_why(search_of, tmp_path):
     search = await search_of(payments(300))
-    search.capture._segments._paths[0] = str(tmp_path / "gone")
+    search.streams[0].capture._segments._paths[0] = str(tmp_path / "gone")
     await apply(search, "Lisbon")
     status = search.snapshot()
     assert status.done
@@ -112,7 +117,7 @@ async def test_a_scan_that_fails_says_why(search_of, tmp_path):
 def test_a_row_set_is_a_sorted_set_from_the_last_row_that_it_must_keep(steps):
     rows, plain, first = RowSet(), set(), 0
     for start, offsets, dropped in steps:
-        rows.add(start, to_bits(offsets, 9000))
+        rows.add(start, to_bits(list(offsets), 9000))
         plain |= {start + offset for offset in offsets}
         first = max(first, dropped)
         rows.forget_before(first)

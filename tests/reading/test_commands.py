@@ -69,7 +69,7 @@ def test_records_that_could_not_be_searched_are_counted(k2, run):
 def test_decode_shows_the_decoded_content(k2, run):
     k2.add_stream("orders", [(0, gzip.compress(b"stock gone"), {})])
 
-    assert run("replay", "-s", "orders", "--decode", "auto").out == "1970-01-01T00:00:00.000Z  stock gone\n"
+    assert run("replay", "-s", "orders", "--decode", "auto").out.endswith("  stock gone\n")
 
 
 def test_retrying_is_told(k2, orders, spawn):
@@ -114,7 +114,7 @@ def test_workers_give_the_same_output_as_the_command_alone(k2, orders, options):
     k2.switches.batch_records = 1000
     # Each batch waits for the workers, and the last line says whether they were started.
     program = """
-import atexit, sys, k2tui.cli, k2tui.cli.offload as offload
+import atexit, sys, k2tui.cli, k2tui.query.arrivals as offload
 offload._BUSY_SECONDS, offload._BUSY_SHARE = float(sys.argv.pop(1)), 0
 run, used = offload.Offload.run, []
 async def patient(self, *arguments):

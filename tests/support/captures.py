@@ -1,15 +1,12 @@
 """Captures of given records, and searches of them on real worker processes."""
 
-import asyncio
-
 import pytest
 from hypothesis import strategies as st
 
-from k2tui.capture import Capture, pack
+from k2tui.capture import Capture, RecordFile, pack
 from k2tui.filters import parse
-from k2tui.model import Decoding, Record
-from k2tui.query import Search, Workers
-from tests.support.waiting import eventually
+from k2tui.model import Record
+from k2tui.query import CapturedStream, Search, Workers
 
 START_MS = 1_790_164_800_000  # 2026-09-23T12:00:00Z
 
@@ -44,12 +41,16 @@ def add(capture, records, block_records=100):
         capture.append(pack(records[start : start + block_records]))
 
 
+def records_in(path):
+    return [record for chunk in RecordFile(path).chunks() for _, record in chunk.numbered()]
+
+
 def filter_of(text):
     return parse(text, now_ms=START_MS)
 
 
 async def apply(search, text, near=None):
-    search.set_filter(filter_of(text), Decoding(), near)
+    search.set_filter(filter_of(text), None if near is None else dict.fromkeys(search.streams, near))
     await search.settled()
 
 
@@ -58,24 +59,38 @@ def workers():
     """Shared, since starting processes would be most of the cost of these tests."""
     pool = Workers()
     yield pool
-    asyncio.run(pool.__aexit__())
+    pool.close()
+
+
+@pytest.fixture
+async def stream_of(workers, tmp_path_factory):
+    """`stream_of(records, "name")` gives a CapturedStream."""
+    streams = []
+
+    def make(records=(), name="", *, cap=10**9, block_records=100):
+        capture = Capture(tmp_path_factory.mktemp("capture"), cap, rolling=True)
+        add(capture, records, block_records)
+        streams.append(CapturedStream(capture, name))
+        return streams[-1]
+
+    yield make
+    for stream in streams:
+        stream.close()
 
 
 @pytest.fixture
 async def search_of(workers, tmp_path_factory):
-    """`await search_of(records, "a filter")` gives a Search that has caught up."""
+    """`await search_of(records, "a filter")` gives a Search of one stream that has caught up."""
     searches = []
 
     async def start(records, text="", *, cap=10**9, block_records=100):
         capture = Capture(tmp_path_factory.mktemp("capture"), cap, rolling=True)
         add(capture, records, block_records)
-        searches.append(Search(capture, workers))
+        searches.append(Search([CapturedStream(capture)], workers))
         await apply(searches[-1], text)
         return searches[-1]
 
     yield start
     for search in searches:
         search.close()
-    await eventually(lambda: not any(worker.busy for worker in workers._workers))
-    for search in searches:
-        search.capture.close()
+        search.streams[0].close()

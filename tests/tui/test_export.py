@@ -4,10 +4,9 @@ import time
 import pytest
 from textual.widgets import Input
 
-from k2tui.capture import read_saved
 from k2tui.filters import Field
 from k2tui.tui.screens.export import ExportDialog
-from tests.support.captures import payments, search_of, workers
+from tests.support.captures import payments, records_in, search_of, workers
 from tests.tui.harness import show, until
 
 __all__ = ["search_of", "workers"]
@@ -26,9 +25,8 @@ async def search(search_of):
 
 
 def dialog(search, marks=()):
-    return ExportDialog(
-        search, lambda: "", name="orders", columns=[Field.header("version")], marks=marks, row=7
-    )
+    search.streams[0].marks = dict.fromkeys(marks, "")
+    return ExportDialog(search, name="orders", columns=[Field.header("version")], marks=marks, row=7)
 
 
 async def name_it(pilot, name):
@@ -50,7 +48,7 @@ async def test_enter_saves_the_marked_or_else_the_matching_records(search, tmp_p
         path = await exported(pilot, *keys, "enter")
         await until(pilot, f"Saved {len(expected)} records")
     assert list(tmp_path.glob("orders-*.ndjson")) == [path]
-    assert [record for batch in read_saved(path) for record in batch] == expected
+    assert records_in(path) == expected
 
 
 async def test_one_records_exact_bytes(search):

@@ -14,7 +14,7 @@ async def test_it_lists_what_was_seen_keeps_up_and_gives_a_column(search_of):
     async with show(FieldsDialog(search, [Field.header("version")])) as pilot:
         await until(pilot, "2 headers and 2 fields in a sample of 100 records")
         assert re.search(r"h:version ✓ +100% +2 +4\.11, 4\.12", screen_text(pilot.app))
-        add(search.capture, [Record(0, rb'{"[/x]\u001b":"[red]\u202e"}')])
+        add(search.streams[0].capture, [Record(0, rb'{"[/x]\u001b":"[red]\u202e"}')])
         await until(pilot, r"[red]\u202e")
         assert "\x1b" not in screen_text(pilot.app)
         await pilot.press("G", "plus")
@@ -39,7 +39,7 @@ async def test_a_path_that_the_sample_lacks_can_still_be_asked_for(search_of):
         await pilot.press("slash")
         await type_text(pilot, ".error")
         await pilot.press("enter")
-        add(search.capture, payments(1))
+        add(search.streams[0].capture, payments(1))
         await until(pilot, "not seen in the sample")
         await pilot.press("down", "equals_sign")
         assert await until(pilot, lambda: pilot.app.results) == [".error=*"]

@@ -10,7 +10,7 @@ from k2tui.config import Paths, Preferences
 from k2tui.errors import SearchError
 from k2tui.filters import Field
 from k2tui.model import Window
-from k2tui.query import SearchStatus, SeenField, Survey
+from k2tui.query import FieldList, SearchStatus, SeenField
 from k2tui.tui.widgets.filter_box import FilterBox
 from k2tui.units import parse_time
 from tests.tui.harness import screen_text, show, type_text, until
@@ -22,7 +22,7 @@ SEEN = {
     Field.json(["order_id"]): ("1001",),
     Field.json(["customer", "city"]): ("Lisbon", "São Paulo", "[/x] \x1b[2J"),
 }
-SURVEY = Survey(tuple(SeenField(field, field.name, 1, values, False) for field, values in SEEN.items()))
+SURVEY = FieldList(tuple(SeenField(field, field.name, 1, values, False) for field, values in SEEN.items()))
 
 
 @pytest.fixture

@@ -8,8 +8,8 @@ from textual.widgets import Checkbox, Input
 
 from k2tui.capture import Capture, pack
 from k2tui.filters import parse
-from k2tui.model import Decoding, Record
-from k2tui.query import Search, Workers
+from k2tui.model import Record
+from k2tui.query import CapturedStream, Search, Workers
 from k2tui.tui.screens.redrive import RedriveDialog
 from tests.support.account import connected
 from tests.support.terminal import Terminal
@@ -38,7 +38,7 @@ async def parts(k2, orders):
     async with connected(k2) as (catalogue, resources), Workers() as workers:
         capture = Capture(resources.scratch(), 10**8)
         capture.append(pack([letter(number) for number in range(6)]))
-        search = Search(capture, workers)
+        search = Search([CapturedStream(capture)], workers)
         source = await catalogue.resolve("orders_dlq")
         names = ["orders", "orders_dlq"]
         yield (
@@ -60,14 +60,14 @@ def numbers(stream):
 
 async def test_what_was_previewed_is_what_is_sent(parts, orders):
     search, dialog = parts
-    search.set_filter(parse("k2kit-dlq-error=timeout", now_ms=0), Decoding())
+    search.set_filter(parse("k2kit-dlq-error=timeout", now_ms=0))
     await search.settled()
     async with show(dialog()) as pilot:
         assert "Matching (3)" in screen_text(pilot.app)
         await preview(pilot)
         assert "3 records" in screen_text(pilot.app)
         assert "2 subscriptions will receive them: billing, analytics." in screen_text(pilot.app)
-        search.capture.append(pack([letter(7)]))
+        search.streams[0].capture.append(pack([letter(7)]))
         await pilot.press("ctrl+s")
         await until(pilot, "Sent 3 records to orders.")
         await until(pilot, lambda: pilot.app.results == [3])
@@ -134,7 +134,7 @@ async def test_cancelling_waits_for_the_request_in_flight(k2, parts, orders):
 
 async def test_a_bad_rate_and_an_empty_choice_are_refused(parts):
     search, dialog = parts
-    search.set_filter(parse("nothing-has-this", now_ms=0), Decoding())
+    search.set_filter(parse("nothing-has-this", now_ms=0))
     async with show(dialog()) as pilot:
         for rate, problem in [("fast", "That is not a rate."), ("", "No record is chosen.")]:
             pilot.app.screen.query_one("#rate", Input).value = rate

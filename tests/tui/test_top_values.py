@@ -4,7 +4,7 @@ import pytest
 
 from k2tui.filters import Field
 from k2tui.model import Record
-from k2tui.query import Progress
+from k2tui.query import ScanProgress
 from k2tui.tui.screens.top_values import TopValuesDialog
 from k2tui.tui.text import percent
 from tests.support.captures import add, apply, payments, search_of, workers
@@ -24,20 +24,20 @@ async def result_of(pilot, *keys):
 
 async def test_a_values_share_of_the_matches_stands_beside_its_share_of_all(search_of):
     search = await search_of(payments(2000), "event-type=failed")
-    listening = len(search.capture.listeners)
+    listening = len(search.streams[0].capture.listeners)
     async with show(TopValuesDialog(search, Field.header("version"))) as pilot:
         await until(pilot, "2 values in 160 matches of 2,000 records")
         row = r"4\.12 +120 +75% \S+ +160 +8\.0% \S+ +9\.4×"
         await until(pilot, lambda: re.search(row, screen_text(pilot.app)))
         assert await result_of(pilot, "enter") == "h:version=4.12"
-        await until(pilot, lambda: len(search.capture.listeners) == listening)
+        await until(pilot, lambda: len(search.streams[0].capture.listeners) == listening)
 
 
 async def test_it_says_counting_only_of_records_that_have_waited(search_of):
     dialog = TopValuesDialog(await search_of(with_values("a")), Field.header("v"))
     async with show(dialog) as pilot:
         await until(pilot, "1 value in 1 record  ")
-        dialog._counting.progress = lambda: Progress(1, 2)
+        dialog._counting.progress = lambda: ScanProgress(1, 2)
         dialog._show()
         assert "counting" not in dialog.query_one("#about").content.plain
         await until(pilot, "counting, 50%")
@@ -48,7 +48,7 @@ async def test_the_cursor_stays_on_its_value_while_arrivals_change_the_order(sea
     async with show(TopValuesDialog(search, Field.header("v"))) as pilot:
         await until(pilot, "2 values in 3 records")
         await pilot.press("down")
-        add(search.capture, with_values("b", "b"))
+        add(search.streams[0].capture, with_values("b", "b"))
         await until(pilot, "2 values in 5 records")
         assert await result_of(pilot, "minus") == "-h:v=b"
 
@@ -63,7 +63,7 @@ async def test_an_odd_value_is_shown_as_text_and_keeping_it_finds_its_records(se
         await pilot.press("G")
         await until(pilot, f"▸{shown}")
         await apply(search, await result_of(pilot, "equals_sign"))
-    assert (len(search), search.row_at(0)) == (1, 1)
+    assert (len(search), search.rows(search.streams[0]).row_at(0)) == (1, 1)
 
 
 async def test_a_long_list_scrolls_and_a_double_click_keeps(search_of):

@@ -48,5 +48,6 @@ async def view_of(workers, tmp_path_factory):
     yield start
     for view in views:
         await view.settled()
+        view.search.close()
         for feed in view.feeds:
             feed.close()

@@ -44,9 +44,7 @@ class ShareActions(ActionGroup):
         view = self.view_with_records
         marks, row = view.feeds[0].marks, view.selected.row if view.selected else None
         self.app.push_screen(
-            ExportDialog(
-                view.search, view.shortfall, name=view.title, columns=view.columns, marks=marks, row=row
-            )
+            ExportDialog(view.search, name=view.title, columns=view.columns, marks=marks, row=row)
         )
 
     @command("p", "Send a new record")
@@ -67,7 +65,7 @@ class ShareActions(ActionGroup):
         dialog = RedriveDialog(
             workspace.catalogue,
             workspace.resources,
-            feed.search,
+            workspace.view_of(feed).search,
             feed.shortfall,
             source=feed.target,
             names=self._names,

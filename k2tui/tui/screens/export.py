@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from enum import Enum, auto
 from pathlib import Path
 
@@ -40,7 +40,6 @@ class ExportDialog(Dialog[Exported]):
     def __init__(
         self,
         search: Search,
-        shortfall: Callable[[], str],
         *,
         name: str,
         columns: Sequence[Field],
@@ -48,9 +47,8 @@ class ExportDialog(Dialog[Exported]):
         row: int | None,
     ) -> None:
         super().__init__("Export", "Export")
-        capture = search.capture
+        capture = search.streams[0].capture
         self._search = search
-        self._shortfall = shortfall
         self._columns = tuple(columns)
         self._marks = frozenset(mark for mark in marks if mark >= capture.first_row)
         self._content = capture.record(row).content if row is not None and row >= capture.first_row else None
@@ -111,23 +109,20 @@ class ExportDialog(Dialog[Exported]):
 
     async def _export(self, path: Path, overwrite: bool) -> Exported | None:
         search, scope = self._search, self._scope.value
-        selection = Selection(
-            search.filter if scope is _Scope.MATCHING else EVERYTHING,
-            search.decoding,
-            self._marks if scope is _Scope.MARKED else None,
-        )
+        selection = Selection(search.filter if scope is _Scope.MATCHING else EVERYTHING)
+        if scope is _Scope.MARKED:
+            selection = Selection(None, marked=True)
         form = self._form_named() or self._form.value
 
         async def job(report: Report) -> Exported:
             return await export(
-                search.capture,
+                search.streams,
                 search.workers,
                 selection,
                 path,
                 form,
                 columns=self._columns,
                 overwrite=overwrite,
-                shortfall=self._shortfall(),
                 report=lambda done, total, count: report(done, total, f"{plural(count, 'record')} written"),
             )
 

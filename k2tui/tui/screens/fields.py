@@ -13,7 +13,7 @@ from textual.widgets import Input, Static
 from k2tui.errors import FilterError
 from k2tui.filters import Field, term
 from k2tui.printable import printable
-from k2tui.query import Search, SeenField, Survey
+from k2tui.query import FieldList, Search, SeenField
 from k2tui.tui.clipboard import copy
 from k2tui.tui.screens.dialog import Dialog
 from k2tui.tui.screens.top_values import TopValuesDialog
@@ -81,7 +81,7 @@ class FieldsDialog(Dialog[str | Field]):
         self._search = search
         self._list = _Fields(columns)
         self._box = Input(placeholder="/ find by name, or type any path", compact=True)
-        self._shown: tuple[Survey, str] | None = None
+        self._shown: tuple[FieldList, str] | None = None
 
     def compose_body(self) -> ComposeResult:
         yield Static(id="about")
@@ -122,7 +122,7 @@ class FieldsDialog(Dialog[str | Field]):
 
     @on(Input.Changed)
     def _show(self) -> None:
-        survey, typed = self._search.survey(), self._box.value.strip()
+        survey, typed = self._search.fields(), self._box.value.strip()
         if (survey, typed) == self._shown:
             return
         self._shown = survey, typed
@@ -134,7 +134,7 @@ class FieldsDialog(Dialog[str | Field]):
         self.query_one("#about", Static).update(safe(_about(survey)))
 
 
-def _about(survey: Survey) -> str:
+def _about(survey: FieldList) -> str:
     if not survey.sampled:
         return "No records have been looked at yet."
     headers = sum(seen.header is not None for seen in survey.fields)

@@ -52,11 +52,11 @@ class RedriveDialog(Dialog[int]):
         self._sending: asyncio.Task[Any] | None = None
         self._choices: list[tuple[str, Selection]] = []
         if marks:
-            self._choices.append((f"Marked ({len(marks):,})", Selection(rows=frozenset(marks))))
+            self._choices.append((f"Marked ({len(marks):,})", Selection(None, True, frozenset(marks))))
         which = "All" if search.filter.is_empty else "Matching"
-        self._choices.append((f"{which} ({len(search):,})", Selection(search.filter, search.decoding)))
+        self._choices.append((f"{which} ({len(search):,})", Selection(search.filter)))
         if row is not None:
-            self._choices.append(("Only the selected one", Selection(rows=[row])))
+            self._choices.append(("Only the selected one", Selection(None, True, frozenset([row]))))
 
     def compose_body(self) -> ComposeResult:
         options = [(safe(label), index) for index, (label, _) in enumerate(self._choices)]
@@ -116,11 +116,11 @@ class RedriveDialog(Dialog[int]):
         return int(text) if text else None
 
     async def _gather(self, redrive: Redrive, report: Report) -> str:
-        search, capture = self._search, self._search.capture
+        search, capture = self._search, self._search.streams[0].capture
         _, selection = self._choices[self.query_one(Select).selection or 0]
         first_row = min(selection.rows) if selection.rows else capture.first_row
         shortfall = self._shortfall() if selection.rows is None else ""
-        async with aclosing(selected_records(capture, search.workers, selection)) as batches:
+        async with aclosing(selected_records(search.streams[0], search.workers, selection)) as batches:
             async for records in batches:
                 await redrive.add(records)
                 report(redrive.count, None, f"{plural(redrive.count, 'record')} so far")

@@ -13,7 +13,7 @@ from textual.widgets import Static
 from k2tui.errors import UsageError
 from k2tui.filters import Field, term
 from k2tui.printable import printable
-from k2tui.query import Progress, Ranking, Search, ValueCount
+from k2tui.query import Ranking, ScanProgress, Search, TopValues, ValueCount
 from k2tui.tui.clipboard import copy
 from k2tui.tui.screens.dialog import Dialog
 from k2tui.tui.text import MUTED, fit, percent, safe
@@ -115,7 +115,7 @@ class TopValuesDialog(Dialog[str]):
         self._field = field
         self._filtered = bool(search.filter.conditions)  # a window alone bounds both shares alike
         self._list = _Values(filtered=self._filtered)
-        self._shown: Progress | None = None
+        self._shown: ScanProgress | None = None
         self._is_behind = False
 
     def compose_body(self) -> ComposeResult:
@@ -123,7 +123,7 @@ class TopValuesDialog(Dialog[str]):
         yield self._list
 
     def on_mount(self) -> None:
-        self._counting = self._search.top_values(self._field)
+        self._counting = self._search.ask(TopValues(self._field, self._search.filter))
         self._show()
         self.set_interval(0.2, self._show)
 
@@ -156,12 +156,12 @@ class TopValuesDialog(Dialog[str]):
         if (progress, is_behind) == (before, self._is_behind):
             return
         self._shown, self._is_behind = progress, is_behind
-        self._list.show(self._counting.tally.ranking(MOST_SHOWN))
+        self._list.show(self._counting.answer.ranking(MOST_SHOWN))
         self.query_one("#about", Static).update(self._about(progress))
         if progress.error:
             self.show_problem(progress.error)
 
-    def _about(self, progress: Progress) -> Content:
+    def _about(self, progress: ScanProgress) -> Content:
         ranking, wanted = self._list.ranking, self._search.filter
         among = plural(ranking.total, "record")
         if self._filtered:

@@ -33,7 +33,7 @@ from k2tui.filters import (
 )
 from k2tui.model import Window
 from k2tui.printable import printable
-from k2tui.query import SearchStatus, Survey
+from k2tui.query import FieldList, SearchStatus
 from k2tui.tui.screens.named_filters import NamedFilters, NameFilter
 from k2tui.tui.text import MUTED, explain, fit, key_hints, safe
 from k2tui.tui.themes import palette
@@ -248,7 +248,7 @@ class FilterBox(VerticalGroup, can_focus_children=False):
         self._clock = clock
         self._input = FilterInput(text, lambda: preferences.history, self._completion)
         self._note = Static(id="note")
-        self._survey = Survey()
+        self._survey = FieldList()
         self._status = SearchStatus(0, 0, 0, 0, True, None)
         self._fault: FilterError | None = None
         self.read_at: tuple[int, tzinfo | None] = (clock(), self.zone)
@@ -288,7 +288,7 @@ class FilterBox(VerticalGroup, can_focus_children=False):
     def set_window(self, window: Window) -> None:
         self._replace(with_window(self.filter.text, window, self._preferences.filters))
 
-    def follow(self, status: SearchStatus, survey: Survey) -> None:
+    def follow(self, status: SearchStatus, survey: FieldList) -> None:
         before, self._status, self._survey = self._status, status, survey
         if (before.error, before.unsearched) != (status.error, status.unsearched):
             self._show_note()

@@ -96,7 +96,7 @@ class RecordsPane(Vertical):
             found = view.search_status()
             view.most_columns = max(self.size.width // _CELLS_A_HEADER, 1)
             view.viewport.catch_up()
-            self.box.follow(found, view.search.survey())
+            self.box.follow(found, view.search.fields())
             self.table.update()
             if not len(view.viewport):
                 self.table.say(self._why_empty(view, found))
@@ -108,10 +108,8 @@ class RecordsPane(Vertical):
         if view is None or self.is_refiltering:
             return
         progress = view.progress()
-        asked, read = view.feeds[0].plan.window, progress.covered or Window()
-        self.histogram.show(
-            view.search.histogram(self.histogram.most_bars, asked=asked, read=read), self.zone
-        )
+        bars = view.search.histogram(self.histogram.most_bars, asked=view.feeds[0].plan.window)
+        self.histogram.show(bars, self.zone)
         is_catching_up = progress.phase in (Phase.SKIPPING, Phase.REPLAYING)
         self._advance.display = is_catching_up and view.feeds[0].target is not None
         if self._advance.display:
@@ -226,7 +224,9 @@ def _warning(view: View) -> Content:
     if feed.target and _starts_after(feed, view.filter.window):
         return _with_hint("The filter starts before the capture does.", "r", "replay")
     if feed.capture.first_row:
-        full = f"The capture is at its limit of {format_size(feed.capture.cap_bytes)}, or the disk is full"
+        full = (
+            f"The capture is at its limit of {format_size(feed.capture.cap.limit_bytes)}, or the disk is full"
+        )
         return safe(f"{full}: the oldest records are dropped.", _WARNING)
     return Content()
 

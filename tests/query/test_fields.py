@@ -1,33 +1,33 @@
 from k2tui.filters import Field
 from k2tui.model import Record
-from k2tui.query.survey import MOST_FIELDS
+from k2tui.query.fields import MOST_FIELDS
 from tests.support.captures import payments
 
 
 async def test_it_lists_headers_and_then_fields_with_their_commonest_values(search_of):
-    survey = (await search_of(payments(3000))).survey()
-    assert [str(each.field) for each in survey.fields] == [
+    found = (await search_of(payments(3000))).fields()
+    assert [str(each.field) for each in found.fields] == [
         "h:version",
         "h:event-type",
         ".id",
         ".customer.city",
     ]
-    assert survey.seen[Field.parse(".customer.city")] == ("Porto", "Lisbon")
-    assert [each.varied for each in survey.fields] == [False, False, True, False]
-    assert survey.telling_headers(1) == ["event-type"]
+    assert found.seen[Field.parse(".customer.city")] == ("Porto", "Lisbon")
+    assert [each.varied for each in found.fields] == [False, False, True, False]
+    assert found.telling_headers(1) == ["event-type"]
 
 
 async def test_a_header_on_one_record_of_many_is_not_missed(search_of):
     records = payments(5000)
     records[4001] = Record(0, b"", {"X-Debug": "1"})
-    survey = (await search_of(records, block_records=1000)).survey()
-    assert survey.seen[Field.header("x-debug")] == ("1",)
+    found = (await search_of(records, block_records=1000)).fields()
+    assert found.seen[Field.header("x-debug")] == ("1",)
 
 
 async def test_dead_letters_tell_their_error_attempts_and_source_time(search_of):
     names = [f"k2kit-dlq-{name}" for name in ("error", "attempts", "source-timestamp-ms")]
     search = await search_of([Record(0, b"", dict.fromkeys(["event-type", *reversed(names)], "x"))])
-    assert search.survey().telling_headers(2) == names
+    assert search.fields().telling_headers(2) == names
 
 
 async def test_odd_content_does_not_stop_it(search_of):
@@ -38,10 +38,10 @@ async def test_odd_content_does_not_stop_it(search_of):
         b'{"\\ud83d":1}',
         b"\xff",
     ]
-    survey = (await search_of([Record(0, each) for each in [*odd, b'{"a":[{"b":19.90}]}']])).survey()
-    assert survey.seen[Field.parse(".a[].b")] == ("19.90",)
+    found = (await search_of([Record(0, each) for each in [*odd, b'{"a":[{"b":19.90}]}']])).fields()
+    assert found.seen[Field.parse(".a[].b")] == ("19.90",)
 
 
 async def test_names_past_the_limit_are_owned_up_to(search_of):
-    survey = (await search_of([Record(0, b'{"k%d":1}' % number) for number in range(900)])).survey()
-    assert (len(survey.fields), survey.crowded) == (MOST_FIELDS, True)
+    found = (await search_of([Record(0, b'{"k%d":1}' % number) for number in range(900)])).fields()
+    assert (len(found.fields), found.crowded) == (MOST_FIELDS, True)

@@ -1,25 +1,27 @@
 from collections import Counter
 
 from k2tui.capture import Block
-from k2tui.filters import EVERYTHING, Field
-from k2tui.model import Decoding, Record
-from k2tui.query import Tally, ValueCount, tally
+from k2tui.filters import Field
+from k2tui.model import Record
+from k2tui.query import MatchedBlock, TopValues, ValueCount, top
 from tests.support.captures import add, payments
 
 
 async def ranking_of(search, name):
-    counting = search.top_values(Field.parse(name))
+    counting = search.ask(TopValues(Field.parse(name), search.filter))
     await counting.wait()
     counting.close()
-    return counting.tally.ranking()
+    return counting.answer.ranking()
 
 
 def ranking_in(contents, block_records=100):
-    counts = Tally(Field.parse(".v"), EVERYTHING, Decoding())
-    for start in range(0, len(contents), block_records):
-        block = Block([Record(0, content) for content in contents[start : start + block_records]])
-        counts.add(block, range(len(block)))
-    return counts.ranking()
+    starts = range(0, len(contents), block_records)
+    blocks = (
+        Block([Record(0, each) for each in contents[start : start + block_records]]) for start in starts
+    )
+    return (
+        TopValues(Field.parse(".v")).answer(MatchedBlock(each, range(len(each))) for each in blocks).ranking()
+    )
 
 
 async def test_each_value_is_counted_among_the_matches_and_among_all(search_of):
@@ -36,22 +38,22 @@ async def test_all_records_means_those_in_the_filters_window(search_of):
 
 async def test_it_keeps_up_until_it_is_closed(search_of):
     search = await search_of(payments(100))
-    listening = len(search.capture.listeners)
-    counting = search.top_values(Field.parse("customer.city"))
+    listening = len(search.streams[0].capture.listeners)
+    counting = search.ask(TopValues(Field.parse("customer.city"), search.filter))
     await counting.wait()
-    add(search.capture, payments(300, 100))
+    add(search.streams[0].capture, payments(300, 100))
     assert not counting.progress().done
     await counting.wait()
     counting.close()
-    assert counting.tally.ranking(1).values == (ValueCount("Porto", 300, 300),)
-    assert len(search.capture.listeners) == listening
+    assert counting.answer.ranking(1).values == (ValueCount("Porto", 300, 300),)
+    assert len(search.streams[0].capture.listeners) == listening
 
 
-async def test_a_record_counts_once_for_each_value_and_those_without_are_counted(search_of):
+async def test_elements_are_counted_where_a_record_has_several_and_so_are_records_without(search_of):
     contents = [b'{"tags":["a","a","b"]}', b'{"tags":["a"]}', b'{"tags":[]}', b"\xff"]
     ranking = await ranking_of(await search_of([Record(0, each) for each in contents]), ".tags[]")
-    assert ranking.values == (ValueCount("a", 2, 2), ValueCount("b", 1, 1))
-    assert ranking.matches_without == 2
+    assert ranking.values == (ValueCount("a", 3, 3), ValueCount("b", 1, 1))
+    assert (ranking.unit, ranking.matches, ranking.matches_without, ranking.records) == ("element", 6, 2, 4)
 
 
 def test_values_are_as_they_were_written():
@@ -66,7 +68,7 @@ def test_long_values_that_start_alike_are_counted_apart():
 
 
 def test_past_its_limit_it_keeps_the_common_values_and_bounds_its_error(monkeypatch):
-    monkeypatch.setattr(tally, "MOST_VALUES", 100)
+    monkeypatch.setattr(top, "MOST_VALUES", 100)
     values = [number % 7 if number % 3 else number for number in range(6000)]
     ranking, exact = ranking_in([b'{"v":%d}' % value for value in values]), Counter(map(str, values))
     assert ranking.distinct <= 100

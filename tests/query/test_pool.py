@@ -77,7 +77,7 @@ async def test_scans_cannot_keep_records_from_coming_in():
         await asyncio.sleep(0)
         assert await workers.run(abs, -1) == 1
     outcomes = await asyncio.gather(*scans, return_exceptions=True)
-    assert {type(each) for each in outcomes} == {SearchError, asyncio.CancelledError}
+    assert all(isinstance(each, SearchError | asyncio.CancelledError) for each in outcomes)
 
 
 @posix

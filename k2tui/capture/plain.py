@@ -1,0 +1,159 @@
+"""Plain input: makes a record of each line of NDJSON or of a text log, and lines of a JSON array."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+
+from k2tui.capture.block import NO_TIME
+from k2tui.model import Record
+
+# The usual names of a log's time, in order of preference. The first four are Cloudflare's.
+TIME_FIELDS = (
+    *("EdgeStartTimestamp", "EventTimestampMs", "eventTimestamp", "Datetime"),
+    *("timestamp_ms", "@timestamp", "timestamp", "Timestamp", "time", "Time", "_time", "ts", "@t"),
+    *("datetime", "date", "asctime", "event_time", "eventTime", "at", "created_at", "createdAt"),
+)
+
+_EPOCH = datetime.fromtimestamp(0, UTC)
+_MILLISECOND = timedelta(milliseconds=1)
+_ISO = r"\d{4}[-/]\d\d[-/]\d\d[T ]\d\d:\d\d(?::\d\d(?:[.,]\d+)?)?(?:Z| ?[-+]\d\d:?\d\d(?!\d))?"
+_ISO_TEXT = re.compile(_ISO)
+_EPOCH_TEXT = re.compile(r"\d{10,19}(?:\.\d+)?")
+_LEADING_TIME = re.compile(rf"(?:\[?[A-Z]{{1,8}}[\],:]? +)?\[?({_ISO})")  # perhaps after a level
+_LOGFMT_TIME = re.compile(rf'(?<!\S)(?:time|ts|timestamp|t)="?({_ISO}|{_EPOCH_TEXT.pattern})')
+_ACCESS_LOG_TIME = re.compile(r"\[(\d\d/\w{3}/\d{4}:\d\d:\d\d:\d\d [-+]\d{4})\]")
+_SEARCHED_BYTES = 300  # of a text line, for its time
+
+_decode_times = msgspec.json.Decoder(
+    msgspec.defstruct(
+        "Times",
+        [(f"field{index}", Any, None) for index in range(len(TIME_FIELDS))],
+        rename={f"field{index}": name for index, name in enumerate(TIME_FIELDS)},
+        gc=False,
+    )
+).decode
+
+
+def plain_record(line: bytes) -> Record:
+    """Returns the line as a record, with the time that it gives or else NO_TIME."""
+    line = line.removesuffix(b"\r")
+    return Record(_json_time(line) if line.lstrip().startswith(b"{") else _text_time(line), line)
+
+
+def _json_time(line: bytes) -> int:
+    with suppress(msgspec.DecodeError, ValueError, RecursionError):
+        for value in filter(None, msgspec.structs.astuple(_decode_times(line))):
+            if found := _instant(value):
+                return found
+    return NO_TIME
+
+
+def _text_time(line: bytes) -> int:
+    text = line[:_SEARCHED_BYTES].decode("ascii", "replace")
+    if found := _LEADING_TIME.match(text) or _LOGFMT_TIME.search(text):
+        return _instant(found[1])
+    found = _ACCESS_LOG_TIME.search(text)
+    return _access_log_time(found[1]) if found else NO_TIME
+
+
+@lru_cache(maxsize=64)
+def _access_log_time(text: str) -> int:
+    try:
+        return (datetime.strptime(text, "%d/%b/%Y:%H:%M:%S %z") - _EPOCH) // _MILLISECOND
+    except ValueError:
+        return NO_TIME
+
+
+def _instant(value: object) -> int:
+    """Reads an ISO time, in UTC if it has no zone, or an epoch in any unit from seconds to nanoseconds."""
+    if isinstance(value, str) and _ISO_TEXT.match(value):
+        with suppress(ValueError):
+            moment = datetime.fromisoformat(value.replace("/", "-").removesuffix(" UTC"))
+            return ((moment if moment.tzinfo else moment.replace(tzinfo=UTC)) - _EPOCH) // _MILLISECOND
+    elif isinstance(value, str) and _EPOCH_TEXT.fullmatch(value):
+        value = float(value) if "." in value else int(value)
+    if isinstance(value, int | float):
+        for per_second in (1, 10**3, 10**6, 10**9):
+            if 10**9 <= value // per_second < 2**32:  # 2001 to 2106; any other number is not a time
+                return int(round(value * 1000, 3) // per_second)
+    return NO_TIME
+
+
+class BadElement(Exception):
+    def __init__(self, number: int, cause: str) -> None:
+        super().__init__(number, cause)
+        self.number = number
+        self.cause = cause
+
+
+_BETWEEN = re.compile(r"(?:[ \t\r\n]|\xef\xbb\xbf)*+")
+_LAYOUT = re.compile(rb'("(?:[^"\\]++|\\.)*+")|\s++', re.DOTALL)
+_scan_value = json.JSONDecoder(parse_int=float).raw_decode  # `int` refuses very long numbers
+
+
+def element_lines(pieces: Iterable[bytes], max_bytes: int) -> Iterator[bytes]:
+    """Turns JSON arrays, or a series of indented values, into one line for each element or value.
+
+    Raises BadElement, after yielding the elements before it.
+    """
+    splitter, pending, size = _ElementSplitter(), [], 0
+    for piece in pieces:
+        pending.append(piece)
+        size += len(piece)
+        if size >= len(splitter.rest):  # or an element that is long in coming would be scanned over and over
+            yield splitter.feed(b"".join(pending))
+            pending, size = [], 0
+        if len(splitter.rest) > max_bytes:
+            raise BadElement(splitter.count + 1, "is damaged, or too long")
+    yield splitter.feed(b"".join([*pending, b"\n"]))
+    if splitter.rest:
+        raise BadElement(splitter.count + 1, "is not valid JSON")
+    if splitter.in_array:
+        raise BadElement(splitter.count + 1, "is missing: the array does not end")
+
+
+class _ElementSplitter:
+    def __init__(self) -> None:
+        self.rest = ""  # as Latin-1, in which every byte comes back as it was
+        self.count = 0
+        self.in_array = False
+
+    def feed(self, data: bytes) -> bytes:
+        """Returns a line for each element that is now whole."""
+        text, place, lines = self.rest + data.decode("latin-1"), 0, []
+        while (place := _skip(text, place)) < len(text):
+            if text[place] in (",]" if self.in_array else "["):
+                self.in_array = text[place] != "]"
+                place += 1
+                continue
+            try:
+                end = _scan_value(text, place)[1]
+            except (ValueError, RecursionError):
+                break
+            if text[end : end + 1] in ".eE":  # or it is the end: a number may go on in the next piece
+                break
+            lines.append(on_one_line(text[place:end].encode("latin-1")))
+            place = end
+        self.rest, self.count = text[place:], self.count + len(lines)
+        return b"\n".join([*lines, b""])
+
+
+def _skip(text: str, place: int) -> int:
+    found = _BETWEEN.match(text, place)
+    return found.end() if found else place
+
+
+def on_one_line(value: bytes) -> bytes:
+    """Returns JSON without its layout if it has several lines. Strings and numbers stay as written."""
+    if b"\n" not in value and b"\r" not in value:
+        return value
+    try:
+        return msgspec.json.format(value, indent=-1)
+    except (msgspec.DecodeError, RecursionError):  # NaN, or half a surrogate pair
+        return _LAYOUT.sub(rb"\1", value)

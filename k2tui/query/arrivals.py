@@ -1,0 +1,232 @@
+"""The driver over arriving blocks, from K2 or from a file: each is filtered, answered for and let go.
+
+It is also the one way in which a file comes into captures.
+"""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping
+from contextlib import aclosing
+from pathlib import Path
+from typing import Any, Generic, NamedTuple, Self
+
+from msgspec import Raw, Struct
+from msgspec.structs import replace
+
+from k2tui.background import in_background
+from k2tui.capture import Block, Chunk, PackedBlock, RecordFile, pack, pack_blocks
+from k2tui.capture.block import BLOCK_RECORDS
+from k2tui.capture.record_file import ParsedChunk
+from k2tui.capture.saved import Manifest, SavedStream
+from k2tui.errors import FileError
+from k2tui.filters import EVERYTHING, Filter
+from k2tui.model import Decoding, Window
+from k2tui.query.base import A, MatchedBlock, PartialAnswer, Query, answer_part, find_matches
+from k2tui.query.captures import CapturedStream
+from k2tui.query.pool import Workers
+
+Compute = Callable[..., Awaitable[Any]]  # calls its first argument with the rest, here or in a worker
+
+MOST_STREAMS_A_FILE = 100
+
+# A worker costs 45 MB, so it starts only if this process has been this busy, for this long or more.
+_BUSY_SHARE, _BUSY_SECONDS = 0.75, 0.1
+_LARGEST_BODY = 8_000_000  # beyond it the records are large, and copying them costs more than it saves
+
+
+class FilterStage(Struct, Generic[A], frozen=True):
+    """Runs a filter and then a query on one input's blocks, in whichever process it is sent to."""
+
+    query: Query[A]
+    filter: Filter = EVERYTHING
+    stream: str = ""  # for the blocks that name none
+    decoding: Decoding = Decoding()
+    decodings: Mapping[str, Decoding] = {}  # by stream, in place of `decoding`
+    window: Window = Window()  # what is read
+
+    def __call__(self, blocks: Iterable[Block]) -> PartialAnswer[A]:
+        return answer_part(self.query, map(self._matched, blocks))
+
+    def of_chunk(self, chunk: Chunk) -> tuple[PartialAnswer[A], ParsedChunk]:
+        """Returns the answer for a chunk of a file, and all that its parsing found but the records."""
+        parsed = chunk.parse(self.window)
+        return self(parsed.blocks), replace(parsed, blocks=[])
+
+    def _matched(self, block: Block) -> MatchedBlock:
+        block.stream = block.stream or self.stream
+        decoding = self.decodings.get(block.stream, self.decoding)
+        rows, unsearched = find_matches(block, self.filter, decoding)
+        return MatchedBlock(block, rows, decoding, 0, self.window, unsearched)
+
+
+async def file_answers(
+    file: RecordFile, stage: FilterStage[A], compute: Compute, width: int
+) -> AsyncGenerator[tuple[PartialAnswer[A], ParsedChunk]]:
+    """Yields each chunk's answer in order, with `width` more in the making. Raises FileError at damage."""
+    chunks = file.chunks()
+    making: asyncio.Queue[asyncio.Task[Any] | None] = asyncio.Queue()
+    room = asyncio.Semaphore(width + 1)
+
+    async def read() -> None:
+        """Reads apart from the answering, or a pipe that goes quiet would hold back what it has sent."""
+        try:
+            while await room.acquire() and (chunk := await in_background(lambda: next(chunks, None))):
+                making.put_nowait(asyncio.ensure_future(compute(_answer_chunk, chunk, stage)))
+        finally:
+            making.put_nowait(None)
+
+    reading = asyncio.create_task(read())
+    try:
+        while task := await making.get():
+            part, parsed = await task
+            yield part, parsed
+            if parsed.damage:
+                raise parsed.damage
+            room.release()
+        await reading
+    finally:
+        left = [reading, *filter(None, (making.get_nowait() for _ in range(making.qsize())))]
+        for task in left:
+            task.cancel()
+        await asyncio.gather(*left, return_exceptions=True)
+
+
+def _answer_chunk(chunk: Chunk, stage: FilterStage[A]) -> tuple[PartialAnswer[A], ParsedChunk]:
+    return stage.of_chunk(chunk)
+
+
+class Offload:
+    """Shares a command's work with `helpers` workers, once this process, and not its input, holds it up."""
+
+    def __init__(self, helpers: int = 1) -> None:
+        self.most_sent = 2 * helpers  # each worker's batch and its next
+        self._workers = Workers(shared=helpers - 1)
+        self._began: tuple[float, float] | None = None  # by the clock, and in processor time
+        self._sent = 0
+        self._starting: asyncio.Task[int] | None = None
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        if self._starting:
+            self._starting.cancel()
+            await asyncio.gather(self._starting, return_exceptions=True)
+        self._workers.close()
+
+    async def run(self, function: Callable[..., Any], body: bytearray | Chunk, *arguments: Any) -> Any:
+        if not isinstance(body, Chunk) and len(body) > _LARGEST_BODY:
+            return function(body, *arguments)
+        if not self._starting and self._is_busy():
+            # The work goes on here until a worker has imported what it needs.
+            self._starting = asyncio.create_task(self._workers.run(len, (function, *arguments)))
+        is_ready = self._starting and self._starting.done() and not self._starting.exception()
+        if not is_ready or self._sent >= self.most_sent:
+            return function(body, *arguments)
+        self._sent += 1
+        try:
+            return await self._workers.run(function, body, *arguments)
+        finally:
+            self._sent -= 1
+
+    def _is_busy(self) -> bool:
+        now = time.monotonic(), time.process_time()
+        self._began = self._began or now
+        passed, spent = now[0] - self._began[0], now[1] - self._began[1]
+        return passed >= _BUSY_SECONDS and spent >= _BUSY_SHARE * passed
+
+
+class PackedRecords(NamedTuple):
+    stream: str
+    blocks: list[PackedBlock]
+    notes: dict[int, str]  # by each marked record's place among these
+
+
+class Pack(Query[list[PackedRecords]]):
+    """The matches, ready for a capture. Its partial answers are taken in order."""
+
+    def answer(self, blocks: Iterable[MatchedBlock]) -> list[PackedRecords]:
+        packed = []
+        for block, rows, *_ in blocks:
+            is_whole = len(rows) == len(block) <= BLOCK_RECORDS
+            notes = {rows.index(row): block.notes[row] for row in block.marked if row in rows}
+            parts = pack_blocks([block]) if is_whole else pack(block.records_at(rows))
+            packed.append(PackedRecords(block.stream, parts, notes))
+        return packed
+
+    def merge(self, total: list[PackedRecords], part: list[PackedRecords]) -> list[PackedRecords]:
+        total += part
+        return total
+
+
+class FileLoader:
+    """Puts one file's records into a capture for each stream in it, with all that the file says of them."""
+
+    def __init__(self, file: RecordFile, open_stream: Callable[[str], CapturedStream]) -> None:
+        self.streams: dict[str, CapturedStream] = {}
+        self._file = file
+        self._open_stream = open_stream
+        self._described: dict[str, SavedStream] = {}
+        self._describe(filter(None, [file.manifest]))
+
+    def add(self, packed: Iterable[PackedRecords], manifests: Iterable[Manifest] = ()) -> None:
+        self._describe(manifests)
+        for name, blocks, notes in packed:
+            stream = self._stream(name)
+            first_row = stream.capture.end_row
+            stream.capture.append(blocks)
+            if notes:
+                stream.marks = {**stream.marks, **{first_row + row: note for row, note in notes.items()}}
+
+    def finish(self) -> None:
+        """Marks the gaps, which can be placed only once the records are in."""
+        for stream in self.streams.values() or [self._stream(self._file.name)]:
+            capture = stream.capture
+            for each in stream.saved.gaps:
+                by_time = (
+                    capture.end_row if each.gap.before_ms is None else capture.rows_before(each.gap.before_ms)
+                )
+                capture.mark(
+                    each.gap, by_time if each.row is None else min(max(each.row, 0), capture.end_row)
+                )
+
+    def _describe(self, manifests: Iterable[Manifest]) -> None:
+        for saved in (saved for manifest in manifests for saved in manifest.streams):
+            stream = self._stream(saved.name)
+            if self._described.setdefault(saved.name, saved) is saved and not stream.capture:
+                stream.saved, stream.decoding = saved, saved.decoding
+            elif saved != stream.saved:  # files were joined, so only what they lack is still true
+                caveats = tuple(dict.fromkeys((*stream.saved.caveats, *saved.caveats)))
+                stream.saved = SavedStream(stream.name, caveats=caveats)
+
+    def _stream(self, name: str) -> CapturedStream:
+        if name not in self.streams:
+            if len(self.streams) == MOST_STREAMS_A_FILE:
+                raise FileError(
+                    f"{self._file.source} names over {MOST_STREAMS_A_FILE} streams.",
+                    "Take out the ones that you need with `k2tui replay --file FILE -f stream:NAME --json`.",
+                )
+            self.streams[name] = self._open_stream(name)
+        return self.streams[name]
+
+
+async def load_file(
+    path: Path,
+    workers: Workers,
+    open_stream: Callable[[str], CapturedStream],
+    on_view: Callable[[Raw], None] = lambda view: None,
+) -> None:
+    """Fills the streams that `open_stream` makes, one for each name in the file.
+
+    `on_view` gets an investigation's view before any record. After a FileError, the captures hold the
+    records before the damage.
+    """
+    file = await in_background(lambda: RecordFile(path))
+    loader = FileLoader(file, open_stream)
+    if file.manifest and bytes(file.manifest.view) != b"null":
+        on_view(file.manifest.view)
+    stage = FilterStage(Pack(), stream=file.name)
+    async with aclosing(file_answers(file, stage, workers.run, workers.width)) as answers:
+        async for part, parsed in answers:
+            loader.add(part.answer, parsed.manifests)
+    loader.finish()

@@ -1,0 +1,116 @@
+"""What a query is: a step from blocks and their matching rows to a partial answer, and a merge of those.
+
+A driver runs the filter and calls the query: captures.py for the app, and arrivals.py for the commands.
+"""
+
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from enum import Enum, auto
+from typing import ClassVar, Generic, NamedTuple, TypeVar
+
+from msgspec import Struct
+
+from k2tui.capture import Block
+from k2tui.filters import Filter, Matches, compile_filter
+from k2tui.model import Decoding, Window
+from k2tui.units import plural
+
+A = TypeVar("A")
+
+
+class Reach(Enum):
+    """The blocks that a query is given."""
+
+    MATCHES = auto()  # those with a match, or with a record that could not be searched
+    WINDOW = auto()  # those that overlap the filter's window, and perhaps others
+    ALL = auto()
+
+
+class MatchedBlock(NamedTuple):
+    block: Block
+    rows: Sequence[int]  # those that match, rising
+    decoding: Decoding = Decoding()
+    first_row: int = 0  # the block's place in its capture; a command has none
+    span: Window = Window()  # the time that the whole answer is expected to cover, as far as it is known
+    unsearched: int = 0  # records that the filter could search only in part
+
+
+class Query(ABC, Generic[A]):
+    """A question about records, whose answer is an `A`. It is sent to workers, so both must be picklable."""
+
+    reach: ClassVar[Reach] = Reach.MATCHES
+    rest_seconds: ClassVar[float] = 0.02  # after catching up, so that a trickle of records is taken together
+
+    @property
+    def reads_fields(self) -> bool:
+        """Whether it reads the fields of most of its records, so that their decoded form is worth keeping."""
+        return False
+
+    @abstractmethod
+    def answer(self, blocks: Iterable[MatchedBlock]) -> A:
+        """Returns the answer for these blocks alone. With no block, that is the empty answer."""
+
+    @abstractmethod
+    def merge(self, total: A, part: A) -> A:
+        """Returns the sum of two answers, and may change `total`. The app has a millisecond or two for it."""
+
+
+class Count(Query[int]):
+    def answer(self, blocks: Iterable[MatchedBlock]) -> int:
+        return sum(len(each.rows) for each in blocks)
+
+    def merge(self, total: int, part: int) -> int:
+        return total + part
+
+
+class PartialAnswer(Struct, Generic[A]):
+    """A query's answer for some blocks, and what the filter made of them."""
+
+    answer: A
+    searched: int = 0
+    matched: int = 0
+    unsearched: int = 0
+
+
+def find_matches(
+    block: Block, wanted: Filter, decoding: Decoding, candidates: Sequence[int] | None = None
+) -> Matches:
+    """Returns the matches among `candidates`, or among all rows. Reads nothing that it need not."""
+    rows = range(len(block)) if candidates is None else candidates
+    if not rows or wanted.is_empty or (not wanted.conditions and all(t in wanted.window for t in block.span)):
+        return Matches(rows)
+    return compile_filter(wanted, decoding)(block, candidates)
+
+
+def answer_part(query: Query[A], blocks: Iterable[MatchedBlock]) -> PartialAnswer[A]:
+    """Gives `query` those of `blocks` that it reaches, and counts them all."""
+    searched = matched = unsearched = 0
+
+    def counted() -> Iterator[MatchedBlock]:
+        nonlocal searched, matched, unsearched
+        for each in blocks:
+            searched += len(each.block)
+            matched += len(each.rows)
+            unsearched += each.unsearched
+            if each.rows or each.unsearched or query.reach is not Reach.MATCHES:
+                yield each
+
+    reached = counted()
+    answer = query.answer(reached)
+    deque(reached, maxlen=0)  # the query may have stopped early
+    return PartialAnswer(answer, searched, matched, unsearched)
+
+
+def unsearched_note(count: int) -> str:
+    return f"{plural(count, 'record')} could not be fully searched: damaged, or past a limit on decoding."
+
+
+def named_caveats(caveats: Sequence[tuple[str, Sequence[str]]]) -> list[str]:
+    """Joins the caveats of several streams. One that is not true of them all gets its stream's name."""
+    named = (
+        each if all(each in theirs for _, theirs in caveats) else f"{name}: {each}"
+        for name, sentences in caveats
+        for each in filter(None, sentences)
+    )
+    return list(dict.fromkeys(named))
