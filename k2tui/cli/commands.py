@@ -384,6 +384,9 @@ _SETUP_COMMANDS = [
         "Run a local K2 for development",
         [
             Option("--port N", "0 picks a free one (8788)", type=whole_number(0, 65535), default=8788),
+            Option("--load FILE", "start with these saved records; repeatable", type=Path, action="append"),
+            Option("--data FOLDER", "keep streams, records and positions there, not in memory", type=Path),
+            Option("--stand-in FOLDER", "write there the Worker that stands in for a k2 binding", type=Path),
             Option("--demo", "fill it with the demo's streams and traffic"),
             Option("--latency D", "delay every request, such as by 50ms", type=duration, default=0),
             Option(
@@ -394,7 +397,7 @@ _SETUP_COMMANDS = [
             ),
             _CONNECTION,
         ],
-        ["serve --port 0 --demo"],
+        ["serve --load orders.ndjson --data .k2", "serve --port 0 --demo"],
     ),
     Subcommand(
         "completion",

@@ -1,19 +1,37 @@
-"""`k2tui serve`: a local K2 for other people's applications and tests."""
+"""`k2tui serve`: a local K2 for other people's applications and tests, and loading saved records into it."""
 
 import asyncio
+import hashlib
+import re
 from argparse import Namespace
+from collections import Counter
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
+from pathlib import Path
 
+from msgspec.structs import replace
+
+from k2tui.api.produce import Outgoing, all_have_room, check_record
+from k2tui.background import in_background
+from k2tui.capture import RecordFile
+from k2tui.capture.record_file import FileBlock
 from k2tui.cli.output import print_text, say
-from k2tui.emulator import LocalK2
-from k2tui.errors import K2tuiError
+from k2tui.emulator import LocalK2, Refusal, Stream, UnusableFolder
+from k2tui.errors import FileError, K2tuiError, RecordRefused, UsageError
+from k2tui.units import format_size, plural
+
+MEMORY_CAP_BYTES = 500_000_000
+
+_LONGEST_RETENTION_S = 2_592_000
 
 
 async def serve(args: Namespace) -> None:
-    k2 = LocalK2(port=args.port)
-    k2.switches.latency = args.latency / 1000
-    k2.switches.faults = args.faults / 100
+    k2 = _local_k2(args)
+    activity: Callable[[], Awaitable[object]] = asyncio.Event().wait
+    if args.demo:
+        from k2tui.demo.story import Story
+
+        activity = Story(k2).play
     with ExitStack() as stack:
         try:
             stack.enter_context(k2)
@@ -23,11 +41,100 @@ async def serve(args: Namespace) -> None:
                 f"Cannot listen on port {args.port}: {cause}.",
                 "Choose another with --port, or let --port 0 pick a free one.",
             ) from None
-        activity: Callable[[], Awaitable[object]] = asyncio.Event().wait
-        if args.demo:
-            from k2tui.demo.story import Story
-
-            activity = Story(k2).play
+        await _load_all(k2, args.load, args.stream)
+        if args.stand_in:
+            _write_stand_in(k2, args.stand_in)
+        kept = f"its data in {args.data}" if args.data else f"up to {format_size(MEMORY_CAP_BYTES)} in memory"
+        say(f"A local K2 is at {k2.url}. It keeps {kept}; Ctrl+C ends it.")
         print_text(" ".join(["export", *map("=".join, k2.env().items())]))
-        say(f"A local K2 is at {k2.url}. It keeps everything in memory; Ctrl+C ends it.")
         await activity()
+
+
+def _local_k2(args: Namespace) -> LocalK2:
+    if args.demo and args.data:
+        raise UsageError("The demo is made afresh each time, so it cannot go with --data.", "Leave one out.")
+    try:
+        k2 = LocalK2(port=args.port, data=args.data)
+    except UnusableFolder as error:
+        raise FileError(*error.args) from None
+    k2.switches.latency = args.latency / 1000
+    k2.switches.faults = args.faults / 100
+    if not args.data:
+        k2.switches.storage_bytes = MEMORY_CAP_BYTES
+    return k2
+
+
+def _write_stand_in(k2: LocalK2, folder: Path) -> None:
+    try:
+        config = k2.write_stand_in(folder)
+    except OSError as error:
+        raise FileError(f"{folder} cannot be written: {error.strerror}.", "Choose another folder.") from None
+    say(f"The stand-in for K2 bindings is ready. Give wrangler dev a second -c {config}")
+
+
+async def _load_all(k2: LocalK2, paths: list[Path], stream_name: str | None) -> None:
+    """Loads every file or, if one fails or the user interrupts, none."""
+    try:
+        with k2.transaction():
+            lines = [line for path in paths for line in await _load(k2, path, stream_name)]
+    except Refusal as refusal:
+        raise FileError(f"{refusal.message}.", "Nothing was loaded.") from None
+    for line in lines:
+        say(line)
+
+
+async def _load(k2: LocalK2, path: Path, stream_name: str | None) -> list[str]:
+    """Appends a file's records to each stream that has not had this very file. Returns the report."""
+    file, digest = await in_background(lambda: (RecordFile(path, saved_only=True), _digest(path)))
+    saved = file.manifest.streams if file.manifest else ()
+    unnamed = stream_name or (saved[0].name if len(saved) == 1 else "") or file.name
+    counts, chunks = Counter[Stream](), file.chunks()
+    while chunk := await in_background(lambda: next(chunks, None)):
+        parsed = replace(chunk, one_stream=False).parse()
+        if parsed.damage:
+            raise parsed.damage
+        for block in parsed.blocks:
+            stream = _stream(k2, block.stream or unnamed)
+            counts[stream] += len(block.records)
+            if digest not in stream.loaded_files:
+                _check_limits(block, file.source)
+                k2.require_room()
+                stream.append((each.timestamp_ms, each.content, each.headers) for each in block.records)
+    lines = [] if counts else [f"{file.source} holds no records."]
+    for stream, count in counts.items():
+        if digest in stream.loaded_files:
+            lines.append(f"{stream.name} has had {file.source} already, so it was not loaded again.")
+            continue
+        stream.loaded_files += filter(None, [digest])
+        earlier = f", after {stream.log.end - count:,} others" if stream.log.end > count else ""
+        lines.append(f"Loaded {plural(count, 'record')} into {stream.name}{earlier}.")
+    for each in saved:
+        lines += [f"{each.name}: {caveat}" for caveat in each.caveats]
+        lines += [f"{each.name}: the file has {plural(len(each.gaps), 'gap')}."] if each.gaps else []
+    return lines
+
+
+def _digest(path: Path) -> str:
+    """Returns what tells a file from others. A pipe can be read only once, and has none."""
+    if str(path) == "-" or not path.is_file():
+        return ""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _stream(k2: LocalK2, name: str) -> Stream:
+    """Finds or creates a stream, with `_` for each character that K2 does not allow in a name."""
+    name = re.sub(r"[^A-Za-z0-9_]", "_", name)[:128]
+    existing = next((stream for stream in k2.streams.values() if stream.name.lower() == name.lower()), None)
+    return existing or k2.add_stream(name, retention_seconds=_LONGEST_RETENTION_S)
+
+
+def _check_limits(block: FileBlock, source: str) -> None:
+    records = [Outgoing(record.content, record.headers) for record in block.records]
+    if all_have_room(records):
+        return
+    for number, record in zip(block.line_numbers, records, strict=True):
+        try:
+            check_record(record)
+        except RecordRefused as error:
+            raise FileError(f"{source}, line {number}: {error.message}", error.advice) from None

@@ -1,5 +1,6 @@
 import pytest
 
+from tests.cli.conftest import call  # noqa: F401
 from tests.emulator.wire import Wire, numbered, reader_of
 
 
