@@ -3,6 +3,7 @@
 K2tuiError
 ├── UsageError                  exit status 2; every other error gives 1
 │   ├── FilterError
+│   ├── SqlError
 │   └── RecordRefused
 ├── ConfigError
 │   └── KeyringUnavailable
@@ -48,6 +49,14 @@ class FilterError(UsageError):
     def __init__(self, message: str, advice: str = "", *, position: int = 0) -> None:
         super().__init__(message, advice)
         self.position = position
+
+
+class SqlError(UsageError):
+    """A query cannot be run. `span` is the start and the end of the fault in its text, if that is known."""
+
+    def __init__(self, message: str, advice: str = "", *, span: tuple[int, int] | None = None) -> None:
+        super().__init__(message, advice)
+        self.span = span
 
 
 class RecordRefused(UsageError):

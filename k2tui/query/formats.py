@@ -179,11 +179,16 @@ class CsvLines(LineFormat):
                     for row, decoded in zip(rows, decode_matches(matched), strict=True)
                 ]
             )
-        cells = list(map(_cells, columns))
-        cut = sum(len(cell) > LONGEST_CELL for each in cells if _has_long(each) for cell in each)
-        if cut:
-            cells = [list(map(_shortened, each)) for each in cells]
-        return Printed(_csv(zip(*cells, strict=True)), cut=cut)
+        return csv_rows(columns)
+
+
+def csv_rows(columns: Sequence[list[str]]) -> Printed:
+    """Returns the rows of these columns, with no cell that a spreadsheet would run or refuse."""
+    cells = list(map(_cells, columns))
+    cut = sum(len(cell) > LONGEST_CELL for each in cells if _has_long(each) for cell in each)
+    if cut:
+        cells = [list(map(_shortened, each)) for each in cells]
+    return Printed(_csv(zip(*cells, strict=True)), cut=cut)
 
 
 def cut_cells_note(count: int) -> str:

@@ -1,0 +1,199 @@
+"""Runs a query over the loaded parts of tables, and keeps its rows in a file. It runs in a worker process."""
+
+import glob
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from k2tui.query.sql.sandbox import sandbox, sql_error
+from k2tui.query.sql.schema import (
+    BULKY_COLUMNS,
+    HEADERS,
+    OWN_COLUMNS,
+    KeyPath,
+    Shape,
+    SqlColumn,
+    StoredValues,
+    Uses,
+    merged,
+    table_columns,
+)
+from k2tui.query.sql.spelling import quoted_name, sql_text, sql_tokens
+from k2tui.query.sql.statement import runnable_text
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
+RESULT_TABLE = "k2tui_result"  # its columns are c0, c1 and so on
+
+
+class StreamFiles(Struct, frozen=True):
+    """One stream's share of a table."""
+
+    name: str
+    shape: Shape
+    files: list[str]
+    first_row: int  # earlier ones have been dropped from the capture
+    only_named: frozenset[KeyPath]  # HEADERS or CONTENT, if too wide for `*` to cover
+    matches: bytes | None = None  # a bit for each row from `first_row`, the lowest first; None keeps all
+    unsearched: int = 0  # records that the filter could search only in part
+
+
+class QueryJob(Struct, frozen=True):
+    text: str
+    uses: Uses
+    tables: dict[str, list[StreamFiles]]
+    path: str  # where the rows go
+    spill: str  # an empty folder
+
+
+class ResultColumn(Struct, frozen=True):
+    name: str
+    type: str
+
+    @property
+    def is_time(self) -> bool:
+        return self.type.startswith(("TIMESTAMP", "DATE")) and not self.type.endswith("]")
+
+    @property
+    def is_number(self) -> bool:
+        kind = self.type.partition("(")[0]
+        is_numeric = kind.endswith("INT") or kind in ("INTEGER", "UINTEGER", "FLOAT", "DOUBLE", "DECIMAL")
+        return is_numeric and not self.type.endswith("]")
+
+
+class StoredRows(Struct, frozen=True):
+    """A query's rows, in a DuckDB file."""
+
+    path: str
+    columns: list[ResultColumn]
+    count: int
+    has_origins: bool  # two more columns follow, with the stream and the row of each row's record
+
+
+def store_rows(job: QueryJob, with_origins: bool) -> StoredRows:
+    Path(job.path).unlink(missing_ok=True)  # the pool tries again after a worker has died
+    with sandbox(_files(job), database=job.path, spill=job.spill) as connection:
+        columns = _prepare(connection, job)
+        text, has_origins = runnable_text(connection, job.text, with_origins=with_origins)
+        names = ", ".join(f"c{index}" for index in range(len(columns) + 2 * has_origins))
+        with _placing_errors(connection, job.text):
+            connection.execute(f"CREATE TABLE {RESULT_TABLE} AS FROM {_subquery(text)} result({names})")
+        return StoredRows(job.path, columns, connection.fetchall()[0][0], has_origins)
+
+
+def store_parquet(job: QueryJob) -> tuple[str, int]:
+    """Writes the rows as Parquet. Returns the path and their number."""
+    with sandbox([*_files(job), job.path], spill=job.spill) as connection:
+        columns = _prepare(connection, job)
+        text, _ = runnable_text(connection, job.text, with_origins=False)
+        with _placing_errors(connection, job.text):
+            return job.path, write_parquet(connection, _subquery(text), columns, job.path)
+
+
+def write_parquet(
+    connection: "DuckDBPyConnection", source: str, columns: list[ResultColumn], path: str
+) -> int:
+    """Writes the first `columns` of a table or subquery, and returns the number of rows."""
+    values = []
+    for place, column in enumerate(columns, 1):
+        # A sum of integers has 128 bits, which DuckDB would write as a double.
+        exact = re.sub(r"\bU?HUGEINT\b", "DECIMAL(38,0)", column.type)
+        values.append(f"#{place}{'' if exact == column.type else '::' + exact} AS {quoted_name(column.name)}")
+    options = "FORMAT parquet, COMPRESSION zstd, USE_TMP_FILE false"
+    connection.execute(f"COPY (SELECT {', '.join(values)} FROM {source}) TO {sql_text(path)} ({options})")
+    return int(connection.fetchall()[0][0])
+
+
+def _files(job: QueryJob) -> list[str]:
+    paths = {path for streams in job.tables.values() for stream in streams for path in stream.files}
+    return sorted({*paths, *map(glob.escape, paths)})
+
+
+def _subquery(text: str) -> str:
+    """A query that has been checked, in brackets, with every character where it was."""
+    for token in sql_tokens(text):
+        if token.text == ";":
+            text = f"{text[: token.start]} {text[token.end :]}"
+    return f"({text}\n)"
+
+
+def _prepare(connection: "DuckDBPyConnection", job: QueryJob) -> list[ResultColumn]:
+    """Makes the tables, and returns the query's columns."""
+    import duckdb
+
+    for name, streams in job.tables.items():
+        view = _view(connection, name, streams, job.uses)
+        connection.execute(f"CREATE TEMPORARY VIEW {quoted_name(name)} AS {view}")
+    try:
+        relation = connection.sql(job.text)
+    except duckdb.Error as error:
+        raise sql_error(error, job.text) from None
+    return list(map(ResultColumn, relation.columns, map(str, relation.types)))
+
+
+@contextmanager
+def _placing_errors(connection: "DuckDBPyConnection", text: str) -> Iterator[None]:
+    """Finds the place of a bad value's error by meeting it again, in the query as it was typed."""
+    import duckdb
+
+    try:
+        yield
+    except (duckdb.ConversionException, duckdb.InvalidInputException) as error:
+        lead = "SELECT max(COLUMNS(*)) FROM "
+        try:
+            connection.execute(lead + _subquery(text)).fetchall()
+        except type(error) as again:
+            raise sql_error(again, text, len(lead) + 1) from None
+        raise
+
+
+def _visible_columns(shape: Shape, uses: Uses) -> list[SqlColumn]:
+    """The columns that a query needs. A header can always be named as filters name it, `h:NAME`."""
+    columns = [each for each in table_columns(shape) if each.name not in BULKY_COLUMNS - uses.names]
+    taken = {each.name.lower() for each in columns}
+    headers = (replace(each, name=f"h:{each.path[-1]}") for each in columns if each.path[:1] == HEADERS)
+    columns += [each for each in headers if each.name in uses.names - taken]
+    return replace(uses, names=uses.names | {"_stream", "_row"}).pruned(columns)
+
+
+def _view(connection: "DuckDBPyConnection", table: str, streams: list[StreamFiles], uses: Uses) -> str:
+    only_named = {root for stream in streams for root in stream.only_named}
+    columns = _visible_columns(merged(stream.shape for stream in streams), uses)
+    columns = [each for each in columns if each.path[:1] not in only_named or each.name.lower() in uses.names]
+    selects = []
+    for place, stream in enumerate(stream for stream in streams if stream.files):
+        condition = f"_row >= {stream.first_row}"
+        if stream.matches is not None:
+            variable = f"{table} {place}"
+            connection.execute(f"SET VARIABLE {quoted_name(variable)} = ?::BIT", [stream.matches])
+            bit = (
+                f"xor(greatest(_row - {stream.first_row}, 0), 7)::INTEGER"  # BIT counts from a byte's highest
+            )
+            condition += f" AND get_bit(getvariable({sql_text(variable)}), {bit}) = 1"
+        selects.append(f"{_select(stream, columns)} WHERE {condition}")
+    if selects:
+        return " UNION ALL ".join(selects)
+    return f"SELECT {', '.join(f'NULL::{each.type} AS {quoted_name(each.name)}' for each in columns)} LIMIT 0"
+
+
+def _select(stream: StreamFiles, columns: list[SqlColumn]) -> str:
+    own = {name: name for name in OWN_COLUMNS} | {
+        # A file's record that has no time is kept as 0. The bounds are those of the calendar.
+        "_time": "make_timestamptz(1000 * CASE WHEN _time <> 0 AND _time BETWEEN -62135596800000"
+        " AND 253402300799999 THEN _time END)",
+        "_stream": sql_text(stream.name),
+        "_headers": f"_headers::JSON::{OWN_COLUMNS['_headers']}",
+    }
+    stored = StoredValues(stream.shape)
+    values = ", ".join(
+        f"{own.get(each.name) or stored.read(each)} AS {quoted_name(each.name)}" for each in columns
+    )
+    # A path is taken for a pattern, and the cache folder's may hold a bracket or a star.
+    files = ", ".join(sql_text(glob.escape(path)) for path in stream.files)
+    return f"SELECT {values} FROM read_parquet([{files}], union_by_name = true, hive_partitioning = false)"

@@ -1,0 +1,193 @@
+"""Reads a query's stored rows back: as cells, JSON, CSV, Parquet or a chart. It runs in a worker."""
+
+import math
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from datetime import UTC, datetime, tzinfo
+from decimal import Decimal
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+from msgspec import Raw, Struct
+
+from k2tui.printable import printable_json
+from k2tui.query.formats import Printed, csv_rows
+from k2tui.query.sql.execution import RESULT_TABLE, StoredRows, write_parquet
+from k2tui.query.sql.groups import RowGroup, row_group
+from k2tui.query.sql.sandbox import sandbox
+from k2tui.query.sql.schema import OTHER_LIST, OTHER_VALUE
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+    from duckdb.sqltypes import DuckDBPyType
+
+Cells = list[str | None]  # a row as text, with None for NULL
+Converter = Callable[[Any], Any]
+
+MAX_SERIES = 8
+_CHART_SLOTS = 1000
+_AS_TEXT = {"interval", "time", "time with time zone", "date", "uuid", "blob", "bit", "timestamp_ns"}
+
+_encoder = msgspec.json.Encoder(decimal_format="number", enc_hook=str)
+
+
+def _opened(rows: StoredRows, *files: str) -> AbstractContextManager["DuckDBPyConnection"]:
+    return sandbox(files, database=rows.path, spill=f"{rows.path}.spill")
+
+
+def _time_text(moment: datetime, zone: tzinfo | None) -> str:
+    """A time without a zone is in UTC, as the connection is."""
+    if moment.year in (1, 9999):  # DuckDB's infinities
+        return moment.isoformat()
+    moment = (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).astimezone(zone)
+    text = moment.isoformat(timespec="microseconds" if moment.microsecond % 1000 else "milliseconds")
+    return text.replace("+00:00", "Z")
+
+
+def _converter(kind: "DuckDBPyType", zone: tzinfo | None) -> Converter | None:
+    """What makes a value that is not NULL fit for JSON. None if it is fit as it is."""
+    if str(kind) == "JSON":
+        return lambda text: Raw(msgspec.json.format(text, indent=-1))
+    if kind.id in ("double", "float"):  # JSON would have null for these
+        return lambda number: number if math.isfinite(number) else str(Decimal(number))
+    if kind.id == "decimal":
+        return lambda number: Raw(f"{number:f}")
+    if kind.id.startswith("timestamp") and kind.id not in _AS_TEXT:
+        return lambda moment: _time_text(moment, zone)
+    if kind.id in ("list", "array"):
+        convert = _converter(kind.children[0][1], zone)  # type: ignore[arg-type]
+        return convert and (lambda values: _converted(convert, values))
+    if kind.id == "struct":
+        members = {name: _converter(member, zone) for name, member in kind.children}  # type: ignore[arg-type]
+        return lambda value: _object(value, members) if isinstance(value, dict) else value
+    if kind.id == "map":
+        convert = _converter(kind.children[1][1], zone)  # type: ignore[arg-type]
+        return lambda value: dict(zip(map(str, value), _converted(convert, value.values()), strict=True))
+    return None
+
+
+def _converted(convert: Converter | None, values: Any) -> Any:
+    return [None if each is None else convert(each) for each in values] if convert else values
+
+
+def _object(value: dict[str, Any], members: dict[str, Converter | None]) -> Any:
+    """A struct that stands for a value of another type gives that value."""
+    for name, convert in members.items():
+        if convert and value[name] is not None:
+            value[name] = convert(value[name])
+    others = [value.pop(name, None) for name in (OTHER_VALUE, OTHER_LIST)]
+    return next((other for other in others if other is not None), value)
+
+
+def _fetch(rows: StoredRows, start: int, stop: int, zone: tzinfo | None, longest: int = 0) -> list[Any]:
+    """The values of some rows, as a list for each column. Strings may be cut at `longest` characters."""
+    with _opened(rows) as connection:
+        kinds = connection.table(RESULT_TABLE).types[: len(rows.columns)]
+        selected = [
+            f"left(c{index}, {longest})"
+            if longest and str(kind) == "VARCHAR"
+            else f"c{index}{'::VARCHAR' * (kind.id in _AS_TEXT)}"
+            for index, kind in enumerate(kinds)
+        ]
+        found = connection.execute(
+            f"SELECT {', '.join(selected)} FROM {RESULT_TABLE} WHERE rowid >= {start} AND rowid < {stop}"
+        ).fetchall()
+        columns = zip(*found, strict=True)
+        return [
+            _converted(_converter(kind, zone), values) for kind, values in zip(kinds, columns, strict=False)
+        ]
+
+
+def read_cells(rows: StoredRows, start: int, stop: int, zone: tzinfo | None, longest: int) -> list[Cells]:
+    """Rows as text, with lists and structs as JSON. Unless `longest` is 0, cells are cut at that length."""
+
+    def text(value: object) -> str:
+        return (value if isinstance(value, str) else _encoder.encode(value).decode())[: longest or None]
+
+    columns = [_converted(text, values) for values in _fetch(rows, start, stop, zone, longest)]
+    return list(map(list, zip(*columns, strict=True)))
+
+
+def read_json(rows: StoredRows, start: int, stop: int) -> bytes:
+    """Rows as an object a line. A name that several columns have gets a suffix in the later ones."""
+    names: list[str] = []
+    for column in rows.columns:
+        choices = (column.name if number == 1 else f"{column.name}_{number}" for number in range(1, 10**6))
+        names.append(next(name for name in choices if name not in names))
+    found = zip(*_fetch(rows, start, stop, UTC), strict=True)
+    return printable_json(_encoder.encode_lines([dict(zip(names, row, strict=True)) for row in found]))
+
+
+def read_csv(rows: StoredRows, start: int, stop: int) -> Printed:
+    """Rows for a spreadsheet, in which NULL is an empty cell."""
+    columns = zip(*read_cells(rows, start, stop, UTC, 0), strict=True)
+    return csv_rows([[cell or "" for cell in column] for column in columns])
+
+
+def copy_to_parquet(rows: StoredRows, path: str) -> int:
+    with _opened(rows, path) as connection:
+        return write_parquet(connection, RESULT_TABLE, rows.columns, path)
+
+
+def read_origin(rows: StoredRows, text: str, index: int) -> tuple[str | None, int] | RowGroup | None:
+    """Where a row of the query `text` came from: a record's stream and row, or a group of records."""
+    width, names = len(rows.columns), [column.name for column in rows.columns]
+    with _opened(rows) as connection:
+        query = f"SELECT COLUMNS(*)::VARCHAR FROM {RESULT_TABLE} WHERE rowid = {index}"
+        values = list(connection.execute(query).fetchall()[0])
+        if rows.has_origins:
+            stream, row = values[width:]
+        elif group := row_group(connection, text, values):
+            return group
+        else:
+            stream, row = (values[names.index(own)] if own in names else None for own in ("_stream", "_row"))
+    return (stream, int(row)) if row and row.isdecimal() else None
+
+
+class SqlChart(Struct, frozen=True):
+    """Lines over time. Each point is a time, and the lowest and highest of the values near it."""
+
+    series: dict[str, list[tuple[int, float, float]]]
+    left_out: int  # series past MAX_SERIES, which are those with the lowest peaks
+
+
+def can_chart(rows: StoredRows) -> bool:
+    return rows.count > 1 and rows.columns[0].is_time and bool(_measures(rows))
+
+
+def _measures(rows: StoredRows) -> list[int]:
+    return [index for index, each in enumerate(rows.columns) if each.is_number and each.name != "_row"]
+
+
+def read_chart(rows: StoredRows) -> SqlChart:
+    """A line for each column of numbers, split by the values of the columns that are not numbers or times."""
+    measures = _measures(rows)
+    splits = [index for index, each in enumerate(rows.columns) if not (each.is_number or each.is_time)]
+    with _opened(rows) as connection:
+        # In `select time, status, count(*)`, a number that makes the rows of one time differ is a split too.
+        if not splits and len(measures) > 1 and not rows.has_origins:
+            repeats = f"SELECT count(DISTINCT c0) < count(c0) FROM {RESULT_TABLE}"
+            splits = [measures.pop(0)] if connection.execute(repeats).fetchall()[0][0] else []
+        labels = [
+            f"coalesce(left(c{index}::VARCHAR, 60), 'NULL')" for index in splits if not rows.has_origins
+        ]
+        selects = [
+            f"SELECT epoch_ms(c0) AS ms, c{index}::DOUBLE AS y, {index} AS measure,"
+            f" concat_ws(' ', {', '.join(labels) or 'NULL'}) AS label FROM {RESULT_TABLE}"
+            for index in measures
+        ]
+        points = connection.execute(
+            f"""WITH points AS NOT MATERIALIZED (
+                FROM ({" UNION ALL ".join(selects)}) WHERE isfinite(y) AND ms IS NOT NULL),
+            span AS (SELECT min(ms) AS first, (max(ms) - min(ms)) // {_CHART_SLOTS} + 1 AS step FROM points),
+            shown AS (SELECT label, measure, count(*) OVER () AS total FROM points
+                GROUP BY label, measure ORDER BY max(abs(y)) DESC, label, measure LIMIT {MAX_SERIES})
+            SELECT label, measure, min(ms), min(y), max(y), any_value(total)
+            FROM points JOIN shown USING (label, measure), span
+            GROUP BY label, measure, (ms - first) // step ORDER BY 1, 2, 3"""
+        ).fetchall()
+    series: dict[str, list[tuple[int, float, float]]] = {}
+    for label, measure, moment, low, high, _ in points:
+        name = rows.columns[measure].name if len(measures) > 1 or not label else ""
+        series.setdefault(f"{label} {name}".strip(), []).append((moment, low, high))
+    return SqlChart(series, max(points[0][-1] - MAX_SERIES, 0) if points else 0)

@@ -1,0 +1,91 @@
+"""The only way to DuckDB: a connection that reaches no network, and no file but those that it is given.
+
+It is opened only in worker processes, which can be killed and whose memory is not the app's.
+"""
+
+import json
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from k2tui.errors import SqlError
+from k2tui.printable import printable
+from k2tui.query.sql.spelling import sql_text
+from k2tui.units import format_size
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
+MEMORY_LIMIT = 350_000_000
+NO_FILES = "A query cannot read or write a file, or reach the network."
+_MOST_THREADS = 4  # each takes its share of the memory limit, and cannot spill below it
+
+
+@contextmanager
+def sandbox(
+    files: Sequence[str] = (), *, database: str = ":memory:", spill: str = "", threads: int = _MOST_THREADS
+) -> Iterator["DuckDBPyConnection"]:
+    """Yields a connection that can open `files`, and use the folder `spill` past its memory limit.
+
+    DuckDB's errors are raised as SqlError, so that no other process has to import it.
+    """
+    import duckdb
+
+    config: dict[str, Any] = {
+        "autoinstall_known_extensions": False,
+        "autoload_known_extensions": False,
+        "allow_community_extensions": False,
+        "allow_persistent_secrets": False,
+        "python_enable_replacements": False,
+        "enable_external_file_cache": False,
+        "memory_limit": f"{MEMORY_LIMIT}B",
+        "temp_directory": spill,
+        "threads": min(threads, os.cpu_count() or 1),
+    }
+    try:
+        with duckdb.connect(database, config=config) as connection:
+            connection.execute(
+                f"""SET allowed_paths = [{", ".join(map(sql_text, files))}]::VARCHAR[];
+                SET enable_external_access = false;
+                SET TimeZone = 'UTC';
+                SET enable_progress_bar = false;
+                SET parquet_metadata_cache = true;
+                SET errors_as_json = true;
+                SET lock_configuration = true"""
+            )
+            yield connection
+    except duckdb.Error as error:
+        raise sql_error(error) from None
+
+
+def sql_error(error: Exception, query: str = "", offset: int = 0) -> SqlError:
+    """DuckDB's error in k2tui's form. It has a place if it is in `query`, which began at `offset`."""
+    text = str(error)
+    try:
+        details = json.JSONDecoder(strict=False).raw_decode(text, text.find("{"))[0]
+        kind, message = details["exception_type"], details["exception_message"]
+    except (ValueError, KeyError, TypeError):
+        details, (kind, _, message) = {}, text.partition(" Error: ")
+    if kind == "Out of Memory":
+        return SqlError(
+            f"The query needs more than {format_size(MEMORY_LIMIT)} that cannot be spilled to disk.",
+            "Use approx_quantile or approx_count_distinct, build fewer lists, or ask about a shorter time.",
+        )
+    if kind == "Permission":
+        message = NO_FILES
+    return located_error(message or text, query, details, offset)
+
+
+def located_error(message: str, query: str, details: dict[str, Any], offset: int = 0) -> SqlError:
+    """An error from DuckDB's `message` and `details`, which count their places in bytes."""
+    first, *rest = [printable(line.strip()) for line in message.splitlines() if line.strip()] or [""]
+    if rest[:1] == ["Candidate functions:"]:
+        first, rest = first.removesuffix(" You might need to add explicit type casts."), []
+    first = first[:1].upper() + first[1:500].rstrip(".!") + "."
+    start, length = json.loads(details.get("location") or f"[{details.get('position', -1)}, 1]")
+    data, start = query.encode(), start - offset
+    if not (query and 0 <= start <= len(data)):
+        return SqlError(first, " ".join(rest)[:500])
+    span = len(data[:start].decode(errors="ignore")), len(data[: start + length].decode(errors="ignore"))
+    return SqlError(first, " ".join(rest)[:500], span=span)

@@ -1,0 +1,199 @@
+"""Keeps each stream's capture loaded as parts of a table: once, and after that only what is new."""
+
+import asyncio
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from itertools import count
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from k2tui.capture import StoredBlock
+from k2tui.errors import FileError
+from k2tui.filters import Filter
+from k2tui.query.captures import CapturedStream
+from k2tui.query.matches import FindRows
+from k2tui.query.pool import Workers
+from k2tui.query.sql.execution import StreamFiles
+from k2tui.query.sql.loading import TablePart, load_part
+from k2tui.query.sql.schema import BULKY_COLUMNS, CONTENT, HEADERS, KeyPath, Shape, Uses, merged, wide_paths
+
+LoadReport = Callable[[int, int], None]  # the records that have been loaded, and those that were to be
+
+_PART_ROWS = 64_000
+_PART_BYTES = 10_000_000  # as the capture holds them
+_MOST_LOADERS = 3  # each takes about 130 MB
+_BITS_AT_ONCE = 4096
+
+
+class StreamTable:
+    """One stream's parts, with a folder for their files."""
+
+    def __init__(self, stream: CapturedStream, folder: Path) -> None:
+        self.stream = stream
+        self.folder = folder
+        self.decoding = stream.decoding
+        self.parts: dict[int, TablePart] = {}  # by their first rows
+        self.wide: frozenset[KeyPath] = frozenset()
+        self._bulky: frozenset[str] = frozenset()  # once asked for, these columns are kept up
+        self._numbers = count()
+        self._shape: Shape | None = None
+
+    @property
+    def shape(self) -> Shape:
+        if self._shape is None:
+            self._shape = merged(self.parts[row].shape for row in sorted(self.parts))
+        return self._shape
+
+    @property
+    def rows(self) -> range:
+        """The rows that are loaded and still in the capture."""
+        return range(
+            self.stream.capture.first_row, max((each.rows.stop for each in self.parts.values()), default=0)
+        )
+
+    def missing(self, end_row: int, uses: Uses) -> list[range]:
+        """The runs of rows before `end_row` that no part serves. It drops the parts that they replace."""
+        capture = self.stream.capture
+        is_stale, self.decoding = self.decoding != self.stream.decoding, self.stream.decoding
+        self.wide = frozenset() if is_stale else self.wide | wide_paths(self.shape)
+        self._bulky |= uses.names & BULKY_COLUMNS
+        for part in list(self.parts.values()):
+            # A tail adds a few records between queries, and a file for each few would slow them all.
+            will_grow = len(part.rows) < _PART_ROWS // 16 and part.rows.stop == self.rows.stop < end_row
+            if (
+                is_stale
+                or will_grow
+                or part.rows.stop <= capture.first_row
+                or not part.serves(uses, self.wide)
+            ):
+                self.drop(part)
+        runs, row = [], capture.first_row
+        for part in map(self.parts.__getitem__, sorted(self.parts)):
+            runs.append(range(row, part.rows.start))
+            row = part.rows.stop
+        return list(filter(None, [*runs, range(row, end_row)]))
+
+    def block_runs(self, rows: range, most_rows: int) -> Iterator[list[StoredBlock]]:
+        """The blocks that hold `rows` and have not been dropped, in runs that each make one part."""
+        capture, row = self.stream.capture, rows.start
+        while (row := max(row, capture.first_row)) < rows.stop:
+            blocks, stop, size = [], min(rows.stop, row + most_rows), 0
+            while row < stop and size < _PART_BYTES:
+                blocks.append(capture.block_at(row))
+                row, size = blocks[-1].end_row, size + blocks[-1].extent.size
+            yield blocks
+
+    async def load(self, blocks: list[StoredBlock], uses: Uses, workers: Workers) -> None:
+        uses = replace(uses, names=uses.names | self._bulky)
+        capture = self.stream.capture
+        prefix = self.folder / f"{next(self._numbers)}"
+        try:
+            part, _ = await workers.scan(load_part, blocks, self.decoding, uses, self.wide, str(prefix))
+        except FileError:
+            if blocks[0].first_row >= capture.first_row:  # or a full capture dropped them meanwhile
+                raise
+        else:
+            self.parts[part.rows.start], self._shape = part, None
+            self.wide |= part.wide
+
+    def drop(self, part: TablePart) -> None:
+        del self.parts[part.rows.start]
+        self._shape = None
+        for path in part.files:
+            Path(path).unlink(missing_ok=True)
+
+    async def files(self, wanted: Filter, workers: Workers) -> StreamFiles:
+        """What a query needs to read the loaded records that match a filter."""
+        paths = [path for row in sorted(self.parts) for path in self.parts[row].files]
+        whole = StreamFiles(
+            self.stream.name, self.shape, paths, self.rows.start, self.wide & {HEADERS, CONTENT}
+        )
+        if wanted.is_empty or not self.rows:
+            return whole
+
+        def has_all() -> bool:
+            answered = live.answered_rows(self.stream)
+            return answered.start <= self.rows.start and answered.stop >= self.rows.stop
+
+        live = self.stream.share(FindRows(), workers, wanted)
+        try:
+            await live.wait(has_all)
+            progress = live.progress()
+        finally:
+            self.stream.release(live)
+        if progress.error:
+            raise progress.error
+        pages = (live.answer.rows.bits(row, row + _BITS_AT_ONCE) for row in self.rows[::_BITS_AT_ONCE])
+        bits = b"".join(page.to_bytes(_BITS_AT_ONCE // 8, "little") for page in pages) or b"\0"
+        return replace(whole, first_row=self.rows.start, matches=bits, unsearched=progress.unsearched)
+
+
+class TableLoader:
+    """Loads the tables of several streams, a few parts at a time."""
+
+    def __init__(self, scratch: Callable[[], Path]) -> None:
+        self._scratch = scratch
+        self._tables: dict[CapturedStream, StreamTable] = {}
+
+    def table(self, stream: CapturedStream) -> StreamTable:
+        if stream not in self._tables:
+            self._tables[stream] = StreamTable(stream, self._scratch())
+        return self._tables[stream]
+
+    def forget(self, stream: CapturedStream) -> None:
+        if table := self._tables.pop(stream, None):
+            shutil.rmtree(table.folder, ignore_errors=True)
+
+    async def load(
+        self,
+        streams: Sequence[CapturedStream],
+        uses: Uses,
+        workers: Workers,
+        report: LoadReport,
+        every_field: bool = False,
+    ) -> Uses:
+        """Loads the records that are in the captures now. Returns `uses`, with any column that `*` gains.
+
+        What one part finds can make another wrong, such as that an object is too wide, so it goes in rounds.
+        """
+        ends = {self.table(stream): stream.capture.end_row for stream in streams}
+        while True:
+            parts = [part for table in ends for part in table.parts.values()]
+            if uses.everything and any(part.is_text for part in parts):
+                uses = replace(uses, names=uses.names | {"_content"})
+            missing = [(table, rows) for table, end in ends.items() for rows in table.missing(end, uses)]
+            if not missing:
+                return uses
+            loaded = Uses(uses.names, everything=uses.everything or every_field)
+            await self._load_rows(missing, loaded, workers, report)
+
+    async def load_samples(self, streams: Sequence[CapturedStream], workers: Workers) -> None:
+        """Loads every field of each stream's first part, so that its columns are known by name."""
+        for table in map(self.table, streams):
+            if (first := table.parts.get(table.rows.start)) and not first.uses.everything:
+                table.drop(first)
+                await self._load_rows([(table, first.rows)], Uses(everything=True), workers, lambda *_: None)
+
+    async def _load_rows(
+        self, missing: list[tuple[StreamTable, range]], uses: Uses, workers: Workers, report: LoadReport
+    ) -> None:
+        done, total = 0, sum(len(rows) for _, rows in missing)
+        loaders = min(workers.width, _MOST_LOADERS)
+        most_rows = min(max(total // (2 * loaders), _PART_ROWS // 4), _PART_ROWS)
+        runs = ((table, blocks) for table, rows in missing for blocks in table.block_runs(rows, most_rows))
+
+        async def load_some() -> None:
+            nonlocal done
+            for table, blocks in runs:
+                await table.load(blocks, uses, workers)
+                done += blocks[-1].end_row - blocks[0].first_row
+                report(done, total)
+
+        report(done, total)
+        tasks = [asyncio.create_task(load_some()) for _ in range(loaders)]
+        try:
+            await asyncio.gather(*tasks)
+        finally:
+            for task in tasks:
+                task.cancel()

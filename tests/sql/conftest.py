@@ -1,0 +1,64 @@
+"""A database over captures of given contents, on real worker processes."""
+
+import asyncio
+import json
+from decimal import Decimal
+
+import pytest
+
+from k2tui.filters import EVERYTHING
+from k2tui.model import Record
+from k2tui.query.sql.database import SqlDatabase, SqlTable, sql_tables
+from tests.cli.conftest import call
+from tests.support.captures import START_MS, filter_of, stream_of, workers
+
+__all__ = ["call", "stream_of", "workers"]
+
+
+def records_of(*contents, headers=None, start=0):
+    """One a second. A content that is not bytes or text is written as JSON."""
+    encoded = (each if isinstance(each, bytes | str) else json.dumps(each) for each in contents)
+    return [
+        Record(START_MS + 1000 * number, each.encode() if isinstance(each, str) else each, headers or {})
+        for number, each in enumerate(encoded, start)
+    ]
+
+
+class Asker:
+    """`await ask(query, streams...)` gives rows as dicts, with exact numbers. `.last` is the whole answer."""
+
+    def __init__(self, database, workers):
+        self.database = database
+        self.workers = workers
+        self.last = None
+        self.loaded = 0  # by the last query
+
+    async def __call__(self, text, *streams, matching="", interactive=False):
+        tables = sql_tables(streams, SqlTable(streams, filter_of(matching) if matching else EVERYTHING))
+        totals = []
+        self.last = await self.database.run(
+            await self.database.read(text),
+            tables,
+            self.workers,
+            lambda done, total: totals.append(0 if done else total),
+            interactive=interactive,
+        )
+        self.loaded = sum(totals)
+        lines = [line async for _, data in self.last.all_json() for line in data.splitlines()]
+        return [json.loads(line, parse_float=Decimal) for line in lines]
+
+    async def column(self, text, *streams, **options):
+        return [next(iter(row.values())) for row in await self(text, *streams, **options)]
+
+
+@pytest.fixture(scope="module")
+def database(tmp_path_factory):
+    """Shared, since starting its process would be most of the cost of these tests."""
+    shared = SqlDatabase(lambda: tmp_path_factory.mktemp("sql [1]'s"))
+    yield shared
+    asyncio.run(shared.__aexit__())
+
+
+@pytest.fixture
+def ask(database, workers):
+    return Asker(database, workers)
