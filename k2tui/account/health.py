@@ -7,7 +7,6 @@ from a live capture, or from how fast lag grows. Each is shown as approximate.
 import asyncio
 import math
 import time
-from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from enum import StrEnum
@@ -386,14 +385,9 @@ def _age(
 
 def _age_in_capture(live: LiveCapture | None, lag: int, measured_ms: int) -> int | None:
     with suppress(FileError):
-        if live and (row := _rows_before(live.capture, measured_ms) - lag) >= live.capture.first_row:
+        if live and (row := live.capture.rows_before(measured_ms) - lag) >= live.capture.first_row:
             return max(measured_ms - live.capture.record(row).timestamp_ms, 0)
     return None
-
-
-def _rows_before(capture: Capture, time_ms: int) -> int:
-    rows = range(capture.first_row, capture.end_row)
-    return rows.start + bisect_left(rows, time_ms, key=lambda row: capture.record(row).timestamp_ms)
 
 
 def _metered(buckets: Mapping[int, int], start_ms: int) -> Traffic:
@@ -407,7 +401,7 @@ def _captured(live: LiveCapture, now_ms: int) -> Traffic:
     span_ms = min(now_ms - live.since_ms, _HOUR_MS)
     if span_ms < _RECOUNT_CAPTURE_MS:
         return Traffic()
-    edges = [_rows_before(live.capture, now_ms - span_ms * bar // _BARS) for bar in range(_BARS, -1, -1)]
+    edges = [live.capture.rows_before(now_ms - span_ms * bar // _BARS) for bar in range(_BARS, -1, -1)]
     count = edges[-1] - edges[0]
     summary = f"{format_count(count)} records in the last {format_duration(span_ms / 1000)}"
     rate = count / span_ms * 1000 if count >= _ENOUGH_FOR_A_RATE else 0

@@ -6,9 +6,9 @@ The set is fixed on disk first, so nothing is sent that the preview did not show
 import asyncio
 import hashlib
 import re
-from collections import Counter
-from collections.abc import Callable, Collection, Container, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
+from itertools import zip_longest
 from pathlib import Path
 from typing import Self
 
@@ -104,7 +104,7 @@ class Redrive:
         self._ledger = Ledger(ledger_path, source.id if source else "", destination.id)
         self._letters = Capture(resources.scratch(), catalogue.settings.capture_limit)
         self._keys: list[bytes] = []  # of the letters, by row
-        self._copies = Counter[bytes]()
+        self._copies: dict[bytes, int] = {}
         self._size = self._not_dead_letters = 0
         self._absent_headers = set(options.drop_headers)
         self._sender: Sender | None = None
@@ -136,15 +136,15 @@ class Redrive:
     def has_unsent(self) -> bool:
         return self.receipt.stored.count + self.receipt.in_doubt.count + self._sent_meanwhile < self.count
 
-    async def add(self, records: Sequence[Record], only: Container[int] | None = None) -> None:
-        """Takes the next letters in log order, or those of them at the indexes in `only`.
+    async def add(self, letters: Sequence[Record], copies: Sequence[int] = ()) -> None:
+        """Takes the next letters in log order.
 
-        A letter is known by its place among identical ones, so those that are not chosen must be given too.
+        Where identical letters may have been passed over, `copies` says how many come before each.
         """
-        for start in range(0, len(records), _AT_A_TIME):
-            keyed = [(self._key(record), record) for record in records[start : start + _AT_A_TIME]]
-            if chosen := [each for index, each in enumerate(keyed, start) if only is None or index in only]:
-                self._keep_unsent(chosen)
+        for start in range(0, len(letters), _AT_A_TIME):
+            end = start + _AT_A_TIME
+            pairs = zip_longest(letters[start:end], copies[start:end])
+            self._keep_unsent([(self._key(letter, copy), letter) for letter, copy in pairs])
             await asyncio.sleep(0)
 
     async def preview(self) -> str:
@@ -216,13 +216,14 @@ class Redrive:
             )
         return "\n".join(lines)
 
-    def _key(self, letter: Record) -> bytes:
+    def _key(self, letter: Record, copy: int | None) -> bytes:
+        """Returns the hash by which the ledger knows the letter."""
         key = hashlib.blake2b(
             _canonical((letter.timestamp_ms, letter.content, letter.headers)),
             digest_size=KEY_BYTES,
             key=self._ledger.secret,
         ).digest()
-        self._copies[key] = place = self._copies.get(key, 0) + 1
+        self._copies[key] = place = (self._copies.get(key, 0) if copy is None else copy) + 1
         return key if place == 1 else hashlib.blake2b(b"%b%d" % (key, place), digest_size=KEY_BYTES).digest()
 
     def _keep_unsent(self, keyed: Sequence[tuple[bytes, Record]]) -> None:

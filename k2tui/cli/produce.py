@@ -45,6 +45,7 @@ _LINES_AT_A_TIME = 10_000
 _SNIFFED_BYTES = 1024
 _LOOK_BACK_MS = 600_000  # more than a request can take with its retries
 _CONTROL = re.compile(r"[\x00-\x06\x0e-\x1a\x1c-\x1f]")  # those that no text has, even from a terminal
+_INDENTED = re.compile(rb'^[{\[]\r?\n[ \t]+["{]', re.MULTILINE)  # also after a comment or a banner
 _INSIST = "To send it line by line as it is, add --force."
 
 
@@ -286,7 +287,7 @@ def _require_lines(head: bytes) -> None:
         advice = "Save it with LF or CRLF, or send it whole with --raw."
         raise FileError("The input's lines end with CR alone.", f"{advice} {_INSIST}")
     value, end = _leading_json(text := _as_text(head))
-    if "\n" in text[:end] or text.partition("\n")[0].rstrip() in ("{", "["):
+    if "\n" in text[:end] or text.partition("\n")[0].rstrip() in ("{", "[") or _INDENTED.search(start):
         raise _indented_json("The input")
     if isinstance(value, dict) and {"content", "timestamp_ms"} <= value.keys():
         if {"headers", "encoding"} & value.keys():

@@ -155,10 +155,10 @@ def test_every_ls_prints_one_json_object_a_line(k2, run, orders):
     assert [each["name"] for each in run("streams", "ls", "--json").objects] == ["orders", "payments"]
 
 
-def test_without_a_terminal_only_one_subscription_is_deleted_unasked(k2, run, orders):
+def test_without_a_terminal_nothing_lasting_is_deleted_without_yes(k2, run, orders):
     for name in ("billing", "Test-a", "test-b", "a-test-"):
         orders.subscribe(name)
-    assert run("subs", "rm", orders.subscription("billing").id, "-s", "orders").status == 0
+    assert run("subs", "rm", orders.subscription("billing").id, "-s", "orders", "--yes").status == 0
     assert run("subs", "rm", "--prefix", "TEST-", "-s", "orders", stdin="y\n").status == 2
     assert run("streams", "rm", "orders", stdin="orders\n").status == 2
     assert k2.streams["orders"].names() == ["Test-a", "test-b", "a-test-"]

@@ -239,6 +239,7 @@ TEXT = "first line\nsecond line\n" * 3
     [
         (json.dumps(ORDER, indent=2), "jq -c ."),
         ("\ufeff\r\n" + json.dumps([ORDER] * 900, indent=1).replace("\n", "\r\n"), "jq -c ."),
+        (f"// exported today\n{json.dumps(ORDER, indent=4)}", "jq -c ."),
         ('{"id": 1,\n "items": []}\n', "jq -c ."),
         ('[{"id":1},\n{"id":2}]', "jq -c '.[]'"),
         (gzip.compress(TEXT.encode()), "Unpack"),

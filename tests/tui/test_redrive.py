@@ -1,20 +1,21 @@
 """The redrive dialog, from choosing records to the account of what was stored."""
 
 import signal
-from functools import partial
 
 import pytest
-from textual.widgets import Checkbox, Input
+from msgspec.structs import astuple
+from textual.widgets import Input
 
-from k2tui.capture import Capture, pack
+from k2tui.config import Paths
 from k2tui.filters import parse
-from k2tui.model import Record
-from k2tui.query import CapturedStream, Search, Workers
+from k2tui.model import Record, Window
+from k2tui.reading import Plan
 from k2tui.tui.screens.redrive import RedriveDialog
-from tests.support.account import connected
+from k2tui.workspace.workspace import Workspace
 from tests.support.terminal import Terminal
 from tests.support.waiting import eventually
-from tests.tui.harness import reversed_text, screen_text, show, until
+from tests.tui.harness import press, reversed_text, screen_text, show, until
+from tests.tui.running import REPLAY, settings_for
 
 
 def letter(number):
@@ -32,21 +33,24 @@ def orders(k2):
 
 
 @pytest.fixture
-async def parts(k2, orders):
-    """A search over six dead letters, and a function that makes the dialog for it."""
-    k2.add_stream("orders_dlq")
-    async with connected(k2) as (catalogue, resources), Workers() as workers:
-        capture = Capture(resources.scratch(), 10**8)
-        capture.append(pack([letter(number) for number in range(6)]))
-        search = Search([CapturedStream(capture)], workers)
-        source = await catalogue.resolve("orders_dlq")
-        names = ["orders", "orders_dlq"]
-        yield (
-            search,
-            partial(RedriveDialog, catalogue, resources, search, lambda: "", source=source, names=names),
-        )
-        search.close()
-        capture.close()
+def letters(k2, orders):
+    return k2.add_stream("orders_dlq", [astuple(letter(number)) for number in range(6)])
+
+
+@pytest.fixture
+async def parts(k2, letters):
+    """A workspace that has read six dead letters, and a function that makes the dialog for them."""
+    async with Workspace(settings_for(k2), Paths.default()) as workspace:
+        feed = workspace.read(await workspace.catalogue.resolve("orders_dlq"), REPLAY)
+        workspace.show(workspace.view_of(feed))
+        await eventually(lambda: not feed.snapshot().shortfall)
+
+        def dialog(marks=(), row=None):
+            for each in marks:
+                workspace.feeds[0].mark_row(each)
+            return RedriveDialog(workspace, workspace.feeds[0], ["orders"], row)
+
+        yield workspace, dialog
 
 
 async def preview(pilot):
@@ -58,16 +62,17 @@ def numbers(stream):
     return [int(content[7:]) for _, content, _ in stream.records()]
 
 
-async def test_what_was_previewed_is_what_is_sent(parts, orders):
-    search, dialog = parts
-    search.set_filter(parse("k2kit-dlq-error=timeout", now_ms=0))
-    await search.settled()
+async def test_what_was_previewed_is_what_is_sent(parts, orders, letters):
+    workspace, dialog = parts
+    workspace.set_filter(parse("k2kit-dlq-error=timeout", now_ms=0))
+    await workspace.view.settled()
     async with show(dialog()) as pilot:
         assert "Matching (3)" in screen_text(pilot.app)
         await preview(pilot)
         assert "3 records" in screen_text(pilot.app)
         assert "2 subscriptions will receive them: billing, analytics." in screen_text(pilot.app)
-        search.streams[0].capture.append(pack([letter(7)]))
+        letters.append([astuple(letter(7))])
+        await eventually(lambda: len(workspace.feeds[0].capture) == 7)
         await pilot.press("ctrl+s")
         await until(pilot, "Sent 3 records to orders.")
         await until(pilot, lambda: pilot.app.results == [3])
@@ -85,7 +90,7 @@ async def test_a_stray_enter_sends_nothing_and_marks_come_first(k2, parts, order
         await pilot.press("enter")
         await until(pilot, lambda: pilot.app.screen is form and "working" not in screen_text(pilot.app))
         assert k2.audit.requests["produce"] == 0
-        form.query_one(Checkbox).value = True
+        form.query_one("#keep").value = True
         await preview(pilot)
         await pilot.press("ctrl+s")
         await until(pilot, lambda: pilot.app.results == [2])
@@ -133,8 +138,8 @@ async def test_cancelling_waits_for_the_request_in_flight(k2, parts, orders):
 
 
 async def test_a_bad_rate_and_an_empty_choice_are_refused(parts):
-    search, dialog = parts
-    search.set_filter(parse("nothing-has-this", now_ms=0))
+    workspace, dialog = parts
+    workspace.set_filter(parse("nothing-has-this", now_ms=0))
     async with show(dialog()) as pilot:
         for rate, problem in [("fast", "That is not a rate."), ("", "No record is chosen.")]:
             pilot.app.screen.query_one("#rate", Input).value = rate
@@ -163,3 +168,43 @@ def test_an_app_that_ends_during_a_redrive_leaves_the_account_on_the_terminal(k2
         after_the_app = terminal.output.rpartition(b"\x1b[?1049l")[2]
         assert b"May be stored: 2 records, no. 1 to no. 2" in after_the_app
         assert b"Traceback" not in after_the_app
+
+
+async def test_a_second_redrive_leaves_out_what_went_and_tells_identical_letters_apart(
+    parts, orders, letters
+):
+    workspace, dialog = parts
+    letters.append([astuple(letter(5))])
+    await eventually(lambda: len(workspace.feeds[0].capture) == 7)
+    async with show(dialog(marks={6})) as pilot:
+        await preview(pilot)
+        await press(pilot, "ctrl+s")
+        await until(pilot, lambda: pilot.app.results == [1])
+        await pilot.app.push_screen(dialog())
+        await press(pilot, "enter")
+        await until(pilot, "Nothing is left to send")
+        await press(pilot, "escape")
+        workspace.feeds[0].unmark_rows()
+        await pilot.app.push_screen(dialog(marks={5}))
+        pilot.app.screen.query_one("#drop", Input).value = "kind, k2tui-original-id"
+        await preview(pilot)
+        await press(pilot, "ctrl+s")
+        await until(pilot, lambda: len(orders.records()) == 2)
+    first, second = (headers for _, _, headers in orders.records())
+    assert second == {"k2kit-id": first["k2kit-id"]}
+
+
+async def test_nothing_goes_from_an_unfinished_read_and_the_preview_names_a_window(k2, parts):
+    workspace, dialog = parts
+    source = workspace.feeds[0].target
+    workspace.close(workspace.feeds)
+    await eventually(lambda: not k2.streams["orders_dlq"].names())
+    hold = k2.hold("consume")
+    feed = workspace.read(source, Plan(Window(None, letter(4).timestamp_ms), True, False))
+    async with show(dialog()) as pilot:
+        await press(pilot, "enter")
+        await until(pilot, "Let it finish")
+        hold.release()
+        await eventually(lambda: not feed.snapshot().shortfall)
+        await preview(pilot)
+        assert "The window leaves out any dead letters from" in screen_text(pilot.app)

@@ -62,17 +62,7 @@ class ShareActions(ActionGroup):
         workspace, ref = self.workspace, self.view_with_records.selected
         feed = ref.feed if ref else self.view.feeds[0]
         workspace.catalogue.require_writable("send records")
-        dialog = RedriveDialog(
-            workspace.catalogue,
-            workspace.resources,
-            workspace.view_of(feed).search,
-            feed.shortfall,
-            source=feed.target,
-            names=self._names,
-            marks=feed.marks,
-            row=ref.row if ref else None,
-        )
-        self.app.push_screen(dialog)
+        self.app.push_screen(RedriveDialog(workspace, feed, self._names, ref.row if ref else None))
 
     def _send(self, record: Record | None) -> None:
         from k2tui.tui.screens.send import SendDialog

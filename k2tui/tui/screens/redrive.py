@@ -2,7 +2,8 @@
 
 import asyncio
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from contextlib import aclosing
 from functools import partial
 from typing import Any
@@ -11,17 +12,18 @@ from rich.text import Text
 from textual.app import ComposeResult
 from textual.widgets import Input, Select, Static
 
-from k2tui.account.catalogue import Catalogue, Target
-from k2tui.account.redrive import Redrive, RedriveOptions, likely_destination
-from k2tui.config import Paths
+from k2tui.account.redrive import Redrive, RedriveOptions, likely_destination, window_caveat
 from k2tui.errors import K2tuiError, UsageError
-from k2tui.model import ID_HEADER
-from k2tui.query import Search, Selection, selected_records
-from k2tui.temporary import TempResources
+from k2tui.model import ID_HEADER, Window
+from k2tui.query import Selection, selected_records
+from k2tui.query.base import unsearched_note
 from k2tui.tui.screens.dialog import Confirm, Dialog, ProgressDialog, Report, Row
 from k2tui.tui.text import safe, safe_lines
 from k2tui.tui.widgets.controls import DestinationInput, TickBox
 from k2tui.units import plural
+from k2tui.workspace.feed import Feed
+from k2tui.workspace.marks import fingerprints
+from k2tui.workspace.workspace import Workspace
 
 
 class RedriveDialog(Dialog[int]):
@@ -30,57 +32,42 @@ class RedriveDialog(Dialog[int]):
     DEFAULT_CSS = "RedriveDialog.-covered #dialog { visibility: hidden; }"
     AUTO_FOCUS = "DestinationInput"
 
-    def __init__(
-        self,
-        catalogue: Catalogue,
-        resources: TempResources,
-        search: Search,
-        shortfall: Callable[[], str],
-        *,
-        source: Target | None,
-        names: Sequence[str] = (),
-        marks: Collection[int] = (),
-        row: int | None = None,
-    ) -> None:
+    def __init__(self, workspace: Workspace, feed: Feed, names: Sequence[str], row: int | None) -> None:
+        """`names` are the account's streams, and `row` is the selected record's."""
         super().__init__("Redrive", "Preview")
-        self._catalogue = catalogue
-        self._resources = resources
-        self._search = search
-        self._shortfall = shortfall
-        self._source = source
+        self._catalogue = workspace.catalogue
+        self._resources = workspace.resources
+        self._feed = feed
+        self._ledger = workspace.paths.ledger
         self._names = names
+        view = workspace.view or workspace.view_of(feed)
+        self._search = search = view.search
         self._sending: asyncio.Task[Any] | None = None
-        self._choices: list[tuple[str, Selection]] = []
-        if marks:
-            self._choices.append((f"Marked ({len(marks):,})", Selection(None, True, frozenset(marks))))
-        which = "All" if search.filter.is_empty else "Matching"
-        self._choices.append((f"{which} ({len(search):,})", Selection(search.filter)))
+        self._choices: list[tuple[str, frozenset[int] | None]] = []  # rows, or None for the filter's matches
+        if feed.marks:
+            self._choices.append((f"Marked ({len(feed.marks):,})", frozenset(feed.marks)))
+        which = f"({len(search):,})" if len(view.feeds) == 1 else f"in {feed.title}"
+        self._choices.append((f"{'All' if search.filter.is_empty else 'Matching'} {which}", None))
         if row is not None:
-            self._choices.append(("Only the selected one", Selection(None, True, frozenset([row]))))
+            self._choices.append(("Only the selected one", frozenset([row])))
 
     def compose_body(self) -> ComposeResult:
         options = [(safe(label), index) for index, (label, _) in enumerate(self._choices)]
         yield Row("Records", Select(options, allow_blank=False, compact=True))
-        destination = DestinationInput(likely_destination(self._source, self._names), self._names)
+        destination = DestinationInput(likely_destination(self._feed.target, self._names), self._names)
         yield Row("To", destination, "Nothing is sent until you have seen the preview.")
-        yield Row(
-            "Rate", Input(placeholder="no limit", id="rate", compact=True), "Records a second, at most."
-        )
-        keep = TickBox(f"Keep each {ID_HEADER}")
+        yield Row("Rate", Input(placeholder="records a second; no limit", id="rate", compact=True))
+        yield Row("Drop headers", Input(placeholder="names, with commas between", id="drop", compact=True))
+        yield Row("Repeats", TickBox("Also send those that went before", id="again"))
+        keep = TickBox(f"Keep each {ID_HEADER}", id="keep")
         yield Row("Ids", keep, "Consumers skip an id that they have seen.")
 
     async def submit(self) -> int | None:
         self._catalogue.require_writable("send records")
-        rate, keep_ids = self._rate(), self.query_one(TickBox).value
+        options = self._options()
         destination = await self.query_one(DestinationInput).resolve(self._catalogue)
-        with Redrive(
-            self._catalogue,
-            self._resources,
-            Paths.default().ledger,
-            self._source,
-            destination,
-            RedriveOptions(keep_ids, rate=rate),
-        ) as redrive:
+        source = self._feed.target
+        with Redrive(self._catalogue, self._resources, self._ledger, source, destination, options) as redrive:
             focused = self.focused
             self.add_class("-covered")  # or its buttons would show beside those of the next steps
             try:
@@ -95,9 +82,13 @@ class RedriveDialog(Dialog[int]):
 
     async def _preview_and_send(self, redrive: Redrive) -> int | None:
         show, name = self.app.push_screen_wait, redrive.destination.name
+        if self._chosen_rows is None:
+            self._require_complete_read()
         preview = await show(ProgressDialog("Gathering the records", partial(self._gather, redrive)))
         if preview is None:
             return None
+        if redrive.sent_before and not redrive.count:
+            raise UsageError(redrive.all_sent_before(), "To send them once more, tick Repeats.")
         if not redrive.count:
             raise UsageError("No record is chosen.", "Change the filter, or mark some with Space.")
         confirm = f"Send {plural(redrive.count, 'record')}"
@@ -105,38 +96,62 @@ class RedriveDialog(Dialog[int]):
             return None
         if stopped := await show(ProgressDialog("Redriving", partial(self._send, redrive))):
             await show(_Account(stopped))
-        elif stored := redrive.receipt.stored.count:
-            self.app.notify(f"Sent {plural(stored, 'record')} to {name}.")
+        elif not redrive.has_unsent:
+            self.app.notify(redrive.outcome())
         return redrive.receipt.stored.count
 
-    def _rate(self) -> int | None:
-        text = self.query_one("#rate", Input).value.strip()
-        if text and not re.fullmatch(r"[1-9][0-9]{0,8}", text):
+    @property
+    def _chosen_rows(self) -> frozenset[int] | None:
+        return self._choices[self.query_one(Select).selection or 0][1]
+
+    def _options(self) -> RedriveOptions:
+        rate = self.query_one("#rate", Input).value.strip()
+        if rate and not re.fullmatch(r"[1-9][0-9]{0,8}", rate):
             raise UsageError("That is not a rate.", "Give a whole number of 1 or more, or leave it empty.")
-        return int(text) if text else None
+        dropped = {name.strip() for name in self.query_one("#drop", Input).value.split(",")} - {""}
+        keep_ids, again = (self.query_one(box, TickBox).value for box in ("#keep", "#again"))
+        return RedriveOptions(keep_ids, again, int(rate) if rate else None, dropped)
+
+    def _require_complete_read(self) -> None:
+        if shortfall := self._feed.snapshot().shortfall:
+            raise K2tuiError(shortfall, "Let it finish, or replay it. Records that you mark can be sent now.")
 
     async def _gather(self, redrive: Redrive, report: Report) -> str:
-        search, capture = self._search, self._search.streams[0].capture
-        _, selection = self._choices[self.query_one(Select).selection or 0]
-        first_row = min(selection.rows) if selection.rows else capture.first_row
-        shortfall = self._shortfall() if selection.rows is None else ""
-        async with aclosing(selected_records(search.streams[0], search.workers, selection)) as batches:
-            async for records in batches:
+        """Adds the chosen records, and returns the preview."""
+        if (rows := self._chosen_rows) is not None:
+            caveats = await self._add_rows(redrive, rows)
+        else:
+            caveats = await self._add_matches(redrive, report)
+        return "\n".join(filter(None, [await redrive.preview(), *caveats])) if redrive.count else ""
+
+    async def _add_rows(self, redrive: Redrive, rows: frozenset[int]) -> list[str]:
+        capture = self._feed.capture
+        stamps = sorted({capture.record(row).timestamp_ms for row in rows if row >= capture.first_row})
+        copies = {row: each.copy for row, each in fingerprints(capture, 0, stamps, Counter()) if row in rows}
+        await redrive.add([capture.record(row) for row in copies], list(copies.values()))
+        dropped = len(rows) - len(copies)
+        return [f"Left out: {dropped:,} that the full capture has dropped."] if dropped else []
+
+    async def _add_matches(self, redrive: Redrive, report: Report) -> list[str]:
+        feed, search = self._feed, self._search
+        matches = selected_records(feed.stream, search.workers, Selection(search.filter))
+        async with aclosing(matches):
+            async for records in matches:
                 await redrive.add(records)
                 report(redrive.count, None, f"{plural(redrive.count, 'record')} so far")
-        lines = [await redrive.preview()]
-        if shortfall:
-            lines.append(shortfall)
-        if capture.first_row > first_row:
-            lines.append("The capture is full and has dropped its oldest records, so some may be left out.")
-        if capture.gaps:
-            lines.append("The capture has a gap, where records may be missing or repeated.")
-        if selection.rows is None and (unsearched := search.snapshot().unsearched):
-            lines.append(f"{plural(unsearched, 'record')} could not be fully searched, and may be left out.")
-        return "\n\n".join(lines)
+        self._require_complete_read()
+        caveats = list(feed.stream.saved.caveats)
+        if feed.target:
+            window = feed.plan.window & search.filter.window
+            if feed.capture.first_row or not feed.plan.replay:  # it starts later than the stream does
+                window &= Window((feed.snapshot().covered or window).since_ms)
+            caveats.append(window_caveat(window, feed.target, self._catalogue.clock.now_ms()))
+        if unsearched := search.snapshot().unsearched:
+            caveats.append(unsearched_note(unsearched))
+        return caveats
 
     async def _send(self, redrive: Redrive, report: Report) -> str:
-        """Why it stopped and how far it got, or nothing if all were sent."""
+        """Returns why it stopped and how far it got, or nothing if all were sent."""
 
         def show(stored: int) -> None:
             report(stored, redrive.count, f"{stored:,} of {redrive.count:,} stored")
@@ -144,7 +159,7 @@ class RedriveDialog(Dialog[int]):
         self._sending = asyncio.current_task()
         show(0)
         try:
-            await redrive.send(show, lambda: None)
+            await redrive.send(show, partial(report, 0, None, "Waiting for another redrive to end…"))
         except asyncio.CancelledError:
             return f"Cancelled.\n{redrive.account()}"
         except K2tuiError as error:
