@@ -234,6 +234,37 @@ class LazyBlock(_Columns):
         return decompress(self._frames.first_bytes)
 
 
+class BlockSubset(LazyBlock):
+    """A few rows of a block, numbered from 0. A search of it passes over none of the other rows' bytes."""
+
+    def __init__(self, whole: Block, rows: Sequence[int]) -> None:
+        super().__init__(bytes, len(rows))
+        self._whole = whole
+        self._rows = rows
+        self.stream = whole.stream
+        self.marked = [place for place, row in enumerate(rows) if row in whole.notes]
+
+    @cached_property
+    def content_column(self) -> Column:
+        return Column(self._whole.content_column.select_few(self._rows))
+
+    @cached_property
+    def header_column(self) -> Column:
+        return Column(self._whole.header_column.select_few(self._rows))
+
+    @cached_property
+    def timestamps(self) -> list[int]:
+        return list(map(self._whole.timestamps.__getitem__, self._rows))
+
+    @cached_property
+    def header_names(self) -> list[str]:
+        return self._whole.header_names
+
+    @cached_property
+    def first_bytes(self) -> bytes:
+        return bytes(map(self._whole.first_bytes.__getitem__, self._rows))
+
+
 def split_blocks(records: Sequence[Record]) -> Iterator[Block]:
     """Yields blocks of up to BLOCK_RECORDS records and BLOCK_BYTES. A larger record gets one to itself."""
     for start in range(0, len(records), BLOCK_RECORDS):

@@ -54,13 +54,22 @@ class Column:
         return self.cells[row]
 
     def select(self, rows: Sequence[int]) -> list[bytes]:
-        """The cells of `rows`, which rise."""
+        """Returns the cells of `rows`, which rise."""
         if len(rows) == len(self):
             return self.cells
         return list(map((self if len(rows) * 3 < len(self) else self.cells).__getitem__, rows))
 
+    def select_few(self, rows: Sequence[int]) -> list[bytes]:
+        """Returns what `select` does, without working out where every other row starts."""
+        cells, row_reached, end = [], 0, 0
+        for row in rows:
+            start = end + sum(self.sizes[row_reached:row])
+            row_reached, end = row + 1, start + self.sizes[row]
+            cells.append(self.joined[start:end])
+        return cells
+
     def rows_holding(self, text: bytes, joined: bytes) -> list[int]:
-        """`joined` is this column's own, or that with its case folded."""
+        """Returns the rows that hold `text` in `joined`: this column's own, or that with its case folded."""
         if len(text) > _LONGEST_FOR_RFIND:
             return self._each_holding(text, joined.find, len(self)) if text in joined else []
         rows: list[int] = []
@@ -77,7 +86,7 @@ class Column:
         return rows[::-1]
 
     def rows_escaping(self, escapes: re.Pattern[bytes]) -> list[int]:
-        """The rows in which a match starts. Each starts with a backslash; a few of those are quick to try."""
+        """Returns the rows in which a match starts. Each starts with a backslash, so those are sought."""
         rows: list[int] = []
         position = 0
         for _ in range(_SAMPLE):

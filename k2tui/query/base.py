@@ -12,11 +12,14 @@ from typing import ClassVar, Generic, NamedTuple, TypeVar
 from msgspec import Struct
 
 from k2tui.capture import Block
+from k2tui.capture.block import BlockSubset
 from k2tui.filters import Filter, Matches, compile_filter
 from k2tui.model import Decoding, Window
 from k2tui.units import plural
 
 A = TypeVar("A")
+
+_FEW = 10  # with under one row in so many to search, it is quicker to gather them first
 
 
 class Reach(Enum):
@@ -80,7 +83,11 @@ def find_matches(
     rows = range(len(block)) if candidates is None else candidates
     if not rows or wanted.is_empty or (not wanted.conditions and all(t in wanted.window for t in block.span)):
         return Matches(rows)
-    return compile_filter(wanted, decoding)(block, candidates)
+    match = compile_filter(wanted, decoding)
+    if len(rows) * _FEW > len(block) or block.decoded:
+        return match(block, candidates)
+    places, unsearched = match(BlockSubset(block, rows))
+    return Matches([rows[place] for place in places], unsearched)
 
 
 def answer_part(query: Query[A], blocks: Iterable[MatchedBlock]) -> PartialAnswer[A]:

@@ -175,20 +175,23 @@ class _JobResult(Struct, Generic[A]):
 
 def _run_job(query: Query[A], tasks: list[_BlockTask]) -> _JobResult[A]:
     made: dict[int, bytes] = {}
+    looks_plain = False  # to tell costs a fifth of a scan, so one plain block speaks for the rest of the job
 
     def matched(place: int, task: _BlockTask) -> MatchedBlock:
+        nonlocal looks_plain
         block, wanted, decoding = task.stored.load(), task.wanted, task.decoding
         block.stream = task.stream
         block.set_marks(task.notes)
         candidates = None if task.candidates is None else from_bits(task.candidates)
         if task.decoded is not None:
             if task.decoded.size and (query.reads_fields or wanted.reads_content):
-                with suppress(FileError):  # it may have made room for records
+                with suppress(FileError):  # it may have been deleted to make room for records
                     block.decoded = task.decoded.read()
-        elif _is_worth_decoding(query, task) or (
-            candidates is None and wanted.reads_content and is_encoded(block, decoding)
-        ):
-            block.decoded = made[place] = pack_contents(block, decoding)
+        elif not looks_plain:
+            searches_text = candidates is None and wanted.reads_content
+            if _is_worth_decoding(query, task) or (searches_text and is_encoded(block, decoding)):
+                block.decoded = made[place] = pack_contents(block, decoding)
+            looks_plain = not block.decoded and (searches_text or place in made)
         rows, unsearched = find_matches(block, wanted, decoding, candidates)
         if task.selects_marked and task.notes:
             rows = sorted({*rows, *task.notes})
