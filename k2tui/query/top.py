@@ -13,6 +13,7 @@ from msgspec import Struct
 
 from k2tui.filters import EVERYTHING, Field, Filter, read_field, rows_within
 from k2tui.query.base import MatchedBlock, Query, Reach, unsearched_note
+from k2tui.query.distribution import Distribution
 
 MOST_VALUES = 100_000
 LONGEST_VALUE = 1000  # a longer one is counted under its start and a digest of the whole
@@ -66,6 +67,7 @@ class _Counts:
     def __init__(self) -> None:
         self.by_value: dict[str, int] = {}
         self.records = self.elements = self.without = self.undercount = 0
+        self.numbers = Distribution()
         self._characters = 0
 
     def add(self, rows: list[tuple[str, ...]]) -> None:
@@ -73,6 +75,7 @@ class _Counts:
         self.without += rows.count(())
         counts: dict[str, int] = Counter(chain.from_iterable(rows))
         self.elements += sum(counts.values())
+        self.numbers.add(counts)
         if max(map(len, counts), default=0) > LONGEST_VALUE:
             counts = {_shortened(value): count for value, count in counts.items()}
         self._include(counts)
@@ -82,6 +85,7 @@ class _Counts:
         self.elements += other.elements
         self.without += other.without
         self.undercount += other.undercount
+        self.numbers.merge(other.numbers)
         self._include(other.by_value)
 
     def _include(self, counts: dict[str, int]) -> None:
@@ -118,6 +122,15 @@ class ValueCounts:
         self.all = _Counts()
         self.matching = _Counts() if filtered else self.all
         self.unsearched = 0
+
+    @property
+    def distributions(self) -> dict[str, Distribution]:
+        """The numbers of the `matches`, if there is a filter, and of `all`; none unless most are numbers."""
+        if not (self.all.numbers.is_numeric or self.matching.numbers.is_numeric):
+            return {}
+        return ({} if self.matching is self.all else {"matches": self.matching.numbers}) | {
+            "all": self.all.numbers
+        }
 
     def ranking(self, limit: int | None = None) -> Ranking:
         """Returns the values that the matches hold most often."""

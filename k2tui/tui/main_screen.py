@@ -237,7 +237,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
         if self._detail.has_focus_within:
             return _IN_RECORD
         if self._records.histogram.has_focus:
-            return ("enter", "narrow"), ("esc", "back")
+            return self._records.histogram.hints
         if view is None:
             return (("1", "streams"), ("P", "profiles")) if sidebar else ()
         if view.viewport.shows_neighbours:

@@ -5,6 +5,7 @@ import pytest
 from k2tui.filters import Field
 from k2tui.model import Record
 from k2tui.query import ScanProgress
+from k2tui.query.chart import ChartSpec
 from k2tui.tui.screens.top_values import TopValuesDialog
 from k2tui.tui.text import percent
 from tests.support.captures import add, apply, payments, search_of, workers
@@ -33,14 +34,45 @@ async def test_a_values_share_of_the_matches_stands_beside_its_share_of_all(sear
         await until(pilot, lambda: len(search.streams[0].capture.listeners) == listening)
 
 
-async def test_it_says_counting_only_of_records_that_have_waited(search_of):
+async def test_it_says_counting_until_it_has_caught_up_but_not_for_a_trickle(search_of):
     dialog = TopValuesDialog(await search_of(with_values("a")), Field.header("v"))
     async with show(dialog) as pilot:
         await until(pilot, "1 value in 1 record  ")
-        dialog._counting.progress = lambda: ScanProgress(1, 2)
+        dialog._counting.progress = lambda: ScanProgress(999, 1000)
         dialog._show()
         assert "counting" not in dialog.query_one("#about").content.plain
+        dialog._counting.progress = lambda: ScanProgress(1, 2)
         await until(pilot, "counting, 50%")
+
+
+async def test_it_says_when_it_counts_the_elements_of_lists(search_of):
+    search = await search_of([Record(0, b'[{"t":"err"},{"t":"view"},{"t":"view"}]')])
+    async with show(TopValuesDialog(search, Field.parse(".[].t"))) as pilot:
+        await until(pilot, "counts of elements")
+        assert re.search(r"ELEMENTS +SHARE.*\n.*view +2 +67%", screen_text(pilot.app))
+
+
+async def test_a_number_has_its_distribution_for_the_matches_and_for_all(search_of):
+    search = await search_of([*payments(101), Record(0, b'{"id":"none"}')], "version=4.12")
+    async with show(TopValuesDialog(search, Field.parse("id"))) as pilot:
+        await until(pilot, "The figures leave out 1 non-numeric value.")
+        lines = [" ".join(line.strip("│").split()) for line in screen_text(pilot.app).split("\n")]
+        at = lines.index("MIN P50 P95 P99 MAX MEAN SUM")
+        assert lines[at + 1 : at + 3] == [
+            "matches 0 4 62.8 92.56 100 14.222 128",
+            "all 0 50 95 99 100 50 5,050",
+        ]
+        assert await result_of(pilot, "i") == ChartSpec("p95", Field.parse("id"))
+
+
+async def test_figures_that_are_estimates_are_marked_and_long_ones_fit(search_of):
+    records = [Record(0, b'{"n":%d}' % (number**3 * 7919)) for number in range(12_000)]
+    async with show(TopValuesDialog(await search_of(records, block_records=2000), Field.parse("n"))) as pilot:
+        await until(pilot, "in 12,000 records · the top 200  ")
+        assert "Percentiles marked ≈ are within 0.1%" in screen_text(pilot.app)
+        assert re.search(
+            r"all +0 +≈1.7e\+15 +≈1.2e\+16 +≈1.3e\+16 +1.4e\+16 +3.4e\+15 +4.1e\+19", screen_text(pilot.app)
+        )
 
 
 async def test_the_cursor_stays_on_its_value_while_arrivals_change_the_order(search_of):
@@ -67,9 +99,9 @@ async def test_an_odd_value_is_shown_as_text_and_keeping_it_finds_its_records(se
 
 
 async def test_a_long_list_scrolls_and_a_double_click_keeps(search_of):
-    search = await search_of(with_values(*(f"v{number:03}" for number in range(300))))
+    search = await search_of(with_values(*(f"v{number % 300:03}" for number in range(500))))
     async with show(TopValuesDialog(search, Field.header("v"))) as pilot:
-        await until(pilot, "300 values in 300 records · the top 200")
+        await until(pilot, "300 values in 500 records · the top 200")
         await pilot.press("G")
         await until(pilot, "▸v199")
         line = next(y for y, text in enumerate(screen_text(pilot.app).splitlines()) if "v195" in text)

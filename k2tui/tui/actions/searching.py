@@ -1,9 +1,17 @@
 """The keys that ask a question of the captured records."""
 
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
 from k2tui.errors import UsageError
 from k2tui.filters import Field
+from k2tui.query.chart import ChartSpec
 from k2tui.tui.actions.base import ActionGroup, command
 from k2tui.tui.widgets.records_pane import record_title
+
+if TYPE_CHECKING:
+    from k2tui.tui.screens.top_values import FieldChoice
 
 
 class SearchActions(ActionGroup):
@@ -28,11 +36,9 @@ class SearchActions(ActionGroup):
         from k2tui.tui.screens.fields import FieldsDialog
 
         view = self.view_with_records
-        chosen = await self.app.push_screen_wait(FieldsDialog(view.search, view.columns))
-        if isinstance(chosen, Field):
-            self.context.toggle_column(chosen)
-        elif chosen:
-            self.context.narrow(chosen)
+        self._act_on(
+            await self.app.push_screen_wait(FieldsDialog(view.search, view.columns, self.context.zone))
+        )
 
     @command("d", "Compare a marked record with another")
     def compare(self) -> None:
@@ -53,5 +59,15 @@ class SearchActions(ActionGroup):
     async def top_values(self, field: Field) -> None:
         from k2tui.tui.screens.top_values import TopValuesDialog
 
-        if term := await self.app.push_screen_wait(TopValuesDialog(self.view.search, field)):
-            self.context.narrow(term)
+        self._act_on(await self.app.push_screen_wait(TopValuesDialog(self.view.search, field)))
+
+    def _act_on(self, chosen: "FieldChoice | None") -> None:
+        histogram = self.context.records.histogram
+        if isinstance(chosen, Field):
+            self.context.toggle_column(chosen)
+        elif isinstance(chosen, ChartSpec):  # a new measure keeps the split, and a new split the measure
+            kept = histogram.spec
+            histogram.spec = replace(chosen if chosen.field else kept, split=chosen.split or kept.split)
+            self.context.screen.set_focus(histogram)
+        elif chosen:
+            self.context.narrow(chosen)

@@ -1,5 +1,7 @@
-"""The commonest values of a header or field: each one's share of the matches, beside its share of all."""
+"""A header's or field's commonest values, and its distribution if it is a number: matches beside all."""
 
+from collections.abc import Sequence
+from decimal import Decimal
 from math import ceil
 from typing import ClassVar
 
@@ -8,16 +10,20 @@ from rich.style import Style
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.content import Content
+from textual.widget import Widget
 from textual.widgets import Static
 
 from k2tui.errors import UsageError
 from k2tui.filters import Field, term
 from k2tui.printable import printable
 from k2tui.query import Ranking, ScanProgress, Search, TopValues, ValueCount
+from k2tui.query.chart import ChartSpec
+from k2tui.query.distribution import Distribution, format_number, summary_table
 from k2tui.tui.clipboard import copy
 from k2tui.tui.screens.dialog import Dialog
 from k2tui.tui.text import MUTED, fit, percent, safe
 from k2tui.tui.themes import Palette
+from k2tui.tui.widgets.painting import bar_cell
 from k2tui.tui.widgets.row_list import Cell, ListColumn, RowList
 from k2tui.units import plural
 
@@ -26,6 +32,11 @@ MOST_SHOWN = 200
 _STANDS_OUT = 2  # times as common among the matches as among all records
 _LEAST_BAR_CELLS = 6
 _MATCH_BAR, _ALL_BAR = "", " "  # a column goes by its title, and these have none to show
+_LABEL_CELLS, _TICKS = 9, 5
+
+
+# A filter term, a field whose column is to be added or removed, or something to chart.
+FieldChoice = str | Field | ChartSpec
 
 
 class _Missing(ValueCount, frozen=True):
@@ -40,20 +51,22 @@ class _Values(RowList[ValueCount]):
         self._value_cells = 0
 
     def show(self, ranking: Ranking) -> None:
-        rows, on_top = list(ranking.values), not self.items or self.current is self.items[0]
+        rows = list(ranking.values)
         if ranking.matches_without:
             rows.append(_Missing("(missing)", ranking.matches_without, ranking.total_without))
         self.ranking = ranking
         self._value_cells = max((cell_len(printable(row.value[:200])) for row in rows), default=0)
-        self.set_items(rows)
-        if on_top:  # or it would sink with whichever value led the first few records
-            self.action_first()
+        self.set_items(rows, stay_on_top=True)
+
+    @property
+    def _all_title(self) -> str:
+        return f"{self.ranking.unit.upper()}S"
 
     def key(self, item: ValueCount) -> str:
         return f"{type(item).__name__} {item.value}"
 
     def columns(self, width: int) -> list[ListColumn]:
-        count_cells = max(len(f"{self.ranking.total:,}"), len("MATCHES"))
+        count_cells = max(len(f"{self.ranking.total:,}"), len(self._all_title))
 
         def figures(count: str, share: str, bar: str) -> list[ListColumn]:
             return [
@@ -62,9 +75,9 @@ class _Values(RowList[ValueCount]):
                 ListColumn(bar),
             ]
 
-        others = figures("RECORDS", "SHARE", _MATCH_BAR)
+        others = figures(self._all_title, "SHARE", _MATCH_BAR)
         if self._filtered:
-            others = figures("MATCHES", "SHARE", _MATCH_BAR) + figures("RECORDS", "OF ALL", _ALL_BAR)
+            others = figures("MATCHES", "SHARE", _MATCH_BAR) + figures(self._all_title, "OF ALL", _ALL_BAR)
             others.append(ListColumn("RATIO", 5, right=True))
         room = width - 2 - sum((column.width or _LEAST_BAR_CELLS) + 1 for column in others)
         return [ListColumn("VALUE", max(min(max(self._value_cells, 12), room), 4)), *others]
@@ -77,7 +90,7 @@ class _Values(RowList[ValueCount]):
         plain = item.value and not isinstance(item, _Missing)
         cells = {
             "VALUE": (item.value or "(empty)", colours.text if plain else colours.muted),
-            "MATCHES" if self._filtered else "RECORDS": (f"{item.matches:,}", colours.text),
+            "MATCHES" if self._filtered else self._all_title: (f"{item.matches:,}", colours.text),
             "SHARE": (percent(share), colours.text),
             _MATCH_BAR: (_bar(share, bar_cells), colours.primary if self._filtered else colours.secondary),
         }
@@ -85,7 +98,7 @@ class _Values(RowList[ValueCount]):
             return cells
         stands_out = share >= _STANDS_OUT * of_all
         return cells | {
-            "RECORDS": (f"{item.total:,}", colours.muted),
+            self._all_title: (f"{item.total:,}", colours.muted),
             "OF ALL": (percent(of_all), colours.muted),
             _ALL_BAR: (_bar(of_all, bar_cells), colours.secondary),
             "RATIO": (
@@ -94,20 +107,70 @@ class _Values(RowList[ValueCount]):
             ),
         }
 
-    def action_open(self) -> None:
-        self.call_later(self.run_action, "screen.choose")
+
+class _Numbers(Widget):
+    """A table of each distribution's figures, over a plot of its shape. The last one is of all records."""
+
+    DEFAULT_CSS = "_Numbers { display: none; height: auto; margin: 0 1 1 1; text-wrap: nowrap; }"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._numbers: dict[str, Distribution] = {}
+
+    def show(self, numbers: dict[str, Distribution]) -> None:
+        self._numbers, self.display = numbers, bool(numbers)
+        self.refresh()
+
+    def get_content_height(self, *_: object) -> int:
+        return len(self._numbers) + 5
+
+    def render(self) -> Content:
+        return Content("\n").join([*self._table(), Content(), *self._plot()]) if self._numbers else Content()
+
+    def _table(self) -> list[Content]:
+        summaries = {name: each.summary() for name, each in self._numbers.items()}
+        for cells in (27, 14, 10, 7, 0):  # long figures are shortened until they all fit
+            rows = [[row[0], *row[2:]] for row in summary_table(summaries, cells)]
+            widths = [max(map(len, column)) + 2 for column in zip(*rows, strict=True)][1:]
+            if _LABEL_CELLS - 2 + sum(widths) <= self.size.width:
+                break
+        return [
+            safe((name if place else "").ljust(_LABEL_CELLS - 2), MUTED)
+            + safe("".join(map(str.rjust, figures, widths)), "bold" if place == 1 else MUTED)
+            for place, (name, *figures) in enumerate(rows)
+        ]
+
+    def _plot(self) -> list[Content]:
+        cells = max(self.size.width - _LABEL_CELLS, _TICKS)
+        edges, is_logarithmic = [*self._numbers.values()][-1].edges(cells)
+        levels, lines = 2 // len(self._numbers), []
+        for name, numbers in self._numbers.items():
+            counts = numbers.counts_between(edges)
+            for level in reversed(range(levels)):
+                bars = "".join(bar_cell(count / (max(counts) or 1), level, levels) for count in counts)
+                title = safe(("" if level else name).ljust(_LABEL_CELLS), MUTED)
+                lines.append(title + safe(bars, "$text-primary" if name == "matches" else "$text-secondary"))
+        axis = ("log axis" if is_logarithmic else "").ljust(_LABEL_CELLS)
+        for tick in range(_TICKS):
+            cell = cells * tick // (_TICKS - 1)
+            label = format_number(Decimal(edges[cell]), 0 if edges[-1] > 1.1 * edges[0] else 17)
+            start = _LABEL_CELLS + min(max(cell - len(label) // 2, 0), cells - len(label))
+            axis = axis.ljust(start) + label if not tick or start > len(axis) else axis
+        return [*lines, safe(axis, MUTED)]
 
 
-class TopValuesDialog(Dialog[str]):
-    """Gives a filter term that keeps or drops a value. Closing it ends the count."""
+class TopValuesDialog(Dialog[FieldChoice]):
+    """Closing it ends the count."""
 
-    DEFAULT_CSS = "TopValuesDialog #about { margin: 1; max-height: 4; }"
+    DEFAULT_CSS = "TopValuesDialog #about { margin: 0 1 1 1; max-height: 6; }"
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("enter,equals_sign", "choose", "Keep records with this value"),
         Binding("minus", "choose(True)", "Drop records with this value"),
         Binding("y", "copy", "Copy this value"),
+        Binding("i", "chart", "Chart the field over time"),
+        Binding("b", "split", "Split the histogram by the field"),
     ]
-    HINTS = ("enter", "keep"), ("-", "drop"), ("y", "copy")
+    HINTS = ("enter", "keep"), ("-", "drop"), ("y", "copy"), ("i", "chart"), ("b", "split by")
 
     def __init__(self, search: Search, field: Field) -> None:
         super().__init__(f"Top values of {field.label}", None, classes="-full")
@@ -115,15 +178,15 @@ class TopValuesDialog(Dialog[str]):
         self._field = field
         self._filtered = bool(search.filter.conditions)  # a window alone bounds both shares alike
         self._list = _Values(filtered=self._filtered)
+        self._numbers = _Numbers()
         self._shown: ScanProgress | None = None
-        self._is_behind = False
+        self._has_caught_up = False
 
     def compose_body(self) -> ComposeResult:
-        yield Static(id="about")
-        yield self._list
+        yield from (Static(id="about"), self._numbers, self._list)
 
     def on_mount(self) -> None:
-        self._counting = self._search.ask(TopValues(self._field, self._search.filter))
+        self._counting = self._search.ask(TopValues(self._field, self._search.filter), spread=True)
         self._show()
         self.set_interval(0.2, self._show)
 
@@ -140,6 +203,19 @@ class TopValuesDialog(Dialog[str]):
         if (row := self._whole_row()) and not isinstance(row, _Missing):
             copy(self.app, row.value, "the value")
 
+    def action_chart(self) -> None:
+        self.dismiss(self._chart())
+
+    def action_split(self) -> None:
+        self.dismiss(ChartSpec(split=self._field))
+
+    def _chart(self) -> ChartSpec:
+        """Goes by the stream's sample of values if the key came before the first counts."""
+        numbers = self._counting.answer.all.numbers
+        if not (numbers.count or numbers.others):
+            numbers = Distribution.of(self._search.fields().seen.get(self._field, ()))
+        return ChartSpec("p95", self._field) if numbers.is_numeric else ChartSpec(split=self._field)
+
     def _whole_row(self) -> ValueCount | None:
         row = self._list.current
         if row and row.cut:
@@ -150,34 +226,37 @@ class TopValuesDialog(Dialog[str]):
         return row
 
     def _show(self) -> None:
-        progress, before = self._counting.progress(), self._shown
-        # What a live stream has brought since the last look is soon counted, and not worth a word.
-        is_behind = progress.scanned < 0.99 * (before or progress).total
-        if (progress, is_behind) == (before, self._is_behind):
+        if (progress := self._counting.progress()) == self._shown:
             return
-        self._shown, self._is_behind = progress, is_behind
-        self._list.show(self._counting.answer.ranking(MOST_SHOWN))
-        self.query_one("#about", Static).update(self._about(progress))
+        self._shown = progress
+        # What a live stream brings after that is soon counted, and not worth a word.
+        self._has_caught_up = progress.scanned >= progress.total * (0.99 if self._has_caught_up else 1)
+        ranking = self._counting.answer.ranking(MOST_SHOWN)
+        self._list.show(ranking)
+        self._numbers.show(numbers := self._counting.answer.distributions)
+        caveats = ranking.caveats + (numbers["all"].caveats if numbers else [])
+        among = plural(ranking.records, "record")
+        if self._filtered:
+            among = f"{plural(ranking.matching_records, 'match')} of {among}"
+        words = safe(f"{'Over ' if ranking.forgotten else ''}{plural(ranking.distinct, 'value')} in {among}")
+        if ranking.distinct > MOST_SHOWN:
+            words += safe(f" · the top {MOST_SHOWN}", MUTED)
+        about = about_lines(words, None if self._has_caught_up else progress, self._search, caveats)
+        self.query_one("#about", Static).update(about)
         if progress.error:
             self.show_problem(progress.error)
 
-    def _about(self, progress: ScanProgress) -> Content:
-        ranking, wanted = self._list.ranking, self._search.filter
-        among = plural(ranking.total, "record")
-        if self._filtered:
-            among = f"{plural(ranking.matches, 'match')} of {among}"
-        words = [
-            safe(f"{'Over ' if ranking.forgotten else ''}{plural(ranking.distinct, 'value')} in {among}")
-        ]
-        if ranking.distinct > MOST_SHOWN:
-            words.append(safe(f"the top {MOST_SHOWN}", MUTED))
-        if self._is_behind or (progress.error and progress.scanned < progress.total):
-            state = "stopped at" if progress.error else "counting,"
-            words.append(safe(f"{state} {progress.scanned * 100 // progress.total}%", "$text-primary"))
-        lines = [Content(" · ").join(words)]
-        if not wanted.is_empty:
-            lines.append(safe(fit(f"/ {wanted.text}", max(self.app.size.width * 3 // 4, 72)), MUTED))
-        return Content("\n").join([*lines, *(safe(each, "$text-warning") for each in ranking.caveats)])
+
+def about_lines(
+    words: Content, unfinished: ScanProgress | None, search: Search, caveats: Sequence[str]
+) -> Content:
+    """Returns what stands above an answer: its size, how far its scan is, its filter and its caveats."""
+    if unfinished:
+        state = "stopped at" if unfinished.error else "counting,"
+        words += safe(f" · {state} {unfinished.scanned * 100 // (unfinished.total or 1)}%", "$text-primary")
+    wanted = [] if search.filter.is_empty else [safe(fit(f"/ {search.filter.text}", 72).rstrip(), MUTED)]
+    notes = safe(" ".join([*search.caveats, *caveats]), "$text-warning")
+    return Content("\n").join(filter(None, [words, *wanted, notes]))
 
 
 def _bar(share: float, cells: int) -> str:

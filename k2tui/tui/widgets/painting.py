@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from functools import cache
 from itertools import groupby
+from math import ceil
 from typing import NamedTuple
 
 from rich.cells import cell_len, set_cell_size, split_graphemes
@@ -167,3 +168,8 @@ def _coloured(text: str, kind: Kind) -> Phrase:
     if kind in (Kind.JSON, Kind.BAD_JSON):
         return Phrase.of_json(text)
     return Phrase.of(text, Role.MUTED if kind is Kind.BINARY else Role.PLAIN)
+
+
+def bar_cell(height: float, level: int = 0, levels: int = 1) -> str:
+    """Returns one line, counted from the bottom, of an upright bar whose `height` is from 0 to 1."""
+    return " ▁▂▃▄▅▆▇█"[min(max(ceil(height * 8 * levels) - 8 * level, 0), 8)]

@@ -110,8 +110,10 @@ class RowList(Vertical, Generic[Item], can_focus=True):
     def on_mount(self) -> None:
         self.redraw()
 
-    def set_items(self, items: Sequence[Item]) -> None:
-        place, before = self._cursor, None if self.current is None else self.key(self.current)
+    def set_items(self, items: Sequence[Item], *, stay_on_top: bool = False) -> None:
+        """The cursor keeps its item. With `stay_on_top`, one on the first row keeps that row instead."""
+        place = self._cursor
+        before = None if self.current is None or (stay_on_top and not place) else self.key(self.current)
         keys = [self.key(item) for item in items]
         self.items = items
         self._cursor = keys.index(before) if before in keys else max(0, min(self._cursor, len(keys) - 1))

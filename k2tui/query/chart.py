@@ -1,0 +1,218 @@
+"""Charts a measure of a field over the histogram's bars, and splits it by another field's top values."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from decimal import Decimal
+from itertools import repeat
+
+from msgspec import Struct
+
+from k2tui.errors import K2tuiError
+from k2tui.filters import Field, read_field
+from k2tui.query.base import MatchedBlock, Query
+from k2tui.query.captures import LiveQuery
+from k2tui.query.distribution import Distribution
+from k2tui.query.histogram import Histogram
+from k2tui.query.search import Search
+from k2tui.query.top import TopValues, ValueCounts
+
+MOST_SERIES = 7
+
+_BINS_A_BAR = 4096  # shared among its series
+_SAMPLE = 20_000  # matches that are enough to choose the top values from
+_ALL, _OTHER = -1, -2  # in place of a value's rank
+
+
+class ChartSpec(Struct, frozen=True):
+    """What the histogram shows. The default is the count of matches."""
+
+    measure: str = "count"  # or one of distribution.MEASURES
+    field: Field | None = None
+    split: Field | None = None
+
+    @property
+    def title(self) -> str:
+        measure = f"{self.measure} of {self.field.label}" if self.field else "count"
+        return f"{measure} by {self.split.label}" if self.split else measure
+
+    @property
+    def adds_up(self) -> bool:
+        return self.measure in ("count", "sum")
+
+
+class Point(Struct, frozen=True):
+    value: Decimal | None = None  # None if the bar has no number
+    count: int = 0  # of the numbers, or of the records if it is a count
+    is_approximate: bool = False
+
+
+class Series(Struct, frozen=True):
+    value: str | None  # of the split field; None for all other values, and for records without it
+    points: tuple[Point, ...]  # one for each bar
+
+
+class Chart(Struct, frozen=True):
+    whole: tuple[Point, ...] = ()
+    series: tuple[Series, ...] = ()
+    scanned: float = 0  # the share of the records that it is made from
+    unsearched: int = 0
+    error: K2tuiError | None = None
+
+
+class _Cells:
+    """The figures for each bar's number and each series' rank."""
+
+    def __init__(self) -> None:
+        self.records: Counter[tuple[int, int]] = Counter()
+        self.numbers: dict[tuple[int, int], Distribution] = {}
+        self.unsearched = 0
+
+    def include(self, cell: tuple[int, int], numbers: Distribution) -> None:
+        if (known := self.numbers.setdefault(cell, numbers)) is not numbers:
+            known.merge(numbers)
+
+    def point(self, cell: tuple[int, int], measure: str) -> Point:
+        if measure == "count":
+            return Point(Decimal(self.records[cell]) or None, self.records[cell])
+        if cell in self.numbers and (summary := self.numbers[cell].summary()):
+            return Point(getattr(summary, measure), summary.count, summary.is_approximate(measure))
+        return Point()
+
+
+class MeasureByTime(Query[_Cells]):
+    """A record with several of the split field's values counts, with all its numbers, under each."""
+
+    rest_seconds = 0.25
+
+    def __init__(self, field: Field | None, split: Field | None, values: Iterable[str], bar_ms: int) -> None:
+        self._field, self._split, self._bar_ms = field, split, bar_ms
+        self._ranks = {value: rank for rank, value in enumerate(values)}
+
+    @property
+    def reads_fields(self) -> bool:
+        return any(each and each.paths for each in (self._field, self._split))
+
+    def answer(self, blocks: Iterable[MatchedBlock]) -> _Cells:
+        cells = _Cells()
+        for matched in blocks:
+            self._add(cells, matched)
+        return cells
+
+    def merge(self, total: _Cells, part: _Cells) -> _Cells:
+        total.records.update(part.records)
+        total.unsearched += part.unsearched
+        for cell, numbers in part.numbers.items():
+            total.include(cell, numbers)
+        return total
+
+    def _add(self, cells: _Cells, matched: MatchedBlock) -> None:
+        block, rows = matched.block, matched.rows
+        measured, split = (
+            each and read_field(each, block, rows, matched.decoding) for each in (self._field, self._split)
+        )
+        unread = {row for each in (measured, split) if each for row in each.unsearched}
+        cells.unsearched += max(len(unread), matched.unsearched)
+        bars = [stamp // self._bar_ms for stamp in map(block.timestamps.__getitem__, rows)]
+        keys = list(zip(bars, split.values if split else repeat(()), strict=False))
+        if not measured:
+            for (bar, values), count in Counter(keys).items():
+                for rank in self._series_of(values):
+                    cells.records[bar, rank] += count
+            return
+        by_key: defaultdict[tuple[int, tuple[str, ...]], list[str]] = defaultdict(list)
+        for key, texts in zip(keys, measured.values, strict=True):
+            by_key[key] += texts
+        by_cell: defaultdict[tuple[int, int], list[str]] = defaultdict(list)
+        for (bar, values), numbers in by_key.items():
+            for rank in self._series_of(values):
+                by_cell[bar, rank] += numbers
+        for cell, numbers in by_cell.items():
+            if cell not in cells.numbers:
+                cells.numbers[cell] = Distribution(_BINS_A_BAR // (len(self._ranks) + 2))
+            cells.numbers[cell].add(Counter(numbers))
+
+    def _series_of(self, values: tuple[str, ...]) -> set[int]:
+        ranks = {self._ranks.get(value, _OTHER) for value in values} or {_OTHER}
+        return {_ALL, *ranks} if self._split else {_ALL}
+
+
+class _TopValuesOf:
+    """The commonest values of a field among a search's matches, from an even sample if there are many."""
+
+    def __init__(self, search: Search, field: Field) -> None:
+        self._search, self._field = search, field
+        self._counting: LiveQuery[ValueCounts] | None = None
+        self._values: list[str] | None = None
+        self._matches_then = -1
+
+    def latest(self) -> list[str] | None:
+        """Returns None until they are known. They are chosen again each time that the matches double."""
+        search = self._search
+        if not self._counting and len(search) > 2 * self._matches_then:
+            self._counting = search.ask(TopValues(self._field, search.filter), spread=True)
+        if counting := self._counting:
+            is_enough = counting.answer.matching.records >= _SAMPLE
+            if is_enough or counting.progress().done:
+                top = [each.value for each in counting.answer.ranking(MOST_SERIES).values if not each.cut]
+                if self._values is None or set(top) != set(self._values):
+                    self._values = top
+            if is_enough:
+                self._matches_then = len(search)
+                self.close()
+        return self._values
+
+    def close(self) -> None:
+        if self._counting:
+            self._counting.close()
+            self._counting = None
+
+
+class LiveChart:
+    """Follows a search: it measures again when the filter, the streams or the width of a bar change."""
+
+    def __init__(self, search: Search, spec: ChartSpec) -> None:
+        self.search = search
+        self.spec = spec  # a change of its measure alone needs no new scan
+        self._source: object = None
+        self._top: _TopValuesOf | None = None
+        self._question: object = None
+        self._measuring: LiveQuery[_Cells] | None = None
+
+    def snapshot(self, histogram: Histogram) -> Chart:
+        """Returns a point for each of the histogram's bars, from what has been scanned so far."""
+        bars = [bar.since_ms // histogram.bar_ms for bar in histogram.bars]
+        values = self._split_values()
+        if values is None or not bars:
+            return Chart((Point(),) * len(bars))
+        question = self.spec.field, self.spec.split, values, histogram.bar_ms
+        if not self._measuring or question != self._question:
+            if self._measuring:
+                self._measuring.close()
+            self._question, self._measuring = question, self.search.ask(MeasureByTime(*question))
+        cells, progress = self._measuring.answer, self._measuring.progress()
+
+        def points(rank: int) -> tuple[Point, ...]:
+            return tuple(cells.point((bar, rank), self.spec.measure) for bar in bars)
+
+        series = [Series(value, points(rank)) for rank, value in enumerate(values)]
+        if any(point.count for point in points(_OTHER)):
+            series.append(Series(None, points(_OTHER)))
+        scanned = progress.scanned / progress.total if progress.total else 1
+        return Chart(points(_ALL), tuple(series), scanned, cells.unsearched, progress.error)
+
+    def close(self) -> None:
+        for each in (self._top, self._measuring):
+            if each:
+                each.close()
+        self._source = self._top = self._measuring = None
+
+    def _split_values(self) -> list[str] | None:
+        search, split = self.search, self.spec.split
+        streams = [
+            (each, each.decoding, search.filter.reads_marks and {*each.marks}) for each in search.streams
+        ]
+        if self._source != (search.filter, streams, split):
+            self.close()
+            self._source = search.filter, streams, split
+            self._top = _TopValuesOf(search, split) if split else None
+        return self._top.latest() if self._top else []
