@@ -205,7 +205,9 @@ class StreamClient(Client):
         is_urgent = method != "POST" and self.retry.attempts != 1
 
         async def attempt() -> T:
-            reply = await self._transport.request(method, path, Permission.CONSUME, body, urgent=is_urgent)
+            nonlocal is_urgent
+            urgent, is_urgent = is_urgent, False  # a failure closes the idle connections, so once is enough
+            reply = await self._transport.request(method, path, Permission.CONSUME, body, urgent=urgent)
             return wire.decode(reply, decoder)
 
         return await self.retry.run(attempt, on_retry)

@@ -100,8 +100,8 @@ async def _load(k2: LocalK2, path: Path, stream_name: str | None) -> list[str]:
                 _check_limits(block, file.source)
                 k2.require_room()
                 stream.append((each.timestamp_ms, each.content, each.headers) for each in block.records)
-    lines = [] if counts else [f"{file.source} holds no records."]
-    for stream, count in counts.items():
+    lines = []
+    for stream, count in counts.items() or [(_stream(k2, unnamed), 0)]:  # a quiet hour still has its stream
         if digest in stream.loaded_files:
             lines.append(f"{stream.name} has had {file.source} already, so it was not loaded again.")
             continue

@@ -249,9 +249,7 @@ def _open(folder: Path) -> sqlite3.Connection:
         if not version and not is_new:
             raise sqlite3.DatabaseError(f"{FILE_NAME} is some other program's database")
         database.execute("pragma journal_mode = wal")
-        database.execute(
-            "pragma synchronous = normal"
-        )  # a commit survives a kill, but not always a power cut
+        database.execute("pragma synchronous = normal")  # a commit survives a kill, if not a power cut
         database.execute(f"pragma journal_size_limit = {64 << 20}")
         if is_new:
             database.executescript(_SCHEMA)

@@ -79,7 +79,7 @@ class Server:
                 connection.transport.abort()
 
     def silence(self) -> None:
-        """Makes the connections that are open now deaf and mute for good, as a change of network does."""
+        """Makes the connections that are open now go silent for good, as a change of network does."""
         self._network += 1
 
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:

@@ -137,7 +137,17 @@ def test_saved_records_are_loaded_once_with_their_streams_and_timestamps(spawn, 
     )
     binary = saved((3, "/w==", {"encoding": "base64", "headers": {"k": "v"}}))
     (tmp_path / "old-clicks.ndjson.gz").write_bytes(gzip.compress(binary.encode()))
-    options = ("--load", "two.ndjson", "--load", "old-clicks.ndjson.gz", "--data", "k2")
+    (tmp_path / "quiet.ndjson").touch()
+    options = (
+        "--load",
+        "two.ndjson",
+        "--load",
+        "old-clicks.ndjson.gz",
+        "--load",
+        "quiet.ndjson",
+        "--data",
+        "k2",
+    )
     for words in ("Loaded 2 records into orders.", "orders has had two.ndjson already"):
         server, variables = started(spawn, *options)
         found = {name: stream_of(variables, name)[1].batch()["records"] for name in ("orders", "old_clicks")}
@@ -147,7 +157,7 @@ def test_saved_records_are_loaded_once_with_their_streams_and_timestamps(spawn, 
         }
         assert words in server.signal(signal.SIGTERM).finish().err
     with LocalK2(data=tmp_path / "k2") as k2:
-        assert [len(stream.records()) for stream in k2.streams.values()] == [2, 1, 1]
+        assert [len(stream.records()) for stream in k2.streams.values()] == [2, 1, 1, 0]
 
 
 @pytest.mark.parametrize(
