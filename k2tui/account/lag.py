@@ -31,9 +31,9 @@ _SAME_MOMENT_S = 0.5
 
 _FRESH_S = 10.0
 _FORGOTTEN_S = 900.0
-_USER_REQUESTS = 8  # polling leaves these for what the user asks for
+_USER_REQUESTS = 4  # polling leaves these for what the user asks for
 _PACING_S = 150.0  # routine polls spread the spare requests over so long
-_SHORTEST_PAUSE_S, _LONGEST_PAUSE_S = 5.0, 30.0
+_SHORTEST_PAUSE_S, _LONGEST_PAUSE_S = 5.0, 40.0
 _QUICK_TRENDS = 6  # streams, since each costs two more requests
 _AT_ONCE = 8
 

@@ -115,7 +115,7 @@ async def test_with_20_streams_it_polls_each_and_always_leaves_enough_to_read_th
         monitor.watch(targets, targets[int(clock.seconds // seconds_on_a_stream) % 20], trends=trends)
         pause = await monitor.poll()
         sent_at += [clock.seconds] * (k2.audit.control_requests - len(sent_at))
-        assert catalogue.budget.remaining >= 28
+        assert catalogue.budget.remaining >= 24
         assert all(monitor.view(target).samples for target in targets)
         clock.seconds += min(pause, seconds_on_a_stream * 3)
     assert 25 < max(bisect_left(sent_at, at + 300) - index for index, at in enumerate(sent_at)) < 60
@@ -146,7 +146,7 @@ async def test_it_obeys_retry_after_and_keeps_the_last_figure_with_its_time(
     assert isinstance(view(monitor).problem or view(monitor).lag_problem, RateLimited)
     assert (k2.audit.control_requests, lags(monitor)) == (sent, {"billing": 1000})
     assert view(monitor).measured_ms == measured_ms
-    clock.seconds += 31
+    clock.seconds += 41
     await monitor.poll()
     assert (lags(monitor), view(monitor).lag_problem) == ({"billing": 1001}, None)
 

@@ -8,6 +8,7 @@ import signal
 import sqlite3
 import time
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -277,6 +278,16 @@ def test_the_ledger_holds_nothing_of_a_letter_and_one_that_cannot_be_used_stops_
     ledger.write_text("damaged" * 100)
     assert "move it away" in call(*REDRIVE, "--yes").err
     assert len(orders.records()) == 6
+
+
+def test_a_ledger_of_the_first_format_still_resumes_under_the_same_ids(call, orders, letters):
+    dump = Path(__file__).with_name("ledger_v1.sql").read_text()
+    Paths.default().ledger.parent.mkdir(parents=True)
+    with closing(sqlite3.connect(Paths.default().ledger)) as database:
+        database.executescript(dump.replace("SOURCE", letters.id).replace("DESTINATION", orders.id))
+    call(*REDRIVE, "--yes")
+    assert numbers(orders) == [2, 3, 4, 5]
+    assert ids(orders)[:2] == ["f38dc226ab544e9b0e27c54c84ef2d74", "1bfbfd6ae8f4100e763bb64b4bf932c1"]
 
 
 def test_it_still_gives_its_account_when_the_captures_folder_is_deleted(k2, spawn, orders):

@@ -45,7 +45,7 @@ class HealthList(RowList[HealthRow]):
     def columns(self, width: int) -> list[ListColumn]:
         """A narrow window leaves the expiry and the figure's age to the lines under the list."""
         is_wide = width >= _WIDE
-        most = {"STREAM": width // 7, "SUBSCRIPTION": width // 5, "TRAFFIC": 12 if is_wide else 7}
+        most = {"STREAM": width // 5, "SUBSCRIPTION": width // 5, "TRAFFIC": 12 if is_wide else 7}
         return [
             ListColumn(
                 title, is_wide + max(min(needed, most.get(title, needed)), len(title)), title in _RIGHT
