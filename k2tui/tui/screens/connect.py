@@ -219,5 +219,5 @@ def _instructions(settings: Settings) -> Content:
     lines = [safe(where), *([] if settings.api_base_url else [safe(TOKENS_PAGE, "$text-secondary")])]
     lines.append(safe("with these permissions. The first two are enough to inspect."))
     for permission, purpose in PURPOSES.items():
-        lines.append(Content.assemble(safe(f"  {permission:<17}", "bold"), safe(f"to {purpose}", MUTED)))
+        lines.append(Content.assemble(safe(f"  {permission:<24}", "bold"), safe(f"to {purpose}", MUTED)))
     return Content("\n").join(lines)
