@@ -29,7 +29,7 @@ from k2tui.units import format_count, format_duration, format_price, format_size
 
 _BARS = 12
 _HOUR_MS = _BARS * BUCKET_MS
-_BACKLOGS_EVERY_S, _TRAFFIC_EVERY_S = 150, 300
+_BACKLOGS_EVERY_S, _TRAFFIC_EVERY_S, _RETRY_METRICS_S = 150, 300, 600
 _RECOUNT_CAPTURE_MS = 10_000
 _ENOUGH_FOR_A_RATE = 20  # records
 _LISTED_TEMPORARIES = 3  # more than these on a stream share a row
@@ -225,6 +225,19 @@ class AccountHealth(Struct, frozen=True):
         return sorted(rows, key=lambda row: row.severity, reverse=True)
 
 
+class _Due:
+    """Says when a question is to be asked again: after a while, or as soon as it is about something new."""
+
+    def __init__(self) -> None:
+        self._asked_at = -math.inf
+        self._ids: set[str] = set()
+
+    def take(self, ids: set[str], every_s: float) -> bool:
+        if is_due := time.monotonic() - self._asked_at > every_s or not ids <= self._ids:
+            self._asked_at, self._ids = time.monotonic(), ids
+        return is_due
+
+
 class HealthMonitor:
     """Adds metrics and estimates to a `LagMonitor`. Keep `run` going, and pull a `snapshot` at any time."""
 
@@ -240,8 +253,8 @@ class HealthMonitor:
         self._captures = captures
         self._traffic: dict[str, Traffic] = {}
         self._backlogs: dict[str, Backlog] = {}
-        self._asked_about: set[str] = set()
-        self._traffic_at = self._backlogs_at = -math.inf
+        self._traffic_due, self._backlogs_due = _Due(), _Due()
+        self._retry_at = 0.0
         self._metrics_answers = 0
         self._metrics_ms: int | None = None
         self._metrics_problem: K2tuiError | None = None
@@ -265,44 +278,32 @@ class HealthMonitor:
         """Asks again for the lag of these streams, and for metrics if they had failed."""
         self.lag.refresh(targets)
         if self._metrics_problem:
-            self._metrics_problem, self._traffic_at, self._backlogs_at = None, -math.inf, -math.inf
+            self._traffic_due, self._backlogs_due, self._retry_at = _Due(), _Due(), 0
 
     async def ask_metrics(self) -> None:
-        """Asks for what is due, in at most two requests. It does not ask again after a lasting refusal."""
-        problem, now = self._metrics_problem, time.monotonic()
+        """Asks for what is due, in at most two requests, once every stream's lag has been asked for."""
         views = [self.lag.view(target) for target in self.lag.targets]
-        if not any(view.measured_ms for view in views) or (problem and not getattr(problem, "retryable", 0)):
+        is_ready = all(view.subscriptions is not None or view.problem or view.lag_problem for view in views)
+        if not (is_ready and any(view.measured_ms for view in views)) or time.monotonic() < self._retry_at:
             return
-        lagging = {
-            view.target.stream: [key for key, samples in view.samples.items() if samples[-1][1]]
-            for view in views
-            if view.target.stream and view.subscriptions
-        }
-        consumers = {
-            each.id for view in views for each in view.subscriptions or () if not is_temporary(each.name)
-        }
-        wanted = consumers & {key for keys in lagging.values() for key in keys}
-        has_all_lags = all(
-            view.subscriptions is not None or view.problem or view.lag_problem for view in views
-        )
-        backlogs_pause = _BACKLOGS_EVERY_S / (5 if wanted - self._asked_about else 1)
+        stream_ids = {view.target.id for view in views}
+        listed = {view.target.stream: view.subscriptions or [] for view in views if view.target.stream}
+        consumers = {each.id for own in listed.values() for each in own if not is_temporary(each.name)}
         try:
             control, account_id = self._catalogue.control, await self._catalogue.account_id()
-            if now - self._traffic_at > _TRAFFIC_EVERY_S and self.lag.spare_requests > 0:
-                self._traffic_at, now_ms = now, self._catalogue.clock.now_ms()
+            now_ms = self._catalogue.clock.now_ms()
+            if self.lag.spare_requests > 0 and self._traffic_due.take(stream_ids, _TRAFFIC_EVERY_S):
                 start_ms = now_ms - now_ms % BUCKET_MS - _HOUR_MS
-                taken = await control.traffic(
-                    account_id, [view.target.id for view in views], start_ms, now_ms
-                )
+                taken = await control.traffic(account_id, stream_ids, start_ms, now_ms)
                 self._traffic = {key: _metered(buckets, start_ms) for key, buckets in taken.items()}
                 self._metrics_problem, self._metrics_ms = None, now_ms
-            is_due = wanted and has_all_lags and now - self._backlogs_at > backlogs_pause
-            if is_due and self.lag.spare_requests > 0:
-                self._backlogs_at, self._asked_about = now, wanted
-                self._backlogs = await control.backlogs(account_id, lagging)
-                self._metrics_problem, self._metrics_ms = None, self._catalogue.clock.now_ms()
+            if self.lag.spare_requests > 0 and self._backlogs_due.take(consumers, _BACKLOGS_EVERY_S):
+                wanted = {stream: [each.id for each in own] for stream, own in listed.items()}
+                self._backlogs = await control.backlogs(account_id, wanted)
+                self._metrics_ms = now_ms
         except (ServiceError, ConfigError) as error:
-            self._metrics_problem = error
+            self._metrics_problem, self._retry_at = error, time.monotonic() + _RETRY_METRICS_S
+            self._traffic_due = _Due()
         self._metrics_answers += 1
 
     def snapshot(self) -> AccountHealth:
@@ -354,7 +355,7 @@ class HealthMonitor:
         return SubscriptionHealth(subscription, trend, age_ms, basis, left_ms, is_urgent, leaked)
 
     def _notes(self, streams: Sequence[StreamHealth], now_ms: int) -> Iterator[str]:
-        problems = {(each.view.problem or each.view.lag_problem) for each in streams} - {None}
+        problems = [each.view.problem or each.view.lag_problem for each in streams]
         if any(isinstance(each.view.lag_problem, AccessDenied | ConfigError) for each in streams):
             yield f"Lag needs an account and a token with {Permission.CONFIG_READ}."
             return

@@ -90,3 +90,18 @@ async def test_a_replays_size_is_its_windows_and_its_price_counts_what_is_skippe
     assert cost.describe(Plan(Window(None, now - 300 * MINUTE_MS))).endswith("about $0.08.")
     async with catalogue_for(k2, "read") as catalogue:
         assert await ReplayCost.of(catalogue, [await catalogue.resolve("orders")]) is None
+
+
+async def test_a_stream_that_is_listed_later_gets_its_metrics_at_once(k2):
+    for name in ("clicks", "orders"):
+        k2.add_stream(name).subscribe("behind")
+        grow(k2.streams[name], 5)
+    async with catalogue_for(k2) as catalogue:
+        monitor, targets = HealthMonitor(catalogue, LagMonitor(catalogue)), await catalogue.all_targets()
+        for shown in (targets[:1], targets, targets):
+            monitor.lag.watch(shown, None)
+            await monitor.lag.poll()
+            await monitor.ask_metrics()
+        rows = monitor.snapshot().rows()
+    assert [(row.only.behind, row.stream.traffic.basis) for row in rows] == [("~24h", Basis.METRICS)] * 2
+    assert k2.audit.requests["metrics"] == 4
