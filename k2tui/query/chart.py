@@ -3,12 +3,13 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from decimal import Decimal
-from itertools import repeat
+from functools import cache
 
 from msgspec import Struct
 
 from k2tui.errors import K2tuiError
 from k2tui.filters import Field, read_field
+from k2tui.filters.values import FieldValues
 from k2tui.query.base import MatchedBlock, Query
 from k2tui.query.captures import LiveQuery
 from k2tui.query.distribution import Distribution
@@ -21,6 +22,8 @@ MOST_SERIES = 7
 _BINS_A_BAR = 4096  # shared among its series
 _SAMPLE = 20_000  # matches that are enough to choose the top values from
 _ALL, _OTHER = -1, -2  # in place of a value's rank
+
+_Group = tuple[int, frozenset[int]]  # a bar's number, and the ranks of the series that a record counts in
 
 
 class ChartSpec(Struct, frozen=True):
@@ -67,10 +70,6 @@ class _Cells:
         self.numbers: dict[tuple[int, int], Distribution] = {}
         self.unsearched = 0
 
-    def include(self, cell: tuple[int, int], numbers: Distribution) -> None:
-        if (known := self.numbers.setdefault(cell, numbers)) is not numbers:
-            known.merge(numbers)
-
     def point(self, cell: tuple[int, int], measure: str) -> Point:
         if measure == "count":
             return Point(Decimal(self.records[cell]) or None, self.records[cell])
@@ -87,53 +86,48 @@ class MeasureByTime(Query[_Cells]):
     def __init__(self, field: Field | None, split: Field | None, values: Iterable[str], bar_ms: int) -> None:
         self._field, self._split, self._bar_ms = field, split, bar_ms
         self._ranks = {value: rank for rank, value in enumerate(values)}
+        self._most_bins = _BINS_A_BAR // (len(self._ranks) + 2)
 
     @property
     def reads_fields(self) -> bool:
         return any(each and each.paths for each in (self._field, self._split))
 
     def answer(self, blocks: Iterable[MatchedBlock]) -> _Cells:
-        cells = _Cells()
+        cells, series_of = _Cells(), cache(self._series_of)
+        records: Counter[_Group] = Counter()
+        values: defaultdict[_Group, list[str]] = defaultdict(list)
         for matched in blocks:
-            self._add(cells, matched)
+            block, rows = matched.block, matched.rows
+            measured, split = (
+                read_field(each, block, rows, matched.decoding) if each else FieldValues([()] * len(rows), [])
+                for each in (self._field, self._split)
+            )
+            cells.unsearched += max(len({*measured.unsearched, *split.unsearched}), matched.unsearched)
+            bars = [stamp // self._bar_ms for stamp in map(block.timestamps.__getitem__, rows)]
+            groups = list(zip(bars, map(series_of, split.values), strict=True))
+            records.update(groups)
+            for group, texts in zip(groups, measured.values, strict=True) if self._field else ():
+                values[group] += texts
+        for (bar, ranks), count in records.items():
+            numbers = Distribution(self._most_bins)
+            numbers.add(Counter(values[bar, ranks]))
+            for rank in ranks:
+                self._include(cells, (bar, rank), count, numbers)
         return cells
 
     def merge(self, total: _Cells, part: _Cells) -> _Cells:
-        total.records.update(part.records)
         total.unsearched += part.unsearched
-        for cell, numbers in part.numbers.items():
-            total.include(cell, numbers)
+        for cell, count in part.records.items():
+            self._include(total, cell, count, part.numbers[cell])
         return total
 
-    def _add(self, cells: _Cells, matched: MatchedBlock) -> None:
-        block, rows = matched.block, matched.rows
-        measured, split = (
-            each and read_field(each, block, rows, matched.decoding) for each in (self._field, self._split)
-        )
-        unread = {row for each in (measured, split) if each for row in each.unsearched}
-        cells.unsearched += max(len(unread), matched.unsearched)
-        bars = [stamp // self._bar_ms for stamp in map(block.timestamps.__getitem__, rows)]
-        keys = list(zip(bars, split.values if split else repeat(()), strict=False))
-        if not measured:
-            for (bar, values), count in Counter(keys).items():
-                for rank in self._series_of(values):
-                    cells.records[bar, rank] += count
-            return
-        by_key: defaultdict[tuple[int, tuple[str, ...]], list[str]] = defaultdict(list)
-        for key, texts in zip(keys, measured.values, strict=True):
-            by_key[key] += texts
-        by_cell: defaultdict[tuple[int, int], list[str]] = defaultdict(list)
-        for (bar, values), numbers in by_key.items():
-            for rank in self._series_of(values):
-                by_cell[bar, rank] += numbers
-        for cell, numbers in by_cell.items():
-            if cell not in cells.numbers:
-                cells.numbers[cell] = Distribution(_BINS_A_BAR // (len(self._ranks) + 2))
-            cells.numbers[cell].add(Counter(numbers))
+    def _include(self, cells: _Cells, cell: tuple[int, int], records: int, numbers: Distribution) -> None:
+        cells.records[cell] += records
+        cells.numbers.setdefault(cell, Distribution(self._most_bins)).merge(numbers)
 
-    def _series_of(self, values: tuple[str, ...]) -> set[int]:
-        ranks = {self._ranks.get(value, _OTHER) for value in values} or {_OTHER}
-        return {_ALL, *ranks} if self._split else {_ALL}
+    def _series_of(self, values: tuple[str, ...]) -> frozenset[int]:
+        ranks = [self._ranks.get(value, _OTHER) for value in values] or [_OTHER]
+        return frozenset([_ALL, *ranks] if self._split else [_ALL])
 
 
 class _TopValuesOf:

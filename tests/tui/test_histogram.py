@@ -1,12 +1,16 @@
+import json
+import re
+from contextlib import asynccontextmanager
 from datetime import timedelta, timezone
 
 import pytest
 
-from k2tui.model import Window
+from k2tui.model import Record, Window
 from k2tui.query import Bar, Histogram
+from k2tui.query.chart import ChartSpec
 from k2tui.tui.widgets.histogram import HistogramView
 from tests.support.captures import START_MS
-from tests.tui.harness import screen_text, show, until
+from tests.tui.harness import press, screen_text, show, until
 
 MINUTE = 60_000
 # All records, matches, and whether the time was read.
@@ -81,3 +85,52 @@ async def test_no_bars_a_tiny_window_and_times_beyond_the_calendar_are_harmless(
         await pilot.press("enter")
         await until(pilot, lambda: chosen(pilot))
         assert [window.since_ms for window in chosen(pilot)] == [2**62 + 3 * MINUTE]
+
+
+def requests():
+    """An hour of four paths, of which /b is slow from 12:30 to 12:40."""
+    for second in range(3600):
+        path = ["/a", "/b", "/a", "[/c]"][second % 4]
+        ms = 900 if path == "/b" and 1800 <= second < 2400 else 10 + second % 4
+        yield Record(START_MS + second * 1000, json.dumps({"path": path, "ms": ms}).encode())
+
+
+@asynccontextmanager
+async def charting(search):
+    """The histogram, kept up to date as the records pane would."""
+    view = HistogramView()
+    async with show(view) as pilot:
+        view.follow(search)
+        view.set_interval(0.02, lambda: view.show(search.histogram(view.most_bars)))
+        yield pilot, view
+
+
+async def test_a_measure_is_charted_and_split_with_a_legend_and_a_value_is_kept(search_of):
+    async with charting(await search_of([*requests()])) as (pilot, _):
+        await press(pilot, "m", *"max ms", "enter")
+        await until(pilot, "12:30–12:32 UTC  max of ms: 900, from 120 numbers")
+        await press(pilot, "b", *"path", "enter")
+        await until(pilot, "max of ms by path  ")
+        await until(pilot, lambda: re.search(r"▸/b +900 ▁+█+▁+\n", screen_text(pilot.app)))
+        assert re.search(r" /a +12 ▁+\n", screen_text(pilot.app))
+        assert re.search(r" \[/c\] +13 ▁+\n", screen_text(pilot.app))
+        await press(pilot, "=", "down", "-", "enter")
+        keep, drop, time = pilot.app.messages
+        assert (keep.term, drop.term) == ('.path="/b"', '-.path="[/c]"')
+        assert time.window == Window(START_MS + 30 * MINUTE, START_MS + 32 * MINUTE)
+
+
+async def test_each_search_keeps_its_chart_and_leaving_one_ends_its_scans(search_of):
+    search, other = await search_of([*requests()]), await search_of([])
+    listeners = search.streams[0].capture.listeners
+    idle = len(listeners)
+    async with charting(search) as (pilot, view):
+        await press(pilot, "b", *"path", "enter")
+        await until(pilot, "count by path, a scale each  ")
+        await until(pilot, lambda: re.search(r"▸/a +60 █+\n", screen_text(pilot.app)))
+        view.follow(other)
+        assert (view.spec, len(listeners)) == (ChartSpec(), idle)
+        view.follow(search)
+        await until(pilot, "count by path")
+        await press(pilot, "b", "enter")
+        await until(pilot, lambda: len(listeners) == idle and "count by" not in screen_text(pilot.app))
