@@ -9,11 +9,11 @@ from textual.color import Color
 from k2tui.tui.launch import Launch, Outcome
 from k2tui.tui.main_screen import MainScreen
 from k2tui.tui.themes import DARK, LIGHT
-from k2tui.tui.workarounds import GuardedApp, Result
+from k2tui.tui.workarounds import AppResult, GuardedApp
 from k2tui.workspace.workspace import Workspace
 
 
-class BaseApp(GuardedApp[Result]):
+class BaseApp(GuardedApp[AppResult]):
     """The app without its main screen, in which a pane or a dialog can be tried alone."""
 
     ENABLE_COMMAND_PALETTE = False  # ours is a PickDialog, which answers a burst of keys in order

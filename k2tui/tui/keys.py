@@ -19,17 +19,17 @@ _NAMES = {
 
 
 def bindings_of(*owners: type[DOMNode]) -> list[Binding]:
-    """Those that the classes declare themselves."""
+    """Returns the bindings that the classes declare themselves, without inherited ones."""
     return [binding for owner in owners for binding in vars(owner)["BINDINGS"]]
 
 
 def spelled(keys: str) -> list[str]:
-    """`slash,escape` as the keys are labelled: `/` and `esc`."""
+    """Returns a binding's keys as they are labelled: `/` and `esc` for `slash,escape`."""
     return [_NAMES.get(key) or _symbol(key) for key in keys.split(",")]
 
 
 def key_of(label: str) -> str:
-    """The key that a hint such as `^p`, `esc` or `/` stands for."""
+    """Returns Textual's name for the key in a hint such as `^p`, `esc` or `/`."""
     named = {shown: key for key, shown in _NAMES.items()}.get(label, label.replace("^", "ctrl+"))
     [binding] = Binding.make_bindings([(named, "")])  # which knows that `?` is `question_mark`
     return binding.key

@@ -71,7 +71,7 @@ LIGHT = _theme(
 
 
 class Palette(Struct, frozen=True, cache_hash=True):
-    """Foreground styles, but for the last three, which fill their background."""
+    """A theme's colours as Rich styles. The last three fill the background, and the rest colour text."""
 
     text: Style
     muted: Style
@@ -87,12 +87,12 @@ class Palette(Struct, frozen=True, cache_hash=True):
     resting_cursor: Style
 
     def on(self, fill: Style) -> "Palette":
-        """With `fill` behind each style, which is cheaper than putting it behind each segment."""
+        """Returns the palette with `fill` behind each style, which is cheaper than filling each segment."""
         return Palette(*(fill + style for style in structs.astuple(self)))
 
 
 def palette(app: App[Any]) -> Palette:
-    """The present theme's styles. It is cheap, and the same object until the theme changes."""
+    """Returns the present theme's styles: the same object until the theme changes."""
     return _palette(app, app.theme)
 
 

@@ -11,29 +11,29 @@ _HALF_A_YEAR_MS = 182 * 86_400_000
 
 
 def needs_date(timestamp_ms: int, now: int) -> bool:
-    """A time of day means its latest past occurrence. K2's clock may be a little ahead of ours."""
+    """Whether a time of day alone would be read as another day's. K2's clock may be a little ahead."""
     return not -60_000 < now - timestamp_ms < _RECENT_MS
 
 
 def moment(timestamp_ms: int, zone: tzinfo | None, *, dated: bool) -> str:
-    """In a form that `since:` reads back as the same instant."""
+    """Returns the time in a form that `since:` reads back as the same instant."""
     text = iso(timestamp_ms, zone)
     return text if dated or "T" not in text else text[11:].removesuffix("Z")
 
 
 def month_and_day(timestamp_ms: int, zone: tzinfo | None) -> str:
-    """`Oct 9`."""
+    """Returns a date such as `Oct 9`."""
     date, _, clock = iso(timestamp_ms, zone).partition("T")
     return f"{calendar.month_abbr[int(date[5:7])]} {int(date[8:])}" if clock else date
 
 
 def zone_name(timestamp_ms: int, zone: tzinfo | None) -> str:
-    """`UTC`, or the offset at that moment."""
+    """Returns `UTC`, or the zone's offset at that moment."""
     return "UTC" if zone is UTC else iso(timestamp_ms, zone)[23:]
 
 
 def brief(timestamp_ms: int, zone: tzinfo | None, now: int, *, dated: bool) -> str:
-    """`Oct 9 12:00`, or `12:00:05`."""
+    """Returns `Oct 9 12:00` if it is `dated`, and else `12:00:05`."""
     date, _, clock = iso(timestamp_ms, zone).partition("T")
     if not clock:
         return date  # beyond the calendar
@@ -41,7 +41,7 @@ def brief(timestamp_ms: int, zone: tzinfo | None, now: int, *, dated: bool) -> s
 
 
 def span(window: Window, zone: tzinfo | None, now: int) -> str:
-    """No date is repeated."""
+    """Returns both ends of a window and its zone, with a date only where it is needed."""
     since, until = window.since_ms, window.until_ms
     dated = any(end is not None and needs_date(end, now) for end in (since, until))
     start = "the start" if since is None else brief(since, zone, now, dated=dated)
@@ -55,6 +55,6 @@ def span(window: Window, zone: tzinfo | None, now: int) -> str:
 
 
 def _day(timestamp_ms: int, zone: tzinfo | None, now: int) -> str:
-    """With its year, if that is not plain."""
+    """Returns `Oct 9`, or the full date if the year is not obvious."""
     is_near = abs(now - timestamp_ms) < _HALF_A_YEAR_MS
     return month_and_day(timestamp_ms, zone) if is_near else iso(timestamp_ms, zone)[:10]

@@ -37,7 +37,7 @@ from k2tui.printable import printable, printable_lines
 if sys.platform != "win32":
     from k2tui.tui.terminal import TerminalDriver
 
-Result = TypeVar("Result")
+AppResult = TypeVar("AppResult")
 
 _LONGEST_NOTICE = 600
 _ERROR_NOTICE_S = 12
@@ -93,7 +93,7 @@ async def _drained(node: MessagePump) -> None:
         await asyncio.wait([reached, node._task], return_when=asyncio.FIRST_COMPLETED)
 
 
-class GuardedApp(App[Result]):
+class GuardedApp(App[AppResult]):
     """An app that outlives its own bugs, handles input in order, and shows notices as plain text.
 
     A K2tuiError from a handler, an action, a worker, a timer or a widget's drawing becomes a notice.
@@ -112,7 +112,7 @@ class GuardedApp(App[Result]):
         self._dismissed: dict[Screen[Any], Callable[[], object]] = {}  # behind another, so not yet closed
         self._guard(self)
 
-    async def run_async(self, *, quit: Callable[[], None] | None = None, **options: Any) -> Result | None:
+    async def run_async(self, *, quit: Callable[[], None] | None = None, **options: Any) -> AppResult | None:
         """Raises a crash instead of printing it. A thread calls `quit` on Ctrl+C or a closed terminal."""
         if quit and sys.platform != "win32":
             self.driver_class = cast(Any, partial(TerminalDriver, quit))

@@ -80,7 +80,7 @@ class KeyringDialog(Dialog[Connection]):
 
 
 class ConnectDialog(KeyringDialog):
-    """Gives settings whose token K2 has accepted, or `DEMO`."""
+    """Asks for a token, and returns settings that K2 has accepted, or `DEMO`."""
 
     DEFAULT_CSS = """
     ConnectDialog {

@@ -22,7 +22,7 @@ Report = Callable[[int, int | None, str], None]  # done, total if it is known, a
 
 
 class Dialog(ModalScreen[Result | None]):
-    """Subclasses give `compose_body` and `submit`. It is dismissed with the result, or None on Esc."""
+    """A modal frame, dismissed with its result or None. Subclasses give `compose_body` and `submit`."""
 
     DEFAULT_CSS = """
     Dialog {
@@ -84,7 +84,7 @@ class Dialog(ModalScreen[Result | None]):
         raise NotImplementedError
 
     async def submit(self) -> Result | None:
-        """Do the dialog's job. A K2tuiError is shown, and None keeps the dialog open."""
+        """Does the dialog's job and returns its result. A K2tuiError is shown, and None keeps it open."""
         raise NotImplementedError
 
     def compose(self) -> ComposeResult:
@@ -140,7 +140,7 @@ class Dialog(ModalScreen[Result | None]):
     @on(ScreenSuspend)
     @on(ScreenResume)
     def _show_working(self) -> None:
-        """While it waits for the answer to a question of its own, it is not working."""
+        """Says in the border that it is working, unless it is waiting for the user in another dialog."""
         for frame in self.query("#dialog"):  # there is none once it is closing
             frame.border_subtitle = "working…" if self._submitting and self.is_active else ""
 
@@ -182,7 +182,7 @@ class Confirm(Dialog[bool]):
 
 
 class ConfirmByName(Confirm):
-    """For what cannot be undone: `loss` says what will be lost, and the user must type `name`."""
+    """Confirms what cannot be undone: `loss` says what will be lost, and the user must type `name`."""
 
     DEFAULT_CSS = "ConfirmByName #prompt { margin-top: 1; }"
 
@@ -202,7 +202,7 @@ class ConfirmByName(Confirm):
 
 
 class ProgressDialog(Dialog[Result]):
-    """Gives the job's result. Esc cancels the job, which may catch that and return what it got done."""
+    """Runs a job and returns its result. Esc cancels the job, which may still return what it got done."""
 
     DEFAULT_CSS = """
     ProgressDialog ProgressBar { margin-top: 1; width: 100%; }

@@ -42,7 +42,7 @@ class NameFilter(Dialog[str]):
 
 
 class NamedFilters(Dialog[str]):
-    """Gives the text of the chosen filter, so that the user sees what it does and can edit it."""
+    """Lists the named filters. It returns the text of one, so that the user can see and edit it."""
 
     DEFAULT_CSS = """
     NamedFilters OptionList, NamedFilters OptionList:focus {

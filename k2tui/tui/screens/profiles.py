@@ -65,7 +65,7 @@ class _ProfileList(RowList[str]):
 
 
 class ProfilesDialog(KeyringDialog):
-    """Gives the settings of the profile that was chosen or added, or `DEMO`."""
+    """Lists the profiles, and returns the settings of the one that was chosen or added, or `DEMO`."""
 
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("a", "add", "Add a profile"),

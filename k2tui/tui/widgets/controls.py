@@ -73,7 +73,7 @@ class Choice(Widget, Generic[Value], can_focus=True):
 
 
 class DestinationInput(Input):
-    """Free text, since a token without Config Read has no list to choose from."""
+    """A stream's name or id. It is free text, since a token without Config Read cannot list streams."""
 
     def __init__(self, value: str, names: Sequence[str]) -> None:
         suggester = SuggestFromList(map(printable, names), case_sensitive=False)

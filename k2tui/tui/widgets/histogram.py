@@ -54,7 +54,7 @@ class _ChartLine(NamedTuple):
 
 
 class HistogramView(Widget, can_focus=True):
-    """Matches and all records have a scale each, so that a rare kind's spike still stands out."""
+    """A chart of the matches by time. All records have a scale of their own, so a rare spike stands out."""
 
     DEFAULT_CSS = """
     HistogramView {
@@ -134,7 +134,7 @@ class HistogramView(Widget, can_focus=True):
 
     @property
     def most_bars(self) -> int:
-        """A measure's bars do not change with the focus, since new ones cost a scan."""
+        """The most bars that fit. A measure's do not change with the focus, since new ones cost a scan."""
         return max(
             min(self.size.width - _LEGEND, _MOST_MEASURED_BARS) if self._live else self._chart_cells, 2
         )
@@ -209,7 +209,7 @@ class HistogramView(Widget, can_focus=True):
         self._choose(Window())
 
     def on_mouse_down(self, event: events.MouseDown) -> None:
-        """Not on the click: by then the focus has changed the chart under the pointer."""
+        """Chooses a bar now, since by the click the focus may have changed the chart under the pointer."""
         offset = event.get_content_offset(self)
         cell = offset.x - self._gutter if offset else -1
         if self._histogram.bars and 0 <= cell < self._chart_cells:
@@ -256,7 +256,7 @@ class HistogramView(Widget, can_focus=True):
         return self.size.width - (self._gutter or cell_len(self._caption()))
 
     def _places(self) -> list[int]:
-        """The bar that each cell of the chart belongs to."""
+        """Returns the number of the bar that each cell of the chart belongs to."""
         count, cells = len(self._histogram.bars), self._chart_cells
         return [cell * count // cells for cell in range(cells)]
 
@@ -363,7 +363,7 @@ class HistogramView(Widget, can_focus=True):
         return [cells[place] for place in self._places()]
 
     def _axis(self) -> list[Segment]:
-        """The two ends, and a pointer at the cursor's bar, which an end gives way to."""
+        """Returns the times of the two ends and a pointer at the cursor, which an end gives way to."""
         colours, bars, places = palette(self.app), self._histogram.bars, self._places()
         under = [cell for cell, place in enumerate(places) if place == self._cursor]
         at = under[len(under) // 2] if under else 0
@@ -409,7 +409,7 @@ class HistogramView(Widget, can_focus=True):
         return words if bar.read else f"{words}, {'partly' if bar.total else 'not'} read"
 
     def _caption(self) -> str:
-        """Beside the single line. Its width depends on the span and not on the bars, which depend on it."""
+        """Returns the text beside the single line. The bars fit round it, so its width ignores them."""
         if not (bars := self._histogram.bars):
             return ""
         if self._live:
@@ -421,7 +421,7 @@ class HistogramView(Widget, can_focus=True):
         return f" {dates if length >= _DATED_FROM_MS else times} {self._zone_name()}"
 
     def _time(self, timestamp_ms: int, *, dated: bool = True) -> str:
-        """As exact as the bars are, and with the date if they are not all on one day."""
+        """Returns a time as exact as the bars are, with the date if they are not all on one day."""
         bars, size = self._histogram.bars, self._histogram.bar_ms
         days = {iso(each, self._zone)[:10] for each in (bars[0].since_ms, bars[-1].until_ms)}
         clock = iso(timestamp_ms, self._zone)[11 : 23 if size < 1000 else 19 if size < 60_000 else 16]

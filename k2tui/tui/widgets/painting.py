@@ -76,7 +76,7 @@ def role_styles(palette: Palette) -> dict[Role, Style]:
 
 
 def paint(phrase: Phrase, width: int, styles: dict[Role, Style]) -> list[Segment]:
-    """Exactly `width` cells, padded or cut short. Neither the cut nor a colour splits a character."""
+    """Returns the phrase in exactly `width` cells. Neither the cut nor a colour splits a character."""
     if width <= 0:
         return []
     text, roles = phrase
@@ -107,7 +107,7 @@ def _by_whole_character(text: str, roles: list[Role]) -> list[Role]:
 def content_cell(
     record: Record, decoding: Decoding, filter: Filter, width: int, palette: Palette
 ) -> list[Segment]:
-    """Exactly `width` cells. A match that lies past the edge is brought into view."""
+    """Returns a record's content in exactly `width` cells, scrolled to a match that lies past the edge."""
     decoded = glance(record.content, record.headers, decoding)
     if decoded.kind is Kind.EMPTY:  # its headers are all that tells it from the next
         pairs = " ".join(map("=".join, record.headers.items()))
@@ -129,7 +129,7 @@ def content_cell(
 
 
 def marked(text: str, width: int, filter: Filter, palette: Palette, style: Style) -> list[Segment]:
-    """A header's or a field's value in exactly `width` cells."""
+    """Returns a header's or a field's value in exactly `width` cells, with its matches highlighted."""
     return paint(_value(text, width, filter, Role.PLAIN), width, role_styles(palette) | {Role.PLAIN: style})
 
 

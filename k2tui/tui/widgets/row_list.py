@@ -57,7 +57,7 @@ class _Lines(ScrollView, can_focus=False, inherit_bindings=False):
 
 
 class RowList(Vertical, Generic[Item], can_focus=True):
-    """Subclasses give `key`, `columns` and `cells`, and may give `note`, `sign` and `action_open`."""
+    """A table with a cursor. Subclasses give `key`, `columns` and `cells`, and perhaps `note` or `sign`."""
 
     DEFAULT_CSS = """
     RowList {
@@ -78,25 +78,25 @@ class RowList(Vertical, Generic[Item], can_focus=True):
         self._note = Static(classes="note")
 
     def key(self, item: Item) -> str:
-        """What the cursor holds on to when the list changes."""
+        """Returns what identifies the item, so that the cursor can keep it when the list changes."""
         raise NotImplementedError
 
     def columns(self, width: int) -> list[ListColumn]:
         raise NotImplementedError
 
     def cells(self, item: Item, width: int, colours: Palette) -> dict[str, Cell] | Cell:
-        """A cell for each column's title, or one for the whole line."""
+        """Returns a cell for each column's title, or one for the whole line."""
         raise NotImplementedError
 
     def sign(self, item: Item) -> str:
-        """A character before the line. Under the cursor it makes the arrow larger."""
+        """Returns a character to put before the line. Under the cursor it makes the arrow larger."""
         return ""
 
     def note(self) -> Content:
         return Content()
 
     def action_open(self) -> None:
-        """Enter, or a double click. In a dialog, it runs the dialog's `choose`."""
+        """Answers Enter or a double click. By default it runs the dialog's `choose` action."""
         self.call_later(self.run_action, "screen.choose")
 
     @property
@@ -111,7 +111,7 @@ class RowList(Vertical, Generic[Item], can_focus=True):
         self.redraw()
 
     def set_items(self, items: Sequence[Item], *, stay_on_top: bool = False) -> None:
-        """The cursor keeps its item. With `stay_on_top`, one on the first row keeps that row instead."""
+        """Replaces the rows. The cursor keeps its item or, with `stay_on_top`, its place on the first row."""
         place = self._cursor
         before = None if self.current is None or (stay_on_top and not place) else self.key(self.current)
         keys = [self.key(item) for item in items]

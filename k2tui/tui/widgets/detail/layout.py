@@ -30,7 +30,7 @@ _LONGEST_COLOURED = 20_000  # a row's colours depend on every quote before it on
 
 
 class Excerpt(NamedTuple):
-    """`source[start:end]`. It is only ever sliced a row at a time, since it may be megabytes."""
+    """The text `source[start:end]`, which is only ever sliced a row at a time, since it may be megabytes."""
 
     source: str
     start: int
@@ -48,31 +48,31 @@ class Excerpt(NamedTuple):
 
 
 class Lines:
-    """Each line has a number. Numbers rise, but need not be consecutive."""
+    """Content as lines, each a label and a value. Their numbers rise, but need not be consecutive."""
 
     text = ""  # what the lines are parts of, if there is one such text
 
     def is_folded(self, line: int) -> bool:
-        """A folded line takes one row, and hides any lines within it."""
+        """Whether the line is folded, so that it takes one row and hides the lines within it."""
         return False
 
     def walk(self, start: int) -> Iterator[int | None]:
-        """The lines that no fold hides, from `start` on. None is a pause in a long search for the next."""
+        """Yields the lines that no fold hides, from `start` on, and None as a pause in a long search."""
         raise NotImplementedError
 
     def value(self, line: int) -> Excerpt:
         raise NotImplementedError
 
     def indent(self, line: int, width: int) -> int:
-        """The cells before the value."""
+        """Returns the number of cells before the value."""
         return 0
 
     def label(self, line: int, width: int, filter: Filter) -> Phrase:
-        """What fills the indent on the line's first row."""
+        """Returns what fills the indent on the line's first row."""
         return _NOTHING
 
     def margin(self, line: int, width: int) -> Phrase:
-        """What fills the indent on its other rows."""
+        """Returns what fills the indent on the line's other rows."""
         return Phrase.of(" " * self.indent(line, width))
 
 
@@ -90,7 +90,7 @@ class NoteLines(Lines):
 
 
 class PlainLines(Lines):
-    """A line's number is its offset in the text."""
+    """The lines of a text. A line's number is its offset in the text."""
 
     def __init__(self, text: str, *, is_json: bool = False) -> None:
         self.text = text
@@ -185,7 +185,7 @@ class TreeLines(Lines):
         return Phrase.of(guides.ljust(self.indent(line, width)), Role.GUIDE)
 
     def _key_width(self, parent: int) -> int:
-        """The width that lines up the values of a branch's first fields."""
+        """Returns the width of key that lines up the values of a branch's first fields."""
         if parent not in self._key_widths:
             widths = (
                 cell_len(_key(self.outline.node(child))) for child in self.outline.children(parent, _STEP)
@@ -260,7 +260,7 @@ class LineRows:
         return Position(self._lines[row], self._starts[row])
 
     def row_at(self, place: Position) -> int:
-        """The last row so far that starts at or before `place`."""
+        """Returns the last row so far that starts at or before `place`."""
         first, after = bisect_left(self._lines, place.line), bisect_right(self._lines, place.line)
         if first == after:
             return max(first - 1, 0)
@@ -319,7 +319,7 @@ def _is_tiny(value: Excerpt) -> bool:
 
 
 def _phrase(value: Excerpt, before: int, start: int, stop: int, after: int, filter: Filter) -> Phrase:
-    """`start` to `stop`, coloured with its neighbours in view, so that a match may span rows."""
+    """Returns `start` to `stop`, coloured with the rows around it in view, so that a match may span rows."""
     source = value.source
     head, body = value.shown(source[before:start]), value.shown(source[start:stop])
     text = head + body + value.shown(source[stop:after])
@@ -337,7 +337,7 @@ def _phrase(value: Excerpt, before: int, start: int, stop: int, after: int, filt
 
 
 def _end_of_row(value: Excerpt, start: int, room: int) -> int:
-    """Where the row from `start` ends: after a space if one is near, and never inside a character."""
+    """Returns where the row from `start` ends: after a space if one is near, never inside a character."""
     has_escapes = value.resolves or value.role is None
     stop = min(value.end, start + room)
     text = value.source[start : min(value.end, stop + 1)]
@@ -394,7 +394,7 @@ class HexRows:
         self._per_row = next(fitting, 4)
 
     def grow(self) -> None:
-        """Every row's place is known from the start."""
+        """Does nothing, since every row's place is known from the start."""
 
     def place(self, row: int) -> Position:
         return Position(0, row * self._per_row)
@@ -418,7 +418,7 @@ class HexRows:
         return Phrase.joined(Phrase.of(f"{start:0{self._digits}x}  ", Role.MUTED), numbers, padding, *letters)
 
     def _matched(self, start: int, filter: Filter) -> set[int]:
-        """The offsets of the bytes near `start` that the filter's text matches."""
+        """Returns the offsets of the bytes near `start` that the filter's text matches."""
         before = max(start - 64, 0)
         text = self._data[before : start + self._per_row + 64].decode(errors="surrogateescape")
         matched: set[int] = set()

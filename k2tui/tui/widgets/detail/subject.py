@@ -39,7 +39,7 @@ class Member:
 
     @property
     def field(self) -> Field:
-        """In any element of a list, since other records hold theirs in another order."""
+        """Its path through any element of a list, since other records hold theirs in another order."""
         return Field.json(in_any_element(self.outline.path(self.index)))
 
     @property
@@ -57,14 +57,14 @@ class Member:
         return self.outline.text[self.outline.node(self.index).start] == '"'
 
     def term(self, negate: bool) -> str:
-        """For an object or a list, the term asks only that it is there."""
+        """Returns a filter term for this value. For an object or a list, it asks only that it is there."""
         if self.outline.node(self.index).is_branch:
             return term(self.field, None, negate=negate)
         text = self.text
         return _term(self.field, NULL_STRING if self._is_string and text == "null" else text, negate)
 
     def toggled_in(self, decoding: Decoding) -> Decoding:
-        """Starts to decode this field, or stops decoding it or the field that it lies in."""
+        """Returns `decoding` with this field decoded too or, if it or a field around it is, no longer."""
         path = self.outline.path(self.index)
         around = [known for known in decoding.unwrap if _lies_in(path, known)]
         innermost = max(around, key=len, default=None)
@@ -88,7 +88,7 @@ def _term(field: Field, value: str, negate: bool) -> str:
 
 
 def content_to_copy(record: Record, decoding: Decoding | None) -> tuple[str, str]:
-    """The text, and what to call it. Bytes that are not text, or have no `decoding`, go as base64."""
+    """Returns the text and what to call it. Bytes that are not text, or have no `decoding`, are base64."""
     if decoding:
         decoded = decode(record.content, record.headers, replace(decoding, unwrap=()))
         is_whole = decoded.complete or not decoded.steps

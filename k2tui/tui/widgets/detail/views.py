@@ -144,7 +144,7 @@ class RowsView(ScrollView, can_focus=True, inherit_bindings=False):
         self.refresh()
 
     def action_find(self, step: int) -> None:
-        """Lines are wrapped first, so that no match lies out of sight."""
+        """Goes to the next match or the one before. It wraps lines first, so that none is hidden."""
         if self.filter.is_empty:
             self.notify("There is no filter to find matches of.", timeout=2)
             return
@@ -184,7 +184,7 @@ class RowsView(ScrollView, can_focus=True, inherit_bindings=False):
         return strip.apply_style(self._page + colours.cursor if at_cursor else self._page)
 
     def _start(self, job: LayoutJob, sought: Position | None = None) -> None:
-        """Sets aside any other job: the user's last key is what counts."""
+        """Starts `job` in place of any other, since the user's last key is what counts."""
         self._job, self._sought = job, sought
         self._work()
 
@@ -205,7 +205,7 @@ class RowsView(ScrollView, can_focus=True, inherit_bindings=False):
         self._work()
 
     def _measure(self) -> None:
-        """A new size makes Textual lay the screen out again, so records that fit all claim the same."""
+        """Sets the height to scroll through. Records that fit all claim the same, to save a layout."""
         fills_pane = not self.styles.is_auto_height
         size = Size(self._width + 1, max(len(self.rows), self.size.height if fills_pane else 0))
         if size != self.virtual_size:
@@ -263,7 +263,7 @@ class RowsView(ScrollView, can_focus=True, inherit_bindings=False):
             yield
 
     def _has_match(self) -> Generator[None, None, bool]:
-        """Searches the text as it is stored, which is a hundred times quicker than drawing its rows."""
+        """Whether the whole text has a match, which is far quicker to find out than by drawing its rows."""
         text = self.rows.source
         for start in range(0, len(text), _PIECE):
             if highlights(self.filter, text[max(start - 1000, 0) : start + _PIECE]):
@@ -419,13 +419,13 @@ class HeadersView(RowsView):
         return self._headers[place.line] if self._headers and (place := self.place) else None
 
     def show_headers(self, headers: dict[str, str]) -> None:
-        """In the order sent, except that the reason for a dead letter comes first."""
+        """Shows the headers in the order sent, except that the reason for a dead letter comes first."""
         self._headers = [Header(name, headers[name]) for name in sorted(headers, key=_WHY_DEAD.__ne__)]
         self.display = bool(headers)
         self.show(LineRows(HeaderLines(self._headers, self._unwrapped)))
 
     def toggle_unwrap(self, header: Header) -> None:
-        """It changes only what is shown here: filters see a header as it was sent."""
+        """Shows the header decoded, or stops. Filters still see it as it was sent."""
         if header.name not in self._unwrapped and not unwrap_string(header.text, limit=1):
             raise UsageError("This header holds neither base64 nor JSON.")
         self._unwrapped ^= {header.name}
