@@ -38,8 +38,12 @@ class Diff(NamedTuple):
     notes: list[str]
 
 
-def compare(left: Record, right: Record, decoding: Decoding) -> Diff:
-    sides = [decode(record.content, record.headers, decoding) for record in (left, right)]
+def compare(left: Record, right: Record, decoding: Decoding, other: Decoding | None = None) -> Diff:
+    """`other` is the right record's decoding, where that is from another stream."""
+    sides = [
+        decode(left.content, left.headers, decoding),
+        decode(right.content, right.headers, other or decoding),
+    ]
     if all(side.has_fields or side.events for side in sides):
         unit, (ours, theirs) = "field", (_first(_fields(side)) for side in sides)
     elif any(side.kind is Kind.BINARY for side in sides):

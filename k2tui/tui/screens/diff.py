@@ -123,10 +123,11 @@ class DiffDialog(Dialog[None]):
         Binding("u,space", "toggle_same", "Hide or show what is the same"),
     ]
 
-    def __init__(self, left: tuple[str, Record], right: tuple[str, Record], decoding: Decoding) -> None:
+    def __init__(self, left: tuple[str, Record], right: tuple[str, Record], *decodings: Decoding) -> None:
+        """`decodings` are one for both records, or one for each."""
         super().__init__("Compare two records", None, classes="-full")
         self._titles, self._records = (left[0], right[0]), (left[1], right[1])
-        self._decoding = decoding
+        self._decodings = decodings
         self._diff: Diff | None = None
         self._hides_same = False
 
@@ -142,7 +143,7 @@ class DiffDialog(Dialog[None]):
         self._show()
 
     async def _compare(self) -> None:
-        self._diff = diff = await asyncio.to_thread(compare, *self._records, self._decoding)
+        self._diff = diff = await asyncio.to_thread(compare, *self._records, *self._decodings)
         self._hides_same = len(diff.content) > 100
         counts = [_count(diff.headers, "header"), _count(diff.content, diff.unit)]
         lines = [safe(" · ".join(counts)), *(safe(note, "$text-warning") for note in diff.notes)]
