@@ -15,7 +15,6 @@ from k2tui.reading import Phase, Progress
 from k2tui.units import format_duration, format_price, format_size, iso, plural
 
 _EVERY_S = 0.1
-_RETRY_NOTICE_EVERY_S = 10
 _BAR_CELLS = 16
 
 
@@ -51,21 +50,24 @@ class ProgressLine:
             self._is_hidden = False
 
     async def follow(self, title: str, snapshot: Callable[[], Progress]) -> NoReturn:
-        retry_told_at, is_troubled, is_live = -math.inf, False, False
+        retrying = _Notice(self.say, "K2 is answering again.", after_s=0, every_s=10)
+        behind = _Notice(self.say, f"Caught up with {title}.", after_s=2, every_s=30)
+        waiting = _Notice(self.say, after_s=2, every_s=math.inf)
+        was_live = False
         while True:
             await asyncio.sleep(_EVERY_S)
-            progress, now = snapshot(), time.monotonic()
-            if progress.trouble and now - retry_told_at > _RETRY_NOTICE_EVERY_S:
-                self.say(f"Retrying: {progress.trouble.message}")
-                retry_told_at, is_troubled = now, True
-            elif is_troubled and not progress.trouble:
-                self.say("K2 is answering again.")
-                is_troubled = False
-            if progress.phase is Phase.LIVE and not is_live and self.is_watched:
-                self.say(f"Following {title}. Ctrl+C stops.")
-            is_live = progress.phase is Phase.LIVE
-            if not is_live:
+            progress = snapshot()
+            retrying.update(f"Retrying: {progress.trouble.message}" if progress.trouble else "")
+            behind.update(_behind(title, progress) if progress.behind else "")
+            unread = (
+                f"K2 is sending nothing, although by its lag up to {progress.unread:,} records are unread."
+            )
+            waiting.update(f"Waiting: {unread}" if progress.unread else "")
+            if progress.phase is not Phase.LIVE:
                 self.show(_bar(progress))
+            elif self.is_watched and not was_live:
+                self.say(f"Following {title}. Ctrl+C stops.")
+            was_live = progress.phase is Phase.LIVE
 
     def _draw(self, text: str) -> None:
         with suppress(OSError):
@@ -73,6 +75,32 @@ class ProgressLine:
             # Spaces erase the rest, since an old Windows console would print an escape sequence.
             print(f"\r{text.ljust(self._drawn)[:width]}\r", end="", file=sys.stderr, flush=True)
         self._drawn = len(text)
+
+
+class _Notice:
+    """Tells of a state once it has lasted a while, again now and then, and when it is over."""
+
+    def __init__(self, say: Callable[[str], None], over: str = "", *, after_s: float, every_s: float) -> None:
+        self._say, self._over, self._after_s, self._every_s = say, over, after_s, every_s
+        self._since: float | None = None
+        self._next_at = -math.inf
+        self._was_told = False
+
+    def update(self, text: str) -> None:
+        now = time.monotonic()
+        self._since = (self._since or now) if text else None
+        if self._since and now >= max(self._since + self._after_s, self._next_at):
+            self._say(text)
+            self._next_at, self._was_told = now + self._every_s, True
+        elif self._was_told and not text:
+            self._was_told = False
+            if self._over:
+                self._say(self._over)
+
+
+def _behind(title: str, progress: Progress) -> str:
+    place = "" if progress.newest_ms is None else f" The newest so far is from {iso(progress.newest_ms)}."
+    return f"Behind: records are coming to {title} faster than they can be read.{place}"
 
 
 def _bar(progress: Progress) -> str:
@@ -86,6 +114,8 @@ def _bar(progress: Progress) -> str:
         parts.append(plural(progress.records, "record"))
     if progress.seconds_left is not None:
         parts.append(f"{format_duration(progress.seconds_left)} left")
+    if progress.phase is Phase.SKIPPING:
+        parts.append(format_price(progress.billed_bytes))
     if progress.reached_ms is not None:
         parts.append(f"at {iso(progress.reached_ms)[:16]}Z")
     if progress.rate:

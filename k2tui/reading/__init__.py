@@ -1,10 +1,9 @@
 """Reads a stream through a temporary subscription: each record once, in log order. Start at reader.py."""
 
-from k2tui.reading.ending import END_OF_FILE, THE_LIMIT
 from k2tui.reading.plan import MARGIN_MS, MemoryBudget, Plan, Source, Tuning
-from k2tui.reading.progress import Phase, Progress
+from k2tui.reading.progress import END_OF_FILE, THE_LIMIT, Phase, Progress
 from k2tui.reading.reader import Reader
-from k2tui.reading.sifting import Sink
+from k2tui.reading.sink import Sink
 
 __all__ = [
     "END_OF_FILE",

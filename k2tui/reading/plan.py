@@ -1,4 +1,4 @@
-"""What to read, from where, and at what pace."""
+"""What to read, from where, and within what limits."""
 
 import time
 from collections.abc import Awaitable, Callable
@@ -9,8 +9,10 @@ from k2tui.api import MAX_BATCH_RECORDS, Backoff, StreamClient
 from k2tui.model import Lag, Window
 from k2tui.temporary import TempResources
 
-# K2 settles the order of records after stamping them. We trust no timestamp to be further out of place.
+# K2 settles the order of records after stamping them. No timestamp is trusted to be closer to its place.
 MARGIN_MS = 300_000
+# The margin that serves where more is known, or where MARGIN_MS would stop a dense stream altogether.
+CLOSE_MARGIN_MS = 30_000
 SHORTEST_RETENTION_S = 3600
 
 
@@ -18,7 +20,7 @@ class Plan(Struct, frozen=True):
     window: Window = Window()
     replay: bool = False  # start at the oldest record, and not at the next to come
     follow: bool = True  # go on into the tail
-    skip: bool = True  # trust timestamps to say which batches need not be read
+    skip: bool = True  # trust timestamps to say which batches need not be read, and in what order they lie
 
 
 class Source(Struct, frozen=True):
@@ -29,23 +31,31 @@ class Source(Struct, frozen=True):
     retention_seconds: int | None = None
 
 
-class MemoryBudget:
-    """The bytes of replies that reads may hold at once. Reads that are given the same budget share it."""
-
-    def __init__(self, size: int = 30_000_000) -> None:
-        self.size = size
-
-
 class Tuning(Struct, frozen=True):
-    """Times are in seconds."""
+    """A read's limits and waits. Times are in seconds."""
 
     batch_records: int = MAX_BATCH_RECORDS
-    bytes_in_flight: int = 30_000_000
+    leases: int = 120  # of K2's 128, which leaves room for consumes that are carried out late
     backoff: Backoff = Backoff(first=0.02, longest=3)
-    patience: float = 900  # a read that is meant to end gives up on K2 after this long
+    patience: float = 900  # a read that is meant to end gives up on a request after this long
     poll: Backoff = Backoff(first=0.1, longest=0.5, jitter=max)
-    quiet: float = 1.1  # of empty replies ends a replay
-    quiet_despite_lag: float = 10
-    slow_round_trip: float = 0.01  # from here on it pays to ask for batches side by side
-    sifting: float = 0.025  # about what a full batch takes
+    # For how long replies must be empty before a replay ends. Delivery takes 7.5 s at p99.
+    quiet_at_zero_lag: float = 2
+    quiet_without_lag: float = 10
+    quiet_despite_lag: float = 30
     clock: Callable[[], float] = time.time  # the wall clock, since it alone runs on while a laptop sleeps
+
+
+class MemoryBudget:
+    """The most bytes of replies that reads may hold. Those that are replaying get equal shares.
+
+    A read takes less when less keeps it busy, and may always hold one batch, so none waits for another.
+    """
+
+    def __init__(self, size: int = 150_000_000) -> None:
+        self.size = size
+        self.replays: set[object] = set()
+
+    @property
+    def share(self) -> float:
+        return self.size / max(len(self.replays), 1)

@@ -1,8 +1,11 @@
-"""How far a read has come: the reader's running counts, and the frozen picture that users are shown."""
+"""How far a read has come: the running counts, which steer nothing, and the picture that users are shown."""
 
 import time
 from collections import deque
+from collections.abc import Sequence
 from enum import StrEnum
+from functools import reduce
+from operator import and_
 
 from msgspec import Struct
 
@@ -11,26 +14,37 @@ from k2tui.model import Gap, Window
 from k2tui.reading.plan import SHORTEST_RETENTION_S, Plan
 from k2tui.units import plural
 
+# Why a read has ended.
+END_OF_STREAM = "reached the end of the stream"
+THE_PRESENT = "reached the moment that it began"
+END_OF_WINDOW = "reached the end of the window"
+END_OF_FILE = "reached the end of the file"
+THE_LIMIT = "reached the limit"
+THE_SILENCE = "gave up waiting for K2"
+
 _RATE_OVER_S = 5.0
 
 
 class Phase(StrEnum):
+    """From the least advanced to the most."""
+
+    FAILED = "failed"
+    STOPPED = "stopped"
     STARTING = "starting"
     SKIPPING = "skipping"
     REPLAYING = "replaying"
     LIVE = "live"
-    STOPPED = "stopped"
     FINISHED = "finished"
-    FAILED = "failed"
 
 
 class Progress(Struct, frozen=True):
     phase: Phase = Phase.STARTING
     trouble: ServiceError | None = None  # what is being retried
     behind: bool = False  # live, but records come faster than they are read
+    unread: int = 0  # replies are empty, although lag says that so many records may be left
     records: int = 0
     bytes: int = 0  # downloaded
-    billed_bytes: int = 0  # an estimate of the record data asked for, skipped batches included
+    billed_bytes: int = 0  # the record data asked for. That of skipped batches is an estimate
     rate: float = 0  # records a second, lately
     reached_ms: int | None = None  # the newest timestamp passed, also while skipping
     newest_ms: int | None = None  # that of the newest record delivered
@@ -46,17 +60,46 @@ class Progress(Struct, frozen=True):
     def shortfall(self) -> str:
         """Says what the records so far may lack. It is empty only when they are all that was asked for."""
         sentences = []
-        if self.gaps:
-            sentences.append(
-                f"The read had {plural(len(self.gaps), 'gap')}: records may be missing or repeated."
-            )
+        if gaps := len(self.gaps):
+            sentences.append(f"The read had {plural(gaps, 'gap')}: records may be missing or repeated.")
+        has_caught_up = self.phase is Phase.LIVE and not (self.behind or self.trouble)
         if self.phase is Phase.FAILED:
             sentences.append("The read failed, so later records are left out.")
-        elif self.phase is not Phase.FINISHED and (
-            self.phase is not Phase.LIVE or self.behind or self.trouble
-        ):
+        elif self.phase is not Phase.FINISHED and not has_caught_up:
             sentences.append("The read has not reached its end, so later records are left out.")
         return " ".join(sentences)
+
+    @classmethod
+    def total(cls, reads: Sequence["Progress"]) -> "Progress":
+        """Returns several reads as one, which has come as far as the least advanced of them."""
+        if len(reads) <= 1:
+            return reads[0] if reads else cls()
+        phase = min((read.phase for read in reads), key=list(Phase).index)
+        slowest = [read for read in reads if read.phase is phase]
+        windows = [read.covered for read in reads if read.covered]
+        return cls(
+            phase=phase,
+            trouble=next((read.trouble for read in reads if read.trouble), None),
+            behind=any(read.behind for read in reads),
+            unread=sum(read.unread for read in reads),
+            records=sum(read.records for read in reads),
+            bytes=sum(read.bytes for read in reads),
+            billed_bytes=sum(read.billed_bytes for read in reads),
+            rate=sum(read.rate for read in reads),
+            reached_ms=min(
+                (read.reached_ms for read in slowest if read.reached_ms is not None), default=None
+            ),
+            newest_ms=max((read.newest_ms for read in reads if read.newest_ms is not None), default=None),
+            fraction=min((read.fraction for read in slowest if read.fraction is not None), default=None),
+            seconds_left=max((read.seconds_left or 0 for read in slowest), default=0) or None,
+            skipped_batches=sum(read.skipped_batches for read in reads),
+            covered=_unless_empty(reduce(and_, windows)) if windows else None,
+            gaps=tuple(gap for read in reads for gap in read.gaps),
+            ending=" or ".join(dict.fromkeys(read.ending for read in reads))
+            if phase is Phase.FINISHED
+            else "",
+            error=next((read.error for read in reads if read.error), None),
+        )
 
 
 class Meter:
@@ -68,14 +111,15 @@ class Meter:
         self.phase = Phase.STARTING
         self.trouble: ServiceError | None = None
         self.behind = False
-        self.records = self.bytes = self.billed_bytes = self.skipped_batches = 0
+        self.records = self.bytes = self.billed_bytes = self.skipped_batches = self.unread = 0
         self.gaps: tuple[Gap, ...] = ()
         self.expected_records: int | None = None
         self.began_ms: int | None = None  # by K2's clock
-        self.oldest_ms: int | None = None  # in the stream
-        self.reached_ms: int | None = None
+        self.created_ms: int | None = None  # of the latest subscription
         self.newest_ms: int | None = None
         self.read_to_ms: int | None = None  # all records before this have been delivered
+        self._oldest_ms: int | None = None  # in the stream
+        self._reached_ms: int | None = None
         self._recent: deque[tuple[float, int, float | None]] = deque()  # time, records and fraction
 
     def enter(self, phase: Phase) -> None:
@@ -84,17 +128,20 @@ class Meter:
             self._recent.clear()
             self._sample()
 
-    def pass_over(self, oldest_ms: int, newest_ms: int) -> None:
-        self.oldest_ms = oldest_ms if self.oldest_ms is None else min(oldest_ms, self.oldest_ms)
-        self.reached_ms = _later(newest_ms, self.reached_ms)
-        self._sample()
+    def note_created(self, created_ms: int) -> None:
+        self.began_ms, self.created_ms = self.began_ms or created_ms, created_ms
 
     def deliver(self, records: int, newest_ms: int | None) -> None:
         self.records += records
         self.newest_ms = newest_ms
 
-    def read_to(self, timestamp_ms: int) -> None:
-        self.read_to_ms = _later(timestamp_ms, self.read_to_ms)
+    def advance(self, read_to_ms: int | None, passed: tuple[int, int] | None = None) -> None:
+        if passed:
+            oldest_ms, newest_ms = passed
+            self._oldest_ms = oldest_ms if self._oldest_ms is None else min(oldest_ms, self._oldest_ms)
+            self._reached_ms = _later(newest_ms, self._reached_ms)
+        if read_to_ms is not None:
+            self.read_to_ms = _later(read_to_ms, self.read_to_ms)
         self._sample()
 
     def snapshot(self, *, stopped: bool, ending: str, error: K2tuiError | None) -> Progress:
@@ -108,11 +155,12 @@ class Meter:
             phase=phase,
             trouble=self.trouble if running else None,
             behind=self.behind and phase is Phase.LIVE,
+            unread=self.unread if running else 0,
             records=self.records,
             bytes=self.bytes,
             billed_bytes=self.billed_bytes,
             rate=rate,
-            reached_ms=self.reached_ms,
+            reached_ms=self._reached_ms,
             newest_ms=self.newest_ms,
             fraction=fraction,
             seconds_left=seconds_left,
@@ -130,7 +178,7 @@ class Meter:
             self._recent.popleft()
 
     def _pace(self, fraction: float | None) -> tuple[float, float | None]:
-        """Records a second, and the seconds left."""
+        """Returns the records a second, and the seconds left."""
         if not self._recent:
             return 0, None
         then, records_then, fraction_then = self._recent[0]
@@ -145,13 +193,13 @@ class Meter:
             return None
         if self.expected_records and window == Window() and self.phase is Phase.REPLAYING:
             return min(self.records / self.expected_records, 1)
-        if self.reached_ms is None:
+        if self._reached_ms is None:
             return None
-        span = Window(self.oldest_ms, self.began_ms)
+        span = Window(self._oldest_ms, self.began_ms)
         span &= Window(None, window.since_ms) if self.phase is Phase.SKIPPING else window
         if span.since_ms is None or span.until_ms is None or span.until_ms <= span.since_ms:
             return None
-        return min(max((self.reached_ms - span.since_ms) / (span.until_ms - span.since_ms), 0), 1)
+        return min(max((self._reached_ms - span.since_ms) / (span.until_ms - span.since_ms), 0), 1)
 
     def _covered(self, *, open_ended: bool) -> Window | None:
         if self.read_to_ms is None or self.began_ms is None:
@@ -160,11 +208,14 @@ class Meter:
         if self._plan.replay:
             if self._plan.window.since_ms is not None:
                 start -= self._retention_ms  # from here on, time with no record was quiet, not expired
-            if self.oldest_ms is not None:
-                start = min(start, self.oldest_ms)
-        covered = Window(start, None if open_ended else self.read_to_ms) & self._plan.window
-        since, until = covered.since_ms, covered.until_ms
-        return None if since is not None and until is not None and until <= since else covered
+            if self._oldest_ms is not None:
+                start = min(start, self._oldest_ms)
+        return _unless_empty(Window(start, None if open_ended else self.read_to_ms) & self._plan.window)
+
+
+def _unless_empty(window: Window) -> Window | None:
+    since, until = window.since_ms, window.until_ms
+    return None if since is not None and until is not None and until <= since else window
 
 
 def _later(timestamp_ms: int, other_ms: int | None) -> int:

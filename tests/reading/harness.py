@@ -104,10 +104,11 @@ class Rig:
             stream.id, self.k2.token, self.k2.endpoint(stream), retry=RetryPolicy(50, QUICK)
         )
         self._closing.push_async_exit(client)
-        quick = {"backoff": QUICK, "poll": Backoff(0.002, 0.01), "quiet": 0.3, "quiet_despite_lag": 0.5}
+        quick = {"backoff": QUICK, "poll": Backoff(0.002, 0.01), "quiet_at_zero_lag": 0.05}
+        quick |= {"quiet_without_lag": 0.3, "quiet_despite_lag": 30}
         quick |= {"batch_records": 10, "clock": lambda: time.time() + self._slept}
         source = Source(self.run, client, lag, retention_seconds=stream.settings["retention_seconds"])
-        read = Read(source, plan, Tuning(sifting=1e-6, **quick | tuning))
+        read = Read(source, plan, Tuning(**quick | tuning))
         self._closing.push_async_callback(_end, read.task)
         return read
 

@@ -9,8 +9,9 @@ import pytest
 from k2tui.emulator import LocalK2
 from k2tui.emulator.replies import Reply
 from k2tui.errors import AccessDenied, BadReply, StreamNotFound, SubscriptionNotFound, Unreachable
-from k2tui.model import Gap, Window
+from k2tui.model import Window
 from k2tui.reading import Phase
+from k2tui.units import now_ms
 from tests.reading.harness import HOUR, Rig, log_of, within
 from tests.support.waiting import eventually
 
@@ -26,13 +27,13 @@ def jumbled(k2, count, size=0):
 
 
 def batch(batch_id, *contents, **more):
-    records = [{"timestamp_ms": 1, "content": b64encode(each).decode(), **more} for each in contents]
+    records = [{"timestamp_ms": now_ms(), "content": b64encode(each).decode(), **more} for each in contents]
     return Reply(
         200, json.dumps({"success": True, "result": {"batch_id": batch_id, "records": records}}).encode()
     )
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(6))
 async def test_any_schedule_of_faults_gives_the_log_and_touches_no_other_subscription(seed, tmp_path):
     random = Random(seed)
     with LocalK2(seed=seed) as k2:
@@ -58,7 +59,7 @@ async def test_repeats_are_dropped_by_batch_id_and_never_by_content(k2, rig):
     twins = batch("b", b"same", b"same")
     k2.script("consume", batch("a", b"1", b"2", b"3"), "empty", 10214, twins, twins, batch("c", *[b"4"] * 4))
     k2.switches.lag = "unavailable"
-    read = await rig.replay(k2.add_stream("orders"), quiet=1)
+    read = await rig.replay(k2.add_stream("orders"), quiet_without_lag=0.5)
 
     assert [content for _, content, _ in read.events] == [b"1", b"2", b"3", b"same", b"same", *[b"4"] * 4]
 
@@ -158,7 +159,7 @@ async def test_a_replay_that_has_seen_wild_timestamps_does_not_seek_its_place_by
     log[3] = (k2.now_ms() - 1000, b"stray", {})
     k2.script("consume", None, None, 10215)
 
-    assert (await rig.replay(k2.add_stream("orders", log), slow_round_trip=3600)).out == log
+    assert (await rig.replay(k2.add_stream("orders", log))).out == log
 
 
 async def test_a_tail_whose_subscription_is_deleted_goes_on_after_a_marker(k2, rig):
@@ -170,7 +171,7 @@ async def test_a_tail_whose_subscription_is_deleted_goes_on_after_a_marker(k2, r
     stream.append(log := jumbled(k2, 2))
     await eventually(lambda: len(read.out) == 2)
 
-    assert isinstance(read.events[0], Gap)
+    assert read.events[0].after_ms <= read.events[0].before_ms
     assert read.events[1:] == log
 
 

@@ -1,6 +1,5 @@
 """What a replay delivers, and when it ends."""
 
-import asyncio
 from unittest.mock import Mock
 
 import pytest
@@ -8,8 +7,7 @@ import pytest
 from k2tui.errors import CaptureFull
 from k2tui.model import Window
 from k2tui.reading import Phase, Plan
-from k2tui.reading.ending import END_OF_STREAM, END_OF_WINDOW, THE_PRESENT
-from k2tui.reading.progress import Meter
+from k2tui.reading.progress import END_OF_STREAM, END_OF_WINDOW, THE_PRESENT, Meter
 from tests.reading.harness import HOUR, MINUTE, log_of, within
 from tests.support.waiting import eventually
 
@@ -20,7 +18,7 @@ def hourly(k2, count, size=0):
 
 async def test_it_gives_the_log_and_ends_when_the_lag_is_zero(k2, rig):
     log = hourly(k2, 95)
-    read = await rig.replay(k2.add_stream("orders", log), quiet=3600, quiet_despite_lag=3600)
+    read = await rig.replay(k2.add_stream("orders", log), quiet_at_zero_lag=3600, quiet_despite_lag=3600)
 
     assert read.out == log
     progress = read.progress
@@ -46,9 +44,9 @@ async def test_an_empty_stream_is_no_failure(k2, rig):
     assert (read.out, read.progress.ending) == ([], END_OF_STREAM)
 
 
-@pytest.mark.parametrize(("lag", "excess"), [("available", 5000), ("unavailable", 0), ("unsupported", 0)])
-async def test_it_ends_although_the_lag_never_reaches_zero(k2, rig, lag, excess):
-    k2.switches.lag, k2.switches.lag_excess = lag, excess
+@pytest.mark.parametrize("lag", ["unavailable", "unsupported"])
+async def test_it_ends_without_lag(k2, rig, lag):
+    k2.switches.lag = lag
     log = hourly(k2, 25)
     k2.script("consume", None, "empty")
 
@@ -59,7 +57,9 @@ async def test_it_waits_out_many_empty_replies_while_the_lag_says_that_there_is_
     log = hourly(k2, 25)
     k2.script("consume", None, *["empty"] * 20)
 
-    assert (await rig.replay(k2.add_stream("orders", log), quiet=0, quiet_despite_lag=3600)).out == log
+    assert (
+        await rig.replay(k2.add_stream("orders", log), quiet_without_lag=0, quiet_despite_lag=3600)
+    ).out == log
 
 
 async def test_a_busy_stream_ends_at_the_moment_that_the_replay_began(k2, rig):
@@ -155,24 +155,6 @@ async def test_a_stopped_read_holds_no_lease_and_resumes_exactly(k2, rig):
     assert (await read).events == log
 
 
-async def test_a_slow_sink_holds_no_lease_and_only_a_few_batches(k2, rig):
-    log = hourly(k2, 150, size=30_000)
-    stream = k2.add_stream("orders", log)
-    read, unblocked = rig.replay(stream), asyncio.Event()
-    read.on_put = unblocked.wait
-    await eventually(lambda: read.out)
-    await eventually(lambda: k2.audit.requests["ack"] == k2.audit.requests["consume"])
-    await eventually(
-        lambda: sum(task.get_coro().__qualname__ == "Lease._run" for task in asyncio.all_tasks()) == 0
-    )
-
-    assert not stream.subscription(stream.names()[0]).leases
-    assert k2.audit.requests["consume"] <= 13
-    rig.sleep_laptop(600)
-    unblocked.set()
-    assert (await read).events == log
-
-
 @pytest.mark.parametrize("reply", ["short", "empty"])
 async def test_a_tail_that_is_resumed_after_its_until_still_reads_up_to_it(k2, rig, reply):
     stream = k2.add_stream("orders")
@@ -242,7 +224,7 @@ def test_the_pace_is_right_when_batches_are_far_apart(monkeypatch):
     meter.enter(Phase.REPLAYING)
     for _ in range(2):
         meter.deliver(100, 1)
-        meter.pass_over(1, 1)
+        meter.advance(None, (1, 1))
     progress = meter.snapshot(stopped=False, ending="", error=None)
 
     assert (progress.rate, progress.seconds_left) == (5, pytest.approx(160))

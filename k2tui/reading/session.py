@@ -1,0 +1,239 @@
+"""Drives a scheduler on one subscription: makes its requests, and reports what comes of them."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
+from functools import partial
+from typing import Any, Self, TypeVar
+
+from k2tui.api import RetryPolicy
+from k2tui.api.transport import Reply
+from k2tui.api.wire import HEAD_BYTES, Head, read_head
+from k2tui.errors import LeaseLost, ServiceError
+from k2tui.model import Lag
+from k2tui.reading.ordering import BatchLease
+from k2tui.reading.plan import Tuning
+from k2tui.reading.progress import Meter, Phase
+from k2tui.reading.scheduler import Ack, Consume, Extend, FindOldest, MeasureLag, Scheduler
+from k2tui.reading.sequencer import ReadOutput
+from k2tui.reading.sink import DecodedBatch
+from k2tui.temporary import TemporarySubscription
+
+T = TypeVar("T")
+
+_LAG_TIMEOUT_S = 3
+
+
+class Retrier:
+    """Retries while `patience` lasts, and keeps the trouble on show until every request gets through."""
+
+    def __init__(self, meter: Meter, tuning: Tuning, patience: float) -> None:
+        self._meter = meter
+        self._policy = RetryPolicy(attempts=None, backoff=tuning.backoff)
+        self._patience = patience
+        self._failing: set[object] = set()
+
+    async def __call__(self, attempt: Callable[[], Awaitable[T]]) -> T:
+        clock = asyncio.get_running_loop().time
+        deadline = clock() + self._patience
+
+        def note(error: ServiceError) -> None:
+            if clock() > deadline:
+                raise error
+            self._meter.trouble = error
+            self._failing.add(note)
+
+        try:
+            return await self._policy.run(attempt, note)
+        finally:
+            self._failing.discard(note)
+            if not self._failing:
+                self._meter.trouble = None
+
+
+class ReadSession:
+    """Owns every task of a subscription. Leaving the block cancels whatever it has in flight.
+
+    Requests go on while the caller is busy with an output, so a slow sink lets no lease expire.
+    """
+
+    def __init__(
+        self,
+        subscription: TemporarySubscription,
+        scheduler: Scheduler,
+        meter: Meter,
+        retry: Retrier,
+        *,
+        decode: Callable[[bytearray], Awaitable[DecodedBatch[Any]]],
+        measure_lag: Callable[[str], Awaitable[Lag]],
+        find_oldest: Callable[[], Awaitable[int | None]],
+    ) -> None:
+        self.scheduler = scheduler
+        self._subscription = subscription
+        self._meter = meter
+        self._retry = retry
+        self._decode, self._measure_lag, self._find_oldest = decode, measure_lag, find_oldest
+        self._clock = scheduler.clock
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._outputs: asyncio.Queue[ReadOutput | BaseException] = asyncio.Queue()
+        self._timer: asyncio.Handle | None = None
+        self._is_due = self._is_closed = False
+        self._estimates: dict[BatchLease, int] = {}  # of the price of batches that were hung up on
+        self._billed_share = 0.75  # of a reply; the rest is base64 and JSON
+
+    async def __aenter__(self) -> Self:
+        self._step()
+        self._start(self._describe())  # second, so that the first batch gets the connection that is open
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._is_closed = True
+        if self._timer:
+            self._timer.cancel()
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    @property
+    def is_at_rest(self) -> bool:
+        return self.scheduler.is_at_rest and self._outputs.empty()
+
+    async def output(self) -> ReadOutput:
+        """Returns the next output. An error that cannot be retried is raised after those before it."""
+        output = await self._outputs.get()
+        if isinstance(output, BaseException):
+            raise output
+        return output
+
+    def wake(self) -> None:
+        """Has the scheduler asked for its actions, once the events of this turn of the loop are in."""
+        if not self._is_due and not self._is_closed:
+            self._is_due = True
+            if self._timer:
+                self._timer.cancel()
+            self._timer = asyncio.get_running_loop().call_soon(self._step)
+
+    def _step(self) -> None:
+        self._is_due, scheduler = False, self.scheduler
+        if self._is_closed:
+            return
+        try:
+            actions = scheduler.actions()
+        except Exception as error:  # noqa: BLE001 - a bug, which the loop would only log
+            self._fail(error)
+            return
+        for action in actions:
+            match action:
+                case Consume(lease):
+                    self._start(self._retry(partial(self._consume, lease)))
+                case Ack(lease):
+                    self._start(self._ack(lease))
+                case Extend(lease):
+                    self._start(self._retry(partial(self._extend, lease)))
+                case MeasureLag():
+                    self._start(self._lag())
+                case FindOldest():
+                    self._start(self._oldest())
+                case _:
+                    self._outputs.put_nowait(action)
+        self._show_state()
+        self._timer = asyncio.get_running_loop().call_later(scheduler.wake_at - self._clock(), self._step)
+
+    def _show_state(self) -> None:
+        scheduler, meter = self.scheduler, self._meter
+        ending = scheduler.sequencer.ending
+        meter.behind, meter.unread = scheduler.is_behind, ending.unread if ending else 0
+        if ending and meter.phase is not Phase.LIVE and scheduler.sequencer.created_ms is not None:
+            meter.expected_records = ending.first_lag
+            meter.enter(Phase.SKIPPING if scheduler.is_seeking else Phase.REPLAYING)
+
+    def _start(self, request: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(request)
+        self._tasks.add(task)
+        task.add_done_callback(self._forget)
+
+    def _forget(self, task: asyncio.Task[None]) -> None:
+        self._tasks.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            self._fail(error)
+        self.wake()
+
+    def _fail(self, error: BaseException) -> None:
+        self._is_closed = True
+        self._outputs.put_nowait(error)
+
+    async def _describe(self) -> None:
+        created_ms = (await self._retry(self._subscription.describe)).created_ms
+        self._meter.note_created(created_ms)
+        self.scheduler.sequencer.note_created(created_ms)
+
+    async def _consume(self, lease: BatchLease) -> None:
+        asked_at = self._clock()
+        try:
+            async with self._subscription.open_batch(lease.worker, lease.count) as reply:
+                body = await self._download(lease, reply, asked_at)
+            if body is None:
+                return
+            batch = await self._decode(body)
+        except ServiceError as error:
+            if error.retryable and not self.scheduler.note_failure(lease, error):
+                return
+            raise
+        self._meter.billed_bytes += batch.billed_bytes - self._estimates.pop(lease, 0)
+        if batch.count:
+            self._billed_share = batch.billed_bytes / batch.size
+        self.scheduler.note_batch(lease, batch, asked_at)
+
+    async def _download(self, lease: BatchLease, reply: Reply, asked_at: float) -> bytearray | None:
+        """Returns the whole body, or None if only its head is wanted for now."""
+        try:
+            if head := await head_of(reply):
+                is_whole = reply.complete or (reply.length is not None and reply.length <= len(reply.body))
+                is_wanted = self.scheduler.note_head(lease, head, asked_at, is_whole=is_whole)
+                self.wake()
+                if not is_wanted:
+                    self._estimates[lease] = self._estimate(lease, reply)
+                    self._meter.billed_bytes += self._estimates[lease]
+                    return None
+            return await reply.read()
+        finally:
+            self._meter.bytes += reply.received
+            reply.body = bytearray()  # a failure's traceback would keep it until a collection
+
+    def _estimate(self, lease: BatchLease, reply: Reply) -> int:
+        """Returns about how much record data a batch holds, going by those that were downloaded."""
+        pace = self.scheduler.pace
+        return round(
+            self._billed_share * (reply.length or pace.size_of(min(lease.count, pace.fits or lease.count)))
+        )
+
+    async def _ack(self, lease: BatchLease) -> None:
+        if self._estimates.pop(lease, None) is not None:
+            # After a new start, these are batches that were delivered or counted before.
+            self._meter.skipped_batches += not self._meter.records
+        await self._retry(partial(self._subscription.ack, lease.batch_id, lease.worker))
+        self.scheduler.note_acked(lease)
+
+    async def _extend(self, lease: BatchLease) -> None:
+        asked_at = self._clock()
+        try:
+            leased_until_ms = await self._subscription.extend(lease.batch_id, lease.worker)
+        except LeaseLost:
+            leased_until_ms = None
+        self.scheduler.note_extended(lease, leased_until_ms, asked_at)
+
+    async def _lag(self) -> None:
+        lag = Lag()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_LAG_TIMEOUT_S):
+                lag = await self._measure_lag(self._subscription.id)
+        self.scheduler.sequencer.note_lag(lag)
+
+    async def _oldest(self) -> None:
+        self.scheduler.note_oldest(await self._find_oldest())
+
+
+async def head_of(reply: Reply) -> Head | None:
+    """Reads as little of a reply as shows its first timestamp. Returns None if it shows no record."""
+    head = read_head(reply.body)
+    return head if head and head.first_ms is not None else read_head(await reply.read(HEAD_BYTES))
