@@ -162,6 +162,8 @@ _READING_COMMANDS = [
                     action="append",
                 ),
                 Option("--describe", "list the headers and fields, with their types and shares"),
+                Option("--explain", "rank what is different about the matches"),
+                Option("--patterns FIELD", "group a field's values by pattern; . is the content"),
             ),
             _WINDOW,
             _FILTERS,

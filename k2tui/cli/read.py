@@ -30,11 +30,16 @@ async def tail(args: Namespace) -> None:
 
 async def replay(args: Namespace) -> None:
     question = _top if args.top else _describe if args.describe else _count if args.count else None
+    if args.explain or args.patterns is not None:
+        from k2tui.cli.causes import print_explanation, print_patterns
+
+        question = print_explanation if args.explain else print_patterns
     if not question:
         await _print(args, Scan(args, limit=args.limit))
         return
     if args.columns or _output(args) not in ("text", "json"):
         raise UsageError("That answer is printed only as text or as JSON.", "Leave out --columns and -o.")
+    args.json = _output(args) == "json"
     scan = Scan(args, limit=args.limit if args.count else None)
     await question(args, scan)
     scan.finish()

@@ -30,10 +30,13 @@ from k2tui.query.arrivals import FileLoader, FilterStage, Offload, Pack, file_an
 from k2tui.query.base import A, PartialAnswer, named_caveats, unsearched_note
 from k2tui.query.formats import LineFormat, Printed, cut_cells_note
 from k2tui.query.merge import FanIn, Liveness, Producer, Put, merged_by_time
+from k2tui.query.no_matches import SampleSearched, UntilMatch, why_no_matches
 from k2tui.query.pool import usable_cores
 from k2tui.reading import END_OF_FILE, THE_LIMIT, MemoryBudget, Phase, Plan, Progress, Reader, Source, Tuning
 from k2tui.temporary import TempResources
 from k2tui.units import is_time_of_day, iso, plural
+
+_PATIENT_RECORDS = 200  # a tail that has matched none of so many says what may be wrong with its filter
 
 
 class _Input(ABC):
@@ -137,6 +140,9 @@ class Scan:
         self._resources: TempResources | None = None
         self._limit_key: int | None = None  # the time of the last record that the limit let through
         self._has_timed_out = False
+        self._sampler = SampleSearched()
+        self._sampled = self._sampler.answer(())
+        self._has_said_why = False
         timeout = getattr(args, "timeout", None)
         self._deadline = timeout and asyncio.get_running_loop().time() + timeout / 1000
 
@@ -343,12 +349,18 @@ class Scan:
         self, source: _Input, query: Query[A], wanted: Filter, *, ordered: bool = True
     ) -> Producer[PartialAnswer[A]]:
         window = self.window if query.reach is Reach.ALL else self.window & self.filter.window
-        stage = FilterStage(query, wanted, source.name, self.decoding, window=window)
+        watched: Query[Any] = query if wanted.is_empty else UntilMatch(query, self._sampler)
+        stage = FilterStage(watched, wanted, source.name, self.decoding, window=window)
 
         async def produce(put: Put[PartialAnswer[A]]) -> None:
-            async def count(part: PartialAnswer[A]) -> None:
+            async def count(part: PartialAnswer[Any]) -> None:
                 self.searched += part.searched
                 self.unsearched += part.unsearched
+                if not wanted.is_empty:
+                    part.answer, searched = part.answer
+                    self._sampler.merge(self._sampled, searched)
+                    if self._follow and self.searched >= _PATIENT_RECORDS and self._sampled.sample.threshold:
+                        self._say_why_no_matches()
                 await put(part)
 
             try:
@@ -372,9 +384,11 @@ class Scan:
         line = self.progress_line
         title = plural(len(self._inputs), "stream") if self.is_merged else self._inputs[0].name
         telling = asyncio.create_task(line.follow(title, self._snapshot))
+        has_ended = False
         try:
             async with self._offload:
                 yield
+            has_ended = True
         finally:
             telling.cancel()
             line.erase()
@@ -390,6 +404,20 @@ class Scan:
                 )
             if line.is_watched and (progress.records or not progress.error):
                 line.say(closing_line(progress, self.matched))
+            if has_ended and not self.matched and not self.shortfall:
+                self._say_why_no_matches()
+
+    def _say_why_no_matches(self) -> None:
+        if self._has_said_why or (self._follow and not self.searched):
+            return
+        self._has_said_why = True
+        if span := self.span:
+            self._sampled.times = tuple(filter(None, (span.since_ms, span.until_ms and span.until_ms - 1)))
+        wanted = replace(self.filter, window=self.window & self.filter.window)
+        if reasons := why_no_matches(wanted, self._sampled):
+            self.progress_line.say(
+                "\n".join([f"No matches{' so far' * self._follow}. {reasons[0]}", *reasons[1:]])
+            )
 
     def _snapshot(self) -> Progress:
         return _total([each.snapshot() for each in self._inputs])

@@ -14,7 +14,6 @@ from k2tui.filters.editing import (
     with_window,
 )
 from k2tui.filters.fields import Field
-from k2tui.filters.hints import suggestions
 from k2tui.filters.lexer import bracketed, syntax
 from k2tui.filters.matcher import Matches, compile_filter, rows_within
 from k2tui.filters.parser import check_name, parse
@@ -50,3 +49,10 @@ __all__ = [
     "with_term",
     "with_window",
 ]
+
+
+def suggestions(wanted: Filter, seen: Seen) -> list[str]:
+    """Returns the hints that need only the fields' names."""
+    from k2tui.filters import hints
+
+    return hints.suggestions(wanted, hints.Evidence(seen, lambda _: 0))

@@ -8,7 +8,7 @@ from k2tui.filters.fields import Field
 from k2tui.model import Window
 
 FACTS = ("json", "text", "binary", "empty", "compressed", "badjson", "marked")
-JSON_TYPES = ("string", "number", "boolean", "null", "list", "object")
+JSON_TYPES = ("string", "number", "boolean", "null", "array", "object")
 
 
 class Text(Struct, frozen=True):

@@ -1,6 +1,8 @@
 """The live view of some streams through one filter: which rows match, when they came and what is in them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import asyncio
+from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import reduce
 from operator import and_
 from typing import Any
@@ -19,6 +21,7 @@ from k2tui.query.matches import FindRows, MatchSet
 from k2tui.query.pool import Workers
 
 _UNBOUNDED = Window()
+_FIRST_ANSWER_SECONDS = 0.3
 
 
 class SearchStatus(Struct, frozen=True):
@@ -203,6 +206,31 @@ class Search:
     def ask(self, query: Query[A], *, spread: bool = False) -> LiveQuery[A]:
         """Starts a query under the present filter. The caller closes it."""
         return LiveQuery(query, self.streams, self.workers, self.filter, spread=spread)
+
+    async def refine(self, query: Query[A], every_seconds: float) -> AsyncGenerator[tuple[A, float]]:
+        """Yields the answer for an even sample at once, and better ones until it is for all the records.
+
+        Each comes with the share of the records that were read for it. Use `aclosing`.
+        """
+        live = self.ask(query, spread=True)
+        total, seconds = live.progress().total, _FIRST_ANSWER_SECONDS
+        try:
+            while True:
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(live.wait(lambda: live.progress().scanned >= total), seconds)
+                progress, seconds = live.progress(), every_seconds
+                if progress.error:
+                    raise progress.error
+                if progress.done or progress.scanned >= total:
+                    live.close()
+                    yield live.answer, 1.0
+                    return
+                if progress.scanned:
+                    yield live.answer, progress.scanned / total
+                else:
+                    seconds = _FIRST_ANSWER_SECONDS
+        finally:
+            live.close()
 
     def histogram(self, most_bars: int, *, asked: Window = _UNBOUNDED) -> Histogram:
         """Returns bars over the filter's window, or else over the records and the time `asked` for."""

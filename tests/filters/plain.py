@@ -311,9 +311,9 @@ def _comparison(rng, field, sign):
 
 def _type(rng, field):
     spelling, values = field
-    names = {"string": "string", "list": "list", "object": "object", "number": "number", "true": "boolean"}
+    names = {"string": "string", "list": "array", "object": "object", "number": "number", "true": "boolean"}
     names |= {"false": "boolean", "null": "null"}
-    wanted = rng.choice(["list", "object", "null", "string", "number", "boolean"])
+    wanted = rng.choice(["array", "object", "null", "string", "number", "boolean"])
 
     def name(value):
         return names.get(value.text if value.kind == "literal" else value.kind, "object")

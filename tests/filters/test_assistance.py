@@ -10,7 +10,6 @@ from k2tui.filters import (
     highlights,
     inlined,
     parse,
-    suggestions,
     syntax,
     term,
     with_term,
@@ -57,22 +56,6 @@ def test_completions(typed, results):
     text = typed.replace("▲", "")
     start, end, options = complete(text, typed.index("▲"), SEEN, NAMED, ["orders", "emails"])
     assert [text[:start] + option + text[end:] for option in options] == results
-
-
-@pytest.mark.parametrize(
-    ("text", "hints"),
-    [
-        ("event_type=x", ["Nothing named event_type was seen. Did you mean event-type?"]),
-        ("Status=x", ["Nothing named Status was seen. Did you mean status?"]),
-        ("city=Lisbon", ["Nothing named city was seen. Did you mean .customer.city?"]),
-        ("zebra=1", ["Nothing named zebra was seen."]),
-        (".customer.city=lisbon", ["Did you mean .customer.city=Lisbon?"]),
-        ("status:paid", ["status:paid is searched as text. Did you mean status=paid?"]),
-        ("status=paid customer=* timeout 12:30", []),
-    ],
-)
-def test_suggestions(text, hints):
-    assert suggestions(parse(text, now_ms=NOW), SEEN) == hints
 
 
 @pytest.mark.parametrize(

@@ -20,12 +20,12 @@ from k2tui.filters import (
     narrowing,
     pack_contents,
     parse,
-    suggestions,
     syntax,
     term,
     with_term,
     with_window,
 )
+from k2tui.filters.hints import Evidence, suggestions
 from k2tui.model import Decoding, Window
 from tests.filters.matching import NOW, record, search
 from tests.filters.plain import ORDERS, random_field, random_filter, random_record
@@ -192,7 +192,7 @@ def exercise(text):
 def exercise_valid(wanted):
     records = [record('{"a":[{"b":1}],"b":"\\u00e9"}', {"a": "1"}), record("a=1 b"), record(b"\xff\0")]
     search(wanted, records)
-    suggestions(wanted, SEEN)
+    suggestions(wanted, Evidence(SEEN, lambda guess: len(search(guess, records).rows)))
     highlights(wanted, '{"a":"b \udce9"} a=1')
     tomorrow = parse(wanted.expanded, now_ms=NOW + 86_400_000)
     assert (tomorrow.conditions, tomorrow.window) == (wanted.conditions, wanted.window)

@@ -228,20 +228,6 @@ async def test_it_tells_of_a_search_that_was_not_whole(user, preferences):
 
 
 @driven
-async def test_no_matches_says_what_was_searched_and_suggests(user, preferences):
-    user.box.apply("orderid=7 event-type=payment.faild since:1h")
-    assert user.box.no_matches().plain.splitlines() == [
-        "No matches",
-        "Searched 1,204 captured records for “orderid=7 event-type=payment.faild since:1h”",
-        "",
-        "Nothing named orderid was seen. Did you mean order_id?",
-        "Did you mean event-type=payment.failed?",
-        "",
-        "^l clear the filter",
-    ]
-
-
-@driven
 async def test_a_filter_is_named_used_and_replaced(user, preferences):
     await user.press("ctrl+s")
     await user.sees("Type a valid filter first")

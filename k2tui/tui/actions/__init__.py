@@ -1,12 +1,13 @@
 """The main screen's keys, in groups. A key is a method with `@command`, in a group that is listed here."""
 
-from k2tui.tui.actions import reading, searching, session, sharing, tabs, viewing
+from k2tui.tui.actions import causes, reading, searching, session, sharing, tabs, viewing
 from k2tui.tui.actions.base import ActionGroup
 
 GROUPS: tuple[type[ActionGroup], ...] = (
     reading.ReadActions,
     tabs.TabActions,
     searching.SearchActions,
+    causes.CauseActions,
     viewing.ViewActions,
     sharing.ShareActions,
     viewing.PaneActions,

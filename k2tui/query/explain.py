@@ -1,0 +1,581 @@
+"""What is different about the matches? Ranks what sets a sample of them apart from a sample of the rest.
+
+A trait is something that a filter can say of a record: a value, a range, a pattern, a type or presence.
+Traits are ranked by the G statistic, which is highest for the one that tells most about whether a record
+matches. One is reported only if chance, over all that were tried, is unlikely to have given it.
+"""
+
+import math
+import re
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import AsyncGenerator, Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import aclosing
+from enum import IntEnum, auto
+from itertools import chain, combinations, compress, repeat
+from typing import Any, NamedTuple
+
+from msgspec import Struct
+
+from k2tui.decoding.documents import NUMBER
+from k2tui.filters import Field, Filter, ast, function_term, term
+from k2tui.filters.compare import duration_ns, instant_ns
+from k2tui.filters.editing import spelled_value
+from k2tui.filters.masking import MASK, pattern_of
+from k2tui.filters.prefilter import Needle
+from k2tui.filters.regex import TimedSearch
+from k2tui.filters.values import NULL_STRING
+from k2tui.model import Window
+from k2tui.query.base import Reach
+from k2tui.query.sample import Sample, SampledRecord, Sides, parsed, sampled_records
+from k2tui.query.search import Search
+from k2tui.units import plural
+
+MOST_SAMPLED = 20_000  # on each side
+MOST_FINDINGS = 20
+FEWEST_MATCHES = 3
+
+_FIRST_SAMPLE = 2500
+_REFINE_SECONDS = 3.0
+_MOST_FIELDS = 400
+_DEEPEST = 12
+_LONGEST_VALUE = 200
+_MOST_VALUES = 30  # traits from one field's values
+_MOST_COMBINED = 200  # traits that are tried in pairs
+_MOST_A_FIELD = 3  # findings
+_FALSE_ALARMS = 0.05  # a loose bound on the chance of a finding in pure noise
+_CUTS = 24  # quantiles that are tried as the ends of a range
+_ROUNDING_LOSS = 6  # of G, which a rounder end of a range may cost
+_PROBE = 100  # records from each side that show what kind of field one is
+_TYPES = {str: "string", int: "number", float: "number", bool: "boolean", list: "array", dict: "object"}
+_ID_NAME = re.compile(
+    r"(?:\A|_)(?:ids?|uuid|guid|key|token|seq|sequence|offset|nonce|hash|ray|traceparent)\Z"
+)
+_TIME_NAME = re.compile(r"\A(?:ts|time|timestamp|date|day|hour|minute|week|month)\Z|_at\Z|timestamp")
+_OUTCOME_NAME = re.compile(
+    r"(?:\A|_)(?:level|lvl|severity|status|errors?|err|exception|stack|stacktrace|traceback|message|msg"
+    r"|outcome|result|success|ok|failed|failure|reason)(?:_|\Z)"
+)
+_OUTCOME_VALUE = re.compile(r"fail|error|exception|timeout|declined|rejected", re.IGNORECASE)
+
+
+class Finding(Struct, frozen=True):
+    filter: str
+    matches: float  # the share of the matches that pass it
+    rest: float  # and of the rest
+    goes_with: str = ""  # the filter of a better finding that accounts for this one
+    is_symptom: bool = False  # it looks like part of the outcome that was filtered on, and not its cause
+
+
+class Explanation(Struct, frozen=True):
+    findings: tuple[Finding, ...] = ()  # the best first
+    matches: int = 0
+    rest: int = 0
+    sampled: tuple[int, int] | None = None  # how many of each were compared, unless it was all
+    cut: int = 0  # compared records that were too large to be looked at whole
+
+    @property
+    def why_none(self) -> str:
+        """A sentence on why there is no finding."""
+        if self.matches < FEWEST_MATCHES:
+            return f"With {plural(self.matches, 'match')}, there are too few to compare."
+        if not self.rest:
+            return "Every record in the window matches, so there is nothing to compare them with."
+        return "Nothing stands out: no header or field differs by more than chance would give."
+
+    @property
+    def caveats(self) -> list[str]:
+        caveats = []
+        if self.sampled:
+            matches, others = plural(self.sampled[0], "match"), plural(self.sampled[1], "other")
+            caveats.append(f"The shares are from an even sample of {matches} and {others}.")
+        if self.cut:
+            caveats.append(
+                f"Of {plural(self.cut, 'large record')}, only the start of each part was compared."
+            )
+        return caveats
+
+
+class _SampleInWindow(Sample):
+    reach = Reach.WINDOW
+
+
+def contrast(wanted: Filter, matches: int = 0, records: int = 0) -> Sample:
+    """Returns the query whose answer `explain` takes. The counts, if they are known, make it quicker."""
+    if wanted.conditions and wanted.window != Window():
+        return _SampleInWindow(MOST_SAMPLED, wanted.window, (matches, 0))
+    return Sample(MOST_SAMPLED, Window(), (matches, records - matches))
+
+
+def explain(sides: Sides, wanted: Filter) -> Explanation:
+    matches, rest = sampled_records(sides.matches), sampled_records(sides.rest)
+    is_whole = sides.matches.is_whole and sides.rest.is_whole
+    return Explanation(
+        tuple(_Comparison(matches, rest, wanted).findings())
+        if len(matches) >= FEWEST_MATCHES and rest
+        else (),
+        sides.matches.seen,
+        sides.rest.seen,
+        None if is_whole else (len(matches), len(rest)),
+        sum(each.is_cut for each in chain(matches, rest)),
+    )
+
+
+async def explanations(search: Search) -> AsyncGenerator[tuple[Explanation, float]]:
+    """Yields a quick answer and then better ones, each with the share of the records read by then."""
+    wanted, status = search.filter, search.snapshot()
+    most = _FIRST_SAMPLE
+    async with aclosing(
+        search.refine(contrast(wanted, status.matches, status.total), _REFINE_SECONDS)
+    ) as scan:
+        async for sides, share in scan:
+            while True:
+                sample = Sides(sides.matches.thinned(most), sides.rest.thinned(most))
+                is_thinned = max(len(sides.matches.kept), len(sides.rest.kept)) > most
+                explanation, _ = await search.workers.scan(explain, sample, wanted)
+                yield explanation, min(share, 0.99) if is_thinned else share
+                most = 2 * MOST_SAMPLED
+                if share < 1 or not is_thinned:
+                    break
+
+
+# The sample, as columns
+
+
+class _Column(NamedTuple):
+    """One field's values, each beside its row. As in a filter, lists are passed through."""
+
+    field: Field
+    rows: list[int]
+    values: list[Any]
+    everywhere: frozenset[int] = frozenset()  # the rows of its parent, if it has one
+
+
+def _columns(records: list[SampledRecord], is_common: Callable[[int], bool]) -> Iterator[_Column]:
+    """Yields the headers, and then the fields level by level, of which enough records have a value."""
+    headers = [{name.lower(): value for name, value in each.headers.items()} for each in records]
+    documents = [parsed(each.document) if each.document else None for each in records]
+    rows = list(range(len(records)))
+    for name, held, values in _members(rows, headers, is_common):
+        yield _Column(Field.header(name), held, values)
+    # A line with many fields is told better by those than by its pattern.
+    lines = [row for row in rows if records[row].text and len(documents[row] or ()) <= 2]
+    if lines:
+        yield _Column(Field.json(()), lines, [records[row].text.decode(errors="replace") for row in lines])
+    level = [_Column(Field.json(()), rows, documents)]
+    for _ in range(_DEEPEST):
+        level = [
+            _Column(Field.json((*(parent.field.path or ()), key)), held, values, around)
+            for parent in level
+            for around in [frozenset(parent.rows if parent.field.path else ())]
+            for key, held, values in _members(*_elements(parent.rows, parent.values), is_common)
+        ][:_MOST_FIELDS]
+        yield from level
+
+
+def _elements(rows: list[int], values: list[Any]) -> tuple[list[int], list[Any]]:
+    if list not in set(map(type, values)):
+        return rows, values
+    lists = [value if type(value) is list else [value] for value in values]
+    return list(chain.from_iterable(map(repeat, rows, map(len, lists)))), list(chain.from_iterable(lists))
+
+
+def _members(
+    rows: list[int], values: list[Any], is_common: Callable[[int], bool]
+) -> Iterator[tuple[str, list[int], list[Any]]]:
+    are_objects = [type(value) is dict for value in values]
+    rows, objects = list(compress(rows, are_objects)), list(compress(values, are_objects))
+    for key, count in Counter(chain.from_iterable(objects)).most_common(_MOST_FIELDS):
+        if is_common(count) and len(key) <= _LONGEST_VALUE:
+            held = (
+                rows
+                if count == len(rows)
+                else [row for row, each in zip(rows, objects, strict=True) if key in each]
+            )
+            yield key, held, [each[key] for each in objects if key in each]
+
+
+def _name(field: Field) -> str:
+    """Returns the field's path in snake case, whichever way it is written."""
+    return re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", "_", field.label).lower()
+
+
+def _keys(field: Field) -> tuple[str, ...]:
+    path = field.path if field.path is not None else (field.name or "",)
+    return tuple(part for step in path if isinstance(step, str) for part in step.lower().split("."))
+
+
+def _are_related(first: Field, second: Field) -> bool:
+    """Whether they have one name, or one lies inside the other."""
+    ours, theirs = _keys(first), _keys(second)
+    return ours[: len(theirs)] == theirs[: len(ours)] if ours and theirs else ours == theirs
+
+
+def _shown(value: Any) -> str | None:
+    """Returns the text that `=` takes for a value, the same for 7, 7.0 and "7"; None if it has none."""
+    if type(value) is str:
+        if len(value) > _LONGEST_VALUE:
+            return None
+        return (
+            NULL_STRING if value == "null" else value.rstrip("0").rstrip(".") if _is_decimal(value) else value
+        )
+    if value is None or type(value) is bool:
+        return str(value).lower().replace("none", "null")
+    return str(value).removesuffix(".0") if type(value) in (int, float) else None
+
+
+def _is_decimal(text: str) -> bool:
+    return "." in text and "e" not in text.lower() and NUMBER.fullmatch(text) is not None
+
+
+def _number(value: Any) -> float | None:
+    is_number = type(value) in (int, float) or (type(value) is str and NUMBER.fullmatch(value))
+    return float(value) if is_number and len(str(value)) < 40 and math.isfinite(float(value)) else None
+
+
+def _milliseconds(value: Any) -> float | None:
+    length = duration_ns(value) if type(value) is str else None
+    return None if length is None else float(length) / 1e6
+
+
+# Traits
+
+
+class _Form(IntEnum):
+    """Among traits that tell the same, the first of these is the plainest."""
+
+    PRESENCE = auto()
+    VALUE = auto()
+    TYPE = auto()
+    RANGE = auto()
+    PATTERN = auto()
+    COMBINATION = auto()
+
+
+class _Trait(NamedTuple):
+    filter: str
+    fields: tuple[Field, ...]
+    form: _Form
+    matches: int  # a bit for each sampled match
+    rest: int
+    score: float
+    is_symptom: bool = False
+
+
+def _score(hits: int, matches: int, others: int, rest: int) -> float:
+    """Returns G for `hits` of `matches` against `others` of `rest`, or 0 unless the first share is larger."""
+    if hits * rest <= others * matches:
+        return 0.0
+    cells = _entropy(hits, matches - hits) + _entropy(others, rest - others)
+    return 2 * (_entropy(hits + others, matches + rest - hits - others) - cells)
+
+
+def _entropy(first: int, second: int) -> float:
+    total = first + second
+    return first * math.log(total / first) + second * math.log(total / second) if first and second else 0.0
+
+
+def _score_within(trait: _Trait, matches: int, rest: int) -> float:
+    """Returns how much `trait` tells among just the records that have these bits."""
+    hits, others = (trait.matches & matches).bit_count(), (trait.rest & rest).bit_count()
+    return _score(hits, matches.bit_count(), others, rest.bit_count())
+
+
+def _least_score(trials: int) -> float:
+    return 2 * math.log(max(trials, 100) / _FALSE_ALARMS)
+
+
+class _Comparison:
+    """The matches are the first rows, and the rest follow."""
+
+    def __init__(self, matches: list[SampledRecord], rest: list[SampledRecord], wanted: Filter) -> None:
+        self._records = [*matches, *rest]
+        self._matches, self._rest = len(matches), len(rest)
+        self._fewest = max(FEWEST_MATCHES, len(matches) // 100)
+        self._trials = 0
+        self._has_window = wanted.window != Window()
+        said = [each for each, _ in ast.terms(wanted.conditions)]
+        self._named = [
+            Field.header(each.name) if isinstance(each, ast.ExactHeader) else each.field
+            for each in said
+            if isinstance(each, ast.Comparison | ast.Element | ast.ExactHeader)
+        ]
+        for element in (each for each in said if isinstance(each, ast.Element) and not _keys(each.field)):
+            self._named += [each.field for each, _ in ast.terms([element.part]) if hasattr(each, "field")]
+        self._sought: list[Callable[[str], bool]] = [
+            TimedSearch(each.source) if isinstance(each, ast.Regex) else Needle.typed(each.text).is_in
+            for each in said
+            if isinstance(each, ast.Text | ast.Grep | ast.Regex)
+        ]
+        self._names_streams = any(isinstance(each, ast.InStream) for each in said)
+        names = "_".join(map(_name, self._named))
+        self._is_about_outcome = bool(_OUTCOME_NAME.search(names) or _OUTCOME_VALUE.search(wanted.text))
+
+    def findings(self) -> Iterator[Finding]:
+        columns = list(_columns(self._records, lambda count: count >= min(self._fewest, self._rest // 100)))
+        labels = Counter(each.field.label.lower() for each in columns)
+        traits = list(self._stream_traits())
+        for column in columns:
+            if not self._is_in_filter(column):
+                # A bare name means a header and a field alike.
+                name = column.field.shortest() if labels[column.field.label.lower()] == 1 else column.field
+                traits += self._traits(column, name)
+        least = _least_score(self._trials)
+        striking = [each for each in traits if each.score > least and self._is_large(each)]
+        return self._ranked([*striking, *self._combinations(traits)], least)
+
+    def _is_in_filter(self, column: _Column) -> bool:
+        """Whether the filter names the field, or its text is to be found there."""
+        if any(_are_related(column.field, each) for each in self._named):
+            return True
+        for side in self._probes(column.rows, column.values) if self._sought else ():
+            texts = [f"{column.field.last_key}={value}" for value in side if type(value) is not dict]
+            texts += [str(value) for value in side if type(value) is not dict]
+            hits = sum(any(is_in(text[:10_000]) for is_in in self._sought) for text in texts)
+            if hits * 10 > len(texts):
+                return True
+        return False
+
+    def _probes(self, rows: list[int], values: list[Any]) -> tuple[list[Any], list[Any]]:
+        """Returns a few values from the matches, and a few from the rest."""
+        split = bisect_left(rows, self._matches)
+        return values[: split : split // _PROBE + 1], values[split :: (len(rows) - split) // _PROBE + 1]
+
+    def _stream_traits(self) -> Iterator[_Trait]:
+        streams = [each.stream for each in self._records]
+        for name, rows in self._groups(list(range(len(streams))), streams) if not self._names_streams else ():
+            yield self._trait(f"stream:{spelled_value(name)}", Field.header("stream:"), _Form.VALUE, rows)
+
+    def _traits(self, column: _Column, name: Field) -> Iterator[_Trait]:
+        field, present = column.field, frozenset(column.rows)
+        if field.path == ():
+            yield from self._pattern_traits(column.rows, column.values, field, name)
+            return
+        if present != column.everywhere and len(present) < len(self._records):
+            self._trials += 2
+            absent = (row for row in range(len(self._records)) if row not in present)
+            yield self._trait(term(name, None), field, _Form.PRESENCE, present)
+            yield self._trait(f"not {term(name, None)}", field, _Form.PRESENCE, absent)
+        if len({_TYPES.get(each) for each in set(map(type, column.values))}) > 1:
+            for kind, rows in self._groups(
+                column.rows, [_TYPES.get(type(each), "null") for each in column.values]
+            ):
+                yield self._trait(function_term("type", name, kind), field, _Form.TYPE, rows)
+        rows, values = _elements(column.rows, column.values)
+        if dict in (types := set(map(type, values))) or list in types:
+            are_scalars = [type(value) not in (dict, list) for value in values]
+            rows, values = list(compress(rows, are_scalars)), list(compress(values, are_scalars))
+        if values:
+            yield from self._scalar_traits(rows, values, field, name)
+
+    def _scalar_traits(
+        self, rows: list[int], values: list[Any], field: Field, name: Field
+    ) -> Iterator[_Trait]:
+        probe = list(chain(*self._probes(rows, values)))
+        is_varied = len(set(probe)) * 2 > len(probe)
+        is_id = bool(_ID_NAME.search(_name(field)))
+        is_time = sum(instant_ns(str(each)[:50]) is not None for each in probe) * 2 > len(probe)
+        if is_time or (self._has_window and _TIME_NAME.search(_name(field))):
+            return  # it would only say when
+        # One value of an id, such as a session's, is a finding only if it has a good part of the matches.
+        fewest = self._matches // 4 if is_id or is_varied else 0
+        typed = list(zip(map(type, values), values, strict=True)) if bool in map(type, probe) else values
+        texts = {key: _shown(value) for key, value in dict(zip(typed, values, strict=True)).items()}
+        for text, held in self._groups(rows, list(map(texts.__getitem__, typed)), fewest):
+            yield self._trait(term(name, text), field, _Form.VALUE, held)
+        for read, unit in ((_number, ""), (_milliseconds, "ms")) if len(texts) > 2 and not is_id else ():
+            if sum(read(each) is not None for each in probe) * 2 > len(probe):
+                numbers = {key: read(value) for key, value in dict(zip(typed, values, strict=True)).items()}
+                yield from self._range_traits(rows, list(map(numbers.__getitem__, typed)), field, name, unit)
+                return
+        if len(texts) > _MOST_VALUES:
+            yield from self._pattern_traits(rows, values, field, name)
+
+    def _pattern_traits(
+        self, rows: list[int], values: list[Any], field: Field, name: Field
+    ) -> Iterator[_Trait]:
+        probe = [pattern_of(each) for each in chain(*self._probes(rows, values)) if type(each) is str]
+        if 1 < len(set(probe)) < len(probe) * 0.8:
+            patterns = {each: pattern_of(each) for each in set(values) if type(each) is str}
+            for pattern, held in self._groups(rows, list(map(patterns.get, values))):
+                if MASK in pattern or field.path == ():  # else it is a value
+                    yield self._trait(function_term("pattern", name, pattern), field, _Form.PATTERN, held)
+
+    def _groups(
+        self, rows: list[int], keys: Sequence[Hashable], fewest: int = 0
+    ) -> Iterable[tuple[Any, list[int]]]:
+        """Returns the keys that are commonest among the matches, each with all of its rows."""
+        counts = Counter(keys[: bisect_left(rows, self._matches)])
+        self._trials += len(counts)
+        groups: dict[Hashable, list[int]] = {
+            key: []
+            for key, count in counts.most_common(_MOST_VALUES)
+            if key is not None and count >= max(fewest, self._fewest)
+        }
+        for row, key in (
+            compress(zip(rows, keys, strict=True), map(groups.__contains__, keys)) if groups else ()
+        ):
+            groups[key].append(row)
+        return groups.items()
+
+    def _range_traits(
+        self, rows: list[int], numbers: list[float | None], field: Field, name: Field, unit: str
+    ) -> Iterator[_Trait]:
+        pairs = [(row, number) for row, number in zip(rows, numbers, strict=True) if number is not None]
+        by_row = dict(pairs)
+        has_several = len(by_row) < len(pairs)
+        if has_several:  # then two bounds might be met by different elements, so only the largest is tried
+            by_row = dict(sorted(pairs))
+        if self._counts_up(by_row):
+            return
+        ours = sorted(number for row, number in by_row.items() if row < self._matches)
+        theirs = sorted(number for row, number in by_row.items() if row >= self._matches)
+        self._trials += _CUTS**2
+        if len(ours) >= self._fewest:
+            low, high = _RangeSearch(ours, self._matches, theirs, self._rest).best(only_above=has_several)
+            ends = [(">=", low), ("<", high)]
+            text = " ".join(f"{name}{sign}{_written(end, unit)}" for sign, end in ends if math.isfinite(end))
+            if text:
+                held = (row for row, number in by_row.items() if low <= number < high)
+                yield self._trait(text, field, _Form.RANGE, held)
+
+    def _counts_up(self, numbers: dict[int, float]) -> bool:
+        """Whether they rise with time as a counter does, whose range would only say when."""
+        rows = list(numbers)[:: len(numbers) // 1000 + 1]
+        records = self._records
+        rows.sort(key=lambda row: (records[row].stream, records[row].timestamp_ms, records[row].row))
+        lag = len(rows) // 20 + 1
+        rises = [
+            numbers[later] > numbers[row]
+            for row, later in zip(rows, rows[lag:], strict=False)
+            if records[row].stream == records[later].stream
+        ]
+        return len(rises) > 10 and sum(rises) >= 0.95 * len(rises)
+
+    def _trait(self, text: str, field: Field, form: _Form, rows: Iterable[int]) -> _Trait:
+        digits = bytearray(b"0" * len(self._records))
+        for row in rows:
+            digits[row] = 49
+        matches, rest = int(digits[: self._matches], 2), int(digits[self._matches :], 2)
+        score = _score(matches.bit_count(), self._matches, rest.bit_count(), self._rest)
+        is_outcome = field.path == () or _OUTCOME_NAME.search(_name(field)) or _OUTCOME_VALUE.search(text)
+        return _Trait(text, (field,), form, matches, rest, score, self._is_about_outcome and bool(is_outcome))
+
+    def _shares(self, trait: _Trait) -> tuple[float, float]:
+        return trait.matches.bit_count() / self._matches, trait.rest.bit_count() / self._rest
+
+    def _is_large(self, trait: _Trait) -> bool:
+        """In a large sample, 51% against 49% is no accident, but neither is it an answer."""
+        ours, theirs = self._shares(trait)
+        has_better_odds = ours * (1 - theirs) >= 1.5 * theirs * (1 - ours)
+        return (ours - theirs >= 0.05 and has_better_odds) or ours >= max(5 * theirs, 0.01)
+
+    # Combinations, and the order
+
+    def _combinations(self, traits: list[_Trait]) -> list[_Trait]:
+        """Returns the pairs and triples of traits that tell more than any of their parts."""
+        fewest = max(self._fewest, self._matches // 20)
+        common = [each for each in traits if each.matches.bit_count() >= fewest and not each.is_symptom]
+        common = sorted(common, key=_order)[:_MOST_COMBINED]
+        least = _least_score(self._trials * len(common))
+        pairs = sorted(
+            filter(None, (self._both(*each, least) for each in combinations(common, 2))), key=_order
+        )
+        triples = (self._both(pair, third, least) for pair in pairs[:10] for third in common)
+        return [*pairs[:_MOST_COMBINED], *filter(None, triples)]
+
+    def _both(self, first: _Trait, second: _Trait, least: float) -> _Trait | None:
+        matches, rest = first.matches & second.matches, first.rest & second.rest
+        score = _score(matches.bit_count(), self._matches, rest.bit_count(), self._rest)
+        if score <= max(first.score, second.score, least) or second.fields[0] in first.fields:
+            return None
+        fields = (*first.fields, *second.fields)
+        both = _Trait(f"{first.filter} {second.filter}", fields, _Form.COMBINATION, matches, rest, score)
+        adds = min(_score_within(both, each.matches, each.rest) for each in (first, second))
+        return both if adds > _least_score(self._trials) and self._is_large(both) else None
+
+    def _ranked(self, traits: list[_Trait], least: float) -> Iterator[Finding]:
+        """Puts first what nothing better accounts for, then what goes with those, and symptoms last."""
+        kept: list[tuple[_Trait, _Trait | None]] = []
+        for trait in sorted(traits, key=lambda each: (each.is_symptom, _order(each)))[: 20 * MOST_FINDINGS]:
+            better = [each for each, _ in kept if self._accounts_for(each, trait, least)]
+            same_field = sum(each.fields == trait.fields for each, _ in kept)
+            is_repeat = any(_are_related(field, trait.fields[0]) for each in better for field in each.fields)
+            if not (is_repeat or (better and trait.form is _Form.COMBINATION) or same_field >= _MOST_A_FIELD):
+                kept.append((trait, better[0] if better else None))
+            if len(kept) >= 2 * MOST_FINDINGS:
+                break
+        kept.sort(key=lambda each: (each[0].is_symptom, each[1] is not None))
+        for trait, cause in kept[:MOST_FINDINGS]:
+            yield Finding(trait.filter, *self._shares(trait), cause.filter if cause else "", trait.is_symptom)
+
+    def _accounts_for(self, better: _Trait, trait: _Trait, least: float) -> bool:
+        """Whether `trait` tells next to nothing once `better` is known."""
+        without = better.matches ^ ((1 << self._matches) - 1), better.rest ^ ((1 << self._rest) - 1)
+        left = _score_within(trait, better.matches, better.rest) + _score_within(trait, *without)
+        return left < min(max(least, trait.score / 20), trait.score / 2)
+
+
+def _order(trait: _Trait) -> tuple[float, _Form, int, int]:
+    return -round(trait.score, 6), trait.form, len(trait.fields), len(_keys(trait.fields[0]))
+
+
+def _written(number: float, unit: str) -> str:
+    if unit and number >= 1000:
+        number, unit = number / 1000, "s"
+    return f"{number:.9f}".rstrip("0").rstrip(".") + unit if unit else str(number).removesuffix(".0")
+
+
+class _RangeSearch(NamedTuple):
+    """Finds the range of numbers that tells most, from the sorted numbers and the size of each side."""
+
+    ours: list[float]
+    matches: int
+    theirs: list[float]
+    rest: int
+
+    def best(self, *, only_above: bool) -> tuple[float, float]:
+        """Returns a lower end that is included and an upper one that is not. Either may be infinite."""
+        cuts = sorted({*_quantiles(self.ours), *_quantiles(self.theirs)})
+        ranges = [(cut, math.inf) for cut in cuts] + [(-math.inf, cut) for cut in cuts if not only_above]
+        low, high = self._refined(*max(ranges, key=self._score), cuts)
+        if not only_above and len(cuts) > 2:
+            between = self._refined(*max(combinations(cuts, 2), key=self._score), cuts)
+            if self._score(between) > self._score((low, high)) + 3 * _ROUNDING_LOSS:
+                low, high = between
+        return (low if low > cuts[0] else -math.inf), high
+
+    def _refined(self, low: float, high: float, cuts: list[float]) -> tuple[float, float]:
+        low = self._best_end(low, cuts, lambda end: self._score((end, high)))
+        return low, self._best_end(high, cuts, lambda end: self._score((low, end)))
+
+    def _best_end(self, end: float, cuts: list[float], score: Callable[[float], float]) -> float:
+        """Searches between the cuts around `end`, and returns the roundest that is nearly the best."""
+        if math.isinf(end):
+            return end
+        for _ in range(2):
+            place = bisect_left(cuts, end)
+            below, above = cuts[max(place - 1, 0)], cuts[min(place + 1, len(cuts) - 1)]
+            near = (
+                side[bisect_left(side, below) : bisect_left(side, above)] for side in (self.ours, self.theirs)
+            )
+            cuts = sorted({end, above, *chain.from_iterable(map(_quantiles, near))})
+            end = max(cuts, key=score)
+        magnitude = math.floor(math.log10(abs(end))) if end else 0
+        for exponent in range(magnitude + 1, magnitude - 6, -1):
+            whole = math.floor(end / 10.0**exponent)
+            rounded = max((float(f"{count}e{exponent}") for count in (whole, whole + 1)), key=score)
+            if score(rounded) >= score(end) - min(_ROUNDING_LOSS, score(end) / 10):
+                return rounded
+        return end
+
+    def _score(self, ends: tuple[float, float]) -> float:
+        hits, others = (
+            max(bisect_left(side, ends[1]) - bisect_left(side, ends[0]), 0)
+            for side in (self.ours, self.theirs)
+        )
+        return _score(hits, self.matches, others, self.rest)
+
+
+def _quantiles(numbers: list[float]) -> list[float]:
+    return numbers[:: len(numbers) // _CUTS + 1] + numbers[-1:]

@@ -1,0 +1,192 @@
+"""Says why a filter matched nothing, from a sample of the records. The app and the commands both ask it."""
+
+import time
+from collections.abc import Iterable, Iterator
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from k2tui.capture import NO_TIME, Block
+from k2tui.decoding import Kind, decode
+from k2tui.errors import SearchError
+from k2tui.filters import EVERYTHING, Filter, ast, compile_filter, pack_contents
+from k2tui.filters.compare import fits_wildcard
+from k2tui.model import Decoding, Record, Window
+from k2tui.query.base import A, MatchedBlock, Query, Reach, answer_part
+from k2tui.query.captures import LiveQuery
+from k2tui.query.fields import Fields
+from k2tui.query.sample import Reservoir
+from k2tui.query.search import Search
+from k2tui.units import iso
+
+_MOST_RECORDS = 2000
+_MOST_BYTES = 4_000_000  # as they are stored, and again once they are decoded
+_SPREAD_OVER = 300_000  # records, of a capture that has more
+_TRIAL_SECONDS = 1.0  # of processor time, for all the guesses
+
+_encode = msgspec.msgpack.Encoder().encode
+_decode = msgspec.msgpack.Decoder(tuple[str, Record]).decode
+
+
+class Searched(Struct):
+    """What there was to search."""
+
+    sample: Reservoir
+    decodings: dict[str, Decoding] = {}  # of each stream
+    times: tuple[int, ...] = ()  # of the oldest and the newest record that has one
+
+    def add(self, matched: MatchedBlock) -> None:
+        block = matched.block
+        if self.sample.threshold and len(block):
+            self.sample.add(matched, range(len(block)), _packed)
+            self.decodings[block.stream] = matched.decoding
+            self.times = _span([*self.times, *block.span])
+
+
+class SampleSearched(Query[Searched]):
+    """Samples all the records. Knowing how many to expect spreads the sample over more blocks sooner."""
+
+    reach = Reach.ALL
+
+    def __init__(self, expected: int = 0) -> None:
+        self._threshold = min(_MOST_RECORDS / max(expected, 1), 1.0)
+
+    def answer(self, blocks: Iterable[MatchedBlock]) -> Searched:
+        searched = Searched(Reservoir(_MOST_RECORDS, _MOST_BYTES, self._threshold))
+        for each in blocks:
+            searched.add(each)
+        return searched
+
+    def merge(self, total: Searched, part: Searched) -> Searched:
+        total.sample.merge(part.sample)
+        total.decodings |= part.decodings
+        total.times = _span([*total.times, *part.times])
+        self._threshold = total.sample.threshold
+        return total
+
+
+class UntilMatch(Query[tuple[A, Searched]]):
+    """Runs a command's query, and beside it samples the records for as long as none has matched."""
+
+    reach = Reach.ALL
+
+    def __init__(self, query: Query[A], sampler: SampleSearched) -> None:
+        self._query, self._sampler = query, sampler
+
+    def answer(self, blocks: Iterable[MatchedBlock]) -> tuple[A, Searched]:
+        searched = self._sampler.answer(())
+
+        def sampled(matched: MatchedBlock) -> MatchedBlock:
+            if matched.rows:
+                searched.sample = Reservoir(0, 0, threshold=0)
+            searched.add(matched)
+            return matched
+
+        return answer_part(self._query, map(sampled, blocks)).answer, searched
+
+    def merge(self, total: tuple[A, Searched], part: tuple[A, Searched]) -> tuple[A, Searched]:
+        return self._query.merge(total[0], part[0]), self._sampler.merge(total[1], part[1])
+
+
+def _packed(matched: MatchedBlock, row: int) -> bytes:
+    return _encode((matched.block.stream, matched.block.record(row)))
+
+
+def _span(times: Iterable[int]) -> tuple[int, ...]:
+    known = [each for each in times if each != NO_TIME]
+    return (min(known), max(known)) if known else ()
+
+
+def why_no_matches(wanted: Filter, searched: Searched) -> list[str]:
+    """Returns a sentence for each likely cause. The last may give the filter that was meant."""
+    from k2tui.filters.hints import Evidence, suggestions  # few commands ever need it
+
+    if wrong_time := _outside(wanted.window, searched):
+        return [wrong_time]
+    blocks = list(_blocks(searched))
+    sampled = sum(len(each.block) for each in blocks)
+    if not sampled:
+        return [] if wanted.window == Window() else ["No record is in these times."]
+    deadline = time.process_time() + _TRIAL_SECONDS
+
+    def count(guess: Filter) -> int:
+        if time.process_time() > deadline:
+            raise SearchError("There is no time for more guesses.")
+        timeless = replace(guess, window=Window())
+        return sum(len(compile_filter(timeless, each.decoding)(each.block).rows) for each in blocks)
+
+    evidence = Evidence(Fields().answer(blocks).listing().seen, count, sampled == searched.sample.seen)
+    try:
+        if wanted.window != Window() and count(wanted):
+            return [
+                "It has matches, but not in these times."
+                if wanted.conditions
+                else "No record is in these times."
+            ]
+        binary = count(Filter(conditions=(ast.Is("binary"),))) if wanted.reads_content else 0
+        hints = suggestions(wanted, evidence)
+    except SearchError:
+        return []
+    if binary * 2 > sampled:
+        advice = "Choose its decoding with V in the app, or with --decode."
+        hints.insert(
+            0, f"{'The' if binary == sampled else 'Most'} content is binary, and has no fields. {advice}"
+        )
+    return [*_missing_streams(wanted, list(searched.decodings)), *hints]
+
+
+def _outside(window: Window, searched: Searched) -> str:
+    if window == Window() or not (searched.times or searched.sample.seen):
+        return ""
+    if not searched.times:
+        return "These records have no time, so none is in any span of it."
+    oldest, newest = searched.times
+    if window.since_ms is not None and window.since_ms > newest:
+        return f"The newest record is from {iso(newest)}, which is before {iso(window.since_ms)}."
+    if window.until_ms is not None and window.until_ms <= oldest:
+        return f"The oldest record is from {iso(oldest)}, which is not before {iso(window.until_ms)}."
+    return ""
+
+
+def _missing_streams(wanted: Filter, names: list[str]) -> Iterator[str]:
+    for term, negated in ast.terms(wanted.conditions):
+        if isinstance(term, ast.InStream) and not negated:
+            if not any(fits_wildcard(name.lower(), term.name.lower()) for name in names):
+                yield f"No record is from a stream named {term.name}. There are: {', '.join(sorted(names))}."
+        elif term == ast.Is("marked") and not negated and len(wanted.conditions) == 1:
+            yield "No record is marked."
+
+
+def _blocks(searched: Searched) -> Iterator[MatchedBlock]:
+    """Yields the sample of each stream, decoded once. It leaves out what would decode to too much."""
+    streams: dict[str, list[Record]] = {}
+    room = _MOST_BYTES
+    for _, packed in sorted(searched.sample.kept):
+        stream, record = _decode(packed)
+        streams.setdefault(stream, []).append(record)
+        decoded = decode(record.content, record.headers, searched.decodings[stream])
+        room -= len(decoded.data) if decoded.kind is not Kind.BINARY else 0
+        if room < 0:
+            break
+    for stream, records in streams.items():
+        block, decoding = Block(records), searched.decodings[stream]
+        block.stream, block.decoded = stream, pack_contents(block, decoding)
+        yield MatchedBlock(block, range(len(block)), decoding)
+
+
+async def why_search_is_empty(search: Search) -> list[str]:
+    """Returns `why_no_matches` for the captures in the app, of which it reads only a few hundred blocks."""
+    wanted, total = search.filter, search.snapshot().total
+    query = SampleSearched(min(total, _SPREAD_OVER))
+    live = LiveQuery(query, search.streams, search.workers, EVERYTHING, spread=True)
+    try:
+        await live.wait(lambda: live.answer.sample.seen >= min(total, _SPREAD_OVER))
+    finally:
+        live.close()
+    searched = Searched(
+        replace(live.answer.sample, seen=max(total, live.answer.sample.seen)),
+        {stream.name: stream.decoding for stream in search.streams},
+        _span(time for stream in search.streams for time in stream.capture.span or ()),
+    )
+    return (await search.workers.scan(why_no_matches, wanted, searched))[0]

@@ -1,0 +1,175 @@
+"""Even samples of records, in bounded memory, and the query for one of the matches and one of the rest."""
+
+import json
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import accumulate, islice
+from random import Random
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from k2tui.decoding import Kind, decode
+from k2tui.filters import rows_within
+from k2tui.filters.prefilter import without
+from k2tui.model import Window
+from k2tui.query.base import MatchedBlock, Query, Reach
+
+_MOST_BYTES = 12_000_000  # on each side
+_LARGEST_WHOLE = 32_000  # a larger record is cut down, so that a few cannot fill the sample
+_LONGEST_STRING = 1000
+_MOST_PARTS = 100  # of a list or an object in such a record
+_DEEPEST = 12
+_SLACK = 1.2  # a reservoir is trimmed when it is so much too full
+
+
+class SampledRecord(Struct, array_like=True, gc=False):
+    timestamp_ms: int
+    row: int
+    stream: str
+    headers: dict[str, str]
+    document: bytes  # its fields, as valid JSON
+    text: bytes  # its content, if that is plain text
+    is_cut: bool
+
+
+_encode = msgspec.msgpack.Encoder().encode
+_decode = msgspec.msgpack.Decoder(SampledRecord).decode
+
+
+class Reservoir(Struct):
+    """Each record draws a lot from 0 to 1. Those under `threshold` are kept, so parts can be merged."""
+
+    most: int
+    most_bytes: int
+    threshold: float = 1.0
+    seen: int = 0
+    size: int = 0
+    kept: list[tuple[float, bytes]] = []
+
+    @property
+    def is_whole(self) -> bool:
+        return len(self.kept) == self.seen
+
+    def thinned(self, most: int) -> "Reservoir":
+        """Returns a copy with at most so many records, which is as even a sample as this one."""
+        return Reservoir(
+            most, self.most_bytes, self.threshold, self.seen, self.size, sorted(self.kept)[:most]
+        )
+
+    def add(
+        self, matched: MatchedBlock, rows: Sequence[int], pack: Callable[[MatchedBlock, int], bytes]
+    ) -> None:
+        """Draws from `rows`, and packs those that are kept."""
+        block = matched.block
+        rng = Random(f"{block.stream} {matched.first_row} {block.span} {self.seen} {len(rows)}")
+        self.seen += len(rows)
+        threshold = self.threshold
+        for place in _chosen(len(rows), threshold, rng):
+            if (lot := rng.random() * threshold) < self.threshold:  # which a trim may have lowered
+                self.kept.append((lot, packed := pack(matched, rows[place])))
+                self.size += len(packed)
+                self._trim()
+
+    def merge(self, other: "Reservoir") -> None:
+        self.seen += other.seen
+        if other.threshold < self.threshold:
+            self.threshold = other.threshold
+            self.kept = [each for each in self.kept if each[0] < self.threshold]
+            self.size = sum(len(packed) for _, packed in self.kept)
+        added = [each for each in other.kept if each[0] < self.threshold]
+        self.kept += added
+        self.size += sum(len(packed) for _, packed in added)
+        self._trim()
+
+    def _trim(self) -> None:
+        if len(self.kept) > self.most * _SLACK or self.size > self.most_bytes * _SLACK:
+            self.kept.sort()
+            sizes = accumulate(len(packed) for _, packed in self.kept[: self.most])
+            fitting = [size for size in sizes if size <= self.most_bytes]
+            self.threshold, self.size = self.kept[len(fitting)][0], fitting[-1] if fitting else 0
+            del self.kept[len(fitting) :]
+
+
+def _chosen(count: int, chance: float, rng: Random) -> Iterator[int]:
+    """Yields each of `count` places with that chance. It leaps, so the others cost nothing."""
+    if chance >= 1:
+        yield from range(count)
+    elif chance > 0:
+        place, scale = -1, math.log1p(-chance)
+        while (place := place + 1 + int(math.log1p(-rng.random()) / scale)) < count:
+            yield place
+
+
+def _sampled(matched: MatchedBlock, row: int) -> bytes:
+    record = matched.block.record(row)
+    decoded = decode(record.content, record.headers, matched.decoding)
+    document, text = decoded.document, decoded.data if decoded.kind is Kind.TEXT else b""
+    is_cut = max(len(document), len(text)) > _LARGEST_WHOLE
+    if len(document) > _LARGEST_WHOLE:
+        document = json.dumps(_cut_down(parsed(document), 0)).encode()
+    place, stream = matched.first_row + row, matched.block.stream
+    return _encode(
+        SampledRecord(
+            record.timestamp_ms, place, stream, record.headers, document, text[:_LARGEST_WHOLE], is_cut
+        )
+    )
+
+
+def sampled_records(reservoir: Reservoir) -> list[SampledRecord]:
+    return [_decode(packed) for _, packed in reservoir.kept]
+
+
+def parsed(document: bytes) -> Any:
+    """Returns a document's value, or None if it has a number or a depth that Python cannot hold."""
+    with suppress(ValueError, RecursionError, msgspec.DecodeError):
+        return msgspec.json.decode(document)
+    with suppress(ValueError, RecursionError):  # msgspec refuses half a surrogate pair
+        return json.loads(document, parse_float=lambda text: text if math.isinf(float(text)) else float(text))
+    return None
+
+
+def _cut_down(value: Any, depth: int) -> Any:
+    most = _MOST_PARTS if depth < _DEEPEST else 0
+    if isinstance(value, dict):
+        return {key: _cut_down(each, depth + 1) for key, each in islice(value.items(), most)}
+    if isinstance(value, list):
+        return [_cut_down(each, depth + 1) for each in value[:most]]
+    return value[:_LONGEST_STRING] if isinstance(value, str) else value
+
+
+class Sides(Struct):
+    matches: Reservoir
+    rest: Reservoir
+
+
+class Sample(Query[Sides]):
+    """Samples up to `most` matches, and as many of the records in `window` that do not match.
+
+    Knowing roughly how many there will be of each spreads even the start of a scan over many blocks.
+    """
+
+    reach = Reach.ALL
+    rest_seconds = 0.5
+
+    def __init__(self, most: int, window: Window, expected: tuple[int, int] = (0, 0)) -> None:
+        self._most = most
+        self._window = window
+        self._thresholds = [min(most * _SLACK / max(count, 1), 1.0) for count in expected]
+
+    def answer(self, blocks: Iterable[MatchedBlock]) -> Sides:
+        sides = Sides(*(Reservoir(self._most, _MOST_BYTES, threshold) for threshold in self._thresholds))
+        for each in blocks:
+            sides.matches.add(each, each.rows, _sampled)
+            if len(each.rows) < len(each.block):
+                sides.rest.add(each, without(rows_within(self._window, each.block), each.rows), _sampled)
+        return sides
+
+    def merge(self, total: Sides, part: Sides) -> Sides:
+        total.matches.merge(part.matches)
+        total.rest.merge(part.rest)
+        # Later jobs get the query as it is now, and so decode no record that would only be thrown away.
+        self._thresholds = [total.matches.threshold, total.rest.threshold]
+        return total
