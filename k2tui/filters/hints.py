@@ -204,7 +204,7 @@ class _Advisor:
     def _name_guesses(self, term: Comparison) -> Iterator[_Guess]:
         if self._wrapped(term.field):
             return
-        why = f"Nothing named {term.field} was seen."
+        why = f"Nothing named {term.field} was seen{self._where}."
         for field in self._near_fields(term.field):
             yield _Guess(_written(term, field=field), why, is_plain=True)
         if term.operator == "=" and term.field.name:
@@ -217,7 +217,9 @@ class _Advisor:
         values = [each.value for each in term.parts if isinstance(each, Comparison)]
         if (known := self._values(field)) is None:
             for near in self._near_fields(field):
-                yield _Guess(_any_of(near, values), f"Nothing named {field} was seen.", is_plain=True)
+                yield _Guess(
+                    _any_of(near, values), f"Nothing named {field} was seen{self._where}.", is_plain=True
+                )
         else:
             yield _Guess(_any_of(field, [_near_value(value, known) or value for value in values]))
 
