@@ -30,6 +30,7 @@ _LOGFMT_TIME = re.compile(rf'(?<!\S)(?:time|ts|timestamp|t)="?({_ISO}|{_EPOCH_TE
 _ACCESS_LOG_TIME = re.compile(r"\[(\d\d/\w{3}/\d{4}:\d\d:\d\d:\d\d [-+]\d{4})\]")
 _SEARCHED_BYTES = 300  # of a text line, for its time
 
+_scan_value = json.JSONDecoder(parse_int=float).raw_decode  # `int` refuses very long numbers
 _decode_times = msgspec.json.Decoder(
     msgspec.defstruct(
         "Times",
@@ -47,11 +48,13 @@ def plain_record(line: bytes) -> Record:
 
 
 def _json_time(line: bytes) -> int:
-    with suppress(msgspec.DecodeError, ValueError, RecursionError):
-        for value in filter(None, msgspec.structs.astuple(_decode_times(line))):
-            if found := _instant(value):
-                return found
-    return NO_TIME
+    values: Iterable[object] = ()
+    try:
+        values = msgspec.structs.astuple(_decode_times(line))
+    except (msgspec.DecodeError, ValueError, RecursionError):
+        with suppress(ValueError, RecursionError):  # msgspec refuses NaN and half a surrogate pair
+            values = map(_scan_value(line.lstrip().decode("latin-1"))[0].get, TIME_FIELDS)
+    return next(filter(None, map(_instant, filter(None, values))), NO_TIME)
 
 
 def _text_time(line: bytes) -> int:
@@ -94,7 +97,6 @@ class BadElement(Exception):
 
 _BETWEEN = re.compile(r"(?:[ \t\r\n]|\xef\xbb\xbf)*+")
 _LAYOUT = re.compile(rb'("(?:[^"\\]++|\\.)*+")|\s++', re.DOTALL)
-_scan_value = json.JSONDecoder(parse_int=float).raw_decode  # `int` refuses very long numbers
 
 
 def element_lines(pieces: Iterable[bytes], max_bytes: int) -> Iterator[bytes]:

@@ -25,10 +25,12 @@ from k2tui.units import format_size
 MAX_LINE_BYTES = 16_000_000  # K2's largest record takes under 7 MB with every byte escaped
 
 _CHUNK_BYTES = 1 << 20
+_TELLING_LINES = 5
 _FORMAT_ADVICE = "Each line must be one record, as `k2tui replay --json` prints it."
 _BAD_JSON = (ValueError, msgspec.DecodeError, RecursionError)
 _ENDINGS = re.compile(r"(?:\.(?:ndjson|jsonl?|log|txt|gz|zst|lz4|sz|br))+\Z", re.IGNORECASE)
 _BLANK = re.compile(rb"(?:\s|\xef\xbb\xbf)++")
+_NOTE_BEFORE_JSON = re.compile(rb'(?:```|//)[^\n]*\n\s*(?:\[\s*)?\{\s*"')
 _INDENTED_OBJECT = re.compile(rb'\{\s*\n\s*"')
 # Unlike `[2026-10-11 10:00] INFO` or `[1] started`, with which a text log may begin.
 _ARRAY = re.compile(rb'\[\s*(?:[{["]|(?:-?[0-9][0-9.eE+-]*+|true|false|null)\s*(?:,|\]\s*\Z)|\]\s*\Z)')
@@ -49,6 +51,7 @@ class ParsedChunk(Struct):
     blocks: list[FileBlock] = field(default_factory=list)
     count: int = 0  # with the records outside the window
     span: tuple[int, int] | None = None  # likewise; of those that have a time
+    untimed: int = 0  # records that a window left out because they have no time
     manifests: list[Manifest] = field(default_factory=list)  # files may have been joined
     damage: FileError | None = None  # what is wrong with the line at which parsing stopped
 
@@ -77,11 +80,12 @@ class Chunk(Struct, frozen=True):
             parsed.damage = damage
         for stream, entries in by_stream.items():
             if window != Window():
-                entries = [entry for entry in entries if entry[1].timestamp_ms in window]
+                entries = [entry for entry in entries if (time := entry[1].timestamp_ms) and time in window]
             if entries:
                 parsed.blocks.append(_block(stream, entries))
         times = list(filter(None, stamps))
         parsed.count, parsed.span = len(stamps), (min(times), max(times)) if times else None
+        parsed.untimed = 0 if window == Window() else len(stamps) - len(times)
         return parsed
 
     def numbered(self) -> Iterator[tuple[int, Record]]:
@@ -153,7 +157,8 @@ class RecordFile:
         with suppress(*_BAD_JSON):  # `chunks` reports that
             self._first = decode_line(first_line)
             self.manifest = self._first.manifest
-        self._is_plain = not (saved_only or self._first or _is_meant_as_saved(first_line))
+        first_lines = head.split(b"\n", _TELLING_LINES)[:_TELLING_LINES]
+        self._is_plain = not (saved_only or self._first or any(map(_is_meant_as_saved, first_lines)))
 
     @property
     def names_streams(self) -> bool:
@@ -191,6 +196,8 @@ def _peek(pieces: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
             if (line_end >= 0 and not may_go_on) or len(head) > MAX_LINE_BYTES:
                 break
     except FileError as error:
+        if not head:
+            raise
         pieces = _raising(error)  # once the records before it have been read
     return bytes(head), chain(seen, pieces)
 
@@ -208,6 +215,8 @@ def _refuse_unreadable(head: bytes, source: str) -> None:
         raise FileError(f"{source} is not text.", "Give saved records, NDJSON, a JSON array or a text log.")
     if b"\r" in first.rstrip() and (first == head or b"}\r{" in first):
         raise FileError(f"{source} ends its lines with CR alone.", "Save it with LF or CRLF.")
+    if _NOTE_BEFORE_JSON.match(head):
+        raise FileError(f"{source} has a comment or a code fence before its JSON.", "Delete that line.")
     if first.startswith(b'"time",'):
         raise FileError(f"{source} is CSV, which does not hold whole records.", "Export as NDJSON.")
 
@@ -231,10 +240,10 @@ def _is_json(data: bytes) -> bool:
 
 
 def _is_meant_as_saved(line: bytes) -> bool:
-    """A damaged first line must not turn a file of saved records into a plain log."""
+    """A damaged or stray first line must not turn a file of saved records into a plain log."""
     if _is_json(line):
-        return all(key in line for key in (b'"timestamp_ms"', b'"headers"', b'"encoding"'))
-    return line.startswith(b'{"timestamp_ms"') or b',"encoding":"' in line
+        return all(key in line for key in (b'"timestamp_ms"', b'"content"', b'"encoding"'))
+    return line.startswith(b'{"timestamp_ms"') and b'"headers"' in line
 
 
 def _elements(pieces: Iterable[bytes], source: str) -> Iterator[bytes]:

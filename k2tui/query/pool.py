@@ -1,7 +1,7 @@
 """A pool of low-priority processes, which keeps decoding and scanning out of the one that draws.
 
 No library's pool is used. That of `concurrent.futures` cannot stop one call, and breaks for good when a
-worker dies. Pebble's and loky's workers outlive a parent that is killed during a call.
+worker dies. Pebble's workers outlive a parent that is killed, and take twice as long to pass a batch.
 """
 
 import asyncio

@@ -1,8 +1,11 @@
 import errno
 import os
 import random
+import shutil
 import stat
 import sys
+from bisect import bisect_left
+from itertools import accumulate
 from pathlib import Path
 
 import pytest
@@ -12,7 +15,7 @@ from hypothesis import strategies as st
 from k2tui.capture import Capture, CaptureFull, pack
 from k2tui.capture.store import Segments
 from k2tui.errors import FileError
-from k2tui.model import Gap, Record
+from k2tui.model import Gap, Record, Window
 from k2tui.temporary.folders import RunFolder
 from tests.support.captures import add, any_records, payments
 
@@ -157,3 +160,28 @@ def test_gaps_at_one_place_become_one(capture_of):
     capture.mark(Gap("the subscription was deleted", 2, 3))
     capture.mark(Gap("the lease expired", 3, 4))
     assert capture.gaps == {3: Gap("the lease expired; the subscription was deleted", 1, 4)}
+
+
+@pytest.mark.parametrize(
+    ("window", "overlaps"), [((20, None), True), ((21, None), False), ((None, 10), False), ((None, 11), True)]
+)
+def test_a_block_overlaps_a_window_that_holds_just_its_first_or_last_time(capture_of, window, overlaps):
+    capture = capture_of()
+    capture.append(pack([Record(10, b""), Record(20, b"")]))
+    assert capture.block_at(0).overlaps(Window(*window)) is overlaps
+
+
+@given(st.lists(st.integers(1, 30), max_size=20), st.integers(1, 5))
+def test_merge_keys_are_the_newest_time_so_far(capture_of, stamps, block_records):
+    capture, keys = capture_of(), list(accumulate(stamps, max))
+    add(capture, [Record(stamp, b"") for stamp in stamps], block_records)
+    assert [capture.merge_key(row) for row in range(len(stamps))] == keys
+    assert [capture.rows_before(key) for key in range(32)] == [bisect_left(keys, key) for key in range(32)]
+
+
+def test_records_are_not_added_to_a_capture_whose_folder_was_deleted(capture_of, tmp_path):
+    capture = capture_of(folder=tmp_path)
+    add(capture, payments(10))
+    shutil.rmtree(tmp_path)
+    with pytest.raises(FileError, match=r"(?s)was deleted.*XDG_CACHE_HOME"):
+        add(capture, payments(10))

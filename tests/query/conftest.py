@@ -1,3 +1,3 @@
-from tests.support.captures import search_of, workers
+from tests.support.captures import search_of, stream_of, workers
 
-__all__ = ["search_of", "workers"]
+__all__ = ["search_of", "stream_of", "workers"]

@@ -2,6 +2,7 @@ import asyncio
 import csv
 import gzip
 import io
+import json
 import random
 import stat
 import sys
@@ -13,7 +14,7 @@ from k2tui.capture import Capture, encode_lines
 from k2tui.capture.saved import SavedStream
 from k2tui.errors import FileError
 from k2tui.filters import Field
-from k2tui.model import Record
+from k2tui.model import Decoding, Format, Gap, Record, Window
 from k2tui.query import CapturedStream, FileFormat, Selection, export, load_file, save_bytes, selected_records
 from tests.support.captures import START_MS, add, filter_of, payments, records_in
 
@@ -176,3 +177,62 @@ async def test_opening_a_damaged_file_keeps_the_records_before_the_damage(search
     with pytest.raises(FileError, match="line 20001,"):
         await load_file(tmp_path / "in", search.workers, lambda name: search.streams[0])
     assert search.streams[0].capture.records(0, 10**9) == records
+
+
+async def reopened(path, stream_of, workers):
+    streams, views = {}, []
+    await load_file(path, workers, lambda name: streams.setdefault(name, stream_of(name=name)), views.append)
+    return streams, [json.loads(bytes(view)) for view in views]
+
+
+@pytest.fixture
+def two_streams(stream_of):
+    orders = stream_of([Record(stamp, b"o%d" % stamp) for stamp in (10, 30, 20, 40)], "orders", block_records=2)
+    emails = stream_of([Record(stamp, b'e"\r\n%d' % stamp) for stamp in (25, 30, 50)], "emails")
+    orders.marks, emails.marks = {2: "late,\nand odd"}, {0: ""}
+    orders.capture.mark(Gap("a lease expired", 30, 40), 3)
+    return [orders, emails]
+
+
+async def test_streams_are_merged_by_time_and_each_keeps_its_order(two_streams, workers, tmp_path):
+    await export(two_streams, workers, ALL, tmp_path / "lines")
+    await export(two_streams, workers, ALL, tmp_path / "table", FileFormat.CSV)
+    lines = [json.loads(line) for line in (tmp_path / "lines").read_bytes().splitlines()]
+    table = list(csv.reader(io.StringIO((tmp_path / "table").read_bytes().decode("utf-8-sig"), newline="")))
+    assert [line["timestamp_ms"] for line in lines] == [10, 25, 30, 20, 30, 40, 50]
+    assert [row[1:] for row in table] == [["stream", "content"], *([each["stream"], each["content"]] for each in lines)]
+    assert [(each["marked"], each.get("note")) for each in lines if "marked" in each] == [(True, None), (True, "late,\nand odd")]
+
+
+async def test_an_investigation_comes_back_whole_without_its_schema_file(two_streams, stream_of, workers, tmp_path):
+    orders, schema = two_streams[0], tmp_path / "order.avsc"
+    schema.write_text('"string"')
+    orders.decoding, orders.saved = Decoding(Format.AVRO, str(schema)), SavedStream("orders", Window(5, 60))
+    await export([*two_streams, stream_of([], "quiet")], workers, ALL, tmp_path / "out", view={"tab": "all"})
+    schema.unlink()
+    streams, views = await reopened(tmp_path / "out", stream_of, workers)
+    assert (list(streams), views) == (["orders", "emails", "quiet"], [{"tab": "all"}])
+    for before in two_streams:
+        after = streams[before.name]
+        assert after.capture.records(0, 9) == before.capture.records(0, 9)
+        assert (after.marks, after.capture.gaps, after.covered) == (before.marks, before.capture.gaps, before.covered)
+    assert streams["orders"].decoding == Decoding(Format.AVRO, "order.avsc", schema_data=b'"string"')
+    assert str(tmp_path) not in (tmp_path / "out").read_text()
+
+
+async def test_a_file_of_matches_says_so_even_after_it_is_saved_again_or_joined(two_streams, stream_of, workers, tmp_path):
+    await export(two_streams[:1], workers, Selection(filter_of("o40"), marked=True), tmp_path / "part")
+    stream = (await reopened(tmp_path / "part", stream_of, workers))[0]["orders"]
+    note = "The file holds only the matches of “o40” and marked records."
+    assert ([each.content for each in stream.capture.records(0, 9)], stream.caveats) == ([b"o20", b"o40"], [note])
+    assert (stream.marks, list(stream.capture.gaps)) == ({0: "late,\nand odd"}, [1])
+    assert (await export([stream], workers, ALL, tmp_path / "again")).caveats == (note,)
+    (tmp_path / "joined").write_bytes(encode_lines(payments(1)) + (tmp_path / "again").read_bytes())
+    streams, _ = await reopened(tmp_path / "joined", stream_of, workers)
+    assert [(len(each.capture), each.caveats) for each in streams.values()] == [(3, [note])]
+
+
+async def test_a_file_from_a_later_release_is_refused_and_not_misread(stream_of, workers, tmp_path):
+    (tmp_path / "in").write_text('{"timestamp_ms":1,"content":"","k2tui":{"version":2}}')
+    with pytest.raises(FileError, match="a later release of k2tui saved it"):
+        await reopened(tmp_path / "in", stream_of, workers)

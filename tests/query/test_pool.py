@@ -11,7 +11,7 @@ import pytest
 from k2tui.errors import SearchError, UsageError
 from k2tui.query import Workers
 from k2tui.units import parse_size
-from tests.support.waiting import eventually, has_ended, wait_until
+from tests.support.waiting import DEADLINE, eventually, has_ended, wait_until
 
 ORPHANER = """
 import asyncio, os, sys
@@ -91,3 +91,55 @@ def test_no_worker_outlives_a_parent_that_is_killed(tmp_path):
         finally:
             parent.send_signal(signal.SIGKILL)
     wait_until(lambda: has_ended(idle) and has_ended(scanning))
+
+
+async def test_a_call_whose_worker_dies_is_tried_again(workers, tmp_path):
+    marker = repr(str(tmp_path / "died"))
+    source = f"import os\nif not os.path.exists({marker}): os.mkdir({marker}); os._exit(9)"
+    assert await workers.run(exec, source) is None
+    assert (tmp_path / "died").exists()
+
+
+@posix
+async def test_a_crash_is_reported_with_its_place_but_with_nothing_that_the_worker_printed(workers):
+    no_core_file = "import os, resource; resource.setrlimit(resource.RLIMIT_CORE, (0, 0))"
+    source = f"{no_core_file}; os.write(2, b'a record\\n'); os.abort()"
+    with pytest.raises(SearchError, match=r"(?s)Fatal Python error: Aborted.*worker\.py") as caught:
+        await workers.run(exec, source)
+    assert "a record" not in str(caught.value)
+
+
+async def test_a_call_that_never_returns_is_noticed_and_stopped():
+    async with Workers(shared=0, patience=0.2) as workers:
+        with pytest.raises(SearchError, match="did not answer"):
+            await workers.scan(time.sleep, 1000)
+        await eventually(lambda: workers.is_idle)
+
+
+async def test_a_cancelled_call_gives_its_worker_back_whether_or_not_it_had_begun():
+    async with Workers(shared=0) as workers:
+        running, waiting = (asyncio.create_task(workers.scan(time.sleep, 1000)) for _ in range(2))
+        await asyncio.sleep(0)
+        waiting.cancel()
+        running.cancel()
+        await eventually(lambda: workers.is_idle)
+        assert (await workers.scan(abs, -1))[0] == 1
+
+
+def test_a_call_left_behind_by_one_event_loop_does_not_hold_up_the_next():
+    async def leave_one():
+        task = asyncio.create_task(workers.scan(time.sleep, 1000))
+        await asyncio.sleep(0)
+        assert not task.done()
+
+    workers = Workers(shared=0)
+    try:
+        asyncio.run(leave_one())
+        assert asyncio.run(asyncio.wait_for(workers.scan(abs, -1), DEADLINE))[0] == 1
+    finally:
+        workers.close()
+
+
+def test_scans_can_use_every_core(monkeypatch):
+    monkeypatch.setattr("k2tui.query.pool.usable_cores", lambda: 24)
+    assert Workers().width == 24
