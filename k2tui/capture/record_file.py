@@ -11,6 +11,7 @@ from pathlib import Path
 
 import msgspec
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from k2tui.capture.block import Block
 from k2tui.capture.plain import BadElement, element_lines, plain_record
@@ -60,6 +61,7 @@ class Chunk(Struct, frozen=True):
     """Whole lines of a file, not yet parsed, so that a worker process can do that."""
 
     source: str
+    name: str  # of the stream of the lines that name none
     first_line: int
     data: bytes
     is_plain: bool = False
@@ -102,7 +104,7 @@ class Chunk(Struct, frozen=True):
                 continue
             try:
                 line = decode_line(text)
-                if line.k2tui and (manifest := line.manifest):
+                if line.k2tui and (manifest := _manifest_of(line, self.name)):
                     manifests.append(manifest)
                 record = line.record
             except _BAD_JSON as error:
@@ -123,6 +125,14 @@ class Chunk(Struct, frozen=True):
             )
         cause = "it is not UTF-8" if isinstance(error, UnicodeError) else printable(str(error)[:200])
         return FileError(f"{where} is not a saved record: {cause}.", _FORMAT_ADVICE)
+
+
+def _manifest_of(line: SavedLine, name: str) -> Manifest | None:
+    """The manifest of a file of one stream whose lines do not name it describes the stream called `name`."""
+    manifest = line.manifest
+    if manifest and len(manifest.streams) == 1 and not isinstance(line.stream, str):
+        return replace(manifest, streams=(replace(manifest.streams[0], name=name),))
+    return manifest
 
 
 def _block(stream: str | None, entries: list[tuple[int, Record, SavedLine | None]]) -> FileBlock:
@@ -153,12 +163,18 @@ class RecordFile:
         self._pieces = pieces
         self._saved_only = saved_only
         self._first: SavedLine | None = None
-        self.manifest: Manifest | None = None
         with suppress(*_BAD_JSON):  # `chunks` reports that
             self._first = decode_line(first_line)
-            self.manifest = self._first.manifest
+            if (manifest := self._first.manifest) and len(manifest.streams) == 1:
+                self.name = manifest.streams[0].name or self.name
         first_lines = head.split(b"\n", _TELLING_LINES)[:_TELLING_LINES]
         self._is_plain = not (saved_only or self._first or any(map(_is_meant_as_saved, first_lines)))
+
+    @property
+    def manifest(self) -> Manifest | None:
+        with suppress(*_BAD_JSON):  # `chunks` reports that
+            return _manifest_of(self._first, self.name) if self._first else None
+        return None
 
     @property
     def names_streams(self) -> bool:
@@ -169,7 +185,9 @@ class RecordFile:
         stream = self._first.stream if self._first else None
         try:
             for number, data in split_lines(self._pieces, MAX_LINE_BYTES):
-                yield Chunk(self.source, number, data, self._is_plain, self._unit, self._saved_only, stream)
+                yield Chunk(
+                    self.source, self.name, number, data, self._is_plain, self._unit, self._saved_only, stream
+                )
         except LineTooLong as error:
             raise FileError(
                 f"{self.source}, line {error.number}, is longer than {format_size(MAX_LINE_BYTES)}.",

@@ -14,7 +14,11 @@ from tests.support.captures import START_MS, payments
 
 TIME = "2026-09-23T12:00:00.000Z"
 MIXED = [
-    Record(START_MS, gzip.compress(b'{\n "n": 19.90,\n "id": 9007199254740993, "s": "=\xe2\x80\xae"}'), {"a": "b"}),
+    Record(
+        START_MS,
+        gzip.compress(b'{\n "n": 19.90,\n "id": 9007199254740993, "s": "=\xe2\x80\xae"}'),
+        {"a": "b"},
+    ),
     Record(START_MS, b'{"o":"ok"}\n{"o":"exception"}\n{"o":"ok"}\n'),
     Record(START_MS, b"level=warn\n\x1b[2J"),
     Record(START_MS, b"\x00\xff"),
@@ -30,7 +34,7 @@ def replay(call):
 
 @pytest.fixture
 def streams(k2):
-    """Two streams of the last minute. `orders` has a record that is stamped earlier than the one before it."""
+    """Two streams of the last minute. One record of `orders` is stamped before the one ahead of it."""
     start = k2.now_ms() - 60_000
     for name, stamps in {"orders": (10, 30, 20, 40), "emails": (25, 30, 50)}.items():
         k2.add_stream(name, [(start + stamp, b"%s%d" % (name[:1].encode(), stamp), {}) for stamp in stamps])
@@ -45,7 +49,11 @@ def test_several_streams_are_merged_by_time_and_named(call, streams):
 
 def test_a_limit_counts_the_merged_lines(call, streams):
     found = call("replay", "--all-streams", "--json", "--limit", 3).objects
-    assert [(each["stream"], each["content"]) for each in found] == [("orders", "o10"), ("emails", "e25"), ("emails", "e30")]
+    assert [(each["stream"], each["content"]) for each in found] == [
+        ("orders", "o10"),
+        ("emails", "e25"),
+        ("emails", "e30"),
+    ]
 
 
 def test_a_stream_that_fails_is_named_and_does_not_stop_the_rest(call, k2, streams):
@@ -71,7 +79,7 @@ def test_a_timeout_ends_a_tail(call, orders, options, status):
 
 
 def test_a_replay_that_a_timeout_cuts_short_fails(call, k2, streams):
-    k2.script("consume", *[10210] * 1000)
+    k2.script("consume", *[503] * 1000)
     result = call("replay", "-s", "orders", "--timeout", "1s", "--count")
     assert result.status == 1
     assert "--timeout" in result.err
@@ -119,7 +127,13 @@ def test_a_field_is_decoded_for_the_filter_and_the_output(replay):
 
 @pytest.mark.parametrize(
     "options",
-    [["--json", "-o", "csv"], ["--json", "--columns", "a"], ["--count", "-o", "csv"], ["-s", "orders"], ["--decode-field", "h:a"]],
+    [
+        ["--json", "-o", "csv"],
+        ["--json", "--columns", "a"],
+        ["--count", "-o", "csv"],
+        ["-s", "orders"],
+        ["--decode-field", "h:a"],
+    ],
 )
 def test_options_that_contradict_each_other_are_refused(replay, options):
     result = replay(payments(1), *options)
@@ -127,11 +141,15 @@ def test_options_that_contradict_each_other_are_refused(replay, options):
 
 
 def test_a_count_as_json(replay):
-    assert replay(payments(8), "-f", "Lisbon", "--count", "--json").objects == [{"count": 2, "records": 8, "unsearched": 0}]
+    assert replay(payments(8), "-f", "Lisbon", "--count", "--json").objects == [
+        {"count": 2, "records": 8, "unsearched": 0}
+    ]
 
 
 def test_every_top_is_answered(replay):
-    found = replay(payments(100), "-f", "failed", "--top", "version", "--top", "customer.city", "--json").objects
+    found = replay(
+        payments(100), "-f", "failed", "--top", "version", "--top", "customer.city", "--json"
+    ).objects
     assert [(each["field"], each["value"], each["matches"], each["total"]) for each in found] == [
         ("version", "4.12", 6, 8),
         ("version", "4.11", 2, 92),
@@ -149,8 +167,18 @@ def test_top_counts_each_event_and_says_so(replay):
 
 
 def test_top_does_not_say_that_a_record_it_cannot_decode_lacks_the_field(replay, tmp_path):
-    (tmp_path / "s.avsc").write_text('{"type":"record","name":"R","fields":[{"name":"city","type":"string"}]}')
-    result = replay([Record(1, b"\x0aPorto"), Record(2, b"\x7fx")], "--decode", "avro", "--schema", "s.avsc", "--top", "city")
+    (tmp_path / "s.avsc").write_text(
+        '{"type":"record","name":"R","fields":[{"name":"city","type":"string"}]}'
+    )
+    result = replay(
+        [Record(1, b"\x0aPorto"), Record(2, b"\x7fx")],
+        "--decode",
+        "avro",
+        "--schema",
+        "s.avsc",
+        "--top",
+        "city",
+    )
     assert result.out.splitlines()[1].split() == ["Porto", "1", "100.0%", "1", "100.0%"]
     assert "1 record could not be fully searched" in result.err
     assert "had no" not in result.err
@@ -162,7 +190,13 @@ def test_describe_gives_the_fields_of_the_matches(replay):
     assert list(found) == ["h:version", "h:event-type", ".id", ".customer.city", ".new[]"]
     assert found[".id"]["types"] == ["number", "string"]
     last = START_MS + 6000
-    assert found[".new[]"] == {"types": ["number"], "share": 1 / 7, "first_ms": last, "last_ms": last, "examples": ["1.50"]}
+    assert found[".new[]"] == {
+        "types": ["number"],
+        "share": 1 / 7,
+        "first_ms": last,
+        "last_ms": last,
+        "examples": ["1.50"],
+    }
 
 
 def test_files_are_merged_by_time_and_a_line_with_no_time_stays_in_its_place(call, tmp_path):
@@ -188,14 +222,25 @@ def test_a_window_says_that_it_leaves_out_lines_with_no_time(call):
     assert "2 records have no time" in result.err
 
 
-@pytest.mark.parametrize("window", [["--since", "12:01", "--until", "12:03"], ["-f", "since:12:01 until:12:03"]])
+@pytest.mark.parametrize(
+    "window", [["--since", "12:01", "--until", "12:03"], ["-f", "since:12:01 until:12:03"]]
+)
 def test_a_time_of_day_is_the_last_that_the_file_holds(replay, window):
     assert replay(payments(300), *window, "--count").out == "120\n"
 
 
 @pytest.mark.parametrize("question", [[], ["--count"], ["--top", "a"], ["--describe"]])
 def test_every_answer_from_a_file_of_matches_says_so_and_uses_its_decoding(call, question):
-    stream = {"name": "orders", "caveats": ["The file holds only the matches of “a=1”."], "decoding": {"format": "msgpack"}}
-    line = {"timestamp_ms": 1, "content": "gaFhAQ==", "encoding": "base64", "k2tui": {"version": 1, "streams": [stream]}}
+    stream = {
+        "name": "orders",
+        "caveats": ["The file holds only the matches of “a=1”."],
+        "decoding": {"format": "msgpack"},
+    }
+    line = {
+        "timestamp_ms": 1,
+        "content": "gaFhAQ==",
+        "encoding": "base64",
+        "k2tui": {"version": 1, "streams": [stream]},
+    }
     result = call("replay", "--file", "-", "-f", "a=1", "--fail-if-empty", *question, stdin=json.dumps(line))
     assert (result.status, result.err) == (0, "The file holds only the matches of “a=1”.\n")

@@ -187,7 +187,9 @@ async def reopened(path, stream_of, workers):
 
 @pytest.fixture
 def two_streams(stream_of):
-    orders = stream_of([Record(stamp, b"o%d" % stamp) for stamp in (10, 30, 20, 40)], "orders", block_records=2)
+    orders = stream_of(
+        [Record(stamp, b"o%d" % stamp) for stamp in (10, 30, 20, 40)], "orders", block_records=2
+    )
     emails = stream_of([Record(stamp, b'e"\r\n%d' % stamp) for stamp in (25, 30, 50)], "emails")
     orders.marks, emails.marks = {2: "late,\nand odd"}, {0: ""}
     orders.capture.mark(Gap("a lease expired", 30, 40), 3)
@@ -200,11 +202,19 @@ async def test_streams_are_merged_by_time_and_each_keeps_its_order(two_streams, 
     lines = [json.loads(line) for line in (tmp_path / "lines").read_bytes().splitlines()]
     table = list(csv.reader(io.StringIO((tmp_path / "table").read_bytes().decode("utf-8-sig"), newline="")))
     assert [line["timestamp_ms"] for line in lines] == [10, 25, 30, 20, 30, 40, 50]
-    assert [row[1:] for row in table] == [["stream", "content"], *([each["stream"], each["content"]] for each in lines)]
-    assert [(each["marked"], each.get("note")) for each in lines if "marked" in each] == [(True, None), (True, "late,\nand odd")]
+    assert [row[1:] for row in table] == [
+        ["stream", "content"],
+        *([each["stream"], each["content"]] for each in lines),
+    ]
+    assert [(each["marked"], each.get("note")) for each in lines if "marked" in each] == [
+        (True, None),
+        (True, "late,\nand odd"),
+    ]
 
 
-async def test_an_investigation_comes_back_whole_without_its_schema_file(two_streams, stream_of, workers, tmp_path):
+async def test_an_investigation_comes_back_whole_without_its_schema_file(
+    two_streams, stream_of, workers, tmp_path
+):
     orders, schema = two_streams[0], tmp_path / "order.avsc"
     schema.write_text('"string"')
     orders.decoding, orders.saved = Decoding(Format.AVRO, str(schema)), SavedStream("orders", Window(5, 60))
@@ -215,16 +225,25 @@ async def test_an_investigation_comes_back_whole_without_its_schema_file(two_str
     for before in two_streams:
         after = streams[before.name]
         assert after.capture.records(0, 9) == before.capture.records(0, 9)
-        assert (after.marks, after.capture.gaps, after.covered) == (before.marks, before.capture.gaps, before.covered)
+        assert (after.marks, after.capture.gaps, after.covered) == (
+            before.marks,
+            before.capture.gaps,
+            before.covered,
+        )
     assert streams["orders"].decoding == Decoding(Format.AVRO, "order.avsc", schema_data=b'"string"')
     assert str(tmp_path) not in (tmp_path / "out").read_text()
 
 
-async def test_a_file_of_matches_says_so_even_after_it_is_saved_again_or_joined(two_streams, stream_of, workers, tmp_path):
+async def test_a_file_of_matches_says_so_even_after_it_is_saved_again_or_joined(
+    two_streams, stream_of, workers, tmp_path
+):
     await export(two_streams[:1], workers, Selection(filter_of("o40"), marked=True), tmp_path / "part")
     stream = (await reopened(tmp_path / "part", stream_of, workers))[0]["orders"]
     note = "The file holds only the matches of “o40” and marked records."
-    assert ([each.content for each in stream.capture.records(0, 9)], stream.caveats) == ([b"o20", b"o40"], [note])
+    assert ([each.content for each in stream.capture.records(0, 9)], stream.caveats) == (
+        [b"o20", b"o40"],
+        [note],
+    )
     assert (stream.marks, list(stream.capture.gaps)) == ({0: "late,\nand odd"}, [1])
     assert (await export([stream], workers, ALL, tmp_path / "again")).caveats == (note,)
     (tmp_path / "joined").write_bytes(encode_lines(payments(1)) + (tmp_path / "again").read_bytes())
