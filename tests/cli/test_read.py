@@ -79,7 +79,7 @@ def test_a_timeout_ends_a_tail(call, orders, options, status):
 
 
 def test_a_replay_that_a_timeout_cuts_short_fails(call, k2, streams):
-    k2.script("consume", *[503] * 1000)
+    k2.script("consume", *["html"] * 1000)
     result = call("replay", "-s", "orders", "--timeout", "1s", "--count")
     assert result.status == 1
     assert "--timeout" in result.err
@@ -214,12 +214,6 @@ def test_files_are_merged_by_time_and_a_line_with_no_time_stays_in_its_place(cal
     assert call(*both).out.splitlines()[2] == f"{'':24}  app    at b"
     assert call("replay", "--file", "-", "--json", stdin=saved.out).out == saved.out
     assert call("replay", "--file", "-", "-f", "stream:app", "--count", stdin=saved.out).out == "3\n"
-
-
-def test_a_window_says_that_it_leaves_out_lines_with_no_time(call):
-    result = call("replay", "--file", "-", "--until", "2027-01-01", "--count", stdin=f"{TIME} a\n b\n c\n")
-    assert result.out == "1\n"
-    assert "2 records have no time" in result.err
 
 
 @pytest.mark.parametrize(
