@@ -185,3 +185,12 @@ def test_records_are_not_added_to_a_capture_whose_folder_was_deleted(capture_of,
     shutil.rmtree(tmp_path)
     with pytest.raises(FileError, match=r"(?s)was deleted.*XDG_CACHE_HOME"):
         add(capture, payments(10))
+
+
+def test_a_gap_just_before_the_oldest_row_that_is_kept_stays(capture_of):
+    capture = capture_of(16_000)
+    for _ in range(3):
+        capture.mark(Gap("late"))
+        add(capture, noise(2))
+    capture.drop_oldest()
+    assert (capture.first_row, list(capture.gaps)) == (2, [2, 4])

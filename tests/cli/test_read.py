@@ -238,3 +238,14 @@ def test_every_answer_from_a_file_of_matches_says_so_and_uses_its_decoding(call,
     }
     result = call("replay", "--file", "-", "-f", "a=1", "--fail-if-empty", *question, stdin=json.dumps(line))
     assert (result.status, result.err) == (0, "The file holds only the matches of “a=1”.\n")
+
+
+def test_a_count_stops_at_the_limit(replay):
+    assert replay(payments(9), "--count", "--limit", 4).out == "4\n"
+
+
+def test_a_window_holds_its_start_and_not_its_end(replay):
+    found = replay(
+        payments(4), "--since", "2026-09-23T12:00:01Z", "--until", "2026-09-23T12:00:03Z", "-o", "content"
+    )
+    assert [each["id"] for each in found.objects] == [1, 2]

@@ -211,3 +211,24 @@ async def test_the_fields_follow_the_filter_and_say_when_each_was_seen(search_of
         ".old": (("number",), 0.44, START_MS, START_MS + 439_000),
     }
     assert list(await described("since:2026-09-23T12:07:20Z")) == [".v"]
+
+
+async def test_content_that_was_kept_under_one_decoding_is_not_read_under_another(search_of):
+    search = await search_of([Record(1, gzip.compress(b"\x81\xa1a\x01"))], "a=1")
+    search.streams[0].decoding = Decoding(Format.MSGPACK)
+    await apply(search, "a=1")
+    assert len(search) == 1
+
+
+async def test_narrowing_also_searches_what_came_after_the_wider_filter_was_left(search_of):
+    search = await search_of(payments(100), "Lisbon")
+    await apply(search, "")
+    add(search.streams[0].capture, payments(100, 100))
+    await apply(search, "Lisbon id>=192")
+    assert rows_of(search) == [192, 196]
+
+
+async def test_narrowing_keeps_the_matches_of_a_block_that_lies_across_two_pages_of_bits(search_of):
+    search = await search_of(payments(4200), "id>=4094 id<4098")
+    await apply(search, "id>=4094 id<4098 Porto")
+    assert rows_of(search) == [4094, 4095, 4097]

@@ -255,3 +255,16 @@ async def test_a_file_from_a_later_release_is_refused_and_not_misread(stream_of,
     (tmp_path / "in").write_text('{"timestamp_ms":1,"content":"","k2tui":{"version":2}}')
     with pytest.raises(FileError, match="a later release of k2tui saved it"):
         await reopened(tmp_path / "in", stream_of, workers)
+
+
+async def test_gaps_and_notes_keep_their_records_although_older_rows_were_dropped(
+    stream_of, workers, tmp_path
+):
+    stream = stream_of(payments(3000), "orders", cap=15_000)
+    stream.capture.mark(Gap("a lease expired"), 2900)
+    await export([stream], workers, ALL, tmp_path / "out", view={})
+    with (tmp_path / "out").open("a") as file:
+        file.write('{"timestamp_ms":1,"content":"","stream":"orders","note":"added by hand"}')
+    again = (await reopened(tmp_path / "out", stream_of, workers))[0]["orders"]
+    assert [again.capture.record(row) for row in again.capture.gaps] == payments(1, 2900)
+    assert again.marks == {len(stream.capture): "added by hand"}

@@ -45,3 +45,13 @@ async def test_odd_content_does_not_stop_it(search_of):
 async def test_names_past_the_limit_are_owned_up_to(search_of):
     found = (await search_of([Record(0, b'{"k%d":1}' % number) for number in range(900)])).fields()
     assert (len(found.fields), found.crowded) == (MOST_FIELDS, True)
+
+
+async def test_the_sample_does_not_favour_the_oldest_records(search_of):
+    records = [Record(1, b'{"old":1}' if row < 1000 else b'{"new":1}') for row in range(10_000)]
+    found = (await search_of(records, block_records=1000)).fields()
+    assert [(str(each.field), round(each.share, 2)) for each in found.fields] == [
+        (".old", 0.1),
+        (".new", 0.9),
+    ]
+    assert found.sampled < 2000

@@ -78,3 +78,14 @@ async def test_time_that_the_cap_dropped_is_no_longer_counted(search_of):
 
 async def test_an_empty_capture_has_no_bars(search_of):
     assert (await search_of([])).histogram(40).bars == ()
+
+
+async def test_a_gap_with_no_known_end_lasts_until_the_next_record_or_for_good(search_of):
+    search = await search_of(payments(59))
+    capture = search.streams[0].capture
+    capture.mark(Gap("the laptop slept", START_MS + 58_000))
+    asked = Window(START_MS, START_MS + 5 * MINUTE)
+    search.streams[0].saved = SavedStream("", asked)
+    assert [bar.read for bar in search.histogram(5, asked=asked).bars] == [False] * 5
+    add(capture, payments(60, 200))
+    assert [bar.read for bar in search.histogram(5, asked=asked).bars] == [False] * 4 + [True]

@@ -111,3 +111,12 @@ async def test_a_producer_that_fails_ends_the_others_and_waits_for_them():
         async with FanIn([endless, fail]) as inputs:
             await inputs.get()
     assert cleaned == [True]
+
+
+def test_of_lines_with_one_time_all_those_of_the_earlier_stream_come_first():
+    merging = TimeMerge(2, LINES.split)
+    merging.add(0, printed(b"a", [5]))
+    merging.add(1, printed(b"b", [5, 6]))
+    assert taken(merging) == [b"a0"]
+    merging.add(0, printed(b"a", [5, 7], 1))
+    assert taken(merging) == [b"a1", b"b0", b"b1"]

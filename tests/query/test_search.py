@@ -1,4 +1,5 @@
 import gzip
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -124,3 +125,13 @@ def test_a_row_set_is_a_sorted_set_from_the_last_row_that_it_must_keep(steps):
     for index, row in enumerate(sorted(row for row in plain if row >= first), rows.count_before(first)):
         assert (rows[index], rows.count_before(row), row in rows) == (row, index, True)
         assert (row + 1 in rows) == (row + 1 in plain)
+
+
+async def test_a_filter_whose_scan_failed_is_tried_again(search_of, tmp_path):
+    search = await search_of(payments(300))
+    stored = Path(search.streams[0].capture.block_at(0).extent.path)
+    stored.rename(tmp_path / "away")
+    await apply(search, "Lisbon")
+    (tmp_path / "away").rename(stored)
+    await apply(search, "Lisbon")
+    assert (len(search), search.snapshot().error) == (75, None)

@@ -75,3 +75,8 @@ def test_past_its_limit_it_keeps_the_common_values_and_bounds_its_error(monkeypa
     assert {each.value for each in ranking.values[:7]} == set("0123456")
     assert all(0 <= exact[each.value] - each.matches <= ranking.undercount for each in ranking.values)
     assert ranking.caveats == [f"Too many values to keep: a count may be up to {ranking.undercount} too low."]
+
+
+async def test_a_header_that_repeats_a_field_is_not_a_second_element(search_of):
+    ranking = await ranking_of(await search_of([Record(1, b'{"v":"a"}', {"V": "a"})]), "v")
+    assert (ranking.values, ranking.unit) == ((ValueCount("a", 1, 1),), "record")
