@@ -15,7 +15,7 @@ from itertools import accumulate
 from msgspec import Struct
 
 from k2tui.account.catalogue import Catalogue, Target
-from k2tui.account.probe import Exchange, PlainRead, Probe, Replayed
+from k2tui.account.probe import TUNING, Exchange, PlainRead, Probe, Replayed
 from k2tui.account.source import source_of
 from k2tui.api import MAX_BATCH_RECORDS
 from k2tui.api.transport import MAX_REPLY_BYTES
@@ -140,8 +140,8 @@ def _stall_check(read: PlainRead, stalls_s: list[float]) -> Check:
         detail = f"they stayed empty at a lag of {read.withheld:,}; a replay then says so, and exits 1"
         return check(Verdict.DIFFERS, detail)
     if stalls_s:
-        longest = max(stalls_s)
-        detail = f"they were empty in mid-log for {longest:.1f} s; k2tui waits 30 s with lag, 10 s without"
+        waits = f"{TUNING.quiet_despite_lag:g} s with lag, {TUNING.quiet_without_lag:g} s without"
+        detail = f"they were empty in mid-log for {max(stalls_s):.1f} s; k2tui waits {waits}"
         return check(Verdict.DIFFERS, detail)
     if not read.hashes:
         return check(Verdict.UNTESTED, _TOO_FEW)

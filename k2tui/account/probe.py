@@ -11,7 +11,7 @@ from msgspec import Struct
 from k2tui.api import MAX_BATCH_RECORDS, wire
 from k2tui.capture import Block
 from k2tui.model import Gap, Record
-from k2tui.reading import Plan, Reader, Source
+from k2tui.reading import Plan, Reader, Source, Tuning
 from k2tui.temporary import TemporarySubscription
 
 _WORKERS = 3
@@ -20,8 +20,9 @@ _FIRST_SIZE, _GROWTH = 80, 5
 _MOST_BATCHES = 12
 _PAUSE_S = 0.5
 _LONGEST_REPLAY_S = 60
-# How long replies may stay empty, as in a replay: with a lag of zero, with no lag to be had, with lag left.
-_QUIET_S, _QUIET_WITHOUT_LAG_S, _QUIET_DESPITE_LAG_S = 2.0, 10.0, 30.0
+_DELIVERY_MS = 10_000
+
+TUNING = Tuning()  # the probe waits on empty replies for as long as a replay does
 
 
 class Exchange(Struct, frozen=True):
@@ -125,7 +126,8 @@ class Probe:
         self, subscription: TemporarySubscription, size: int, read: PlainRead
     ) -> Exchange:
         lag = (await self._source.lag(subscription.id)).count
-        patience_s = _QUIET_WITHOUT_LAG_S if lag is None else _QUIET_DESPITE_LAG_S if lag else _QUIET_S
+        with_lag = TUNING.quiet_despite_lag if lag else TUNING.quiet_at_zero_lag
+        patience_s = TUNING.quiet_without_lag if lag is None else with_lag
         exchange = await self._consume(subscription, "plain", size, patience_s)
         if not exchange.head:
             read.withheld = lag or 0
@@ -138,7 +140,7 @@ class Probe:
         size = max(count // _WORKERS, 1)
         peeks: dict[str, Exchange] = {}
         for worker in (f"peeking-{number}" for number in range(min(_WORKERS, count))):
-            peek = await self._consume(subscription, worker, size, _QUIET_WITHOUT_LAG_S, hang_up=True)
+            peek = await self._consume(subscription, worker, size, TUNING.quiet_without_lag, hang_up=True)
             if peek.head is None:
                 break
             peeks[worker] = peek
@@ -158,7 +160,7 @@ class Probe:
         batches = [task.result() for task in asking if task.result().hashes]
         if set(read.hashes) <= {each for batch in batches for each in batch.hashes}:
             return batches, None
-        return batches, await self._consume(subscription, "alone", _FIRST_SIZE, _QUIET_WITHOUT_LAG_S)
+        return batches, await self._consume(subscription, "alone", _FIRST_SIZE, TUNING.quiet_without_lag)
 
     async def replay(self, count: int) -> Replayed:
         """Runs k2tui's own replay until it has given `count` records."""
@@ -220,5 +222,5 @@ class Probe:
         elif (since := self._empty_since.pop(asker, None)) is not None:
             first_ms = exchange.stamps[0] if exchange.stamps else exchange.head.first_ms
             # A newer record may just have been produced, or delivered late.
-            if first_ms is not None and first_ms < self._began_ms - 1000 * _QUIET_WITHOUT_LAG_S:
+            if first_ms is not None and first_ms < self._began_ms - _DELIVERY_MS:
                 self.stalls_s.append(asked_at - since)

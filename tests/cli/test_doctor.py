@@ -4,9 +4,11 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from msgspec.structs import replace
 
 from k2tui.account import probe
 from k2tui.emulator import Hold, Late, Reply
+from k2tui.reading import Tuning
 
 SECRET = b"card 4242 "
 
@@ -14,13 +16,9 @@ SECRET = b"card 4242 "
 @pytest.fixture(autouse=True)
 def _no_pauses(monkeypatch):
     monkeypatch.setattr("k2tui.account.doctor._LAG_PAUSE_S", 0)
-    for name, seconds in {
-        "_PAUSE_S": 0.01,
-        "_QUIET_S": 0,
-        "_QUIET_WITHOUT_LAG_S": 0,
-        "_SLOW_BATCH_S": 100,
-    }.items():
-        monkeypatch.setattr(probe, name, seconds)
+    monkeypatch.setattr(probe, "_PAUSE_S", 0.01)
+    monkeypatch.setattr(probe, "_SLOW_BATCH_S", 100)
+    monkeypatch.setattr(probe, "TUNING", Tuning(quiet_at_zero_lag=0, quiet_without_lag=0))
 
 
 @pytest.fixture
@@ -115,7 +113,7 @@ def test_a_remainder_that_is_given_back_is_caught(k2, call, orders):
 
 @pytest.mark.parametrize("seconds", [0.2, 1000])
 def test_a_stall_is_caught_however_long_it_is(call, orders, monkeypatch, seconds):
-    monkeypatch.setattr(probe, "_QUIET_DESPITE_LAG_S", 30 if seconds < 1 else 0.05)
+    monkeypatch.setattr(probe, "TUNING", replace(probe.TUNING, quiet_despite_lag=30 if seconds < 1 else 0.05))
     orders.stall(100, seconds)
     assert examined(call) == {"Replies are empty": "differs"}
 
