@@ -8,12 +8,13 @@ from argparse import Namespace
 from msgspec.structs import asdict
 
 from k2tui.cli import stdout
-from k2tui.cli.output import print_json, print_table, say
+from k2tui.cli.output import print_json, print_table, print_text, say, table
 from k2tui.cli.scan import Scan
 from k2tui.errors import UsageError
 from k2tui.filters import Field
 from k2tui.query import Count, Fields, Ranking, TopValues
 from k2tui.query.base import unsearched_note
+from k2tui.query.distribution import Summaries, summary_table
 from k2tui.query.fields import MOST_FIELDS
 from k2tui.query.formats import ContentLines, CsvLines, DecodedLines, LineFormat, SavedLines
 from k2tui.query.top import TopValuesOfEach
@@ -103,26 +104,34 @@ async def _top(args: Namespace, scan: Scan) -> None:
         query = TopValuesOfEach(tuple(TopValues(field, scan.filter) for field in fields))
         counts = await stdout.while_open(scan.answer(query))
     for field, each in zip(fields, counts, strict=True):
-        ranking = each.ranking(args.limit or _TOP_VALUES)
+        if field != fields[0] and _output(args) != "json":
+            await stdout.write(b"\n")
+        ranking, numbers = each.ranking(args.limit or _TOP_VALUES), each.distributions
+        summaries = {name: distribution.summary() for name, distribution in numbers.items()}
         if _output(args) == "json":
-            label = {"field": str(field)} if len(fields) > 1 else {}
-            unit = {"unit": ranking.unit} if ranking.unit == "element" else {}
-            print_json(label | asdict(value) | unit for value in ranking.values)
+            _print_json_ranking({"field": str(field)} if len(fields) > 1 else {}, ranking, summaries)
         else:
-            if field != fields[0]:
-                await stdout.write(b"\n")
-            _print_ranking(str(field) if len(fields) > 1 else "VALUE", ranking)
+            _print_ranking(str(field) if len(fields) > 1 else "VALUE", ranking, summaries)
         notes = [f"{plural(ranking.matches_without, 'match')} had no {field}."] * bool(
             ranking.matches_without
         )
         if (others := ranking.distinct - len(ranking.values)) > 0:
             notes.append(f"Not shown: {plural(others, 'rarer value')}. --limit sets how many are.")
-        for note in (*notes, *ranking.caveats):
+        for note in (*notes, *ranking.caveats, *(numbers["all"].caveats if numbers else ())):
             if note != unsearched_note(scan.unsearched):  # the scan has said that
                 say(note)
 
 
-def _print_ranking(title: str, ranking: Ranking) -> None:
+def _print_json_ranking(label: dict[str, str], ranking: Ranking, summaries: Summaries) -> None:
+    unit = {"unit": ranking.unit} if ranking.unit == "element" else {}
+    lines = [label | asdict(value) | unit for value in ranking.values]
+    if summaries and lines:  # on the first line, so that every line is still a value
+        figures = {name: summary.as_json() if summary else None for name, summary in summaries.items()}
+        lines[0]["distribution"] = {"matches": figures["all"]} | figures
+    print_json(lines)
+
+
+def _print_ranking(title: str, ranking: Ranking, summaries: Summaries) -> None:
     rows = [
         (
             each.value + "…" * each.cut,
@@ -132,6 +141,8 @@ def _print_ranking(title: str, ranking: Ranking) -> None:
         for each in ranking.values
     ]
     print_table((title, "MATCHES", "OF_MATCHES", f"{ranking.unit.upper()}S", "OF_ALL"), rows)
+    if summaries:
+        print_text("\n" + table([cell.replace(",", "") for cell in row] for row in summary_table(summaries)))
 
 
 async def _describe(args: Namespace, scan: Scan) -> None:

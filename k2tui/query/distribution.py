@@ -46,6 +46,9 @@ class NumberSummary(Struct, frozen=True):
         return {"count": self.count, **numbers, "percentile_error": self.error}
 
 
+Summaries = Mapping[str, NumberSummary | None]  # by which records they are of; None if those hold no number
+
+
 class Distribution:
     """Counts each distinct number. Past `most_bins` of them, it drops the low bits of each until they fit.
 
@@ -211,7 +214,7 @@ def format_number(number: Decimal, cells: int = 27) -> str:
     return f"{float(rounded):.2g}"
 
 
-def summary_table(summaries: dict[str, NumberSummary | None], cells: int = 27) -> list[list[str]]:
+def summary_table(summaries: Summaries, cells: int = 27) -> list[list[str]]:
     """Returns a heading and a row for each summary, with ≈ before each estimate."""
     rows = [["OF", "COUNT", *map(str.upper, MEASURES)]]
     for name, summary in summaries.items():

@@ -75,9 +75,11 @@ class RandomUser:
         random, (width, height) = self.random, app.size
         bound = app.active_bindings
         keys = [*sorted(bound), *_ANYWHERE]
-        weights = [_RARE.get(key, 1) for key in keys]
+        names = {key: f"{type(each.node).__name__} {key}" for key, each in bound.items()}
+        untried = {key for key, name in names.items() if name not in self.bindings}
+        weights = [_RARE.get(key, 4 if key in untried else 1) for key in keys]
         is_typing = app.focused is not None and app.focused.check_consume_key("a", "a")
-        burst = []
+        burst = [("key", "escape")] * (len(app.screen_stack) > 1 and random.random() < 0.15)
         while len(burst) < _LONGEST_BURST:
             kind = random.choices(
                 ["key", "held", "text", "paste", "click", "wheel", "resize"],
@@ -88,8 +90,7 @@ class RandomUser:
                 burst += [("key", key)] * (
                     random.randint(2, 60) if kind == "held" else random.choice([1, 1, 1, 2])
                 )
-                if key in bound:
-                    self.bindings.add(f"{type(bound[key].node).__name__} {key}")
+                self.bindings.update([names[key]] if key in names else [])
             elif kind == "text":
                 burst += [("key", letter) for letter in random.choice(worlds.TEXTS)[:_LONGEST_BURST]]
             elif kind == "paste":

@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+from unittest.mock import ANY
 
 import pytest
 
@@ -35,12 +36,29 @@ def test_top_sets_the_share_of_the_matches_beside_the_share_of_all(orders, run):
     table = run("replay", "-s", "orders", "--top", "v", "-f", "ok=false or n=1")
     objects = run("replay", "-s", "orders", "--top", "v", "-f", "ok=false or n=1", "--json", "--limit", 1)
 
-    assert [line.split() for line in table.lines[1:]] == [
+    assert [line.split() for line in table.lines[1:3]] == [
         ["4.0", "10", "90.9%", "20", "20.0%"],
         ["4.1", "1", "9.1%", "20", "20.0%"],
     ]
-    assert objects.objects == [{"value": "4.0", "matches": 10, "total": 20, "cut": False}]
+    assert objects.objects == [
+        {"value": "4.0", "matches": 10, "total": 20, "cut": False, "distribution": ANY}
+    ]
     assert "1 rarer value" in objects.err
+
+
+def test_top_of_a_number_gives_its_distribution_and_top_of_text_does_not(orders, run):
+    table = run("replay", "-s", "orders", "--top", "n", "-f", "n<=10", "--limit", 1)
+    number, text = run("replay", "-s", "orders", "--top", "n", "--top", "ok", "--json", "--limit", 1).objects
+
+    assert [" ".join(line.split()) for line in table.lines[2:]] == [
+        "",
+        "OF COUNT MIN P50 P95 P99 MAX MEAN SUM",
+        "matches 11 0 5 9.5 9.9 10 5 55",
+        "all 100 0 49.5 94.05 98.01 99 49.5 4950",
+    ]
+    figures = {"count": 100, "min": 0, "p50": 49.5, "p95": 94.05, "p99": 98.01, "max": 99, "mean": 49.5}
+    assert number["distribution"]["matches"] == figures | {"sum": 4950, "percentile_error": 0}
+    assert "distribution" not in text
 
 
 def test_a_small_limit_asks_for_no_more_than_it_needs(k2, orders, run):
