@@ -284,9 +284,9 @@ def test_lines_that_only_resemble_a_mistake_are_sent(call, orders, lines):
 
 
 def test_indented_json_after_compact_json_stops_it_before_the_first_fragment(call, orders):
-    result = call(*PRODUCE, stdin='{"id":0}\n' + json.dumps(ORDER, indent=2))
-    assert (result.status, contents(orders)) == (1, [b'{"id":0}'])
-    assert result.err.startswith("From line 2 on")
+    result = call(*PRODUCE, stdin='{"id":0}\n' * 200 + json.dumps(ORDER, indent=2))
+    assert (result.status, contents(orders)) == (1, [b'{"id":0}'] * 200)
+    assert result.err.startswith("From line 201 on")
 
 
 def test_empty_raw_input_sends_nothing_unless_forced(call, orders):

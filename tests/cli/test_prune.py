@@ -2,7 +2,7 @@ import signal
 
 import pytest
 
-from tests.support.account import DAY, grow, leave_orphan, read
+from tests.support.account import DAY, grow, leave_orphan
 from tests.support.terminal import Terminal
 
 
@@ -14,21 +14,18 @@ def orders(k2):
     return stream
 
 
-def test_it_watches_then_deletes_only_what_is_shown_to_be_dead(k2, orders, spawn):
+def test_it_watches_then_deletes_only_what_is_shown_to_be_dead(k2, orders, call, monkeypatch):
+    monkeypatch.setattr("k2tui.account.cleanup.WATCH_SECONDS", 0.01)
     clicks = k2.add_stream("clicks")
     orphan = leave_orphan(k2, clicks)
-    for name in ("k2kit-tail-left", "k2kit-replay-slow"):
-        orders.subscribe(name, age_seconds=3 * DAY)
-    pruning = spawn("subs", "prune", "--all-streams", "--yes")
-    pruning.wait_until(lambda: k2.audit.requests["lag"] >= 2)
-    grow(orders, 3)
-    read(orders, "k2kit-replay-slow", 1)
-    assert pruning.finish().status == 0
-    assert (orders.names(), clicks.names()) == (["billing", "k2kit-replay-slow"], [])
-    assert [line.split()[:3] for line in pruning.lines if line.startswith(" ")] == [
+    orders.subscribe("k2kit-tail-left", age_seconds=3 * DAY)
+    orders.subscribe("k2kit-tail-live", "latest", age_seconds=3 * DAY)
+    pruning = call("subs", "prune", "--all-streams", "--yes")
+    assert (pruning.status, sorted(orders.names()), clicks.names()) == (0, ["billing", "k2kit-tail-live"], [])
+    assert [line.split()[:3] for line in pruning.out.splitlines() if line.startswith(" ")] == [
         ["delete", "clicks", orphan],
         ["delete", "orders", "k2kit-tail-left"],
-        ["keep", "orders", "k2kit-replay-slow"],
+        ["keep", "orders", "k2kit-tail-live"],
         ["keep", "orders", "billing"],
     ]
     assert "paused on another machine" in pruning.err

@@ -299,3 +299,11 @@ def test_it_still_gives_its_account_when_the_captures_folder_is_deleted(k2, spaw
     hold.release()
     assert command.finish().status == 130
     assert "Stored: 4 records, no. 1 to no. 4\nNot sent: all from no. 5 on" in command.err
+
+
+def test_nothing_is_sent_from_a_read_that_may_have_missed_letters(k2, call, orders, letters):
+    k2.switches.batch_records = 3
+    k2.script("consume", None, 10215)
+    result = call(*REDRIVE, "--yes")
+    assert (result.status, numbers(orders)) == (1, [])
+    assert "Nothing was sent" in result.err

@@ -48,7 +48,7 @@ async def test_only_the_setting_that_was_touched_is_sent(k2, orders):
         await press(pilot, "E")
         await until(pilot, "Change orders")
         await press(pilot, "tab", "up", "enter")
-        await until(pilot, "30d http")
+        await until(pilot, "kept 30d · http")
     private = {"enabled": True, "authentication": True, "cors": {"origins": ["https://shop.example"]}}
     assert patches(k2) == [{"retention_seconds": 30 * DAY}, {"http": private}]
 
