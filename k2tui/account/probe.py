@@ -126,7 +126,8 @@ class Probe:
         self, subscription: TemporarySubscription, size: int, read: PlainRead
     ) -> Exchange:
         lag = (await self._source.lag(subscription.id)).count
-        with_lag = TUNING.quiet_despite_lag if lag else TUNING.quiet_at_zero_lag
+        at_zero = 0 if read.hashes else TUNING.quiet_at_zero_lag  # lag that has fallen to zero shows the end
+        with_lag = TUNING.quiet_despite_lag if lag else at_zero
         patience_s = TUNING.quiet_without_lag if lag is None else with_lag
         exchange = await self._consume(subscription, "plain", size, patience_s)
         if not exchange.head:
