@@ -1,6 +1,6 @@
 """What is different about the matches? Ranks what sets a sample of them apart from a sample of the rest.
 
-A trait is something that a filter can say of a record: a value, a range, a pattern, a type or presence.
+A trait is something that a filter can say of a record: a value, a range, a word, a type and so on.
 Traits are ranked by the G statistic, which is highest for the one that tells most about whether a record
 matches. One is reported only if chance, over all that were tried, is unlikely to have given it.
 """
@@ -12,6 +12,7 @@ from collections import Counter
 from collections.abc import AsyncGenerator, Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import aclosing
 from enum import IntEnum, auto
+from heapq import nlargest
 from itertools import chain, combinations, compress, repeat
 from typing import Any, NamedTuple
 
@@ -47,9 +48,11 @@ _FALSE_ALARMS = 0.05  # a loose bound on the chance of a finding in pure noise
 _CUTS = 24  # quantiles that are tried as the ends of a range
 _ROUNDING_LOSS = 6  # of G, which a rounder end of a range may cost
 _PROBE = 100  # records from each side that show what kind of field one is
+_WORD_PROBE = 2000  # and that show which words of text are worth counting
+_WORD = re.compile(r"(?<![^\W_])[a-z]{3,40}(?![^\W_])")
 _TYPES = {str: "string", int: "number", float: "number", bool: "boolean", list: "array", dict: "object"}
 _ID_NAME = re.compile(
-    r"(?:\A|_)(?:ids?|uuid|guid|key|token|seq|sequence|offset|nonce|hash|ray|traceparent)\Z"
+    r"(?:\A|_)(?:ids?|uuid|guid|key|token|seq|sequence|offset|nonce|hash|ray|session|trace|span|traceparent)\Z"
 )
 _TIME_NAME = re.compile(r"\A(?:ts|time|timestamp|date|day|hour|minute|week|month)\Z|_at\Z|timestamp")
 _OUTCOME_NAME = re.compile(
@@ -158,10 +161,6 @@ def _columns(records: list[SampledRecord], is_common: Callable[[int], bool]) -> 
     rows = list(range(len(records)))
     for name, held, values in _members(rows, headers, is_common):
         yield _Column(Field.header(name), held, values)
-    # A line with many fields is told better by those than by its pattern.
-    lines = [row for row in rows if records[row].text and len(documents[row] or ()) <= 2]
-    if lines:
-        yield _Column(Field.json(()), lines, [records[row].text.decode(errors="replace") for row in lines])
     level = [_Column(Field.json(()), rows, documents)]
     for _ in range(_DEEPEST):
         level = [
@@ -193,6 +192,11 @@ def _members(
                 else [row for row, each in zip(rows, objects, strict=True) if key in each]
             )
             yield key, held, [each[key] for each in objects if key in each]
+
+
+def _free_words(text: str, document: bytes) -> set[str]:
+    in_fields = document.decode(errors="replace").lower()
+    return {word for word in _WORD.findall(text[:2000].lower()) if word not in in_fields}
 
 
 def _name(field: Field) -> str:
@@ -248,6 +252,7 @@ class _Form(IntEnum):
     VALUE = auto()
     TYPE = auto()
     RANGE = auto()
+    WORD = auto()
     PATTERN = auto()
     COMBINATION = auto()
 
@@ -307,6 +312,7 @@ class _Comparison:
             for each in said
             if isinstance(each, ast.Text | ast.Grep | ast.Regex)
         ]
+        self._filter_text = wanted.text.lower()
         self._names_streams = any(isinstance(each, ast.InStream) for each in said)
         names = "_".join(map(_name, self._named))
         self._is_about_outcome = bool(_OUTCOME_NAME.search(names) or _OUTCOME_VALUE.search(wanted.text))
@@ -314,7 +320,7 @@ class _Comparison:
     def findings(self) -> Iterator[Finding]:
         columns = list(_columns(self._records, lambda count: count >= min(self._fewest, self._rest // 100)))
         labels = Counter(each.field.label.lower() for each in columns)
-        traits = list(self._stream_traits())
+        traits = [*self._stream_traits(), *self._text_traits()]
         for column in columns:
             if not self._is_in_filter(column):
                 # A bare name means a header and a field alike.
@@ -331,26 +337,52 @@ class _Comparison:
         for side in self._probes(column.rows, column.values) if self._sought else ():
             texts = [f"{column.field.last_key}={value}" for value in side if type(value) is not dict]
             texts += [str(value) for value in side if type(value) is not dict]
-            hits = sum(any(is_in(text[:10_000]) for is_in in self._sought) for text in texts)
-            if hits * 10 > len(texts):
+            if sum(map(self._is_sought, texts)) * 10 > len(texts):
                 return True
         return False
 
-    def _probes(self, rows: list[int], values: list[Any]) -> tuple[list[Any], list[Any]]:
+    def _probes(self, rows: list[int], values: list[Any], most: int = _PROBE) -> tuple[list[Any], list[Any]]:
         """Returns a few values from the matches, and a few from the rest."""
         split = bisect_left(rows, self._matches)
-        return values[: split : split // _PROBE + 1], values[split :: (len(rows) - split) // _PROBE + 1]
+        return values[: split : split // most + 1], values[split :: (len(rows) - split) // most + 1]
 
     def _stream_traits(self) -> Iterator[_Trait]:
         streams = [each.stream for each in self._records]
         for name, rows in self._groups(list(range(len(streams))), streams) if not self._names_streams else ():
             yield self._trait(f"stream:{spelled_value(name)}", Field.header("stream:"), _Form.VALUE, rows)
 
+    def _text_traits(self) -> Iterator[_Trait]:
+        """Yields the words of plain text that are in none of its fields, and the patterns of its lines."""
+        records, whole = self._records, Field.json(())
+        rows = [row for row, each in enumerate(records) if each.text]
+        if not rows or whole in self._named:
+            return
+        texts = [(each.text or each.document).decode(errors="replace") for each in records]
+        ours, theirs = (
+            Counter(chain.from_iterable(_free_words(texts[row], records[row].document) for row in side))
+            for side in self._probes(rows, rows, _WORD_PROBE)
+        )
+        self._trials += len(ours)
+        sizes = [max(len(side), 1) for side in self._probes(rows, rows, _WORD_PROBE)]
+        words = nlargest(
+            _MOST_VALUES, sorted(ours), key=lambda word: _score(ours[word], sizes[0], theirs[word], sizes[1])
+        )
+        lowered = [text.lower() for text in texts]
+        for word in words:
+            if word not in self._filter_text and not self._is_sought(word):
+                held = (row for row, text in enumerate(lowered) if word in text)
+                yield self._trait(f".~{word}", whole, _Form.WORD, held)
+        # A line with many fields is told better by those than by its pattern.
+        plain = [row for row in rows if records[row].document.count(b'":') <= 2]
+        for trait in self._pattern_traits(plain, [texts[row] for row in plain], whole, whole):
+            if not self._is_sought(trait.filter):
+                yield trait
+
+    def _is_sought(self, text: str) -> bool:
+        return any(is_in(text[:10_000]) for is_in in self._sought)
+
     def _traits(self, column: _Column, name: Field) -> Iterator[_Trait]:
         field, present = column.field, frozenset(column.rows)
-        if field.path == ():
-            yield from self._pattern_traits(column.rows, column.values, field, name)
-            return
         if present != column.everywhere and len(present) < len(self._records):
             self._trials += 2
             absent = (row for row in range(len(self._records)) if row not in present)
@@ -378,7 +410,7 @@ class _Comparison:
         if is_time or (self._has_window and _TIME_NAME.search(_name(field))):
             return  # it would only say when
         # One value of an id, such as a session's, is a finding only if it has a good part of the matches.
-        fewest = self._matches // 4 if is_id or is_varied else 0
+        fewest = self._matches // (2 if self._has_window else 4) if is_id or is_varied else 0
         typed = list(zip(map(type, values), values, strict=True)) if bool in map(type, probe) else values
         texts = {key: _shown(value) for key, value in dict(zip(typed, values, strict=True)).items()}
         for text, held in self._groups(rows, list(map(texts.__getitem__, typed)), fewest):
@@ -458,7 +490,11 @@ class _Comparison:
             digits[row] = 49
         matches, rest = int(digits[: self._matches], 2), int(digits[self._matches :], 2)
         score = _score(matches.bit_count(), self._matches, rest.bit_count(), self._rest)
-        is_outcome = field.path == () or _OUTCOME_NAME.search(_name(field)) or _OUTCOME_VALUE.search(text)
+        is_outcome = (
+            (field.path == () and form is _Form.PATTERN)
+            or _OUTCOME_NAME.search(_name(field))
+            or _OUTCOME_VALUE.search(text)
+        )
         return _Trait(text, (field,), form, matches, rest, score, self._is_about_outcome and bool(is_outcome))
 
     def _shares(self, trait: _Trait) -> tuple[float, float]:

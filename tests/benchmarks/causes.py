@@ -45,9 +45,9 @@ def _block(rng, is_incident):
 def _fill(capture, blocks):
     """The incident is a hundredth of the records, a third of the way in."""
     rng = Random(1)
-    usual, incident = [_block(rng, False) for _ in range(_DIFFERENT_BLOCKS)], _block(rng, True)
+    usual = [_block(rng, False) for _ in range(_DIFFERENT_BLOCKS)]
     for place in range(blocks):
-        block = incident if 0 <= place - blocks // 3 < blocks // 100 else usual[place % len(usual)]
+        block = _block(rng, True) if 0 <= place - blocks // 3 < blocks // 100 else usual[place % len(usual)]
         block.timestamps, block.span = [START + place * 1000] * _BLOCK, (START + place * 1000,) * 2
         capture.append(pack_blocks([block]))
 

@@ -124,6 +124,14 @@ def test_each_form_of_cause_is_found_and_its_filter_has_the_shares_that_it_claim
         assert each.rest == len(rows - failed) / (len(records) - len(failed))
 
 
+def test_in_plain_text_a_word_is_found_that_is_not_the_one_searched_for():
+    def access_log(each):
+        return f'{each["host"]} - "{each["method"]} {each["path"]} HTTP/1.1" {each["status"]} served'
+
+    records = logs(7, lambda each: each["path"].startswith("/carts"), 600, access_log)
+    assert filters(records, '" 503 served"') == [".~carts"]
+
+
 def test_a_range_is_found_in_a_combination():
     value, bound = filters(logs(1, lambda each: each["amount"] >= 500 and each["plan"] == "pro", 1500))[
         0
