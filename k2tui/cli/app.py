@@ -3,8 +3,9 @@
 import asyncio
 import gc
 import os
+import sys
 from argparse import Namespace
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
@@ -16,7 +17,7 @@ from k2tui.cli.lifecycle import crash_report, current_shutdown
 from k2tui.cli.output import say
 from k2tui.config import Paths, Settings
 from k2tui.errors import UsageError
-from k2tui.model import Window
+from k2tui.model import Decoding, Window
 
 if TYPE_CHECKING:
     from k2tui.tui.launch import Launch, Outcome
@@ -29,7 +30,7 @@ async def app(args: Namespace) -> None:
 
     if await _show(options.settings(args), Paths.default(), _launch(args)) is Outcome.DEMO:
         current_shutdown.get().call_off()
-        args.stream = None
+        args.stream, args.streams = None, []
         await demo(args)
 
 
@@ -53,15 +54,24 @@ async def demo(args: Namespace) -> None:
 
 
 async def open_file(args: Namespace) -> None:
-    if str(args.file) == "-":
-        raise UsageError("The app needs stdin for its keys.", "Save the records to a file, and open that.")
-    settings = options.settings(args, saved_token=False)
-    await _show(settings, Paths.default(), _launch(args, args.file))
+    files = tuple(dict.fromkeys(args.files))
+    if Path("-") in files:
+        _take_keys_from_terminal()
+    await _show(options.settings(args, saved_token=False), Paths.default(), _launch(args, files))
 
 
-def _launch(args: Namespace, file: Path | None = None) -> "Launch":
+def _take_keys_from_terminal() -> None:
+    """Textual reads keys from descriptor 0, so the piped records move to another, behind `sys.stdin`."""
+    if os.isatty(0):
+        raise UsageError("Nothing is piped in.", "Give a file, or a pipe such as: cat FILE | k2tui open -")
+    with suppress(OSError), Path("/dev/tty").open("r+b", buffering=0) as terminal:  # `_launch` reports none
+        sys.stdin = os.fdopen(os.dup(0))
+        os.dup2(terminal.fileno(), 0)
+
+
+def _launch(args: Namespace, files: tuple[Path, ...] = ()) -> "Launch":
     options.record_filter(args)  # refuses a bad one before the screen is taken over
-    window, decoding = Window() if file else options.window(args), options.decoding(args)
+    window, decoding = Window() if files else options.window(args), options.decoding(args)
     if not (os.isatty(0) and os.isatty(2)):
         raise UsageError("The app needs a terminal.", "In a script, use `k2tui tail` or `k2tui replay`.")
 
@@ -69,8 +79,20 @@ def _launch(args: Namespace, file: Path | None = None) -> "Launch":
     from k2tui.reading import Plan
     from k2tui.tui.launch import Launch
 
-    plan = Plan() if file else Plan(window, args.replay or window != Window(), skip=not args.no_skip)
-    return Launch(plan, options.filter_text(args), decoding, file)
+    launch = Launch(
+        files=files,
+        filter=options.filter_text(args) if args.filter else None,
+        decoding=None if decoding == Decoding() else decoding,
+    )
+    if files:
+        return launch
+    return replace(
+        launch,
+        streams=tuple(args.streams),
+        all_streams=args.all_streams,
+        plan=Plan(window, args.replay or window != Window(), skip=not args.no_skip),
+        times=(args.since, args.until),
+    )
 
 
 async def _show(settings: Settings, paths: Paths, launch: "Launch") -> "Outcome | None":

@@ -104,12 +104,12 @@ _APP_COMMANDS = [
         [
             Option("--version", "show the version", action="version", version=f"k2tui {__version__}"),
             *_APP,
-            _CONNECTION,
+            _CONNECTION_TO_SEVERAL,
         ],
         [
             "demo",
             "login",
-            "-s orders --since 2h",
+            "-s orders -s payments --since 2h",
             "tail -s orders -f 'event-type=payment.failed amount>100'",
             "replay -s orders --since 2h --json > orders.ndjson",
         ],
@@ -118,15 +118,21 @@ _APP_COMMANDS = [
         "demo",
         "app:demo",
         "Open the app on a built-in K2 with sample traffic",
-        [*_APP, _CONNECTION],
+        [*_APP, _CONNECTION_TO_SEVERAL],
         ["demo -s orders_dlq"],
     ),
     Subcommand(
         "open",
         "app:open_file",
-        "Open the app on saved records",
-        [Option("file FILE", "an export, or the output of --json", type=Path), _APP_FILTERS, _CONNECTION],
-        ["open orders.ndjson.zst -f timeout"],
+        "Open the app on files, with no account",
+        [
+            Option(
+                "files FILE", "saved records, an investigation or a log; - is stdin", type=Path, nargs="+"
+            ),
+            _APP_FILTERS,
+            _CONNECTION,
+        ],
+        ["open orders.ndjson.zst -f timeout", "open orders.ndjson nginx.log"],
     ),
 ]
 

@@ -19,7 +19,7 @@ from k2tui.decoding import schema_bytes
 from k2tui.errors import FileError
 from k2tui.files import atomic_write
 from k2tui.filters import Field
-from k2tui.model import Record
+from k2tui.model import Record, Window
 from k2tui.printable import printable
 from k2tui.query.base import MatchedBlock, Query, unsearched_note
 from k2tui.query.captures import BlockScan, CapturedStream, Selection, partial_answers, stream_caveats
@@ -125,7 +125,9 @@ def _write(file: BinaryIO, form: FileFormat, data: bytes) -> None:
 def _manifest(streams: Sequence[CapturedStream], selection: Selection, view: object) -> Manifest | None:
     """Returns None for a plain export that lacks nothing, which is then just what `--json` prints."""
     part = _part_note(selection)
-    saved = tuple(_saved_stream(each, part) for each in streams)
+    # A live read covers the time until now, which in a file must be an instant.
+    end_ms = max((each.capture.span[1] + 1 for each in streams if each.capture.span), default=None)
+    saved = tuple(_saved_stream(each, part, end_ms) for each in streams)
     if view is None and not any(each.caveats for each in saved):
         return None
     return Manifest(MANIFEST_VERSION, saved, Raw(msgspec.json.encode(view)))
@@ -139,13 +141,15 @@ def _part_note(selection: Selection) -> str:
     return f"The file holds only {' and '.join(parts + ['marked records'] * selection.marked)}."
 
 
-def _saved_stream(stream: CapturedStream, part_note: str) -> SavedStream:
-    capture, decoding = stream.capture, stream.decoding
+def _saved_stream(stream: CapturedStream, part_note: str, end_ms: int | None) -> SavedStream:
+    capture, decoding, covered = stream.capture, stream.decoding, stream.covered
+    if covered and covered.until_ms is None:
+        covered = Window(covered.since_ms, end_ms and max(end_ms, covered.since_ms or end_ms))
     if decoding.schema:
         decoding = replace(decoding, schema=Path(decoding.schema).name, schema_data=schema_bytes(decoding))
     return SavedStream(
         stream.name,
-        stream.covered,
+        covered,
         tuple(
             SavedGap(gap, None if part_note else row - capture.first_row) for row, gap in capture.gaps.items()
         ),

@@ -27,7 +27,7 @@ async def _copy(app: App[Any], text: str, what: str) -> None:
         app.copy_to_clipboard(data.decode())
         app.notify(f"Copied {what} ({size}) through the terminal.", timeout=3)
     else:
-        from k2tui.tui.screens.save_instead import SaveInstead
+        from k2tui.tui.screens.export import SaveInstead
 
         app.push_screen(SaveInstead(data, what))
 

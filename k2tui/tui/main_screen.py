@@ -12,7 +12,7 @@ from textual.screen import Screen
 
 from k2tui.errors import TooManySubscriptions
 from k2tui.filters import EVERYTHING
-from k2tui.model import DEAD_LETTER_PREFIX, Decoding
+from k2tui.model import Decoding
 from k2tui.reading import Phase
 from k2tui.tui import status
 from k2tui.tui.actions import GROUPS
@@ -20,6 +20,7 @@ from k2tui.tui.actions.base import ScreenContext
 from k2tui.tui.actions.reading import ReadActions
 from k2tui.tui.actions.searching import SearchActions
 from k2tui.tui.actions.session import SessionActions
+from k2tui.tui.hints import hints
 from k2tui.tui.launch import Launch
 from k2tui.tui.sidebar import Sidebar
 from k2tui.tui.text import KEY, MUTED, Hints, key_hints, safe
@@ -62,16 +63,15 @@ class MainScreen(Screen[None], inherit_bindings=False):
 
     def __init__(self, workspace: Workspace, launch: Launch) -> None:
         super().__init__()
-        workspace.plan = launch.plan
         if launch.demo:
             workspace.preferences.start_trial()
         self._workspace = workspace
         self._sidebar = (
             None
-            if launch.file
+            if launch.files
             else Sidebar(workspace.catalogue, workspace.resources, lambda: workspace.feeds)
         )
-        self._records, self._detail = RecordsPane(workspace, launch.filter), DetailPane()
+        self._records, self._detail = RecordsPane(workspace, launch.filter or ""), DetailPane()
         panes = self._sidebar, self._records, self._detail
         self.context = ScreenContext(self, workspace, launch, GROUPS, *panes, redraw=self.tick)
         self._groups = {group.__name__: group(self.context) for group in GROUPS}
@@ -82,7 +82,8 @@ class MainScreen(Screen[None], inherit_bindings=False):
 
     def compose(self) -> ComposeResult:
         settings = self._workspace.settings
-        self.set_class(bool(settings.token and (settings.stream or settings.endpoint)), "-reading")
+        has_streams = settings.stream or settings.endpoint or self.context.launch.all_streams
+        self.set_class(bool(settings.token and has_streams), "-reading")
         self.on_resize()  # now, while there is nothing to style again
         yield self._header
         with Horizontal():
@@ -208,60 +209,20 @@ class MainScreen(Screen[None], inherit_bindings=False):
         self._records.show_progress()
         if view:
             progress = view.progress()
-            state, coverage = (
-                status.state(progress, now),
-                status.coverage(progress, view.feeds[0].capture, zone, now),
-            )
+            state = status.state(progress, now)
+            coverage = status.coverage(progress, [feed.capture for feed in view.feeds], zone, now)
         hidden = [_HIDDEN_PANES] if self._sidebar and not self._sidebar.display else []
         self._header.show_tabs(self._whereabouts(), workspace.views, view, hidden, state)
-        self._footer.show(coverage, [key_hints(hint) for hint in self._hints()])
+        self._footer.show(coverage, [key_hints(hint) for hint in self._footer_keys()])
 
     def _whereabouts(self) -> Content:
-        settings, launch = self._workspace.settings, self.context.launch
-        source = "demo" if launch.demo else "file" if launch.file else settings.profile
-        mode = safe("read-only  " if settings.read_only else "", "bold $text-warning")
-        tabs = len(self._workspace.views)
-        before_tabs = "" if not (source and tabs) else " › " if tabs == 1 else "  "
+        workspace, launch = self._workspace, self.context.launch
+        source = "demo" if launch.demo else "file" if launch.files else workspace.settings.profile
+        mode = safe("read-only  " if workspace.settings.read_only else "", "bold $text-warning")
+        before_tabs = "" if not (source and workspace.tabs) else "  " if workspace.all else " › "
         return Content.assemble(("k2tui", KEY), "  ", mode, safe(f"{source or ''}{before_tabs}", MUTED))
 
-    def _hints(self) -> Hints:
-        """The keys that the footer offers, the most useful first."""
+    def _footer_keys(self) -> Hints:
         if self._records.box.has_focus_within:  # where letters are text
-            return ("f1", "help"), ("^u", "clear")
-        return [("?", "help"), *self._pane_hints(), ("^p", "commands"), ("q", "quit")]
-
-    def _pane_hints(self) -> Hints:
-        sidebar, view, record = self._sidebar, self._workspace.view, self._detail.record
-        if sidebar and sidebar.has_focus_within:
-            return sidebar.streams.HINTS if sidebar.streams.has_focus else sidebar.subscriptions.HINTS
-        if self._detail.has_focus_within:
-            return _IN_RECORD
-        if self._records.histogram.has_focus:
-            return self._records.histogram.hints
-        if view is None:
-            return (("1", "streams"), ("P", "profiles")) if sidebar else ()
-        if view.viewport.shows_neighbours:
-            return ("n", "next match"), ("N", "previous"), ("z", "only matches")
-        usual = _ON_STREAM if sidebar else _ON_FILE
-        if any(feed.marks for feed in view.feeds):
-            return (
-                ("e", "export"),
-                ("d", "compare"),
-                ("U", "unmark"),
-                *(each for each in usual if each[0] != "e"),
-            )
-        if record and f"{DEAD_LETTER_PREFIX}error" in record.headers:
-            return ("R", "redrive"), *usual
-        return usual if view.filter.is_empty else (usual[0], ("^l", "clear"), ("z", "neighbours"), *usual[1:])
-
-
-_IN_RECORD = (
-    ("=", "keep"),
-    ("-", "drop"),
-    ("#", "top values"),
-    ("+", "column"),
-    ("y", "copy"),
-    ("esc", "back"),
-)
-_ON_FILE = ("/", "filter"), ("i", "histogram"), ("#", "fields"), ("e", "export")
-_ON_STREAM = ("/", "filter"), ("r", "replay"), *_ON_FILE[1:], ("s", "stop"), ("t", "tail")
+            return [("f1", "help"), *hints(self.context)]
+        return [("?", "help"), *hints(self.context), ("^p", "commands"), ("q", "quit")]

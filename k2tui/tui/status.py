@@ -1,5 +1,6 @@
 """Puts the state of a read into words. Each function gives its parts with the most important first."""
 
+from collections.abc import Sequence
 from datetime import tzinfo
 
 from textual.content import Content
@@ -54,14 +55,16 @@ def advance(progress: Progress, zone: tzinfo | None, now: int) -> list[Content]:
     return [*parts, _cost(progress), safe(plural(progress.records, "record"), MUTED)]
 
 
-def coverage(progress: Progress, capture: Capture, zone: tzinfo | None, now: int) -> list[Content]:
-    """What the capture holds, what it lacks, and what it cost."""
+def coverage(progress: Progress, captures: Sequence[Capture], zone: tzinfo | None, now: int) -> list[Content]:
+    """What the captures hold, what they lack, and what they cost."""
     window = progress.covered
-    held = [safe(f"Covers {span(window, zone, now)}" if window else "Covers nothing yet")]
-    if capture.gaps:
-        held.append(safe(plural(len(capture.gaps), "gap"), f"bold {_WARNING}"))
-    if capture.first_row:
-        held.append(safe(f"{capture.first_row:,} dropped", f"bold {_WARNING}"))
+    is_timeless = progress.phase is Phase.FINISHED and progress.records
+    unknown = "The records have no times" if is_timeless else "Covers nothing yet"
+    held = [safe(f"Covers {span(window, zone, now)}" if window else unknown)]
+    if gaps := sum(len(each.gaps) for each in captures):
+        held.append(safe(plural(gaps, "gap"), f"bold {_WARNING}"))
+    if dropped := sum(each.first_row for each in captures):
+        held.append(safe(f"{dropped:,} dropped", f"bold {_WARNING}"))
     cost = [_cost(progress)] if progress.billed_bytes else []
     if progress.billed_bytes >= _DEAR_BYTES:
         held, cost = [*held, safe(format_price(progress.billed_bytes))], [safe(_read(progress), MUTED)]

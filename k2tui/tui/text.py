@@ -59,8 +59,13 @@ def explain(error: K2tuiError) -> Content:
 
 @cache
 def key_hints(*hints: tuple[str, str]) -> Content:
-    """`/ filter  t tail`, from pairs of a key and what it does. Each carries its key, for a click."""
+    """`/ filter  t tail`, from pairs of a key and what it does. Each carries its key, for a click.
+
+    A digit is put in brackets, or `1 streams` would read as a count.
+    """
     return Content("  ").join(
-        Content.assemble((key, KEY), " ", safe(does, MUTED)).stylize(Style.from_meta({"key": key}))
+        Content.assemble(safe(f"[{key}]" if key.isdigit() else key, KEY), " ", safe(does, MUTED)).stylize(
+            Style.from_meta({"key": key})
+        )
         for key, does in hints
     )

@@ -3,8 +3,7 @@
 import asyncio
 import time
 from abc import ABC, abstractmethod
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,12 +13,11 @@ from k2tui.account.catalogue import Catalogue, Target
 from k2tui.account.source import source_of
 from k2tui.capture import Capture, PackedBlock, pack_blocks
 from k2tui.errors import K2tuiError
-from k2tui.filters import Field
 from k2tui.model import Decoding, Gap, Record, Window
-from k2tui.query import CapturedStream, Workers, load_file
+from k2tui.query import CapturedStream, Workers
 from k2tui.reading import END_OF_FILE, MemoryBudget, Phase, Plan, Progress, Reader
 from k2tui.temporary import TempResources
-from k2tui.workspace.marks import Fingerprint, Mark, fingerprints
+from k2tui.workspace.marks import Marks, RecordFinder
 from k2tui.workspace.position import Position, locate, not_reading
 
 
@@ -33,69 +31,42 @@ class RecordRef(NamedTuple):
     def record(self) -> Record:
         return self.feed.capture.record(self.row)
 
-    @property
-    def is_captured(self) -> bool:
-        return self.feed.capture.first_row <= self.row < self.feed.capture.end_row
-
 
 class Feed(ABC):
-    """A capture that fills in a task of its own. An error ends the task and keeps the capture."""
+    """A capture that a task fills. An error ends the task and keeps the capture."""
 
     target: Target | None = None
     download_seconds = 0.0  # what it would take to get these records again, unless they are saved
 
-    def __init__(self, title: str, plan: Plan, capture: Capture, workers: Workers) -> None:
+    def __init__(self, title: str, plan: Plan, capture: Capture) -> None:
         self.title = title
         self.plan = plan
         self.capture = capture
         self.stream = CapturedStream(capture, title, progress=self.snapshot)
-        self.columns: list[Field] | None = None  # None until the user chooses
-        self.marks: dict[int, Mark] = {}  # by row
-        self.workers = workers
-        self._error: Exception | None = None
-        # What was marked or selected in an earlier read of the stream, and has not come again.
-        self._awaited_marks: dict[Fingerprint, Mark] = {}
-        self._awaited_rows: list[tuple[Fingerprint, Callable[[RecordRef], None]]] = []
-        self._copies = Counter[Fingerprint]()
-        self._checked_until = 0
-        capture.listeners.append(self._find_awaited)
+        self.finder = RecordFinder(capture)
+        self.marks = Marks(self.stream, self.finder)
 
     @property
     def decoding(self) -> Decoding:
         return self.stream.decoding
 
-    @decoding.setter
-    def decoding(self, decoding: Decoding) -> None:
-        self.stream.decoding = decoding
+    @abstractmethod
+    def snapshot(self) -> Progress: ...
 
-    def start(self, after: Iterable[asyncio.Task[None]] = ()) -> asyncio.Task[None]:
-        """Starts to fill once the tasks `after` have ended."""
-        earlier = set(after)
-
-        async def fill() -> None:
-            if earlier:
-                await asyncio.wait(earlier)
-            try:
-                await self._fill()
-            except Exception as error:  # noqa: BLE001 - `snapshot` reports it
-                self._error = error
-
-        self._task = asyncio.create_task(fill())
-        return self._task
-
+    @abstractmethod
     def close(self) -> None:
-        """Deletes the capture now. The task ends once it has deleted the subscription."""
-        self._task.cancel()
-        self.stream.close()
-
-    def snapshot(self) -> Progress:
-        if self._error is None or isinstance(self._error, K2tuiError):
-            return self._progress(self._error)
-        raise self._error  # a bug, which must not pass for a quiet stream
+        """Deletes the capture, and gives back whatever else the feed holds."""
 
     def shortfall(self) -> str:
         """Says what the capture may lack. It is empty only if it holds all that was asked for."""
-        return self.snapshot().shortfall
+        return " ".join(self.stream.caveats)
+
+    @property
+    def window(self) -> Window:
+        """The time that it holds, or will once it has caught up. A tail's starts when the tail did."""
+        if self.plan.replay and not self.capture.first_row:
+            return self.plan.window
+        return Window((self.snapshot().covered or Window()).since_ms, self.plan.window.until_ms)
 
     def stop(self) -> None:  # noqa: B027 - a file is simply loaded
         """Stops reading, in a way that `resume` can undo."""
@@ -107,81 +78,53 @@ class Feed(ABC):
         """Finds the first record in the capture that a subscription has not acked."""
         return not_reading()
 
-    @property
-    def every_mark(self) -> list[Mark]:
-        """The marks in log order, after any whose records are not in this read."""
-        return [*self._awaited_marks.values(), *(self.marks[row] for row in sorted(self.marks))]
 
-    def mark_row(self, row: int, note: str = "") -> None:
-        self.marks[row] = Mark(self.capture.record(row), note)
-        self._share_marks()
+async def failure_of(filling: Awaitable[None]) -> K2tuiError | None:
+    """Returns the error that `filling` ends with. A bug is reported, and ends only this feed."""
+    try:
+        await filling
+    except K2tuiError as error:
+        return error
+    except Exception as bug:  # noqa: BLE001 - it must not pass for a quiet stream
+        asyncio.get_running_loop().call_exception_handler({"message": "A feed failed", "exception": bug})
+        return K2tuiError("The read ended because of a bug in k2tui.", "What was captured is kept.")
+    return None
 
-    def unmark_rows(self, rows: Iterable[int] | None = None) -> None:
-        """Removes the marks of `rows`, or every mark."""
-        if rows is None:
-            self._awaited_marks.clear()
-        for row in list(self.marks if rows is None else rows):
-            del self.marks[row]
-        self._share_marks()
 
-    def take_over(self, old: "Feed", watchers: Iterable[tuple[int, Callable[[RecordRef], None]]]) -> None:
-        """Inherits the user's work on an earlier read of the same stream, whose rows are numbered otherwise.
+class FileLoad:
+    """The loading of one file, which may hold several streams."""
 
-        Each watcher is a row of `old`, and a function to call when that record arrives here.
-        """
-        self.decoding, self.columns = old.decoding, old.columns
-        watchers = list(watchers)
-        rows = {row for row in (*old.marks, *(row for row, _ in watchers)) if RecordRef(old, row).is_captured}
-        timestamps = sorted({old.capture.record(row).timestamp_ms for row in rows})
-        known = {
-            row: each for row, each in fingerprints(old.capture, 0, timestamps, Counter()) if row in rows
-        }
-        self._awaited_marks = old._awaited_marks | {
-            known.get(row) or Fingerprint.of(mark.record): mark for row, mark in sorted(old.marks.items())
-        }
-        self._awaited_rows = [(known[row], found) for row, found in watchers if row in known]
-
-    def _share_marks(self) -> None:
-        self.stream.marks = {row: mark.note for row, mark in self.marks.items()}
-
-    def _find_awaited(self) -> None:
-        start, self._checked_until = self._checked_until, self.capture.end_row
-        awaited = {*self._awaited_marks, *(each for each, _ in self._awaited_rows)}
-        timestamps = sorted({each.timestamp_ms for each in awaited})
-        for row, fingerprint in fingerprints(self.capture, start, timestamps, self._copies):
-            if mark := self._awaited_marks.pop(fingerprint, None):
-                self.marks[row] = mark
-                self._share_marks()
-            for watcher in [each for each in self._awaited_rows if each[0] == fingerprint]:
-                self._awaited_rows.remove(watcher)
-                watcher[1](RecordRef(self, row))
-
-    @abstractmethod
-    async def _fill(self) -> None: ...
-
-    @abstractmethod
-    def _progress(self, error: K2tuiError | None) -> Progress: ...
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.feeds: dict[str, FileFeed] = {}  # by the name that the file gives each stream
+        self.has_view = False
+        self.error: K2tuiError | None = None
 
 
 class FileFeed(Feed):
-    def __init__(self, path: Path, capture: Capture, workers: Workers) -> None:
-        super().__init__(path.name, Plan(replay=True, follow=False), capture, workers)
-        self.path = path
+    def __init__(self, title: str, capture: Capture, file: FileLoad, loading: asyncio.Task[None]) -> None:
+        super().__init__(title, Plan(replay=True, follow=False), capture)
+        self.file = file
+        self._loading = loading
 
-    async def _fill(self) -> None:
-        await load_file(self.path, self.workers, lambda name: self.stream)
-
-    def _progress(self, error: K2tuiError | None) -> Progress:
-        span, done = self.capture.span, self._task.done() and not error
+    def snapshot(self) -> Progress:
+        span, error = self.capture.span, self.file.error
+        is_loaded = self._loading.done() and not error
         return Progress(
-            phase=Phase.FAILED if error else Phase.FINISHED if done else Phase.REPLAYING,
+            phase=Phase.FAILED if error else Phase.FINISHED if is_loaded else Phase.REPLAYING,
             records=len(self.capture),
             reached_ms=span and span[1],
             newest_ms=span and span[1],
-            covered=span and Window(span[0], span[1] + 1),
-            ending=END_OF_FILE if done else "",
+            covered=self.stream.saved.covered or (span and Window(span[0], span[1] + 1)),
+            ending=END_OF_FILE if is_loaded else "",
             error=error,
         )
+
+    def close(self) -> None:
+        if self._loading.done():
+            self.stream.close()
+        else:  # the loader goes on for the other streams, and may add to this one too
+            self._loading.add_done_callback(lambda _: self.stream.close())
 
 
 class StreamFeed(Feed):
@@ -201,11 +144,36 @@ class StreamFeed(Feed):
         resources: TempResources,
         memory: MemoryBudget,
     ) -> None:
-        super().__init__(target.name, plan, capture, workers)
+        super().__init__(target.name, plan, capture)
         self.target = target
+        self._workers = workers
         self._catalogue = catalogue
         self._reader = Reader(source_of(catalogue, resources, target), plan, self, memory=memory)
         self._began = time.monotonic()
+        self._error: K2tuiError | None = None
+
+    def start(self, after: Collection[asyncio.Task[None]]) -> asyncio.Task[None]:
+        """Starts to read once the tasks `after` have ended. Its task ends with its subscription."""
+
+        async def read() -> None:
+            if after:
+                await asyncio.wait(after)
+            self._error = await failure_of(self._reader.run())
+
+        self._task = asyncio.create_task(read())
+        return self._task
+
+    def snapshot(self) -> Progress:
+        progress = self._reader.snapshot()
+        if self._error:
+            progress = replace(progress, phase=Phase.FAILED, error=self._error)
+        if self.capture.first_row and self.capture.span and progress.covered:
+            return replace(progress, covered=progress.covered & Window(self.capture.span[0]))
+        return progress
+
+    def close(self) -> None:
+        self._task.cancel()
+        self.stream.close()
 
     def stop(self) -> None:
         self._reader.stop()
@@ -217,7 +185,7 @@ class StreamFeed(Feed):
         return await locate(subscription_id, self._catalogue, self.target, self._reader, self.capture)
 
     async def compute(self, function: Callable[..., Any], /, *arguments: Any) -> Any:
-        return await self.workers.run(function, *arguments)
+        return await self._workers.run(function, *arguments)
 
     async def put(self, shaped: Sequence[PackedBlock]) -> bool:
         # A tail is about what is new, but a replay that dropped its start would answer wrongly.
@@ -229,12 +197,3 @@ class StreamFeed(Feed):
 
     def mark(self, gap: Gap) -> None:
         self.capture.mark(gap)
-
-    async def _fill(self) -> None:
-        await self._reader.run()
-
-    def _progress(self, error: K2tuiError | None) -> Progress:
-        progress = self._reader.snapshot()
-        if self.capture.first_row and self.capture.span and progress.covered:
-            return replace(progress, covered=progress.covered & Window(self.capture.span[0]))
-        return progress

@@ -1,53 +1,50 @@
-"""Marks and notes, and how a record is known again when its stream is read a second time."""
+"""A stream's marks and notes, and how they find their records again when the stream is read a second time."""
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from hashlib import blake2b
 from typing import NamedTuple
 
-from msgspec import Struct
+import msgspec
 
 from k2tui.capture import Capture
 from k2tui.model import Record
-
-
-class Mark(Struct):
-    """A mark keeps a copy of its record, so that a note outlives a capture that drops the row."""
-
-    record: Record
-    note: str = ""
-    is_saved: bool = False
+from k2tui.query import CapturedStream
 
 
 class Fingerprint(NamedTuple):
     """What tells a record from all others in its stream. K2 gives records no id or offset."""
 
     timestamp_ms: int
-    content: bytes
-    headers: frozenset[tuple[str, str]]
+    digest: str
     copy: int = 0  # the number of identical records before it
 
     @classmethod
     def of(cls, record: Record) -> "Fingerprint":
-        return cls(record.timestamp_ms, record.content, frozenset(record.headers.items()))
+        data = msgspec.json.encode(record.headers, order="sorted") + record.content
+        return cls(record.timestamp_ms, blake2b(data, digest_size=16).hexdigest())
 
 
-def fingerprints(
-    capture: Capture, start: int, timestamps: Sequence[int], copies: Counter[Fingerprint]
+def fingerprints(capture: Capture, rows: Collection[int]) -> dict[int, Fingerprint]:
+    """Returns the fingerprint of each of `rows` that is in the capture."""
+    kept = {row for row in rows if capture.first_row <= row < capture.end_row}
+    if not kept:
+        return {}
+    timestamps = sorted({capture.record(row).timestamp_ms for row in sorted(kept)})
+    searched = range(capture.rows_before(timestamps[0]), max(kept) + 1)
+    return {row: each for row, each in _stamped(capture, searched, timestamps, Counter()) if row in kept}
+
+
+def _stamped(
+    capture: Capture, rows: range, timestamps: Sequence[int], copies: Counter[Fingerprint]
 ) -> Iterator[tuple[int, Fingerprint]]:
-    """Yields each row from `start` on that has one of the sorted `timestamps`, with its fingerprint.
-
-    `copies` counts the records seen so far, and is carried from one call to the next.
-    """
-    row = max(start, capture.first_row)
-    while timestamps and row < capture.end_row:
+    """Yields the rows that have one of the sorted `timestamps`. `copies` counts the records seen so far."""
+    row = max(rows.start, capture.first_row)
+    while row < rows.stop:
         stored = capture.block_at(row)
-        wanted = set(
-            timestamps[
-                bisect_left(timestamps, stored.oldest_ms) : bisect_left(timestamps, stored.newest_ms + 1)
-            ]
-        )
-        if wanted:
+        start, stop = bisect_left(timestamps, stored.oldest_ms), bisect_left(timestamps, stored.newest_ms + 1)
+        if wanted := set(timestamps[start:stop]):
             block = stored.load()
             for offset, timestamp_ms in enumerate(block.timestamps):
                 if timestamp_ms in wanted:
@@ -55,3 +52,131 @@ def fingerprints(
                     yield stored.first_row + offset, first._replace(copy=copies[first])
                     copies[first] += 1
         row = stored.end_row
+
+
+class RecordFinder:
+    """Watches a capture fill, and reports the rows of records that are known by their fingerprints."""
+
+    def __init__(self, capture: Capture) -> None:
+        self._capture = capture
+        self._wanted: dict[Fingerprint, list[Callable[[int], None]]] = {}
+        self._copies = Counter[Fingerprint]()
+        self._checked_until = 0
+        capture.listeners.append(self._check)
+
+    def expect(self, fingerprint: Fingerprint, on_found: Callable[[int], None]) -> None:
+        """Call it before the first record arrives."""
+        self._wanted.setdefault(fingerprint, []).append(on_found)
+
+    def _check(self) -> None:
+        rows, self._checked_until = range(self._checked_until, self._capture.end_row), self._capture.end_row
+        if timestamps := sorted({each.timestamp_ms for each in self._wanted}):
+            for row, fingerprint in _stamped(self._capture, rows, timestamps, self._copies):
+                for on_found in self._wanted.pop(fingerprint, ()):
+                    on_found(row)
+
+
+class Mark(NamedTuple):
+    record: Record
+    note: str = ""
+
+
+class Marks:
+    """Edits the marks of a captured stream, and keeps those whose records the capture no longer holds."""
+
+    def __init__(self, stream: CapturedStream, finder: RecordFinder) -> None:
+        self._stream = stream
+        self._finder = finder
+        self._copies: dict[int, Record] = {}  # of marked rows, which a full capture may drop
+        self._awaited: dict[Fingerprint, Mark] = {}  # from an earlier read, and not yet found in this one
+        self._unsaved: set[int | Fingerprint] = set()
+
+    def __len__(self) -> int:
+        return len(self._stream.marks) + len(self._awaited)
+
+    def __iter__(self) -> Iterator[int]:
+        """Yields the marked rows that are in the capture."""
+        return (row for row in self._stream.marks if row >= self._stream.capture.first_row)
+
+    def note(self, row: int) -> str | None:
+        """Returns None if the row is not marked."""
+        return self._stream.marks.get(row)
+
+    def mark(self, row: int, note: str = "", record: Record | None = None) -> None:
+        """`record` is that of the row, for one that may have been dropped."""
+        if note != self.note(row):
+            self._put(row, Mark(record or self._stream.capture.record(row), note))
+            self._unsaved.add(row)
+
+    def remove(self, row: int) -> None:
+        self._stream.marks = {each: note for each, note in self._stream.marks.items() if each != row}
+        self._copies.pop(row, None)
+        self._unsaved.discard(row)
+
+    def clear(self) -> None:
+        self._stream.marks = {}
+        self._copies, self._awaited, self._unsaved = {}, {}, set()
+
+    @property
+    def strays(self) -> list[Mark]:
+        """The marks whose records were dropped, or lie outside this read."""
+        first_row = self._stream.capture.first_row
+        dropped = [self._mark(row) for row in sorted(self._copies) if row < first_row]
+        return sorted([*self._awaited.values(), *dropped], key=lambda mark: mark.record.timestamp_ms)
+
+    @property
+    def captured(self) -> list[Mark]:
+        """The other marks, in log order."""
+        return list(map(self._mark, sorted(self)))
+
+    @property
+    def notes(self) -> int:
+        """The number of marks that have a note."""
+        return sum(map(bool, (*self._stream.marks.values(), *(mark.note for mark in self._awaited.values()))))
+
+    @property
+    def unsaved(self) -> list[str]:
+        """The note of each mark that was made or changed since the last save."""
+        return [
+            self._stream.marks[key] if isinstance(key, int) else self._awaited[key].note
+            for key in self._unsaved
+        ]
+
+    def set_saved(self) -> None:
+        self._unsaved.clear()
+
+    def take_over(self, old: "Marks") -> None:
+        """Inherits the marks of an earlier read of the same stream, whose rows are numbered otherwise."""
+        known = fingerprints(old._stream.capture, old._stream.marks)
+        for row in old._stream.marks:
+            mark = old._mark(row)
+            self._await(known.get(row) or Fingerprint.of(mark.record), mark, is_saved=row not in old._unsaved)
+        for fingerprint, mark in old._awaited.items():
+            self._await(fingerprint, mark, is_saved=fingerprint not in old._unsaved)
+
+    def add_strays(self, marks: Iterable[Mark]) -> None:
+        """Takes the saved marks whose records a file does not hold."""
+        self._awaited |= {
+            Fingerprint.of(mark.record)._replace(copy=-n): mark for n, mark in enumerate(marks, 1)
+        }
+
+    def _mark(self, row: int) -> Mark:
+        return Mark(self._copies.get(row) or self._stream.capture.record(row), self._stream.marks[row])
+
+    def _put(self, row: int, mark: Mark) -> None:
+        self._stream.marks = {
+            **self._stream.marks,
+            row: mark.note,
+        }  # a new object, so that a change can be seen
+        self._copies[row] = mark.record
+
+    def _await(self, fingerprint: Fingerprint, mark: Mark, *, is_saved: bool) -> None:
+        def found(row: int) -> None:
+            if self._awaited.pop(fingerprint, None):
+                self._put(row, mark)
+                self._unsaved = {row if key == fingerprint else key for key in self._unsaved}
+
+        self._awaited[fingerprint] = mark
+        self._finder.expect(fingerprint, found)
+        if not is_saved:
+            self._unsaved.add(fingerprint)

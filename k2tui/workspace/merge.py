@@ -1,10 +1,18 @@
-"""One list of the rows of several captures, in order of time, with no index of every row."""
+"""One list of the rows of several captures, in order of time, with no index of every row.
 
-from collections.abc import Mapping
+Each stream is ordered by the running maximum of its timestamps, its merge key. That never falls, so a
+stream keeps its log order however its timestamps jump, and a place in the list is a sum of binary searches.
+"""
+
+import heapq
+from collections.abc import Iterator, Mapping
+from itertools import islice
 from typing import Protocol
 
 from k2tui.capture import Capture
 from k2tui.workspace.feed import Feed, RecordRef
+
+_GALLOP = 8
 
 
 class ListedRows(Protocol):
@@ -40,8 +48,12 @@ class AllRows:
 
 
 class MergedRows:
+    """The listed rows of several feeds as one list. A tie in time goes to the earlier feed."""
+
     def __init__(self, parts: Mapping[Feed, ListedRows]) -> None:
         self._parts = parts
+        self._feeds = list(parts)
+        self._near_ms = 0  # where the last search ended, since the next is most often close by
 
     def __len__(self) -> int:
         return sum(map(len, self._parts.values()))
@@ -50,13 +62,63 @@ class MergedRows:
         return ref.row in self._parts.get(ref.feed, ())
 
     def order(self, ref: RecordRef) -> tuple[int, int, int]:
-        return 0, 0, ref.row
+        """Returns a key that sorts records as the list does. A row out of range goes with the nearest."""
+        capture, time_ms = ref.feed.capture, 0
+        if capture and len(self._feeds) > 1:
+            time_ms = capture.merge_key(min(max(ref.row, capture.first_row), capture.end_row - 1))
+        return time_ms, self._feeds.index(ref.feed), ref.row
+
+    def rows_at(self, ref: RecordRef) -> list[int]:
+        """Returns each feed's first row that is not before `ref`."""
+        time_ms, own_place, _ = self.order(ref)
+        return [
+            ref.row if feed is ref.feed else feed.capture.rows_before(time_ms + (place < own_place))
+            for place, feed in enumerate(self._feeds)
+        ]
 
     def index_of(self, ref: RecordRef) -> int:
-        """The number of listed records before `ref`, which need not be listed itself."""
-        return self._parts[ref.feed].index_of(ref.row)
+        """Returns the number of listed records before `ref`, which need not be listed itself."""
+        return sum(
+            rows.index_of(row) for rows, row in zip(self._parts.values(), self.rows_at(ref), strict=True)
+        )
 
     def between(self, start: int, stop: int) -> list[RecordRef]:
-        """The listed records from index `start` up to `stop`, as far as there are any."""
-        indexes = range(max(start, 0), min(stop, len(self)))
-        return [RecordRef(feed, rows.row_at(i)) for feed, rows in self._parts.items() for i in indexes]
+        """Returns the listed records from index `start` up to `stop`, as far as there are any."""
+        start, stop = max(start, 0), min(stop, len(self))
+        if start >= stop:
+            return []
+        runs = map(self._from, self._feeds, self._split(start))
+        return list(islice(heapq.merge(*runs, key=self.order), stop - start))
+
+    def _from(self, feed: Feed, start: int) -> Iterator[RecordRef]:
+        rows = self._parts[feed]
+        return (RecordRef(feed, rows.row_at(index)) for index in range(start, len(rows)))
+
+    def _split(self, index: int) -> list[int]:
+        """Returns how many of the first `index` records of the list are each feed's."""
+        if len(self._feeds) == 1 or index == 0:
+            return [index] * len(self._feeds)
+        time_ms = self._time_at(index)
+        split, through = self._before(time_ms), self._before(time_ms + 1)
+        for place, most in enumerate(through):  # the records of that very millisecond go feed by feed
+            split[place] = min(split[place] + index - sum(split), most)
+        return split
+
+    def _time_at(self, index: int) -> int:
+        """Returns the merge key of the record at `index`: gallops out from the last, and then bisects."""
+        low, high, step = self._near_ms, self._near_ms + 1, 1
+        while sum(self._before(low)) > index:
+            low, high, step = low - step, low, step * _GALLOP
+        while sum(self._before(high)) <= index:
+            low, high, step = high, high + step, step * _GALLOP
+        while high - low > 1:
+            middle = (low + high) // 2
+            low, high = (middle, high) if sum(self._before(middle)) <= index else (low, middle)
+        self._near_ms = low
+        return low
+
+    def _before(self, time_ms: int) -> list[int]:
+        return [
+            rows.index_of(feed.capture.rows_before(time_ms)) if rows else 0
+            for feed, rows in self._parts.items()
+        ]

@@ -2,23 +2,27 @@
 
 from collections.abc import Sequence
 
-from k2tui.filters import EVERYTHING, Field, Filter
-from k2tui.query import CapturedStream, Search, SearchStatus
-from k2tui.reading import Progress
+from k2tui.filters import Field, Filter
+from k2tui.model import Window
+from k2tui.query import CapturedStream, FieldList, Search, Workers
+from k2tui.reading import Phase, Progress
+from k2tui.workspace.columns import automatic_columns
 from k2tui.workspace.feed import Feed, RecordRef
 from k2tui.workspace.viewport import Viewport
 
 
 class View:
-    """Marks and notes belong to the feeds, so that a stream's own tab and `all` show the same ones."""
+    """One stream's tab. Marks and notes belong to the feeds, so `all` shows the same ones."""
 
-    def __init__(self, feeds: Sequence[Feed]) -> None:
+    def __init__(self, feeds: Sequence[Feed], workers: Workers) -> None:
         self.feeds = list(feeds)
-        self.search = Search(self.streams, self.feeds[0].workers)
+        self.search = Search(self.streams, workers)
         self.viewport = Viewport(self.feeds, self.search)
-        self.filter = EVERYTHING
         self.has_own_filter = False  # until it is first shown, when it takes the filter in force
+        self.chosen_columns: list[Field] | None = None  # None until the user chooses
         self.most_columns = 1  # of automatic ones, which the screen sets from its width
+        self._automatic: tuple[FieldList | None, int, list[Field]] = None, 0, []
+        self._searched_with = self._search_inputs()
 
     def set_feeds(self, feeds: Sequence[Feed]) -> None:
         self.feeds = list(feeds)
@@ -34,11 +38,27 @@ class View:
         return [feed.stream for feed in self.feeds]
 
     @property
+    def filter(self) -> Filter:
+        return self.search.filter
+
+    @property
     def columns(self) -> list[Field]:
-        feed = self.feeds[0]
-        if feed.columns is None:
-            return list(map(Field.header, self.search.fields().telling_headers(self.most_columns)))
-        return feed.columns
+        if self.chosen_columns is not None:
+            return self.chosen_columns
+        fields, (before, most, columns) = self.search.fields(), self._automatic
+        if fields is not before or most != self.most_columns:
+            columns = automatic_columns(fields.fields, self.most_columns)
+            self._automatic = fields, self.most_columns, columns
+        return columns
+
+    @property
+    def asked(self) -> Window:
+        """The widest bounds that the reads were given."""
+        windows = [feed.plan.window for feed in self.feeds]
+        return Window(
+            min((each.since_ms for each in windows if each.since_ms is not None), default=None),
+            max((each.until_ms for each in windows if each.until_ms is not None), default=None),
+        )
 
     @property
     def selected(self) -> RecordRef | None:
@@ -47,49 +67,38 @@ class View:
     @property
     def marked(self) -> list[RecordRef]:
         """The marked records that are in the captures, in the order of the list."""
-        refs = (RecordRef(feed, row) for feed in self.feeds for row in feed.marks)
-        return sorted((ref for ref in refs if ref.is_captured), key=self.viewport.captured.order)
+        refs = [RecordRef(feed, row) for feed in self.feeds for row in sorted(feed.marks)]
+        return sorted(refs, key=self.viewport.captured.order)
 
     def progress(self) -> Progress:
         return self.feeds[0].snapshot()
 
-    def search_status(self) -> SearchStatus:
-        return self.search.snapshot()
-
     def shortfall(self) -> str:
         """Says what the records may lack. It is empty only if they are all that was asked for."""
-        return self.feeds[0].shortfall()
+        return " ".join(self.search.caveats)
 
     def set_filter(self, wanted: Filter) -> None:
         if wanted != self.filter:
             self.viewport.shows_neighbours = False
-        self.filter, self.has_own_filter = wanted, True
-        self.resume_search()
+            self.search.set_filter(wanted, self._scan_starts())
+            self._searched_with = self._search_inputs()
+        self.has_own_filter = True
 
-    def resume_search(self) -> None:
-        """Takes up a change of filter, decoding or marks, scanning outward from the selection."""
-        resting = self.viewport.resting
-        near = {} if self.viewport.following else dict.fromkeys(self.streams, 0)
-        self.search.set_filter(self.filter, near | ({resting.feed.stream: resting.row} if resting else {}))
-
-    async def first_matches(self) -> None:
-        """Waits until there are enough matches to fill the list, or there can be no more."""
-        await self.search.first_matches(self.viewport.height)
-
-    async def settled(self) -> None:
-        """Waits until every search has caught up with its capture."""
-        await self.search.settled()
+    def catch_up(self) -> None:
+        """Takes in new records, and any change of decoding or marks that alters the matches."""
+        if (inputs := self._search_inputs()) != self._searched_with:
+            self._searched_with = inputs
+            self.search.refresh(self._scan_starts())
+        self.viewport.catch_up()
 
     def toggle_mark(self) -> None:
         if ref := self.selected:
-            if ref.row in ref.feed.marks:
-                ref.feed.unmark_rows([ref.row])
-            else:
-                ref.feed.mark_row(ref.row)
+            marks = ref.feed.marks
+            (marks.mark if marks.note(ref.row) is None else marks.remove)(ref.row)
             self.viewport.select(self.viewport.index + 1)
 
     def next_match(self, step: int) -> RecordRef | None:
-        """The match after the selected record, or with a `step` of -1 the one before."""
+        """Returns the match after the selected record, or with a `step` of -1 the one before."""
         if not (ref := self.selected):
             return None
         matches = self.viewport.matches
@@ -97,7 +106,47 @@ class View:
         return next(iter(matches.between(index, index + 1)), None)
 
     def next_mark(self, step: int) -> RecordRef | None:
-        """The marked record after the selected one, or with a `step` of -1 the one before."""
-        index_of = self.viewport.captured.index_of
-        here = index_of(ref) if (ref := self.selected) else -step * len(self.viewport.captured)
-        return next((each for each in self.marked[::step] if step * (index_of(each) - here) > 0), None)
+        """Returns the marked record after the selected one, or with a `step` of -1 the one before."""
+        order, marked = self.viewport.captured.order, self.marked[::step]
+        if selected := self.selected:
+            here = order(selected)
+            marked = [ref for ref in marked if ref != selected and (order(ref) > here) == (step > 0)]
+        return next(iter(marked), None)
+
+    def _search_inputs(self) -> list[object]:
+        reads_marks = self.filter.reads_marks
+        return [(stream.decoding, reads_marks and stream.marks) for stream in self.streams]
+
+    def _scan_starts(self) -> dict[CapturedStream, int]:
+        """A scan spreads out from the cursor, so that the matches in view are found first."""
+        if self.viewport.following:
+            return {}
+        resting = self.viewport.resting
+        rows = self.viewport.captured.rows_at(resting) if resting else [0] * len(self.feeds)
+        return dict(zip(self.streams, rows, strict=True))
+
+
+class MergedView(View):
+    """The `all` tab, which merges the streams of the other tabs by time."""
+
+    def __init__(self, tabs: Sequence[View], workers: Workers) -> None:
+        super().__init__([tab.feeds[0] for tab in tabs], workers)
+        self.tabs = list(tabs)
+
+    def set_tabs(self, tabs: Sequence[View]) -> None:
+        self.tabs = list(tabs)
+        self.set_feeds([tab.feeds[0] for tab in tabs])
+
+    @property
+    def title(self) -> str:
+        return "all"
+
+    @property
+    def columns(self) -> list[Field]:
+        """Only those that the user has chosen. Before them, each record has its own stream's first."""
+        return self.chosen_columns or []
+
+    def progress(self) -> Progress:
+        """Sums the reads that are well. The list names each of the others, with its error."""
+        parts = [feed.snapshot() for feed in self.feeds]
+        return Progress.total([each for each in parts if each.phase is not Phase.FAILED] or parts)

@@ -34,7 +34,7 @@ class Viewport:
         self.shows_neighbours = False
         self.place: ConsumerPlace | None = None
         self._anchor: RecordRef | None = None  # if the filter hides it, the next one shown is selected
-        self._line = 0
+        self._line: int | None = 0  # None is the middle
         self._last_seen: RecordRef | None = None
         self.set_feeds(feeds)
         self.following = self._is_live
@@ -78,8 +78,8 @@ class Viewport:
     @property
     def top(self) -> int:
         """The index of the first record in view."""
-        line = self.height - 1 if self.following else min(self._line, self.height - 1)
-        return self._clamped_top(self.index - line)
+        line = self.height - 1 if self.following else self.height // 2 if self._line is None else self._line
+        return self._clamped_top(self.index - min(line, self.height - 1))
 
     @property
     def new(self) -> int:
@@ -145,10 +145,9 @@ class Viewport:
         self.shows_neighbours |= ref not in self.matches
         self.go_to(ref)
 
-    def restore(self, ref: RecordRef) -> None:
-        """Goes back to a place from an earlier read or a saved file, unless the user has moved since."""
-        if self._anchor is None and not self.following:
-            self._anchor = ref
+    def rest_on(self, ref: RecordRef) -> None:
+        """Holds on to a record in the middle of the list, even if it is yet to be loaded or found."""
+        self.following, self._anchor, self._line = False, ref, None
 
     def toggle_neighbours(self) -> None:
         self.hold()

@@ -1,25 +1,31 @@
 """Everything that the app has open, held outside the app so that it is given back however that ends."""
 
 import asyncio
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AsyncExitStack, suppress
+from functools import partial
+from itertools import count
 from pathlib import Path
 from typing import Any, Self
 
+from msgspec import Raw
+
 from k2tui.account.catalogue import Catalogue, Target
 from k2tui.background import outlast_cancellation
-from k2tui.capture import Capture
+from k2tui.capture import Capture, DiskCap
 from k2tui.config import Paths, Preferences, Settings
-from k2tui.errors import FilterError
+from k2tui.errors import FileError, FilterError
 from k2tui.filters import EVERYTHING, Field, Filter
 from k2tui.model import Decoding
-from k2tui.query import Workers
+from k2tui.query import CapturedStream, Exported, FileFormat, Selection, Workers, export, load_file
 from k2tui.reading import MemoryBudget, Plan
 from k2tui.temporary import TempResources
-from k2tui.workspace.feed import Feed, FileFeed, StreamFeed
-from k2tui.workspace.view import View
+from k2tui.workspace.feed import Feed, FileFeed, FileLoad, RecordRef, StreamFeed, failure_of
+from k2tui.workspace.investigation import SavedView, restore_tab
+from k2tui.workspace.marks import fingerprints
+from k2tui.workspace.view import MergedView, View
 
-_READ_MEMORY_BYTES = 14_000_000  # the screen takes the rest of the memory that a command has
+_READ_MEMORY_BYTES = 80_000_000  # for all the reads together; each takes only what keeps its link busy
 
 
 class Workspace:
@@ -27,14 +33,16 @@ class Workspace:
 
     def __init__(self, settings: Settings, paths: Paths) -> None:
         self.paths = paths
-        self.views: list[View] = []
+        self.tabs: list[View] = []  # one for each feed
+        self.all: MergedView | None = None  # it is there while two or more streams are open
         self.view: View | None = None  # the one on show
         self.filter = EVERYTHING  # the one in force, which a view takes when it is first shown
-        self.plan = Plan()  # the latest that was asked for, which a newly opened stream takes
+        self.plan: Plan | None = None  # the latest that was asked for, which a newly opened stream takes
         self._unheard: list[str] = []
         self._listener: Callable[[str], None] = self._unheard.append
-        self._filling: dict[asyncio.Task[None], Target | None] = {}
+        self._filling: dict[asyncio.Task[None], str] = {}  # each task's stream id; a file has none
         self._memory = MemoryBudget(_READ_MEMORY_BYTES)
+        self._disk = DiskCap(settings.capture_limit)
         self._closing = AsyncExitStack()
         self.preferences = Preferences(paths, lambda error: self._tell(str(error)))
         self.resources = TempResources(paths.journal, paths.captures, self._tell)
@@ -56,10 +64,14 @@ class Workspace:
 
     @property
     def feeds(self) -> list[Feed]:
-        return [view.feeds[0] for view in self.views if len(view.feeds) == 1]
+        return [tab.feeds[0] for tab in self.tabs]
+
+    @property
+    def views(self) -> list[View]:
+        return [self.all, *self.tabs] if self.all else self.tabs
 
     def now_ms(self) -> int:
-        """The time by K2's clock, or by this machine's until K2 has replied."""
+        """Returns the time by K2's clock, or by this machine's until K2 has replied."""
         return self.catalogue.clock.now_ms()
 
     def listen(self, listener: Callable[[str], None]) -> None:
@@ -71,17 +83,18 @@ class Workspace:
     async def connect(self, settings: Settings) -> None:
         """Closes every tab, and goes over to another account or token."""
         self.close(self.feeds)
+        self._disk.limit_bytes = settings.capture_limit
         catalogue = Catalogue(settings, self.catalogue.budget, self._tell)
         self.catalogue = await self._closing.enter_async_context(catalogue)
 
     def feed_of(self, target: Target | None) -> Feed | None:
         return next(
-            (feed for feed in self.feeds if target and feed.target and feed.target.id == target.id), None
+            (each for each in self.feeds if target and each.target and each.target.id == target.id), None
         )
 
     def view_of(self, feed: Feed) -> View:
-        """The feed's own tab."""
-        return next(view for view in self.views if view.feeds == [feed])
+        """Returns the feed's own tab."""
+        return self.tabs[self.feeds.index(feed)]
 
     def read(self, target: Target, plan: Plan) -> Feed:
         """Starts a read in the stream's tab, which it does not show. The user's work on the tab is kept."""
@@ -89,38 +102,72 @@ class Workspace:
         feed = StreamFeed(
             target, plan, self._capture(), self.workers, self.catalogue, self.resources, self._memory
         )
+        # An earlier read that is still ending may hold the stream's last place for a subscription.
+        self._track(feed.start([task for task, id in self._filling.items() if id == target.id]), target.id)
         if old := self.feed_of(target):
             self._replace(old, feed)
         else:
-            feed.decoding = self.preferences.decoding(target.id)
+            feed.stream.decoding = self.preferences.decoding(target.id)
+            tab, names = self._add(feed), self.preferences.columns(target.id)
             with suppress(FilterError):  # the file was edited by hand
-                names = self.preferences.columns(target.id)
-                feed.columns = None if names is None else list(map(Field.parse, names))
-            self._add(feed)
-        self._start(feed)
+                tab.chosen_columns = None if names is None else list(map(Field.parse, names))
         return feed
 
-    def open_file(self, path: Path) -> Feed:
-        feed = FileFeed(path, self._capture(), self.workers)
-        self._add(feed)
-        self._start(feed)
-        return feed
+    def open_files(self, paths: Sequence[Path], decoding: Decoding | None, *, with_filters: bool) -> None:
+        """Opens a tab for each stream in the files, as it comes to them, and shows the first or `all`.
+
+        A `decoding` beats the files' own. `with_filters` brings back a saved investigation's filters and tab.
+        """
+
+        def open_stream(file: FileLoad, name: str) -> CapturedStream:
+            titles = (name if number == 1 else f"{name}_{number}" for number in count(1))
+            title = next(each for each in titles if each not in [feed.title for feed in self.feeds])
+            feed = file.feeds[name] = FileFeed(title, self._capture(), file, task)
+            self._add(feed)
+            if len(self.tabs) <= 2:
+                self.show(self.views[0])
+            if decoding:  # once the loader has set the file's own
+                task.get_loop().call_soon(setattr, feed.stream, "decoding", decoding)
+            return feed.stream
+
+        async def load() -> None:
+            for file in map(FileLoad, paths):
+                restore = partial(self._restore, file, with_filters=with_filters, is_alone=len(paths) == 1)
+                loading = load_file(file.path, self.workers, partial(open_stream, file), restore)
+                file.error = await failure_of(loading)
+                if not file.feeds:
+                    open_stream(file, file.path.name)  # an empty tab, to show the error in
+
+        self._track(task := asyncio.create_task(load()), "")
+
+    async def save(self, wanted: Filter | None, path: Path, form: FileFormat, **options: Any) -> Exported:
+        """Saves the tabs with the marks and the matches of `wanted`, if any. `options` are `export`'s."""
+        feeds, selection = self.feeds, Selection(wanted, marked=True)
+        saved = SavedView.of(self.views, self.view or self.views[0], selection)
+        streams = [feed.stream for feed in feeds]
+        exported = await export(streams, self.workers, selection, path, form, view=saved, **options)
+        for feed in feeds:
+            feed.marks.set_saved()
+            feed.download_seconds = 0
+        return exported
 
     def show(self, view: View) -> None:
         self.view = view
         self.set_filter(view.filter if view.has_own_filter else self.filter)
+        view.catch_up()
 
     def close(self, feeds: Iterable[Feed]) -> None:
         """Closes the tabs of `feeds`, and gives back their subscriptions and their disk."""
-        for feed in list(feeds):
-            place = self.views.index(view := self.view_of(feed))
-            del self.views[place]
-            view.search.close()
-            feed.close()
-            if view is self.view:
-                self.view = None
-                if self.views:
-                    self.show(self.views[max(place - 1, 0)])
+        closed = list(map(self.view_of, feeds))
+        earlier = self.views[: self.views.index(self.view) + 1] if self.view else []
+        self.tabs = [tab for tab in self.tabs if tab not in closed]
+        self._merge_tabs()
+        for tab in closed:
+            tab.search.close()
+            tab.feeds[0].close()
+        self.view = None
+        if view := next((each for each in (*reversed(earlier), *self.views) if each in self.views), None):
+            self.show(view)
 
     def set_filter(self, wanted: Filter) -> None:
         self.filter = wanted
@@ -129,50 +176,80 @@ class Workspace:
 
     def set_decoding(self, feed: Feed, decoding: Decoding) -> None:
         """Changes how a stream is decoded, and remembers that for the next run."""
-        feed.decoding = decoding
+        feed.stream.decoding = decoding
         if feed.target:
             self.preferences.set_decoding(feed.target.id, decoding)
-        if self.view:
-            self.view.resume_search()
+        for view in self.views:
+            view.catch_up()
 
     def set_columns(self, view: View, columns: list[Field] | None) -> None:
         """Chooses a tab's columns, or with None the automatic ones. A stream's choice is remembered."""
-        feed = view.feeds[0]
-        feed.columns = columns
-        if feed.target and columns is None:
-            self.preferences.forget_columns(feed.target.id)
-        elif feed.target:
-            self.preferences.set_columns(feed.target.id, list(map(str, columns or ())))
+        view.chosen_columns = columns
+        if view is not self.all and (target := view.feeds[0].target):
+            if columns is None:
+                self.preferences.forget_columns(target.id)
+            else:
+                self.preferences.set_columns(target.id, list(map(str, columns)))
 
     def _tell(self, notice: str) -> None:
         self._listener(notice)
 
     def _capture(self) -> Capture:
-        return Capture(self.resources.scratch(), self.settings.capture_limit)
+        return Capture(self.resources.scratch(), self._disk)
 
-    def _add(self, feed: Feed) -> None:
-        self.views.append(View([feed]))
+    def _add(self, feed: Feed) -> View:
+        self.tabs.append(tab := View([feed], self.workers))
+        self._merge_tabs()
+        return tab
+
+    def _merge_tabs(self) -> None:
+        if len(self.tabs) < 2:
+            if self.all:
+                self.all.search.close()
+            self.all = None
+        elif self.all:
+            self.all.set_tabs(self.tabs)
+        else:
+            self.all = MergedView(self.tabs, self.workers)
 
     def _replace(self, old: Feed, new: Feed) -> None:
-        views = [view for view in self.views if old in view.feeds]
-        places = [(view.viewport.resting, view.viewport.restore) for view in views]
-        new.take_over(old, [(ref.row, restore) for ref, restore in places if ref and ref.feed is old])
-        for view in views:
-            view.set_feeds([new if feed is old else feed for feed in view.feeds])
-            if not new.plan.replay:
-                view.viewport.follow()
+        new.stream.decoding = old.decoding
+        new.marks.take_over(old.marks)
+        for view in self.views:
+            if (ref := view.viewport.resting) and ref.feed is old and new.plan.replay:
+                for fingerprint in fingerprints(old.capture, [ref.row]).values():
+                    new.finder.expect(fingerprint, partial(_restore_place, view, new))
+            if old in view.feeds:
+                view.set_feeds([new if feed is old else feed for feed in view.feeds])
         old.close()
-        if self.view:
-            self.view.resume_search()
 
-    def _start(self, feed: Feed) -> None:
-        # An earlier read that is still ending may hold the stream's last place for a subscription.
-        stream_id = feed.target and feed.target.id
-        task = feed.start(task for task, target in self._filling.items() if target and target.id == stream_id)
-        self._filling[task] = feed.target
+    def _restore(self, file: FileLoad, raw: Raw, *, with_filters: bool, is_alone: bool) -> None:
+        file.has_view = True
+        try:
+            saved = SavedView.read(raw)
+        except FileError as error:
+            self._tell(str(error))
+            return
+        views: dict[str | None, View | None] = {name: self.view_of(feed) for name, feed in file.feeds.items()}
+        views[None] = self.all if is_alone else None
+        for tab in saved.tabs:
+            if view := views.get(tab.stream):
+                restore_tab(view, tab, file.feeds, with_filter=with_filters)
+        if view := (views.get(saved.current) if is_alone and with_filters else None) or self.view:
+            self.show(view)
+
+    def _track(self, task: asyncio.Task[None], stream_id: str) -> None:
+        self._filling[task] = stream_id
         task.add_done_callback(self._filling.pop)
 
     async def _end_reads(self) -> None:
         self.close(self.feeds)
+        for task in [task for task, stream_id in self._filling.items() if not stream_id]:
+            task.cancel()
         if self._filling:
             await outlast_cancellation(asyncio.create_task(asyncio.wait(set(self._filling))))
+
+
+def _restore_place(view: View, feed: Feed, row: int) -> None:
+    if view.viewport.resting is None and not view.viewport.following:  # else the user has moved meanwhile
+        view.viewport.rest_on(RecordRef(feed, row))

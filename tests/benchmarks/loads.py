@@ -105,6 +105,11 @@ def add_stream(name, shape="300 B", count=0):
         stream.log.add(_Calls(count, samples(shape), now), now)
 
 
+def set_switches(values):
+    for name, value in values.items():
+        setattr(_k2().switches, name, value)
+
+
 def length(name):
     return _k2().streams[name].log.end
 

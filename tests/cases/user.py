@@ -85,7 +85,7 @@ class User:
         """The records that match."""
         tab = view(self.pilot)
         self.context.records.box.apply(text)
-        await self.sees(lambda: tab.filter.text == text and tab.search_status().done)
+        await self.sees(lambda: tab.filter.text == text and tab.search.snapshot().done)
         await self.sees(
             lambda: not self.context.records.is_refiltering and len(self.rows) == len(tab.viewport)
         )

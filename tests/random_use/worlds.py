@@ -61,7 +61,7 @@ def start(k2, random):
     if way == "file":
         path = Path("saved.ndjson")
         path.write_bytes(encode_lines([*(Record(*_order(random, now + n)) for n in range(50)), *_ODD]))
-        return Settings(api_base_url=k2.api_base_url), Launch(file=path)
+        return Settings(api_base_url=k2.api_base_url), Launch(files=(path,))
     if way == "no token":
         return Settings(api_base_url=k2.api_base_url), Launch()
     stream = random.choice(["orders", "orders", "orders", "logs", "orders_dlq", "odd", None])

@@ -19,10 +19,10 @@ def settings_for(k2, stream=None, *, token=None, **more):
 
 
 @asynccontextmanager
-async def running(settings=None, *, size=(120, 36), **launch):
+async def running(settings=None, *, size=(120, 36), file=None, **launch):
     """`running(settings_for(k2, "orders"), plan=REPLAY)`, or `running(file=path)`. It gives a pilot."""
     async with Workspace(settings or Settings(), Paths.default()) as workspace:
-        app = K2App(workspace, Launch(**launch))
+        app = K2App(workspace, Launch(**{"files": (file,) if file else ()} | launch))
         async with app.run_test(size=size, notifications=True) as pilot:
             yield pilot
 
@@ -50,7 +50,7 @@ async def settled(pilot):
         lambda: view(pilot) and all(feed.snapshot().phase not in _CATCHING_UP for feed in view(pilot).feeds),
     )
     await pilot.pause()
-    await view(pilot).settled()
+    await view(pilot).search.settled()
     await until(pilot, lambda: not context(pilot).records.is_refiltering)
     context(pilot).screen.tick()
     await pilot.pause()

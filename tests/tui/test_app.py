@@ -87,10 +87,10 @@ async def test_each_stream_keeps_its_tab_and_closing_one_asks_about_its_marks(k2
         await until(pilot, "10 of 20 · 1 marked")
         assert (context(pilot).records.box.text, view(pilot).selected.row) == ("kind=odd", 1)
         await press(pilot, "ctrl+w")
-        await until(pilot, "This drops 1 mark")
-        await press(pilot, "enter")
+        await until(pilot, "Not saved: 1 mark")
+        await press(pilot, "escape")
         assert len(captured(pilot)) == 20
-        await press(pilot, "ctrl+w", "ctrl+s")
+        await press(pilot, "ctrl+w", "d")
         await until(pilot, "The stream is empty")
         await until(pilot, lambda: not orders.names())
 
@@ -125,10 +125,10 @@ async def test_export_and_redrive_say_when_the_read_is_unfinished(k2, orders, tm
         if not isinstance(fault, Hold):
             await settled(pilot)
         await press(pilot, "R", *"orders", "enter")
-        await until(pilot, "will be sent")
-        assert re.findall(r"The read [a-z ]+", screen_text(pilot.app)) == [caveat] * bool(caveat)
-        await press(pilot, "escape")
-        await until(pilot, "Preview")
+        await until(pilot, caveat or "will be sent")
+        if not caveat:  # or there is no preview to leave
+            await press(pilot, "escape")
+        await until(pilot, lambda: "Preview" in (text := screen_text(pilot.app)) and "working" not in text)
         await press(pilot, "escape", "e")
         await until(pilot, "NDJSON, zstd")
         pilot.app.screen.query_one(Input).value = str(tmp_path / "out.ndjson")
@@ -164,7 +164,7 @@ async def test_the_view_is_copied_as_a_command_that_means_the_same_later(k2, ord
         program, *words = shlex.split(await until(pilot, lambda: pilot.app.clipboard))
         until_ms = context(pilot).records.box.filter.window.until_ms
     args = parse(words)
-    assert (program, args.stream, args.since, args.until) == ("k2tui", "orders", iso(since), iso(until_ms))
+    assert (program, *args.streams, args.since, args.until) == ("k2tui", "orders", iso(since), iso(until_ms))
     assert args.filter[0].startswith("""-kind=odd or "it's" until:20""")
 
 

@@ -6,10 +6,12 @@ from textual.widgets import Input
 
 from k2tui.filters import Field
 from k2tui.tui.screens.export import ExportDialog
-from tests.support.captures import payments, records_in, search_of, workers
+from k2tui.workspace.report import ViewCommand
+from tests.support.captures import payments, records_in, workers
 from tests.tui.harness import show, until
+from tests.workspace.conftest import view_of
 
-__all__ = ["search_of", "workers"]
+__all__ = ["view_of", "workers"]
 
 RECORDS = payments(200)
 
@@ -20,13 +22,17 @@ def _in_tmp_path(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-async def search(search_of):
-    return await search_of(RECORDS, "Lisbon")
+async def tab(view_of):
+    view = await view_of(RECORDS, filter="Lisbon")
+    view.feeds[0].title, view.chosen_columns = "orders", [Field.header("version")]
+    view.viewport.select(2)
+    return view
 
 
-def dialog(search, marks=()):
-    search.streams[0].marks = dict.fromkeys(marks, "")
-    return ExportDialog(search, name="orders", columns=[Field.header("version")], marks=marks, row=7)
+def dialog(view, marks=()):
+    for row in marks:
+        view.feeds[0].marks.mark(row)
+    return ExportDialog(view, [view], lambda: ViewCommand("k2tui", []))
 
 
 async def name_it(pilot, name):
@@ -43,24 +49,24 @@ async def exported(pilot, *keys):
     ("marks", "keys", "expected"),
     [((), (), RECORDS[::4]), ((), ("down",), RECORDS), ((9, 3), (), [RECORDS[3], RECORDS[9]])],
 )
-async def test_enter_saves_the_marked_or_else_the_matching_records(search, tmp_path, marks, keys, expected):
-    async with show(dialog(search, marks)) as pilot:
+async def test_enter_saves_the_marked_or_else_the_matching_records(tab, tmp_path, marks, keys, expected):
+    async with show(dialog(tab, marks)) as pilot:
         path = await exported(pilot, *keys, "enter")
         await until(pilot, f"Saved {len(expected)} records")
     assert list(tmp_path.glob("orders-*.ndjson")) == [path]
     assert records_in(path) == expected
 
 
-async def test_one_records_exact_bytes(search):
-    async with show(dialog(search)) as pilot:
+async def test_one_records_exact_bytes(tab):
+    async with show(dialog(tab)) as pilot:
         await pilot.press("up")
         await until(pilot, ".bin")
         path = await exported(pilot, "enter")
-    assert path.read_bytes() == RECORDS[7].content
+    assert path.read_bytes() == RECORDS[8].content
 
 
-async def test_the_name_and_the_form_follow_each_other(search):
-    async with show(dialog(search)) as pilot:
+async def test_the_name_and_the_form_follow_each_other(tab):
+    async with show(dialog(tab)) as pilot:
         await pilot.press("tab", "down")
         await until(pilot, ".ndjson.gz")
         await name_it(pilot, "table.CSV")
@@ -69,9 +75,9 @@ async def test_the_name_and_the_form_follow_each_other(search):
     assert path.read_text(encoding="utf-8-sig").startswith('"time","version","content"')
 
 
-async def test_a_file_is_replaced_only_after_a_deliberate_yes(search, tmp_path):
+async def test_a_file_is_replaced_only_after_a_deliberate_yes(tab, tmp_path):
     (tmp_path / "old").write_text("mine")
-    async with show(dialog(search)) as pilot:
+    async with show(dialog(tab)) as pilot:
         await name_it(pilot, "old")
         await pilot.press("enter")
         await until(pilot, "Replace the file?")
@@ -84,20 +90,21 @@ async def test_a_file_is_replaced_only_after_a_deliberate_yes(search, tmp_path):
     assert len(path.read_text().splitlines()) == 50
 
 
-async def test_a_bad_place_is_explained_in_the_form(search):
-    async with show(dialog(search)) as pilot:
+async def test_a_bad_place_is_explained_in_the_form(tab):
+    async with show(dialog(tab)) as pilot:
         await name_it(pilot, "no/such")
         await pilot.press("enter")
         await until(pilot, "There is no folder")
         assert pilot.app.screen.query_one(Input).value == "no/such"
 
 
-async def test_escape_cancels_an_export_and_leaves_no_file(search, tmp_path):
+async def test_escape_cancels_an_export_and_leaves_no_file(tab, tmp_path):
     blockers = [
-        asyncio.create_task(search.workers.scan(time.sleep, 1000)) for _ in range(search.workers.width)
+        asyncio.create_task(tab.search.workers.scan(time.sleep, 1000))
+        for _ in range(tab.search.workers.width)
     ]
     try:
-        async with show(dialog(search)) as pilot:
+        async with show(dialog(tab)) as pilot:
             await pilot.press("enter")
             await until(pilot, lambda: list(tmp_path.iterdir()))
             await pilot.press("escape")

@@ -131,7 +131,7 @@ async def test_the_columns_of_large_records_are_filled_in_by_a_worker(saved):
     async with running(file=saved(records)) as pilot:
         await settled(pilot)
         await press(pilot, "enter", "+")
-        await until(pilot, lambda: screen_text(pilot.app).count("Z  Lisbon ") == 2)
+        await until(pilot, lambda: screen_text(pilot.app).count("  Lisbon ") == 2)
 
 
 async def test_dead_letters_show_as_much_of_their_columns_as_there_is_room_for(saved):
@@ -183,7 +183,7 @@ async def test_a_damaged_file_keeps_its_good_records_and_names_the_line(saved):
 
 @pytest.mark.parametrize("source", ["empty file", "no stream"])
 async def test_no_command_needs_records_to_be_safe(k2, saved, source):
-    keys = [each.key.split(",")[0] for each in bindings_of(MainScreen) if not each.key.startswith("q,")]
+    keys = [each.key.split(",")[0] for each in bindings_of(MainScreen) if each.key not in ("q", "ctrl+c")]
     app = running(file=saved([])) if source == "empty file" else running(settings_for(k2))
     async with app as pilot:
         await until(pilot, "This file holds no records" if source == "empty file" else "Choose a stream")

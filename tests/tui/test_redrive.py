@@ -47,7 +47,7 @@ async def parts(k2, letters):
 
         def dialog(marks=(), row=None):
             for each in marks:
-                workspace.feeds[0].mark_row(each)
+                workspace.feeds[0].marks.mark(each)
             return RedriveDialog(workspace, workspace.feeds[0], ["orders"], row)
 
         yield workspace, dialog
@@ -65,7 +65,7 @@ def numbers(stream):
 async def test_what_was_previewed_is_what_is_sent(parts, orders, letters):
     workspace, dialog = parts
     workspace.set_filter(parse("k2kit-dlq-error=timeout", now_ms=0))
-    await workspace.view.settled()
+    await workspace.view.search.settled()
     async with show(dialog()) as pilot:
         assert "Matching (3)" in screen_text(pilot.app)
         await preview(pilot)
@@ -184,7 +184,7 @@ async def test_a_second_redrive_leaves_out_what_went_and_tells_identical_letters
         await press(pilot, "enter")
         await until(pilot, "Nothing is left to send")
         await press(pilot, "escape")
-        workspace.feeds[0].unmark_rows()
+        workspace.feeds[0].marks.clear()
         await pilot.app.push_screen(dialog(marks={5}))
         pilot.app.screen.query_one("#drop", Input).value = "kind, k2tui-original-id"
         await preview(pilot)

@@ -54,7 +54,7 @@ def test_each_state_has_its_own_words(progress, expected):
     ],
 )
 def test_the_time_covered_has_dates_only_where_it_needs_them(tmp_path, window, zone, expected):
-    parts = status.coverage(Progress(covered=window), Capture(tmp_path, 1000), zone, NOW)
+    parts = status.coverage(Progress(covered=window), [Capture(tmp_path, 1000)], zone, NOW)
     assert words(parts) == f"Covers {expected}"
 
 
@@ -62,7 +62,7 @@ def test_gaps_come_with_the_time_covered_and_then_the_price_and_what_was_skipped
     capture = Capture(tmp_path, 1000)
     capture.mark(Gap("a lease expired"))
     progress = Progress(covered=Window(NOW), bytes=361_000_000, billed_bytes=2 * 10**9, skipped_batches=1204)
-    assert [part.plain for part in status.coverage(progress, capture, UTC, NOW)] == [
+    assert [part.plain for part in status.coverage(progress, [capture], UTC, NOW)] == [
         "Covers 12:00:00 UTC – now · 1 gap",
         "361 MB read (about $0.08)",
         "1,204 older batches skipped",
@@ -71,7 +71,7 @@ def test_gaps_come_with_the_time_covered_and_then_the_price_and_what_was_skipped
 
 def test_a_price_of_ten_cents_joins_the_part_that_is_never_left_out(tmp_path):
     progress = Progress(covered=Window(NOW), bytes=361_000_000, billed_bytes=5 * 10**9)
-    parts = status.coverage(progress, Capture(tmp_path, 1000), UTC, NOW)
+    parts = status.coverage(progress, [Capture(tmp_path, 1000)], UTC, NOW)
     assert [part.plain for part in parts] == ["Covers 12:00:00 UTC – now · about $0.20", "361 MB read"]
 
 

@@ -1,6 +1,7 @@
-"""The guide's five walk-throughs, on the demo's story at 80x24, and what each leaves behind."""
+"""The guide's walk-throughs, on the demo's story at 80x24, and what each leaves behind."""
 
 import json
+import re
 
 import pytest
 
@@ -8,10 +9,10 @@ from k2tui.account import cleanup
 from k2tui.demo import facts
 from k2tui.demo.story import Story
 from tests.tui.harness import until
-from tests.tui.running import REPLAY, listed, running, settings_for, view
+from tests.tui.running import REPLAY, listed, running, settings_for, settled, view
 from tests.walkthroughs.guide import follow, walkthroughs
 
-ORDER, SPIKE, STUCK, REDRIVE, FULL = walkthroughs()
+ORDER, DOUBLE_CHARGE, SPIKE, STUCK, REDRIVE, FULL = walkthroughs()
 SCALE = 0.02
 
 
@@ -34,11 +35,29 @@ async def test_one_orders_events_are_exported(demo, tmp_path):
     assert {json.loads(record["content"])["order_id"] for record in records} == {facts.ORDER_ID}
 
 
+async def test_a_double_charge_is_followed_across_streams_and_written_up(demo, tmp_path):
+    async with demo as pilot:
+        await follow(pilot, DOUBLE_CHARGE)
+        found = listed(pilot)
+    [timeline], [saved] = tmp_path.glob("*.md"), tmp_path.glob("*.ndjson")
+    page = timeline.read_text()
+    assert re.findall(r"^\| \d \|.*\| (\w+) \| .* \| (.*) \|$", page, re.MULTILINE) == [
+        (facts.PAYMENTS, "charged twice"),
+        (facts.EMAIL_DEAD_LETTERS, "no receipt"),
+    ]
+    assert f"{facts.DOUBLE_CHARGED_ORDER}-2" in page  # the second charge's idempotency key
+    assert f"{facts.FULL_STREAM}: The read failed" in page
+    async with running(file=saved) as pilot:
+        await settled(pilot)
+        await until(pilot, "charged twice")
+        assert (listed(pilot), view(pilot).selected.feed.title) == (found, facts.EMAIL_DEAD_LETTERS)
+
+
 async def test_the_spike_is_traced_to_one_version(k2, demo):
     async with demo as pilot:
         await follow(pilot, SPIKE)
         await until(pilot, lambda: facts.BAD_VERSION in view(pilot).filter.text)
-        await view(pilot).settled()
+        await view(pilot).search.settled()
         found = listed(pilot)
     assert {record.json()["error"] for record in found} == {facts.SPIKE_ERROR}
     assert len(found) > 5

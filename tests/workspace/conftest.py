@@ -15,16 +15,16 @@ __all__ = ["workers"]
 class GivenFeed(Feed):
     """The test appends to its capture."""
 
-    async def _fill(self):
-        pass
-
-    def _progress(self, error):
+    def snapshot(self):
         return Progress(Phase.LIVE)
+
+    def close(self):
+        self.stream.close()
 
 
 async def apply(view, text):
     view.set_filter(filter_of(text))
-    await view.settled()
+    await view.search.settled()
 
 
 @pytest.fixture
@@ -36,18 +36,17 @@ async def view_of(workers, tmp_path_factory):
         feeds = []
         for number, records in enumerate(logs):
             capture = Capture(tmp_path_factory.mktemp("capture"), cap, rolling=True)
-            feeds.append(feed := GivenFeed(f"stream{number}", Plan(), capture, workers))
+            feeds.append(feed := GivenFeed(f"stream{number}", Plan(), capture))
             feed.target = Target(feed.title, feed.title, "") if live else None
-            feed.start()
             add(capture, records, block_records)
-        views.append(view := View(feeds))
+        views.append(view := View(feeds, workers))
         view.viewport.height = 5
         await apply(view, filter)
         return view
 
     yield start
     for view in views:
-        await view.settled()
+        await view.search.settled()
         view.search.close()
         for feed in view.feeds:
             feed.close()

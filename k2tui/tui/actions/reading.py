@@ -7,15 +7,15 @@ from contextlib import suppress
 from k2tui.account.catalogue import Target
 from k2tui.account.redrive import is_dead_letter_stream
 from k2tui.errors import K2tuiError, TooManySubscriptions, UsageError
-from k2tui.model import Decoding, Subscription
+from k2tui.model import Subscription, Window
 from k2tui.reading import Phase, Plan
 from k2tui.tui.actions.base import ActionGroup, command
 from k2tui.tui.sidebar import no_stream_chosen
 from k2tui.tui.text import explain
 from k2tui.tui.widgets.records_pane import CHOOSE_A_STREAM, message
 from k2tui.workspace.feed import Feed, RecordRef
+from k2tui.workspace.investigation import slow_downloads
 from k2tui.workspace.position import not_reading
-from k2tui.workspace.unsaved import slow_downloads
 from k2tui.workspace.viewport import ConsumerPlace
 
 _NAMING_S = 2
@@ -43,14 +43,8 @@ class ReadActions(ActionGroup):
         from k2tui.tui.screens.replay import ReplayDialog
 
         targets, workspace = self._chosen_streams(), self.workspace
-        dialog = ReplayDialog(
-            targets,
-            workspace.filter.window,
-            self.context.zone,
-            workspace.now_ms,
-            loss=self._loss(targets),
-            catalogue=workspace.catalogue,
-        )
+        window = None if workspace.filter.window == Window() else workspace.filter.window
+        dialog = ReplayDialog(workspace.catalogue, targets, window, self.context.zone, self._loss(targets))
         if plan := await self.app.push_screen_wait(dialog):
             self._read(targets, plan)
             self._show(targets)
@@ -80,34 +74,46 @@ class ReadActions(ActionGroup):
         self.sidebar.clean_up(self.stream)
 
     async def begin(self) -> None:
-        """Opens the file or the stream that the run was started with, if there is one."""
-        context, workspace = self.context, self.workspace
-        launch, settings = context.launch, workspace.settings
-        feeds = []
+        """Opens the files or the streams that the run was started with, if there are any."""
+        context, workspace, launch = self.context, self.workspace, self.context.launch
+        if launch.files:
+            context.records.say(message("Reading the file…"))
+            workspace.open_files(launch.files, launch.decoding, with_filters=launch.filter is None)
+            return
         try:
-            if launch.file:
-                feeds = [workspace.open_file(launch.file)]
-            elif settings.stream or settings.endpoint:
-                context.records.say(message("Finding the stream…"))
-                target = await workspace.catalogue.resolve()
-                with suppress(TimeoutError):  # an id is enough to read by
-                    target = await asyncio.wait_for(workspace.catalogue.describe(target), _NAMING_S)
-                feeds = [workspace.read(target, self._usual_plan(target))]
+            for target in await self._launched_streams():
+                feed = workspace.read(target, self._usual_plan(target))
+                feed.stream.decoding = launch.decoding or feed.decoding
             context.records.say(CHOOSE_A_STREAM)
         except K2tuiError as error:
             context.records.say(explain(error))
-        for feed in feeds:
-            if launch.decoding != Decoding():
-                feed.decoding = launch.decoding
-        if feeds:
+        if workspace.views:
             context.show(workspace.views[0])
         else:
             self.choose_a_stream()
+
+    async def _launched_streams(self) -> list[Target]:
+        catalogue, settings, launch = self.workspace.catalogue, self.workspace.settings, self.context.launch
+        if not (launch.all_streams or launch.streams or settings.stream or settings.endpoint):
+            return []
+        self.context.records.say(message("Finding the stream…"))
+        targets = await (
+            catalogue.all_targets() if launch.all_streams else catalogue.resolve_many(launch.streams)
+        )
+        with suppress(TimeoutError):  # an id is enough to read by
+            async with asyncio.timeout(_NAMING_S):
+                targets = await asyncio.gather(*map(catalogue.describe, targets))
+        if targets and any(launch.times):
+            with suppress(K2tuiError):  # the read will meet the same trouble, and show it
+                await catalogue.now_ms(targets[0])
+        return targets
 
     def choose_a_stream(self) -> None:
         self.context.screen.remove_class("-reading")
         if sidebar := self.context.sidebar:
             self.context.focus_sidebar(sidebar.streams)
+        else:
+            self.context.records.say(message("Every tab is closed", "", ("q", "quit")))
 
     def open(self, target: Target) -> None:
         """Goes to the stream's tab, first reading it in the present window unless there is a read to see."""
@@ -155,7 +161,8 @@ class ReadActions(ActionGroup):
 
     def _usual_plan(self, target: Target) -> Plan:
         """Returns the present window. With none, dead letters are read whole: a tail would hide them."""
-        plan = self.workspace.plan
+        workspace = self.workspace
+        plan = workspace.plan = workspace.plan or self.context.launch.plan_at(workspace.now_ms())
         return Plan(replay=True) if plan == Plan() and is_dead_letter_stream(target) else plan
 
     def _read(self, targets: Sequence[Target], plan: Plan) -> None:

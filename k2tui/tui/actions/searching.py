@@ -1,17 +1,25 @@
 """The keys that ask a question of the captured records."""
 
+import re
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from k2tui.account.catalogue import Target
 from k2tui.errors import UsageError
-from k2tui.filters import Field
+from k2tui.filters import Field, with_window
+from k2tui.filters.ast import Comparison, Text
+from k2tui.filters.fields import quote
+from k2tui.model import Window
 from k2tui.query.chart import ChartSpec
+from k2tui.reading import Phase
 from k2tui.tui.actions.base import ActionGroup, command
 from k2tui.tui.widgets.records_pane import record_title
 
 if TYPE_CHECKING:
     from k2tui.tui.screens.top_values import FieldChoice
+
+_LONGEST_VALUE = 2000
 
 
 class SearchActions(ActionGroup):
@@ -40,6 +48,30 @@ class SearchActions(ActionGroup):
             await self.app.push_screen_wait(FieldsDialog(view.search, view.columns, self.context.zone))
         )
 
+    @command("asterisk", "Find the selected value, or the filter's, in every stream")
+    async def find_everywhere(self) -> None:
+        from k2tui.tui.screens.replay import FindDialog
+
+        workspace, view, value = self.workspace, self.view, self._value()
+        origin, bounds = view.selected, view.filter.window
+        window = (origin.feed if origin else view.feeds[0]).window & bounds
+        targets = self.context.sidebar.streams.items if self.context.sidebar else []
+        if self.context.sidebar and self.context.sidebar.streams.listed is None:
+            self.app.notify(
+                "The streams cannot be listed, so only the open ones are searched.", severity="warning"
+            )
+        if unread := [target for target in targets if not self._holds(target, window)]:
+            dialog = FindDialog(workspace.catalogue, unread, window, self.context.zone, value)
+            if not (plan := await self.app.push_screen_wait(dialog)):
+                return
+            for target in [target for target in targets if not self._holds(target, plan.window)]:
+                workspace.read(target, plan)
+            bounds = bounds if plan.window == window else Window()
+        self.context.show(workspace.views[0])
+        if origin and origin.feed in self.view.feeds:
+            self.view.viewport.rest_on(origin)
+        self.context.set_filter(with_window(_anywhere(value), bounds, {}))
+
     @command("d", "Compare a marked record with another")
     def compare(self) -> None:
         from k2tui.tui.screens.diff import DiffDialog
@@ -54,7 +86,7 @@ class SearchActions(ActionGroup):
             )
         ordered = sorted(refs, key=view.viewport.captured.order)
         left, right = ((record_title(view, ref), ref.record) for ref in ordered)
-        self.app.push_screen(DiffDialog(left, right, ordered[0].feed.decoding))
+        self.app.push_screen(DiffDialog(left, right, *(ref.feed.decoding for ref in ordered)))
 
     async def top_values(self, field: Field) -> None:
         from k2tui.tui.screens.top_values import TopValuesDialog
@@ -71,3 +103,31 @@ class SearchActions(ActionGroup):
             self.context.screen.set_focus(histogram)
         elif chosen:
             self.context.narrow(chosen)
+
+    def _value(self) -> str:
+        conditions, value = self.view.filter.conditions, ""
+        if subject := self.context.detail.subject:
+            value = subject.text
+        elif len(conditions) == 1 and isinstance(term := conditions[0], Text):
+            value = term.text
+        elif len(conditions) == 1 and isinstance(term := conditions[0], Comparison) and term.operator == "=":
+            value = term.value if term.quoted or "*" not in term.value else ""
+        if not value.strip():
+            raise UsageError("There is no value to find.", "Open a record, and move to a header or a field.")
+        if len(value) > _LONGEST_VALUE:
+            raise UsageError("This value is too long for a filter.", "Filter on a part of it, then press *.")
+        return value
+
+    def _holds(self, target: Target, window: Window) -> bool:
+        """Returns whether the stream is open, and has or will have all its records in `window`."""
+        feed = self.workspace.feed_of(target)
+        return bool(feed and feed.snapshot().phase is not Phase.FAILED and feed.window & window == window)
+
+
+def _anywhere(value: str) -> str:
+    """Returns a term for `value` in any header, field or text. A number must not be part of a longer one."""
+    if not (re.fullmatch(r"[\w.:@+-]+", value) and (value[0].isdigit() or value[-1].isdigit())):
+        return quote(value)
+    literal = re.sub(r"[.+]", r"\\\g<0>", value)
+    before, after = r"(?<!\d)" * value[0].isdigit(), r"(?!\d)" * value[-1].isdigit()
+    return f"/{before}{literal}{after}/"

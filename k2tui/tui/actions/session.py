@@ -8,11 +8,12 @@ from k2tui.config import Settings
 from k2tui.errors import UsageError
 from k2tui.tui.actions.base import ActionGroup, command
 from k2tui.tui.actions.reading import ReadActions
-from k2tui.tui.keys import bindings_of, spelled
+from k2tui.tui.actions.sharing import ShareActions
+from k2tui.tui.hints import hints
+from k2tui.tui.keys import bindings_of, key_of, spelled
 from k2tui.tui.launch import Outcome
 from k2tui.tui.widgets.detail.views import ContentView
 from k2tui.tui.widgets.records_pane import message
-from k2tui.workspace.unsaved import unsaved_work
 
 if TYPE_CHECKING:
     from k2tui.tui.screens.connect import Connection
@@ -26,7 +27,7 @@ class SessionActions(ActionGroup):
         from k2tui.tui.screens.profiles import ProfilesDialog
 
         workspace = self.workspace
-        if self.context.launch.demo or self.context.launch.file:
+        if self.context.launch.demo or self.context.launch.files:
             raise UsageError("Profiles are for your own account.", "Quit, and run k2tui with no command.")
         if workspace.settings.token is None:
             await self.begin()
@@ -49,7 +50,9 @@ class SessionActions(ActionGroup):
     def help(self) -> None:
         from k2tui.tui.screens.help import HelpDialog
 
-        self.app.push_screen(HelpDialog(self.context.groups))
+        bound = self.context.screen.active_bindings
+        now = [bound[key].binding for label, _ in hints(self.context) if (key := key_of(label)) in bound]
+        self.app.push_screen(HelpDialog(self.context.groups, now))
 
     @command("ctrl+p", "Open the command palette")
     def palette(self) -> None:
@@ -73,20 +76,25 @@ class SessionActions(ActionGroup):
     def suspend(self) -> None:
         self.app.action_suspend_process()
 
-    @command("q,ctrl+c", "Quit, and delete k2tui's subscription and capture")
-    def quit(self) -> None:
+    @command("q", "Quit, asking first if there is unsaved work")
+    async def quit(self) -> None:
+        if await self._may_leave("Quit?"):
+            self.quit_now()
+
+    @command("ctrl+c", "Quit at once")
+    def quit_now(self) -> None:
         self.app.exit(Outcome.QUIT)
 
     async def begin(self) -> None:
         """Opens what the run was started with. A run with no token starts by asking for one."""
         workspace = self.workspace
-        if workspace.settings.token or self.context.launch.file:
+        if workspace.settings.token or self.context.launch.files:
             await ReadActions(self.context).begin()
             return
         from k2tui.tui.screens.connect import ConnectDialog
 
-        hints = ("P", "connect"), ("q", "quit")
-        self.context.records.say(message("Not connected", "To look round first, run: k2tui demo", *hints))
+        keys = ("P", "connect"), ("q", "quit")
+        self.context.records.say(message("Not connected", "To look round first, run: k2tui demo", *keys))
         dialog = ConnectDialog(workspace.settings, workspace.paths, workspace.catalogue.budget)
         await self._use(await self.app.push_screen_wait(dialog))
 
@@ -100,13 +108,12 @@ class SessionActions(ActionGroup):
             panes |= dict.fromkeys((sidebar.streams, sidebar.subscriptions), "")
         return panes
 
-    async def _use(self, connection: "Connection | None") -> None:
-        from k2tui.tui.screens.dialog import Confirm
+    async def _may_leave(self, question: str) -> bool:
+        return await ShareActions(self.context).may_drop(self.workspace.feeds, question)
 
-        if connection and (loss := unsaved_work(self.workspace.feeds)):
-            question = Confirm("Leave this read?", f"This drops {loss}.", "Leave", danger=True)
-            if not await self.app.push_screen_wait(question):
-                return
+    async def _use(self, connection: "Connection | None") -> None:
+        if connection and not await self._may_leave("Leave this account?"):
+            return
         if isinstance(connection, Settings):
             await self.workspace.connect(connection)
             self.sidebar.connect(self.workspace.catalogue)

@@ -1,11 +1,17 @@
 """The keys that take records elsewhere: to the clipboard, a file, a colleague or a stream."""
 
-import shlex
+from collections.abc import Sequence
 
-from k2tui.model import Format, Record
+from textual.notifications import SeverityLevel
+
+from k2tui.model import Record
 from k2tui.tui.actions.base import ActionGroup, command
 from k2tui.tui.clipboard import copy
-from k2tui.units import iso
+from k2tui.workspace.feed import Feed
+from k2tui.workspace.investigation import unsaved_work
+from k2tui.workspace.report import ViewCommand, view_command
+
+_COMMAND_NOTICE_S = 20
 
 
 class ShareActions(ActionGroup):
@@ -23,29 +29,21 @@ class ShareActions(ActionGroup):
 
     @command("c", "Copy this view as a command")
     def copy_view(self) -> None:
-        view = self.view
-        words = ["k2tui", *self._source()]
-        if not view.filter.is_empty:
-            words += ["-f", view.filter.expanded]
-        decoding = view.feeds[0].decoding
-        if decoding.format is not Format.AUTO:
-            options = {
-                "--decode": decoding.format,
-                "--schema": decoding.schema,
-                "--message": decoding.message,
-            }
-            words += [word for option in options.items() if option[1] for word in option]
-        copy(self.app, shlex.join(words), "this view as a command")
+        text, caveats = self._command()
+        copy(self.app, text, "this view as a command")
+        severity: SeverityLevel = "warning" if caveats else "information"
+        self.app.notify("\n".join([text, *caveats]), severity=severity, timeout=_COMMAND_NOTICE_S)
 
-    @command("e", "Export records, or one record's bytes")
+    @command("e", "Export records, a timeline of the marks, or one record's bytes")
     def export(self) -> None:
         from k2tui.tui.screens.export import ExportDialog
 
-        view = self.view_with_records
-        marks, row = view.feeds[0].marks, view.selected.row if view.selected else None
-        self.app.push_screen(
-            ExportDialog(view.search, name=view.title, columns=view.columns, marks=marks, row=row)
-        )
+        view = self.view if any(feed.marks for feed in self.view.feeds) else self.view_with_records
+        self.app.push_screen(ExportDialog(view, list(map(self.workspace.view_of, view.feeds)), self._command))
+
+    @command("S", "Save the investigation: every tab, with its records and notes")
+    async def save(self) -> None:
+        await self._save()
 
     @command("p", "Send a new record")
     def send(self) -> None:
@@ -64,6 +62,21 @@ class ShareActions(ActionGroup):
         workspace.catalogue.require_writable("send records")
         self.app.push_screen(RedriveDialog(workspace, feed, self._names, ref.row if ref else None))
 
+    async def may_drop(self, feeds: Sequence[Feed], question: str) -> bool:
+        """Returns whether the feeds may be closed. If that would lose work, it asks, and offers to save."""
+        if not (loss := unsaved_work(feeds)):
+            return True
+        from k2tui.tui.screens.export import UnsavedDialog
+
+        wants_saving = await self.app.push_screen_wait(UnsavedDialog(question, loss))
+        return await self._save() if wants_saving else wants_saving is False
+
+    async def _save(self) -> bool:
+        from k2tui.tui.screens.export import SaveDialog
+
+        view = self.view if any(feed.capture for feed in self.workspace.feeds) else self.view_with_records
+        return bool(await self.app.push_screen_wait(SaveDialog(self.workspace, view)))
+
     def _send(self, record: Record | None) -> None:
         from k2tui.tui.screens.send import SendDialog
 
@@ -75,15 +88,5 @@ class ShareActions(ActionGroup):
     def _names(self) -> list[str]:
         return list(self.context.sidebar.names) if self.context.sidebar else []
 
-    def _source(self) -> list[str]:
-        """The words that read the same records again, with times that will mean the same tomorrow."""
-        feed, launch = self.view.feeds[0], self.context.launch
-        if feed.target is None:
-            return ["open", str(launch.file and launch.file.absolute())]
-        window = (feed.snapshot().covered or feed.plan.window) & self.view.filter.window
-        return [
-            *(["demo"] if launch.demo else []),
-            *("-s", feed.target.name if feed.target.stream else feed.target.id),
-            *(["--replay"] if window.since_ms is None else ["--since", iso(window.since_ms)]),
-            *("--until", iso(self.workspace.now_ms() if window.until_ms is None else window.until_ms)),
-        ]
+    def _command(self) -> ViewCommand:
+        return view_command(self.view, self.workspace.now_ms(), demo=self.context.launch.demo)

@@ -3,7 +3,7 @@
 from k2tui.errors import UsageError
 from k2tui.tui.actions.base import ActionGroup, command
 from k2tui.tui.actions.reading import ReadActions
-from k2tui.workspace.unsaved import unsaved_work
+from k2tui.tui.actions.sharing import ShareActions
 
 
 class TabActions(ActionGroup):
@@ -19,12 +19,10 @@ class TabActions(ActionGroup):
 
     @command("ctrl+w", "Close the tab, and delete its subscription and capture")
     async def close_tab(self) -> None:
-        from k2tui.tui.screens.dialog import Confirm
-
         feeds = self.view.feeds
-        if (loss := unsaved_work(feeds)) and not await self.app.push_screen_wait(
-            Confirm("Close the tab?", f"This drops {loss}.", "Close", danger=True)
-        ):
+        if len(feeds) > 1:
+            raise UsageError("This tab is there while two streams are open.", "Close their own tabs.")
+        if not await ShareActions(self.context).may_drop(feeds, f"Close {self.view.title}?"):
             return
         self.workspace.close(feeds)
         if self.workspace.view is None:

@@ -4,6 +4,7 @@ from datetime import UTC
 
 from k2tui.errors import UsageError
 from k2tui.tui.actions.base import ActionGroup, command
+from k2tui.tui.widgets.records_pane import record_title
 from k2tui.workspace.feed import RecordRef
 
 _NO_MARK = "No record is marked in that direction. Space marks one."
@@ -30,6 +31,17 @@ class ViewActions(ActionGroup):
     def previous_match(self) -> None:
         self._go(self.view_with_records.next_match(-1), "There is no earlier match.")
 
+    @command("m", "Write a note on the record, which marks it")
+    async def note(self) -> None:
+        from k2tui.tui.screens.export import NoteDialog
+
+        view, (feed, row) = self.view, self.selected
+        view.viewport.hold()
+        record = self.selected.record  # a full capture may drop it while the user types
+        dialog = NoteDialog(record_title(view, self.selected), feed.marks.note(row) or "")
+        if (note := await self.app.push_screen_wait(dialog)) is not None:
+            feed.marks.mark(row, note, record)
+
     @command("right_square_bracket", "Go to the next marked record")
     def next_mark(self) -> None:
         self._go(self.view_with_records.next_mark(1), _NO_MARK)
@@ -41,7 +53,7 @@ class ViewActions(ActionGroup):
     @command("U", "Unmark all records")
     def unmark(self) -> None:
         for feed in self.view.feeds:
-            feed.unmark_rows()
+            feed.marks.clear()
 
     @command("A", "Reset the columns to the automatic ones")
     def reset_columns(self) -> None:

@@ -1,30 +1,41 @@
-"""Asks which records to save, in what form and where, and then saves them."""
+"""The dialogs that write files: an export, an investigation, and what is too large to copy."""
 
 import os
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from enum import Enum, auto
+from functools import partial
 from pathlib import Path
+from typing import ClassVar
 
 from textual import on
 from textual.app import ComposeResult
-from textual.widgets import Input
+from textual.binding import Binding, BindingType
+from textual.widgets import Button, Input, Static
 
 from k2tui.errors import UsageError
-from k2tui.filters import EVERYTHING, Field
-from k2tui.query import Exported, FileFormat, Search, Selection, check_destination, export, save_bytes
+from k2tui.filters import EVERYTHING, Filter
+from k2tui.query import Exported, FileFormat, Selection, check_destination, export, save_bytes
 from k2tui.tui.screens.dialog import Confirm, Dialog, ProgressDialog, Report, Row
+from k2tui.tui.text import safe
 from k2tui.tui.widgets.controls import Choice
 from k2tui.units import format_size, iso, now_ms, plural
+from k2tui.workspace.feed import Feed
+from k2tui.workspace.report import ViewCommand, timeline
+from k2tui.workspace.view import View
+from k2tui.workspace.workspace import Workspace
 
-_BYTES = ".bin"
-_FORMS = {
+_BYTES, _MARKDOWN = ".bin", ".md"
+_FORMS: dict[str, str] = {
     FileFormat.NDJSON: "NDJSON: lossless, and k2tui opens it",
     FileFormat.GZIP: "NDJSON, gzip",
     FileFormat.ZSTD: "NDJSON, zstd",
     FileFormat.CSV: "CSV of the columns, for a spreadsheet",
+    _MARKDOWN: "Markdown: a timeline of the marked records",
 }
-_FORM_BY_SUFFIX = {Path("_" + form).suffix: form for form in FileFormat} | {".jsonl": FileFormat.NDJSON}
+_FORM_BY_SUFFIX = {Path("_" + form).suffix: form for form in _FORMS} | {".jsonl": FileFormat.NDJSON}
+_ENDINGS = re.compile(r"(\.(ndjson|jsonl|gz|zst|csv|md|bin)){1,2}$", re.IGNORECASE)
+_MOST_UNCOMPRESSED = 100_000  # records; a smaller investigation stays text, which jq reads as it is
 
 
 class _Scope(Enum):
@@ -33,63 +44,35 @@ class _Scope(Enum):
     ALL = auto()
     BYTES = auto()
 
+    def filter_in(self, view: View) -> Filter | None:
+        return {_Scope.MATCHING: view.filter, _Scope.ALL: EVERYTHING}.get(self)
 
-class ExportDialog(Dialog[Exported]):
-    AUTO_FOCUS = "Choice"
 
-    def __init__(
-        self,
-        search: Search,
-        *,
-        name: str,
-        columns: Sequence[Field],
-        marks: Collection[int],
-        row: int | None,
-    ) -> None:
-        super().__init__("Export", "Export")
-        capture = search.streams[0].capture
-        self._search = search
-        self._columns = tuple(columns)
-        self._marks = frozenset(mark for mark in marks if mark >= capture.first_row)
-        self._content = capture.record(row).content if row is not None and row >= capture.first_row else None
-        stamp = re.sub(r"[-:]", "", iso(now_ms())[:19]).replace("T", "-")
-        self._stem = re.sub(r"[^\w-]", "_", Path(name).name.partition(".")[0][:64]) + f"-{stamp}"
-        self._scope, self._form = Choice(self._scopes()), Choice(_FORMS)
+class _FileDialog(Dialog[Exported]):
+    """A dialog that asks for a file's name, and for leave to replace a file. Subclasses give `write`."""
 
-    def compose_body(self) -> ComposeResult:
-        yield Row("Records", self._scope)
-        yield Row("Form", self._form, id="forms")
-        yield Row("File", Input(self._stem + FileFormat.NDJSON, compact=True), f"in {Path.cwd()}")
+    AUTO_FOCUS = "Choice, Input"
 
-    def _scopes(self) -> dict[_Scope, str]:
-        status, scopes = self._search.snapshot(), {}
-        if self._marks:
-            scopes[_Scope.MARKED] = f"Marked ({len(self._marks):,})"
-        if not self._search.filter.is_empty:
-            scopes[_Scope.MATCHING] = f"Matching ({status.matches:,}{'' if status.done else ' so far'})"
-        scopes[_Scope.ALL] = f"All that are captured ({status.total:,})"
-        if self._content is not None:
-            scopes[_Scope.BYTES] = f"The selected record's exact bytes ({format_size(len(self._content))})"
-        return scopes
+    def __init__(self, heading: str, confirm: str, name: str) -> None:
+        super().__init__(heading, confirm)
+        self._first_name = name
 
-    @on(Choice.Changed)
-    def _match_name_to_form(self) -> None:
-        one = self._scope.value is _Scope.BYTES
-        self.query_one("#forms").disabled = one
-        box = self.query_one(Input)
-        if one or self._form_named() is not self._form.value:
-            stem = re.sub(r"(\.(ndjson|jsonl|gz|zst|csv|bin)){1,2}$", "", box.value.strip(), flags=re.I)
-            box.value = stem + (_BYTES if one else self._form.value)
+    def name_row(self) -> Row:
+        self._name_box = Input(self._first_name, compact=True)
+        return Row("File", self._name_box, f"in {Path.cwd()}")
 
-    @on(Input.Changed)
-    def _match_form_to_name(self) -> None:
-        self._form.value = self._form_named() or self._form.value
+    @property
+    def form_named(self) -> str | None:
+        return _FORM_BY_SUFFIX.get(Path(self._name_box.value.strip()).suffix.lower())
 
-    def _form_named(self) -> FileFormat | None:
-        return _FORM_BY_SUFFIX.get(Path(self.query_one(Input).value.strip()).suffix.lower())
+    async def write(self, path: Path, overwrite: bool) -> Exported | None:
+        raise NotImplementedError
+
+    def summary(self, exported: Exported) -> str:
+        return f"Saved {plural(exported.records, 'record')} ({format_size(exported.size)}) to {exported.path}"
 
     async def submit(self) -> Exported | None:
-        typed = self.query_one(Input).value.strip()
+        typed = self._name_box.value.strip()
         if not typed:
             raise UsageError("The file has no name.", "Type one, or press Esc.")
         path = Path(os.path.expanduser(typed)).absolute()  # noqa: PTH111 - Path's raises for an unknown user
@@ -99,36 +82,194 @@ class ExportDialog(Dialog[Exported]):
             Confirm("Replace the file?", f"{path} already exists.", "Replace", danger=True)
         ):
             return None
-        if self._content is not None and self._scope.value is _Scope.BYTES:
-            exported: Exported | None = save_bytes(self._content, path, overwrite=overwrite)
-        else:
-            exported = await self._export(path, overwrite)
-        if exported:
-            self.app.notify(_summary(exported), severity="warning" if exported.caveats else "information")
+        if exported := await self.write(path, overwrite):
+            notice = "\n".join([self.summary(exported), *exported.caveats])
+            self.app.notify(notice, severity="warning" if exported.caveats else "information")
         return exported
 
-    async def _export(self, path: Path, overwrite: bool) -> Exported | None:
-        search, scope = self._search, self._scope.value
-        selection = Selection(search.filter if scope is _Scope.MATCHING else EVERYTHING)
-        if scope is _Scope.MARKED:
-            selection = Selection(None, marked=True)
-        form = self._form_named() or self._form.value
+    async def with_progress(self, path: Path, job: Callable[..., Awaitable[Exported]]) -> Exported | None:
+        """Runs `job`, which takes the `report` of an export, behind a dialog that can cancel it."""
 
-        async def job(report: Report) -> Exported:
-            return await export(
-                search.streams,
-                search.workers,
-                selection,
-                path,
-                form,
-                columns=self._columns,
-                overwrite=overwrite,
-                report=lambda done, total, count: report(done, total, f"{plural(count, 'record')} written"),
+        async def run(report: Report) -> Exported:
+            return await job(
+                report=lambda done, total, count: report(done, total, f"{plural(count, 'record')} written")
             )
 
-        return await self.app.push_screen_wait(ProgressDialog(f"Exporting to {path.name}", job))
+        return await self.app.push_screen_wait(ProgressDialog(f"Writing {path.name}", run))
 
 
-def _summary(exported: Exported) -> str:
-    saved = f"Saved {plural(exported.records, 'record')} ({format_size(exported.size)}) to {exported.path}"
-    return "\n".join([saved, *exported.caveats])
+def _stem(name: str) -> str:
+    stamp = re.sub(r"[-:]", "", iso(now_ms())[:19]).replace("T", "-")
+    return re.sub(r"[^\w-]", "_", name.partition(".")[0][:64]) + f"-{stamp}"
+
+
+def _count_marks(feeds: Sequence[Feed]) -> int:
+    return sum(len(feed.marks) for feed in feeds)
+
+
+class ExportDialog(_FileDialog):
+    def __init__(self, view: View, tabs: Sequence[View], command: Callable[[], ViewCommand]) -> None:
+        """`tabs` are the own tabs of the view's streams, whose columns sum a record up in a timeline."""
+        self._view, self._tabs, self._command = view, tabs, command
+        self._content = view.selected.record.content if view.selected else None
+        self._scope, self._form = Choice(self._scopes()), Choice(_FORMS)
+        if any(feed.marks.notes for feed in view.feeds):
+            self._form.value = _MARKDOWN
+        super().__init__("Export", "Export", _stem(view.title) + self._form.value)
+
+    def compose_body(self) -> ComposeResult:
+        yield Row("Records", self._scope)
+        yield Row("Form", self._form, id="forms")
+        yield self.name_row()
+
+    def _scopes(self) -> dict[_Scope, str]:
+        status, scopes = self._view.search.snapshot(), {}
+        if marks := _count_marks(self._view.feeds):
+            scopes[_Scope.MARKED] = f"Marked ({marks:,})"
+        if not self._view.filter.is_empty:
+            scopes[_Scope.MATCHING] = f"Matching ({status.matches:,}{'' if status.done else ' so far'})"
+        scopes[_Scope.ALL] = f"All that are captured ({status.total:,})"
+        if self._content is not None:
+            scopes[_Scope.BYTES] = f"The selected record's exact bytes ({format_size(len(self._content))})"
+        return scopes
+
+    @on(Choice.Changed)
+    def _match_name_to_form(self) -> None:
+        if self._form.value == _MARKDOWN and self._scope.value is not _Scope.MARKED:
+            if self._scope.has_focus:
+                self._form.value = FileFormat.NDJSON
+            elif _count_marks(self._view.feeds):
+                self._scope.value = _Scope.MARKED
+        one = self._scope.value is _Scope.BYTES
+        self.query_one("#forms").disabled = one
+        if one or self.form_named != self._form.value:
+            stem = _ENDINGS.sub("", self._name_box.value.strip())
+            self._name_box.value = stem + (_BYTES if one else self._form.value)
+
+    @on(Input.Changed)
+    def _match_form_to_name(self) -> None:
+        self._form.value = self.form_named or self._form.value
+
+    async def write(self, path: Path, overwrite: bool) -> Exported | None:
+        view, scope, form = self._view, self._scope.value, self.form_named or self._form.value
+        if self._content is not None and scope is _Scope.BYTES:
+            return save_bytes(self._content, path, overwrite=overwrite)
+        if form == _MARKDOWN:
+            return self._write_timeline(path, overwrite)
+        selection = Selection(scope.filter_in(view), marked=scope is _Scope.MARKED)
+        job = partial(export, view.streams, view.search.workers, selection, path, FileFormat(form))
+        exported = await self.with_progress(path, partial(job, columns=view.columns, overwrite=overwrite))
+        if exported and form != FileFormat.CSV and scope is not _Scope.MATCHING:
+            for feed in view.feeds:
+                if not feed.marks.strays:
+                    feed.marks.set_saved()
+        return exported
+
+    def _write_timeline(self, path: Path, overwrite: bool) -> Exported:
+        view = self._view
+        if self._scope.value is not _Scope.MARKED:
+            raise UsageError(
+                "A timeline is made of marked records.", "Mark some with Space, or with m to write a note."
+            )
+        page = timeline(self._tabs, self._command(), view.search.caveats).encode(errors="backslashreplace")
+        saved = save_bytes(page, path, overwrite=overwrite)
+        for feed in view.feeds:
+            feed.marks.set_saved()
+        return Exported(path, _count_marks(view.feeds), saved.size)
+
+
+class SaveDialog(_FileDialog):
+    """Saves every open stream and tab as one file, for `k2tui open`."""
+
+    def __init__(self, workspace: Workspace, view: View) -> None:
+        self._workspace, self._view = workspace, view
+        feeds = workspace.feeds
+        records, marks = sum(len(feed.capture) for feed in feeds), _count_marks(feeds)
+        form = FileFormat.NDJSON if records <= _MOST_UNCOMPRESSED else FileFormat.ZSTD
+        super().__init__("Save the investigation", "Save", _stem("investigation") + form)
+        source = feeds[0].title if len(feeds) == 1 else plural(len(feeds), "stream")
+        scopes = {_Scope.ALL: f"Everything: {plural(records, 'record')} from {source}"}
+        if not view.filter.is_empty:
+            scopes[_Scope.MATCHING] = "Only the filter's matches" + f" and {plural(marks, 'mark')}" * bool(
+                marks
+            )
+        elif marks:
+            scopes[_Scope.MARKED] = f"Only {plural(marks, 'marked record')}"
+        self._scope = Choice(scopes)
+
+    def compose_body(self) -> ComposeResult:
+        yield Row("Records", self._scope, "With the notes, filters, columns and decoding")
+        yield self.name_row()
+
+    def summary(self, exported: Exported) -> str:
+        return f"{super().summary(exported)}\nk2tui open brings it back."
+
+    async def write(self, path: Path, overwrite: bool) -> Exported | None:
+        form = self.form_named or FileFormat.NDJSON
+        if form in (FileFormat.CSV, _MARKDOWN):
+            raise UsageError("An investigation is NDJSON.", "End the name with .ndjson, .gz or .zst.")
+        wanted = self._scope.value.filter_in(self._view)
+        job = partial(self._workspace.save, wanted, path, FileFormat(form), overwrite=overwrite)
+        return await self.with_progress(path, job)
+
+
+class UnsavedDialog(Dialog[bool]):
+    """Asks what to do with work that is about to be lost. It gives True to save it, and False to drop it."""
+
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("d", "discard", "Go on without saving")]
+    HINTS = ("d", "discard"), ("esc", "stay")
+
+    def __init__(self, heading: str, loss: str) -> None:
+        super().__init__(heading, "Save…")
+        self._loss = loss
+
+    def compose_body(self) -> ComposeResult:
+        yield Static(safe(f"Not saved: {self._loss}."))
+
+    def compose_buttons(self) -> ComposeResult:
+        save, cancel = super().compose_buttons()
+        yield from (save, Button("Discard", "error", id="discard", compact=True), cancel)
+
+    async def submit(self) -> bool:
+        return True
+
+    @on(Button.Pressed, "#discard")
+    def action_discard(self) -> None:
+        self.dismiss(False)
+
+
+class SaveInstead(_FileDialog):
+    """Offers a file for what is too large to copy through the terminal."""
+
+    DEFAULT_CSS = "SaveInstead #why { margin-bottom: 1; }"
+
+    def __init__(self, data: bytes, what: str) -> None:
+        super().__init__("Too large to copy", "Save", "k2tui-copy.txt")
+        self._data = data
+        self._what = what
+
+    def compose_body(self) -> ComposeResult:
+        size = format_size(len(self._data))
+        why = f"A terminal cannot be trusted to copy {size}. Save {self._what} to a file on this machine?"
+        yield Static(safe(why), id="why")
+        yield self.name_row()
+
+    def summary(self, exported: Exported) -> str:
+        return f"Saved {self._what} to {exported.path}."
+
+    async def write(self, path: Path, overwrite: bool) -> Exported:
+        return save_bytes(self._data, path, overwrite=overwrite)
+
+
+class NoteDialog(Dialog[str]):
+    """Gives the note for a record. An empty one leaves just the mark."""
+
+    def __init__(self, title: str, note: str) -> None:
+        super().__init__(f"{title}: note", "Keep")
+        self._box = Input(note, "what this record shows", compact=True, select_on_focus=False)
+
+    def compose_body(self) -> ComposeResult:
+        yield self._box
+
+    async def submit(self) -> str:
+        return self._box.value.strip()

@@ -1,4 +1,4 @@
-"""The help: every key, and the filter language in brief."""
+"""The help: the keys that matter now, the filter language in brief, and then every key."""
 
 from collections.abc import Sequence
 from typing import ClassVar
@@ -30,7 +30,9 @@ FILTERS = (
     (r"error~time.?out  /5\d\d/", "A regular expression"),
     ("a b   a or b   -c   (a)", "And, or, not, a group"),
     ("since:2h until:03:15", "Time bounds"),
+    ("level in (WARN, ERROR)", "Any of the values"),
     ("size:>100k  is:badjson", "Size, or kind of content"),
+    ("stream:orders  is:marked", "The record's stream; it is marked"),
 )
 _PANES = {
     "In the records": (RecordsTable,),
@@ -77,14 +79,17 @@ class HelpDialog(Dialog[None]):
     ]
     HINTS = ("j k", "scroll"), ("space", "page"), ("esc", "close")
 
-    def __init__(self, groups: Sequence[type[ActionGroup]]) -> None:
+    def __init__(self, groups: Sequence[type[ActionGroup]], now: Sequence[Binding]) -> None:
+        """`now` are the keys that matter most where the user is, with which the help starts."""
         super().__init__("Help", None, classes="-full")
-        self._sections = key_sections(groups)
+        self._sections = {"Right now": [(spelled(each.key), each.description) for each in now]}
+        self._sections |= key_sections(groups)
 
     def compose_body(self) -> ComposeResult:
         sections = [
             _section(title, [(" ".join(keys), does) for keys, does in rows], 12)
             for title, rows in self._sections.items()
+            if rows
         ]
         sections.insert(1, _section("Filters", FILTERS, 26))
         if self.app.size.width < _TWO_COLUMNS_FROM:

@@ -2,7 +2,6 @@
 
 import asyncio
 import re
-from collections import Counter
 from collections.abc import Sequence
 from contextlib import aclosing
 from functools import partial
@@ -126,8 +125,7 @@ class RedriveDialog(Dialog[int]):
 
     async def _add_rows(self, redrive: Redrive, rows: frozenset[int]) -> list[str]:
         capture = self._feed.capture
-        stamps = sorted({capture.record(row).timestamp_ms for row in rows if row >= capture.first_row})
-        copies = {row: each.copy for row, each in fingerprints(capture, 0, stamps, Counter()) if row in rows}
+        copies = {row: each.copy for row, each in fingerprints(capture, rows).items()}
         await redrive.add([capture.record(row) for row in copies], list(copies.values()))
         dropped = len(rows) - len(copies)
         return [f"Left out: {dropped:,} that the full capture has dropped."] if dropped else []

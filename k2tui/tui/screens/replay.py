@@ -1,11 +1,12 @@
 """Asks for the window of a replay, and shows the instants that it understood and what it will cost."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import tzinfo
 
 from textual import on, work
 from textual.app import ComposeResult
+from textual.content import Content
 from textual.widgets import Input, Static
 
 from k2tui.account.catalogue import Catalogue, Target
@@ -15,7 +16,7 @@ from k2tui.errors import UsageError
 from k2tui.model import Window
 from k2tui.reading import Plan
 from k2tui.tui.screens.dialog import Dialog, Row
-from k2tui.tui.text import MUTED, safe
+from k2tui.tui.text import MUTED, fit, safe
 from k2tui.tui.widgets.controls import TickBox
 from k2tui.units import format_duration, is_time_of_day, iso, parse_window, plural
 
@@ -25,37 +26,40 @@ _FORMS = "A time is 30m, 2h, 7d, 03:15, 2026-10-11 or 2026-10-11T10:00Z."
 
 class ReplayDialog(Dialog[Plan]):
     DEFAULT_CSS = "ReplayDialog #forms { margin-bottom: 1; }"
+    WITHOUT_METRICS = ""  # what stands in place of the size and the price
 
     def __init__(
         self,
+        catalogue: Catalogue,
         targets: Sequence[Target],
-        window: Window,
+        window: Window | None,
         zone: tzinfo | None,
-        clock: Callable[[], int],
-        *,
         loss: str = "",
-        catalogue: Catalogue | None = None,
     ) -> None:
-        """`window` is what it starts with, and `loss` says what a new read would throw away.
-
-        With a `catalogue`, it asks K2's metrics for the size and the price.
-        """
-        streams = targets[0].name if len(targets) == 1 else plural(len(targets), "stream")
-        super().__init__(f"Replay {streams}", "Replay")
-        self._clock = clock
+        """`window` is what it starts with, and `loss` says what a new read would throw away."""
+        super().__init__(*self.words(targets))
+        self._clock = catalogue.clock.now_ms
         self._zone = zone
         self._loss = loss
         self._retention = len(targets) == 1 and targets[0].stream and targets[0].stream.retention_seconds
         self._targets, self._catalogue = targets, catalogue
         self._cost: ReplayCost | None = None
+        self._has_asked_cost = False
         usual_since = "" if all(map(is_dead_letter_stream, targets)) else _USUAL_SINCE
-        since = usual_since if window == Window() else self._written(window.since_ms)
+        since, window = (self._written(window.since_ms), window) if window else (usual_since, Window())
         self._since = Input(since, "the oldest record", id="since", compact=True)
         self._until = Input(self._written(window.until_ms), "now", id="until", compact=True)
         self._skip = TickBox("Skip what is older without downloading it", True)
 
+    def words(self, targets: Sequence[Target]) -> tuple[str, str]:
+        """Returns the heading and the label of the button."""
+        return f"Replay {targets[0].name if len(targets) == 1 else plural(len(targets), 'stream')}", "Replay"
+
+    def introduction(self) -> Content:
+        return safe(_FORMS, MUTED)
+
     def compose_body(self) -> ComposeResult:
-        yield Static(safe(_FORMS, MUTED), id="forms")
+        yield Static(self.introduction(), id="forms")
         yield Row("Since", self._since, " ", id="since-row")
         yield Row("Until", self._until, " ", id="until-row")
         yield Row("Seek", self._skip)
@@ -69,9 +73,9 @@ class ReplayDialog(Dialog[Plan]):
 
     @work
     async def _ask_cost(self) -> None:
-        if self._catalogue:
-            self._cost = await ReplayCost.of(self._catalogue, self._targets)
-            self._explain()
+        self._cost = await ReplayCost.of(self._catalogue, self._targets)
+        self._has_asked_cost = True
+        self._explain()
 
     @on(Input.Changed)
     @on(TickBox.Changed)
@@ -84,9 +88,9 @@ class ReplayDialog(Dialog[Plan]):
             except UsageError as error:
                 note = safe(error.message, "$text-warning")
             self.query_one(f"#{box.id}-row .hint", Static).update(note)
-        cost = ""
+        cost = self.WITHOUT_METRICS if self._has_asked_cost and not self._cost else ""
         with suppress(UsageError):
-            cost = self._cost.describe(self._plan()) if self._cost else ""
+            cost = self._cost.describe(self._plan()) if self._cost else cost
         self.query_one("#cost", Static).update(safe(cost))
         self.query_one("#cost").display = bool(cost)
 
@@ -110,3 +114,22 @@ class ReplayDialog(Dialog[Plan]):
 
     def _written(self, timestamp_ms: int | None) -> str:
         return "" if timestamp_ms is None else iso(timestamp_ms, self._zone).replace(".000", "")
+
+
+class FindDialog(ReplayDialog):
+    """Says which streams must be downloaded to find a value in all of them, and asks for the window."""
+
+    WITHOUT_METRICS = "Every record in that window is downloaded. K2 does not say how many there are."
+
+    def __init__(
+        self, catalogue: Catalogue, targets: Sequence[Target], window: Window, zone: tzinfo | None, value: str
+    ) -> None:
+        self._value = value
+        super().__init__(catalogue, targets, window, zone)
+
+    def words(self, targets: Sequence[Target]) -> tuple[str, str]:
+        return f"Find {fit(self._value, 40).rstrip()} in every stream", "Find"
+
+    def introduction(self) -> Content:
+        names = ", ".join(target.name for target in self._targets)
+        return safe(f"This reads {plural(len(self._targets), 'stream')}: {names}.")

@@ -246,6 +246,8 @@ class FilterBox(VerticalGroup, can_focus_children=False):
         self.filter = EVERYTHING
         self._preferences = preferences
         self._clock = clock
+        self.held: Window | None = None  # the time that open files span, in which a time of day is taken
+        self.streams: Sequence[str] = ()  # to complete `stream:` with
         self._input = FilterInput(text, lambda: preferences.history, self._completion)
         self._note = Static(id="note")
         self._survey = FieldList()
@@ -274,11 +276,15 @@ class FilterBox(VerticalGroup, can_focus_children=False):
 
     def restore(self, wanted: Filter, read_at: tuple[int, tzinfo | None]) -> None:
         """Goes back to another tab's filter, whose times stay the instants that they were."""
-        self._remember()
         self._input.write(wanted.text)
         self.filter, self.read_at, self._read_text = wanted, read_at, wanted.text
         self._fault = self._input.fault_at = None
         self._show_note()
+
+    def reread(self) -> None:
+        """Works out the filter's times again, now that the clock or `held` has changed."""
+        self.read_at = (self._clock(), self.zone)
+        self._refilter()
 
     def add_term(self, term: str) -> None:
         """Narrows the filter in force, whose times stay the instants that they were."""
@@ -342,7 +348,7 @@ class FilterBox(VerticalGroup, can_focus_children=False):
         self._show_note()
 
     def _completion(self, text: str, cursor: int) -> Completion:
-        return complete(text, cursor, self._survey.seen, self._preferences.filters)
+        return complete(text, cursor, self._survey.seen, self._preferences.filters, self.streams)
 
     def _replace(self, text: str) -> None:
         self._remember()
@@ -365,7 +371,9 @@ class FilterBox(VerticalGroup, can_focus_children=False):
         now, zone = self.read_at
         self._read_text, self._fault = self.text, None
         try:
-            self.filter = parse(self.text, now_ms=now, zone=zone, named=self._preferences.filters)
+            self.filter = parse(
+                self.text, now_ms=now, zone=zone, named=self._preferences.filters, held=self.held
+            )
         except FilterError as fault:
             self._fault = fault
         self._input.fault_at = self._fault.position if self._fault else None

@@ -13,7 +13,7 @@ from rich.segment import Segment
 from rich.style import Style
 from textual.strip import Strip
 
-from k2tui.capture import Block
+from k2tui.capture import NO_TIME, Block
 from k2tui.decoding import decode, needs_decoding
 from k2tui.errors import SearchError
 from k2tui.filters import EVERYTHING, Field, Filter, field_values
@@ -24,7 +24,7 @@ from k2tui.tui.text import fit
 from k2tui.tui.themes import Palette
 from k2tui.tui.times import moment, needs_date
 from k2tui.tui.widgets.painting import content_cell, marked
-from k2tui.units import format_size, now_ms, plural
+from k2tui.units import format_size, plural
 from k2tui.workspace.feed import Feed, RecordRef
 from k2tui.workspace.viewport import ConsumerPlace, ListItem, StreamGap
 
@@ -115,15 +115,18 @@ class LinePainter:
         self._cells: dict[RecordRef, _Cells] = {}
         self._painted: dict[ShownLine, Strip] = {}
 
-    def prepare(self, lines: Sequence[ShownLine]) -> bool:
+    def prepare(self, lines: Sequence[ShownLine], now_ms: int) -> bool:
         """Takes the lines that are in view. Returns whether the columns have moved."""
         refs = _refs(lines)
         self._keep([*lines, *self._ahead])
         self._read(refs)
         self._measure(ref for ref in refs if ref not in self._in_view)
-        self._in_view, now = set(refs), now_ms()
-        self._dated = any(needs_date(self._cells[ref].record.timestamp_ms, now) for ref in refs)
-        before, self._layout = self._layout, self._share(len(moment(now, self.look.zone, dated=self._dated)))
+        self._in_view, times = set(refs), (self._cells[ref].record.timestamp_ms for ref in refs)
+        self._dated = any(time != NO_TIME and needs_date(time, now_ms) for time in times)
+        before, self._layout = (
+            self._layout,
+            self._share(len(moment(now_ms, self.look.zone, dated=self._dated))),
+        )
         if moved := self._layout != before:
             self._painted.clear()
         return moved
@@ -199,15 +202,22 @@ class LinePainter:
     def _record(self, ref: RecordRef, note: str | None, wanted: Filter, colours: Palette) -> list[Segment]:
         record, values = self._cells[ref]
         look, layout = self.look, self._layout
-        time = moment(record.timestamp_ms, look.zone, dated=self._dated)
+        time = (
+            ""
+            if record.timestamp_ms == NO_TIME
+            else moment(record.timestamp_ms, look.zone, dated=self._dated)
+        )
         segments = [Segment(fit(time, layout.time + _SPACING), colours.muted)]
         if layout.stream:
             ink = getattr(colours, self._inks[ref.feed])
             segments.append(Segment(fit(ref.feed.title, layout.stream) + _SPACE, ink))
-        # A note takes the place of the size and the content, and of the last columns where it needs theirs.
+        # A note takes the place of the size and the content, and of the columns as far as it must.
         room, columns = layout.content + (layout.size and layout.size + _SPACING), list(layout.columns)
-        while note and columns and room < min(cell_len(note), _READABLE_FIRST):
-            room += columns.pop() + _SPACING
+        while note and columns and (lacking := min(cell_len(note), _READABLE_FIRST) - room) > 0:
+            if columns[-1] - lacking >= _NARROWEST:
+                columns[-1], room = columns[-1] - lacking, room + lacking
+            else:
+                room += columns.pop() + _SPACING
         for place, (value, width) in enumerate(zip(values or repeat("…"), columns, strict=False)):
             style = colours.error if _TROUBLE.search(value) else colours.text if place else colours.accent
             segments += [*marked(value, width, wanted, colours, style), Segment(_SPACE, style)]
@@ -301,17 +311,15 @@ def _is_quick(look: FeedLook, record: Record) -> bool:
 def _cell_values(look: FeedLook, records: Sequence[Record], zone: tzinfo | None) -> list[list[str]]:
     """For each record, the text of each field."""
     block, rows = Block(records), range(len(records))
-    columns = [
-        [_written(field, values, zone) for values in field_values(field, block, rows, look.decoding)]
-        if field
-        else [""] * len(rows)
-        for field in look.fields
+    values = {field: field_values(field, block, rows, look.decoding) for field in look.fields if field}
+    return [
+        [_written(field, values[field][row], records[row], zone) if field else "" for field in look.fields]
+        for row in rows
     ]
-    return [[column[row] for column in columns] for row in rows]
 
 
-def _written(field: Field, values: Sequence[str], zone: tzinfo | None) -> str:
+def _written(field: Field, values: Sequence[str], record: Record, zone: tzinfo | None) -> str:
     text = ", ".join(value[: 8 * _WIDEST] or '""' for value in values[:_WIDEST])
     if field == _SOURCE_TIME and text.isascii() and text.isdigit():
-        return moment(int(text), zone, dated=needs_date(int(text), now_ms()))
+        return moment(int(text), zone, dated=needs_date(int(text), record.timestamp_ms))
     return text

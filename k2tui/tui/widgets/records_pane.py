@@ -1,8 +1,10 @@
 """The records pane: the filter box, the histogram and the list of the tab on show, with its titles."""
 
 import asyncio
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import tzinfo
+from itertools import chain
 from weakref import WeakKeyDictionary
 
 from textual import on
@@ -14,6 +16,7 @@ from textual.widgets import Static
 from k2tui.errors import TooManySubscriptions
 from k2tui.model import Window
 from k2tui.query import SearchStatus
+from k2tui.query.captures import stream_caveats
 from k2tui.reading import Phase, Progress
 from k2tui.tui import status
 from k2tui.tui.text import KEY, MUTED, explain, key_hints, safe
@@ -23,12 +26,13 @@ from k2tui.tui.widgets.records_table import RecordsTable
 from k2tui.tui.widgets.status_line import StatusLine
 from k2tui.tui.workarounds import retitle
 from k2tui.units import format_size, plural
-from k2tui.workspace.feed import Feed, RecordRef
+from k2tui.workspace.feed import RecordRef
 from k2tui.workspace.view import View
 from k2tui.workspace.workspace import Workspace
 
 _CELLS_A_HEADER = 52
 _BORDER_DASHES = 4
+_MOST_FAILURES = 2
 _FIRST_MATCHES_S = 0.15  # the old rows stay this long at most, so that typing does not flash an empty list
 _WARNING = "$text-warning"
 
@@ -40,7 +44,7 @@ def message(headline: str, more: str = "", *hints: tuple[str, str]) -> Content:
 
 
 CHOOSE_A_STREAM = message(
-    "Choose a stream", "Nothing is read until you ask.", ("enter", "read"), ("r", "replay"), ("?", "help")
+    "Choose a stream", "Nothing is read until you ask.", ("enter", "read"), ("r", "replay"), ("H", "health")
 )
 
 
@@ -63,7 +67,7 @@ class RecordsPane(Vertical):
         super().__init__(classes="pane")
         self.box = FilterBox(workspace.preferences, filter_text, workspace.now_ms)
         self.histogram = HistogramView()
-        self.table = RecordsTable(workspace.workers)
+        self.table = RecordsTable(workspace)
         self.is_refiltering = False
         self._workspace = workspace
         self._advance = StatusLine(id="advance")
@@ -71,7 +75,9 @@ class RecordsPane(Vertical):
         self._idle_note = Content()
         self._typed_at = WeakKeyDictionary[View, tuple[int, tzinfo | None]]()  # what `since:2h` counts from
         self.border_title = "Records"
-        workspace.set_filter(self.box.filter)
+        self._is_skewed = False  # whether K2's clock is known to differ from this machine's
+        self._agreed = self.box.filter  # the filter that the box and the workspace last both had
+        workspace.set_filter(self._agreed)
 
     @property
     def zone(self) -> tzinfo | None:
@@ -88,14 +94,14 @@ class RecordsPane(Vertical):
     def update(self) -> None:
         """Draws the list as the workspace now has it."""
         view = self._workspace.view
-        if view is not self.table.view:
+        if view is not self.table.view or self._workspace.filter != self._agreed:
             self._change_tab(view)
         if view is None:
             self.table.say(self._idle_note)
         elif not self.is_refiltering:
-            found = view.search_status()
+            found = view.search.snapshot()
             view.most_columns = max(self.size.width // _CELLS_A_HEADER, 1)
-            view.viewport.catch_up()
+            view.catch_up()
             self.box.follow(found, view.search.fields())
             self.table.update()
             if not len(view.viewport):
@@ -108,13 +114,15 @@ class RecordsPane(Vertical):
         if view is None or self.is_refiltering:
             return
         progress = view.progress()
-        bars = view.search.histogram(self.histogram.most_bars, asked=view.feeds[0].plan.window)
+        self._inform_box(view, progress)
+        bars = view.search.histogram(self.histogram.most_bars, asked=view.asked)
+        self.histogram.follow(view.search)
         self.histogram.show(bars, self.zone)
         is_catching_up = progress.phase in (Phase.SKIPPING, Phase.REPLAYING)
         self._advance.display = is_catching_up and view.feeds[0].target is not None
         if self._advance.display:
             self._advance.show(status.advance(progress, self.zone, self._workspace.now_ms()))
-        warning = _warning(view)
+        warning = Content("\n").join(_warnings(view, progress))
         self._warning.display = bool(warning)
         if warning != self._warning.content:
             self._warning.update(warning)
@@ -129,8 +137,9 @@ class RecordsPane(Vertical):
     @on(FilterBox.Changed)
     def apply_filter(self) -> None:
         """Gives the workspace the filter that is in the box."""
-        if self.table.view is self._workspace.view and self.box.filter != self._workspace.filter:
-            self._workspace.set_filter(self.box.filter)
+        if self.table.view is self._workspace.view and self.box.filter != self._agreed:
+            self._agreed = self.box.filter
+            self._workspace.set_filter(self._agreed)
             self.await_first_matches()
 
     def await_first_matches(self) -> None:
@@ -138,7 +147,7 @@ class RecordsPane(Vertical):
 
         async def wait(view: View) -> None:
             with suppress(TimeoutError):
-                await asyncio.wait_for(view.first_matches(), _FIRST_MATCHES_S)
+                await asyncio.wait_for(view.search.first_matches(view.viewport.height), _FIRST_MATCHES_S)
             self.is_refiltering = False
             self.update()
             self.show_progress()
@@ -156,17 +165,35 @@ class RecordsPane(Vertical):
     def _bar_chosen(self, chosen: HistogramView.Chosen) -> None:
         self.box.set_window(chosen.window)
 
+    @on(HistogramView.ValueChosen)
+    def _value_chosen(self, chosen: HistogramView.ValueChosen) -> None:
+        self.box.add_term(chosen.term)
+
     def _change_tab(self, view: View | None) -> None:
         if self.table.view:
             self._typed_at[self.table.view] = self.box.read_at
         self.is_refiltering = False
         self.histogram.display = view is not None
+        self.histogram.follow(view.search if view else None)
         if view is None:
             self._advance.display = self._warning.display = False
             retitle(self, Content("Records"), Content())
         elif view.filter != self.box.filter:
             self.box.restore(view.filter, self._typed_at.get(view, self.box.read_at))
+        self._agreed = self._workspace.filter
         self.table.attach(view)
+
+    def _inform_box(self, view: View, progress: Progress) -> None:
+        """A filter's times rest on K2's clock or on the span of the files, which are known only later."""
+        self.box.streams = [feed.title for feed in view.feeds]
+        held = self.box.held
+        if view.feeds[0].target is None and progress.phase in (Phase.FINISHED, Phase.FAILED):
+            times = [time for feed in self._workspace.feeds for time in feed.capture.span or ()]
+            held = Window(min(times), max(times) + 1) if times else None
+        is_skewed = self._workspace.catalogue.clock.offset_ms != 0
+        if (is_skewed, held) != (self._is_skewed, self.box.held):
+            self._is_skewed, self.box.held = is_skewed, held
+            self.box.reread()
 
     def _why_empty(self, view: View, found: SearchStatus) -> Content:
         if not found.total:
@@ -184,7 +211,7 @@ def _is_searching(found: SearchStatus) -> bool:
 
 
 def _title(view: View) -> Content:
-    found = view.search_status()
+    found = view.search.snapshot()
     count = f"{found.total:,}" if view.filter.is_empty else f"{found.matches:,} of {found.total:,}"
     facts = [count + (f" in {len(view.feeds)} streams" if len(view.feeds) > 1 else "")]
     if _is_searching(found) and not found.error:
@@ -210,25 +237,47 @@ def _subtitle(view: View, room: int) -> Content:
     return both if both.cell_length <= room else new
 
 
-def _warning(view: View) -> Content:
-    """Says what the user must know to read the list rightly."""
-    feed, progress = view.feeds[0], view.progress()
-    if progress.error and feed.capture:
-        return explain(progress.error)
+def _warnings(view: View, progress: Progress) -> Iterator[Content]:
+    """Yields what the user must know to read the list rightly, the most pressing first."""
+    if len(view.feeds) > 1:
+        yield from _failures(view)
+    elif progress.error and view.feeds[0].capture:
+        yield explain(progress.error)
+    yield from _state_of_read(view, progress)
+    if progress.phase is Phase.FINISHED:
+        ended = [feed.stream for feed in view.feeds if feed.snapshot().phase is Phase.FINISHED]
+        if caveats := stream_caveats(ended):
+            yield safe(" ".join(caveats), _WARNING)
+    strays = sum(len(feed.marks.strays) for feed in view.feeds)
+    if strays and progress.phase not in (Phase.STARTING, Phase.SKIPPING, Phase.REPLAYING):
+        yield safe(f"Not among these records, but kept for a timeline: {plural(strays, 'mark')}.", MUTED)
+
+
+def _state_of_read(view: View, progress: Progress) -> Iterator[Content]:
     if progress.trouble:
-        return safe(f"↻ Trying again: {progress.trouble.message}", _WARNING)
-    if progress.phase is Phase.STOPPED:
-        return _with_hint("■ Reading is stopped.", "s", "resume")
-    if view.viewport.place:
-        return safe(view.viewport.place.explanation, "$text-accent")
-    if feed.target and _starts_after(feed, view.filter.window):
-        return _with_hint("The filter starts before the capture does.", "r", "replay")
-    if feed.capture.first_row:
-        full = (
-            f"The capture is at its limit of {format_size(feed.capture.cap.limit_bytes)}, or the disk is full"
-        )
-        return safe(f"{full}: the oldest records are dropped.", _WARNING)
-    return Content()
+        yield safe(f"↻ Trying again: {progress.trouble.message}", _WARNING)
+    elif progress.phase is Phase.STOPPED:
+        yield _with_hint("■ Reading is stopped.", "s", "resume")
+    elif view.viewport.place:
+        yield safe(view.viewport.place.explanation, "$text-accent")
+    elif _starts_before_capture(view):
+        yield _with_hint("The filter starts before the capture does.", "r", "replay")
+    elif any(feed.capture.first_row for feed in view.feeds):
+        limit = format_size(view.feeds[0].capture.cap.limit_bytes)
+        full = f"The capture is at its limit of {limit}, or the disk is full"
+        yield safe(f"{full}: the oldest records are dropped.", _WARNING)
+
+
+def _failures(view: View) -> Iterator[Content]:
+    """Yields a line for each cause. A stream's own tab has the advice."""
+    names: dict[str, list[str]] = {}
+    for feed in view.feeds:
+        if error := feed.snapshot().error:
+            names.setdefault(error.message, []).append(feed.title)
+    causes = [f"✗ {', '.join(titles)}: {cause}" for cause, titles in names.items()]
+    if len(causes) > _MOST_FAILURES:
+        causes = [f"✗ These failed, and their tabs say why: {', '.join(chain(*names.values()))}"]
+    return (safe(each, "$text-error") for each in causes)
 
 
 def _nothing_captured(view: View, progress: Progress) -> Content:
@@ -260,10 +309,10 @@ def _nothing_captured(view: View, progress: Progress) -> Content:
     )
 
 
-def _starts_after(feed: Feed, wanted: Window) -> bool:
-    is_whole_replay = feed.plan.replay and not feed.capture.first_row
-    start = (feed.plan.window if is_whole_replay else feed.snapshot().covered or Window()).since_ms
-    return start is not None and wanted.since_ms is not None and wanted.since_ms < start
+def _starts_before_capture(view: View) -> bool:
+    wanted = view.filter.window.since_ms
+    starts = (feed.window.since_ms for feed in view.feeds if feed.target)
+    return wanted is not None and any(start is not None and wanted < start for start in starts)
 
 
 def _with_hint(words: str, key: str, does: str) -> Content:

@@ -12,12 +12,12 @@ from textual.message import Message
 from textual.strip import Strip
 from textual.widget import Widget
 
-from k2tui.query import Workers
 from k2tui.tui.themes import palette
 from k2tui.tui.widgets.record_lines import SCROLL_BAR, FeedLook, LinePainter, ListLook, ShownLine, heading
 from k2tui.workspace.feed import RecordRef
-from k2tui.workspace.view import View
+from k2tui.workspace.view import MergedView, View
 from k2tui.workspace.viewport import ListItem, Viewport
+from k2tui.workspace.workspace import Workspace
 
 _WHEEL_ROWS = 3
 
@@ -49,11 +49,11 @@ class RecordsTable(Widget, can_focus=True):
     class Opened(Message):
         """The user wants to read the selected record."""
 
-    def __init__(self, workers: Workers) -> None:
+    def __init__(self, workspace: Workspace) -> None:
         super().__init__(classes="-empty")
         self.view: View | None = None
         self.zone: tzinfo | None = UTC
-        self._workers = workers
+        self._workspace = workspace
         self._widths: dict[str, int] = {}
         self._painter: LinePainter | None = None
         self._lines: list[ShownLine] = []
@@ -184,11 +184,11 @@ class RecordsTable(Widget, can_focus=True):
     ) -> list[ShownLine]:
         selected, lines = viewport.selected, []
         for y, item in enumerate(items):
-            mark, is_neighbour = None, False
+            note, is_neighbour = None, False
             if isinstance(item, RecordRef):
-                mark = item.feed.marks.get(item.row)
+                note = item.feed.marks.note(item.row)
                 is_neighbour = viewport.shows_neighbours and item not in viewport.matches
-            is_selected, note = item == selected, mark.note if mark else None
+            is_selected = item == selected
             lines.append(
                 ShownLine(item, is_selected, is_selected and self.has_focus, note, is_neighbour, y in thumb)
             )
@@ -207,7 +207,7 @@ class RecordsTable(Widget, can_focus=True):
         look = self._look(self.view)
         if not (self._painter and self._painter.look == look):
             self._painter = LinePainter(look, self._widths)
-        moved = self._painter.prepare(self._lines)
+        moved = self._painter.prepare(self._lines, self._workspace.now_ms())
         if self._painter.unread is not None and not self._is_reading_aside:
             self._is_reading_aside = True
             self.run_worker(self._read_aside())
@@ -215,11 +215,17 @@ class RecordsTable(Widget, can_focus=True):
 
     def _look(self, view: View) -> ListLook:
         columns = view.columns
+        headings = tuple(map(heading, columns))
+        feeds = {feed: FeedLook(tuple(columns), feed.decoding) for feed in view.feeds}
+        if isinstance(view, MergedView):
+            headings = "WHAT", *headings
+            for feed, tab in zip(view.feeds, view.tabs, strict=True):
+                feeds[feed] = FeedLook((next(iter(tab.columns), None), *columns), feed.decoding)
         return ListLook(
             self.size.width,
-            tuple(map(heading, columns)),
-            view.feeds[0].columns is not None,
-            {feed: FeedLook(tuple(columns), feed.decoding) for feed in view.feeds},
+            headings,
+            bool(view.chosen_columns),
+            feeds,
             view.filter,
             self.zone,
             palette(self.app),
@@ -228,7 +234,7 @@ class RecordsTable(Widget, can_focus=True):
 
     async def _read_aside(self) -> None:
         while self._painter and (ref := self._painter.unread) is not None:
-            await self._painter.read_aside(ref, self._workers)
+            await self._painter.read_aside(ref, self._workspace.workers)
             self.update()
             self.refresh()
         self._is_reading_aside = False

@@ -128,7 +128,7 @@ class DetailPane(Vertical):
 
     def copy(self) -> None:
         """The value under the cursor if there is one, or else the content."""
-        if subject := self._subject():
+        if subject := self.subject:
             self._copy_aside(lambda: (subject.text, f"the value of {subject.exact_field.label}"))
         elif self.record:
             as_text = self.mode in (ContentMode.PRETTY, ContentMode.RAW)
@@ -167,11 +167,13 @@ class DetailPane(Vertical):
     async def _copy_aside(self, text_and_name: Callable[[], tuple[str, str]]) -> None:
         copy(self.app, *await asyncio.to_thread(text_and_name))
 
-    def _subject(self) -> Header | Member | None:
+    @property
+    def subject(self) -> Header | Member | None:
+        """The header or field under the cursor, while this pane has the focus."""
         return next((view.subject for view in (self._headers, self._content) if view.has_focus), None)
 
     def _required_subject(self) -> Header | Member:
-        if subject := self._subject():
+        if subject := self.subject:
             return subject
         raise UsageError("That key acts on a header, or on a JSON field in the pretty view.")
 
@@ -224,7 +226,7 @@ class DetailPane(Vertical):
             safe(self._title), safe(f" ─ {_facts(self.record, self._decoded)}", "not bold")
         )
         view = self.mode if self._content.wrap else f"{self.mode}, not wrapped"
-        subject, room = self._subject(), self.size.width - len(view) - 12
+        subject, room = self.subject, self.size.width - len(view) - 12
         path = fit(str(subject.exact_field), room).rstrip() + " ─ " if subject else ""
         retitle(self, title, Content.assemble(safe(path), ("v ", KEY), safe(view, MUTED)))
 

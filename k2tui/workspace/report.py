@@ -1,0 +1,160 @@
+"""A tab in words for other people: the command that shows the same records, and a timeline in Markdown."""
+
+import heapq
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from k2tui.capture import Block
+from k2tui.decoding import Kind, decode, in_any_element
+from k2tui.filters import Field, bracketed, field_values
+from k2tui.filters.editing import spelled_value
+from k2tui.model import Decoding, Format, Record, Window
+from k2tui.printable import printable, printable_lines
+from k2tui.units import format_duration, format_size, iso, plural
+from k2tui.workspace.feed import Feed, FileFeed
+from k2tui.workspace.marks import Mark
+from k2tui.workspace.view import View
+
+_LONGEST_CELL, _LONGEST_CONTENT = 120, 4000  # characters
+_MARKUP = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])")  # an underscore inside a word is plain
+
+
+class ViewCommand(NamedTuple):
+    text: str
+    caveats: list[str]  # sentences on how its records may differ from the view's
+
+
+def view_command(view: View, now_ms: int, *, demo: bool = False) -> ViewCommand:
+    """Returns a command for a POSIX shell, with times that will mean the same tomorrow."""
+    terms, caveats = [view.filter.expanded.strip()], []
+    files = [feed for feed in view.feeds if isinstance(feed, FileFeed)]
+    if files:
+        words = ["open", *dict.fromkeys(_path_word(feed.file.path) for feed in files)]
+        if len(files) == 1 and len(files[0].file.feeds) > 1:
+            terms.append(f"stream:{spelled_value(files[0].title)}")
+    else:
+        words = [*(["demo"] if demo else []), *_reading_words(view, now_ms)]
+        if view.filter.reads_marks:
+            caveats.append("A command has no marks. To share those, save the investigation.")
+    terms = [each for each in terms if each]
+    if terms or any(feed.file.has_view for feed in files):  # even an empty filter replaces a saved one
+        words += ["-f", terms[0] if len(terms) == 1 else " ".join(map(bracketed, terms))]
+    decodings = [feed.decoding for feed in view.feeds if feed.decoding != feed.stream.saved.decoding]
+    formats = {replace(feed.decoding, unwrap=()) for feed in view.feeds}
+    if decodings and len(formats) > 1:
+        caveats.append("A command decodes all its streams alike. To share this, save the investigation.")
+    elif decodings:
+        words += _format_words(decodings[0])
+    for path in dict.fromkeys(in_any_element(path) for each in decodings for path in each.unwrap):
+        words += ["--decode-field", str(Field.json(path))]
+    return ViewCommand(shlex.join(["k2tui", *words]), caveats)
+
+
+def _path_word(path: Path) -> str:
+    return "-" if str(path) == "-" else str(path.absolute())
+
+
+def _reading_words(view: View, now_ms: int) -> list[str]:
+    windows = [feed.snapshot().covered or feed.plan.window for feed in view.feeds]
+    newest = max((feed.capture.span[1] for feed in view.feeds if feed.capture.span), default=now_ms)
+    starts = [each.since_ms for each in windows if each.since_ms is not None]
+    ends = [max(now_ms, newest + 1) if each.until_ms is None else each.until_ms for each in windows]
+    window = Window(min(starts) if len(starts) == len(windows) else None, max(ends)) & view.filter.window
+    targets = [feed.target for feed in view.feeds if feed.target]
+    return [
+        *(word for target in targets for word in ("-s", target.name if target.stream else target.id)),
+        *(["--replay"] if window.since_ms is None else ["--since", iso(window.since_ms)]),
+        *("--until", iso(window.until_ms or now_ms)),
+    ]
+
+
+def _format_words(decoding: Decoding) -> list[str]:
+    options = {"--decode": decoding.format, "--schema": decoding.schema, "--message": decoding.message}
+    return [word for option in options.items() if option[1] not in ("", Format.AUTO) for word in option]
+
+
+class _Event(NamedTuple):
+    stream: str
+    mark: Mark
+    summary: str
+    decoding: Decoding
+
+
+def timeline(views: Sequence[View], command: ViewCommand, caveats: Sequence[str]) -> str:
+    """Returns the marked records of `views`, each of one stream, as a Markdown page for a post-mortem."""
+    # Like the list, this keeps each stream's log order even where its timestamps do not.
+    events = list(heapq.merge(*map(_events, views), key=lambda event: event.mark.record.timestamp_ms))
+    streams = ", ".join(dict.fromkeys(event.stream for event in events))
+    first_ms = events[0].mark.record.timestamp_ms
+    rows = [
+        [str(number), _time(mark.record), _after(mark.record, first_ms), stream, summary, mark.note]
+        for number, (stream, mark, summary, _) in enumerate(events, 1)
+    ]
+    table = [["#", "Time (UTC)", "After", "Stream", "What", "Note"], ["---"] * 6, *rows]
+    parts = [
+        f"# Timeline: {plural(len(events), 'record')} from {_text(streams)}",
+        "\n".join(f"| {' | '.join(map(_text, row))} |" for row in table),
+        *(f"> {_text(each)}" for each in caveats),
+        "## To see it again",
+        _fenced(command.text, "sh"),
+        *(f"> {_text(each)}" for each in command.caveats),
+        "## The records",
+        *(part for number, event in enumerate(events, 1) for part in _details(number, event)),
+    ]
+    return "\n\n".join(parts) + "\n"
+
+
+def _events(view: View) -> list[_Event]:
+    [feed], columns = view.feeds, view.columns
+    marks = heapq.merge(feed.marks.strays, feed.marks.captured, key=lambda mark: mark.record.timestamp_ms)
+    return [_Event(feed.title, mark, _summary(feed, mark, columns), feed.decoding) for mark in marks]
+
+
+def _summary(feed: Feed, mark: Mark, columns: Sequence[Field]) -> str:
+    block = Block([mark.record])
+    values = (", ".join(field_values(each, block, [0], feed.decoding)[0]) for each in columns[:2])
+    text = " · ".join(filter(None, values))
+    return text if len(text) <= _LONGEST_CELL else text[: _LONGEST_CELL - 1] + "…"
+
+
+def _details(number: int, event: _Event) -> Iterator[str]:
+    record = event.mark.record
+    yield f"### {number}. {_text(event.stream)}, {_time(record)}".removesuffix(", ")
+    if event.mark.note:
+        yield f"Note: {_text(event.mark.note)}"
+    if record.headers:
+        yield _fenced("\n".join(printable(f"{name}: {value}") for name, value in record.headers.items()))
+    decoded = decode(record.content, record.headers, event.decoding)
+    if decoded.kind in (Kind.BINARY, Kind.EMPTY) or decoded.damaged:
+        yield f"Its content is not shown: {_text(decoded.label)}, {format_size(len(record.content))}."
+        return
+    text = decoded.data[: 4 * _LONGEST_CONTENT + 4].decode(errors="surrogateescape")
+    yield _fenced(text[:_LONGEST_CONTENT], "json" if decoded.kind is Kind.JSON else "")
+    if len(text) > _LONGEST_CONTENT:
+        yield f"That is its first {_LONGEST_CONTENT:,} characters, of {format_size(len(decoded.data))}."
+
+
+def _time(record: Record) -> str:
+    return iso(record.timestamp_ms) if record.timestamp_ms else ""  # a plain file's line may have none
+
+
+def _after(record: Record, first_ms: int) -> str:
+    if not (first_ms and record.timestamp_ms):
+        return ""
+    seconds = (record.timestamp_ms - first_ms) / 1000
+    return f"{seconds:+.3f}s" if seconds < 600 else f"+{format_duration(seconds)}"
+
+
+def _text(text: str) -> str:
+    """Escapes whatever Markdown would act on inside a line."""
+    return _MARKUP.sub(r"\\\g<0>", printable(text))
+
+
+def _fenced(text: str, language: str = "") -> str:
+    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence}{language}\n{printable_lines(text.rstrip(chr(10)))}\n{fence}"

@@ -1,0 +1,115 @@
+"""Times the `all` tab on five streams beside one stream with as many records, from outside the real app.
+
+`python -m tests.benchmarks.streams 0.1` is a short run on a tenth of the records.
+"""
+
+import sys
+import time
+from random import Random
+from statistics import quantiles
+
+from tests.benchmarks.app import JSON_FILTER, JSON_MATCHES, PAGE_DOWN, SAMPLES, SELECTED, Row, timed_filter
+from tests.benchmarks.loads import RARE_WORD, Watched, add_stream, distant_k2, set_switches
+
+RECORDS = 10_000_000
+
+_NAMES = ("orders", "payments", "emails", "refunds", "shipments")
+_SLOW_LINK = {"latency": 0.1, "read_seconds": 0.5}
+
+
+def _open(names, env):
+    return Watched([*(word for name in names for word in ("-s", name)), "--replay"], env)
+
+
+def _pages(app):
+    """The milliseconds from each of 100 presses of PgDn to its frame."""
+    random, times, selected = Random(1), [], ""
+
+    def has_moved(found):
+        nonlocal selected
+        before, selected = selected, max(selected, found[1])
+        return selected > before
+
+    app.seconds_for("\rg", " 1 / ")
+    app.rest(0.3)
+    app.seconds_for(PAGE_DOWN, SELECTED, has_moved)
+    for _ in range(100):
+        app.rest(random.uniform(0.02, 0.08))
+        times.append(1000 * app.seconds_for(PAGE_DOWN, SELECTED, has_moved))
+    return times
+
+
+def _scans_and_keys(app, count):
+    """The seconds of a text scan and of a JSON scan, and the p95 of a key among the latter's matches."""
+    app.until(f"Records ─ {count:,} ")
+    app.type("/")
+    text, _ = timed_filter(app, RARE_WORD, lambda matches: matches == count // SAMPLES)
+    field, _ = timed_filter(app, JSON_FILTER, lambda matches: matches == count // SAMPLES * JSON_MATCHES)
+    return text, field, quantiles(_pages(app), n=20)[-1]
+
+
+def _changes(app, count):
+    """The milliseconds to come back to `all`, to open it on other streams, and to change its filter."""
+    one, times = f"of {count // len(_NAMES):,} ", []
+    for keys, streams in (("<", 5), ("<", 5), ("\x17", 4)):
+        app.seconds_for(">", one)
+        app.rest(0.5)
+        times.append(1000 * app.seconds_for(keys, f"in {streams} streams"))
+        app.rest(0.5)
+    app.type("/")
+    first = [
+        timed_filter(app, city, lambda matches: matches > 48)[0] for city in ("lisbon", "porto", "paris")
+    ]
+    return max(times[:-1]), times[-1], 1000 * max(first)
+
+
+def _load_seconds(names, env, count):
+    with _open(names, env) as app:
+        app.until("Records")
+        started = time.perf_counter()
+        app.until(f"Records ─ {count:,} ")
+        return time.perf_counter() - started
+
+
+def _rows(scale):
+    each = max(round(RECORDS * scale / SAMPLES / len(_NAMES)), 1) * SAMPLES
+    count = each * len(_NAMES)
+    print(f"{count:,} records of 300 bytes in five streams, in a terminal of 160x48")
+    with distant_k2() as (call, env):
+        call(add_stream, "whole", "300 B", count)
+        with _open(["whole"], env) as app:
+            alone = _scans_and_keys(app, count)
+        for name in _NAMES:
+            call(add_stream, name, "300 B", each)
+        with _open(_NAMES, env) as app:
+            merged = _scans_and_keys(app, count)
+            back, opened, filtered = _changes(app, count)
+        yield Row("Back to the all tab, worst of 2", back, "ms", 100)
+        yield Row("The all tab, on other streams", opened, "ms", 100)
+        yield Row("First screen of matches, worst of 3", filtered, "ms", 100)
+        for what, ours, theirs in zip(
+            ("Text scan, s", "JSON scan, s", "PgDn p95, ms"), merged, alone, strict=True
+        ):
+            yield Row(f"{what}: {ours:.1f} beside one's {theirs:.1f}", ours / theirs, "times", 1.25)
+        yield Row("Memory of all its processes", app.all_bytes / 1e6, "MB", 400)
+
+        sizes = [SAMPLES * rounds for rounds in (30, 10, 5, 2, 1)]
+        for name, size in zip(_NAMES, sizes, strict=True):
+            call(add_stream, name, "300 B", size)
+        call(set_switches, _SLOW_LINK)
+        slowest, together = _load_seconds(_NAMES[:1], env, sizes[0]), _load_seconds(_NAMES, env, sum(sizes))
+        yield Row(
+            f"Slow link, s: {together:.1f} beside slowest's {slowest:.1f}", together / slowest, "times", 1.3
+        )
+
+
+def run(scale=1.0) -> bool:
+    met = True
+    for row in _rows(scale):
+        print(row, flush=True)
+        met &= row.met
+    return met
+
+
+if __name__ == "__main__":
+    sys.exit(not run(*map(float, sys.argv[1:])))

@@ -1,0 +1,42 @@
+import json
+
+import pytest
+
+from k2tui.model import Record
+
+DEAD_LETTER = [f"k2kit-dlq-{name}" for name in ("error", "attempts", "source-timestamp-ms")]
+
+
+def request(number):
+    content = {
+        "id": number,
+        "msg": f"took {number} ms",
+        "log": {"level": ("info", "warn")[number % 2]},
+        "http": {
+            "request": {"path": f"/orders/{number}"},
+            "response": {"statusCode": (200, 500)[number % 2]},
+        },
+        "items": [{"type": "in a list"}],
+        "user": {"status": f"too varied {number}"},
+    }
+    return Record(number, json.dumps(content).encode(), {"region": "ab"[number % 2], "k2kit-id": "x"})
+
+
+@pytest.mark.parametrize(
+    ("record", "expected"),
+    [
+        (request, [".log.level", ".http.response.statusCode", ".http.request.path", ".msg"]),
+        (lambda n: Record(n, b"level=%s user=%d msg=hi" % (b"ab"[n % 2 :][:1], n)), [".level", ".msg"]),
+        (lambda n: Record(n, b'{"type":"x"}', {"v": str(n % 2), "ce-type": str(n % 3)}), ["h:ce-type"]),
+        (lambda n: Record(n, b"", {"content-type": "a", "trace": str(n), "v": str(n % 2)}), ["h:v"]),
+        (lambda n: Record(n, b'{"level":"rare"}' if n < 10 else b"{}"), []),
+        (
+            lambda n: Record(n, b"", dict.fromkeys(["type", *DEAD_LETTER[::-1]], "x")),
+            [f"h:{x}" for x in DEAD_LETTER],
+        ),
+    ],
+    ids=["nested", "logfmt", "a kind", "another header", "too rare", "dead letters"],
+)
+async def test_the_automatic_columns_say_what_a_record_is(view_of, record, expected):
+    view = await view_of(list(map(record, range(1, 201))))
+    assert list(map(str, view.columns)) == expected
