@@ -43,16 +43,8 @@ __all__ = [
     "parse",
     "read_field",
     "rows_within",
-    "suggestions",
     "syntax",
     "term",
     "with_term",
     "with_window",
 ]
-
-
-def suggestions(wanted: Filter, seen: Seen) -> list[str]:
-    """Returns the hints that need only the fields' names."""
-    from k2tui.filters import hints
-
-    return hints.suggestions(wanted, hints.Evidence(seen, lambda _: 0))

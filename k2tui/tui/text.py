@@ -6,6 +6,7 @@ from a record, a server, a file or the keyboard reaches a widget only through on
 
 from collections.abc import Sequence
 from functools import cache
+from math import ceil
 
 from rich.cells import cell_len, set_cell_size
 from textual.content import Content
@@ -49,6 +50,12 @@ def percent(share: float) -> str:
     if 0.99 < share < 1:
         return ">99%"
     return f"{share:.1%}" if 0 < share < 0.0995 else f"{share:.0%}"
+
+
+def share_bar(share: float, cells: int) -> str:
+    """Returns a bar that fills `cells` at a share of 1, and shows any share above 0."""
+    whole, half = divmod(ceil(share * cells * 2), 2)
+    return "━" * whole + "╸" * half
 
 
 def explain(error: K2tuiError) -> Content:

@@ -257,6 +257,12 @@ def test_a_time_of_day_on_a_file_is_the_last_that_it_holds(call):  # noqa: F811
         assert [each["content"] for each in found] == ["21 10:00", "21 10:15"], options
 
 
+async def test_the_app_takes_it_so_too():
+    async with opened(LAST_WEEK) as user:
+        await user.filter("until:10:30 since:10:00")
+        assert user.listed == LAST_WEEK[2:]
+
+
 async def test_the_app_shows_several_events_as_that_and_lists_the_fields_of_text():
     async with opened([Record(0, b"GET /find?id=68c1 uid=7"), Record(1, EVENTS)]) as user:
         await user.filter("o=exception")

@@ -131,6 +131,8 @@ async def apply(user, text):
 
 async def test_the_app_explains_a_zero_and_then_the_matches_and_enter_narrows(requests):
     async with opened(requests, size=(80, 24)) as user:
+        user.context.set_filter("staus>=500")
+        await user.sees("Did you mean: status>=500")
         failed = await apply(user, "status>=500")
         await user.press("W")
         await user.sees(f"{len(failed)} matches against {1000 - len(failed)} other records")
@@ -150,6 +152,12 @@ async def test_the_app_explains_a_zero_and_then_the_matches_and_enter_narrows(re
 async def test_the_app_puts_the_newest_pattern_first_and_enter_keeps_its_records(requests):
     async with opened(requests, size=(80, 24)) as user:
         await user.press("M")
+        await user.sees("4 patterns in 1,000 records")
+        await user.press("escape", "#", *"message")
+        await user.sees(lambda: "region" not in user.screen.partition("FIELD")[2])
+        await user.press("enter")
+        await user.sees("Nearly all differ: p group them by pattern")
+        await user.press("p")
         await user.sees("4 patterns in 1,000 records")
         await user.press("o", "enter")
         await user.sees(lambda: user.listed == [each for each in requests if b"is full" in each.content])

@@ -14,6 +14,7 @@ from k2tui.model import Window
 from k2tui.query.chart import ChartSpec
 from k2tui.reading import Phase
 from k2tui.tui.actions.base import ActionGroup, command
+from k2tui.tui.actions.causes import CauseActions
 from k2tui.tui.widgets.records_pane import record_title
 
 if TYPE_CHECKING:
@@ -101,8 +102,10 @@ class SearchActions(ActionGroup):
             kept = histogram.spec
             histogram.spec = replace(chosen if chosen.field else kept, split=chosen.split or kept.split)
             self.context.screen.set_focus(histogram)
-        elif chosen:
+        elif isinstance(chosen, str):
             self.context.narrow(chosen)
+        elif chosen:
+            self.start(CauseActions(self.context).patterns(chosen.field))
 
     def _value(self) -> str:
         conditions, value = self.view.filter.conditions, ""

@@ -21,9 +21,8 @@ from k2tui.query.explain import Explanation, Finding, explanations
 from k2tui.query.patterns import Pattern, PatternList, pattern_lists
 from k2tui.tui.clipboard import copy
 from k2tui.tui.screens.dialog import Dialog
-from k2tui.tui.screens.top_values import _bar as share_bar
 from k2tui.tui.screens.top_values import about_lines
-from k2tui.tui.text import MUTED, fit, percent, safe
+from k2tui.tui.text import MUTED, fit, percent, safe, share_bar
 from k2tui.tui.themes import Palette
 from k2tui.tui.times import brief, needs_date
 from k2tui.tui.widgets.row_list import Cell, ListColumn, RowList

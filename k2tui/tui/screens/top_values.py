@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 from decimal import Decimal
-from math import ceil
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from rich.cells import cell_len
 from rich.style import Style
@@ -21,7 +20,7 @@ from k2tui.query.chart import ChartSpec
 from k2tui.query.distribution import Distribution, format_number, summary_table
 from k2tui.tui.clipboard import copy
 from k2tui.tui.screens.dialog import Dialog
-from k2tui.tui.text import MUTED, fit, percent, safe
+from k2tui.tui.text import MUTED, fit, key_hints, percent, safe, share_bar
 from k2tui.tui.themes import Palette
 from k2tui.tui.widgets.painting import bar_cell
 from k2tui.tui.widgets.row_list import Cell, ListColumn, RowList
@@ -35,8 +34,12 @@ _MATCH_BAR, _ALL_BAR = "", " "  # a column goes by its title, and these have non
 _LABEL_CELLS, _TICKS = 9, 5
 
 
-# A filter term, a field whose column is to be added or removed, or something to chart.
-FieldChoice = str | Field | ChartSpec
+class PatternsOf(NamedTuple):
+    field: Field
+
+
+# A filter term, a field whose column is to be added or removed, something to chart, or to group by pattern.
+FieldChoice = str | Field | ChartSpec | PatternsOf
 
 
 class _Missing(ValueCount, frozen=True):
@@ -92,7 +95,10 @@ class _Values(RowList[ValueCount]):
             "VALUE": (item.value or "(empty)", colours.text if plain else colours.muted),
             "MATCHES" if self._filtered else self._all_title: (f"{item.matches:,}", colours.text),
             "SHARE": (percent(share), colours.text),
-            _MATCH_BAR: (_bar(share, bar_cells), colours.primary if self._filtered else colours.secondary),
+            _MATCH_BAR: (
+                share_bar(share, bar_cells),
+                colours.primary if self._filtered else colours.secondary,
+            ),
         }
         if not self._filtered:
             return cells
@@ -100,7 +106,7 @@ class _Values(RowList[ValueCount]):
         return cells | {
             self._all_title: (f"{item.total:,}", colours.muted),
             "OF ALL": (percent(of_all), colours.muted),
-            _ALL_BAR: (_bar(of_all, bar_cells), colours.secondary),
+            _ALL_BAR: (share_bar(of_all, bar_cells), colours.secondary),
             "RATIO": (
                 _times(share / of_all),
                 colours.warning + Style(bold=True) if stands_out else colours.muted,
@@ -169,6 +175,7 @@ class TopValuesDialog(Dialog[FieldChoice]):
         Binding("y", "copy", "Copy this value"),
         Binding("i", "chart", "Chart the field over time"),
         Binding("b", "split", "Split the histogram by the field"),
+        Binding("p", "patterns", "Group the values by pattern"),
     ]
     HINTS = ("enter", "keep"), ("-", "drop"), ("y", "copy"), ("i", "chart"), ("b", "split by")
 
@@ -209,6 +216,9 @@ class TopValuesDialog(Dialog[FieldChoice]):
     def action_split(self) -> None:
         self.dismiss(ChartSpec(split=self._field))
 
+    def action_patterns(self) -> None:
+        self.dismiss(PatternsOf(self._field))
+
     def _chart(self) -> ChartSpec:
         """Goes by the stream's sample of values if the key came before the first counts."""
         numbers = self._counting.answer.all.numbers
@@ -242,6 +252,8 @@ class TopValuesDialog(Dialog[FieldChoice]):
         if ranking.distinct > MOST_SHOWN:
             words += safe(f" · the top {MOST_SHOWN}", MUTED)
         about = about_lines(words, None if self._has_caught_up else progress, self._search, caveats)
+        if not numbers and _nearly_all_differ(ranking):
+            about += Content("\nNearly all differ: ") + key_hints(("p", "group them by pattern"))
         self.query_one("#about", Static).update(about)
         if progress.error:
             self.show_problem(progress.error)
@@ -259,9 +271,9 @@ def about_lines(
     return Content("\n").join(filter(None, [words, *wanted, notes]))
 
 
-def _bar(share: float, cells: int) -> str:
-    whole, half = divmod(ceil(share * cells * 2), 2)
-    return "━" * whole + "╸" * half
+def _nearly_all_differ(ranking: Ranking) -> bool:
+    present = ranking.matches - ranking.matches_without
+    return ranking.forgotten or ranking.distinct > max(present // 3, 20)
 
 
 def _times(ratio: float) -> str:

@@ -1,8 +1,10 @@
 """The filter box: the line that is typed in, its completions, and the note that says what was understood."""
 
+import asyncio
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, tzinfo
+from functools import partial
 from typing import ClassVar
 
 from rich.cells import cell_len
@@ -23,23 +25,22 @@ from k2tui.filters import (
     EVERYTHING,
     Completion,
     Filter,
-    Seen,
     complete,
     parse,
-    suggestions,
     syntax,
     with_term,
     with_window,
 )
 from k2tui.model import Window
 from k2tui.printable import printable
-from k2tui.query import FieldList, SearchStatus
+from k2tui.query import FieldList, Search, SearchStatus
 from k2tui.tui.screens.named_filters import NamedFilters, NameFilter
 from k2tui.tui.text import MUTED, explain, fit, key_hints, safe
 from k2tui.tui.themes import palette
 from k2tui.units import iso, now_ms, plural
 
 _WIDEST_MENU = 60
+_TYPING_PAUSE_S = 0.15
 _HINTS = key_hints(("tab", "complete"), ("↑", "history"), ("^s", "name it"), ("^o", "named"))
 _ERROR = "bold $text-error"
 _WARNING = "$text-warning"
@@ -255,6 +256,8 @@ class FilterBox(VerticalGroup, can_focus_children=False):
         self._fault: FilterError | None = None
         self.read_at: tuple[int, tzinfo | None] = (clock(), self.zone)
         self._read_text = ""
+        self._asked_why: tuple[object, ...] = ()
+        self._why: list[str] = []
         self._read()
 
     @property
@@ -299,8 +302,28 @@ class FilterBox(VerticalGroup, can_focus_children=False):
         if (before.error, before.unsearched) != (status.error, status.unsearched):
             self._show_note()
 
-    def no_matches(self) -> Content:
-        return _no_matches(self.filter, self._status, self._survey.seen)
+    def no_matches(self, search: Search) -> Content:
+        """Returns what the empty list says. The likely causes follow in a later call, once they are known."""
+        streams = [(each, each.decoding) for each in search.streams]
+        asked = (
+            self.filter,
+            streams,
+            self._status.total.bit_length(),
+        )  # ask again when the records have doubled
+        if asked != self._asked_why:
+            self._why = self._why if self._asked_why[:2] == asked[:2] else []
+            self._asked_why = asked
+            self.run_worker(partial(self._ask_why, search), group="why", exclusive=True)  # type: ignore[arg-type]
+        return _no_matches(self.filter, self._status, self._why)
+
+    async def _ask_why(self, search: Search) -> None:
+        from k2tui.query.no_matches import why_search_is_empty
+
+        await asyncio.sleep(_TYPING_PAUSE_S)
+        if search.filter == self.filter:
+            self._why = await why_search_is_empty(search)
+        else:
+            self._asked_why = ()
 
     def action_name_filter(self) -> None:
         if self._fault or self.filter.is_empty:
@@ -419,12 +442,12 @@ def _remarks(window: Window, zone: tzinfo | None, status: SearchStatus | None) -
     return lines
 
 
-def _no_matches(wanted: Filter, status: SearchStatus, seen: Seen) -> Content:
+def _no_matches(wanted: Filter, status: SearchStatus, hints: Sequence[str]) -> Content:
     if status.error:
         return explain(status.error)
     searched = f"Searched {plural(status.scanned, 'captured record')} for {_quoted(wanted)}"
     lines = [safe("No matches", "bold"), safe(searched, MUTED)]
-    if hints := suggestions(wanted, seen):
+    if hints:
         lines += [Content(), *(safe(hint, "$text-primary") for hint in hints)]
     return Content("\n").join([*lines, Content(), key_hints(("^l", "clear the filter"))])
 

@@ -199,7 +199,7 @@ class RecordsPane(Vertical):
         if not found.total:
             return _nothing_captured(view, view.progress())
         if not _is_searching(found):
-            return self.box.no_matches()
+            return self.box.no_matches(view.search)
         if found.error:
             return explain(found.error)
         return message("Searching…", f"{found.scanned:,} of {plural(found.total, 'record')} so far")
