@@ -1,14 +1,17 @@
 """A run of records held as columns: the unit that is compressed, stored and searched."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
+from operator import add
 from types import MappingProxyType
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
 from k2tui.capture.column import Column, PackedColumn, compress, decompress, unpack_numbers
 from k2tui.model import Record, SentRecord
+
+T = TypeVar("T")
 
 NO_TIME = 0  # the timestamp of a record from a plain file that gives it none
 
@@ -152,6 +155,21 @@ class _Columns(Block):
         return list(map(Record, self.timestamps, self.contents, self.headers))
 
 
+class ColumnBlock(_Columns):
+    """Records that were given as columns."""
+
+    def __init__(self, timestamps: list[int], contents: list[bytes], headers: list[dict[str, str]]) -> None:
+        self.timestamps = timestamps
+        self.content_column = Column(contents)
+        self.headers = headers
+
+    def __len__(self) -> int:
+        return len(self.timestamps)
+
+    def headers_at(self, row: int) -> dict[str, str]:
+        return self.headers[row]
+
+
 class SentBlock(_Columns):
     """Records as K2 sent them. Whatever first reads a bad header raises ValueError or DecodeError."""
 
@@ -265,25 +283,27 @@ class BlockSubset(LazyBlock):
         return bytes(map(self._whole.first_bytes.__getitem__, self._rows))
 
 
-def split_blocks(records: Sequence[Record]) -> Iterator[Block]:
-    """Yields blocks of up to BLOCK_RECORDS records and BLOCK_BYTES. A larger record gets one to itself."""
-    for start in range(0, len(records), BLOCK_RECORDS):
-        yield from within_size(Block(records[start : start + BLOCK_RECORDS]))
+def within_limits(block: Block, rows: Sequence[int]) -> Iterator[Block]:
+    """Yields `rows` as blocks of up to BLOCK_RECORDS and BLOCK_BYTES. A larger record gets one to itself."""
+    pieces = -(-len(rows) // BLOCK_RECORDS)
+    for piece in range(pieces):
+        part = _part(block, rows[piece * len(rows) // pieces : (piece + 1) * len(rows) // pieces])
+        contents, headers = part.content_column.sizes, part.header_column.sizes
+        start = total = 0
+        if sum(contents) + sum(headers) > BLOCK_BYTES:
+            for row, size in enumerate(map(add, contents, headers)):
+                if total + size > BLOCK_BYTES and row > start:
+                    yield _part(part, range(start, row))
+                    start, total = row, 0
+                total += size
+        yield _part(part, range(start, len(part)))
 
 
-def within_size(block: Block) -> Iterable[Block]:
-    """Returns `block` itself, or its parts if it is over BLOCK_BYTES."""
-    contents, headers = block.content_column.sizes, block.header_column.sizes
-    if sum(contents) + sum(headers) <= BLOCK_BYTES:
-        return [block]
-    return _split_by_size(block.records, map(int.__add__, contents, headers))
+def _part(block: Block, rows: Sequence[int]) -> Block:
+    if len(rows) == len(block):
+        return block
+    return ColumnBlock(pick(block.timestamps, rows), pick(block.contents, rows), pick(block.headers, rows))
 
 
-def _split_by_size(records: Sequence[Record], sizes: Iterable[int]) -> Iterator[Block]:
-    start = total = 0
-    for row, size in enumerate(sizes):
-        if total + size > BLOCK_BYTES and row > start:
-            yield Block(records[start:row])
-            start, total = row, 0
-        total += size
-    yield Block(records[start:])
+def pick(column: list[T], rows: Sequence[int]) -> list[T]:
+    return column[rows.start : rows.stop] if isinstance(rows, range) else [column[row] for row in rows]

@@ -1,4 +1,4 @@
-"""Plain input: makes a record of each line of NDJSON or of a text log, and lines of a JSON array."""
+"""Plain input: finds the time in a line of NDJSON or of a text log, and makes lines of a JSON array."""
 
 import json
 import re
@@ -11,7 +11,6 @@ from typing import Any
 import msgspec
 
 from k2tui.capture.block import NO_TIME
-from k2tui.model import Record
 
 # The usual names of a log's time, in order of preference. The first four are Cloudflare's.
 TIME_FIELDS = (
@@ -41,10 +40,9 @@ _decode_times = msgspec.json.Decoder(
 ).decode
 
 
-def plain_record(line: bytes) -> Record:
-    """Returns the line as a record, with the time that it gives or else NO_TIME."""
-    line = line.removesuffix(b"\r")
-    return Record(_json_time(line) if line.lstrip().startswith(b"{") else _text_time(line), line)
+def time_of_line(line: bytes) -> int:
+    """Returns the time that a line of a log gives, or NO_TIME."""
+    return _json_time(line) if line.lstrip().startswith(b"{") else _text_time(line)
 
 
 def _json_time(line: bytes) -> int:

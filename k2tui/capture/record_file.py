@@ -3,18 +3,19 @@
 import codecs
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import chain
+from itertools import chain, compress, count
 from pathlib import Path
+from typing import Any
 
 import msgspec
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from k2tui.capture.block import Block
-from k2tui.capture.plain import BadElement, element_lines, plain_record
+from k2tui.capture.block import ColumnBlock, pick
+from k2tui.capture.plain import BadElement, element_lines, time_of_line
 from k2tui.capture.saved import Manifest, SavedLine, decode_line
 from k2tui.decoding.compression import DamagedData, codec_of, decompressed
 from k2tui.errors import FileError
@@ -37,15 +38,20 @@ _INDENTED_OBJECT = re.compile(rb'\{\s*\n\s*"')
 _ARRAY = re.compile(rb'\[\s*(?:[{["]|(?:-?[0-9][0-9.eE+-]*+|true|false|null)\s*(?:,|\]\s*\Z)|\]\s*\Z)')
 
 
-class FileBlock(Block):
+class FileBlock(ColumnBlock):
     """The records of one stream from a chunk of a file."""
 
-    def __init__(self, stream: str | None) -> None:
-        self.records: list[Record] = []
-        self.line_numbers: list[int] = []
-        self.is_named = stream is not None  # its lines name their stream
-        self.stream = stream or ""
-        self.notes: dict[int, str] = {}
+    line_numbers: list[int]
+    is_named = False  # its lines name their stream
+
+    def part(self, rows: Sequence[int]) -> "FileBlock":
+        if len(rows) == len(self):
+            return self
+        part = FileBlock(pick(self.timestamps, rows), pick(self.contents, rows), pick(self.headers, rows))
+        part.line_numbers = pick(self.line_numbers, rows)
+        if self.notes:
+            part.set_marks({place: self.notes[row] for place, row in enumerate(rows) if row in self.notes})
+        return part
 
 
 class ParsedChunk(Struct):
@@ -55,6 +61,10 @@ class ParsedChunk(Struct):
     untimed: int = 0  # records that a window left out because they have no time
     manifests: list[Manifest] = field(default_factory=list)  # files may have been joined
     damage: FileError | None = None  # what is wrong with the line at which parsing stopped
+
+
+class _OtherStream(Exception):
+    pass
 
 
 class Chunk(Struct, frozen=True):
@@ -67,54 +77,89 @@ class Chunk(Struct, frozen=True):
     is_plain: bool = False
     unit: str = "line"  # or "element", of an array
     one_stream: bool = False  # every line must name `first_stream`, as the file's first does
-    first_stream: object = None
+    first_stream: str | None = None
 
     def parse(self, window: Window = Window()) -> ParsedChunk:  # noqa: B008
         """Returns the records in `window` that come before the first damaged line."""
-        parsed, stamps = ParsedChunk(), []
-        by_stream: dict[str | None, list[tuple[int, Record, SavedLine | None]]] = defaultdict(list)
-        try:
-            for entry in self._entries(parsed.manifests):
-                _, record, line = entry
-                stamps.append(record.timestamp_ms)
-                by_stream[line.stream if line and isinstance(line.stream, str) else None].append(entry)
-        except FileError as damage:
-            parsed.damage = damage
-        for stream, entries in by_stream.items():
-            if window != Window():
-                entries = [entry for entry in entries if (time := entry[1].timestamp_ms) and time in window]
-            if entries:
-                parsed.blocks.append(_block(stream, entries))
+        parsed = ParsedChunk()
+        whole, streams = self._read(parsed)
+        stamps = whole.timestamps
         times = list(filter(None, stamps))
         parsed.count, parsed.span = len(stamps), (min(times), max(times)) if times else None
-        parsed.untimed = 0 if window == Window() else len(stamps) - len(times)
+        rows: Sequence[int] = range(len(stamps))
+        if window != Window():
+            parsed.untimed = len(stamps) - len(times)
+            inside = {time for time in set(times) if time in window}
+            rows = list(compress(rows, map(inside.__contains__, stamps)))
+        by_stream: dict[str | None, Sequence[int]] = {streams[0]: rows} if rows else {}
+        if len(set(streams)) > 1:
+            by_stream = groups = defaultdict[str | None, Any](list)
+            for row in rows:
+                groups[streams[row]].append(row)
+        for stream, its_rows in by_stream.items():
+            parsed.blocks.append(block := whole.part(its_rows))
+            block.stream, block.is_named = stream or "", stream is not None
         return parsed
 
     def numbered(self) -> Iterator[tuple[int, Record]]:
-        """Yields each record with the number of its line."""
-        return ((number, record) for number, record, _ in self._entries([]))
+        """Yields each record with the number of its line. Raises FileError at a damaged one."""
+        block, _ = self._read(parsed := ParsedChunk())
+        yield from zip(block.line_numbers, block.records, strict=True)
+        if parsed.damage:
+            raise parsed.damage
 
-    def _entries(self, manifests: list[Manifest]) -> Iterator[tuple[int, Record, SavedLine | None]]:
-        for number, text in enumerate(self.data.split(b"\n"), self.first_line):
-            text = text.removeprefix(codecs.BOM_UTF8)  # on any line, since files get joined
-            if not text or text.isspace():
-                continue
-            if self.is_plain:
-                yield number, plain_record(text), None
-                continue
+    def _read(self, parsed: ParsedChunk) -> tuple[FileBlock, list[str | None]]:
+        """Returns the records and the stream that each names. Notes any manifests and damage in `parsed`."""
+        data = self.data.replace(b"\r\n", b"\n").removesuffix(b"\r") if b"\r" in self.data else self.data
+        texts = data.split(b"\n")
+        if codecs.BOM_UTF8[0] in data:  # on any line, since files get joined
+            texts = [text.removeprefix(codecs.BOM_UTF8) for text in texts]
+        filled = list(map(bytes.strip, texts))
+        numbers, texts = list(compress(count(self.first_line), filled)), list(compress(texts, filled))
+        streams: list[str | None] = [None] * len(texts)
+        if self.is_plain:
+            block = FileBlock(list(map(time_of_line, texts)), texts, [{} for _ in texts])
+        else:
             try:
-                line = decode_line(text)
-                if line.k2tui and (manifest := _manifest_of(line, self.name)):
-                    manifests.append(manifest)
-                record = line.record
+                block, streams, parsed.manifests = self._read_saved(texts)
+            except (*_BAD_JSON, _OtherStream):
+                good, parsed.damage = self._find_damage(texts, numbers)
+                block, streams, parsed.manifests = self._read_saved(texts[:good])
+        block.line_numbers = numbers[: len(block)]
+        return block, streams
+
+    def _read_saved(self, texts: list[bytes]) -> tuple[FileBlock, list[str | None], list[Manifest]]:
+        """Works a column at a time, which is twice as quick as a line at a time."""
+        lines = list(map(decode_line, texts))
+        block = FileBlock(
+            [line.timestamp_ms for line in lines],
+            [line.content.encode() if line.encoding == "utf8" else line.stored for line in lines],
+            [line.headers or {} for line in lines],
+        )
+        streams = [line.stream if isinstance(line.stream, str) else None for line in lines]
+        if self.one_stream and streams.count(self.first_stream) < len(streams):
+            raise _OtherStream
+        marked = [(row, line.note) for row, line in enumerate(lines) if line.marked or line.note]
+        block.set_marks({row: note if isinstance(note, str) else "" for row, note in marked})
+        return (
+            block,
+            streams,
+            list(filter(None, (_manifest_of(line, self.name) for line in lines if line.k2tui))),
+        )
+
+    def _find_damage(self, texts: list[bytes], numbers: list[int]) -> tuple[int, FileError | None]:
+        """Returns how many lines are good, and what is wrong with the next."""
+        for place, (number, text) in enumerate(zip(numbers, texts, strict=True)):
+            try:
+                self._read_saved([text])
             except _BAD_JSON as error:
-                raise self._damaged(number, text, error) from None
-            if self.one_stream and line.stream != self.first_stream:
-                raise FileError(
+                return place, self._damaged(number, text, error)
+            except _OtherStream:
+                return place, FileError(
                     f"{self.source} holds records of several streams: line {number} is from another.",
                     "Take one out with `k2tui replay --file FILE -f stream:NAME --json`.",
                 )
-            yield number, record, line
+        return len(texts), None
 
     def _damaged(self, number: int, line: bytes, error: Exception) -> FileError:
         where = f"{self.source}, {self.unit} {number},"
@@ -133,14 +178,6 @@ def _manifest_of(line: SavedLine, name: str) -> Manifest | None:
     if manifest and len(manifest.streams) == 1 and not isinstance(line.stream, str):
         return replace(manifest, streams=(replace(manifest.streams[0], name=name),))
     return manifest
-
-
-def _block(stream: str | None, entries: list[tuple[int, Record, SavedLine | None]]) -> FileBlock:
-    block = FileBlock(stream)
-    block.line_numbers, block.records, lines = map(list, zip(*entries, strict=True))
-    marked = [(row, line) for row, line in enumerate(lines) if line and (line.marked or line.note)]
-    block.set_marks({row: line.note if isinstance(line.note, str) else "" for row, line in marked})
-    return block
 
 
 class RecordFile:
@@ -182,7 +219,7 @@ class RecordFile:
 
     def chunks(self) -> Iterator[Chunk]:
         """Yields the file's lines, about a megabyte at a time. It can be read once."""
-        stream = self._first.stream if self._first else None
+        stream = str(self._first.stream) if self._first and self.names_streams else None
         try:
             for number, data in split_lines(self._pieces, MAX_LINE_BYTES):
                 yield Chunk(

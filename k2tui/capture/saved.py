@@ -68,15 +68,14 @@ class SavedLine(Struct, gc=False):
     k2tui: Raw = Raw()
 
     @property
-    def record(self) -> Record:
-        """Raises ValueError."""
+    def stored(self) -> bytes:
+        """The record's content. Raises ValueError."""
         if self.encoding == "utf8":
-            return Record(self.timestamp_ms, self.content.encode(), self.headers or {})
+            return self.content.encode()
         try:
-            content = binascii.a2b_base64(self.content, strict_mode=True)
+            return binascii.a2b_base64(self.content, strict_mode=True)
         except ValueError:
             raise ValueError("its `content` is not base64") from None
-        return Record(self.timestamp_ms, content, self.headers or {})
 
     @property
     def manifest(self) -> Manifest | None:

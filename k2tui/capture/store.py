@@ -13,7 +13,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from k2tui.capture.block import NO_TIME, Block, LazyBlock, split_blocks, within_size
+from k2tui.capture.block import NO_TIME, Block, LazyBlock, within_limits
 from k2tui.errors import CaptureFull, FileError
 from k2tui.model import Decoding, Gap, Record, Window
 from k2tui.units import format_size
@@ -34,11 +34,15 @@ class PackedBlock(Struct, frozen=True, gc=False):
 
 def pack(records: Sequence[Record]) -> list[PackedBlock]:
     """Returns records as `Capture.append` takes them. This is the slow part, and can run in a worker."""
-    return pack_blocks(split_blocks(records))
+    return pack_blocks([Block(records)])
 
 
 def pack_blocks(blocks: Iterable[Block]) -> list[PackedBlock]:
-    return [_packed(part) for block in blocks for part in within_size(block)]
+    return [packed for block in blocks for packed in pack_rows(block, range(len(block)))]
+
+
+def pack_rows(block: Block, rows: Sequence[int]) -> list[PackedBlock]:
+    return list(map(_packed, within_limits(block, rows)))
 
 
 def _packed(block: Block) -> PackedBlock:

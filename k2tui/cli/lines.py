@@ -1,7 +1,8 @@
 """Records as lines of text: the time, perhaps the stream and the headers, and the content or some fields."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 from k2tui.decoding import Role, tokens
 from k2tui.filters import Field, Filter, highlights
@@ -32,6 +33,12 @@ class TextLines(LineFormat):
     columns: Sequence[Field] = ()  # in place of the content
     decode: bool = False  # content is shown as it is stored, unless this or a decoding is given
     highlight: Filter | None = None  # with one, the lines are in colour
+    name_width: int = 0
+
+    def for_streams(self, names: Sequence[str], *, keyed: bool) -> Self:
+        """Lines up the columns for a person. A script gets two spaces between them."""
+        width = max(map(len, names), default=0) if self.highlight else 0
+        return replace(super().for_streams(names, keyed=keyed), name_width=width)
 
     def lines(self, matched: MatchedBlock) -> Printed:
         block, rows = matched.block, matched.rows
@@ -42,7 +49,9 @@ class TextLines(LineFormat):
         if self.highlight:
             columns = [list(map(self._coloured, column)) for column in columns]
         if self.named:
-            columns.insert(0, [self._paint(printable(block.stream), Role.KEYWORD)] * len(rows))
+            columns.insert(
+                0, [self._paint(printable(block.stream).ljust(self.name_width), Role.KEYWORD)] * len(rows)
+            )
         times = times_of(matched)
         shown = {time: self._paint(time, Role.MUTED) or _NO_TIME for time in set(times)}
         lines = map("  ".join, zip(map(shown.__getitem__, times), *columns, strict=True))

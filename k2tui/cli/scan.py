@@ -7,8 +7,7 @@ from argparse import Namespace
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
-from functools import partial, reduce
-from operator import and_
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +35,7 @@ from k2tui.reading import END_OF_FILE, THE_LIMIT, MemoryBudget, Phase, Plan, Pro
 from k2tui.temporary import TempResources
 from k2tui.units import is_time_of_day, iso, plural
 
+_COST_SECONDS = 2  # the longest that a replay waits to be told its price
 _PATIENT_RECORDS = 200  # a tail that has matched none of so many says what may be wrong with its filter
 
 
@@ -47,6 +47,7 @@ class _Input(ABC):
         self.error: K2tuiError | None = None
         self.caveats: dict[str, None] = {}  # what a file says that it lacks
         self.span: tuple[int, ...] = ()  # of a file's records, in the window or not
+        self.untimed = 0  # a file's records that the window left out for having no time
         self._offload = offload
 
     @abstractmethod
@@ -116,6 +117,7 @@ class _FileInput(_Input):
         self._progress = replace(self._progress, records=self._progress.records + parsed.count)
         if times := (*self.span, *(parsed.span or ())):
             self.span = min(times), max(times)
+        self.untimed += parsed.untimed
         for manifest in parsed.manifests:
             self.caveats |= dict.fromkeys(named_caveats([(s.name, s.caveats) for s in manifest.streams]))
 
@@ -133,6 +135,7 @@ class Scan:
         self.progress_line = ProgressLine()
         self.searched = self.matched = self.unsearched = 0
         self._follow = follow
+        self._replays = not follow or args.since is not None
         self._limit = limit
         self._inputs: list[_Input] = []
         self._offload = Offload()
@@ -206,6 +209,8 @@ class Scan:
     ) -> None:
         if self.window != Window() or self.filter.window != Window():
             self._resolve_times(await catalogue.now_ms(targets[0]))
+        if self.progress_line.is_watched and self._replays:
+            await self._say_cost(catalogue, targets)
         self._now_ms, memory = catalogue.clock.now_ms, MemoryBudget()
         self._inputs = [
             _StreamInput(
@@ -230,14 +235,14 @@ class Scan:
                 path: await _copy(path, resources.scratch() / "input") for path in paths if not path.is_file()
             }
             self._resolve_times(held=await self._span_of([copies.get(path, path) for path in paths]))
-        for path in paths:
-            file = await in_background(
-                partial(RecordFile, path, saved_only=saved_only, copy=copies.get(path))
-            )
-            self._inputs.append(_FileInput(file, self._offload))
-        names = Counter(each.name for each in self._inputs)
-        for path, each in zip(paths, self._inputs, strict=True):
-            each.name = each.name if names[each.name] == 1 else str(path)
+        files = [
+            await in_background(partial(RecordFile, path, saved_only=saved_only, copy=copies.get(path)))
+            for path in paths
+        ]
+        names = Counter(file.name for file in files)
+        for path, file in zip(paths, files, strict=True):
+            file.name = file.name if names[file.name] == 1 else str(path)
+        self._inputs = [_FileInput(file, self._offload) for file in files]
 
     async def answer(self, query: Query[A]) -> A:
         """Returns the answer for all the input, or for as much as it took to reach the limit."""
@@ -272,7 +277,8 @@ class Scan:
 
         cut = 0
         async with self.opened():
-            form = form.with_options(named=self.names_streams, keyed=self.is_merged or bool(self._limit))
+            names = [each.name for each in self._inputs] if self.names_streams else []
+            form = form.for_streams(names, keyed=self.is_merged or bool(self._limit))
             producers = [partial(produce, each) for each in self._inputs]
             merged = merged_by_time(producers, form, self._liveness if self._follow else None)
             async with self._reading(), aclosing(merged):
@@ -292,15 +298,12 @@ class Scan:
         """Reads the window into a capture for each stream, unfiltered. Yields those, and some workers."""
         streams: dict[str, CapturedStream] = {}
         async with self.opened(names), AsyncExitStack() as stack:
-            resources, cap = (
-                self._resources,
-                DiskCap(options.settings(self._args, saved_token=False).capture_limit),
-            )
+            cap = DiskCap(options.settings(self._args, saved_token=False).capture_limit)
 
             def open_stream(name: str, source: _Input) -> CapturedStream:
                 if name not in streams:
-                    assert resources
-                    capture = Capture(resources.scratch(), cap)
+                    assert self._resources
+                    capture = Capture(self._resources.scratch(), cap)
                     streams[name] = CapturedStream(capture, name, self.decoding, source.snapshot)
                     stack.callback(streams[name].close)
                 return streams[name]
@@ -320,6 +323,8 @@ class Scan:
                 else "Run it again for an exact result."
             )
             raise K2tuiError(self.shortfall, advice)
+        if self._has_timed_out and (behind := self._snapshot().shortfall):
+            self.progress_line.say(behind)  # a tail that had not caught up
         if getattr(self._args, "fail_if_empty", False) and not self.matched:
             raise K2tuiError("No record matched.")
 
@@ -327,7 +332,6 @@ class Scan:
         async def fill(source: _Input, _: Put[None]) -> None:
             read = self._producer(source, Pack(), EVERYTHING)
             if isinstance(source, _FileInput):
-                source.file.name = source.name
                 async with one_file_at_a_time:  # two may hold records of one stream
                     loader = FileLoader(source.file, lambda name: open_stream(name, source))
                     await read(_as_put(lambda part: loader.add(part.answer, source.last_parsed.manifests)))
@@ -394,6 +398,8 @@ class Scan:
             line.erase()
             if self.unsearched:
                 line.say(unsearched_note(self.unsearched))
+            if untimed := sum(each.untimed for each in self._inputs):
+                line.say(f"The window leaves out {plural(untimed, 'record')} with no time.")
             for caveat in named_caveats([(each.name, list(each.caveats)) for each in self._inputs]):
                 line.say(caveat)
             progress = self._snapshot()
@@ -420,13 +426,14 @@ class Scan:
             )
 
     def _snapshot(self) -> Progress:
-        return _total([each.snapshot() for each in self._inputs])
+        return Progress.total([each.snapshot() for each in self._inputs])
 
     def _liveness(self) -> Liveness:
         """A stream that is in trouble counts as live, so that it does not hold up the rest."""
         states = [each.snapshot() for each in self._inputs]
-        replays = self._args.since is not None
-        live = {n for n, now in enumerate(states) if now.phase is Phase.LIVE or now.trouble or not replays}
+        live = {
+            n for n, now in enumerate(states) if now.phase is Phase.LIVE or now.trouble or not self._replays
+        }
         return Liveness(live, self._now_ms())
 
     def _within_limit(self, part: Printed, form: LineFormat) -> bytes:
@@ -440,10 +447,17 @@ class Scan:
         tuning = None
         if self._limit and self.filter.is_empty and window == Window():
             tuning = Tuning(batch_records=min(self._limit, MAX_BATCH_RECORDS))  # every record counts
-        replay = not self._follow or self._args.since is not None
-        return Reader(
-            source, Plan(window, replay, self._follow, not self._args.no_skip), sink, tuning, memory
-        )
+        return Reader(source, self._plan(window), sink, tuning, memory)
+
+    async def _say_cost(self, catalogue: Catalogue, targets: list[Target]) -> None:
+        from k2tui.account.health import ReplayCost
+
+        with suppress(TimeoutError):
+            if cost := await asyncio.wait_for(ReplayCost.of(catalogue, targets), _COST_SECONDS):
+                self.progress_line.say(cost.describe(self._plan(self.window & self.filter.window)))
+
+    def _plan(self, window: Window) -> Plan:
+        return Plan(window, self._replays, self._follow, not self._args.no_skip)
 
     def _tell_gap(self, name: str, gap: Gap) -> None:
         where = "here" if gap.after_ms is None else f"after {iso(gap.after_ms)}"
@@ -487,22 +501,6 @@ async def _copy(path: Path, target: Path) -> Path:
     except OSError as error:
         raise FileError(f"{path} cannot be read: {error.strerror}.", "Check the path.") from None
     return target
-
-
-def _total(reads: Sequence[Progress]) -> Progress:
-    """Returns several reads as one, which is as far on as the slowest."""
-    going = [each for each in reads if not (each.ending or each.error)] or reads
-    slowest = min(going, key=lambda each: (each.phase is Phase.LIVE, each.fraction or 0))
-    covered = [each.covered for each in reads if each.covered]
-    return replace(
-        slowest,
-        trouble=next((each.trouble for each in reads if each.trouble), None),
-        covered=reduce(and_, covered) if covered else None,
-        **{
-            name: sum(getattr(each, name) for each in reads)
-            for name in ("records", "bytes", "billed_bytes", "rate", "skipped_batches")
-        },
-    )
 
 
 def _as_put(take: Callable[[PartialAnswer[A]], None]) -> Put[PartialAnswer[A]]:

@@ -14,14 +14,14 @@ from msgspec import Raw, Struct
 from msgspec.structs import replace
 
 from k2tui.background import in_background
-from k2tui.capture import Block, Chunk, PackedBlock, RecordFile, pack, pack_blocks
-from k2tui.capture.block import BLOCK_RECORDS
+from k2tui.capture import Block, Chunk, PackedBlock, RecordFile
 from k2tui.capture.record_file import ParsedChunk
 from k2tui.capture.saved import Manifest, SavedStream
+from k2tui.capture.store import pack_rows
 from k2tui.errors import FileError
 from k2tui.filters import EVERYTHING, Filter
 from k2tui.model import Decoding, Window
-from k2tui.query.base import A, MatchedBlock, PartialAnswer, Query, answer_part, find_matches
+from k2tui.query.base import A, MatchedBlock, PartialAnswer, Query, answer_part, find_matches, notes_among
 from k2tui.query.captures import CapturedStream
 from k2tui.query.pool import Workers
 
@@ -148,10 +148,8 @@ class Pack(Query[list[PackedRecords]]):
     def answer(self, blocks: Iterable[MatchedBlock]) -> list[PackedRecords]:
         packed = []
         for block, rows, *_ in blocks:
-            is_whole = len(rows) == len(block) <= BLOCK_RECORDS
-            notes = {rows.index(row): block.notes[row] for row in block.marked if row in rows}
-            parts = pack_blocks([block]) if is_whole else pack(block.records_at(rows))
-            packed.append(PackedRecords(block.stream, parts, notes))
+            notes = notes_among(block, rows)
+            packed.append(PackedRecords(block.stream, pack_rows(block, rows), notes))
         return packed
 
     def merge(self, total: list[PackedRecords], part: list[PackedRecords]) -> list[PackedRecords]:

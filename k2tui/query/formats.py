@@ -6,7 +6,6 @@ import io
 import re
 from abc import abstractmethod
 from base64 import b64encode
-from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
@@ -21,7 +20,7 @@ from k2tui.capture.record_file import FileBlock
 from k2tui.decoding import Decoded, Kind, decode
 from k2tui.filters import Field, contents_of, field_values
 from k2tui.printable import printable, printable_json
-from k2tui.query.base import MatchedBlock, Query, Reach
+from k2tui.query.base import MatchedBlock, Query, Reach, notes_among
 from k2tui.units import iso, plural
 
 LONGEST_CELL = 32_767  # a spreadsheet's own limit
@@ -56,8 +55,9 @@ class LineFormat(Query[list[Printed]]):
     def lines(self, matched: MatchedBlock) -> Printed:
         """Returns the `data` for the block's matches, of which there is one at least."""
 
-    def with_options(self, *, named: bool, keyed: bool) -> Self:
-        return replace(self, named=named, keyed=keyed)
+    def for_streams(self, names: Sequence[str], *, keyed: bool) -> Self:
+        """Returns the format that names each line's stream, unless there are no `names`."""
+        return replace(self, named=bool(names), keyed=keyed)
 
     def heading(self) -> bytes:
         return b""
@@ -106,7 +106,7 @@ class SavedLines(LineFormat):
     def lines(self, matched: MatchedBlock) -> Printed:
         block, rows = matched.block, matched.rows
         named = self.named or (isinstance(block, FileBlock) and block.is_named)
-        notes = {bisect_left(rows, row): block.notes[row] for row in block.marked if row in rows}
+        notes = notes_among(block, rows)
         return Printed(encode_lines(block.records_at(rows), block.stream if named else None, notes))
 
 

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from k2tui.capture import RecordFile, encode_lines, read_chunks
-from k2tui.capture.plain import element_lines, plain_record
+from k2tui.capture.plain import element_lines, time_of_line
 from k2tui.errors import FileError
 from k2tui.model import Record
 from tests.support.captures import START_MS, payments, records_in
@@ -81,7 +81,7 @@ def test_a_log_whose_first_line_looks_like_json_is_still_lines(read, first, save
     ],
 )
 def test_a_time_comes_from_a_usual_field(line, after_ms):
-    assert plain_record(line.encode()).timestamp_ms == START_MS + after_ms
+    assert time_of_line(line.encode()) == START_MS + after_ms
 
 
 @pytest.mark.parametrize(
@@ -96,7 +96,7 @@ def test_a_time_comes_from_a_usual_field(line, after_ms):
     ],
 )
 def test_no_time_is_invented(line):
-    assert plain_record(line.encode()).timestamp_ms == 0
+    assert time_of_line(line.encode()) == 0
 
 
 def test_saved_records_that_jq_has_indented_or_gathered_are_still_saved_records(read):

@@ -249,3 +249,9 @@ def test_a_window_holds_its_start_and_not_its_end(replay):
         payments(4), "--since", "2026-09-23T12:00:01Z", "--until", "2026-09-23T12:00:03Z", "-o", "content"
     )
     assert [each["id"] for each in found.objects] == [1, 2]
+
+
+def test_a_window_says_that_it_leaves_out_lines_with_no_time(call):
+    result = call("replay", "--file", "-", "--until", "2027-01-01", "--count", stdin=f"{TIME} a\n b\n c\n")
+    assert result.out == "1\n"
+    assert "leaves out 2 records with no time" in result.err
