@@ -2,10 +2,12 @@
 
 import codecs
 import re
+import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
+from io import BufferedReader
 from itertools import chain, compress, count
 from pathlib import Path
 from typing import Any
@@ -95,7 +97,7 @@ class Chunk(Struct, frozen=True):
         if len(set(streams)) > 1:
             by_stream = groups = defaultdict[str | None, Any](list)
             for row in rows:
-                groups[streams[row]].append(row)
+                groups[streams[row] or self.name].append(row)
         for stream, its_rows in by_stream.items():
             parsed.blocks.append(block := whole.part(its_rows))
             block.stream, block.is_named = stream or "", stream is not None
@@ -310,11 +312,20 @@ def _elements(pieces: Iterable[bytes], source: str) -> Iterator[bytes]:
         ) from None
 
 
+def open_input(path: Path | str) -> BufferedReader:
+    """Opens a file, or stdin for `-`. That is opened anew: Python aborts at exit if a thread waits on it."""
+    is_stdin = str(path) == "-"
+    return (
+        open(sys.stdin.fileno() if sys.stdin else 0, "rb", closefd=False)
+        if is_stdin
+        else Path(path).open("rb")
+    )
+
+
 def _read(path: Path | str, source: str) -> Iterator[bytes]:
     """Yields the file's bytes, decompressed, as they come: a pipe is not waited on for a full chunk."""
     try:
-        # Not sys.stdin: Python aborts at exit if a daemon thread is waiting on that.
-        with open(0, "rb", closefd=False) if str(path) == "-" else Path(path).open("rb") as file:
+        with open_input(path) as file:
             start = file.read(4) + file.read1(_CHUNK_BYTES)
             pieces = chain([start], iter(partial(file.read1, _CHUNK_BYTES), b""))
             codec = codec_of(start)

@@ -18,7 +18,7 @@ from k2tui.account.source import source_of
 from k2tui.api import MAX_BATCH_RECORDS
 from k2tui.background import in_background
 from k2tui.capture import Capture, DiskCap, RecordFile
-from k2tui.capture.record_file import ParsedChunk
+from k2tui.capture.record_file import ParsedChunk, open_input
 from k2tui.cli import options
 from k2tui.cli.progress import ProgressLine, closing_line
 from k2tui.errors import FileError, K2tuiError, UsageError
@@ -490,10 +490,7 @@ async def _copy(path: Path, target: Path) -> Path:
     """Copies a pipe to disk, so that it can be read twice."""
 
     def copy() -> None:
-        with (
-            open(0, "rb", closefd=False) if str(path) == "-" else path.open("rb") as pipe,
-            target.open("wb") as file,
-        ):
+        with open_input(path) as pipe, target.open("wb") as file:
             shutil.copyfileobj(pipe, file)
 
     try:

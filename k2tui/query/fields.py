@@ -13,7 +13,7 @@ from msgspec import Struct, field
 from k2tui.capture import NO_TIME, Block
 from k2tui.filters import Field, contents_of
 from k2tui.filters.contents import each_or_else
-from k2tui.model import DEAD_LETTER_PREFIX, ID_HEADER, Decoding
+from k2tui.model import Decoding
 from k2tui.query.base import MatchedBlock, Query
 
 MOST_FIELDS = 500
@@ -24,7 +24,6 @@ _DEEPEST = 12
 _WHOLE_ROWS = 1000  # a sample has all of so many rows; then some of each block, and then of fewer blocks
 _ROWS_A_BLOCK = 32
 _THINNING_ROWS, _THINNEST = 25_000, 32
-_DEAD_LETTER_COLUMNS = [DEAD_LETTER_PREFIX + name for name in ("error", "attempts", "source-timestamp-ms")]
 
 # A header's name in lower case, or a JSON path in which None is any element of a list.
 _Name = str | tuple[str | None, ...]
@@ -70,23 +69,6 @@ class FieldList(Struct, frozen=True):
     @property
     def seen(self) -> Mapping[Field, Sequence[str]]:
         return {each.field: each.values for each in self.fields}
-
-    def telling_headers(self, most: int) -> list[str]:
-        """Those that say what kind of record a row is: on most records, with a few values, not an id."""
-        headers = {each.header: each for each in self.fields if each.header is not None}
-        if dead_letter := [name for name in _DEAD_LETTER_COLUMNS if name in headers]:
-            return dead_letter
-        telling = [
-            (name, each)
-            for name, each in headers.items()
-            if each.share >= 0.3 and not each.varied and name != ID_HEADER
-        ]
-        telling.sort(key=lambda item: (len(item[1].values) < 2, not _names_a_kind(item[0]), -item[1].share))
-        return [name for name, _ in telling[:most]]
-
-
-def _names_a_kind(header: str) -> bool:
-    return header != "content-type" and any(word in header for word in ("type", "event", "kind", "level"))
 
 
 class _Sightings(Struct, gc=False):

@@ -42,6 +42,7 @@ def call(k2, tmp_path, tmp_path_factory, capfd):
                 if value is not None:
                     patch.setenv(name, value)
             os.dup2(file.fileno(), 0)
+            patch.setattr(sys, "stdin", sys.__stdin__)
             try:
                 with pytest.raises(SystemExit) as ending:
                     main()

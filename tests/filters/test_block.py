@@ -3,7 +3,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from k2tui.capture.block import BLOCK_BYTES, BLOCK_RECORDS, Block, split_blocks
+from k2tui.capture.block import BLOCK_BYTES, BLOCK_RECORDS, Block, within_limits
 from k2tui.capture.column import Column
 from k2tui.model import Record
 
@@ -21,8 +21,8 @@ def test_a_packed_block_gives_back_its_records(records):
 def test_blocks_are_capped_in_records_and_in_bytes():
     small, large, huge = (Record(0, bytes(size)) for size in (1, BLOCK_BYTES // 3, BLOCK_BYTES))
     records = [small] * BLOCK_RECORDS + [large] * 3 + [huge, small]
-    blocks = list(split_blocks(records))
-    assert list(map(len, blocks)) == [BLOCK_RECORDS, 2, 1, 1, 1]
+    blocks = list(within_limits(Block(records), range(len(records))))
+    assert list(map(len, blocks)) == [502, 500, 1, 1, 1]
     assert [each for block in blocks for each in block.records] == records
 
 

@@ -14,7 +14,6 @@ async def test_it_lists_headers_and_then_fields_with_their_commonest_values(sear
     ]
     assert found.seen[Field.parse(".customer.city")] == ("Porto", "Lisbon")
     assert [each.varied for each in found.fields] == [False, False, True, False]
-    assert found.telling_headers(1) == ["event-type"]
 
 
 async def test_a_header_on_one_record_of_many_is_not_missed(search_of):
@@ -22,12 +21,6 @@ async def test_a_header_on_one_record_of_many_is_not_missed(search_of):
     records[4001] = Record(0, b"", {"X-Debug": "1"})
     found = (await search_of(records, block_records=1000)).fields()
     assert found.seen[Field.header("x-debug")] == ("1",)
-
-
-async def test_dead_letters_tell_their_error_attempts_and_source_time(search_of):
-    names = [f"k2kit-dlq-{name}" for name in ("error", "attempts", "source-timestamp-ms")]
-    search = await search_of([Record(0, b"", dict.fromkeys(["event-type", *reversed(names)], "x"))])
-    assert search.fields().telling_headers(2) == names
 
 
 async def test_odd_content_does_not_stop_it(search_of):
