@@ -28,6 +28,14 @@ _DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
 _MOMENT = re.compile(
     r"\d{4}-?\d\d-?\d\d[T ]\d\d(:?\d\d(:?\d\d([.,]\d+)?)?)?( ?(Z|[+-]\d\d(:?[0-5]\d)?))?", re.ASCII
 )
+# As logs write a time, which is more freely than a user may type one.
+ISO_TIME = re.compile(
+    r"(\d{4}-\d\d-\d\d(?:[Tt ]\d\d:\d\d(?::\d\d)?)?)(?:[.,](\d+))?"
+    r" ?(?:[Zz]|UTC|([+-]\d\d(?::?\d\d)?)(?: [A-Z]+)?)?",
+    re.ASCII,
+)
+_EPOCH_NUMBER = re.compile(r"([1-9]\d{9})((?:\d{3}){0,3})(?:\.(\d+))?", re.ASCII)
+_SECOND = timedelta(seconds=1)
 _LONGEST_DURATION_MS = 365_250 * _MS_PER_UNIT["d"]
 _CALENDAR = range(
     -62_135_000_000_000, 253_401_000_000_000
@@ -93,6 +101,20 @@ def parse_window(
         if following - start <= 12 * _MS_PER_UNIT["h"]:  # else the two are more likely the wrong way round
             end = following
     return Window(start, end)
+
+
+def instant_ns(text: str) -> int | None:
+    """Returns the instant in an ISO 8601 time, which is in UTC if it has no zone, or in an epoch."""
+    if found := ISO_TIME.fullmatch(text):
+        clock, fraction, offset = found.groups()
+        try:
+            moment = datetime.fromisoformat(f"{clock}{'T00' if len(clock) == 10 else ''}{offset or 'Z'}")
+        except ValueError:
+            return None
+        return (moment - _EPOCH) // _SECOND * 10**9 + (int(fraction[:9].ljust(9, "0")) if fraction else 0)
+    if found := _EPOCH_NUMBER.fullmatch(text):  # in seconds, or in thousandths of the unit before
+        return int("".join(found.groups(""))[:19].ljust(19, "0"))
+    return None
 
 
 def is_time_of_day(text: str) -> bool:

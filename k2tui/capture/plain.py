@@ -4,13 +4,14 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from functools import lru_cache
 from typing import Any
 
 import msgspec
 
 from k2tui.capture.block import NO_TIME
+from k2tui.units import instant_ns, to_ms
 
 # The usual names of a log's time, in order of preference. The first four are Cloudflare's.
 TIME_FIELDS = (
@@ -19,13 +20,10 @@ TIME_FIELDS = (
     *("datetime", "date", "asctime", "event_time", "eventTime", "at", "created_at", "createdAt"),
 )
 
-_EPOCH = datetime.fromtimestamp(0, UTC)
-_MILLISECOND = timedelta(milliseconds=1)
 _ISO = r"\d{4}[-/]\d\d[-/]\d\d[T ]\d\d:\d\d(?::\d\d(?:[.,]\d+)?)?(?:Z| ?[-+]\d\d:?\d\d(?!\d))?"
-_ISO_TEXT = re.compile(_ISO)
-_EPOCH_TEXT = re.compile(r"\d{10,19}(?:\.\d+)?")
+_EPOCH = r"\d{10,19}(?:\.\d+)?"
 _LEADING_TIME = re.compile(rf"(?:\[?[A-Z]{{1,8}}[\],:]? +)?\[?({_ISO})")  # perhaps after a level
-_LOGFMT_TIME = re.compile(rf'(?<!\S)(?:time|ts|timestamp|t)="?({_ISO}|{_EPOCH_TEXT.pattern})')
+_LOGFMT_TIME = re.compile(rf'(?<!\S)(?:time|ts|timestamp|t)="?({_ISO}|{_EPOCH})')
 _ACCESS_LOG_TIME = re.compile(r"\[(\d\d/\w{3}/\d{4}:\d\d:\d\d:\d\d [-+]\d{4})\]")
 _SEARCHED_BYTES = 300  # of a text line, for its time
 
@@ -66,24 +64,16 @@ def _text_time(line: bytes) -> int:
 @lru_cache(maxsize=64)
 def _access_log_time(text: str) -> int:
     try:
-        return (datetime.strptime(text, "%d/%b/%Y:%H:%M:%S %z") - _EPOCH) // _MILLISECOND
+        return to_ms(datetime.strptime(text, "%d/%b/%Y:%H:%M:%S %z"))
     except ValueError:
         return NO_TIME
 
 
 def _instant(value: object) -> int:
-    """Reads an ISO time, in UTC if it has no zone, or an epoch in any unit from seconds to nanoseconds."""
-    if isinstance(value, str) and _ISO_TEXT.match(value):
-        with suppress(ValueError):
-            moment = datetime.fromisoformat(value.replace("/", "-").removesuffix(" UTC"))
-            return ((moment if moment.tzinfo else moment.replace(tzinfo=UTC)) - _EPOCH) // _MILLISECOND
-    elif isinstance(value, str) and _EPOCH_TEXT.fullmatch(value):
-        value = float(value) if "." in value else int(value)
-    if isinstance(value, int | float):
-        for per_second in (1, 10**3, 10**6, 10**9):
-            if 10**9 <= value // per_second < 2**32:  # 2001 to 2106; any other number is not a time
-                return int(round(value * 1000, 3) // per_second)
-    return NO_TIME
+    """Reads an ISO time or an epoch. A date alone, or a number beyond this century or so, is not a time."""
+    text = str(value).replace("/", "-") if isinstance(value, str | int | float) else ""
+    found = instant_ns(text) if len(text) > len("2026-10-11") or text.isdigit() else None
+    return found // 10**6 if found and found < 2**32 * 10**9 else NO_TIME
 
 
 class BadElement(Exception):

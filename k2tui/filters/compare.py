@@ -4,7 +4,6 @@ import operator
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from datetime import UTC, datetime, timedelta
 from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal
 from itertools import compress, repeat
 from typing import Any, TypeVar
@@ -19,6 +18,7 @@ from k2tui.filters.masking import fits_pattern, longest_literal
 from k2tui.filters.prefilter import Digits, Needle, Prefilter, exactly, threshold
 from k2tui.filters.regex import TimedSearch, ignores_case, required_texts
 from k2tui.filters.values import elements
+from k2tui.units import ISO_TIME, instant_ns
 
 OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
     "=": operator.eq,
@@ -35,14 +35,6 @@ _Exact = tuple[int, Decimal, Decimal]
 _read_floats = msgspec.json.Decoder(list[float]).decode
 _UNROUNDED = Context(prec=MAX_PREC, Emax=MAX_EMAX, Emin=MIN_EMIN)
 _TYPES = {b'"': "string", b"t": "boolean", b"f": "boolean", b"n": "null", b"[": "array", b"{": "object"}
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_SECOND = timedelta(seconds=1)
-_MOMENT = re.compile(
-    r"(\d{4}-\d\d-\d\d(?:[Tt ]\d\d:\d\d(?::\d\d)?)?)(?:[.,](\d+))?"
-    r" ?(?:[Zz]|UTC|([+-]\d\d(?::?\d\d)?)(?: [A-Z]+)?)?",
-    re.ASCII,
-)
-_EPOCH_NUMBER = re.compile(r"([1-9]\d{9})((?:\d{3}){0,3})(?:\.(\d+))?", re.ASCII)
 _NS_PER_UNIT = {"ns": 1, "us": 10**3, "µs": 10**3, "μs": 10**3, "ms": 10**6, "s": 10**9}
 _NS_PER_UNIT |= {"min": 60 * 10**9, "m": 60 * 10**9, "h": 3600 * 10**9, "d": 86_400 * 10**9}
 _DURATION_PART = re.compile(rf"([0-9]{{1,20}}(?:\.[0-9]{{1,20}})?) ?({'|'.join(_NS_PER_UNIT)}) ?")
@@ -102,7 +94,7 @@ def value_test(comparisons: Sequence[Comparison], *, typed: bool = True) -> Valu
         test = _Matching(first.value)
     elif not first.quoted and NUMBER.fullmatch(first.value):
         test = _NumberOrder(first)
-    elif _MOMENT.fullmatch(first.value) and instant_ns(first.value) is not None:
+    elif ISO_TIME.fullmatch(first.value) and instant_ns(first.value) is not None:
         test = _MeasureOrder(first, instant_ns)
     elif not first.quoted and duration_ns(first.value) is not None:
         test = _MeasureOrder(first, _duration_reader(first))
@@ -113,20 +105,6 @@ def value_test(comparisons: Sequence[Comparison], *, typed: bool = True) -> Valu
 
 def regex_needles(source: str) -> list[Needle]:
     return [Needle(text, ignore_case=ignores_case(source)) for text in required_texts(source)]
-
-
-def instant_ns(text: str) -> int | None:
-    """Returns the instant in an ISO 8601 time, which is in UTC if it has no zone, or in an epoch."""
-    if found := _MOMENT.fullmatch(text):
-        clock, fraction, offset = found.groups()
-        try:
-            moment = datetime.fromisoformat(f"{clock}{'T00' if len(clock) == 10 else ''}{offset or 'Z'}")
-        except ValueError:
-            return None
-        return (moment - _EPOCH) // _SECOND * 10**9 + (int(fraction[:9].ljust(9, "0")) if fraction else 0)
-    if found := _EPOCH_NUMBER.fullmatch(text):  # in seconds, or in thousandths of the unit before
-        return int("".join(found.groups(""))[:19].ljust(19, "0"))
-    return None
 
 
 def duration_ns(text: str) -> Decimal | None:

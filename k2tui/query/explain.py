@@ -20,7 +20,7 @@ from msgspec import Struct
 
 from k2tui.decoding.documents import NUMBER
 from k2tui.filters import Field, Filter, ast, function_term, term
-from k2tui.filters.compare import duration_ns, instant_ns
+from k2tui.filters.compare import duration_ns
 from k2tui.filters.editing import spelled_value
 from k2tui.filters.masking import MASK, pattern_of
 from k2tui.filters.prefilter import Needle
@@ -30,7 +30,7 @@ from k2tui.model import Window
 from k2tui.query.base import Reach
 from k2tui.query.sample import Sample, SampledRecord, Sides, parsed, sampled_records
 from k2tui.query.search import Search
-from k2tui.units import plural
+from k2tui.units import instant_ns, plural
 
 MOST_SAMPLED = 20_000  # on each side
 MOST_FINDINGS = 20
