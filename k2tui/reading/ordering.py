@@ -47,6 +47,7 @@ class BatchLease:
     was_refused: bool = False  # a try failed before it was granted, and may have given records back
     probes_since: int | None = None  # it looks for a batch that its worker was granted after this tick
 
+    download: tuple[float, int] = 0, 0  # when it began, and how many were then under way
     renew_at: float = math.inf
     expires_at: float = math.inf
 

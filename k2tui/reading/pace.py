@@ -15,6 +15,7 @@ _DOWNLOAD_S = 5
 _REPLY_BYTES = 10_000_000
 _SAFE_REPLY_BYTES = 8_000_000
 _PEEK_BYTES = 32_000  # what crosses the link before a hang-up takes effect
+_FASTEST_BYTES_PER_S = 120_000_000  # about what decoding allows
 _HEADROOM = 1.2
 _RAMP = 16  # requests in flight for each batch that has been granted
 _FITS_FOR = 100  # batches, after which a larger count is tried again
@@ -37,8 +38,7 @@ class Pace:
         self._last_short = 0
         self._fits_until = 0
 
-        self._loading = 0
-        self._busy_since = self._busy_s = self._busy_bytes = 0.0
+        self._link_samples: deque[float] = deque(maxlen=32)  # seconds a byte
 
         self._frontier_count = 0
         self._starts: deque[tuple[int, int]] = deque(maxlen=256)  # records granted, and the newest start
@@ -69,15 +69,8 @@ class Pace:
         self.has_skipped = True
         self._steps_ms.clear()
 
-    def begin_download(self, now: float) -> None:
-        self._account(now)
-        self._loading += 1
-
-    def end_download(self, now: float, size: int) -> None:
-        """Counts the time for which any batch was being downloaded or decoded, against their bytes."""
-        self._account(now)
-        self._loading -= 1
-        self._busy_s, self._busy_bytes = 0.9 * self._busy_s, 0.9 * (self._busy_bytes + size)
+    def note_download(self, size: int, seconds: float, side_by_side: int) -> None:
+        self._link_samples.append(max(seconds, 0) / side_by_side / size)
 
     def note_batch(self, lease: BatchLease, batch: DecodedBatch[Any], *, is_at_tail: bool) -> None:
         self.granted_records -= lease.count - batch.count
@@ -123,6 +116,10 @@ class Pace:
         """Returns how many requests must be with K2 to keep the link, or the processor, busy."""
         return self._width(self.size_of(count))
 
+    def spacing(self, count: int) -> float:
+        """Returns the time between requests. In a bunch they would end together, and leave the link idle."""
+        return min(self._latency, 2 * self._quickest) / self.download_width(count)
+
     def peek_width(self) -> int:
         return max(2 * self._width(_PEEK_BYTES), 4)
 
@@ -149,7 +146,8 @@ class Pace:
 
     @property
     def _seconds_per_byte(self) -> float:
-        return max(self._busy_s / self._busy_bytes if self._busy_bytes else 0, 1e-10)
+        """The best lately, since a download also waits whenever the processor is busy."""
+        return max(min(self._link_samples, default=0), 1 / _FASTEST_BYTES_PER_S)
 
     def _width(self, size: float) -> int:
         if self._latency == math.inf or not size:
@@ -157,8 +155,3 @@ class Pace:
         # A busy processor lengthens every reply, and more requests would only lengthen them further.
         latency = min(self._latency, 2 * self._quickest)
         return min(math.ceil(_HEADROOM * latency / (size * self._seconds_per_byte)), _RAMP * self.grants)
-
-    def _account(self, now: float) -> None:
-        if self._loading:
-            self._busy_s += max(now - self._busy_since, 0)
-        self._busy_since = now

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from k2tui.api.wire import Head
+from k2tui.api.wire import HEAD_BYTES, Head
 from k2tui.errors import K2Error, ServiceError, Unreachable
 from k2tui.reading.evidence import WorkerIds
 from k2tui.reading.ordering import BatchLease, Stage
@@ -152,6 +152,7 @@ class Scheduler:
         if known and (known.batch_id, known.first_ms) != (head.batch_id, head.first_ms):
             self._lose(lease)
         self._renew(lease, head.leased_until_ms, asked_at)
+        lease.download = self.clock(), len(self._order.at(Stage.LOADING)) + (not known)
         if known:
             return True
         self._grant(lease, asked_at)
@@ -162,13 +163,18 @@ class Scheduler:
         elif lease.is_peek and not is_whole:  # no memory was set aside for it
             lease.stage = Stage.QUEUED
             return False
-        self._begin_download(lease)
+        lease.stage = Stage.LOADING
         return True
 
+    def note_downloaded(self, lease: BatchLease, size: int) -> None:
+        began_at, side_by_side = lease.download
+        # A small reply comes in one piece, which says nothing of the link.
+        if lease.stage is Stage.LOADING and size > 4 * HEAD_BYTES:
+            side_by_side = max(min(side_by_side, len(self._order.at(Stage.LOADING))), 1)
+            self.pace.note_download(size, self.clock() - began_at, side_by_side)
+
     def note_batch(self, lease: BatchLease, batch: DecodedBatch[Any], asked_at: float) -> None:
-        """Takes a whole reply."""
-        if lease.stage is Stage.LOADING:
-            self.pace.end_download(self.clock(), batch.size)
+        """Takes a whole reply, once it is decoded."""
         if lease not in self._order.leases:
             return
         if not batch.id:
@@ -361,7 +367,7 @@ class Scheduler:
         for queued in sorted(self._order.at(Stage.QUEUED), key=lambda lease: lease.first_ms or 0):
             if not self._has_room(queued.count):
                 return
-            self._begin_download(queued)
+            queued.stage = Stage.LOADING
             self._requests.append(Consume(queued))
         while lease := self._next_request():
             lease.size = self.pace.size_of(lease.count)
@@ -390,7 +396,7 @@ class Scheduler:
             return False
         if len(unanswered) + len(self._held) + 1 > self.pace.leases:
             return False
-        if self.pace.grants <= 1 and self._in_memory():
+        if self.pace.grants == 1 and any(lease.head for lease in self._in_memory()):
             return False  # the first batch has the link to itself, and shows how large the next may be
         is_arriving = last in self._order.leases and last.stage in (Stage.ASKED, Stage.LOADING)
         if is_arriving and (last.probes_since is not None or (sequencer.is_live and not self.is_behind)):
@@ -419,6 +425,8 @@ class Scheduler:
         width = pace.peek_width() if is_peek else pace.download_width(count)
         if len(unanswered) >= width or not (is_peek or self._has_room(count)):
             return None
+        if not is_peek and width > _BACKLOG:
+            self._rest_until = self.clock() + pace.spacing(count)
         last = self._last_asked
         worker = self._workers.take(last.worker if last and last.is_alone else None)
         return BatchLease(worker, count, peek_before_ms=math.inf if is_peek else cut_ms)
@@ -455,12 +463,10 @@ class Scheduler:
         if not at_sink and all(lease.stage is Stage.LOADED for lease in in_memory):
             return True  # what fills the memory can only be waiting for this batch
         size = sum(lease.size for lease in in_memory) + self.pace.size_of(count)
-        backlog = len(self._order.at(Stage.LOADING)) + len(at_sink)
-        return size <= self._memory() and backlog < max(_BACKLOG, self.pace.download_width(count) / 2)
-
-    def _begin_download(self, lease: BatchLease) -> None:
-        lease.stage = Stage.LOADING
-        self.pace.begin_download(self.clock())
+        # Batches reach the sink in bunches, which is no sign that it is slow.
+        width, loading = self.pace.download_width(count), len(self._order.at(Stage.LOADING))
+        is_flowing = loading < max(_BACKLOG, width / 2) and loading + len(at_sink) < max(_BACKLOG, width)
+        return is_flowing and size <= self._memory()
 
     # Probes
 

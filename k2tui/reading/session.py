@@ -2,13 +2,13 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from functools import partial
 from typing import Any, Self, TypeVar
 
 from k2tui.api import RetryPolicy
 from k2tui.api.transport import Reply
-from k2tui.api.wire import HEAD_BYTES, Head, read_head
+from k2tui.api.wire import HEAD_BYTES, read_head
 from k2tui.errors import LeaseLost, ServiceError
 from k2tui.model import Lag
 from k2tui.reading.ordering import BatchLease
@@ -22,6 +22,8 @@ from k2tui.temporary import TemporarySubscription
 T = TypeVar("T")
 
 _LAG_TIMEOUT_S = 3
+# Replies that are read and decoded at once. More would share the link, all end late, and take memory.
+_DOWNLOADS = 4
 
 
 class Retrier:
@@ -74,6 +76,7 @@ class ReadSession:
         self._retry = retry
         self._decode, self._measure_lag, self._find_oldest = decode, measure_lag, find_oldest
         self._clock = scheduler.clock
+        self._downloads = asyncio.Semaphore(_DOWNLOADS)
         self._tasks: set[asyncio.Task[None]] = set()
         self._outputs: asyncio.Queue[ReadOutput | BaseException] = asyncio.Queue()
         self._timer: asyncio.Handle | None = None
@@ -170,11 +173,18 @@ class ReadSession:
     async def _consume(self, lease: BatchLease) -> None:
         asked_at = self._clock()
         try:
-            async with self._subscription.open_batch(lease.worker, lease.count) as reply:
-                body = await self._download(lease, reply, asked_at)
-            if body is None:
-                return
-            batch = await self._decode(body)
+            async with AsyncExitStack() as turn:
+                async with self._subscription.open_batch(lease.worker, lease.count) as reply:
+                    try:
+                        if not await self._wants_body(lease, reply, asked_at):
+                            return
+                        await turn.enter_async_context(self._downloads)
+                        body = await reply.read()
+                    finally:
+                        self._meter.bytes += reply.received
+                        reply.body = bytearray()  # a failure's traceback would keep it until a collection
+                self.scheduler.note_downloaded(lease, len(body))
+                batch = await self._decode(body)
         except ServiceError as error:
             if error.retryable and not self.scheduler.note_failure(lease, error):
                 return
@@ -184,21 +194,20 @@ class ReadSession:
             self._billed_share = batch.billed_bytes / batch.size
         self.scheduler.note_batch(lease, batch, asked_at)
 
-    async def _download(self, lease: BatchLease, reply: Reply, asked_at: float) -> bytearray | None:
-        """Returns the whole body, or None if only its head is wanted for now."""
-        try:
-            if head := await head_of(reply):
-                is_whole = reply.complete or (reply.length is not None and reply.length <= len(reply.body))
-                is_wanted = self.scheduler.note_head(lease, head, asked_at, is_whole=is_whole)
-                self.wake()
-                if not is_wanted:
-                    self._estimates[lease] = self._estimate(lease, reply)
-                    self._meter.billed_bytes += self._estimates[lease]
-                    return None
-            return await reply.read()
-        finally:
-            self._meter.bytes += reply.received
-            reply.body = bytearray()  # a failure's traceback would keep it until a collection
+    async def _wants_body(self, lease: BatchLease, reply: Reply, asked_at: float) -> bool:
+        """Reads as little of a reply as shows its first timestamp, and asks whether to read on."""
+        head = read_head(reply.body)
+        if not head or head.first_ms is None:
+            head = read_head(await reply.read(HEAD_BYTES))
+        if not head:
+            return True
+        is_whole = reply.complete or (reply.length is not None and reply.length <= len(reply.body))
+        is_wanted = self.scheduler.note_head(lease, head, asked_at, is_whole=is_whole)
+        self.wake()
+        if not is_wanted:
+            self._estimates[lease] = self._estimate(lease, reply)
+            self._meter.billed_bytes += self._estimates[lease]
+        return is_wanted
 
     def _estimate(self, lease: BatchLease, reply: Reply) -> int:
         """Returns about how much record data a batch holds, going by those that were downloaded."""
@@ -231,9 +240,3 @@ class ReadSession:
 
     async def _oldest(self) -> None:
         self.scheduler.note_oldest(await self._find_oldest())
-
-
-async def head_of(reply: Reply) -> Head | None:
-    """Reads as little of a reply as shows its first timestamp. Returns None if it shows no record."""
-    head = read_head(reply.body)
-    return head if head and head.first_ms is not None else read_head(await reply.read(HEAD_BYTES))

@@ -32,6 +32,11 @@ def state(progress: Progress, now: int) -> list[Content]:
     rate = [_rate(progress.rate)] if progress.rate else []
     if progress.trouble:
         return [safe("↻ reconnecting", f"bold {_WARNING}"), *newest]
+    if progress.unread:
+        return [
+            safe("… waiting", f"bold {_WARNING}"),
+            safe(f"K2 is silent, with up to {progress.unread:,} unread"),
+        ]
     if progress.phase is not Phase.LIVE:
         words, colour = _STATES[progress.phase]
         return [safe(words, f"bold {colour}"), *rate]
@@ -51,7 +56,8 @@ def advance(progress: Progress, zone: tzinfo | None, now: int) -> list[Content]:
         reached = brief(progress.reached_ms, zone, now, dated=needs_date(progress.reached_ms, now))
         parts.append(safe(f"at {reached}"))
     if progress.phase is Phase.SKIPPING:
-        return [*parts, safe(f"{plural(progress.skipped_batches, 'older batch')} skipped", MUTED)]
+        skipped = safe(f"{plural(progress.skipped_batches, 'older batch')} skipped", MUTED)
+        return [*parts[:2], safe(format_price(progress.billed_bytes)), *parts[2:], skipped]
     return [*parts, _cost(progress), safe(plural(progress.records, "record"), MUTED)]
 
 
