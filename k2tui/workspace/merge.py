@@ -13,6 +13,7 @@ from k2tui.capture import Capture
 from k2tui.workspace.feed import Feed, RecordRef
 
 _GALLOP = 8
+_MOST_RECENT = 1000
 
 
 class ListedRows(Protocol):
@@ -54,6 +55,7 @@ class MergedRows:
         self._parts = parts
         self._feeds = list(parts)
         self._near_ms = 0  # where the last search ended, since the next is most often close by
+        self._recent: dict[int, RecordRef] = {}  # by the index that each had; it is checked before use
 
     def __len__(self) -> int:
         return sum(map(len, self._parts.values()))
@@ -78,9 +80,7 @@ class MergedRows:
 
     def index_of(self, ref: RecordRef) -> int:
         """Returns the number of listed records before `ref`, which need not be listed itself."""
-        return sum(
-            rows.index_of(row) for rows, row in zip(self._parts.values(), self.rows_at(ref), strict=True)
-        )
+        return sum(self._split_at(ref))
 
     def between(self, start: int, stop: int) -> list[RecordRef]:
         """Returns the listed records from index `start` up to `stop`, as far as there are any."""
@@ -88,16 +88,25 @@ class MergedRows:
         if start >= stop:
             return []
         runs = map(self._from, self._feeds, self._split(start))
-        return list(islice(heapq.merge(*runs, key=self.order), stop - start))
+        refs = list(islice(heapq.merge(*runs, key=self.order), stop - start + 1))  # and the next page's first
+        if len(self._recent) > _MOST_RECENT:
+            self._recent.clear()
+        self._recent.update(enumerate(refs, start))
+        return refs[: stop - start]
 
     def _from(self, feed: Feed, start: int) -> Iterator[RecordRef]:
         rows = self._parts[feed]
         return (RecordRef(feed, rows.row_at(index)) for index in range(start, len(rows)))
 
+    def _split_at(self, ref: RecordRef) -> list[int]:
+        return [rows.index_of(row) for rows, row in zip(self._parts.values(), self.rows_at(ref), strict=True)]
+
     def _split(self, index: int) -> list[int]:
         """Returns how many of the first `index` records of the list are each feed's."""
         if len(self._feeds) == 1 or index == 0:
             return [index] * len(self._feeds)
+        if (ref := self._recent.get(index)) and sum(split := self._split_at(ref)) == index:
+            return split
         time_ms = self._time_at(index)
         split, through = self._before(time_ms), self._before(time_ms + 1)
         for place, most in enumerate(through):  # the records of that very millisecond go feed by feed

@@ -112,9 +112,9 @@ class Viewport:
 
     def select(self, index: int, top: int | None = None) -> None:
         """Scrolls from `top`, which by default is where it is, as little as shows that record."""
-        if not len(self):
+        if not (count := len(self)):
             return
-        index = min(max(index, 0), len(self) - 1)
+        index = min(max(index, 0), count - 1)
         line = index - self._clamped_top(self.top if top is None else top)
         self.following = False
         [self._anchor], self._line = self._rows.between(index, index + 1), min(max(line, 0), self.height - 1)

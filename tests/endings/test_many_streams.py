@@ -8,6 +8,12 @@ from k2tui.api import RequestBudget
 from k2tui.model import MAX_STREAMS
 from tests.support.terminal import Terminal
 
+CAN_CRASH = """
+import k2tui.cli, k2tui.tui.app
+k2tui.tui.app.MainScreen.key_exclamation_mark = lambda self: self.app._crash(SystemError())
+k2tui.cli.main()
+"""
+
 
 @pytest.fixture
 def subscriptions(k2):
@@ -18,18 +24,18 @@ def subscriptions(k2):
     return lambda: [name for stream in streams for name in stream.names()]
 
 
-@pytest.mark.parametrize("how", ["q", "ctrl+c", signal.SIGTERM, "hang up", signal.SIGKILL])
+@pytest.mark.parametrize("how", ["q", "ctrl+c", signal.SIGTERM, "hang up", "crash", signal.SIGKILL])
 def test_every_ending(k2, subscriptions, leftovers, run, how):
-    with Terminal(["--all-streams", "--replay"], env=k2.env()) as terminal:
+    with Terminal(["--all-streams", "--replay"], env=k2.env(), program=("-c", CAN_CRASH)) as terminal:
         terminal.wait_for("Records ─ 20 in 20 streams")
         assert len(subscriptions()) == MAX_STREAMS
         if how == "hang up":
             terminal.hang_up()
         elif isinstance(how, str):
-            terminal.press(how)
+            terminal.press("!" if how == "crash" else how)
         else:
             terminal.process.send_signal(how)
-        terminal.wait()
+        assert terminal.wait() == {"q": 0, "ctrl+c": 0, "hang up": 129, "crash": 1, 15: 143, 9: -9}[how]
     assert k2.audit.control_requests <= RequestBudget().remaining
     if how == signal.SIGKILL:
         assert run("replay", "-s", "stream_00", "--limit", 1).status == 0
