@@ -33,7 +33,7 @@ class Asker:
         self.last = None
         self.loaded = 0  # by the last query
 
-    async def __call__(self, text, *streams, matching="", interactive=False):
+    async def __call__(self, text, *streams, matching="", with_origins=False):
         tables = sql_tables(streams, SqlTable(streams, filter_of(matching) if matching else EVERYTHING))
         totals = []
         self.last = await self.database.run(
@@ -41,7 +41,7 @@ class Asker:
             tables,
             self.workers,
             lambda done, total: totals.append(0 if done else total),
-            interactive=interactive,
+            with_origins=with_origins,
         )
         self.loaded = sum(totals)
         lines = [line async for _, data in self.last.all_json() for line in data.splitlines()]

@@ -10,6 +10,7 @@ from statistics import quantiles
 import pytest
 
 from k2tui.model import Record
+from k2tui.query.sql.database import sql_tables
 from tests.sql.conftest import records_of
 from tests.support.captures import START_MS, add
 
@@ -218,10 +219,10 @@ async def test_too_many_keys_or_levels_lose_nothing(ask, stream_of):
         {"counts": {f"u{number}": number}, f"k{number}": number, "deep": deep} for number in range(1100)
     ]
     stream = stream_of(records_of(*contents[:100]), "t")
-    assert await ask.column("select max(counts.u7) from t", stream, interactive=True) == [7]
+    assert (await ask("from t", stream))[7]["counts"]["u7"] == 7
     add(stream.capture, records_of(*contents[100:], start=100))
     query = "select max(k5) a, max(k1099) b, max(counts->>'u7') c, any_value(deep) d from t"
-    assert await ask(query, stream, interactive=True) == [{"a": 5, "b": 1099, "c": "7", "d": deep}]
+    assert await ask(query, stream) == [{"a": 5, "b": 1099, "c": "7", "d": deep}]
     [row] = await ask("select * from t where k9 = 9", stream)
     assert list(row) == ["_time", "k9", "_stream", "_row", "_size"]
     assert "so * has only those that you name" in ask.last.basis.notes[-1]
@@ -231,12 +232,13 @@ async def test_only_new_records_are_loaded_and_dropped_ones_go(ask, stream_of):
     stream = stream_of(
         records_of(*({"n": number, "m": 1} for number in range(5000))), "t", block_records=1000
     )
-    assert await ask.column("select sum(n) from t", stream, interactive=True) == [sum(range(5000))]
-    assert await ask.column("select sum(m) from t", stream, interactive=True) == [5000]
+    assert await ask.column("select sum(n) from t", stream) == [sum(range(5000))]
+    await ask.database.load(sql_tables([stream]), ask.workers, lambda done, total: None)
+    assert await ask.column("select sum(m) from t", stream) == [5000]
     assert ask.loaded == 0
     stream.capture.drop_oldest()
     add(stream.capture, records_of({"n": "x"}, start=5000))
-    assert await ask.column("select n from t", stream, interactive=True) == ["x"]
+    assert await ask.column("select n from t", stream) == ["x"]
     assert ask.loaded == 1
     assert ask.last.basis.coverage == "Covers 1 record: t from 2026-09-23T13:23:20Z to 13:23:20Z."
 

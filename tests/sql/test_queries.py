@@ -92,7 +92,7 @@ def test_the_connection_itself_refuses_files_and_the_network(tmp_path):
 )
 async def test_an_error_points_at_its_place(ask, shop, query, place, advice):
     with pytest.raises(SqlError) as raised:
-        await ask(query, *shop, interactive=place == "::int")
+        await ask(query, *shop, with_origins=place == "::int")
     assert query[slice(*raised.value.span)].endswith(place)
     assert advice in raised.value.advice
 
@@ -155,7 +155,7 @@ async def test_rows_keep_their_order_across_pages(ask):
     ],
 )
 async def test_a_row_leads_to_its_record_to_a_filter_or_to_a_query(ask, shop, query, origin):
-    await ask(query, *shop, interactive=True)
+    await ask(query, *shop, with_origins=True)
     found = await ask.last.origin(0)
     if isinstance(origin, str):
         assert found.table == "orders"
@@ -173,7 +173,7 @@ async def test_a_chart_has_a_line_for_each_measure_or_split(ask, shop):
     )
     points = [(START_MS, 2, 2), (START_MS + 4000, 1, 1)]
     assert (await ask.last.chart()).series == {"EUR": points, "USD": points}
-    await ask("select _time, order_id, amount from orders", *shop, interactive=True)
+    await ask("select _time, order_id, amount from orders", *shop, with_origins=True)
     assert list((await ask.last.chart()).series) == ["order_id", "amount"]
 
 

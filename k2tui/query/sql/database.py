@@ -3,7 +3,7 @@
 import asyncio
 import shutil
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import asynccontextmanager, contextmanager
 from datetime import UTC, tzinfo
 from difflib import get_close_matches
 from functools import partial
@@ -137,6 +137,7 @@ class SqlDatabase:
         self._runner = Workers(shared=0, patience=None)
         self._loader = TableLoader(scratch)
         self._turn = asyncio.Lock()
+        self._queries = 0  # that are running, or waiting for their turn
 
     async def __aenter__(self) -> Self:
         return self
@@ -149,9 +150,16 @@ class SqlDatabase:
         return await self._runner.run(read_statement, text)
 
     async def load(self, tables: dict[str, SqlTable], workers: Workers, report: LoadReport) -> None:
-        """Loads every field now, so that queries need not wait and `columns` can list them."""
+        """Loads every field ahead of the queries that will want it, and gives way to any that comes."""
+        streams, everything = _streams(tables), Uses(everything=True)
         async with self._turn:
-            await self._loader.load(_streams(tables), Uses(everything=True), workers, report)
+            await self._loader.load_first_parts(streams, workers)
+        is_done = None
+        while not is_done:
+            async with self._turn:
+                is_done = await self._loader.load(
+                    streams, everything, workers, report, lambda: self._queries > 0
+                )
 
     def forget(self, stream: CapturedStream) -> None:
         """Deletes what was loaded from a stream that has been closed."""
@@ -168,19 +176,19 @@ class SqlDatabase:
         workers: Workers,
         report: LoadReport = lambda done, total: None,
         *,
-        interactive: bool = False,
+        with_origins: bool = False,
         zone: tzinfo | None = UTC,
     ) -> SqlAnswer:
-        """With `interactive`, it loads every field for the queries to come, and keeps each row's origin."""
-        store = partial(store_rows, with_origins=interactive)
-        rows, basis = await self._run(store, statement, tables, workers, report, interactive, zone)
+        """Loads only the columns that the query reads. With `with_origins`, it keeps each row's record."""
+        store = partial(store_rows, with_origins=with_origins)
+        rows, basis = await self._run(store, statement, tables, workers, report, zone)
         return SqlAnswer(statement.text, rows, basis, self._runner)
 
     async def parquet(
         self, statement: SqlStatement, tables: dict[str, SqlTable], workers: Workers, report: LoadReport
     ) -> tuple[Path, int, SqlBasis]:
         """Writes the rows to a scratch file, which the caller moves or deletes. Also returns their number."""
-        (path, rows), basis = await self._run(store_parquet, statement, tables, workers, report, False, UTC)
+        (path, rows), basis = await self._run(store_parquet, statement, tables, workers, report, UTC)
         return Path(path), rows, basis
 
     async def _run(
@@ -190,15 +198,14 @@ class SqlDatabase:
         tables: dict[str, SqlTable],
         workers: Workers,
         report: LoadReport,
-        loads_all: bool,
         zone: tzinfo | None,
     ) -> tuple[T, SqlBasis]:
         check_tables(statement, list(tables))
         named = {
             name: table for name, table in tables.items() if name.lower() in map(str.lower, statement.tables)
         }
-        async with self._turn:
-            uses = await self._loader.load(_streams(named), statement.uses, workers, report, loads_all)
+        async with self._query_turn():
+            uses = await self._loader.load(_streams(named), statement.uses, workers, report) or statement.uses
             files: dict[str, list[StreamFiles]] = {name: [] for name in tables}
             for name, table in named.items():
                 files[name] = [
@@ -210,9 +217,20 @@ class SqlDatabase:
                     job = QueryJob(statement.text, uses, files, str(folder / "rows"), str(folder / "spill"))
                     return await self._runner.run(store, job), basis
             except SqlError as error:
-                await self._loader.load_samples(_streams(named), workers)  # for names that the query lacks
+                await self._loader.load_first_parts(
+                    _streams(named), workers
+                )  # for names that the query lacks
                 columns = {name: self.columns(table) for name, table in named.items()}
                 raise advice.explained(error, statement.text, columns, basis.notes) from None
+
+    @asynccontextmanager
+    async def _query_turn(self) -> AsyncIterator[None]:
+        self._queries += 1
+        try:
+            async with self._turn:
+                yield
+        finally:
+            self._queries -= 1
 
     @contextmanager
     def _query_folder(self) -> Iterator[Path]:

@@ -4,13 +4,14 @@ It is opened only in worker processes, which can be killed and whose memory is n
 """
 
 import json
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from k2tui.errors import SqlError
+from k2tui.errors import FileError, SqlError
 from k2tui.printable import printable
+from k2tui.query.pool import usable_cores
 from k2tui.query.sql.spelling import sql_text
 from k2tui.units import format_size
 
@@ -32,19 +33,8 @@ def sandbox(
     """
     import duckdb
 
-    config: dict[str, Any] = {
-        "autoinstall_known_extensions": False,
-        "autoload_known_extensions": False,
-        "allow_community_extensions": False,
-        "allow_persistent_secrets": False,
-        "python_enable_replacements": False,
-        "enable_external_file_cache": False,
-        "memory_limit": f"{MEMORY_LIMIT}B",
-        "temp_directory": spill,
-        "threads": min(threads, os.cpu_count() or 1),
-    }
     try:
-        with duckdb.connect(database, config=config) as connection:
+        with _connect(database, spill, min(threads, usable_cores())) as connection:
             connection.execute(
                 f"""SET allowed_paths = [{", ".join(map(sql_text, files))}]::VARCHAR[];
                 SET enable_external_access = false;
@@ -57,6 +47,42 @@ def sandbox(
             yield connection
     except duckdb.Error as error:
         raise sql_error(error) from None
+
+
+@contextmanager
+def writing_connection() -> Iterator["DuckDBPyConnection"]:
+    """Yields a connection for writing tables' files, which never runs a user's query."""
+    import duckdb
+
+    try:
+        with _kept_connection().cursor() as connection:
+            yield connection
+    except duckdb.IOException as error:
+        cause = printable(str(error).rpartition(": ")[2])
+        raise FileError(f"The SQL tables cannot be written: {cause}.", "Free some disk space.") from None
+
+
+@cache
+def _kept_connection() -> "DuckDBPyConnection":
+    """To make one for each file would add a tenth to the time of loading."""
+    return _connect(":memory:", "", 1)
+
+
+def _connect(database: str, spill: str, threads: int) -> "DuckDBPyConnection":
+    import duckdb
+
+    config: dict[str, Any] = {
+        "autoinstall_known_extensions": False,
+        "autoload_known_extensions": False,
+        "allow_community_extensions": False,
+        "allow_persistent_secrets": False,
+        "python_enable_replacements": False,
+        "enable_external_file_cache": False,
+        "memory_limit": f"{MEMORY_LIMIT}B",
+        "temp_directory": spill,
+        "threads": threads,
+    }
+    return duckdb.connect(database, config=config)
 
 
 def sql_error(error: Exception, query: str = "", offset: int = 0) -> SqlError:

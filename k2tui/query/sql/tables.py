@@ -21,6 +21,7 @@ from k2tui.query.sql.schema import BULKY_COLUMNS, CONTENT, HEADERS, KeyPath, Sha
 LoadReport = Callable[[int, int], None]  # the records that have been loaded, and those that were to be
 
 _PART_ROWS = 64_000
+_SMALL_PART_ROWS = 4000
 _PART_BYTES = 10_000_000  # as the capture holds them
 _MOST_LOADERS = 3  # each takes about 130 MB
 _BITS_AT_ONCE = 4096
@@ -33,7 +34,7 @@ class StreamTable:
         self.stream = stream
         self.folder = folder
         self.decoding = stream.decoding
-        self.parts: dict[int, TablePart] = {}  # by their first rows
+        self.parts: dict[int, TablePart] = {}  # by the rows at which they end
         self.wide: frozenset[KeyPath] = frozenset()
         self._bulky: frozenset[str] = frozenset()  # once asked for, these columns are kept up
         self._numbers = count()
@@ -48,57 +49,62 @@ class StreamTable:
     @property
     def rows(self) -> range:
         """The rows that are loaded and still in the capture."""
-        return range(
-            self.stream.capture.first_row, max((each.rows.stop for each in self.parts.values()), default=0)
-        )
+        return range(self.stream.capture.first_row, max(self.parts, default=0))
 
     def missing(self, end_row: int, uses: Uses) -> list[range]:
-        """The runs of rows before `end_row` that no part serves. It drops the parts that they replace."""
+        """The runs of rows before `end_row` that are to be loaded for a query with these `uses`."""
         capture = self.stream.capture
         is_stale, self.decoding = self.decoding != self.stream.decoding, self.stream.decoding
         self.wide = frozenset() if is_stale else self.wide | wide_paths(self.shape)
         self._bulky |= uses.names & BULKY_COLUMNS
+        loaded_end = self.rows.stop
         for part in list(self.parts.values()):
             # A tail adds a few records between queries, and a file for each few would slow them all.
-            will_grow = len(part.rows) < _PART_ROWS // 16 and part.rows.stop == self.rows.stop < end_row
-            if (
-                is_stale
-                or will_grow
-                or part.rows.stop <= capture.first_row
-                or not part.serves(uses, self.wide)
-            ):
-                self.drop(part)
+            will_grow = len(part.rows) < _SMALL_PART_ROWS and part.rows.stop == loaded_end < end_row
+            if is_stale or will_grow or part.rows.stop <= capture.first_row:
+                self._drop(part)
         runs, row = [], capture.first_row
         for part in map(self.parts.__getitem__, sorted(self.parts)):
-            runs.append(range(row, part.rows.start))
+            runs += [range(row, part.rows.start), range(0) if part.serves(uses, self.wide) else part.rows]
             row = part.rows.stop
         return list(filter(None, [*runs, range(row, end_row)]))
 
     def block_runs(self, rows: range, most_rows: int) -> Iterator[list[StoredBlock]]:
-        """The blocks that hold `rows` and have not been dropped, in runs that each make one part."""
+        """The blocks that hold `rows` and have not been dropped, in runs that each make one part.
+
+        The rows of a part stay together, so that it serves queries until a better one takes its place.
+        """
         capture, row = self.stream.capture, rows.start
         while (row := max(row, capture.first_row)) < rows.stop:
-            blocks, stop, size = [], min(rows.stop, row + most_rows), 0
-            while row < stop and size < _PART_BYTES:
+            blocks, start, size = [], row, 0
+            while row < rows.stop and (
+                rows.stop in self.parts or (size < _PART_BYTES and row - start < most_rows)
+            ):
                 blocks.append(capture.block_at(row))
                 row, size = blocks[-1].end_row, size + blocks[-1].extent.size
             yield blocks
 
     async def load(self, blocks: list[StoredBlock], uses: Uses, workers: Workers) -> None:
-        uses = replace(uses, names=uses.names | self._bulky)
-        capture = self.stream.capture
-        prefix = self.folder / f"{next(self._numbers)}"
+        """Makes a part of the blocks. If it replaces one, it has that one's columns too."""
+        old = self.parts.get(blocks[-1].end_row)
+        had = old.uses if old else Uses()
+        uses = Uses(uses.names | had.names | self._bulky, everything=uses.everything or had.everything)
+        prefix = str(self.folder / str(next(self._numbers)))
         try:
-            part, _ = await workers.scan(load_part, blocks, self.decoding, uses, self.wide, str(prefix))
+            part, _ = await workers.scan(load_part, blocks, self.decoding, uses, self.wide, prefix)
         except FileError:
-            if blocks[0].first_row >= capture.first_row:  # or a full capture dropped them meanwhile
+            if (
+                blocks[0].first_row >= self.stream.capture.first_row
+            ):  # or a full capture dropped them meanwhile
                 raise
-        else:
-            self.parts[part.rows.start], self._shape = part, None
-            self.wide |= part.wide
+            return
+        if old:
+            self._drop(old)
+        self.parts[part.rows.stop], self._shape = part, None
+        self.wide |= part.wide
 
-    def drop(self, part: TablePart) -> None:
-        del self.parts[part.rows.start]
+    def _drop(self, part: TablePart) -> None:
+        del self.parts[part.rows.stop]
         self._shape = None
         for path in part.files:
             Path(path).unlink(missing_ok=True)
@@ -151,49 +157,57 @@ class TableLoader:
         uses: Uses,
         workers: Workers,
         report: LoadReport,
-        every_field: bool = False,
-    ) -> Uses:
-        """Loads the records that are in the captures now. Returns `uses`, with any column that `*` gains.
+        should_pause: Callable[[], bool] = lambda: False,
+    ) -> Uses | None:
+        """Loads the records that are in the captures now. Returns None if it paused, and else `uses` with
+        any column that `*` gains.
 
         What one part finds can make another wrong, such as that an object is too wide, so it goes in rounds.
         """
         ends = {self.table(stream): stream.capture.end_row for stream in streams}
-        while True:
-            parts = [part for table in ends for part in table.parts.values()]
-            if uses.everything and any(part.is_text for part in parts):
+        while not should_pause():
+            if uses.everything and any(part.is_text for table in ends for part in table.parts.values()):
                 uses = replace(uses, names=uses.names | {"_content"})
             missing = [(table, rows) for table, end in ends.items() for rows in table.missing(end, uses)]
             if not missing:
                 return uses
-            loaded = Uses(uses.names, everything=uses.everything or every_field)
-            await self._load_rows(missing, loaded, workers, report)
+            await _load_rows(missing, uses, workers, report, should_pause)
+        return None
 
-    async def load_samples(self, streams: Sequence[CapturedStream], workers: Workers) -> None:
-        """Loads every field of each stream's first part, so that its columns are known by name."""
+    async def load_first_parts(self, streams: Sequence[CapturedStream], workers: Workers) -> None:
+        """Loads every field of each stream's first records, so that most columns are soon known by name."""
+        everything, missing = Uses(everything=True), []
         for table in map(self.table, streams):
-            if (first := table.parts.get(table.rows.start)) and not first.uses.everything:
-                table.drop(first)
-                await self._load_rows([(table, first.rows)], Uses(everything=True), workers, lambda *_: None)
+            if not any(part.uses.everything for part in table.parts.values()):
+                runs = table.missing(table.stream.capture.end_row, everything)
+                missing += [(table, each if each.stop in table.parts else each[:_SMALL_PART_ROWS]) for each in runs[:1]]
+        await _load_rows(missing, everything, workers, lambda done, total: None, lambda: False)
 
-    async def _load_rows(
-        self, missing: list[tuple[StreamTable, range]], uses: Uses, workers: Workers, report: LoadReport
-    ) -> None:
-        done, total = 0, sum(len(rows) for _, rows in missing)
-        loaders = min(workers.width, _MOST_LOADERS)
-        most_rows = min(max(total // (2 * loaders), _PART_ROWS // 4), _PART_ROWS)
-        runs = ((table, blocks) for table, rows in missing for blocks in table.block_runs(rows, most_rows))
 
-        async def load_some() -> None:
-            nonlocal done
-            for table, blocks in runs:
-                await table.load(blocks, uses, workers)
-                done += blocks[-1].end_row - blocks[0].first_row
-                report(done, total)
+async def _load_rows(
+    missing: list[tuple[StreamTable, range]],
+    uses: Uses,
+    workers: Workers,
+    report: LoadReport,
+    should_pause: Callable[[], bool],
+) -> None:
+    done, total = 0, sum(len(rows) for _, rows in missing)
+    loaders = min(workers.width, _MOST_LOADERS)
+    most_rows = min(max(total // (2 * loaders), _PART_ROWS // 4), _PART_ROWS)
+    runs = ((table, blocks) for table, rows in missing for blocks in table.block_runs(rows, most_rows))
 
-        report(done, total)
-        tasks = [asyncio.create_task(load_some()) for _ in range(loaders)]
-        try:
-            await asyncio.gather(*tasks)
-        finally:
-            for task in tasks:
-                task.cancel()
+    async def load_some() -> None:
+        nonlocal done
+        while not should_pause() and (run := next(runs, None)):
+            table, blocks = run
+            await table.load(blocks, uses, workers)
+            done += blocks[-1].end_row - blocks[0].first_row
+            report(done, total)
+
+    report(done, total)
+    tasks = [asyncio.create_task(load_some()) for _ in range(loaders)]
+    try:
+        await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()
