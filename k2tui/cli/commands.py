@@ -84,6 +84,10 @@ _PRINTING = (
     Option("--timeout D", "stop after so long; a replay that is cut short exits 1", type=duration),
     Option("--fail-if-empty", "exit 1 if nothing matched"),
 )
+_FILES = Option(
+    "--file FILE", "read saved records or a log instead; repeatable; - is stdin", type=Path, action="append"
+)
+_SQL_OUTPUTS = ["text", "json", "csv", "parquet"]
 _WHICH_STREAM = Option("name STREAM", "or give it with -s", nargs="?", type=not_blank)
 _STREAM_SETTINGS = (
     Option("--retention D", "how long records are kept: 1h to 30d", type=duration),
@@ -154,12 +158,7 @@ _READING_COMMANDS = [
         "Print the records that a stream holds now",
         [
             *_PRINTING,
-            Option(
-                "--file FILE",
-                "read saved records or a log instead; repeatable; - is stdin",
-                type=Path,
-                action="append",
-            ),
+            _FILES,
             OptionGroup(
                 Option("--count", "print only the number of matches"),
                 Option(
@@ -181,6 +180,26 @@ _READING_COMMANDS = [
             "replay --all-streams --since 1h -f ord_51220",
             "replay -s orders -o csv --columns order_id,amount,customer.city",
             "replay --file orders.ndjson --grep timeout --count",
+        ],
+    ),
+    Subcommand(
+        "sql",
+        "sql:sql",
+        "Answer a SQL query, in which each stream is a table",
+        [
+            Option("query QUERY", "one SELECT, in DuckDB's dialect; without -s, it names the streams"),
+            Option("-o --output FORM", f"print as: {', '.join(_SQL_OUTPUTS)}", choices=_SQL_OUTPUTS),
+            Option("--json", "the same as -o json: an object a row"),
+            _FILES,
+            _WINDOW,
+            _FILTERS,
+            _CONNECTION_TO_SEVERAL,
+        ],
+        [
+            "sql 'select status, count(*) from payments group by all' --since 1d",
+            "sql 'select request.path, quantile_cont(ms, 0.95) from records group by all' --file logs.ndjson",
+            "sql 'describe orders' --since 1h",
+            "sql 'from orders' -o parquet > orders.parquet",
         ],
     ),
 ]

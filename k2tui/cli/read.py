@@ -38,15 +38,15 @@ async def replay(args: Namespace) -> None:
     if not question:
         await _print(args, Scan(args, limit=args.limit))
         return
-    if args.columns or _output(args) not in ("text", "json"):
+    if args.columns or output_form(args) not in ("text", "json"):
         raise UsageError("That answer is printed only as text or as JSON.", "Leave out --columns and -o.")
-    args.json = _output(args) == "json"
+    args.json = output_form(args) == "json"
     scan = Scan(args, limit=args.limit if args.count else None)
     await question(args, scan)
     scan.finish()
 
 
-def _output(args: Namespace) -> str:
+def output_form(args: Namespace) -> str:
     if args.json and args.output not in (None, "json"):
         raise UsageError(f"--json cannot be used with -o {args.output}.", "--json is the same as -o json.")
     return args.output or ("json" if args.json else "text")
@@ -67,7 +67,7 @@ async def _print(args: Namespace, scan: Scan) -> None:
 
 
 def _line_format(args: Namespace, scan: Scan) -> LineFormat:
-    output = _output(args)
+    output = output_form(args)
     columns = [Field.parse(name) for text in args.columns for name in _COLUMN.findall(text) or [text]]
     if output == "csv":
         is_file = stat.S_ISREG(os.fstat(1).st_mode)  # for a spreadsheet; a script would trip over the mark
@@ -91,7 +91,7 @@ def _line_format(args: Namespace, scan: Scan) -> LineFormat:
 async def _count(args: Namespace, scan: Scan) -> None:
     async with scan.opened():
         await stdout.while_open(scan.answer(Count()))
-    if _output(args) == "json":
+    if output_form(args) == "json":
         print_json([{"count": scan.matched, "records": scan.searched, "unsearched": scan.unsearched}])
     else:
         await stdout.write(b"%d\n" % scan.matched)
@@ -104,11 +104,11 @@ async def _top(args: Namespace, scan: Scan) -> None:
         query = TopValuesOfEach(tuple(TopValues(field, scan.filter) for field in fields))
         counts = await stdout.while_open(scan.answer(query))
     for field, each in zip(fields, counts, strict=True):
-        if field != fields[0] and _output(args) != "json":
+        if field != fields[0] and output_form(args) != "json":
             await stdout.write(b"\n")
         ranking, numbers = each.ranking(args.limit or _TOP_VALUES), each.distributions
         summaries = {name: distribution.summary() for name, distribution in numbers.items()}
-        if _output(args) == "json":
+        if output_form(args) == "json":
             _print_json_ranking({"field": str(field)} if len(fields) > 1 else {}, ranking, summaries)
         else:
             _print_ranking(str(field) if len(fields) > 1 else "VALUE", ranking, summaries)
@@ -150,7 +150,7 @@ async def _describe(args: Namespace, scan: Scan) -> None:
     async with scan.opened():
         found = (await stdout.while_open(scan.answer(Fields()))).listing()
     most = args.limit or _EXAMPLES
-    if _output(args) == "json":
+    if output_form(args) == "json":
         print_json(
             {
                 "field": str(each.field),

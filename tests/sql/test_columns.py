@@ -240,7 +240,9 @@ async def test_only_new_records_are_loaded_and_dropped_ones_go(ask, stream_of):
     add(stream.capture, records_of({"n": "x"}, start=5000))
     assert await ask.column("select n from t", stream) == ["x"]
     assert ask.loaded == 1
-    assert ask.last.basis.coverage == "Covers 1 record: t from 2026-09-23T13:23:20Z to 13:23:20Z."
+    assert (
+        ask.last.basis.coverage == "Covers 1 record of t, from 2026-09-23T13:23:20Z to 2026-09-23T13:23:20Z."
+    )
 
 
 async def test_a_change_of_decoding_is_seen(ask, stream_of):

@@ -1,13 +1,13 @@
 """What an answer or an error says beside DuckDB's words: the time covered, odd columns, and near names."""
 
 import re
-from collections.abc import Mapping, Sequence
-from datetime import tzinfo
+from collections.abc import Callable, Mapping, Sequence
 from difflib import get_close_matches
 
 from msgspec.structs import replace
 
 from k2tui.errors import SqlError
+from k2tui.model import Window
 from k2tui.printable import printable
 from k2tui.query.captures import CapturedStream
 from k2tui.query.sql.schema import EVENT_LIST, SqlColumn, Uses, walk_columns
@@ -22,22 +22,23 @@ _UNKNOWN_NAME = re.compile(
 )
 
 
-def coverage(streams: Sequence[CapturedStream], records: int, zone: tzinfo | None) -> str:
+def coverage(streams: Sequence[CapturedStream], records: int, span: Callable[[Window], str]) -> str:
     """A sentence on the records that an answer is from. Streams that cover different times are told apart."""
     by_time: dict[str, list[str]] = {}
     for stream in streams:
-        covered, (oldest, newest) = stream.covered, stream.capture.span or (None, None)
-        since = covered.since_ms if covered and covered.since_ms and not stream.capture.first_row else oldest
-        until = covered.until_ms if covered and covered.until_ms else newest
-        time = "" if since is None or until is None else f" from {_span(since, until, zone)}"
+        covered, (oldest, newest) = stream.covered or Window(), stream.capture.span or (None, None)
+        since = oldest if stream.capture.first_row else covered.since_ms or oldest
+        until = covered.until_ms or newest
+        time = "" if since is None or until is None else f", {span(Window(since, until))}"
         by_time.setdefault(time, []).append(printable(stream.name) or "records")
-    parts = [f"{', '.join(names)}{time}" for time, names in by_time.items()]
-    return f"Covers {plural(records, 'record')}: {'; '.join(parts)}." if streams else ""
+    parts = "; ".join(f"{' and '.join(names)}{time}" for time, names in by_time.items())
+    is_whole = all(stream.covered and not stream.caveats for stream in streams)
+    return f"Covers {plural(records, 'record')} of {parts}{', no gaps' * is_whole}." if streams else ""
 
 
-def _span(since_ms: int, until_ms: int, zone: tzinfo | None) -> str:
-    since, until = (re.sub(r"\.\d{3}", "", iso(moment, zone)) for moment in (since_ms, until_ms))
-    return f"{since} to {until[11:] if until[:10] == since[:10] else until}"
+def utc_span(window: Window) -> str:
+    since, until = (re.sub(r"\.\d{3}", "", iso(each or 0)) for each in (window.since_ms, window.until_ms))
+    return f"from {since} to {until}"
 
 
 def column_notes(tables: TableColumns, uses: Uses) -> list[str]:
@@ -66,6 +67,10 @@ def explained(error: SqlError, text: str, tables: TableColumns, notes: Sequence[
     """The error with advice from the columns of the query's `tables`, or from the `notes` on them."""
     found = _UNKNOWN_NAME.search(error.message)
     if not found:
+        if "VARCHAR" in error.message and not notes:
+            notes = [
+                "A string is not taken for a number or a time unless it is cast: x::double, x::timestamptz."
+            ]
         return SqlError(error.message, " ".join(filter(None, [error.advice, *notes])), span=error.span)
     name = found[1].lower()
     span = error.span or next(

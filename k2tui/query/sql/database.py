@@ -8,12 +8,13 @@ from datetime import UTC, tzinfo
 from difflib import get_close_matches
 from functools import partial
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Self, TypeVar, TypeVarTuple
 
 from msgspec import Struct
 
 from k2tui.errors import SqlError
 from k2tui.filters import EVERYTHING, Filter
+from k2tui.model import Window
 from k2tui.query.captures import CapturedStream, stream_caveats
 from k2tui.query.formats import Printed
 from k2tui.query.pool import Workers
@@ -27,6 +28,7 @@ from k2tui.query.sql.tables import LoadReport, TableLoader
 from k2tui.units import plural
 
 T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
 
 ALL_RECORDS, MATCHES = "records", "matches"
 _PIECE_BYTES = 4_000_000
@@ -73,6 +75,7 @@ class SqlAnswer:
         self.columns = rows.columns
         self.count = rows.count
         self.basis = basis
+        self.lists_records = rows.has_origins
         self.can_chart = results.can_chart(rows)
         self._rows = rows
         self._runner = runner
@@ -80,10 +83,11 @@ class SqlAnswer:
     async def cells(
         self, start: int, stop: int, zone: tzinfo | None = UTC, longest: int = 0
     ) -> list[results.Cells]:
-        return await self._runner.run(results.read_cells, self._rows, start, stop, zone, longest)
+        """Rows to be read by a person. Unless `longest` is 0, cells are cut at that length."""
+        return await _call(self._runner, results.read_cells, self._rows, start, stop, zone, longest)
 
     async def json(self, start: int, stop: int) -> bytes:
-        return await self._runner.run(results.read_json, self._rows, start, stop)
+        return await _call(self._runner, results.read_json, self._rows, start, stop)
 
     def all_cells(self) -> AsyncIterator[tuple[int, list[results.Cells]]]:
         return self._pieces(
@@ -95,20 +99,20 @@ class SqlAnswer:
 
     def all_csv(self) -> AsyncIterator[tuple[int, Printed]]:
         return self._pieces(
-            lambda start, stop: self._runner.run(results.read_csv, self._rows, start, stop),
+            lambda start, stop: _call(self._runner, results.read_csv, self._rows, start, stop),
             lambda piece: len(piece.data),
         )
 
     async def chart(self) -> results.SqlChart:
-        return await self._runner.run(results.read_chart, self._rows)
+        return await _call(self._runner, results.read_chart, self._rows)
 
     async def origin(self, index: int) -> tuple[str | None, int] | RowGroup | None:
-        return await self._runner.run(results.read_origin, self._rows, self.text, index)
+        return await _call(self._runner, results.read_origin, self._rows, self.text, index)
 
     async def parquet(self) -> Path:
         """Writes the rows to a scratch file, which the caller moves or deletes."""
         path = f"{self._rows.path}.parquet"
-        await self._runner.run(results.copy_to_parquet, self._rows, path)
+        await _call(self._runner, results.copy_to_parquet, self._rows, path)
         return Path(path)
 
     def close(self) -> None:
@@ -129,12 +133,12 @@ class SqlAnswer:
 class SqlDatabase:
     """Answers queries over captures. Cancelling a call ends its work, and keeps what was loaded.
 
-    Queries run in a process of their own, which takes its memory with it when it is killed.
+    Queries run in a process of their own, unless a command, which asks only one, gives its pool as `runner`.
     """
 
-    def __init__(self, scratch: Callable[[], Path]) -> None:
+    def __init__(self, scratch: Callable[[], Path], runner: Workers | None = None) -> None:
         self._scratch = scratch
-        self._runner = Workers(shared=0, patience=None)
+        self._runner = runner or Workers(shared=0, patience=None)
         self._loader = TableLoader(scratch)
         self._turn = asyncio.Lock()
         self._queries = 0  # that are running, or waiting for their turn
@@ -147,13 +151,14 @@ class SqlDatabase:
 
     async def read(self, text: str) -> SqlStatement:
         """Raises SqlError unless `text` is one SELECT."""
-        return await self._runner.run(read_statement, text)
+        return await _call(self._runner, read_statement, text)
 
     async def load(self, tables: dict[str, SqlTable], workers: Workers, report: LoadReport) -> None:
         """Loads every field ahead of the queries that will want it, and gives way to any that comes."""
         streams, everything = _streams(tables), Uses(everything=True)
         async with self._turn:
             await self._loader.load_first_parts(streams, workers)
+        await self.read("select 1")  # which starts the process that runs queries
         is_done = None
         while not is_done:
             async with self._turn:
@@ -177,18 +182,20 @@ class SqlDatabase:
         report: LoadReport = lambda done, total: None,
         *,
         with_origins: bool = False,
-        zone: tzinfo | None = UTC,
+        span: Callable[[Window], str] = advice.utc_span,
     ) -> SqlAnswer:
         """Loads only the columns that the query reads. With `with_origins`, it keeps each row's record."""
         store = partial(store_rows, with_origins=with_origins)
-        rows, basis = await self._run(store, statement, tables, workers, report, zone)
+        rows, basis = await self._run(store, statement, tables, workers, report, span)
         return SqlAnswer(statement.text, rows, basis, self._runner)
 
     async def parquet(
         self, statement: SqlStatement, tables: dict[str, SqlTable], workers: Workers, report: LoadReport
     ) -> tuple[Path, int, SqlBasis]:
         """Writes the rows to a scratch file, which the caller moves or deletes. Also returns their number."""
-        (path, rows), basis = await self._run(store_parquet, statement, tables, workers, report, UTC)
+        (path, rows), basis = await self._run(
+            store_parquet, statement, tables, workers, report, advice.utc_span
+        )
         return Path(path), rows, basis
 
     async def _run(
@@ -198,9 +205,9 @@ class SqlDatabase:
         tables: dict[str, SqlTable],
         workers: Workers,
         report: LoadReport,
-        zone: tzinfo | None,
+        span: Callable[[Window], str],
     ) -> tuple[T, SqlBasis]:
-        check_tables(statement, list(tables))
+        _check_tables(statement, list(tables))
         named = {
             name: table for name, table in tables.items() if name.lower() in map(str.lower, statement.tables)
         }
@@ -211,11 +218,11 @@ class SqlDatabase:
                 files[name] = [
                     await self._loader.table(each).files(table.filter, workers) for each in table.streams
                 ]
-            basis = self._basis(named, files, uses, zone)
+            basis = self._basis(named, files, uses, span)
             try:
                 with self._query_folder() as folder:
                     job = QueryJob(statement.text, uses, files, str(folder / "rows"), str(folder / "spill"))
-                    return await self._runner.run(store, job), basis
+                    return await _call(self._runner, store, job), basis
             except SqlError as error:
                 await self._loader.load_first_parts(
                     _streams(named), workers
@@ -247,7 +254,7 @@ class SqlDatabase:
         tables: dict[str, SqlTable],
         files: dict[str, list[StreamFiles]],
         uses: Uses,
-        zone: tzinfo | None,
+        span: Callable[[Window], str],
     ) -> SqlBasis:
         streams = _streams(tables)
         loaded = list(map(self._loader.table, streams))
@@ -259,11 +266,16 @@ class SqlDatabase:
             notes.append(
                 f"There are over {MAX_COLUMNS:,} fields or headers, so * has only those that you name."
             )
-        coverage = advice.coverage(streams, sum(len(each.rows) for each in loaded), zone)
+        coverage = advice.coverage(streams, sum(len(each.rows) for each in loaded), span)
         return SqlBasis(streams, coverage, stream_caveats(streams), damage if undecoded else "", notes)
 
 
-def check_tables(statement: SqlStatement, known: Sequence[str]) -> None:
+async def _call(runner: Workers, function: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
+    value, _ = await runner.scan(function, *arguments)
+    return value
+
+
+def _check_tables(statement: SqlStatement, known: Sequence[str]) -> None:
     """Raises SqlError at the first table that the query names and that is not `known`."""
     for name, span in statement.tables.items():
         if name.lower() not in map(str.lower, known):

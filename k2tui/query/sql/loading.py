@@ -22,6 +22,10 @@ _BATCH_BYTES = 250_000  # the values of a small batch stay in the processor's ca
 _LARGEST_BATCH_BYTES = 6_000_000  # for a block that expands when it is decoded
 _FILE_BYTES = 32_000_000
 _UNREADABLE = (msgspec.DecodeError, ValueError, RecursionError)
+_NUMBER_COLUMNS: dict[str, Callable[[Contents], Iterable[int]]] = {
+    "_time": lambda contents: _at(contents, contents.block.timestamps),
+    "_size": lambda contents: _at(contents, contents.block.content_column.sizes),
+}
 
 _decode = json_decoder()
 
@@ -114,10 +118,9 @@ class _PartWriter:
             return list(map(values.__getitem__, order)) if order else values
 
         columns = arrow.column("_row", "int64", sorted(rows))
-        columns |= arrow.column("_time", "int64", gathered(lambda each: _at(each, each.block.timestamps)))
-        columns |= arrow.column(
-            "_size", "int64", gathered(lambda each: _at(each, each.block.content_column.sizes))
-        )
+        for name, read in _NUMBER_COLUMNS.items():
+            if self._uses.everything or name in self._uses.names:
+                columns |= arrow.column(name, "int64", gathered(read))
         names = {name for _, contents in self._batch for name in contents.block.header_names}
         if "_headers" in self._uses.names or any(map(self._headers.takes, names)):
             columns |= self._split_headers(

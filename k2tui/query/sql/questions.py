@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from k2tui.filters import Field
 from k2tui.model import ID_HEADER
-from k2tui.query.sql.schema import SqlColumn, walk_columns
+from k2tui.query.sql.schema import INTEGER, NUMBER, SqlColumn, walk_columns
 from k2tui.query.sql.spelling import sql_field, sql_name
 
 _INTERVALS = {"day": 86_400_000, "hour": 3_600_000, "minute": 60_000, "second": 1000, "millisecond": 1}
@@ -73,7 +73,7 @@ def measure_sql(
 
 def _measure(name: str, value: str) -> str:
     if re.fullmatch(r"p[0-9]+", name):
-        return f"quantile_cont({value}, 0.{name[1:]})"
+        return f"quantile_cont({value}, {int(name[1:]) / 100:g})"
     return f"{name}({value})"
 
 
@@ -92,7 +92,9 @@ def ready_questions(
     )
     time = f"time_bucket({bucket}, _time) as time"
     numbers = {
-        words: each for words, (each, column) in fields.items() if column.is_number and not _ID.search(words)
+        words: each if column.is_number else f"try_cast({each} as double)"
+        for words, (each, column) in fields.items()
+        if column.shape.kinds & {INTEGER, NUMBER} and not _ID.search(words)
     }
     timing = next((each for words, each in numbers.items() if _DURATION.search(words)), None)
     money = next((each for words, each in numbers.items() if _MONEY.search(words)), None)
@@ -103,19 +105,19 @@ def ready_questions(
     if measured := timing or money or next(iter(numbers.values()), None):
         p50, p95, p99 = (f"{_measure(name, measured)} as {name}" for name in ("p50", "p95", "p99"))
         over_time = _query([time, p50, p95, p99], source, "group by all order by time")
-        questions.append(ReadyQuestion(f"Percentiles of {measured} over time", over_time))
+        questions.append(ReadyQuestion(f"Percentiles of {_named(measured)} over time", over_time))
         if category and timing:
             by_category = _query(
                 [category, "count(*) as count", p50, p95], source, "group by all order by p95 desc"
             )
-            questions.append(ReadyQuestion(f"Percentiles of {measured} by {category}", by_category))
+            questions.append(ReadyQuestion(f"Percentiles of {_named(measured)} by {category}", by_category))
     if money and (
         unit := next((each for words, (each, _) in fields.items() if _ends(words, "currency")), category)
     ):
         sums = _query(
             [unit, "count(*) as count", f"sum({money}) as sum"], source, "group by all order by sum desc"
         )
-        questions.append(ReadyQuestion(f"Sum of {money} by {unit}", sums))
+        questions.append(ReadyQuestion(f"Sum of {_named(money)} by {unit}", sums))
     counts = _query(
         [time, *filter(None, [category]), "count(*) as count"], source, "group by all order by time"
     )
@@ -130,6 +132,10 @@ def ready_questions(
     )
     questions.append(ReadyQuestion("The columns and their types", f"describe {source}"))
     return questions
+
+
+def _named(value: str) -> str:
+    return value.removeprefix("try_cast(").removesuffix(" as double)")
 
 
 def _plain_fields(columns: Sequence[SqlColumn]) -> dict[str, tuple[str, SqlColumn]]:

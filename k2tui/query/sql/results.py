@@ -98,13 +98,21 @@ def _fetch(rows: StoredRows, start: int, stop: int, zone: tzinfo | None, longest
         ]
 
 
+def _text(value: object) -> str:
+    return value if isinstance(value, str) else _encoder.encode(value).decode()
+
+
 def read_cells(rows: StoredRows, start: int, stop: int, zone: tzinfo | None, longest: int) -> list[Cells]:
-    """Rows as text, with lists and structs as JSON. Unless `longest` is 0, cells are cut at that length."""
+    """Rows as text, with lists and structs as JSON. A double has 12 digits: past those it is mostly noise."""
 
-    def text(value: object) -> str:
-        return (value if isinstance(value, str) else _encoder.encode(value).decode())[: longest or None]
+    def shown(value: object) -> str:
+        return (
+            f"{value:.12g}"
+            if isinstance(value, float) and abs(value) < 1e11
+            else _text(value)[: longest or None]
+        )
 
-    columns = [_converted(text, values) for values in _fetch(rows, start, stop, zone, longest)]
+    columns = [_converted(shown, values) for values in _fetch(rows, start, stop, zone, longest)]
     return list(map(list, zip(*columns, strict=True)))
 
 
@@ -120,8 +128,8 @@ def read_json(rows: StoredRows, start: int, stop: int) -> bytes:
 
 def read_csv(rows: StoredRows, start: int, stop: int) -> Printed:
     """Rows for a spreadsheet, in which NULL is an empty cell."""
-    columns = zip(*read_cells(rows, start, stop, UTC, 0), strict=True)
-    return csv_rows([[cell or "" for cell in column] for column in columns])
+    columns = _fetch(rows, start, stop, UTC)
+    return csv_rows([["" if each is None else _text(each) for each in column] for column in columns])
 
 
 def copy_to_parquet(rows: StoredRows, path: str) -> int:
@@ -156,7 +164,11 @@ def can_chart(rows: StoredRows) -> bool:
 
 
 def _measures(rows: StoredRows) -> list[int]:
-    return [index for index, each in enumerate(rows.columns) if each.is_number and each.name != "_row"]
+    return [
+        index
+        for index, each in enumerate(rows.columns)
+        if each.is_number and each.name not in ("_row", "_size")
+    ]
 
 
 def read_chart(rows: StoredRows) -> SqlChart:

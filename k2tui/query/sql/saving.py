@@ -16,7 +16,6 @@ from k2tui.query.sql.tables import LoadReport
 
 Write = Callable[[bytes], Awaitable[object]]
 
-ANSWER_FORMATS = {".csv": "csv", ".ndjson": "json", ".jsonl": "json", ".parquet": "parquet"}  # by file ending
 _COPIED_AT_ONCE = 4_000_000
 
 
@@ -50,10 +49,9 @@ async def file_pieces(path: Path) -> AsyncIterator[bytes]:
 
 
 async def export_answer(
-    answer: SqlAnswer, path: Path, overwrite: bool, report: Callable[[int], None]
+    answer: SqlAnswer, path: Path, form: str, overwrite: bool, report: Callable[[int], None]
 ) -> Exported:
-    """The form is that of the path's ending. If cancelled, it leaves nothing behind."""
-    form = ANSWER_FORMATS[path.suffix.lower()]
+    """Saves the rows in one of the forms of `write_answer`. If cancelled, it leaves nothing behind."""
     with whole_file(path, overwrite=overwrite) as file:
         file.write(codecs.BOM_UTF8 if form == "csv" else b"")
         lost = await write_answer(answer, form, lambda data: asyncio.to_thread(file.write, data), report)

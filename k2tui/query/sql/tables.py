@@ -180,7 +180,10 @@ class TableLoader:
         for table in map(self.table, streams):
             if not any(part.uses.everything for part in table.parts.values()):
                 runs = table.missing(table.stream.capture.end_row, everything)
-                missing += [(table, each if each.stop in table.parts else each[:_SMALL_PART_ROWS]) for each in runs[:1]]
+                missing += [
+                    (table, each if each.stop in table.parts else each[:_SMALL_PART_ROWS])
+                    for each in runs[:1]
+                ]
         await _load_rows(missing, everything, workers, lambda done, total: None, lambda: False)
 
 

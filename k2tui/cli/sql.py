@@ -1,0 +1,139 @@
+"""`k2tui sql`."""
+
+from argparse import Namespace
+from collections.abc import Sequence
+from contextlib import AsyncExitStack
+
+from rich.cells import cell_len
+
+from k2tui.cli import options, stdout
+from k2tui.cli.output import say
+from k2tui.cli.progress import ProgressLine
+from k2tui.cli.read import output_form
+from k2tui.cli.scan import Scan
+from k2tui.errors import SqlError, UsageError
+from k2tui.printable import printable
+from k2tui.query import CapturedStream, Workers
+from k2tui.query.sql.database import (
+    ALL_RECORDS,
+    MATCHES,
+    SqlAnswer,
+    SqlBasis,
+    SqlDatabase,
+    SqlTable,
+    sql_tables,
+)
+from k2tui.query.sql.results import Cells
+from k2tui.query.sql.saving import file_pieces, write_answer
+from k2tui.query.sql.statement import SqlStatement
+from k2tui.units import plural
+
+_WIDEST_PADDED = 60  # a longer cell is printed whole, and pushes the rest of its own row along
+_ROWS_MEASURED = 1000
+_QUOTED_AROUND = 60  # characters on each side of an error's place
+
+
+async def sql(args: Namespace) -> None:
+    form = output_form(args)
+    if form == "parquet" and stdout.is_terminal():
+        raise UsageError("Parquet is not for a terminal.", "Add: > orders.parquet")
+    scan = Scan(args)
+    workers = Workers(patience=None)
+    try:
+        async with (
+            options.run() as resources,
+            SqlDatabase(resources.scratch, workers) as database,
+            AsyncExitStack() as stack,
+        ):
+            statement = await database.read(args.query)
+            streams: list[CapturedStream] = []
+            if statement.tables or args.streams or args.all_streams or args.file:
+                names = [name for name in statement.tables if name.lower() not in (ALL_RECORDS, MATCHES)]
+                streams, _ = await stack.enter_async_context(scan.captured(names))
+            tables = sql_tables(streams, wanted=scan.filter)
+            basis = await stdout.while_open(
+                _answer(database, statement, tables, workers, form, scan.progress_line)
+            )
+    except SqlError as error:
+        raise _with_pointer(error, args.query) from None
+    finally:
+        scan.progress_line.erase()
+    for sentence in (*basis.notes, basis.undecoded, basis.coverage):
+        if sentence:
+            say(sentence)
+    scan.finish()
+
+
+async def _answer(
+    database: SqlDatabase,
+    statement: SqlStatement,
+    tables: dict[str, SqlTable],
+    workers: Workers,
+    form: str,
+    line: ProgressLine,
+) -> SqlBasis:
+    def report(done: int, total: int) -> None:
+        line.show(
+            f"Loading {plural(total, 'record')}, {done / total:.0%}" if done < total else "Running the query"
+        )
+
+    if form == "parquet":
+        path, _, basis = await database.parquet(statement, tables, workers, report)
+        line.erase()
+        async for data in file_pieces(path):
+            await stdout.write(data)
+        return basis
+    answer = await database.run(statement, tables, workers, report)
+    line.erase()
+    if form == "text":
+        await _print_table(answer)
+    else:
+        for sentence in await write_answer(answer, form, stdout.write):
+            say(sentence)
+    return answer.basis
+
+
+async def _print_table(answer: SqlAnswer) -> None:
+    """The first rows set the columns' widths, so that any number can be printed."""
+    waiting: list[Cells] = [[column.name for column in answer.columns]]
+    widths: list[int] = []
+
+    async def flush() -> None:
+        rows = [["NULL" if cell is None else printable(cell) for cell in row] for row in waiting]
+        widths[:] = widths or [
+            min(max(map(cell_len, each)), _WIDEST_PADDED) for each in zip(*rows, strict=True)
+        ]
+        waiting.clear()
+        await stdout.write("".join(_line(row, widths, answer) for row in rows).encode())
+
+    async for _, rows in answer.all_cells():
+        waiting += rows
+        if (
+            widths
+            or len(waiting) > _ROWS_MEASURED
+            or any(len(cell or "") > 10_000 for row in rows for cell in row)
+        ):
+            await flush()
+    await flush()
+
+
+def _line(cells: Sequence[str], widths: Sequence[int], answer: SqlAnswer) -> str:
+    padded = []
+    for cell, width, column in zip(cells, widths, answer.columns, strict=True):
+        padding = " " * (width - (len(cell) if cell.isascii() else cell_len(cell)))
+        padded.append(padding + cell if column.is_number else cell + padding)
+    if not answer.columns[-1].is_number:
+        padded[-1] = cells[-1]
+    return "  ".join(padded) + "\n"
+
+
+def _with_pointer(error: SqlError, query: str) -> SqlError:
+    """The error with the line of the query that it is in, and a mark under the place."""
+    if error.span is None:
+        return error
+    start, end = error.span
+    before = printable(query[:start].rpartition("\n")[2][-_QUOTED_AROUND:])
+    fault = printable(query[start:end].partition("\n")[0][:_QUOTED_AROUND])
+    line = before + printable(query[start:].partition("\n")[0][:_QUOTED_AROUND].rstrip("\r"))
+    pointer = " " * cell_len(before) + "^" * max(cell_len(fault), 1)
+    return SqlError(f"{error.message}\n  {line}\n  {pointer}", error.advice)
