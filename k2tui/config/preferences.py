@@ -20,6 +20,7 @@ class _Saved(Struct, omit_defaults=True, forbid_unknown_fields=True):
     columns: dict[str, list[str]] = {}
     decodings: dict[str, Decoding] = {}
     history: list[str] = []
+    queries: list[str] = []
 
 
 class Preferences:
@@ -50,6 +51,11 @@ class Preferences:
         return self._saved.history
 
     @property
+    def queries(self) -> Sequence[str]:
+        """The SQL queries that were run, oldest first."""
+        return self._saved.queries
+
+    @property
     def filters(self) -> Mapping[str, str]:
         """The named filters."""
         return self._saved.filters
@@ -69,11 +75,11 @@ class Preferences:
         self._change(lambda saved: setattr(saved, "theme", theme), even_in_trial=True)
 
     def add_history(self, text: str) -> None:
-        def add(saved: _Saved) -> None:
-            saved.history = [*(old for old in saved.history if old != text), text][-MAX_HISTORY:]
-
         if text.strip():
-            self._change(add)
+            self._change(lambda saved: setattr(saved, "history", _with_latest(saved.history, text)))
+
+    def add_query(self, text: str) -> None:
+        self._change(lambda saved: setattr(saved, "queries", _with_latest(saved.queries, text)))
 
     def name_filter(self, name: str, text: str) -> None:
         self._change(lambda saved: saved.filters.update({name: text}))
@@ -112,11 +118,15 @@ class Preferences:
         self._warn(FileError(error.message, f"{error.advice} Until then, preferences last for one run."))
 
 
+def _with_latest(history: list[str], text: str) -> list[str]:
+    return [*(old for old in history if old != text), text][-MAX_HISTORY:]
+
+
 def _encode(saved: _Saved) -> str:
     """The file's text. Old history gives way, so that we never write what we would refuse to read."""
     while True:
         # json, unlike msgspec, can write the lone surrogate of a key or a paste that was not UTF-8.
         text = json.dumps(msgspec.to_builtins(saved), indent=2) + "\n"
-        if len(text) <= MAX_FILE_BYTES or not saved.history:
+        if len(text) <= MAX_FILE_BYTES or not (saved.history or saved.queries):
             return text
-        del saved.history[0]
+        del (saved.queries or saved.history)[0]

@@ -43,5 +43,5 @@ def _in_list(context: ScreenContext, view: View) -> Hints:
         found += [("/", "filter")]
         found += [("enter", "open")] if record else [] if view.filter.is_empty else [("^l", "clear")]
         found += [("r", "replay"), ("H", "health")] if has_account else []
-        found += [("#", "fields"), ("i", "histogram")] if record else []
+        found += [("#", "fields"), ("i", "histogram"), (":", "sql")] if record else []
     return [*found, (">", "next tab")] if context.workspace.all else found

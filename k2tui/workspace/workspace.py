@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack, suppress
 from functools import partial
 from itertools import count
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from msgspec import Raw
 
@@ -24,6 +24,9 @@ from k2tui.workspace.feed import Feed, FileFeed, FileLoad, RecordRef, StreamFeed
 from k2tui.workspace.investigation import SavedView, restore_tab
 from k2tui.workspace.marks import fingerprints
 from k2tui.workspace.view import MergedView, View
+
+if TYPE_CHECKING:
+    from k2tui.query.sql.database import SqlDatabase
 
 _READ_MEMORY_BYTES = 80_000_000  # for all the reads together; each takes only what keeps its link busy
 
@@ -44,6 +47,7 @@ class Workspace:
         self._memory = MemoryBudget(_READ_MEMORY_BYTES)
         self._disk = DiskCap(settings.capture_limit)
         self._closing = AsyncExitStack()
+        self._sql: SqlDatabase | None = None
         self.preferences = Preferences(paths, lambda error: self._tell(str(error)))
         self.resources = TempResources(paths.journal, paths.captures, self._tell)
         self.workers = Workers()
@@ -69,6 +73,16 @@ class Workspace:
     @property
     def views(self) -> list[View]:
         return [self.all, *self.tabs] if self.all else self.tabs
+
+    @property
+    def sql(self) -> "SqlDatabase":
+        """The open streams as SQL tables. It is made when it is first needed, to keep start-up quick."""
+        from k2tui.query.sql.database import SqlDatabase
+
+        if self._sql is None:
+            self._sql = SqlDatabase(self.resources.scratch)
+            self._closing.push_async_exit(self._sql)
+        return self._sql
 
     def now_ms(self) -> int:
         """Returns the time by K2's clock, or by this machine's until K2 has replied."""
@@ -164,7 +178,7 @@ class Workspace:
         self._merge_tabs()
         for tab in closed:
             tab.search.close()
-            tab.feeds[0].close()
+            self._close_feed(tab.feeds[0])
         self.view = None
         if view := next((each for each in (*reversed(earlier), *self.views) if each in self.views), None):
             self.show(view)
@@ -221,7 +235,12 @@ class Workspace:
                     new.finder.expect(fingerprint, partial(_restore_place, view, new))
             if old in view.feeds:
                 view.set_feeds([new if feed is old else feed for feed in view.feeds])
-        old.close()
+        self._close_feed(old)
+
+    def _close_feed(self, feed: Feed) -> None:
+        feed.close()
+        if self._sql:
+            self._sql.forget(feed.stream)
 
     def _restore(self, file: FileLoad, raw: Raw, *, with_filters: bool, is_alone: bool) -> None:
         file.has_view = True

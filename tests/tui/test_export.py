@@ -1,5 +1,6 @@
 import asyncio
 import time
+from types import SimpleNamespace
 
 import pytest
 from textual.widgets import Input
@@ -32,7 +33,7 @@ async def tab(view_of):
 def dialog(view, marks=()):
     for row in marks:
         view.feeds[0].marks.mark(row)
-    return ExportDialog(view, [view], lambda: ViewCommand("k2tui", []))
+    return ExportDialog(SimpleNamespace(view_of=lambda feed: view), view, lambda: ViewCommand("k2tui", []))
 
 
 async def name_it(pilot, name):

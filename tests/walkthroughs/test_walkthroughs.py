@@ -8,11 +8,11 @@ import pytest
 from k2tui.account import cleanup
 from k2tui.demo import facts
 from k2tui.demo.story import Story
-from tests.tui.harness import until
+from tests.tui.harness import press, screen_text, until
 from tests.tui.running import REPLAY, listed, running, settings_for, settled, view
 from tests.walkthroughs.guide import follow, walkthroughs
 
-ORDER, DOUBLE_CHARGE, SPIKE, STUCK, REDRIVE, FULL = walkthroughs()
+ORDER, DOUBLE_CHARGE, SPIKE, STUCK, REDRIVE, FULL, UNPAID = walkthroughs()
 SCALE = 0.02
 
 
@@ -91,3 +91,12 @@ async def test_a_full_stream_is_freed_and_tailed(k2, demo):
         stream.append([(k2.now_ms(), b"room at last", {})])
         await until(pilot, "room at last")
     assert set(stream.names()) == {*facts.FULL_STREAM_CONSUMERS, facts.COLLEAGUES_TAIL, *facts.RECENT_LEAKS}
+
+
+async def test_the_unpaid_orders_are_found_in_sql(demo):
+    async with demo as pilot:
+        await follow(pilot, UNPAID)
+        assert view(pilot).selected.record.json()["order_id"] == facts.UNPAID_ORDERS[0]
+        await press(pilot, ":", "escape")
+        await until(pilot, f"{len(facts.UNPAID_ORDERS)} rows in")
+        assert re.findall(r"\b48\d{4}\b", screen_text(pilot.app)) == list(map(str, facts.UNPAID_ORDERS))

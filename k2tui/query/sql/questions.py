@@ -126,12 +126,11 @@ def ready_questions(
         seen = [key, "count(*) as copies", "min(_time) as first", "max(_time) as last"]
         rest = f"where {key} is not null\ngroup by all having copies > 1 order by copies desc, first"
         questions.append(ReadyQuestion(f"Duplicates of {key}", _query(seen, source, rest)))
-    questions += _missing_elsewhere(tables, table)
     questions.append(
         ReadyQuestion("The newest records", f"select * from {source} order by _time desc limit 100")
     )
     questions.append(ReadyQuestion("The columns and their types", f"describe {source}"))
-    return questions
+    return [*questions, *_missing_elsewhere(tables, table)]
 
 
 def _named(value: str) -> str:
@@ -171,14 +170,14 @@ def _missing_elsewhere(tables: Mapping[str, Sequence[SqlColumn]], table: str) ->
             if _ID.search(words) and words != _words(ID_HEADER)
         }
 
-    ours = ids(table)
-    for other in (name for name in tables if name != table):
-        theirs = ids(other)
+    pairs = [(table, other) for other in tables if other != table]
+    for first, second in (*pairs, *(pair[::-1] for pair in pairs)):
+        ours, theirs = ids(first), ids(second)
         if shared := [words for words in ours if words in theirs]:
-            words = min(shared, key=lambda words: not table.lower().startswith(words.removesuffix("_id")))
+            words = min(shared, key=lambda words: not first.lower().startswith(words.removesuffix("_id")))
             (key, column), (their_key, their_column) = ours[words], theirs[words]
             cast = "" if column.type == their_column.type else "::varchar"
-            exists = f"from {sql_name(other)} b where b.{their_key}{cast} = a.{key}{cast}"
+            exists = f"from {sql_name(second)} b where b.{their_key}{cast} = a.{key}{cast}"
             rest = f"where {key} is not null\nand not exists ({exists})\ngroup by all order by first"
-            query = _query([key, "min(_time) as first"], f"{sql_name(table)} a", rest)
-            yield ReadyQuestion(f"{key} in {table}, but never in {other}", query)
+            query = _query([key, "min(_time) as first"], f"{sql_name(first)} a", rest)
+            yield ReadyQuestion(f"{key} in {first}, but never in {second}", query)

@@ -66,7 +66,8 @@ class Shredder:
 
     def split(self, values: Sequence[Any]) -> ArrowColumns:
         """A value that is neither an object nor a list has no fields, and is left out."""
-        columns, types = {}, set(map(type, values))
+        columns: ArrowColumns = {}
+        types = set(map(type, values))
         for kind in types - _SCALARS.keys() - {NoneType}:
             chosen = values if len(types) == 1 else _only(kind, values)
             if kind is list and EVENTS in self._wide:
@@ -112,7 +113,7 @@ class Shredder:
         if int in types and not _note_integers(values if len(types) == 1 else _only(int, values), shape):
             values = [Raw(str(each)) if type(each) is int else each for each in values]
             types = types - {int} | {Raw}
-        columns = {}
+        columns: ArrowColumns = {}
         for kind in types:
             chosen = values if len(types) == 1 else _only(kind, values)
             columns |= self._split_kind(kind, chosen, len(found) > 1, shape, path)
@@ -158,7 +159,7 @@ class Shredder:
             self._left_out |= fields.keys() - keys
         if len(keys) > schema.column_limit(path) and path not in self._wide:
             raise TooWide(schema.keys_of(path))
-        columns = {}
+        columns: ArrowColumns = {}
         for key in keys:
             values = (
                 map(attrgetter(fields[key]), objects) if fields[key] else map(dict.get, objects, repeat(key))

@@ -39,7 +39,7 @@ class ShareActions(ActionGroup):
         from k2tui.tui.screens.export import ExportDialog
 
         view = self.view if any(feed.marks for feed in self.view.feeds) else self.view_with_records
-        self.app.push_screen(ExportDialog(view, list(map(self.workspace.view_of, view.feeds)), self._command))
+        self.app.push_screen(ExportDialog(self.workspace, view, self._command))
 
     @command("S", "Save the investigation: every tab, with its records and notes")
     async def save(self) -> None:

@@ -25,16 +25,17 @@ from k2tui.workspace.report import ViewCommand, timeline
 from k2tui.workspace.view import View
 from k2tui.workspace.workspace import Workspace
 
-_BYTES, _MARKDOWN = ".bin", ".md"
+_BYTES, _MARKDOWN, _PARQUET = ".bin", ".md", ".parquet"
 _FORMS: dict[str, str] = {
     FileFormat.NDJSON: "NDJSON: lossless, and k2tui opens it",
     FileFormat.GZIP: "NDJSON, gzip",
     FileFormat.ZSTD: "NDJSON, zstd",
     FileFormat.CSV: "CSV of the columns, for a spreadsheet",
+    _PARQUET: "Parquet: the SQL table, for a warehouse",
     _MARKDOWN: "Markdown: a timeline of the marked records",
 }
 _FORM_BY_SUFFIX = {Path("_" + form).suffix: form for form in _FORMS} | {".jsonl": FileFormat.NDJSON}
-_ENDINGS = re.compile(r"(\.(ndjson|jsonl|gz|zst|csv|md|bin)){1,2}$", re.IGNORECASE)
+_ENDINGS = re.compile(r"(\.(ndjson|jsonl|gz|zst|csv|parquet|md|bin)){1,2}$", re.IGNORECASE)
 _MOST_UNCOMPRESSED = 100_000  # records; a smaller investigation stays text, which jq reads as it is
 
 
@@ -48,7 +49,7 @@ class _Scope(Enum):
         return {_Scope.MATCHING: view.filter, _Scope.ALL: EVERYTHING}.get(self)
 
 
-class _FileDialog(Dialog[Exported]):
+class FileDialog(Dialog[Exported]):
     """A dialog that asks for a file's name, and for leave to replace a file. Subclasses give `write`."""
 
     AUTO_FOCUS = "Choice, Input"
@@ -58,12 +59,12 @@ class _FileDialog(Dialog[Exported]):
         self._first_name = name
 
     def name_row(self) -> Row:
-        self._name_box = Input(self._first_name, compact=True)
-        return Row("File", self._name_box, f"in {Path.cwd()}")
+        self.name_box = Input(self._first_name, compact=True)
+        return Row("File", self.name_box, f"in {Path.cwd()}")
 
     @property
     def form_named(self) -> str | None:
-        return _FORM_BY_SUFFIX.get(Path(self._name_box.value.strip()).suffix.lower())
+        return _FORM_BY_SUFFIX.get(Path(self.name_box.value.strip()).suffix.lower())
 
     async def write(self, path: Path, overwrite: bool) -> Exported | None:
         raise NotImplementedError
@@ -72,7 +73,7 @@ class _FileDialog(Dialog[Exported]):
         return f"Saved {plural(exported.records, 'record')} ({format_size(exported.size)}) to {exported.path}"
 
     async def submit(self) -> Exported | None:
-        typed = self._name_box.value.strip()
+        typed = self.name_box.value.strip()
         if not typed:
             raise UsageError("The file has no name.", "Type one, or press Esc.")
         path = Path(os.path.expanduser(typed)).absolute()  # noqa: PTH111 - Path's raises for an unknown user
@@ -98,7 +99,7 @@ class _FileDialog(Dialog[Exported]):
         return await self.app.push_screen_wait(ProgressDialog(f"Writing {path.name}", run))
 
 
-def _stem(name: str) -> str:
+def stamped_name(name: str) -> str:
     stamp = re.sub(r"[-:]", "", iso(now_ms())[:19]).replace("T", "-")
     return re.sub(r"[^\w-]", "_", name.partition(".")[0][:64]) + f"-{stamp}"
 
@@ -107,15 +108,14 @@ def _count_marks(feeds: Sequence[Feed]) -> int:
     return sum(len(feed.marks) for feed in feeds)
 
 
-class ExportDialog(_FileDialog):
-    def __init__(self, view: View, tabs: Sequence[View], command: Callable[[], ViewCommand]) -> None:
-        """`tabs` are the own tabs of the view's streams, whose columns sum a record up in a timeline."""
-        self._view, self._tabs, self._command = view, tabs, command
+class ExportDialog(FileDialog):
+    def __init__(self, workspace: Workspace, view: View, command: Callable[[], ViewCommand]) -> None:
+        self._workspace, self._view, self._command = workspace, view, command
         self._content = view.selected.record.content if view.selected else None
         self._scope, self._form = Choice(self._scopes()), Choice(_FORMS)
         if any(feed.marks.notes for feed in view.feeds):
             self._form.value = _MARKDOWN
-        super().__init__("Export", "Export", _stem(view.title) + self._form.value)
+        super().__init__("Export", "Export", stamped_name(view.title) + self._form.value)
 
     def compose_body(self) -> ComposeResult:
         yield Row("Records", self._scope)
@@ -143,8 +143,8 @@ class ExportDialog(_FileDialog):
         one = self._scope.value is _Scope.BYTES
         self.query_one("#forms").disabled = one
         if one or self.form_named != self._form.value:
-            stem = _ENDINGS.sub("", self._name_box.value.strip())
-            self._name_box.value = stem + (_BYTES if one else self._form.value)
+            stem = _ENDINGS.sub("", self.name_box.value.strip())
+            self.name_box.value = stem + (_BYTES if one else self._form.value)
 
     @on(Input.Changed)
     def _match_form_to_name(self) -> None:
@@ -157,6 +157,8 @@ class ExportDialog(_FileDialog):
         if form == _MARKDOWN:
             return self._write_timeline(path, overwrite)
         selection = Selection(scope.filter_in(view), marked=scope is _Scope.MARKED)
+        if form == _PARQUET:
+            return await self._write_parquet(selection, path, overwrite)
         job = partial(export, view.streams, view.search.workers, selection, path, FileFormat(form))
         exported = await self.with_progress(path, partial(job, columns=view.columns, overwrite=overwrite))
         if exported and form != FileFormat.CSV and scope is not _Scope.MATCHING:
@@ -165,20 +167,39 @@ class ExportDialog(_FileDialog):
                     feed.marks.set_saved()
         return exported
 
+    async def _write_parquet(self, selection: Selection, path: Path, overwrite: bool) -> Exported | None:
+        from k2tui.query.sql.saving import export_parquet
+
+        async def job(report: Report) -> Exported:
+            def tell(done: int, total: int) -> None:
+                report(
+                    done,
+                    total if done < total else None,
+                    "Loading the columns…" if done < total else "Writing…",
+                )
+
+            workspace, streams = self._workspace, self._view.streams
+            return await export_parquet(
+                workspace.sql, streams, workspace.workers, selection, path, overwrite, tell
+            )
+
+        return await self.app.push_screen_wait(ProgressDialog(f"Writing {path.name}", job))
+
     def _write_timeline(self, path: Path, overwrite: bool) -> Exported:
         view = self._view
         if self._scope.value is not _Scope.MARKED:
             raise UsageError(
                 "A timeline is made of marked records.", "Mark some with Space, or with m to write a note."
             )
-        page = timeline(self._tabs, self._command(), view.search.caveats).encode(errors="backslashreplace")
+        tabs = list(map(self._workspace.view_of, view.feeds))  # their columns sum a record up
+        page = timeline(tabs, self._command(), view.search.caveats).encode(errors="backslashreplace")
         saved = save_bytes(page, path, overwrite=overwrite)
         for feed in view.feeds:
             feed.marks.set_saved()
         return Exported(path, _count_marks(view.feeds), saved.size)
 
 
-class SaveDialog(_FileDialog):
+class SaveDialog(FileDialog):
     """Saves every open stream and tab as one file, for `k2tui open`."""
 
     def __init__(self, workspace: Workspace, view: View) -> None:
@@ -186,7 +207,7 @@ class SaveDialog(_FileDialog):
         feeds = workspace.feeds
         records, marks = sum(len(feed.capture) for feed in feeds), _count_marks(feeds)
         form = FileFormat.NDJSON if records <= _MOST_UNCOMPRESSED else FileFormat.ZSTD
-        super().__init__("Save the investigation", "Save", _stem("investigation") + form)
+        super().__init__("Save the investigation", "Save", stamped_name("investigation") + form)
         source = feeds[0].title if len(feeds) == 1 else plural(len(feeds), "stream")
         scopes = {_Scope.ALL: f"Everything: {plural(records, 'record')} from {source}"}
         if not view.filter.is_empty:
@@ -206,7 +227,7 @@ class SaveDialog(_FileDialog):
 
     async def write(self, path: Path, overwrite: bool) -> Exported | None:
         form = self.form_named or FileFormat.NDJSON
-        if form in (FileFormat.CSV, _MARKDOWN):
+        if form in (FileFormat.CSV, _PARQUET, _MARKDOWN):
             raise UsageError("An investigation is NDJSON.", "End the name with .ndjson, .gz or .zst.")
         wanted = self._scope.value.filter_in(self._view)
         job = partial(self._workspace.save, wanted, path, FileFormat(form), overwrite=overwrite)
@@ -238,7 +259,7 @@ class UnsavedDialog(Dialog[bool]):
         self.dismiss(False)
 
 
-class SaveInstead(_FileDialog):
+class SaveInstead(FileDialog):
     """Offers a file for what is too large to copy through the terminal."""
 
     DEFAULT_CSS = "SaveInstead #why { margin-bottom: 1; }"

@@ -1,0 +1,88 @@
+"""The SQL screen's dialogs: one whole row, and the export of all of them."""
+
+from pathlib import Path
+from typing import ClassVar
+
+from textual import on
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.widgets import Input, Static
+
+from k2tui.errors import UsageError
+from k2tui.query import Exported
+from k2tui.query.sql.database import SqlAnswer
+from k2tui.query.sql.saving import export_answer
+from k2tui.tui.screens.dialog import Dialog, ProgressDialog, Report, Row
+from k2tui.tui.screens.export import FileDialog, stamped_name
+from k2tui.tui.text import safe_lines
+from k2tui.tui.widgets.controls import Choice
+from k2tui.units import format_size, plural
+
+_LONGEST_SHOWN = 50_000
+_FORMS = {
+    ".csv": "CSV, for a spreadsheet",
+    ".ndjson": "NDJSON: an object a row",
+    ".parquet": "Parquet, with its types",
+}
+_OUTPUTS = {".csv": "csv", ".ndjson": "json", ".parquet": "parquet"}
+
+
+class RowDialog(Dialog[None]):
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("space,q", "cancel", "Close the row")]
+
+    def __init__(self, text: str) -> None:
+        super().__init__("The row", None, classes="-wide")
+        self._text = (
+            text
+            if len(text) <= _LONGEST_SHOWN
+            else f"{text[:_LONGEST_SHOWN]}…\nPress y on the row to copy it all."
+        )
+
+    def compose_body(self) -> ComposeResult:
+        yield Static(safe_lines(self._text))
+
+    def on_mount(self) -> None:
+        body = self.query_one("#body")
+        body.can_focus = True
+        body.focus()
+
+
+class SqlExportDialog(FileDialog):
+    def __init__(self, answer: SqlAnswer) -> None:
+        self._answer = answer
+        self._form = Choice(_FORMS)
+        super().__init__(
+            f"Export {plural(answer.count, 'row')}", "Export", stamped_name("query") + self._form.value
+        )
+
+    def compose_body(self) -> ComposeResult:
+        yield Row("Form", self._form)
+        yield self.name_row()
+
+    @on(Choice.Changed)
+    def _match_name_to_form(self) -> None:
+        name = self.name_box.value.strip()
+        self.name_box.value = name.removesuffix(Path(name).suffix) + self._form.value
+
+    @on(Input.Changed)
+    def _match_form_to_name(self) -> None:
+        if self.form_named in _FORMS:
+            self._form.value = self.form_named
+
+    def summary(self, exported: Exported) -> str:
+        return f"Saved {plural(exported.records, 'row')} ({format_size(exported.size)}) to {exported.path}"
+
+    async def write(self, path: Path, overwrite: bool) -> Exported | None:
+        answer, form = self._answer, self.form_named or self._form.value
+        if form not in _FORMS:
+            raise UsageError(
+                "Rows cannot be saved in that form.", f"End the name with one of {' '.join(_FORMS)}"
+            )
+
+        async def job(report: Report) -> Exported:
+            def tell(rows: int) -> None:
+                report(rows, answer.count, f"{plural(rows, 'row')} written")
+
+            return await export_answer(answer, path, _OUTPUTS[form], overwrite, tell)
+
+        return await self.app.push_screen_wait(ProgressDialog(f"Writing {path.name}", job))

@@ -1,0 +1,185 @@
+"""A query's rows, at any length: only the pages in view are fetched, and only the lines in view are drawn."""
+
+from datetime import UTC, tzinfo
+from typing import ClassVar
+
+from rich.cells import cell_len
+from rich.segment import Segment
+from rich.style import Style
+from textual.binding import Binding, BindingType
+from textual.events import Click
+from textual.geometry import Region, Size
+from textual.message import Message
+from textual.scroll_view import ScrollView
+from textual.strip import Strip
+
+from k2tui.printable import printable
+from k2tui.query.sql.database import SqlAnswer
+from k2tui.query.sql.results import Cells
+from k2tui.tui.text import fit
+from k2tui.tui.themes import palette
+from k2tui.tui.widgets.row_list import MOVES
+
+LONGEST_CELL = 400
+_PAGE_ROWS = 200
+_KEPT_PAGES = 20
+_WIDEST_COLUMN = 48  # unless all fit, or it is the last
+_GAP = 2
+
+
+class SqlRows(ScrollView, can_focus=True, inherit_bindings=False):
+    """Line 0 is the heading, and does not scroll."""
+
+    DEFAULT_CSS = (
+        "SqlRows { height: 1fr; overflow: auto auto; scrollbar-size-horizontal: 0; background: $background; }"
+    )
+    BINDINGS: ClassVar[list[BindingType]] = [
+        *MOVES,
+        Binding("h,left", "sideways(-1)", "Move a column to the left"),
+        Binding("l,right", "sideways(1)", "Move a column to the right"),
+        Binding("enter", "screen.open_row", "Go to the row's records"),
+        Binding("space", "screen.show_row", "Show the whole row"),
+        Binding("y", "screen.copy_row", "Copy the row as JSON"),
+        Binding("c", "screen.toggle_chart", "Hide or show the chart"),
+        Binding("e", "screen.export", "Export the rows"),
+        Binding("r", "screen.run", "Run the query again, with the records that have come since"),
+    ]
+
+    class Moved(Message):
+        """The cursor is on another row, or its row has arrived."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.cursor = 0
+        self._answer: SqlAnswer | None = None
+        self._zone: tzinfo | None = UTC
+        self._pages: dict[int, list[Cells]] = {}
+        self._needed: list[int] = []  # by each column's widest cell so far
+        self._widths: list[int] = []
+        self._is_fetching = False
+
+    @staticmethod
+    async def first_page(answer: SqlAnswer, zone: tzinfo | None) -> list[Cells]:
+        return await answer.cells(0, _PAGE_ROWS, zone, LONGEST_CELL)
+
+    def show(self, answer: SqlAnswer, zone: tzinfo | None, first_page: list[Cells], cursor: int = 0) -> None:
+        self.workers.cancel_node(self)
+        self._answer, self._zone, self._pages, self._is_fetching = answer, zone, {}, False
+        self._needed = [cell_len(printable(column.name)) for column in answer.columns]
+        self._keep(0, first_page)
+        self.scroll_to(0, 0, animate=False, immediate=True)
+        self._go(cursor)
+
+    @property
+    def current(self) -> Cells | None:
+        return self._row(self.cursor)
+
+    @property
+    def is_cut(self) -> bool:
+        return self.max_scroll_x > 0
+
+    def on_resize(self) -> None:
+        self._lay_out()
+
+    def on_click(self, event: Click) -> None:
+        if event.y > 0:
+            self._go(self.scroll_offset.y + event.y - 1)
+            if event.chain == 2:
+                self.call_later(self.run_action, "screen.open_row")
+
+    def action_move(self, rows: int) -> None:
+        self._go(self.cursor + rows)
+
+    def action_page(self, pages: float) -> None:
+        self.action_move(int(pages * max(self.scrollable_content_region.height - 1, 2)))
+
+    def action_first(self) -> None:
+        self._go(0)
+
+    def action_last(self) -> None:
+        self._go(self.virtual_size.height)
+
+    def action_sideways(self, step: int) -> None:
+        """Goes to the next column's start, or half a screen if that is nearer."""
+        starts = [sum(self._widths[:index]) + _GAP * index for index in range(len(self._widths))]
+        distances = [step * (start - self.scroll_offset.x) for start in starts]
+        distance = min([self.size.width // 2, *(each for each in distances if each > 0)])
+        self.scroll_to(x=self.scroll_offset.x + step * distance, animate=False, immediate=True)
+
+    def render_line(self, y: int) -> Strip:
+        width, colours, answer = self.scrollable_content_region.width, palette(self.app), self._answer
+        index = self.scroll_offset.y + y - 1
+        if answer is None or (y and index >= answer.count):
+            return Strip.blank(width, self.rich_style)
+        cells: list[tuple[str, Style]] = [
+            (column.name, colours.muted + Style(bold=True)) for column in answer.columns
+        ]
+        if y and (row := self._row(index)):
+            inks = (
+                colours.primary if each.is_number else colours.secondary if each.is_time else colours.text
+                for each in answer.columns
+            )
+            cells = [
+                ("NULL", colours.faint) if cell is None else (cell, ink)
+                for cell, ink in zip(row, inks, strict=True)
+            ]
+        elif y:
+            cells = [("…", colours.faint)] * len(cells)
+            self._fetch_soon()
+        left, segments, start, x = self.scroll_offset.x, [], None, 0
+        for (text, style), column, room in zip(cells, answer.columns, self._widths, strict=True):
+            if x + room + _GAP > left and x < left + width:
+                start = x if start is None else start
+                segments.append(Segment(fit(text, room, right=column.is_number) + " " * _GAP, style))
+            x += room + _GAP
+        is_current = y > 0 and index == self.cursor
+        sign = Strip([Segment("▸" if is_current else " ", colours.primary)])
+        line = Strip.join([sign, Strip(segments).crop(left - (start or 0))]).adjust_cell_length(width)
+        if is_current:
+            line = line.apply_style(colours.cursor if self.has_focus else colours.resting_cursor)
+        return line.apply_style(self.rich_style)
+
+    def _row(self, index: int) -> Cells | None:
+        page, place = divmod(index, _PAGE_ROWS)
+        return next(iter(self._pages.get(page, [])[place:]), None)
+
+    def _go(self, row: int) -> None:
+        self.cursor = max(0, min(row, self._answer.count - 1 if self._answer else 0))
+        self.scroll_to_region(Region(self.scroll_offset.x, self.cursor, 1, 2), animate=False, immediate=True)
+        self.refresh()
+        self.post_message(self.Moved())
+
+    def _fetch_soon(self) -> None:
+        if self._answer and not self._is_fetching:
+            self._is_fetching = True
+            self.run_worker(self._fetch(self._answer))
+
+    async def _fetch(self, answer: SqlAnswer) -> None:
+        """Fetches the pages in view. After a failure it stays marked as busy, so as not to fail for ever."""
+        while True:
+            top = self.scroll_offset.y
+            last = min(top + self.size.height, answer.count - 1)
+            pages = range(top // _PAGE_ROWS, last // _PAGE_ROWS + 1)
+            if (page := next((each for each in pages if each not in self._pages), None)) is None:
+                break
+            start = page * _PAGE_ROWS
+            self._keep(page, await answer.cells(start, start + _PAGE_ROWS, self._zone, LONGEST_CELL))
+            self.post_message(self.Moved())
+        self._is_fetching = False
+
+    def _keep(self, page: int, rows: list[Cells]) -> None:
+        self._pages[page] = rows
+        if len(self._pages) > _KEPT_PAGES:
+            del self._pages[max(self._pages, key=lambda each: abs(each - page))]
+        for index, cells in enumerate(zip(*rows, strict=True)):
+            widest = max(cell_len(printable("NULL" if cell is None else cell)) for cell in set(cells))
+            self._needed[index] = max(self._needed[index], widest)
+        self._lay_out()
+
+    def _lay_out(self) -> None:
+        fits = sum(self._needed) + _GAP * len(self._needed) <= self.size.width
+        narrowed = [min(each, _WIDEST_COLUMN) for each in self._needed[:-1]]
+        self._widths = list(self._needed) if fits else [*narrowed, *self._needed[-1:]]
+        width = sum(self._widths) + _GAP * (len(self._widths) - 1) + 1
+        self.virtual_size = Size(width, self._answer.count + 1 if self._answer else 0)
+        self.refresh()

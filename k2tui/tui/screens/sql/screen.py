@@ -1,0 +1,513 @@
+"""The SQL screen: runs what is typed, shows its rows and chart, and leads from a row to its records."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import datetime
+from functools import partial
+from typing import ClassVar
+
+import msgspec
+from textual import on
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Horizontal, Vertical, VerticalGroup, VerticalScroll
+from textual.content import Content
+from textual.screen import Screen
+from textual.widgets import Static, TextArea
+
+from k2tui.errors import K2tuiError, SqlError, UsageError
+from k2tui.query.sql.completion import SqlCompletion, complete_sql, short_type
+from k2tui.query.sql.database import ALL_RECORDS, MATCHES, SqlAnswer, SqlTable, sql_tables
+from k2tui.query.sql.groups import RowGroup
+from k2tui.query.sql.questions import ReadyQuestion, ready_questions
+from k2tui.query.sql.schema import SqlColumn, walk_columns
+from k2tui.query.sql.statement import SqlStatement
+from k2tui.tui import times
+from k2tui.tui.actions.base import ScreenContext
+from k2tui.tui.clipboard import copy
+from k2tui.tui.keys import bindings_of
+from k2tui.tui.screens.help import HelpDialog
+from k2tui.tui.screens.sql.chart import SqlChartView
+from k2tui.tui.screens.sql.dialogs import RowDialog, SqlExportDialog
+from k2tui.tui.screens.sql.editor import SqlEditor
+from k2tui.tui.screens.sql.rows import SqlRows
+from k2tui.tui.text import KEY, MUTED, Hints, explain, key_hints, safe, safe_lines
+from k2tui.tui.themes import Palette
+from k2tui.tui.widgets.row_list import Cell, ListColumn, RowList
+from k2tui.tui.widgets.status_line import KeysLine, StatusLine
+from k2tui.units import plural, to_ms
+from k2tui.workspace.feed import RecordRef
+
+_NARROW_BELOW, _SHORT_BELOW = 120, 32
+_BAR_CELLS = 16
+_MOST_LISTED_COLUMNS = 200
+
+
+class QuestionList(RowList[ReadyQuestion]):
+    DEFAULT_CSS = "QuestionList { height: 1fr; & > .note { border-top: solid $border-blurred; } }"
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("enter", "open", "Run the ready question")]
+
+    def __init__(self, ask: Callable[[str], None]) -> None:
+        super().__init__()
+        self._ask = ask
+
+    def key(self, item: ReadyQuestion) -> str:
+        return item.title
+
+    def columns(self, width: int) -> list[ListColumn]:
+        return [ListColumn("Start from one of these, or type your own")]
+
+    def cells(self, item: ReadyQuestion, width: int, colours: Palette) -> Cell:
+        return item.title, colours.text
+
+    def note(self) -> Content:
+        return safe_lines(self.current.sql, MUTED) if self.current and self.has_focus else Content()
+
+    def action_open(self) -> None:
+        if self.current:
+            self._ask(self.current.sql)
+
+
+class SqlScreen(Screen[None], inherit_bindings=False):
+    """It is installed, so that its query and rows are still there after a visit to the records."""
+
+    DEFAULT_CSS = """
+    SqlScreen {
+        #query { padding: 0 1; }
+        SqlEditor { max-height: 35vh; }
+        &.-short SqlEditor:blur { max-height: 2; }
+        #message { padding: 0 2; max-height: 5; }
+        #answer { height: 1fr; }
+        #tables { width: 25%; min-width: 32; max-width: 46; padding: 0 1; }
+        #tables Static { text-wrap: nowrap; text-overflow: ellipsis; }
+        &.-narrow #tables { display: none; }
+    }
+    """
+    AUTO_FOCUS = "SqlEditor"
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("escape", "back", "Cancel the query, or go back"),
+        Binding("q", "leave", "Return to the records"),
+        Binding("colon", "edit(True)", "Type a new query"),
+        Binding("i,tab,shift+tab", "edit(False)", "Edit the query"),
+        Binding("ctrl+o", "questions", "Show the ready questions"),
+        Binding("f1,question_mark", "help", "Show the help"),
+    ]
+
+    def __init__(self, context: ScreenContext) -> None:
+        super().__init__()
+        self._main = context
+        self._workspace = context.workspace
+        self._editor = SqlEditor(lambda: context.workspace.preferences.queries, self._completion)
+        self._message = Static(id="message")
+        self._rows, self._chart, self._questions = SqlRows(), SqlChartView(), QuestionList(self.ask)
+        self._pane = Vertical(self._questions, self._chart, self._rows, id="answer", classes="pane")
+        self._listing = Static()
+        self._header, self._footer = StatusLine(id="header"), KeysLine(id="footer")
+        self._columns: dict[str, list[SqlColumn]] = {}
+        self._answer: SqlAnswer | None = None
+        self._earlier: list[tuple[SqlAnswer, int]] = []  # those that Enter led on from, with their cursors
+        self._opening_query: str | None = None
+        self._shows_chart = True
+        self._loading: asyncio.Task[None] | None = None
+        self._query: asyncio.Task[None] | None = None
+        self._started = self._seconds = 0.0
+        self._loaded = (0, 0)  # the records loaded so far, and those to be
+
+    def open(self, query: str) -> None:
+        """Shows the screen, and runs `query` if there is one."""
+        if self not in self.app.screen_stack:
+            self._opening_query = query
+            self.app.push_screen(self)
+
+    def compose(self) -> ComposeResult:
+        yield self._header
+        with Horizontal():
+            with Vertical():
+                with VerticalGroup(self._editor, self._editor.suggestions, id="query", classes="pane") as box:
+                    box.border_title = "Query"
+                yield self._message
+                yield self._pane
+            with VerticalScroll(self._listing, id="tables", classes="pane", can_focus=False) as listing:
+                listing.border_title = "Tables"
+        yield self._footer
+
+    def on_mount(self) -> None:
+        self._say(Content())
+        self._show_pane(questions=True)
+        self.set_interval(0.1, self._show_status)
+
+    def on_resize(self) -> None:
+        width, height = self.app.size
+        self.update_classes({"-narrow": width < _NARROW_BELOW, "-short": height < _SHORT_BELOW})
+
+    def on_unmount(self) -> None:
+        for task in filter(None, (self._loading, self._query)):
+            task.cancel()
+
+    def on_screen_resume(self) -> None:
+        query, self._opening_query = self._opening_query, None
+        if query is not None:  # and not just back from a dialog
+            self._show_tables()
+            self.action_edit(True)
+            self._load_ahead()
+            if query:
+                self.ask(query)
+
+    def ask(self, query: str) -> None:
+        self._editor.write(query)
+        self.set_focus(self._editor)
+        self.action_run()
+
+    def action_run(self, *, keeps_last: bool = False) -> None:
+        if not self._editor.text.strip():
+            self.action_questions()
+            return
+        if self._query:
+            self._query.cancel()
+        self._started = time.monotonic()
+        self._say(_basis(self._answer))
+        self._query = asyncio.create_task(self._run(self._editor.text, keeps_last))
+        self.run_worker(self._report_end(self._query))
+        self._show_status()
+
+    def action_back(self) -> None:
+        if self._query and self._query.cancel():
+            self._say(safe("Cancelled.", "$text-warning"))
+        elif self._answer and self._questions.display:
+            self._show_pane(questions=False)
+            self._rows.focus()
+        elif self._earlier:
+            self.run_worker(self._return_to_earlier())
+        else:
+            self.action_leave()
+
+    def action_leave(self) -> None:
+        self.on_unmount()
+        if self.is_active:
+            self.app.pop_screen()
+
+    def action_edit(self, anew: bool) -> None:
+        self.set_focus(self._editor)
+        if anew:
+            self._editor.select_all()
+
+    def action_questions(self) -> None:
+        self._show_pane(questions=True)
+        self.set_focus(self._questions)
+
+    def action_help(self) -> None:
+        pane = SqlEditor if self._editor.has_focus else QuestionList if self._questions.display else SqlRows
+        self.app.push_screen(HelpDialog(self._main.groups, bindings_of(pane, SqlScreen)))
+
+    def action_toggle_chart(self) -> None:
+        if not (self._answer and self._answer.can_chart):
+            raise UsageError(
+                "A chart needs a time in the first column, and numbers.",
+                "Start with: select time_bucket(interval 1 minute, _time), count(*)",
+            )
+        self._shows_chart = not self._shows_chart
+        self._show_pane(questions=False)
+
+    def action_export(self) -> None:
+        if self._answer:
+            self.app.push_screen(SqlExportDialog(self._answer))
+
+    def action_show_row(self) -> None:
+        self._with_row(lambda line: self.app.push_screen(RowDialog(msgspec.json.format(line))))
+
+    def action_copy_row(self) -> None:
+        self._with_row(lambda line: copy(self.app, line, "the row"))
+
+    def action_open_row(self) -> None:
+        if self._answer and self._answer.count and not self._is_running:
+            self.run_worker(self._open_row(self._answer, self._rows.cursor), group="row", exclusive=True)
+
+    @on(SqlEditor.Left)
+    def _focus_answer(self) -> None:
+        self.set_focus(self._questions if self._questions.display else self._rows)
+
+    @on(SqlRows.Moved)
+    def _mark_time(self) -> None:
+        moment = None
+        with suppress(ValueError, TypeError):  # it is no time, or has not arrived
+            text = (self._rows.current or [""])[0] or ""
+            moment = to_ms(datetime.fromisoformat(text if "T" in text else f"{text}T00:00Z"))
+        self._chart.mark(moment)
+        self._show_status()
+
+    @on(TextArea.Changed)
+    def on_descendant_focus(self) -> None:
+        self._show_status()
+
+    @property
+    def _is_running(self) -> bool:
+        return self._query is not None and not self._query.done()
+
+    @property
+    def _tables(self) -> dict[str, SqlTable]:
+        view, streams = self._workspace.view, [feed.stream for feed in self._workspace.feeds]
+        return sql_tables(streams, SqlTable(view.streams, view.filter) if view else None)
+
+    @property
+    def _usual_table(self) -> str:
+        """The table of what the main screen shows."""
+        tables = self._tables
+        shown = SqlTable(list(tables[MATCHES].streams), tables[MATCHES].filter)
+        same = (name for name, table in tables.items() if list(table.streams) == shown.streams)
+        return next(same) if shown.filter.is_empty else MATCHES
+
+    def _completion(self, text: str, cursor: int) -> SqlCompletion:
+        return complete_sql(text, cursor, self._columns, self._usual_table)
+
+    def _note_progress(self, done: int, total: int) -> None:
+        if not done:  # the first parts have been loaded, and have most of the columns
+            self._show_tables()
+        self._loaded = (done, total) if done < total else (0, 0)
+
+    def _load_ahead(self) -> None:
+        """Loads the tables while the user types or reads."""
+        if self._loading is None or self._loading.done():
+            self._loading = asyncio.create_task(self._load())
+
+    async def _load(self) -> None:
+        try:
+            await self._workspace.sql.load(self._tables, self._workspace.workers, self._note_progress)
+        except K2tuiError as error:
+            self._say(explain(error))
+        finally:
+            self._loaded = (0, 0)
+        self._show_tables()
+
+    async def _run(self, text: str, keeps_last: bool) -> None:
+        workspace = self._workspace
+        span = partial(times.span, zone=self._main.zone, now=workspace.now_ms())
+        workspace.preferences.add_query(text.strip())
+        statement = await workspace.sql.read(text)
+        self._refuse_unopened(statement)
+        answer = await workspace.sql.run(
+            statement, self._tables, workspace.workers, self._note_progress, with_origins=True, span=span
+        )
+        left = [(self._answer, self._rows.cursor)] if self._answer else []
+        try:
+            await self._present(answer)
+        except BaseException:
+            answer.close()
+            raise
+        self._seconds = time.monotonic() - self._started
+        if keeps_last:
+            self._earlier += left
+        else:
+            for old, _ in (*left, *self._earlier):
+                old.close()
+            self._earlier = []
+        self._show_tables()
+
+    def _refuse_unopened(self, statement: SqlStatement) -> None:
+        """A query never starts a download, so a stream of the account is a table only once it is open."""
+        listed = self._main.sidebar.streams.items if self._main.sidebar else ()
+        unopened = {each.name.lower() for each in listed} - set(map(str.lower, self._tables))
+        for name, span in statement.tables.items():
+            if name.lower() in unopened:
+                raise SqlError(
+                    f"{name} is not open.", "Press Esc, then 1, and open it from the streams.", span=span
+                )
+
+    async def _report_end(self, query: asyncio.Task[None]) -> None:
+        text = self._editor.text
+        await asyncio.wait([query])
+        if not self._is_running:
+            self._loaded = (0, 0)
+        try:
+            if not query.cancelled():
+                query.result()
+        except K2tuiError as error:
+            self._say(explain(error))
+            self.set_focus(self._editor)
+            if isinstance(error, SqlError) and error.span:
+                self._editor.show_fault(text, error.span)
+
+    async def _present(self, answer: SqlAnswer, cursor: int = 0) -> None:
+        zone = self._main.zone
+        first_page = await SqlRows.first_page(answer, zone)
+        if answer.can_chart:
+            self._chart.show(await answer.chart(), zone)
+        self._answer = answer
+        self._shows_chart = not answer.lists_records or len(answer.columns) <= 3  # few want a chart of `*`
+        self._show_pane(questions=False)
+        self._rows.show(answer, zone, first_page, cursor)
+        self._say(_basis(answer))
+        if self._editor.text == answer.text:  # or the user has gone on typing
+            self.set_focus(self._rows)
+
+    async def _return_to_earlier(self) -> None:
+        if self._earlier:
+            left, (answer, cursor) = self._answer, self._earlier.pop()
+            self._editor.write(answer.text)
+            await self._present(answer, cursor)
+            if left:
+                left.close()
+
+    def _with_row(self, use: Callable[[str], object]) -> None:
+        async def fetch(answer: SqlAnswer, index: int) -> None:
+            line = (await answer.json(index, index + 1)).decode().strip()
+            if self.is_active:
+                use(line)
+
+        if self._answer and self._answer.count and not self._is_running:
+            self.run_worker(fetch(self._answer, self._rows.cursor), group="row", exclusive=True)
+
+    async def _open_row(self, answer: SqlAnswer, index: int) -> None:
+        origin = await answer.origin(index)
+        if origin is None:
+            raise UsageError(
+                "This row does not come from particular records.",
+                "Select _stream and _row, or each column that the query groups by.",
+            )
+        if not self.is_active or answer is not self._answer:
+            return
+        if isinstance(origin, RowGroup):
+            self._open_group(origin)
+            return
+        name, row = origin
+        feeds = [
+            feed
+            for feed in self._workspace.feeds
+            if feed.stream in answer.basis.streams and name in (None, feed.stream.name)
+        ]
+        if len(feeds) > 1:
+            raise UsageError("This row does not say which stream it is from.", "Select _stream too.")
+        if not (feeds and feeds[0].capture.first_row <= row < feeds[0].capture.end_row):
+            raise UsageError("That record is no longer captured.", "Press r to run the query again.")
+        self.action_leave()
+        self._main.reveal(RecordRef(feeds[0], row))
+
+    def _open_group(self, group: RowGroup) -> None:
+        """Filters the records list if a filter can say exactly which they are, and else lists them here."""
+        name = next((name for name in self._tables if name.lower() == group.table), None)
+        table = self._tables[name] if name else None
+        view = table and next(
+            (each for each in self._workspace.views if list(each.streams) == list(table.streams)), None
+        )
+        if (
+            table
+            and view
+            and (text := group.as_filter(self._workspace.sql.columns(table), table.filter)) is not None
+        ):
+            self.action_leave()
+            self._main.show(view)
+            self._main.set_filter(text)
+        else:
+            self._editor.write(group.query)
+            self.action_run(keeps_last=True)
+
+    def _say(self, message: Content) -> None:
+        self._message.display = bool(message)
+        self._message.update(message)
+
+    def _show_pane(self, *, questions: bool) -> None:
+        self._questions.display, self._rows.display = questions, not questions
+        self._chart.display = (
+            not questions and self._shows_chart and bool(self._answer and self._answer.can_chart)
+        )
+
+    def _show_tables(self) -> None:
+        """Brings the listing, the completions and the ready questions up to date with what is loaded."""
+        tables, usual = self._tables, self._usual_table
+        self._columns = {name: self._workspace.sql.columns(table) for name, table in tables.items()}
+        streams = {
+            name: table.streams[0] for name, table in list(tables.items())[: len(self._workspace.feeds)]
+        }
+        spans = [span for stream in tables[usual].streams if (span := stream.capture.span)]
+        span_ms = max((end for _, end in spans), default=0) - min((start for start, _ in spans), default=0)
+        others = {
+            name: self._columns[name] for name, each in streams.items() if each not in tables[usual].streams
+        }
+        self._questions.set_items(ready_questions({usual: self._columns[usual], **others}, usual, span_ms))
+        self._editor.placeholder = safe(f"select count(*) from {usual}")
+        self._editor.suggest()
+        lines = []
+        for name, stream in sorted(streams.items(), key=lambda each: each[0] != usual):
+            lines.append(Content.assemble(safe(name, "bold"), safe(f"  {len(stream.capture):,}", MUTED)))
+            fields = [
+                each for each in walk_columns(self._columns[name]) if each[1].path and not each[1].members
+            ]
+            for spelled, column in fields[:_MOST_LISTED_COLUMNS]:
+                lines.append(
+                    Content.assemble(
+                        safe(f" {spelled}", "$text-secondary"), safe(f" {short_type(column)}", MUTED)
+                    )
+                )
+            lines.append(Content())
+        for name, meaning in ((ALL_RECORDS, "every open stream"), (MATCHES, "what the filter shows")):
+            lines.append(Content.assemble(safe(name, "bold"), safe(f"  {meaning}", MUTED)))
+        own = safe_lines("\nIn every table:\n _time _stream _row _size\n _headers _content", MUTED)
+        self._listing.update(Content("\n").join([*lines, own]))
+
+    def _show_status(self) -> None:
+        if not self.is_current:
+            return
+        names = safe(", ".join(self._columns), MUTED)
+        self._header.show([Content.assemble(("k2tui", KEY), "  ", ("SQL", "bold"), "  ", names)])
+        self._footer.show([self._activity()], [key_hints(hint) for hint in self._hints()])
+        title, place = "Ready questions", ""
+        if self._answer and not self._questions.display:
+            title = f"{plural(self._answer.count, 'row')} in {self._seconds:.2f} s"
+            place = f"{self._rows.cursor + 1:,} of {self._answer.count:,}" if self._rows.cursor else ""
+        if (title, place) != (self._pane.border_title, self._pane.border_subtitle or ""):
+            self._pane.border_title, self._pane.border_subtitle = title, place
+
+    def _activity(self) -> Content:
+        done, total = self._loaded
+        if total:
+            filled = _BAR_CELLS * done // total
+            bar = Content.assemble(("━" * filled, "$text-primary"), ("─" * (_BAR_CELLS - filled), MUTED))
+            what = plural(total, "record") if self._is_running else "the fields"
+            return Content.assemble(bar, f" Loading {what}, {100 * done // total}%")
+        return (
+            safe(f"Running, {time.monotonic() - self._started:.1f} s", "$text-primary")
+            if self._is_running
+            else Content()
+        )
+
+    def _hints(self) -> Hints:
+        """The keys that the footer offers. The first is shown last, and the most useful come next."""
+        if self._is_running:
+            return (("esc", "cancel"),)
+        if self._editor.has_focus:
+            below = "questions" if self._questions.display else "rows"
+            return (
+                ("esc", "back"),
+                ("enter", "run"),
+                ("↓", below),
+                ("↑", "history"),
+                ("^j", "new line"),
+                ("f1", "help"),
+            )
+        if self._questions.display:
+            return ("esc", "back"), ("enter", "run"), ("i", "type"), ("?", "help")
+        chart = [("c", "chart")] if self._answer and self._answer.can_chart else []
+        sideways = [("→", "more columns")] if self._rows.is_cut else []
+        usual = ("space", "whole row"), ("^o", "questions"), ("?", "help")
+        return (
+            ("esc", "back"),
+            ("enter", "records"),
+            ("i", "edit"),
+            *sideways,
+            ("e", "export"),
+            *chart,
+            *usual,
+        )
+
+
+def _basis(answer: SqlAnswer | None) -> Content:
+    """What an answer lacks, what it covers, and notes on its columns."""
+    if answer is None:
+        return Content()
+    lines = [safe(each, "$text-warning") for each in answer.basis.caveats]
+    lines += [
+        safe(answer.basis.coverage, MUTED),
+        *(safe(each, "$text-secondary") for each in answer.basis.notes),
+    ]
+    return Content("\n").join(filter(None, lines))
