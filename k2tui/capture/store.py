@@ -121,6 +121,10 @@ class Segments:
     def start(self) -> int:
         return self._starts[0] if self._starts else self.end
 
+    @property
+    def has_lost_oldest(self) -> bool:
+        return bool(self._paths) and not os.path.exists(self._paths[0])  # noqa: PTH110 - this never raises
+
     def __len__(self) -> int:
         return self.end - self.start
 
@@ -249,6 +253,7 @@ class Capture:
         self.span: tuple[int, int] | None = None  # the oldest time and the newest, if any record has one
         self.listeners: list[Callable[[], None]] = []  # called after rows are added or dropped
         self.decoded = DecodedCache(folder, self.cap)
+        self._was_deleted = False
         self._folder = folder
         self._segments = Segments(folder, ".blocks", max(self.cap.limit_bytes // _SEGMENTS, 1))
         # One entry a block; the first two have one more, for where the next block will start.
@@ -271,6 +276,16 @@ class Capture:
     @property
     def disk_bytes(self) -> int:
         return len(self._segments) + self.decoded.disk_bytes
+
+    @property
+    def loss(self) -> str:
+        """A sentence on the rows that were dropped, or "" if there are none."""
+        if self._was_deleted:
+            return " ".join(str(_deleted(self._folder)).splitlines())
+        if not self.first_row:
+            return ""
+        full = f"The capture is at its limit of {format_size(self.cap.limit_bytes)}, or the disk is full"
+        return f"{full}: the oldest records are dropped."
 
     def __len__(self) -> int:
         return self.end_row - self.first_row
@@ -339,6 +354,12 @@ class Capture:
         self._segments.drop_oldest()
         self._forget_dropped()
         self._tell_listeners()
+
+    def forget_deleted(self) -> None:
+        """Drops the oldest rows if something else has deleted their files, so that nothing reads them."""
+        while self._segments.has_lost_oldest:
+            self._was_deleted = True
+            self.drop_oldest()
 
     def close(self) -> None:
         """Deletes the files. The capture is empty from then on."""

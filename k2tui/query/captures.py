@@ -31,7 +31,6 @@ from k2tui.query.base import (
 )
 from k2tui.query.matches import FindRows, MatchSet, from_bits
 from k2tui.query.pool import Workers
-from k2tui.units import plural
 
 # Jobs start short, so that the next key typed soon gets its turn, and lengthen to save trips to the workers.
 _FIRST_JOB_SECONDS, _LONGEST_JOB_SECONDS = 0.03, 0.08
@@ -76,11 +75,7 @@ class CapturedStream:
     def caveats(self) -> list[str]:
         """Sentences on what the capture lacks, for every answer that is given from it."""
         shortfall = self._progress().shortfall if self._progress else ""
-        dropped = self.capture.first_row
-        lost = (
-            f"The capture is full, and has dropped its {plural(dropped, 'oldest record')}." if dropped else ""
-        )
-        return [*self.saved.caveats, *filter(None, [shortfall, lost])]
+        return [*self.saved.caveats, *filter(None, [shortfall, self.capture.loss])]
 
     def share(self, query: Query[A], workers: Workers, wanted: Filter, near: int = 0) -> "LiveQuery[A]":
         """Returns a running query, which goes on from where it was if it is a recent one. Release it."""

@@ -90,6 +90,7 @@ class _StreamSearch:
             self.stream.release(live)
 
     def progress(self) -> ScanProgress:
+        self.stream.capture.forget_deleted()  # each frame starts here, before it reads any record
         total = len(self.stream.capture)
         return self.matches.progress() if self.matches else ScanProgress(total, total)
 

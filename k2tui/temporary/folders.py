@@ -30,7 +30,10 @@ class RunFolder:
         return [cls(parent, name) for name in names if re.fullmatch(f"[0-9a-f]{{{2 * _RUN_ID_BYTES}}}", name)]
 
     def claim(self) -> Path:
-        """Makes the folder, the first time."""
+        """Makes the folder the first time, and again if it has been deleted."""
+        if self._lock and not Path(self._lock.lock_file).exists():
+            self._lock.release()
+            self._lock = None
         if self._lock is None:
             self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             lock = self._new_lock()

@@ -94,7 +94,7 @@ async def test_it_says_what_the_file_may_lack(search_of, tmp_path):
     marked = await save(search, tmp_path / "marked", selection=Selection(None, marked=True))
     assert matching.caveats == (
         "The read had 1 gap.",
-        f"The capture is full, and has dropped its {search.streams[0].capture.first_row:,} oldest records.",
+        "The capture is at its limit of 15 kB, or the disk is full: the oldest records are dropped.",
         "1 record could not be fully searched: damaged, or past a limit on decoding.",
     )
     assert marked.caveats == ("The capture had dropped 1 marked record.",)

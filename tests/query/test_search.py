@@ -1,4 +1,5 @@
 import gzip
+import shutil
 from pathlib import Path
 
 import pytest
@@ -107,11 +108,18 @@ async def test_another_decoding_changes_the_matches_and_the_fields(search_of):
 
 async def test_a_scan_that_fails_says_why(search_of, tmp_path):
     search = await search_of(payments(300))
-    search.streams[0].capture._segments._paths[0] = str(tmp_path / "gone")
+    search.streams[0].capture._segments._paths[0] = str(tmp_path)  # a folder, which cannot be read
     await apply(search, "Lisbon")
     status = search.snapshot()
     assert status.done
     assert isinstance(status.error, FileError)
+
+
+async def test_a_capture_whose_folder_is_deleted_lets_go_of_its_rows_and_says_why(search_of):
+    search = await search_of(payments(300), "Lisbon")
+    shutil.rmtree(Path(search.streams[0].capture.block_at(0).extent.path).parent)
+    assert (search.snapshot().total, len(search), search.histogram(9).bars) == (0, 0, ())
+    assert "was deleted. Read the stream again" in search.caveats[0]
 
 
 @given(st.lists(st.tuples(st.integers(0, 20_000), st.sets(st.integers(0, 8999)), st.integers(0, 9000))))

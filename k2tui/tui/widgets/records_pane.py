@@ -25,7 +25,7 @@ from k2tui.tui.widgets.histogram import HistogramView
 from k2tui.tui.widgets.records_table import RecordsTable
 from k2tui.tui.widgets.status_line import StatusLine
 from k2tui.tui.workarounds import retitle
-from k2tui.units import format_size, plural
+from k2tui.units import plural
 from k2tui.workspace.feed import RecordRef
 from k2tui.workspace.view import View
 from k2tui.workspace.workspace import Workspace
@@ -196,6 +196,8 @@ class RecordsPane(Vertical):
             self.box.reread()
 
     def _why_empty(self, view: View, found: SearchStatus) -> Content:
+        if not found.total and (loss := view.feeds[0].capture.loss):
+            return safe(loss, _WARNING)
         if not found.total:
             return _nothing_captured(view, view.progress())
         if not _is_searching(found):
@@ -262,10 +264,8 @@ def _state_of_read(view: View, progress: Progress) -> Iterator[Content]:
         yield safe(view.viewport.place.explanation, "$text-accent")
     elif _starts_before_capture(view):
         yield _with_hint("The filter starts before the capture does.", "r", "replay")
-    elif any(feed.capture.first_row for feed in view.feeds):
-        limit = format_size(view.feeds[0].capture.cap.limit_bytes)
-        full = f"The capture is at its limit of {limit}, or the disk is full"
-        yield safe(f"{full}: the oldest records are dropped.", _WARNING)
+    elif loss := next(filter(None, (feed.capture.loss for feed in view.feeds)), ""):
+        yield safe(loss, _WARNING)
 
 
 def _failures(view: View) -> Iterator[Content]:
