@@ -7,8 +7,7 @@ from textual.events import Paste
 from k2tui.config import Flags, Paths, Profile, Profiles, load_settings
 from k2tui.emulator import LocalK2, Reply
 from k2tui.model import Token
-from k2tui.tui.screens.connect import DEMO, ConnectDialog
-from k2tui.tui.screens.profiles import ProfilesDialog
+from k2tui.tui.screens.connect import DEMO, ConnectDialog, ProfilesDialog
 from tests.support.account import settings_for
 from tests.support.keyrings import MemoryKeyring, using
 from tests.tui.harness import press, screen_text, show, until

@@ -24,7 +24,7 @@ class SessionActions(ActionGroup):
 
     @command("P", "Switch profiles, or sign in")
     async def profiles(self) -> None:
-        from k2tui.tui.screens.profiles import ProfilesDialog
+        from k2tui.tui.screens.connect import ProfilesDialog
 
         workspace = self.workspace
         if self.context.launch.demo or self.context.launch.files:

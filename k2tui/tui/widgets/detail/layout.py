@@ -207,7 +207,7 @@ def _key(node: Node) -> str:
     return bare if bare and bare == bare.strip() and not bare.isdigit() else key
 
 
-class Position(NamedTuple):
+class ContentPosition(NamedTuple):
     """A spot in the content that stays the same under any layout."""
 
     line: int
@@ -223,8 +223,8 @@ class RowLayout(Protocol):
     def __len__(self) -> int: ...
     def reset(self, width: int, wrap: bool) -> None: ...
     def grow(self) -> None: ...
-    def place(self, row: int) -> Position: ...
-    def row_at(self, place: Position) -> int: ...
+    def place(self, row: int) -> ContentPosition: ...
+    def row_at(self, place: ContentPosition) -> int: ...
     def draw(self, row: int, left: int, filter: Filter) -> Phrase: ...
 
 
@@ -256,10 +256,10 @@ class LineRows:
     def grow(self) -> None:
         self.done = len(list(islice(self._pending, _ROWS_A_STEP))) < _ROWS_A_STEP
 
-    def place(self, row: int) -> Position:
-        return Position(self._lines[row], self._starts[row])
+    def place(self, row: int) -> ContentPosition:
+        return ContentPosition(self._lines[row], self._starts[row])
 
-    def row_at(self, place: Position) -> int:
+    def row_at(self, place: ContentPosition) -> int:
         """Returns the last row so far that starts at or before `place`."""
         first, after = bisect_left(self._lines, place.line), bisect_right(self._lines, place.line)
         if first == after:
@@ -396,10 +396,10 @@ class HexRows:
     def grow(self) -> None:
         """Does nothing, since every row's place is known from the start."""
 
-    def place(self, row: int) -> Position:
-        return Position(0, row * self._per_row)
+    def place(self, row: int) -> ContentPosition:
+        return ContentPosition(0, row * self._per_row)
 
-    def row_at(self, place: Position) -> int:
+    def row_at(self, place: ContentPosition) -> int:
         return place.offset // self._per_row
 
     def draw(self, row: int, left: int, filter: Filter) -> Phrase:

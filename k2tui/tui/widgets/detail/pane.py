@@ -22,7 +22,7 @@ from k2tui.filters import Field, Filter
 from k2tui.model import Decoding, Record
 from k2tui.tui.clipboard import copy
 from k2tui.tui.text import KEY, MUTED, fit, safe
-from k2tui.tui.widgets.detail.layout import LineRows, NoteLines, Position
+from k2tui.tui.widgets.detail.layout import ContentPosition, LineRows, NoteLines
 from k2tui.tui.widgets.detail.subject import Header, Member, content_to_copy
 from k2tui.tui.widgets.detail.views import ContentMode, ContentView, HeadersView, RowsView, content_rows
 from k2tui.tui.workarounds import retitle
@@ -177,7 +177,7 @@ class DetailPane(Vertical):
             return subject
         raise UsageError("That key acts on a header, or on a JSON field in the pretty view.")
 
-    def _decode(self, place: Position | None) -> None:
+    def _decode(self, place: ContentPosition | None) -> None:
         self.workers.cancel_group(self, "decode")
         self._decoded = None
         if record := self.record:
@@ -192,7 +192,7 @@ class DetailPane(Vertical):
         self._show_content(place)
 
     @work(group="decode")
-    async def _decode_aside(self, record: Record, place: Position | None) -> None:
+    async def _decode_aside(self, record: Record, place: ContentPosition | None) -> None:
         await asyncio.sleep(_PAUSE_S)
         self._decoded = await asyncio.to_thread(decode, record.content, record.headers, self._decoding)
         self._show_content(place)
@@ -203,7 +203,7 @@ class DetailPane(Vertical):
             self._content.focus()
         self._headers.show_headers(headers)
 
-    def _show_content(self, place: Position | None = None) -> None:
+    def _show_content(self, place: ContentPosition | None = None) -> None:
         if self.record and self._decoded:
             rows = content_rows(self.record.content, self._decoded, self.mode)
         else:

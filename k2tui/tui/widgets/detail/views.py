@@ -26,13 +26,13 @@ from k2tui.printable import printable
 from k2tui.tui.text import fit
 from k2tui.tui.themes import palette
 from k2tui.tui.widgets.detail.layout import (
+    ContentPosition,
     Excerpt,
     HexRows,
     LineRows,
     Lines,
     NoteLines,
     PlainLines,
-    Position,
     RowLayout,
     TreeLines,
 )
@@ -44,7 +44,7 @@ _SLICE_S = 0.006
 _ROWS_AHEAD = 500
 _ROWS_LOOKED_AT = 200  # for a match, before the rest of the text is asked whether it has one
 _PIECE = 20_000  # characters
-_TOP = Position(0, 0)
+_TOP = ContentPosition(0, 0)
 
 # Work that may take longer than a frame. It yields whenever it can be set aside.
 LayoutJob = Iterator[None]
@@ -86,15 +86,15 @@ class RowsView(ScrollView, can_focus=True, inherit_bindings=False):
         self._width = 0
         self._page = Style()
         self._job: LayoutJob | None = None
-        self._sought: Position | None = None
+        self._sought: ContentPosition | None = None
         self._resuming = False
 
     @property
-    def place(self) -> Position | None:
+    def place(self) -> ContentPosition | None:
         """Where the cursor is, or is on its way back to."""
         return self._sought or (self.rows.place(self.cursor) if self.cursor < len(self.rows) else None)
 
-    def show(self, rows: RowLayout, place: Position | None = None) -> None:
+    def show(self, rows: RowLayout, place: ContentPosition | None = None) -> None:
         """Lays `rows` out afresh, with the cursor at `place`, or else with the first match in view."""
         self.rows = rows
         rows.reset(self._width or 80, self.wrap)
@@ -104,7 +104,7 @@ class RowsView(ScrollView, can_focus=True, inherit_bindings=False):
         else:
             self._start_at_top()
 
-    def seek(self, place: Position) -> None:
+    def seek(self, place: ContentPosition) -> None:
         height_on_screen = self.cursor - self.scroll_offset.y
         self._start(self._seeking(place, height_on_screen), place)
         self.refresh()
@@ -183,7 +183,7 @@ class RowsView(ScrollView, can_focus=True, inherit_bindings=False):
         strip = Strip([gutter, *paint(phrase, self._width, role_styles(colours))], self._width + 1)
         return strip.apply_style(self._page + colours.cursor if at_cursor else self._page)
 
-    def _start(self, job: LayoutJob, sought: Position | None = None) -> None:
+    def _start(self, job: LayoutJob, sought: ContentPosition | None = None) -> None:
         """Starts `job` in place of any other, since the user's last key is what counts."""
         self._job, self._sought = job, sought
         self._work()
@@ -239,7 +239,7 @@ class RowsView(ScrollView, can_focus=True, inherit_bindings=False):
             yield
         self._put_cursor(len(self.rows))
 
-    def _seeking(self, place: Position, height_on_screen: int, ahead: int = _ROWS_AHEAD) -> LayoutJob:
+    def _seeking(self, place: ContentPosition, height_on_screen: int, ahead: int = _ROWS_AHEAD) -> LayoutJob:
         rows = self.rows
         while not rows.done and (not rows or rows.place(len(rows) - 1) < place):
             rows.grow()
@@ -339,7 +339,7 @@ class ContentView(RowsView):
             while tree.outline.parent(line) > 0:
                 line = tree.outline.parent(line)
             tree.fold_all(not tree.all_folded)
-            self.show(self.rows, Position(line, 0))
+            self.show(self.rows, ContentPosition(line, 0))
 
     def action_find(self, step: int) -> None:
         if (tree := self._tree) and tree.has_folds and not self.filter.is_empty:
@@ -354,7 +354,7 @@ class ContentView(RowsView):
         elif tree.outline.node(place.line).is_branch and not tree.is_folded(place.line):
             self._set_folded(place.line, True)
         elif (parent := tree.outline.parent(place.line)) > 0:
-            self.action_move(self.rows.row_at(Position(parent, 0)) - self.cursor)
+            self.action_move(self.rows.row_at(ContentPosition(parent, 0)) - self.cursor)
 
     def action_right(self) -> None:
         if (tree := self._tree) and (place := self.place) and tree.is_folded(place.line):
@@ -374,7 +374,7 @@ class ContentView(RowsView):
         assert self._tree
         self._tree.set_folded(line, folded)
         self.rows.redo_from(line)
-        self.seek(Position(line, 0))
+        self.seek(ContentPosition(line, 0))
 
 
 class HeaderLines(Lines):
