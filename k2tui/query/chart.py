@@ -12,7 +12,8 @@ from k2tui.filters import Field, read_field
 from k2tui.filters.values import FieldValues
 from k2tui.query.base import MatchedBlock, Query
 from k2tui.query.captures import LiveQuery
-from k2tui.query.distribution import Distribution
+from k2tui.query.distribution import MEASURES, Distribution
+from k2tui.query.fields import FieldList
 from k2tui.query.histogram import Histogram
 from k2tui.query.search import Search
 from k2tui.query.top import TopValues, ValueCounts
@@ -41,6 +42,16 @@ class ChartSpec(Struct, frozen=True):
     @property
     def adds_up(self) -> bool:
         return self.measure in ("count", "sum")
+
+    def as_sql(self, fields: FieldList, bar_ms: int | None = None) -> str:
+        """Returns the chart as a query of the matches or, with no `bar_ms`, all the field's measures."""
+        from k2tui.query.sql import measure_sql
+
+        types = {kind for each in fields.fields if each.field == self.field for kind in each.types}
+        measures = [self.measure] if bar_ms else MEASURES
+        return measure_sql(
+            self.field, "matches", bar_ms, self.split, measures, cast=types - {"null"} != {"number"}
+        )
 
 
 class Point(Struct, frozen=True):

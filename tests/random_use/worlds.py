@@ -54,6 +54,9 @@ def start(k2, random):
         k2.add_stream(name, [make(random, now - _SPAN_MS + n * _SPAN_MS // count) for n in range(count)])
     k2.add_stream("odd", [(now - 1000, record.content, record.headers) for record in _ODD])
     k2.add_stream("empty")
+    full = k2.add_stream("full")
+    for number in range(100):
+        full.subscribe(f"consumer-{number}")
     k2.streams["orders"].subscribe("billing")
     k2.streams["orders"].subscribe("production")
 
@@ -64,10 +67,11 @@ def start(k2, random):
         return Settings(api_base_url=k2.api_base_url), Launch(files=(path,))
     if way == "no token":
         return Settings(api_base_url=k2.api_base_url), Launch()
-    stream = random.choice(["orders", "orders", "orders", "logs", "orders_dlq", "odd", None])
+    stream = random.choice(["orders", "orders", "orders", "logs", "orders_dlq", "odd", "full", None])
+    others = random.choice([(), (), ("logs", "orders", "odd")]) if stream else ()
     token = k2.token_for(random.choice(["read", "consume"])) if way == "partial token" else None
     plan = Plan() if way == "tail" else Plan(Window(now - 2 * _SPAN_MS), replay=True)
-    return settings_for(k2, stream, token=token, read_only=random.random() < 0.1), Launch(plan=plan)
+    return settings_for(k2, stream, token=token, read_only=random.random() < 0.1), Launch(others, plan=plan)
 
 
 def disturb(k2, random):

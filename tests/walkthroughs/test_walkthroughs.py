@@ -12,7 +12,7 @@ from tests.tui.harness import press, screen_text, until
 from tests.tui.running import REPLAY, listed, running, settings_for, settled, view
 from tests.walkthroughs.guide import follow, walkthroughs
 
-ORDER, DOUBLE_CHARGE, SPIKE, STUCK, REDRIVE, FULL, UNPAID = walkthroughs()
+ORDER, DOUBLE_CHARGE, SPIKE, LATENCY, STUCK, REDRIVE, FULL, UNPAID = walkthroughs()
 SCALE = 0.02
 
 
@@ -61,6 +61,20 @@ async def test_the_spike_is_traced_to_one_version(k2, demo):
         found = listed(pilot)
     assert {record.json()["error"] for record in found} == {facts.SPIKE_ERROR}
     assert len(found) > 5
+
+
+async def test_the_slow_hour_is_traced_to_one_path(k2, demo):
+    async with demo as pilot:
+        await follow(pilot, LATENCY)
+        found = listed(pilot)
+        slowest = max(record.json()["latency_ms"] for record in found)
+        await until(pilot, lambda: re.search(rf"matches .* {slowest:,g} ", screen_text(pilot.app)))
+        await press(pilot, ":")
+        await until(pilot, "quantile_cont(latency_ms, 0.95)")
+        await until(pilot, f"{slowest:g}")
+    began, ended = (k2.now_ms() - minutes * 60_000 for minutes in facts.SLOW_MINUTES_AGO)
+    assert {record.json()["request"]["path"] for record in found} == {facts.SLOW_PATH}
+    assert any(began < record.timestamp_ms < ended for record in found)
 
 
 async def test_the_record_that_holds_up_a_consumer_is_saved(demo, tmp_path):

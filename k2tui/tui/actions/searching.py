@@ -95,6 +95,8 @@ class SearchActions(ActionGroup):
         self._act_on(await self.app.push_screen_wait(TopValuesDialog(self.view.search, field)))
 
     def _act_on(self, chosen: "FieldChoice | None") -> None:
+        from k2tui.tui.screens.top_values import SqlDraft
+
         histogram = self.context.records.histogram
         if isinstance(chosen, Field):
             self.context.toggle_column(chosen)
@@ -104,6 +106,8 @@ class SearchActions(ActionGroup):
             self.context.screen.set_focus(histogram)
         elif isinstance(chosen, str):
             self.context.narrow(chosen)
+        elif isinstance(chosen, SqlDraft):
+            self.context.open_sql(chosen.text)
         elif chosen:
             self.start(CauseActions(self.context).patterns(chosen.field))
 

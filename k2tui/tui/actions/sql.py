@@ -8,4 +8,8 @@ class SqlActions(ActionGroup):
 
     @command("colon", "Ask in SQL")
     def sql(self) -> None:
-        self.context.open_sql()
+        histogram = self.context.records.histogram
+        if histogram.has_focus and histogram.bar_ms:  # its chart is the starting point
+            self.context.open_sql(histogram.spec.as_sql(self.view.search.fields(), histogram.bar_ms))
+        else:
+            self.context.open_sql()

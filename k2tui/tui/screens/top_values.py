@@ -38,8 +38,12 @@ class PatternsOf(NamedTuple):
     field: Field
 
 
-# A filter term, a field whose column is to be added or removed, something to chart, or to group by pattern.
-FieldChoice = str | Field | ChartSpec | PatternsOf
+class SqlDraft(NamedTuple):
+    text: str
+
+
+# A filter term, a field whose column is to be added or removed, or the next question to ask.
+FieldChoice = str | Field | ChartSpec | PatternsOf | SqlDraft
 
 
 class _Missing(ValueCount, frozen=True):
@@ -175,9 +179,10 @@ class TopValuesDialog(Dialog[FieldChoice]):
         Binding("y", "copy", "Copy this value"),
         Binding("i", "chart", "Chart the field over time"),
         Binding("b", "split", "Split the histogram by the field"),
+        Binding("colon", "sql", "Ask the same in SQL"),
         Binding("p", "patterns", "Group the values by pattern"),
     ]
-    HINTS = ("enter", "keep"), ("-", "drop"), ("y", "copy"), ("i", "chart"), ("b", "split by")
+    HINTS = ("enter", "keep"), ("-", "drop"), ("y", "copy"), ("i", "chart"), ("b", "split by"), (":", "sql")
 
     def __init__(self, search: Search, field: Field) -> None:
         super().__init__(f"Top values of {field.label}", None, classes="-full")
@@ -215,6 +220,9 @@ class TopValuesDialog(Dialog[FieldChoice]):
 
     def action_split(self) -> None:
         self.dismiss(ChartSpec(split=self._field))
+
+    def action_sql(self) -> None:
+        self.dismiss(SqlDraft(self._chart().as_sql(self._search.fields())))
 
     def action_patterns(self) -> None:
         self.dismiss(PatternsOf(self._field))

@@ -91,7 +91,7 @@ class HistogramView(Widget, can_focus=True):
         self._histogram = Histogram()
         self._zone: tzinfo | None = UTC
         self._cursor_ms: int | None = None  # a time and not a place, as bars come and go
-        self._series_place: int | None = None
+        self._held_series: Series | None = None  # found again by its value, as rows come and go
         self._search: Search | None = None
         self._specs = WeakKeyDictionary[Search, ChartSpec]()  # each tab keeps its own
         self._live: LiveChart | None = None
@@ -113,20 +113,19 @@ class HistogramView(Widget, can_focus=True):
             self._live = LiveChart(self._search, spec)
         if self._search is not None:
             self._specs[self._search] = spec
-        self._chart = self._cursor_ms = self._series_place = None
+        self._chart = self._cursor_ms = self._held_series = None
         self.refresh(layout=True)
 
     @property
     def hints(self) -> Hints:
         """The keys that the footer offers, the most useful first."""
-        of_split = [("↑↓", "value"), ("=", "keep")] if self._series else []
-        return [
-            ("enter", "narrow"),
-            *of_split,
-            ("m", "measure"),
-            ("b", "split by"),
-            ("esc", "back"),
-        ]
+        choices = [("m", "measure"), ("b", "split by")]
+        leading = (
+            [("=", "keep"), (":", "sql"), ("↑↓", "row"), *choices]
+            if self._series
+            else [*choices, (":", "sql")]
+        )
+        return [("enter", "narrow"), *leading, ("esc", "back")]
 
     @property
     def bar_ms(self) -> int:
@@ -186,15 +185,16 @@ class HistogramView(Widget, can_focus=True):
     def action_move_series(self, steps: int) -> None:
         if self._series:
             self._cursor_ms = self._histogram.bars[self._cursor].since_ms
-            self._series_place = (self._series_cursor + steps) % len(self._series)
+            self._held_series = self._series[(self._series_cursor + steps) % len(self._series)]
             self.refresh()
 
     def action_choose_series(self, drop: bool) -> None:
-        if not (self._series and self.spec.split):
+        series = self._series[self._series_cursor] if self._series else self._held_series
+        if not (series and self.spec.split):
             raise UsageError("The chart is not split by a field.", "Press b to split it.")
-        if (value := self._series[self._series_cursor].value) is None:
+        if series.value is None:
             raise UsageError("That row is all the other values together.", "Press # to choose among them.")
-        self.post_message(self.ValueChosen(term(self.spec.split, value, negate=drop)))
+        self.post_message(self.ValueChosen(term(self.spec.split, series.value, negate=drop)))
 
     def action_move(self, steps: int) -> None:
         if bars := self._histogram.bars:
@@ -219,9 +219,11 @@ class HistogramView(Widget, can_focus=True):
         return False
 
     def on_blur(self) -> None:
-        self._cursor_ms = self._series_place = None
+        self._cursor_ms = self._held_series = None
 
     def _choose(self, window: Window) -> None:
+        if self._series:
+            self._held_series = self._series[self._series_cursor]
         self._cursor_ms = None
         self.post_message(self.Chosen(window))
 
@@ -242,8 +244,10 @@ class HistogramView(Widget, can_focus=True):
 
     @property
     def _series_cursor(self) -> int:
-        if self._series_place is not None:
-            return min(self._series_place, len(self._series) - 1)
+        """The place of the selected row. Until the user acts, that is the tallest at the cursor."""
+        values = [each.value for each in self._series]
+        if self._held_series and self._held_series.value in values:
+            return values.index(self._held_series.value)
         sizes = [_size(each.points[self._cursor]) for each in self._series]
         return sizes.index(max(sizes))
 
