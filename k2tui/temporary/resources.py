@@ -11,10 +11,8 @@ from k2tui.api import RetryPolicy, StreamClient
 from k2tui.background import outlast_cancellation
 from k2tui.errors import FileError, K2tuiError, LeftBehind, ServiceError, StreamNotFound
 from k2tui.model import StartAt
-from k2tui.temporary.folders import RunFolder, new_run_id
-from k2tui.temporary.journal import Entry, Journal, Owner
-from k2tui.temporary.names import Purpose, temporary_name
-from k2tui.temporary.subscription import TemporarySubscription, delete_named
+from k2tui.temporary.journal import Entry, Journal, Owner, RunFolder, new_run_id
+from k2tui.temporary.subscription import Purpose, TemporarySubscription, delete_named, temporary_name
 from k2tui.units import plural
 
 CLEAN_UP_S = 10.0
@@ -56,11 +54,11 @@ class TempResources:
             )
 
     def owner(self, name: str) -> Owner:
-        """Whose a subscription is, as far as this machine's journal knows."""
+        """Says whose a subscription is, as far as this machine's journal knows."""
         return self._journal.owner(name)
 
     def scratch(self) -> Path:
-        """A new folder that only the user can read, which lasts as long as this run at most."""
+        """Returns a new folder that only the user can read, which lasts as long as this run at most."""
         try:
             folder = self._captures.claim() / str(next(self._serials))
             folder.mkdir(mode=0o700)
@@ -83,7 +81,7 @@ class TempResources:
         on_retry: Callable[[ServiceError], None] | None = None,
         sweep: bool = True,
     ) -> AsyncIterator[TemporarySubscription]:
-        """A new subscription for the length of the block. `client` must stay open until the block ends.
+        """Creates a subscription for the length of the block. `client` must stay open until the block ends.
 
         Without `sweep`, what dead runs left behind is not touched.
         """

@@ -1,17 +1,38 @@
 """The one handle through which k2tui reads: it can reach no subscription but the one that it created."""
 
 import asyncio
+import getpass
+import re
+import socket
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, suppress
+from typing import Literal
 
 from k2tui.api import Backoff, RetryPolicy, StreamClient
 from k2tui.api.transport import Reply
 from k2tui.errors import ServiceError, StreamNotFound, SubscriptionNotFound
 from k2tui.model import StartAt, Subscription
 
+Purpose = Literal["tail", "replay"]
+
+_PREFIXES = ("k2kit-tail-", "k2kit-replay-", "k2tui-tail-", "k2tui-replay-")
 _ONCE = RetryPolicy(attempts=1)
 _UNTIL_CANCELLED = RetryPolicy(attempts=None, backoff=Backoff(longest=1.0))
 _LOOK_AGAIN_S = 0.25
+
+
+def is_temporary(name: str) -> bool:
+    return name.lower().startswith(_PREFIXES)
+
+
+def temporary_name(purpose: Purpose, run_id: str, serial: int) -> str:
+    """Returns a name such as `k2tui-tail-ana-laptop-3f9c01d2e4b5-1`, since K2 itself shows no owner."""
+    user = "someone"
+    with suppress(KeyError, OSError):  # a container's user may have no name
+        user = getpass.getuser()
+    host = socket.gethostname().partition(".")[0]
+    whose = (re.sub(r"[^a-z0-9]+", "_", part.lower())[:24] for part in (user, host))
+    return "-".join(("k2tui", purpose, *whose, run_id, str(serial)))
 
 
 class TemporarySubscription:
@@ -43,7 +64,7 @@ class TemporarySubscription:
         await retry.run(attempt, on_retry)
 
     async def delete(self) -> bool:
-        """Retries until it is cancelled. False: a create went unanswered, and may yet be carried out."""
+        """Retries until it is cancelled. Returns False if an unanswered create may yet be carried out."""
         try:
             while not self.id and self._unanswered:
                 in_flight = self._creating if self._creating and not self._creating.done() else None
@@ -77,7 +98,7 @@ class TemporarySubscription:
 
 
 async def delete_named(client: StreamClient, name: str) -> bool:
-    """Whether there was a subscription of that name. Retries until it is cancelled."""
+    """Deletes the subscription of that name, and says whether there was one. Retries until cancelled."""
     client = client.with_retry(_UNTIL_CANCELLED)
     found = await client.subscriptions(name)
     for subscription in found:

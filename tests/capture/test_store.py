@@ -16,7 +16,7 @@ from k2tui.capture import Capture, CaptureFull, pack
 from k2tui.capture.store import Segments
 from k2tui.errors import FileError
 from k2tui.model import Gap, Record, Window
-from k2tui.temporary.folders import RunFolder
+from k2tui.temporary.journal import RunFolder
 from tests.support.captures import add, any_records, payments
 
 
