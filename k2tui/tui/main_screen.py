@@ -35,6 +35,7 @@ from k2tui.workspace.workspace import Workspace
 _NARROW_BELOW, _SHORT_BELOW = 110, 32
 _TICK_S = 0.1
 _FULL_TICK_S = 0.3  # for figures, which cannot be read if they change any faster
+_NEXT_TAB = key_hints((">", "next tab"))
 _HIDDEN_PANES = key_hints(("1", "streams"), ("2", "lag"))
 
 
@@ -211,15 +212,16 @@ class MainScreen(Screen[None], inherit_bindings=False):
             progress = view.progress()
             state = status.state(progress, now)
             coverage = status.coverage(progress, [feed.capture for feed in view.feeds], zone, now)
-        hidden = [_HIDDEN_PANES] if self._sidebar and not self._sidebar.display else []
-        self._header.show_tabs(self._whereabouts(), workspace.views, view, hidden, state)
+        keys = [_NEXT_TAB] if workspace.all else []
+        keys += [_HIDDEN_PANES] if self._sidebar and not self._sidebar.display else []
+        self._header.show_tabs(self._whereabouts(), workspace.views, view, keys, state)
         self._footer.show(coverage, [key_hints(hint) for hint in self._footer_keys()])
 
     def _whereabouts(self) -> Content:
         workspace, launch = self._workspace, self.context.launch
         source = "demo" if launch.demo else "file" if launch.files else workspace.settings.profile
         mode = safe("read-only  " if workspace.settings.read_only else "", "bold $text-warning")
-        before_tabs = "" if not (source and workspace.tabs) else "  " if workspace.all else " › "
+        before_tabs = " › " if source and workspace.tabs else ""
         return Content.assemble(("k2tui", KEY), "  ", mode, safe(f"{source or ''}{before_tabs}", MUTED))
 
     def _footer_keys(self) -> Hints:

@@ -30,6 +30,7 @@ class SavedTab(Struct, frozen=True):
     )
     window: Window = Window()  # what was asked for
     strays: list[Mark] = []  # the marks whose records are not among the file's
+    shows_neighbours: bool = False
 
 
 class SavedView(Struct, frozen=True):
@@ -71,6 +72,7 @@ def _saved_tab(view: View, cursor: tuple[str, int] | None) -> SavedTab:
         cursor,
         view.asked,
         view.feeds[0].marks.strays if len(view.feeds) == 1 else [],
+        view.viewport.shows_neighbours,
     )
 
 
@@ -91,6 +93,7 @@ def restore_tab(view: View, saved: SavedTab, feeds: Mapping[str, Feed], *, with_
     with suppress(FilterError):
         if with_filter and saved.filter is not None:
             view.set_filter(parse(saved.filter, now_ms=0))
+            view.viewport.shows_neighbours = saved.shows_neighbours
     if saved.cursor and (feed := feeds.get(saved.cursor[0])) and feed in view.feeds:
         view.viewport.rest_on(RecordRef(feed, saved.cursor[1]))
     if saved.stream is not None:

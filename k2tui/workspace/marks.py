@@ -90,6 +90,7 @@ class Marks:
         self._copies: dict[int, Record] = {}  # of marked rows, which a full capture may drop
         self._awaited: dict[Fingerprint, Mark] = {}  # from an earlier read, and not yet found in this one
         self._unsaved: set[int | Fingerprint] = set()
+        self._removed_notes: dict[int, str] = {}
 
     def __len__(self) -> int:
         return len(self._stream.marks) + len(self._awaited)
@@ -108,7 +109,12 @@ class Marks:
             self._put(row, Mark(record or self._stream.capture.record(row), note))
             self._unsaved.add(row)
 
-    def remove(self, row: int) -> None:
+    def toggle(self, row: int) -> None:
+        """Marks the row or unmarks it. A note that goes with its mark comes back with it."""
+        if (note := self.note(row)) is None:
+            self.mark(row, self._removed_notes.pop(row, ""))
+            return
+        self._removed_notes[row] = note
         self._stream.marks = {each: note for each, note in self._stream.marks.items() if each != row}
         self._copies.pop(row, None)
         self._unsaved.discard(row)

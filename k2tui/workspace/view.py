@@ -93,8 +93,7 @@ class View:
 
     def toggle_mark(self) -> None:
         if ref := self.selected:
-            marks = ref.feed.marks
-            (marks.mark if marks.note(ref.row) is None else marks.remove)(ref.row)
+            ref.feed.marks.toggle(ref.row)
             self.viewport.select(self.viewport.index + 1)
 
     def next_match(self, step: int) -> RecordRef | None:

@@ -215,3 +215,16 @@ async def test_a_narrow_window_drops_the_size_and_the_content_before_the_users_c
                     pilot, lambda e=expected: f"TIME (UTC) {e}" in " ".join(screen_text(pilot.app).split())
                 )
         assert "1970" not in screen_text(pilot.app)  # a record with no time shows none
+
+
+async def test_no_single_key_loses_a_note(tmp_path):
+    (path := tmp_path / "one.ndjson").write_bytes(encode_lines([Record(START_MS, b"x")]))
+    async with running(file=path) as pilot:
+        await settled(pilot)
+        await press(pilot, "m", *"my finding", "enter", "space")
+        await until(pilot, "The note is removed")
+        await press(pilot, "space", "U")
+        await until(pilot, "Not saved: 1 note.")
+        await press(pilot, "enter")
+        await until(pilot, lambda: len(pilot.app.screen_stack) == 1)
+        assert view(pilot).feeds[0].stream.marks == {0: "my finding"}

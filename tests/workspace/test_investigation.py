@@ -64,6 +64,7 @@ def state(workspace):
             view.title,
             (view.filter.conditions, view.filter.window, view.chosen_columns, view.progress().covered),
             view.selected and (view.selected.feed.title, view.selected.row),
+            view.viewport.shows_neighbours,
             [(ref.feed.title, ref.row) for ref in view.viewport.matches.between(0, 10**9)],
         )
         for view in workspace.views
@@ -97,6 +98,7 @@ async def work_at_random(workspace, random):
             view, random.choice([None, [], [Field.parse('."odd key"'), Field.header("a b")]])
         )
         await settle(workspace)
+        view.viewport.shows_neighbours = random.random() < 0.3
         view.viewport.select(random.randrange(30))
 
 

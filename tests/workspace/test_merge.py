@@ -79,7 +79,7 @@ async def test_matches_neighbours_and_marks_cross_streams(view_of):
     first.marks.mark(100), first.marks.mark(101), second.marks.mark(7)
     assert (view.next_mark(1), view.next_mark(-1)) == (RecordRef(first, 101), RecordRef(first, 100))
     await apply(view, "is:marked")
-    first.marks.remove(100)
+    first.marks.toggle(100)
     view.catch_up()
     await view.search.settled()
     assert ids(view) == [("1", 7), ("0", 101)]

@@ -81,9 +81,7 @@ class ReadActions(ActionGroup):
             workspace.open_files(launch.files, launch.decoding, with_filters=launch.filter is None)
             return
         try:
-            for target in await self._launched_streams():
-                feed = workspace.read(target, self._usual_plan(target))
-                feed.stream.decoding = launch.decoding or feed.decoding
+            self._open(await self._launched_streams())
             context.records.say(CHOOSE_A_STREAM)
         except K2tuiError as error:
             context.records.say(explain(error))
@@ -94,12 +92,16 @@ class ReadActions(ActionGroup):
 
     async def _launched_streams(self) -> list[Target]:
         catalogue, settings, launch = self.workspace.catalogue, self.workspace.settings, self.context.launch
-        if not (launch.all_streams or launch.streams or settings.stream or settings.endpoint):
+        # The command line's streams are not looked for in another profile, or in place of one that was typed.
+        is_launch = self.workspace.plan is None and settings.stream in (None, *launch.streams[:1])
+        names, wants_all = (
+            launch.streams if is_launch else (),
+            launch.all_streams and self.workspace.plan is None,
+        )
+        if not (wants_all or names or settings.stream or settings.endpoint):
             return []
         self.context.records.say(message("Finding the stream…"))
-        targets = await (
-            catalogue.all_targets() if launch.all_streams else catalogue.resolve_many(launch.streams)
-        )
+        targets = await (catalogue.all_targets() if wants_all else catalogue.resolve_many(names))
         with suppress(TimeoutError):  # an id is enough to read by
             async with asyncio.timeout(_NAMING_S):
                 targets = await asyncio.gather(*map(catalogue.describe, targets))
@@ -119,7 +121,7 @@ class ReadActions(ActionGroup):
         """Goes to the stream's tab, first reading it in the present window unless there is a read to see."""
         feed = self.workspace.feed_of(target)
         if feed is None or (not feed.capture and feed.snapshot().phase in _ENDED):
-            self.workspace.read(target, self._usual_plan(target))
+            self._open([target])
         self._show([target])
 
     def try_again(self, freed: Target) -> None:
@@ -159,16 +161,20 @@ class ReadActions(ActionGroup):
             await asyncio.sleep(0.05)
         return feed in self.workspace.feeds and feed.snapshot().phase is Phase.LIVE
 
-    def _usual_plan(self, target: Target) -> Plan:
-        """Returns the present window. With none, dead letters are read whole: a tail would hide them."""
-        workspace = self.workspace
-        plan = workspace.plan = workspace.plan or self.context.launch.plan_at(workspace.now_ms())
-        return Plan(replay=True) if plan == Plan() and is_dead_letter_stream(target) else plan
+    def _open(self, targets: Sequence[Target]) -> None:
+        """Reads streams in the present window. With none, dead letters are read whole, or none would show."""
+        if targets:
+            plan = self.workspace.plan or self.context.launch.plan_at(self.workspace.now_ms())
+            self._read(targets, plan, dead_letters=Plan(replay=True) if plan == Plan() else None)
 
-    def _read(self, targets: Sequence[Target], plan: Plan) -> None:
+    def _read(self, targets: Sequence[Target], plan: Plan, dead_letters: Plan | None = None) -> None:
+        workspace = self.workspace
+        decoding = self.context.launch.decoding if workspace.plan is None else None  # only for the first
         for target in targets:
-            self.workspace.read(target, plan)
-            self.workspace.plan = plan
+            feed = workspace.read(
+                target, dead_letters if dead_letters and is_dead_letter_stream(target) else plan
+            )
+            feed.stream.decoding, workspace.plan = decoding or feed.decoding, plan
 
     def _show(self, targets: Sequence[Target]) -> None:
         feed = self.workspace.feed_of(targets[0])

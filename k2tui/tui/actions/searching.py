@@ -1,12 +1,13 @@
 """The keys that ask a question of the captured records."""
 
 import re
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from k2tui.account.catalogue import Target
-from k2tui.errors import UsageError
+from k2tui.errors import K2tuiError, UsageError
 from k2tui.filters import Field, with_window
 from k2tui.filters.ast import Comparison, Text
 from k2tui.filters.fields import quote
@@ -56,11 +57,7 @@ class SearchActions(ActionGroup):
         workspace, view, value = self.workspace, self.view, self._value()
         origin, bounds = view.selected, view.filter.window
         window = (origin.feed if origin else view.feeds[0]).window & bounds
-        targets = self.context.sidebar.streams.items if self.context.sidebar else []
-        if self.context.sidebar and self.context.sidebar.streams.listed is None:
-            self.app.notify(
-                "The streams cannot be listed, so only the open ones are searched.", severity="warning"
-            )
+        targets = await self._every_stream()
         if unread := [target for target in targets if not self._holds(target, window)]:
             dialog = FindDialog(workspace.catalogue, unread, window, self.context.zone, value)
             if not (plan := await self.app.push_screen_wait(dialog)):
@@ -124,6 +121,15 @@ class SearchActions(ActionGroup):
         if len(value) > _LONGEST_VALUE:
             raise UsageError("This value is too long for a filter.", "Filter on a part of it, then press *.")
         return value
+
+    async def _every_stream(self) -> Sequence[Target]:
+        if (sidebar := self.context.sidebar) is None:
+            return []
+        try:
+            return sidebar.streams.listed or await self.workspace.catalogue.all_targets()
+        except K2tuiError as error:
+            self.app.notify(f"Only the open streams are searched. {error.message}", severity="warning")
+            return []
 
     def _holds(self, target: Target, window: Window) -> bool:
         """Returns whether the stream is open, and has or will have all its records in `window`."""

@@ -5,6 +5,7 @@ from datetime import UTC
 from k2tui.errors import UsageError
 from k2tui.tui.actions.base import ActionGroup, command
 from k2tui.tui.widgets.records_pane import record_title
+from k2tui.units import plural
 from k2tui.workspace.feed import RecordRef
 
 _NO_MARK = "No record is marked in that direction. Space marks one."
@@ -51,8 +52,15 @@ class ViewActions(ActionGroup):
         self._go(self.view_with_records.next_mark(-1), _NO_MARK)
 
     @command("U", "Unmark all records")
-    def unmark(self) -> None:
-        for feed in self.view.feeds:
+    async def unmark(self) -> None:
+        from k2tui.tui.screens.dialog import Confirm
+
+        feeds = self.view.feeds
+        if notes := sum(bool(note) for feed in feeds for note in feed.marks.unsaved):
+            question = Confirm("Unmark all?", f"Not saved: {plural(notes, 'note')}.", "Unmark", danger=True)
+            if not await self.app.push_screen_wait(question):
+                return
+        for feed in feeds:
             feed.marks.clear()
 
     @command("A", "Reset the columns to the automatic ones")

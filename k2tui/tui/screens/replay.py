@@ -132,4 +132,5 @@ class FindDialog(ReplayDialog):
 
     def introduction(self) -> Content:
         names = ", ".join(target.name for target in self._targets)
-        return safe(f"This reads {plural(len(self._targets), 'stream')}: {names}.")
+        reads = safe(f"This reads {plural(len(self._targets), 'stream')}: {names}. ")
+        return reads + safe("A wider window reads the open ones again too.", MUTED)

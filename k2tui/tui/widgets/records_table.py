@@ -126,7 +126,9 @@ class RecordsTable(Widget, can_focus=True):
             self.post_message(self.Opened())
 
     def action_mark(self) -> None:
-        if self.view:
+        if self.view and (ref := self.view.selected):
+            if ref.feed.marks.note(ref.row):
+                self.notify("The note is removed. Space on that record brings it back.")
             self.view.toggle_mark()
             self.moved()
 
