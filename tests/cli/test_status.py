@@ -1,4 +1,4 @@
-"""`k2tui status`."""
+"""`k2tui status`, and the price that a replay states first."""
 
 import signal
 
@@ -128,3 +128,9 @@ def test_watch_redraws_on_a_terminal_and_ends_on_ctrl_c(k2, account):
 def test_watch_with_a_limit_ends_when_it_is_passed(call):
     result = call("status", "--watch", "--json", "--max-lag", "100", "-s", "orders")
     assert (result.status, figures(result)[0][:3]) == (1, ("orders", "billing", 120))
+
+
+def test_on_a_terminal_a_replay_says_its_size_and_price_before_its_records(k2):
+    with Terminal(["replay", "-s", "emails", "--count"], env=k2.env(), size=(120, 20)) as terminal:
+        assert terminal.wait() == 0
+        assert terminal.text.startswith("About 550 B of records to download, by K2's metrics: under $0.01.")
