@@ -86,3 +86,24 @@ async def other_flows(pilot):
     await until(pilot, f"Abandoned ({facts.ABANDONED})")
     yield "clean-up"
     await press(pilot, "escape")
+    await press(pilot, "1", "O", *facts.HTTP_LOGS, "enter")
+    await until(pilot, lambda: view(pilot).title == facts.HTTP_LOGS)
+    await settled(pilot)
+    await press(pilot, "i", "m", *"p95 lat", "enter", "b", *"path", "enter")
+    await _until_done(pilot, f"▸{facts.SLOW_PATH}")
+    yield "chart"
+    await press(pilot, "=")
+    await _until_done(pilot, f"▸{facts.SLOW_PATH}", "/api/basket")
+    await settled(pilot)
+    await press(pilot, "#", *"lat", "enter")
+    await _until_done(pilot, "P95")
+    yield "distribution"
+    await press(pilot, "escape", "escape", "escape")
+
+
+async def _until_done(pilot, shown, *gone):
+    def is_done():
+        text = screen_text(pilot.app)
+        return shown in text and not any(each in text for each in ("measuring", "counting", *gone))
+
+    await until(pilot, is_done)
