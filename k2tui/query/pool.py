@@ -26,7 +26,7 @@ from k2tui.query.worker import WorkerCall, WorkerOutcome
 from k2tui.units import format_duration
 
 T = TypeVar("T")
-Arguments = TypeVarTuple("Arguments")
+Ts = TypeVarTuple("Ts")
 
 _GRACE_SECONDS = 0.15  # about what a new process takes to start; a cancelled call may run this much longer
 _PIPE_BYTES = 1 << 20
@@ -192,12 +192,12 @@ class Workers:
         for process in self._processes:
             process.close()
 
-    async def run(self, function: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
+    async def run(self, function: Callable[[*Ts], T], *arguments: *Ts) -> T:
         """Returns `function(*arguments)`. It is for taking records in, and goes ahead of waiting scans."""
         value, _ = await self._call(_Lane.INGEST, _Job((function, arguments)))
         return value  # type: ignore[no-any-return]
 
-    async def scan(self, function: Callable[[*Arguments], T], *arguments: *Arguments) -> tuple[T, float]:
+    async def scan(self, function: Callable[[*Ts], T], *arguments: *Ts) -> tuple[T, float]:
         """Returns `function(*arguments)`, and the seconds that it took. It is for questions about records."""
         return await self._call(_Lane.SCAN, _Job((function, arguments)))
 

@@ -94,11 +94,9 @@ async def _times(capture, workers, texts, decoding=Decoding()):  # noqa: B008
     return found
 
 
-def _report(what, seconds, most, beside=""):
+def _report(what, seconds, most):
     verdict = "" if seconds <= most else "  MISSED"
-    print(
-        f"{what:<52}{seconds * 1000:>7,.0f} ms  (target {most * 1000:,.0f} ms{beside}){verdict}", flush=True
-    )
+    print(f"{what:<52}{seconds * 1000:>7,.0f} ms  (target {most * 1000:,.0f} ms){verdict}", flush=True)
     return seconds <= most
 
 
@@ -110,10 +108,10 @@ async def _narrowing(workers, count):
         )
         (cold,), (cold_bunch,) = [await _times(capture, workers, [each + term]) for each in (spread, bunched)]
     assert (again[1], narrowed[1], narrowed_bunch[1]) == (first[1], cold[1], cold_bunch[1])
-    print(f"{count:,} records, of which {first[1]:,} match; a full scan takes {first[0]:.2f} s")
+    print(f"{count:,} records, {first[1]:,} matches; with the added term, a full scan takes {cold[0]:.2f} s")
     return [
         _report("Going back to a recent filter", again[0], MOST_RETURN_SECONDS),
-        _report("Adding a term, matches spread evenly", narrowed[0], MOST_NARROWED_SHARE * first[0]),
+        _report("Adding a term, matches spread evenly", narrowed[0], MOST_NARROWED_SHARE * cold[0]),
         _report("Adding a term, matches bunched", narrowed_bunch[0], MOST_BUNCHED_SECONDS),
     ]
 
