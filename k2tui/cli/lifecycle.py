@@ -256,5 +256,5 @@ def _tracebacks(error: BaseException, seen: set[int]) -> Iterator[str]:
     for cause in (error.__cause__ or error.__context__, *members):
         if cause is not None and id(cause) not in seen:
             yield from _tracebacks(cause, seen)
-    frames = "".join(traceback.format_tb(error.__traceback__))
+    frames = "".join(traceback.format_tb(error.__traceback__)) + getattr(error, "worker_frames", "")
     yield f"Traceback (most recent call last):\n{frames}{type(error).__qualname__}\n"

@@ -3,7 +3,7 @@
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import chain, compress, repeat
+from itertools import chain, compress, islice, repeat
 from typing import Any
 from zlib import crc32
 
@@ -11,9 +11,8 @@ import msgspec
 from msgspec import Struct, field
 
 from k2tui.capture import NO_TIME, Block
-from k2tui.filters import Field, contents_of
+from k2tui.filters import Contents, Field, contents_of
 from k2tui.filters.contents import each_or_else
-from k2tui.model import Decoding
 from k2tui.query.base import MatchedBlock, Query
 
 MOST_FIELDS = 500
@@ -23,7 +22,8 @@ _LONGEST_VALUE = 200  # or key
 _DEEPEST = 12
 _WHOLE_ROWS = 1000  # a sample has all of so many rows; then some of each block, and then of fewer blocks
 _ROWS_A_BLOCK = 32
-_THINNING_ROWS, _THINNEST = 25_000, 32
+_USUAL_BYTES = 300  # a smaller record costs about as much
+_THINNING_BYTES, _THINNEST = 8_000_000, 32
 
 # A header's name in lower case, or a JSON path in which None is any element of a list.
 _Name = str | tuple[str | None, ...]
@@ -103,12 +103,12 @@ class FieldCounts:
         self._records = 0.0  # for which those that were sampled stand
         self._crowded = False
 
-    def add(self, block: Block, rows: Sequence[int], decoding: Decoding, weight: float = 1) -> None:
-        """Counts each of `rows` as `weight` records."""
+    def add(self, block: Block, rows: Sequence[int], parts: Iterable[Contents], weight: float = 1) -> None:
+        """Counts each of `rows`, whose contents are `parts`, as `weight` records."""
         self.sampled += len(rows)
         self._records += len(rows) * weight
         self.add_headers(block, rows, weight)
-        for contents in contents_of(block, rows, decoding):
+        for contents in parts:
             self.unsearched += len(contents.unsearched())
             documents = contents.documents(contents.rows)
             values = each_or_else(_load, _load_slowly, list(filter(None, documents)))
@@ -252,8 +252,8 @@ class Fields(Query[FieldCounts]):
 
     def answer(self, blocks: Iterable[MatchedBlock]) -> FieldCounts:
         counts = FieldCounts()
-        for matched in blocks:
-            counts.add(matched.block, matched.rows, matched.decoding)
+        for block, rows, decoding, *_ in blocks:
+            counts.add(block, rows, contents_of(block, rows, decoding))
         return counts
 
     def merge(self, total: FieldCounts, part: FieldCounts) -> FieldCounts:
@@ -274,10 +274,14 @@ class SampledFields(Fields):
     def answer(self, blocks: Iterable[MatchedBlock]) -> FieldCounts:
         counts = FieldCounts()
         for block, rows, decoding, first_row, *_ in blocks:
-            thinning = min(1 + first_row // _THINNING_ROWS, _THINNEST)
+            bytes_before = first_row * max(sum(block.content_column.sizes) // len(block), _USUAL_BYTES)
+            thinning = min(1 + bytes_before // _THINNING_BYTES, _THINNEST)
             if crc32(b"%d" % first_row) % thinning == 0:
                 sample = rows[:: 1 if first_row < _WHOLE_ROWS else len(rows) // _ROWS_A_BLOCK | 1]
-                counts.add(block, sample, decoding, thinning * len(rows) / len(sample))
+                # Each part decodes to a few megabytes, and compressed records may come to very many.
+                parts = list(islice(contents_of(block, sample, decoding), 2))
+                sample = sorted(row for part in parts for row in part.rows)
+                counts.add(block, sample, parts, thinning * len(rows) / len(sample))
             if len(counts.fields) < MOST_FIELDS and {*map(str.lower, block.header_names)} - {*counts.fields}:
                 counts.add_headers(block, rows, 0)
         return counts

@@ -22,7 +22,8 @@ T = TypeVar("T")
 Put = Callable[[T], Awaitable[None]]
 Producer = Callable[[Put[T]], Awaitable[None]]
 
-HOLD_SECONDS = 1.5  # how long a line waits for a live input that may yet bring an older one
+# How long a line waits for a live input that may yet bring an older one. With the poll, that is under 2 s.
+HOLD_SECONDS = 1.2
 
 _TICK_SECONDS = 0.1
 _HELD_BYTES = 16_000_000  # between all the inputs; each may pass its share by what it last put

@@ -7,21 +7,31 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from queue import SimpleQueue
-from typing import Any, NoReturn
+from typing import Any
 
 WorkerCall = tuple[Callable[..., Any], tuple[Any, ...]]
 WorkerOutcome = tuple[Any, Exception | None, float]  # the value or the error, and the seconds taken
 
 
-def _receive(calls: SimpleQueue[WorkerCall]) -> NoReturn:
-    """Stdin ends when the parent does, however it dies. This thread sees that even during a call."""
+@contextmanager
+def _until_exit() -> Iterator[None]:
+    """Ends the process at once, since a normal exit would wait for the thread that holds stdin."""
     try:
-        while True:
-            calls.put(pickle.load(sys.stdin.buffer))
+        yield
+    except BaseException:  # noqa: BLE001 - the parent reports it
+        traceback.print_exc()
     finally:
         os._exit(1)
+
+
+def _receive(calls: SimpleQueue[WorkerCall]) -> None:
+    """Stdin ends when the parent does, however it dies. This thread sees that even during a call."""
+    with _until_exit():
+        while True:
+            calls.put(pickle.load(sys.stdin.buffer))
 
 
 def _perform(function: Callable[..., Any], arguments: tuple[Any, ...]) -> WorkerOutcome:
@@ -29,22 +39,21 @@ def _perform(function: Callable[..., Any], arguments: tuple[Any, ...]) -> Worker
     try:
         return function(*arguments), None, time.perf_counter() - started
     except Exception as error:  # noqa: BLE001 - it is raised again in the parent
-        error.add_note("In a worker process:\n" + "".join(traceback.format_tb(error.__traceback__)))
+        frames = "".join(traceback.format_tb(error.__traceback__))
+        vars(error)["worker_frames"] = f"In a worker process:\n{frames}"  # for the crash report
         return None, error, 0
 
 
-def main() -> NoReturn:
+def main() -> None:
     outcomes = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # a library that prints must not garble them
     gc.set_threshold(100_000)  # calls make many containers and few cycles
     calls: SimpleQueue[WorkerCall] = SimpleQueue()
     threading.Thread(target=_receive, args=(calls,), daemon=True).start()
-    try:
+    with _until_exit():
         while True:
             pickle.dump(_perform(*calls.get()), outcomes, pickle.HIGHEST_PROTOCOL)
             outcomes.flush()
-    finally:
-        os._exit(1)  # a normal exit would wait for the thread that holds stdin
 
 
 if __name__ == "__main__":

@@ -1,3 +1,7 @@
+import gzip
+
+import pytest
+
 from k2tui.filters import Field
 from k2tui.model import Record
 from k2tui.query.fields import MOST_FIELDS
@@ -48,3 +52,10 @@ async def test_the_sample_does_not_favour_the_oldest_records(search_of):
         (".new", 0.9),
     ]
     assert found.sampled < 2000
+
+
+async def test_the_sample_decodes_only_a_few_of_many_large_records(search_of):
+    large = Record(1, gzip.compress(b'{"text":"%s"}' % (b"x" * 1_000_000)))
+    found = (await search_of([large] * 100)).fields()
+    assert [(str(each.field), each.share) for each in found.fields] == [(".text", pytest.approx(1))]
+    assert found.sampled < 10

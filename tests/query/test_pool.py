@@ -1,5 +1,7 @@
 import asyncio
+import ipaddress
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -8,6 +10,7 @@ import time
 import psutil
 import pytest
 
+from k2tui.cli.lifecycle import crash_report
 from k2tui.errors import SearchError, UsageError
 from k2tui.query import Workers
 from k2tui.units import parse_size
@@ -143,3 +146,15 @@ def test_a_call_left_behind_by_one_event_loop_does_not_hold_up_the_next():
 def test_scans_can_use_every_core(monkeypatch):
     monkeypatch.setattr("k2tui.query.pool.usable_cores", lambda: 24)
     assert Workers().width == 24
+
+
+async def test_an_answer_that_cannot_be_sent_back_is_reported_as_a_bug(workers):
+    with pytest.raises(SearchError, match=r"(?s)This is a bug.*in main\nTypeError$"):
+        await workers.run(eval, "(each for each in ())")
+
+
+async def test_a_crash_report_shows_where_in_the_worker_an_error_was_raised(workers):
+    with pytest.raises(ValueError, match="secret") as caught:
+        await workers.run(ipaddress.ip_address, "sec" + "ret")
+    assert re.search(r"(?s)In a worker process:.*in ip_address", crash_report(caught.value))
+    assert "secret" not in crash_report(caught.value)
