@@ -139,7 +139,7 @@ class Scan:
         self._limit = limit
         self._inputs: list[_Input] = []
         self._offload = Offload()
-        self._now_ms: Callable[[], int] = int
+        self.now_ms: Callable[[], int] = int  # by the clock of K2; 0 for files
         self._resources: TempResources | None = None
         self._limit_key: int | None = None  # the time of the last record that the limit let through
         self._has_timed_out = False
@@ -211,7 +211,7 @@ class Scan:
             self._resolve_times(await catalogue.now_ms(targets[0]))
         if self.progress_line.is_watched and self._replays:
             await self._say_cost(catalogue, targets)
-        self._now_ms, memory = catalogue.clock.now_ms, MemoryBudget()
+        self.now_ms, memory = catalogue.clock.now_ms, MemoryBudget()
         self._inputs = [
             _StreamInput(
                 target.name,
@@ -434,7 +434,7 @@ class Scan:
         live = {
             n for n, now in enumerate(states) if now.phase is Phase.LIVE or now.trouble or not self._replays
         }
-        return Liveness(live, self._now_ms())
+        return Liveness(live, self.now_ms())
 
     def _within_limit(self, part: Printed, form: LineFormat) -> bytes:
         count = min(part.count, self._limit - self.matched) if self._limit else part.count

@@ -50,6 +50,7 @@ async def sql(args: Namespace) -> None:
             if statement.tables or args.streams or args.all_streams or args.file:
                 names = [name for name in statement.tables if name.lower() not in (ALL_RECORDS, MATCHES)]
                 streams, _ = await stack.enter_async_context(scan.captured(names))
+            database.clock = scan.now_ms
             tables = sql_tables(streams, wanted=scan.filter)
             basis = await stdout.while_open(
                 _answer(database, statement, tables, workers, form, scan.progress_line)

@@ -245,6 +245,15 @@ async def test_only_new_records_are_loaded_and_dropped_ones_go(ask, stream_of):
     )
 
 
+async def test_large_records_are_answered_from_a_file_of_their_own(ask, stream_of):
+    stream = stream_of(records_of(*({"n": number, "text": "x" * 200_000} for number in range(5))), "t")
+    rows = await ask(
+        "select text, sum(n) over (order by n) s from t order by n desc", stream, with_origins=True
+    )
+    assert [(len(row["text"]), row["s"]) for row in rows] == [(200_000, s) for s in (10, 6, 3, 1, 0)]
+    assert await ask.last.origin(1) == ("t", 3)
+
+
 async def test_a_change_of_decoding_is_seen(ask, stream_of):
     stream = stream_of([Record(START_MS, b'{"body":"{\\"n\\":5}"}')], "t")
     assert await ask.column("select body from t", stream) == ['{"n":5}']

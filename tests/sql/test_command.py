@@ -62,6 +62,22 @@ def test_a_wrong_query_is_shown_before_anything_is_read(k2, call, shop):
     assert not k2.audit.touched
 
 
+def test_now_is_by_the_clock_of_k2(k2, call):
+    k2.advance(3 * 3600)
+    k2.add_stream("orders").append([(k2.now_ms() - age, b"{}", {}) for age in (7_200_000, 1000)])
+    done = call("sql", "select count(*) n from orders where _time > now() - interval 1 hour", "--json")
+    assert done.objects == [{"n": 1}]
+
+
+def test_an_answer_that_lacks_a_stream_says_so_and_exits_1(k2, call, shop):
+    for number in range(100):
+        k2.streams["payments"].subscribe(f"consumer-{number}")
+    done = call("sql", "select count(*) n from records", "-s", "orders", "-s", "payments", "--json")
+    assert (done.status, done.objects) == (1, [{"n": 4}])
+    assert "no gaps" not in done.err
+    assert "payments" in done.err.partition("Covers")[2].partition("\n")[2]
+
+
 def test_a_damaged_file_gives_no_answer(call, tmp_path):
     line = json.loads(encode_lines(records_of({"n": 1})))
     (tmp_path / "cut.ndjson").write_text(json.dumps(line) + '\n{"timestamp_ms":')

@@ -137,6 +137,7 @@ class SqlDatabase:
     """
 
     def __init__(self, scratch: Callable[[], Path], runner: Workers | None = None) -> None:
+        self.clock: Callable[[], int] | None = None  # K2's, for `now()`
         self._scratch = scratch
         self._runner = runner or Workers(shared=0, patience=None)
         self._loader = TableLoader(scratch)
@@ -221,7 +222,14 @@ class SqlDatabase:
             basis = self._basis(named, files, uses, span)
             try:
                 with self._query_folder() as folder:
-                    job = QueryJob(statement.text, uses, files, str(folder / "rows"), str(folder / "spill"))
+                    job = QueryJob(
+                        statement.text,
+                        uses,
+                        files,
+                        str(folder / "rows"),
+                        str(folder / "spill"),
+                        self.clock and self.clock(),
+                    )
                     return await _call(self._runner, store, job), basis
             except SqlError as error:
                 await self._loader.load_first_parts(

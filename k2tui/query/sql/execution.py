@@ -30,6 +30,15 @@ if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
 RESULT_TABLE = "k2tui_result"  # its columns are c0, c1 and so on
+_LARGE_RECORD_BYTES = 50_000
+_CLOCK_FUNCTIONS = {
+    "now": "TIMESTAMPTZ",
+    "get_current_timestamp": "TIMESTAMPTZ",
+    "transaction_timestamp": "TIMESTAMPTZ",
+    "current_localtimestamp": "TIMESTAMP",
+    "current_date": "DATE",
+    "today": "DATE",
+}
 
 
 class StreamFiles(Struct, frozen=True):
@@ -40,6 +49,7 @@ class StreamFiles(Struct, frozen=True):
     files: list[str]
     first_row: int  # earlier ones have been dropped from the capture
     only_named: frozenset[KeyPath]  # HEADERS or CONTENT, if too wide for `*` to cover
+    record_bytes: int  # about the size of its largest records
     matches: bytes | None = None  # a bit for each row from `first_row`, the lowest first; None keeps all
     unsearched: int = 0  # records that the filter could search only in part
 
@@ -50,6 +60,7 @@ class QueryJob(Struct, frozen=True):
     tables: dict[str, list[StreamFiles]]
     path: str  # where the rows go
     spill: str  # an empty folder
+    now_ms: int | None  # by K2's clock, if the records are from K2
 
 
 class ResultColumn(Struct, frozen=True):
@@ -74,22 +85,34 @@ class StoredRows(Struct, frozen=True):
     columns: list[ResultColumn]
     count: int
     has_origins: bool  # two more columns follow, with the stream and the row of each row's record
+    files: list[str]  # others that must be opened to read it
 
 
 def store_rows(job: QueryJob, with_origins: bool) -> StoredRows:
+    """Large rows go to a Parquet file behind a view: DuckDB would hold 2,048 of a table's at once."""
     Path(job.path).unlink(missing_ok=True)  # the pool tries again after a worker has died
-    with sandbox(_files(job), database=job.path, spill=job.spill) as connection:
+    sizes = (stream.record_bytes for streams in job.tables.values() for stream in streams)
+    overflow = [f"{job.path}.large"] if max(sizes, default=0) > _LARGE_RECORD_BYTES else []
+    files = [*_files(job), *_as_patterns(overflow)]
+    with sandbox(files, database=job.path, spill=job.spill, alone=bool(overflow)) as connection:
         columns = _prepare(connection, job)
         text, has_origins = runnable_text(connection, job.text, with_origins=with_origins)
-        names = ", ".join(f"c{index}" for index in range(len(columns) + 2 * has_origins))
+        kinds = [each.type for each in columns] + ["VARCHAR", "BIGINT"] * has_origins
+        stored = [ResultColumn(f"c{index}", kind) for index, kind in enumerate(kinds)]
         with _placing_errors(connection, job.text):
-            connection.execute(f"CREATE TABLE {RESULT_TABLE} AS FROM {_subquery(text)} result({names})")
-        return StoredRows(job.path, columns, connection.fetchall()[0][0], has_origins)
+            if overflow:
+                count = write_parquet(connection, _subquery(text), stored, overflow[0])
+                rows = f"SELECT *, file_row_number AS rowid FROM {_parquet(overflow)}"
+                connection.execute(f"CREATE VIEW {RESULT_TABLE} AS {rows}")
+            else:
+                rows = f"FROM {_subquery(text)} result({', '.join(each.name for each in stored)})"
+                count = connection.execute(f"CREATE TABLE {RESULT_TABLE} AS {rows}").fetchall()[0][0]
+        return StoredRows(job.path, columns, count, has_origins, _as_patterns(overflow))
 
 
 def store_parquet(job: QueryJob) -> tuple[str, int]:
     """Writes the rows as Parquet. Returns the path and their number."""
-    with sandbox([*_files(job), job.path], spill=job.spill) as connection:
+    with sandbox([*_files(job), job.path], spill=job.spill, alone=True) as connection:
         columns = _prepare(connection, job)
         text, _ = runnable_text(connection, job.text, with_origins=False)
         with _placing_errors(connection, job.text):
@@ -99,20 +122,30 @@ def store_parquet(job: QueryJob) -> tuple[str, int]:
 def write_parquet(
     connection: "DuckDBPyConnection", source: str, columns: list[ResultColumn], path: str
 ) -> int:
-    """Writes the first `columns` of a table or subquery, and returns the number of rows."""
+    """Writes a table's or subquery's first `columns`, on a connection that is `alone`. Returns the count."""
     values = []
     for place, column in enumerate(columns, 1):
         # A sum of integers has 128 bits, which DuckDB would write as a double.
         exact = re.sub(r"\bU?HUGEINT\b", "DECIMAL(38,0)", column.type)
         values.append(f"#{place}{'' if exact == column.type else '::' + exact} AS {quoted_name(column.name)}")
-    options = "FORMAT parquet, COMPRESSION zstd, USE_TMP_FILE false"
+    options = "FORMAT parquet, COMPRESSION zstd, ROW_GROUP_SIZE_BYTES '32MB', USE_TMP_FILE false"
     connection.execute(f"COPY (SELECT {', '.join(values)} FROM {source}) TO {sql_text(path)} ({options})")
     return int(connection.fetchall()[0][0])
 
 
 def _files(job: QueryJob) -> list[str]:
-    paths = {path for streams in job.tables.values() for stream in streams for path in stream.files}
+    return _as_patterns([path for streams in job.tables.values() for each in streams for path in each.files])
+
+
+def _as_patterns(paths: list[str]) -> list[str]:
+    """The paths, each also as `_parquet` names it."""
     return sorted({*paths, *map(glob.escape, paths)})
+
+
+def _parquet(paths: list[str]) -> str:
+    """A path is taken for a pattern, and the cache folder's may hold a bracket or a star."""
+    patterns = ", ".join(sql_text(glob.escape(path)) for path in paths)
+    return f"read_parquet([{patterns}], union_by_name = true, hive_partitioning = false)"
 
 
 def _subquery(text: str) -> str:
@@ -127,6 +160,10 @@ def _prepare(connection: "DuckDBPyConnection", job: QueryJob) -> list[ResultColu
     """Makes the tables, and returns the query's columns."""
     import duckdb
 
+    for function, kind in _CLOCK_FUNCTIONS.items() if job.now_ms else ():
+        connection.execute(
+            f'CREATE TEMPORARY MACRO "{function}"() AS to_timestamp({job.now_ms} / 1000)::{kind}'
+        )
     for name, streams in job.tables.items():
         view = _view(connection, name, streams, job.uses)
         connection.execute(f"CREATE TEMPORARY VIEW {quoted_name(name)} AS {view}")
@@ -194,6 +231,4 @@ def _select(stream: StreamFiles, columns: list[SqlColumn]) -> str:
     values = ", ".join(
         f"{own.get(each.name) or stored.read(each)} AS {quoted_name(each.name)}" for each in columns
     )
-    # A path is taken for a pattern, and the cache folder's may hold a bracket or a star.
-    files = ", ".join(sql_text(glob.escape(path)) for path in stream.files)
-    return f"SELECT {values} FROM read_parquet([{files}], union_by_name = true, hive_partitioning = false)"
+    return f"SELECT {values} FROM {_parquet(stream.files)}"

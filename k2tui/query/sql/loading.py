@@ -40,6 +40,7 @@ class TablePart(Struct, frozen=True):
     uses: Uses  # what it was loaded for
     wide: frozenset[KeyPath]
     is_text: bool  # most of its records are not JSON, so its fields do not say all that they hold
+    record_bytes: int  # the most that the records of a batch took on average, decoded
 
     def serves(self, uses: Uses, wide: frozenset[KeyPath]) -> bool:
         """Whether it holds every value that a query with these `uses` could read."""
@@ -80,7 +81,7 @@ class _PartWriter:
         self._unwritten: list[ArrowColumns] = []
         self._unwritten_bytes = 0
         self._files: list[str] = []
-        self._undecoded = 0
+        self._undecoded = self._record_bytes = 0
 
     def write(self, blocks: list[StoredBlock]) -> TablePart:
         is_text = None
@@ -101,7 +102,14 @@ class _PartWriter:
         self._end_file()
         rows = range(blocks[0].first_row, blocks[-1].end_row)
         return TablePart(
-            rows, self._files, self._undecoded, self._shape, self._uses, self._wide, bool(is_text)
+            rows,
+            self._files,
+            self._undecoded,
+            self._shape,
+            self._uses,
+            self._wide,
+            bool(is_text),
+            self._record_bytes,
         )
 
     def _end_batch(self) -> None:
@@ -135,6 +143,7 @@ class _PartWriter:
         if wide := schema.wide_paths(self._shape) - self._wide:
             raise TooWide(*wide)
         self._unwritten.append(columns)
+        self._record_bytes = max(self._record_bytes, self._batch_bytes // len(rows))
         self._unwritten_bytes += self._batch_bytes + 4 * len(rows) * len(columns)  # a null takes room too
         self._batch, self._batch_bytes = [], 0
         if self._unwritten_bytes > _FILE_BYTES:

@@ -31,15 +31,15 @@ _AS_TEXT = {"interval", "time", "time with time zone", "date", "uuid", "blob", "
 _encoder = msgspec.json.Encoder(decimal_format="number", enc_hook=str)
 
 
-def _opened(rows: StoredRows, *files: str) -> AbstractContextManager["DuckDBPyConnection"]:
-    return sandbox(files, database=rows.path, spill=f"{rows.path}.spill")
+def _opened(rows: StoredRows) -> AbstractContextManager["DuckDBPyConnection"]:
+    return sandbox(rows.files, database=rows.path, spill=f"{rows.path}.spill")
 
 
 def _time_text(moment: datetime, zone: tzinfo | None) -> str:
-    """A time without a zone is in UTC, as the connection is."""
+    """`moment` is in UTC, as the connection is."""
     if moment.year in (1, 9999):  # DuckDB's infinities
         return moment.isoformat()
-    moment = (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).astimezone(zone)
+    moment = moment.replace(tzinfo=UTC).astimezone(zone)
     text = moment.isoformat(timespec="microseconds" if moment.microsecond % 1000 else "milliseconds")
     return text.replace("+00:00", "Z")
 
@@ -79,16 +79,21 @@ def _object(value: dict[str, Any], members: dict[str, Converter | None]) -> Any:
     return next((other for other in others if other is not None), value)
 
 
+def _fetched(column: str, kind: "DuckDBPyType", longest: int) -> str:
+    """The expression that fetches a column. A time with a zone would need a zone database."""
+    if str(kind) == "VARCHAR" and longest:
+        return f"left({column}, {longest})"
+    if kind.id in _AS_TEXT:
+        return f"{column}::VARCHAR"
+    naive = str(kind).replace("TIMESTAMP WITH TIME ZONE", "TIMESTAMP")
+    return column if naive == str(kind) else f"{column}::{naive}"
+
+
 def _fetch(rows: StoredRows, start: int, stop: int, zone: tzinfo | None, longest: int = 0) -> list[Any]:
     """The values of some rows, as a list for each column. Strings may be cut at `longest` characters."""
     with _opened(rows) as connection:
-        kinds = connection.table(RESULT_TABLE).types[: len(rows.columns)]
-        selected = [
-            f"left(c{index}, {longest})"
-            if longest and str(kind) == "VARCHAR"
-            else f"c{index}{'::VARCHAR' * (kind.id in _AS_TEXT)}"
-            for index, kind in enumerate(kinds)
-        ]
+        kinds = connection.sql(f"FROM {RESULT_TABLE}").types[: len(rows.columns)]
+        selected = [_fetched(f"c{index}", kind, longest) for index, kind in enumerate(kinds)]
         found = connection.execute(
             f"SELECT {', '.join(selected)} FROM {RESULT_TABLE} WHERE rowid >= {start} AND rowid < {stop}"
         ).fetchall()
@@ -133,7 +138,7 @@ def read_csv(rows: StoredRows, start: int, stop: int) -> Printed:
 
 
 def copy_to_parquet(rows: StoredRows, path: str) -> int:
-    with _opened(rows, path) as connection:
+    with sandbox([path, *rows.files], database=rows.path, alone=True) as connection:
         return write_parquet(connection, RESULT_TABLE, rows.columns, path)
 
 
@@ -144,8 +149,8 @@ def read_origin(rows: StoredRows, text: str, index: int) -> tuple[str | None, in
         query = f"SELECT COLUMNS(*)::VARCHAR FROM {RESULT_TABLE} WHERE rowid = {index}"
         values = list(connection.execute(query).fetchall()[0])
         if rows.has_origins:
-            stream, row = values[width:]
-        elif group := row_group(connection, text, values):
+            stream, row = values[width : width + 2]
+        elif group := row_group(connection, text, values[:width]):
             return group
         else:
             stream, row = (values[names.index(own)] if own in names else None for own in ("_stream", "_row"))

@@ -25,22 +25,24 @@ _MOST_THREADS = 4  # each takes its share of the memory limit, and cannot spill 
 
 @contextmanager
 def sandbox(
-    files: Sequence[str] = (), *, database: str = ":memory:", spill: str = "", threads: int = _MOST_THREADS
+    files: Sequence[str] = (), *, database: str = ":memory:", spill: str = "", alone: bool = False
 ) -> Iterator["DuckDBPyConnection"]:
     """Yields a connection that can open `files`, and use the folder `spill` past its memory limit.
 
+    `alone` is one thread, which keeps rows in order unasked and so can bound Parquet's row groups in bytes.
     DuckDB's errors are raised as SqlError, so that no other process has to import it.
     """
     import duckdb
 
     try:
-        with _connect(database, spill, min(threads, usable_cores())) as connection:
+        with _connect(database, spill, 1 if alone else min(_MOST_THREADS, usable_cores())) as connection:
             connection.execute(
                 f"""SET allowed_paths = [{", ".join(map(sql_text, files))}]::VARCHAR[];
                 SET enable_external_access = false;
                 SET TimeZone = 'UTC';
                 SET enable_progress_bar = false;
                 SET parquet_metadata_cache = true;
+                SET preserve_insertion_order = {not alone};
                 SET errors_as_json = true;
                 SET lock_configuration = true"""
             )
@@ -86,7 +88,7 @@ def _connect(database: str, spill: str, threads: int) -> "DuckDBPyConnection":
 
 
 def sql_error(error: Exception, query: str = "", offset: int = 0) -> SqlError:
-    """DuckDB's error in k2tui's form. It has a place if it is in `query`, which began at `offset`."""
+    """DuckDB's error as ours. It has a place if it is in `query`, which began at `offset`."""
     text = str(error)
     try:
         details = json.JSONDecoder(strict=False).raw_decode(text, text.find("{"))[0]
@@ -96,7 +98,7 @@ def sql_error(error: Exception, query: str = "", offset: int = 0) -> SqlError:
     if kind == "Out of Memory":
         return SqlError(
             f"The query needs more than {format_size(MEMORY_LIMIT)} that cannot be spilled to disk.",
-            "Use approx_quantile or approx_count_distinct, build fewer lists, or ask about a shorter time.",
+            "Use approx_quantile, keep very large values out of sorts and lists, or ask about less time.",
         )
     if kind == "Permission":
         message = NO_FILES

@@ -42,7 +42,7 @@ def read_statement(text: str) -> SqlStatement:
     if odd := re.search("[\0\ud800-\udfff]", text):  # DuckDB would take a NUL for the query's end
         raise SqlError(f"A query cannot hold {printable(odd[0])}.", "Use chr() for it.", span=odd.span())
     try:
-        with sandbox(threads=1) as connection:
+        with sandbox(alone=True) as connection:
             tree = parse_tree(connection, text)
         for node in tree_nodes(tree):
             _check(node, text)

@@ -112,9 +112,9 @@ class StreamTable:
     async def files(self, wanted: Filter, workers: Workers) -> StreamFiles:
         """What a query needs to read the loaded records that match a filter."""
         paths = [path for row in sorted(self.parts) for path in self.parts[row].files]
-        whole = StreamFiles(
-            self.stream.name, self.shape, paths, self.rows.start, self.wide & {HEADERS, CONTENT}
-        )
+        record_bytes = max((part.record_bytes for part in self.parts.values()), default=0)
+        only_named = self.wide & {HEADERS, CONTENT}
+        whole = StreamFiles(self.stream.name, self.shape, paths, self.rows.start, only_named, record_bytes)
         if wanted.is_empty or not self.rows:
             return whole
 

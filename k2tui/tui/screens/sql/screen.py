@@ -286,6 +286,7 @@ class SqlScreen(Screen[None], inherit_bindings=False):
         workspace.preferences.add_query(text.strip())
         statement = await workspace.sql.read(text)
         self._refuse_unopened(statement)
+        workspace.sql.clock = workspace.now_ms
         answer = await workspace.sql.run(
             statement, self._tables, workspace.workers, self._note_progress, with_origins=True, span=span
         )
