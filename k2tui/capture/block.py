@@ -175,6 +175,7 @@ class SentBlock(_Columns):
 
     def __init__(self, sent: Sequence[SentRecord]) -> None:
         self._sent = sent
+        self._absent: set[bytes] = set()
         self.timestamps = [record.timestamp_ms for record in sent]
         self.content_column = Column([record.content for record in sent])
 
@@ -185,11 +186,19 @@ class SentBlock(_Columns):
         return _headers_decoder.decode(self._sent[row].headers)
 
     def spellings(self, name: str) -> list[str]:
+        """Decodes no header if the name is nowhere in their JSON. Names that start alike share a search."""
+        text, sought = self._plain_header_json, name.lower().encode(errors="replace")
+        for part in (sought[: len("content-")], sought) if text else ():
+            if part in self._absent or text.rfind(part) < 0:
+                self._absent.add(part)
+                return []
+        return super().spellings(name)
+
+    @cached_property
+    def _plain_header_json(self) -> bytes:
+        """The headers in lower case, or b"" if an escape or another script could hide a name in them."""
         text = self._header_json
-        is_absent = (
-            text.isascii() and b"\\" not in text and name.lower().encode(errors="replace") not in text.lower()
-        )
-        return [] if is_absent else super().spellings(name)
+        return text.lower() if text.isascii() and b"\\" not in text else b""
 
     @cached_property
     def headers(self) -> list[dict[str, str]]:
