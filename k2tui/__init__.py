@@ -1,3 +1,3 @@
 """A terminal inspector, command line and consumer library for Cloudflare K2 streams."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
