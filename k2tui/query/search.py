@@ -44,6 +44,8 @@ class MatchingRows:
         self.found: MatchSet | None = None  # with no filter, every row matches
 
     def __len__(self) -> int:
+        if self.found and not self.capture.first_row:  # the usual case, and a merged list asks often
+            return len(self.found.rows)
         return self.index_of(self.capture.end_row)
 
     def __contains__(self, row: int) -> bool:
@@ -54,7 +56,9 @@ class MatchingRows:
         if not 0 <= index < len(self):
             raise IndexError(f"there is no match {index}")
         first = self.capture.first_row
-        return self.found.rows[self.found.rows.count_before(first) + index] if self.found else first + index
+        if not self.found:
+            return first + index
+        return self.found.rows[(first and self.found.rows.count_before(first)) + index]
 
     def index_of(self, row: int) -> int:
         """Returns the number of matches before `row`: its index if it matches, and else that of the next."""
@@ -62,7 +66,7 @@ class MatchingRows:
         row = min(max(row, first), self.capture.end_row)
         if not self.found:
             return row - first
-        return self.found.rows.count_before(row) - self.found.rows.count_before(first)
+        return self.found.rows.count_before(row) - (first and self.found.rows.count_before(first))
 
     def next_match(self, row: int) -> int | None:
         index = self.index_of(row + 1)

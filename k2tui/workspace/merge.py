@@ -13,7 +13,7 @@ from k2tui.capture import Capture
 from k2tui.workspace.feed import Feed, RecordRef
 
 _GALLOP = 8
-_MOST_RECENT = 1000
+_MOST_KNOWN = 1000
 
 
 class ListedRows(Protocol):
@@ -55,7 +55,8 @@ class MergedRows:
         self._parts = parts
         self._feeds = list(parts)
         self._near_ms = 0  # where the last search ended, since the next is most often close by
-        self._recent: dict[int, RecordRef] = {}  # by the index that each had; it is checked before use
+        self._known: dict[int, RecordRef] = {}  # the records lately listed, by index
+        self._known_for: list[tuple[int, int]] = []  # each part's first row and length at the time
 
     def __len__(self) -> int:
         return sum(map(len, self._parts.values()))
@@ -84,15 +85,19 @@ class MergedRows:
 
     def between(self, start: int, stop: int) -> list[RecordRef]:
         """Returns the listed records from index `start` up to `stop`, as far as there are any."""
-        start, stop = max(start, 0), min(stop, len(self))
-        if start >= stop:
-            return []
-        runs = map(self._from, self._feeds, self._split(start))
-        refs = list(islice(heapq.merge(*runs, key=self.order), stop - start + 1))  # and the next page's first
-        if len(self._recent) > _MOST_RECENT:
-            self._recent.clear()
-        self._recent.update(enumerate(refs, start))
-        return refs[: stop - start]
+        state = [(feed.capture.first_row, len(rows)) for feed, rows in self._parts.items()]
+        if state != self._known_for or len(self._known) > _MOST_KNOWN:
+            self._known, self._known_for = {}, state
+        indexes = range(max(start, 0), min(stop, sum(length for _, length in state)))
+        if not all(index in self._known for index in indexes):
+            # One more than was asked for, from which the next page can start without a search.
+            merged = heapq.merge(*map(self._from, self._feeds, self._split(indexes.start)), key=self.order)
+            self._known.update(enumerate(islice(merged, len(indexes) + 1), indexes.start))
+        return [self._known[index] for index in indexes]
+
+    def forget(self) -> None:
+        """Call it when the parts list other rows. Rows that are only added or dropped are noticed."""
+        self._known.clear()
 
     def _from(self, feed: Feed, start: int) -> Iterator[RecordRef]:
         rows = self._parts[feed]
@@ -105,8 +110,8 @@ class MergedRows:
         """Returns how many of the first `index` records of the list are each feed's."""
         if len(self._feeds) == 1 or index == 0:
             return [index] * len(self._feeds)
-        if (ref := self._recent.get(index)) and sum(split := self._split_at(ref)) == index:
-            return split
+        if ref := self._known.get(index):
+            return self._split_at(ref)
         time_ms = self._time_at(index)
         split, through = self._before(time_ms), self._before(time_ms + 1)
         for place, most in enumerate(through):  # the records of that very millisecond go feed by feed

@@ -117,8 +117,10 @@ def _events(view: View) -> list[_Event]:
 
 def _summary(feed: Feed, mark: Mark, columns: Sequence[Field]) -> str:
     block = Block([mark.record])
-    values = (", ".join(field_values(each, block, [0], feed.decoding)[0]) for each in columns[:2])
-    text = " · ".join(filter(None, values))
+    values = ((each, ", ".join(field_values(each, block, [0], feed.decoding)[0])) for each in columns[:2])
+    text = " · ".join(
+        f"{each.label}={value}" if each != columns[0] else value for each, value in values if value
+    )
     return text if len(text) <= _LONGEST_CELL else text[: _LONGEST_CELL - 1] + "…"
 
 

@@ -80,15 +80,13 @@ class View:
     def set_filter(self, wanted: Filter) -> None:
         if wanted != self.filter:
             self.viewport.shows_neighbours = False
-            self.search.set_filter(wanted, self._scan_starts())
-            self._searched_with = self._search_inputs()
+            self._search_for(wanted)
         self.has_own_filter = True
 
     def catch_up(self) -> None:
         """Takes in new records, and any change of decoding or marks that alters the matches."""
-        if (inputs := self._search_inputs()) != self._searched_with:
-            self._searched_with = inputs
-            self.search.refresh(self._scan_starts())
+        if self._search_inputs() != self._searched_with:
+            self._search_for(self.filter)
         self.viewport.catch_up()
 
     def toggle_mark(self) -> None:
@@ -111,6 +109,11 @@ class View:
             here = order(selected)
             marked = [ref for ref in marked if ref != selected and (order(ref) > here) == (step > 0)]
         return next(iter(marked), None)
+
+    def _search_for(self, wanted: Filter) -> None:
+        self.search.set_filter(wanted, self._scan_starts())
+        self._searched_with = self._search_inputs()
+        self.viewport.matches.forget()
 
     def _search_inputs(self) -> list[object]:
         reads_marks = self.filter.reads_marks

@@ -22,7 +22,7 @@ def _open(names, env):
 
 
 def _pages(app):
-    """The milliseconds from each of 100 presses of PgDn to its frame."""
+    """The milliseconds from each of 200 presses of PgDn to its frame."""
     random, times, selected = Random(1), [], ""
 
     def has_moved(found):
@@ -33,8 +33,8 @@ def _pages(app):
     app.seconds_for("\rg", " 1 / ")
     app.rest(0.3)
     app.seconds_for(PAGE_DOWN, SELECTED, has_moved)
-    for _ in range(100):
-        app.rest(random.uniform(0.02, 0.08))
+    for _ in range(200):
+        app.rest(random.uniform(0.02, 0.06))
         times.append(1000 * app.seconds_for(PAGE_DOWN, SELECTED, has_moved))
     return times
 

@@ -40,12 +40,14 @@ def test_a_merge_holds_every_record_once_in_its_streams_log_order(tmp_path_facto
     expected = [ref for ref in everything if ref.row in parts[ref.feed]]
     merged = MergedRows(parts)
 
+    for start in Random(seed).sample(range(len(expected) + 1), len(expected) + 1):
+        assert merged.between(start, start + 3) == expected[start : start + 3]
+        if start % 3:
+            merged.forget()
     whole = merged.between(0, len(merged) + 1)
     assert whole == expected
     for feed, rows in parts.items():
         assert [ref.row for ref in whole if ref.feed is feed] == rows
-    for start in Random(seed).sample(range(len(expected) + 1), len(expected) + 1):
-        assert merged.between(start, start + 3) == expected[start : start + 3]
     listed_before = accumulate((ref in expected for ref in everything), initial=0)
     assert [merged.index_of(ref) for ref in everything] == list(listed_before)[:-1]
     for feed in parts:
@@ -83,6 +85,14 @@ async def test_matches_neighbours_and_marks_cross_streams(view_of):
     view.catch_up()
     await view.search.settled()
     assert ids(view) == [("1", 7), ("0", 101)]
+
+
+async def test_a_recent_filter_with_as_many_matches_lists_its_own(view_of):
+    view = await view_of(payments(10), payments(10), filter="id=1")
+    await apply(view, "id=2")
+    assert ids(view) == [("0", 2), ("1", 2)]
+    await apply(view, "id=1")
+    assert ids(view) == [("0", 1), ("1", 1)]
 
 
 async def test_a_stream_that_drops_its_oldest_records_leaves_the_rest_in_order(view_of):
