@@ -95,6 +95,21 @@ def time_text(text: str) -> str:
     return text.strip()
 
 
+class Suggestions(list[str]):
+    """`choices` that shell completion offers, but that leave the checking to the option's type."""
+
+    def __contains__(self, value: object) -> bool:
+        return True
+
+
+def start_text(text: str) -> str:
+    """Returns `earliest`, `latest` or a valid time."""
+    try:
+        return text.strip() if text.strip() in ("earliest", "latest") else time_text(text)
+    except ArgumentTypeError as error:
+        raise ArgumentTypeError(f"{error} It may also be earliest or latest.") from None
+
+
 def not_blank(text: str) -> str:
     # An unset shell variable must not fall back to a default stream, or match every subscription.
     if not text.strip():

@@ -8,10 +8,12 @@ from k2tui.cli.arguments import (
     Option,
     OptionGroup,
     Subcommand,
+    Suggestions,
     checked,
     duration,
     header,
     not_blank,
+    start_text,
     time_text,
     whole_number,
 )
@@ -283,11 +285,17 @@ _SUBSCRIPTION_COMMANDS = [
         "Create a subscription",
         [
             Option("name NAME", "letters, digits, _ and -", type=not_blank),
-            Option("--start START", "earliest or latest", choices=["earliest", "latest"], required=True),
+            Option(
+                "--start START",
+                "earliest, latest, or a time such as 2h",
+                type=start_text,
+                choices=Suggestions(["earliest", "latest"]),
+                required=True,
+            ),
             _JSON,
             _CONNECTION,
         ],
-        ["subs create billing --start earliest -s orders"],
+        ["subs create billing --start earliest -s orders", "subs create billing-2 --start 2h -s orders"],
     ),
     Subcommand(
         "subs rm",

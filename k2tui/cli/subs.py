@@ -1,8 +1,10 @@
 """`k2tui subs ls`, `create`, `rm` and `prune`."""
 
+import asyncio
 from argparse import Namespace
 from collections.abc import Sequence
 from itertools import groupby
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -23,7 +25,7 @@ from k2tui.cli import options, stdin
 from k2tui.cli.output import print_json, print_table, print_text, say, table
 from k2tui.errors import SubscriptionNotFound, UsageError
 from k2tui.model import Subscription, is_id
-from k2tui.temporary import is_temporary
+from k2tui.temporary import TempResources, is_temporary
 from k2tui.units import format_duration, iso, parse_time, plural
 
 _COLUMNS = ("NAME", "ID", "START_AT", "CREATED_AT", "AGE", "LAG")
@@ -31,8 +33,9 @@ _PRUNE_REQUESTS = 250  # enough to watch 20 streams, and a fifth of what a user 
 
 
 async def ls(args: Namespace) -> None:
-    async with options.catalogue(args) as catalogue:
-        listing = await catalogue.listing(await catalogue.resolve())
+    async with options.run() as resources, options.catalogue(args) as catalogue:
+        listing = await catalogue.listing(target := await catalogue.resolve())
+        await resources.report_half_placed(catalogue.client(target), catalogue.settings.account_id)
     if args.json:
         # K2 gives lag as a string, which jq would take to be greater than any number.
         print_json(
@@ -47,16 +50,42 @@ async def ls(args: Namespace) -> None:
 
 
 async def create(args: Namespace) -> None:
-    async with options.catalogue(args) as catalogue:
+    async with options.run() as resources, options.catalogue(args) as catalogue:
         target = await catalogue.resolve()
-        subscription_id = await catalogue.create_subscription(target, args.name, args.start)
+        if args.start in ("earliest", "latest"):
+            subscription_id = await catalogue.create_subscription(target, args.name, args.start)
+            facts = {"start_at": {"type": args.start}}
+            where = f", with the start {args.start}."
+        else:
+            subscription_id, facts, where = await _place(args, catalogue, resources, target)
     if args.json:
-        print_json([{"id": subscription_id, "name": args.name, "start_at": {"type": args.start}}])
+        print_json([{"id": subscription_id, "name": args.name, **facts}])
     else:
         print_text(subscription_id)
-    say(f"{target.name} has the subscription {args.name}, with the start {args.start}.")
+    say(f"{target.name} has the subscription {args.name}{where}")
     if is_temporary(args.name):
         say("Its name marks it as temporary, so `k2tui subs prune` may delete it.")
+
+
+async def _place(
+    args: Namespace, catalogue: Catalogue, resources: TempResources, target: Target
+) -> tuple[str, dict[str, Any], str]:
+    """Creates a subscription that starts at a time. Returns its id, and its place as JSON and in words."""
+    from k2tui.account.source import source_of
+    from k2tui.cli.progress import ProgressLine
+    from k2tui.reading.placement import Placer, StartPoint, switch_over_advice
+
+    catalogue.require_writable("create a subscription")
+    start = StartPoint(parse_time(args.start, await catalogue.now_ms(target)))
+    placer, line = Placer(source_of(catalogue, resources, target), args.name, start), ProgressLine()
+    telling = asyncio.create_task(line.follow(target.name, placer.snapshot))
+    try:
+        placed = await placer.run()
+    finally:
+        telling.cancel()
+        line.erase()
+    facts = {"start_at": {"type": "earliest"}, "first_ms": placed.first_ms, "early_by": placed.early_by}
+    return placed.id, facts, f". {placed.describe()}\n{switch_over_advice(args.name)}"
 
 
 async def rm(args: Namespace) -> None:

@@ -48,8 +48,9 @@ class Ending:
         return self._lag or 0 if self._lag_quiet else 0
 
     @property
-    def has_counted_all(self) -> bool:
-        return self.first_lag is not None and self._records >= self.first_lag
+    def least_lag(self) -> int | None:
+        """How many of the records that the first lag counted have surely not come yet."""
+        return None if self.first_lag is None else max(self.first_lag - self._records, 0)
 
     def note_records(self, count: int) -> None:
         self._records += count
@@ -156,6 +157,10 @@ class WorkerIds:
         self._made = 0
         self._suspects: dict[str, _Suspect] = {}
         self._free_suspects: dict[str, _Suspect] = {}
+
+    @property
+    def suspects(self) -> list[str]:
+        return list(self._suspects)
 
     def is_suspect(self, worker: str) -> bool:
         return worker in self._suspects

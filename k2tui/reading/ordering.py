@@ -48,6 +48,7 @@ class BatchLease:
     probes_since: int | None = None  # it looks for a batch that its worker was granted after this tick
 
     download: tuple[float, int] = 0, 0  # when it began, and how many were then under way
+    is_acked: bool = False  # its ack has been sent
     renew_at: float = math.inf
     expires_at: float = math.inf
 

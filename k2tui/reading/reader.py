@@ -9,7 +9,6 @@ from functools import partial
 from typing import Any
 
 from k2tui.api import RetryPolicy
-from k2tui.api.wire import decode_sent_batch
 from k2tui.errors import K2tuiError, ServiceError, SubscriptionNotFound, TooManySubscriptions
 from k2tui.model import Gap, StartAt
 from k2tui.reading.plan import MemoryBudget, Plan, Source, Tuning
@@ -215,8 +214,8 @@ class Reader:
         with suppress(TooManySubscriptions, SubscriptionNotFound):
             async with self._subscribe("earliest") as subscription:
                 for _ in range(math.ceil(tuning.quiet_without_lag / tuning.poll.longest)):
-                    if (oldest_ms := await self._retry(partial(_first_stamp, subscription))) is not None:
-                        return oldest_ms
+                    if records := await self._retry(partial(subscription.first_records, 1)):
+                        return records[0].timestamp_ms
                     await asyncio.sleep(tuning.poll.longest)
         return None
 
@@ -228,9 +227,3 @@ class Reader:
         if self._session:
             self._session.scheduler.is_paused = self._is_paused
             self._session.wake()
-
-
-async def _first_stamp(subscription: TemporarySubscription) -> int | None:
-    async with subscription.open_batch("k2tui-oldest", 1) as reply:
-        records = decode_sent_batch(await reply.read()).records
-    return records[0].timestamp_ms if records else None

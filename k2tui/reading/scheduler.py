@@ -13,7 +13,7 @@ from typing import Any
 
 from k2tui.api.wire import HEAD_BYTES, Head
 from k2tui.errors import K2Error, ServiceError, Unreachable
-from k2tui.reading.evidence import WorkerIds
+from k2tui.reading.evidence import Ending, WorkerIds
 from k2tui.reading.ordering import BatchLease, Stage
 from k2tui.reading.pace import Pace
 from k2tui.reading.plan import MARGIN_MS, Plan, Tuning
@@ -115,9 +115,12 @@ class Scheduler:
         for step in (self._keep_leases, self._skip, sequencer.release, self._ack, self._conclude, self._ask):
             if not sequencer.is_over:
                 step()
-        actions = [*self._requests, *sequencer.outputs]
+        return self._take_actions()
+
+    def _take_actions(self) -> list[ReadRequest | ReadOutput]:
+        actions = [*self._requests, *self.sequencer.outputs]
         self._requests.clear()
-        sequencer.outputs.clear()
+        self.sequencer.outputs.clear()
         return actions
 
     # Events. The sequencer takes those of the creation and the lag itself.
@@ -190,11 +193,11 @@ class Scheduler:
                 self._grant(lease, asked_at)
             elif head.first_ms is None:
                 self._place(lease)
+        lease.batch = batch
         self._to_ack.append(lease)
         # Repeats are told by their batch id, never by their content.
         if batch.count and batch.id not in self._recent_ids:
             self._recent_ids.append(batch.id)
-            lease.batch = batch
             self._pace_by(lease, batch)
             self.sequencer.note_records(lease, batch)
         else:
@@ -337,6 +340,7 @@ class Scheduler:
         if not self.sequencer.awaits_first_lag:
             for lease in self._to_ack:
                 self._workers.note_ack(lease.worker, self._order.tick())
+                lease.is_acked = True
                 self._requests.append(Ack(lease))
             self._to_ack.clear()
 
@@ -352,14 +356,17 @@ class Scheduler:
         is_drained = self._dry_tick and not self._held
         ending = sequencer.ending
         if ending and (sequencer.awaits_first_lag or is_drained) and ending.wants_lag(self.clock()):
-            ending.note_lag_asked(self.clock())
-            self._requests.append(MeasureLag())
+            self._measure_lag(ending)
         has_suspects = self._next_suspect() or any(map(self._is_suspect, self._held))
         if not (sequencer.is_closing and has_suspects):
             sequencer.conclude()
         if sequencer.doubted_ms is not None and not self._is_finding_oldest:
             self._is_finding_oldest = True
             self._requests.append(FindOldest())
+
+    def _measure_lag(self, ending: Ending) -> None:
+        ending.note_lag_asked(self.clock())
+        self._requests.append(MeasureLag())
 
     # Consumes
 

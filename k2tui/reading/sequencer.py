@@ -342,7 +342,7 @@ class Sequencer:
 
     def _doubts_last_records(self, ending: Ending) -> bool:
         """The time from the last record until now is no sign of loss if we have had all that lag counted."""
-        return self._doubts_expiry(self.goal_ms, math.inf if ending.has_counted_all else 0)
+        return self._doubts_expiry(self.goal_ms, math.inf if ending.least_lag == 0 else 0)
 
     # The end
 

@@ -68,7 +68,7 @@ class ReadSession:
         *,
         decode: Callable[[bytearray], Awaitable[DecodedBatch[Any]]],
         measure_lag: Callable[[str], Awaitable[Lag]],
-        find_oldest: Callable[[], Awaitable[int | None]],
+        find_oldest: Callable[[], Awaitable[int | None]] | None = None,
     ) -> None:
         self.scheduler = scheduler
         self._subscription = subscription
@@ -239,4 +239,4 @@ class ReadSession:
         self.scheduler.sequencer.note_lag(lag)
 
     async def _oldest(self) -> None:
-        self.scheduler.note_oldest(await self._find_oldest())
+        self.scheduler.note_oldest(await self._find_oldest() if self._find_oldest else None)

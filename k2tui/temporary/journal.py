@@ -1,6 +1,6 @@
-"""The record of subscriptions to delete, written before each is created so that it outlives SIGKILL.
+"""The record of unfinished subscriptions, written before each is created so that it outlives SIGKILL.
 
-Each is a JSON file, `JOURNAL/RUN_ID/NAME.json`. It holds no token.
+Each is a JSON file in `JOURNAL/RUN_ID/`, whose suffix tells its kind. It holds no token.
 """
 
 import re
@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from enum import Enum, auto
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal, TypeVar
 
 import msgspec
 from filelock import FileLock, Timeout
@@ -89,11 +89,19 @@ class Owner(Enum):
 
 
 class Entry(Struct, frozen=True):
+    """A temporary subscription, which a later run deletes if this one could not."""
+
+    SUFFIX: ClassVar[str] = ".json"
+
     version: Literal[1]
     name: Annotated[str, Meta(pattern=r"^k2tui-(tail|replay)-[a-z0-9_-]{1,100}\Z")]
     stream_id: Annotated[str, Meta(pattern=r"^[0-9a-f]{32}\Z")]
     endpoint: str
     account_id: str | None = None
+
+    @property
+    def file_name(self) -> str:
+        return self.name + self.SUFFIX
 
     @property
     def service(self) -> str:
@@ -111,6 +119,22 @@ class Entry(Struct, frozen=True):
         return shlex.join(["k2tui", "subs", "rm", self.name, "--stream", self.stream_id, *elsewhere])
 
 
+class HalfPlaced(Entry, frozen=True):
+    """A subscription that is being moved to its start. A later run reports it, and never deletes it."""
+
+    SUFFIX: ClassVar[str] = ".placing"
+
+    name: Annotated[str, Meta(pattern=r"^[A-Za-z0-9_-]{1,128}\Z")]
+    id: str = ""  # once it is known, since the name may be used again
+
+    @property
+    def file_name(self) -> str:
+        return f"{self.stream_id}-{self.name.lower()}{self.SUFFIX}"
+
+
+AnyEntry = TypeVar("AnyEntry", bound=Entry)
+
+
 class Journal:
     def __init__(self, folder: Path, run_id: str) -> None:
         self._folder = folder
@@ -118,7 +142,7 @@ class Journal:
 
     def add(self, entry: Entry) -> None:
         try:
-            with atomic_write(self._own.claim() / f"{entry.name}.json") as file:
+            with atomic_write(self._own.claim() / entry.file_name) as file:
                 file.write(msgspec.json.encode(entry))
         except OSError as error:
             raise FileError(
@@ -127,8 +151,11 @@ class Journal:
                 "Free some space there, or set HOME to a folder that you can write to.",
             ) from None
 
+    def paths(self, entry: Entry) -> list[Path]:
+        return list(self._folder.glob(f"*/{entry.file_name}"))
+
     def remove(self, entry: Entry) -> None:
-        for path in self._folder.glob(f"*/{entry.name}.json"):
+        for path in self.paths(entry):
             with suppress(OSError):  # an entry that stays costs a later run one look
                 path.unlink()
 
@@ -140,12 +167,12 @@ class Journal:
                 return Owner.ALIVE if folder.is_in_use() else Owner.DEAD
         return Owner.UNKNOWN
 
-    def orphans(self, on_damage: Callable[[FileError], None]) -> Iterator[Entry]:
-        """The entries of runs that are dead."""
+    def orphans(self, kind: type[AnyEntry], on_damage: Callable[[FileError], None]) -> Iterator[AnyEntry]:
+        """Yields the entries of runs that are dead."""
         for folder in self._dead_runs():
-            for path in sorted(folder.path.glob("*.json")):
+            for path in sorted(folder.path.glob(f"*{kind.SUFFIX}")):
                 try:
-                    yield msgspec.json.decode(path.read_text(encoding="utf-8-sig"), type=Entry)
+                    yield msgspec.json.decode(path.read_text(encoding="utf-8-sig"), type=kind)
                 except FileNotFoundError:
                     continue  # another run has just dealt with it
                 except (OSError, ValueError, RecursionError, msgspec.DecodeError) as error:

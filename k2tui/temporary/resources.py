@@ -7,11 +7,14 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Self
 
+from msgspec.structs import replace
+
 from k2tui.api import RetryPolicy, StreamClient
+from k2tui.api.stream import checked_subscription_name
 from k2tui.background import outlast_cancellation
 from k2tui.errors import FileError, K2tuiError, LeftBehind, ServiceError, StreamNotFound
 from k2tui.model import StartAt
-from k2tui.temporary.journal import Entry, Journal, Owner, RunFolder, new_run_id
+from k2tui.temporary.journal import AnyEntry, Entry, HalfPlaced, Journal, Owner, RunFolder, new_run_id
 from k2tui.temporary.subscription import Purpose, TemporarySubscription, delete_named, temporary_name
 from k2tui.units import plural
 
@@ -35,6 +38,7 @@ class TempResources:
         self._captures = RunFolder(captures_dir, self.id)
         self._serials = itertools.count(1)
         self._undeleted: list[Entry] = []
+        self._reported: set[HalfPlaced] = set()
         self._swept: set[tuple[str, str | None]] = set()
 
     async def __aenter__(self) -> Self:
@@ -98,6 +102,68 @@ class TempResources:
         finally:
             await outlast_cancellation(asyncio.create_task(self._delete(subscription, entry)))
 
+    @asynccontextmanager
+    async def placing(
+        self, client: StreamClient, name: str, account_id: str | None = None
+    ) -> AsyncIterator[TemporarySubscription]:
+        """Creates a subscription at the earliest record, which is kept if the block ends normally.
+
+        Otherwise it is deleted, unless another reader has been seen on it. The name must be free.
+        """
+        entry = HalfPlaced(1, checked_subscription_name(name), client.stream_id, client.endpoint, account_id)
+        await self._sweep(client, entry)
+        self._journal.add(entry)
+        subscription = TemporarySubscription(client, entry.name)
+        try:
+            await subscription.create("earliest", client.retry, None)
+            self._journal.add(entry := replace(entry, id=subscription.id))
+            yield subscription
+        except BaseException:
+            await outlast_cancellation(asyncio.create_task(self._abandon(subscription, entry)))
+            raise
+        self._journal.remove(entry)
+
+    async def report_half_placed(self, client: StreamClient, account_id: str | None = None) -> None:
+        """Tells of each subscription in this account that a dead run was moving to its start."""
+        ours = Entry(1, "", client.stream_id, client.endpoint, account_id)
+        for entry in self._orphans(HalfPlaced, ours):
+            if entry in self._reported:
+                continue
+            self._reported.add(entry)
+            with suppress(K2tuiError, TimeoutError):
+                async with (
+                    asyncio.timeout(self._clean_up_s),
+                    client.for_stream(entry.stream_id, entry.endpoint) as other,
+                ):
+                    found = await other.subscriptions(entry.name)
+                if any(entry.id in ("", each.id) for each in found):
+                    self._tell_half_placed(entry, "An earlier run ended before it had placed")
+                else:
+                    self._journal.remove(entry)
+
+    async def _abandon(self, subscription: TemporarySubscription, entry: HalfPlaced) -> None:
+        if subscription.is_shared:
+            self._tell_half_placed(entry, "Another reader was seen, so k2tui has not deleted")
+            return
+        with suppress(K2tuiError, TimeoutError):
+            async with asyncio.timeout(self._clean_up_s):
+                if await subscription.delete():
+                    self._journal.remove(entry)
+                    return
+        self._tell_half_placed(entry, "k2tui could not delete")
+
+    def _tell_half_placed(self, entry: HalfPlaced, cause: str) -> None:
+        paths = " and ".join(map(str, self._journal.paths(entry)))
+        self.on_notice(
+            f"{cause} the subscription {entry.name}. It is half-placed: it may start too early.\n"
+            f"To remove it: {entry.removal_command}\n"
+            f"To keep it, and hear no more of this, delete {paths}"
+        )
+
+    def _orphans(self, kind: type[AnyEntry], ours: Entry) -> list[AnyEntry]:
+        everywhere = self._journal.orphans(kind, on_damage=lambda error: self.on_notice(str(error)))
+        return list(filter(ours.may_share_account, everywhere))
+
     async def _delete(self, subscription: TemporarySubscription, entry: Entry) -> None:
         with suppress(K2tuiError, TimeoutError):  # reported on exit, from `_undeleted`
             async with asyncio.timeout(self._clean_up_s):
@@ -109,8 +175,8 @@ class TempResources:
         """Deletes what dead runs left in this account. The token goes to no other service."""
         if (ours.service, ours.account_id) in self._swept:
             return
-        everywhere = self._journal.orphans(on_damage=lambda error: self.on_notice(str(error)))
-        orphans = list(filter(ours.may_share_account, everywhere))
+        await self.report_half_placed(client, ours.account_id)
+        orphans = self._orphans(Entry, ours)
         deleted = await asyncio.gather(*(self._delete_orphan(client, orphan, ours) for orphan in orphans))
         self._swept.add((ours.service, ours.account_id))
         if any(deleted):

@@ -10,8 +10,9 @@ from typing import Literal
 
 from k2tui.api import Backoff, RetryPolicy, StreamClient
 from k2tui.api.transport import Reply
+from k2tui.api.wire import decode_sent_batch, read_head
 from k2tui.errors import ServiceError, StreamNotFound, SubscriptionNotFound
-from k2tui.model import StartAt, Subscription
+from k2tui.model import SentRecord, StartAt, Subscription
 
 Purpose = Literal["tail", "replay"]
 
@@ -41,6 +42,7 @@ class TemporarySubscription:
     def __init__(self, client: StreamClient, name: str) -> None:
         self.name = name
         self.id = ""
+        self.is_shared = False  # another reader has been seen on it
         self._client = client.with_retry(_ONCE)
         self._creating: asyncio.Task[None] | None = None
         self._unanswered = 0  # requests to create it that K2 may have carried out, or may yet
@@ -92,6 +94,20 @@ class TemporarySubscription:
 
     async def ack(self, batch_id: str, worker_id: str) -> None:
         await self._client.ack(self.id, batch_id, worker_id)
+
+    async def nack(self, batch_id: str, worker_id: str) -> None:
+        await self._client.nack(self.id, batch_id, worker_id)
+
+    async def first_records(self, count: int) -> list[SentRecord]:
+        """Returns the oldest records that are not leased, and leaves them leased."""
+        async with self.open_batch("k2tui-sample", count) as reply:
+            return decode_sent_batch(await reply.read()).records
+
+    async def held_batch_id(self, worker_id: str) -> str | None:
+        """Returns the id of the batch that a worker holds, or is now granted, reading as little as it can."""
+        async with self.open_batch(worker_id, 1) as reply:
+            head = read_head(reply.body)
+            return head.batch_id if head and head.batch_id else decode_sent_batch(await reply.read()).id
 
     async def extend(self, batch_id: str, worker_id: str) -> int:
         return await self._client.extend(self.id, batch_id, worker_id)

@@ -31,7 +31,7 @@ def _in_list(context: ScreenContext, view: View) -> Hints:
     if view.viewport.shows_neighbours:
         return ("n", "next match"), ("N", "previous"), ("z", "only matches"), ("m", "note")
     record, has_account = context.detail.record, context.sidebar is not None
-    found: list[tuple[str, str]] = []
+    found: list[tuple[str, str]] = [("B", "new subscription here")] if view.viewport.place and record else []
     if record and f"{DEAD_LETTER_PREFIX}error" in record.headers and has_account and len(view.feeds) == 1:
         found += [("R", "redrive")]
     if any(feed.marks for feed in view.feeds):

@@ -18,7 +18,7 @@ from k2tui.query import CapturedStream, Workers
 from k2tui.reading import END_OF_FILE, MemoryBudget, Phase, Plan, Progress, Reader
 from k2tui.temporary import TempResources
 from k2tui.workspace.marks import Marks, RecordFinder
-from k2tui.workspace.position import Position, locate, not_reading
+from k2tui.workspace.position import Position, locate
 
 
 class RecordRef(NamedTuple):
@@ -74,9 +74,9 @@ class Feed(ABC):
     def resume(self) -> None:  # noqa: B027
         """Reads on, with no gap and no repeat."""
 
-    async def locate(self, subscription_id: str) -> Position:
-        """Finds the first record in the capture that a subscription has not acked."""
-        return not_reading()
+    async def locate(self, subscription_id: str) -> Position | None:
+        """Finds the first record in the capture that a subscription has not acked, if this read can."""
+        return None
 
 
 async def failure_of(filling: Awaitable[None]) -> K2tuiError | None:
@@ -181,7 +181,7 @@ class StreamFeed(Feed):
     def resume(self) -> None:
         self._reader.resume()
 
-    async def locate(self, subscription_id: str) -> Position:
+    async def locate(self, subscription_id: str) -> Position | None:
         return await locate(subscription_id, self._catalogue, self.target, self._reader, self.capture)
 
     async def compute(self, function: Callable[..., Any], /, *arguments: Any) -> Any:

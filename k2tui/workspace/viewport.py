@@ -15,6 +15,7 @@ class ConsumerPlace(NamedTuple):
     ref: RecordRef
     label: str
     explanation: str
+    name: str = ""  # of its subscription
 
 
 class StreamGap(NamedTuple):

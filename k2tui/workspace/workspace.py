@@ -23,6 +23,7 @@ from k2tui.temporary import TempResources
 from k2tui.workspace.feed import Feed, FileFeed, FileLoad, RecordRef, StreamFeed, failure_of
 from k2tui.workspace.investigation import SavedView, restore_tab
 from k2tui.workspace.marks import fingerprints
+from k2tui.workspace.position import Position, estimate
 from k2tui.workspace.view import MergedView, View
 
 if TYPE_CHECKING:
@@ -256,6 +257,16 @@ class Workspace:
                 restore_tab(view, tab, file.feeds, with_filter=with_filters)
         if view := (views.get(saved.current) if is_alone and with_filters else None) or self.view:
             self.show(view)
+
+    async def locate(self, target: Target, subscription_id: str) -> Position:
+        """Finds where a consumer is, or the replay that should reach it."""
+        feed = self.feed_of(target)
+        position = feed and await feed.locate(subscription_id)
+        return position or await estimate(subscription_id, self.catalogue, target, self.resources)
+
+    def finish_before_exit(self, task: asyncio.Task[Any]) -> None:
+        """Has the exit cancel `task`, and keep the connections open until it has cleaned up."""
+        self._track(task, "")
 
     def _track(self, task: asyncio.Task[None], stream_id: str) -> None:
         self._filling[task] = stream_id

@@ -14,6 +14,7 @@ from types import SimpleNamespace
 from k2tui.errors import K2Error, LeaseLost, SubscriptionNotFound, Unreachable
 from k2tui.model import Lag
 from k2tui.reading import Source
+from k2tui.temporary import TemporarySubscription
 
 NOW_MS = 1_800_000_000_000
 
@@ -91,7 +92,7 @@ class SimulatedK2:
         return NOW_MS + round(1000 * self.clock())
 
     def source(self, retention_seconds=None):
-        client = SimpleNamespace(clock=self)
+        client = SimpleNamespace(clock=self, subscriptions=self.named)
         return Source(self, client, self.lag, retention_seconds=retention_seconds)
 
     def chance(self, share):
@@ -107,6 +108,19 @@ class SimulatedK2:
         subscription = self.subscribe(start_at)
         await self.travel()
         yield subscription
+
+    @asynccontextmanager
+    async def placing(self, client, name, account_id):
+        subscription = self.subscribe("earliest")
+        subscription.name = name
+        try:
+            yield subscription
+        except BaseException:
+            subscription.is_deleted = not subscription.is_shared
+            raise
+
+    async def named(self, name):
+        return [each for each in self.subscriptions if each.name == name and not each.is_deleted]
 
     async def lag(self, subscription_id):
         await self.travel()
@@ -165,6 +179,10 @@ class SimulatedReply:
 
 
 class SimulatedSubscription:
+    is_shared = False
+    first_records = TemporarySubscription.first_records
+    held_batch_id = TemporarySubscription.held_batch_id
+
     def __init__(self, k2, start_at):
         self.id, self.is_deleted = str(len(k2.subscriptions)), False
         self.name = f"subscription-{self.id}"

@@ -1,6 +1,7 @@
 """The workspace's feeds: switching, the capture's cap, and finding a consumer."""
 
 import os
+import re
 
 import pytest
 
@@ -8,6 +9,7 @@ from k2tui.config import Paths, Settings
 from k2tui.errors import CaptureFull, K2tuiError, StreamNotFound
 from k2tui.model import Token, Window
 from k2tui.reading import Phase, Plan
+from k2tui.workspace.position import start_point
 from k2tui.workspace.workspace import Workspace
 from tests.reading.harness import MINUTE, log_of
 from tests.support.waiting import eventually
@@ -114,3 +116,29 @@ async def test_a_consumer_with_no_place_to_show(k2, workspace, orders):
     k2.switches.lag = "unavailable"
     with pytest.raises(K2tuiError, match="no lag for analytics"):
         await feed.locate(current.id)
+
+
+@pytest.mark.parametrize(("metrics", "quiet_minutes"), [(True, 0), (False, 0), (True, 300), (False, 300)])
+async def test_with_no_read_running_it_goes_back_only_as_far_as_it_must(
+    k2, workspace, metrics, quiet_minutes
+):
+    k2.switches.metrics, end = metrics, k2.now_ms() - quiet_minutes * MINUTE
+    stream = k2.add_stream("orders", log_of(range(end - 5000 * MINUTE, end, MINUTE)))
+    billing = stream.subscribe("billing", position=5000 - 36)
+    target = await workspace.catalogue.resolve("orders")
+    position = await workspace.locate(target, billing.id)
+    assert re.search(r"36 records to go. They should lie in the last .*, about [0-9.]+ k?B", position.message)
+
+    while position.replay:
+        feed = await live(workspace, position.replay)
+        position = await workspace.locate(target, billing.id)
+    assert feed.capture.record(position.row).content == b"4964 "
+    assert len(feed.capture) < 400
+    assert "billing" not in k2.audit.touched
+
+
+async def test_a_record_is_told_from_its_twins(k2, workspace):
+    k2.add_stream("orders", [(k2.now_ms() - MINUTE, content, {}) for content in (b"a", b"b", b"a", b"a")])
+    feed = await live(workspace)
+
+    assert [start_point(feed.capture, row, after=False).twins for row in range(4)] == [0, 0, 1, 2]

@@ -1,10 +1,11 @@
 """The main screen's keys, in groups. A key is a method with `@command`, in a group that is listed here."""
 
-from k2tui.tui.actions import causes, reading, searching, session, sharing, sql, tabs, viewing
+from k2tui.tui.actions import causes, reading, repair, searching, session, sharing, sql, tabs, viewing
 from k2tui.tui.actions.base import ActionGroup
 
 GROUPS: tuple[type[ActionGroup], ...] = (
     reading.ReadActions,
+    repair.RepairActions,
     tabs.TabActions,
     searching.SearchActions,
     causes.CauseActions,

@@ -15,7 +15,6 @@ from k2tui.tui.text import explain
 from k2tui.tui.widgets.records_pane import CHOOSE_A_STREAM, message
 from k2tui.workspace.feed import Feed, RecordRef
 from k2tui.workspace.investigation import slow_downloads
-from k2tui.workspace.position import not_reading
 from k2tui.workspace.viewport import ConsumerPlace
 
 _NAMING_S = 2
@@ -135,7 +134,7 @@ class ReadActions(ActionGroup):
         from k2tui.tui.screens.dialog import Confirm
 
         feed = self.workspace.feed_of(target)
-        position = await feed.locate(subscription.id) if feed else not_reading()
+        position = await self.workspace.locate(target, subscription.id)
         while position.replay:
             offer = f"{position.message}\n\nReplay {target.name} to find it? {self._loss([target])}"
             if not await self.app.push_screen_wait(
@@ -146,14 +145,14 @@ class ReadActions(ActionGroup):
             self._show([target])
             if not await self._catches_up(feed):
                 return
-            position = await feed.locate(subscription.id)
+            position = await self.workspace.locate(target, subscription.id)
         if position.row is None:
             self.app.notify(position.message)
         elif feed and feed in self.workspace.feeds:
             ref = RecordRef(feed, position.row)
             label = f"{subscription.name} is {'about ' if position.approximate else ''}here"
             self._show([target])
-            self.view.viewport.place = ConsumerPlace(ref, label, position.message)
+            self.view.viewport.place = ConsumerPlace(ref, label, position.message, subscription.name)
             self.context.reveal(ref)
 
     async def _catches_up(self, feed: Feed) -> bool:
