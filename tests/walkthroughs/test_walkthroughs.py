@@ -4,8 +4,10 @@ import json
 import re
 
 import pytest
+from msgspec.structs import astuple
 
 from k2tui.account import cleanup
+from k2tui.api import StreamClient
 from k2tui.demo import facts
 from k2tui.demo.story import Story
 from tests.tui.harness import press, screen_text, until
@@ -23,7 +25,7 @@ def demo(k2, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(cleanup, "WATCH_SECONDS", 0.01)
     yield running(settings_for(k2, facts.ORDERS), size=(80, 24), plan=REPLAY, demo=True)
-    assert all(name.startswith("k2tui-") for name in k2.audit.touched)
+    assert all(name.startswith(("k2tui-", "billing-2")) for name in k2.audit.touched)
 
 
 async def test_one_orders_events_are_exported(demo, tmp_path):
@@ -77,12 +79,20 @@ async def test_the_slow_hour_is_traced_to_one_path(k2, demo):
     assert any(began < record.timestamp_ms < ended for record in found)
 
 
-async def test_the_record_that_holds_up_a_consumer_is_saved(demo, tmp_path):
+async def test_the_sickest_consumer_is_got_past_its_poison_record(k2, demo, tmp_path):
     async with demo as pilot:
         await follow(pilot, STUCK)
         viewport = view(pilot).viewport
         assert viewport.selected.row - viewport.place.ref.row == facts.RECORDS_BEFORE_POISON
     assert [saved.read_bytes() for saved in tmp_path.iterdir()] == [facts.POISON]
+    orders = k2.streams[facts.ORDERS]
+    poison = [content for _, content, _ in orders.records()].index(facts.POISON)
+    new_id, delivered = orders.subscription("billing-2").id, []
+    async with StreamClient(orders.id, k2.token, k2.endpoint(orders)) as client:
+        while batch := await client.consume(new_id, "billing"):
+            delivered += map(astuple, batch.records)
+            await client.ack(new_id, batch.id, "billing")
+    assert delivered == orders.records()[poison + 1 :] != []
 
 
 async def test_only_the_time_outs_are_redriven(k2, demo):
