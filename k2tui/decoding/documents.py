@@ -135,14 +135,17 @@ def _end_of_brackets(value: bytes, position: int) -> int:
     return len(value) if depth else position
 
 
+def without_colour(text: bytes) -> bytes:
+    return _COLOUR.sub(b"", text) if b"\x1b" in text else text
+
+
 def text_document(data: bytes) -> bytes:
     """Returns the fields of plain text as a JSON object, or b"" if it has none.
 
     Fields are `key=value` pairs, query strings, and JSON after a prefix. A repeated key has a list of its
     values. If each of several lines has fields they are several events, and the result is a list.
     """
-    if b"\x1b" in data:
-        data = _COLOUR.sub(b"", data)
+    data = without_colour(data)
     if b"\n" in data:
         events = []
         for line in filter(bytes.strip, data.split(b"\n")):

@@ -78,6 +78,19 @@ def test_a_log_whose_first_line_looks_like_json_is_still_lines(read, first, save
         ("WARN 2026/09/23 12:00:01 slow", 1000),
         ('level=warn time="2026-09-23T14:00:01+02:00"', 1000),
         ('::1 - - [23/Sep/2026:05:00:01 -0700] "GET /"', 1000),
+        ("2026-09-23 14:00:01+02 LOG: checkpoint", 1000),
+        ("2026-09-23 09:00:01.5 -03 [12] LOG: checkpoint", 1500),
+        ("2026-09-23 14:00:01 CEST [12] LOG: checkpoint", 1000),
+        ("2026-09-23 12:00:01 ESTABLISHED", 1000),
+        ("2026-09-23 12:00:01 -1234 ms", 1000),
+        ('{"time":"2026-09-23 05:00:01 PDT"}', 1000),
+        ('{"time":"2026-09-23 05:00:01 -0700 PDT"}', 1000),
+        ("<34>1 2026-09-23T12:00:01Z host app - - up", 1000),
+        ("web-1  | 2026-09-23T12:00:01Z up", 1000),
+        ("[pod/web-5d/app] 2026-09-23T12:00:01Z up", 1000),
+        ("\x1b[2m2026-09-23T12:00:01Z\x1b[0m \x1b[32mINFO\x1b[0m up", 1000),
+        ('{"time":"2026-09-23T12:00:01Z","msg":"cut sho', 1000),
+        ('{"ts":1790164801,"msg":"a stray comma",}', 1000),
     ],
 )
 def test_a_time_comes_from_a_usual_field(line, after_ms):
@@ -92,6 +105,8 @@ def test_a_time_comes_from_a_usual_field(line, after_ms):
         '{"expires":"2026-09-23T12:00:00Z"}',
         '{"time":"2026-13-45T12:00:00Z"}',
         "Sep 23 12:00:00 host sshd: no year",
+        "2026-09-23 12:00:00 CST, which is Chicago's or Shanghai's",
+        '{"msg":"cut","time":"2026-09-23T12:00',
         "retry at 2026-09-23T12:00:00Z",
     ],
 )
