@@ -6,6 +6,7 @@ import re
 import struct
 from base64 import b64encode
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from datetime import date, time
 from decimal import Decimal
 from functools import cache, partial
@@ -29,6 +30,7 @@ FORMAT_NAMES = {
 # String references, fractions, patterns and MIME can cost far more to build than to send; a set has no order.
 _CBOR_TAGS_LEFT_ALONE = (5, 25, 30, 35, 36, 256, 258)
 _CBOR_TAGS_OF_TIMES_AND_IDS = (0, 1, 37, 100, 1004)
+_MSGPACK_TIMESTAMP = re.compile(rb"\xc7\x0c\xff.{12}|\xd7\xff.{8}", re.DOTALL)
 
 
 class Undecodable(Exception):
@@ -47,8 +49,7 @@ def to_json(data: bytes, source: Format, decoding: Decoding) -> tuple[bytes, str
         elif source is Format.CBOR:
             values = [_with_short_floats(schemas.read_whole(_cbor_reader(), data), data, b"\xfa")]
         else:
-            unpacked = msgspec.msgpack.decode(data, ext_hook=_msgpack_extension)
-            values = [_with_short_floats(unpacked, data, b"\xca")]
+            values = [_with_short_floats(_read_msgpack(data), data, b"\xca")]
         return ("\n".join(map(_json_text, values)) or "[]").encode(errors="backslashreplace"), left_out
     except RecursionError:
         raise Undecodable("it is nested too deeply") from None
@@ -73,6 +74,30 @@ def _with_short_floats(value: object, data: bytes, marker: bytes) -> object:
         return schemas.shortest_float(cast(float, each)) if is_widened else each
 
     return shortened(value)
+
+
+def _read_msgpack(data: bytes) -> object:
+    """msgspec has no hook for timestamps, so an impossible one is given another code to keep it raw."""
+    with suppress(msgspec.DecodeError):
+        return msgspec.msgpack.decode(data, ext_hook=_msgpack_extension)
+    disguised: list[bytes] = []
+
+    def disguise(found: re.Match[bytes]) -> bytes:
+        with suppress(msgspec.DecodeError):
+            msgspec.msgpack.decode(found[0])
+            return found[0]
+        disguised.append(found[0])
+        return found[0].replace(b"\xff", b"\x80", 1)
+
+    def extension(code: int, payload: memoryview) -> object:
+        if code == -128 and disguised:
+            code, _ = -1, disguised.pop()
+        return _msgpack_extension(code, payload)
+
+    value = msgspec.msgpack.decode(_MSGPACK_TIMESTAMP.sub(disguise, data), ext_hook=extension)
+    if disguised:  # those bytes were part of another value, which is now changed
+        raise ValueError("a timestamp is out of range")
+    return value
 
 
 def _msgpack_extension(code: int, data: memoryview) -> object:

@@ -206,6 +206,9 @@ def test_one_impossible_value_is_shown_raw_and_the_rest_is_decoded(replay):
     assert f'{{"qty":7,"at":{{"seconds":{2**50}}},"more":{{"type_url":"a/b.C","value":"aGk="}}}}' in done.out
     late = cbor2.dumps({"n": 5, "at": cbor2.CBORTag(1, 2**62)})
     assert replay([late], "--decode", "cbor", "-f", f"n=5 at.value={2**62}", "--count").out == "1\n"
+    stamps = [b"\xc7\x0c\xff" + struct.pack(">Iq", 0, seconds) for seconds in (2**60, 0)]
+    done = replay([b"\x93\x05" + b"".join(stamps)], "--decode", "msgpack")
+    assert '[5,{"extension":-1,"data":"AAAAABAAAAAAAAAA"},"1970-01-01T00:00:00+00:00"]' in done.out
 
 
 def test_protobuf_is_read_after_a_registrys_prefix_and_no_bytes_are_its_defaults(replay):
