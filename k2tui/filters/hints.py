@@ -42,7 +42,7 @@ _FOREIGN = [
     (rf"(?i){_NAME}\s+(?:contains|matches|has)\s+(?=\S)", r"\1~"),
     (rf"(?i){_NAME}\s+like\s+\"?([^\s\"]+)\"?", lambda found: f"{found[1]}={found[2].replace('%', '*')}"),
     (rf"{_NAME}\s+in\s*\[([^\]]+)\]", r"\1 in (\2)"),
-    (r'(?<=["\d]),\s+(?=[\w.]+\s*[=<>!])', " "),
+    (r",\s*(?=[\w.]+\s*[=<>!])", " "),
 ]
 
 
@@ -236,6 +236,8 @@ class _Advisor:
             yield _Guess(_written(term, value=value.lower()), "A capital makes case count.")
         if term.operator == "=":
             yield from self._equality_guesses(term, known)
+        else:
+            yield from self._elsewhere(term, f"Another field is named {field.last_key} too.")
 
     def _equality_guesses(self, term: Comparison, known: list[str]) -> Iterator[_Guess]:
         field, value = term.field, term.value

@@ -17,7 +17,7 @@ from tests.query.test_patterns import message
 from tests.support.docs import examples
 from tests.tui.running import settled
 
-BODY = b'{"status":"failed","level":"WARN","response":{"code":503},"pr":{"state":"open"}}'
+BODY = b'{"status":"failed","level":"WARN","response":{"code":503,"status":503},"pr":{"state":"open"}}'
 
 
 @pytest.fixture(scope="module")
@@ -44,6 +44,8 @@ def replay(call, requests):  # noqa: F811
         ("WARN|ERROR", "WARN or ERROR"),
         ("level=WARN,ERROR", "level in (WARN, ERROR)"),
         ("code>=500", ".response.code>=500"),
+        ("status>=500", ".response.status>=500"),
+        ("status=failed,level=WARN", "status=failed level=WARN"),
         ("pr.state=opn", "pr.state=open"),
     ],
 )
