@@ -379,6 +379,8 @@ class Scan:
                 self.progress_line.say(
                     str(error) if isinstance(source, _FileInput) else f"{source.name}: {error}"
                 )
+                if not self.searched and all(each.error for each in self._inputs):
+                    raise K2tuiError("None of them could be read, so there is no answer.") from None
 
         return produce
 

@@ -65,6 +65,16 @@ def test_a_stream_that_fails_is_named_and_does_not_stop_the_rest(call, k2, strea
     assert "100" in result.err
 
 
+@pytest.mark.parametrize("question", [["--count"], ["--top", "n"], []])
+def test_there_is_no_answer_when_every_stream_fails(call, k2, streams, question):
+    for name in ("emails", "orders"):
+        for number in range(100):
+            k2.streams[name].subscribe(f"s{number}")
+    result = call("replay", "-s", "emails", "-s", "orders", *question)
+    assert (result.status, result.out) == (1, "")
+    assert all(words in result.err for words in ("emails: ", "orders: ", "None of them could be read"))
+
+
 def test_a_live_merge_prints_a_record_although_the_other_stream_stays_quiet(spawn, k2, streams):
     command = spawn("tail", "-s", "orders", "-s", "emails", "--since", "5m", "-o", "content", "--limit", 8)
     command.wait_until(lambda: len(command.lines) == 7)
