@@ -3,7 +3,6 @@
 import asyncio
 import io
 import os
-import re
 import time
 from contextlib import chdir
 from pathlib import Path
@@ -14,25 +13,27 @@ from PIL import Image
 
 from k2tui import units
 from k2tui.config import Paths
+from k2tui.demo import facts
 from k2tui.demo.story import Story
 from k2tui.emulator import LocalK2
 from tests.screenshots.tour import NOON_MS, demo_app, investigation, other_flows
-from tests.tui.harness import png, press, screen_text, until
-from tests.tui.running import settled
+from tests.tui.harness import png, press, until
+from tests.tui.running import context, settled, view
 
 FOLDER = Path(__file__).parents[2] / "screenshots"
-KEPT = ("spike", "top-values", "consumer", "diff", "dead-letters", "redrive", "palette", "clean-up")
+KEPT = ("timeline", "different", "sql", "health", "chart", "top-values", "diff", "redrive", "clean-up")
 CAPTIONS = {
-    "tail": "A week of orders, and the live tail",
-    "completion": "/  filters as you type, and Tab completes",
-    "filter": "Payment failures have one spike",
-    "histogram": "i  opens the histogram",
-    "spike": "Enter  narrows the time to a bar",
-    "fields": "#  lists the headers and fields",
-    "top-values": "One version has most of the failures",
-    "record": "Enter  opens one of them",
+    "health": "H  shows every consumer, worst first",
+    "customer": "/  finds the order of a customer who was charged twice",
+    "everywhere": "*  looks for its id in every stream",
+    "timeline": "One timeline across streams, with a note from  m",
+    "failures": "The requests that failed",
+    "different": "W  says what they have in common",
+    "sql": ":  asks in SQL",
 }
-SCENE_MS = 2200
+P95_BY_PATH = """select time_bucket(interval 15 minute, _time), request.path, quantile_cont(latency_ms, 0.95)
+from http_logs group by all order by all"""
+SCENE_MS = 2800
 _REDRAWN_S = 0.6
 
 
@@ -41,31 +42,51 @@ async def save(pilot, name):
     Image.open(io.BytesIO(png(pilot.app))).save(FOLDER / f"{name}.png", optimize=True)
 
 
-async def overview(pilot):
+async def incident(pilot):
+    """Yields the name of each scene of the animation while it is on screen."""
     await settled(pilot)
-    await press(pilot, *"/payment.failed or amount>600 since:12h", "enter")
+    await press(pilot, "H")
+    await until(pilot, "billing")
+    await pilot.pause(2)  # for the metrics
+    yield "health"
+    await press(pilot, "escape", "/", *facts.DOUBLE_CHARGED_CUSTOMER, "enter")
     await settled(pilot)
-    await press(pilot, *"kkkk")
-    while "customer" not in screen_text(pilot.app):  # a record with more to show
-        await press(pilot, "k")
-        await settled(pilot)
-    await until(pilot, lambda: re.search("this k2tui.*✓", screen_text(pilot.app)))
+    yield "customer"
+    await press(pilot, "enter", "*")
+    await until(pilot, "to download")
+    yield "everywhere"
+    await press(pilot, "enter")
+    await until(pilot, "8 of")
     await settled(pilot)
+    await press(pilot, *"jjjm", *"charged twice, after a retry", "enter", *"jjj")
+    await settled(pilot)
+    pilot.app.clear_notifications()
+    yield "timeline"
+    while view(pilot).title != facts.HTTP_LOGS:
+        await press(pilot, ">")
+    await press(pilot, "ctrl+l", *"/response.status>=500", "enter")
+    await settled(pilot)
+    yield "failures"
+    await press(pilot, "W")
+    await until(pilot, "other records")
+    yield "different"
+    await press(pilot, "escape", "ctrl+l")
+    context(pilot).open_sql(P95_BY_PATH)
+    await until(pilot, "/api/search")
+    yield "sql"
 
 
 async def take_pictures(k2):
     async with demo_app(k2, (132, 36)) as pilot:
-        await overview(pilot)
-        await save(pilot, "overview")
-        await press(pilot, "ctrl+l", "f")
         frames = []
-        async for scene in investigation(pilot):
+        async for scene in incident(pilot):
+            await (save(pilot, scene) if scene in KEPT else pilot.pause(_REDRAWN_S))
             frames.append(Image.open(io.BytesIO(png(pilot.app, CAPTIONS[scene], zoom=0.75))))
-            if scene in KEPT:
-                await save(pilot, scene)
-        async for scene in other_flows(pilot):
-            if scene in KEPT:
-                await save(pilot, scene)
+    async with demo_app(k2, (132, 36)) as pilot:
+        for flow in (investigation, other_flows):
+            async for scene in flow(pilot):
+                if scene in KEPT:
+                    await save(pilot, scene)
     first, *rest = (frame.convert("RGB").quantize(dither=Image.Dither.NONE) for frame in frames)
     first.save(FOLDER / "investigation.gif", save_all=True, append_images=rest, duration=SCENE_MS, loop=0)
     async with demo_app(k2, (80, 24)) as pilot:

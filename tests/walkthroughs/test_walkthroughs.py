@@ -14,7 +14,7 @@ from tests.tui.harness import press, screen_text, until
 from tests.tui.running import REPLAY, listed, running, settings_for, settled, view
 from tests.walkthroughs.guide import follow, walkthroughs
 
-ORDER, DOUBLE_CHARGE, SPIKE, LATENCY, STUCK, REDRIVE, FULL, UNPAID = walkthroughs()
+ORDER, DOUBLE_CHARGE, SPIKE, LATENCY, IN_COMMON, STUCK, REDRIVE, FULL, UNPAID = walkthroughs()
 SCALE = 0.02
 
 
@@ -77,6 +77,17 @@ async def test_the_slow_hour_is_traced_to_one_path(k2, demo):
     began, ended = (k2.now_ms() - minutes * 60_000 for minutes in facts.SLOW_MINUTES_AGO)
     assert {record.json()["request"]["path"] for record in found} == {facts.SLOW_PATH}
     assert any(began < record.timestamp_ms < ended for record in found)
+
+
+async def test_the_failures_are_traced_to_one_version_in_one_region(demo):
+    async with demo as pilot:
+        await follow(pilot, IN_COMMON)
+        await until(pilot, lambda: facts.FAILING_REGION in view(pilot).filter.text)
+        await settled(pilot)
+        services = [record.json()["service"] for record in listed(pilot)]
+    assert {(each["version"], each["region"]) for each in services} == {
+        (facts.FAILING_VERSION, facts.FAILING_REGION)
+    }
 
 
 async def test_the_sickest_consumer_is_got_past_its_poison_record(k2, demo, tmp_path):
