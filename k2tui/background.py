@@ -3,7 +3,7 @@
 import asyncio
 import signal
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine, Iterable
 from concurrent.futures import Future
 from contextlib import ExitStack
 from functools import partial
@@ -49,6 +49,23 @@ def wait_unless_signalled(result: Future[T], timeout: float) -> T:
 def _interrupt(handler: Callable[..., Any], number: int, frame: FrameType | None) -> None:
     handler(number, frame)
     raise InterruptedError
+
+
+async def cancel_and_wait(*tasks: asyncio.Task[Any] | None) -> None:
+    """Cancels the tasks and waits for them to end. Whatever they raise is dropped."""
+    started = list(filter(None, tasks))
+    for task in started:
+        task.cancel()
+    await asyncio.gather(*started, return_exceptions=True)
+
+
+async def run_together(coroutines: Iterable[Coroutine[Any, Any, None]]) -> None:
+    """Is a TaskGroup that raises the first error itself, and not a group of errors."""
+    tasks = list(map(asyncio.create_task, coroutines))
+    try:
+        await asyncio.gather(*tasks)
+    finally:
+        await cancel_and_wait(*tasks)
 
 
 async def outlast_cancellation(task: asyncio.Task[object]) -> None:

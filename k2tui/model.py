@@ -15,6 +15,7 @@ CLOUDFLARE_API = "https://api.cloudflare.com/client/v4"
 
 MAX_STREAMS = 20
 MAX_SUBSCRIPTIONS = 100
+DELIVERY_MS = 10_000  # from a record's timestamp until it can be read; K2 takes 7.5 s at p99
 
 ID_HEADER = "k2kit-id"
 DEAD_LETTER_PREFIX = "k2kit-dlq-"

@@ -23,7 +23,7 @@ from k2tui.model import (
 )
 
 T = TypeVar("T")
-Row = TypeVar("Row", Account, Stream)
+Listed = TypeVar("Listed", Account, Stream)
 
 _GRAPHQL = "/graphql"
 _ACCOUNTS = Decoder(wire.Envelope[list[Account]])
@@ -122,8 +122,8 @@ class AccountClient(Client):
         reply = await self._call("POST", _GRAPHQL, decoder, {"query": query, "variables": {}})
         return reply.groups(self._transport.mask)
 
-    async def _pages(self, path: str, decoder: Decoder[wire.Envelope[list[Row]]]) -> list[Row]:
-        rows: dict[str, Row] = {}  # by id, since a row can move to the next page between two requests
+    async def _pages(self, path: str, decoder: Decoder[wire.Envelope[list[Listed]]]) -> list[Listed]:
+        rows: dict[str, Listed] = {}  # by id, since a row can move to the next page between two requests
         for page in itertools.count(1):
             reply = await self._call("GET", f"{path}&page={page}", decoder)
             before = len(rows)

@@ -1,6 +1,6 @@
 """Records on disk: the private capture of a read, and the files that users keep."""
 
-from k2tui.capture.block import NO_TIME, Block, SentBlock
+from k2tui.capture.block import NO_TIME, Block
 from k2tui.capture.record_file import Chunk, RecordFile, read_chunks
 from k2tui.capture.saved import encode_lines
 from k2tui.capture.store import Capture, DiskCap, PackedBlock, StoredBlock, pack, pack_blocks
@@ -15,7 +15,6 @@ __all__ = [
     "DiskCap",
     "PackedBlock",
     "RecordFile",
-    "SentBlock",
     "StoredBlock",
     "encode_lines",
     "pack",

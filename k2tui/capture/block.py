@@ -71,6 +71,11 @@ class Block:
     def set_marks(self, notes: Mapping[int, str]) -> None:
         self.marked, self.notes = sorted(notes), notes
 
+    def notes_among(self, rows: Sequence[int]) -> dict[int, str]:
+        """Returns the notes of the marked records among `rows`, by their places in `rows`."""
+        notes = self.notes
+        return {place: notes[row] for place, row in enumerate(rows) if row in notes} if notes else {}
+
     def pack(self) -> bytes:
         parts = (
             _encode(self.timestamps),
@@ -269,7 +274,7 @@ class BlockSubset(LazyBlock):
         self._whole = whole
         self._rows = rows
         self.stream = whole.stream
-        self.marked = [place for place, row in enumerate(rows) if row in whole.notes]
+        self.set_marks(whole.notes_among(rows))
 
     @cached_property
     def content_column(self) -> Column:

@@ -51,8 +51,7 @@ class FileBlock(ColumnBlock):
             return self
         part = FileBlock(pick(self.timestamps, rows), pick(self.contents, rows), pick(self.headers, rows))
         part.line_numbers = pick(self.line_numbers, rows)
-        if self.notes:
-            part.set_marks({place: self.notes[row] for place, row in enumerate(rows) if row in self.notes})
+        part.set_marks(self.notes_among(rows))
         return part
 
 

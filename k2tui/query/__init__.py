@@ -2,12 +2,12 @@
 
 from k2tui.query.arrivals import load_file
 from k2tui.query.base import Count, MatchedBlock, Query, Reach
-from k2tui.query.captures import CapturedStream, LiveQuery, ScanProgress, Selection, ask, partial_answers
+from k2tui.query.captures import CapturedStream, LiveQuery, ScanProgress, Selection
 from k2tui.query.export import Exported, FileFormat, check_destination, export, save_bytes, selected_records
 from k2tui.query.fields import FieldList, Fields, SeenField
 from k2tui.query.histogram import Bar, Histogram
 from k2tui.query.pool import Workers
-from k2tui.query.search import MatchingRows, Search, SearchStatus
+from k2tui.query.search import Search, SearchStatus
 from k2tui.query.top import Ranking, TopValues, ValueCount
 
 __all__ = [
@@ -21,7 +21,6 @@ __all__ = [
     "Histogram",
     "LiveQuery",
     "MatchedBlock",
-    "MatchingRows",
     "Query",
     "Ranking",
     "Reach",
@@ -33,11 +32,9 @@ __all__ = [
     "TopValues",
     "ValueCount",
     "Workers",
-    "ask",
     "check_destination",
     "export",
     "load_file",
-    "partial_answers",
     "save_bytes",
     "selected_records",
 ]

@@ -13,7 +13,7 @@ from typing import Any, Generic, NamedTuple, Self
 from msgspec import Raw, Struct
 from msgspec.structs import replace
 
-from k2tui.background import in_background
+from k2tui.background import cancel_and_wait, in_background
 from k2tui.capture import Block, Chunk, PackedBlock, RecordFile
 from k2tui.capture.record_file import ParsedChunk
 from k2tui.capture.saved import Manifest, SavedStream
@@ -21,7 +21,7 @@ from k2tui.capture.store import pack_rows
 from k2tui.errors import FileError
 from k2tui.filters import EVERYTHING, Filter
 from k2tui.model import Decoding, Window
-from k2tui.query.base import A, MatchedBlock, PartialAnswer, Query, answer_part, find_matches, notes_among
+from k2tui.query.base import A, MatchedBlock, PartialAnswer, Query, answer_part, find_matches
 from k2tui.query.captures import CapturedStream
 from k2tui.query.pool import Workers
 
@@ -47,16 +47,17 @@ class FilterStage(Struct, Generic[A], frozen=True):
     def __call__(self, blocks: Iterable[Block]) -> PartialAnswer[A]:
         return answer_part(self.query, map(self._matched, blocks))
 
-    def of_chunk(self, chunk: Chunk) -> tuple[PartialAnswer[A], ParsedChunk]:
-        """Returns the answer for a chunk of a file, and all that its parsing found but the records."""
-        parsed = chunk.parse(self.window)
-        return self(parsed.blocks), replace(parsed, blocks=[])
-
     def _matched(self, block: Block) -> MatchedBlock:
         block.stream = block.stream or self.stream
         decoding = self.decodings.get(block.stream, self.decoding)
         rows, unsearched = find_matches(block, self.filter, decoding)
         return MatchedBlock(block, rows, decoding, 0, self.window, unsearched)
+
+
+def _answer_chunk(chunk: Chunk, stage: FilterStage[A]) -> tuple[PartialAnswer[A], ParsedChunk]:
+    """Returns the answer for a chunk of a file, and all that its parsing found but the records."""
+    parsed = chunk.parse(stage.window)
+    return stage(parsed.blocks), replace(parsed, blocks=[])
 
 
 async def file_answers(
@@ -85,14 +86,7 @@ async def file_answers(
             room.release()
         await reading
     finally:
-        left = [reading, *filter(None, (making.get_nowait() for _ in range(making.qsize())))]
-        for task in left:
-            task.cancel()
-        await asyncio.gather(*left, return_exceptions=True)
-
-
-def _answer_chunk(chunk: Chunk, stage: FilterStage[A]) -> tuple[PartialAnswer[A], ParsedChunk]:
-    return stage.of_chunk(chunk)
+        await cancel_and_wait(reading, *(making.get_nowait() for _ in range(making.qsize())))
 
 
 class Offload:
@@ -109,9 +103,7 @@ class Offload:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        if self._starting:
-            self._starting.cancel()
-            await asyncio.gather(self._starting, return_exceptions=True)
+        await cancel_and_wait(self._starting)
         self._workers.close()
 
     async def run(self, function: Callable[..., Any], body: bytearray | Chunk, *arguments: Any) -> Any:
@@ -146,11 +138,10 @@ class Pack(Query[list[PackedRecords]]):
     """The matches, ready for a capture. Its partial answers are taken in order."""
 
     def answer(self, blocks: Iterable[MatchedBlock]) -> list[PackedRecords]:
-        packed = []
-        for block, rows, *_ in blocks:
-            notes = notes_among(block, rows)
-            packed.append(PackedRecords(block.stream, pack_rows(block, rows), notes))
-        return packed
+        return [
+            PackedRecords(block.stream, pack_rows(block, rows), block.notes_among(rows))
+            for block, rows, *_ in blocks
+        ]
 
     def merge(self, total: list[PackedRecords], part: list[PackedRecords]) -> list[PackedRecords]:
         total += part
@@ -180,13 +171,11 @@ class FileLoader:
         """Marks the gaps, which can be placed only once the records are in."""
         for stream in self.streams.values() or [self._stream(self._file.name)]:
             capture = stream.capture
-            for each in stream.saved.gaps:
-                by_time = (
-                    capture.end_row if each.gap.before_ms is None else capture.rows_before(each.gap.before_ms)
-                )
-                capture.mark(
-                    each.gap, by_time if each.row is None else min(max(each.row, 0), capture.end_row)
-                )
+            for saved in stream.saved.gaps:
+                row = saved.row
+                if row is None and saved.gap.before_ms is not None:
+                    row = capture.rows_before(saved.gap.before_ms)
+                capture.mark(saved.gap, row and min(max(row, 0), capture.end_row))
 
     def _describe(self, manifests: Iterable[Manifest]) -> None:
         for saved in (saved for manifest in manifests for saved in manifest.streams):

@@ -109,12 +109,6 @@ def answer_part(query: Query[A], blocks: Iterable[MatchedBlock]) -> PartialAnswe
     return PartialAnswer(answer, searched, matched, unsearched)
 
 
-def notes_among(block: Block, rows: Sequence[int]) -> dict[int, str]:
-    """Returns the notes of the marked records among `rows`, by their places in `rows`."""
-    marked = enumerate(rows if block.notes else ())
-    return {place: block.notes[row] for place, row in marked if row in block.notes}
-
-
 def unsearched_note(count: int) -> str:
     return f"{plural(count, 'record')} could not be fully searched: damaged, or past a limit on decoding."
 

@@ -4,6 +4,7 @@ A scan starts from what its stream already knows: the matches of a wider filter,
 """
 
 import asyncio
+import time
 from bisect import bisect_left, bisect_right
 from collections import deque
 from collections.abc import AsyncGenerator, Callable, Hashable, Iterator, Mapping, Sequence
@@ -140,7 +141,6 @@ class Selection(Struct, frozen=True):
 
     filter: Filter | None = EVERYTHING
     marked: bool = False
-    rows: frozenset[int] | None = None  # of one stream; they stand in for its marked records
 
 
 class ScanProgress(Struct, frozen=True):
@@ -171,9 +171,11 @@ class _BlockTask(Struct, array_like=True, gc=False):
 class _JobResult(Struct, Generic[A]):
     part: PartialAnswer[A]
     decoded: dict[int, bytes]  # by the task's place in the job
+    seconds: float
 
 
 def _run_job(query: Query[A], tasks: list[_BlockTask]) -> _JobResult[A]:
+    started = time.perf_counter()
     made: dict[int, bytes] = {}
     looks_plain = False  # to tell costs a fifth of a scan, so one plain block speaks for the rest of the job
 
@@ -197,7 +199,8 @@ def _run_job(query: Query[A], tasks: list[_BlockTask]) -> _JobResult[A]:
             rows = sorted({*rows, *task.notes})
         return MatchedBlock(block, rows, decoding, task.stored.first_row, task.span, unsearched)
 
-    return _JobResult(answer_part(query, (matched(*each) for each in enumerate(tasks))), made)
+    part = answer_part(query, (matched(*each) for each in enumerate(tasks)))
+    return _JobResult(part, made, time.perf_counter() - started)
 
 
 def _is_worth_decoding(query: Query[Any], task: _BlockTask) -> bool:
@@ -218,7 +221,7 @@ class _StreamScan:
         self.holes = 0  # rows between those that are still to be answered for
         self._name = stream.name
         self._notes = dict(stream.marks)
-        self._marked = sorted(stream.marks if selection.rows is None else selection.rows)
+        self._marked = sorted(stream.marks)
         self._selection = selection
         self._reach = reach
         self._known = selection.filter and stream.known_matches(selection.filter)
@@ -228,6 +231,9 @@ class _StreamScan:
         """How many of the rows now in the capture have been answered for."""
         kept = range(max(self.answered.start, self.capture.first_row), self.answered.stop)
         return max(len(kept) - self.holes, 0)
+
+    def has_dropped(self, task: _BlockTask) -> bool:
+        return task.stored.first_row < self.capture.first_row
 
     def note_answered(self, start: int, stop: int) -> None:
         before = self.answered or range(start, start)
@@ -258,7 +264,7 @@ class _StreamScan:
             span if self._reach is Reach.ALL else span & window,
             wanted,
             candidates,
-            {row - start: self._notes.get(row, "") for row in rows},
+            {row - start: self._notes[row] for row in rows},
             self._selection.marked,
             self.capture.decoded.get(start, self.decoding),
         )
@@ -267,7 +273,7 @@ class _StreamScan:
 _Step = tuple[_StreamScan, int, int]  # a block's stream, its first row and its end
 
 
-class _Job(NamedTuple):
+class _ScanJob(NamedTuple):
     queue: deque[_Step]
     steps: list[_Step]
     result: "asyncio.Task[PartialAnswer[Any] | None]"
@@ -326,7 +332,7 @@ class BlockScan(Generic[A]):
 
         It ends when it has caught up with the captures. Ended or closed, it can be called again to go on.
         """
-        jobs: deque[_Job] = deque()
+        jobs: deque[_ScanJob] = deque()
         try:
             while True:
                 while len(jobs) < self._jobs_at_once and (job := self._next_job()):
@@ -345,7 +351,7 @@ class BlockScan(Generic[A]):
                 if not job.result.cancel() and not job.result.cancelled():
                     job.result.exception()  # the first error has been raised, and is enough
 
-    def _next_job(self) -> _Job | None:
+    def _next_job(self) -> _ScanJob | None:
         for scan in self.streams.values() if self._follow else ():
             if scan.queued_to < scan.capture.end_row:
                 bounds = scan.capture.block_bounds(scan.queued_to)
@@ -363,31 +369,32 @@ class BlockScan(Generic[A]):
                 self.dropped += stop - start
             elif task := scan.task(start, stop):
                 tasks.append((scan, task))
-        return _Job(queue, steps, asyncio.create_task(self._ask(tasks))) if steps else None
+        return _ScanJob(queue, steps, asyncio.create_task(self._ask(tasks))) if steps else None
 
     async def _ask(self, tasks: list[tuple[_StreamScan, _BlockTask]]) -> PartialAnswer[A] | None:
         while tasks:
             try:
-                result, seconds = await self._workers.scan(_run_job, self._query, [task for _, task in tasks])
+                result = await self._workers.scan(_run_job, self._query, [task for _, task in tasks])
             except FileError:
-                kept = [
-                    (scan, task) for scan, task in tasks if task.stored.first_row >= scan.capture.first_row
-                ]
-                if len(kept) == len(tasks):
+                dropped = sum(task.stored.count for scan, task in tasks if scan.has_dropped(task))
+                if not dropped:
                     raise
-                self.dropped += sum(task.stored.count for _, task in tasks)
-                self.dropped -= sum(task.stored.count for _, task in kept)
-                tasks = kept
+                self.dropped += dropped
+                tasks = [(scan, task) for scan, task in tasks if not scan.has_dropped(task)]
             else:
                 for place, data in result.decoded.items():
                     scan, task = tasks[place]
-                    if task.stored.first_row >= scan.capture.first_row:
+                    if not scan.has_dropped(task):
                         scan.capture.decoded.put(task.stored.first_row, scan.decoding, data)
-                self._job_seconds = min(self._job_seconds + seconds / 20, _LONGEST_JOB_SECONDS)
-                fitting = int(len(tasks) * self._job_seconds / max(seconds, self._job_seconds / 4))
-                self._blocks_a_job = min(max(fitting, 1), self._most_blocks)
+                self._resize_jobs(len(tasks), result.seconds)
                 return result.part
         return None
+
+    def _resize_jobs(self, blocks: int, seconds: float) -> None:
+        """Takes the time that a job of so many blocks took. The next is at most four times as large."""
+        self._job_seconds = min(self._job_seconds + seconds / 20, _LONGEST_JOB_SECONDS)
+        fitting = int(blocks * self._job_seconds / max(seconds, self._job_seconds / 4))
+        self._blocks_a_job = min(max(fitting, 1), self._most_blocks)
 
 
 def _steps(scan: _StreamScan, bounds: Sequence[int]) -> Iterator[_Step]:
@@ -486,25 +493,3 @@ class LiveQuery(Generic[A]):
         except Exception as error:  # noqa: BLE001 - `progress` reports it
             self._error = error
             self._changed.set()
-
-
-async def ask(
-    query: Query[A], streams: Sequence[CapturedStream], workers: Workers, wanted: Filter = EVERYTHING
-) -> A:
-    """Returns the answer for the records that are in the captures now."""
-    answer = query.answer(())
-    async with aclosing(BlockScan(query, streams, workers, Selection(wanted)).parts()) as parts:
-        async for part in parts:
-            answer = query.merge(answer, part.answer) if part else answer
-    return answer
-
-
-async def partial_answers(
-    query: Query[A], stream: CapturedStream, workers: Workers, selection: Selection
-) -> AsyncGenerator[A]:
-    """Yields the answers for a few blocks at a time, in log order, of the rows now in the capture."""
-    scan = BlockScan(query, [stream], workers, selection, most_blocks=8)
-    async with aclosing(scan.parts()) as parts:
-        async for part in parts:
-            if part:
-                yield part.answer

@@ -135,7 +135,7 @@ async def explanations(search: Search) -> AsyncGenerator[tuple[Explanation, floa
             while True:
                 sample = Sides(sides.matches.thinned(most), sides.rest.thinned(most))
                 is_thinned = max(len(sides.matches.kept), len(sides.rest.kept)) > most
-                explanation, _ = await search.workers.scan(explain, sample, wanted)
+                explanation = await search.workers.scan(explain, sample, wanted)
                 yield explanation, min(share, 0.99) if is_thinned else share
                 most = 2 * MOST_SAMPLED
                 if share < 1 or not is_thinned:

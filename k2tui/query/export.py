@@ -22,7 +22,7 @@ from k2tui.filters import Field
 from k2tui.model import Record, Window
 from k2tui.printable import printable
 from k2tui.query.base import MatchedBlock, Query, unsearched_note
-from k2tui.query.captures import BlockScan, CapturedStream, Selection, partial_answers, stream_caveats
+from k2tui.query.captures import BlockScan, CapturedStream, Selection, stream_caveats
 from k2tui.query.formats import CsvLines, LineFormat, Printed, SavedLines, cut_cells_note
 from k2tui.query.merge import Put, merged_by_time
 from k2tui.query.pool import Workers
@@ -166,11 +166,15 @@ class _Records(Query[list[Record]]):
         return total + part
 
 
-def selected_records(
+async def selected_records(
     stream: CapturedStream, workers: Workers, selection: Selection
 ) -> AsyncGenerator[list[Record]]:
     """Yields the chosen records in log order, a few thousand at a time. Use `aclosing`."""
-    return partial_answers(_Records(), stream, workers, selection)
+    scan = BlockScan(_Records(), [stream], workers, selection, most_blocks=_BLOCKS_A_JOB)
+    async with aclosing(scan.parts()) as parts:
+        async for part in parts:
+            if part:
+                yield part.answer
 
 
 def save_bytes(data: bytes, path: Path, *, overwrite: bool = False) -> Exported:

@@ -20,7 +20,7 @@ from k2tui.capture.record_file import FileBlock
 from k2tui.decoding import Decoded, Kind, decode
 from k2tui.filters import Field, contents_of, field_values
 from k2tui.printable import printable, printable_json
-from k2tui.query.base import MatchedBlock, Query, Reach, notes_among
+from k2tui.query.base import MatchedBlock, Query, Reach
 from k2tui.units import iso, plural
 
 LONGEST_CELL = 32_767  # a spreadsheet's own limit
@@ -106,7 +106,7 @@ class SavedLines(LineFormat):
     def lines(self, matched: MatchedBlock) -> Printed:
         block, rows = matched.block, matched.rows
         named = self.named or (isinstance(block, FileBlock) and block.is_named)
-        notes = notes_among(block, rows)
+        notes = block.notes_among(rows)
         return Printed(encode_lines(block.records_at(rows), block.stream if named else None, notes))
 
 

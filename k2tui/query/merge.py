@@ -14,7 +14,8 @@ from functools import partial
 from operator import itemgetter
 from typing import Generic, NamedTuple, Self, TypeVar
 
-from k2tui.background import outlast_cancellation
+from k2tui.background import cancel_and_wait, outlast_cancellation
+from k2tui.model import DELIVERY_MS
 from k2tui.query.formats import LineFormat, Printed
 
 T = TypeVar("T")
@@ -27,7 +28,6 @@ HOLD_SECONDS = 1.2
 
 _TICK_SECONDS = 0.1
 _HELD_BYTES = 16_000_000  # between all the inputs; each may pass its share by what it last put
-_LATEST_DELIVERY_MS = 10_000  # K2 delivers 99% of records within 7.5 s of stamping them
 
 
 class FanIn(Generic[T]):
@@ -51,7 +51,7 @@ class FanIn(Generic[T]):
     async def __aexit__(self, *_: object) -> None:
         for index in list(self._given):
             self.release(index)  # so that each can count what was taken, before it is cancelled
-        await outlast_cancellation(asyncio.create_task(self._end_all()))
+        await outlast_cancellation(asyncio.create_task(cancel_and_wait(*self._tasks)))
 
     async def get(self) -> tuple[int, T | None]:
         """Returns a producer's index and its next item, or None at its end. Raises what it raised."""
@@ -91,11 +91,6 @@ class FanIn(Generic[T]):
         self._arrived.append((index, item))
         self._has_arrived.set()
         await self._released[index].wait()
-
-    async def _end_all(self) -> None:
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
 
 
 class _Held:
@@ -165,7 +160,7 @@ class TimeMerge:
         is_crowded = not all(map(self.has_room, live.inputs))
         while self._arrivals and (is_crowded or self._arrivals[0][0] <= seconds - HOLD_SECONDS):
             self._overdue = max(self._overdue, self._arrivals.popleft()[1])
-        given_up = max(self._overdue + 1, live.now_ms - _LATEST_DELIVERY_MS)
+        given_up = max(self._overdue + 1, live.now_ms - DELIVERY_MS)
         bound, first = min(
             (max(held.reached, given_up) if index in live.inputs else held.reached, index)
             for index, held in enumerate(self._held)

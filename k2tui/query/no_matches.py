@@ -189,4 +189,4 @@ async def why_search_is_empty(search: Search) -> list[str]:
         {stream.name: stream.decoding for stream in search.streams},
         _span(time for stream in search.streams for time in stream.capture.span or ()),
     )
-    return (await search.workers.scan(why_no_matches, wanted, searched))[0]
+    return await search.workers.scan(why_no_matches, wanted, searched)

@@ -18,7 +18,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import Flag, auto
 from pathlib import Path
-from typing import Any, Self, TypeVar, TypeVarTuple
+from typing import Any, Self, TypeVar, TypeVarTuple, cast
 
 from k2tui.background import in_thread
 from k2tui.errors import SearchError
@@ -120,7 +120,7 @@ class _Process:
             outcome: WorkerOutcome = pickle.load(process.stdout)
         except (OSError, EOFError, pickle.UnpicklingError):
             self._reap()
-            raise self._obituary(process.returncode) from None
+            raise self._death_error(process.returncode) from None
         except BaseException:
             self._reap()  # half a message may be in a pipe
             raise
@@ -137,7 +137,7 @@ class _Process:
         self._stderr = in_thread(lambda: deque(process.stderr or (), _KEPT_STDERR_LINES))
         return process
 
-    def _obituary(self, status: int) -> _Died:
+    def _death_error(self, status: int) -> _Died:
         lines = (line.decode(errors="replace") for line in self._stderr.result())
         trace = "\n".join(found[0] for found in map(_SAFE_TO_REPORT.match, lines) if found)
         advice = f"This is a bug: please report it with these lines.\n{trace}"
@@ -194,14 +194,14 @@ class Workers:
 
     async def run(self, function: Callable[[*Ts], T], *arguments: *Ts) -> T:
         """Returns `function(*arguments)`. It is for taking records in, and goes ahead of waiting scans."""
-        value, _ = await self._call(_Lane.INGEST, _Job((function, arguments)))
-        return value  # type: ignore[no-any-return]
+        return await self._call(_Lane.INGEST, function, arguments)
 
-    async def scan(self, function: Callable[[*Ts], T], *arguments: *Ts) -> tuple[T, float]:
-        """Returns `function(*arguments)`, and the seconds that it took. It is for questions about records."""
-        return await self._call(_Lane.SCAN, _Job((function, arguments)))
+    async def scan(self, function: Callable[[*Ts], T], *arguments: *Ts) -> T:
+        """Returns `function(*arguments)`. It is for questions about records."""
+        return await self._call(_Lane.SCAN, function, arguments)
 
-    async def _call(self, lane: _Lane, job: _Job) -> tuple[Any, float]:
+    async def _call(self, lane: _Lane, function: Callable[..., T], arguments: tuple[Any, ...]) -> T:
+        job = _Job((function, arguments))
         self._waiting[lane].append(job)
         self._deal()
         outcome = asyncio.wrap_future(job.outcome)
@@ -214,10 +214,10 @@ class Workers:
                 timer.daemon = True
                 timer.start()
             raise
-        value, error, seconds = outcome.result()
+        value, error = outcome.result()
         if error:
             raise error
-        return value, seconds
+        return cast(T, value)
 
     async def _wait_for(self, job: _Job, outcome: asyncio.Future[WorkerOutcome]) -> None:
         """Waits in two halves, so that one long pause of this process, as for Ctrl+Z, stops nothing."""
@@ -254,7 +254,7 @@ class Workers:
         try:
             outcome = process.perform(job)
         except Exception as error:  # noqa: BLE001 - `_call` raises it
-            outcome = None, error, 0
+            outcome = None, error
         with self._lock:
             process.job = None
         self._deal()

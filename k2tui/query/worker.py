@@ -5,7 +5,6 @@ import os
 import pickle
 import sys
 import threading
-import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,7 +12,7 @@ from queue import SimpleQueue
 from typing import Any
 
 WorkerCall = tuple[Callable[..., Any], tuple[Any, ...]]
-WorkerOutcome = tuple[Any, Exception | None, float]  # the value or the error, and the seconds taken
+WorkerOutcome = tuple[Any, Exception | None]  # the value, or else the error
 
 
 @contextmanager
@@ -35,13 +34,12 @@ def _receive(calls: SimpleQueue[WorkerCall]) -> None:
 
 
 def _perform(function: Callable[..., Any], arguments: tuple[Any, ...]) -> WorkerOutcome:
-    started = time.perf_counter()
     try:
-        return function(*arguments), None, time.perf_counter() - started
+        return function(*arguments), None
     except Exception as error:  # noqa: BLE001 - it is raised again in the parent
         frames = "".join(traceback.format_tb(error.__traceback__))
         vars(error)["worker_frames"] = f"In a worker process:\n{frames}"  # for the crash report
-        return None, error, 0
+        return None, error
 
 
 def main() -> None:

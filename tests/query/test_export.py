@@ -70,7 +70,8 @@ async def test_matching_or_marked_records_are_chosen_in_log_order(search_of, tmp
     search = await search_of(records)
     await save(search, tmp_path / "matching", selection=Selection(filter_of("Lisbon")))
     assert records_in(tmp_path / "matching") == records[::4]
-    marked = Selection(None, True, frozenset({2999, 5, 1200}))
+    search.streams[0].marks = dict.fromkeys((2999, 5, 1200), "")
+    marked = Selection(None, marked=True)
     batches = [batch async for batch in selected_records(search.streams[0], search.workers, marked)]
     assert [record for batch in batches for record in batch] == [records[5], records[1200], records[2999]]
 

@@ -22,7 +22,7 @@ from k2tui.query import Workers
 
 async def main():
     async with Workers() as workers:
-        print(await workers.run(os.getpid), (await workers.scan(os.getpid))[0], flush=True)
+        print(await workers.run(os.getpid), await workers.scan(os.getpid), flush=True)
         await workers.scan(exec, f"open({sys.argv[1]!r}, 'w').close()\\nwhile True: pass")
 
 asyncio.run(main())
@@ -63,7 +63,7 @@ async def test_a_worker_that_dies_is_reported_and_replaced(workers):
 
 
 async def test_cancelling_a_call_that_never_ends_frees_its_worker(workers, tmp_path):
-    process = psutil.Process((await workers.scan(os.getpid))[0])
+    process = psutil.Process(await workers.scan(os.getpid))
     started = tmp_path / "started"
     endless = asyncio.create_task(
         workers.scan(exec, f"open({str(started)!r}, 'w').close(); sum(range(10**18))")
@@ -71,7 +71,7 @@ async def test_cancelling_a_call_that_never_ends_frees_its_worker(workers, tmp_p
     await eventually(started.exists)
     endless.cancel()
     await eventually(lambda: has_ended(process))
-    assert (await workers.scan(abs, -1))[0] == 1
+    assert await workers.scan(abs, -1) == 1
 
 
 async def test_scans_cannot_keep_records_from_coming_in():
@@ -126,7 +126,7 @@ async def test_a_cancelled_call_gives_its_worker_back_whether_or_not_it_had_begu
         waiting.cancel()
         running.cancel()
         await eventually(lambda: workers.is_idle)
-        assert (await workers.scan(abs, -1))[0] == 1
+        assert await workers.scan(abs, -1) == 1
 
 
 def test_a_call_left_behind_by_one_event_loop_does_not_hold_up_the_next():
@@ -138,7 +138,7 @@ def test_a_call_left_behind_by_one_event_loop_does_not_hold_up_the_next():
     workers = Workers(shared=0)
     try:
         asyncio.run(leave_one())
-        assert asyncio.run(asyncio.wait_for(workers.scan(abs, -1), DEADLINE))[0] == 1
+        assert asyncio.run(asyncio.wait_for(workers.scan(abs, -1), DEADLINE)) == 1
     finally:
         workers.close()
 

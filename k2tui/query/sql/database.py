@@ -8,7 +8,7 @@ from datetime import UTC, tzinfo
 from difflib import get_close_matches
 from functools import partial
 from pathlib import Path
-from typing import Self, TypeVar, TypeVarTuple
+from typing import Self, TypeVar
 
 from msgspec import Struct
 
@@ -28,7 +28,7 @@ from k2tui.query.sql.tables import LoadReport, TableLoader
 from k2tui.units import plural
 
 T = TypeVar("T")
-Arguments = TypeVarTuple("Arguments")
+
 
 ALL_RECORDS, MATCHES = "records", "matches"
 _PIECE_BYTES = 4_000_000
@@ -84,10 +84,10 @@ class SqlAnswer:
         self, start: int, stop: int, zone: tzinfo | None = UTC, longest: int = 0
     ) -> list[results.Cells]:
         """Rows to be read by a person. Unless `longest` is 0, cells are cut at that length."""
-        return await _call(self._runner, results.read_cells, self._rows, start, stop, zone, longest)
+        return await self._runner.scan(results.read_cells, self._rows, start, stop, zone, longest)
 
     async def json(self, start: int, stop: int) -> bytes:
-        return await _call(self._runner, results.read_json, self._rows, start, stop)
+        return await self._runner.scan(results.read_json, self._rows, start, stop)
 
     def all_cells(self) -> AsyncIterator[tuple[int, list[results.Cells]]]:
         return self._pieces(
@@ -99,20 +99,20 @@ class SqlAnswer:
 
     def all_csv(self) -> AsyncIterator[tuple[int, Printed]]:
         return self._pieces(
-            lambda start, stop: _call(self._runner, results.read_csv, self._rows, start, stop),
+            lambda start, stop: self._runner.scan(results.read_csv, self._rows, start, stop),
             lambda piece: len(piece.data),
         )
 
     async def chart(self) -> results.SqlChart:
-        return await _call(self._runner, results.read_chart, self._rows)
+        return await self._runner.scan(results.read_chart, self._rows)
 
     async def origin(self, index: int) -> tuple[str | None, int] | RowGroup | None:
-        return await _call(self._runner, results.read_origin, self._rows, self.text, index)
+        return await self._runner.scan(results.read_origin, self._rows, self.text, index)
 
     async def parquet(self) -> Path:
         """Writes the rows to a scratch file, which the caller moves or deletes."""
         path = f"{self._rows.path}.parquet"
-        await _call(self._runner, results.copy_to_parquet, self._rows, path)
+        await self._runner.scan(results.copy_to_parquet, self._rows, path)
         return Path(path)
 
     def close(self) -> None:
@@ -152,7 +152,7 @@ class SqlDatabase:
 
     async def read(self, text: str) -> SqlStatement:
         """Raises SqlError unless `text` is one SELECT."""
-        return await _call(self._runner, read_statement, text)
+        return await self._runner.scan(read_statement, text)
 
     async def load(self, tables: dict[str, SqlTable], workers: Workers, report: LoadReport) -> None:
         """Loads every field ahead of the queries that will want it, and gives way to any that comes."""
@@ -230,11 +230,10 @@ class SqlDatabase:
                         str(folder / "spill"),
                         self.clock and self.clock(),
                     )
-                    return await _call(self._runner, store, job), basis
+                    return await self._runner.scan(store, job), basis
             except SqlError as error:
-                await self._loader.load_first_parts(
-                    _streams(named), workers
-                )  # for names that the query lacks
+                # The advice needs the names of the columns that the query did not load.
+                await self._loader.load_first_parts(_streams(named), workers)
                 columns = {name: self.columns(table) for name, table in named.items()}
                 raise advice.explained(error, statement.text, columns, basis.notes) from None
 
@@ -276,11 +275,6 @@ class SqlDatabase:
             )
         coverage = advice.coverage(streams, sum(len(each.rows) for each in loaded), span)
         return SqlBasis(streams, coverage, stream_caveats(streams), damage if undecoded else "", notes)
-
-
-async def _call(runner: Workers, function: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
-    value, _ = await runner.scan(function, *arguments)
-    return value
 
 
 def _check_tables(statement: SqlStatement, known: Sequence[str]) -> None:

@@ -1,6 +1,5 @@
 """Keeps each stream's capture loaded as parts of a table: once, and after that only what is new."""
 
-import asyncio
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 from itertools import count
@@ -8,6 +7,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from k2tui.background import run_together
 from k2tui.capture import StoredBlock
 from k2tui.errors import FileError
 from k2tui.filters import Filter
@@ -91,11 +91,9 @@ class StreamTable:
         uses = Uses(uses.names | had.names | self._bulky, everything=uses.everything or had.everything)
         prefix = str(self.folder / str(next(self._numbers)))
         try:
-            part, _ = await workers.scan(load_part, blocks, self.decoding, uses, self.wide, prefix)
+            part = await workers.scan(load_part, blocks, self.decoding, uses, self.wide, prefix)
         except FileError:
-            if (
-                blocks[0].first_row >= self.stream.capture.first_row
-            ):  # or a full capture dropped them meanwhile
+            if blocks[0].first_row >= self.stream.capture.first_row:  # or a full capture has dropped them
                 raise
             return
         if old:
@@ -208,9 +206,4 @@ async def _load_rows(
             report(done, total)
 
     report(done, total)
-    tasks = [asyncio.create_task(load_some()) for _ in range(loaders)]
-    try:
-        await asyncio.gather(*tasks)
-    finally:
-        for task in tasks:
-            task.cancel()
+    await run_together(load_some() for _ in range(loaders))

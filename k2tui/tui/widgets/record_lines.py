@@ -147,7 +147,7 @@ class LinePainter:
     async def read_aside(self, ref: RecordRef, workers: Workers) -> None:
         record, look = self._cells[ref].record, self.look
         try:
-            (values,), _ = await workers.scan(_cell_values, look.feeds[ref.feed], [record], look.zone)
+            (values,) = await workers.scan(_cell_values, look.feeds[ref.feed], [record], look.zone)
         except SearchError:
             values = ["✗ not read"] * len(look.headings)
         if ref in self._cells:
