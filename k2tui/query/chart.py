@@ -47,10 +47,15 @@ class ChartSpec(Struct, frozen=True):
         """Returns the chart as a query of the matches or, with no `bar_ms`, all the field's measures."""
         from k2tui.query.sql import measure_sql
 
-        types = {kind for each in fields.fields if each.field == self.field for kind in each.types}
-        measures = [self.measure] if bar_ms else MEASURES
+        seen = [each for each in fields.fields if each.field == self.field]
+        numbers = Distribution.of(value for each in seen for value in each.values)
         return measure_sql(
-            self.field, "matches", bar_ms, self.split, measures, cast=types - {"null"} != {"number"}
+            self.field,
+            bucket_ms=bar_ms,
+            split=self.split,
+            measures=[self.measure] if bar_ms else MEASURES,
+            cast={kind for each in seen for kind in each.types} - {"null"} != {"number"},
+            durations=2 * numbers.durations > numbers.count,
         )
 
 

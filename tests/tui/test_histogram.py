@@ -9,8 +9,10 @@ from k2tui.model import Record, Window
 from k2tui.query import Bar, Histogram
 from k2tui.query.chart import ChartSpec
 from k2tui.tui.widgets.histogram import HistogramView
+from k2tui.units import iso
 from tests.support.captures import START_MS
 from tests.tui.harness import press, screen_text, show, until
+from tests.tui.running import running, settled
 
 MINUTE = 60_000
 # All records, matches, and whether the time was read.
@@ -134,3 +136,23 @@ async def test_each_search_keeps_its_chart_and_leaving_one_ends_its_scans(search
         await until(pilot, "count by path")
         await press(pilot, "b", "enter")
         await until(pilot, lambda: len(listeners) == idle and "count by" not in screen_text(pilot.app))
+
+
+async def test_on_the_all_tab_a_slow_value_is_found_among_the_others_and_asked_in_sql(tmp_path):
+    for name, services in (("a.log", "abcde" * 2), ("b.log", "fgfghi")):
+        lines = (
+            f"time={iso(START_MS + n * 1000)} svc={service} took={'1.5s' if service == 'i' else '250µs'}\n"
+            for n, service in enumerate(services * 20)
+        )
+        (tmp_path / name).write_text("".join(lines), encoding="utf-8")
+    async with running(files=(tmp_path / "a.log", tmp_path / "b.log"), size=(80, 24)) as pilot:
+        await settled(pilot)
+        await press(pilot, "i", "m", *"max took", "enter", "b", *"svc", "enter")
+        await until(pilot, lambda: re.search(r"▸\(other\) +1,500 ", screen_text(pilot.app)))
+        await press(pilot, "=")
+        await until(pilot, lambda: re.search(r"▸i +1,500 ", screen_text(pilot.app)))
+        await press(pilot, ":")
+        await until(
+            pilot,
+            lambda: re.search(r"\bi\b.*1,?500", screen_text(pilot.app)) and "SQL" in screen_text(pilot.app),
+        )

@@ -48,10 +48,12 @@ def measure_sql(
     measures: Sequence[str] = ("min", "p50", "p95", "p99", "max", "sum"),
     *,
     cast: bool = False,
+    durations: bool = False,
 ) -> str:
     """A query for measures of a field, each `count`, `pNN` or an aggregate's name, or with no field a count.
 
     `cast` is for a field that is not always a JSON number. Its other values are then left out.
+    `durations` is for one that holds text such as `1.5s`, and measures it in milliseconds.
     """
     value, keys = sql_field(field) if field else "*", [sql_field(split)] if split else []
     measures = measures if field else ["count"]
@@ -63,7 +65,9 @@ def measure_sql(
             ["split"] * len(keys),
             f"(select {', '.join(inner)} from {source})",
         )
-    if field and (cast or field.path is None):
+    if durations:
+        value = f"1000 * epoch(try_cast(replace({value}, 'µ', 'u') as interval))"
+    elif field and (cast or field.path is None):
         value = f"try_cast({value} as double)"
     if bucket_ms:
         keys.insert(0, f"time_bucket({interval(bucket_ms)}, _time) as time")

@@ -192,9 +192,13 @@ class HistogramView(Widget, can_focus=True):
         series = self._series[self._series_cursor] if self._series else self._held_series
         if not (series and self.spec.split):
             raise UsageError("The chart is not split by a field.", "Press b to split it.")
-        if series.value is None:
-            raise UsageError("That row is all the other values together.", "Press # to choose among them.")
-        self.post_message(self.ValueChosen(term(self.spec.split, series.value, negate=drop)))
+        split, named = self.spec.split, [each.value for each in self._series if each.value is not None]
+        if series.value is not None:
+            self.post_message(self.ValueChosen(term(split, series.value, negate=drop)))
+        elif named and drop:
+            self.post_message(self.ValueChosen(f"({' or '.join(term(split, value) for value in named)})"))
+        elif named:  # so that the next commonest values get rows
+            self.post_message(self.ValueChosen(" ".join(term(split, value, negate=True) for value in named)))
 
     def action_move(self, steps: int) -> None:
         if bars := self._histogram.bars:
