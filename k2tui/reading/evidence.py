@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from k2tui.model import Lag
+from k2tui.model import Gap, Lag
 from k2tui.reading.plan import SHORTEST_RETENTION_S, Tuning
 
 _LONGEST_LAG_WAIT = 8  # polls
@@ -103,11 +103,14 @@ class Expiry:
     """Says when records may have expired ahead of the read, so that the stream's oldest must be looked at.
 
     Age alone is no sign, since K2 deletes lazily. The signs are a jump in the timestamps that the batches
-    on either side do not explain, and a read that has moved more slowly than time.
+    on either side do not explain, and a read that has moved more slowly than time. If the retention is
+    known, it also looks once on leaving the records that are past it.
     """
 
     def __init__(self, retention_seconds: int | None) -> None:
         self.place_ms: int | None = None  # all that lies before this has been read
+        self.unchecked_ms: int | None = None  # the first place past the known retention since the last look
+        self._is_known = retention_seconds is not None
         self._retention_ms = 1000 * (retention_seconds or SHORTEST_RETENTION_S)
         self._step_ms = self._harmless_jump_ms = 0
         self._oldest: tuple[int, int] | None = None  # the stream's oldest timestamp, and when it was that
@@ -119,23 +122,27 @@ class Expiry:
 
     def doubts(self, next_ms: int, step_ms: float, now_ms: int) -> bool:
         """Takes the timestamp that comes next, and the longest step between the records that follow it."""
-        if self.place_ms is None or self._oldest is None:
+        if self.place_ms is None or self._oldest is None or self.place_ms >= next_ms:
             return False
-        if self.place_ms >= min(next_ms, now_ms - self._retention_ms):
-            return False
+        if self.place_ms >= now_ms - self._retention_ms:
+            return self.unchecked_ms is not None
+        if self._is_known and self.unchecked_ms is None:
+            self.unchecked_ms = self.place_ms
         oldest_ms, then_ms = self._oldest
         is_overtaken = now_ms - then_ms > self.place_ms - oldest_ms
         usual_ms = max(step_ms, self._step_ms, self._harmless_jump_ms)
         return is_overtaken or next_ms - self.place_ms > 1.5 * usual_ms
 
-    def resolve(self, next_ms: int, oldest_ms: int | None, now_ms: int) -> bool:
-        """Takes the stream's oldest timestamp, if it has one, and says whether the read's place is gone."""
+    def resolve(self, next_ms: int, oldest_ms: int | None, now_ms: int) -> Gap | None:
+        """Takes the stream's oldest timestamp, if it has one, and returns the time that may be missing."""
         assert self.place_ms is not None
-        is_gone = oldest_ms is None or oldest_ms > self.place_ms
-        if not is_gone:
-            self._harmless_jump_ms = max(self._harmless_jump_ms, next_ms - self.place_ms)
-        self._oldest, self.place_ms = (next_ms if oldest_ms is None else oldest_ms, now_ms), next_ms
-        return is_gone
+        place_ms, after_ms = self.place_ms, self.place_ms if self.unchecked_ms is None else self.unchecked_ms
+        before_ms = next_ms if oldest_ms is None else oldest_ms
+        self._oldest, self.place_ms, self.unchecked_ms = (before_ms, now_ms), next_ms, None
+        if oldest_ms is None or oldest_ms > after_ms:
+            return Gap("records may have expired before they were read", after_ms, min(before_ms, next_ms))
+        self._harmless_jump_ms = max(self._harmless_jump_ms, next_ms - place_ms)
+        return None
 
 
 @dataclass(slots=True)

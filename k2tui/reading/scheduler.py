@@ -371,8 +371,12 @@ class Scheduler:
     # Consumes
 
     def _ask(self) -> None:
+        # A hole is cleared by a new request, and downloads could only pile up behind it meanwhile.
+        can_clear = self._order.has_hole and not self._dry_tick and len(self._held) + 1 <= self.pace.leases
         for queued in sorted(self._order.at(Stage.QUEUED), key=lambda lease: lease.first_ms or 0):
-            if not self._has_room(queued.count):
+            if not self._has_room(queued.count, may_exceed=not can_clear):
+                if can_clear:
+                    break
                 return
             queued.stage = Stage.LOADING
             self._requests.append(Consume(queued))
@@ -465,9 +469,13 @@ class Scheduler:
     def _in_memory(self) -> set[BatchLease]:
         return self.sequencer.at_sink.union(lease for lease in self._order.leases if lease.takes_memory)
 
-    def _has_room(self, count: int) -> bool:
+    def _has_room(self, count: int, *, may_exceed: bool = True) -> bool:
         in_memory, at_sink = self._in_memory(), self.sequencer.at_sink
-        if not at_sink and all(lease.stage is Stage.LOADED for lease in in_memory):
+        if (
+            (may_exceed or not in_memory)
+            and not at_sink
+            and all(lease.stage is Stage.LOADED for lease in in_memory)
+        ):
             return True  # what fills the memory can only be waiting for this batch
         size = sum(lease.size for lease in in_memory) + self.pace.size_of(count)
         # Batches reach the sink in bunches, which is no sign that it is slow.

@@ -151,10 +151,10 @@ class Sequencer:
                 self._distrust("the stream is not one sequence, so read again with --no-skip")
 
     def note_oldest(self, oldest_ms: int | None) -> None:
-        next_ms, self.doubted_ms, place_ms = self.doubted_ms, None, self._expiry.place_ms
+        next_ms, self.doubted_ms = self.doubted_ms, None
         assert next_ms is not None
-        if self._expiry.resolve(next_ms, oldest_ms, self.now_ms):
-            self.outputs.append(Gap("records may have expired before they were read", place_ms, next_ms))
+        if gap := self._expiry.resolve(next_ms, oldest_ms, self.now_ms):
+            self.outputs.append(gap)
 
     def note_empty(self, lease: BatchLease, seconds: float) -> None:
         if self.ending and lease.is_alone:
@@ -341,8 +341,13 @@ class Sequencer:
         return self.doubted_ms is not None
 
     def _doubts_last_records(self, ending: Ending) -> bool:
-        """The time from the last record until now is no sign of loss if we have had all that lag counted."""
-        return self._doubts_expiry(self.goal_ms, math.inf if ending.least_lag == 0 else 0)
+        """Says whether to look for expiry before the end. None has happened if all that lag counted came."""
+        has_all = ending.least_lag == 0
+        if self.end_reason == END_OF_STREAM and self._doubts_expiry(self.goal_ms, math.inf if has_all else 0):
+            return True
+        if self._expiry.unchecked_ms is not None and not (has_all and self.end_reason == END_OF_STREAM):
+            self.doubted_ms = self._expiry.place_ms
+        return self.doubted_ms is not None
 
     # The end
 
@@ -365,7 +370,7 @@ class Sequencer:
             silence = f"K2 sent nothing for {self._tuning.quiet_despite_lag:g} s"
             reason = f"{silence}, although by its lag up to {ending.unread:,} records are unread"
             self.outputs.append(Gap(reason, self._expiry.place_ms, None if self.is_closing else goal_ms))
-        elif self.end_reason == END_OF_STREAM and self._doubts_last_records(ending):
+        elif self._doubts_last_records(ending):
             return
         else:
             self.outputs.append(Advance(goal_ms))
@@ -373,6 +378,7 @@ class Sequencer:
             self._end(Finish(END_OF_WINDOW if self.is_live else self.end_reason))
         else:
             self._expiry.advance(goal_ms, goal_ms, 0, self.now_ms)
+            self._expiry.unchecked_ms = None
             self.is_live, self.ending, self.end_reason, self.ended_at = True, None, "", math.inf
             self.outputs.append(GoLive())
 

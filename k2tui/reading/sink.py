@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from itertools import accumulate, groupby, takewhile
-from operator import attrgetter, sub
+from operator import sub
 from typing import Any, Generic, Protocol, TypeVar
 
 from msgspec import DecodeError, Struct
@@ -14,6 +14,7 @@ from k2tui.reading.progress import Meter
 
 T = TypeVar("T")
 
+_WEIGHED_RECORDS = 2000  # a longer batch is priced by a sample, since weighing all takes 8% of its time
 _QUICK_BYTES = 20_000  # decoding this little takes less time than sending it to another process
 
 
@@ -67,11 +68,14 @@ def decode_batch(
         return DecodedBatch(sent.id)
     stamps = [record.timestamp_ms for record in records]
     runs = [stamp for stamp, _ in groupby(stamps)]  # one produce call shares a timestamp
+    sample = records[:: 1 if len(records) < _WEIGHED_RECORDS else 7]
     batch: DecodedBatch[T] = DecodedBatch(
         sent.id,
         sent.leased_until_ms,
         size=len(body),
-        billed_bytes=sum(sum(map(len, map(attrgetter(part), records))) for part in ("content", "headers")),
+        billed_bytes=len(records)
+        * sum(len(each.content) + len(each.headers) for each in sample)
+        // len(sample),
         count=len(records),
         first_ms=runs[0],
         oldest_ms=min(runs),

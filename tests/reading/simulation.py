@@ -308,10 +308,12 @@ class Places:
 
     def __init__(self, *, needs_order=True, seconds=0):
         self.needs_order, self._seconds = needs_order, seconds
-        self.places, self.first_at = [], None
+        self.places, self.first_at, self.transformed = [], None, 0
 
     def transform(self, blocks):
-        return [int(record.content) for block in blocks for record in block.records]
+        places = [int(record.content) for block in blocks for record in block.records]
+        self.transformed += len(places)
+        return places
 
     async def compute(self, function, *arguments):
         return function(*arguments)

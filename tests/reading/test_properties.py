@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from bisect import bisect_left
 from random import Random
 
 import pytest
@@ -55,6 +56,7 @@ def wild_behaviour(random, records):
         lag=lag,
         lag_excess=sometimes(0.05, 7),
         lag_cache_s=cache_s,
+        stamp_skew_ms=sometimes(0.3, 4000),
     )
 
 
@@ -70,6 +72,8 @@ class Trial:
         if self.disorder_ms == 100_000 and len(stamps) > 2:  # it shows itself in the first batch
             stamps[1], self.is_order_provable = stamps[0] - self.disorder_ms, behaviour.batch_records > 1
             self.is_order_provable &= not behaviour.short
+        if random.random() < 0.15:  # stored just before the read, and stamped by a clock that is fast
+            stamps += [NOW_MS + 4000, *[NOW_MS - 1] * 20]
         if behaviour.lag == "unsupported":
             stamps = stamps[::2] + stamps[1::2]
         self.k2 = SimulatedK2(stamps, behaviour, seed)
@@ -78,7 +82,7 @@ class Trial:
         self.plan = Plan(window, replay=True, follow=random.random() < 0.25, skip=random.random() < 0.95)
         self.sink = Places(needs_order=random.random() < 0.8, seconds=random.choice([0, 0, 0.01, 2]))
         self.per_second = random.choice([0, 0, 0, 2, 15])
-        self.existing = len(stamps)
+        self.existing, self.retention_s = len(stamps), 30 * 86_400
         self.excuses = {
             "late": behaviour.late,
             "excess": behaviour.lag_excess,
@@ -86,6 +90,15 @@ class Trial:
         }
         if random.random() < 0.15:
             behaviour.on_grant[random.randint(1, 25)] = random.choice([self._delete, self._sleep])
+        elif not self.disorder_ms and behaviour.lag != "unsupported" and random.random() < 0.6:
+            # Once it has begun: what expires before the first batch was simply not in the stream.
+            behaviour.on_grant[random.randint(2, 8)], self.retention_s = self._expire, 3600
+            behaviour.empty = behaviour.faults = behaviour.late = 0
+
+    def _expire(self, _):
+        stamps = self.k2.stamps
+        self.k2.oldest = bisect_left(stamps, min(self.random.choice(stamps), NOW_MS - HOUR))
+        self.excuses["expired"] = True
 
     def _delete(self, subscription):
         subscription.is_deleted = self.excuses["deleted"] = True
@@ -100,7 +113,7 @@ class Trial:
             batch_records=BATCH, leases=random.choice([120, 120, 12]), backoff=backoff, clock=k2.clock
         )
         memory = MemoryBudget(random.choice([2000, 10**8, 10**8]))
-        self.reader = reader = Reader(k2.source(30 * 86_400), self.plan, self.sink, tuning, memory)
+        self.reader = reader = Reader(k2.source(self.retention_s), self.plan, self.sink, tuning, memory)
         reading = asyncio.create_task(reader.run())
         producing = asyncio.create_task(k2.produce(self.per_second, 60))
         while not reading.done() and reader.snapshot().phase is not Phase.LIVE:

@@ -34,6 +34,7 @@ def words(parts):
         ),
         (Progress(Phase.LIVE, Unreachable("cut"), newest_ms=NOW - 800), "↻ reconnecting · newest 0.8s ago"),
         (Progress(Phase.STOPPED), "■ stopped"),
+        (Progress(Phase.REPLAYING, unread=30_000), "… waiting · K2 is silent, with up to 30,000 unread"),
     ],
 )
 def test_each_state_has_its_own_words(progress, expected):
@@ -93,3 +94,12 @@ async def test_a_short_line_leaves_out_what_matters_least(width, expected):
     line.show([safe("first"), safe("second")], [safe("help"), safe("one"), safe("two")])
     async with show(line, size=(width - 2, 1)) as pilot:
         assert screen_text(pilot.app).strip() == expected
+
+
+def test_a_skip_shows_how_far_it_has_come_the_time_left_and_the_price():
+    progress = Progress(
+        Phase.SKIPPING, fraction=0.5, seconds_left=9, billed_bytes=5 * 10**9, skipped_batches=9
+    )
+    assert words(status.advance(progress, UTC, NOW)).endswith(
+        "50% · 9s left · about $0.20 · 9 older batches skipped"
+    )

@@ -1,0 +1,243 @@
+"""What the reader makes of slow, stalling and forgetful servers, on a simulated clock."""
+
+import asyncio
+
+import pytest
+
+from k2tui.model import Window
+from k2tui.reading import MemoryBudget, Phase, Plan, Progress, Reader, Tuning
+from tests.reading.harness import HOUR, MINUTE
+from tests.reading.simulation import NOW_MS, Behaviour, Places, SimulatedK2, simulate
+
+WHOLE = Plan(replay=True, follow=False)
+DAY_S = 86_400
+
+
+def steady(count, step_ms, ago_ms=MINUTE):
+    return [NOW_MS - ago_ms - (count - place) * step_ms for place in range(count)]
+
+
+def read(k2, plan=WHOLE, sink=None, *, retention=30 * DAY_S, memory=None, meanwhile=None, **tuning):
+    """Returns the places delivered and the last progress. A tail ends when `meanwhile` returns."""
+    sink = sink or Places()
+
+    async def main():
+        reader = Reader(k2.source(retention), plan, sink, Tuning(clock=k2.clock, **tuning), memory)
+        reading = asyncio.create_task(reader.run())
+        if meanwhile:
+            await meanwhile(reader)
+        if not plan.follow:
+            await reading
+        k2.seconds = k2.clock()
+        return reader.snapshot()
+
+    progress = simulate(main())
+    return sink.places, progress
+
+
+@pytest.mark.parametrize("place", [0, 40])
+@pytest.mark.parametrize(
+    ("behaviour", "seconds"), [({"lag": "unavailable"}, 9), ({}, 29), ({"lag_cache_s": 1000}, 29)]
+)
+def test_a_stall_is_waited_out(behaviour, seconds, place):
+    k2 = SimulatedK2(steady(100, 1000), Behaviour(stall=(place, seconds), **behaviour))
+    places, progress = read(k2, batch_records=10)
+
+    assert (places, progress.shortfall) == (list(range(100)), "")
+    assert k2.lag_requests <= 8
+
+
+def test_a_longer_stall_says_how_much_may_be_unread():
+    k2 = SimulatedK2(steady(100, 1000), Behaviour(stall=(40, 1000)))
+    places, progress = read(k2, batch_records=10)
+
+    assert places == list(range(40))
+    assert [(gap.after_ms, gap.before_ms) for gap in progress.gaps] == [(k2.stamps[39], None)]
+    assert "up to 60 records are unread" in progress.gaps[0].reason
+    assert progress.covered.until_ms == k2.stamps[39] + 1
+
+
+@pytest.mark.parametrize(
+    ("records", "behaviour", "least", "most"),
+    [
+        (50, {}, 0, 1),
+        (0, {}, 2, 3),
+        (50, {"lag": "unavailable"}, 10, 12),
+        (50, {"lag_cache_s": 1000}, 10, 12),
+    ],
+)
+def test_the_end_waits_only_as_long_as_its_evidence_needs(records, behaviour, least, most):
+    k2 = SimulatedK2(steady(records, 1000), Behaviour(**behaviour))
+
+    assert read(k2)[1].shortfall == ""
+    assert least < k2.seconds < most
+
+
+def test_a_lag_of_zero_from_the_start_does_not_end_a_short_stall():
+    k2 = SimulatedK2([], Behaviour(stall=(0, 1.5), lag_cache_s=1000))
+
+    async def records_become_visible(_):
+        await asyncio.sleep(0.3)
+        k2.stamps += steady(5, 1, ago_ms=0)
+
+    assert read(k2, meanwhile=records_become_visible)[0] == list(range(5))
+
+
+def test_a_record_that_was_stamped_by_a_fast_clock_does_not_end_a_replay():
+    k2 = SimulatedK2([*steady(20, 1000), NOW_MS + 4000, *steady(20, 1, ago_ms=0)], Behaviour())
+
+    assert read(k2, batch_records=7)[0] == list(range(41))
+
+
+def test_a_late_consume_of_the_last_batch_is_put_in_its_place():
+    def then_none_is_late(_):
+        k2.behaviour.late = 0
+
+    def the_next_is_late(subscription):
+        k2.behaviour.late = 1
+        asyncio.get_running_loop().call_later(0.1, then_none_is_late, None)
+
+    k2 = SimulatedK2(steady(40, 1), Behaviour(lag="unavailable", on_grant={2: the_next_is_late}))
+    places, progress = read(k2, batch_records=10)
+
+    assert (places, progress.gaps) == (list(range(40)), ())
+
+
+@pytest.mark.parametrize("retention", [3600, None])
+@pytest.mark.parametrize("lost", [range(300, 303), range(300, 700), range(300, 1000)], ids=str)
+def test_records_that_expire_ahead_of_the_reader_are_a_gap(retention, lost):
+    def expire(_):
+        k2.oldest = lost.stop
+
+    k2 = SimulatedK2(steady(1000, 10, ago_ms=HOUR), Behaviour(on_grant={3: expire}))
+    places, progress = read(k2, retention=retention, batch_records=100)
+
+    assert places == [place for place in range(1000) if place not in lost]
+    ((_, after_ms, before_ms),) = [(gap.reason, gap.after_ms, gap.before_ms) for gap in progress.gaps]
+    assert after_ms < k2.stamps[lost[0]] <= k2.stamps[lost[-1]] < before_ms
+
+
+def test_a_lull_among_records_that_are_past_their_retention_is_no_gap():
+    k2 = SimulatedK2(steady(100, 10, ago_ms=5 * HOUR) + steady(100, 10, ago_ms=3 * HOUR), Behaviour())
+
+    assert read(k2, retention=3600, batch_records=100)[1].gaps == ()
+
+
+@pytest.mark.parametrize("why", ["deleted", "expired"])
+def test_the_time_that_a_tail_missed_has_both_its_ends(why):
+    k2, away_s = SimulatedK2([], Behaviour()), 3000 if why == "deleted" else 3600 + 3000
+
+    async def miss(_):
+        await asyncio.sleep(5)
+        k2.subscriptions[0].is_deleted, k2.slept = why == "deleted", away_s
+        k2.stamps += [NOW_MS + MINUTE, NOW_MS + 5000 + 3000_000]
+        k2.oldest = 1
+        await asyncio.sleep(5)
+
+    (gap,) = read(k2, Plan(), retention=3600, meanwhile=miss)[1].gaps
+
+    assert (round((gap.after_ms - NOW_MS) / MINUTE), round((gap.before_ms - NOW_MS) / MINUTE)) == (0, 50)
+
+
+@pytest.mark.parametrize(("read_s", "is_behind"), [(0, False), (0.5, True)])
+def test_a_tail_keeps_up_with_small_batches_or_says_that_it_cannot(read_s, is_behind):
+    k2 = SimulatedK2([], Behaviour(batch_records=20, read_s=read_s))
+
+    async def produce(_):
+        await k2.produce(200, 30)
+
+    places, progress = read(k2, Plan(), meanwhile=produce)
+
+    assert (progress.behind, bool(progress.shortfall)) == (is_behind, is_behind)
+    assert (len(k2.stamps) - len(places) > 200) is is_behind
+
+
+@pytest.mark.parametrize("behaviour", [{"record_s": 0.004}, {"bytes_per_s": 75_000}], ids=["K2", "link"])
+def test_batches_shrink_to_what_a_slow_server_or_link_can_serve(behaviour):
+    k2, sink, times = SimulatedK2(steady(9000, 1), Behaviour(**behaviour), padding=330), Places(), []
+
+    async def watch(reader):
+        while reader.snapshot().phase is not Phase.FINISHED:
+            times.append(len(sink.places))
+            await asyncio.sleep(1)
+
+    places, _ = read(k2, sink=sink, meanwhile=watch)
+
+    assert places == list(range(9000))
+    assert max(map(times.count, times[:-1])) < 20  # seconds without a new record
+    assert sink.first_at < 15
+
+
+@pytest.mark.parametrize(("step_ms", "leases"), [(2000, 120), (200, 120), (2000, 12)])
+def test_skipping_keeps_the_leases_in_use(step_ms, leases):
+    stamps = steady(10_000, step_ms)
+    k2 = SimulatedK2(stamps, Behaviour(read_s=0.5, leases=leases + 8))
+    since = stamps[-50] if step_ms > 1000 else stamps[-2]
+    _, progress = read(k2, Plan(Window(since), True, False), batch_records=10)
+
+    serial_s = 0.6 * (1000 - progress.skipped_batches)
+    assert progress.skipped_batches > 800
+    assert k2.seconds < serial_s + 3 * 0.65 * 1000 / leases + 20
+    assert len(k2.subscriptions) == 1
+
+
+def test_a_stream_too_dense_to_skip_side_by_side_is_downloaded():
+    stamps = [NOW_MS - HOUR] * 3000 + [NOW_MS - MINUTE]
+    k2 = SimulatedK2(stamps, Behaviour(read_s=0.5))
+
+    assert read(k2, Plan(Window(stamps[-1]), True, False), batch_records=10)[0] == [3000]
+
+
+@pytest.mark.parametrize(
+    ("step_ms", "needs_order", "is_wide"), [(20_000, True, True), (1, True, False), (1, False, True)]
+)
+def test_batches_go_side_by_side_where_their_order_is_provable_or_not_needed(step_ms, needs_order, is_wide):
+    k2 = SimulatedK2(steady(1000, step_ms), Behaviour(read_s=0.5))
+    places, _ = read(k2, sink=Places(needs_order=needs_order), batch_records=10)
+
+    assert sorted(places) == list(range(1000))
+    assert (k2.seconds < 15, len(k2.subscriptions)) == (is_wide, 1)
+
+
+def test_disorder_that_has_been_seen_widens_the_proof_of_order():
+    stamps = [*steady(200, 60_000, ago_ms=HOUR), *[NOW_MS - HOUR + 100_000] * 10, *[NOW_MS - HOUR + 1] * 10]
+    stamps += steady(200, 10_000)
+    stamps[1] = stamps[0] - 100_000
+    k2 = SimulatedK2(stamps, Behaviour(read_s=0.5))
+
+    assert read(k2, batch_records=10)[0] == list(range(420))
+
+
+def test_a_sink_that_waits_holds_its_share_of_memory_and_lets_no_lease_expire():
+    stamps = steady(300, HOUR, ago_ms=300 * HOUR) + steady(300, HOUR)
+    k2, memory = SimulatedK2(stamps, Behaviour(read_s=0.5), padding=1000), MemoryBudget(200_000)
+    memory.replays.add("another read")
+    sink, held = Places(seconds=400), []
+
+    async def look(_):
+        await asyncio.sleep(300)
+        held.append(sink.transformed)
+
+    places, progress = read(
+        k2, Plan(Window(stamps[400]), True, False), sink, memory=memory, meanwhile=look, batch_records=20
+    )
+
+    assert (places, progress.gaps) == (list(range(400, 600)), ())
+    assert 0 < held[0] * 1400 < 100_000
+
+
+def test_several_reads_are_as_far_on_as_the_slowest():
+    total = Progress.total(
+        [
+            Progress(Phase.LIVE, records=5, covered=Window(10)),
+            Progress(Phase.REPLAYING, records=2, fraction=0.5, covered=Window(0, 40)),
+        ]
+    )
+
+    assert (total.phase, total.records, total.fraction, total.covered) == (
+        Phase.REPLAYING,
+        7,
+        0.5,
+        Window(10, 40),
+    )
+    assert total.shortfall
