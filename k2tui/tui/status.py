@@ -66,7 +66,8 @@ def coverage(progress: Progress, captures: Sequence[Capture], zone: tzinfo | Non
     window = progress.covered
     is_timeless = progress.phase is Phase.FINISHED and progress.records
     unknown = "The records have no times" if is_timeless else "Covers nothing yet"
-    held = [safe(f"Covers {span(window, zone, now)}" if window else unknown)]
+    covers = "All cover" if len(captures) > 1 else "Covers"
+    held = [safe(f"{covers} {span(window, zone, now)}" if window else unknown)]
     if gaps := sum(len(each.gaps) for each in captures):
         held.append(safe(plural(gaps, "gap"), f"bold {_WARNING}"))
     if dropped := sum(each.first_row for each in captures):

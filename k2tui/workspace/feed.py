@@ -42,7 +42,7 @@ class Feed(ABC):
         self.title = title
         self.plan = plan
         self.capture = capture
-        self.stream = CapturedStream(capture, title, progress=self.snapshot)
+        self.stream = CapturedStream(capture, title, progress=self.evidence)
         self.finder = RecordFinder(capture)
         self.marks = Marks(self.stream, self.finder)
 
@@ -56,6 +56,10 @@ class Feed(ABC):
     @abstractmethod
     def close(self) -> None:
         """Deletes the capture, and gives back whatever else the feed holds."""
+
+    def evidence(self) -> Progress:
+        """Returns the snapshot, with all the time that it answers for, which may start before its records."""
+        return self.snapshot()
 
     def shortfall(self) -> str:
         """Says what the capture may lack. It is empty only if it holds all that was asked for."""
@@ -170,6 +174,16 @@ class StreamFeed(Feed):
         if self.capture.first_row and self.capture.span and progress.covered:
             return replace(progress, covered=progress.covered & Window(self.capture.span[0]))
         return progress
+
+    def evidence(self) -> Progress:
+        progress, stream = self.snapshot(), self.target.stream
+        is_whole = self.plan.replay and self.plan.window.since_ms is None and not self.capture.first_row
+        if not (is_whole and stream and progress.covered and progress.covered.since_ms):
+            return progress
+        # Within the retention, the time before the oldest record was quiet, and need not narrow a merge.
+        kept_since_ms = self._catalogue.clock.now_ms() - 1000 * stream.retention_seconds
+        since_ms = min(progress.covered.since_ms, kept_since_ms)
+        return replace(progress, covered=Window(since_ms, progress.covered.until_ms))
 
     def close(self) -> None:
         self._task.cancel()

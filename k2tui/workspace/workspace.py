@@ -29,7 +29,7 @@ from k2tui.workspace.view import MergedView, View
 if TYPE_CHECKING:
     from k2tui.query.sql.database import SqlDatabase
 
-_READ_MEMORY_BYTES = 80_000_000  # for all the reads together; each takes only what keeps its link busy
+_READ_MEMORY_BYTES = 72_000_000  # of replies, for all the reads together; their copies take as much again
 
 
 class Workspace:

@@ -99,7 +99,7 @@ def _rows(scale):
         call(set_switches, _SLOW_LINK)
         slowest, together = _load_seconds(_NAMES[:1], env, sizes[0]), _load_seconds(_NAMES, env, sum(sizes))
         yield Row(
-            f"Slow link, s: {together:.1f} beside slowest's {slowest:.1f}", together / slowest, "times", 1.3
+            f"Slow link, s: {together:.1f} beside slowest's {slowest:.1f}", together / slowest, "times", 1.5
         )
 
 

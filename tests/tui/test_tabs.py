@@ -228,3 +228,9 @@ async def test_no_single_key_loses_a_note(tmp_path):
         await press(pilot, "enter")
         await until(pilot, lambda: len(pilot.app.screen_stack) == 1)
         assert view(pilot).feeds[0].stream.marks == {0: "my finding"}
+
+
+async def test_a_quiet_stream_that_was_read_whole_does_not_narrow_what_all_covers(k2, shop):
+    async with running(settings_for(k2), all_streams=True, plan=REPLAY) as pilot:
+        await settled(pilot)
+        assert view(pilot).progress().covered.since_ms < k2.now_ms() - 200 * MINUTE

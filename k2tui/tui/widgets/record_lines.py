@@ -4,13 +4,14 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import tzinfo
-from itertools import cycle, repeat
+from itertools import repeat
 from typing import NamedTuple
 
 from msgspec import Struct
 from rich.cells import cell_len
 from rich.segment import Segment
 from rich.style import Style
+from textual.color import Color
 from textual.strip import Strip
 
 from k2tui.capture import NO_TIME, Block
@@ -29,7 +30,6 @@ from k2tui.workspace.feed import Feed, RecordRef
 from k2tui.workspace.viewport import ConsumerPlace, ListItem, StreamGap
 
 SCROLL_BAR = 1
-STREAM_INKS = ("secondary", "success", "primary", "accent", "warning", "text")  # names in the palette
 
 _GUTTER = _SPACING = 2
 _SPACE = " " * _SPACING
@@ -105,7 +105,9 @@ class LinePainter:
         self._plain = look.palette.on(look.page)
         self._focused = look.palette.on(look.page + look.palette.cursor)
         self._selected = look.palette.on(look.page + look.palette.resting_cursor)
-        self._inks = dict(zip(look.feeds, cycle(STREAM_INKS), strict=False))
+        self._inks = {
+            feed: _stream_ink(place, len(look.feeds), look.page) for place, feed in enumerate(look.feeds)
+        }
         self._widths = widths
         self._room = max(look.width - _GUTTER - SCROLL_BAR, 0)
         self._dated = False
@@ -209,10 +211,14 @@ class LinePainter:
         )
         segments = [Segment(fit(time, layout.time + _SPACING), colours.muted)]
         if layout.stream:
-            ink = getattr(colours, self._inks[ref.feed])
+            ink = colours.text + self._inks[ref.feed]
             segments.append(Segment(fit(ref.feed.title, layout.stream) + _SPACE, ink))
         # A note takes the place of the size and the content, and of the columns as far as it must.
         room, columns = layout.content + (layout.size and layout.size + _SPACING), list(layout.columns)
+        if note and columns and values:
+            unused = columns[-1] - cell_len(printable(values[len(columns) - 1]))
+            taken = max(min(unused, cell_len(note) - room), 0)
+            columns[-1], room = columns[-1] - taken, room + taken
         while note and columns and (lacking := min(cell_len(note), _READABLE_FIRST) - room) > 0:
             if columns[-1] - lacking >= _NARROWEST:
                 columns[-1], room = columns[-1] - lacking, room + lacking
@@ -268,6 +274,14 @@ class LinePainter:
         for ref in refs:
             for title, value in zip(self.look.headings, self._cells[ref].values or (), strict=False):
                 self._widths[title] = max(self._widths.get(title, 0), cell_len(printable(value)))
+
+
+def _stream_ink(place: int, count: int, page: Style) -> Style:
+    """Returns a stream's colour: hues are evenly apart and off red, and neighbours differ in lightness."""
+    hue = 0.08 + 0.8 * ((0.6 + place / count) % 1)
+    is_light = bool(page.bgcolor and Color.from_rich_color(page.bgcolor).brightness > 0.5)
+    lightness = ((0.24, 0.34) if is_light else (0.66, 0.8))[place % 2]
+    return Style(color=Color.from_hsl(hue, 0.8, lightness).rich_color)
 
 
 def _refs(lines: Sequence[ShownLine]) -> list[RecordRef]:
