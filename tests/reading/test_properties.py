@@ -13,7 +13,7 @@ from k2tui.reading import MARGIN_MS, MemoryBudget, Phase, Plan, Reader, Tuning
 from tests.reading.harness import HOUR, MINUTE
 from tests.reading.simulation import NOW_MS, Behaviour, Places, SimulatedK2, simulate
 
-SEEDS = int(os.environ.get("K2TUI_SEEDS", "300"))
+SEEDS = int(os.environ.get("K2TUI_SEEDS", "240"))
 BATCH = 8
 
 

@@ -223,7 +223,7 @@ def test_a_sink_that_waits_holds_its_share_of_memory_and_lets_no_lease_expire():
     )
 
     assert (places, progress.gaps) == (list(range(400, 600)), ())
-    assert 0 < held[0] * 1400 < 100_000
+    assert 0 < held[0] * 1400 < 100_000 + 2 * 28_000  # clearing a hole may take two batches more
 
 
 def test_several_reads_are_as_far_on_as_the_slowest():
