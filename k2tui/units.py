@@ -34,12 +34,15 @@ ISO_TIME = re.compile(
     r" ?(?:[Zz]|UTC|([+-]\d\d(?::?\d\d)?)(?: [A-Z]+)?)?",
     re.ASCII,
 )
+_NS_PER_UNIT = {"ns": 1, "us": 10**3, "µs": 10**3, "μs": 10**3, "ms": 10**6, "s": 10**9}
+_NS_PER_UNIT |= {"min": 60 * 10**9, "m": 60 * 10**9, "h": 3600 * 10**9, "d": 86_400 * 10**9}
+_LOGGED_DURATION_PART = re.compile(rf"([0-9]{{1,20}}(?:\.[0-9]{{1,20}})?) ?({'|'.join(_NS_PER_UNIT)}) ?")
+_LOGGED_DURATION = re.compile(rf"(?:{_LOGGED_DURATION_PART.pattern}){{1,6}}")
 _EPOCH_NUMBER = re.compile(r"([1-9]\d{9})((?:\d{3}){0,3})(?:\.(\d+))?", re.ASCII)
 _SECOND = timedelta(seconds=1)
 _LONGEST_DURATION_MS = 365_250 * _MS_PER_UNIT["d"]
-_CALENDAR = range(
-    -62_135_000_000_000, 253_401_000_000_000
-)  # the years 1 to 9999, less a few days at each end
+# The years 1 to 9999, less a few days at each end.
+_CALENDAR = range(-62_135_000_000_000, 253_401_000_000_000)
 _TIME_ADVICE = (
     "Give a duration ago (30m, 2h, 7d), a time of day (03:15), a date (2026-10-11), "
     "a time (2026-10-11T10:00:00Z) or an epoch (1791712800)."
@@ -115,6 +118,15 @@ def instant_ns(text: str) -> int | None:
     if found := _EPOCH_NUMBER.fullmatch(text):  # in seconds, or in thousandths of the unit before
         return int("".join(found.groups(""))[:19].ljust(19, "0"))
     return None
+
+
+def duration_ns(text: str) -> Decimal | None:
+    """Returns the length of a duration as logs write one, such as `485ms`, `1m30.5s` or `PT1.5S`."""
+    text = text[2:].lower() if text.startswith("PT") else text
+    if not _LOGGED_DURATION.fullmatch(text):
+        return None
+    parts = _LOGGED_DURATION_PART.findall(text)
+    return sum((Decimal(count) * _NS_PER_UNIT[unit] for count, unit in parts), Decimal())
 
 
 def is_time_of_day(text: str) -> bool:

@@ -77,16 +77,9 @@ class Block:
         return {place: notes[row] for place, row in enumerate(rows) if row in notes} if notes else {}
 
     def pack(self) -> bytes:
-        parts = (
-            _encode(self.timestamps),
-            self.first_bytes,
-            _encode(self.content_column.sizes),
-            self.content_column.joined,
-            _encode(self.header_names),
-            _encode(self.header_column.sizes),
-            self.header_column.joined,
-        )
-        return msgspec.msgpack.encode([len(self), *map(compress, parts)])
+        contents = compress(_encode(self.timestamps)), compress(self.first_bytes), *self.content_column.pack()
+        headers = compress(_encode(self.header_names)), *self.header_column.pack()
+        return msgspec.msgpack.encode([len(self), *contents, *headers])
 
     def __len__(self) -> int:
         return len(self.records)

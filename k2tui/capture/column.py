@@ -53,6 +53,10 @@ class Column:
     def __getitem__(self, row: int) -> bytes:
         return self.cells[row]
 
+    def pack(self) -> tuple[bytes, bytes]:
+        """Returns the sizes and the cells, each compressed, as PackedColumn takes them."""
+        return compress(msgspec.json.encode(self.sizes)), compress(self.joined)
+
     def select(self, rows: Sequence[int]) -> list[bytes]:
         """Returns the cells of `rows`, which rise."""
         if len(rows) == len(self):

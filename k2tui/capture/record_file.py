@@ -20,6 +20,7 @@ from k2tui.capture.block import ColumnBlock, pick
 from k2tui.capture.plain import BadElement, element_lines, time_of_line
 from k2tui.capture.saved import Manifest, SavedLine, decode_line
 from k2tui.decoding.compression import DamagedData, codec_of, decompressed
+from k2tui.decoding.documents import REFUSALS
 from k2tui.errors import FileError
 from k2tui.files import LineTooLong, split_lines
 from k2tui.model import Record, Window
@@ -31,7 +32,7 @@ MAX_LINE_BYTES = 16_000_000  # K2's largest record takes under 7 MB with every b
 _CHUNK_BYTES = 1 << 20
 _TELLING_LINES = 5
 _FORMAT_ADVICE = "Each line must be one record, as `k2tui replay --json` prints it."
-_BAD_JSON = (ValueError, msgspec.DecodeError, RecursionError)
+
 _ENDINGS = re.compile(r"(?:\.(?:ndjson|jsonl?|log|txt|gz|zst|lz4|sz|br))+\Z", re.IGNORECASE)
 _BLANK = re.compile(rb"(?:\s|\xef\xbb\xbf)++")
 _NOTE_BEFORE_JSON = re.compile(rb'(?:```|//)[^\n]*\n\s*(?:\[\s*)?\{\s*"')
@@ -123,7 +124,7 @@ class Chunk(Struct, frozen=True):
         else:
             try:
                 block, streams, parsed.manifests = self._read_saved(texts)
-            except (*_BAD_JSON, _OtherStream):
+            except (*REFUSALS, _OtherStream):
                 good, parsed.damage = self._find_damage(texts, numbers)
                 block, streams, parsed.manifests = self._read_saved(texts[:good])
         block.line_numbers = numbers[: len(block)]
@@ -153,7 +154,7 @@ class Chunk(Struct, frozen=True):
         for place, (number, text) in enumerate(zip(numbers, texts, strict=True)):
             try:
                 self._read_saved([text])
-            except _BAD_JSON as error:
+            except REFUSALS as error:
                 return place, self._damaged(number, text, error)
             except _OtherStream:
                 return place, FileError(
@@ -201,7 +202,7 @@ class RecordFile:
         self._pieces = pieces
         self._saved_only = saved_only
         self._first: SavedLine | None = None
-        with suppress(*_BAD_JSON):  # `chunks` reports that
+        with suppress(*REFUSALS):  # `chunks` reports that
             self._first = decode_line(first_line)
             if (manifest := self._first.manifest) and len(manifest.streams) == 1:
                 self.name = manifest.streams[0].name or self.name
@@ -210,7 +211,7 @@ class RecordFile:
 
     @property
     def manifest(self) -> Manifest | None:
-        with suppress(*_BAD_JSON):  # `chunks` reports that
+        with suppress(*REFUSALS):  # `chunks` reports that
             return _manifest_of(self._first, self.name) if self._first else None
         return None
 
@@ -290,7 +291,7 @@ def _is_one_document(head: bytes) -> bool:
 
 
 def _is_json(data: bytes) -> bool:
-    with suppress(*_BAD_JSON):
+    with suppress(*REFUSALS):
         return bool(msgspec.json.decode(data, type=msgspec.Raw))
     return False
 

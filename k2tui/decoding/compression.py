@@ -131,11 +131,9 @@ class _SnappyChunks:
         import cramjam
 
         self._pending += data
-        end = 0
-        while (following := end + 4 + int.from_bytes(self._pending[end + 1 : end + 4], "little")) <= len(
-            self._pending
-        ):
-            end = following
+        pending, end = self._pending, 0
+        while (size := 4 + int.from_bytes(pending[end + 1 : end + 4], "little")) <= len(pending) - end:
+            end += size
         whole = _SNAPPY_START + self._pending[:end]
         del self._pending[:end]
         return bytes(cramjam.snappy.decompress(whole))

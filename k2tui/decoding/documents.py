@@ -12,7 +12,7 @@ from k2tui.decoding.kinds import Json, TooDeep, count_values, split_values
 
 NUMBER = re.compile(r"(-?(?:0|[1-9][0-9]*+)(?:\.[0-9]++)?)(?:[eE]([-+]?[0-9]++))?")
 JSON_SCALAR = re.compile(rb'true|false|null|"(?:[^"\\]++|\\.)*+"|' + NUMBER.pattern.encode())
-REFUSALS = (msgspec.DecodeError, RecursionError, UnicodeDecodeError)  # what msgspec raises on bad JSON
+REFUSALS = (msgspec.DecodeError, ValueError, RecursionError)  # what msgspec and json raise on bad JSON
 
 _DEEPEST_REPAIR = 12  # each level reads its part again
 

@@ -4,7 +4,6 @@ from k2tui.filters.ast import EVERYTHING, Filter, combine, narrowing
 from k2tui.filters.contents import Contents, contents_of, is_encoded, pack_contents
 from k2tui.filters.editing import (
     Completion,
-    Seen,
     complete,
     function_term,
     highlights,
@@ -26,7 +25,6 @@ __all__ = [
     "Field",
     "Filter",
     "Matches",
-    "Seen",
     "bracketed",
     "check_name",
     "combine",

@@ -18,7 +18,7 @@ from k2tui.filters.masking import fits_pattern, longest_literal
 from k2tui.filters.prefilter import Digits, Needle, Prefilter, exactly, threshold
 from k2tui.filters.regex import TimedSearch, ignores_case, required_texts
 from k2tui.filters.values import elements
-from k2tui.units import ISO_TIME, instant_ns
+from k2tui.units import ISO_TIME, duration_ns, instant_ns
 
 OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
     "=": operator.eq,
@@ -35,10 +35,6 @@ _Exact = tuple[int, Decimal, Decimal]
 _read_floats = msgspec.json.Decoder(list[float]).decode
 _UNROUNDED = Context(prec=MAX_PREC, Emax=MAX_EMAX, Emin=MIN_EMIN)
 _TYPES = {b'"': "string", b"t": "boolean", b"f": "boolean", b"n": "null", b"[": "array", b"{": "object"}
-_NS_PER_UNIT = {"ns": 1, "us": 10**3, "µs": 10**3, "μs": 10**3, "ms": 10**6, "s": 10**9}
-_NS_PER_UNIT |= {"min": 60 * 10**9, "m": 60 * 10**9, "h": 3600 * 10**9, "d": 86_400 * 10**9}
-_DURATION_PART = re.compile(rf"([0-9]{{1,20}}(?:\.[0-9]{{1,20}})?) ?({'|'.join(_NS_PER_UNIT)}) ?")
-_DURATION = re.compile(rf"(?:{_DURATION_PART.pattern}){{1,6}}")
 _UNIT_IN_NAME = re.compile(
     r"(?:\A|[_.-]|(?<=[a-z])(?=[A-Z]))"
     r"(?i:(?P<ms>ms|millis|milliseconds)|(?P<us>us|micros)|(?P<ns>ns|nanos)|(?P<s>s|secs?|seconds))\Z"
@@ -105,16 +101,6 @@ def value_test(comparisons: Sequence[Comparison], *, typed: bool = True) -> Valu
 
 def regex_needles(source: str) -> list[Needle]:
     return [Needle(text, ignore_case=ignores_case(source)) for text in required_texts(source)]
-
-
-def duration_ns(text: str) -> Decimal | None:
-    """Returns the length of a duration such as `485ms`, `1m30.5s` or `PT1.5S`."""
-    text = text[2:].lower() if text.startswith("PT") else text
-    if not _DURATION.fullmatch(text):
-        return None
-    return sum(
-        (Decimal(count) * _NS_PER_UNIT[unit] for count, unit in _DURATION_PART.findall(text)), Decimal()
-    )
 
 
 def _duration_reader(comparison: Comparison) -> Callable[[str], Decimal | None]:

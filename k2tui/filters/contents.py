@@ -12,7 +12,6 @@ from msgspec import Raw, Struct
 
 from k2tui.capture.block import Block
 from k2tui.capture.column import Column, PackedColumn
-from k2tui.capture.column import compress as pack_bytes
 from k2tui.decoding.content import ENCODED_FIRST_BYTES, ENCODING_HEADERS, classify, decode, needs_decoding
 from k2tui.decoding.documents import REFUSALS, text_document, unescaped
 from k2tui.decoding.kinds import Json, Kind, has_bracket_run, is_meant_as_json, is_utf8
@@ -238,7 +237,8 @@ def pack_contents(block: Block, decoding: Decoding) -> bytes:
 
 
 def _packed(column: Column) -> tuple[memoryview, memoryview]:
-    return memoryview(pack_bytes(msgspec.json.encode(column.sizes))), memoryview(pack_bytes(column.joined))
+    sizes, cells = column.pack()
+    return memoryview(sizes), memoryview(cells)
 
 
 def _unpacked(block: Block, rows: Rows, decoding: Decoding) -> Iterator[Contents]:

@@ -20,7 +20,7 @@ from k2tui.filters.ast import (
     terms,
 )
 from k2tui.filters.compare import value_test
-from k2tui.filters.fields import FIELD, QUOTED, Field, quote, unquote
+from k2tui.filters.fields import FIELD, QUOTED, Field, path_keys, quote, unquote
 from k2tui.filters.lexer import LIST_START, OPERATOR, Lexeme, bracketed, tokenize
 from k2tui.filters.prefilter import Needle
 from k2tui.filters.regex import TimedSearch
@@ -196,11 +196,11 @@ def _open_lists(text: str) -> list[Field]:
 
 def _inside(field: Field, seen: Seen) -> Seen:
     """Returns the fields of a list's elements, named from the element."""
-    outer = _keys(field.path or ())
+    outer = path_keys(field.path)
     return {
-        Field.json(_keys(each.path)[len(outer) :]): values
+        Field.json(path_keys(each.path)[len(outer) :]): values
         for each, values in seen.items()
-        if each.path is not None and _keys(each.path)[: len(outer)] == outer
+        if each.path is not None and path_keys(each.path)[: len(outer)] == outer
     }
 
 
@@ -228,12 +228,8 @@ def covers(field: Field, seen: Field) -> bool:
     if field.name is not None and seen.name is not None and field.name.lower() == seen.name.lower():
         return True
     return seen.path is not None and any(
-        _keys(seen.path)[: len(keys)] == keys for keys in map(_keys, field.paths)
+        path_keys(seen.path)[: len(keys)] == keys for keys in map(path_keys, field.paths)
     )
-
-
-def _keys(path: Iterable[object]) -> list[str]:
-    return [step for step in path if isinstance(step, str)]
 
 
 # Highlighting

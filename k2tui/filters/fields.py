@@ -70,8 +70,7 @@ class Field(Struct, frozen=True):
     @property
     def last_key(self) -> str:
         """The innermost name: `city` of `.customer.city`."""
-        keys = [step for step in self.path or () if isinstance(step, str)]
-        return keys[-1] if keys else self.name or ""
+        return (path_keys(self.path) or [self.name or ""])[-1]
 
     def shortest(self) -> "Field":
         """Returns its bare name, if it has one that needs no quotes."""
@@ -85,6 +84,16 @@ class Field(Struct, frozen=True):
         if self.name is None:
             return "." + "".join(map(_spelled_step, self.path)).removeprefix(".")
         return self.name if len(self.path) > 1 else _spelled(self.name, _KEY)
+
+
+def path_keys(path: FieldPath | None) -> list[str]:
+    """Returns the keys in a path, without its steps into lists."""
+    return [step for step in path or () if isinstance(step, str)]
+
+
+def snake_case(name: str) -> str:
+    """Returns `order_id` for `orderId`, `order.id` and `Order-Id`."""
+    return re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", "_", name).lower().strip("_")
 
 
 def quote(text: str) -> str:

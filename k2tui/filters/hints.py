@@ -15,11 +15,11 @@ from k2tui.decoding import unwrap_string
 from k2tui.decoding.documents import NUMBER
 from k2tui.errors import FilterError, SearchError
 from k2tui.filters.ast import Comparison, Condition, Filter, Or, Regex, Text, terms
-from k2tui.filters.compare import duration_ns
 from k2tui.filters.editing import Seen, covers, spelled_value
 from k2tui.filters.fields import QUOTED, Field, quote
 from k2tui.filters.lexer import Lexeme, tokenize
 from k2tui.filters.parser import parse
+from k2tui.units import duration_ns
 
 _MOST_TERMS = 8
 _MOST_GUESSES = 25  # for one term

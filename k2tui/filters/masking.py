@@ -47,14 +47,10 @@ _masked_word = _MaskedWords().__getitem__
 
 
 def _mask(found: re.Match[str]) -> str:
-    if letters := found[
-        "letters"
-    ]:  # a random id has far more capitals than a ClassName, and some that are not
-        return (
-            MASK
-            if sum(map(str.isupper, letters[1:])) / len(letters) >= 0.3 and not letters.isupper()
-            else letters
-        )
+    if letters := found["letters"]:
+        # A random id has far more capitals than a ClassName, but is not all capitals.
+        is_id = sum(map(str.isupper, letters[1:])) / len(letters) >= 0.3 and not letters.isupper()
+        return MASK if is_id else letters
     return found["version"] or MASK
 
 

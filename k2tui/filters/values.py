@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, compress, repeat
 from operator import attrgetter, is_not
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 from msgspec import Raw
@@ -12,9 +12,11 @@ from k2tui.capture.block import Block, member_decoder
 from k2tui.decoding.documents import JSON_SCALAR, REFUSALS, loose_parts, split_events, value_text
 from k2tui.decoding.kinds import Json
 from k2tui.filters.contents import Contents, Documents, contents_of, each_or_else
-from k2tui.filters.fields import Field, FieldPath
+from k2tui.filters.fields import Field, FieldPath, path_keys
 from k2tui.filters.prefilter import Needle, Rows, exactly, union
 from k2tui.model import Decoding
+
+T = TypeVar("T")
 
 NULL_STRING = '"null"'  # shown in its quotes, to tell it from null
 
@@ -49,7 +51,7 @@ def read_field(
             distinct = set(values)
             if (split_lists or not typed) and any(value.startswith(b"[") for value in distinct):
                 lists = [(value.startswith(b"[") and elements(value)) or [value] for value in values]
-                holders, written = _flattened(holders, lists)
+                holders, written = flattened(holders, lists)
                 values = list(map(bytes, written))
                 distinct = set(values)
             texts = {value: _shown(value) for value in distinct}
@@ -92,8 +94,8 @@ def places(
 
     A path is left out if one of its keys is nowhere in them, as when the name is a header's.
     """
-    keys = [[exactly(step) for step in path if isinstance(step, str) and step] for path in field.paths]
-    has_key = as_events or any(isinstance(step, str) for step in field.path or ())
+    keys = [[exactly(step) for step in path_keys(path) if step] for path in field.paths]
+    has_key = as_events or path_keys(field.path)
     last_keys = [each[-1] for each in keys] if all(keys) else []
     for documents in contents.sources(rows, last_keys, needles, whole=field.path == ()):
         if field.path and not (documents.typed or has_key or contents.is_json):
@@ -115,7 +117,7 @@ def follow(path: FieldPath, rows: Rows, documents: Sequence[bytes]) -> tuple[Row
         else:
             lists = each_or_else(_split_list, _loose_elements if place else _events, values)
             if step is None:
-                rows, values = _flattened(rows, lists)
+                rows, values = flattened(rows, lists)
             else:
                 values = [each[step] if -len(each) <= step < len(each) else b"" for each in lists]
         rows, values = _present(rows, values)
@@ -130,7 +132,8 @@ def elements(value: bytes) -> Sequence[Json]:
         return _loose_elements(value)
 
 
-def _flattened(rows: Rows, lists: Sequence[Sequence[Json]]) -> tuple[Rows, Sequence[Json]]:
+def flattened(rows: Rows, lists: Sequence[Sequence[T]]) -> tuple[list[int], list[T]]:
+    """Takes a list for each row, and returns all their elements, each beside its row."""
     return list(chain.from_iterable(map(repeat, rows, map(len, lists)))), list(chain.from_iterable(lists))
 
 
@@ -166,7 +169,7 @@ def _members(key: str, rows: Rows, values: Sequence[Json], *, is_root: bool) -> 
     found = list(map(attrgetter("value"), each_or_else(read, in_each, values)))
     if not several:
         return rows, found
-    return _flattened(rows, [each if isinstance(each, list) else [each] for each in found])
+    return flattened(rows, [each if isinstance(each, list) else [each] for each in found])
 
 
 class _Found(NamedTuple):

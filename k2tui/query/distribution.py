@@ -12,8 +12,7 @@ from operator import mul
 
 from msgspec import Struct
 
-from k2tui.filters.compare import duration_ns
-from k2tui.units import plural
+from k2tui.units import duration_ns, plural
 
 MEASURES = ("min", "p50", "p95", "p99", "max", "mean", "sum")
 

@@ -13,24 +13,26 @@ from collections.abc import AsyncGenerator, Callable, Hashable, Iterable, Iterat
 from contextlib import aclosing
 from enum import IntEnum, auto
 from heapq import nlargest
-from itertools import chain, combinations, compress, repeat
+from itertools import chain, combinations, compress
 from typing import Any, NamedTuple
 
 from msgspec import Struct
 
 from k2tui.decoding.documents import NUMBER
 from k2tui.filters import Field, Filter, ast, function_term, term
-from k2tui.filters.compare import duration_ns
 from k2tui.filters.editing import spelled_value
+from k2tui.filters.fields import path_keys, snake_case
 from k2tui.filters.masking import MASK, pattern_of
 from k2tui.filters.prefilter import Needle
 from k2tui.filters.regex import TimedSearch
-from k2tui.filters.values import NULL_STRING
+from k2tui.filters.values import NULL_STRING, flattened
 from k2tui.model import Window
 from k2tui.query.base import Reach
+from k2tui.query.fields import TYPE_NAMES
 from k2tui.query.sample import Sample, SampledRecord, Sides, parsed, sampled_records
 from k2tui.query.search import Search
-from k2tui.units import instant_ns, plural
+from k2tui.query.significance import CUTS, RangeSearch, g_statistic, least_score
+from k2tui.units import duration_ns, instant_ns, plural
 
 MOST_SAMPLED = 20_000  # on each side
 MOST_FINDINGS = 20
@@ -43,14 +45,10 @@ _DEEPEST = 12
 _LONGEST_VALUE = 200
 _MOST_VALUES = 30  # traits from one field's values
 _MOST_COMBINED = 200  # traits that are tried in pairs
-_MOST_A_FIELD = 3  # findings
-_FALSE_ALARMS = 0.05  # a loose bound on the chance of a finding in pure noise
-_CUTS = 24  # quantiles that are tried as the ends of a range
-_ROUNDING_LOSS = 6  # of G, which a rounder end of a range may cost
+_MOST_FINDINGS_A_FIELD = 3
 _PROBE = 100  # records from each side that show what kind of field one is
 _WORD_PROBE = 2000  # and that show which words of text are worth counting
 _WORD = re.compile(r"(?<![^\W_])[a-z]{3,40}(?![^\W_])")
-_TYPES = {str: "string", int: "number", float: "number", bool: "boolean", list: "array", dict: "object"}
 _ID_NAME = re.compile(
     r"(?:\A|_)(?:ids?|uuid|guid|key|token|seq|sequence|offset|nonce|hash|ray|session|trace|span|traceparent)\Z"
 )
@@ -113,10 +111,9 @@ def contrast(wanted: Filter, matches: int = 0, records: int = 0) -> Sample:
 def explain(sides: Sides, wanted: Filter) -> Explanation:
     matches, rest = sampled_records(sides.matches), sampled_records(sides.rest)
     is_whole = sides.matches.is_whole and sides.rest.is_whole
+    can_compare = len(matches) >= FEWEST_MATCHES and rest
     return Explanation(
-        tuple(_Comparison(matches, rest, wanted).findings())
-        if len(matches) >= FEWEST_MATCHES and rest
-        else (),
+        tuple(_TraitSearch(matches, rest, wanted).findings()) if can_compare else (),
         sides.matches.seen,
         sides.rest.seen,
         None if is_whole else (len(matches), len(rest)),
@@ -127,10 +124,8 @@ def explain(sides: Sides, wanted: Filter) -> Explanation:
 async def explanations(search: Search) -> AsyncGenerator[tuple[Explanation, float]]:
     """Yields a quick answer and then better ones, each with the share of the records read by then."""
     wanted, status = search.filter, search.snapshot()
-    most = _FIRST_SAMPLE
-    async with aclosing(
-        search.refine(contrast(wanted, status.matches, status.total), _REFINE_SECONDS)
-    ) as scan:
+    query, most = contrast(wanted, status.matches, status.total), _FIRST_SAMPLE
+    async with aclosing(search.refine(query, _REFINE_SECONDS)) as scan:
         async for sides, share in scan:
             while True:
                 sample = Sides(sides.matches.thinned(most), sides.rest.thinned(most))
@@ -151,7 +146,7 @@ class _Column(NamedTuple):
     field: Field
     rows: list[int]
     values: list[Any]
-    everywhere: frozenset[int] = frozenset()  # the rows of its parent, if it has one
+    parent_rows: frozenset[int] = frozenset()
 
 
 def _columns(records: list[SampledRecord], is_common: Callable[[int], bool]) -> Iterator[_Column]:
@@ -175,8 +170,7 @@ def _columns(records: list[SampledRecord], is_common: Callable[[int], bool]) -> 
 def _elements(rows: list[int], values: list[Any]) -> tuple[list[int], list[Any]]:
     if list not in set(map(type, values)):
         return rows, values
-    lists = [value if type(value) is list else [value] for value in values]
-    return list(chain.from_iterable(map(repeat, rows, map(len, lists)))), list(chain.from_iterable(lists))
+    return flattened(rows, [value if type(value) is list else [value] for value in values])
 
 
 def _members(
@@ -199,14 +193,10 @@ def _free_words(text: str, document: bytes) -> set[str]:
     return {word for word in _WORD.findall(text[:2000].lower()) if word not in in_fields}
 
 
-def _name(field: Field) -> str:
-    """Returns the field's path in snake case, whichever way it is written."""
-    return re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", "_", field.label).lower()
-
-
-def _keys(field: Field) -> tuple[str, ...]:
-    path = field.path if field.path is not None else (field.name or "",)
-    return tuple(part for step in path if isinstance(step, str) for part in step.lower().split("."))
+def _keys(field: Field) -> list[str]:
+    """Returns the field's keys in lower case, with `a.b` as two whether it is a path or one name."""
+    keys = [field.name or ""] if field.path is None else path_keys(field.path)
+    return [part for key in keys for part in key.lower().split(".")]
 
 
 def _are_related(first: Field, second: Field) -> bool:
@@ -215,17 +205,17 @@ def _are_related(first: Field, second: Field) -> bool:
     return ours[: len(theirs)] == theirs[: len(ours)] if ours and theirs else ours == theirs
 
 
-def _shown(value: Any) -> str | None:
+def _equality_text(value: Any) -> str | None:
     """Returns the text that `=` takes for a value, the same for 7, 7.0 and "7"; None if it has none."""
-    if type(value) is str:
-        if len(value) > _LONGEST_VALUE:
-            return None
-        return (
-            NULL_STRING if value == "null" else value.rstrip("0").rstrip(".") if _is_decimal(value) else value
-        )
-    if value is None or type(value) is bool:
-        return str(value).lower().replace("none", "null")
-    return str(value).removesuffix(".0") if type(value) in (int, float) else None
+    if value is None:
+        return "null"
+    if type(value) is not str:
+        return None if type(value) in (dict, list) else str(value).lower().removesuffix(".0")
+    if len(value) > _LONGEST_VALUE:
+        return None
+    if value == "null":
+        return NULL_STRING
+    return value.rstrip("0").rstrip(".") if _is_decimal(value) else value
 
 
 def _is_decimal(text: str) -> bool:
@@ -267,31 +257,14 @@ class _Trait(NamedTuple):
     is_symptom: bool = False
 
 
-def _score(hits: int, matches: int, others: int, rest: int) -> float:
-    """Returns G for `hits` of `matches` against `others` of `rest`, or 0 unless the first share is larger."""
-    if hits * rest <= others * matches:
-        return 0.0
-    cells = _entropy(hits, matches - hits) + _entropy(others, rest - others)
-    return 2 * (_entropy(hits + others, matches + rest - hits - others) - cells)
-
-
-def _entropy(first: int, second: int) -> float:
-    total = first + second
-    return first * math.log(total / first) + second * math.log(total / second) if first and second else 0.0
-
-
 def _score_within(trait: _Trait, matches: int, rest: int) -> float:
     """Returns how much `trait` tells among just the records that have these bits."""
     hits, others = (trait.matches & matches).bit_count(), (trait.rest & rest).bit_count()
-    return _score(hits, matches.bit_count(), others, rest.bit_count())
+    return g_statistic(hits, matches.bit_count(), others, rest.bit_count())
 
 
-def _least_score(trials: int) -> float:
-    return 2 * math.log(max(trials, 100) / _FALSE_ALARMS)
-
-
-class _Comparison:
-    """The matches are the first rows, and the rest follow."""
+class _TraitSearch:
+    """Tries the traits of a sample. Its rows number the matches first, and then the rest."""
 
     def __init__(self, matches: list[SampledRecord], rest: list[SampledRecord], wanted: Filter) -> None:
         self._records = [*matches, *rest]
@@ -314,7 +287,7 @@ class _Comparison:
         ]
         self._filter_text = wanted.text.lower()
         self._names_streams = any(isinstance(each, ast.InStream) for each in said)
-        names = "_".join(map(_name, self._named))
+        names = "_".join(snake_case(each.label) for each in self._named)
         self._is_about_outcome = bool(_OUTCOME_NAME.search(names) or _OUTCOME_VALUE.search(wanted.text))
 
     def findings(self) -> Iterator[Finding]:
@@ -326,7 +299,7 @@ class _Comparison:
                 # A bare name means a header and a field alike.
                 name = column.field.shortest() if labels[column.field.label.lower()] == 1 else column.field
                 traits += self._traits(column, name)
-        least = _least_score(self._trials)
+        least = least_score(self._trials)
         striking = [each for each in traits if each.score > least and self._is_large(each)]
         return self._ranked([*striking, *self._combinations(traits)], least)
 
@@ -365,7 +338,9 @@ class _Comparison:
         self._trials += len(ours)
         sizes = [max(len(side), 1) for side in self._probes(rows, rows, _WORD_PROBE)]
         words = nlargest(
-            _MOST_VALUES, sorted(ours), key=lambda word: _score(ours[word], sizes[0], theirs[word], sizes[1])
+            _MOST_VALUES,
+            sorted(ours),
+            key=lambda word: g_statistic(ours[word], sizes[0], theirs[word], sizes[1]),
         )
         lowered = [text.lower() for text in texts]
         for word in words:
@@ -383,15 +358,13 @@ class _Comparison:
 
     def _traits(self, column: _Column, name: Field) -> Iterator[_Trait]:
         field, present = column.field, frozenset(column.rows)
-        if present != column.everywhere and len(present) < len(self._records):
+        if present != column.parent_rows and len(present) < len(self._records):
             self._trials += 2
             absent = (row for row in range(len(self._records)) if row not in present)
             yield self._trait(term(name, None), field, _Form.PRESENCE, present)
             yield self._trait(f"not {term(name, None)}", field, _Form.PRESENCE, absent)
-        if len({_TYPES.get(each) for each in set(map(type, column.values))}) > 1:
-            for kind, rows in self._groups(
-                column.rows, [_TYPES.get(type(each), "null") for each in column.values]
-            ):
+        if len({TYPE_NAMES[each] for each in set(map(type, column.values))}) > 1:
+            for kind, rows in self._groups(column.rows, [TYPE_NAMES[type(each)] for each in column.values]):
                 yield self._trait(function_term("type", name, kind), field, _Form.TYPE, rows)
         rows, values = _elements(column.rows, column.values)
         if dict in (types := set(map(type, values))) or list in types:
@@ -405,14 +378,14 @@ class _Comparison:
     ) -> Iterator[_Trait]:
         probe = list(chain(*self._probes(rows, values)))
         is_varied = len(set(probe)) * 2 > len(probe)
-        is_id = bool(_ID_NAME.search(_name(field)))
+        is_id = bool(_ID_NAME.search(snake_case(field.label)))
         is_time = sum(instant_ns(str(each)[:50]) is not None for each in probe) * 2 > len(probe)
-        if is_time or (self._has_window and _TIME_NAME.search(_name(field))):
+        if is_time or (self._has_window and _TIME_NAME.search(snake_case(field.label))):
             return  # it would only say when
         # One value of an id, such as a session's, is a finding only if it has a good part of the matches.
         fewest = self._matches // (2 if self._has_window else 4) if is_id or is_varied else 0
         typed = list(zip(map(type, values), values, strict=True)) if bool in map(type, probe) else values
-        texts = {key: _shown(value) for key, value in dict(zip(typed, values, strict=True)).items()}
+        texts = {key: _equality_text(value) for key, value in dict(zip(typed, values, strict=True)).items()}
         for text, held in self._groups(rows, list(map(texts.__getitem__, typed)), fewest):
             yield self._trait(term(name, text), field, _Form.VALUE, held)
         for read, unit in ((_number, ""), (_milliseconds, "ms")) if len(texts) > 2 and not is_id else ():
@@ -444,10 +417,9 @@ class _Comparison:
             for key, count in counts.most_common(_MOST_VALUES)
             if key is not None and count >= max(fewest, self._fewest)
         }
-        for row, key in (
-            compress(zip(rows, keys, strict=True), map(groups.__contains__, keys)) if groups else ()
-        ):
-            groups[key].append(row)
+        if groups:
+            for row, key in compress(zip(rows, keys, strict=True), map(groups.__contains__, keys)):
+                groups[key].append(row)
         return groups.items()
 
     def _range_traits(
@@ -462,12 +434,12 @@ class _Comparison:
             return
         ours = sorted(number for row, number in by_row.items() if row < self._matches)
         theirs = sorted(number for row, number in by_row.items() if row >= self._matches)
-        self._trials += _CUTS**2
+        self._trials += CUTS**2
         if len(ours) >= self._fewest:
-            low, high = _RangeSearch(ours, self._matches, theirs, self._rest).best(only_above=has_several)
+            low, high = RangeSearch(ours, self._matches, theirs, self._rest).best(only_above=has_several)
             ends = [(">=", low), ("<", high)]
-            text = " ".join(f"{name}{sign}{_written(end, unit)}" for sign, end in ends if math.isfinite(end))
-            if text:
+            terms = [f"{name}{sign}{_bound_text(end, unit)}" for sign, end in ends if math.isfinite(end)]
+            if text := " ".join(terms):
                 held = (row for row, number in by_row.items() if low <= number < high)
                 yield self._trait(text, field, _Form.RANGE, held)
 
@@ -487,12 +459,12 @@ class _Comparison:
     def _trait(self, text: str, field: Field, form: _Form, rows: Iterable[int]) -> _Trait:
         digits = bytearray(b"0" * len(self._records))
         for row in rows:
-            digits[row] = 49
+            digits[row] = 0x31  # "1"
         matches, rest = int(digits[: self._matches], 2), int(digits[self._matches :], 2)
-        score = _score(matches.bit_count(), self._matches, rest.bit_count(), self._rest)
+        score = g_statistic(matches.bit_count(), self._matches, rest.bit_count(), self._rest)
         is_outcome = (
             (field.path == () and form is _Form.PATTERN)
-            or _OUTCOME_NAME.search(_name(field))
+            or _OUTCOME_NAME.search(snake_case(field.label))
             or _OUTCOME_VALUE.search(text)
         )
         return _Trait(text, (field,), form, matches, rest, score, self._is_about_outcome and bool(is_outcome))
@@ -512,32 +484,33 @@ class _Comparison:
         """Returns the pairs and triples of traits that tell more than any of their parts."""
         fewest = max(self._fewest, self._matches // 20)
         common = [each for each in traits if each.matches.bit_count() >= fewest and not each.is_symptom]
-        common = sorted(common, key=_order)[:_MOST_COMBINED]
-        least = _least_score(self._trials * len(common))
+        common = sorted(common, key=_best_first)[:_MOST_COMBINED]
+        least = least_score(self._trials * len(common))
         pairs = sorted(
-            filter(None, (self._both(*each, least) for each in combinations(common, 2))), key=_order
+            filter(None, (self._both(*each, least) for each in combinations(common, 2))), key=_best_first
         )
         triples = (self._both(pair, third, least) for pair in pairs[:10] for third in common)
         return [*pairs[:_MOST_COMBINED], *filter(None, triples)]
 
     def _both(self, first: _Trait, second: _Trait, least: float) -> _Trait | None:
         matches, rest = first.matches & second.matches, first.rest & second.rest
-        score = _score(matches.bit_count(), self._matches, rest.bit_count(), self._rest)
+        score = g_statistic(matches.bit_count(), self._matches, rest.bit_count(), self._rest)
         if score <= max(first.score, second.score, least) or second.fields[0] in first.fields:
             return None
         fields = (*first.fields, *second.fields)
         both = _Trait(f"{first.filter} {second.filter}", fields, _Form.COMBINATION, matches, rest, score)
         adds = min(_score_within(both, each.matches, each.rest) for each in (first, second))
-        return both if adds > _least_score(self._trials) and self._is_large(both) else None
+        return both if adds > least_score(self._trials) and self._is_large(both) else None
 
     def _ranked(self, traits: list[_Trait], least: float) -> Iterator[Finding]:
         """Puts first what nothing better accounts for, then what goes with those, and symptoms last."""
         kept: list[tuple[_Trait, _Trait | None]] = []
-        for trait in sorted(traits, key=lambda each: (each.is_symptom, _order(each)))[: 20 * MOST_FINDINGS]:
+        ordered = sorted(traits, key=lambda each: (each.is_symptom, _best_first(each)))
+        for trait in ordered[: 20 * MOST_FINDINGS]:
             better = [each for each, _ in kept if self._accounts_for(each, trait, least)]
-            same_field = sum(each.fields == trait.fields for each, _ in kept)
+            has_enough = sum(each.fields == trait.fields for each, _ in kept) >= _MOST_FINDINGS_A_FIELD
             is_repeat = any(_are_related(field, trait.fields[0]) for each in better for field in each.fields)
-            if not (is_repeat or (better and trait.form is _Form.COMBINATION) or same_field >= _MOST_A_FIELD):
+            if not (is_repeat or has_enough or (better and trait.form is _Form.COMBINATION)):
                 kept.append((trait, better[0] if better else None))
             if len(kept) >= 2 * MOST_FINDINGS:
                 break
@@ -552,66 +525,11 @@ class _Comparison:
         return left < min(max(least, trait.score / 20), trait.score / 2)
 
 
-def _order(trait: _Trait) -> tuple[float, _Form, int, int]:
+def _best_first(trait: _Trait) -> tuple[float, _Form, int, int]:
     return -round(trait.score, 6), trait.form, len(trait.fields), len(_keys(trait.fields[0]))
 
 
-def _written(number: float, unit: str) -> str:
+def _bound_text(number: float, unit: str) -> str:
     if unit and number >= 1000:
         number, unit = number / 1000, "s"
     return f"{number:.9f}".rstrip("0").rstrip(".") + unit if unit else str(number).removesuffix(".0")
-
-
-class _RangeSearch(NamedTuple):
-    """Finds the range of numbers that tells most, from the sorted numbers and the size of each side."""
-
-    ours: list[float]
-    matches: int
-    theirs: list[float]
-    rest: int
-
-    def best(self, *, only_above: bool) -> tuple[float, float]:
-        """Returns a lower end that is included and an upper one that is not. Either may be infinite."""
-        cuts = sorted({*_quantiles(self.ours), *_quantiles(self.theirs)})
-        ranges = [(cut, math.inf) for cut in cuts] + [(-math.inf, cut) for cut in cuts if not only_above]
-        low, high = self._refined(*max(ranges, key=self._score), cuts)
-        if not only_above and len(cuts) > 2:
-            between = self._refined(*max(combinations(cuts, 2), key=self._score), cuts)
-            if self._score(between) > self._score((low, high)) + 3 * _ROUNDING_LOSS:
-                low, high = between
-        return (low if low > cuts[0] else -math.inf), high
-
-    def _refined(self, low: float, high: float, cuts: list[float]) -> tuple[float, float]:
-        low = self._best_end(low, cuts, lambda end: self._score((end, high)))
-        return low, self._best_end(high, cuts, lambda end: self._score((low, end)))
-
-    def _best_end(self, end: float, cuts: list[float], score: Callable[[float], float]) -> float:
-        """Searches between the cuts around `end`, and returns the roundest that is nearly the best."""
-        if math.isinf(end):
-            return end
-        for _ in range(2):
-            place = bisect_left(cuts, end)
-            below, above = cuts[max(place - 1, 0)], cuts[min(place + 1, len(cuts) - 1)]
-            near = (
-                side[bisect_left(side, below) : bisect_left(side, above)] for side in (self.ours, self.theirs)
-            )
-            cuts = sorted({end, above, *chain.from_iterable(map(_quantiles, near))})
-            end = max(cuts, key=score)
-        magnitude = math.floor(math.log10(abs(end))) if end else 0
-        for exponent in range(magnitude + 1, magnitude - 6, -1):
-            whole = math.floor(end / 10.0**exponent)
-            rounded = max((float(f"{count}e{exponent}") for count in (whole, whole + 1)), key=score)
-            if score(rounded) >= score(end) - min(_ROUNDING_LOSS, score(end) / 10):
-                return rounded
-        return end
-
-    def _score(self, ends: tuple[float, float]) -> float:
-        hits, others = (
-            max(bisect_left(side, ends[1]) - bisect_left(side, ends[0]), 0)
-            for side in (self.ours, self.theirs)
-        )
-        return _score(hits, self.matches, others, self.rest)
-
-
-def _quantiles(numbers: list[float]) -> list[float]:
-    return numbers[:: len(numbers) // _CUTS + 1] + numbers[-1:]

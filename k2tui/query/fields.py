@@ -3,7 +3,8 @@
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import chain, compress, islice, repeat
+from itertools import compress, islice
+from types import NoneType
 from typing import Any
 from zlib import crc32
 
@@ -11,8 +12,10 @@ import msgspec
 from msgspec import Struct, field
 
 from k2tui.capture import NO_TIME, Block
+from k2tui.decoding.documents import REFUSALS
 from k2tui.filters import Contents, Field, contents_of
 from k2tui.filters.contents import each_or_else
+from k2tui.filters.values import flattened
 from k2tui.query.base import MatchedBlock, Query
 
 MOST_FIELDS = 500
@@ -35,15 +38,8 @@ class _Number(str):
     __slots__ = ()
 
 
-_TYPES = {
-    str: "string",
-    int: "number",
-    _Number: "number",
-    bool: "boolean",
-    type(None): "null",
-    dict: "object",
-    list: "array",
-}
+TYPE_NAMES = {str: "string", bool: "boolean", NoneType: "null", dict: "object", list: "array"}
+TYPE_NAMES |= dict.fromkeys((int, float, _Number), "number")
 _CONTAINERS = {"object", "array"}
 _load = msgspec.json.Decoder(float_hook=_Number).decode
 _load_odd = json.JSONDecoder(parse_int=_Number, parse_float=_Number, parse_constant=_Number).decode
@@ -162,7 +158,7 @@ class FieldCounts:
         for name, kind, rows, values in columns:
             holders[name].update(rows)
             seen = self.fields[name]
-            seen.types[_TYPES[kind]] += len(values)
+            seen.types[TYPE_NAMES[kind]] += len(values)
             if kind not in (dict, list) and not (seen.varied and len(seen.values) == MOST_VALUES):
                 counts = Counter(values).most_common(MOST_VALUES + 1)
                 seen.add_values((_text(value), count) for value, count in counts)
@@ -205,8 +201,7 @@ def _columns(path: tuple[str | None, ...], rows: Sequence[int], values: Sequence
                 if len(key) <= _LONGEST_VALUE:
                     yield from _columns((*path, key), *column)
         elif kind is list:
-            holders = list(chain.from_iterable(map(repeat, its_rows, map(len, its_values))))
-            elements = list(chain.from_iterable(its_values))
+            holders, elements = flattened(its_rows, its_values)
             # A filter reaches the fields of several events with no [] before them.
             are_events = not path and not any(isinstance(each, list) for each in elements)
             are_events = are_events and any(isinstance(each, dict) for each in elements)
@@ -233,7 +228,7 @@ def _members(
 def _load_slowly(document: bytes) -> Any:
     try:
         return _load_odd(document.decode())
-    except (ValueError, RecursionError):
+    except REFUSALS:
         return None
 
 
@@ -262,7 +257,7 @@ class Fields(Query[FieldCounts]):
 
 
 class SampledFields(Fields):
-    """Is cheap enough to be always on. It misses no header, and its shares are estimates.
+    """Samples cheaply enough to be always on. It misses no header, and its shares are estimates.
 
     A growing capture is sampled ever more thinly, so later records are given more weight.
     """

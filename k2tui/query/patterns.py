@@ -11,8 +11,8 @@ from msgspec.structs import replace
 
 from k2tui.filters import Field, function_term, read_field
 from k2tui.filters.masking import ANY_WORD, pattern_of, split_pattern
-from k2tui.filters.values import NULL_STRING
-from k2tui.query.base import MatchedBlock, Query
+from k2tui.filters.values import NULL_STRING, flattened
+from k2tui.query.base import MatchedBlock, Query, unsearched_note
 from k2tui.query.search import Search
 from k2tui.units import plural
 
@@ -55,7 +55,7 @@ class PatternList(Struct, frozen=True):
                 f"Left out: {values} too long, or of patterns too many to keep. Counts may be low."
             )
         if self.unsearched:
-            caveats.append(f"{plural(self.unsearched, 'record')} could not be fully searched.")
+            caveats.append(unsearched_note(self.unsearched))
         return caveats
 
 
@@ -200,8 +200,8 @@ class Patterns(Query[PatternCounts]):
             counts.records += len(values) - len(empty)
             counts.without += len(empty.difference(unsearched))
             counts.unsearched += len(unsearched)
-            if texts := list(chain.from_iterable(values)):
-                rows = list(chain.from_iterable(map(repeat, each.rows, map(len, values))))
+            rows, texts = flattened(each.rows, values)
+            if texts:
                 stamps = list(map(each.block.timestamps.__getitem__, rows))
                 counts.add(stamps, texts, rows if len(texts) > len(values) - len(empty) else None)
         return counts

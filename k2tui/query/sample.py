@@ -12,6 +12,7 @@ import msgspec
 from msgspec import Struct
 
 from k2tui.decoding import Kind, decode
+from k2tui.decoding.documents import REFUSALS
 from k2tui.filters import rows_within
 from k2tui.filters.prefilter import without
 from k2tui.model import Window
@@ -124,9 +125,9 @@ def sampled_records(reservoir: Reservoir) -> list[SampledRecord]:
 
 def parsed(document: bytes) -> Any:
     """Returns a document's value, or None if it has a number or a depth that Python cannot hold."""
-    with suppress(ValueError, RecursionError, msgspec.DecodeError):
+    with suppress(*REFUSALS):
         return msgspec.json.decode(document)
-    with suppress(ValueError, RecursionError):  # msgspec refuses half a surrogate pair
+    with suppress(*REFUSALS):  # msgspec refuses half a surrogate pair
         return json.loads(document, parse_float=lambda text: text if math.isinf(float(text)) else float(text))
     return None
 

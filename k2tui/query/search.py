@@ -72,10 +72,6 @@ class MatchingRows:
         index = self.index_of(row + 1)
         return self.row_at(index) if index < len(self) else None
 
-    def previous_match(self, row: int) -> int | None:
-        index = self.index_of(row)
-        return self.row_at(index - 1) if index else None
-
 
 class _StreamSearch:
     """The shared queries of one stream that a search is using."""

@@ -128,9 +128,8 @@ class ValueCounts:
         """The numbers of the `matches`, if there is a filter, and of `all`; none unless most are numbers."""
         if not (self.all.numbers.is_numeric or self.matching.numbers.is_numeric):
             return {}
-        return ({} if self.matching is self.all else {"matches": self.matching.numbers}) | {
-            "all": self.all.numbers
-        }
+        matches = {} if self.matching is self.all else {"matches": self.matching.numbers}
+        return matches | {"all": self.all.numbers}
 
     def ranking(self, limit: int | None = None) -> Ranking:
         """Returns the values that the matches hold most often."""
@@ -164,7 +163,7 @@ class ValueCounts:
 
 @dataclass(frozen=True)
 class TopValues(Query[ValueCounts]):
-    """`filter` is the one that the driver runs."""
+    """Counts a field's values. `filter` must be the one that the driver runs."""
 
     field: Field
     filter: Filter = EVERYTHING

@@ -48,8 +48,8 @@ def list_column(name: str, lists: Sequence[Any], elements: ArrowColumns) -> Arro
     return {(name, layout): _from_buffers(layout, len(lists), [validity, offsets], [_struct(elements)])}
 
 
-def write_parquet(batches: list[ArrowColumns], path: str) -> None:
-    """Batches may differ in their columns. DuckDB fills in those that one lacks."""
+def write_batches(batches: list[ArrowColumns], path: str) -> None:
+    """Writes one Parquet file. Batches may differ in their columns: DuckDB fills in those that one lacks."""
     import nanoarrow
     from nanoarrow.c_array_stream import CArrayStream
 

@@ -9,39 +9,10 @@ from k2tui.query.sql.spelling import KEYWORDS, SqlToken, sql_name, sql_tokens
 
 _BEFORE_TABLE = {"from", "join", "describe", "summarize"}
 _PHRASES = (
-    *(
-        "select",
-        "from",
-        "where",
-        "group by",
-        "group by all",
-        "order by",
-        "having",
-        "limit",
-        "distinct",
-        "desc",
-    ),
-    *(
-        "join",
-        "left join",
-        "anti join",
-        "using",
-        "not exists",
-        "between",
-        "interval",
-        "is null",
-        "is not null",
-    ),
-    *(
-        "like",
-        "ilike",
-        "filter (where",
-        "over (partition by",
-        "qualify",
-        "describe",
-        "summarize",
-        "union all",
-    ),
+    *("select", "from", "where", "group by", "group by all", "order by", "having", "limit", "distinct"),
+    *("desc", "join", "left join", "anti join", "using", "not exists", "between", "interval", "is null"),
+    *("is not null", "like", "ilike", "filter (where", "over (partition by", "qualify", "describe"),
+    *("summarize", "union all"),
 )
 _FUNCTIONS = {
     "count": "*",

@@ -6,11 +6,11 @@ from contextlib import suppress
 from itertools import chain
 from typing import Any
 
-import msgspec
 from msgspec import Raw, Struct
 from msgspec.structs import replace
 
 from k2tui.capture import StoredBlock
+from k2tui.decoding.documents import REFUSALS
 from k2tui.filters import Contents, contents_of
 from k2tui.model import Decoding, Format
 from k2tui.query.sql import arrow, schema
@@ -21,7 +21,7 @@ from k2tui.query.sql.shredding import Shredder, TooWide, json_decoder
 _BATCH_BYTES = 250_000  # the values of a small batch stay in the processor's cache while they are split
 _LARGEST_BATCH_BYTES = 6_000_000  # for a block that expands when it is decoded
 _FILE_BYTES = 32_000_000
-_UNREADABLE = (msgspec.DecodeError, ValueError, RecursionError)
+
 _NUMBER_COLUMNS: dict[str, Callable[[Contents], Iterable[int]]] = {
     "_time": lambda contents: _at(contents, contents.block.timestamps),
     "_size": lambda contents: _at(contents, contents.block.content_column.sizes),
@@ -152,7 +152,7 @@ class _PartWriter:
     def _end_file(self) -> None:
         if self._unwritten:
             self._files.append(f"{self._prefix}-{len(self._files)}.parquet")
-            arrow.write_parquet(self._unwritten, self._files[-1])
+            arrow.write_batches(self._unwritten, self._files[-1])
         self._unwritten, self._unwritten_bytes = [], 0
 
     def _split_headers(self, cells: list[bytes], names: set[str]) -> ArrowColumns:
@@ -182,9 +182,9 @@ class _PartWriter:
 
     def _decode_alone(self, document: bytes) -> Any:
         """msgspec refuses half a surrogate pair and an integer of thousands of digits, which JSON allows."""
-        with suppress(*_UNREADABLE):
+        with suppress(*REFUSALS):
             return _decode(document)
-        with suppress(*_UNREADABLE):
+        with suppress(*REFUSALS):
             text = document.decode(errors="backslashreplace")
             return _well_formed(json.loads(text, parse_float=Raw, parse_int=_integer))
         self._undecoded += 1
@@ -194,7 +194,7 @@ class _PartWriter:
 def _all_decoded(decode: Callable[[bytes], Any], documents: list[bytes]) -> list[Any] | None:
     try:
         return list(map(decode, documents))
-    except _UNREADABLE:
+    except REFUSALS:
         return None
 
 

@@ -157,9 +157,9 @@ class TableLoader:
         report: LoadReport,
         should_pause: Callable[[], bool] = lambda: False,
     ) -> Uses | None:
-        """Loads the records that are in the captures now. Returns None if it paused, and else `uses` with
-        any column that `*` gains.
+        """Loads the records now in the captures. Returns `uses` with any column that `*` gains.
 
+        It returns None if it paused.
         What one part finds can make another wrong, such as that an object is too wide, so it goes in rounds.
         """
         ends = {self.table(stream): stream.capture.end_row for stream in streams}
