@@ -30,18 +30,34 @@ def hints(context: ScreenContext) -> Hints:
 def _in_list(context: ScreenContext, view: View) -> Hints:
     if view.viewport.shows_neighbours:
         return ("n", "next match"), ("N", "previous"), ("z", "only matches"), ("m", "note")
-    record, has_account = context.detail.record, context.sidebar is not None
-    found: list[tuple[str, str]] = [("B", "new subscription here")] if view.viewport.place and record else []
-    if record and f"{DEAD_LETTER_PREFIX}error" in record.headers and has_account and len(view.feeds) == 1:
-        found += [("R", "redrive")]
-    if any(feed.marks for feed in view.feeds):
-        found += [("m", "note"), ("S", "save"), ("e", "export"), ("d", "compare"), ("]", "next mark")]
-    elif not view.filter.is_empty and record:
-        found += [("enter", "open"), ("W", "why"), ("m", "note"), ("^l", "clear"), ("z", "neighbours")]
-        found += [("e", "export")]
-    else:
-        found += [("/", "filter")]
-        found += [("enter", "open")] if record else [] if view.filter.is_empty else [("^l", "clear")]
-        found += [("r", "replay"), ("H", "health")] if has_account else []
-        found += [("#", "fields"), ("i", "histogram"), (":", "sql")] if record else []
-    return [*found, (">", "next tab")] if context.workspace.all else found
+    record, sidebar = context.detail.record, context.sidebar
+    selected, is_filtered = view.selected, not view.filter.is_empty
+    has_marks = any(feed.marks for feed in view.feeds)
+    is_on_mark = selected and selected.feed.marks.note(selected.row) is not None
+    is_dead_letter = record and f"{DEAD_LETTER_PREFIX}error" in record.headers
+    has_matches = record and is_filtered
+    offers = (
+        ("B", "new subscription", record and view.viewport.place),
+        ("R", "redrive", is_dead_letter and sidebar and len(view.feeds) == 1),
+        ("S", "save", is_on_mark),
+        ("e", "export", is_on_mark),
+        ("/", "filter", not has_matches),
+        ("enter", "open", record),
+        ("W", "why", has_matches),
+        ("m", "note", has_matches or is_on_mark),
+        ("^l", "clear", is_filtered),
+        ("r", "replay", sidebar and not has_matches),
+        ("#", "fields", record),
+        ("S", "save", has_marks),
+        (":", "sql", record),
+        ("M", "patterns", record),
+        ("i", "histogram", record),
+        ("z", "neighbours", has_matches),
+        ("]", "next mark", has_marks),
+        ("d", "compare", has_marks),
+        ("e", "export", has_matches),
+        ("1", "streams", sidebar and not sidebar.display),
+        ("H", "health", sidebar),
+        (">", "next tab", context.workspace.all),
+    )
+    return list({key: words for key, words, applies in offers if applies}.items())

@@ -35,6 +35,7 @@ from k2tui.workspace.workspace import Workspace
 _NARROW_BELOW, _SHORT_BELOW = 110, 32
 _TICK_S = 0.1
 _FULL_TICK_S = 0.3  # for figures, which cannot be read if they change any faster
+_MOST_FOOTER_KEYS = 7  # the help starts with the rest
 _NEXT_TAB = key_hints((">", "next tab"))
 _HIDDEN_PANES = key_hints(("1", "streams"), ("2", "lag"))
 
@@ -227,4 +228,4 @@ class MainScreen(Screen[None], inherit_bindings=False):
     def _footer_keys(self) -> Hints:
         if self._records.box.has_focus_within:  # where letters are text
             return [("f1", "help"), *hints(self.context)]
-        return [("?", "help"), *hints(self.context), ("^p", "commands"), ("q", "quit")]
+        return [("?", "help"), *hints(self.context)[:_MOST_FOOTER_KEYS], ("^p", "commands"), ("q", "quit")]

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from k2tui.capture import Block
-from k2tui.decoding import Kind, decode, in_any_element
+from k2tui.decoding import Kind, decode, glance, in_any_element, preview
 from k2tui.filters import Field, bracketed, field_values
 from k2tui.filters.editing import spelled_value
 from k2tui.model import Decoding, Format, Record, Window
@@ -118,9 +118,11 @@ def _events(view: View) -> list[_Event]:
 def _summary(feed: Feed, mark: Mark, columns: Sequence[Field]) -> str:
     block = Block([mark.record])
     values = ((each, ", ".join(field_values(each, block, [0], feed.decoding)[0])) for each in columns[:2])
-    text = " · ".join(
-        f"{each.label}={value}" if each != columns[0] else value for each, value in values if value
-    )
+    parts = [f"{each.label}={value}" if each != columns[0] else value for each, value in values if value]
+    decoded = glance(mark.record.content, mark.record.headers, feed.decoding)
+    if decoded.kind is Kind.TEXT or (decoded.kind is Kind.JSON and not parts):
+        parts.append(preview(decoded, _LONGEST_CELL))
+    text = " · ".join(parts)
     return text if len(text) <= _LONGEST_CELL else text[: _LONGEST_CELL - 1] + "…"
 
 

@@ -66,3 +66,18 @@ def test_any_content_fills_the_cell_exactly_and_safely(colours, content, width):
 def test_a_value_is_marked_and_safe(colours):
     segments = marked("a\x1b[red]b", 12, parse("red", now_ms=0), colours, colours.accent)
     assert (text_of(segments), text_of(segments, colours.match)) == (r"a\x1b[red]b", "red")
+
+
+@pytest.mark.parametrize(
+    ("line", "stored_ms", "filter_text", "shown"),
+    [
+        ("2026-10-11T10:00:00.123Z WARN the disk is full", 1, "", "… WARN the disk is full"),
+        ("[2026-10-11 10:00:00,123] WARN the disk is full", 1, "disk", "… WARN the disk is full"),
+        ("2026-10-11T10:00:00Z WARN", 1, "", "2026-10-11T10:00:00Z WARN"),
+        ("2026-10-11T10:00:00Z WARN the disk is full", 1, "2026", "2026-10-11T10:00:00Z WARN the…"),
+        ("2026-10-11T10:00:00Z WARN the disk is full", 0, "", "2026-10-11T10:00:00Z WARN the…"),
+    ],
+)
+def test_a_log_line_gives_up_its_timestamp_only_for_room(colours, line, stored_ms, filter_text, shown):
+    record, wanted = Record(stored_ms, line.encode()), parse(filter_text, now_ms=0)
+    assert text_of(content_cell(record, Decoding(), wanted, 30, colours)) == shown

@@ -32,6 +32,7 @@ MOST_PATTERNS_SHOWN = 500
 
 _MATCH_BAR, _REST_BAR = "", " "  # a column goes by its title, and these have none to show
 _LOWER_BARS = str.maketrans("▄▅▆▇█", "▃▄▄▅▆")  # or those of neighbouring rows would run together
+_BESIDE_FINDING = 24  # cells: the shares, and bars that shrink before a finding is cut
 _LONGEST_EXAMPLE = 220
 _NEW_AFTER = 0.1  # of the time covered: a pattern first seen later than that stands out
 
@@ -113,7 +114,7 @@ class _Findings(_FilterList[Finding]):
     def columns(self, width: int) -> list[ListColumn]:
         longest = max((cell_len(self._label(each)) for each in self.items), default=0)
         return [
-            ListColumn("FINDING", max(min(max(longest, 20), width - 38), 8)),
+            ListColumn("FINDING", max(min(max(longest, 20), width - _BESIDE_FINDING), 8)),
             ListColumn("MATCHES", 7, right=True),
             ListColumn(_MATCH_BAR),
             ListColumn("REST", 5, right=True),
@@ -148,7 +149,7 @@ class _Findings(_FilterList[Finding]):
         remark = (
             "symptom"
             if finding.is_symptom
-            else numbers.get(finding.goes_with) and f"with {numbers[finding.goes_with]}"
+            else numbers.get(finding.goes_with) and f"goes with {numbers[finding.goes_with]}"
         )
         return f"{numbers[finding.filter]:>2} {finding.filter}" + (f" ({remark})" if remark else "")
 

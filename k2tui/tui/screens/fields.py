@@ -54,7 +54,7 @@ class _Fields(RowList[SeenField]):
         sights = [ListColumn(title, 12 if self._dated else 8, right=True) for title in ("FIRST", "LAST")]
         return [
             ListColumn("NAME", min(max(self._name_cells + 2, 12), width * 2 // 5)),
-            ListColumn("TYPE", min(max(self._type_cells, 6), width // 6)),
+            ListColumn("TYPE", min(max(self._type_cells, 6), width // 5)),
             ListColumn("IN", 5, right=True),
             *(sights if self._end else []),
             *([ListColumn("VALUES", 7, right=True)] if width >= _FITS_VALUES else []),

@@ -45,14 +45,16 @@ class HealthList(RowList[HealthRow]):
     def columns(self, width: int) -> list[ListColumn]:
         """A narrow window leaves the expiry and the figure's age to the lines under the list."""
         is_wide = width >= _WIDE
-        most = {"STREAM": width // 5, "SUBSCRIPTION": width // 5, "TRAFFIC": 12 if is_wide else 7}
+        has_notes = bool(self._widths.get("NOTE"))
+        names = width // (5 if has_notes else 4)
+        most = {"STREAM": names, "SUBSCRIPTION": names, "TRAFFIC": 12 if is_wide else 7}
         return [
             ListColumn(
                 title, is_wide + max(min(needed, most.get(title, needed)), len(title)), title in _RIGHT
             )
             for title, needed in self._widths.items()
             if needed and title != "NOTE" and (is_wide or title not in ("EXPIRES", "AS OF"))
-        ] + [ListColumn("NOTE")]
+        ] + [ListColumn("NOTE")] * has_notes
 
     def cells(self, item: HealthRow, width: int, colours: Palette) -> dict[str, Cell]:
         only = item.only

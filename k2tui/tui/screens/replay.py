@@ -84,7 +84,7 @@ class ReplayDialog(Dialog[Plan]):
         blanks = {self._since: f"All that the stream holds{kept}", self._until: "Runs on into the live tail"}
         for box, if_blank in blanks.items():
             try:
-                note = safe(self._written(self._instant(box)) or if_blank, MUTED)
+                note = safe(self._understood(box) or if_blank, MUTED)
             except UsageError as error:
                 note = safe(error.message, "$text-warning")
             self.query_one(f"#{box.id}-row .hint", Static).update(note)
@@ -111,6 +111,13 @@ class ReplayDialog(Dialog[Plan]):
         since = self._since.value.strip() if box is self._since or is_time_of_day(until) else ""
         window = parse_window(since or None, until or None, self._clock(), self._zone)
         return window.since_ms if box is self._since else window.until_ms
+
+    def _understood(self, box: Input) -> str:
+        """The instant in the box or, if it is already written out there, how long ago that is."""
+        instant, now = self._instant(box), self._clock()
+        if instant is not None and instant < now and self._written(instant) == box.value.strip():
+            return f"{format_duration((now - instant) / 1000)} ago"
+        return self._written(instant)
 
     def _written(self, timestamp_ms: int | None) -> str:
         return "" if timestamp_ms is None else iso(timestamp_ms, self._zone).replace(".000", "")

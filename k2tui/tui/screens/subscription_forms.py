@@ -36,7 +36,7 @@ class SubscriptionForm(Dialog[str]):
     def compose_body(self) -> ComposeResult:
         name = Input(placeholder="letters, digits, _ and -", compact=True)
         yield Row("Name", name, "It stays until someone deletes it.")
-        yield Row("Start at", self._start)
+        yield Row("Start at", self._start, "To start at a record, select it and press B.")
 
     async def submit(self) -> str:
         name = self.query_one(Input).value.strip()

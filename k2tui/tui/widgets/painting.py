@@ -11,6 +11,7 @@ from rich.cells import cell_len, set_cell_size, split_graphemes
 from rich.segment import Segment
 from rich.style import Style
 
+from k2tui.capture import NO_TIME
 from k2tui.decoding import Decoded, Kind, Role, glance, preview, tokens
 from k2tui.filters import Filter, highlights
 from k2tui.model import Decoding, Record
@@ -20,6 +21,10 @@ from k2tui.tui.themes import Palette
 _MAY_JOIN = re.compile("[^ -\xac\xae-\u02ff…‹›│▸▾]")  # all but Latin letters and our own one-cell signs
 _LOOK_AHEAD_CELLS = 100  # a narrow column still looks this far for a match to show
 _BEFORE_MATCH = 12
+_STAMP = re.compile(
+    r"(\[)?\d{4}[-/]\d\d[-/]\d\d[T ]\d\d:\d\d:\d\d([.,]\d{1,9})?(Z|[+-]\d\d:?\d\d)?(?(1)\])(?= )"
+)
+_LONGEST_STAMP = len("[2026-10-11T10:00:00.123456789+02:00]")
 
 
 class Phrase(NamedTuple):
@@ -105,9 +110,18 @@ def _by_whole_character(text: str, roles: list[Role]) -> list[Role]:
 
 
 def content_cell(
-    record: Record, decoding: Decoding, filter: Filter, width: int, palette: Palette
+    record: Record,
+    decoding: Decoding,
+    filter: Filter,
+    width: int,
+    palette: Palette,
+    *,
+    scrolls_text: bool = True,
 ) -> list[Segment]:
-    """Returns a record's content in exactly `width` cells, scrolled to a match that lies past the edge."""
+    """Returns a record's content in exactly `width` cells, scrolled to a match that lies past the edge.
+
+    A line of text that is too long starts after its own timestamp, as the list has a column for the time.
+    """
     decoded = glance(record.content, record.headers, decoding)
     if decoded.kind is Kind.EMPTY:  # its headers are all that tells it from the next
         pairs = " ".join(map("=".join, record.headers.items()))
@@ -116,11 +130,16 @@ def content_cell(
             width,
             role_styles(palette),
         )
-    text = preview(decoded, width if filter.is_empty else max(width, _LOOK_AHEAD_CELLS))
+    is_text = decoded.kind is Kind.TEXT
+    reach = width + _LONGEST_STAMP * is_text
+    text = preview(decoded, reach if filter.is_empty else max(reach, _LOOK_AHEAD_CELLS))
     matches = [] if filter.is_empty or decoded.kind is Kind.BINARY else highlights(filter, text)
     tag = _tag(decoded)
     room = width - len(tag.text)
-    start = _start_of_view(text, matches, room)
+    stamp = _STAMP.match(text) if is_text and record.timestamp_ms != NO_TIME and len(text) > room else None
+    start = _start_of_view(
+        text, matches if scrolls_text or not is_text else [], room, stamp.end() if stamp else 0
+    )
     shown = text[: start + (room + 1) * (1 if text.isascii() else 4)]
     phrase = _coloured(shown, decoded.kind).marked(matches)
     if start:
@@ -151,10 +170,13 @@ def _tag(decoded: Decoded) -> Phrase:
     return Phrase.of(f"‹{' '.join(words)}› " if words else "", Role.NOTE)
 
 
-def _start_of_view(text: str, matches: list[tuple[int, int]], room: int) -> int:
+def _start_of_view(text: str, matches: list[tuple[int, int]], room: int, usual: int) -> int:
+    """Returns `usual`, unless the first match would then be out of view."""
     if not matches:
-        return 0
+        return usual
     start, end = min(matches)
+    if start >= usual and cell_len(text[usual:end]) + bool(usual) < room:
+        return usual
     if cell_len(text[:end]) < room:
         return 0
     spare = room - 2 - cell_len(text[start:end])
