@@ -41,6 +41,12 @@ def automatic_columns(fields: Sequence[SeenField], most: int) -> list[Field]:
     return [each.field for each in (*chosen, *others[: max(most - len(chosen), 0)])]
 
 
+def summary_fields(columns: Sequence[Field]) -> list[Field]:
+    """Returns the first of a stream's columns, which say what a record is where streams are mixed."""
+    is_dead_letter = bool(columns) and columns[0] == Field.header(_DEAD_LETTER_HEADERS[0])
+    return list(columns[: 1 if is_dead_letter else 2])
+
+
 def _words(seen: SeenField) -> str:
     """The last part of the name, as words: `status code` for `response.statusCode`."""
     name = seen.header or str((seen.field.path or ("",))[-1])

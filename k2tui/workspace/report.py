@@ -16,6 +16,7 @@ from k2tui.filters.editing import spelled_value
 from k2tui.model import Decoding, Format, Record, Window
 from k2tui.printable import printable, printable_lines
 from k2tui.units import format_duration, format_size, iso, plural
+from k2tui.workspace.columns import summary_fields
 from k2tui.workspace.feed import Feed, FileFeed
 from k2tui.workspace.marks import Mark
 from k2tui.workspace.view import View
@@ -117,7 +118,10 @@ def _events(view: View) -> list[_Event]:
 
 def _summary(feed: Feed, mark: Mark, columns: Sequence[Field]) -> str:
     block = Block([mark.record])
-    values = ((each, ", ".join(field_values(each, block, [0], feed.decoding)[0])) for each in columns[:2])
+    values = (
+        (each, ", ".join(field_values(each, block, [0], feed.decoding)[0]))
+        for each in summary_fields(columns)
+    )
     parts = [f"{each.label}={value}" if each != columns[0] else value for each, value in values if value]
     decoded = glance(mark.record.content, mark.record.headers, feed.decoding)
     if decoded.kind is Kind.TEXT or (decoded.kind is Kind.JSON and not parts):

@@ -145,7 +145,7 @@ class MergedView(View):
 
     @property
     def columns(self) -> list[Field]:
-        """Only those that the user has chosen. Before them, each record has its own stream's first."""
+        """Only those that the user has chosen. After them, each record has its own stream's summary."""
         return self.chosen_columns or []
 
     def progress(self) -> Progress:

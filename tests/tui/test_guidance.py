@@ -84,3 +84,15 @@ async def test_a_log_line_starts_at_its_level_and_is_quoted_in_the_timeline(k2, 
     [page] = tmp_path.glob("*.md")
     [row] = [line for line in page.read_text().splitlines() if line.startswith("| 1 |")]
     assert r"ERROR \[billing\] the charge failed for req_0000" in row
+
+
+async def test_a_timeline_across_streams_says_what_each_record_is(k2):
+    async with running(settings_for(k2), all_streams=True, plan=REPLAY, size=NARROW) as pilot:
+        await settled(pilot)
+        await filtered(pilot, "req_0000")
+        await until(pilot, "edge_requests  502 /api/checkout/confirm/card  ")
+        await until(pilot, "app_logs       web-3  … ERROR [billing] the charge failed")
+        await press(pilot, "g", "m")
+        await until(pilot, "Keep")
+        await press(pilot, *"the first one to fail", "enter")
+        await until(pilot, "edge_requests  502 /api/checkout/conf…  the first one to fail")

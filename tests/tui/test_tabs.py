@@ -161,7 +161,7 @@ async def test_the_timeline_has_the_notes_in_order_and_a_command_that_shows_them
     [page] = [path.read_text() for path in tmp_path.glob("all-*.md")]
     assert re.findall(r"^\| \d \| \S+ \| (.*) \|$", page, re.MULTILINE) == [
         "+0.000s | orders | created | ",
-        r"+120.000s | emails |  | a\|b \<i\>\*x\*",
+        r"+120.000s | emails | Receipt for ord_1001 | a\|b \<i\>\*x\*",
     ]
     assert re.search(
         r"```sh\nk2tui -s emails -s orders -s payments --since \S+ --until \S+ -f 1001\n```", page

@@ -52,7 +52,7 @@ def heading(field: Field) -> str:
 class FeedLook(NamedTuple):
     """How one stream's records fill the columns."""
 
-    fields: tuple[Field | None, ...]
+    fields: tuple[Field, ...]  # one for each heading; any after those are a summary, put before the content
     decoding: Decoding
 
 
@@ -160,9 +160,10 @@ class LinePainter:
     def heading(self) -> Strip:
         look, layout = self.look, self._layout
         hidden = len(look.headings) - len(layout.columns)
-        content = f"CONTENT  ({plural(hidden, 'column')} hidden)" if hidden else "CONTENT"
+        title = "WHAT" if layout.stream else "CONTENT"
+        content = f"{title}  ({plural(hidden, 'column')} hidden)" if hidden else title
         if hidden and len(content) > layout.content:
-            content = f"CONTENT  +{hidden} more" if layout.content else f"+{hidden}"
+            content = f"{title}  +{hidden} more" if layout.content else f"+{hidden}"
         titles = [
             " " * _GUTTER + fit("TIME (UTC)" if look.zone else "TIME (LOCAL)", layout.time),
             fit("STREAM", layout.stream),
@@ -227,12 +228,22 @@ class LinePainter:
         for place, (value, width) in enumerate(zip(values or repeat("…"), columns, strict=False)):
             style = colours.error if _TROUBLE.search(value) else colours.text if place else colours.accent
             segments += [*marked(value, width, wanted, colours, style), Segment(_SPACE, style)]
+        summary = " ".join(filter(None, (values or ())[len(look.headings) :]))
+        if width := _summary_width(summary, room, note):
+            style = colours.error if _TROUBLE.search(summary) else colours.accent
+            segments += marked(summary, width, wanted, colours, style)
+            segments.append(Segment(_SPACE[: room - width], style))
+            room = max(room - width - _SPACING, 0)
         if note:
             return [*segments, Segment(fit(note, room), colours.warning + _BOLD)]
         if layout.size:
             size = fit(format_size(len(record.content)), layout.size, right=True)
             segments.append(Segment(size + _SPACE, colours.muted))
-        return segments + content_cell(record, look.feeds[ref.feed].decoding, wanted, layout.content, colours)
+        # In a timeline most lines match the same id, and the start of a log line is what tells them apart.
+        decoding, room = look.feeds[ref.feed].decoding, min(room, layout.content)
+        return segments + content_cell(
+            record, decoding, wanted, room, colours, scrolls_text=not layout.stream
+        )
 
     def _share(self, time: int) -> _Layout:
         look, stream = self.look, 0
@@ -240,7 +251,7 @@ class LinePainter:
             longest = max(
                 cell_len(printable(name)) for name in ("STREAM", *(feed.title for feed in look.feeds))
             )
-            stream = min(longest, max(self._room // 6, _NARROWEST))
+            stream = min(longest, max(self._room // 5, _NARROWEST))
         room = self._room - _span([time, stream] if stream else [time])
         wanted = [min(max(self._widths.get(each, 0), cell_len(each)), _WIDEST) for each in look.headings]
         is_crowded = look.is_chosen and _span([*wanted, _SIZE_WIDTH]) + 2 * _LEAST_CONTENT > room
@@ -288,6 +299,16 @@ def _refs(lines: Sequence[ShownLine]) -> list[RecordRef]:
     return [line.item for line in lines if isinstance(line.item, RecordRef)]
 
 
+def _summary_width(summary: str, room: int, note: str | None) -> int:
+    """A summary gives way to a note, but not to a stub of the content that is too short to read."""
+    if note:
+        room -= cell_len(note) + _SPACING
+    width = min(cell_len(printable(summary)), _WIDEST, room)
+    if not note and width and room - width < _NARROWEST:
+        return room
+    return width if width >= min(len(summary), _NARROWEST) else 0
+
+
 def _span(widths: Sequence[int]) -> int:
     return sum(widths) + _SPACING * len(widths)
 
@@ -313,7 +334,7 @@ def _fit_all(wanted: list[int], room: int) -> list[int]:
 
 def _is_quick(look: FeedLook, record: Record) -> bool:
     """Whether `_cell_values` can run in the process that draws without holding up the keys."""
-    if all(field is None or field.path is None for field in look.fields):
+    if all(field.path is None for field in look.fields):
         return True
     if len(record.content) > _QUICK_BYTES:
         return False
@@ -325,10 +346,9 @@ def _is_quick(look: FeedLook, record: Record) -> bool:
 def _cell_values(look: FeedLook, records: Sequence[Record], zone: tzinfo | None) -> list[list[str]]:
     """For each record, the text of each field."""
     block, rows = Block(records), range(len(records))
-    values = {field: field_values(field, block, rows, look.decoding) for field in look.fields if field}
+    values = {field: field_values(field, block, rows, look.decoding) for field in look.fields}
     return [
-        [_written(field, values[field][row], records[row], zone) if field else "" for field in look.fields]
-        for row in rows
+        [_written(field, values[field][row], records[row], zone) for field in look.fields] for row in rows
     ]
 
 

@@ -14,6 +14,7 @@ from textual.widget import Widget
 
 from k2tui.tui.themes import palette
 from k2tui.tui.widgets.record_lines import SCROLL_BAR, FeedLook, LinePainter, ListLook, ShownLine, heading
+from k2tui.workspace.columns import summary_fields
 from k2tui.workspace.feed import RecordRef
 from k2tui.workspace.view import MergedView, View
 from k2tui.workspace.viewport import ListItem, Viewport
@@ -220,9 +221,8 @@ class RecordsTable(Widget, can_focus=True):
         headings = tuple(map(heading, columns))
         feeds = {feed: FeedLook(tuple(columns), feed.decoding) for feed in view.feeds}
         if isinstance(view, MergedView):
-            headings = "WHAT", *headings
             for feed, tab in zip(view.feeds, view.tabs, strict=True):
-                feeds[feed] = FeedLook((next(iter(tab.columns), None), *columns), feed.decoding)
+                feeds[feed] = FeedLook((*columns, *summary_fields(tab.columns)), feed.decoding)
         return ListLook(
             self.size.width,
             headings,
