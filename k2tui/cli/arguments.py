@@ -45,9 +45,10 @@ class Option:
 class OptionGroup:
     """Options that share a heading in the help or, with no title, of which only one may be given."""
 
-    def __init__(self, *options: Option, title: str = "", required: bool = False) -> None:
+    def __init__(self, *options: Option, title: str = "", note: str = "", required: bool = False) -> None:
         self.options = options
         self.title = title
+        self.note = note
         self.required = required
 
 

@@ -53,6 +53,12 @@ _RATE = Option("--rate N", "send at most N records a second", type=whole_number(
 _DRY_RUN = Option("--dry-run", "show what would be done, and stop")
 
 _FILTERS_TITLE = "filters (all that are given must match)"
+_FILTER_FORMS = """\
+timeout -heartbeat  "card declined"  /5\\d\\d/   text to find or leave out, or a regex
+level=WARN  level in (WARN, ERROR)  error=*   a header or a field
+response.status>=500  took>1.5s  path~^/api   nested, compared or matched
+.items[](sku=A qty>2)  (a or b) not c         one element of a list; logic
+since:10:00 until:10:30  stream:orders        time and stream"""
 _FILTER = Option("-f --filter EXPR", "such as 'status>=500 -heartbeat'", action="append")
 _DECODING = (
     Option("--decode FORMAT", f"read content as: {', '.join(_FORMATS)}", choices=_FORMATS),
@@ -60,13 +66,14 @@ _DECODING = (
     Option("--message NAME", "the Protobuf message's full name"),
     Option("--decode-field FIELD", "also decode a field that holds base64 or JSON", action="append"),
 )
-_APP_FILTERS = OptionGroup(_FILTER, *_DECODING, title=_FILTERS_TITLE)
+_APP_FILTERS = OptionGroup(_FILTER, *_DECODING, title=_FILTERS_TITLE, note=_FILTER_FORMS)
 _FILTERS = OptionGroup(
     _FILTER,
     Option("--grep TEXT", "text in the content; case matters", action="append"),
     Option("--header NAME=VALUE", "a header with exactly this value", type=header, action="append"),
     *_DECODING,
     title=_FILTERS_TITLE,
+    note=_FILTER_FORMS,
 )
 
 _TIME_TITLE = "time (T is 30m, 2h, 7d, 10:30, 2026-10-11, 2026-10-11T10:00Z or an epoch)"

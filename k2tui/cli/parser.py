@@ -81,7 +81,7 @@ def build(command: Subcommand, make: Any = _Parser, file_completion: object = No
     for argument in (_HELP, *command.arguments):
         group: Any = parser
         if isinstance(argument, OptionGroup) and argument.title:
-            group = parser.add_argument_group(argument.title)
+            group = parser.add_argument_group(argument.title, argument.note or None)
         elif isinstance(argument, OptionGroup):
             group = parser.add_mutually_exclusive_group(required=argument.required)
         for option in argument.options if isinstance(argument, OptionGroup) else [argument]:

@@ -9,6 +9,7 @@ import pytest
 from k2tui import __version__
 from k2tui.cli.commands import COMMANDS
 from k2tui.cli.parser import build, parse
+from k2tui.filters import parse as parse_filter
 
 IMPORT_LOG = {"PYTHONPROFILEIMPORTTIME": "1"}
 COMPLETE = """
@@ -53,6 +54,12 @@ def test_every_command_has_help_with_an_example():
         text = build(command).format_help()
         assert text.startswith(f"usage: {command.prog}")
         assert "examples:" in text or not command.run, command.prog
+
+
+def test_the_filters_in_the_help_are_valid():
+    [note] = {getattr(each, "note", "") for each in COMMANDS["replay"].arguments} - {""}
+    filters = [line.rsplit("   ", 1)[0] for line in note.splitlines()]
+    assert [parse_filter(text, now_ms=0).is_empty for text in filters] == [False] * 5
 
 
 def test_a_flag_takes_a_value_in_every_command_or_in_none():
