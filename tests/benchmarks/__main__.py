@@ -5,7 +5,7 @@ from importlib import import_module
 
 import psutil
 
-NAMES = ("race", "app", "streams", "wide", "again", "causes", "consumer", "signals", "random_use")
+NAMES = ("race", "app", "streams", "wide", "again", "causes", "sql", "consumer", "signals", "random_use")
 
 missed = []
 for name in sys.argv[1:] or NAMES:

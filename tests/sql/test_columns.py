@@ -111,6 +111,27 @@ async def test_no_value_is_lost_however_the_types_mix(ask, stream_of, seed):
     assert list(map(_leaves, rows)) == list(map(_leaves, values[0] + values[1]))
 
 
+@pytest.mark.parametrize("query", ["select o, l, n, n_2 from t", "select o, l, n, n_2 from (from t)"])
+async def test_a_change_after_a_long_steady_run_is_noticed(ask, stream_of, query):
+    """Steady batches are read by a decoder that is fitted to the earlier ones. The padding ends a batch."""
+    steady = [{"o": {"a": 1}, "l": [{"b": 2.5}, None], "n": 3}, {"o": None, "l": None}, {"o": {}, "l": []}]
+    changes = [
+        {"o": {"a": 4, "late": 5}},
+        {"l": [{"b": "six"}]},
+        {"n": {"deep": 7}},
+        {"N": 8},
+        {"o": [9]},
+        {"l": {"b": 2**70}},
+        {"o": {'quo"te': 10}},
+    ]
+    values = [value for change in changes for value in (*steady, *steady, *steady, change, *steady[:2])]
+    stream = stream_of(records_of(*({**each, "pad": "x" * 90_000} for each in values)), "t", block_records=3)
+    rows = await ask(query, stream)
+    assert [sorted(text for _, text in _leaves(row)) for row in rows] == [
+        sorted(text for _, text in _leaves(each)) for each in values
+    ]
+
+
 NUMBERS = {
     "ids": (["9007199254740993", "-9223372036854775807"], "BIGINT"),
     "unsigned": (["18446744073709551615", "1"], "DECIMAL(38,0)"),
@@ -280,4 +301,5 @@ async def test_a_query_that_loads_only_its_columns_gives_the_same_answer(ask, st
     records = records_of({"o": {"city": "a", "zip": 2}, "b": 2}, {"o": {"city": "a", "zip": 3}, "b": 4})
     found = await ask(query, stream_of(records, "t"))
     # A `*` anywhere in the query makes every column be loaded and built.
-    assert found == await ask(f"with unused as (from t) from ({query})", stream_of(records, "t")) != []
+    whole = await ask(f"with unused as (from t) from ({query})", stream_of(records, "t"))
+    assert [list(row.values()) for row in found] == [list(row.values()) for row in whole] != []

@@ -113,6 +113,19 @@ async def test_values_that_json_lacks_are_not_null(ask):
     ]
 
 
+async def test_a_column_without_an_alias_is_named_as_it_was_typed(ask, shop):
+    query = """with o as (select 1, 2) select distinct customer.city, time_bucket(interval 1 day,\n _time),
+        [1, 2][1] is distinct from 3, count(*), count(*) as n -- why
+        from orders group by all"""
+    assert list((await ask(query, *shop))[0]) == [
+        "city",
+        "time_bucket(interval 1 day, _time)",
+        "[1, 2][1] is distinct from 3",
+        "count(*)",
+        "n",
+    ]
+
+
 async def test_a_cancelled_query_stops_and_the_next_runs(ask, shop):
     await ask("select count(*) from orders", *shop)
     endless = asyncio.create_task(

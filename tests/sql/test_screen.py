@@ -78,6 +78,9 @@ async def test_long_answers_scroll_chart_cancel_and_export(app, tmp_path):
         await until(pilot, "300,000 rows in")
         await press(pilot, "G")
         await until(pilot, r"▸299999  [b]\x1b299999")
+        await run(pilot, "select repeat('a', 40) a, repeat('b', 30) b, 60.25 c", "bbb  60…│")
+        await press(pilot, "l")
+        await until(pilot, "bbb  60.25")
 
         await run(
             pilot,

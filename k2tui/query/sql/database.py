@@ -56,11 +56,15 @@ def sql_tables(
 class SqlBasis(Struct, frozen=True):
     """What an answer rests on."""
 
-    streams: list[CapturedStream]
+    tables: dict[str, SqlTable]  # those that it read
     coverage: str
     shortfalls: list[str]  # on the records that the streams lack
     undecoded: str
     notes: list[str]  # on its columns
+
+    @property
+    def streams(self) -> list[CapturedStream]:
+        return _streams(self.tables)
 
     @property
     def caveats(self) -> list[str]:
@@ -220,6 +224,8 @@ class SqlDatabase:
                     await self._loader.table(each).files(table.filter, workers) for each in table.streams
                 ]
             basis = self._basis(named, files, uses, span)
+            for name in named.keys() & {ALL_RECORDS, MATCHES} & {each.name for each in _streams(tables)}:
+                basis.notes.append(f"A stream is named {name}, so that table has only its records.")
             try:
                 with self._query_folder() as folder:
                     job = QueryJob(
@@ -274,7 +280,7 @@ class SqlDatabase:
                 f"There are over {MAX_COLUMNS:,} fields or headers, so * has only those that you name."
             )
         coverage = advice.coverage(streams, sum(len(each.rows) for each in loaded), span)
-        return SqlBasis(streams, coverage, stream_caveats(streams), damage if undecoded else "", notes)
+        return SqlBasis(tables, coverage, stream_caveats(streams), damage if undecoded else "", notes)
 
 
 def _check_tables(statement: SqlStatement, known: Sequence[str]) -> None:

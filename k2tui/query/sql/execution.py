@@ -24,12 +24,12 @@ from k2tui.query.sql.schema import (
     table_columns,
 )
 from k2tui.query.sql.spelling import quoted_name, sql_text, sql_tokens
-from k2tui.query.sql.statement import runnable_text
+from k2tui.query.sql.statement import runnable_text, typed_names
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
-RESULT_TABLE = "k2tui_result"  # its columns are c0, c1 and so on
+RESULT_TABLE = "k2tui.result"  # in a schema that SHOW TABLES passes over; its columns are c0, c1 and so on
 _LARGE_RECORD_BYTES = 50_000
 _CLOCK_FUNCTIONS = {
     "now": "TIMESTAMPTZ",
@@ -99,6 +99,7 @@ def store_rows(job: QueryJob, with_origins: bool) -> StoredRows:
         text, has_origins = runnable_text(connection, job.text, with_origins=with_origins)
         kinds = [each.type for each in columns] + ["VARCHAR", "BIGINT"] * has_origins
         stored = [ResultColumn(f"c{index}", kind) for index, kind in enumerate(kinds)]
+        connection.execute("CREATE SCHEMA k2tui")
         with _placing_errors(connection, job.text):
             if overflow:
                 count = write_parquet(connection, _subquery(text), stored, overflow[0])
@@ -171,7 +172,9 @@ def _prepare(connection: "DuckDBPyConnection", job: QueryJob) -> list[ResultColu
         relation = connection.sql(job.text)
     except duckdb.Error as error:
         raise sql_error(error, job.text) from None
-    return list(map(ResultColumn, relation.columns, map(str, relation.types)))
+    return list(
+        map(ResultColumn, typed_names(connection, job.text, relation.columns), map(str, relation.types))
+    )
 
 
 @contextmanager

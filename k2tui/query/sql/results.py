@@ -26,6 +26,7 @@ Converter = Callable[[Any], Any]
 
 MAX_SERIES = 8
 _CHART_SLOTS = 1000
+_NESTED = {"list", "array", "struct", "map"}
 _AS_TEXT = {"interval", "time", "time with time zone", "date", "uuid", "blob", "bit", "timestamp_ns"}
 
 _encoder = msgspec.json.Encoder(decimal_format="number", enc_hook=str)
@@ -35,10 +36,10 @@ def _opened(rows: StoredRows) -> AbstractContextManager["DuckDBPyConnection"]:
     return sandbox(rows.files, database=rows.path, spill=f"{rows.path}.spill")
 
 
-def _time_text(moment: datetime, zone: tzinfo | None) -> str:
+def _time_text(moment: datetime | str, zone: tzinfo | None) -> str:
     """`moment` is in UTC, as the connection is."""
-    if moment.year in (1, 9999):  # DuckDB's infinities
-        return moment.isoformat()
+    if isinstance(moment, str) or moment.year in (1, 9999):  # beyond the calendar, or infinite
+        return str(moment)
     moment = moment.replace(tzinfo=UTC).astimezone(zone)
     text = moment.isoformat(timespec="microseconds" if moment.microsecond % 1000 else "milliseconds")
     return text.replace("+00:00", "Z")
@@ -47,7 +48,7 @@ def _time_text(moment: datetime, zone: tzinfo | None) -> str:
 def _converter(kind: "DuckDBPyType", zone: tzinfo | None) -> Converter | None:
     """What makes a value that is not NULL fit for JSON. None if it is fit as it is."""
     if str(kind) == "JSON":
-        return lambda text: Raw(msgspec.json.format(text, indent=-1))
+        return _json_value
     if kind.id in ("double", "float"):  # JSON would have null for these
         return lambda number: number if math.isfinite(number) else str(Decimal(number))
     if kind.id == "decimal":
@@ -60,10 +61,17 @@ def _converter(kind: "DuckDBPyType", zone: tzinfo | None) -> Converter | None:
     if kind.id == "struct":
         members = {name: _converter(member, zone) for name, member in kind.children}  # type: ignore[arg-type]
         return lambda value: _object(value, members) if isinstance(value, dict) else value
-    if kind.id == "map":
+    if kind.id == "map" and kind.children[0][1].id not in _NESTED:  # type: ignore[union-attr]
         convert = _converter(kind.children[1][1], zone)  # type: ignore[arg-type]
         return lambda value: dict(zip(map(str, value), _converted(convert, value.values()), strict=True))
     return None
+
+
+def _json_value(text: str) -> Raw | str:
+    try:
+        return Raw(msgspec.json.format(text, indent=-1))
+    except msgspec.DecodeError:  # DuckDB's JSON may hold NaN
+        return text
 
 
 def _converted(convert: Converter | None, values: Any) -> Any:

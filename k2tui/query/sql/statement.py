@@ -15,7 +15,7 @@ from k2tui.errors import SqlError
 from k2tui.printable import printable
 from k2tui.query.sql.sandbox import NO_FILES, located_error, sandbox
 from k2tui.query.sql.schema import Uses
-from k2tui.query.sql.spelling import quoted_name, sql_tokens
+from k2tui.query.sql.spelling import SqlToken, quoted_name, sql_tokens
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -26,6 +26,18 @@ MAX_QUERY = 100_000  # characters
 _QUERY_NODES = {"SELECT_NODE", "SET_OPERATION_NODE", "RECURSIVE_CTE_NODE", "CTE_NODE"}
 _TABLE_FUNCTIONS = ("unnest", "range", "generate_series", "json_each", "json_tree")
 _INTERPOLATING = {"quantile_cont", "median", "mad"}
+_AFTER_SELECT_LIST = {
+    "from",
+    "where",
+    "group",
+    "having",
+    "window",
+    "qualify",
+    "order",
+    "limit",
+    "offset",
+    ";",
+}
 _ONLY_SELECT = ("Only a SELECT can be run.", "The tables are a view of the records, and cannot be changed.")
 
 
@@ -178,6 +190,35 @@ def first_table(tree: SyntaxTree) -> SyntaxTree | None:
     while table.get("type") == "JOIN":
         table = table["left"]
     return table if any(table is each for each in _tables(tree, set())) else None
+
+
+def typed_names(connection: "DuckDBPyConnection", text: str, names: list[str]) -> list[str]:
+    """DuckDB's `names` for a query's columns, but an expression with no alias is named as it was typed."""
+    items = parse_tree(connection, text).get("select_list", [])
+    typed = _select_items(text)
+    if not len(items) == len(typed) == len(names) or any(each["type"] == "STAR" for each in items):
+        return names
+    if typed and typed[0].lower().startswith(("on(", "on (")):  # DISTINCT ON
+        typed[0] = names[0]
+    is_named = (item["alias"] or item["type"] == "COLUMN_REF" for item in items)
+    return [name if named else own for name, own, named in zip(names, typed, is_named, strict=True)]
+
+
+def _select_items(text: str) -> list[str]:
+    """The text of each item of the outermost select list, on one line."""
+    items: list[list[SqlToken]] = []
+    depth, previous = 0, ""
+    for token in (each for each in sql_tokens(text) if each.kind != "comment"):
+        word = "" if depth or previous in (".", "distinct", "within") else token.text.lower()
+        depth += (token.text in ("(", "[", "{")) - (token.text in (")", "]", "}"))
+        previous = token.text.lower()
+        if word == "select" or (items and word == ","):
+            items.append([])
+        elif items and word in _AFTER_SELECT_LIST:
+            break
+        elif items and (items[0] or word not in ("distinct", "all")):
+            items[-1].append(token)
+    return [" ".join(text[each[0].start : each[-1].end].split()) for each in items if each]
 
 
 def runnable_text(connection: "DuckDBPyConnection", text: str, *, with_origins: bool) -> tuple[str, bool]:

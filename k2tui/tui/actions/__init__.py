@@ -1,6 +1,6 @@
 """The main screen's keys, in groups. A key is a method with `@command`, in a group that is listed here."""
 
-from k2tui.tui.actions import causes, reading, repair, searching, session, sharing, sql, tabs, viewing
+from k2tui.tui.actions import causes, reading, repair, searching, session, sharing, tabs, viewing
 from k2tui.tui.actions.base import ActionGroup
 
 GROUPS: tuple[type[ActionGroup], ...] = (
@@ -9,7 +9,6 @@ GROUPS: tuple[type[ActionGroup], ...] = (
     tabs.TabActions,
     searching.SearchActions,
     causes.CauseActions,
-    sql.SqlActions,
     viewing.ViewActions,
     sharing.ShareActions,
     viewing.PaneActions,

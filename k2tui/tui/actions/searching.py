@@ -50,6 +50,10 @@ class SearchActions(ActionGroup):
             await self.app.push_screen_wait(FieldsDialog(view.search, view.columns, self.context.zone))
         )
 
+    @command("colon", "Ask in SQL")
+    def sql(self) -> None:
+        self.context.open_sql()
+
     @command("asterisk", "Find the selected value, or the filter's, in every stream")
     async def find_everywhere(self) -> None:
         from k2tui.tui.screens.replay import FindDialog

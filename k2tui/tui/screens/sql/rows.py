@@ -24,15 +24,14 @@ LONGEST_CELL = 400
 _PAGE_ROWS = 200
 _KEPT_PAGES = 20
 _WIDEST_COLUMN = 48  # unless all fit, or it is the last
+_SHORTEST_HEADING = 12
 _GAP = 2
 
 
 class SqlRows(ScrollView, can_focus=True, inherit_bindings=False):
     """Line 0 is the heading, and does not scroll."""
 
-    DEFAULT_CSS = (
-        "SqlRows { height: 1fr; overflow: auto auto; scrollbar-size-horizontal: 0; background: $background; }"
-    )
+    DEFAULT_CSS = "SqlRows { height: 1fr; overflow: hidden auto; background: $background; }"
     BINDINGS: ClassVar[list[BindingType]] = [
         *MOVES,
         Binding("h,left", "sideways(-1)", "Move a column to the left"),
@@ -65,9 +64,9 @@ class SqlRows(ScrollView, can_focus=True, inherit_bindings=False):
     def show(self, answer: SqlAnswer, zone: tzinfo | None, first_page: list[Cells], cursor: int = 0) -> None:
         self.workers.cancel_node(self)
         self._answer, self._zone, self._pages, self._is_fetching = answer, zone, {}, False
-        self._needed = [cell_len(printable(column.name)) for column in answer.columns]
+        self._needed = [1] * len(answer.columns)
         self._keep(0, first_page)
-        self.scroll_to(0, 0, animate=False, immediate=True)
+        self.scroll_to(0, 0, animate=False, immediate=True, force=True)
         self._go(cursor)
 
     @property
@@ -104,7 +103,7 @@ class SqlRows(ScrollView, can_focus=True, inherit_bindings=False):
         starts = [sum(self._widths[:index]) + _GAP * index for index in range(len(self._widths))]
         distances = [step * (start - self.scroll_offset.x) for start in starts]
         distance = min([self.size.width // 2, *(each for each in distances if each > 0)])
-        self.scroll_to(x=self.scroll_offset.x + step * distance, animate=False, immediate=True)
+        self.scroll_to(x=self.scroll_offset.x + step * distance, animate=False, immediate=True, force=True)
 
     def render_line(self, y: int) -> Strip:
         width, colours, answer = self.scrollable_content_region.width, palette(self.app), self._answer
@@ -126,15 +125,16 @@ class SqlRows(ScrollView, can_focus=True, inherit_bindings=False):
         elif y:
             cells = [("…", colours.faint)] * len(cells)
             self._fetch_soon()
-        left, segments, start, x = self.scroll_offset.x, [], None, 0
+        left, right, x = self.scroll_offset.x, self.scroll_offset.x + width - 1, 0
+        segments: list[Segment] = []
         for (text, style), column, room in zip(cells, answer.columns, self._widths, strict=True):
-            if x + room + _GAP > left and x < left + width:
-                start = x if start is None else start
-                segments.append(Segment(fit(text, room, right=column.is_number) + " " * _GAP, style))
+            if x + room + _GAP > left and x < right:
+                cell = Strip([Segment(fit(text, room, right=column.is_number) + " " * _GAP, style)])
+                segments += _cropped(cell, left - x, right - x, colours.muted)
             x += room + _GAP
         is_current = y > 0 and index == self.cursor
         sign = Strip([Segment("▸" if is_current else " ", colours.primary)])
-        line = Strip.join([sign, Strip(segments).crop(left - (start or 0))]).adjust_cell_length(width)
+        line = Strip.join([sign, Strip(segments)]).adjust_cell_length(width)
         if is_current:
             line = line.apply_style(colours.cursor if self.has_focus else colours.resting_cursor)
         return line.apply_style(self.rich_style)
@@ -177,9 +177,27 @@ class SqlRows(ScrollView, can_focus=True, inherit_bindings=False):
         self._lay_out()
 
     def _lay_out(self) -> None:
-        fits = sum(self._needed) + _GAP * len(self._needed) <= self.size.width
-        narrowed = [min(each, _WIDEST_COLUMN) for each in self._needed[:-1]]
-        self._widths = list(self._needed) if fits else [*narrowed, *self._needed[-1:]]
+        """Where room is short, headings are cut first, and then long values."""
+        headings = [cell_len(printable(each.name)) for each in self._answer.columns] if self._answer else []
+        room = self.size.width - _GAP * len(headings)
+        for longest in (LONGEST_CELL, *range(_WIDEST_COLUMN, _SHORTEST_HEADING - 1, -4)):
+            widths = [
+                max(cells, min(each, longest)) for cells, each in zip(self._needed, headings, strict=True)
+            ]
+            if sum(widths) <= room:
+                break
+        else:  # it scrolls anyway
+            widths = [min(max(pair), _WIDEST_COLUMN) for pair in zip(self._needed, headings, strict=True)]
+            widths[-1:] = map(max, widths[-1:], self._needed[-1:])
+        self._widths = widths
         width = sum(self._widths) + _GAP * (len(self._widths) - 1) + 1
         self.virtual_size = Size(width, self._answer.count + 1 if self._answer else 0)
         self.refresh()
+
+
+def _cropped(cell: Strip, start: int, end: int, style: Style) -> Strip:
+    """The part of a cell in view. An edge that hides text is marked, or 60.25 would read as 60."""
+    start, end, mark = max(start, 0), min(end, cell.cell_length), Strip([Segment("…", style)])
+    before = [mark] if start and cell.crop(0, start).text.strip() and cell.crop(start).text.strip() else []
+    after = [mark] if cell.crop(end).text.strip() else []
+    return Strip.join([*before, cell.crop(start + len(before), end - len(after)), *after])

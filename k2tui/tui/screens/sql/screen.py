@@ -18,11 +18,11 @@ from textual.screen import Screen
 from textual.widgets import Static, TextArea
 
 from k2tui.errors import K2tuiError, SqlError, UsageError
-from k2tui.query.sql.completion import SqlCompletion, complete_sql, short_type
-from k2tui.query.sql.database import ALL_RECORDS, MATCHES, SqlAnswer, SqlTable, sql_tables
+from k2tui.query.sql.completion import SqlCompletion, complete_sql
+from k2tui.query.sql.database import MATCHES, SqlAnswer, SqlTable, sql_tables
 from k2tui.query.sql.groups import RowGroup
-from k2tui.query.sql.questions import ReadyQuestion, ready_questions
-from k2tui.query.sql.schema import SqlColumn, walk_columns
+from k2tui.query.sql.questions import ready_questions
+from k2tui.query.sql.schema import SqlColumn
 from k2tui.query.sql.statement import SqlStatement
 from k2tui.tui import times
 from k2tui.tui.actions.base import ScreenContext
@@ -32,42 +32,15 @@ from k2tui.tui.screens.help import HelpDialog
 from k2tui.tui.screens.sql.chart import SqlChartView
 from k2tui.tui.screens.sql.dialogs import RowDialog, SqlExportDialog
 from k2tui.tui.screens.sql.editor import SqlEditor
+from k2tui.tui.screens.sql.guides import QuestionList, TableListing
 from k2tui.tui.screens.sql.rows import SqlRows
-from k2tui.tui.text import KEY, MUTED, Hints, explain, key_hints, safe, safe_lines
-from k2tui.tui.themes import Palette
-from k2tui.tui.widgets.row_list import Cell, ListColumn, RowList
+from k2tui.tui.text import KEY, MUTED, Hints, explain, key_hints, safe
 from k2tui.tui.widgets.status_line import KeysLine, StatusLine
 from k2tui.units import plural, to_ms
 from k2tui.workspace.feed import RecordRef
 
 _NARROW_BELOW, _SHORT_BELOW = 120, 32
 _BAR_CELLS = 16
-_MOST_LISTED_COLUMNS = 200
-
-
-class QuestionList(RowList[ReadyQuestion]):
-    DEFAULT_CSS = "QuestionList { height: 1fr; & > .note { border-top: solid $border-blurred; } }"
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("enter", "open", "Run the ready question")]
-
-    def __init__(self, ask: Callable[[str], None]) -> None:
-        super().__init__()
-        self._ask = ask
-
-    def key(self, item: ReadyQuestion) -> str:
-        return item.title
-
-    def columns(self, width: int) -> list[ListColumn]:
-        return [ListColumn("Start from one of these, or type your own")]
-
-    def cells(self, item: ReadyQuestion, width: int, colours: Palette) -> Cell:
-        return item.title, colours.text
-
-    def note(self) -> Content:
-        return safe_lines(self.current.sql, MUTED) if self.current and self.has_focus else Content()
-
-    def action_open(self) -> None:
-        if self.current:
-            self._ask(self.current.sql)
 
 
 class SqlScreen(Screen[None], inherit_bindings=False):
@@ -81,7 +54,6 @@ class SqlScreen(Screen[None], inherit_bindings=False):
         #message { padding: 0 2; max-height: 5; }
         #answer { height: 1fr; }
         #tables { width: 25%; min-width: 32; max-width: 46; padding: 0 1; }
-        #tables Static { text-wrap: nowrap; text-overflow: ellipsis; }
         &.-narrow #tables { display: none; }
     }
     """
@@ -103,7 +75,7 @@ class SqlScreen(Screen[None], inherit_bindings=False):
         self._message = Static(id="message")
         self._rows, self._chart, self._questions = SqlRows(), SqlChartView(), QuestionList(self.ask)
         self._pane = Vertical(self._questions, self._chart, self._rows, id="answer", classes="pane")
-        self._listing = Static()
+        self._listing = TableListing()
         self._header, self._footer = StatusLine(id="header"), KeysLine(id="footer")
         self._columns: dict[str, list[SqlColumn]] = {}
         self._answer: SqlAnswer | None = None
@@ -113,6 +85,7 @@ class SqlScreen(Screen[None], inherit_bindings=False):
         self._loading: asyncio.Task[None] | None = None
         self._query: asyncio.Task[None] | None = None
         self._started = self._seconds = 0.0
+        self._preloaded = 0  # the records that were captured when loading last began
         self._loaded = (0, 0)  # the records loaded so far, and those to be
 
     def open(self, query: str) -> None:
@@ -137,6 +110,7 @@ class SqlScreen(Screen[None], inherit_bindings=False):
         self._say(Content())
         self._show_pane(questions=True)
         self.set_interval(0.1, self._show_status)
+        self.set_interval(1, self._keep_up)
 
     def on_resize(self) -> None:
         width, height = self.app.size
@@ -211,7 +185,7 @@ class SqlScreen(Screen[None], inherit_bindings=False):
         self._show_pane(questions=False)
 
     def action_export(self) -> None:
-        if self._answer:
+        if self._answer and not self._is_running:  # or the next answer would close this one
             self.app.push_screen(SqlExportDialog(self._answer))
 
     def action_show_row(self) -> None:
@@ -246,6 +220,10 @@ class SqlScreen(Screen[None], inherit_bindings=False):
         return self._query is not None and not self._query.done()
 
     @property
+    def _captured(self) -> int:
+        return sum(feed.capture.end_row for feed in self._workspace.feeds)
+
+    @property
     def _tables(self) -> dict[str, SqlTable]:
         view, streams = self._workspace.view, [feed.stream for feed in self._workspace.feeds]
         return sql_tables(streams, SqlTable(view.streams, view.filter) if view else None)
@@ -253,10 +231,10 @@ class SqlScreen(Screen[None], inherit_bindings=False):
     @property
     def _usual_table(self) -> str:
         """The table of what the main screen shows."""
-        tables = self._tables
-        shown = SqlTable(list(tables[MATCHES].streams), tables[MATCHES].filter)
-        same = (name for name, table in tables.items() if list(table.streams) == shown.streams)
-        return next(same) if shown.filter.is_empty else MATCHES
+        view = self._workspace.view
+        whole = (name for name, table in self._tables.items() if view and list(table.streams) == view.streams)
+        name = next(whole, MATCHES) if view and view.filter.is_empty else MATCHES
+        return next(each for each in self._tables if each.lower() == name.lower())
 
     def _completion(self, text: str, cursor: int) -> SqlCompletion:
         return complete_sql(text, cursor, self._columns, self._usual_table)
@@ -269,7 +247,13 @@ class SqlScreen(Screen[None], inherit_bindings=False):
     def _load_ahead(self) -> None:
         """Loads the tables while the user types or reads."""
         if self._loading is None or self._loading.done():
+            self._preloaded = self._captured
             self._loading = asyncio.create_task(self._load())
+
+    def _keep_up(self) -> None:
+        """A replay that is still running brings new records, and with them perhaps the first columns."""
+        if self.is_current and self._captured > 1.1 * self._preloaded:
+            self._load_ahead()
 
     async def _load(self) -> None:
         try:
@@ -369,7 +353,7 @@ class SqlScreen(Screen[None], inherit_bindings=False):
         if not self.is_active or answer is not self._answer:
             return
         if isinstance(origin, RowGroup):
-            self._open_group(origin)
+            self._open_group(origin, answer)
             return
         name, row = origin
         feeds = [
@@ -384,20 +368,16 @@ class SqlScreen(Screen[None], inherit_bindings=False):
         self.action_leave()
         self._main.reveal(RecordRef(feeds[0], row))
 
-    def _open_group(self, group: RowGroup) -> None:
+    def _open_group(self, group: RowGroup, answer: SqlAnswer) -> None:
         """Filters the records list if a filter can say exactly which they are, and else lists them here."""
-        name = next((name for name in self._tables if name.lower() == group.table), None)
-        table = self._tables[name] if name else None
-        view = table and next(
-            (each for each in self._workspace.views if list(each.streams) == list(table.streams)), None
+        table = next(
+            (each for name, each in answer.basis.tables.items() if name.lower() == group.table), None
         )
-        if (
-            table
-            and view
-            and (text := group.as_filter(self._workspace.sql.columns(table), table.filter)) is not None
-        ):
+        views = [each for each in self._workspace.views if table and each.streams == list(table.streams)]
+        text = group.as_filter(self._workspace.sql.columns(table), table.filter) if table and views else None
+        if text is not None:
             self.action_leave()
-            self._main.show(view)
+            self._main.show(views[0])
             self._main.set_filter(text)
         else:
             self._editor.write(group.query)
@@ -428,23 +408,8 @@ class SqlScreen(Screen[None], inherit_bindings=False):
         self._questions.set_items(ready_questions({usual: self._columns[usual], **others}, usual, span_ms))
         self._editor.placeholder = safe(f"select count(*) from {usual}")
         self._editor.suggest()
-        lines = []
-        for name, stream in sorted(streams.items(), key=lambda each: each[0] != usual):
-            lines.append(Content.assemble(safe(name, "bold"), safe(f"  {len(stream.capture):,}", MUTED)))
-            fields = [
-                each for each in walk_columns(self._columns[name]) if each[1].path and not each[1].members
-            ]
-            for spelled, column in fields[:_MOST_LISTED_COLUMNS]:
-                lines.append(
-                    Content.assemble(
-                        safe(f" {spelled}", "$text-secondary"), safe(f" {short_type(column)}", MUTED)
-                    )
-                )
-            lines.append(Content())
-        for name, meaning in ((ALL_RECORDS, "every open stream"), (MATCHES, "what the filter shows")):
-            lines.append(Content.assemble(safe(name, "bold"), safe(f"  {meaning}", MUTED)))
-        own = safe_lines("\nIn every table:\n _time _stream _row _size\n _headers _content", MUTED)
-        self._listing.update(Content("\n").join([*lines, own]))
+        shown = sorted(streams, key=lambda name: name != usual)
+        self._listing.show([(name, len(streams[name].capture), self._columns[name]) for name in shown])
 
     def _show_status(self) -> None:
         if not self.is_current:
