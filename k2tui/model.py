@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Collection
 from datetime import datetime
 from enum import StrEnum
 from typing import Annotated, Any, Literal
@@ -106,6 +107,11 @@ class Window(Struct, frozen=True):
 
     since_ms: int | None = None
     until_ms: int | None = None
+
+    @classmethod
+    def spanning(cls, timestamps: Collection[int]) -> "Window | None":
+        """Returns the least window that holds them all, or None if there are none."""
+        return cls(min(timestamps), max(timestamps) + 1) if timestamps else None
 
     def __contains__(self, timestamp_ms: int) -> bool:
         return (self.since_ms is None or timestamp_ms >= self.since_ms) and (

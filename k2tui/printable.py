@@ -32,3 +32,8 @@ def printable_json(encoded: bytes) -> bytes:
     if not any(lead in encoded for lead in _UTF8_LEADS):
         return encoded
     return _UNSAFE_IN_JSON.sub(lambda found: rf"\u{ord(found[0]):04x}", encoded.decode()).encode()
+
+
+def shortened(text: str, most: int) -> str:
+    """`text` in at most `most` characters, ending with an ellipsis if it was cut."""
+    return text if len(text) <= most else text[: most - 1] + "…"

@@ -24,12 +24,16 @@ _NO_RECORDS = ProduceRequest(b'{"records":[]}', 0)
 
 
 class Grant(Struct, frozen=True):
+    """What trying one permission showed."""
+
     allowed: bool | None  # None: it could not be tried
     note: str = ""
     denial: AccessDenied | None = None
 
 
 class Access(Struct, frozen=True):
+    """What a token may do, and what it saw while that was tried."""
+
     grants: dict[Permission, Grant]
     account_id: str | None
     accounts: list[Account] | None  # None: the token was refused the list
@@ -64,7 +68,9 @@ class Access(Struct, frozen=True):
 
 
 async def check_access(catalogue: Catalogue, *, writes: bool = False) -> Access:
-    """With `writes`, and unless read-only, it also makes requests that K2 can only refuse:
+    """Returns what the token may do.
+
+    With `writes`, and unless read-only, it also makes requests that K2 can only refuse:
     it produces no records, and changes a stream that does not exist.
     """
     catalogue.settings.require_token()
@@ -110,7 +116,7 @@ async def try_metrics(catalogue: Catalogue, access: Access) -> Grant:
     if not access.account_id:
         return Grant(None, "no account id is set")
     stream_id, now = access.streams[0].id if access.streams else _NO_STREAM, catalogue.clock.now_ms()
-    return await _try(catalogue.control.traffic(access.account_id, [stream_id], now - BUCKET_MS, now))
+    return await _try(catalogue.traffic([stream_id], now - BUCKET_MS, now))
 
 
 async def _sample_stream(catalogue: Catalogue, streams: list[Stream], *, can_list: bool) -> Target | None:

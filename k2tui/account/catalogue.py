@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
 from difflib import get_close_matches
 from typing import Self
@@ -11,7 +11,15 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from k2tui.account.streams import StreamChange, checked_stream_name
-from k2tui.api import AccountClient, K2Clock, RequestBudget, StreamClient, default_endpoint, is_loopback
+from k2tui.api import (
+    AccountClient,
+    Backlog,
+    K2Clock,
+    RequestBudget,
+    StreamClient,
+    default_endpoint,
+    is_loopback,
+)
 from k2tui.config import Settings
 from k2tui.config.wrangler import Wrangler
 from k2tui.errors import (
@@ -196,6 +204,14 @@ class Catalogue:
         self.on_lags(target, subscriptions)
         return subscriptions
 
+    async def traffic(self, ids: Collection[str], since_ms: int, until_ms: int) -> dict[str, dict[int, int]]:
+        """Returns the bytes that each of these streams took in each five minutes, by K2's metrics."""
+        return await self.control.traffic(await self.account_id(), ids, since_ms, until_ms)
+
+    async def backlogs(self, subscription_ids: Mapping[Stream, Collection[str]]) -> dict[str, Backlog]:
+        """Returns how far behind each of these subscriptions is, by K2's metrics."""
+        return await self.control.backlogs(await self.account_id(), subscription_ids)
+
     async def listing(self, target: Target) -> Listing:
         """Returns the subscriptions with their lag or, if the control plane will not give them, without."""
         try:
@@ -215,9 +231,8 @@ class Catalogue:
         """Returns the one with this id, or this name in any case. Only lag takes the control plane."""
         listed = self.subscriptions(target) if with_lag else self.client(target).subscriptions()
         subscriptions, wanted = await listed, text.strip().lower()
-        known = {each.name.lower(): each for each in subscriptions} | {
-            each.id: each for each in subscriptions
-        }
+        known = {each.name.lower(): each for each in subscriptions}
+        known |= {each.id: each for each in subscriptions}
         if wanted not in known:
             raise SubscriptionNotFound(
                 f"{target.name} has no subscription {self.settings.require_token().mask(text.strip())}.",

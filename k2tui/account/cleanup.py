@@ -115,7 +115,7 @@ class _Watch:
     def __init__(self) -> None:
         self.samples: list[LagById] = []
         self.yardstick_id = ""
-        self.saw_a_record = False  # arrive, before the last sample
+        self.saw_a_record = False  # whether one arrived before the last sample
         self.problem: K2tuiError | None = None
         self._latest: dict[str, Subscription] = {}
 
@@ -245,7 +245,7 @@ class LeakFinder:
             if target.stream:
                 by_stream.setdefault(target.stream, []).append(subscription_id)
         with suppress(ServiceError, ConfigError):
-            return await self._catalogue.control.backlogs(await self._catalogue.account_id(), by_stream)
+            return await self._catalogue.backlogs(by_stream)
         return {}
 
     async def _watch(self, target: Target, count: int) -> _Watch:

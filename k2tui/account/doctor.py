@@ -284,9 +284,9 @@ async def _metrics_check(catalogue: Catalogue, target: Target, subscription_id: 
     if target.stream is None:
         return check(Verdict.UNTESTED, _NO_CONFIG_READ)
     try:
-        account_id, now = await catalogue.account_id(), catalogue.clock.now_ms()
-        traffic = await catalogue.control.traffic(account_id, [target.id], now - 3_600_000, now)
-        await catalogue.control.backlogs(account_id, {target.stream: [subscription_id]})
+        now = catalogue.clock.now_ms()
+        traffic = await catalogue.traffic([target.id], now - 3_600_000, now)
+        await catalogue.backlogs({target.stream: [subscription_id]})
     except AccessDenied:
         return check(Verdict.UNTESTED, f"it needs {Permission.ANALYTICS}")
     except ServiceError as error:

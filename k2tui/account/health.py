@@ -7,6 +7,7 @@ from a live capture, or from how fast lag grows. Each is shown as approximate.
 import asyncio
 import math
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from enum import StrEnum
@@ -17,7 +18,7 @@ from msgspec import Struct, field
 
 from k2tui.account.catalogue import Catalogue, Target
 from k2tui.account.cleanup import CROWDED, OLDER_THAN
-from k2tui.account.lag import Direction, LagMonitor, LagView, Trend
+from k2tui.account.lag import LAG_NEEDS, Direction, LagMonitor, LagView, Trend
 from k2tui.account.streams import http_access
 from k2tui.api.metrics import BUCKET_MS, Backlog
 from k2tui.capture import Capture
@@ -140,16 +141,14 @@ class StreamHealth(Struct, frozen=True):
 
     @property
     def warnings(self) -> list[str]:
-        access, count = self.target.stream and http_access(self.target.stream), len(self.subscriptions)
-        return [
-            *(
-                ["not listed" if self.view.subscriptions is None else "out of date"]
-                if self.view.problem
-                else []
-            ),
-            *([f"{count}/{MAX_SUBSCRIPTIONS} taken"] if count >= CROWDED else []),
-            *(["public input"] if access == "public" else ["public input?"] if access == "unknown" else []),
-        ]
+        warnings = []
+        if self.view.problem:
+            warnings.append("not listed" if self.view.subscriptions is None else "out of date")
+        if len(self.subscriptions) >= CROWDED:
+            warnings.append(f"{len(self.subscriptions)}/{MAX_SUBSCRIPTIONS} taken")
+        if self.target.stream and (access := http_access(self.target.stream)) in ("public", "unknown"):
+            warnings.append("public input" if access == "public" else "public input?")
+        return warnings
 
 
 class HealthRow(Struct, frozen=True):
@@ -290,16 +289,15 @@ class HealthMonitor:
         listed = {view.target.stream: view.subscriptions or [] for view in views if view.target.stream}
         consumers = {each.id for own in listed.values() for each in own if not is_temporary(each.name)}
         try:
-            control, account_id = self._catalogue.control, await self._catalogue.account_id()
             now_ms = self._catalogue.clock.now_ms()
             if self.lag.spare_requests > 0 and self._traffic_due.take(stream_ids, _TRAFFIC_EVERY_S):
                 start_ms = now_ms - now_ms % BUCKET_MS - _HOUR_MS
-                taken = await control.traffic(account_id, stream_ids, start_ms, now_ms)
+                taken = await self._catalogue.traffic(stream_ids, start_ms, now_ms)
                 self._traffic = {key: _metered(buckets, start_ms) for key, buckets in taken.items()}
                 self._metrics_problem, self._metrics_ms = None, now_ms
             if self.lag.spare_requests > 0 and self._backlogs_due.take(consumers, _BACKLOGS_EVERY_S):
                 wanted = {stream: [each.id for each in own] for stream, own in listed.items()}
-                self._backlogs = await control.backlogs(account_id, wanted)
+                self._backlogs = await self._catalogue.backlogs(wanted)
                 self._metrics_ms = now_ms
         except (ServiceError, ConfigError) as error:
             self._metrics_problem, self._retry_at = error, time.monotonic() + _RETRY_METRICS_S
@@ -356,8 +354,8 @@ class HealthMonitor:
 
     def _notes(self, streams: Sequence[StreamHealth], now_ms: int) -> Iterator[str]:
         problems = [each.view.problem or each.view.lag_problem for each in streams]
-        if any(isinstance(each.view.lag_problem, AccessDenied | ConfigError) for each in streams):
-            yield f"Lag needs an account and a token with {Permission.CONFIG_READ}."
+        if any(each.view.is_lag_denied for each in streams):
+            yield LAG_NEEDS
             return
         yield from sorted({problem.message for problem in problems if problem})
         estimates = "Without them, ~ marks an estimate."
@@ -435,17 +433,14 @@ class ReplayCost(Struct, frozen=True):
         now_ms = catalogue.clock.now_ms()
         oldest = {stream.id: now_ms - stream.retention_seconds * 1000 for stream in streams}
         try:
-            account_id = await catalogue.account_id()
-            taken = await catalogue.control.traffic(account_id, oldest, min(oldest.values()), now_ms)
+            taken = await catalogue.traffic(oldest, min(oldest.values()), now_ms)
         except (ServiceError, ConfigError):
             return None
         if taken.keys() != oldest.keys():
             return None
-        buckets: dict[int, int] = {}
+        buckets = Counter[int]()
         for stream_id, own in taken.items():
-            for start_ms, size in own.items():
-                if start_ms + BUCKET_MS > oldest[stream_id]:
-                    buckets[start_ms] = buckets.get(start_ms, 0) + size
+            buckets.update({at: size for at, size in own.items() if at + BUCKET_MS > oldest[stream_id]})
         return cls(buckets, now_ms)
 
     def describe(self, plan: Plan) -> str:

@@ -16,9 +16,10 @@ from msgspec.structs import replace
 
 from k2tui.account.catalogue import Catalogue, Target
 from k2tui.errors import AccessDenied, ConfigError, K2tuiError, RateLimited
-from k2tui.model import Subscription
+from k2tui.model import Permission, Subscription
 from k2tui.temporary import is_temporary
 
+LAG_NEEDS = f"Lag needs an account and a token with {Permission.CONFIG_READ}."
 TREND_PAUSES_S = (1.5, 1.5)  # a trend takes three samples, and should not take half a minute
 
 _TREND_SAMPLES = 8
@@ -107,7 +108,11 @@ class LagView(Struct, frozen=True):
     samples: dict[str, list[LagSample]] = field(default_factory=dict)  # by id; none means unknown lag
     measured_ms: int | None = None  # when the latest sample was taken, by K2's clock
     problem: K2tuiError | None = None  # why the list is missing or out of date
-    lag_problem: K2tuiError | None = None  # why lag is
+    lag_problem: K2tuiError | None = None  # why lag is missing or out of date
+
+    @property
+    def is_lag_denied(self) -> bool:
+        return isinstance(self.lag_problem, AccessDenied | ConfigError)
 
 
 class LagMonitor:
@@ -196,9 +201,8 @@ class LagMonitor:
         def worst_lag(view: LagView) -> int:
             return max((samples[-1][1] for samples in _lagging(view)), default=0)
 
-        return [
-            view.target.id for view in nlargest(_QUICK_TRENDS, map(self.view, self.targets), key=worst_lag)
-        ]
+        worst = nlargest(_QUICK_TRENDS, map(self.view, self.targets), key=worst_lag)
+        return [view.target.id for view in worst]
 
     def _staleness(self, target: Target) -> float:
         return self._clock() - self._asked_at.get(target.id, -math.inf)
@@ -213,9 +217,8 @@ class LagMonitor:
         if not is_shown or view.problem or view.lag_problem or self.spare_requests <= 0:
             return math.inf
         taken = min(map(len, _lagging(view)), default=_KEPT_SAMPLES)
-        return (
-            TREND_PAUSES_S[taken - 1] - self._staleness(target) if taken <= len(TREND_PAUSES_S) else math.inf
-        )
+        pauses = TREND_PAUSES_S
+        return pauses[taken - 1] - self._staleness(target) if taken <= len(pauses) else math.inf
 
     def _interest(self, target: Target) -> float:
         if target == self._focus and not self._trends_everywhere:

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from k2tui.api import MAX_BATCH_RECORDS, wire
 from k2tui.capture import Block
-from k2tui.model import Gap, Record
+from k2tui.model import DELIVERY_MS, Gap, Record
 from k2tui.reading import Plan, Reader, Source, Tuning
 from k2tui.temporary import TemporarySubscription
 
@@ -20,7 +20,6 @@ _FIRST_SIZE, _GROWTH = 80, 5
 _MOST_BATCHES = 12
 _PAUSE_S = 0.5
 _LONGEST_REPLAY_S = 60
-_DELIVERY_MS = 10_000
 
 TUNING = Tuning()  # the probe waits on empty replies for as long as a replay does
 
@@ -85,6 +84,8 @@ class Replayed:
 
 
 class Probe:
+    """Makes the doctor's requests. `exchanges` and `stalls_s` grow with each way of reading."""
+
     def __init__(self, source: Source, began_ms: int) -> None:
         self._began_ms = began_ms  # by K2's clock
         self._source = source
@@ -223,5 +224,5 @@ class Probe:
         elif (since := self._empty_since.pop(asker, None)) is not None:
             first_ms = exchange.stamps[0] if exchange.stamps else exchange.head.first_ms
             # A newer record may just have been produced, or delivered late.
-            if first_ms is not None and first_ms < self._began_ms - _DELIVERY_MS:
+            if first_ms is not None and first_ms < self._began_ms - DELIVERY_MS:
                 self.stalls_s.append(asked_at - since)

@@ -21,7 +21,7 @@ from k2tui.account.sending import (
     Receipt,
     Sender,
     SentRange,
-    add_account,
+    add_stop_report,
     client_for_sending,
     derived_id,
     require_http_input,
@@ -184,24 +184,21 @@ class Redrive:
                 finally:
                     await sender.settle()
         except K2tuiError as error:
-            add_account(error, self.account())
+            add_stop_report(error, self.stop_report())
             raise
 
     def all_sent_before(self) -> str:
         """Says why there is nothing to send."""
-        sent = plural(self.sent_before, "record")
-        return (
-            f"Nothing is left to send: this machine has already sent the {sent} to {self.destination.name}."
-        )
+        sent, name = plural(self.sent_before, "record"), self.destination.name
+        return f"Nothing is left to send: this machine has already sent the {sent} to {name}."
 
     def outcome(self) -> str:
         """Says what a redrive that ended well has done."""
-        meanwhile = (
-            f" Another redrive had just sent {self._sent_meanwhile:,}." if self._sent_meanwhile else ""
-        )
-        return f"Sent {plural(self.receipt.stored.count, 'record')} to {self.destination.name}.{meanwhile}"
+        sent = f"Sent {plural(self.receipt.stored.count, 'record')} to {self.destination.name}."
+        meanwhile = self._sent_meanwhile
+        return f"{sent} Another redrive had just sent {meanwhile:,}." if meanwhile else sent
 
-    def account(self) -> str:
+    def stop_report(self) -> str:
         """Says which letters are stored, which may be, which were not sent, and how to go on."""
         receipt = self.receipt
         lines = [receipt.explain("no. {}".format, more=self.has_unsent)]

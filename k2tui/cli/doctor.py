@@ -52,7 +52,7 @@ async def doctor(args: Namespace) -> None:
             return
         target = await catalogue.resolve()
         say(f"\nReading the oldest records of {target.name}, on temporary subscriptions.")
-        async with options.run() as resources:
+        async with options.resources() as resources:
             checks = await examine(catalogue, resources, target)
     if args.json:
         report.add("assumptions", ("name", "outcome", "detail"), map(astuple, checks))

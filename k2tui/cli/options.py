@@ -39,7 +39,7 @@ def catalogue(args: Namespace, budget: RequestBudget | None = None) -> Catalogue
     return Catalogue(settings(args), budget, on_notice=say)
 
 
-def run() -> TempResources:
+def resources() -> TempResources:
     from k2tui.temporary import TempResources
 
     paths = Paths.default()

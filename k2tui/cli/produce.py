@@ -18,13 +18,13 @@ from itertools import chain
 from pathlib import Path
 
 from k2tui.account.catalogue import Target
+from k2tui.account.draft import is_misspelt_header
 from k2tui.account.sending import (
     NumberedRecord,
     Sender,
-    add_account,
+    add_stop_report,
     client_for_sending,
     derived_id,
-    is_misspelt_header,
 )
 from k2tui.api import Outgoing, StreamClient, check_record, with_new_id
 from k2tui.api.produce import MAX_RECORD_BYTES, all_have_room, new_ids
@@ -87,7 +87,7 @@ async def _send(
         if not stdin.is_terminal():  # or it would write over what is being typed
             progress.show(f"{plural(stored, 'record')} stored")
 
-    def account() -> str:
+    def stop_report() -> str:
         text = sender.receipt.explain(("the input" if args.raw else "line {}").format, more=pump.has_more)
         if not sender.receipt.in_doubt.count:
             return text
@@ -100,11 +100,11 @@ async def _send(
         try:
             await pump.run()
         except K2tuiError as error:
-            add_account(error, account())
+            add_stop_report(error, stop_report())
             raise
         except asyncio.CancelledError:
             cut = " The input ends in an unfinished line, which was not sent." if source.is_cut else ""
-            progress.say(f"Interrupted.{cut}\n{account()}")
+            progress.say(f"Interrupted.{cut}\n{stop_report()}")
             raise
         finally:
             progress.erase()

@@ -19,6 +19,8 @@ _BAR_CELLS = 16
 
 
 class ProgressLine:
+    """A line on stderr that is drawn over and over, and gives way to anything that is said."""
+
     def __init__(self) -> None:
         self.is_watched = os.isatty(2)
         # A pager or jq further down the pipe writes to the same terminal, and would garble the bar.
@@ -40,7 +42,7 @@ class ProgressLine:
 
     @contextmanager
     def hidden(self, hide: bool) -> Iterator[None]:
-        """For a write of records to the same terminal."""
+        """Keeps the line out of the way while records are written to the same terminal."""
         if hide:
             self.erase()
         self._is_hidden = hide
@@ -49,7 +51,17 @@ class ProgressLine:
         finally:
             self._is_hidden = False
 
-    async def follow(self, title: str, snapshot: Callable[[], Progress]) -> NoReturn:
+    @contextmanager
+    def following(self, title: str, snapshot: Callable[[], Progress]) -> Iterator[None]:
+        """Tells how a read is going for as long as the block runs."""
+        telling = asyncio.create_task(self._follow(title, snapshot))
+        try:
+            yield
+        finally:
+            telling.cancel()
+            self.erase()
+
+    async def _follow(self, title: str, snapshot: Callable[[], Progress]) -> NoReturn:
         retrying = _Notice(self.say, "K2 is answering again.", after_s=0, every_s=10)
         behind = _Notice(self.say, f"Caught up with {title}.", after_s=2, every_s=30)
         waiting = _Notice(self.say, after_s=2, every_s=math.inf)

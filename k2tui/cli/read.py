@@ -12,6 +12,7 @@ from k2tui.cli.output import print_json, print_table, print_text, say, table
 from k2tui.cli.scan import Scan
 from k2tui.errors import UsageError
 from k2tui.filters import Field
+from k2tui.printable import shortened
 from k2tui.query import Count, Fields, Ranking, TopValues
 from k2tui.query.base import unsearched_note
 from k2tui.query.distribution import Summaries, summary_table
@@ -91,7 +92,7 @@ def _line_format(args: Namespace, scan: Scan) -> LineFormat:
 async def _count(args: Namespace, scan: Scan) -> None:
     async with scan.opened():
         await stdout.while_open(scan.answer(Count()))
-    if output_form(args) == "json":
+    if args.json:
         print_json([{"count": scan.matched, "records": scan.searched, "unsearched": scan.unsearched}])
     else:
         await stdout.write(b"%d\n" % scan.matched)
@@ -104,17 +105,17 @@ async def _top(args: Namespace, scan: Scan) -> None:
         query = TopValuesOfEach(tuple(TopValues(field, scan.filter) for field in fields))
         counts = await stdout.while_open(scan.answer(query))
     for field, each in zip(fields, counts, strict=True):
-        if field != fields[0] and output_form(args) != "json":
+        if field != fields[0] and not args.json:
             await stdout.write(b"\n")
         ranking, numbers = each.ranking(args.limit or _TOP_VALUES), each.distributions
         summaries = {name: distribution.summary() for name, distribution in numbers.items()}
-        if output_form(args) == "json":
+        if args.json:
             _print_json_ranking({"field": str(field)} if len(fields) > 1 else {}, ranking, summaries)
         else:
             _print_ranking(str(field) if len(fields) > 1 else "VALUE", ranking, summaries)
-        notes = [f"{plural(ranking.matches_without, 'match')} had no {field}."] * bool(
-            ranking.matches_without
-        )
+        notes = []
+        if ranking.matches_without:
+            notes.append(f"{plural(ranking.matches_without, 'match')} had no {field}.")
         if (others := ranking.distinct - len(ranking.values)) > 0:
             notes.append(f"Not shown: {plural(others, 'rarer value')}. --limit sets how many are.")
         for note in (*notes, *ranking.caveats, *(numbers["all"].caveats if numbers else ())):
@@ -150,7 +151,7 @@ async def _describe(args: Namespace, scan: Scan) -> None:
     async with scan.opened():
         found = (await stdout.while_open(scan.answer(Fields()))).listing()
     most = args.limit or _EXAMPLES
-    if output_form(args) == "json":
+    if args.json:
         print_json(
             {
                 "field": str(each.field),
@@ -169,7 +170,7 @@ async def _describe(args: Namespace, scan: Scan) -> None:
                 ",".join(each.types),
                 _share(each.share),
                 *("-" if time is None else iso(time) for time in (each.first_ms, each.last_ms)),
-                ", ".join(map(_shortened, each.values[:most])),
+                ", ".join(shortened(value, _LONGEST_EXAMPLE) for value in each.values[:most]),
             )
             for each in found.fields
         ]
@@ -183,7 +184,3 @@ async def _describe(args: Namespace, scan: Scan) -> None:
 def _share(share: float) -> str:
     """Never rounds a field that some records have, or some lack, to none or all."""
     return "<0.1%" if 0 < share < 0.001 else ">99.9%" if 0.999 < share < 1 else f"{share:.1%}"
-
-
-def _shortened(value: str) -> str:
-    return value if len(value) <= _LONGEST_EXAMPLE else value[: _LONGEST_EXAMPLE - 1] + "…"

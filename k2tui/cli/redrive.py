@@ -19,7 +19,7 @@ from k2tui.units import plural
 
 async def redrive(args: Namespace) -> None:
     scan = Scan(args)
-    async with options.run() as resources, options.catalogue(args) as catalogue:
+    async with options.resources() as resources, options.catalogue(args) as catalogue:
         if not args.dry_run:  # before the download, which is billed
             catalogue.require_writable("send records")
             if not args.yes:
@@ -81,7 +81,7 @@ async def _preview_and_send(chosen: Redrive, caveat: str, args: Namespace) -> No
             lambda: say(f"Waiting for another redrive to {name} to end…"),
         )
     except asyncio.CancelledError:
-        progress.say(f"Interrupted.\n{chosen.account()}")
+        progress.say(f"Interrupted.\n{chosen.stop_report()}")
         raise
     finally:
         progress.erase()

@@ -58,7 +58,7 @@ class _Input(ABC):
 
 
 class _StreamInput(_Input):
-    """It is its reader's sink."""
+    """A stream that a command reads, as the sink of its reader."""
 
     def __init__(
         self, name: str, offload: Offload, start: "_StartReader", tell: Callable[[Gap], None]
@@ -139,7 +139,7 @@ class Scan:
         self._limit = limit
         self._inputs: list[_Input] = []
         self._offload = Offload()
-        self.now_ms: Callable[[], int] = int  # by the clock of K2; 0 for files
+        self.now_ms: Callable[[], int] = lambda: 0  # K2's clock; files have none
         self._resources: TempResources | None = None
         self._limit_key: int | None = None  # the time of the last record that the limit let through
         self._has_timed_out = False
@@ -162,8 +162,7 @@ class Scan:
     @property
     def span(self) -> Window | None:
         """The time that the files' records cover, in the window or not."""
-        times = [time for each in self._inputs for time in each.span]
-        return Window(min(times), max(times) + 1) if times else None
+        return Window.spanning([time for each in self._inputs for time in each.span])
 
     @property
     def shortfall(self) -> str:
@@ -185,7 +184,7 @@ class Scan:
             return
         args = self._args
         async with AsyncExitStack() as stack:
-            self._resources = await stack.enter_async_context(options.run())
+            self._resources = await stack.enter_async_context(options.resources())
             try:
                 async with asyncio.timeout_at(self._deadline):
                     if getattr(args, "file", None):
@@ -389,15 +388,13 @@ class Scan:
         """Shows the progress meanwhile, and at the end says what the user must know of the reading."""
         line = self.progress_line
         title = plural(len(self._inputs), "stream") if self.is_merged else self._inputs[0].name
-        telling = asyncio.create_task(line.follow(title, self._snapshot))
         has_ended = False
         try:
-            async with self._offload:
-                yield
+            with line.following(title, self._snapshot):
+                async with self._offload:
+                    yield
             has_ended = True
         finally:
-            telling.cancel()
-            line.erase()
             if self.unsearched:
                 line.say(unsearched_note(self.unsearched))
             if untimed := sum(each.untimed for each in self._inputs):
@@ -485,7 +482,7 @@ class Scan:
             with suppress(FileError):  # the second reading reports that
                 await source.read(FilterStage(Count()), _as_put(lambda _: None), ordered=False)
             times += source.span
-        return Window(min(times), max(times) + 1) if times else None
+        return Window.spanning(times)
 
 
 async def _copy(path: Path, target: Path) -> Path:

@@ -41,7 +41,7 @@ async def sql(args: Namespace) -> None:
     workers = Workers(patience=None)
     try:
         async with (
-            options.run() as resources,
+            options.resources() as resources,
             SqlDatabase(resources.scratch, workers) as database,
             AsyncExitStack() as stack,
         ):

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import time
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
@@ -62,7 +63,7 @@ async def _watch(catalogue: Catalogue, monitor: HealthMonitor, args: Namespace) 
     relist_at = now() + _RELIST_S
     with ExitStack() as stack:
         stack.callback(polling.cancel)
-        show = _redrawing(stack) if os.isatty(1) and not args.json else _reprinting(monitor, args, now)
+        show = _redrawing(stack) if os.isatty(1) and not args.json else _reprinting(monitor, args)
         while True:
             show(health := monitor.snapshot())
             if not monitor.lag.is_measuring and any(_breaches(health, args)):
@@ -90,22 +91,20 @@ def _redrawing(stack: ExitStack) -> Callable[[AccountHealth], None]:
     return show
 
 
-def _reprinting(
-    monitor: HealthMonitor, args: Namespace, now: Callable[[], float]
-) -> Callable[[AccountHealth], None]:
+def _reprinting(monitor: HealthMonitor, args: Namespace) -> Callable[[AccountHealth], None]:
     """Returns a function that prints the whole table again, once there is news and some time has passed."""
-    printed_changes, print_at, said = -1, 0.0, set[str]()
+    printed_changes, print_at, has_said_notes = -1, 0.0, False
 
     def show(health: AccountHealth) -> None:
-        nonlocal printed_changes, print_at
-        if monitor.changes != printed_changes and now() >= print_at:
-            printed_changes, print_at = monitor.changes, now() + _REPRINT_S
+        nonlocal printed_changes, print_at, has_said_notes
+        if monitor.changes != printed_changes and time.monotonic() >= print_at:
+            printed_changes, print_at = monitor.changes, time.monotonic() + _REPRINT_S
             if not args.json:
                 print_text(f"\n{iso(max((each.now_ms for each in health.streams.values()), default=0))}")
             _print(health, args)
-            for note in health.notes if not said else ():
-                say(note)
-                said.add(note)
+            if health.notes and not has_said_notes:
+                has_said_notes = True
+                say("\n".join(health.notes))
 
     return show
 

@@ -1,6 +1,5 @@
 """`k2tui subs ls`, `create`, `rm` and `prune`."""
 
-import asyncio
 from argparse import Namespace
 from collections.abc import Sequence
 from itertools import groupby
@@ -33,7 +32,7 @@ _PRUNE_REQUESTS = 250  # enough to watch 20 streams, and a fifth of what a user 
 
 
 async def ls(args: Namespace) -> None:
-    async with options.run() as resources, options.catalogue(args) as catalogue:
+    async with options.resources() as resources, options.catalogue(args) as catalogue:
         listing = await catalogue.listing(target := await catalogue.resolve())
         await resources.report_half_placed(catalogue.client(target), catalogue.settings.account_id)
     if args.json:
@@ -50,7 +49,7 @@ async def ls(args: Namespace) -> None:
 
 
 async def create(args: Namespace) -> None:
-    async with options.run() as resources, options.catalogue(args) as catalogue:
+    async with options.resources() as resources, options.catalogue(args) as catalogue:
         target = await catalogue.resolve()
         if args.start in ("earliest", "latest"):
             subscription_id = await catalogue.create_subscription(target, args.name, args.start)
@@ -77,13 +76,9 @@ async def _place(
 
     catalogue.require_writable("create a subscription")
     start = StartPoint(parse_time(args.start, await catalogue.now_ms(target)))
-    placer, line = Placer(source_of(catalogue, resources, target), args.name, start), ProgressLine()
-    telling = asyncio.create_task(line.follow(target.name, placer.snapshot))
-    try:
+    placer = Placer(source_of(catalogue, resources, target), args.name, start)
+    with ProgressLine().following(target.name, placer.snapshot):
         placed = await placer.run()
-    finally:
-        telling.cancel()
-        line.erase()
     facts = {"start_at": {"type": "earliest"}, "first_ms": placed.first_ms, "early_by": placed.early_by}
     return placed.id, facts, f". {placed.describe()}\n{switch_over_advice(args.name)}"
 
@@ -167,14 +162,11 @@ async def prune(args: Namespace) -> int:
         raise UsageError("--all-streams and --stream do not go together.", "Give one of them.")
     async with (
         options.catalogue(args, RequestBudget(_PRUNE_REQUESTS)) as catalogue,
-        options.run() as resources,
+        options.resources() as resources,
     ):
         if not args.dry_run:
             catalogue.require_writable("delete subscriptions")
-        if args.all_streams:
-            targets = await catalogue.all_targets()
-        else:
-            targets = [await catalogue.resolve()]
+        targets = await catalogue.all_targets() if args.all_streams else [await catalogue.resolve()]
         report = await LeakFinder(catalogue, resources).find(
             targets, args.older_than, lambda _: say(f"Watching lag for {WATCH_SECONDS:.0f} s…")
         )

@@ -12,9 +12,9 @@ from textual.message import Message
 
 from k2tui.account.catalogue import Catalogue, Target
 from k2tui.account.health import AccountHealth, HealthMonitor, LiveCapture
-from k2tui.account.lag import LagMonitor
-from k2tui.errors import AccessDenied, ConfigError, K2tuiError, ServiceError, UsageError
-from k2tui.model import Permission, Subscription
+from k2tui.account.lag import LAG_NEEDS, LagMonitor
+from k2tui.errors import K2tuiError, ServiceError, UsageError
+from k2tui.model import Subscription
 from k2tui.temporary import TempResources
 from k2tui.tui.widgets.streams import StreamsPane
 from k2tui.tui.widgets.subscriptions import SubscriptionsPane
@@ -177,9 +177,8 @@ class Sidebar(Vertical):
         if (shown := (self._monitor.changes, targets, open_ids, beat)) != self._shown:
             self._shown, self._health = shown, self._monitor.snapshot()
             self.streams.show_health(self._health, open_ids)
-        if (
-            stream := self._health.streams.get(selected.id) if selected else None
-        ) is not self.subscriptions.stream:
+        stream = self._health.streams.get(selected.id) if selected else None
+        if stream is not self.subscriptions.stream:
             self.subscriptions.show(stream)
 
     def _stream(self) -> Target:
@@ -200,9 +199,8 @@ class Sidebar(Vertical):
             self._monitor.refresh([target])
 
         if asked.action == "locate" and pane.stream and pane.current:
-            if isinstance(pane.stream.view.lag_problem, AccessDenied | ConfigError):
-                needs = f"Lag needs an account and a token with {Permission.CONFIG_READ}."
-                raise UsageError("A consumer's place is worked out from its lag.", needs)
+            if pane.stream.view.is_lag_denied:
+                raise UsageError("A consumer's place is worked out from its lag.", LAG_NEEDS)
             self.post_message(self.SubscriptionOpened(target, pane.current.subscription))
         elif asked.action == "create":
             self._catalogue.require_writable("create a subscription")

@@ -60,10 +60,8 @@ async def locate(
     now_ms = catalogue.clock.now_ms()
     if not (replay := _further_back(behind, capture, reader.plan, now_ms)):
         return None
-    back_s, waiting = (
-        (now_ms - (replay.window.since_ms or 0)) / 1000,
-        f"{waiting}, from before the capture starts.",
-    )
+    back_s = (now_ms - (replay.window.since_ms or 0)) / 1000
+    waiting += ", from before the capture starts."
     if not target.stream or back_s < target.stream.retention_seconds:
         return Position(f"{waiting} They should lie in the last {format_duration(back_s)}.", replay=replay)
     return Position(f"{waiting} Reaching them takes the whole stream.", replay=Plan(replay=True))
@@ -82,14 +80,11 @@ async def estimate(
     waiting = f"{name} has {plural(theirs, 'record')} to go."
     if not sample:
         return Position(waiting, replay=Plan(replay=True))
-    now_ms, size = (
-        catalogue.clock.now_ms(),
-        sum(len(r.content) + len(r.headers) for r in sample) / len(sample),
-    )
+    now_ms = catalogue.clock.now_ms()
+    size = sum(len(each.content) + len(each.headers) for each in sample) / len(sample)
     whole_ms = max(now_ms - sample[0].timestamp_ms, 1)
-    back_ms = _SLACK_MS + max(
-        2 * whole_ms * theirs // max(total, 1), await _age_ms(subscription_id, catalogue, target)
-    )
+    metered_ms = await _age_ms(subscription_id, catalogue, target)
+    back_ms = _SLACK_MS + max(2 * whole_ms * theirs // max(total, 1), metered_ms)
     total_bytes = round(size * total)
     price = format_price(total_bytes)
     if back_ms >= whole_ms:
@@ -125,9 +120,7 @@ async def _age_ms(subscription_id: str, catalogue: Catalogue, target: Target) ->
     """Returns the age of the oldest record that it has not acked, by K2's metrics, or 0 without them."""
     with suppress(ServiceError, ConfigError):
         wanted = {target.stream: [subscription_id]} if target.stream else {}
-        backlog = (await catalogue.control.backlogs(await catalogue.account_id(), wanted)).get(
-            subscription_id
-        )
+        backlog = (await catalogue.backlogs(wanted)).get(subscription_id)
         return (backlog and backlog.age_ms) or 0
     return 0
 

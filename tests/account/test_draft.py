@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from k2tui.account.sending import Draft
+from k2tui.account.draft import Draft
 from k2tui.api import Outgoing
 from k2tui.errors import UsageError
 from k2tui.printable import printable_lines

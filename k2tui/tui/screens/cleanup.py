@@ -28,6 +28,7 @@ from k2tui.account.cleanup import (
     Removal,
     crowding,
 )
+from k2tui.background import cancel_and_wait
 from k2tui.errors import K2tuiError, UsageError
 from k2tui.temporary import Owner, TempResources
 from k2tui.tui.screens.dialog import Dialog
@@ -202,9 +203,7 @@ class CleanUpDialog(Dialog[None]):
 
     async def on_unmount(self) -> None:
         # Textual does not wait for the workers that it cancels, and a look has a subscription to give back.
-        for look in self._looks:
-            look.cancel()
-        await asyncio.gather(*self._looks, return_exceptions=True)
+        await cancel_and_wait(*self._looks)
 
     async def submit(self) -> None:
         chosen = [(finding.target, finding.subscription) for finding in self._list.marked]

@@ -1,4 +1,4 @@
-"""The dialog that redrives chosen records: choose, see the preview, confirm, send, and read the account."""
+"""The dialog that redrives chosen records: choose, see the preview, confirm, and send."""
 
 import asyncio
 import re
@@ -73,7 +73,7 @@ class RedriveDialog(Dialog[int]):
                 return await self._preview_and_send(redrive)
             except asyncio.CancelledError:  # the app is ending
                 if self._sending and self._sending.cancel():
-                    self.app.exit(message=Text(f"The redrive was interrupted.\n{redrive.account()}"))
+                    self.app.exit(message=Text(f"The redrive was interrupted.\n{redrive.stop_report()}"))
                 raise
             finally:
                 self.remove_class("-covered")
@@ -159,7 +159,7 @@ class RedriveDialog(Dialog[int]):
         try:
             await redrive.send(show, partial(report, 0, None, "Waiting for another redrive to end…"))
         except asyncio.CancelledError:
-            return f"Cancelled.\n{redrive.account()}"
+            return f"Cancelled.\n{redrive.stop_report()}"
         except K2tuiError as error:
             return str(error)
         return ""

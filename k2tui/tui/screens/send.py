@@ -6,13 +6,14 @@ from textual.app import ComposeResult
 from textual.widgets import Static, TextArea
 
 from k2tui.account.catalogue import Catalogue, Target
+from k2tui.account.draft import Draft
 from k2tui.account.redrive import (
     ORIGINAL_ID_HEADER,
     is_dead_letter_stream,
     likely_destination,
     without_dead_letter_headers,
 )
-from k2tui.account.sending import Draft, Sender, client_for_sending
+from k2tui.account.sending import Sender, client_for_sending
 from k2tui.api import Outgoing, with_new_id
 from k2tui.errors import UnknownOutcome
 from k2tui.model import ID_HEADER, Record
@@ -87,9 +88,8 @@ class SendDialog(Dialog[Target]):
 
     def _typed(self) -> Outgoing:
         content = "" if self._too_large else self.query_one("#content", TextArea).text
-        record = Draft(
-            content, self.query_one("#headers", TextArea).text, self.query_one(TickBox).value
-        ).record()
+        headers = self.query_one("#headers", TextArea).text
+        record = Draft(content, headers, self.query_one(TickBox).value).record()
         return Outgoing(self._too_large or record.content, record.headers)
 
     def _identified(self, record: Outgoing) -> Outgoing:

@@ -189,7 +189,7 @@ class RecordsPane(Vertical):
         held = self.box.held
         if view.feeds[0].target is None and progress.phase in (Phase.FINISHED, Phase.FAILED):
             times = [time for feed in self._workspace.feeds for time in feed.capture.span or ()]
-            held = Window(min(times), max(times) + 1) if times else None
+            held = Window.spanning(times)
         is_skewed = self._workspace.catalogue.clock.offset_ms != 0
         if (is_skewed, held) != (self._is_skewed, self.box.held):
             self._is_skewed, self.box.held = is_skewed, held

@@ -11,7 +11,7 @@ from textual.message import Message
 from k2tui.account.cleanup import CROWDED
 from k2tui.account.health import StreamHealth, SubscriptionHealth
 from k2tui.account.lag import Direction
-from k2tui.errors import AccessDenied, ConfigError, K2tuiError
+from k2tui.errors import AccessDenied, K2tuiError
 from k2tui.model import MAX_SUBSCRIPTIONS, Permission, Subscription
 from k2tui.tui.text import MUTED, explain, key_hints, safe
 from k2tui.tui.themes import Palette
@@ -129,7 +129,7 @@ class SubscriptionsPane(RowList[SubscriptionHealth]):
             lines += [safe("Nothing subscribes to this stream.", MUTED), key_hints(("a", "add one"))]
         elif view.problem:
             lines.append(safe(f"Out of date. {view.problem.message}", "$text-error"))
-        elif isinstance(view.lag_problem, AccessDenied | ConfigError):
+        elif view.is_lag_denied:
             lines.append(safe(f"Lag needs an account and {Permission.CONFIG_READ}.", MUTED))
         elif view.lag_problem:
             lines.append(safe(view.lag_problem.message, "$text-warning"))
