@@ -96,3 +96,11 @@ async def test_a_timeline_across_streams_says_what_each_record_is(k2):
         await until(pilot, "Keep")
         await press(pilot, *"the first one to fail", "enter")
         await until(pilot, "edge_requests  502 /api/checkout/conf…  the first one to fail")
+
+
+async def test_the_first_screen_leads_to_health_and_out_and_health_keeps_a_name_whole(k2):
+    k2.streams["edge_requests"].subscribe("warehouse-loader")
+    async with running(settings_for(k2), size=NARROW) as pilot:
+        await until(pilot, lambda: "H health" in footer(pilot) and "q quit" in footer(pilot))
+        await press(pilot, "H")
+        await until(pilot, "edge_requests warehouse-loader ")

@@ -43,14 +43,7 @@ class StreamsPane(RowList[Target]):
         Binding("E", "ask('change')", "Change the stream's settings"),
         Binding("D", "ask('delete')", "Delete the stream"),
     ]
-    HINTS = (
-        ("enter", "read"),
-        ("r", "replay"),
-        ("H", "health"),
-        ("a", "add"),
-        ("E", "edit"),
-        ("D", "delete"),
-    )
+    HINTS = (("enter", "read"), ("r", "replay"), ("H", "health"), ("a", "add"), ("E", "edit"))
 
     @dataclass
     class Asked(Message):
