@@ -18,7 +18,7 @@ MEASURES = ("min", "p50", "p95", "p99", "max", "mean", "sum")
 
 # JSON's numbers, as far as a float can hold them.
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]{0,99})(?:\.[0-9]{1,99})?(?:[eE][-+]?[01]?[0-9]{1,2})?")
-_MAY_BE_DURATION = re.compile(r"[-0-9P].{0,40}[smhdSMH]")
+_MAY_BE_DURATION = re.compile(r"[-0-9P].{0,40}[smhdnSMH]")  # the n ends `min`
 _EXACT = Context(prec=60)
 _MANTISSA_BITS = 52
 

@@ -4,7 +4,6 @@ from k2tui.reading.placement import Placement, Placer, StartPoint
 from k2tui.reading.plan import MARGIN_MS, MemoryBudget, Plan, Source, Tuning
 from k2tui.reading.progress import END_OF_FILE, THE_LIMIT, Phase, Progress
 from k2tui.reading.reader import Reader
-from k2tui.reading.sink import Sink
 
 __all__ = [
     "END_OF_FILE",
@@ -17,7 +16,6 @@ __all__ = [
     "Plan",
     "Progress",
     "Reader",
-    "Sink",
     "Source",
     "StartPoint",
     "Tuning",

@@ -45,7 +45,7 @@ class Ending:
     @property
     def unread(self) -> int:
         """The most records that K2's lag says are still to come, while its replies are empty."""
-        return self._lag or 0 if self._lag_quiet else 0
+        return (self._lag or 0) if self._lag_quiet else 0
 
     @property
     def least_lag(self) -> int | None:
@@ -185,7 +185,7 @@ class WorkerIds:
         self._suspects[worker] = _Suspect(now)
 
     def note_ack(self, worker: str, tick: int) -> None:
-        """Is for the moment that the ack is sent, or that a reply is empty."""
+        """Notes that the worker holds no batch from `tick` on: its ack was sent, or its reply was empty."""
         if suspect := self._suspects.get(worker):
             suspect.freed_tick = tick
 

@@ -92,7 +92,7 @@ class BatchOrder:
 
     @property
     def has_hole(self) -> bool:
-        return any(lease.after_hole and not lease.cleared_tick for lease in self.leases)
+        return any(lease.is_blocked for lease in self.leases)
 
     @property
     def close_margin_ms(self) -> int:
@@ -127,7 +127,7 @@ class BatchOrder:
                     lease.cleared_tick = alone.asked_tick
 
     def clear_all_holes(self) -> None:
-        """Is for when K2 is known to have nothing more."""
+        """Clears every batch that has come, which is safe once K2 is known to have nothing more."""
         for lease in self.leases:
             if lease.is_blocked and lease.head:
                 lease.cleared_tick = self.tick()

@@ -12,8 +12,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from k2tui.api.wire import LeasedBatch
-from k2tui.api.wire import decode_batch as decode_records
+from k2tui.api import wire
+from k2tui.background import run_together
 from k2tui.errors import K2tuiError, NameTaken, UsageError
 from k2tui.model import Record, Window
 from k2tui.reading.evidence import Ending
@@ -125,7 +125,7 @@ class Placer:
         self._ending = scheduler.sequencer.ending
         lag = self._source.lag
         async with ReadSession(
-            subscription, scheduler, self._meter, self._retry, decode=_measure, measure_lag=lag
+            subscription, scheduler, self._meter, self._retry, decode=_decode_times_only, measure_lag=lag
         ) as session:
             while not isinstance(output := await session.output(), Finish):
                 if isinstance(output, Restart):
@@ -143,17 +143,11 @@ class Placer:
                     await self._retry(partial(subscription.nack, batch_id, worker))
 
         turns = asyncio.Semaphore(8)
-        tasks = [asyncio.create_task(give_back(worker)) for worker in workers]
-        try:
-            await asyncio.gather(*tasks)
-        finally:
-            for task in tasks:
-                task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
+        await run_together(map(give_back, workers))
 
     async def _step_to_start(self, subscription: TemporarySubscription) -> Placement:
         """Takes one batch at a time, as one worker, so that each is the oldest that is not acked."""
-        finder, nacked, splits = _Finder(self._start), None, 0
+        finder, nacked, splits = _StartFinder(self._start), None, 0
         count = self._tuning.batch_records
         while batch := await self._next_batch(subscription, count, waits=not finder.is_past):
             assert batch.id
@@ -181,14 +175,14 @@ class Placer:
 
     async def _next_batch(
         self, subscription: TemporarySubscription, count: int, *, waits: bool
-    ) -> LeasedBatch | None:
+    ) -> wire.LeasedBatch | None:
         """Returns None only on evidence that the stream has no more."""
 
-        async def consume() -> LeasedBatch:
+        async def consume() -> wire.LeasedBatch:
             async with subscription.open_batch(_WORKER, count) as reply:
                 body = await reply.read()
                 self._meter.bytes += reply.received
-            return decode_records(body)
+            return wire.decode_batch(body)
 
         ending, clock = self._ending, self._tuning.clock
         for empties in itertools.count(1):
@@ -216,7 +210,7 @@ class Placer:
             subscription.is_shared = lag is not None and lag < least
 
 
-class _Finder:
+class _StartFinder:
     """Follows the log up to a start point."""
 
     def __init__(self, start: StartPoint) -> None:
@@ -282,7 +276,7 @@ class _SkipOnly(Scheduler):
         self._is_halted = True
 
 
-async def _measure(body: bytearray) -> DecodedBatch[Any]:
+async def _decode_times_only(body: bytearray) -> DecodedBatch[Any]:
     return decode_batch(body, Window(0, 0), list)
 
 

@@ -77,6 +77,8 @@ class Progress(Struct, frozen=True):
         phase = min((read.phase for read in reads), key=list(Phase).index)
         slowest = [read for read in reads if read.phase is phase]
         windows = [read.covered for read in reads if read.covered]
+        reached = [read.reached_ms for read in slowest if read.reached_ms is not None]
+        endings = dict.fromkeys(read.ending for read in reads)
         return cls(
             phase=phase,
             trouble=next((read.trouble for read in reads if read.trouble), None),
@@ -86,18 +88,14 @@ class Progress(Struct, frozen=True):
             bytes=sum(read.bytes for read in reads),
             billed_bytes=sum(read.billed_bytes for read in reads),
             rate=sum(read.rate for read in reads),
-            reached_ms=min(
-                (read.reached_ms for read in slowest if read.reached_ms is not None), default=None
-            ),
+            reached_ms=min(reached, default=None),
             newest_ms=max((read.newest_ms for read in reads if read.newest_ms is not None), default=None),
             fraction=min((read.fraction for read in slowest if read.fraction is not None), default=None),
             seconds_left=max((read.seconds_left or 0 for read in slowest), default=0) or None,
             skipped_batches=sum(read.skipped_batches for read in reads),
             covered=_unless_empty(reduce(and_, windows)) if windows else None,
             gaps=tuple(gap for read in reads for gap in read.gaps),
-            ending=" or ".join(dict.fromkeys(read.ending for read in reads))
-            if phase is Phase.FINISHED
-            else "",
+            ending=" or ".join(endings) if phase is Phase.FINISHED else "",
             error=next((read.error for read in reads if read.error), None),
         )
 

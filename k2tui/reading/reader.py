@@ -168,7 +168,7 @@ class Reader:
                     session.wake()
                 case Advance(read_to_ms, passed, breaks_run):
                     meter.advance(read_to_ms, passed)
-                    writer.unbroken *= not breaks_run
+                    writer.unbroken = 0 if breaks_run else writer.unbroken
                 case Gap():
                     writer.mark(output)
                 case GoLive():

@@ -13,12 +13,13 @@ from typing import Any
 
 from k2tui.api.wire import HEAD_BYTES, Head
 from k2tui.errors import K2Error, ServiceError, Unreachable
+from k2tui.model import DELIVERY_MS
 from k2tui.reading.evidence import Ending, WorkerIds
 from k2tui.reading.ordering import BatchLease, Stage
 from k2tui.reading.pace import Pace
 from k2tui.reading.plan import MARGIN_MS, Plan, Tuning
 from k2tui.reading.seek import HeadWatch, Seek
-from k2tui.reading.sequencer import DELIVERY_MS, Lessons, Outset, ReadOutput, Sequencer
+from k2tui.reading.sequencer import Lessons, Outset, ReadOutput, Sequencer
 from k2tui.reading.sink import DecodedBatch
 
 _DOCUMENTED_LEASE_S = 300

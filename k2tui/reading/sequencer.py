@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from k2tui.model import Gap, Lag, Window
+from k2tui.model import DELIVERY_MS, Gap, Lag, Window
 from k2tui.reading.evidence import Ending, Expiry
 from k2tui.reading.ordering import BatchLease, BatchOrder, Stage
 from k2tui.reading.plan import MARGIN_MS, Plan, Tuning
@@ -12,8 +12,6 @@ from k2tui.reading.progress import END_OF_STREAM, END_OF_WINDOW, THE_PRESENT, TH
 from k2tui.reading.sink import DecodedBatch
 
 STAMPING_MS = 5000  # by which K2's own clocks may differ
-DELIVERY_MS = 10_000  # from a record's timestamp until it can be read
-
 _RESTARTING = "restarting"
 _MOST_UNPROVEN = 3  # after so many new starts, all that is wanted is read one batch at a time
 
@@ -324,10 +322,8 @@ class Sequencer:
         if lessons.unproven < _MOST_UNPROVEN:
             lessons.serial_from_record, lessons.serial_until_ms = place, max(starts) + MARGIN_MS
         else:
-            lessons.serial_from_record, lessons.serial_until_ms = (
-                min(place, lessons.serial_from_record) / 2,
-                math.inf,
-            )
+            lessons.serial_from_record = min(place, lessons.serial_from_record) / 2
+            lessons.serial_until_ms = math.inf
         self.restart()
 
     def _doubts_expiry(self, next_ms: int, step_ms: float) -> bool:

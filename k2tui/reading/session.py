@@ -9,6 +9,7 @@ from typing import Any, Self, TypeVar
 from k2tui.api import RetryPolicy
 from k2tui.api.transport import Reply
 from k2tui.api.wire import HEAD_BYTES, read_head
+from k2tui.background import cancel_and_wait
 from k2tui.errors import LeaseLost, ServiceError
 from k2tui.model import Lag
 from k2tui.reading.ordering import BatchLease
@@ -93,9 +94,7 @@ class ReadSession:
         self._is_closed = True
         if self._timer:
             self._timer.cancel()
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await cancel_and_wait(*self._tasks)
 
     @property
     def is_at_rest(self) -> bool:
@@ -212,9 +211,8 @@ class ReadSession:
     def _estimate(self, lease: BatchLease, reply: Reply) -> int:
         """Returns about how much record data a batch holds, going by those that were downloaded."""
         pace = self.scheduler.pace
-        return round(
-            self._billed_share * (reply.length or pace.size_of(min(lease.count, pace.fits or lease.count)))
-        )
+        size = reply.length or pace.size_of(min(lease.count, pace.fits or lease.count))
+        return round(self._billed_share * size)
 
     async def _ack(self, lease: BatchLease) -> None:
         if self._estimates.pop(lease, None) is not None:

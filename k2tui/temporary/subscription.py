@@ -11,6 +11,7 @@ from typing import Literal
 from k2tui.api import Backoff, RetryPolicy, StreamClient
 from k2tui.api.transport import Reply
 from k2tui.api.wire import decode_sent_batch, read_head
+from k2tui.background import cancel_and_wait
 from k2tui.errors import ServiceError, StreamNotFound, SubscriptionNotFound
 from k2tui.model import SentRecord, StartAt, Subscription
 
@@ -81,9 +82,7 @@ class TemporarySubscription:
         except StreamNotFound:
             pass  # it went with its stream
         finally:
-            if self._creating:
-                self._creating.cancel()
-                await asyncio.gather(self._creating, return_exceptions=True)
+            await cancel_and_wait(self._creating)
         return True
 
     async def describe(self) -> Subscription:

@@ -93,6 +93,12 @@ def test_durations_count_in_milliseconds():
     assert "Durations are in milliseconds." in numbers.caveats
 
 
+def test_every_duration_that_a_filter_can_compare_is_measured():
+    numbers = Distribution.of(["2min", "1h 5min", "PT1M", "3 s"])
+
+    assert (numbers.others, numbers.summary().sum) == (0, 120_000 + 3_900_000 + 60_000 + 3000)
+
+
 def test_numbers_are_written_in_full_until_they_do_not_fit():
     cases = [
         ("1200", 9),
