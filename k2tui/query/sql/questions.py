@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from k2tui.filters import Field
+from k2tui.filters.fields import snake_case
 from k2tui.model import ID_HEADER
 from k2tui.query.sql.schema import INTEGER, NUMBER, SqlColumn, walk_columns
 from k2tui.query.sql.spelling import sql_field, sql_name
@@ -15,18 +16,7 @@ _MOST_BUCKETS = 200
 _ID = re.compile(r"(^|_)(id|uuid|key)$")
 _DURATION = re.compile(r"latency|duration|elapsed|took|(^|_)(ms|us|ns|seconds)$")
 _MONEY = re.compile(r"amount|total|price|cost|cents")
-_CATEGORIES = (
-    "path",
-    "route",
-    "endpoint",
-    "event_type",
-    "type",
-    "status",
-    "level",
-    "region",
-    "service",
-    "name",
-)
+_CATEGORIES = "path route endpoint event_type type status level region service name".split()  # noqa: SIM905
 
 
 class ReadyQuestion(NamedTuple):
@@ -34,7 +24,7 @@ class ReadyQuestion(NamedTuple):
     sql: str
 
 
-def interval(milliseconds: int) -> str:
+def _interval(milliseconds: int) -> str:
     unit = next(name for name, length in _INTERVALS.items() if milliseconds % length == 0)
     count = milliseconds // _INTERVALS[unit]
     return f"interval {count} {unit}{'s' * (count != 1)}"
@@ -60,17 +50,14 @@ def measure_sql(
     source = sql_name(table)
     if "unnest(" in value or any("unnest(" in key for key in keys):  # an aggregate cannot hold an unnest
         inner = ["_time", *(f"{key} as split" for key in keys), *([f"{value} as value"] if field else [])]
-        value, keys, source = (
-            "value" if field else "*",
-            ["split"] * len(keys),
-            f"(select {', '.join(inner)} from {source})",
-        )
+        source = f"(select {', '.join(inner)} from {source})"
+        value, keys = "value" if field else "*", ["split"] * len(keys)
     if durations:
         value = f"1000 * epoch(try_cast(replace({value}, 'µ', 'u') as interval))"
     elif field and (cast or field.path is None):
         value = f"try_cast({value} as double)"
     if bucket_ms:
-        keys.insert(0, f"time_bucket({interval(bucket_ms)}, _time) as time")
+        keys.insert(0, f"time_bucket({_interval(bucket_ms)}, _time) as time")
     calls = [f"{_measure(name, value)} as {name}" for name in measures]
     return _query([*keys, *calls], source, "group by all order by all" if keys else "")
 
@@ -91,7 +78,7 @@ def ready_questions(
 ) -> list[ReadyQuestion]:
     """Questions about `table`, with its own columns. The other `tables` are streams to compare it with."""
     fields, source = _plain_fields(tables[table]), sql_name(table)
-    bucket = interval(
+    bucket = _interval(
         next((each for each in _BUCKETS_MS if span_ms / each <= _MOST_BUCKETS), _BUCKETS_MS[-1])
     )
     time = f"time_bucket({bucket}, _time) as time"
@@ -115,9 +102,8 @@ def ready_questions(
                 [category, "count(*) as count", p50, p95], source, "group by all order by p95 desc"
             )
             questions.append(ReadyQuestion(f"Percentiles of {_named(measured)} by {category}", by_category))
-    if money and (
-        unit := next((each for words, (each, _) in fields.items() if _ends(words, "currency")), category)
-    ):
+    unit = next((each for words, (each, _) in fields.items() if _ends(words, "currency")), category)
+    if money and unit:
         sums = _query(
             [unit, "count(*) as count", f"sum({money}) as sum"], source, "group by all order by sum desc"
         )
@@ -146,12 +132,8 @@ def _plain_fields(columns: Sequence[SqlColumn]) -> dict[str, tuple[str, SqlColum
     fields: dict[str, tuple[str, SqlColumn]] = {}
     for spelled, column in walk_columns(columns):
         if column.path and not (column.members or column.element or "unnest(" in spelled):
-            fields.setdefault(_words(spelled), (spelled, column))
+            fields.setdefault(snake_case(spelled), (spelled, column))
     return fields
-
-
-def _words(name: str) -> str:
-    return re.sub(r"\W+|(?<=[a-z])(?=[A-Z])", "_", name).lower().strip("_")
 
 
 def _ends(words: str, last: str) -> bool:
@@ -161,8 +143,8 @@ def _ends(words: str, last: str) -> bool:
 def _identities(fields: Mapping[str, tuple[str, SqlColumn]], table: str) -> list[str]:
     """The producer's id, and the field that most likely tells one record's subject from another's."""
     own = [words for words in (f"{table.lower().removesuffix('s')}_id", "id") if words in fields]
-    ids = [*own, *(words for words in fields if _ID.search(words) and words != _words(ID_HEADER))][:1]
-    return [fields[words][0] for words in (*ids, _words(ID_HEADER)) if words in fields] or ["_content"]
+    ids = [*own, *(words for words in fields if _ID.search(words) and words != snake_case(ID_HEADER))][:1]
+    return [fields[words][0] for words in (*ids, snake_case(ID_HEADER)) if words in fields] or ["_content"]
 
 
 def _missing_elsewhere(tables: Mapping[str, Sequence[SqlColumn]], table: str) -> Iterator[ReadyQuestion]:
@@ -171,7 +153,7 @@ def _missing_elsewhere(tables: Mapping[str, Sequence[SqlColumn]], table: str) ->
         return {
             f"{name.lower().removesuffix('s')}_id" if words == "id" else words: field
             for words, field in fields.items()
-            if _ID.search(words) and words != _words(ID_HEADER)
+            if _ID.search(words) and words != snake_case(ID_HEADER)
         }
 
     pairs = [(table, other) for other in tables if other != table]
