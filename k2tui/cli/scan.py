@@ -449,7 +449,7 @@ class Scan:
         return Reader(source, self._plan(window), sink, tuning, memory)
 
     async def _say_cost(self, catalogue: Catalogue, targets: list[Target]) -> None:
-        from k2tui.account.health import ReplayCost
+        from k2tui.account.cost import ReplayCost
 
         with suppress(TimeoutError):
             if cost := await asyncio.wait_for(ReplayCost.of(catalogue, targets), _COST_SECONDS):

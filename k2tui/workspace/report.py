@@ -14,7 +14,7 @@ from k2tui.decoding import Kind, decode, glance, in_any_element, preview
 from k2tui.filters import Field, bracketed, field_values
 from k2tui.filters.editing import spelled_value
 from k2tui.model import Decoding, Format, Record, Window
-from k2tui.printable import printable, printable_lines
+from k2tui.printable import printable, printable_lines, shortened
 from k2tui.units import format_duration, format_size, iso, plural
 from k2tui.workspace.columns import summary_fields
 from k2tui.workspace.feed import Feed, FileFeed
@@ -127,7 +127,7 @@ def _summary(feed: Feed, mark: Mark, columns: Sequence[Field]) -> str:
     if decoded.kind is Kind.TEXT or (decoded.kind is Kind.JSON and not parts):
         parts.append(preview(decoded, _LONGEST_CELL))
     text = " · ".join(parts)
-    return text if len(text) <= _LONGEST_CELL else text[: _LONGEST_CELL - 1] + "…"
+    return shortened(text, _LONGEST_CELL)
 
 
 def _details(number: int, event: _Event) -> Iterator[str]:

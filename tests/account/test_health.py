@@ -2,7 +2,8 @@
 
 import pytest
 
-from k2tui.account.health import Basis, HealthMonitor, LiveCapture, ReplayCost
+from k2tui.account.cost import ReplayCost
+from k2tui.account.health import Basis, HealthMonitor, LiveCapture
 from k2tui.account.lag import LagMonitor
 from k2tui.capture import Capture, pack
 from k2tui.model import Record, Window
