@@ -25,10 +25,6 @@ _RETRY_SECONDS = 60
 _REDRAW_SECONDS = 5
 
 
-def no_stream_chosen() -> UsageError:
-    return UsageError("No stream is chosen.", "Choose one in the streams pane, where O takes an id.")
-
-
 class Sidebar(Vertical):
     @dataclass
     class StreamOpened(Message):
@@ -73,6 +69,11 @@ class Sidebar(Vertical):
     def reading(self, target: Target | None) -> None:
         self.streams.show_reading(target)
 
+    def require_selected(self) -> Target:
+        if self.selected is None:
+            raise UsageError("No stream is chosen.", "Choose one in the streams pane, where O takes an id.")
+        return self.selected
+
     def compose(self) -> ComposeResult:
         yield self.streams
         yield self.subscriptions
@@ -95,7 +96,7 @@ class Sidebar(Vertical):
     async def clean_up(self, target: Target | None = None) -> None:
         from k2tui.tui.screens.cleanup import CleanUpDialog
 
-        target = target or self._stream()
+        target = target or self.require_selected()
         dialog = CleanUpDialog(self._catalogue, self._resources, target, self.streams.items)
         await self.app.push_screen_wait(dialog)
         self._monitor.refresh(dialog.freed)
@@ -181,11 +182,6 @@ class Sidebar(Vertical):
         if stream is not self.subscriptions.stream:
             self.subscriptions.show(stream)
 
-    def _stream(self) -> Target:
-        if self.selected is None:
-            raise no_stream_chosen()
-        return self.selected
-
     @on(SubscriptionsPane.Asked)
     @work(group="dialog")
     async def _act_on_subscriptions(self, asked: SubscriptionsPane.Asked) -> None:
@@ -193,7 +189,7 @@ class Sidebar(Vertical):
 
         pane = self.subscriptions
         # The pane's own stream, which the cursor may have left a moment ago.
-        target = pane.stream.target if pane.stream else self._stream()
+        target = pane.stream.target if pane.stream else self.require_selected()
 
         def refresh(_: object = None) -> None:
             self._monitor.refresh([target])
@@ -223,10 +219,10 @@ class Sidebar(Vertical):
             if target := await show(OpenStreamForm(catalogue, self.names)):
                 self.post_message(self.StreamOpened(target))
         elif asked.action == "delete":
-            if await delete_stream(self.app, catalogue, target := self._stream()):
+            if await delete_stream(self.app, catalogue, target := self.require_selected()):
                 self.streams.forget(target)
         else:
             catalogue.require_writable(f"{asked.action} a stream")
-            old = await catalogue.stream(self._stream()) if asked.action == "change" else None
+            old = await catalogue.stream(self.require_selected()) if asked.action == "change" else None
             if stream := await show(StreamForm(catalogue, old)):
                 self._list_streams(then_select=stream.id)

@@ -43,6 +43,18 @@ def fit(text: str, width: int, *, right: bool = False) -> str:
     return " " * spare + shown if right else shown + " " * spare
 
 
+def clipped(text: str, width: int) -> str:
+    """The same, without the padding."""
+    return fit(text, width).rstrip()
+
+
+def with_stand_ins(text: str, keep: str = "") -> str:
+    """For a text box: one character stands for each unsafe one not in `keep`, so that positions hold."""
+    if text.isprintable():
+        return text
+    return "".join(each if each in keep or printable(each) == each else "\ufffd" for each in text)
+
+
 def percent(share: float) -> str:
     """Never rounded to none or all."""
     if 0 < share < 0.001:

@@ -16,6 +16,7 @@ from k2tui.config import Paths
 from k2tui.demo import facts
 from k2tui.demo.story import Story
 from k2tui.emulator import LocalK2
+from k2tui.tui.actions.searching import SearchActions
 from tests.screenshots.tour import NOON_MS, demo_app, investigation, other_flows
 from tests.tui.harness import png, press, until
 from tests.tui.running import context, settled, view
@@ -71,7 +72,7 @@ async def incident(pilot):
     await until(pilot, "other records")
     yield "different"
     await press(pilot, "escape", "ctrl+l")
-    context(pilot).open_sql(P95_BY_PATH)
+    SearchActions(context(pilot)).open_sql(P95_BY_PATH)
     await until(pilot, "/api/search")
     yield "sql"
 

@@ -1,14 +1,12 @@
 """The main screen's keys, in groups. A key is a method with `@command`, in a group that is listed here."""
 
-from k2tui.tui.actions import causes, reading, repair, searching, session, sharing, tabs, viewing
+from k2tui.tui.actions import reading, searching, session, sharing, tabs, viewing
 from k2tui.tui.actions.base import ActionGroup
 
 GROUPS: tuple[type[ActionGroup], ...] = (
     reading.ReadActions,
-    repair.RepairActions,
     tabs.TabActions,
     searching.SearchActions,
-    causes.CauseActions,
     viewing.ViewActions,
     sharing.ShareActions,
     viewing.PaneActions,

@@ -80,17 +80,6 @@ class ScreenContext:
         view.viewport.reveal(ref)
         self.redraw()
 
-    def open_sql(self, query: str = "") -> None:
-        """Opens the SQL screen as it was left, and runs `query` if there is one."""
-        from k2tui.tui.screens.sql.screen import SqlScreen
-
-        if not self.workspace.feeds:
-            raise UsageError("No stream is being read.", "Choose one, then press t to tail or r to replay.")
-        app = self.screen.app
-        if not app.is_screen_installed("sql"):
-            app.install_screen(SqlScreen(self), "sql")
-        app.get_screen("sql", SqlScreen).open(query)
-
     def toggle_column(self, field: Field) -> None:
         if view := self.workspace.view:
             columns = view.columns

@@ -1,4 +1,4 @@
-"""The keys that start, stop and steer a read."""
+"""The keys that start, stop and steer a read, and that find or move a consumer's place in it."""
 
 import asyncio
 from collections.abc import Sequence
@@ -6,15 +6,16 @@ from contextlib import suppress
 
 from k2tui.account.catalogue import Target
 from k2tui.account.redrive import is_dead_letter_stream
+from k2tui.account.source import source_of
 from k2tui.errors import K2tuiError, TooManySubscriptions, UsageError
 from k2tui.model import Subscription, Window
 from k2tui.reading import Phase, Plan
 from k2tui.tui.actions.base import ActionGroup, command
-from k2tui.tui.sidebar import no_stream_chosen
 from k2tui.tui.text import explain
 from k2tui.tui.widgets.records_pane import CHOOSE_A_STREAM, message
 from k2tui.workspace.feed import Feed, RecordRef
 from k2tui.workspace.investigation import slow_downloads
+from k2tui.workspace.position import start_point
 from k2tui.workspace.viewport import ConsumerPlace
 
 _NAMING_S = 2
@@ -72,6 +73,35 @@ class ReadActions(ActionGroup):
     def clean_up(self) -> None:
         self.sidebar.clean_up(self.stream)
 
+    @command("B", "Begin a new subscription at this record, or just after it")
+    async def begin_subscription(self) -> None:
+        from k2tui.reading.placement import Placer, switch_over_advice
+        from k2tui.tui.screens.dialog import TextDialog
+        from k2tui.tui.screens.start_subscription import StartForm, placing_dialog
+
+        workspace, sidebar, (feed, row) = self.workspace, self.sidebar, self.selected
+        if feed.target is None:
+            raise UsageError("That record is from a file.", "Open its stream to start a subscription there.")
+        workspace.catalogue.require_writable("create a subscription")
+        place = self.view.viewport.place
+        stuck = place.name if place and place.ref.feed is feed else None
+        record = self.selected.record
+        chosen = await self.app.push_screen_wait(
+            StartForm(workspace.catalogue, feed.target, record, self.context.zone, stuck)
+        )
+        if not chosen:
+            return
+        name, after = chosen
+        source = source_of(workspace.catalogue, workspace.resources, feed.target)
+        placer = Placer(source, name, start_point(feed.capture, row, after=after))
+        placement = await self.app.push_screen_wait(
+            placing_dialog(name, placer, workspace.finish_before_exit)
+        )
+        sidebar.reload()
+        if placement:
+            advice = f"{placement.describe()}\n\n{switch_over_advice(name, stuck)}"
+            await self.app.push_screen_wait(TextDialog(f"{name} is ready", advice))
+
     async def begin(self) -> None:
         """Opens the files or the streams that the run was started with, if there are any."""
         context, workspace, launch = self.context, self.workspace, self.context.launch
@@ -93,10 +123,8 @@ class ReadActions(ActionGroup):
         catalogue, settings, launch = self.workspace.catalogue, self.workspace.settings, self.context.launch
         # The command line's streams are not looked for in another profile, or in place of one that was typed.
         is_launch = self.workspace.plan is None and settings.stream in (None, *launch.streams[:1])
-        names, wants_all = (
-            launch.streams if is_launch else (),
-            launch.all_streams and self.workspace.plan is None,
-        )
+        names = launch.streams if is_launch else ()
+        wants_all = launch.all_streams and self.workspace.plan is None
         if not (wants_all or names or settings.stream or settings.endpoint):
             return []
         self.context.records.say(message("Finding the stream…"))
@@ -173,7 +201,8 @@ class ReadActions(ActionGroup):
             feed = workspace.read(
                 target, dead_letters if dead_letters and is_dead_letter_stream(target) else plan
             )
-            feed.stream.decoding, workspace.plan = decoding or feed.decoding, plan
+            feed.stream.decoding = decoding or feed.decoding
+            workspace.plan = plan
 
     def _show(self, targets: Sequence[Target]) -> None:
         feed = self.workspace.feed_of(targets[0])
@@ -183,9 +212,7 @@ class ReadActions(ActionGroup):
         """The stream under the sidebar's cursor while the user is there, and else all in the tab."""
         view = self.workspace.view
         if self.sidebar.has_focus_within or view is None:
-            if self.sidebar.selected is None:
-                raise no_stream_chosen()
-            return [self.sidebar.selected]
+            return [self.sidebar.require_selected()]
         return [feed.target for feed in view.feeds if feed.target]
 
     def _phase(self, target: Target) -> Phase | None:

@@ -12,16 +12,17 @@ from k2tui.filters import Field, with_window
 from k2tui.filters.ast import Comparison, Text
 from k2tui.filters.fields import quote
 from k2tui.model import Window
+from k2tui.query import FieldList
 from k2tui.query.chart import ChartSpec
 from k2tui.reading import Phase
 from k2tui.tui.actions.base import ActionGroup, command
-from k2tui.tui.actions.causes import CauseActions
 from k2tui.tui.widgets.records_pane import record_title
 
 if TYPE_CHECKING:
     from k2tui.tui.screens.top_values import FieldChoice
 
 _LONGEST_VALUE = 2000
+_MESSAGE_NAMES = ("message", "msg", "log", "k2kit-dlq-error", "error", "text", "path", "url")
 
 
 class SearchActions(ActionGroup):
@@ -52,7 +53,8 @@ class SearchActions(ActionGroup):
 
     @command("colon", "Ask in SQL")
     def sql(self) -> None:
-        self.context.open_sql()
+        if self.view:
+            self.open_sql()
 
     @command("asterisk", "Find the selected value, or the filter's, in every stream")
     async def find_everywhere(self) -> None:
@@ -90,10 +92,42 @@ class SearchActions(ActionGroup):
         left, right = ((record_title(view, ref), ref.record) for ref in ordered)
         self.app.push_screen(DiffDialog(left, right, *(ref.feed.decoding for ref in ordered)))
 
+    @command("W", "What is different about the matches?")
+    async def explain(self) -> None:
+        from k2tui.tui.screens.causes import ExplainDialog
+
+        search = self.view_with_records.search
+        if search.filter.is_empty:
+            raise UsageError(
+                "W compares the matches with the rest, so it needs a filter.",
+                "Press / and filter on what went wrong, or on a time to see what changed then.",
+            )
+        if term := await self.app.push_screen_wait(ExplainDialog(search)):
+            self.context.narrow(term)
+
+    @command("M", "Group the messages by pattern")
+    async def message_patterns(self) -> None:
+        await self._patterns(_message_field(self.view_with_records.search.fields()))
+
+    async def _patterns(self, field: Field) -> None:
+        from k2tui.tui.screens.causes import PatternsDialog
+
+        dialog = PatternsDialog(self.view.search, field, self.context.zone, self.workspace.now_ms())
+        if term := await self.app.push_screen_wait(dialog):
+            self.context.narrow(term)
+
     async def top_values(self, field: Field) -> None:
         from k2tui.tui.screens.top_values import TopValuesDialog
 
         self._act_on(await self.app.push_screen_wait(TopValuesDialog(self.view.search, field)))
+
+    def open_sql(self, query: str = "") -> None:
+        """Opens the SQL screen as it was left, and runs `query` if there is one."""
+        from k2tui.tui.screens.sql.screen import SqlScreen
+
+        if not self.app.is_screen_installed("sql"):
+            self.app.install_screen(SqlScreen(self.context), "sql")
+        self.app.get_screen("sql", SqlScreen).open(query)
 
     def _act_on(self, chosen: "FieldChoice | None") -> None:
         from k2tui.tui.screens.top_values import SqlDraft
@@ -108,9 +142,9 @@ class SearchActions(ActionGroup):
         elif isinstance(chosen, str):
             self.context.narrow(chosen)
         elif isinstance(chosen, SqlDraft):
-            self.context.open_sql(chosen.text)
+            self.open_sql(chosen.text)
         elif chosen:
-            self.start(CauseActions(self.context).patterns(chosen.field))
+            self.start(self._patterns(chosen.field))
 
     def _value(self) -> str:
         conditions, value = self.view.filter.conditions, ""
@@ -139,6 +173,13 @@ class SearchActions(ActionGroup):
         """Returns whether the stream is open, and has or will have all its records in `window`."""
         feed = self.workspace.feed_of(target)
         return bool(feed and feed.snapshot().phase is not Phase.FAILED and feed.window & window == window)
+
+
+def _message_field(listing: FieldList) -> Field:
+    """Returns the field that most records' message is in, or else the whole content."""
+    common = [each.field for each in listing.fields if each.share >= 0.5 and "string" in each.types]
+    named = (field for name in _MESSAGE_NAMES for field in common if field.last_key.lower() == name)
+    return next(named, Field.json(())).shortest()
 
 
 def _anywhere(value: str) -> str:

@@ -34,7 +34,7 @@ class ViewActions(ActionGroup):
 
     @command("m", "Write a note on the record, which marks it")
     async def note(self) -> None:
-        from k2tui.tui.screens.export import NoteDialog
+        from k2tui.tui.screens.dialog import NoteDialog
 
         view, (feed, row) = self.view, self.selected
         view.viewport.hold()

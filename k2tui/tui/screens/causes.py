@@ -22,7 +22,7 @@ from k2tui.query.patterns import Pattern, PatternList, pattern_lists
 from k2tui.tui.clipboard import copy
 from k2tui.tui.screens.dialog import Dialog
 from k2tui.tui.screens.top_values import about_lines
-from k2tui.tui.text import MUTED, fit, percent, safe, share_bar
+from k2tui.tui.text import MUTED, clipped, percent, safe, share_bar
 from k2tui.tui.themes import Palette
 from k2tui.tui.times import brief, needs_date
 from k2tui.tui.widgets.row_list import Cell, ListColumn, RowList
@@ -207,7 +207,7 @@ class _Patterns(_FilterList[Pattern]):
     def note(self) -> Content:
         if not (pattern := self.current):
             return Content()
-        return safe("For example: ", MUTED) + safe(fit(pattern.example, _LONGEST_EXAMPLE).rstrip())
+        return safe("For example: ", MUTED) + safe(clipped(pattern.example, _LONGEST_EXAMPLE))
 
     def _bars(self, width: int) -> int:
         return max(min(width // 6, 24), 9)

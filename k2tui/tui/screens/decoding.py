@@ -16,7 +16,7 @@ from k2tui.errors import K2tuiError
 from k2tui.filters import Field
 from k2tui.model import Decoding, Format, Record
 from k2tui.tui.screens.dialog import Dialog, Row
-from k2tui.tui.text import MUTED, fit, safe
+from k2tui.tui.text import MUTED, clipped, safe
 
 _CHOICES = {
     Format.AUTO: "Automatic, by the bytes and the content-type",
@@ -114,4 +114,4 @@ def _tried(sample: Record, decoding: Decoding) -> Content:
         verdict = safe(f"✗ {decoded.problem}", "$text-warning")
     else:
         verdict = safe(f"✓ {decoded.label}", "$text-success")
-    return Content("\n").join([verdict, safe(fit(preview(decoded, _SAMPLE_CELLS), _SAMPLE_CELLS).rstrip())])
+    return Content("\n").join([verdict, safe(clipped(preview(decoded, _SAMPLE_CELLS), _SAMPLE_CELLS))])

@@ -1,4 +1,4 @@
-"""The frame that every dialog shares, and the general dialogs: confirmations and progress."""
+"""The frame that every dialog shares, and the plain dialogs: a text, a note, a confirmation, progress."""
 
 import asyncio
 from collections.abc import Callable, Coroutine
@@ -163,6 +163,31 @@ class Row(HorizontalGroup):
     ) -> None:
         hints = [Static(safe(hint, MUTED) if isinstance(hint, str) else hint, classes="hint")] if hint else []
         super().__init__(Static(safe(label), classes="label"), VerticalGroup(control, *hints), id=id)
+
+
+class TextDialog(Dialog[None]):
+    """Shows text that, unlike a notice, stays until it has been read."""
+
+    def __init__(self, heading: str, text: str, *, danger: bool = False, classes: str = "") -> None:
+        super().__init__(heading, None, danger=danger, classes=classes)
+        self._text = text
+
+    def compose_body(self) -> ComposeResult:
+        yield Static(safe_lines(self._text))
+
+
+class NoteDialog(Dialog[str]):
+    """Gives the note for a record. An empty one leaves just the mark."""
+
+    def __init__(self, title: str, note: str) -> None:
+        super().__init__(f"{title}: note", "Keep")
+        self._box = Input(note, "what this record shows", compact=True, select_on_focus=False)
+
+    def compose_body(self) -> ComposeResult:
+        yield self._box
+
+    async def submit(self) -> str:
+        return self._box.value.strip()
 
 
 class Confirm(Dialog[bool]):

@@ -53,6 +53,7 @@ class FileDialog(Dialog[Exported]):
     """A dialog that asks for a file's name, and for leave to replace a file. Subclasses give `write`."""
 
     AUTO_FOCUS = "Choice, Input"
+    UNIT = "record"  # what it counts
 
     def __init__(self, heading: str, confirm: str, name: str) -> None:
         super().__init__(heading, confirm)
@@ -70,7 +71,8 @@ class FileDialog(Dialog[Exported]):
         raise NotImplementedError
 
     def summary(self, exported: Exported) -> str:
-        return f"Saved {plural(exported.records, 'record')} ({format_size(exported.size)}) to {exported.path}"
+        count = plural(exported.records, self.UNIT)
+        return f"Saved {count} ({format_size(exported.size)}) to {exported.path}"
 
     async def submit(self) -> Exported | None:
         typed = self.name_box.value.strip()
@@ -172,11 +174,10 @@ class ExportDialog(FileDialog):
 
         async def job(report: Report) -> Exported:
             def tell(done: int, total: int) -> None:
-                report(
-                    done,
-                    total if done < total else None,
-                    "Loading the columns…" if done < total else "Writing…",
-                )
+                if done < total:
+                    report(done, total, "Loading the columns…")
+                else:
+                    report(done, None, "Writing…")
 
             workspace, streams = self._workspace, self._view.streams
             return await export_parquet(
@@ -211,9 +212,8 @@ class SaveDialog(FileDialog):
         source = feeds[0].title if len(feeds) == 1 else plural(len(feeds), "stream")
         scopes = {_Scope.ALL: f"Everything: {plural(records, 'record')} from {source}"}
         if not view.filter.is_empty:
-            scopes[_Scope.MATCHING] = "Only the filter's matches" + f" and {plural(marks, 'mark')}" * bool(
-                marks
-            )
+            and_marks = f" and {plural(marks, 'mark')}" if marks else ""
+            scopes[_Scope.MATCHING] = f"Only the filter's matches{and_marks}"
         elif marks:
             scopes[_Scope.MARKED] = f"Only {plural(marks, 'marked record')}"
         self._scope = Choice(scopes)
@@ -280,17 +280,3 @@ class SaveInstead(FileDialog):
 
     async def write(self, path: Path, overwrite: bool) -> Exported:
         return save_bytes(self._data, path, overwrite=overwrite)
-
-
-class NoteDialog(Dialog[str]):
-    """Gives the note for a record. An empty one leaves just the mark."""
-
-    def __init__(self, title: str, note: str) -> None:
-        super().__init__(f"{title}: note", "Keep")
-        self._box = Input(note, "what this record shows", compact=True, select_on_focus=False)
-
-    def compose_body(self) -> ComposeResult:
-        yield self._box
-
-    async def submit(self) -> str:
-        return self._box.value.strip()

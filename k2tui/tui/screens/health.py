@@ -30,14 +30,11 @@ class HealthList(RowList[HealthRow]):
 
     def show(self, rows: Sequence[HealthRow]) -> None:
         """The cursor stays on the worst row as figures come in, until the user moves it."""
-        at_top = not self.items or self.current is self.items[0]
         texts = [row.cells() for row in rows]
         self._widths = {
             title: max(len(each[title]) for each in texts) for title in (texts[0] if rows else ())
         }
-        self.set_items(rows)
-        if at_top:
-            self.action_first()
+        self.set_items(rows, stay_on_top=True)
 
     def key(self, item: HealthRow) -> str:
         return f"{item.stream.target.id} {item.only.subscription.id if item.only else ''}"

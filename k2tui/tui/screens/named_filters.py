@@ -13,7 +13,7 @@ from k2tui.config import Preferences
 from k2tui.errors import UsageError
 from k2tui.filters import check_name, inlined
 from k2tui.tui.screens.dialog import Confirm, Dialog, Row
-from k2tui.tui.text import KEY, MUTED, fit, key_hints, safe
+from k2tui.tui.text import KEY, MUTED, clipped, fit, key_hints, safe
 
 _WIDEST_NAME = 24
 
@@ -27,7 +27,7 @@ class NameFilter(Dialog[str]):
         self._may_replace = ""
 
     def compose_body(self) -> ComposeResult:
-        yield Row("Filter", Static(safe(fit(self._text, 200).rstrip())))
+        yield Row("Filter", Static(safe(clipped(self._text, 200))))
         yield Row("Name", Input(compact=True), "Use it as @name, here and after -f.")
 
     async def submit(self) -> str:
@@ -35,7 +35,7 @@ class NameFilter(Dialog[str]):
         old = self._preferences.filters.get(name, self._text)
         if old != self._text and name != self._may_replace:
             self._may_replace = name
-            raise UsageError(f"@{name} is already {fit(old, 120).rstrip()}", "Save again to replace it.")
+            raise UsageError(f"@{name} is already {clipped(old, 120)}", "Save again to replace it.")
         self._preferences.name_filter(name, self._text)
         self.notify(f"Saved as @{name}.")
         return name

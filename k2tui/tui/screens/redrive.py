@@ -9,15 +9,15 @@ from typing import Any
 
 from rich.text import Text
 from textual.app import ComposeResult
-from textual.widgets import Input, Select, Static
+from textual.widgets import Input, Select
 
 from k2tui.account.redrive import Redrive, RedriveOptions, likely_destination, window_caveat
 from k2tui.errors import K2tuiError, UsageError
 from k2tui.model import ID_HEADER, Window
 from k2tui.query import Selection, selected_records
 from k2tui.query.base import unsearched_note
-from k2tui.tui.screens.dialog import Confirm, Dialog, ProgressDialog, Report, Row
-from k2tui.tui.text import safe, safe_lines
+from k2tui.tui.screens.dialog import Confirm, Dialog, ProgressDialog, Report, Row, TextDialog
+from k2tui.tui.text import safe
 from k2tui.tui.widgets.controls import DestinationInput, TickBox
 from k2tui.units import plural
 from k2tui.workspace.feed import Feed
@@ -94,7 +94,7 @@ class RedriveDialog(Dialog[int]):
         if not await show(Confirm(f"Redrive to {name}", preview, confirm, danger=True)):
             return None
         if stopped := await show(ProgressDialog("Redriving", partial(self._send, redrive))):
-            await show(_Account(stopped))
+            await show(TextDialog("The redrive stopped", stopped, danger=True, classes="-wide"))
         elif not redrive.has_unsent:
             self.app.notify(redrive.outcome())
         return redrive.receipt.stored.count
@@ -163,14 +163,3 @@ class RedriveDialog(Dialog[int]):
         except K2tuiError as error:
             return str(error)
         return ""
-
-
-class _Account(Dialog[None]):
-    """A dialog and not a notice, because it must stay until it has been read."""
-
-    def __init__(self, text: str) -> None:
-        super().__init__("The redrive stopped", None, danger=True, classes="-wide")
-        self._text = text
-
-    def compose_body(self) -> ComposeResult:
-        yield Static(safe_lines(self._text))

@@ -16,7 +16,7 @@ from k2tui.errors import UsageError
 from k2tui.model import Window
 from k2tui.reading import Plan
 from k2tui.tui.screens.dialog import Dialog, Row
-from k2tui.tui.text import MUTED, fit, safe
+from k2tui.tui.text import MUTED, clipped, safe
 from k2tui.tui.widgets.controls import TickBox
 from k2tui.units import format_duration, is_time_of_day, iso, parse_window, plural
 
@@ -135,7 +135,7 @@ class FindDialog(ReplayDialog):
         super().__init__(catalogue, targets, window, zone)
 
     def words(self, targets: Sequence[Target]) -> tuple[str, str]:
-        return f"Find {fit(self._value, 40).rstrip()} in every stream", "Find"
+        return f"Find {clipped(self._value, 40)} in every stream", "Find"
 
     def introduction(self) -> Content:
         names = ", ".join(target.name for target in self._targets)

@@ -1,4 +1,4 @@
-"""The dialogs that start a subscription at a record: the form, the progress, and what to do next."""
+"""The dialogs that start a subscription at a record: the form, and the progress."""
 
 import asyncio
 import re
@@ -13,9 +13,8 @@ from k2tui.account.catalogue import Catalogue, Target
 from k2tui.errors import NameTaken
 from k2tui.model import Record
 from k2tui.reading import Phase, Placement, Placer
-from k2tui.reading.placement import switch_over_advice
 from k2tui.tui.screens.dialog import Dialog, ProgressDialog, Report, Row
-from k2tui.tui.text import MUTED, safe, safe_lines
+from k2tui.tui.text import MUTED, safe
 from k2tui.tui.times import moment
 from k2tui.tui.widgets.controls import Choice
 from k2tui.units import format_duration, format_price, plural
@@ -64,10 +63,8 @@ def placing_dialog(
             while True:
                 progress = placer.snapshot()
                 is_skipping = progress.phase is Phase.SKIPPING
-                words = [
-                    f"{plural(progress.skipped_batches, 'batch')} skipped",
-                    format_price(progress.billed_bytes),
-                ]
+                words = [f"{plural(progress.skipped_batches, 'batch')} skipped"]
+                words.append(format_price(progress.billed_bytes))
                 if progress.trouble:
                     words.append(f"retrying: {progress.trouble.message}")
                 elif is_skipping and progress.seconds_left is not None:
@@ -83,15 +80,6 @@ def placing_dialog(
             showing.cancel()
 
     return ProgressDialog(f"Placing {name}", job)
-
-
-class SwitchOver(Dialog[None]):
-    def __init__(self, name: str, placement: Placement, stuck: str | None) -> None:
-        super().__init__(f"{name} is ready", None)
-        self._text = f"{placement.describe()}\n\n{switch_over_advice(name, stuck)}"
-
-    def compose_body(self) -> ComposeResult:
-        yield Static(safe_lines(self._text))
 
 
 def _next_name(name: str) -> str:

@@ -20,7 +20,7 @@ from k2tui.query.chart import ChartSpec
 from k2tui.query.distribution import Distribution, format_number, summary_table
 from k2tui.tui.clipboard import copy
 from k2tui.tui.screens.dialog import Dialog
-from k2tui.tui.text import MUTED, fit, key_hints, percent, safe, share_bar
+from k2tui.tui.text import MUTED, clipped, key_hints, percent, safe, share_bar
 from k2tui.tui.themes import Palette
 from k2tui.tui.widgets.painting import bar_cell
 from k2tui.tui.widgets.row_list import Cell, ListColumn, RowList
@@ -274,7 +274,7 @@ def about_lines(
     if unfinished:
         state = "stopped at" if unfinished.error else "counting,"
         words += safe(f" · {state} {unfinished.scanned * 100 // (unfinished.total or 1)}%", "$text-primary")
-    wanted = [] if search.filter.is_empty else [safe(fit(f"/ {search.filter.text}", 72).rstrip(), MUTED)]
+    wanted = [] if search.filter.is_empty else [safe(clipped(f"/ {search.filter.text}", 72), MUTED)]
     notes = safe(" ".join([*search.caveats, *caveats]), "$text-warning")
     return Content("\n").join(filter(None, [words, *wanted, notes]))
 

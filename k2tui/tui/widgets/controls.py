@@ -25,9 +25,9 @@ class TickBox(Checkbox):
     def __init__(self, label: str, value: bool = False, *, id: str | None = None) -> None:
         super().__init__(safe(label), value, id=id, compact=True)
 
-    @property
-    def _button(self) -> Content:
-        return safe("[x]", "bold $text-success") if self.value else safe("[ ]", MUTED)
+    def render(self) -> Content:
+        box = safe("[x]", "bold $text-success") if self.value else safe("[ ]", MUTED)
+        return box + super().render()[len(box) :]
 
 
 class Choice(Widget, Generic[Value], can_focus=True):

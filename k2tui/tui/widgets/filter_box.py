@@ -8,6 +8,7 @@ from functools import partial
 from typing import ClassVar
 
 from rich.cells import cell_len
+from rich.highlighter import Highlighter
 from rich.text import Text
 from textual import events, on
 from textual.app import ComposeResult
@@ -32,10 +33,9 @@ from k2tui.filters import (
     with_window,
 )
 from k2tui.model import Window
-from k2tui.printable import printable
 from k2tui.query import FieldList, Search, SearchStatus
 from k2tui.tui.screens.named_filters import NamedFilters, NameFilter
-from k2tui.tui.text import MUTED, explain, fit, key_hints, safe
+from k2tui.tui.text import MUTED, explain, fit, key_hints, safe, with_stand_ins
 from k2tui.tui.themes import palette
 from k2tui.units import iso, now_ms, plural
 
@@ -79,6 +79,22 @@ class CompletionMenu(OptionList, can_focus=False):
         self.border_subtitle = f"{place + 1} of {self.option_count}"
 
 
+class _FilterColours(Highlighter):
+    def __init__(self, box: "FilterInput") -> None:
+        self._box = box
+
+    def highlight(self, text: Text) -> None:
+        box = self._box
+        text.plain = with_stand_ins(box.value)
+        if box.is_attached:
+            colours = palette(box.app)
+            for start, end, is_name in syntax(box.value):
+                text.stylize(colours.secondary if is_name else colours.accent, start, end)
+            if box.fault_at is not None:
+                text.stylize(colours.error, box.fault_at)
+                text.stylize("underline", box.fault_at, box.fault_at + 1)
+
+
 class FilterInput(Input):
     """The chosen completion or line of history is put in the text at once, so its matches are on view."""
 
@@ -108,6 +124,7 @@ class FilterInput(Input):
         super().__init__(placeholder="filter", compact=True, select_on_focus=False)
         self.set_reactive(Input.value, text)  # setting it needs a running app
         self.cursor_blink = False
+        self.highlighter = self._colours = _FilterColours(self)
 
     def write(self, text: str, cursor: int | None = None) -> None:
         self.value = text
@@ -193,25 +210,9 @@ class FilterInput(Input):
         """At rest it shows the start of a long filter, and that there is more."""
         if self.has_focus or not self.value:
             return super().render_line(y)
-        text = self._value
+        text = self._colours(Text(end=""))
         text.truncate(self.size.width, overflow="ellipsis", pad=True)
         return Strip(text.render(self.app.console)).apply_style(self.rich_style)
-
-    @property
-    def _value(self) -> Text:
-        """What Input draws. One character stands for each unsafe one, so that positions hold."""
-        shown = self.value
-        if printable(shown) != shown:
-            shown = "".join(each if printable(each) == each else "\ufffd" for each in shown)
-        text = Text(shown, no_wrap=True, overflow="ignore", end="")
-        if self.is_attached:
-            colours = palette(self.app)
-            for start, end, is_name in syntax(self.value):
-                text.stylize(colours.secondary if is_name else colours.accent, start, end)
-            if self.fault_at is not None:
-                text.stylize(colours.error, self.fault_at)
-                text.stylize("underline", self.fault_at, self.fault_at + 1)
-        return text
 
 
 class FilterBox(VerticalGroup, can_focus_children=False):
@@ -305,11 +306,8 @@ class FilterBox(VerticalGroup, can_focus_children=False):
     def no_matches(self, search: Search) -> Content:
         """Returns what the empty list says. The likely causes follow in a later call, once they are known."""
         streams = [(each, each.decoding) for each in search.streams]
-        asked = (
-            self.filter,
-            streams,
-            self._status.total.bit_length(),
-        )  # ask again when the records have doubled
+        doublings = self._status.total.bit_length()  # it asks again when the records have doubled
+        asked = self.filter, streams, doublings
         if asked != self._asked_why:
             self._why = self._why if self._asked_why[:2] == asked[:2] else []
             self._asked_why = asked
@@ -432,12 +430,12 @@ def _not_applied(error: K2tuiError, applied: Filter) -> Content:
     return Content("\n").join([_cause_and_advice("", error), safe(shown, _WARNING)])
 
 
-def _remarks(window: Window, zone: tzinfo | None, status: SearchStatus | None) -> list[Content]:
+def _remarks(window: Window, zone: tzinfo | None, status: SearchStatus) -> list[Content]:
     """For a valid filter: what its times were taken to mean, and what kept the search from being whole."""
     lines = [safe(_bounds(window, zone), MUTED)] if window != Window() else []
-    if status and status.error:
+    if status.error:
         lines.insert(0, _cause_and_advice("", status.error))
-    elif status and status.unsearched:
+    elif status.unsearched:
         lines.append(_unsearched(status))
     return lines
 

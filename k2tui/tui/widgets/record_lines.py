@@ -21,7 +21,7 @@ from k2tui.filters import EVERYTHING, Field, Filter, field_values
 from k2tui.model import DEAD_LETTER_PREFIX, Decoding, Record
 from k2tui.printable import printable
 from k2tui.query import Workers
-from k2tui.tui.text import fit
+from k2tui.tui.text import clipped, fit
 from k2tui.tui.themes import Palette
 from k2tui.tui.times import moment, needs_date
 from k2tui.tui.widgets.painting import content_cell, marked
@@ -200,7 +200,7 @@ class LinePainter:
         return self._record(item, line.note, self.look.filter, colours)
 
     def _marker(self, words: str, style: Style) -> list[Segment]:
-        return [Segment(fit(f"╌╌ {words}", self._room).rstrip() + " " + "╌" * self._room, style + _BOLD)]
+        return [Segment(clipped(f"╌╌ {words}", self._room) + " " + "╌" * self._room, style + _BOLD)]
 
     def _record(self, ref: RecordRef, note: str | None, wanted: Filter, colours: Palette) -> list[Segment]:
         record, values = self._cells[ref]

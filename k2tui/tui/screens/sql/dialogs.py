@@ -6,17 +6,16 @@ from typing import ClassVar
 from textual import on
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
-from textual.widgets import Input, Static
+from textual.widgets import Input
 
 from k2tui.errors import UsageError
 from k2tui.query import Exported
 from k2tui.query.sql.database import SqlAnswer
 from k2tui.query.sql.saving import export_answer
-from k2tui.tui.screens.dialog import Dialog, ProgressDialog, Report, Row
+from k2tui.tui.screens.dialog import ProgressDialog, Report, Row, TextDialog
 from k2tui.tui.screens.export import FileDialog, stamped_name
-from k2tui.tui.text import safe_lines
 from k2tui.tui.widgets.controls import Choice
-from k2tui.units import format_size, plural
+from k2tui.units import plural
 
 _LONGEST_SHOWN = 50_000
 _FORMS = {
@@ -27,19 +26,13 @@ _FORMS = {
 _OUTPUTS = {".csv": "csv", ".ndjson": "json", ".parquet": "parquet"}
 
 
-class RowDialog(Dialog[None]):
+class RowDialog(TextDialog):
     BINDINGS: ClassVar[list[BindingType]] = [Binding("space,q", "cancel", "Close the row")]
 
     def __init__(self, text: str) -> None:
-        super().__init__("The row", None, classes="-wide")
-        self._text = (
-            text
-            if len(text) <= _LONGEST_SHOWN
-            else f"{text[:_LONGEST_SHOWN]}…\nPress y on the row to copy it all."
-        )
-
-    def compose_body(self) -> ComposeResult:
-        yield Static(safe_lines(self._text))
+        if len(text) > _LONGEST_SHOWN:
+            text = f"{text[:_LONGEST_SHOWN]}…\nPress y on the row to copy it all."
+        super().__init__("The row", text, classes="-wide")
 
     def on_mount(self) -> None:
         body = self.query_one("#body")
@@ -48,6 +41,8 @@ class RowDialog(Dialog[None]):
 
 
 class SqlExportDialog(FileDialog):
+    UNIT = "row"
+
     def __init__(self, answer: SqlAnswer) -> None:
         self._answer = answer
         self._form = Choice(_FORMS)
@@ -68,9 +63,6 @@ class SqlExportDialog(FileDialog):
     def _match_form_to_name(self) -> None:
         if self.form_named in _FORMS:
             self._form.value = self.form_named
-
-    def summary(self, exported: Exported) -> str:
-        return f"Saved {plural(exported.records, 'row')} ({format_size(exported.size)}) to {exported.path}"
 
     async def write(self, path: Path, overwrite: bool) -> Exported | None:
         answer, form = self._answer, self.form_named or self._form.value

@@ -13,10 +13,9 @@ from textual.message import Message
 from textual.widget import Widget
 from textual.widgets import TextArea
 
-from k2tui.printable import printable
 from k2tui.query.sql.completion import SqlCompletion
 from k2tui.query.sql.spelling import KEYWORDS, sql_tokens
-from k2tui.tui.text import KEY, MUTED, safe
+from k2tui.tui.text import KEY, MUTED, safe, with_stand_ins
 from k2tui.tui.themes import palette
 
 _NOTHING = SqlCompletion(0, 0, [])
@@ -93,15 +92,9 @@ class SqlEditor(TextArea):
             self.refresh()
 
     def get_line(self, line_index: int) -> Text:
-        """One character stands for each unsafe one, so that positions hold."""
-        shown = self.document.get_line(line_index)
-        if not shown.isprintable():
-            shown = "".join(each if each == "\t" or printable(each) == each else "\ufffd" for each in shown)
-        line, colours, start = (
-            Text(shown, end="", no_wrap=True),
-            palette(self.app),
-            self._offset((line_index, 0)),
-        )
+        shown = with_stand_ins(self.document.get_line(line_index), keep="\t")
+        line = Text(shown, end="", no_wrap=True)
+        colours, start = palette(self.app), self._offset((line_index, 0))
         spans = [(first, last, getattr(colours, colour)) for first, last, colour in _coloured(self.text)]
         if self._fault and self._fault[0] == self.text:
             spans += [(*self._fault[1:], style) for style in (colours.error, "bold underline")]
@@ -166,11 +159,9 @@ class SqlEditor(TextArea):
             self.write(self._recalled[self._place])
 
     def _completion(self) -> SqlCompletion:
-        return (
-            self._complete(self.text, self._offset(self.cursor_location))
-            if self.selection.is_empty
-            else _NOTHING
-        )
+        if not self.selection.is_empty:
+            return _NOTHING
+        return self._complete(self.text, self._offset(self.cursor_location))
 
     def _offset(self, location: tuple[int, int]) -> int:
         return sum(len(line) + 1 for line in self.document.lines[: location[0]]) + location[1]

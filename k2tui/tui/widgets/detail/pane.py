@@ -21,7 +21,7 @@ from k2tui.errors import UsageError
 from k2tui.filters import Field, Filter
 from k2tui.model import Decoding, Record
 from k2tui.tui.clipboard import copy
-from k2tui.tui.text import KEY, MUTED, fit, safe
+from k2tui.tui.text import KEY, MUTED, clipped, safe
 from k2tui.tui.widgets.detail.layout import ContentPosition, LineRows, NoteLines
 from k2tui.tui.widgets.detail.subject import Header, Member, content_to_copy
 from k2tui.tui.widgets.detail.views import ContentMode, ContentView, HeadersView, RowsView, content_rows
@@ -227,7 +227,7 @@ class DetailPane(Vertical):
         )
         view = self.mode if self._content.wrap else f"{self.mode}, not wrapped"
         subject, room = self.subject, self.size.width - len(view) - 12
-        path = fit(str(subject.exact_field), room).rstrip() + " ─ " if subject else ""
+        path = clipped(str(subject.exact_field), room) + " ─ " if subject else ""
         retitle(self, title, Content.assemble(safe(path), ("v ", KEY), safe(view, MUTED)))
 
 
