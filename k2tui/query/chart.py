@@ -45,7 +45,7 @@ class ChartSpec(Struct, frozen=True):
 
     def as_sql(self, fields: FieldList, bar_ms: int | None = None) -> str:
         """Returns the chart as a query of the matches or, with no `bar_ms`, all the field's measures."""
-        from k2tui.query.sql import measure_sql
+        from k2tui.query.sql.questions import measure_sql
 
         seen = [each for each in fields.fields if each.field == self.field]
         numbers = Distribution.of(value for each in seen for value in each.values)

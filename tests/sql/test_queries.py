@@ -7,10 +7,9 @@ import pytest
 
 from k2tui.errors import SqlError
 from k2tui.filters import EVERYTHING, Field
-from k2tui.query.sql import measure_sql
 from k2tui.query.sql.completion import complete_sql
 from k2tui.query.sql.database import SqlTable
-from k2tui.query.sql.questions import ready_questions
+from k2tui.query.sql.questions import measure_sql, ready_questions
 from k2tui.query.sql.sandbox import sandbox
 from tests.sql.conftest import records_of
 from tests.support.captures import START_MS

@@ -212,9 +212,8 @@ def _view(connection: "DuckDBPyConnection", table: str, streams: list[StreamFile
         if stream.matches is not None:
             variable = f"{table} {place}"
             connection.execute(f"SET VARIABLE {quoted_name(variable)} = ?::BIT", [stream.matches])
-            bit = (
-                f"xor(greatest(_row - {stream.first_row}, 0), 7)::INTEGER"  # BIT counts from a byte's highest
-            )
+            # BIT counts from the highest bit of each byte.
+            bit = f"xor(greatest(_row - {stream.first_row}, 0), 7)::INTEGER"
             condition += f" AND get_bit(getvariable({sql_text(variable)}), {bit}) = 1"
         selects.append(f"{_select(stream, columns)} WHERE {condition}")
     if selects:

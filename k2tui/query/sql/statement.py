@@ -103,10 +103,8 @@ def _error_at(node: SyntaxTree, text: str, message: str, advice: str = "") -> Sq
 
 def _check(node: SyntaxTree, text: str) -> None:
     kind = node.get("type")
-    if (
-        isinstance(kind, str) and kind.endswith("_NODE") and kind not in _QUERY_NODES
-    ):  # a WITH can hold a COPY
-        raise SqlError(*_ONLY_SELECT)
+    if isinstance(kind, str) and kind.endswith("_NODE") and kind not in _QUERY_NODES:
+        raise SqlError(*_ONLY_SELECT)  # a WITH can hold a COPY
     if kind == "TABLE_FUNCTION" and node["function"]["function_name"].lower() not in _TABLE_FUNCTIONS:
         raise _error_at(node, text, NO_FILES, f"After FROM, the functions are {', '.join(_TABLE_FUNCTIONS)}.")
 
@@ -229,9 +227,8 @@ def runnable_text(connection: "DuckDBPyConnection", text: str, *, with_origins: 
     """
     original = parse_tree(connection, text)
     tree = deepcopy(original)
-    for call in [
-        node for node in tree_nodes(tree) if node.get("function_name", "").lower() in _INTERPOLATING
-    ]:
+    calls = [node for node in tree_nodes(tree) if node.get("function_name", "").lower() in _INTERPOLATING]
+    for call in calls:
         # In `percentile_cont(0.5) within group (order by x)`, the values are those of the ordering.
         holder = (call.get("order_bys", {}).get("orders") or call["arguments"])[0]
         values, addition = holder["expression"], _expression(connection, "0 + 0e0")
