@@ -29,6 +29,7 @@ from textual.notifications import SeverityLevel
 from textual.screen import Screen
 from textual.strip import Strip
 from textual.widget import Widget
+from textual.widgets import OptionList
 from textual.worker import WorkerFailed
 
 from k2tui.errors import K2tuiError
@@ -165,6 +166,9 @@ class GuardedApp(App[AppResult]):
             own["render_lines"] = partial(self._draw_safely, node.render_lines)
         if isinstance(node, Screen):
             own["dismiss"] = partial(self._dismiss_once, node, node.dismiss)
+        if isinstance(node, OptionList):  # it cannot turn a page before it has been given room
+            turn = node._move_page
+            own["_move_page"] = lambda step: turn(step) if node._index_to_line else None
 
     async def _dispatch_safely(
         self, dispatch: Callable[[Message], Awaitable[None]], message: Message

@@ -1,5 +1,7 @@
 """Input that arrives all at once, or just as a dialog closes. Any error in the app fails these."""
 
+from textual.widgets import Select
+
 from k2tui.tui.screens.dialog import Confirm, Dialog
 from tests.support.terminal import KEYS, Terminal
 from tests.tui.harness import press, show, until
@@ -59,3 +61,11 @@ async def test_a_dialog_whose_job_has_a_bug_can_still_be_closed():
         await press(pilot, "escape")
 
         assert pilot.app.results == [None]
+
+
+async def test_a_menu_can_be_paged_before_it_is_drawn():
+    menu = Select.from_values("abc")
+    async with show(menu, size=(3, 2)) as pilot:
+        await press(pilot, "space", "pageup", "pagedown")
+
+        assert menu.expanded
