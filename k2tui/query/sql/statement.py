@@ -26,18 +26,7 @@ MAX_QUERY = 100_000  # characters
 _QUERY_NODES = {"SELECT_NODE", "SET_OPERATION_NODE", "RECURSIVE_CTE_NODE", "CTE_NODE"}
 _TABLE_FUNCTIONS = ("unnest", "range", "generate_series", "json_each", "json_tree")
 _INTERPOLATING = {"quantile_cont", "median", "mad"}
-_AFTER_SELECT_LIST = {
-    "from",
-    "where",
-    "group",
-    "having",
-    "window",
-    "qualify",
-    "order",
-    "limit",
-    "offset",
-    ";",
-}
+_AFTER_SELECT_LIST = "from where group having window qualify order limit offset ;".split()  # noqa: SIM905
 _ONLY_SELECT = ("Only a SELECT can be run.", "The tables are a view of the records, and cannot be changed.")
 
 
