@@ -68,11 +68,9 @@ class MainScreen(Screen[None], inherit_bindings=False):
         if launch.demo:
             workspace.preferences.start_trial()
         self._workspace = workspace
-        self._sidebar = (
-            None
-            if launch.files
-            else Sidebar(workspace.catalogue, workspace.resources, lambda: workspace.feeds)
-        )
+        self._sidebar: Sidebar | None = None
+        if not launch.files:
+            self._sidebar = Sidebar(workspace.catalogue, workspace.resources, lambda: workspace.feeds)
         self._records, self._detail = RecordsPane(workspace, launch.filter or ""), DetailPane()
         panes = self._sidebar, self._records, self._detail
         self.context = ScreenContext(self, workspace, launch, GROUPS, *panes, redraw=self.tick)

@@ -61,10 +61,6 @@ class Feed(ABC):
         """Returns the snapshot, with all the time that it answers for, which may start before its records."""
         return self.snapshot()
 
-    def shortfall(self) -> str:
-        """Says what the capture may lack. It is empty only if it holds all that was asked for."""
-        return " ".join(self.stream.caveats)
-
     @property
     def window(self) -> Window:
         """The time that it holds, or will once it has caught up. A tail's starts when the tail did."""
@@ -106,6 +102,8 @@ class FileLoad:
 
 
 class FileFeed(Feed):
+    """One stream of a file. `loading` is the task that loads every file, and that the feeds share."""
+
     def __init__(self, title: str, capture: Capture, file: FileLoad, loading: asyncio.Task[None]) -> None:
         super().__init__(title, Plan(replay=True, follow=False), capture)
         self.file = file

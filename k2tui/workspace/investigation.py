@@ -25,9 +25,7 @@ class SavedTab(Struct, frozen=True):
     stream: str | None  # None for the `all` tab
     filter: str | None = None  # with instants for its times; None if the tab was never shown
     columns: list[str] | None = None  # None for the automatic ones
-    cursor: tuple[str, int] | None = (
-        None  # the selected record's stream, and its row among that stream's lines
-    )
+    cursor: tuple[str, int] | None = None  # the selected record's stream, and its place in that one's lines
     window: Window = Window()  # what was asked for
     strays: list[Mark] = []  # the marks whose records are not among the file's
     shows_neighbours: bool = False

@@ -170,10 +170,8 @@ class Marks:
         return Mark(self._copies.get(row) or self._stream.capture.record(row), self._stream.marks[row])
 
     def _put(self, row: int, mark: Mark) -> None:
-        self._stream.marks = {
-            **self._stream.marks,
-            row: mark.note,
-        }  # a new object, so that a change can be seen
+        # A new object, so that a change can be seen.
+        self._stream.marks = {**self._stream.marks, row: mark.note}
         self._copies[row] = mark.record
 
     def _await(self, fingerprint: Fingerprint, mark: Mark, *, is_saved: bool) -> None:

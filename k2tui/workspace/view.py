@@ -73,10 +73,6 @@ class View:
     def progress(self) -> Progress:
         return self.feeds[0].snapshot()
 
-    def shortfall(self) -> str:
-        """Says what the records may lack. It is empty only if they are all that was asked for."""
-        return " ".join(self.search.caveats)
-
     def set_filter(self, wanted: Filter) -> None:
         if wanted != self.filter:
             self.viewport.shows_neighbours = False

@@ -179,7 +179,7 @@ class Viewport:
         return max(min(top, len(self) - self.height), 0)
 
     def _with_markers(self, top: int) -> Iterator[ListItem]:
-        """Of a stream's several gaps between two records that are shown, the last stands for all."""
+        """Yields the lines from `top`. Of a stream's gaps between two shown records, it gives the last."""
         rows = self._rows
         markers: list[dict[int, ListItem]] = [
             {

@@ -44,7 +44,9 @@ class Workspace:
         self.plan: Plan | None = None  # the latest that was asked for, which a newly opened stream takes
         self._unheard: list[str] = []
         self._listener: Callable[[str], None] = self._unheard.append
-        self._filling: dict[asyncio.Task[None], str] = {}  # each task's stream id; a file has none
+        self._tasks: dict[
+            asyncio.Task[None], str
+        ] = {}  # what the exit waits for, each read with its stream's id
         self._memory = MemoryBudget(_READ_MEMORY_BYTES)
         self._disk = DiskCap(settings.capture_limit)
         self._closing = AsyncExitStack()
@@ -118,7 +120,8 @@ class Workspace:
             target, plan, self._capture(), self.workers, self.catalogue, self.resources, self._memory
         )
         # An earlier read that is still ending may hold the stream's last place for a subscription.
-        self._track(feed.start([task for task, id in self._filling.items() if id == target.id]), target.id)
+        ending = [task for task, stream_id in self._tasks.items() if stream_id == target.id]
+        self._track(feed.start(ending), target.id)
         if old := self.feed_of(target):
             self._replace(old, feed)
         else:
@@ -206,6 +209,16 @@ class Workspace:
             else:
                 self.preferences.set_columns(target.id, list(map(str, columns)))
 
+    async def locate(self, target: Target, subscription_id: str) -> Position:
+        """Finds where a consumer is, or the replay that should reach it."""
+        feed = self.feed_of(target)
+        position = feed and await feed.locate(subscription_id)
+        return position or await estimate(subscription_id, self.catalogue, target, self.resources)
+
+    def finish_before_exit(self, task: asyncio.Task[Any]) -> None:
+        """Has the exit cancel `task`, and keep the connections open until it has cleaned up."""
+        self._track(task, "")
+
     def _tell(self, notice: str) -> None:
         self._listener(notice)
 
@@ -258,26 +271,16 @@ class Workspace:
         if view := (views.get(saved.current) if is_alone and with_filters else None) or self.view:
             self.show(view)
 
-    async def locate(self, target: Target, subscription_id: str) -> Position:
-        """Finds where a consumer is, or the replay that should reach it."""
-        feed = self.feed_of(target)
-        position = feed and await feed.locate(subscription_id)
-        return position or await estimate(subscription_id, self.catalogue, target, self.resources)
-
-    def finish_before_exit(self, task: asyncio.Task[Any]) -> None:
-        """Has the exit cancel `task`, and keep the connections open until it has cleaned up."""
-        self._track(task, "")
-
     def _track(self, task: asyncio.Task[None], stream_id: str) -> None:
-        self._filling[task] = stream_id
-        task.add_done_callback(self._filling.pop)
+        self._tasks[task] = stream_id
+        task.add_done_callback(self._tasks.pop)
 
     async def _end_reads(self) -> None:
         self.close(self.feeds)
-        for task in [task for task, stream_id in self._filling.items() if not stream_id]:
+        for task in [task for task, stream_id in self._tasks.items() if not stream_id]:
             task.cancel()
-        if self._filling:
-            await outlast_cancellation(asyncio.create_task(asyncio.wait(set(self._filling))))
+        if self._tasks:
+            await outlast_cancellation(asyncio.create_task(asyncio.wait(set(self._tasks))))
 
 
 def _restore_place(view: View, feed: Feed, row: int) -> None:

@@ -86,7 +86,7 @@ async def test_a_value_is_found_everywhere_and_a_full_stream_does_not_stop_the_r
         await until(pilot, "✗ stock: ")
         assert [text[:13] for text in contents(pilot)] == ['{"id":1001,"s', '{"ref":"1001"', "Receipt for o"]
         assert view(pilot).selected.feed.title == "orders"
-        assert "stock: The read failed" in view(pilot).shortfall()
+        assert "stock: The read failed" in " ".join(view(pilot).search.caveats)
         assert k2.audit.requests["create_subscription"] == 4
 
 

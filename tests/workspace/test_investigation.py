@@ -135,7 +135,7 @@ async def test_a_file_of_matches_and_marks_says_so_and_keeps_the_place(workspace
         [(payments(2)[1], "not a match")],
         payments(41)[40],
     )
-    assert "holds only the matches of “Lisbon”" in workspace.view.shortfall()
+    assert "holds only the matches of “Lisbon”" in " ".join(workspace.view.search.caveats)
 
 
 async def test_each_stream_of_each_file_gets_a_tab_and_a_bad_file_stops_no_other(workspace, tmp_path):
@@ -161,4 +161,4 @@ async def test_a_view_that_cannot_be_read_costs_no_record(workspace, tmp_path):
 async def test_the_files_that_the_first_release_saved_open_whole(workspace):
     await reopen(workspace, *sorted(RELEASED.iterdir()))
     assert [records(feed) for feed in workspace.feeds] == [RECORDS] * 3
-    assert (workspace.all.shortfall(), workspace.all.marked) == ("", [])
+    assert (" ".join(workspace.all.search.caveats), workspace.all.marked) == ("", [])

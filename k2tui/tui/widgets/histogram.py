@@ -317,11 +317,8 @@ class HistogramView(Widget, can_focus=True):
         below, foot = [], format_number(low, _GUTTER - 1) if low else ""
         if histogram.filtered and levels > 1 and not self._chart:
             totals = [Decimal(bar.total) or None for bar in histogram.bars]
-            below, foot = (
-                [_ChartLine(label("all"), _heights(totals, *_range(totals)), colours.muted)],
-                "match",
-            )
-            levels -= 1
+            below = [_ChartLine(label("all"), _heights(totals, *_range(totals)), colours.muted)]
+            foot, levels = "match", levels - 1
         ink = colours.primary if histogram.filtered else colours.secondary
         labels = {0: foot, levels - 1: format_number(peak, _GUTTER - 1)}
         heights = _heights(values, low, peak)

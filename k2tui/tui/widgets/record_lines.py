@@ -125,10 +125,8 @@ class LinePainter:
         self._measure(ref for ref in refs if ref not in self._in_view)
         self._in_view, times = set(refs), (self._cells[ref].record.timestamp_ms for ref in refs)
         self._dated = any(time != NO_TIME and needs_date(time, now_ms) for time in times)
-        before, self._layout = (
-            self._layout,
-            self._share(len(moment(now_ms, self.look.zone, dated=self._dated))),
-        )
+        time_cells = len(moment(now_ms, self.look.zone, dated=self._dated))
+        before, self._layout = self._layout, self._share(time_cells)
         if moved := self._layout != before:
             self._painted.clear()
         return moved
@@ -205,11 +203,8 @@ class LinePainter:
     def _record(self, ref: RecordRef, note: str | None, wanted: Filter, colours: Palette) -> list[Segment]:
         record, values = self._cells[ref]
         look, layout = self.look, self._layout
-        time = (
-            ""
-            if record.timestamp_ms == NO_TIME
-            else moment(record.timestamp_ms, look.zone, dated=self._dated)
-        )
+        stamp = record.timestamp_ms
+        time = "" if stamp == NO_TIME else moment(stamp, look.zone, dated=self._dated)
         segments = [Segment(fit(time, layout.time + _SPACING), colours.muted)]
         if layout.stream:
             ink = colours.text + self._inks[ref.feed]

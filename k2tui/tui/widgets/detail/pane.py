@@ -181,11 +181,10 @@ class DetailPane(Vertical):
         self.workers.cancel_group(self, "decode")
         self._decoded = None
         if record := self.record:
-            if not needs_decoding(record.content, record.headers, self._decoding):
-                self._decoded = decode(record.content, record.headers, self._decoding)
-            elif (
-                seen := glance(record.content, record.headers, self._decoding)
-            ).complete and not seen.problem:
+            stored = record.content, record.headers, self._decoding
+            if not needs_decoding(*stored):
+                self._decoded = decode(*stored)
+            elif (seen := glance(*stored)).complete and not seen.problem:
                 self._decoded = seen
             else:
                 self._decode_aside(record, place)
