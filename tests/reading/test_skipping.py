@@ -61,6 +61,23 @@ async def test_old_batches_are_not_downloaded(k2, rig):
     assert k2.audit.requests["create_subscription"] == 1
 
 
+@pytest.mark.parametrize("late_ms", [MINUTE, MARGIN_MS - 1])
+@pytest.mark.parametrize(
+    ("steps", "first_wanted"),
+    [([1000] * 30, 105), ([1000] * 10 + [HOUR] * 20, 111)],
+    ids=["the batch before it is wanted", "the rest of its batch is wanted"],
+)
+async def test_a_late_record_that_heads_a_batch_rules_out_nothing_wanted(
+    k2, rig, steps, first_wanted, late_ms
+):
+    log = spaced(k2, [HOUR] * 101 + steps)
+    log[110] = (log[109][0] - late_ms, *log[110][1:])
+    window = Window(log[first_wanted][0])
+    read = await rig.replay(k2.add_stream("orders", log), window)
+
+    assert read.events == within(log, window)
+
+
 @pytest.mark.parametrize("why", ["no skip", "keys in another order", "partitioned", "disorder"])
 async def test_without_a_proof_nothing_is_skipped(k2, rig, why):
     log = spaced(k2, [HOUR] * 200, size=3000)
