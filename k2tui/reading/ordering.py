@@ -161,7 +161,9 @@ class BatchOrder:
         if not (lease.batch and other.batch):
             return if_reversed > MARGIN_MS
         if_so = lease.batch.newest_ms - other.batch.oldest_ms
-        is_plausible = if_so < CLOSE_MARGIN_MS or if_reversed > MARGIN_MS
+        # One late record makes a batch start too early, but cannot move its end.
+        ends_first = lease.batch.newest_ms <= other.batch.newest_ms
+        is_plausible = (if_so < CLOSE_MARGIN_MS and ends_first) or if_reversed > MARGIN_MS
         return is_plausible and if_reversed > max(self.close_margin_ms, 4 * if_so)
 
     def _may_go_before(self, lease: BatchLease, other: BatchLease) -> bool:
