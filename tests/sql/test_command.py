@@ -27,7 +27,7 @@ def test_it_reads_the_streams_that_the_query_names(k2, call, shop):
     done = call("sql", UNPAID, "--json")
     assert (done.status, done.objects) == (0, [{"order_id": 2}, {"order_id": 4}])
     assert done.err.startswith("Covers 6 records of orders")
-    assert done.err.endswith(", no gaps.\n")
+    assert done.err.endswith(", no known gaps.\n")
     assert k2.streams["other"].names() == []
 
 
@@ -74,7 +74,7 @@ def test_an_answer_that_lacks_a_stream_says_so_and_exits_1(k2, call, shop):
         k2.streams["payments"].subscribe(f"consumer-{number}")
     done = call("sql", "select count(*) n from records", "-s", "orders", "-s", "payments", "--json")
     assert (done.status, done.objects) == (1, [{"n": 4}])
-    assert "no gaps" not in done.err
+    assert "no known gaps" not in done.err
     assert "payments" in done.err.partition("Covers")[2].partition("\n")[2]
 
 

@@ -33,7 +33,7 @@ def coverage(streams: Sequence[CapturedStream], records: int, span: Callable[[Wi
         by_time.setdefault(time, []).append(printable(stream.name) or "records")
     parts = "; ".join(f"{' and '.join(names)}{time}" for time, names in by_time.items())
     is_whole = all(stream.covered and not stream.caveats for stream in streams)
-    return f"Covers {plural(records, 'record')} of {parts}{', no gaps' * is_whole}." if streams else ""
+    return f"Covers {plural(records, 'record')} of {parts}{', no known gaps' * is_whole}." if streams else ""
 
 
 def utc_span(window: Window) -> str:

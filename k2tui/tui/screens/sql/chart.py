@@ -5,6 +5,7 @@ from datetime import UTC, tzinfo
 from itertools import groupby, pairwise
 from statistics import median_low
 
+from rich.cells import cell_len
 from rich.segment import Segment
 from rich.style import Style
 from textual.strip import Strip
@@ -12,6 +13,7 @@ from textual.widget import Widget
 
 from k2tui.printable import printable
 from k2tui.query.sql.results import SqlChart
+from k2tui.tui.text import fit
 from k2tui.tui.themes import Palette, palette
 from k2tui.tui.times import brief, needs_date
 from k2tui.units import now_ms
@@ -58,9 +60,12 @@ class SqlChartView(Widget):
 
     def _legend(self, plot: "_Plot", colours: Palette) -> list[Segment]:
         segments = [Segment(" " * plot.margin)]
-        for name, ink in zip(self._chart.series, _inks(colours), strict=False):
-            segments += [Segment("● ", ink), Segment(f"{printable(name)}  ", colours.text)]
-        more = f"and {self._chart.left_out:,} lower, not drawn" if self._chart.left_out else ""
+        more = f"+{self._chart.left_out:,} not drawn" if self._chart.left_out else ""
+        widths = [cell_len(printable(name)) for name in self._chart.series]
+        while sum(widths) + 4 * len(widths) + len(more) > plot.columns + 3 and max(widths) > 3:
+            widths[widths.index(max(widths))] -= 1
+        for name, width, ink in zip(self._chart.series, widths, _inks(colours), strict=False):
+            segments += [Segment("● ", ink), Segment(f"{fit(name, width)}  ", colours.text)]
         return [*segments, Segment(more, colours.warning)]
 
     def _time_axis(self, plot: "_Plot") -> str:
