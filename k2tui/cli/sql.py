@@ -49,6 +49,7 @@ async def sql(args: Namespace) -> None:
             streams: list[CapturedStream] = []
             if statement.tables or args.streams or args.all_streams or args.file:
                 names = [name for name in statement.tables if name.lower() not in (ALL_RECORDS, MATCHES)]
+                _require_input(args, names)
                 streams, _ = await stack.enter_async_context(scan.captured(names))
             database.clock = scan.now_ms
             tables = sql_tables(streams, wanted=scan.filter)
@@ -63,6 +64,14 @@ async def sql(args: Namespace) -> None:
         if sentence:
             say(sentence)
     scan.finish()
+
+
+def _require_input(args: Namespace, names: list[str]) -> None:
+    settings = options.settings(args, saved_token=False)
+    if not (names or args.all_streams or args.file or settings.stream or settings.endpoint):
+        raise UsageError(
+            "The query names no stream.", "Name one after FROM, or give -s, --all-streams or --file."
+        )
 
 
 async def _answer(

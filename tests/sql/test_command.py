@@ -62,6 +62,12 @@ def test_a_wrong_query_is_shown_before_anything_is_read(k2, call, shop):
     assert not k2.audit.touched
 
 
+def test_records_alone_needs_a_stream(call):
+    done = call("sql", "select count(*) from records")
+    assert done.status == 2
+    assert "-s, --all-streams or --file" in done.err
+
+
 def test_now_is_by_the_clock_of_k2(k2, call):
     k2.advance(3 * 3600)
     k2.add_stream("orders").append([(k2.now_ms() - age, b"{}", {}) for age in (7_200_000, 1000)])
