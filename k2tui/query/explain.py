@@ -57,6 +57,7 @@ _OUTCOME_NAME = re.compile(
     r"(?:\A|_)(?:level|lvl|severity|status|errors?|err|exception|stack|stacktrace|traceback|message|msg"
     r"|outcome|result|success|ok|failed|failure|reason)(?:_|\Z)"
 )
+_DURATION_NAME = re.compile(r"latency|duration|elapsed|took|response_time")
 _OUTCOME_VALUE = re.compile(r"fail|error|exception|timeout|declined|rejected", re.IGNORECASE)
 
 
@@ -466,6 +467,7 @@ class _TraitSearch:
             (field.path == () and form is _Form.PATTERN)
             or _OUTCOME_NAME.search(snake_case(field.label))
             or _OUTCOME_VALUE.search(text)
+            or (form is _Form.RANGE and _DURATION_NAME.search(snake_case(field.label)))
         )
         return _Trait(text, (field,), form, matches, rest, score, self._is_about_outcome and bool(is_outcome))
 

@@ -193,3 +193,12 @@ def test_a_sample_made_in_parts_is_bounded_and_even():
         times = [each.timestamp_ms for each in sampled_records(side)]
         assert (side.seen, 400 <= len(times) <= 480) == (seen, True)
         assert all(70 < sum(time // 10_000 == quarter for time in times) < 150 for quarter in range(4))
+
+
+def test_the_slowness_of_failures_is_a_symptom_and_not_their_cause():
+    def write(each):
+        return json.dumps(each | {"latency_ms": each["amount"] + 2000 * (each["status"] == 503)})
+
+    found = findings(logs(1, lambda each: each["version"] == "4.12", write=write))
+    assert found[0].filter == "version=4.12"
+    assert [each.is_symptom for each in found if "latency_ms" in each.filter] == [True]
