@@ -27,7 +27,7 @@ class Option:
             self.keywords.setdefault("action", "store_true")
         if self.is_repeatable:
             self.keywords.setdefault("default", [])
-        if "choices" in keywords:
+        if "choices" in keywords and "type" not in keywords:
             self.keywords["type"] = _one_of(keywords["choices"])  # argparse's own refusal quotes the word
 
     @property
