@@ -11,8 +11,10 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
+from rich.highlighter import Highlighter
 from rich.segment import Segment
 from rich.style import Style
+from rich.text import Text
 from textual._context import active_message_pump
 from textual.app import App
 from textual.await_complete import AwaitComplete
@@ -29,11 +31,12 @@ from textual.notifications import SeverityLevel
 from textual.screen import Screen
 from textual.strip import Strip
 from textual.widget import Widget
-from textual.widgets import OptionList
+from textual.widgets import Input, OptionList
 from textual.worker import WorkerFailed
 
 from k2tui.errors import K2tuiError
 from k2tui.printable import printable, printable_lines
+from k2tui.tui.text import with_stand_ins
 
 if sys.platform != "win32":
     from k2tui.tui.terminal import TerminalDriver
@@ -64,6 +67,13 @@ def _colourless(style: Style, page: float) -> Style:
     filled = style.bgcolor is not None and abs(fill - page) > 0.15
     faint = style.color is not None and not filled and abs(ink - page) < 0.3
     return style.without_color + Style(reverse=filled or None, dim=faint or None)
+
+
+class _StandIns(Highlighter):
+    """An Input passes the controls in its value on to the terminal, and a value may come from a file."""
+
+    def highlight(self, text: Text) -> None:
+        text.plain = with_stand_ins(text.plain)
 
 
 def retitle(widget: Widget, title: Content, subtitle: Content) -> None:
@@ -164,6 +174,8 @@ class GuardedApp(App[AppResult]):
         own["_dispatch_message"] = partial(self._dispatch_safely, node._dispatch_message)
         if isinstance(node, Widget):
             own["render_lines"] = partial(self._draw_safely, node.render_lines)
+        if isinstance(node, Input):
+            node.highlighter = node.highlighter or _StandIns()
         if isinstance(node, Screen):
             own["dismiss"] = partial(self._dismiss_once, node, node.dismiss)
         if isinstance(node, OptionList):  # it cannot turn a page before it has been given room
@@ -236,9 +248,8 @@ class GuardedApp(App[AppResult]):
         if screen is not self.screen:
             self._dismissed.setdefault(screen, partial(screen.dismiss, result))
             return AwaitComplete()
-        for node in screen.walk_children(
-            with_self=True
-        ):  # or they would go on to update widgets that are gone
+        # Workers and timers would go on to update widgets that are gone.
+        for node in screen.walk_children(with_self=True):
             self.workers.cancel_node(node)
             for timer in node._timers:
                 timer.stop()

@@ -234,3 +234,15 @@ async def test_a_quiet_stream_that_was_read_whole_does_not_narrow_what_all_cover
     async with running(settings_for(k2), all_streams=True, plan=REPLAY) as pilot:
         await settled(pilot)
         assert view(pilot).progress().covered.since_ms < k2.now_ms() - 200 * MINUTE
+
+
+async def test_a_saved_note_cannot_reach_the_terminal_from_its_text_box(tmp_path):
+    (path := tmp_path / "one.ndjson").write_bytes(encode_lines([Record(START_MS, b"x")]))
+    async with running(file=path) as pilot:
+        await settled(pilot)
+        view(pilot).feeds[0].marks.mark(0, note := "a\x1b[2Jb")
+        await press(pilot, "m")
+        await until(pilot, "[2Jb")
+        assert "\x1b" not in screen_text(pilot.app)
+        await press(pilot, "!", "enter")
+        await until(pilot, lambda: view(pilot).feeds[0].stream.marks == {0: f"{note}!"})
