@@ -68,6 +68,19 @@ class Trial:
         self.disorder_ms = random.choice([0, 5000, 25_000, 25_000, 100_000, MARGIN_MS - 1])
         stamps = wild_log(random, self.disorder_ms)
         behaviour = wild_behaviour(random, len(stamps))
+        if (
+            seed % 8 == 7
+        ):  # a sparse log invites requests side by side, and then a batch is stamped late
+            self.disorder_ms = random.choice([25_000, 100_000])
+            sparse = range(NOW_MS - 900 * HOUR, NOW_MS - HOUR, 10 * HOUR)
+            turn = sparse[3 * BATCH]
+            stamps = [
+                *sparse[: 3 * BATCH],
+                *[turn] * BATCH,
+                *[turn - self.disorder_ms] * BATCH,
+                *sparse[3 * BATCH + 1 :],
+            ]
+            behaviour = Behaviour(read_s=0.05, bytes_per_s=random.choice([5000, 1e9]))
         self.is_order_provable = self.disorder_ms < 30_000
         if self.disorder_ms == 100_000 and len(stamps) > 2:  # it shows itself in the first batch
             stamps[1], self.is_order_provable = stamps[0] - self.disorder_ms, behaviour.batch_records > 1
@@ -83,6 +96,7 @@ class Trial:
         self.sink = Places(needs_order=random.random() < 0.8, seconds=random.choice([0, 0, 0.01, 2]))
         self.per_second = random.choice([0, 0, 0, 2, 15])
         self.existing, self.retention_s = len(stamps), 30 * 86_400
+        self.unseen = []
         self.excuses = {
             "late": behaviour.late,
             "excess": behaviour.lag_excess,
@@ -94,6 +108,9 @@ class Trial:
             # Once it has begun: what expires before the first batch was simply not in the stream.
             behaviour.on_grant[random.randint(2, 8)], self.retention_s = self._expire, 3600
             behaviour.empty = behaviour.faults = behaviour.late = 0
+        if seed % 40 == 6:  # stored before the read, but not to be had, or counted in lag, for a second
+            self.k2.stamps, self.k2.behaviour, self.unseen = [], Behaviour(), sorted(stamps)
+            self.per_second = 0
 
     def _expire(self, _):
         stamps = self.k2.stamps
@@ -115,6 +132,8 @@ class Trial:
         memory = MemoryBudget(random.choice([2000, 10**8, 10**8]))
         self.reader = reader = Reader(k2.source(self.retention_s), self.plan, self.sink, tuning, memory)
         reading = asyncio.create_task(reader.run())
+        await asyncio.sleep(bool(self.unseen))
+        k2.stamps += self.unseen
         producing = asyncio.create_task(k2.produce(self.per_second, 60))
         while not reading.done() and reader.snapshot().phase is not Phase.LIVE:
             await asyncio.wait([reading], timeout=1)
