@@ -50,6 +50,7 @@ class Behaviour:
     read_s: float = 0
     record_s: float = 0
     bytes_per_s: float = 1e9
+    hitch_s: float = 0  # the most for which a reply pauses after its head
     batch_records: int = 10_000
     leases: int = 128
     reserves: bool = False
@@ -160,13 +161,15 @@ class SimulatedK2:
 
 
 class SimulatedReply:
-    length = None
+    length, hitch_s = None, 0
 
     def __init__(self, k2, whole, is_cut):
         self._k2, self._whole, self._is_cut = k2, whole, is_cut
         self.body, self.received, self.complete = bytearray(), 0, False
 
     async def read(self, at_least=1 << 40):
+        if self.hitch_s:
+            await asyncio.sleep(self.hitch_s)
         while not self.complete and self.received < at_least:
             piece = self._whole[self.received : min(at_least, self.received + 65_536)]
             await self._k2.cross_link(len(piece))
@@ -231,6 +234,7 @@ class SimulatedSubscription:
             raise refusal(10214, 503) if fault == "storage" else Unreachable("lost")
         reply = SimulatedReply(k2, whole, fault == "cut")
         await reply.read(150)
+        reply.hitch_s = behaviour.hitch_s and behaviour.hitch_s * k2.random.random() ** 3
         yield reply
 
     async def ack(self, batch_id, worker):

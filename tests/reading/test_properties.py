@@ -68,9 +68,7 @@ class Trial:
         self.disorder_ms = random.choice([0, 5000, 25_000, 25_000, 100_000, MARGIN_MS - 1])
         stamps = wild_log(random, self.disorder_ms)
         behaviour = wild_behaviour(random, len(stamps))
-        if (
-            seed % 8 == 7
-        ):  # a sparse log invites requests side by side, and then a batch is stamped late
+        if seed % 8 == 7:  # a sparse log invites requests side by side, and then a batch is stamped late
             self.disorder_ms = random.choice([25_000, 100_000])
             sparse = range(NOW_MS - 900 * HOUR, NOW_MS - HOUR, 10 * HOUR)
             turn = sparse[3 * BATCH]
@@ -80,7 +78,7 @@ class Trial:
                 *[turn - self.disorder_ms] * BATCH,
                 *sparse[3 * BATCH + 1 :],
             ]
-            behaviour = Behaviour(read_s=0.05, bytes_per_s=random.choice([5000, 1e9]))
+            behaviour = Behaviour(read_s=0.05, hitch_s=random.choice([0, 1, 1]))
         self.is_order_provable = self.disorder_ms < 30_000
         if self.disorder_ms == 100_000 and len(stamps) > 2:  # it shows itself in the first batch
             stamps[1], self.is_order_provable = stamps[0] - self.disorder_ms, behaviour.batch_records > 1

@@ -112,7 +112,7 @@ async def test_a_burst_that_was_leased_side_by_side_is_read_again_one_batch_at_a
 
 async def test_a_burst_in_the_middle_of_a_wide_relay_costs_no_gap(k2, rig):
     log = spaced(k2, [HOUR] * 101 + [0] * 100 + [HOUR] * 100, size=0)
-    read = await rig.replay(k2.add_stream("orders", log))
+    read = await rig.replay(k2.add_stream("orders", log, retention_seconds=30 * 86_400))
 
     assert read.events == log
     assert k2.audit.requests["create_subscription"] == 2
