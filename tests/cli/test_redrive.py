@@ -74,7 +74,9 @@ def test_a_dry_run_names_every_receiver_and_works_in_read_only_mode(call, orders
 
 def test_no_match_is_no_failure(call, orders):
     result = call(*REDRIVE, "--grep", "absent", "--yes")
-    assert (result.status, result.err) == (0, "No record of orders_dlq matches, so nothing was sent.\n")
+    why, outcome = result.err.splitlines()
+    assert (result.status, outcome) == (0, "No record of orders_dlq matches, so nothing was sent.")
+    assert why.startswith("No matches. The content is binary")
 
 
 @pytest.mark.parametrize(
