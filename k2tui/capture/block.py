@@ -19,6 +19,7 @@ BLOCK_RECORDS = 1000
 BLOCK_BYTES = 1_000_000
 
 _encode = msgspec.json.encode
+_encode_lines = msgspec.json.Encoder().encode_lines
 _headers_decoder = msgspec.json.Decoder(dict[str, str])
 
 
@@ -139,7 +140,7 @@ class Block:
     @cached_property
     def header_column(self) -> Column:
         """Each record's headers, as a JSON object."""
-        return Column(list(map(_encode, self.headers)))
+        return Column(_encode_lines(self.headers).split(b"\n")[:-1])
 
 
 class _Columns(Block):

@@ -34,7 +34,7 @@ from k2tui.workspace.workspace import Workspace
 
 _NARROW_BELOW, _SHORT_BELOW = 110, 32
 _TICK_S = 0.1
-_FULL_TICK_S = 0.3  # for figures, which cannot be read if they change any faster
+_FULL_TICK_S = 0.5  # for figures, which cannot be read if they change any faster
 _MOST_FOOTER_KEYS = 7  # the help starts with the rest
 _NEXT_TAB = key_hints((">", "next tab"))
 _HIDDEN_PANES = key_hints(("1", "streams"), ("2", "lag"))
