@@ -8,7 +8,7 @@ from argparse import Namespace
 from msgspec.structs import asdict
 
 from k2tui.cli import stdout
-from k2tui.cli.output import print_json, print_table, print_text, say, table
+from k2tui.cli.output import print_json, print_table, say, table
 from k2tui.cli.scan import Scan
 from k2tui.errors import UsageError
 from k2tui.filters import Field
@@ -142,8 +142,8 @@ def _print_ranking(title: str, ranking: Ranking, summaries: Summaries) -> None:
         for each in ranking.values
     ]
     print_table((title, "MATCHES", "OF_MATCHES", f"{ranking.unit.upper()}S", "OF_ALL"), rows)
-    if summaries:
-        print_text("\n" + table([cell.replace(",", "") for cell in row] for row in summary_table(summaries)))
+    if summaries:  # on stderr, so that stdout is one table whatever the values are
+        say("\n" + table([cell.replace(",", "") for cell in row] for row in summary_table(summaries)))
 
 
 async def _describe(args: Namespace, scan: Scan) -> None:

@@ -173,9 +173,10 @@ async def test_kinds_of_nothing_can_be_told_apart():
 
 async def test_escaped_text_matches_as_it_reads():
     async with opened(named("escapes", "word")) as user:
-        for text, marked in (("malmö", "Malmö"), ("a/b", "a/b"), ("city=Malmö", '"Malmö"')):
+        twice = ["a/b"] * 2  # `url` is a column too
+        for text, marked in (("malmö", ["Malmö"]), ("a/b", twice), ("city=Malmö", ['"Malmö"'])):
             assert await user.filter(text) == named("escapes")
-            assert user.highlights(user.context.records.table) == [marked]
+            assert user.highlights(user.context.records.table) == marked
 
 
 async def test_a_wrapped_record_is_copied_and_exported_as_it_is_stored():

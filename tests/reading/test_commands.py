@@ -50,7 +50,8 @@ def test_top_of_a_number_gives_its_distribution_and_top_of_text_does_not(orders,
     table = run("replay", "-s", "orders", "--top", "n", "-f", "n<=10", "--limit", 1)
     number, text = run("replay", "-s", "orders", "--top", "n", "--top", "ok", "--json", "--limit", 1).objects
 
-    assert [" ".join(line.split()) for line in table.lines[2:]] == [
+    assert len(table.lines) == 2
+    assert [" ".join(line.split()) for line in table.err.splitlines()[:4]] == [
         "",
         "OF COUNT MIN P50 P95 P99 MAX MEAN SUM",
         "matches 11 0 5 9.5 9.9 10 5 55",
@@ -108,8 +109,9 @@ def test_a_terminal_gets_progress_colour_and_a_closing_line(k2, orders, no_color
         terminal.wait_for("100% · 100 records")
         hold.release()
         assert terminal.wait() == 0
-        record, closing = terminal.text.strip().splitlines()
+        price, record, closing = terminal.text.strip().splitlines()
 
+    assert "to download" in price
     assert record.endswith('Z  {"n": 7, "ok": true}')
     assert "100 records read, 1 matched" in closing
     assert closing.endswith("reached the end of the stream")
@@ -120,7 +122,7 @@ def test_the_closing_line_covers_no_more_than_the_limit_let_through(k2, orders):
     arguments = ["replay", "-s", "orders", "-f", "ok=false", "--limit", "2"]
     with Terminal(arguments, env=k2.env(), size=(200, 10)) as terminal:
         assert terminal.wait() == 0
-        *records, closing = terminal.text.strip().splitlines()
+        _price, *records, closing = terminal.text.strip().splitlines()
 
     assert len(records) == 2
     assert f" to {iso(orders.records()[10][0] + 1)} " in closing

@@ -245,3 +245,14 @@ async def test_the_demo_leaves_no_preference_behind_but_the_theme(k2, orders):
         await until(pilot, lambda: Paths.default().preferences.exists())
         assert list(context(pilot).workspace.preferences.history) == ["kind=odd"]
     assert json.loads(Paths.default().preferences.read_text()) == {"theme": "k2-light"}
+
+
+async def test_a_filter_typed_as_the_first_tab_opens_is_kept(k2, orders):
+    async with running(settings_for(k2)) as pilot:
+        workspace, records = context(pilot).workspace, context(pilot).records
+        target = await workspace.catalogue.resolve("orders")
+        records.box.apply("typed")  # the pane has yet to hear of it
+        workspace.read(target, REPLAY)
+        workspace.show(workspace.tabs[0])
+        records.update()
+        assert (records.box.text, view(pilot).filter.text) == ("typed", "typed")

@@ -53,8 +53,9 @@ class SearchActions(ActionGroup):
 
     @command("colon", "Ask in SQL")
     def sql(self) -> None:
-        if self.view:
-            self.open_sql()
+        view, histogram = self.view, self.context.records.histogram
+        is_on_chart = histogram.has_focus and histogram.bar_ms  # which is then the starting point
+        self.open_sql(histogram.spec.as_sql(view.search.fields(), histogram.bar_ms) if is_on_chart else "")
 
     @command("asterisk", "Find the selected value, or the filter's, in every stream")
     async def find_everywhere(self) -> None:

@@ -172,6 +172,8 @@ class RecordsPane(Vertical):
     def _change_tab(self, view: View | None) -> None:
         if self.table.view:
             self._typed_at[self.table.view] = self.box.read_at
+        elif self.box.filter != self._agreed:  # it was typed while the first tab was opening
+            self._workspace.set_filter(self.box.filter)
         self.is_refiltering = False
         self.histogram.display = view is not None
         self.histogram.follow(view.search if view else None)
