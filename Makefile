@@ -38,10 +38,13 @@ pins: .venv/dev.stamp
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
+# pip compiles only what it copies, and PYTHONDONTWRITEBYTECODE would leave every start to do so.
 .venv/app.stamp: pyproject.toml constraints.txt | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e .
+	$(BIN)/python -m compileall -q k2tui
 	touch $@
 
 .venv/dev.stamp: pyproject.toml constraints.txt | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[dev]'
+	$(BIN)/python -m compileall -q k2tui
 	touch $@ .venv/app.stamp

@@ -89,13 +89,20 @@ class Block:
         return self.records[row]
 
     def records_at(self, rows: Sequence[int]) -> Sequence[Record]:
-        """Returns the records of `rows`, which rise. Unless they are few, all are made at once, for speed."""
-        if len(rows) * 4 < len(self):
+        """Returns the records of `rows`, which rise."""
+        if self._are_few(rows):
             return list(map(self.record, rows))
         return self.records if len(rows) == len(self) else [self.records[row] for row in rows]
 
     def headers_at(self, row: int) -> dict[str, str]:
         return self.records[row].headers
+
+    def headers_of(self, rows: Sequence[int]) -> list[dict[str, str]]:
+        return list(map(self.headers_at, rows)) if self._are_few(rows) else pick(self.headers, rows)
+
+    def _are_few(self, rows: Sequence[int]) -> bool:
+        """Unless rows are few, it is quicker to decode the whole block at once."""
+        return len(rows) * 4 < len(self)
 
     def header_values(self, name: str) -> list[str | None]:
         """Returns each row's value of the header with exactly this name."""

@@ -7,13 +7,13 @@ Content that is not UTF-8 is base64, and `encoding` says so. A line may also hav
 """
 
 import binascii
-from collections.abc import Iterable, Mapping
-from types import MappingProxyType
+from collections.abc import Iterable, Sequence
 from typing import Annotated, Literal
 
 import msgspec
 from msgspec import Meta, Raw, Struct
 
+from k2tui.capture.block import Block, pick
 from k2tui.model import Decoding, Gap, Record, Window
 from k2tui.printable import printable_json
 
@@ -95,27 +95,36 @@ _encode = msgspec.json.Encoder().encode_lines
 decode_line = msgspec.json.Decoder(SavedLine, strict=False).decode  # other tools write a time as 5.0 or "5"
 
 
-def encode_lines(
-    records: Iterable[Record], stream: str | None = None, notes: Mapping[int, str] = MappingProxyType({})
-) -> bytes:
-    """Returns one line for each record, with nothing in it that a terminal would obey.
+def encode_lines(records: Iterable[Record], stream: str | None = None) -> bytes:
+    block = Block(list(records))
+    return encode_rows(block, range(len(block)), stream)
 
-    `notes` has the note of each marked record, by its place in `records`.
-    """
+
+def encode_rows(block: Block, rows: Sequence[int], stream: str | None = None) -> bytes:
+    """Returns a line for each of `rows`, with its note, and with nothing in it that a terminal would obey."""
+    notes = block.notes_among(rows)
     make = _Line if stream is None and not notes else _AnnotatedLine
-    lines = []
-    for record in records:
-        try:
-            lines.append(make(record.timestamp_ms, record.headers, record.content.decode(), "utf8"))
-        except UnicodeDecodeError:
-            content = binascii.b2a_base64(record.content, newline=False).decode()
-            lines.append(make(record.timestamp_ms, record.headers, content, "base64"))
+    texts, encodings = _as_text(block.content_column.select(rows))
+    lines = list(map(make, pick(block.timestamps, rows), block.headers_of(rows), texts, encodings))
     for place, line in enumerate(lines if make is _AnnotatedLine else ()):
         assert isinstance(line, _AnnotatedLine)
         line.stream = stream
         if place in notes:
             line.marked, line.note = True, notes[place]
     return printable_json(_encode(lines))
+
+
+def _as_text(contents: Sequence[bytes]) -> tuple[list[str], list[str]]:
+    """Returns each content as text, and its encoding. Only one that is not UTF-8 costs a turn of the loop."""
+    texts: list[str] = []
+    encodings, remaining = ["utf8"] * len(contents), map(bytes.decode, contents)
+    while len(texts) < len(contents):
+        try:
+            texts += remaining
+        except UnicodeDecodeError:
+            encodings[len(texts)] = "base64"
+            texts.append(binascii.b2a_base64(contents[len(texts)], newline=False).decode())
+    return texts, encodings
 
 
 def with_manifest(lines: bytes, manifest: Manifest) -> bytes:

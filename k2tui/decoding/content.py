@@ -252,10 +252,12 @@ def _read_text(data: bytes, steps: tuple[str, ...], charset: str | None, chosen:
     if not _charset(charset):
         return replace(plain, problem=f"k2tui does not know the charset {charset[:40]}.", complete=False)
     text = data.decode(charset, errors="replace").removeprefix("\ufeff")
-    if wide and text.count("\ufffd") * 10 > len(text):
+    # Any binary may start like a byte order mark. Real wide text has a zero in each ASCII character.
+    faults = text.count("\ufffd")
+    if wide and faults and (faults * 10 > len(text) or data.count(0) * 10 < len(data)):
         return plain
     decoded = classify(text.encode(), chosen, (*steps, charset.upper()))
-    if "\ufffd" in text:
+    if faults:
         return replace(decoded, problem=f"Some bytes are not {charset.upper()}.", complete=False)
     return plain if wide and decoded.kind is Kind.BINARY else decoded
 

@@ -14,9 +14,10 @@ from typing import Any, Self
 import msgspec
 from msgspec import Raw, Struct
 
-from k2tui.capture import NO_TIME, encode_lines
+from k2tui.capture import NO_TIME
 from k2tui.capture.plain import on_one_line
 from k2tui.capture.record_file import FileBlock
+from k2tui.capture.saved import encode_rows
 from k2tui.decoding import Decoded, Kind, decode
 from k2tui.filters import Field, contents_of, field_values
 from k2tui.printable import printable, printable_json
@@ -106,8 +107,7 @@ class SavedLines(LineFormat):
     def lines(self, matched: MatchedBlock) -> Printed:
         block, rows = matched.block, matched.rows
         named = self.named or (isinstance(block, FileBlock) and block.is_named)
-        notes = block.notes_among(rows)
-        return Printed(encode_lines(block.records_at(rows), block.stream if named else None, notes))
+        return Printed(encode_rows(block, rows, block.stream if named else None))
 
 
 class _DecodedLine(Struct, omit_defaults=True, gc=False):

@@ -3,6 +3,7 @@ import json
 from base64 import b64encode, urlsafe_b64encode
 from datetime import UTC, datetime
 from decimal import Decimal
+from random import Random
 
 import cbor2
 import msgspec
@@ -200,3 +201,9 @@ def test_the_fault_in_large_json_is_placed_by_its_byte_and_half_an_emoji_is_none
     assert decode(start + b"0]", {}).has_fields
     assert decode(start, {}).problem == "Bad JSON: it ends too soon."
     assert decode(start + b"NaN]", {}).problem == f"Bad JSON: invalid character (byte {len(start)})."
+
+
+def test_binary_that_starts_like_a_byte_order_mark_is_not_damaged_text():
+    noise = [b"\xff\xfe" + Random(seed).randbytes(198) for seed in range(50)]
+    assert all(decode(content, {}).complete for content in noise)
+    assert not decode('{"a":"cut"}'.encode("utf-16")[:-1], {}).complete

@@ -117,7 +117,8 @@ class Dialog(ModalScreen[Result | None]):
     @on(Button.Pressed, "#confirm")
     @on(Input.Submitted)
     def action_submit(self) -> None:
-        if self._confirm and self.is_active and not self._submitting:
+        # A key that was meant for the dialog before this one can arrive before this one is drawn.
+        if self._confirm and self.is_active and self.is_mounted and not self._submitting:
             self._set_submitting(True)
             self.run_worker(self._submit)  # type: ignore[arg-type]
 
