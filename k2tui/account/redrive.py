@@ -6,6 +6,7 @@ The set is fixed on disk first, so nothing is sent that the preview did not show
 import asyncio
 import hashlib
 import re
+from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from itertools import zip_longest
@@ -80,6 +81,25 @@ class RedriveOptions(Struct, frozen=True):
     drop_headers: Collection[str] = ()
 
 
+class _CopyCounter:
+    """Counts the letters with each hash. Most come once, and take a sixth of the room of a dict's entry."""
+
+    def __init__(self) -> None:
+        self._seen = defaultdict[bytes, bytearray](bytearray)  # the hashes that start with two bytes, joined
+        self._repeated: dict[bytes, int] = {}
+
+    def next_place(self, key: bytes, before: int | None) -> int:
+        """Returns a letter's place among its copies, from 1. `before` is how many precede it, if known."""
+        bucket = self._seen[key[:2]]
+        count = self._repeated.get(key, 1) if key in bucket else 0
+        if not count:
+            bucket += key
+        place = (count if before is None else before) + 1
+        if count or place > 1:
+            self._repeated[key] = place
+        return place
+
+
 class Redrive:
     """`add` the letters, show the `preview`, and `send`. Those to send are numbered from 1, in log order."""
 
@@ -103,8 +123,8 @@ class Redrive:
         self._options = options
         self._ledger = Ledger(ledger_path, source.id if source else "", destination.id)
         self._letters = Capture(resources.scratch(), catalogue.settings.capture_limit)
-        self._keys: list[bytes] = []  # of the letters, by row
-        self._copies: dict[bytes, int] = {}
+        self._keys = bytearray()  # of the letters, joined in the order of their rows
+        self._copies = _CopyCounter()
         self._size = self._not_dead_letters = 0
         self._absent_headers = set(options.drop_headers)
         self._sender: Sender | None = None
@@ -122,7 +142,7 @@ class Redrive:
     @property
     def count(self) -> int:
         """How many are to be sent."""
-        return len(self._keys)
+        return len(self._keys) // KEY_BYTES
 
     @property
     def left_out(self) -> int:
@@ -220,7 +240,7 @@ class Redrive:
             digest_size=KEY_BYTES,
             key=self._ledger.secret,
         ).digest()
-        self._copies[key] = place = (self._copies.get(key, 0) if copy is None else copy) + 1
+        place = self._copies.next_place(key, copy)
         return key if place == 1 else hashlib.blake2b(b"%b%d" % (key, place), digest_size=KEY_BYTES).digest()
 
     def _keep_unsent(self, keyed: Sequence[tuple[bytes, Record]]) -> None:
@@ -234,7 +254,7 @@ class Redrive:
             elif entry.state is LetterState.IN_DOUBT:
                 self.in_doubt_before += SentRange(1, self.count + 1, self.count + 1)
             kept.append(bare := without_dead_letter_headers(letter))
-            self._keys.append(key)
+            self._keys += key
             self._size += len(bare.content)
             self._not_dead_letters += len(bare.headers) == len(letter.headers)
             if self._absent_headers:
@@ -263,11 +283,12 @@ class Redrive:
         fresh_salt = new_salt() if self._options.again else None
         if fresh_salt and self._letters.span:
             # All are marked first, so that a plain redrive can resume this one.
-            self._ledger.add(LetterState.UNSENT, self._keys, self._letters.span, [fresh_salt] * self.count)
+            keys = self._keys_of(0, self.count)
+            self._ledger.add(LetterState.UNSENT, keys, self._letters.span, [fresh_salt] * self.count)
         row = 0
         while row < self.count:
             letters = self._letters.block_at(row).load().records
-            keys = self._keys[row : row + len(letters)]
+            keys = self._keys_of(row, len(letters))
             if fresh_salt:
                 salts = dict.fromkeys(range(len(letters)), fresh_salt)
             else:  # another redrive may have sent some since the preview
@@ -285,6 +306,10 @@ class Redrive:
             row += len(letters)
             await asyncio.sleep(0)
         await sender.flush()
+
+    def _keys_of(self, first_row: int, count: int) -> list[bytes]:
+        joined = bytes(self._keys[first_row * KEY_BYTES : (first_row + count) * KEY_BYTES])
+        return [joined[at : at + KEY_BYTES] for at in range(0, len(joined), KEY_BYTES)]
 
     def _write_ledger(self, receipt: Receipt) -> None:
         if count := receipt.in_doubt.count:

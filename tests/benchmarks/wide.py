@@ -121,7 +121,7 @@ def _write_inputs(shape, count, folder):
     with (folder / "saved").open("wb") as saved, (folder / "lines").open("wb") as lines:
         for start in range(0, count, len(entries)):
             records = [
-                Record(row * 500, content, headers | {"k2kit-id": f"{row:032x}"})
+                Record(1 + row * 500, content, headers | {"k2kit-id": f"{row:032x}"})
                 for row, (_, content, headers) in zip(range(start, count), entries, strict=False)
             ]
             saved.write(encode_lines(records))
