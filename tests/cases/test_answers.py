@@ -270,7 +270,9 @@ async def test_the_app_shows_several_events_as_that_and_lists_the_fields_of_text
     async with opened([Record(0, b"GET /find?id=68c1 uid=7"), Record(1, EVENTS)]) as user:
         await user.filter("o=exception")
         assert "‹2 events›" in user.rows[0]
-        assert [line for line in user.detail if '"' in line] == ['│ o "ok"', '│ o "exception"']
+        await user.sees(
+            lambda: [line for line in user.detail if '"' in line] == ['│ o "ok"', '│ o "exception"']
+        )
         await user.filter("")
         await user.press("#")
         await user.sees("68c1")

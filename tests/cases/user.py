@@ -89,6 +89,7 @@ class User:
         await self.sees(
             lambda: not self.context.records.is_refiltering and len(self.rows) == len(tab.viewport)
         )
+        await settled(self.pilot)  # the record pane follows the list
         return self.listed
 
     async def copy(self, key="y"):

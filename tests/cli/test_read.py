@@ -247,7 +247,8 @@ def test_every_answer_from_a_file_of_matches_says_so_and_uses_its_decoding(call,
         "k2tui": {"version": 1, "streams": [stream]},
     }
     result = call("replay", "--file", "-", "-f", "a=1", "--fail-if-empty", *question, stdin=json.dumps(line))
-    assert (result.status, result.err) == (0, "The file holds only the matches of “a=1”.\n")
+    notes = result.err.partition("\nOF ")[0]  # a number's distribution follows them
+    assert (result.status, notes) == (0, "The file holds only the matches of “a=1”.\n")
 
 
 def test_a_count_stops_at_the_limit(replay):

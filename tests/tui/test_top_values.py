@@ -69,7 +69,7 @@ async def test_figures_that_are_estimates_are_marked_and_long_ones_fit(search_of
     records = [Record(0, b'{"n":%d}' % (number**3 * 7919)) for number in range(12_000)]
     async with show(TopValuesDialog(await search_of(records, block_records=2000), Field.parse("n"))) as pilot:
         await until(pilot, "in 12,000 records · the top 200  ")
-        assert "Percentiles marked ≈ are within 0.1%" in screen_text(pilot.app)
+        await until(pilot, "Percentiles marked ≈ are within 0.1%")
         assert re.search(
             r"all +0 +≈1.7e\+15 +≈1.2e\+16 +≈1.3e\+16 +1.4e\+16 +3.4e\+15 +4.1e\+19", screen_text(pilot.app)
         )
