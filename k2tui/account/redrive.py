@@ -82,18 +82,20 @@ class RedriveOptions(Struct, frozen=True):
 
 
 class _CopyCounter:
-    """Counts the letters with each hash. Most come once, and take a sixth of the room of a dict's entry."""
+    """Counts the letters with each hash. Most come once, and take a tenth of the room of a dict's entry."""
 
     def __init__(self) -> None:
-        self._seen = defaultdict[bytes, bytearray](bytearray)  # the hashes that start with two bytes, joined
+        self._seen = defaultdict[bytes, bytearray](
+            bytearray
+        )  # by two bytes of a hash: the next eight, joined
         self._repeated: dict[bytes, int] = {}
 
     def next_place(self, key: bytes, before: int | None) -> int:
         """Returns a letter's place among its copies, from 1. `before` is how many precede it, if known."""
-        bucket = self._seen[key[:2]]
-        count = self._repeated.get(key, 1) if key in bucket else 0
+        bucket, rest = self._seen[key[:2]], key[2:10]  # ten bytes tell any number of letters apart
+        count = self._repeated.get(key, 1) if rest in bucket else 0
         if not count:
-            bucket += key
+            bucket += rest
         place = (count if before is None else before) + 1
         if count or place > 1:
             self._repeated[key] = place

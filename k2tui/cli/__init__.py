@@ -6,6 +6,8 @@ import sys
 from argparse import Namespace
 from importlib import import_module
 
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+
 
 def main() -> None:
     # Where click is installed, httpx would load its own command line, a fifth of our time to start.
@@ -16,12 +18,22 @@ def main() -> None:
         from k2tui.cli.parser import parse
 
         args = parse(sys.argv[1:])
+        _keep_batches_off_the_heap()
 
         from k2tui.cli.lifecycle import run
 
         sys.exit(run(lambda: _dispatch(args)))
     except KeyboardInterrupt:  # before the event loop has taken over the signals
         sys.exit(128 + signal.SIGINT)
+
+
+def _keep_batches_off_the_heap() -> None:
+    """glibc would come to put them there, and the holes that they leave add 30 MB."""
+    import ctypes
+
+    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        mallopt(_M_MMAP_THRESHOLD, 2_000_000)
+        mallopt(_M_TRIM_THRESHOLD, 8_000_000)
 
 
 async def _dispatch(args: Namespace) -> int | None:

@@ -1,7 +1,6 @@
 """`k2tui`, `k2tui demo` and `k2tui open`: the app, inside everything that must be cleaned up after it."""
 
 import asyncio
-import ctypes
 import gc
 import os
 import sys
@@ -24,7 +23,6 @@ if TYPE_CHECKING:
     from k2tui.tui.launch import Launch, Outcome
 
 _SLOW_CLEAN_UP_S = 1
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
 async def app(args: Namespace) -> None:
@@ -101,7 +99,8 @@ async def _show(settings: Settings, paths: Paths, launch: "Launch") -> "Outcome 
     from k2tui.tui.app import K2App
     from k2tui.workspace.workspace import Workspace
 
-    _tune_memory()
+    gc.freeze()  # a collection that walked all of Textual would hold up a frame
+    gc.set_threshold(5000)  # and so would a rare, large one
     async with AsyncExitStack() as after, Workspace(settings, paths) as workspace:
         app, shutdown = K2App(workspace, launch), current_shutdown.get()
         shutdown.restore_terminal = app.restore_terminal
@@ -114,12 +113,3 @@ async def _show(settings: Settings, paths: Paths, launch: "Launch") -> "Outcome 
             workspace.listen(say)
             notice = "Deleting the temporary subscription. Ctrl+C leaves it for the next run."
             after.callback(asyncio.get_running_loop().call_later(_SLOW_CLEAN_UP_S, say, notice).cancel)
-
-
-def _tune_memory() -> None:
-    gc.freeze()  # a collection that walked all of Textual would hold up a frame
-    gc.set_threshold(5000)  # and so would a rare, large one
-    # glibc would come to keep batches on its heap, where the holes that they leave add 30 MB.
-    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
-        mallopt(_M_MMAP_THRESHOLD, 2_000_000)
-        mallopt(_M_TRIM_THRESHOLD, 8_000_000)
