@@ -45,6 +45,15 @@ class Row(NamedTuple):
         return f"{self.what:<44}{figure:>18}{target:>11}{cpu:>7}  {'' if self.met else 'MISSED'}"
 
 
+def report(rows):
+    """Prints each row as it is measured, and returns whether all met their targets."""
+    met = True
+    for row in rows:
+        print(row, flush=True)
+        met &= row.met
+    return met
+
+
 def _number(text):
     return int(text.replace(",", ""))
 
@@ -175,11 +184,7 @@ def _rows(scale):
 
 
 def run(scale=1.0) -> bool:
-    met = True
-    for row in _rows(scale):
-        print(row, flush=True)
-        met &= row.met
-    return met
+    return report(_rows(scale))
 
 
 if __name__ == "__main__":

@@ -8,7 +8,16 @@ import time
 from random import Random
 from statistics import quantiles
 
-from tests.benchmarks.app import JSON_FILTER, JSON_MATCHES, PAGE_DOWN, SAMPLES, SELECTED, Row, timed_filter
+from tests.benchmarks.app import (
+    JSON_FILTER,
+    JSON_MATCHES,
+    PAGE_DOWN,
+    SAMPLES,
+    SELECTED,
+    Row,
+    report,
+    timed_filter,
+)
 from tests.benchmarks.loads import RARE_WORD, Watched, add_stream, distant_k2, set_switches
 
 RECORDS = 10_000_000
@@ -104,11 +113,7 @@ def _rows(scale):
 
 
 def run(scale=1.0) -> bool:
-    met = True
-    for row in _rows(scale):
-        print(row, flush=True)
-        met &= row.met
-    return met
+    return report(_rows(scale))
 
 
 if __name__ == "__main__":
