@@ -8,7 +8,7 @@ import pytest
 from k2tui.filters import parse
 from k2tui.model import Decoding, Record
 from k2tui.tui.themes import palette
-from k2tui.tui.widgets.detail import DetailPane
+from k2tui.tui.widgets.detail import DetailPane, views
 from tests.tui.harness import press, screen_text, show, until
 
 ORDER = b'{"id":7,"note":"null","customer":{"city":"Malm\\u00f6"},"items":[{"qty":2},{"qty":10}],"amt":19.90}'
@@ -182,8 +182,7 @@ async def test_a_decoded_field_is_shown_whole_even_if_it_is_too_large_for_the_li
 
 @pytest.mark.parametrize("before", [40, 3000])
 async def test_it_scrolls_to_the_match_and_back_when_the_filter_changes(before):
-    content = json.dumps({**{f"k{n}": n for n in range(before)}, "cause": "disk full", "end": 1}).encode()
-    async with detail(content, filter_text="cause~disk") as (pilot, pane):
+    async with detail(fields_then_cause(before), filter_text="cause~disk") as (pilot, pane):
         await until(pilot, lambda: 'cause "disk full"' in lines(pilot))
         assert highlighted(pilot) == ["disk"]
         pilot.app.set_focus(None)
@@ -198,3 +197,37 @@ async def test_several_events_in_one_record_are_shown_as_events():
         assert "JSON · 2 events · gzip" in screen_text(pilot.app)
         await press(pilot, "G", "=")
         assert [each.term for each in sent(pilot, DetailPane.TermChosen)] == [".[].o=exception"]
+
+
+def fields_then_cause(before):
+    return json.dumps({**{f"k{n}": n for n in range(before)}, "cause": "disk full", "end": 1}).encode()
+
+
+@pytest.mark.parametrize(
+    ("before", "steps"), [(2, "show open"), (60, "unfiltered open show"), (60, "show resize open")]
+)
+async def test_the_cursor_starts_on_the_match_whatever_comes_first(before, steps, monkeypatch):
+    monkeypatch.setattr(views, "_SLICE_S", -1)  # a machine so busy that no search ends by itself
+    monkeypatch.setattr(views.RowsView, "_resume", lambda _: None)
+    pane, record = DetailPane(), Record(0, fields_then_cause(before))
+    async with show(pane) as pilot:
+        pilot.app.set_focus(None)
+        await until(pilot, lambda: not pane.query_one("#content").has_focus)
+        for step in steps.split():
+            if step == "open":
+                pane.focus_content()
+                await until(pilot, lambda: pane.query_one("#content").has_focus)
+            elif step == "resize":
+                await pilot.resize_terminal(50, 24)
+            else:
+                pane.show(record, "Record 1", Decoding(), parse("disk" * (step == "show"), now_ms=0))
+        assert pane.subject.text == "disk full"
+
+
+async def test_a_cursor_that_the_user_moved_stays_through_a_new_filter_and_a_new_width():
+    async with detail(fields_then_cause(2), filter_text="disk") as (pilot, pane):
+        await until(pilot, lambda: pane.subject and pane.subject.text == "disk full")
+        await press(pilot, "j")
+        pane.show(pane.record, "Record 1", Decoding(), parse("k1=1", now_ms=0))
+        await pilot.resize_terminal(50, 20)
+        await until(pilot, ".end ─")

@@ -43,6 +43,7 @@ from k2tui.tui.widgets.row_list import MOVES
 _SLICE_S = 0.006
 _ROWS_AHEAD = 500
 _ROWS_LOOKED_AT = 200  # for a match, before the rest of the text is asked whether it has one
+_SURE_STEPS = 2 * _ROWS_LOOKED_AT  # enough to lay those rows out and look at each
 _PIECE = 20_000  # characters
 _TOP = ContentPosition(0, 0)
 
@@ -88,6 +89,7 @@ class RowsView(ScrollView, can_focus=True, inherit_bindings=False):
         self._job: LayoutJob | None = None
         self._sought: ContentPosition | None = None
         self._resuming = False
+        self._is_unmoved = True  # the cursor belongs on the first match until the user puts it elsewhere
 
     @property
     def place(self) -> ContentPosition | None:
@@ -95,14 +97,14 @@ class RowsView(ScrollView, can_focus=True, inherit_bindings=False):
         return self._sought or (self.rows.place(self.cursor) if self.cursor < len(self.rows) else None)
 
     def show(self, rows: RowLayout, place: ContentPosition | None = None) -> None:
-        """Lays `rows` out afresh, with the cursor at `place`, or else with the first match in view."""
+        """Lays `rows` out afresh, with the cursor at `place`, or else on the first match."""
         self.rows = rows
         rows.reset(self._width or 80, self.wrap)
         self.left = 0
         if place:
             self.seek(place)
         else:
-            self._start_at_top()
+            self._start_on_match()
 
     def seek(self, place: ContentPosition) -> None:
         height_on_screen = self.cursor - self.scroll_offset.y
@@ -112,13 +114,13 @@ class RowsView(ScrollView, can_focus=True, inherit_bindings=False):
     def highlight(self, filter: Filter) -> None:
         self.filter = filter
         self.refresh()
-        if not self.has_focus:
-            self._start_at_top()
+        if not self.has_focus or (self._is_unmoved and not filter.is_empty):
+            self._start_on_match()
 
-    def _start_at_top(self) -> None:
-        self._start(
-            chain(self._seeking(_TOP, 0, ahead=0), self._revealing(), self._growing(_ROWS_AHEAD)), _TOP
-        )
+    def _start_on_match(self) -> None:
+        self._job = chain(self._seeking(_TOP, 0, ahead=0), self._to_first_match(), self._growing(_ROWS_AHEAD))
+        self._sought, self._is_unmoved = _TOP, True
+        self._work()
         self.refresh()
 
     def action_move(self, by: int) -> None:
@@ -160,14 +162,21 @@ class RowsView(ScrollView, can_focus=True, inherit_bindings=False):
         width = self.scrollable_content_region.width - 1
         if width > 0 and width != self._width:
             self._width = width
-            self.show(self.rows, self.place)
+            self.show(self.rows, None if self._is_unmoved else self.place)
         elif not self._job:
-            self._start(self._moving(self.cursor))
+            self._job = self._moving(self.cursor)
+            self._work()
+
+    def watch_has_focus(self, _has_focus: bool) -> None:
+        super().watch_has_focus(_has_focus)
+        if self._job:
+            self._work()
 
     def watch_scroll_y(self, old_value: float, new_value: float) -> None:
         super().watch_scroll_y(old_value, new_value)
         if not self._job and not self.rows.done:
-            self._start(self._growing(int(new_value) + _ROWS_AHEAD))
+            self._job = self._growing(int(new_value) + _ROWS_AHEAD)
+            self._work()
 
     def render_lines(self, crop: Region) -> list[Strip]:
         self._page = self.rich_style  # slow enough to matter if asked for on each line
@@ -185,13 +194,15 @@ class RowsView(ScrollView, can_focus=True, inherit_bindings=False):
 
     def _start(self, job: LayoutJob, sought: ContentPosition | None = None) -> None:
         """Starts `job` in place of any other, since the user's last key is what counts."""
-        self._job, self._sought = job, sought
+        self._job, self._sought, self._is_unmoved = job, sought, False
         self._work()
 
     def _work(self) -> None:
-        job, deadline = self._job, perf_counter() + _SLICE_S
-        for _ in job or ():
-            if perf_counter() > deadline:
+        # The next key acts on what is under the cursor, which must not depend on how busy the machine is.
+        sure_steps = _SURE_STEPS if self.has_focus and self._is_unmoved else 0
+        deadline = perf_counter() + _SLICE_S
+        for step, _ in enumerate(self._job or ()):
+            if step >= sure_steps and perf_counter() > deadline:
                 if not self._resuming:
                     self._resuming = True
                     self.set_timer(0.001, self._resume)
@@ -250,15 +261,13 @@ class RowsView(ScrollView, can_focus=True, inherit_bindings=False):
         self._put_cursor(row, top=row - height_on_screen)
         yield from self._growing(row + ahead)
 
-    def _revealing(self) -> LayoutJob:
-        """Scrolls to the first match, if that is out of view."""
+    def _to_first_match(self) -> LayoutJob:
         for row in () if self.filter.is_empty else count():
             yield from self._growing(row + self.size.height)
             if row >= len(self.rows) or (row == _ROWS_LOOKED_AT and not (yield from self._has_match())):
                 return
             if self._matches_at(row):
-                if row >= self.size.height:
-                    self._put_cursor(row, top=row - self.size.height // 3)
+                self._put_cursor(row, top=0 if row < self.size.height else row - self.size.height // 3)
                 return
             yield
 
