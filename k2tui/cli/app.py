@@ -20,15 +20,17 @@ from k2tui.errors import UsageError
 from k2tui.model import Decoding, Window
 
 if TYPE_CHECKING:
-    from k2tui.tui.launch import Launch, Outcome
+    from k2tui.tui.context import Launch, Outcome
 
 _SLOW_CLEAN_UP_S = 1
 
 
 async def app(args: Namespace) -> None:
-    from k2tui.tui.launch import Outcome
+    outcome = await _show(options.settings(args), Paths.default(), _launch(args))
 
-    if await _show(options.settings(args), Paths.default(), _launch(args)) is Outcome.DEMO:
+    from k2tui.tui.context import Outcome  # only now, so that a bad argument is refused before Textual loads
+
+    if outcome is Outcome.DEMO:
         current_shutdown.get().call_off()
         args.stream, args.streams = None, []
         await demo(args)
@@ -77,7 +79,7 @@ def _launch(args: Namespace, files: tuple[Path, ...] = ()) -> "Launch":
 
     import k2tui.tui.app  # noqa: F401 - the slow import, which `demo` overlaps with its server's start
     from k2tui.reading import Plan
-    from k2tui.tui.launch import Launch
+    from k2tui.tui.context import Launch
 
     launch = Launch(
         files=files,

@@ -36,6 +36,11 @@ class Phase(StrEnum):
     LIVE = "live"
     FINISHED = "finished"
 
+    @property
+    def has_ended(self) -> bool:
+        """Whether the read is over for good. A stopped one can resume."""
+        return self in (Phase.FINISHED, Phase.FAILED)
+
 
 class Progress(Struct, frozen=True):
     phase: Phase = Phase.STARTING

@@ -6,7 +6,7 @@ from typing import ClassVar
 from textual.binding import Binding, BindingType
 from textual.color import Color
 
-from k2tui.tui.launch import Launch, Outcome
+from k2tui.tui.context import Launch, Outcome
 from k2tui.tui.main_screen import MainScreen
 from k2tui.tui.themes import DARK, LIGHT
 from k2tui.tui.workarounds import AppResult, GuardedApp

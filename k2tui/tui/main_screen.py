@@ -5,7 +5,7 @@ from weakref import WeakSet
 
 from textual import on
 from textual.app import ComposeResult
-from textual.binding import Binding, BindingType
+from textual.binding import BindingType
 from textual.containers import Horizontal, Vertical
 from textual.content import Content
 from textual.screen import Screen
@@ -16,12 +16,10 @@ from k2tui.model import Decoding
 from k2tui.reading import Phase
 from k2tui.tui import status
 from k2tui.tui.actions import GROUPS
-from k2tui.tui.actions.base import ScreenContext
 from k2tui.tui.actions.reading import ReadActions
 from k2tui.tui.actions.searching import SearchActions
 from k2tui.tui.actions.session import SessionActions
-from k2tui.tui.hints import hints
-from k2tui.tui.launch import Launch
+from k2tui.tui.context import Launch, ScreenContext
 from k2tui.tui.sidebar import Sidebar
 from k2tui.tui.text import KEY, MUTED, Hints, key_hints, safe
 from k2tui.tui.widgets.detail import DetailPane
@@ -57,11 +55,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
     }
     """
     AUTO_FOCUS = "RecordsTable"
-    BINDINGS: ClassVar[list[BindingType]] = [
-        Binding(command.keys, f"run({group.__name__!r}, {command.method!r})", command.title)
-        for group in GROUPS
-        for command in group.commands()
-    ]
+    BINDINGS: ClassVar[list[BindingType]] = [binding for group in GROUPS for binding in group.bindings()]
 
     def __init__(self, workspace: Workspace, launch: Launch) -> None:
         super().__init__()
@@ -73,7 +67,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
             self._sidebar = Sidebar(workspace.catalogue, workspace.resources, lambda: workspace.feeds)
         self._records, self._detail = RecordsPane(workspace, launch.filter or ""), DetailPane()
         panes = self._sidebar, self._records, self._detail
-        self.context = ScreenContext(self, workspace, launch, GROUPS, *panes, redraw=self.tick)
+        self.context = ScreenContext(self, workspace, launch, *panes, redraw=self.tick)
         self._groups = {group.__name__: group(self.context) for group in GROUPS}
         self._reading = ReadActions(self.context)
         self._header = TabsLine(id="header")
@@ -225,5 +219,5 @@ class MainScreen(Screen[None], inherit_bindings=False):
 
     def _footer_keys(self) -> Hints:
         if self._records.box.has_focus_within:  # where letters are text
-            return [("f1", "help"), *hints(self.context)]
-        return [("?", "help"), *hints(self.context)[:_MOST_FOOTER_KEYS], ("^p", "commands"), ("q", "quit")]
+            return [("f1", "help"), *self.context.hints()]
+        return [("?", "help"), *self.context.hints()[:_MOST_FOOTER_KEYS], ("^p", "commands"), ("q", "quit")]

@@ -185,7 +185,7 @@ class Sidebar(Vertical):
     @on(SubscriptionsPane.Asked)
     @work(group="dialog")
     async def _act_on_subscriptions(self, asked: SubscriptionsPane.Asked) -> None:
-        from k2tui.tui.screens.subscription_forms import SubscriptionForm, delete_subscriptions
+        from k2tui.tui.screens.account_forms import SubscriptionForm, delete_subscriptions
 
         pane = self.subscriptions
         # The pane's own stream, which the cursor may have left a moment ago.
@@ -210,7 +210,7 @@ class Sidebar(Vertical):
     @on(StreamsPane.Asked)
     @work(group="dialog")
     async def _act_on_streams(self, asked: StreamsPane.Asked) -> None:
-        from k2tui.tui.screens.stream_forms import OpenStreamForm, StreamForm, delete_stream
+        from k2tui.tui.screens.account_forms import OpenStreamForm, StreamForm, delete_stream
 
         catalogue, show = self._catalogue, self.app.push_screen_wait
         if asked.action == "read" and self.selected:

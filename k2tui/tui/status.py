@@ -7,13 +7,12 @@ from textual.content import Content
 
 from k2tui.capture import Capture
 from k2tui.reading import Phase, Progress
-from k2tui.tui.text import MUTED, safe
+from k2tui.tui.text import MUTED, progress_bar, safe
 from k2tui.tui.times import brief, needs_date, span
 from k2tui.units import format_duration, format_price, format_size, plural
 
 _QUIET_AFTER_MS = 10_000
 _WARNING = "$text-warning"
-_BAR_CELLS = 12
 _DEAR_BYTES = 2_500_000_000  # ten cents, from which the price stays in view however narrow the window
 _STATES = {
     Phase.STARTING: ("○ starting", MUTED),
@@ -49,7 +48,7 @@ def state(progress: Progress, now: int) -> list[Content]:
 
 def advance(progress: Progress, zone: tzinfo | None, now: int) -> list[Content]:
     """How far a replay has come."""
-    parts = [_bar(progress.fraction or 0)]
+    parts = [progress_bar(progress.fraction or 0)]
     if progress.seconds_left is not None:
         parts.append(safe(f"{format_duration(progress.seconds_left)} left"))
     if progress.reached_ms is not None:
@@ -95,12 +94,3 @@ def _age(milliseconds: int) -> str:
 
 def _rate(rate: float) -> Content:
     return safe(f"{rate:.1f}/s" if rate < 9.95 else f"{rate:,.0f}/s", MUTED)
-
-
-def _bar(fraction: float) -> Content:
-    done = int(fraction * _BAR_CELLS)
-    return Content.assemble(
-        ("━" * done, "$text-secondary"),
-        ("─" * (_BAR_CELLS - done), "$border-blurred"),
-        (f" {int(fraction * 100)}%", "bold"),
-    )

@@ -1,4 +1,4 @@
-"""The one way that untrusted text gets on screen.
+"""Text for the screen: the one way that untrusted text gets there, and how shares and keys are written.
 
 Textual reads a `str` as markup and passes control characters on to the terminal. So whatever came
 from a record, a server, a file or the keyboard reaches a widget only through one of these.
@@ -9,7 +9,10 @@ from functools import cache
 from math import ceil
 
 from rich.cells import cell_len, set_cell_size
+from textual.binding import Binding
 from textual.content import Content
+from textual.dom import DOMNode
+from textual.keys import key_to_character
 from textual.style import Style
 
 from k2tui.errors import K2tuiError
@@ -19,6 +22,20 @@ Hints = Sequence[tuple[str, str]]
 
 MUTED = "$text-muted"
 KEY = "bold $text-primary"
+
+_BAR_CELLS = 12
+_KEY_LABELS = {
+    "up": "↑",
+    "down": "↓",
+    "left": "←",
+    "right": "→",
+    "slash": "/",
+    "minus": "-",
+    "plus": "+",
+    "escape": "esc",
+    "pageup": "pgup",
+    "pagedown": "pgdn",
+}
 
 
 def safe(text: str, style: str = "") -> Content:
@@ -70,6 +87,16 @@ def share_bar(share: float, cells: int) -> str:
     return "━" * whole + "╸" * half
 
 
+def progress_bar(fraction: float) -> Content:
+    """Returns a short bar that is filled so far, and the percentage."""
+    done = int(fraction * _BAR_CELLS)
+    return Content.assemble(
+        ("━" * done, "$text-secondary"),
+        ("─" * (_BAR_CELLS - done), "$border-blurred"),
+        (f" {int(fraction * 100)}%", "bold"),
+    )
+
+
 def explain(error: K2tuiError) -> Content:
     """An error's cause, and under it what to do."""
     cause = safe_lines(error.message, "bold $text-error")
@@ -88,3 +115,25 @@ def key_hints(*hints: tuple[str, str]) -> Content:
         )
         for key, does in hints
     )
+
+
+def bindings_of(*owners: type[DOMNode]) -> list[Binding]:
+    """Returns the bindings that the classes declare themselves, without inherited ones."""
+    return [binding for owner in owners for binding in vars(owner)["BINDINGS"]]
+
+
+def spelled(keys: str) -> list[str]:
+    """Returns a binding's keys as they are labelled: `/` and `esc` for `slash,escape`."""
+    return [_KEY_LABELS.get(key) or _symbol(key) for key in keys.split(",")]
+
+
+def key_of(label: str) -> str:
+    """Returns Textual's name for the key in a hint such as `^p`, `esc` or `/`."""
+    named = {shown: key for key, shown in _KEY_LABELS.items()}.get(label, label.replace("^", "ctrl+"))
+    [binding] = Binding.make_bindings([(named, "")])  # which knows that `?` is `question_mark`
+    return binding.key
+
+
+def _symbol(key: str) -> str:
+    character = key_to_character(key)
+    return character if character and character.isprintable() and not character.isspace() else key

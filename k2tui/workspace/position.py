@@ -12,7 +12,7 @@ from k2tui.account.catalogue import Catalogue, Target
 from k2tui.capture import Capture
 from k2tui.errors import ConfigError, K2tuiError, ServiceError, SubscriptionNotFound
 from k2tui.model import Subscription, Window
-from k2tui.reading import Phase, Plan, Reader, StartPoint
+from k2tui.reading import Plan, Reader, StartPoint
 from k2tui.temporary import TempResources
 from k2tui.units import format_duration, format_price, format_size, plural
 
@@ -33,7 +33,7 @@ async def locate(
     subscription_id: str, catalogue: Catalogue, target: Target, reader: Reader, capture: Capture
 ) -> Position | None:
     """Returns None if this read has ended, or gives no idea how far back to go."""
-    if reader.snapshot().phase in (Phase.FINISHED, Phase.FAILED):
+    if reader.snapshot().phase.has_ended:
         return None
     try:
         async with asyncio.timeout(_REST_TIMEOUT_S), reader.at_rest() as (own_id, unbroken):

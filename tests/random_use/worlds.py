@@ -8,7 +8,7 @@ from k2tui.capture import encode_lines
 from k2tui.config import Settings
 from k2tui.model import Record, Window
 from k2tui.reading import Plan
-from k2tui.tui.launch import Launch
+from k2tui.tui.context import Launch
 from tests.cases.inputs import RECORDS, RUDE_ERROR
 from tests.tui.running import settings_for
 

@@ -7,10 +7,10 @@ import duckdb
 import pytest
 
 from k2tui.capture import encode_lines
-from k2tui.tui.keys import bindings_of, spelled
 from k2tui.tui.screens.sql.editor import SqlEditor
 from k2tui.tui.screens.sql.rows import SqlRows
 from k2tui.tui.screens.sql.screen import SqlScreen
+from k2tui.tui.text import bindings_of, spelled
 from tests.support.captures import payments
 from tests.support.docs import page
 from tests.tui.harness import press, screen_text, type_text, until

@@ -6,7 +6,7 @@ from k2tui.config import Paths, Settings
 from k2tui.model import Token
 from k2tui.reading import Phase, Plan
 from k2tui.tui.app import K2App
-from k2tui.tui.launch import Launch
+from k2tui.tui.context import Launch
 from k2tui.workspace.workspace import Workspace
 from tests.tui.harness import until
 

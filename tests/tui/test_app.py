@@ -12,7 +12,7 @@ from k2tui.config import Paths, Settings
 from k2tui.emulator import Hold
 from k2tui.model import Window
 from k2tui.reading import Plan
-from k2tui.tui.launch import Outcome
+from k2tui.tui.context import Outcome
 from k2tui.units import iso, now_ms
 from tests.tui.harness import press, screen_text, type_text, until
 from tests.tui.running import REPLAY, context, running, settings_for, settled, view

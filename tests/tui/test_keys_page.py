@@ -2,9 +2,15 @@
 
 import re
 
-from k2tui.tui.actions import GROUPS
+from k2tui.tui.main_screen import MainScreen
 from k2tui.tui.screens.help import key_sections
+from k2tui.tui.text import spelled
 from tests.support.docs import page
+
+SECTIONS = {
+    title: [(spelled(each.key), each.description) for each in bindings]
+    for title, bindings in key_sections(MainScreen).items()
+}
 
 
 def test_the_page_has_every_key_under_its_heading():
@@ -13,15 +19,10 @@ def test_the_page_has_every_key_under_its_heading():
         rows = re.findall(r"^\| (`.+`) \| (.+) \|$", section, re.MULTILINE)
         if rows:
             listed[section.partition("\n")[0]] = [(re.findall("`(.+?)`", keys), does) for keys, does in rows]
-    assert listed == key_sections(GROUPS)
+    assert listed == SECTIONS
 
 
 def test_no_key_of_the_main_screen_has_two_meanings():
-    sections = [rows for title, rows in key_sections(GROUPS).items() if not title.startswith("In ")]
-    keys = [
-        key
-        for rows in [*sections, key_sections(GROUPS)["In the records"]]
-        for each, _ in rows
-        for key in each
-    ]
+    sections = [rows for title, rows in SECTIONS.items() if not title.startswith("In ")]
+    keys = [key for rows in [*sections, SECTIONS["In the records"]] for each, _ in rows for key in each]
     assert len(keys) == len(set(keys))

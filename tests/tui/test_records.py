@@ -10,8 +10,8 @@ from textual.events import MouseScrollDown
 from k2tui.capture import encode_lines
 from k2tui.config import Paths, Preferences
 from k2tui.model import Record
-from k2tui.tui.keys import bindings_of
 from k2tui.tui.main_screen import MainScreen
+from k2tui.tui.text import bindings_of
 from tests.support.captures import START_MS, payments
 from tests.tui.harness import press, screen_text, until
 from tests.tui.running import REPLAY, context, running, settings_for, settled, view

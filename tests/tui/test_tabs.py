@@ -10,7 +10,7 @@ import pytest
 from k2tui.capture import encode_lines
 from k2tui.model import Record, Window
 from k2tui.reading import Plan
-from k2tui.tui.launch import Outcome
+from k2tui.tui.context import Outcome
 from k2tui.workspace import investigation
 from tests.support.captures import START_MS
 from tests.tui.harness import press, screen_text, until

@@ -1,11 +1,11 @@
 """The main screen's keys, in groups. A key is a method with `@command`, in a group that is listed here."""
 
-from k2tui.tui.actions import reading, searching, session, sharing, tabs, viewing
+from k2tui.tui.actions import reading, searching, session, sharing, viewing
 from k2tui.tui.actions.base import ActionGroup
 
 GROUPS: tuple[type[ActionGroup], ...] = (
     reading.ReadActions,
-    tabs.TabActions,
+    viewing.TabActions,
     searching.SearchActions,
     viewing.ViewActions,
     sharing.ShareActions,

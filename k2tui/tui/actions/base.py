@@ -1,98 +1,27 @@
 """Declares each key beside its code. The bindings, the help, the palette and docs/keys.md come from that."""
 
-from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
-from datetime import tzinfo
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from collections.abc import Awaitable, Callable
+from typing import Any, ClassVar, TypeVar
 
 from textual.app import App
-from textual.screen import Screen
-from textual.widget import Widget
+from textual.binding import Binding
 
 from k2tui.account.catalogue import Target
 from k2tui.errors import UsageError
-from k2tui.filters import Field
-from k2tui.tui.launch import Launch
+from k2tui.tui.context import ScreenContext
 from k2tui.tui.sidebar import Sidebar
-from k2tui.tui.widgets.detail import DetailPane
-from k2tui.tui.widgets.records_pane import RecordsPane
 from k2tui.workspace.feed import RecordRef
 from k2tui.workspace.view import View
-from k2tui.workspace.workspace import Workspace
 
 _Method = TypeVar("_Method", bound=Callable[[Any], Awaitable[None] | None])
 
 
-class KeyCommand(NamedTuple):
-    keys: str
-    title: str
-    method: str
-
-
 def command(keys: str, title: str) -> Callable[[_Method], _Method]:
     def declare(method: _Method) -> _Method:
-        vars(method)["command"] = KeyCommand(keys, title, method.__name__)
+        vars(method)["command"] = keys, title
         return method
 
     return declare
-
-
-@dataclass(frozen=True)
-class ScreenContext:
-    """What actions work with: the workspace, which holds the state, and what only a pane can do."""
-
-    screen: Screen[None]
-    workspace: Workspace
-    launch: Launch
-    groups: Sequence[type["ActionGroup"]]
-    sidebar: Sidebar | None  # a file has none
-    records: RecordsPane
-    detail: DetailPane
-    redraw: Callable[[], None]  # brings the panes up to date with the workspace
-
-    @property
-    def zone(self) -> tzinfo | None:
-        """The zone in which times are shown and typed. None is the local one."""
-        return self.records.zone
-
-    def show(self, view: View) -> None:
-        self.workspace.show(view)
-        self.redraw()
-        if not self.records.box.has_focus_within:
-            self.focus_records()
-
-    def set_filter(self, text: str) -> None:
-        self.records.box.apply(text)
-        self.records.apply_filter()
-
-    def narrow(self, term: str) -> None:
-        """Adds a term to the filter, and goes to its matches."""
-        self.records.box.add_term(term)
-        self.records.apply_filter()
-        self.focus_records()
-
-    def reveal(self, ref: RecordRef) -> None:
-        """Selects a record: in its own tab unless the one on show has it, and even if the filter hides it."""
-        view = self.workspace.view
-        if not (view and ref.feed in view.feeds):
-            view = self.workspace.view_of(ref.feed)
-        self.show(view)
-        view.viewport.reveal(ref)
-        self.redraw()
-
-    def toggle_column(self, field: Field) -> None:
-        if view := self.workspace.view:
-            columns = view.columns
-            kept = [each for each in columns if each != field]
-            self.workspace.set_columns(view, kept if field in columns else [*kept, field])
-            self.redraw()
-
-    def focus_records(self) -> None:
-        self.screen.set_focus(self.records.table)
-
-    def focus_sidebar(self, pane: Widget) -> None:
-        self.screen.add_class("-in-sidebar")  # a narrow window hides the sidebar until then
-        self.screen.set_focus(pane)
 
 
 class ActionGroup:
@@ -105,8 +34,13 @@ class ActionGroup:
         self.workspace = context.workspace
 
     @classmethod
-    def commands(cls) -> list[KeyCommand]:
-        return [member.command for member in vars(cls).values() if hasattr(member, "command")]
+    def bindings(cls) -> list[Binding]:
+        """Returns a binding for each command, which the main screen routes back to `run`."""
+        commands = {name: each.command for name, each in vars(cls).items() if hasattr(each, "command")}
+        return [
+            Binding(keys, f"run({cls.__name__!r}, {method!r})", title, group=Binding.Group(cls.TITLE))
+            for method, (keys, title) in commands.items()
+        ]
 
     def run(self, method: str) -> None:
         if (rest := getattr(self, method)()) is not None:

@@ -19,7 +19,6 @@ from k2tui.workspace.position import start_point
 from k2tui.workspace.viewport import ConsumerPlace
 
 _NAMING_S = 2
-_ENDED = (Phase.FINISHED, Phase.FAILED)
 
 
 class ReadActions(ActionGroup):
@@ -54,7 +53,7 @@ class ReadActions(ActionGroup):
         feeds = [feed for feed in self.view.feeds if feed.target]
         if not feeds:
             raise UsageError("Only the read of a stream can be stopped.")
-        running = [feed for feed in feeds if feed.snapshot().phase not in _ENDED]
+        running = [feed for feed in feeds if not feed.snapshot().phase.has_ended]
         if not running:
             raise UsageError("This read has ended.", "Press t to tail, or r to replay.")
         resumes = any(feed.snapshot().phase is Phase.STOPPED for feed in running)
@@ -76,8 +75,8 @@ class ReadActions(ActionGroup):
     @command("B", "Begin a new subscription at this record, or just after it")
     async def begin_subscription(self) -> None:
         from k2tui.reading.placement import Placer, switch_over_advice
+        from k2tui.tui.screens.account_forms import StartForm, placing_dialog
         from k2tui.tui.screens.dialog import TextDialog
-        from k2tui.tui.screens.start_subscription import StartForm, placing_dialog
 
         workspace, sidebar, (feed, row) = self.workspace, self.sidebar, self.selected
         if feed.target is None:
@@ -147,7 +146,7 @@ class ReadActions(ActionGroup):
     def open(self, target: Target) -> None:
         """Goes to the stream's tab, first reading it in the present window unless there is a read to see."""
         feed = self.workspace.feed_of(target)
-        if feed is None or (not feed.capture and feed.snapshot().phase in _ENDED):
+        if feed is None or (not feed.capture and feed.snapshot().phase.has_ended):
             self._open([target])
         self._show([target])
 
@@ -184,9 +183,11 @@ class ReadActions(ActionGroup):
             self.context.reveal(ref)
 
     async def _catches_up(self, feed: Feed) -> bool:
-        while feed in self.workspace.feeds and feed.snapshot().phase not in (Phase.LIVE, *_ENDED):
+        while feed in self.workspace.feeds and not (phase := feed.snapshot().phase).has_ended:
+            if phase is Phase.LIVE:
+                return True
             await asyncio.sleep(0.05)
-        return feed in self.workspace.feeds and feed.snapshot().phase is Phase.LIVE
+        return False
 
     def _open(self, targets: Sequence[Target]) -> None:
         """Reads streams in the present window. With none, dead letters are read whole, or none would show."""

@@ -9,9 +9,8 @@ from k2tui.errors import UsageError
 from k2tui.tui.actions.base import ActionGroup, command
 from k2tui.tui.actions.reading import ReadActions
 from k2tui.tui.actions.sharing import ShareActions
-from k2tui.tui.hints import hints
-from k2tui.tui.keys import bindings_of, key_of, spelled
-from k2tui.tui.launch import Outcome
+from k2tui.tui.context import Outcome
+from k2tui.tui.text import bindings_of, key_of, spelled
 from k2tui.tui.widgets.detail.views import ContentView
 from k2tui.tui.widgets.records_pane import message
 
@@ -51,8 +50,8 @@ class SessionActions(ActionGroup):
         from k2tui.tui.screens.help import HelpDialog
 
         bound = self.context.screen.active_bindings
-        now = [bound[key].binding for label, _ in hints(self.context) if (key := key_of(label)) in bound]
-        self.app.push_screen(HelpDialog(self.context.groups, now))
+        now = [bound[key].binding for label, _ in self.context.hints() if (key := key_of(label)) in bound]
+        self.app.push_screen(HelpDialog(type(self.context.screen), now))
 
     @command("ctrl+p", "Open the command palette")
     def palette(self) -> None:

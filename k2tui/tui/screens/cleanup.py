@@ -31,8 +31,8 @@ from k2tui.account.cleanup import (
 from k2tui.background import cancel_and_wait
 from k2tui.errors import K2tuiError, UsageError
 from k2tui.temporary import Owner, TempResources
+from k2tui.tui.screens.account_forms import delete_subscriptions
 from k2tui.tui.screens.dialog import Dialog
-from k2tui.tui.screens.subscription_forms import delete_subscriptions
 from k2tui.tui.text import MUTED, key_hints, safe
 from k2tui.tui.themes import Palette
 from k2tui.tui.widgets.controls import TickBox

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from enum import Enum, auto
 from functools import partial
 from pathlib import Path
@@ -101,7 +101,38 @@ class FileDialog(Dialog[Exported]):
         return await self.app.push_screen_wait(ProgressDialog(f"Writing {path.name}", run))
 
 
-def stamped_name(name: str) -> str:
+class FormatDialog(FileDialog):
+    """A file dialog with a choice of formats. The choice and the ending of the name follow each other."""
+
+    def __init__(self, heading: str, name: str, forms: Mapping[str, str], first: str | None = None) -> None:
+        """`forms` has a label for each ending, and `name` gets the time and an ending added."""
+        self._forms = forms
+        self.form_choice = Choice(forms)
+        self.form_choice.value = first or self.form_choice.value
+        super().__init__(heading, "Export", _stamped(name) + self.form_choice.value)
+
+    @property
+    def form(self) -> str:
+        return self.form_named or self.form_choice.value
+
+    def end_name_with(self, ending: str) -> None:
+        self.name_box.value = _ENDINGS.sub("", self.name_box.value.strip()) + ending
+
+    def match_name_to_form(self) -> None:
+        if self.form_named != self.form_choice.value:
+            self.end_name_with(self.form_choice.value)
+
+    @on(Choice.Changed)
+    def _chosen(self) -> None:
+        self.match_name_to_form()
+
+    @on(Input.Changed)
+    def _match_form_to_name(self) -> None:
+        if self.form_named in self._forms:
+            self.form_choice.value = self.form
+
+
+def _stamped(name: str) -> str:
     stamp = re.sub(r"[-:]", "", iso(now_ms())[:19]).replace("T", "-")
     return re.sub(r"[^\w-]", "_", name.partition(".")[0][:64]) + f"-{stamp}"
 
@@ -110,18 +141,17 @@ def _count_marks(feeds: Sequence[Feed]) -> int:
     return sum(len(feed.marks) for feed in feeds)
 
 
-class ExportDialog(FileDialog):
+class ExportDialog(FormatDialog):
     def __init__(self, workspace: Workspace, view: View, command: Callable[[], ViewCommand]) -> None:
         self._workspace, self._view, self._command = workspace, view, command
         self._content = view.selected.record.content if view.selected else None
-        self._scope, self._form = Choice(self._scopes()), Choice(_FORMS)
-        if any(feed.marks.notes for feed in view.feeds):
-            self._form.value = _MARKDOWN
-        super().__init__("Export", "Export", stamped_name(view.title) + self._form.value)
+        self._scope = Choice(self._scopes())
+        has_notes = any(feed.marks.notes for feed in view.feeds)
+        super().__init__("Export", view.title, _FORMS, _MARKDOWN if has_notes else None)
 
     def compose_body(self) -> ComposeResult:
         yield Row("Records", self._scope)
-        yield Row("Form", self._form, id="forms")
+        yield Row("Form", self.form_choice, id="forms")
         yield self.name_row()
 
     def _scopes(self) -> dict[_Scope, str]:
@@ -135,25 +165,20 @@ class ExportDialog(FileDialog):
             scopes[_Scope.BYTES] = f"The selected record's exact bytes ({format_size(len(self._content))})"
         return scopes
 
-    @on(Choice.Changed)
-    def _match_name_to_form(self) -> None:
-        if self._form.value == _MARKDOWN and self._scope.value is not _Scope.MARKED:
+    def match_name_to_form(self) -> None:
+        if self.form_choice.value == _MARKDOWN and self._scope.value is not _Scope.MARKED:
             if self._scope.has_focus:
-                self._form.value = FileFormat.NDJSON
+                self.form_choice.value = FileFormat.NDJSON
             elif _count_marks(self._view.feeds):
                 self._scope.value = _Scope.MARKED
-        one = self._scope.value is _Scope.BYTES
-        self.query_one("#forms").disabled = one
-        if one or self.form_named != self._form.value:
-            stem = _ENDINGS.sub("", self.name_box.value.strip())
-            self.name_box.value = stem + (_BYTES if one else self._form.value)
-
-    @on(Input.Changed)
-    def _match_form_to_name(self) -> None:
-        self._form.value = self.form_named or self._form.value
+        self.query_one("#forms").disabled = self._scope.value is _Scope.BYTES
+        if self._scope.value is _Scope.BYTES:
+            self.end_name_with(_BYTES)
+        else:
+            super().match_name_to_form()
 
     async def write(self, path: Path, overwrite: bool) -> Exported | None:
-        view, scope, form = self._view, self._scope.value, self.form_named or self._form.value
+        view, scope, form = self._view, self._scope.value, self.form
         if self._content is not None and scope is _Scope.BYTES:
             return save_bytes(self._content, path, overwrite=overwrite)
         if form == _MARKDOWN:
@@ -208,7 +233,7 @@ class SaveDialog(FileDialog):
         feeds = workspace.feeds
         records, marks = sum(len(feed.capture) for feed in feeds), _count_marks(feeds)
         form = FileFormat.NDJSON if records <= _MOST_UNCOMPRESSED else FileFormat.ZSTD
-        super().__init__("Save the investigation", "Save", stamped_name("investigation") + form)
+        super().__init__("Save the investigation", "Save", _stamped("investigation") + form)
         source = feeds[0].title if len(feeds) == 1 else plural(len(feeds), "stream")
         scopes = {_Scope.ALL: f"Everything: {plural(records, 'record')} from {source}"}
         if not view.filter.is_empty:

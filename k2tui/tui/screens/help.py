@@ -7,12 +7,11 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import VerticalScroll
 from textual.content import Content
+from textual.dom import DOMNode
 from textual.widgets import Static
 
-from k2tui.tui.actions.base import ActionGroup
-from k2tui.tui.keys import bindings_of, spelled
 from k2tui.tui.screens.dialog import Dialog
-from k2tui.tui.text import KEY, safe
+from k2tui.tui.text import KEY, bindings_of, safe, spelled
 from k2tui.tui.widgets.detail import DetailPane
 from k2tui.tui.widgets.detail.views import ContentView, RowsView
 from k2tui.tui.widgets.filter_box import FilterBox, FilterInput
@@ -46,18 +45,12 @@ _PANES = {
 _TWO_COLUMNS_FROM = 150
 
 
-def key_sections(groups: Sequence[type[ActionGroup]]) -> dict[str, list[tuple[list[str], str]]]:
-    """Under each heading, the keys of an action and what it does."""
-    commands: dict[str, list[tuple[str, str]]] = {}
-    for group in groups:
-        commands.setdefault(group.TITLE, []).extend((each.keys, each.title) for each in group.commands())
-    panes = {
-        title: [(each.key, each.description) for each in bindings_of(*owners)]
-        for title, owners in _PANES.items()
-    }
-    return {
-        title: [(spelled(keys), does) for keys, does in rows] for title, rows in (commands | panes).items()
-    }
+def key_sections(main_screen: type[DOMNode]) -> dict[str, list[Binding]]:
+    """Returns every key, under its heading."""
+    sections: dict[str, list[Binding]] = {}
+    for binding in bindings_of(main_screen):
+        sections.setdefault(binding.group.description if binding.group else "", []).append(binding)
+    return sections | {title: bindings_of(*owners) for title, owners in _PANES.items()}
 
 
 class HelpDialog(Dialog[None]):
@@ -79,17 +72,16 @@ class HelpDialog(Dialog[None]):
     ]
     HINTS = ("j k", "scroll"), ("space", "page"), ("esc", "close")
 
-    def __init__(self, groups: Sequence[type[ActionGroup]], now: Sequence[Binding]) -> None:
+    def __init__(self, main_screen: type[DOMNode], now: Sequence[Binding]) -> None:
         """`now` are the keys that matter most where the user is, with which the help starts."""
         super().__init__("Help", None, classes="-full")
-        self._sections = {"Right now": [(spelled(each.key), each.description) for each in now]}
-        self._sections |= key_sections(groups)
+        self._sections = {"Right now": now, **key_sections(main_screen)}
 
     def compose_body(self) -> ComposeResult:
         sections = [
-            _section(title, [(" ".join(keys), does) for keys, does in rows], 12)
-            for title, rows in self._sections.items()
-            if rows
+            _section(title, [(" ".join(spelled(each.key)), each.description) for each in keys], 12)
+            for title, keys in self._sections.items()
+            if keys
         ]
         sections.insert(1, _section("Filters", FILTERS, 26))
         if self.app.size.width < _TWO_COLUMNS_FROM:

@@ -34,7 +34,6 @@ from k2tui.filters import (
 )
 from k2tui.model import Window
 from k2tui.query import FieldList, Search, SearchStatus
-from k2tui.tui.screens.named_filters import NamedFilters, NameFilter
 from k2tui.tui.text import MUTED, explain, fit, key_hints, safe, with_stand_ins
 from k2tui.tui.themes import palette
 from k2tui.units import iso, now_ms, plural
@@ -324,12 +323,16 @@ class FilterBox(VerticalGroup, can_focus_children=False):
             self._asked_why = ()
 
     def action_name_filter(self) -> None:
+        from k2tui.tui.screens.named_filters import NameFilter
+
         if self._fault or self.filter.is_empty:
             self.notify("Type a valid filter first, and then name it.", severity="warning")
         else:
             self.app.push_screen(NameFilter(self._preferences, self.text.strip()))
 
     def action_named_filters(self) -> None:
+        from k2tui.tui.screens.named_filters import NamedFilters
+
         def use(text: str | None) -> None:
             self.apply(self.text if text is None else text)  # a name in it may have been forgotten
             if text is not None:

@@ -189,7 +189,7 @@ class RecordsPane(Vertical):
         """A filter's times rest on K2's clock or on the span of the files, which are known only later."""
         self.box.streams = [feed.title for feed in view.feeds]
         held = self.box.held
-        if view.feeds[0].target is None and progress.phase in (Phase.FINISHED, Phase.FAILED):
+        if view.feeds[0].target is None and progress.phase.has_ended:
             times = [time for feed in self._workspace.feeds for time in feed.capture.span or ()]
             held = Window.spanning(times)
         is_skewed = self._workspace.catalogue.clock.offset_ms != 0

@@ -10,8 +10,7 @@ from textual.style import Style
 from textual.widget import Widget
 
 from k2tui.reading import Phase
-from k2tui.tui.keys import key_of
-from k2tui.tui.text import MUTED, safe
+from k2tui.tui.text import MUTED, key_of, safe
 from k2tui.workspace.view import View
 
 _DOT = Content.styled(" · ", "$text-muted")

@@ -3,18 +3,15 @@
 from pathlib import Path
 from typing import ClassVar
 
-from textual import on
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
-from textual.widgets import Input
 
 from k2tui.errors import UsageError
 from k2tui.query import Exported
 from k2tui.query.sql.database import SqlAnswer
 from k2tui.query.sql.saving import export_answer
 from k2tui.tui.screens.dialog import ProgressDialog, Report, Row, TextDialog
-from k2tui.tui.screens.export import FileDialog, stamped_name
-from k2tui.tui.widgets.controls import Choice
+from k2tui.tui.screens.export import FormatDialog
 from k2tui.units import plural
 
 _LONGEST_SHOWN = 50_000
@@ -40,32 +37,19 @@ class RowDialog(TextDialog):
         body.focus()
 
 
-class SqlExportDialog(FileDialog):
+class SqlExportDialog(FormatDialog):
     UNIT = "row"
 
     def __init__(self, answer: SqlAnswer) -> None:
         self._answer = answer
-        self._form = Choice(_FORMS)
-        super().__init__(
-            f"Export {plural(answer.count, 'row')}", "Export", stamped_name("query") + self._form.value
-        )
+        super().__init__(f"Export {plural(answer.count, 'row')}", "query", _FORMS)
 
     def compose_body(self) -> ComposeResult:
-        yield Row("Form", self._form)
+        yield Row("Form", self.form_choice)
         yield self.name_row()
 
-    @on(Choice.Changed)
-    def _match_name_to_form(self) -> None:
-        name = self.name_box.value.strip()
-        self.name_box.value = name.removesuffix(Path(name).suffix) + self._form.value
-
-    @on(Input.Changed)
-    def _match_form_to_name(self) -> None:
-        if self.form_named in _FORMS:
-            self._form.value = self.form_named
-
     async def write(self, path: Path, overwrite: bool) -> Exported | None:
-        answer, form = self._answer, self.form_named or self._form.value
+        answer, form = self._answer, self.form
         if form not in _FORMS:
             raise UsageError(
                 "Rows cannot be saved in that form.", f"End the name with one of {' '.join(_FORMS)}"

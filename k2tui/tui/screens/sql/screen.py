@@ -25,22 +25,20 @@ from k2tui.query.sql.questions import ready_questions
 from k2tui.query.sql.schema import SqlColumn
 from k2tui.query.sql.statement import SqlStatement
 from k2tui.tui import times
-from k2tui.tui.actions.base import ScreenContext
 from k2tui.tui.clipboard import copy
-from k2tui.tui.keys import bindings_of
+from k2tui.tui.context import ScreenContext
 from k2tui.tui.screens.help import HelpDialog
 from k2tui.tui.screens.sql.chart import SqlChartView
 from k2tui.tui.screens.sql.dialogs import RowDialog, SqlExportDialog
 from k2tui.tui.screens.sql.editor import SqlEditor
 from k2tui.tui.screens.sql.guides import QuestionList, TableListing
 from k2tui.tui.screens.sql.rows import SqlRows
-from k2tui.tui.text import KEY, MUTED, Hints, explain, key_hints, safe
+from k2tui.tui.text import KEY, MUTED, Hints, bindings_of, explain, key_hints, progress_bar, safe
 from k2tui.tui.widgets.status_line import KeysLine, StatusLine
 from k2tui.units import plural, to_ms
 from k2tui.workspace.feed import RecordRef
 
 _NARROW_BELOW, _SHORT_BELOW = 120, 32
-_BAR_CELLS = 16
 
 
 class SqlScreen(Screen[None], inherit_bindings=False):
@@ -173,7 +171,7 @@ class SqlScreen(Screen[None], inherit_bindings=False):
 
     def action_help(self) -> None:
         pane = SqlEditor if self._editor.has_focus else QuestionList if self._questions.display else SqlRows
-        self.app.push_screen(HelpDialog(self._main.groups, bindings_of(pane, SqlScreen)))
+        self.app.push_screen(HelpDialog(type(self._main.screen), bindings_of(pane, SqlScreen)))
 
     def action_toggle_chart(self) -> None:
         if not (self._answer and self._answer.can_chart):
@@ -427,10 +425,8 @@ class SqlScreen(Screen[None], inherit_bindings=False):
     def _activity(self) -> Content:
         done, total = self._loaded
         if total:
-            filled = _BAR_CELLS * done // total
-            bar = Content.assemble(("━" * filled, "$text-primary"), ("─" * (_BAR_CELLS - filled), MUTED))
             what = plural(total, "record") if self._is_running else "the fields"
-            return Content.assemble(bar, f" Loading {what}, {100 * done // total}%")
+            return progress_bar(done / total) + f" Loading {what}"
         return (
             safe(f"Running, {time.monotonic() - self._started:.1f} s", "$text-primary")
             if self._is_running

@@ -1,0 +1,160 @@
+"""What the keys and dialogs work with: how the app was started, the workspace, and the panes that show it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import tzinfo
+from enum import Enum, auto
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
+from textual.screen import Screen
+from textual.widget import Widget
+
+from k2tui.filters import Field
+from k2tui.model import DEAD_LETTER_PREFIX, Decoding
+from k2tui.reading import Plan
+from k2tui.tui.sidebar import Sidebar
+from k2tui.tui.text import Hints
+from k2tui.tui.widgets.detail import DetailPane
+from k2tui.tui.widgets.records_pane import RecordsPane
+from k2tui.units import parse_window
+from k2tui.workspace.feed import RecordRef
+from k2tui.workspace.view import View
+from k2tui.workspace.workspace import Workspace
+
+_IN_RECORD = (
+    *(("=", "keep"), ("*", "everywhere"), ("#", "top values"), ("+", "column")),
+    *(("-", "drop"), ("y", "copy"), ("esc", "back")),
+)
+
+
+class Launch(Struct, frozen=True):
+    """What the command line asks the app to open."""
+
+    streams: tuple[str, ...] = ()  # with none, the one in the settings, if there is one
+    all_streams: bool = False
+    files: tuple[Path, ...] = ()  # these are shown with no account
+    plan: Plan = Plan()  # for those streams or, failing that, for the first that the user opens
+    times: tuple[str | None, str | None] = None, None  # the plan's window, as it was typed
+    filter: str | None = None  # even an empty one beats those of a saved investigation
+    decoding: Decoding | None = None  # it beats the one that is remembered or saved
+    demo: bool = False
+
+    def plan_at(self, now_ms: int) -> Plan:
+        """Returns the plan with its times counted from K2's clock, which is not known at the start."""
+        return replace(self.plan, window=parse_window(*self.times, now_ms)) if any(self.times) else self.plan
+
+
+class Outcome(Enum):
+    """What the app asks for when it ends."""
+
+    QUIT = auto()
+    DEMO = auto()  # the user has no token yet, and wants to look round
+
+
+@dataclass(frozen=True)
+class ScreenContext:
+    """What actions work with: the workspace, which holds the state, and what only a pane can do."""
+
+    screen: Screen[None]
+    workspace: Workspace
+    launch: Launch
+    sidebar: Sidebar | None  # a file has none
+    records: RecordsPane
+    detail: DetailPane
+    redraw: Callable[[], None]  # brings the panes up to date with the workspace
+
+    @property
+    def zone(self) -> tzinfo | None:
+        """The zone in which times are shown and typed. None is the local one."""
+        return self.records.zone
+
+    def show(self, view: View) -> None:
+        self.workspace.show(view)
+        self.redraw()
+        if not self.records.box.has_focus_within:
+            self.focus_records()
+
+    def set_filter(self, text: str) -> None:
+        self.records.box.apply(text)
+        self.records.apply_filter()
+
+    def narrow(self, term: str) -> None:
+        """Adds a term to the filter, and goes to its matches."""
+        self.records.box.add_term(term)
+        self.records.apply_filter()
+        self.focus_records()
+
+    def reveal(self, ref: RecordRef) -> None:
+        """Selects a record: in its own tab unless the one on show has it, and even if the filter hides it."""
+        view = self.workspace.view
+        if not (view and ref.feed in view.feeds):
+            view = self.workspace.view_of(ref.feed)
+        self.show(view)
+        view.viewport.reveal(ref)
+        self.redraw()
+
+    def toggle_column(self, field: Field) -> None:
+        if view := self.workspace.view:
+            columns = view.columns
+            kept = [each for each in columns if each != field]
+            self.workspace.set_columns(view, kept if field in columns else [*kept, field])
+            self.redraw()
+
+    def focus_records(self) -> None:
+        self.screen.set_focus(self.records.table)
+
+    def focus_sidebar(self, pane: Widget) -> None:
+        self.screen.add_class("-in-sidebar")  # a narrow window hides the sidebar until then
+        self.screen.set_focus(pane)
+
+    def hints(self) -> Hints:
+        """Returns the few keys that matter at this moment, best first, for the footer and the help."""
+        sidebar, view = self.sidebar, self.workspace.view
+        if self.records.box.has_focus_within:
+            return ("enter", "done"), ("^u", "clear")
+        if sidebar and sidebar.has_focus_within:
+            return sidebar.streams.HINTS if sidebar.streams.has_focus else sidebar.subscriptions.HINTS
+        if self.detail.has_focus_within:
+            return _IN_RECORD
+        if self.records.histogram.has_focus:
+            return self.records.histogram.hints
+        if view is None:
+            return (("1", "streams"), ("H", "health"), ("P", "profiles")) if sidebar else ()
+        return self._hints_in_list(view)
+
+    def _hints_in_list(self, view: View) -> Hints:
+        if view.viewport.shows_neighbours:
+            return ("n", "next match"), ("N", "previous"), ("z", "only matches"), ("m", "note")
+        record, sidebar = self.detail.record, self.sidebar
+        selected, is_filtered = view.selected, not view.filter.is_empty
+        has_marks = any(feed.marks for feed in view.feeds)
+        is_on_mark = selected and selected.feed.marks.note(selected.row) is not None
+        is_dead_letter = record and f"{DEAD_LETTER_PREFIX}error" in record.headers
+        has_matches = record and is_filtered
+        offers = (
+            ("B", "new subscription", record and view.viewport.place),
+            ("R", "redrive", is_dead_letter and sidebar and len(view.feeds) == 1),
+            ("S", "save", is_on_mark),
+            ("e", "export", is_on_mark),
+            ("/", "filter", not has_matches),
+            ("enter", "open", record),
+            ("W", "why", has_matches),
+            ("m", "note", has_matches or is_on_mark),
+            ("^l", "clear", is_filtered),
+            ("r", "replay", sidebar and not has_matches),
+            ("#", "fields", record),
+            ("S", "save", has_marks),
+            (":", "sql", record),
+            ("M", "patterns", record),
+            ("i", "histogram", record),
+            ("z", "neighbours", has_matches),
+            ("]", "next mark", has_marks),
+            ("d", "compare", has_marks),
+            ("e", "export", has_matches),
+            ("1", "streams", sidebar and not sidebar.display),
+            ("H", "health", sidebar),
+            (">", "next tab", self.workspace.all),
+        )
+        return list({key: words for key, words, applies in offers if applies}.items())

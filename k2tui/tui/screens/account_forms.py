@@ -1,0 +1,270 @@
+"""The forms for streams and subscriptions: open, create, change, delete, and begin one at a record."""
+
+import asyncio
+import re
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from datetime import tzinfo
+from typing import Any, TypeVar
+
+from textual.app import App, ComposeResult
+from textual.widgets import Input, Static
+
+from k2tui.account.catalogue import Catalogue, Target
+from k2tui.account.cleanup import PAUSED_READER_CAVEAT, Removal, remove_subscriptions, subscription_loss
+from k2tui.account.streams import (
+    DEFAULT_RETENTION_SECONDS,
+    MAX_ORIGINS,
+    HttpAccess,
+    StreamChange,
+    http_access,
+    origins,
+    retention_text,
+    some_names,
+    stream_loss,
+)
+from k2tui.errors import NameTaken, ServiceError, UsageError
+from k2tui.model import Record, StartAt, Stream, Subscription
+from k2tui.printable import printable
+from k2tui.reading import Phase, Placement, Placer
+from k2tui.temporary import Owner, TempResources, is_temporary
+from k2tui.tui.screens.dialog import Confirm, ConfirmByName, Dialog, ProgressDialog, Report, Row
+from k2tui.tui.text import MUTED, safe
+from k2tui.tui.times import moment
+from k2tui.tui.widgets.controls import Choice, DestinationInput, TickBox
+from k2tui.units import format_duration, format_price, parse_duration, plural
+
+T = TypeVar("T")
+
+_BLANK = Stream("", "", "", DEFAULT_RETENTION_SECONDS)
+_ACCESS: dict[HttpAccess, str] = {
+    "off": "Off",
+    "private": "On, and asks for a token",
+    "public": "On and public: anyone can send records",
+    "unknown": "On; K2 does not say if it asks for a token",
+}
+_RISK = f"Whatever still reads from one will fail. {PAUSED_READER_CAVEAT}"
+_STARTS: dict[StartAt, str] = {
+    "latest": "Latest: only what is stored from now on",
+    "earliest": "Earliest: all that the stream still holds",
+}
+_AT_OR_AFTER = {False: "At it: it is the first to be delivered", True: "Just after it: it is left out"}
+
+
+class OpenStreamForm(Dialog[Target]):
+    def __init__(self, catalogue: Catalogue, names: Sequence[str]) -> None:
+        super().__init__("Read a stream", "Read")
+        self._catalogue = catalogue
+        self._stream = DestinationInput("", names)
+
+    def compose_body(self) -> ComposeResult:
+        yield Row("Stream", self._stream, "A name, a wrangler binding or an id. An id needs only K2 Consume.")
+
+    async def submit(self) -> Target:
+        return await self._catalogue.resolve(self._stream.value)
+
+
+class StreamForm(Dialog[Stream]):
+    """Creates a stream, or changes `stream`. Only the settings that the user touched are sent."""
+
+    def __init__(self, catalogue: Catalogue, stream: Stream | None = None) -> None:
+        super().__init__(
+            f"Change {stream.name}" if stream else "Create a stream", "Save" if stream else "Create"
+        )
+        self._catalogue = catalogue
+        self._stream = stream
+        old = stream or _BLANK
+        access = http_access(old)
+        self._new_name = Input(placeholder="letters, digits and _", compact=True)
+        self._retention = Input(retention_text(old.retention_seconds), compact=True)
+        self._access = Choice(
+            {key: text for key, text in _ACCESS.items() if key != "unknown" or key == access}
+        )
+        self._access.value = access
+        self._origins = Input(printable(" ".join(origins(old))), compact=True)
+        self._binding = TickBox("Workers can send to it", old.worker_binding.enabled)
+
+    def compose_body(self) -> ComposeResult:
+        if self._stream is None:
+            yield Row("Name", self._new_name, "It cannot be changed later.")
+        yield Row("Keep records", self._retention, "From 1h to 30d.")
+        yield Row("HTTP input", self._access)
+        yield Row(
+            "CORS origins", self._origins, f"Up to {MAX_ORIGINS}, as https://example.com, or * for any."
+        )
+        yield Row("Binding", self._binding)
+
+    async def submit(self) -> Stream | None:
+        change = self._change()
+        if self._stream is None:
+            stream = await self._catalogue.create_stream(self._new_name.value, change)
+        else:
+            change.check(self._stream)
+            if not await self._may_shorten(self._stream, change.retention_seconds):
+                return None
+            stream = await self._catalogue.update_stream(self._catalogue.target(self._stream), change)
+        self.app.notify(f"{'Changed' if self._stream else 'Created'} {stream.name}.")
+        return stream
+
+    def _change(self) -> StreamChange:
+        old = self._stream or _BLANK
+        access = _if_changed(self._access.value, http_access(old))
+        return StreamChange(
+            retention_seconds=_if_changed(
+                parse_duration(self._retention.value) // 1000, old.retention_seconds
+            ),
+            http=_if_changed(self._access.value != "off", old.http.enabled),
+            authentication=access == "private" if access in ("private", "public") else None,
+            origins=_if_changed(tuple(self._origins.value.replace(",", " ").split()), origins(old)),
+            worker_binding=_if_changed(self._binding.value, old.worker_binding.enabled),
+        )
+
+    async def _may_shorten(self, stream: Stream, seconds: int | None) -> bool:
+        if seconds is None or seconds >= stream.retention_seconds:
+            return True
+        loss = f"K2 will delete this stream's records older than {retention_text(seconds)}, read or not."
+        return bool(await self.app.push_screen_wait(ConfirmByName("Keep less", loss, stream.name, "Save")))
+
+
+async def delete_stream(app: App[Any], catalogue: Catalogue, target: Target) -> bool:
+    """Shows what would be lost, and deletes it if the user types its name. Call it in a worker."""
+    catalogue.require_writable("delete a stream")
+    stream = target.stream or await catalogue.stream(target)
+    subscriptions = None
+    with suppress(ServiceError):
+        subscriptions = await catalogue.subscriptions(target)
+    loss = stream_loss(stream, subscriptions)
+    if not await app.push_screen_wait(ConfirmByName(f"Delete {stream.name}", loss, stream.name)):
+        return False
+    await catalogue.delete_stream(target)
+    app.notify(f"Deleted {stream.name}.")
+    return True
+
+
+def _if_changed(new: T, old: T) -> T | None:
+    return None if new == old else new
+
+
+class SubscriptionForm(Dialog[str]):
+    """Gives the id of the new subscription."""
+
+    def __init__(self, catalogue: Catalogue, target: Target, existing: Sequence[Subscription]) -> None:
+        super().__init__(f"Create a subscription to {target.name}", "Create")
+        self._catalogue = catalogue
+        self._target = target
+        self._taken = {subscription.name.lower() for subscription in existing}
+        self._start = Choice(_STARTS)
+
+    def compose_body(self) -> ComposeResult:
+        name = Input(placeholder="letters, digits, _ and -", compact=True)
+        yield Row("Name", name, "It stays until someone deletes it.")
+        yield Row("Start at", self._start, "To start at a record, select it and press B.")
+
+    async def submit(self) -> str:
+        name = self.query_one(Input).value.strip()
+        if name.lower() in self._taken:  # K2 would hand back the old one, wherever it has got to
+            raise NameTaken(f"{self._target.name} already has {name}.", "Choose another name.")
+        subscription_id = await self._catalogue.create_subscription(self._target, name, self._start.value)
+        caution = (
+            " Its name marks it as temporary, so a clean-up may delete it." if is_temporary(name) else ""
+        )
+        self.app.notify(f"Created {name}.{caution}")
+        return subscription_id
+
+
+async def delete_subscriptions(
+    app: App[Any],
+    catalogue: Catalogue,
+    resources: TempResources,
+    chosen: Sequence[tuple[Target, Subscription]],
+    on_removal: Callable[[Removal], object],
+) -> None:
+    """Deletes all or, if the user declines any question, none. Call it in a worker."""
+    catalogue.require_writable("delete a subscription")
+    subscriptions = [subscription for _, subscription in chosen]
+    temporary = [each for each in subscriptions if is_temporary(each.name)]
+    if any(resources.owner(each.name) is Owner.THIS_RUN for each in temporary):
+        raise UsageError(
+            "This k2tui is reading from that subscription.", "It is deleted when you leave the stream."
+        )
+    questions: list[Confirm] = []
+    if temporary:
+        count = plural(len(temporary), "temporary subscription")
+        loss = f"This deletes {some_names(temporary)}.\n\n{_RISK}"
+        questions.append(Confirm(f"Delete {count}", loss, "Delete", danger=True))
+    questions += [
+        ConfirmByName(f"Delete {each.name} from {target.name}", subscription_loss(each), each.name)
+        for target, each in chosen
+        if not is_temporary(each.name)
+    ]
+    for question in questions:
+        if not await app.push_screen_wait(question):
+            return
+    await remove_subscriptions(catalogue, chosen, on_removal)
+    app.notify(f"Deleted {plural(len(chosen), 'subscription') if chosen[1:] else subscriptions[0].name}.")
+
+
+class StartForm(Dialog[tuple[str, bool]]):
+    """Asks for a free name, and whether to start after the record. `stuck` is the consumer to replace."""
+
+    def __init__(
+        self, catalogue: Catalogue, target: Target, record: Record, zone: tzinfo | None, stuck: str | None
+    ) -> None:
+        super().__init__(f"Begin a subscription to {target.name}", "Create")
+        self._catalogue, self._target, self._stuck = catalogue, target, stuck
+        self._time = moment(record.timestamp_ms, zone, dated=True)
+        self._start = Choice(_AT_OR_AFTER)
+
+    def compose_body(self) -> ComposeResult:
+        stuck = self._stuck
+        name = Input(_next_name(stuck) if stuck else "", placeholder="letters, digits, _ and -", compact=True)
+        yield Row("Name", name, "It stays until someone deletes it.")
+        yield Row("Record", Static(safe(self._time)))
+        yield Row("Start", self._start)
+        unhandled = f", even those that {stuck} has not handled" if stuck else ""
+        note = f"All earlier records are left out{unhandled}. Passing them is billed as reading."
+        yield Static(safe(f"{note} No other subscription is touched.", MUTED))
+
+    def on_mount(self) -> None:
+        self._start.value = bool(self._stuck)
+
+    async def submit(self) -> tuple[str, bool]:
+        name = self.query_one(Input).value.strip()
+        if await self._catalogue.client(self._target).subscriptions(name):
+            raise NameTaken(f"{self._target.name} already has {name}.", "Choose another name.")
+        return name, self._start.value
+
+
+def placing_dialog(
+    name: str, placer: Placer, track: Callable[[asyncio.Task[Any]], None]
+) -> Dialog[Placement]:
+    """Returns a dialog that runs `placer`. `track` is given its task, which cleans up when cancelled."""
+
+    async def job(report: Report) -> Placement:
+        async def show() -> None:
+            while True:
+                progress = placer.snapshot()
+                is_skipping = progress.phase is Phase.SKIPPING
+                words = [f"{plural(progress.skipped_batches, 'batch')} skipped"]
+                words.append(format_price(progress.billed_bytes))
+                if progress.trouble:
+                    words.append(f"retrying: {progress.trouble.message}")
+                elif is_skipping and progress.seconds_left is not None:
+                    words.append(f"{format_duration(progress.seconds_left)} left")
+                report(round(100 * (progress.fraction or 0)), 100 if is_skipping else None, " · ".join(words))
+                await asyncio.sleep(0.1)
+
+        showing, placing = asyncio.create_task(show()), asyncio.create_task(placer.run())
+        track(placing)
+        try:
+            return await placing
+        finally:
+            showing.cancel()
+
+    return ProgressDialog(f"Placing {name}", job)
+
+
+def _next_name(name: str) -> str:
+    """Returns `billing-2` for `billing`, and `billing-3` for that."""
+    stem, number = re.fullmatch(r"(.*?)(?:-([0-9]{1,6}))?", name).groups()  # type: ignore[union-attr]
+    return f"{stem}-{int(number or 1) + 1}"
