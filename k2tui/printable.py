@@ -8,6 +8,7 @@ _UNSAFE = re.compile(f"[\x00-\x1f{_BEYOND_C0}]")
 _UNSAFE_IN_JSON = re.compile(f"[{_BEYOND_C0}]")
 _UTF8_LEADS = b"\x7f\xc2\xd8\xe2\xef"  # the first bytes of those, which are far quicker to look for
 _NAMED = {"\n": r"\n", "\r": r"\r", "\t": r"\t"}
+_AROUND_FAULT = 60  # characters of a long line that are quoted on each side of a fault
 
 
 def _escape(found: re.Match[str]) -> str:
@@ -37,3 +38,13 @@ def printable_json(encoded: bytes) -> bytes:
 def shortened(text: str, most: int) -> str:
     """`text` in at most `most` characters, ending with an ellipsis if it was cut."""
     return text if len(text) <= most else text[: most - 1] + "…"
+
+
+def with_pointer(message: str, text: str, start: int, end: int = 0) -> str:
+    """`message`, then the line of `text` that has the fault at `start`, then carets under it up to `end`."""
+    from rich.cells import cell_len
+
+    before = printable(text[:start].rpartition("\n")[2][-_AROUND_FAULT:])
+    after = text[start:].partition("\n")[0][:_AROUND_FAULT].rstrip("\r")
+    carets = "^" * max(cell_len(printable(after[: max(end - start, 0)])), 1)
+    return f"{message}\n  {before}{printable(after)}\n  {' ' * cell_len(before)}{carets}"

@@ -10,7 +10,7 @@ from k2tui.cli.output import say
 from k2tui.config import Flags, Paths, Preferences, Settings, TokenWait, load_settings
 from k2tui.errors import FilterError, UsageError
 from k2tui.model import Decoding, Format, Window
-from k2tui.printable import printable
+from k2tui.printable import with_pointer
 from k2tui.units import iso, now_ms, parse_window
 
 if TYPE_CHECKING:
@@ -18,8 +18,6 @@ if TYPE_CHECKING:
     from k2tui.api import RequestBudget
     from k2tui.filters import Filter
     from k2tui.temporary import TempResources
-
-_AROUND_FAULT = 60  # characters of a long filter that are shown on each side of its fault
 
 
 def settings(args: Namespace, *, saved_token: bool = True) -> Settings:
@@ -76,7 +74,7 @@ def record_filter(args: Namespace, now: int | None = None, held: Window | None =
         try:
             return parse(text, now_ms=now or now_ms(), named=named, held=held)
         except FilterError as error:
-            raise _pointing_at(error, text) from None
+            raise FilterError(with_pointer(error.message, text, error.position), error.advice) from None
 
     for text in args.filter:
         parsed(text)
@@ -111,12 +109,3 @@ def _content_path(text: str) -> tuple[str | int, ...]:
     if path is None:
         raise UsageError(f"--decode-field takes a field of the content, and {text} is a header.")
     return tuple(0 if step is None else step for step in path)  # an index there stands for every element
-
-
-def _pointing_at(error: FilterError, text: str) -> FilterError:
-    from rich.cells import cell_len
-
-    before = printable(text[max(error.position - _AROUND_FAULT, 0) : error.position])
-    after = printable(text[error.position : error.position + _AROUND_FAULT])
-    picture = f"  {before}{after}\n  {' ' * cell_len(before)}^"
-    return FilterError(f"{error.message}\n{picture}", error.advice, position=error.position)

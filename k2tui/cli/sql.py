@@ -12,7 +12,7 @@ from k2tui.cli.progress import ProgressLine
 from k2tui.cli.read import output_form
 from k2tui.cli.scan import Scan
 from k2tui.errors import SqlError, UsageError
-from k2tui.printable import printable
+from k2tui.printable import printable, with_pointer
 from k2tui.query import CapturedStream, Workers
 from k2tui.query.sql.database import (
     ALL_RECORDS,
@@ -30,7 +30,6 @@ from k2tui.units import plural
 
 _WIDEST_PADDED = 60  # a longer cell is printed whole, and pushes the rest of its own row along
 _ROWS_MEASURED = 1000
-_QUOTED_AROUND = 60  # characters on each side of an error's place
 
 
 async def sql(args: Namespace) -> None:
@@ -57,7 +56,9 @@ async def sql(args: Namespace) -> None:
                 _answer(database, statement, tables, workers, form, scan.progress_line)
             )
     except SqlError as error:
-        raise _with_pointer(error, args.query) from None
+        if error.span is None:
+            raise
+        raise SqlError(with_pointer(error.message, args.query, *error.span), error.advice) from None
     finally:
         scan.progress_line.erase()
     for sentence in (*basis.notes, basis.undecoded, basis.coverage):
@@ -135,15 +136,3 @@ def _line(cells: Sequence[str], widths: Sequence[int], answer: SqlAnswer) -> str
     if not answer.columns[-1].is_number:
         padded[-1] = cells[-1]
     return "  ".join(padded) + "\n"
-
-
-def _with_pointer(error: SqlError, query: str) -> SqlError:
-    """The error with the line of the query that it is in, and a mark under the place."""
-    if error.span is None:
-        return error
-    start, end = error.span
-    before = printable(query[:start].rpartition("\n")[2][-_QUOTED_AROUND:])
-    fault = printable(query[start:end].partition("\n")[0][:_QUOTED_AROUND])
-    line = before + printable(query[start:].partition("\n")[0][:_QUOTED_AROUND].rstrip("\r"))
-    pointer = " " * cell_len(before) + "^" * max(cell_len(fault), 1)
-    return SqlError(f"{error.message}\n  {line}\n  {pointer}", error.advice)

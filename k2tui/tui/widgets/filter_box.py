@@ -36,6 +36,7 @@ from k2tui.model import Window
 from k2tui.query import FieldList, Search, SearchStatus
 from k2tui.tui.text import MUTED, explain, fit, key_hints, safe, with_stand_ins
 from k2tui.tui.themes import palette
+from k2tui.tui.widgets.history import HistoryCursor
 from k2tui.units import iso, now_ms, plural
 
 _WIDEST_MENU = 60
@@ -115,11 +116,9 @@ class FilterInput(Input):
     ) -> None:
         self.menu = CompletionMenu()
         self.fault_at: int | None = None
-        self._history = history
+        self._history = HistoryCursor(history)
         self._complete = complete
         self._offered: tuple[str, Completion] | None = None  # the text as it was typed, and its completions
-        self._recalled: list[str] = []  # what Up and Down walk through; it ends with what was typed
-        self._place = 0
         super().__init__(placeholder="filter", compact=True, select_on_focus=False)
         self.set_reactive(Input.value, text)  # setting it needs a running app
         self.cursor_blink = False
@@ -163,12 +162,8 @@ class FilterInput(Input):
     def action_move(self, step: int) -> None:
         if self._offered:
             self.action_complete(step)
-            return
-        if not self._recalled or self._recalled[self._place] != self.value:
-            self._recalled = [*(old for old in self._history() if old != self.value.strip()), self.value]
-            self._place = len(self._recalled) - 1
-        self._place = min(max(self._place + step, 0), len(self._recalled) - 1)
-        self.write(self._recalled[self._place])
+        elif (recalled := self._history.step(self.value, step)) is not None:
+            self.write(recalled)
 
     async def action_accept(self) -> None:
         """After a name from the menu, its values come next."""
@@ -198,7 +193,7 @@ class FilterInput(Input):
 
     def on_blur(self) -> None:
         self.close_menu()
-        self._recalled = []
+        self._history.reset()
 
     def on_paste(self, event: events.Paste) -> None:
         """Textual would keep only the first line."""

@@ -17,6 +17,7 @@ from k2tui.query.sql.completion import SqlCompletion
 from k2tui.query.sql.spelling import KEYWORDS, sql_tokens
 from k2tui.tui.text import KEY, MUTED, safe, with_stand_ins
 from k2tui.tui.themes import palette
+from k2tui.tui.widgets.history import HistoryCursor
 
 _NOTHING = SqlCompletion(0, 0, [])
 _COLOURS = {"comment": "muted", "string": "success", "number": "primary", "symbol": "muted"}
@@ -71,12 +72,10 @@ class SqlEditor(TextArea):
         super().__init__(compact=True, highlight_cursor_line=False)
         self.cursor_blink = False
         self.suggestions = SuggestionLine()
-        self._history = history
+        self._history = HistoryCursor(history)
         self._complete = complete
         self._fault: tuple[str, int, int] | None = None  # the text that had it, and its start and end
         self._cycle: tuple[str, SqlCompletion, int] | None = None  # the text since Tab, and which one it took
-        self._recalled: list[str] = []  # what Up and Down walk through; it ends with what was typed
-        self._place = 0
 
     def write(self, text: str) -> None:
         """Replaces the query, in a way that can be undone."""
@@ -143,20 +142,15 @@ class SqlEditor(TextArea):
 
     def action_move(self, step: int) -> None:
         at_edge = self.navigator.is_first_wrapped_line if step < 0 else self.navigator.is_last_wrapped_line
-        is_recalled = bool(self._recalled) and self._recalled[self._place] == self.text
+        is_recalled = self._history.is_on(self.text)
         # Up goes on through the history from the end of a long query, until the cursor has been moved.
         is_untouched = self.cursor_at_end_of_text and (is_recalled or not self.selection.is_empty)
         if not (at_edge(self.cursor_location) or is_untouched):
             (self.action_cursor_up if step < 0 else self.action_cursor_down)()
-            return
-        if not is_recalled:
-            self._recalled = [*(old for old in self._history() if old != self.text.strip()), self.text]
-            self._place = len(self._recalled) - 1
-        if self._place + step == len(self._recalled):
+        elif (recalled := self._history.step(self.text, step)) is not None:
+            self.write(recalled)
+        elif step > 0:
             self.post_message(self.Left())
-        elif self._place + step >= 0:
-            self._place += step
-            self.write(self._recalled[self._place])
 
     def _completion(self) -> SqlCompletion:
         if not self.selection.is_empty:
