@@ -6,6 +6,7 @@ import os
 import sys
 from argparse import Namespace
 from contextlib import AsyncExitStack, suppress
+from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
@@ -77,7 +78,7 @@ def _launch(args: Namespace, files: tuple[Path, ...] = ()) -> "Launch":
     if not (os.isatty(0) and os.isatty(2)):
         raise UsageError("The app needs a terminal.", "In a script, use `k2tui tail` or `k2tui replay`.")
 
-    import k2tui.tui.app  # noqa: F401 - the slow import, which `demo` overlaps with its server's start
+    _load_app()  # here, so that `demo` overlaps it with its server's start
     from k2tui.reading import Plan
     from k2tui.tui.context import Launch
 
@@ -97,12 +98,19 @@ def _launch(args: Namespace, files: tuple[Path, ...] = ()) -> "Launch":
     )
 
 
+def _load_app() -> None:
+    """Imports the app, which is slow, and keeps the garbage collector away from all that this makes."""
+    gc.disable()
+    import_module("k2tui.tui.app")
+    gc.freeze()  # a collection that walked all of Textual would hold up a frame
+    gc.set_threshold(5000)  # and so would a rare, large one
+    gc.enable()
+
+
 async def _show(settings: Settings, paths: Paths, launch: "Launch") -> "Outcome | None":
     from k2tui.tui.app import K2App
     from k2tui.workspace.workspace import Workspace
 
-    gc.freeze()  # a collection that walked all of Textual would hold up a frame
-    gc.set_threshold(5000)  # and so would a rare, large one
     async with AsyncExitStack() as after, Workspace(settings, paths) as workspace:
         app, shutdown = K2App(workspace, launch), current_shutdown.get()
         shutdown.restore_terminal = app.restore_terminal

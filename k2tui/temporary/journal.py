@@ -11,15 +11,17 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from enum import Enum, auto
 from pathlib import Path
-from typing import Annotated, ClassVar, Literal, TypeVar
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, TypeVar
 
 import msgspec
-from filelock import FileLock, Timeout
 from msgspec import Meta, Struct
 
 from k2tui.api import default_endpoint
 from k2tui.errors import FileError
 from k2tui.files import DRAFT_SUFFIX, atomic_write
+
+if TYPE_CHECKING:
+    from filelock import FileLock
 
 _RUN_ID_BYTES = 6
 
@@ -61,7 +63,7 @@ class RunFolder:
         try:
             with self._new_lock().acquire(blocking=False):
                 return False
-        except (Timeout, OSError):  # in doubt, nothing is deleted
+        except OSError:  # the lock is held, or we cannot tell, and then nothing is deleted
             return True
 
     def release(self, *, keep_contents: bool) -> None:
@@ -77,7 +79,9 @@ class RunFolder:
         with suppress(OSError):
             self.path.with_suffix(".lock").unlink()
 
-    def _new_lock(self) -> FileLock:
+    def _new_lock(self) -> "FileLock":
+        from filelock import FileLock  # slow to import, and the app's first frame does not need it
+
         return FileLock(self.path.with_suffix(".lock"), mode=0o600, thread_local=False)
 
 

@@ -1,6 +1,8 @@
 """The real command, in a real terminal."""
 
 import re
+import subprocess
+import sys
 
 from k2tui.config import Paths
 from tests.support.terminal import Terminal
@@ -38,3 +40,10 @@ def test_without_colour_the_cursor_can_still_be_seen(k2):
         assert terminal.wait() == 0
     assert REVERSE.search(terminal.output)
     assert not COLOUR.search(terminal.output)
+
+
+def test_the_first_frame_waits_for_no_dialog_and_no_library_that_only_a_read_needs():
+    script = "import sys, k2tui.cli.app, k2tui.tui.app; print(*sys.modules)"
+    loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
+    assert "k2tui.tui.main_screen" in loaded
+    assert not loaded & {"k2tui.tui.screens", "httpx", "filelock", "keyring", "sqlite3", "duckdb"}

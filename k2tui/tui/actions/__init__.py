@@ -1,4 +1,7 @@
-"""The main screen's keys, in groups. A key is a method with `@command`, in a group that is listed here."""
+"""The main screen's keys, in groups. A key is a method with `@command`, in a group that is listed here.
+
+Actions import their dialogs when they run, so that the first frame does not wait for them.
+"""
 
 from k2tui.tui.actions import reading, searching, session, sharing, viewing
 from k2tui.tui.actions.base import ActionGroup

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from k2tui.account.catalogue import Target
-from k2tui.account.redrive import is_dead_letter_stream
 from k2tui.account.source import source_of
 from k2tui.errors import K2tuiError, TooManySubscriptions, UsageError
 from k2tui.model import Subscription, Window
@@ -196,6 +195,8 @@ class ReadActions(ActionGroup):
             self._read(targets, plan, dead_letters=Plan(replay=True) if plan == Plan() else None)
 
     def _read(self, targets: Sequence[Target], plan: Plan, dead_letters: Plan | None = None) -> None:
+        from k2tui.account.redrive import is_dead_letter_stream
+
         workspace = self.workspace
         decoding = self.context.launch.decoding if workspace.plan is None else None  # only for the first
         for target in targets:
