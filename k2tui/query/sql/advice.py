@@ -4,8 +4,6 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from difflib import get_close_matches
 
-from msgspec.structs import replace
-
 from k2tui.errors import SqlError
 from k2tui.model import Window
 from k2tui.printable import printable
@@ -45,7 +43,7 @@ def column_notes(tables: TableColumns, uses: Uses) -> list[str]:
     """Sentences on the columns that a query reads whose name or type is not simply that of their field."""
     notes: dict[str, None] = {}
     for table, columns in tables.items():
-        related = replace(uses, names=uses.names | _other_names(columns, uses) | {EVENT_LIST})
+        related = uses.adding(*_other_names(columns, uses), EVENT_LIST)
         for spelled, column in walk_columns(related.pruned(columns)):
             if not (column.name == EVENT_LIST and EVENT_LIST in uses.names):
                 notes[column.note(spelled).replace("from TABLE", f"from {sql_name(table)}")] = None

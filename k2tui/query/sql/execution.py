@@ -14,6 +14,7 @@ from k2tui.query.sql.sandbox import sandbox, sql_error
 from k2tui.query.sql.schema import (
     BULKY_COLUMNS,
     HEADERS,
+    ORIGIN_COLUMNS,
     OWN_COLUMNS,
     KeyPath,
     Shape,
@@ -95,8 +96,10 @@ def store_rows(job: QueryJob, with_origins: bool) -> StoredRows:
     overflow = [f"{job.path}.large"] if max(sizes, default=0) > _LARGE_RECORD_BYTES else []
     files = [*_files(job), *_as_patterns(overflow)]
     with sandbox(files, database=job.path, spill=job.spill, alone=bool(overflow)) as connection:
-        columns = _prepare(connection, job)
+        columns = _prepare(connection, job, job.uses.adding(*ORIGIN_COLUMNS) if with_origins else job.uses)
         text, has_origins = runnable_text(connection, job.text, with_origins=with_origins)
+        if with_origins and not has_origins:
+            _make_views(connection, job, job.uses)
         kinds = [each.type for each in columns] + ["VARCHAR", "BIGINT"] * has_origins
         stored = [ResultColumn(f"c{index}", kind) for index, kind in enumerate(kinds)]
         connection.execute("CREATE SCHEMA k2tui")
@@ -114,7 +117,7 @@ def store_rows(job: QueryJob, with_origins: bool) -> StoredRows:
 def store_parquet(job: QueryJob) -> tuple[str, int]:
     """Writes the rows as Parquet. Returns the path and their number."""
     with sandbox([*_files(job), job.path], spill=job.spill, alone=True) as connection:
-        columns = _prepare(connection, job)
+        columns = _prepare(connection, job, job.uses)
         text, _ = runnable_text(connection, job.text, with_origins=False)
         with _placing_errors(connection, job.text):
             return job.path, write_parquet(connection, _subquery(text), columns, job.path)
@@ -157,7 +160,7 @@ def _subquery(text: str) -> str:
     return f"({text}\n)"
 
 
-def _prepare(connection: "DuckDBPyConnection", job: QueryJob) -> list[ResultColumn]:
+def _prepare(connection: "DuckDBPyConnection", job: QueryJob, uses: Uses) -> list[ResultColumn]:
     """Makes the tables, and returns the query's columns."""
     import duckdb
 
@@ -165,9 +168,7 @@ def _prepare(connection: "DuckDBPyConnection", job: QueryJob) -> list[ResultColu
         connection.execute(
             f'CREATE TEMPORARY MACRO "{function}"() AS to_timestamp({job.now_ms} / 1000)::{kind}'
         )
-    for name, streams in job.tables.items():
-        view = _view(connection, name, streams, job.uses)
-        connection.execute(f"CREATE TEMPORARY VIEW {quoted_name(name)} AS {view}")
+    _make_views(connection, job, uses)
     try:
         relation = connection.sql(job.text)
     except duckdb.Error as error:
@@ -193,20 +194,27 @@ def _placing_errors(connection: "DuckDBPyConnection", text: str) -> Iterator[Non
         raise
 
 
-def _visible_columns(shape: Shape, uses: Uses) -> list[SqlColumn]:
+def _make_views(connection: "DuckDBPyConnection", job: QueryJob, uses: Uses) -> None:
+    """A view has no column to spare: for `exists`, DuckDB copies them all, and spills if that is too much."""
+    for name, streams in job.tables.items():
+        view = _view(connection, name, streams, uses)
+        connection.execute(f"CREATE OR REPLACE TEMPORARY VIEW {quoted_name(name)} AS {view}")
+
+
+def _visible_columns(streams: list[StreamFiles], uses: Uses) -> list[SqlColumn]:
     """The columns that a query needs. A header can always be named as filters name it, `h:NAME`."""
-    columns = [each for each in table_columns(shape) if each.name not in BULKY_COLUMNS - uses.names]
+    columns = table_columns(merged(stream.shape for stream in streams))
+    columns = [each for each in columns if each.name not in BULKY_COLUMNS - uses.names]
     taken = {each.name.lower() for each in columns}
     headers = (replace(each, name=f"h:{each.path[-1]}") for each in columns if each.path[:1] == HEADERS)
     columns += [each for each in headers if each.name in uses.names - taken]
-    return replace(uses, names=uses.names | {"_stream", "_row"}).pruned(columns)
+    only_named = {root for stream in streams for root in stream.only_named}
+    columns = [each for each in columns if each.path[:1] not in only_named or each.name.lower() in uses.names]
+    return uses.pruned(columns) or uses.adding("_row").pruned(columns)  # a view must have one
 
 
 def _view(connection: "DuckDBPyConnection", table: str, streams: list[StreamFiles], uses: Uses) -> str:
-    only_named = {root for stream in streams for root in stream.only_named}
-    columns = _visible_columns(merged(stream.shape for stream in streams), uses)
-    columns = [each for each in columns if each.path[:1] not in only_named or each.name.lower() in uses.names]
-    selects = []
+    columns, selects = _visible_columns(streams, uses), []
     for place, stream in enumerate(stream for stream in streams if stream.files):
         condition = f"_row >= {stream.first_row}"
         if stream.matches is not None:

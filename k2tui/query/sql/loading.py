@@ -7,7 +7,6 @@ from itertools import chain
 from typing import Any
 
 from msgspec import Raw, Struct
-from msgspec.structs import replace
 
 from k2tui.capture import StoredBlock
 from k2tui.decoding.documents import REFUSALS
@@ -89,7 +88,7 @@ class _PartWriter:
             block = stored.load()
             for contents in contents_of(block, range(len(block)), self._decoding):
                 if is_text is None and (is_text := _is_mostly_text(contents)) and self._uses.everything:
-                    self._uses = replace(self._uses, names=self._uses.names | {"_content"})
+                    self._uses = self._uses.adding("_content")
                 self._batch.append((stored.first_row, contents))
                 self._batch_bytes += len(contents.column.joined)
                 self._undecoded += len(contents.unsearched())

@@ -15,7 +15,7 @@ from k2tui.query.formats import Printed, csv_rows
 from k2tui.query.sql.execution import RESULT_TABLE, StoredRows, write_parquet
 from k2tui.query.sql.groups import RowGroup, row_group
 from k2tui.query.sql.sandbox import sandbox
-from k2tui.query.sql.schema import OTHER_LIST, OTHER_VALUE
+from k2tui.query.sql.schema import ORIGIN_COLUMNS, OTHER_LIST, OTHER_VALUE
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -161,7 +161,7 @@ def read_origin(rows: StoredRows, text: str, index: int) -> tuple[str | None, in
         elif group := row_group(connection, text, values[:width]):
             return group
         else:
-            stream, row = (values[names.index(own)] if own in names else None for own in ("_stream", "_row"))
+            stream, row = (values[names.index(own)] if own in names else None for own in ORIGIN_COLUMNS)
     return (stream, int(row)) if row and row.isdecimal() else None
 
 

@@ -30,6 +30,7 @@ OWN_COLUMNS = {
     "_content": "VARCHAR",
 }
 BULKY_COLUMNS = frozenset({"_headers", "_content"})  # they repeat the others, so are loaded only if named
+ORIGIN_COLUMNS = ("_stream", "_row")  # they say which record a row is
 OTHER_VALUE, OTHER_LIST, EVENT_LIST = "_value", "_list", "_events"
 
 MAX_COLUMNS = 1000
@@ -257,6 +258,9 @@ class Uses(Struct, frozen=True):
     names: frozenset[str] = frozenset()  # every name in a reference to a column
     whole: frozenset[str] = frozenset()  # the last name of each, which is read with all that it holds
     everything: bool = False  # as `*` does
+
+    def adding(self, *names: str) -> "Uses":
+        return replace(self, names=self.names.union(names))
 
     def pruned(self, columns: Iterable[SqlColumn]) -> list[SqlColumn]:
         """The columns without the members that are not read. DuckDB would build whole structs."""

@@ -14,7 +14,7 @@ from msgspec import Struct
 from k2tui.errors import SqlError
 from k2tui.printable import printable
 from k2tui.query.sql.sandbox import NO_FILES, located_error, sandbox
-from k2tui.query.sql.schema import Uses
+from k2tui.query.sql.schema import ORIGIN_COLUMNS, Uses
 from k2tui.query.sql.spelling import SqlToken, quoted_name, sql_tokens
 
 if TYPE_CHECKING:
@@ -228,9 +228,7 @@ def runnable_text(connection: "DuckDBPyConnection", text: str, *, with_origins: 
     is_distinct = any(each["type"] == "DISTINCT_MODIFIER" for each in tree["modifiers"])
     if with_origins and table and not (_is_grouped(tree) or is_distinct):
         name = quoted_name(table["alias"] or table["table_name"])
-        tree["select_list"] += [
-            _expression(connection, f"{name}.{own} AS k2{own}") for own in ("_stream", "_row")
-        ]
+        tree["select_list"] += [_expression(connection, f"{name}.{own} AS k2{own}") for own in ORIGIN_COLUMNS]
         if not (_binds(connection, tree) and _survives(connection, tree)):  # it has an aggregate
             del tree["select_list"][-2:]
     has_origins = len(tree.get("select_list", ())) > len(original.get("select_list", ()))

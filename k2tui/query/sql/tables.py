@@ -165,7 +165,7 @@ class TableLoader:
         ends = {self.table(stream): stream.capture.end_row for stream in streams}
         while not should_pause():
             if uses.everything and any(part.is_text for table in ends for part in table.parts.values()):
-                uses = replace(uses, names=uses.names | {"_content"})
+                uses = uses.adding("_content")
             missing = [(table, rows) for table, end in ends.items() for rows in table.missing(end, uses)]
             if not missing:
                 return uses
