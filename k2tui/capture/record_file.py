@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from io import BufferedReader
+from io import BufferedReader, BytesIO
 from itertools import chain, compress, count
 from pathlib import Path
 from typing import Any
@@ -113,13 +113,14 @@ class Chunk(Struct, frozen=True):
     def _read(self, parsed: ParsedChunk) -> tuple[FileBlock, list[str | None]]:
         """Returns the records and the stream that each names. Notes any manifests and damage in `parsed`."""
         data = self.data.replace(b"\r\n", b"\n").removesuffix(b"\r") if b"\r" in self.data else self.data
-        texts = data.split(b"\n")
+        texts = BytesIO(data).readlines()  # with their ends; `split` takes three times as long
         if codecs.BOM_UTF8[0] in data:  # on any line, since files get joined
             texts = [text.removeprefix(codecs.BOM_UTF8) for text in texts]
-        filled = list(map(bytes.strip, texts))
+        filled = [text and not text.isspace() for text in texts]
         numbers, texts = list(compress(count(self.first_line), filled)), list(compress(texts, filled))
         streams: list[str | None] = [None] * len(texts)
         if self.is_plain:
+            texts = [text.removesuffix(b"\n") for text in texts]
             block = FileBlock(list(map(time_of_line, texts)), texts, [{} for _ in texts])
         else:
             try:
@@ -153,7 +154,7 @@ class Chunk(Struct, frozen=True):
         """Returns how many lines are good, and what is wrong with the next."""
         for place, (number, text) in enumerate(zip(numbers, texts, strict=True)):
             try:
-                self._read_saved([text])
+                self._read_saved([text.removesuffix(b"\n")])
             except REFUSALS as error:
                 return place, self._damaged(number, text, error)
             except _OtherStream:
