@@ -14,18 +14,11 @@ from k2tui.cli.scan import Scan
 from k2tui.errors import SqlError, UsageError
 from k2tui.printable import printable, with_pointer
 from k2tui.query import CapturedStream, Workers
-from k2tui.query.sql.database import (
-    ALL_RECORDS,
-    MATCHES,
-    SqlAnswer,
-    SqlBasis,
-    SqlDatabase,
-    SqlTable,
-    sql_tables,
-)
+from k2tui.query.sql.answer import SqlAnswer, SqlBasis
+from k2tui.query.sql.database import SqlDatabase
 from k2tui.query.sql.results import Cells
-from k2tui.query.sql.saving import file_pieces, write_answer
 from k2tui.query.sql.statement import SqlStatement
+from k2tui.query.sql.tables import ALL_RECORDS, MATCHES, SqlTable, sql_tables
 from k2tui.units import plural
 
 _WIDEST_PADDED = 60  # a longer cell is printed whole, and pushes the rest of its own row along
@@ -89,17 +82,13 @@ async def _answer(
         )
 
     if form == "parquet":
-        path, _, basis = await database.parquet(statement, tables, workers, report)
-        line.erase()
-        async for data in file_pieces(path):
-            await stdout.write(data)
-        return basis
+        return (await database.write_parquet(statement, tables, workers, report, stdout.write))[1]
     answer = await database.run(statement, tables, workers, report)
     line.erase()
     if form == "text":
         await _print_table(answer)
     else:
-        for sentence in await write_answer(answer, form, stdout.write):
+        for sentence in await answer.write(form, stdout.write):
             say(sentence)
     return answer.basis
 

@@ -8,7 +8,8 @@ import pytest
 
 from k2tui.filters import EVERYTHING
 from k2tui.model import Record
-from k2tui.query.sql.database import SqlDatabase, SqlTable, sql_tables
+from k2tui.query.sql.database import SqlDatabase
+from k2tui.query.sql.tables import SqlTable, sql_tables
 from tests.cli.conftest import call
 from tests.support.captures import START_MS, filter_of, stream_of, workers
 
@@ -44,8 +45,13 @@ class Asker:
             with_origins=with_origins,
         )
         self.loaded = sum(totals)
-        lines = [line async for _, data in self.last.all_json() for line in data.splitlines()]
-        return [json.loads(line, parse_float=Decimal) for line in lines]
+        pieces = []
+
+        async def write(data):
+            pieces.append(data)
+
+        await self.last.write("json", write)
+        return [json.loads(line, parse_float=Decimal) for line in b"".join(pieces).splitlines()]
 
     async def column(self, text, *streams, **options):
         return [next(iter(row.values())) for row in await self(text, *streams, **options)]

@@ -10,7 +10,7 @@ from statistics import quantiles
 import pytest
 
 from k2tui.model import Record
-from k2tui.query.sql.database import sql_tables
+from k2tui.query.sql.tables import sql_tables
 from tests.sql.conftest import records_of
 from tests.support.captures import START_MS, add
 

@@ -8,9 +8,9 @@ import pytest
 from k2tui.errors import SqlError
 from k2tui.filters import EVERYTHING, Field
 from k2tui.query.sql.completion import complete_sql
-from k2tui.query.sql.database import SqlTable
 from k2tui.query.sql.questions import measure_sql, ready_questions
 from k2tui.query.sql.sandbox import sandbox
+from k2tui.query.sql.tables import SqlTable
 from tests.sql.conftest import records_of
 from tests.support.captures import START_MS
 
@@ -134,6 +134,16 @@ async def test_a_cancelled_query_stops_and_the_next_runs(ask, shop):
     endless.cancel()
     assert await ask.column("select count(*) from orders", *shop) == [6]
     assert ask.loaded == 0
+
+
+async def test_a_stream_does_not_hide_the_table_of_all_records_or_of_the_matches(ask, stream_of):
+    records, matches = stream_of(records_of({"n": 1}), "Records"), stream_of(records_of({"n": 2}), "matches")
+    assert await ask.column("select n from records", records) == [1]
+    assert ask.last.basis.notes == []
+    assert await ask.column("select n from records", records, matches) == [1, 2]
+    assert ask.last.basis.notes == ["The stream Records is the table Records_2, since its own name is taken."]
+    assert await ask.column("select n from matches", records, matches, matching="n=1") == [1]
+    assert await ask.column("select a.n + b.n from records_2 a, matches_2 b", records, matches) == [3]
 
 
 async def test_rows_keep_their_order_across_pages(ask):

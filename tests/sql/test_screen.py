@@ -43,7 +43,9 @@ async def test_a_query_is_completed_mended_and_followed_to_its_records(app):
         await until(pilot, "tab  customer.city varchar")
         await press(pilot, "tab", *", count(idd) from p", "tab", *" group by all order by 1", "enter")
         await until(pilot, "Did you mean id?")
-        await press(pilot, "backspace", "enter")  # the cursor was put at the end of the fault
+        await press(pilot, "backspace")  # the cursor was put at the end of the fault
+        await until(pilot, lambda: "Did you mean" not in screen_text(pilot.app))
+        await press(pilot, "enter")
         await until(pilot, lambda: re.search(r"▸Lisbon +250\b", screen_text(pilot.app)))
         assert "Covers 1,000 records of pay" in screen_text(pilot.app)
         await press(pilot, "enter")

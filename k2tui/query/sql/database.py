@@ -1,137 +1,44 @@
 """The main process's side of SQL: loads what a query reads, has a worker run it, and hands out its rows."""
 
 import asyncio
+import re
 import shutil
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager
-from datetime import UTC, tzinfo
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager
 from difflib import get_close_matches
 from functools import partial
 from pathlib import Path
 from typing import Self, TypeVar
 
-from msgspec import Struct
-
 from k2tui.errors import SqlError
-from k2tui.filters import EVERYTHING, Filter
+from k2tui.filters import EVERYTHING, parse
 from k2tui.model import Window
-from k2tui.query.captures import CapturedStream, stream_caveats
-from k2tui.query.formats import Printed
+from k2tui.printable import printable
+from k2tui.query.captures import CapturedStream, Selection, stream_caveats
+from k2tui.query.export import Exported, whole_file
 from k2tui.query.pool import Workers
-from k2tui.query.sql import advice, results
-from k2tui.query.sql.execution import QueryJob, StoredRows, StreamFiles, store_parquet, store_rows
-from k2tui.query.sql.groups import RowGroup
-from k2tui.query.sql.schema import MAX_COLUMNS, SqlColumn, Uses, merged, table_columns, unique_name
-from k2tui.query.sql.spelling import sql_name, table_name
+from k2tui.query.sql.answer import (
+    SqlAnswer,
+    SqlBasis,
+    TableColumns,
+    WriteBytes,
+    column_notes,
+    coverage,
+    hand_over,
+    utc_span,
+)
+from k2tui.query.sql.execution import QueryJob, StreamFiles, store_parquet, store_rows
+from k2tui.query.sql.schema import MAX_COLUMNS, SqlColumn, Uses, merged, table_columns, walk_columns
+from k2tui.query.sql.spelling import sql_name, sql_tokens, table_name
 from k2tui.query.sql.statement import SqlStatement, read_statement
-from k2tui.query.sql.tables import LoadReport, TableLoader
+from k2tui.query.sql.tables import ALL_RECORDS, MATCHES, LoadReport, SqlTable, TableLoader, streams_of
 from k2tui.units import plural
 
 T = TypeVar("T")
 
-
-ALL_RECORDS, MATCHES = "records", "matches"
-_PIECE_BYTES = 4_000_000
-
-
-class SqlTable(Struct, frozen=True):
-    """The records of some streams that pass a filter."""
-
-    streams: Sequence[CapturedStream]
-    filter: Filter = EVERYTHING
-
-
-def sql_tables(
-    streams: Sequence[CapturedStream], matches: SqlTable | None = None, wanted: Filter = EVERYTHING
-) -> dict[str, SqlTable]:
-    """A table for each stream, then `records` and `matches` unless streams have those names."""
-    taken: set[str] = set()
-    tables = {
-        unique_name(table_name(each.name) or ALL_RECORDS, taken): SqlTable([each], wanted) for each in streams
-    }
-    others = {ALL_RECORDS: SqlTable(streams, wanted), MATCHES: matches or SqlTable(streams, wanted)}
-    return tables | {name: table for name, table in others.items() if name not in taken}
-
-
-class SqlBasis(Struct, frozen=True):
-    """What an answer rests on."""
-
-    tables: dict[str, SqlTable]  # those that it read
-    coverage: str
-    shortfalls: list[str]  # on the records that the streams lack
-    undecoded: str
-    notes: list[str]  # on its columns
-
-    @property
-    def streams(self) -> list[CapturedStream]:
-        return _streams(self.tables)
-
-    @property
-    def caveats(self) -> list[str]:
-        return [*self.shortfalls, *filter(None, [self.undecoded])]
-
-
-class SqlAnswer:
-    """A query's rows. They stay on disk, and are read a piece at a time, until it is closed."""
-
-    def __init__(self, text: str, rows: StoredRows, basis: SqlBasis, runner: Workers) -> None:
-        self.text = text
-        self.columns = rows.columns
-        self.count = rows.count
-        self.basis = basis
-        self.lists_records = rows.has_origins
-        self.can_chart = results.can_chart(rows)
-        self._rows = rows
-        self._runner = runner
-
-    async def cells(
-        self, start: int, stop: int, zone: tzinfo | None = UTC, longest: int = 0
-    ) -> list[results.Cells]:
-        """Rows to be read by a person. Unless `longest` is 0, cells are cut at that length."""
-        return await self._runner.scan(results.read_cells, self._rows, start, stop, zone, longest)
-
-    async def json(self, start: int, stop: int) -> bytes:
-        return await self._runner.scan(results.read_json, self._rows, start, stop)
-
-    def all_cells(self) -> AsyncIterator[tuple[int, list[results.Cells]]]:
-        return self._pieces(
-            self.cells, lambda rows: sum(len(cell or "") + 60 for row in rows for cell in row)
-        )
-
-    def all_json(self) -> AsyncIterator[tuple[int, bytes]]:
-        return self._pieces(self.json, len)
-
-    def all_csv(self) -> AsyncIterator[tuple[int, Printed]]:
-        return self._pieces(
-            lambda start, stop: self._runner.scan(results.read_csv, self._rows, start, stop),
-            lambda piece: len(piece.data),
-        )
-
-    async def chart(self) -> results.SqlChart:
-        return await self._runner.scan(results.read_chart, self._rows)
-
-    async def origin(self, index: int) -> tuple[str | None, int] | RowGroup | None:
-        return await self._runner.scan(results.read_origin, self._rows, self.text, index)
-
-    async def parquet(self) -> Path:
-        """Writes the rows to a scratch file, which the caller moves or deletes."""
-        path = f"{self._rows.path}.parquet"
-        await self._runner.scan(results.copy_to_parquet, self._rows, path)
-        return Path(path)
-
-    def close(self) -> None:
-        shutil.rmtree(Path(self._rows.path).parent, ignore_errors=True)
-
-    async def _pieces(
-        self, read: Callable[[int, int], Awaitable[T]], size: Callable[[T], int]
-    ) -> AsyncIterator[tuple[int, T]]:
-        """Yields a few megabytes of rows at a time, each after the number of rows up to its end."""
-        start, step = 0, 40
-        while start < self.count:
-            piece = await read(start, start + step)
-            start += step
-            step = min(step * _PIECE_BYTES // size(piece) + 1, step * 50)
-            yield min(start, self.count), piece
+_UNKNOWN_NAME = re.compile(
+    r"""(?:Referenced (?:column|table)|column named|find key|extract field) ["'](.+?)["']"""
+)
 
 
 class SqlDatabase:
@@ -160,7 +67,7 @@ class SqlDatabase:
 
     async def load(self, tables: dict[str, SqlTable], workers: Workers, report: LoadReport) -> None:
         """Loads every field ahead of the queries that will want it, and gives way to any that comes."""
-        streams, everything = _streams(tables), Uses(everything=True)
+        streams, everything = streams_of(tables), Uses(everything=True)
         async with self._turn:
             await self._loader.load_first_parts(streams, workers)
         await self.read("select 1")  # which starts the process that runs queries
@@ -187,21 +94,43 @@ class SqlDatabase:
         report: LoadReport = lambda done, total: None,
         *,
         with_origins: bool = False,
-        span: Callable[[Window], str] = advice.utc_span,
+        span: Callable[[Window], str] = utc_span,
     ) -> SqlAnswer:
         """Loads only the columns that the query reads. With `with_origins`, it keeps each row's record."""
         store = partial(store_rows, with_origins=with_origins)
         rows, basis = await self._run(store, statement, tables, workers, report, span)
         return SqlAnswer(statement.text, rows, basis, self._runner)
 
-    async def parquet(
-        self, statement: SqlStatement, tables: dict[str, SqlTable], workers: Workers, report: LoadReport
-    ) -> tuple[Path, int, SqlBasis]:
-        """Writes the rows to a scratch file, which the caller moves or deletes. Also returns their number."""
-        (path, rows), basis = await self._run(
-            store_parquet, statement, tables, workers, report, advice.utc_span
-        )
-        return Path(path), rows, basis
+    async def write_parquet(
+        self,
+        statement: SqlStatement,
+        tables: dict[str, SqlTable],
+        workers: Workers,
+        report: LoadReport,
+        write: WriteBytes,
+    ) -> tuple[int, SqlBasis]:
+        """Gives `write` the rows, and returns their number. Unlike `run`, it does not store them first."""
+        (path, count), basis = await self._run(store_parquet, statement, tables, workers, report, utc_span)
+        await hand_over(path, write)
+        return count, basis
+
+    async def export_records(
+        self,
+        streams: Sequence[CapturedStream],
+        workers: Workers,
+        selection: Selection,
+        path: Path,
+        overwrite: bool,
+        report: LoadReport,
+    ) -> Exported:
+        """Saves the chosen records as Parquet, stream by stream, with all the columns that SQL gives them."""
+        wanted = parse("is:marked", now_ms=0) if selection.marked else selection.filter or EVERYTHING
+        statement = await self.read("select * exclude (_headers, _content), _headers, _content from records")
+        tables = {ALL_RECORDS: SqlTable(streams, wanted)}
+        with whole_file(path, overwrite=overwrite) as file:
+            write = partial(asyncio.to_thread, file.write)
+            count, basis = await self.write_parquet(statement, tables, workers, report, write)
+            return Exported(path, count, file.tell(), (*basis.caveats, *basis.notes))
 
     async def _run(
         self,
@@ -216,32 +145,28 @@ class SqlDatabase:
         named = {
             name: table for name, table in tables.items() if name.lower() in map(str.lower, statement.tables)
         }
+        streams = streams_of(named)
         async with self._query_turn():
-            uses = await self._loader.load(_streams(named), statement.uses, workers, report) or statement.uses
+            uses = await self._loader.load(streams, statement.uses, workers, report) or statement.uses
             files: dict[str, list[StreamFiles]] = {name: [] for name in tables}
             for name, table in named.items():
                 files[name] = [
                     await self._loader.table(each).files(table.filter, workers) for each in table.streams
                 ]
             basis = self._basis(named, files, uses, span)
-            for name in named.keys() & {ALL_RECORDS, MATCHES} & {each.name for each in _streams(tables)}:
-                basis.notes.append(f"A stream is named {name}, so that table has only its records.")
+            basis.notes.extend(_renamed_tables(tables, named))
+            folder, now_ms = self._scratch(), self.clock and self.clock()
+            job = QueryJob(statement.text, uses, files, str(folder / "rows"), str(folder / "spill"), now_ms)
             try:
-                with self._query_folder() as folder:
-                    job = QueryJob(
-                        statement.text,
-                        uses,
-                        files,
-                        str(folder / "rows"),
-                        str(folder / "spill"),
-                        self.clock and self.clock(),
-                    )
-                    return await self._runner.scan(store, job), basis
-            except SqlError as error:
+                return await self._runner.scan(store, job), basis
+            except BaseException as error:
+                shutil.rmtree(folder, ignore_errors=True)
+                if not isinstance(error, SqlError):
+                    raise
                 # The advice needs the names of the columns that the query did not load.
-                await self._loader.load_first_parts(_streams(named), workers)
+                await self._loader.load_first_parts(streams, workers)
                 columns = {name: self.columns(table) for name, table in named.items()}
-                raise advice.explained(error, statement.text, columns, basis.notes) from None
+                raise _explained(error, statement.text, columns, basis.notes) from None
 
     @asynccontextmanager
     async def _query_turn(self) -> AsyncIterator[None]:
@@ -252,16 +177,6 @@ class SqlDatabase:
         finally:
             self._queries -= 1
 
-    @contextmanager
-    def _query_folder(self) -> Iterator[Path]:
-        """Yields a new folder, which is removed unless the block ends normally."""
-        folder = self._scratch()
-        try:
-            yield folder
-        except BaseException:
-            shutil.rmtree(folder, ignore_errors=True)
-            raise
-
     def _basis(
         self,
         tables: dict[str, SqlTable],
@@ -269,18 +184,18 @@ class SqlDatabase:
         uses: Uses,
         span: Callable[[Window], str],
     ) -> SqlBasis:
-        streams = _streams(tables)
+        streams = streams_of(tables)
         loaded = list(map(self._loader.table, streams))
         undecoded = sum(part.undecoded for table in loaded for part in table.parts.values())
         undecoded = max([undecoded, *(sum(each.unsearched for each in shares) for shares in files.values())])
         damage = f"{plural(undecoded, 'record')} could not be fully decoded, so some fields may be NULL."
-        notes = advice.column_notes({name: self.columns(table) for name, table in tables.items()}, uses)
+        notes = column_notes({name: self.columns(table) for name, table in tables.items()}, uses)
         if uses.everything and any(each.only_named for shares in files.values() for each in shares):
             notes.append(
                 f"There are over {MAX_COLUMNS:,} fields or headers, so * has only those that you name."
             )
-        coverage = advice.coverage(streams, sum(len(each.rows) for each in loaded), span)
-        return SqlBasis(tables, coverage, stream_caveats(streams), damage if undecoded else "", notes)
+        covered = coverage(streams, sum(len(each.rows) for each in loaded), span)
+        return SqlBasis(tables, covered, stream_caveats(streams), damage if undecoded else "", notes)
 
 
 def _check_tables(statement: SqlStatement, known: Sequence[str]) -> None:
@@ -296,5 +211,42 @@ def _check_tables(statement: SqlStatement, known: Sequence[str]) -> None:
             )
 
 
-def _streams(tables: dict[str, SqlTable]) -> list[CapturedStream]:
-    return list(dict.fromkeys(stream for table in tables.values() for stream in table.streams))
+def _renamed_tables(tables: dict[str, SqlTable], named: dict[str, SqlTable]) -> Iterator[str]:
+    """A sentence for each stream that the user may have meant by the name of another table."""
+    for name, table in tables.items():
+        own = table_name(table.streams[0].name) if table.streams else name
+        if name not in (ALL_RECORDS, MATCHES, own) and own.lower() in map(str.lower, named):
+            yield f"The stream {printable(own)} is the table {sql_name(name)}, since its own name is taken."
+
+
+def _explained(error: SqlError, text: str, tables: TableColumns, notes: Sequence[str]) -> SqlError:
+    """The error with advice from the columns of the query's `tables`, or from the `notes` on them."""
+    found = _UNKNOWN_NAME.search(error.message)
+    if not found:
+        if "VARCHAR" in error.message and not notes:
+            notes = [
+                "A string is not taken for a number or a time unless it is cast: x::double, x::timestamptz."
+            ]
+        return SqlError(error.message, " ".join(filter(None, [error.advice, *notes])), span=error.span)
+    name = found[1].lower()
+    span = error.span or next(
+        ((each.start, each.end) for each in sql_tokens(text) if each.name == name), None
+    )
+    return SqlError(error.message, _near_columns(name, text, tables) or error.advice, span=span)
+
+
+def _near_columns(name: str, text: str, tables: TableColumns) -> str:
+    by_name: dict[str, list[str]] = {}
+    for columns in tables.values():
+        for spelled, column in walk_columns(columns):
+            by_name.setdefault(column.name.lower(), []).append(spelled)
+    # `event-type` and `http.status`, without their quotes, are read as a subtraction and a struct's member.
+    near = [each for each in by_name if name in re.split(r"\W", each) and each in text.lower()]
+    near = near or get_close_matches(name, by_name, cutoff=0.7)
+    if spellings := list(dict.fromkeys(spelled for each in near for spelled in by_name[each])):
+        return f"Did you mean {' or '.join(spellings[:3])}?"
+    if f'"{name}"' in text.lower():
+        return f"A string takes single quotes: '{name}'."
+    if empty := [table for table, columns in tables.items() if not any(each.path for each in columns)]:
+        return f"There is no record with fields in {' or '.join(empty)}, so it has only k2tui's own columns."
+    return ""

@@ -145,9 +145,12 @@ def read_csv(rows: StoredRows, start: int, stop: int) -> Printed:
     return csv_rows([["" if each is None else _text(each) for each in column] for column in columns])
 
 
-def copy_to_parquet(rows: StoredRows, path: str) -> int:
+def copy_to_parquet(rows: StoredRows) -> str:
+    """Returns the path of a new scratch file."""
+    path = f"{rows.path}.parquet"
     with sandbox([path, *rows.files], database=rows.path, alone=True) as connection:
-        return write_parquet(connection, RESULT_TABLE, rows.columns, path)
+        write_parquet(connection, RESULT_TABLE, rows.columns, path)
+    return path
 
 
 def read_origin(rows: StoredRows, text: str, index: int) -> tuple[str | None, int] | RowGroup | None:

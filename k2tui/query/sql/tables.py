@@ -1,30 +1,68 @@
-"""Keeps each stream's capture loaded as parts of a table: once, and after that only what is new."""
+"""Names the tables, and loads each stream's capture as parts of one: once, and then only what is new."""
 
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 from itertools import count
 from pathlib import Path
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from k2tui.background import run_together
 from k2tui.capture import StoredBlock
 from k2tui.errors import FileError
-from k2tui.filters import Filter
+from k2tui.filters import EVERYTHING, Filter
 from k2tui.query.captures import CapturedStream
 from k2tui.query.matches import FindRows
 from k2tui.query.pool import Workers
 from k2tui.query.sql.execution import StreamFiles
 from k2tui.query.sql.loading import TablePart, load_part
-from k2tui.query.sql.schema import BULKY_COLUMNS, CONTENT, HEADERS, KeyPath, Shape, Uses, merged, wide_paths
+from k2tui.query.sql.schema import (
+    BULKY_COLUMNS,
+    CONTENT,
+    HEADERS,
+    KeyPath,
+    Shape,
+    Uses,
+    merged,
+    unique_name,
+    wide_paths,
+)
+from k2tui.query.sql.spelling import table_name
 
 LoadReport = Callable[[int, int], None]  # the records that have been loaded, and those that were to be
+
+ALL_RECORDS, MATCHES = "records", "matches"
 
 _PART_ROWS = 64_000
 _SMALL_PART_ROWS = 4000
 _PART_BYTES = 10_000_000  # as the capture holds them
 _MOST_LOADERS = 3  # each takes about 130 MB
 _BITS_AT_ONCE = 4096
+
+
+class SqlTable(Struct, frozen=True):
+    """The records of some streams that pass a filter."""
+
+    streams: Sequence[CapturedStream]
+    filter: Filter = EVERYTHING
+
+
+def sql_tables(
+    streams: Sequence[CapturedStream], matches: SqlTable | None = None, wanted: Filter = EVERYTHING
+) -> dict[str, SqlTable]:
+    """A table for each stream, then `records` and `matches`. A stream's name gives way to those two."""
+    taken = {MATCHES, ALL_RECORDS} if len(streams) > 1 else {MATCHES}  # a lone stream is all the records
+    tables = {
+        unique_name(table_name(each.name) or ALL_RECORDS, taken): SqlTable([each], wanted) for each in streams
+    }
+    if ALL_RECORDS not in map(str.lower, tables):
+        tables[ALL_RECORDS] = SqlTable(streams, wanted)
+    return tables | {MATCHES: matches or SqlTable(streams, wanted)}
+
+
+def streams_of(tables: dict[str, SqlTable]) -> list[CapturedStream]:
+    return list(dict.fromkeys(stream for table in tables.values() for stream in table.streams))
 
 
 class StreamTable:

@@ -195,8 +195,6 @@ class ExportDialog(FormatDialog):
         return exported
 
     async def _write_parquet(self, selection: Selection, path: Path, overwrite: bool) -> Exported | None:
-        from k2tui.query.sql.saving import export_parquet
-
         async def job(report: Report) -> Exported:
             def tell(done: int, total: int) -> None:
                 if done < total:
@@ -205,8 +203,8 @@ class ExportDialog(FormatDialog):
                     report(done, None, "Writing…")
 
             workspace, streams = self._workspace, self._view.streams
-            return await export_parquet(
-                workspace.sql, streams, workspace.workers, selection, path, overwrite, tell
+            return await workspace.sql.export_records(
+                streams, workspace.workers, selection, path, overwrite, tell
             )
 
         return await self.app.push_screen_wait(ProgressDialog(f"Writing {path.name}", job))

@@ -8,8 +8,7 @@ from textual.binding import Binding, BindingType
 
 from k2tui.errors import UsageError
 from k2tui.query import Exported
-from k2tui.query.sql.database import SqlAnswer
-from k2tui.query.sql.saving import export_answer
+from k2tui.query.sql.answer import SqlAnswer
 from k2tui.tui.screens.dialog import ProgressDialog, Report, Row, TextDialog
 from k2tui.tui.screens.export import FormatDialog
 from k2tui.units import plural
@@ -59,6 +58,6 @@ class SqlExportDialog(FormatDialog):
             def tell(rows: int) -> None:
                 report(rows, answer.count, f"{plural(rows, 'row')} written")
 
-            return await export_answer(answer, path, _OUTPUTS[form], overwrite, tell)
+            return await answer.export(path, _OUTPUTS[form], overwrite, tell)
 
         return await self.app.push_screen_wait(ProgressDialog(f"Writing {path.name}", job))

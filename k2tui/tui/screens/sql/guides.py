@@ -8,9 +8,9 @@ from textual.content import Content
 from textual.widgets import Static
 
 from k2tui.query.sql.completion import short_type
-from k2tui.query.sql.database import ALL_RECORDS, MATCHES
 from k2tui.query.sql.questions import ReadyQuestion
 from k2tui.query.sql.schema import OWN_COLUMNS, SqlColumn, walk_columns
+from k2tui.query.sql.tables import ALL_RECORDS, MATCHES
 from k2tui.tui.text import MUTED, safe, safe_lines
 from k2tui.tui.themes import Palette
 from k2tui.tui.widgets.row_list import Cell, ListColumn, RowList

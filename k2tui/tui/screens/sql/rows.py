@@ -14,7 +14,7 @@ from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
 from k2tui.printable import printable
-from k2tui.query.sql.database import SqlAnswer
+from k2tui.query.sql.answer import SqlAnswer
 from k2tui.query.sql.results import Cells
 from k2tui.tui.text import fit
 from k2tui.tui.themes import palette

@@ -18,12 +18,13 @@ from textual.screen import Screen
 from textual.widgets import Static, TextArea
 
 from k2tui.errors import K2tuiError, SqlError, UsageError
+from k2tui.query.sql.answer import SqlAnswer
 from k2tui.query.sql.completion import SqlCompletion, complete_sql
-from k2tui.query.sql.database import MATCHES, SqlAnswer, SqlTable, sql_tables
 from k2tui.query.sql.groups import RowGroup
 from k2tui.query.sql.questions import ready_questions
 from k2tui.query.sql.schema import SqlColumn
 from k2tui.query.sql.statement import SqlStatement
+from k2tui.query.sql.tables import MATCHES, SqlTable, sql_tables, streams_of
 from k2tui.tui import times
 from k2tui.tui.clipboard import copy
 from k2tui.tui.context import ScreenContext
@@ -79,6 +80,7 @@ class SqlScreen(Screen[None], inherit_bindings=False):
         self._answer: SqlAnswer | None = None
         self._earlier: list[tuple[SqlAnswer, int]] = []  # those that Enter led on from, with their cursors
         self._opening_query: str | None = None
+        self._failed_text: str | None = None  # the query whose error is on show
         self._shows_chart = True
         self._loading: asyncio.Task[None] | None = None
         self._query: asyncio.Task[None] | None = None
@@ -210,6 +212,11 @@ class SqlScreen(Screen[None], inherit_bindings=False):
         self._show_status()
 
     @on(TextArea.Changed)
+    def _drop_old_error(self) -> None:
+        if self._failed_text not in (None, self._editor.text):
+            self._say(_basis(self._answer))
+
+    @on(TextArea.Changed)
     def on_descendant_focus(self) -> None:
         self._show_status()
 
@@ -231,8 +238,7 @@ class SqlScreen(Screen[None], inherit_bindings=False):
         """The table of what the main screen shows."""
         view = self._workspace.view
         whole = (name for name, table in self._tables.items() if view and list(table.streams) == view.streams)
-        name = next(whole, MATCHES) if view and view.filter.is_empty else MATCHES
-        return next(each for each in self._tables if each.lower() == name.lower())
+        return next(whole, MATCHES) if view and view.filter.is_empty else MATCHES
 
     def _completion(self, text: str, cursor: int) -> SqlCompletion:
         return complete_sql(text, cursor, self._columns, self._usual_table)
@@ -307,6 +313,7 @@ class SqlScreen(Screen[None], inherit_bindings=False):
                 query.result()
         except K2tuiError as error:
             self._say(explain(error))
+            self._failed_text = text
             self.set_focus(self._editor)
             if isinstance(error, SqlError) and error.span:
                 self._editor.show_fault(text, error.span)
@@ -357,7 +364,7 @@ class SqlScreen(Screen[None], inherit_bindings=False):
         feeds = [
             feed
             for feed in self._workspace.feeds
-            if feed.stream in answer.basis.streams and name in (None, feed.stream.name)
+            if feed.stream in streams_of(answer.basis.tables) and name in (None, feed.stream.name)
         ]
         if len(feeds) > 1:
             raise UsageError("This row does not say which stream it is from.", "Select _stream too.")
@@ -382,6 +389,7 @@ class SqlScreen(Screen[None], inherit_bindings=False):
             self.action_run(keeps_last=True)
 
     def _say(self, message: Content) -> None:
+        self._failed_text = None
         self._message.display = bool(message)
         self._message.update(message)
 

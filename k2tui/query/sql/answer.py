@@ -1,0 +1,174 @@
+"""A query's answer in the main process: its rows, in each form that they take, and what it rests on."""
+
+import asyncio
+import codecs
+import re
+import shutil
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from datetime import UTC, tzinfo
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+from msgspec import Struct
+
+from k2tui.model import Window
+from k2tui.printable import printable
+from k2tui.query.captures import CapturedStream
+from k2tui.query.export import Exported, whole_file
+from k2tui.query.formats import csv_rows, cut_cells_note
+from k2tui.query.pool import Workers
+from k2tui.query.sql import results
+from k2tui.query.sql.execution import StoredRows
+from k2tui.query.sql.groups import RowGroup
+from k2tui.query.sql.schema import EVENT_LIST, SqlColumn, Uses, walk_columns
+from k2tui.query.sql.spelling import sql_name
+from k2tui.query.sql.tables import SqlTable
+from k2tui.units import iso, plural
+
+T = TypeVar("T")
+TableColumns = Mapping[str, Sequence[SqlColumn]]  # by the table's name
+WriteBytes = Callable[[bytes], Awaitable[object]]
+
+_PIECE_BYTES = 4_000_000
+_MOST_NOTES = 4
+
+
+class SqlBasis(Struct, frozen=True):
+    """What an answer rests on."""
+
+    tables: dict[str, SqlTable]  # those that it read
+    coverage: str
+    shortfalls: list[str]  # on the records that the streams lack
+    undecoded: str
+    notes: list[str]  # on its columns
+
+    @property
+    def caveats(self) -> list[str]:
+        return [*self.shortfalls, *filter(None, [self.undecoded])]
+
+
+class SqlAnswer:
+    """A query's rows. They stay on disk, and are read a piece at a time, until it is closed."""
+
+    def __init__(self, text: str, rows: StoredRows, basis: SqlBasis, runner: Workers) -> None:
+        self.text = text
+        self.columns = rows.columns
+        self.count = rows.count
+        self.basis = basis
+        self.lists_records = rows.has_origins
+        self.can_chart = results.can_chart(rows)
+        self._rows = rows
+        self._runner = runner
+
+    async def cells(
+        self, start: int, stop: int, zone: tzinfo | None = UTC, longest: int = 0
+    ) -> list[results.Cells]:
+        """Rows to be read by a person. Unless `longest` is 0, cells are cut at that length."""
+        return await self._runner.scan(results.read_cells, self._rows, start, stop, zone, longest)
+
+    async def json(self, start: int, stop: int) -> bytes:
+        return await self._runner.scan(results.read_json, self._rows, start, stop)
+
+    def all_cells(self) -> AsyncIterator[tuple[int, list[results.Cells]]]:
+        return self._pieces(
+            self.cells, lambda rows: sum(len(cell or "") + 60 for row in rows for cell in row)
+        )
+
+    async def chart(self) -> results.SqlChart:
+        return await self._runner.scan(results.read_chart, self._rows)
+
+    async def origin(self, index: int) -> tuple[str | None, int] | RowGroup | None:
+        return await self._runner.scan(results.read_origin, self._rows, self.text, index)
+
+    async def write(
+        self, form: str, write: WriteBytes, report: Callable[[int], None] = lambda rows: None
+    ) -> list[str]:
+        """Gives `write` the rows as `json`, `csv` or `parquet`. Returns sentences on what that form lost."""
+        cut = 0
+        if form == "parquet":
+            await hand_over(await self._runner.scan(results.copy_to_parquet, self._rows), write)
+        elif form == "csv":
+            await write(csv_rows([[column.name] for column in self.columns]).data)
+            read = partial(self._runner.scan, results.read_csv, self._rows)
+            async for done, piece in self._pieces(read, lambda piece: len(piece.data)):
+                await write(piece.data)
+                cut += piece.cut
+                report(done)
+        else:
+            async for done, data in self._pieces(self.json, len):
+                await write(data)
+                report(done)
+        return [cut_cells_note(cut)] if cut else []
+
+    async def export(self, path: Path, form: str, overwrite: bool, report: Callable[[int], None]) -> Exported:
+        """Saves the rows in one of the forms of `write`. If cancelled, it leaves nothing behind."""
+        with whole_file(path, overwrite=overwrite) as file:
+            file.write(codecs.BOM_UTF8 if form == "csv" else b"")
+            lost = await self.write(form, partial(asyncio.to_thread, file.write), report)
+            return Exported(path, self.count, file.tell(), (*self.basis.caveats, *lost))
+
+    def close(self) -> None:
+        shutil.rmtree(Path(self._rows.path).parent, ignore_errors=True)
+
+    async def _pieces(
+        self, read: Callable[[int, int], Awaitable[T]], size: Callable[[T], int]
+    ) -> AsyncIterator[tuple[int, T]]:
+        """Yields a few megabytes of rows at a time, each after the number of rows up to its end."""
+        start, step = 0, 40
+        while start < self.count:
+            piece = await read(start, start + step)
+            start += step
+            step = min(step * _PIECE_BYTES // size(piece) + 1, step * 50)
+            yield min(start, self.count), piece
+
+
+async def hand_over(path: str, write: WriteBytes) -> None:
+    """Gives `write` a scratch file's bytes, and deletes the file."""
+    try:
+        with Path(path).open("rb") as file:
+            while data := await asyncio.to_thread(file.read, _PIECE_BYTES):
+                await write(data)
+    finally:
+        Path(path).unlink(missing_ok=True)
+
+
+def coverage(streams: Sequence[CapturedStream], records: int, span: Callable[[Window], str]) -> str:
+    """A sentence on the records that an answer is from. Streams that cover different times are told apart."""
+    by_time: dict[str, list[str]] = {}
+    for stream in streams:
+        covered, (oldest, newest) = stream.covered or Window(), stream.capture.span or (None, None)
+        since = oldest if stream.capture.first_row else covered.since_ms or oldest
+        until = covered.until_ms or newest
+        time = "" if since is None or until is None else f", {span(Window(since, until))}"
+        by_time.setdefault(time, []).append(printable(stream.name) or "records")
+    parts = "; ".join(f"{' and '.join(names)}{time}" for time, names in by_time.items())
+    is_whole = all(stream.covered and not stream.caveats for stream in streams)
+    return f"Covers {plural(records, 'record')} of {parts}{', no known gaps' * is_whole}." if streams else ""
+
+
+def utc_span(window: Window) -> str:
+    since, until = (re.sub(r"\.\d{3}", "", iso(each or 0)) for each in (window.since_ms, window.until_ms))
+    return f"from {since} to {until}"
+
+
+def column_notes(tables: TableColumns, uses: Uses) -> list[str]:
+    """Sentences on the columns that a query reads whose name or type is not simply that of their field."""
+    notes: dict[str, None] = {}
+    for table, columns in tables.items():
+        related = uses.adding(*_other_names(columns, uses), EVENT_LIST)
+        for spelled, column in walk_columns(related.pruned(columns)):
+            if not (column.name == EVENT_LIST and EVENT_LIST in uses.names):
+                notes[column.note(spelled).replace("from TABLE", f"from {sql_name(table)}")] = None
+    found = list(filter(None, notes))
+    if len(found) > _MOST_NOTES + 1:
+        found[_MOST_NOTES:] = [
+            f"{len(found) - _MOST_NOTES} more columns are of such kinds. DESCRIBE shows all types."
+        ]
+    return found
+
+
+def _other_names(columns: Sequence[SqlColumn], uses: Uses) -> set[str]:
+    """The columns that were renamed, and that the user may have meant by a name in the query."""
+    renamed = (each for _, each in walk_columns(columns) if each.path and each.path[-1])
+    return {each.name.lower() for each in renamed if str(each.path[-1]).lower() in uses.names}
