@@ -161,7 +161,8 @@ class Reader:
             match output:
                 case Deliver(lease):
                     assert lease.batch
-                    if not await writer.put(lease.batch):
+                    is_ordered_by_time = lease.needs_order and not lease.is_alone
+                    if not await writer.put(lease.batch, is_ordered_by_time=is_ordered_by_time):
                         meter.advance(lease.batch.newest_ms + 1)
                         self._ending = THE_LIMIT
                     session.scheduler.note_put(lease)

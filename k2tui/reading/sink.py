@@ -1,5 +1,6 @@
 """The way from the body of a reply to a read's sink: decoded, cut to the window, and given once."""
 
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Sequence
 from itertools import accumulate, groupby, takewhile
 from operator import sub
@@ -10,6 +11,7 @@ from msgspec import DecodeError, Struct
 from k2tui.api.wire import bad_reply, decode_sent_batch
 from k2tui.capture.block import BLOCK_BYTES, BLOCK_RECORDS, Block, SentBlock
 from k2tui.model import Gap, Window
+from k2tui.reading.plan import MARGIN_MS
 from k2tui.reading.progress import Meter
 
 T = TypeVar("T")
@@ -104,19 +106,23 @@ class Bookmark:
     """Finds a read's place again on a new subscription, although K2 has no offsets.
 
     The place is the newest timestamp delivered, how many records had it, and how many followed the last.
+    That holds only if batches were delivered in log order, and one that was stamped very late may have
+    been put too early. So it also notices when a record from such a batch comes again after the place.
     """
 
     def __init__(self) -> None:
         self.newest_ms: int | None = None
-        self.was_lost = False  # the records that it counts on have expired, so the place is a guess
+        self.was_lost = False  # the records that it counts on did not come again, so the place is a guess
         self._with_newest = self._after = 0
         self._to_drop = 0, 0
+        self._ordered_by_time: deque[Sequence[int]] = deque()  # such batches, within the margin of the place
+        self._not_seen_again = Counter[int]()  # their timestamps, less those that have come since the rewind
 
     @property
     def is_catching_up(self) -> bool:
         return self._to_drop != (0, 0)
 
-    def advance(self, stamps: Sequence[int]) -> None:
+    def advance(self, stamps: Sequence[int], *, is_ordered_by_time: bool = False) -> None:
         newest = max(stamps)
         if self.newest_ms is None or newest > self.newest_ms:
             self.newest_ms, self._with_newest = newest, 0
@@ -125,10 +131,17 @@ class Bookmark:
             self._after = stamps[::-1].index(newest)
         else:
             self._after += len(stamps)
+        if is_ordered_by_time:
+            self._ordered_by_time.append(stamps)
+        while self._ordered_by_time and self._ordered_by_time[0][-1] < self.newest_ms - 2 * MARGIN_MS:
+            self._ordered_by_time.popleft()
 
     def rewind(self) -> None:
         """Takes note that records will come again, from before the first with the newest timestamp."""
         self._to_drop = self._with_newest, self._after
+        since_ms = (self.newest_ms or 0) - MARGIN_MS  # older ones may be skipped
+        recent = (stamp for stamps in self._ordered_by_time for stamp in stamps if stamp >= since_ms)
+        self._not_seen_again = Counter(recent)
 
     def give_up(self) -> None:
         self.was_lost |= self.is_catching_up
@@ -141,10 +154,20 @@ class Bookmark:
             if self.newest_ms is None or stamp > self.newest_ms or not self.is_catching_up:
                 self.give_up()
                 return count
+            self._not_seen_again[stamp] -= 1
+            if self._not_seen_again[stamp] <= 0:
+                del self._not_seen_again[stamp]
             self._to_drop = (
                 (with_newest - (stamp == self.newest_ms), after) if with_newest else (0, after - 1)
             )
         return len(stamps)
+
+    def may_repeat(self, stamps: Sequence[int]) -> bool:
+        """Says, once, whether records that lie after the place seem to have been delivered before."""
+        is_repeat = bool(self._not_seen_again) and not self._not_seen_again.keys().isdisjoint(stamps)
+        if is_repeat:
+            self._not_seen_again.clear()
+        return is_repeat
 
 
 class SinkWriter:
@@ -168,7 +191,7 @@ class SinkWriter:
             batch.body = body
         return batch
 
-    async def put(self, batch: DecodedBatch[Any]) -> bool:
+    async def put(self, batch: DecodedBatch[Any], *, is_ordered_by_time: bool) -> bool:
         """Returns whether the sink wants more."""
         body, batch.body = batch.body, None
         if body and (drop := self._repeats_in(batch)):
@@ -176,10 +199,13 @@ class SinkWriter:
             if drop == len(batch.wanted):
                 return True
             batch = await self.decode(body, drop)
+        if self.bookmark.may_repeat(batch.wanted):
+            reason = "a batch was stamped late, so records are out of order and may be repeated"
+            self.mark(Gap(reason, min(batch.wanted), self.bookmark.newest_ms))
         payload, batch.payload = batch.payload, None  # it is large, and the rest is kept for longer
         wants_more = await self._sink.put(payload)
         self.unbroken = batch.unbroken + (self.unbroken if batch.unbroken == batch.count else 0)
-        self.bookmark.advance(batch.wanted)
+        self.bookmark.advance(batch.wanted, is_ordered_by_time=is_ordered_by_time)
         self._meter.deliver(len(batch.wanted), self.bookmark.newest_ms)
         return wants_more
 
@@ -200,4 +226,5 @@ class SinkWriter:
     def _mark_if_lost(self, before_ms: int | None) -> None:
         if self.bookmark.was_lost:
             self.bookmark.was_lost = False
-            self.mark(Gap("records expired while the read started again", self.bookmark.newest_ms, before_ms))
+            reason = "records had expired, or were out of order, when the read started again"
+            self.mark(Gap(reason, self.bookmark.newest_ms, before_ms))

@@ -51,6 +51,7 @@ class Behaviour:
     record_s: float = 0
     bytes_per_s: float = 1e9
     hitch_s: float = 0  # the most for which a reply pauses after its head
+    hitch_at: dict = field(default_factory=dict)  # that pause exactly, by the place at which a batch starts
     batch_records: int = 10_000
     leases: int = 128
     reserves: bool = False
@@ -235,6 +236,7 @@ class SimulatedSubscription:
         reply = SimulatedReply(k2, whole, fault == "cut")
         await reply.read(150)
         reply.hitch_s = behaviour.hitch_s and behaviour.hitch_s * k2.random.random() ** 3
+        reply.hitch_s += behaviour.hitch_at.get(lease[1].start, 0) if lease else 0
         yield reply
 
     async def ack(self, batch_id, worker):

@@ -208,6 +208,19 @@ def test_disorder_that_has_been_seen_widens_the_proof_of_order():
     assert read(k2, batch_records=10)[0] == list(range(420))
 
 
+def test_a_late_batch_that_comes_again_after_a_new_start_is_a_gap():
+    sparse = steady(24, HOUR, ago_ms=600 * HOUR)
+    turn = sparse[-1] + HOUR
+    burst = range(turn + HOUR, turn + HOUR + 24)
+    stamps = [*sparse, *[turn] * 8, *[turn - 100_000] * 8, *burst, *steady(400, HOUR)]
+    # The late batch is put before its neighbour. Only then does the burst come, and force a new start.
+    k2 = SimulatedK2(stamps, Behaviour(read_s=0.5, hitch_at={24: 1, 40: 2, 48: 2, 56: 2}))
+    places, progress = read(k2, batch_records=8)
+
+    assert sorted(places) == sorted([*range(len(stamps)), *range(32, 40)])
+    assert ["may be repeated" in gap.reason for gap in progress.gaps] == [True]
+
+
 def test_a_sink_that_waits_holds_its_share_of_memory_and_lets_no_lease_expire():
     stamps = steady(300, HOUR, ago_ms=300 * HOUR) + steady(300, HOUR)
     k2, memory = SimulatedK2(stamps, Behaviour(read_s=0.5), padding=1000), MemoryBudget(200_000)
