@@ -5,6 +5,7 @@ import re
 import struct
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from decimal import Decimal
 from functools import cache, lru_cache, partial
 from io import BytesIO
 from pathlib import Path
@@ -328,15 +329,38 @@ def _with_our_logical_types(schema: Any) -> Any:
 
 @cache
 def _register_logical_types() -> None:
-    """Adds, under our own names, readers that leave a value raw where fastavro's would lose the record."""
+    """Adds, under our own names, readers that leave a value raw where fastavro's would lose or change it."""
     from fastavro.read import LOGICAL_READERS
 
     def or_raw(convert: Callable[..., object], value: object, *schemas: object) -> object:
         try:
             return convert(value, *schemas)
-        except (ValueError, ArithmeticError, OSError):
+        except (ValueError, ArithmeticError, OSError, struct.error):
             return value
 
-    for name, convert in list(LOGICAL_READERS.items()):
+    def time_of_day(convert: Callable[..., object], value: int, *schemas: object) -> object:
+        return value if value < 0 else convert(value, *schemas)
+
+    readers: dict[str, Callable[..., object]] = {
+        **LOGICAL_READERS,
+        **{
+            name: partial(time_of_day, LOGICAL_READERS[name])
+            for name in ("int-time-millis", "long-time-micros")
+        },
+        **dict.fromkeys(("bytes-decimal", "fixed-decimal"), _avro_decimal),
+        "fixed-duration": _avro_duration,
+        "string-uuid": lambda value, *_: value,
+        "float-shortest": lambda value, *_: shortest_float(value),
+    }
+    for name, convert in readers.items():
         LOGICAL_READERS[name.replace("-", "-k2tui-", 1)] = partial(or_raw, convert)
-    LOGICAL_READERS["float-k2tui-shortest"] = lambda value, *_: shortest_float(value)
+
+
+def _avro_decimal(value: bytes, schema: dict[str, Any], *_: object) -> Decimal:
+    """Keeps every digit, where fastavro would round to the schema's precision."""
+    return Decimal(f"{int.from_bytes(value, signed=True)}e{-schema.get('scale', 0)}")
+
+
+def _avro_duration(value: bytes, *_: object) -> dict[str, int]:
+    """Keeps the parts apart, since a month is no fixed number of days."""
+    return dict(zip(("months", "days", "milliseconds"), struct.unpack("<III", value), strict=True))
