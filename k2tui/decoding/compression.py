@@ -11,10 +11,16 @@ from k2tui.units import format_size
 MAX_DECODED = 20_000_000
 
 _SNAPPY_START = b"\xff\x06\x00\x00sNaPpY"
+# One for each size of window and each level, with the bits that make it a multiple of 31.
+_ZLIB_HEADERS = [
+    bytes([first, level + 31 - (first * 256 + level) % 31])
+    for first in range(0x08, 0x79, 0x10)
+    for level in range(0, 256, 64)
+]
 _MAGICS = {
     "gzip": rb"\x1f\x8b",
     "zstd": rb"\x28\xb5\x2f\xfd",
-    "zlib": rb"\x78[\x01\x5e\x9c\xda]",
+    "zlib": b"|".join(map(re.escape, _ZLIB_HEADERS)),
     "lz4": rb"\x04\x22\x4d\x18",
     "snappy": re.escape(_SNAPPY_START),
     # These are only recognised, so that the user can be told that they were not searched.
@@ -22,8 +28,10 @@ _MAGICS = {
     "xz": rb"\xfd7zXZ\x00",
     "xerial": rb"\x82SNAPPY\x00",
 }
-_MAGIC = re.compile(b"|".join(b"(?P<%b>%b)" % (name.encode(), magic) for name, magic in _MAGICS.items()))
-MAGIC_FIRST_BYTES = b"\x1f\x28\x78\x04\xffB\xfd\x82"
+MAGIC = re.compile(b"|".join(b"(?P<%b>%b)" % (name.encode(), magic) for name, magic in _MAGICS.items()))
+MAGIC_FIRST_BYTES = b"\x1f\x28\x04\xffB\xfd\x82" + bytes(header[0] for header in _ZLIB_HEADERS[::4])
+# zlib's other headers also begin text (`x^`, `HK`) and Protobuf, so what follows them has to bear them out.
+_SURE_ZLIB = (b"\x78\x01", b"\x78\x9c", b"\x78\xda")
 
 
 class DamagedData(Exception):
@@ -46,9 +54,13 @@ class _Frame(Protocol):
 
 def codec_of(start: bytes) -> str | None:
     """Returns the codec whose magic bytes begin `start`, which should be 64 bytes or all that there is."""
-    found = _MAGIC.match(start)
-    if found and start.startswith(b"x^") and start[:64].isascii():  # text can start so too
-        return None
+    found = MAGIC.match(start)
+    if found and found["zlib"] and not start.startswith(_SURE_ZLIB):
+        try:
+            zlib.decompressobj().decompress(start[:64])
+        except zlib.error:
+            return None
+        return None if start[:64].isascii() else "zlib"
     return found and found.lastgroup
 
 

@@ -11,7 +11,14 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from k2tui.decoding.compression import MAGIC_FIRST_BYTES, MAX_DECODED, codec_of, decompress
+from k2tui.decoding.compression import (
+    MAGIC,
+    MAGIC_FIRST_BYTES,
+    MAX_DECODED,
+    Decompressed,
+    codec_of,
+    decompress,
+)
 from k2tui.decoding.documents import repaired, text_document
 from k2tui.decoding.formats import FORMAT_NAMES, MAX_CONVERTED, Undecodable, to_json
 from k2tui.decoding.kinds import (
@@ -38,6 +45,7 @@ ENCODED_FIRST_BYTES = MAGIC_FIRST_BYTES + b"\xfe" + AVRO_SINGLE_OBJECT[:1] + AVR
 
 _GLANCE_REWRITTEN = 10_000  # a binary format or a decoded field costs far more a byte than plain JSON
 _MOST_CODECS = 3
+_AVRO_MAGICS = (AVRO_CONTAINER, AVRO_SINGLE_OBJECT)
 _UNWRAPPED = "fields decoded"
 _REGISTRY = "Confluent prefix"
 _PLAIN = Decoding()
@@ -46,11 +54,16 @@ _CODEC_NAMES = {"br": "brotli", "zstandard": "zstd", "snappy-framed": "snappy", 
 _NO_ENCODINGS = ("", "identity", "none", "binary", "7bit", "8bit", "json", "text")
 _CHARSET = re.compile(r";\s*charset\s*=\s*\"?([\w.:-]+)")
 _WIDE_TEXT = re.compile(
-    rb"""(?P<utf_32>\xff\xfe\0\0|\0\0\xfe\xff) | (?P<utf_16>\xff\xfe|\xfe\xff)
-    | (?P<utf_16_le>[{\[]\0[\s"{\[\]}]\0) | (?P<utf_16_be>\0[{\[]\0[\s"{\[\]}])""",
-    re.VERBOSE,
+    rb"(?P<utf_32>\xff\xfe\0\0|\0\0\xfe\xff)|(?P<utf_16>\xff\xfe|\xfe\xff)"
+    rb'|(?P<utf_16_le>[{\[]\0[\s"{\[\]}]\0)|(?P<utf_16_be>\0[{\[]\0[\s"{\[\]}])'
 )
 _REGISTRY_JSON = re.compile(rb'\0....(?:\{\s*+["}]|\[\s*+[{"])', re.DOTALL)
+# For Protobuf, the prefix goes on with the message's place in its file: a zero, or a count and its indexes.
+_BEFORE_MAGIC = re.compile(rb"(?:\0....(?:|\0|\x02.|\x04..))??(?=%b)" % MAGIC.pattern, re.DOTALL)
+# Content that needs decoding, though no header says so, starts like this.
+ENCODED_START = re.compile(
+    b"|".join([_BEFORE_MAGIC.pattern, _WIDE_TEXT.pattern, _REGISTRY_JSON.pattern, *_AVRO_MAGICS]), re.DOTALL
+)
 
 
 class Decoded(Struct, frozen=True, gc=False):
@@ -106,8 +119,7 @@ def needs_decoding(content: bytes, headers: Mapping[str, str], decoding: Decodin
         return False
     if decoding.unwrap or decoding.format in FORMAT_NAMES or _declared(headers) != _NOTHING_DECLARED:
         return True
-    is_avro = content.startswith((AVRO_CONTAINER, AVRO_SINGLE_OBJECT))
-    return is_avro or bool(codec_of(content) or _WIDE_TEXT.match(content) or _REGISTRY_JSON.match(content))
+    return ENCODED_START.match(content) is not None
 
 
 def decode(
@@ -119,13 +131,11 @@ def decode(
     if decoding.format is Format.BINARY:
         return Decoded(content, Kind.BINARY)
     declared = _declared(headers)
-    data = content
+    data, undone = content, 0
     steps: tuple[str, ...] = ()
-    while len(steps) < _MOST_CODECS and (codec := codec_of(data) or _declared_codec(data, declared, steps)):
-        inner, problem, damaged = decompress(data, codec, limit)
-        if problem and not inner and _is_plain_after_all(data, codec, damaged):
-            break
-        steps = (*steps, codec[:40])
+    while undone < _MOST_CODECS and (layer := _decompress(data, undone, declared, decoding, limit)):
+        names, (inner, problem, damaged) = layer
+        steps, undone = (*steps, *names), undone + 1
         if problem:
             is_readable = inner and not _binary_format(inner, declared, decoding)
             kind = _kind_of_part(inner, damaged) if is_readable else Kind.BINARY
@@ -145,7 +155,8 @@ def glance(content: bytes, headers: Mapping[str, str], decoding: Decoding) -> De
     declared = _declared(headers)
     source = _binary_format(content, declared, decoding)
     limit = _GLANCE_REWRITTEN if source or decoding.unwrap else GLANCE_BYTES
-    if len(content) <= limit or codec_of(content) or declared.codecs or decoding.format is Format.BINARY:
+    is_compressed = declared.codecs or _codec_by_magic(content)
+    if len(content) <= limit or is_compressed or decoding.format is Format.BINARY:
         return decode(content, headers, decoding, limit)
     if source:
         return Decoded(content, Kind.BINARY, (FORMAT_NAMES[source],), complete=False)
@@ -222,22 +233,58 @@ def _charset(name: str) -> str | None:
     return known if re.match(r"utf-(8$|16|32)|ascii|iso|cp|mac|koi|euc|gb|big5|shift", known) else None
 
 
-def _declared_codec(data: bytes, declared: _Declared, undone: tuple[str, ...]) -> str | None:
-    codec = declared.codecs[len(undone)] if len(undone) < len(declared.codecs) and data else None
+def _decompress(
+    data: bytes, undone: int, declared: _Declared, decoding: Decoding, limit: int
+) -> tuple[tuple[str, ...], Decompressed] | None:
+    """Undoes the next layer of compression, and names its steps. Returns None if there is no such layer."""
+    codec, start = _codec_by_magic(data) or (_declared_codec(data, declared, undone), 0)
+    if not codec:
+        return None
+    result = decompress(data[start:], codec, limit)
+    if result.damaged and not start and data.startswith(b"\0"):  # a codec with no magic, after the prefix
+        after_prefix = decompress(data[REGISTRY_PREFIX_BYTES:], codec, limit)
+        if not after_prefix.damaged:
+            result, start = after_prefix, REGISTRY_PREFIX_BYTES
+    if result.problem and _is_plain_after_all(data, start, result, declared, decoding):
+        return None
+    return ((codec[:40], _REGISTRY) if start else (codec[:40],)), result
+
+
+def _codec_by_magic(data: bytes) -> tuple[str, int] | None:
+    """Returns the codec, and where its bytes start: at once, or after a schema registry's prefix."""
+    prefix = _BEFORE_MAGIC.match(data)
+    codec = prefix and codec_of(data[prefix.end() : prefix.end() + 64])
+    return (codec, prefix.end()) if prefix and codec else None
+
+
+def _declared_codec(data: bytes, declared: _Declared, undone: int) -> str | None:
+    codec = declared.codecs[undone] if undone < len(declared.codecs) and data else None
     # These always have magic bytes. Without them, the header has outlived a decompression on the way.
     return None if codec in ("gzip", "zstd", "zlib") and is_text(data) else codec
 
 
-def _is_plain_after_all(data: bytes, codec: str, damaged: bool) -> bool:
+def _is_plain_after_all(
+    data: bytes, start: int, result: Decompressed, declared: _Declared, decoding: Decoding
+) -> bool:
     """Whether data that could not be decompressed was never compressed, whatever suggested it."""
+    magic = codec_of(data[start:])
+    if result.damaged and magic:
+        has_small_window = magic == "zlib" and not data.startswith(b"x", start)
+        if has_small_window and not (declared.codecs or result.data.startswith(b'{"')):
+            return True  # such a header begins other content far more often than damaged zlib
+        source = _binary_format(data, declared, decoding)
+        if source and _convert(data, (), source, decoding).complete:
+            return True  # one value in some thousands starts like magic bytes
+    if result.data:
+        return False
     kind = classify(data).kind
-    return kind is Kind.JSON or (damaged and kind is Kind.TEXT and (codec == "zlib" or not codec_of(data)))
+    return kind is Kind.JSON or (result.damaged and kind is Kind.TEXT and magic in ("zlib", None))
 
 
 def _binary_format(data: bytes, declared: _Declared, decoding: Decoding) -> Format | None:
     if decoding.format is not Format.AUTO:
         return decoding.format if decoding.format in FORMAT_NAMES else None
-    return declared.format or (Format.AVRO if data.startswith((AVRO_CONTAINER, AVRO_SINGLE_OBJECT)) else None)
+    return declared.format or (Format.AVRO if data.startswith(_AVRO_MAGICS) else None)
 
 
 def _read_text(data: bytes, steps: tuple[str, ...], charset: str | None, chosen: Format) -> Decoded:

@@ -12,7 +12,14 @@ from msgspec import Raw, Struct
 
 from k2tui.capture.block import Block
 from k2tui.capture.column import Column, PackedColumn
-from k2tui.decoding.content import ENCODED_FIRST_BYTES, ENCODING_HEADERS, classify, decode, needs_decoding
+from k2tui.decoding.content import (
+    ENCODED_FIRST_BYTES,
+    ENCODED_START,
+    ENCODING_HEADERS,
+    classify,
+    decode,
+    needs_decoding,
+)
 from k2tui.decoding.documents import REFUSALS, text_document, unescaped
 from k2tui.decoding.kinds import Json, Kind, has_bracket_run, is_meant_as_json, is_utf8
 from k2tui.filters.prefilter import Needle, Rows, among, exactly, passing_any, union, without
@@ -20,7 +27,7 @@ from k2tui.model import Decoding, Format, Record
 
 _DECODED_AT_ONCE = 2_000_000
 _MOST_PACKED = 64_000_000  # decoded bytes of one block
-_ENCODED_START = re.compile(b"[%s]" % re.escape(ENCODED_FIRST_BYTES))
+_ENCODED_FIRST_BYTE = re.compile(b"[%s]" % re.escape(ENCODED_FIRST_BYTES))
 _NOT_OBJECT = re.compile(rb"[^{]")
 _check_syntax = msgspec.json.Decoder(Raw).decode
 
@@ -262,13 +269,16 @@ def _contents(block: Block, rows: Rows, decoding: Decoding, part: _Part, column:
 
 def _encoded_rows(block: Block, rows: Rows, decoding: Decoding) -> Rows:
     """Returns the rows for which `needs_decoding` holds, without a call for each."""
+    if decoding.format is Format.BINARY:
+        return []
     if needs_decoding(b"", {}, decoding):
         return rows
     column = block.content_column
-    suspects: Rows = [found.start() for found in _ENCODED_START.finditer(block.first_bytes)]
+    suspects: Rows = [found.start() for found in _ENCODED_FIRST_BYTE.finditer(block.first_bytes)]
     if len(suspects) < len(block) and b"\0" in column.joined:
         suspects = union(suspects, column.rows_holding(b"\0", column.joined))
-    encoded: Rows = [row for row in among(suspects, rows) if needs_decoding(column[row], {}, decoding)]
+    suspects = among(suspects, rows)
+    encoded: Rows = suspects and list(compress(suspects, map(ENCODED_START.match, column.select(suspects))))
     for name in [each for header in ENCODING_HEADERS for each in block.spellings(header)]:
         values = block.header_values(name)
         telling = {value for value in set(values) if value and needs_decoding(b"", {name: value}, decoding)}

@@ -1,23 +1,28 @@
 import gzip
 import json
+import zlib
 from base64 import b64encode, urlsafe_b64encode
 from datetime import UTC, datetime
 from decimal import Decimal
 from random import Random
 
 import cbor2
+import cramjam
 import msgspec
 import pytest
 import zstandard
 from hypothesis import given
 from hypothesis import strategies as st
 
+from k2tui.capture.block import Block
 from k2tui.decoding import MAX_DECODED, MAX_DEPTH, Kind, decode, glance, needs_decoding, preview
-from k2tui.model import Decoding, Format
+from k2tui.filters import compile_filter, parse
+from k2tui.model import Decoding, Format, Record
 
 MSGPACK = {"Content-Type": "application/x-msgpack"}
 CBOR = {"content-type": "application/senml+cbor; v=1"}
 ERROR = b'{"err":"stock gone"}'
+PREFIX = b"\0\0\0\1\n"  # Confluent's
 
 
 @pytest.mark.parametrize(
@@ -184,7 +189,7 @@ def test_previews(content, line):
 
 
 @given(
-    st.sampled_from([b"", b"{", b'["', b"\x1f\x8b\x08", b"\x28\xb5\x2f\xfd"]),
+    st.sampled_from([b"", b"{", b'["', b"\x1f\x8b\x08", b"\x28\xb5\x2f\xfd", b"HK", PREFIX + b"\x1f\x8b"]),
     st.binary(),
     st.sampled_from([{}, MSGPACK, CBOR]),
     st.sampled_from(Format),
@@ -207,3 +212,43 @@ def test_binary_that_starts_like_a_byte_order_mark_is_not_damaged_text():
     noise = [b"\xff\xfe" + Random(seed).randbytes(198) for seed in range(50)]
     assert all(decode(content, {}).complete for content in noise)
     assert not decode('{"a":"cut"}'.encode("utf-16")[:-1], {}).complete
+
+
+def found_rows(text, contents, headers=None):
+    block = Block([Record(0, content, headers or {}) for content in contents])
+    rows, unsearched = compile_filter(parse(text, now_ms=0), Decoding())(block)
+    return list(rows), unsearched
+
+
+@pytest.mark.parametrize(
+    ("codec", "compress", "headers"),
+    [
+        ("gzip", gzip.compress, {}),
+        ("gzip", gzip.compress, {"content-encoding": "gzip"}),
+        ("zstd", zstandard.compress, {}),
+        ("zlib", zlib.compress, {}),
+        ("lz4", cramjam.lz4.compress, {}),
+        ("snappy", cramjam.snappy.compress, {}),
+        ("snappy", cramjam.snappy.compress_raw, {"content-encoding": "snappy"}),
+        ("brotli", cramjam.brotli.compress, {"content-encoding": "br"}),
+    ],
+)
+def test_compression_after_confluents_prefix_is_undone(codec, compress, headers):
+    content = PREFIX + bytes(compress(ERROR))
+    for decoded in (decode(content, headers), glance(content, headers, Decoding())):
+        assert (decoded.data, decoded.label) == (ERROR, f"JSON · {codec} · Confluent prefix")
+    assert found_rows('err="stock gone"', [b"{}", content], headers) == ([1], 0)
+    assert found_rows("absent", [content[:-3]], headers) == ([], 1)
+
+
+def test_zlib_is_decoded_at_every_window_and_level():
+    contents = [zlib.compress(ERROR, level, window) for window in range(9, 16) for level in (0, 1, 3, 6, 9)]
+    assert found_rows('err="stock gone"', contents) == (list(range(len(contents))), 0)
+
+
+@pytest.mark.parametrize("start", [b"HK", b"X\t", b"8O", b"(S", b"hC", b"\x08\x1d", b"\x18\x19"])
+def test_content_that_only_starts_like_zlib_is_left_alone(start):
+    rests = [b"", b"Y\tZ", " 香港 is up".encode(), *(Random(size).randbytes(size) for size in range(200))]
+    for content in (start + rest for rest in rests):
+        decoded = decode(content, {})
+        assert (decoded.data, decoded.complete, decoded.steps) == (content, True, ())

@@ -1,3 +1,4 @@
+import gzip
 import json
 from io import BytesIO
 
@@ -80,3 +81,45 @@ def test_a_bad_schema_is_named(tmp_path, chosen, text):
 def test_a_schema_and_its_format_go_together(decoding):
     with pytest.raises(UsageError):
         check(decoding)
+
+
+@pytest.mark.parametrize("indexes", [b"", b"\0", b"\x02\x02", b"\x04\x02\x00"])
+def test_protobuf_may_be_compressed_after_confluents_prefix(descriptors, indexes):
+    content = b"\0\0\0\0\7" + indexes + gzip.compress(b"\x08\x96\x01")
+    decoded = decode(content, {}, Decoding(Format.PROTOBUF, descriptors, "shop.Order"))
+    assert json.loads(decoded.data) == {"order_id": "150", "qty": 0}
+
+
+def avro_value(schema, content):
+    decoding = Decoding(Format.AVRO, "test.avsc", schema_data=json.dumps(schema).encode())
+    return json.loads(decode(content, {}, decoding).data)
+
+
+@pytest.mark.parametrize("prefix", [b"", b"\0\0\0\0\7"])
+@pytest.mark.parametrize(("content", "pair"), [(b"\x1f\x8b\x01", [-16, -70]), (b"\x78\x01", [60, -1])])
+def test_avro_that_starts_like_magic_bytes_is_avro(prefix, content, pair):
+    schema = {"type": "record", "name": "Pair", "fields": [{"name": name, "type": "long"} for name in "ab"]}
+    assert list(avro_value(schema, prefix + content).values()) == pair
+
+
+@pytest.mark.parametrize(
+    ("schema", "stored", "shown"),
+    [
+        ({"type": "int", "logicalType": "time-millis"}, 1500, "00:00:01.500000"),
+        ({"type": "int", "logicalType": "time-millis"}, -1500, -1500),
+        ({"type": "int", "logicalType": "time-millis"}, 86_400_000, 86_400_000),
+        ({"type": "long", "logicalType": "time-micros"}, -1, -1),
+        ({"type": "bytes", "logicalType": "decimal", "precision": 4, "scale": 2}, b"\xf8\x3a", "-19.90"),
+        ({"type": "bytes", "logicalType": "decimal", "precision": 3, "scale": 2}, b"\x30\x39", "123.45"),
+        ({"type": "string", "logicalType": "uuid"}, "AB" * 16, "AB" * 16),
+        (
+            {"type": "fixed", "name": "Span", "size": 12, "logicalType": "duration"},
+            b"\2\0\0\0\1\0\0\0\5\0\0\0",
+            {"months": 2, "days": 1, "milliseconds": 5},
+        ),
+    ],
+)
+def test_a_logical_type_never_changes_a_value(schema, stored, shown):
+    written = BytesIO()
+    fastavro.schemaless_writer(written, {key: schema[key] for key in schema.keys() - {"logicalType"}}, stored)
+    assert avro_value(schema, written.getvalue()) == shown
