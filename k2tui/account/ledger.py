@@ -2,12 +2,15 @@
 
 The ledger is an SQLite file with a row for each produce request. It holds hashes, and nothing of a record
 but its time. Where several rows name a letter, the latest one counts.
+
+No row is ever dropped for its age: a saved file can bring a letter back long after retention has deleted it.
 """
 
 import asyncio
 import hashlib
 import os
 import sqlite3
+from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, closing, contextmanager
 from enum import StrEnum
@@ -75,13 +78,13 @@ class Ledger:
         salt = hashlib.blake2b(f"{source_id} {destination_id}".encode(), key=self.secret, digest_size=16)
         self._unsent = LedgerEntry(LetterState.UNSENT, salt.digest())
 
-    def look_up(self, keys: Sequence[bytes], stamps: Sequence[int]) -> list[LedgerEntry]:
-        """Returns the entry of each letter. `stamps` are their timestamps, which narrow the search."""
+    def look_up(self, keys: Sequence[bytes], span: tuple[int, int]) -> list[LedgerEntry]:
+        """Returns the entry of each letter. `span` is their oldest time and their newest."""
         with self._opened() as database:
             rows = database.execute(
                 "select id from requests where destination = ? and newest_ms >= ? and oldest_ms <= ?"
                 " and (source in (?4, '') or ?4 = '')",
-                (self._destination, min(stamps), max(stamps), self._source),
+                (self._destination, *span, self._source),
             )
             for row in {row for (row,) in rows} - self._loaded_rows:
                 self._load(database, row)
@@ -105,9 +108,9 @@ class Ledger:
         self, state: LetterState, keys: Sequence[bytes], stamps: Sequence[int], salts: Sequence[bytes]
     ) -> list[int]:
         """Records the letters on disk before it returns. Returns their rows, one for each salt."""
-        by_salt: dict[bytes, list[bytes]] = {}
+        by_salt = defaultdict[bytes, list[bytes]](list)
         for key, salt in zip(keys, salts, strict=True):
-            by_salt.setdefault(salt, []).append(key)
+            by_salt[salt].append(key)
         common = self._destination, self._source, min(stamps), max(stamps), state
         insert = "insert into requests values (null, ?, ?, ?, ?, ?, ?, ?)"
         with self._opened() as database:

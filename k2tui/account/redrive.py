@@ -9,7 +9,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
-from itertools import zip_longest
+from itertools import compress, zip_longest
 from pathlib import Path
 from typing import Self
 
@@ -17,7 +17,7 @@ import msgspec
 from msgspec import Struct
 
 from k2tui.account.catalogue import Catalogue, Target
-from k2tui.account.ledger import KEY_BYTES, Ledger, LetterState, new_salt
+from k2tui.account.ledger import KEY_BYTES, Ledger, LedgerEntry, LetterState, new_salt
 from k2tui.account.sending import (
     Receipt,
     Sender,
@@ -29,7 +29,8 @@ from k2tui.account.sending import (
 )
 from k2tui.api import Outgoing, check_record, has_room, with_new_id
 from k2tui.api.produce import all_have_room
-from k2tui.capture import Capture, pack
+from k2tui.capture import Block, Capture
+from k2tui.capture.store import pack_blocks
 from k2tui.errors import ConfigError, FileError, K2tuiError, RecordRefused, ServiceError
 from k2tui.model import DEAD_LETTER_PREFIX, ID_HEADER, Record, Window
 from k2tui.printable import printable
@@ -39,6 +40,7 @@ from k2tui.units import format_duration, format_size, iso, plural
 ORIGINAL_ID_HEADER = "k2tui-original-id"
 
 _AT_A_TIME = 1000  # few enough that the app keeps drawing
+_SENT, _IN_DOUBT = LetterState.SENT, LetterState.IN_DOUBT  # an enum's attributes are slow to look up
 _DEAD_LETTER_NAME = re.compile(r"(?:^|_)(?:dlq|dlt|dead_?letters?(?:_queue)?)(?=_|$)", re.IGNORECASE)
 _canonical = msgspec.msgpack.Encoder(order="sorted").encode  # K2 may give headers in any order
 
@@ -81,25 +83,35 @@ class RedriveOptions(Struct, frozen=True):
     drop_headers: Collection[str] = ()
 
 
-class _CopyCounter:
-    """Counts the letters with each hash. Most come once, and take a tenth of the room of a dict's entry."""
+class _LetterKeys:
+    """Makes the hashes by which the ledger knows letters. Identical letters differ by their place."""
 
-    def __init__(self) -> None:
-        self._seen = defaultdict[bytes, bytearray](
-            bytearray
-        )  # by two bytes of a hash: the next eight, joined
-        self._repeated: dict[bytes, int] = {}
+    def __init__(self, secret: bytes) -> None:
+        self._keyed = hashlib.blake2b(digest_size=KEY_BYTES, key=secret)
+        # Most letters come once, and here take a tenth of the room of a dict's entry.
+        self._seen = defaultdict[bytes, bytearray](bytearray)  # by a hash's first two bytes: its next eight
+        self._places: dict[bytes, int] = {}  # the latest place of each letter that has had copies
 
-    def next_place(self, key: bytes, before: int | None) -> int:
-        """Returns a letter's place among its copies, from 1. `before` is how many precede it, if known."""
-        bucket, rest = self._seen[key[:2]], key[2:10]  # ten bytes tell any number of letters apart
-        count = self._repeated.get(key, 1) if rest in bucket else 0
-        if not count:
-            bucket += rest
-        place = (count if before is None else before) + 1
-        if count or place > 1:
-            self._repeated[key] = place
-        return place
+    def next_keys(self, letters: Block, copies: Sequence[int]) -> list[bytes]:
+        """Returns the keys of the next letters. `copies`, if known, says how many like each precede it."""
+        keys = []
+        identities = map(_canonical, zip(letters.timestamps, letters.contents, letters.headers, strict=True))
+        for identity, before in zip_longest(identities, copies):
+            hasher = self._keyed.copy()
+            hasher.update(identity)
+            key = hasher.digest()
+            bucket, rest = self._seen[key[:2]], key[2:10]  # ten bytes tell any number of letters apart
+            is_new = bucket.find(rest) < 0  # twice as quick as `in`
+            if is_new:
+                bucket += rest
+            if before is None:
+                before = 0 if is_new else self._places.get(key, 1)
+            if before or not is_new:
+                self._places[key] = before + 1
+            if before:
+                key = hashlib.blake2b(b"%b%d" % (key, before + 1), digest_size=KEY_BYTES).digest()
+            keys.append(key)
+        return keys
 
 
 class Redrive:
@@ -124,9 +136,10 @@ class Redrive:
         self._run_id = resources.id
         self._options = options
         self._ledger = Ledger(ledger_path, source.id if source else "", destination.id)
-        self._letters = Capture(resources.scratch(), catalogue.settings.capture_limit)
+        self._letters = Capture(resources.scratch(), catalogue.settings.capture_limit)  # as they were read
         self._keys = bytearray()  # of the letters, joined in the order of their rows
-        self._copies = _CopyCounter()
+        self._key_maker = _LetterKeys(self._ledger.secret)
+        self._all_have_room = True  # for a new id beside the old one, so that none needs checking
         self._size = self._not_dead_letters = 0
         self._absent_headers = set(options.drop_headers)
         self._sender: Sender | None = None
@@ -165,9 +178,21 @@ class Redrive:
         """
         for start in range(0, len(letters), _AT_A_TIME):
             end = start + _AT_A_TIME
-            pairs = zip_longest(letters[start:end], copies[start:end])
-            self._keep_unsent([(self._key(letter, copy), letter) for letter, copy in pairs])
-            await asyncio.sleep(0)
+            await self.add_block(Block(letters[start:end]), copies[start:end])
+
+    async def add_block(self, letters: Block, copies: Sequence[int] = ()) -> None:
+        """Is `add` for letters that are already in columns."""
+        keys = self._key_maker.next_keys(letters, copies)
+        rows = self._rows_to_send(self._ledger.look_up(keys, letters.span))
+        if len(rows) < len(letters):
+            letters, keys = Block(letters.records_at(rows)), [keys[row] for row in rows]
+        self._check_limits(letters)
+        self._letters.append(pack_blocks([letters]))
+        self._keys += b"".join(keys)
+        self._size += sum(letters.content_column.sizes)
+        self._not_dead_letters += sum(map(_dead_letter_names(letters).isdisjoint, letters.headers))
+        self._absent_headers.difference_update(letters.header_names)
+        await asyncio.sleep(0)
 
     async def preview(self) -> str:
         """Says what will be sent, and who will receive it."""
@@ -235,36 +260,33 @@ class Redrive:
             )
         return "\n".join(lines)
 
-    def _key(self, letter: Record, copy: int | None) -> bytes:
-        """Returns the hash by which the ledger knows the letter."""
-        key = hashlib.blake2b(
-            _canonical((letter.timestamp_ms, letter.content, letter.headers)),
-            digest_size=KEY_BYTES,
-            key=self._ledger.secret,
-        ).digest()
-        place = self._copies.next_place(key, copy)
-        return key if place == 1 else hashlib.blake2b(b"%b%d" % (key, place), digest_size=KEY_BYTES).digest()
-
-    def _keep_unsent(self, keyed: Sequence[tuple[bytes, Record]]) -> None:
-        entries = self._ledger.look_up([key for key, _ in keyed], [each.timestamp_ms for _, each in keyed])
-        kept = []
-        for (key, letter), entry in zip(keyed, entries, strict=True):
-            if entry.state is LetterState.SENT:
+    def _rows_to_send(self, entries: Sequence[LedgerEntry]) -> list[int]:
+        """Returns which of the next letters are to be sent, and counts those that have a history."""
+        rows: list[int] = []
+        for row, entry in enumerate(entries):
+            if entry.state is _SENT:
                 self.sent_before += 1
                 if not self._options.again:
                     continue
-            elif entry.state is LetterState.IN_DOUBT:
-                self.in_doubt_before += SentRange(1, self.count + 1, self.count + 1)
-            kept.append(bare := without_dead_letter_headers(letter))
-            self._keys += key
-            self._size += len(bare.content)
-            self._not_dead_letters += len(bare.headers) == len(letter.headers)
-            if self._absent_headers:
-                self._absent_headers -= letter.headers.keys()
-        if not all_have_room(outgoing := self._without_dropped(kept)):
-            for letter, record in zip(kept, outgoing, strict=True):
-                _check(letter, record)
-        self._letters.append(pack(kept))
+            rows.append(row)
+            if entry.state is _IN_DOUBT:
+                place = self.count + len(rows)
+                self.in_doubt_before += SentRange(1, place, place)
+        return rows
+
+    def _check_limits(self, letters: Block) -> None:
+        if all_have_room(list(map(Outgoing, letters.contents, letters.headers)), ORIGINAL_ID_HEADER):
+            return
+        self._all_have_room = False
+        dropped = _dead_letter_names(letters).union(self._options.drop_headers)
+        for letter in letters.records:
+            headers = dict(letter.headers)
+            _drop_headers([headers], dropped)
+            try:
+                check_record(Outgoing(letter.content, headers))
+            except RecordRefused as error:
+                message = f"The record from {iso(letter.timestamp_ms)} cannot be sent. {error.message}"
+                raise K2tuiError(message, "Choose the others with a filter. Nothing was sent.") from None
 
     def _history(self) -> list[str]:
         lines, name, doubt = [], self.destination.name, self.in_doubt_before
@@ -282,32 +304,38 @@ class Redrive:
         return lines
 
     async def _send_all(self, sender: Sender) -> None:
-        fresh_salt = new_salt() if self._options.again else None
-        if fresh_salt and self._letters.span:
+        fresh = LedgerEntry(LetterState.UNSENT, new_salt()) if self._options.again else None
+        if fresh and self._letters.span:
             # All are marked first, so that a plain redrive can resume this one.
             keys = self._keys_of(0, self.count)
-            self._ledger.add(LetterState.UNSENT, keys, self._letters.span, [fresh_salt] * self.count)
-        row = 0
-        while row < self.count:
-            letters = self._letters.block_at(row).load().records
+            self._ledger.add(fresh.state, keys, self._letters.span, [fresh.salt] * self.count)
+        for row in self._letters.block_bounds(0)[:-1]:
+            letters = self._letters.block_at(row).load()
             keys = self._keys_of(row, len(letters))
-            if fresh_salt:
-                salts = dict.fromkeys(range(len(letters)), fresh_salt)
-            else:  # another redrive may have sent some since the preview
-                entries = self._ledger.look_up(keys, [letter.timestamp_ms for letter in letters])
-                salts = {
-                    at: each.salt for at, each in enumerate(entries) if each.state is not LetterState.SENT
-                }
-            self._sent_meanwhile += len(letters) - len(salts)
-            self._queued += [(keys[at], letters[at].timestamp_ms, salt) for at, salt in salts.items()]
-            outgoing = self._without_dropped([letters[at] for at in salts])
-            if not self._options.keep_ids:
-                ids = [_new_id(letters[at], keys[at], salt) for at, salt in salts.items()]
-                outgoing = _renamed(outgoing, ids, trace=ORIGINAL_ID_HEADER not in self._options.drop_headers)
-            await sender.add([(row + at + 1, record) for at, record in zip(salts, outgoing, strict=True)])
-            row += len(letters)
+            # Another redrive may have sent some since the preview.
+            entries = [fresh] * len(keys) if fresh else self._ledger.look_up(keys, letters.span)
+            salts, unsent = [each.salt for each in entries], [each.state is not _SENT for each in entries]
+            records = self._outgoing(letters, keys, salts)
+            self._sent_meanwhile += unsent.count(False)
+            self._queued += compress(zip(keys, letters.timestamps, salts, strict=True), unsent)
+            await sender.add(list(compress(enumerate(records, row + 1), unsent)))
             await asyncio.sleep(0)
         await sender.flush()
+
+    def _outgoing(self, letters: Block, keys: Sequence[bytes], salts: Sequence[bytes]) -> list[Outgoing]:
+        """Returns the letters as they are to be sent. It changes their headers, which saves copying them."""
+        options, records = self._options, list(map(Outgoing, letters.contents, letters.headers))
+        _drop_headers(letters.headers, _dead_letter_names(letters))
+        ids = [] if options.keep_ids else list(map(_new_id, records, keys, salts))
+        _drop_headers(letters.headers, set(options.drop_headers))
+        if options.keep_ids:
+            return records
+        keeps_old_id = ORIGINAL_ID_HEADER not in options.drop_headers
+        if self._all_have_room or all_have_room(records, ORIGINAL_ID_HEADER):
+            for headers, new_id in zip(letters.headers, ids, strict=True):
+                _set_id(headers, new_id, keeps_old_id)
+            return records
+        return [_renamed_if_room(*pair, keeps_old_id) for pair in zip(records, ids, strict=True)]
 
     def _keys_of(self, first_row: int, count: int) -> list[bytes]:
         joined = bytes(self._keys[first_row * KEY_BYTES : (first_row + count) * KEY_BYTES])
@@ -321,16 +349,6 @@ class Redrive:
         else:
             self._ledger.settle(self._rows_in_doubt, stored=receipt.stored.count > self._stored)
             self._stored = receipt.stored.count
-
-    def _without_dropped(self, letters: Sequence[Record]) -> list[Outgoing]:
-        if not (dropped := self._options.drop_headers):
-            return [Outgoing(letter.content, letter.headers) for letter in letters]
-        return [
-            Outgoing(
-                each.content, {name: value for name, value in each.headers.items() if name not in dropped}
-            )
-            for each in letters
-        ]
 
     async def _audience(self) -> str:
         try:
@@ -352,27 +370,30 @@ class Redrive:
         return lines
 
 
-def _new_id(letter: Record, key: bytes, salt: bytes) -> str:
+def _dead_letter_names(letters: Block) -> set[str]:
+    return {name for name in letters.header_names if name.startswith(DEAD_LETTER_PREFIX)}
+
+
+def _drop_headers(all_headers: Sequence[dict[str, str]], names: set[str]) -> None:
+    for headers in all_headers if names else ():
+        for name in names.intersection(headers):
+            del headers[name]
+
+
+def _new_id(letter: Outgoing, key: bytes, salt: bytes) -> str:
     """Returns one id for all copies of a letter, and another once its content or headers are mended."""
-    return derived_id(salt, _canonical((letter.content, letter.headers)) if letter.id else key)
+    has_id = letter.headers.get(ID_HEADER, "").strip()
+    return derived_id(salt, _canonical((letter.content, letter.headers)) if has_id else key)
 
 
-def _renamed(records: Sequence[Outgoing], ids: Sequence[str], *, trace: bool) -> list[Outgoing]:
-    """Returns the records under their new ids, each with its old id in another header if there is room."""
-    renamed = []
-    is_roomy = all_have_room(records, ORIGINAL_ID_HEADER)
-    for record, new_id in zip(records, ids, strict=True):
-        headers = {**record.headers, ID_HEADER: new_id}
-        if trace and (old_id := record.headers.get(ID_HEADER, "")).strip():
-            headers[ORIGINAL_ID_HEADER] = old_id
-        traced = Outgoing(record.content, headers)
-        renamed.append(traced if is_roomy or has_room(traced) else with_new_id(record, new_id))
-    return renamed
+def _set_id(headers: dict[str, str], new_id: str, keeps_old_id: bool) -> None:
+    old_id, headers[ID_HEADER] = headers.get(ID_HEADER, ""), new_id
+    if keeps_old_id and old_id.strip():
+        headers[ORIGINAL_ID_HEADER] = old_id
 
 
-def _check(letter: Record, record: Outgoing) -> None:
-    try:
-        check_record(record)
-    except RecordRefused as error:
-        message = f"The record from {iso(letter.timestamp_ms)} cannot be sent. {error.message}"
-        raise K2tuiError(message, "Choose the others with a filter. Nothing was sent.") from None
+def _renamed_if_room(record: Outgoing, new_id: str, keeps_old_id: bool) -> Outgoing:
+    """Returns the record with both ids or, where K2's limits forbid that, with the new one or none."""
+    renamed = Outgoing(record.content, dict(record.headers))
+    _set_id(renamed.headers, new_id, keeps_old_id)
+    return renamed if has_room(renamed) else with_new_id(record, new_id)

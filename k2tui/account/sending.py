@@ -2,8 +2,7 @@
 
 import asyncio
 import hashlib
-from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Self
 
 import msgspec
@@ -115,8 +114,8 @@ class Sender:
         self._client = client
         self._gzip = gzip
         self._packer = RequestPacker(min(rate or MAX_REQUEST_RECORDS, MAX_REQUEST_RECORDS))
-        self._first = self._last = 0  # the places of the records in the packer
-        self._waiting: deque[NumberedRecord] = deque()
+        self._unpacked: Iterator[Outgoing] = iter(())
+        self._places: list[int] = []  # of the records in the packer, and then of the unpacked ones
         self._ready: tuple[ProduceRequest, SentRange] | None = None
         self._flight: asyncio.Task[None] | None = None
         self._previous: tuple[float, int] | None = None  # when the last request left, and its size
@@ -142,7 +141,8 @@ class Sender:
 
     async def add(self, records: Sequence[NumberedRecord]) -> None:
         """Takes records that are within K2's limits, and sends each request that they fill."""
-        self._waiting.extend(records)
+        self._unpacked = iter([*self._unpacked, *(record for _, record in records)])
+        self._places += [place for place, _ in records]
         self.added += len(records)
         await self._dispatch(partial_too=False)
 
@@ -168,18 +168,14 @@ class Sender:
             self._flight, self._ready = asyncio.create_task(self._send(*ready)), None
 
     def _pack(self, partial_too: bool) -> tuple[ProduceRequest, SentRange] | None:
-        waiting, add, first, last = self._waiting, self._packer.add, self._first, self._last
-        while waiting:
-            place, record = waiting.popleft()
-            if full := add(record):
-                self._first = self._last = place
-                return full, SentRange(full.count, first, last)
-            first, last = first or place, place
-        self._first, self._last = first, last
-        if partial_too and (rest := self._packer.flush()):
-            self._first = 0
-            return rest, SentRange(rest.count, first, last)
-        return None
+        request = next(filter(None, map(self._packer.add, self._unpacked)), None)
+        if request is None and partial_too:
+            request = self._packer.flush()
+        if request is None:
+            return None
+        span = SentRange(request.count, self._places[0], self._places[request.count - 1])
+        del self._places[: request.count]
+        return request, span
 
     async def _keep_pace(self, count: int) -> None:
         now = asyncio.get_running_loop().time

@@ -14,7 +14,7 @@ from argparse import Namespace
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
-from itertools import chain
+from itertools import chain, zip_longest
 from pathlib import Path
 
 from k2tui.account.catalogue import Target
@@ -220,7 +220,10 @@ class _StdinSource:
             if len(data) > MAX_RECORD_BYTES:
                 raise _too_long("The input")
         if data or self._force:
-            record = _checked(Outgoing(bytes(data), self._headers), "The input")
+            try:
+                check_record(record := Outgoing(bytes(data), self._headers))
+            except RecordRefused as error:
+                raise _refused("The input", error) from None
             self.unterminated.append((1, with_new_id(record) if self.adds_ids else record))
         yield []
 
@@ -263,11 +266,11 @@ class _StdinSource:
         numbered = [(number, line) for number, line in enumerate(lines, first) if line and not line.isspace()]
         self.blank += len(lines) - len(numbered)
         headers = self._headers
+        ids = new_ids(len(numbered)) if self.adds_ids else []
         if not all_have_room([Outgoing(max(lines, key=len, default=b""), headers)]):
-            records = ((n, _checked(Outgoing(line, headers), f"Line {n}")) for n, line in numbered)
-            yield from _until_fault((n, with_new_id(each) if self.adds_ids else each) for n, each in records)
-        elif self.adds_ids:
-            pairs = zip(numbered, new_ids(len(numbered)), strict=True)
+            yield from _each_checked([(number, Outgoing(line, headers)) for number, line in numbered], ids)
+        elif ids:
+            pairs = zip(numbered, ids, strict=True)
             yield [(number, Outgoing(line, {**headers, ID_HEADER: new})) for (number, line), new in pairs]
         else:
             yield [(number, Outgoing(line, headers)) for number, line in numbered]
@@ -328,9 +331,8 @@ def _leading_json(text: str) -> tuple[object, int]:
     try:
         return json.JSONDecoder().raw_decode(text) if text.startswith(("{", "[")) else (None, 0)
     except json.JSONDecodeError as error:  # the last line may be cut anywhere
-        return (
-            (..., len(text)) if error.pos == len(text) or error.lineno > text.count("\n") > 2 else (None, 0)
-        )
+        goes_on = error.pos == len(text) or error.lineno > text.count("\n") > 2
+        return (..., len(text)) if goes_on else (None, 0)
     except (ValueError, RecursionError):
         return None, 0
 
@@ -360,48 +362,53 @@ def _saved_records(
 
     Consumers would skip an old id, so it goes unless it is kept. Records that shared one share the new one.
     """
-    from k2tui.capture import read_chunks
+    from k2tui.capture import RecordFile
 
     salt = os.urandom(16)
-    for chunk in read_chunks(path):
-        for saved in _until_fault((n, Outgoing(r.content, r.headers | headers)) for n, r in chunk.numbered()):
-            old_ids = ["" if keep_ids else record.headers.pop(ID_HEADER, "") for _, record in saved]
-            has_room = all_have_room([record for _, record in saved])
-            fresh = new_ids(len(saved)) if ids else []
-            for index, old in enumerate(old_ids if ids else ()):
-                if old.strip():
-                    fresh[index] = derived_id(salt, old.encode())
-            if has_room:
-                for (_, record), new in zip(saved, fresh, strict=False):
-                    record.headers.setdefault(ID_HEADER, new)
-                yield saved
+    for chunk in RecordFile(path, saved_only=True).chunks():
+        parsed = chunk.parse()
+        for block in parsed.blocks:
+            old_ids = [""] * len(block) if keep_ids else [own.pop(ID_HEADER, "") for own in block.headers]
+            for own in block.headers if headers else ():
+                own.update(headers)
+            new = _replacing(old_ids, salt) if ids else []
+            records = list(map(Outgoing, block.contents, block.headers))
+            numbered = list(zip(block.line_numbers, records, strict=True))
+            if all_have_room(records):
+                for own, new_id in zip(block.headers, new, strict=False):
+                    own.setdefault(ID_HEADER, new_id)
+                yield numbered
             else:
-                yield from _until_fault(_with_ids_if_room(saved, fresh))
+                yield from _each_checked(numbered, new)
+        if parsed.damage:
+            raise parsed.damage
 
 
-def _with_ids_if_room(records: list[NumberedRecord], ids: list[str]) -> Iterator[NumberedRecord]:
-    for index, (number, record) in enumerate(records):
-        _checked(record, f"Line {number}")
-        yield number, with_new_id(record, ids[index]) if ids and ID_HEADER not in record.headers else record
+def _replacing(old_ids: list[str], salt: bytes) -> list[str]:
+    """Returns a new id for each old one. A blank one gets a random id."""
+    pairs = zip(old_ids, new_ids(len(old_ids)), strict=True)
+    return [derived_id(salt, old.encode()) if old.strip() else random for old, random in pairs]
 
 
-def _until_fault(records: Iterable[NumberedRecord]) -> Iterator[list[NumberedRecord]]:
-    """Yields the records as one batch. If one of them raises, those before it are yielded first."""
+def _each_checked(records: list[NumberedRecord], ids: list[str]) -> Iterator[list[NumberedRecord]]:
+    """Yields records that may be near K2's limits, with their `ids` where there is room.
+
+    If K2 would refuse one, those before it are yielded first.
+    """
     good: list[NumberedRecord] = []
-    try:
-        good.extend(records)
-    except FileError:
-        yield good
-        raise
+    for (number, record), new_id in zip_longest(records, ids):
+        try:
+            check_record(record)
+        except RecordRefused as error:
+            yield good
+            raise _refused(f"Line {number}", error) from None
+        needs_id = new_id and ID_HEADER not in record.headers
+        good.append((number, with_new_id(record, new_id) if needs_id else record))
     yield good
 
 
-def _checked(record: Outgoing, where: str) -> Outgoing:
-    try:
-        check_record(record)
-    except RecordRefused as error:
-        raise FileError(f"{where} cannot be sent. {error.message}", error.advice) from None
-    return record
+def _refused(where: str, error: RecordRefused) -> FileError:
+    return FileError(f"{where} cannot be sent. {error.message}", error.advice)
 
 
 def _too_long(where: str) -> FileError:

@@ -53,7 +53,7 @@ async def redrive(args: Namespace) -> None:
 
 async def _add(chosen: Redrive, parts: Iterable[PackedRecords]) -> None:
     for packed in (block for part in parts for block in part.blocks):
-        await chosen.add(Block.unpack(packed.data).records)
+        await chosen.add_block(Block.unpack(packed.data))
 
 
 async def _preview_and_send(chosen: Redrive, caveat: str, args: Namespace) -> None:
