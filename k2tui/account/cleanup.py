@@ -1,9 +1,11 @@
 """Sorts subscriptions by the evidence that they have leaked, and deletes the chosen ones."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import AsyncExitStack, suppress
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
 from enum import IntEnum
+from functools import partial
 from itertools import pairwise
 
 from msgspec import Struct
@@ -11,9 +13,10 @@ from msgspec.structs import replace
 
 from k2tui.account.catalogue import Catalogue, Target
 from k2tui.api.metrics import Backlog
-from k2tui.api.wire import decode_batch
+from k2tui.api.wire import SentBatch, decode_sent_batch
+from k2tui.background import run_together
 from k2tui.errors import AccessDenied, ConfigError, FileError, K2tuiError, ServiceError, SubscriptionNotFound
-from k2tui.model import MAX_SUBSCRIPTIONS, Permission, Stream, Subscription
+from k2tui.model import MAX_SUBSCRIPTIONS, Permission, StartAt, Stream, Subscription
 from k2tui.temporary import Owner, TemporarySubscription, TempResources, is_temporary
 from k2tui.units import format_duration, parse_time, plural
 
@@ -25,6 +28,11 @@ PAUSED_READER_CAVEAT = "A reader long paused on another machine looks the same a
 _MOST_SAMPLES = 6
 _LONGEST_PAUSE_S = 3600  # a reader that is less far behind than this may only be suspended
 _DELETED_AT_ONCE = 8
+
+# Without metrics, a stream is read to see how old the unread records are. Reads are billed, so not far.
+_MOST_READ_RECORDS, _MOST_READ_BYTES, _LONGEST_READ_S = 100_000, 50_000_000, 15
+_READ_AT_A_TIME = 2500
+_WORKER = "yardstick"
 
 LagById = dict[str, int | None]  # one reply's lag, by subscription id
 
@@ -109,6 +117,17 @@ def _only_paused(behind_s: float) -> str:
     return f"may be paused: only {format_duration(behind_s)} behind"
 
 
+def _longest_pause_s(target: Target) -> float:
+    """Where records are kept for an hour, not even a leak can fall further behind than that."""
+    return min(_LONGEST_PAUSE_S, target.stream.retention_seconds / 2) if target.stream else _LONGEST_PAUSE_S
+
+
+def _spared_if_recent(finding: LeakFinding, behind_ms: int | None) -> LeakFinding:
+    if behind_ms is None or behind_ms >= _longest_pause_s(finding.target) * 1000:
+        return finding
+    return replace(finding, verdict=LeakVerdict.UNPROVEN, evidence=_only_paused(behind_ms / 1000))
+
+
 class _Watch:
     """What was seen of one stream's lag."""
 
@@ -128,22 +147,16 @@ class _Watch:
         self._latest = {each.id: each for each in subscriptions}
         self.samples.append({each.id: each.lag.count for each in subscriptions})
 
-    def judge(self, finding: LeakFinding, backlog: Backlog | None) -> LeakFinding:
+    def judge(self, finding: LeakFinding) -> LeakFinding:
         if isinstance(self.problem, AccessDenied | ConfigError):
             return replace(finding, evidence=f"watching its lag needs {Permission.CONFIG_READ}")
         if self.problem:
             return replace(finding, evidence=f"no lag to watch: {self.problem.message}")
         subscription = self._latest.get(finding.subscription.id, finding.subscription)
-        stream = finding.target.stream
-        # Where records are kept for an hour, not even a leak can fall further behind than that.
-        pause_s = min(_LONGEST_PAUSE_S, stream.retention_seconds / 2) if stream else _LONGEST_PAUSE_S
+        pause_s = _longest_pause_s(finding.target)
         verdict, evidence = judge_lag(subscription.id, self.samples, self.yardstick_id, pause_s)
         if verdict is LeakVerdict.ABANDONED and self.saw_a_record and not self._yardstick_moved:
             verdict, evidence = LeakVerdict.UNPROVEN, "records came, but K2 did not update lag"
-        elif verdict is LeakVerdict.ABANDONED and backlog:
-            behind_ms = backlog.age_ms if backlog.records else 0
-            if behind_ms is not None and behind_ms < pause_s * 1000:
-                verdict, evidence = LeakVerdict.UNPROVEN, _only_paused(behind_ms / 1000)
         return replace(finding, subscription=subscription, verdict=verdict, evidence=evidence)
 
 
@@ -169,7 +182,7 @@ class LeakFinder:
     ) -> LeakReport:
         """Judges every subscription, sparing those made since `older_than`, a time by K2's clock.
 
-        If any may be abandoned, `on_watching` gets what is known so far, and the rest takes 15 s.
+        If any may be abandoned, `on_watching` gets what is known so far, and the rest takes 15 s or more.
         """
         findings: list[LeakFinding] = []
         problems: list[tuple[Target, K2tuiError]] = []
@@ -230,51 +243,90 @@ class LeakFinder:
         count = max(2, min(_MOST_SAMPLES, affordable))
         async with asyncio.TaskGroup() as group:
             watches = {target.id: group.create_task(self._watch(target, count)) for target in targets}
+        findings = [
+            watches[each.target.id].result().judge(each) if each.subscription.id in suspects else each
+            for each in findings
+        ]
+        behind_ms = await self._behind_ms(
+            [each for each in findings if each.verdict is LeakVerdict.ABANDONED]
+        )
+        return [_spared_if_recent(each, behind_ms.get(each.subscription.id)) for each in findings]
 
-        backlogs = await self._backlogs(suspects)
+    async def _behind_ms(self, unread: Sequence[LeakFinding]) -> dict[str, int]:
+        """Returns the age of each one's oldest unread record, by its id, where that can be learnt."""
+        ages = {}
+        for subscription_id, backlog in (await self._backlogs(unread)).items():
+            if (age_ms := backlog.age_ms if backlog.records else 0) is not None:
+                ages[subscription_id] = age_ms
+        lags = defaultdict[Target, dict[str, int]](dict)
+        for each in unread:
+            lag = each.subscription.lag.count
+            if each.subscription.id not in ages and lag and lag <= _MOST_READ_RECORDS:
+                lags[each.target][each.subscription.id] = lag
 
-        def judged(finding: LeakFinding) -> LeakFinding:
-            return watches[finding.target.id].result().judge(finding, backlogs.get(finding.subscription.id))
+        async def read(target: Target) -> None:
+            # The unread records are the log's last. If the read stops short, they only seem older.
+            if stamps := await self._timestamps(target):
+                now = self._catalogue.clock.now_ms()
+                ages.update({key: max(now - min(stamps[-lag:]), 0) for key, lag in lags[target].items()})
 
-        return [judged(each) if each.subscription.id in suspects else each for each in findings]
+        await run_together(map(read, lags))
+        return ages
 
-    async def _backlogs(self, suspects: dict[str, Target]) -> dict[str, Backlog]:
+    async def _backlogs(self, findings: Sequence[LeakFinding]) -> dict[str, Backlog]:
         """Returns what K2's metrics know of them, which is nothing without the permission."""
-        by_stream: dict[Stream, list[str]] = {}
-        for subscription_id, target in suspects.items():
-            if target.stream:
-                by_stream.setdefault(target.stream, []).append(subscription_id)
+        by_stream = defaultdict[Stream, list[str]](list)
+        for each in findings:
+            if each.target.stream:
+                by_stream[each.target.stream].append(each.subscription.id)
         with suppress(ServiceError, ConfigError):
             return await self._catalogue.backlogs(by_stream)
         return {}
+
+    async def _timestamps(self, target: Target) -> list[int]:
+        """Returns the times of the stream's records from its start, as far as they are cheap to read."""
+        stamps: list[int] = []
+        size, retry = 0, self._catalogue.client(target).retry
+        with suppress(ServiceError, FileError, TimeoutError):
+            async with self._subscribe(target, "earliest") as own, asyncio.timeout(_LONGEST_READ_S):
+                while len(stamps) < _MOST_READ_RECORDS and size < _MOST_READ_BYTES:
+                    batch = await retry.run(partial(_lease, own, _READ_AT_A_TIME))
+                    if batch.id is None:
+                        break
+                    stamps += [record.timestamp_ms for record in batch.records]
+                    size += sum(len(record.content) + len(record.headers) for record in batch.records)
+                    await retry.run(partial(own.ack, batch.id, _WORKER))
+        return stamps
+
+    def _subscribe(
+        self, target: Target, start_at: StartAt
+    ) -> AbstractAsyncContextManager[TemporarySubscription]:
+        client, account_id = self._catalogue.client(target), self._catalogue.settings.account_id
+        return self._resources.subscription(client, "tail", start_at, account_id, sweep=False)
 
     async def _watch(self, target: Target, count: int) -> _Watch:
         watch, yardstick = _Watch(), None
         async with AsyncExitStack() as stack:
             # A full stream has no room for a yardstick, but its leaks serve as one for each other.
             with suppress(ServiceError, FileError):
-                client, account_id = self._catalogue.client(target), self._catalogue.settings.account_id
-                unread = self._resources.subscription(client, "tail", "latest", account_id, sweep=False)
-                yardstick = await stack.enter_async_context(unread)
+                yardstick = await stack.enter_async_context(self._subscribe(target, "latest"))
                 watch.yardstick_id = yardstick.id
             try:
                 watch.add(await self._catalogue.lags(target))
                 while len(watch.samples) < count:
                     await self._sleep(WATCH_SECONDS / (count - 1))
                     if yardstick and len(watch.samples) == count - 1:
-                        watch.saw_a_record = await _has_a_record(yardstick)
+                        with suppress(ServiceError):  # it is never acked, so the yardstick's lag is as it was
+                            watch.saw_a_record = (await _lease(yardstick, 1)).id is not None
                     watch.add(await self._catalogue.lags(target))
             except (ServiceError, ConfigError) as error:
                 watch.problem = error
         return watch
 
 
-async def _has_a_record(yardstick: TemporarySubscription) -> bool:
-    """Leases one record and never acks it, so that the yardstick's lag is as it was."""
-    with suppress(ServiceError):
-        async with yardstick.open_batch("yardstick", 1) as reply:
-            return decode_batch(await reply.read()).id is not None
-    return False
+async def _lease(own: TemporarySubscription, count: int) -> SentBatch:
+    async with own.open_batch(_WORKER, count) as reply:
+        return decode_sent_batch(await reply.read())
 
 
 def _order(finding: LeakFinding) -> tuple[int, str, float]:

@@ -77,8 +77,14 @@ async def test_a_reader_on_another_machine_is_never_chosen(k2, orders, start, ar
         (10, 0, ("read", "consume"), "may be paused: only 105s behind"),
         (10, 600, ("read", "consume"), "records came, but K2 did not update lag"),
         (0, 0, (), "may be paused: only 2m behind"),
+        (0, 0, ("read", "consume"), "may be paused: only 2m behind"),
     ],
-    ids=["by its lag's growth", "with cached lag", "by metrics, on a stream that has gone quiet"],
+    ids=[
+        "by its lag's growth",
+        "with cached lag",
+        "by metrics, on a stream that has gone quiet",
+        "by its records' times, with no metrics either",
+    ],
 )
 async def test_a_tail_suspended_a_moment_ago_is_not_chosen(
     k2, orders, arriving, cache_seconds, permissions, evidence
@@ -88,6 +94,17 @@ async def test_a_tail_suspended_a_moment_ago_is_not_chosen(
     orders.append([(k2.now_ms() - 120_000, b"", {})] * 300)
     [finding] = (await find(k2, *permissions, meanwhile=lambda: grow(orders, arriving))).values()
     assert (finding.chosen, finding.evidence) == (False, evidence)
+
+
+async def test_without_metrics_the_records_tell_a_leak_from_a_pause_after_a_burst(k2, orders):
+    orders.subscribe("k2kit-tail-left", "latest", age_seconds=OLD)
+    grow(orders, 3000)
+    orders.subscribe("k2kit-tail-paused", "latest", age_seconds=OLD)
+    orders.append([(k2.now_ms(), b"", {})] * 2000)  # at the trickle that follows, these would take hours
+    findings = await find(k2, "read", "consume", meanwhile=lambda: orders.append([(k2.now_ms(), b"", {})]))
+    assert chosen(findings) == ["k2kit-tail-left"]
+    assert findings["k2kit-tail-paused"].evidence.startswith("may be paused")
+    assert orders.names() == ["k2kit-tail-left", "k2kit-tail-paused"]
 
 
 async def test_on_a_full_stream_the_leaks_are_the_yardstick(k2, orders):
