@@ -141,7 +141,7 @@ async def _try_produce(catalogue: Catalogue, streams: list[Stream], chosen: Targ
 
 
 async def _try(request: Awaitable[object], passes_with: int | None = None) -> Grant:
-    """`passes_with` is the refusal that comes only after the token has been accepted."""
+    """Returns what a request shows. The refusal `passes_with` comes only once the token is accepted."""
     try:
         await request
     except AccessDenied as denial:

@@ -118,7 +118,7 @@ def _only_paused(behind_s: float) -> str:
 
 
 def _longest_pause_s(target: Target) -> float:
-    """Where records are kept for an hour, not even a leak can fall further behind than that."""
+    """Returns how far behind a reader may be and still be spared. No leak gets beyond the retention."""
     return min(_LONGEST_PAUSE_S, target.stream.retention_seconds / 2) if target.stream else _LONGEST_PAUSE_S
 
 

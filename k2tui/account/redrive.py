@@ -181,7 +181,7 @@ class Redrive:
             await self.add_block(Block(letters[start:end]), copies[start:end])
 
     async def add_block(self, letters: Block, copies: Sequence[int] = ()) -> None:
-        """Is `add` for letters that are already in columns."""
+        """Takes the next letters as `add` does, from columns."""
         keys = self._key_maker.next_keys(letters, copies)
         rows = self._rows_to_send(self._ledger.look_up(keys, letters.span))
         if len(rows) < len(letters):

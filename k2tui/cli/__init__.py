@@ -28,7 +28,7 @@ def main() -> None:
 
 
 def _keep_batches_off_the_heap() -> None:
-    """glibc would come to put them there, and the holes that they leave add 30 MB."""
+    """Has glibc map each large buffer apart. On its heap, the holes that they leave add 30 MB."""
     import ctypes
 
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):

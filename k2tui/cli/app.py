@@ -64,7 +64,7 @@ async def open_file(args: Namespace) -> None:
 
 
 def _take_keys_from_terminal() -> None:
-    """Textual reads keys from descriptor 0, so the piped records move to another, behind `sys.stdin`."""
+    """Puts the terminal on descriptor 0, where Textual reads keys, and the pipe behind `sys.stdin`."""
     if os.isatty(0):
         raise UsageError("Nothing is piped in.", "Give a file, or a pipe such as: cat FILE | k2tui open -")
     with suppress(OSError), Path("/dev/tty").open("r+b", buffering=0) as terminal:  # `_launch` reports none

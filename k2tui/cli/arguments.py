@@ -75,7 +75,7 @@ def did_you_mean(typed: str, known: Iterable[str]) -> str:
 
 
 def checked(convert: Callable[[str], T]) -> Callable[[str], T]:
-    """`convert` as an argparse type."""
+    """Returns `convert` as an argparse type."""
 
     def converted(text: str) -> T:
         try:
@@ -91,7 +91,7 @@ duration = checked(parse_duration)
 
 @checked
 def time_text(text: str) -> str:
-    """A valid time, left as text: what `2h` means depends on K2's clock, which is not yet known."""
+    """Returns a valid time as text: what `2h` means depends on K2's clock, which is not yet known."""
     parse_time(text, now_ms())
     return text.strip()
 

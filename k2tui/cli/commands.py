@@ -109,7 +109,7 @@ _STREAM_SETTINGS = (
     Option("--worker-binding", "the input for Workers", action=BooleanOptionalAction),
 )
 
-_APP_COMMANDS = [
+_IN_HELP_ORDER = [
     Subcommand(
         "",
         "app:app",
@@ -147,9 +147,6 @@ _APP_COMMANDS = [
         ],
         ["open orders.ndjson.zst -f timeout", "open orders.ndjson nginx.log"],
     ),
-]
-
-_READING_COMMANDS = [
     Subcommand(
         "tail",
         "read:tail",
@@ -211,9 +208,6 @@ _READING_COMMANDS = [
             "sql 'from orders' -o parquet > orders.parquet",
         ],
     ),
-]
-
-_SENDING_COMMANDS = [
     Subcommand(
         "produce",
         "produce:produce",
@@ -262,9 +256,6 @@ _SENDING_COMMANDS = [
             "redrive --file mended.ndjson --to orders",
         ],
     ),
-]
-
-_SUBSCRIPTION_COMMANDS = [
     Subcommand(
         "status",
         "status:status",
@@ -337,9 +328,6 @@ _SUBSCRIPTION_COMMANDS = [
         ],
         ["subs prune --all-streams --dry-run"],
     ),
-]
-
-_STREAM_COMMANDS = [
     Subcommand("streams", "", "List, create, change and delete streams"),
     Subcommand(
         "streams ls", "streams:ls", "List the account's streams", [_JSON, _CONNECTION], ["streams ls --json"]
@@ -372,9 +360,6 @@ _STREAM_COMMANDS = [
         [_WHICH_STREAM, _YES, _JSON, _CONNECTION],
         ["streams rm scratch"],
     ),
-]
-
-_SETUP_COMMANDS = [
     Subcommand(
         "login",
         "profiles:login",
@@ -443,7 +428,7 @@ _SETUP_COMMANDS = [
     ),
     Subcommand(
         "completion",
-        "completion:completion",
+        "parser:completion",
         "Print a shell's completion script",
         [
             Option(
@@ -457,14 +442,4 @@ _SETUP_COMMANDS = [
     ),
 ]
 
-COMMANDS = {
-    command.name: command
-    for command in (
-        *_APP_COMMANDS,
-        *_READING_COMMANDS,
-        *_SENDING_COMMANDS,
-        *_SUBSCRIPTION_COMMANDS,
-        *_STREAM_COMMANDS,
-        *_SETUP_COMMANDS,
-    )
-}
+COMMANDS = {command.name: command for command in _IN_HELP_ORDER}

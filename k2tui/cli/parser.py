@@ -38,7 +38,7 @@ class _Given(NamedTuple):
 
 
 def parse(words: Sequence[str]) -> Namespace:
-    """The arguments, with the command's `run`. Wrong usage is reported, and exits with status 2."""
+    """Returns the arguments, with the command's `run`. Wrong usage is reported, and exits with status 2."""
     given, positionals = _split(words)
     command = COMMANDS[""]
     while positionals and (child := _children(command).get(positionals[0])):
@@ -65,8 +65,17 @@ def parse(words: Sequence[str]) -> Namespace:
     return args
 
 
+async def completion(args: Namespace) -> None:
+    """Runs `k2tui completion`, which prints a shell's script for the whole parser."""
+    import shtab
+
+    from k2tui.cli.output import print_text
+
+    print_text(shtab.complete(build(COMMANDS[""], file_completion=shtab.FILE), args.shell))
+
+
 def build(command: Subcommand, make: Any = _Parser, file_completion: object = None) -> ArgumentParser:
-    """The parser of a command and of those under it. shtab completes paths with `file_completion`."""
+    """Returns the parser of a command and those under it. shtab completes paths with `file_completion`."""
     examples = [f"  {each}" if "k2tui " in each else f"  k2tui {each}" for each in command.examples]
     parser: ArgumentParser = make(
         prog=command.prog,
@@ -103,7 +112,7 @@ def _add_children(parser: ArgumentParser, children: dict[str, Subcommand], file_
 
 
 def _children(parent: Subcommand) -> dict[str, Subcommand]:
-    """The commands directly under `parent`, by each word that names them."""
+    """Returns the commands directly under `parent`, by each word that names them."""
     return {
         word: child
         for child in COMMANDS.values()
@@ -114,7 +123,7 @@ def _children(parent: Subcommand) -> dict[str, Subcommand]:
 
 
 def _split(words: Sequence[str]) -> tuple[list[_Given], list[str]]:
-    """The options with their values, and the other words. A flag takes a value in all commands or none."""
+    """Returns the options and the other words. A flag takes a value in all commands or in none."""
     valued = {
         flag for each in COMMANDS.values() for flag, option in each.options.items() if option.takes_value
     }

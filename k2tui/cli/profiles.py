@@ -109,7 +109,7 @@ async def _check(settings: Settings) -> Access:
 
 
 async def _ask_where(settings: Settings, access: Access) -> Settings:
-    """A token that may not list accounts, or that has several, cannot be tried until it is told where."""
+    """Asks which account or stream to try the token on, when it lists no account, or several."""
     accounts = {str(number): account for number, account in enumerate(access.accounts or (), 1)}
     if settings.account_id is None:
         if accounts:

@@ -1,6 +1,6 @@
 """Settings and where they come from: flags, variables, profiles, the keyring and wrangler files."""
 
-from k2tui.config.paths import Paths
+from k2tui.config.files import Paths
 from k2tui.config.preferences import Preferences
 from k2tui.config.profiles import DEFAULT_PROFILE, Profile, Profiles, checked_profile_name
 from k2tui.config.settings import Flags, Settings, load_settings, save_login, signed_out, switch_profile

@@ -1,10 +1,13 @@
-"""Reads and replaces small settings files, naming any that is damaged."""
+"""Where k2tui keeps its files, and how the small settings files among them are read and replaced."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from k2tui.errors import FileError, UsageError
+from msgspec import Struct
+from platformdirs import PlatformDirs
+
+from k2tui.errors import ConfigError, FileError, UsageError
 from k2tui.files import atomic_write
 from k2tui.units import format_size
 
@@ -13,8 +16,47 @@ _LOCK_SECONDS = 5
 _MEND = "Mend it, or move it away. k2tui has not changed it."
 
 
+class Paths(Struct, frozen=True):
+    """The user's folders. Each is made by whoever first writes to it."""
+
+    config: Path
+    state: Path
+    cache: Path
+
+    @classmethod
+    def default(cls) -> "Paths":
+        folders = PlatformDirs("k2tui", appauthor=False)
+        try:
+            paths = folders.user_config_path, folders.user_state_path, folders.user_cache_path
+            return cls(*(path.expanduser() for path in paths))  # an older platformdirs leaves `~` in them
+        except RuntimeError:
+            raise ConfigError(
+                "You have no home folder: set HOME to a folder that you can write to."
+            ) from None
+
+    @property
+    def profiles(self) -> Path:
+        return self.config / "profiles.toml"
+
+    @property
+    def preferences(self) -> Path:
+        return self.config / "preferences.json"
+
+    @property
+    def journal(self) -> Path:
+        return self.state / "journal"
+
+    @property
+    def ledger(self) -> Path:
+        return self.state / "redrives" / "ledger.sqlite"
+
+    @property
+    def captures(self) -> Path:
+        return self.cache / "captures"
+
+
 def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:
-    """The file's text. A missing file reads as an empty one."""
+    """Returns the file's text. A missing file reads as an empty one."""
     try:
         with path.open("rb") as file:
             data = file.read(limit + 1)

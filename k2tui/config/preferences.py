@@ -6,8 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 import msgspec
 from msgspec import Struct
 
-from k2tui.config.files import MAX_FILE_BYTES, changing, parsing, read_text, replace_text
-from k2tui.config.paths import Paths
+from k2tui.config.files import MAX_FILE_BYTES, Paths, changing, parsing, read_text, replace_text
 from k2tui.errors import FileError
 from k2tui.model import Decoding
 
@@ -61,14 +60,14 @@ class Preferences:
         return self._saved.filters
 
     def columns(self, stream_id: str) -> Sequence[str] | None:
-        """The chosen columns, or None if the user has never chosen."""
+        """Returns the chosen columns, or None if the user has never chosen."""
         return self._saved.columns.get(stream_id)
 
     def decoding(self, stream_id: str) -> Decoding:
         return self._saved.decodings.get(stream_id, Decoding())
 
     def start_trial(self) -> None:
-        """From now on only the theme is saved, so that a look at the demo leaves the rest as it was."""
+        """Saves only the theme from now on, so that a look at the demo leaves the rest as it was."""
         self._is_trial = True
 
     def set_theme(self, theme: str) -> None:
@@ -123,7 +122,7 @@ def _with_latest(history: list[str], text: str) -> list[str]:
 
 
 def _encode(saved: _Saved) -> str:
-    """The file's text. Old history gives way, so that we never write what we would refuse to read."""
+    """Returns the file's text. Old history gives way, so that it is never too large to read back."""
     while True:
         # json, unlike msgspec, can write the lone surrogate of a key or a paste that was not UTF-8.
         text = json.dumps(msgspec.to_builtins(saved), indent=2) + "\n"

@@ -10,8 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from k2tui.config import tokens
-from k2tui.config.files import changing, parsing, read_text, replace_text
-from k2tui.config.paths import Paths
+from k2tui.config.files import Paths, changing, parsing, read_text, replace_text
 from k2tui.config.tokens import UNATTENDED, TokenWait
 from k2tui.errors import ConfigError, KeyringUnavailable, UsageError
 from k2tui.model import CLOUDFLARE_API, Token, checked_id
@@ -28,7 +27,7 @@ def checked_profile_name(text: str) -> str:
 
 
 def other_api(url: str | None) -> str | None:
-    """An API's base URL in one spelling, or None for Cloudflare's own."""
+    """Returns an API's base URL in one spelling, or None for Cloudflare's own."""
     url = (url or "").strip().rstrip("/")
     return None if url in ("", CLOUDFLARE_API) else url
 

@@ -9,7 +9,7 @@ from typing import TypeVar
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from k2tui.config.paths import Paths
+from k2tui.config.files import Paths
 from k2tui.config.profiles import Profile, Profiles, checked_profile_name, other_api
 from k2tui.config.tokens import UNATTENDED, TokenWait
 from k2tui.config.wrangler import Wrangler, find_wrangler
@@ -66,7 +66,7 @@ class _Sources:
         self.by_setting: dict[str, str] = {}
 
     def pick(self, setting: str, *offers: tuple[str, str | None]) -> str | None:
-        """The first value that is set. Each offer is a source and its value."""
+        """Returns the first value that is set. Each offer is a source and its value."""
         for source, value in offers:
             if value and value.strip():
                 self.by_setting[setting] = source
@@ -93,7 +93,7 @@ def load_settings(
     saved_token: bool = True,
     wait: TokenWait = UNATTENDED,
 ) -> Settings:
-    """A missing token is no error here, since the app asks for one: see `Settings.require_token`.
+    """Returns a run's settings. A missing token is no error here, since the app asks for one.
 
     Without `saved_token` the keyring is left alone and the profile need not exist yet, as on login.
     """
@@ -153,7 +153,7 @@ def load_settings(
 
 
 def signed_out(current: Settings) -> Settings:
-    """What lasts when the app changes profile: the safeguards that the old profile did not set."""
+    """Returns what lasts when the app changes profile: the safeguards that the old profile did not set."""
     saved = _source(current.profile)
     kept = [
         key for key in ("api_base_url", "capture_limit", "read_only") if current.sources.get(key) != saved
@@ -167,7 +167,7 @@ def signed_out(current: Settings) -> Settings:
 
 
 def switch_profile(current: Settings, name: str, paths: Paths, wait: TokenWait = UNATTENDED) -> Settings:
-    """The settings of a profile chosen in the app. Its token may be missing, as at the start."""
+    """Returns the settings of a profile chosen in the app. Its token may be missing, as at the start."""
     kept = signed_out(current)
     environ = {
         "CLOUDFLARE_ENV": kept.wrangler_env or "",

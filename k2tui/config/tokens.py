@@ -38,7 +38,7 @@ class TokenWait:
         self._has_given_up = True
 
     def result(self, blocking: Callable[[], T], what: str, deadline: float) -> T:
-        """What `blocking` returns. Raises TimeoutError, with a sentence about `what`, if the wait ends."""
+        """Calls `blocking`. Raises TimeoutError, with a sentence about `what`, if the wait ends."""
         answer, started, has_told = in_thread(blocking), time.monotonic(), False
         while not (answer.done() or self._has_given_up):
             waited = time.monotonic() - started
@@ -81,7 +81,7 @@ def delete_token(profile: str, api_base_url: str | None, wait: TokenWait) -> Non
 
 
 def check_keyring(wait: TokenWait = UNATTENDED) -> str:
-    """The name of the keyring, once it has answered a question."""
+    """Returns the name of the keyring, once it has answered a question."""
 
     def answer(keyring: "KeyringBackend") -> str:
         keyring.get_password(_SERVICE, "(check)")
@@ -91,7 +91,7 @@ def check_keyring(wait: TokenWait = UNATTENDED) -> str:
 
 
 def token_from_command(command: str, wait: TokenWait) -> Token:
-    """The first line that a shell command prints. No error quotes its output, which may hold the token."""
+    """Returns the token on a shell command's first line. No error quotes its output, which may hold it."""
     advice = "Run it in a shell to see why. It must print the token alone on its first line."
     silent = subprocess.DEVNULL  # stdin may be records to send, and a password is asked for on the terminal
     process = subprocess.Popen(command, shell=True, stdin=silent, stdout=subprocess.PIPE, stderr=silent)

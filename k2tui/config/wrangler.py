@@ -37,7 +37,7 @@ class Wrangler(Struct, frozen=True):
     bindings: dict[str, str]
 
     def stream_id(self, binding: str) -> str | None:
-        """The stream of a binding. Bindings are JavaScript names, so their case counts."""
+        """Returns the stream of a binding. Bindings are JavaScript names, so their case counts."""
         stream = self.bindings.get(binding)
         if stream is not None and not is_id(stream):
             raise ConfigError(
@@ -48,7 +48,7 @@ class Wrangler(Struct, frozen=True):
 
 
 def find_wrangler(folder: Path, environment: str | None = None) -> Wrangler | None:
-    """The file that wrangler would use: it looks all the way up for one name before it tries the next."""
+    """Reads the file that wrangler would, which looks all the way up for one name before the next."""
     candidates = (parent / name for name in _NAMES for parent in (folder, *folder.parents))
     path = next(filter(_is_file, candidates), None)
     if path is None:

@@ -27,7 +27,7 @@ def check_backoff(name: str, value: object) -> None:
 
 
 def check_function(name: str, function: object, argument: str) -> None:
-    """A handler that cannot be called would fail every record, and send them all to the dead letters."""
+    """Refuses one that does not take one argument: such a handler would dead-letter every record."""
     try:
         inspect.signature(function).bind(argument)  # type: ignore[arg-type]
     except ValueError:

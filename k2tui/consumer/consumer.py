@@ -15,7 +15,7 @@ from k2tui.consumer.context import AttemptCounter, ConsumerContext, IdlePolling,
 from k2tui.consumer.dead_letters import DeadLetter, Letter, StreamSink
 from k2tui.consumer.dedupe import DedupeStore
 from k2tui.consumer.events import Batch, Handler, Problem, Reporter, Stats
-from k2tui.consumer.worker import GRACE_SECONDS, LEASE_SECONDS, Worker, cancel_and_wait
+from k2tui.consumer.worker import GRACE_SECONDS, LEASE_SECONDS, Worker, cancel_with_grace
 from k2tui.errors import NameTaken, SubscriptionNotFound, UsageError
 from k2tui.model import StartAt, is_id
 
@@ -128,7 +128,7 @@ class Consumer:
             await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
             return task.result() if task.done() else None
         finally:
-            await cancel_and_wait([task])
+            await cancel_with_grace([task])
 
     def _context(self, subscription_id: str, handler: Handler, stopping: StopRequest) -> ConsumerContext:
         # With room for less than every worker's batch, counts would be forgotten before they could rise.
@@ -157,7 +157,7 @@ class Consumer:
                 await asyncio.wait(workers)  # each has its own limits on cleaning up
         if callbacks := self._reporter.running_callbacks:
             await asyncio.wait(callbacks, timeout=GRACE_SECONDS)
-            await cancel_and_wait(callbacks)
+            await cancel_with_grace(callbacks)
 
 
 def _stop_the_rest(stopping: StopRequest, worker: asyncio.Task[None]) -> None:

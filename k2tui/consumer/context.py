@@ -76,7 +76,7 @@ class AttemptCounter:
         self._failures: OrderedDict[int, int] = OrderedDict()
 
     def number(self, records: Sequence[Record]) -> int:
-        """One more than the most failures of any of `records`."""
+        """Returns this attempt's number: one more than the most failures of any of `records`."""
         if not self._failures:
             return 1
         return 1 + max(

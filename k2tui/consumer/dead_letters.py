@@ -45,7 +45,7 @@ class StreamSink(Struct, frozen=True):
 
 
 def to_stream(client: StreamClient) -> DeadLetterSink:
-    """A sink that writes each record to another stream, with k2kit's headers for the cause."""
+    """Returns a sink that writes each record to another stream, with k2kit's headers for the cause."""
     return StreamSink(client)
 
 

@@ -24,7 +24,7 @@ class DedupeStore(Protocol):
     """Each method is called at most once a batch, with at least one id."""
 
     async def seen(self, subscription_id: str, ids: Sequence[str], /) -> Collection[str]:
-        """Those of `ids` that were added for this subscription."""
+        """Returns those of `ids` that were added for this subscription."""
 
     async def add(self, subscription_id: str, ids: Sequence[str], /) -> None: ...
 
@@ -92,7 +92,7 @@ class RedisDedupe:
 
 
 def _shortened(record_id: str) -> str:
-    """The id as k2kit puts it in a key: a long one, measured as JavaScript does, as its FNV-1a hash."""
+    """Returns the id as k2kit puts it in a key. One that is long in UTF-16 becomes its FNV-1a hash."""
     if len(record_id) * 2 <= _LONGEST_ID or len(record_id.encode("utf-16-le")) <= 2 * _LONGEST_ID:
         return record_id
     digest = 0xCBF29CE484222325

@@ -35,7 +35,7 @@ class CallFailed(Exception):
         self.error = error
 
 
-async def cancel_and_wait(tasks: Collection[asyncio.Future[Any]]) -> None:
+async def cancel_with_grace(tasks: Collection[asyncio.Future[Any]]) -> None:
     """Cancels `tasks` and waits for them, but not for ever: code can ignore being cancelled."""
     if running := [task for task in tasks if task.cancel()]:
         for task in running:
@@ -77,7 +77,7 @@ class LeaseKeeper:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await cancel_and_wait([self._lost])
+        await cancel_with_grace([self._lost])
 
     async def call(
         self, function: Callable[..., Awaitable[T]], *args: object, timeout: float | None = None
@@ -102,7 +102,7 @@ class LeaseKeeper:
         try:
             in_time, _ = await asyncio.wait(either, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
         finally:
-            await cancel_and_wait([task])
+            await cancel_with_grace([task])
         if self._lost.done():
             raise self._lost.result()
         if not in_time:
@@ -144,9 +144,8 @@ class LeaseKeeper:
             except ServiceError as error:
                 context.reporter.failed(Problem(error, "extend", worker_id, batch_id))
                 if not error.retryable:
-                    context.stopping.request(
-                        error
-                    )  # the handler may still finish, so its lease is still wanted
+                    # It goes on extending, since the handler may still finish.
+                    context.stopping.request(error)
                 await asyncio.sleep(max(error.retry_after or 0, context.retry.backoff.delay(failures)))
 
 
@@ -218,7 +217,7 @@ class Worker:
 
 
 async def _seen(store: DedupeStore, subscription_id: str, ids: list[str]) -> set[str]:
-    """The ids that the store knows. An answer that is no collection fails here, as the store's error."""
+    """Returns the ids that the store knows. An answer that is no collection fails as the store's error."""
     return set(await store.seen(subscription_id, ids))
 
 
@@ -305,7 +304,7 @@ class BatchDelivery:
             await self._ask_store(store.add, ids)
 
     async def _ask_store(self, method: Callable[[str, list[str]], Awaitable[T]], ids: list[str]) -> T | None:
-        """A store that fails knows nothing, which can only cause a repeat. It is given a list of its own."""
+        """Returns the store's answer, or None if it fails, which can only cause a repeat."""
         if ids:
             subscription_id, timeout = self._context.subscription_id, self._options.dedupe_timeout
             try:

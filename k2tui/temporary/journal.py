@@ -113,7 +113,7 @@ class Entry(Struct, frozen=True):
         return self.endpoint.replace(self.stream_id, "*")
 
     def may_share_account(self, other: "Entry") -> bool:
-        """A token with K2 Consume alone does not tell its account."""
+        """Returns whether both may be of one account. A token with K2 Consume alone does not tell its own."""
         is_unknown = self.account_id is None or other.account_id is None
         return self.service == other.service and (is_unknown or self.account_id == other.account_id)
 
