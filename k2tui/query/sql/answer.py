@@ -6,7 +6,6 @@ import re
 import shutil
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from datetime import UTC, tzinfo
-from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -16,7 +15,7 @@ from k2tui.model import Window
 from k2tui.printable import printable
 from k2tui.query.captures import CapturedStream
 from k2tui.query.export import Exported, whole_file
-from k2tui.query.formats import csv_rows, cut_cells_note
+from k2tui.query.formats import Printed, csv_rows, cut_cells_note
 from k2tui.query.pool import Workers
 from k2tui.query.sql import results
 from k2tui.query.sql.execution import StoredRows
@@ -90,8 +89,7 @@ class SqlAnswer:
             await hand_over(await self._runner.scan(results.copy_to_parquet, self._rows), write)
         elif form == "csv":
             await write(csv_rows([[column.name] for column in self.columns]).data)
-            read = partial(self._runner.scan, results.read_csv, self._rows)
-            async for done, piece in self._pieces(read, lambda piece: len(piece.data)):
+            async for done, piece in self._pieces(self._csv, lambda piece: len(piece.data)):
                 await write(piece.data)
                 cut += piece.cut
                 report(done)
@@ -105,11 +103,14 @@ class SqlAnswer:
         """Saves the rows in one of the forms of `write`. If cancelled, it leaves nothing behind."""
         with whole_file(path, overwrite=overwrite) as file:
             file.write(codecs.BOM_UTF8 if form == "csv" else b"")
-            lost = await self.write(form, partial(asyncio.to_thread, file.write), report)
+            lost = await self.write(form, lambda data: asyncio.to_thread(file.write, data), report)
             return Exported(path, self.count, file.tell(), (*self.basis.caveats, *lost))
 
     def close(self) -> None:
         shutil.rmtree(Path(self._rows.path).parent, ignore_errors=True)
+
+    async def _csv(self, start: int, stop: int) -> Printed:
+        return await self._runner.scan(results.read_csv, self._rows, start, stop)
 
     async def _pieces(
         self, read: Callable[[int, int], Awaitable[T]], size: Callable[[T], int]

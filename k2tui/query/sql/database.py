@@ -128,8 +128,9 @@ class SqlDatabase:
         statement = await self.read("select * exclude (_headers, _content), _headers, _content from records")
         tables = {ALL_RECORDS: SqlTable(streams, wanted)}
         with whole_file(path, overwrite=overwrite) as file:
-            write = partial(asyncio.to_thread, file.write)
-            count, basis = await self.write_parquet(statement, tables, workers, report, write)
+            count, basis = await self.write_parquet(
+                statement, tables, workers, report, lambda data: asyncio.to_thread(file.write, data)
+            )
             return Exported(path, count, file.tell(), (*basis.caveats, *basis.notes))
 
     async def _run(
