@@ -18,7 +18,6 @@ from k2tui.query import CapturedStream, Workers
 from k2tui.reading import END_OF_FILE, MemoryBudget, Phase, Plan, Progress, Reader
 from k2tui.temporary import TempResources
 from k2tui.workspace.marks import Marks, RecordFinder
-from k2tui.workspace.position import Position, locate
 
 
 class RecordRef(NamedTuple):
@@ -73,10 +72,6 @@ class Feed(ABC):
 
     def resume(self) -> None:  # noqa: B027
         """Reads on, with no gap and no repeat."""
-
-    async def locate(self, subscription_id: str) -> Position | None:
-        """Finds the first record in the capture that a subscription has not acked, if this read can."""
-        return None
 
 
 async def failure_of(filling: Awaitable[None]) -> K2tuiError | None:
@@ -150,7 +145,7 @@ class StreamFeed(Feed):
         self.target = target
         self._workers = workers
         self._catalogue = catalogue
-        self._reader = Reader(source_of(catalogue, resources, target), plan, self, memory=memory)
+        self.reader = Reader(source_of(catalogue, resources, target), plan, self, memory=memory)
         self._began = time.monotonic()
         self._error: K2tuiError | None = None
 
@@ -160,13 +155,13 @@ class StreamFeed(Feed):
         async def read() -> None:
             if after:
                 await asyncio.wait(after)
-            self._error = await failure_of(self._reader.run())
+            self._error = await failure_of(self.reader.run())
 
         self._task = asyncio.create_task(read())
         return self._task
 
     def snapshot(self) -> Progress:
-        progress = self._reader.snapshot()
+        progress = self.reader.snapshot()
         if self._error:
             progress = replace(progress, phase=Phase.FAILED, error=self._error)
         if self.capture.first_row and self.capture.span and progress.covered:
@@ -188,21 +183,18 @@ class StreamFeed(Feed):
         self.stream.close()
 
     def stop(self) -> None:
-        self._reader.stop()
+        self.reader.stop()
 
     def resume(self) -> None:
-        self._reader.resume()
-
-    async def locate(self, subscription_id: str) -> Position | None:
-        return await locate(subscription_id, self._catalogue, self.target, self._reader, self.capture)
+        self.reader.resume()
 
     async def compute(self, function: Callable[..., Any], /, *arguments: Any) -> Any:
         return await self._workers.run(function, *arguments)
 
     async def put(self, shaped: Sequence[PackedBlock]) -> bool:
         # A tail is about what is new, but a replay that dropped its start would answer wrongly.
-        self.capture.rolling = self._reader.is_live
-        if not self._reader.is_live:
+        self.capture.rolling = self.reader.is_live
+        if not self.reader.is_live:
             self.download_seconds = time.monotonic() - self._began
         self.capture.append(shaped)
         return True

@@ -7,51 +7,18 @@ stream keeps its log order however its timestamps jump, and a place in the list 
 import heapq
 from collections.abc import Iterator, Mapping
 from itertools import islice
-from typing import Protocol
 
-from k2tui.capture import Capture
+from k2tui.query.search import MatchingRows
 from k2tui.workspace.feed import Feed, RecordRef
 
 _GALLOP = 8
 _MOST_KNOWN = 1000
 
 
-class ListedRows(Protocol):
-    """Some of a capture's rows, in log order."""
-
-    def __len__(self) -> int: ...
-
-    def __contains__(self, row: int, /) -> bool: ...
-
-    def row_at(self, index: int, /) -> int: ...
-
-    def index_of(self, row: int, /) -> int:
-        """The number of listed rows before `row`."""
-
-
-class AllRows:
-    """Every row of a capture."""
-
-    def __init__(self, capture: Capture) -> None:
-        self._capture = capture
-
-    def __len__(self) -> int:
-        return len(self._capture)
-
-    def __contains__(self, row: int) -> bool:
-        return self._capture.first_row <= row < self._capture.end_row
-
-    def row_at(self, index: int) -> int:
-        return self._capture.first_row + index
-
-    def index_of(self, row: int) -> int:
-        return min(max(row - self._capture.first_row, 0), len(self))
-
-
 class MergedRows:
     """The listed rows of several feeds as one list. A tie in time goes to the earlier feed."""
 
-    def __init__(self, parts: Mapping[Feed, ListedRows]) -> None:
+    def __init__(self, parts: Mapping[Feed, MatchingRows]) -> None:
         self._parts = parts
         self._feeds = list(parts)
         self._near_ms = 0  # where the last search ended, since the next is most often close by

@@ -1,10 +1,12 @@
-"""A tab: one stream or several, seen through a filter, with a cursor and columns."""
+"""A tab: one stream or several, seen through a filter, with a cursor, columns and a chart."""
 
 from collections.abc import Sequence
+from datetime import tzinfo
 
 from k2tui.filters import Field, Filter
 from k2tui.model import Window
 from k2tui.query import CapturedStream, FieldList, Search, Workers
+from k2tui.query.chart import ChartSpec, LiveChart
 from k2tui.reading import Phase, Progress
 from k2tui.workspace.columns import automatic_columns
 from k2tui.workspace.feed import Feed, RecordRef
@@ -18,6 +20,8 @@ class View:
         self.feeds = list(feeds)
         self.search = Search(self.streams, workers)
         self.viewport = Viewport(self.feeds, self.search)
+        self.chart = LiveChart(self.search, ChartSpec())  # what the histogram measures, if not just counts
+        self.filter_read_at: tuple[int, tzinfo | None] | None = None  # what `since:2h` counts from
         self.has_own_filter = False  # until it is first shown, when it takes the filter in force
         self.chosen_columns: list[Field] | None = None  # None until the user chooses
         self.most_columns = 1  # of automatic ones, which the screen sets from its width

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from k2tui.model import Gap
-from k2tui.query import Search
+from k2tui.query.search import MatchingRows, Search
 from k2tui.workspace.feed import Feed, RecordRef
-from k2tui.workspace.merge import AllRows, MergedRows
+from k2tui.workspace.merge import MergedRows
 
 
 class ConsumerPlace(NamedTuple):
@@ -45,7 +45,7 @@ class Viewport:
         self._feeds = feeds
         self._is_live = any(feed.target for feed in feeds)  # a file opens at its start, and nothing is new
         self.matches = MergedRows({feed: self._search.rows(feed.stream) for feed in feeds})
-        self.captured = MergedRows({feed: AllRows(feed.capture) for feed in feeds})
+        self.captured = MergedRows({feed: MatchingRows(feed.capture) for feed in feeds})  # with no filter
         if self._anchor and self._anchor.feed not in feeds:
             self._anchor = None
         if self.place and self.place.ref.feed not in feeds:

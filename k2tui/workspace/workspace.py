@@ -23,7 +23,7 @@ from k2tui.temporary import TempResources
 from k2tui.workspace.feed import Feed, FileFeed, FileLoad, RecordRef, StreamFeed, failure_of
 from k2tui.workspace.investigation import SavedView, restore_tab
 from k2tui.workspace.marks import fingerprints
-from k2tui.workspace.position import Position, estimate
+from k2tui.workspace.position import Position, estimate, locate
 from k2tui.workspace.view import MergedView, View
 
 if TYPE_CHECKING:
@@ -44,9 +44,7 @@ class Workspace:
         self.plan: Plan | None = None  # the latest that was asked for, which a newly opened stream takes
         self._unheard: list[str] = []
         self._listener: Callable[[str], None] = self._unheard.append
-        self._tasks: dict[
-            asyncio.Task[None], str
-        ] = {}  # what the exit waits for, each read with its stream's id
+        self._tasks: dict[asyncio.Task[None], str] = {}  # what the exit waits for; a read has its stream's id
         self._memory = MemoryBudget(_READ_MEMORY_BYTES)
         self._disk = DiskCap(settings.capture_limit)
         self._closing = AsyncExitStack()
@@ -104,16 +102,15 @@ class Workspace:
         catalogue = Catalogue(settings, self.catalogue.budget, self._tell)
         self.catalogue = await self._closing.enter_async_context(catalogue)
 
-    def feed_of(self, target: Target | None) -> Feed | None:
-        return next(
-            (each for each in self.feeds if target and each.target and each.target.id == target.id), None
-        )
+    def feed_of(self, target: Target) -> StreamFeed | None:
+        reads = (feed for feed in self.feeds if isinstance(feed, StreamFeed))
+        return next((feed for feed in reads if feed.target.id == target.id), None)
 
     def view_of(self, feed: Feed) -> View:
         """Returns the feed's own tab."""
         return self.tabs[self.feeds.index(feed)]
 
-    def read(self, target: Target, plan: Plan) -> Feed:
+    def read(self, target: Target, plan: Plan) -> StreamFeed:
         """Starts a read in the stream's tab, which it does not show. The user's work on the tab is kept."""
         self.catalogue.client(target)  # with no token, fail before an earlier read is thrown away
         feed = StreamFeed(
@@ -212,7 +209,7 @@ class Workspace:
     async def locate(self, target: Target, subscription_id: str) -> Position:
         """Finds where a consumer is, or the replay that should reach it."""
         feed = self.feed_of(target)
-        position = feed and await feed.locate(subscription_id)
+        position = feed and await locate(subscription_id, self.catalogue, target, feed.reader, feed.capture)
         return position or await estimate(subscription_id, self.catalogue, target, self.resources)
 
     def finish_before_exit(self, task: asyncio.Task[Any]) -> None:

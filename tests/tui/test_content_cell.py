@@ -10,7 +10,7 @@ from k2tui.model import Decoding, Record
 from k2tui.printable import printable
 from k2tui.tui.app import BaseApp
 from k2tui.tui.themes import palette
-from k2tui.tui.widgets.painting import content_cell, marked
+from k2tui.tui.widgets.painting import content_cell, value_cell
 
 
 @pytest.fixture(scope="module")
@@ -63,8 +63,8 @@ def test_any_content_fills_the_cell_exactly_and_safely(colours, content, width):
     assert printable(shown) == shown
 
 
-def test_a_value_is_marked_and_safe(colours):
-    segments = marked("a\x1b[red]b", 12, parse("red", now_ms=0), colours, colours.accent)
+def test_a_value_is_highlighted_and_safe(colours):
+    segments = value_cell("a\x1b[red]b", 12, parse("red", now_ms=0), colours, colours.accent)
     assert (text_of(segments), text_of(segments, colours.match)) == (r"a\x1b[red]b", "red")
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from k2tui.model import Record, Window
 from k2tui.query import Bar, Histogram
-from k2tui.query.chart import ChartSpec
+from k2tui.query.chart import ChartSpec, LiveChart
 from k2tui.tui.widgets.histogram import HistogramView
 from k2tui.units import iso
 from tests.support.captures import START_MS
@@ -100,15 +100,15 @@ def requests():
 @asynccontextmanager
 async def charting(search):
     """The histogram, kept up to date as the records pane would."""
-    view = HistogramView()
+    view, live = HistogramView(), LiveChart(search, ChartSpec())
     async with show(view) as pilot:
-        view.follow(search)
+        view.follow(live)
         view.set_interval(0.02, lambda: view.show(search.histogram(view.most_bars)))
-        yield pilot, view
+        yield pilot, view, live
 
 
 async def test_a_measure_is_charted_and_split_with_a_legend_and_a_value_is_kept(search_of):
-    async with charting(await search_of([*requests()])) as (pilot, _):
+    async with charting(await search_of([*requests()])) as (pilot, _, _):
         await press(pilot, "m", *"max ms", "enter")
         await until(pilot, "12:30–12:32 UTC  max of ms: 900, from 120 numbers")
         await press(pilot, "b", *"path", "enter")
@@ -126,13 +126,14 @@ async def test_each_search_keeps_its_chart_and_leaving_one_ends_its_scans(search
     search, other = await search_of([*requests()]), await search_of([])
     listeners = search.streams[0].capture.listeners
     idle = len(listeners)
-    async with charting(search) as (pilot, view):
+    async with charting(search) as (pilot, view, live):
         await press(pilot, "b", *"path", "enter")
         await until(pilot, "count by path, a scale each  ")
         await until(pilot, lambda: re.search(r"▸/a +60 █+\n", screen_text(pilot.app)))
-        view.follow(other)
-        assert (view.spec, len(listeners)) == (ChartSpec(), idle)
-        view.follow(search)
+        view.follow(LiveChart(other, ChartSpec()))
+        assert len(listeners) == idle
+        await until(pilot, lambda: "count by" not in screen_text(pilot.app))
+        view.follow(live)
         await until(pilot, "count by path")
         await press(pilot, "b", "enter")
         await until(pilot, lambda: len(listeners) == idle and "count by" not in screen_text(pilot.app))

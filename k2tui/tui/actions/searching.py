@@ -55,7 +55,7 @@ class SearchActions(ActionGroup):
     def sql(self) -> None:
         view, histogram = self.view, self.context.records.histogram
         is_on_chart = histogram.has_focus and histogram.bar_ms  # which is then the starting point
-        self.open_sql(histogram.spec.as_sql(view.search.fields(), histogram.bar_ms) if is_on_chart else "")
+        self.open_sql(view.chart.spec.as_sql(view.search.fields(), histogram.bar_ms) if is_on_chart else "")
 
     @command("asterisk", "Find the selected value, or the filter's, in every stream")
     async def find_everywhere(self) -> None:
@@ -133,13 +133,12 @@ class SearchActions(ActionGroup):
     def _act_on(self, chosen: "FieldChoice | None") -> None:
         from k2tui.tui.screens.top_values import SqlDraft
 
-        histogram = self.context.records.histogram
         if isinstance(chosen, Field):
             self.context.toggle_column(chosen)
         elif isinstance(chosen, ChartSpec):  # a new measure keeps the split, and a new split the measure
-            kept = histogram.spec
-            histogram.spec = replace(chosen if chosen.field else kept, split=chosen.split or kept.split)
-            self.context.screen.set_focus(histogram)
+            kept = self.view.chart.spec
+            self.view.chart.spec = replace(chosen if chosen.field else kept, split=chosen.split or kept.split)
+            self.context.screen.set_focus(self.context.records.histogram)
         elif isinstance(chosen, str):
             self.context.narrow(chosen)
         elif isinstance(chosen, SqlDraft):

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from textual.notifications import SeverityLevel
 
+from k2tui.capture import encode_lines
 from k2tui.model import Record
 from k2tui.tui.actions.base import ActionGroup, command
 from k2tui.tui.clipboard import copy
@@ -24,8 +25,7 @@ class ShareActions(ActionGroup):
 
     @command("Y", "Copy the whole record as JSON")
     def copy_record(self) -> None:
-        if self.selected:
-            self.context.detail.copy_record()
+        copy(self.app, encode_lines([self.selected.record]).decode().rstrip("\n"), "the record")
 
     @command("c", "Copy this view as a command")
     def copy_view(self) -> None:

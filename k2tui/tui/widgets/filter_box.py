@@ -1,10 +1,8 @@
 """The filter box: the line that is typed in, its completions, and the note that says what was understood."""
 
-import asyncio
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, tzinfo
-from functools import partial
 from typing import ClassVar
 
 from rich.cells import cell_len
@@ -33,14 +31,13 @@ from k2tui.filters import (
     with_window,
 )
 from k2tui.model import Window
-from k2tui.query import FieldList, Search, SearchStatus
-from k2tui.tui.text import MUTED, explain, fit, key_hints, safe, with_stand_ins
+from k2tui.query import FieldList, SearchStatus
+from k2tui.tui.text import MUTED, clipped, key_hints, safe, with_stand_ins
 from k2tui.tui.themes import palette
 from k2tui.tui.widgets.history import HistoryCursor
 from k2tui.units import iso, now_ms, plural
 
 _WIDEST_MENU = 60
-_TYPING_PAUSE_S = 0.15
 _HINTS = key_hints(("tab", "complete"), ("↑", "history"), ("^s", "name it"), ("^o", "named"))
 _ERROR = "bold $text-error"
 _WARNING = "$text-warning"
@@ -96,7 +93,7 @@ class _FilterColours(Highlighter):
 
 
 class FilterInput(Input):
-    """The chosen completion or line of history is put in the text at once, so its matches are on view."""
+    """The line itself. A completion or a recalled filter goes in at once, so its matches are on view."""
 
     DEFAULT_CSS = """
     FilterInput, FilterInput:focus { width: 1fr; background: transparent; background-tint: transparent; }
@@ -210,7 +207,7 @@ class FilterInput(Input):
 
 
 class FilterBox(VerticalGroup, can_focus_children=False):
-    """It is left out of the ring of panes, because Tab completes here and so could never leave."""
+    """Parses what is typed. It is left out of the ring of panes, as Tab completes here and cannot leave."""
 
     DEFAULT_CSS = """
     FilterBox {
@@ -246,13 +243,11 @@ class FilterBox(VerticalGroup, can_focus_children=False):
         self.streams: Sequence[str] = ()  # to complete `stream:` with
         self._input = FilterInput(text, lambda: preferences.history, self._completion)
         self._note = Static(id="note")
-        self._survey = FieldList()
+        self._fields = FieldList()
         self._status = SearchStatus(0, 0, 0, 0, True, None)
         self._fault: FilterError | None = None
         self.read_at: tuple[int, tzinfo | None] = (clock(), self.zone)
         self._read_text = ""
-        self._asked_why: tuple[object, ...] = ()
-        self._why: list[str] = []
         self._read()
 
     @property
@@ -280,7 +275,7 @@ class FilterBox(VerticalGroup, can_focus_children=False):
         self._show_note()
 
     def reread(self) -> None:
-        """Works out the filter's times again, now that the clock or `held` has changed."""
+        """Works out the filter's times again, from the present moment and `held`."""
         self.read_at = (self._clock(), self.zone)
         self._refilter()
 
@@ -292,30 +287,10 @@ class FilterBox(VerticalGroup, can_focus_children=False):
     def set_window(self, window: Window) -> None:
         self._replace(with_window(self.filter.text, window, self._preferences.filters))
 
-    def follow(self, status: SearchStatus, survey: FieldList) -> None:
-        before, self._status, self._survey = self._status, status, survey
+    def follow(self, status: SearchStatus, fields: FieldList) -> None:
+        before, self._status, self._fields = self._status, status, fields
         if (before.error, before.unsearched) != (status.error, status.unsearched):
             self._show_note()
-
-    def no_matches(self, search: Search) -> Content:
-        """Returns what the empty list says. The likely causes follow in a later call, once they are known."""
-        streams = [(each, each.decoding) for each in search.streams]
-        doublings = self._status.total.bit_length()  # it asks again when the records have doubled
-        asked = self.filter, streams, doublings
-        if asked != self._asked_why:
-            self._why = self._why if self._asked_why[:2] == asked[:2] else []
-            self._asked_why = asked
-            self.run_worker(partial(self._ask_why, search), group="why", exclusive=True)  # type: ignore[arg-type]
-        return _no_matches(self.filter, self._status, self._why)
-
-    async def _ask_why(self, search: Search) -> None:
-        from k2tui.query.no_matches import why_search_is_empty
-
-        await asyncio.sleep(_TYPING_PAUSE_S)
-        if search.filter == self.filter:
-            self._why = await why_search_is_empty(search)
-        else:
-            self._asked_why = ()
 
     def action_name_filter(self) -> None:
         from k2tui.tui.screens.named_filters import NameFilter
@@ -339,8 +314,7 @@ class FilterBox(VerticalGroup, can_focus_children=False):
     def _typed(self, event: Input.Changed) -> None:
         event.stop()
         if self.text != self._read_text:
-            self.read_at = (self._clock(), self.zone)
-            self._refilter()
+            self.reread()
 
     @on(Input.Submitted)
     def _finished(self, event: Input.Submitted) -> None:
@@ -367,7 +341,7 @@ class FilterBox(VerticalGroup, can_focus_children=False):
         self._show_note()
 
     def _completion(self, text: str, cursor: int) -> Completion:
-        return complete(text, cursor, self._survey.seen, self._preferences.filters, self.streams)
+        return complete(text, cursor, self._fields.seen, self._preferences.filters, self.streams)
 
     def _replace(self, text: str) -> None:
         self._remember()
@@ -424,7 +398,7 @@ def _pointing(error: K2tuiError, column: int, width: int) -> Content:
 
 
 def _not_applied(error: K2tuiError, applied: Filter) -> Content:
-    shown = "No filter is applied." if applied.is_empty else f"Showing {_quoted(applied)}"
+    shown = "No filter is applied." if applied.is_empty else f"Showing {quoted_filter(applied)}"
     return Content("\n").join([_cause_and_advice("", error), safe(shown, _WARNING)])
 
 
@@ -434,18 +408,9 @@ def _remarks(window: Window, zone: tzinfo | None, status: SearchStatus) -> list[
     if status.error:
         lines.insert(0, _cause_and_advice("", status.error))
     elif status.unsearched:
-        lines.append(_unsearched(status))
+        records = plural(status.unsearched, "record")
+        lines.append(safe(f"{records} not fully searched: damaged or past a limit", _WARNING))
     return lines
-
-
-def _no_matches(wanted: Filter, status: SearchStatus, hints: Sequence[str]) -> Content:
-    if status.error:
-        return explain(status.error)
-    searched = f"Searched {plural(status.scanned, 'captured record')} for {_quoted(wanted)}"
-    lines = [safe("No matches", "bold"), safe(searched, MUTED)]
-    if hints:
-        lines += [Content(), *(safe(hint, "$text-primary") for hint in hints)]
-    return Content("\n").join([*lines, Content(), key_hints(("^l", "clear the filter"))])
 
 
 def _bounds(window: Window, zone: tzinfo | None) -> str:
@@ -459,16 +424,9 @@ def _bounds(window: Window, zone: tzinfo | None) -> str:
     return " ".join(words)
 
 
-def _unsearched(status: SearchStatus) -> Content:
-    return safe(
-        f"{plural(status.unsearched, 'record')} not fully searched: damaged or past a limit", _WARNING
-    )
-
-
 def _cause_and_advice(pointer: str, error: K2tuiError) -> Content:
     return Content.assemble(safe(pointer + error.message, _ERROR), " ", safe(error.advice, MUTED))
 
 
-def _quoted(wanted: Filter) -> str:
-    text = wanted.text.strip()
-    return f"“{text if cell_len(text) <= _LONGEST_QUOTE else fit(text, _LONGEST_QUOTE)}”"
+def quoted_filter(wanted: Filter) -> str:
+    return f"“{clipped(wanted.text.strip(), _LONGEST_QUOTE)}”"

@@ -54,14 +54,14 @@ class Phrase(NamedTuple):
     def part(self, start: int, end: int | None = None) -> "Phrase":
         return Phrase(self.text[start:end], self.roles[start:end])
 
-    def marked(self, spans: Iterable[tuple[int, int]], role: Role = Role.MATCH) -> "Phrase":
+    def highlighted(self, spans: Iterable[tuple[int, int]]) -> "Phrase":
         roles = self.roles.copy()
         for start, end in spans:
-            roles[start:end] = [role] * len(roles[start:end])
+            roles[start:end] = [Role.MATCH] * len(roles[start:end])
         return Phrase(self.text, roles)
 
     def matched(self, filter: Filter) -> "Phrase":
-        return self if filter.is_empty else self.marked(highlights(filter, self.text))
+        return self if filter.is_empty else self.highlighted(highlights(filter, self.text))
 
 
 @cache
@@ -141,13 +141,13 @@ def content_cell(
         text, matches if scrolls_text or not is_text else [], room, stamp.end() if stamp else 0
     )
     shown = text[: start + (room + 1) * (1 if text.isascii() else 4)]
-    phrase = _coloured(shown, decoded.kind).marked(matches)
+    phrase = _coloured(shown, decoded.kind).highlighted(matches)
     if start:
         phrase = Phrase.joined(Phrase.of("…", Role.MUTED), phrase.part(start))
     return paint(Phrase.joined(tag, phrase), width, role_styles(palette))
 
 
-def marked(text: str, width: int, filter: Filter, palette: Palette, style: Style) -> list[Segment]:
+def value_cell(text: str, width: int, filter: Filter, palette: Palette, style: Style) -> list[Segment]:
     """Returns a header's or a field's value in exactly `width` cells, with its matches highlighted."""
     return paint(_value(text, width, filter, Role.PLAIN), width, role_styles(palette) | {Role.PLAIN: style})
 

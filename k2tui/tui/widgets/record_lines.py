@@ -24,7 +24,7 @@ from k2tui.query import Workers
 from k2tui.tui.text import clipped, fit
 from k2tui.tui.themes import Palette
 from k2tui.tui.times import moment, needs_date
-from k2tui.tui.widgets.painting import content_cell, marked
+from k2tui.tui.widgets.painting import content_cell, value_cell
 from k2tui.units import format_size, plural
 from k2tui.workspace.feed import Feed, RecordRef
 from k2tui.workspace.viewport import ConsumerPlace, ListItem, StreamGap
@@ -222,11 +222,11 @@ class LinePainter:
                 room += columns.pop() + _SPACING
         for place, (value, width) in enumerate(zip(values or repeat("…"), columns, strict=False)):
             style = colours.error if _TROUBLE.search(value) else colours.text if place else colours.accent
-            segments += [*marked(value, width, wanted, colours, style), Segment(_SPACE, style)]
+            segments += [*value_cell(value, width, wanted, colours, style), Segment(_SPACE, style)]
         summary = " ".join(filter(None, (values or ())[len(look.headings) :]))
         if width := _summary_width(summary, room, note):
             style = colours.error if _TROUBLE.search(summary) else colours.accent
-            segments += marked(summary, width, wanted, colours, style)
+            segments += value_cell(summary, width, wanted, colours, style)
             segments.append(Segment(_SPACE[: room - width], style))
             room = max(room - width - _SPACING, 0)
         if note:

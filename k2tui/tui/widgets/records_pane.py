@@ -5,22 +5,22 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import tzinfo
 from itertools import chain
-from weakref import WeakKeyDictionary
 
-from textual import on
+from textual import on, work
 from textual.app import ComposeResult
 from textual.containers import Vertical
 from textual.content import Content
 from textual.widgets import Static
 
 from k2tui.errors import TooManySubscriptions
+from k2tui.filters import Filter
 from k2tui.model import Window
-from k2tui.query import SearchStatus
+from k2tui.query import Search, SearchStatus
 from k2tui.query.captures import stream_caveats
 from k2tui.reading import Phase, Progress
 from k2tui.tui import status
 from k2tui.tui.text import KEY, MUTED, explain, key_hints, safe
-from k2tui.tui.widgets.filter_box import FilterBox
+from k2tui.tui.widgets.filter_box import FilterBox, quoted_filter
 from k2tui.tui.widgets.histogram import HistogramView
 from k2tui.tui.widgets.records_table import RecordsTable
 from k2tui.tui.widgets.status_line import StatusLine
@@ -34,6 +34,7 @@ _CELLS_A_HEADER = 52
 _BORDER_DASHES = 4
 _MOST_FAILURES = 2
 _FIRST_MATCHES_S = 0.15  # the old rows stay this long at most, so that typing does not flash an empty list
+_TYPING_PAUSE_S = 0.15
 _WARNING = "$text-warning"
 
 
@@ -73,7 +74,8 @@ class RecordsPane(Vertical):
         self._advance = StatusLine(id="advance")
         self._warning = Static(id="warning")
         self._idle_note = Content()
-        self._typed_at = WeakKeyDictionary[View, tuple[int, tzinfo | None]]()  # what `since:2h` counts from
+        self._causes: list[str] = []  # the likely reasons why nothing matches
+        self._causes_asked_for: tuple[object, ...] = ()
         self.border_title = "Records"
         self._is_skewed = False  # whether K2's clock is known to differ from this machine's
         self._agreed = self.box.filter  # the filter that the box and the workspace last both had
@@ -115,9 +117,8 @@ class RecordsPane(Vertical):
             return
         progress = view.progress()
         self._inform_box(view, progress)
-        bars = view.search.histogram(self.histogram.most_bars, asked=view.asked)
-        self.histogram.follow(view.search)
-        self.histogram.show(bars, self.zone)
+        self.histogram.follow(view.chart)
+        self.histogram.show(view.search.histogram(self.histogram.most_bars, asked=view.asked), self.zone)
         is_catching_up = progress.phase in (Phase.SKIPPING, Phase.REPLAYING)
         self._advance.display = is_catching_up and view.feeds[0].target is not None
         if self._advance.display:
@@ -171,17 +172,17 @@ class RecordsPane(Vertical):
 
     def _change_tab(self, view: View | None) -> None:
         if self.table.view:
-            self._typed_at[self.table.view] = self.box.read_at
+            self.table.view.filter_read_at = self.box.read_at
         elif self.box.filter != self._agreed:  # it was typed while the first tab was opening
             self._workspace.set_filter(self.box.filter)
         self.is_refiltering = False
         self.histogram.display = view is not None
-        self.histogram.follow(view.search if view else None)
+        self.histogram.follow(view.chart if view else None)
         if view is None:
             self._advance.display = self._warning.display = False
             retitle(self, Content("Records"), Content())
         elif view.filter != self.box.filter:
-            self.box.restore(view.filter, self._typed_at.get(view, self.box.read_at))
+            self.box.restore(view.filter, view.filter_read_at or self.box.read_at)
         self._agreed = self._workspace.filter
         self.table.attach(view)
 
@@ -202,11 +203,34 @@ class RecordsPane(Vertical):
             return safe(loss, _WARNING)
         if not found.total:
             return _nothing_captured(view, view.progress())
-        if not _is_searching(found):
-            return self.box.no_matches(view.search)
         if found.error:
             return explain(found.error)
-        return message("Searching…", f"{found.scanned:,} of {plural(found.total, 'record')} so far")
+        if _is_searching(found):
+            return message("Searching…", f"{found.scanned:,} of {plural(found.total, 'record')} so far")
+        return self._no_matches(view.search, found)
+
+    def _no_matches(self, search: Search, found: SearchStatus) -> Content:
+        """Says what was searched. The likely causes follow in a later call, once they are known."""
+        streams = [(each, each.decoding) for each in search.streams]
+        asked = search.filter, streams, found.total.bit_length()  # so again when the records have doubled
+        if asked != self._causes_asked_for:
+            self._causes = self._causes if self._causes_asked_for[:2] == asked[:2] else []
+            self._causes_asked_for = asked
+            self._find_causes(search, search.filter)
+        searched = f"Searched {plural(found.scanned, 'captured record')} for {quoted_filter(search.filter)}"
+        causes = Content("\n").join(safe(each, "$text-primary") for each in self._causes)
+        parts = message("No matches", searched), causes, key_hints(("^l", "clear the filter"))
+        return Content("\n\n").join(filter(None, parts))
+
+    @work(group="causes", exclusive=True)
+    async def _find_causes(self, search: Search, wanted: Filter) -> None:
+        from k2tui.query.no_matches import why_search_is_empty
+
+        await asyncio.sleep(_TYPING_PAUSE_S)
+        if search.filter == wanted:
+            self._causes = await why_search_is_empty(search)
+        else:
+            self._causes_asked_for = ()
 
 
 def _is_searching(found: SearchStatus) -> bool:

@@ -15,14 +15,14 @@ from k2tui.printable import printable
 from k2tui.tui.text import fit
 from k2tui.tui.widgets.painting import Phrase
 
+if TYPE_CHECKING:
+    import regex
+
 _NOTHING = Phrase.of("")
 _STEP = 200  # nodes found at a time, and so the furthest that keys are looked at to line values up
 _WIDEST_ALIGNED_KEY = 22
 _LEAF_ROLES = {'"': Role.STRING, "t": Role.KEYWORD, "f": Role.KEYWORD, "n": Role.KEYWORD}
 _LEAF_ROLES |= {"[": Role.NUMBER, "{": Role.MUTED}
-if TYPE_CHECKING:
-    import regex
-
 _ROWS_A_STEP = 20
 _NARROWEST = 8
 _CHARACTERS_PER_CELL = 12  # an emoji written as two JSON escapes takes this many for two cells
@@ -76,25 +76,12 @@ class Lines:
         return Phrase.of(" " * self.indent(line, width))
 
 
-class NoteLines(Lines):
-    """A line in k2tui's own words, where there is no content to show."""
-
-    def __init__(self, text: str) -> None:
-        self.text = text
-
-    def walk(self, start: int) -> Iterator[int | None]:
-        yield 0
-
-    def value(self, line: int) -> Excerpt:
-        return Excerpt.of(self.text, Role.NOTE)
-
-
 class PlainLines(Lines):
     """The lines of a text. A line's number is its offset in the text."""
 
-    def __init__(self, text: str, *, is_json: bool = False) -> None:
+    def __init__(self, text: str, role: Role | None = Role.PLAIN) -> None:
         self.text = text
-        self._role = None if is_json else Role.PLAIN
+        self._role = role
         self._last = Excerpt(text, -1, -1)
 
     def walk(self, start: int) -> Iterator[int | None]:
@@ -215,6 +202,8 @@ class ContentPosition(NamedTuple):
 
 
 class RowLayout(Protocol):
+    """Content as rows of one width. `grow` lays out a few more, until it is `done`."""
+
     done: bool
     overhang: int  # how far there is to scroll sideways
 
@@ -229,6 +218,8 @@ class RowLayout(Protocol):
 
 
 class LineRows:
+    """Lays out `Lines`. Of each row it keeps only the line and the offset at which it starts."""
+
     def __init__(self, lines: Lines) -> None:
         self.lines = lines
         self.reset(80, wrap=True)

@@ -15,14 +15,13 @@ from textual.events import DescendantBlur, DescendantFocus
 from textual.message import Message
 from textual.widgets import Static
 
-from k2tui.capture import encode_lines
-from k2tui.decoding import Decoded, decode, glance, needs_decoding
+from k2tui.decoding import Decoded, Role, decode, glance, needs_decoding
 from k2tui.errors import UsageError
 from k2tui.filters import Field, Filter
 from k2tui.model import Decoding, Record
 from k2tui.tui.clipboard import copy
 from k2tui.tui.text import KEY, MUTED, clipped, safe
-from k2tui.tui.widgets.detail.layout import ContentPosition, LineRows, NoteLines
+from k2tui.tui.widgets.detail.layout import ContentPosition, LineRows, PlainLines
 from k2tui.tui.widgets.detail.subject import Header, Member, content_to_copy
 from k2tui.tui.widgets.detail.views import ContentMode, ContentView, HeadersView, RowsView, content_rows
 from k2tui.tui.workarounds import retitle
@@ -97,7 +96,7 @@ class DetailPane(Vertical):
         self._show_titles()
 
     def show(self, record: Record | None, title: str, decoding: Decoding, filter: Filter) -> None:
-        """Does nothing if nothing has changed."""
+        """Shows `record`, redoing only what has changed."""
         if filter != self._content.filter:
             self._headers.highlight(filter)
             self._content.highlight(filter)
@@ -127,16 +126,12 @@ class DetailPane(Vertical):
         self._show_titles()
 
     def copy(self) -> None:
-        """The value under the cursor if there is one, or else the content."""
+        """Copies the value under the cursor if there is one, or else the content."""
         if subject := self.subject:
             self._copy_aside(lambda: (subject.text, f"the value of {subject.exact_field.label}"))
         elif self.record:
             as_text = self.mode in (ContentMode.PRETTY, ContentMode.RAW)
             self._copy_aside(partial(content_to_copy, self.record, self._decoding if as_text else None))
-
-    def copy_record(self) -> None:
-        if self.record:
-            copy(self.app, encode_lines([self.record]).decode().rstrip("\n"), "the record")
 
     def action_choose_term(self, negate: bool) -> None:
         self.post_message(self.TermChosen(self._required_subject().term(negate)))
@@ -206,7 +201,7 @@ class DetailPane(Vertical):
         if self.record and self._decoded:
             rows = content_rows(self.record.content, self._decoded, self.mode)
         else:
-            rows = LineRows(NoteLines("Decoding…" if self.record else "No record is selected."))
+            rows = LineRows(PlainLines("Decoding…" if self.record else "No record is selected.", Role.NOTE))
         self._content.show(rows, place)
         problem = self._decoded and self._decoded.problem
         if problem or self._fault.display:
@@ -231,7 +226,7 @@ class DetailPane(Vertical):
 
 
 def _facts(record: Record, decoded: Decoded | None) -> str:
-    """With the number of headers, since a short pane shows only the first few."""
+    """Returns its format, size and number of headers, since a short pane shows only the first few."""
     headers = record.headers and plural(len(record.headers), "header")
     return " · ".join(
         fact for fact in (decoded and decoded.label, format_size(len(record.content)), headers) if fact

@@ -31,7 +31,6 @@ from k2tui.tui.widgets.detail.layout import (
     HexRows,
     LineRows,
     Lines,
-    NoteLines,
     PlainLines,
     RowLayout,
     TreeLines,
@@ -46,12 +45,12 @@ _ROWS_LOOKED_AT = 200  # for a match, before the rest of the text is asked wheth
 _SURE_STEPS = 2 * _ROWS_LOOKED_AT  # enough to lay those rows out and look at each
 _PIECE = 20_000  # characters
 _TOP = ContentPosition(0, 0)
-
-# Work that may take longer than a frame. It yields whenever it can be set aside.
-LayoutJob = Iterator[None]
 _EMPTY = "‹empty›"
 _WIDEST_ALIGNED_NAME = 20  # a longer one squeezes only its own value
 _WHY_DEAD = f"{DEAD_LETTER_PREFIX}error"
+
+# Work that may take longer than a frame. It yields whenever it can be set aside.
+LayoutJob = Iterator[None]
 
 
 class RowsView(ScrollView, can_focus=True, inherit_bindings=False):
@@ -308,7 +307,7 @@ class ContentMode(StrEnum):
 
 def content_rows(stored: bytes, decoded: Decoded, mode: ContentMode) -> RowLayout:
     if not (stored or decoded.data):
-        return LineRows(NoteLines("This record has no content."))
+        return LineRows(PlainLines("This record has no content.", Role.NOTE))
     if mode is ContentMode.HEX:
         return HexRows(stored)
     if mode is ContentMode.BASE64:
@@ -318,7 +317,7 @@ def content_rows(stored: bytes, decoded: Decoded, mode: ContentMode) -> RowLayou
     if mode is ContentMode.PRETTY and (decoded.has_fields or decoded.events):
         return LineRows(TreeLines(decoded.document.decode()))
     text = decoded.data.decode(errors="surrogateescape")
-    return LineRows(PlainLines(text, is_json=decoded.kind in (Kind.JSON, Kind.BAD_JSON)))
+    return LineRows(PlainLines(text, None if decoded.kind in (Kind.JSON, Kind.BAD_JSON) else Role.PLAIN))
 
 
 class ContentView(RowsView):
