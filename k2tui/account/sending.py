@@ -71,8 +71,6 @@ class Receipt(Struct, frozen=True):
 
 def add_stop_report(error: K2tuiError, report: str) -> None:
     """Ends the error's advice with `report`, which says what was sent and how to go on."""
-    if isinstance(error, UnknownOutcome):
-        error.advice = "Some records may be stored, and K2 would keep a repeat."
     error.advice = f"{error.advice}\n{report}".strip()
 
 
@@ -136,6 +134,8 @@ class Sender:
     @property
     def first_id_in_doubt(self) -> str | None:
         """The id of a record in the request that may be stored, which K2 stores whole or not at all."""
+        if not self.receipt.in_doubt.count:
+            return None
         records = msgspec.json.decode(self._last_body, type=dict[str, list[Outgoing]])["records"]
         return records[0].headers.get(ID_HEADER)
 

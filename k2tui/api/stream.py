@@ -24,9 +24,9 @@ T = TypeVar("T")
 MAX_BATCH_RECORDS = 10_000
 
 # Delivery has been measured at 7.5 s (p99), and a request that timed out may be carried out later still.
-_IN_DOUBT_ADVICE = (
-    "These records may or may not be stored, and K2 keeps repeats. It can be slow to show what it stored, "
-    "so wait a minute before you look for them: not finding them sooner proves nothing."
+IN_DOUBT_ADVICE = (
+    "The last request's records may or may not be stored, and K2 would keep a repeat.\n"
+    "Wait a minute before you look for them: not finding them sooner proves nothing."
 )
 
 
@@ -117,7 +117,7 @@ class StreamClient(Client):
             except ServiceError as error:
                 if not error.may_have_acted:
                     raise
-                raise UnknownOutcome(error.message, _IN_DOUBT_ADVICE, uncertain=request.count) from None
+                raise UnknownOutcome(error.message, IN_DOUBT_ADVICE, uncertain=request.count) from None
 
         await self.retry.run(attempt)
 

@@ -28,6 +28,7 @@ from k2tui.account.sending import (
 )
 from k2tui.api import Outgoing, StreamClient, check_record, with_new_id
 from k2tui.api.produce import MAX_RECORD_BYTES, all_have_room, new_ids
+from k2tui.api.stream import IN_DOUBT_ADVICE
 from k2tui.background import in_background
 from k2tui.cli import options, stdin
 from k2tui.cli.output import print_json, say
@@ -89,11 +90,10 @@ async def _send(
 
     def stop_report() -> str:
         text = sender.receipt.explain(("the input" if args.raw else "line {}").format, more=pump.has_more)
-        if not sender.receipt.in_doubt.count:
-            return text
         # Only an id that was made for this one record shows that it is stored.
-        new_id = sender.first_id_in_doubt if source.adds_ids and not args.file else None
-        return f"{_how_to_check(args, target, new_id, client.clock.now_ms())}\n{text}"
+        if source.adds_ids and not args.file and (new_id := sender.first_id_in_doubt):
+            return f"{_how_to_check(args, target, new_id, client.clock.now_ms())}\n{text}"
+        return text
 
     async with Sender(client, gzip=args.gzip, rate=args.rate, on_stored=show) as sender:
         pump = _Pump(batches, source.unterminated, sender)
@@ -104,7 +104,8 @@ async def _send(
             raise
         except asyncio.CancelledError:
             cut = " The input ends in an unfinished line, which was not sent." if source.is_cut else ""
-            progress.say(f"Interrupted.{cut}\n{stop_report()}")
+            doubt = f" {IN_DOUBT_ADVICE}" if sender.receipt.in_doubt.count else ""
+            progress.say(f"Interrupted.{cut}{doubt}\n{stop_report()}")
             raise
         finally:
             progress.erase()
@@ -127,14 +128,11 @@ def _checked_headers(pairs: Iterable[tuple[str, str]], *, force: bool) -> dict[s
     return headers
 
 
-def _how_to_check(args: Namespace, target: Target, record_id: str | None, now_ms: int) -> str:
-    delay = "A record can take 10 s or more to show, so not finding it at once proves nothing."
-    if record_id is None:
-        return f"{delay} Wait a minute before you look."
+def _how_to_check(args: Namespace, target: Target, record_id: str, now_ms: int) -> str:
     given = {"--profile": args.profile, "--account": args.account, "--endpoint": args.endpoint}
     words = ["k2tui", "replay", "-s", target.id, *chain(*(each for each in given.items() if each[1]))]
     words += ["--since", iso(now_ms - _LOOK_BACK_MS), "--header", f"{ID_HEADER}={record_id}", "--count"]
-    return f"{delay}\nIf this prints 1, all that are in doubt are stored: sleep 60; {shlex.join(words)}"
+    return f"If this prints 1, all that are in doubt are stored: sleep 60; {shlex.join(words)}"
 
 
 class _Pump:
