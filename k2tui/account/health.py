@@ -316,8 +316,10 @@ class HealthMonitor:
         self._counted = {key: self._counted.get(key, (0, Traffic())) for key in captures}
         key = min(self._counted, key=lambda key: self._counted[key][0], default=None)
         if key and now_ms - self._counted[key][0] >= _RECOUNT_CAPTURE_MS:
-            with suppress(FileError):
+            try:
                 self._counted[key] = now_ms, _captured(captures[key], now_ms)
+            except FileError:  # it must still lose its turn, or no other would be counted
+                self._counted[key] = now_ms, Traffic()
 
     def _stream(self, view: LagView, live: LiveCapture | None, now_ms: int) -> StreamHealth:
         counted = self._counted.get(view.target.id, (0, Traffic()))[1]
