@@ -145,6 +145,12 @@ def _if_changed(new: T, old: T) -> T | None:
     return None if new == old else new
 
 
+def _name_row(name: str) -> Row:
+    return Row(
+        "Name", Input(name, "letters, digits, _ and -", compact=True), "It stays until someone deletes it."
+    )
+
+
 class SubscriptionForm(Dialog[str]):
     """Gives the id of the new subscription."""
 
@@ -156,8 +162,7 @@ class SubscriptionForm(Dialog[str]):
         self._start = Choice(_STARTS)
 
     def compose_body(self) -> ComposeResult:
-        name = Input(placeholder="letters, digits, _ and -", compact=True)
-        yield Row("Name", name, "It stays until someone deletes it.")
+        yield _name_row("")
         yield Row("Start at", self._start, "To start at a record, select it and press B.")
 
     async def submit(self) -> str:
@@ -217,8 +222,7 @@ class StartForm(Dialog[tuple[str, bool]]):
 
     def compose_body(self) -> ComposeResult:
         stuck = self._stuck
-        name = Input(_next_name(stuck) if stuck else "", placeholder="letters, digits, _ and -", compact=True)
-        yield Row("Name", name, "It stays until someone deletes it.")
+        yield _name_row(_next_name(stuck) if stuck else "")
         yield Row("Record", Static(safe(self._time)))
         yield Row("Start", self._start)
         unhandled = f", even those that {stuck} has not handled" if stuck else ""

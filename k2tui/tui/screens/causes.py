@@ -10,7 +10,6 @@ from rich.style import Style
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.content import Content
-from textual.widgets import Static
 
 from k2tui.capture import NO_TIME
 from k2tui.errors import K2tuiError
@@ -21,7 +20,7 @@ from k2tui.query.explain import Explanation, Finding, explanations
 from k2tui.query.patterns import Pattern, PatternList, pattern_lists
 from k2tui.tui.clipboard import copy
 from k2tui.tui.screens.dialog import Dialog
-from k2tui.tui.screens.top_values import about_lines
+from k2tui.tui.screens.top_values import AboutAnswer
 from k2tui.tui.text import MUTED, clipped, percent, safe, share_bar
 from k2tui.tui.themes import Palette
 from k2tui.tui.times import brief, needs_date
@@ -50,10 +49,7 @@ class _FilterList(RowList[_Item]):
 class _CauseDialog(Dialog[str], Generic[_Answer, _Item]):
     """Shows an answer as it gets better, and gives a filter that keeps or drops one row's records."""
 
-    DEFAULT_CSS = """
-    _CauseDialog #about { margin: 0 1 1 1; max-height: 6; }
-    _CauseDialog RowList > .note { height: 4; padding: 1 1 0 1; }
-    """
+    DEFAULT_CSS = "_CauseDialog RowList > .note { height: 4; padding: 1 1 0 1; }"
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("enter,equals_sign", "choose", "Keep these records"),
         Binding("minus", "choose(True)", "Drop these records"),
@@ -64,6 +60,7 @@ class _CauseDialog(Dialog[str], Generic[_Answer, _Item]):
     def __init__(self, heading: str, search: Search, rows: _FilterList[_Item]) -> None:
         super().__init__(heading, None, classes="-full")
         self._search = search
+        self._about = AboutAnswer(search)
         self._rows: _FilterList[_Item] = rows
 
     def answers(self) -> AsyncGenerator[tuple[_Answer, float]]:
@@ -74,7 +71,7 @@ class _CauseDialog(Dialog[str], Generic[_Answer, _Item]):
         raise NotImplementedError
 
     def compose_body(self) -> ComposeResult:
-        yield Static(safe("Reading a sample…", MUTED), id="about")
+        yield self._about
         yield self._rows
 
     def on_mount(self) -> None:
@@ -96,16 +93,12 @@ class _CauseDialog(Dialog[str], Generic[_Answer, _Item]):
         try:
             async with aclosing(self.answers()) as answers:
                 async for answer, share in answers:
-                    self._say(self.show(answer, is_final=share == 1), answer.caveats, share)
+                    words = safe(self.show(answer, is_final=share == 1))
+                    if share < 1:
+                        words += safe(f" · from a sample so far, {int(share * 100)}% read", "$text-primary")
+                    self._about.say(words, answer.caveats if share == 1 else ())
         except K2tuiError as error:
             self.show_problem(error)
-
-    def _say(self, summary: str, caveats: list[str], share: float) -> None:
-        words = safe(summary)
-        if share < 1:
-            words += safe(f" · from a sample so far, {int(share * 100)}% read", "$text-primary")
-        about = about_lines(words, None, self._search, caveats if share == 1 else ())
-        self.query_one("#about", Static).update(about)
 
 
 class _Findings(_FilterList[Finding]):

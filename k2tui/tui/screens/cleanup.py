@@ -69,6 +69,14 @@ class LeakList(RowList[LeakFinding | LeakVerdict]):
     def marked(self) -> list[LeakFinding]:
         return [finding for finding in self._findings if self._is_marked(finding)]
 
+    @property
+    def deleted(self) -> list[Removal]:
+        return [removal for removal in self._removals.values() if removal.error is None]
+
+    @property
+    def left(self) -> list[LeakFinding]:
+        return [finding for finding in self._findings if not self._is_gone(finding)]
+
     def show(self, findings: Sequence[LeakFinding]) -> None:
         self._findings = findings
         self._has_streams = len({finding.target.id for finding in findings}) > 1
@@ -154,15 +162,14 @@ class LeakList(RowList[LeakFinding | LeakVerdict]):
 
 
 class CleanUpDialog(Dialog[None]):
-    """Stays open to show each result. Afterwards, `freed` has the streams that lost a subscription."""
+    """Stays open to show each result."""
 
     DEFAULT_CSS = """
     CleanUpDialog {
         #scope { padding: 0 1; }
-        #scope .muted { width: auto; margin: 0 1 0 3; }
+        #age-label { width: auto; margin: 0 1 0 3; }
         #scope Input { width: 12; }
         #status { margin-bottom: 1; padding: 0 1; }
-        LeakList { height: 1fr; }
     }
     """
     AUTO_FOCUS = "LeakList"
@@ -171,7 +178,6 @@ class CleanUpDialog(Dialog[None]):
         self, catalogue: Catalogue, resources: TempResources, target: Target, targets: Sequence[Target]
     ) -> None:
         super().__init__(f"Clean up {target.name}", "Delete", classes="-full")
-        self.freed: list[Target] = []
         self._catalogue = catalogue
         self._resources = resources
         self._target = target
@@ -181,14 +187,18 @@ class CleanUpDialog(Dialog[None]):
         self._everywhere.disabled = len(targets) < 2
         self._list = LeakList()
         self._report: LeakReport | None = None
-        self._deleted: set[str] = set()
         self._watching_until: float | None = None
         self._looks: list[asyncio.Task[LeakReport]] = []
+
+    @property
+    def freed(self) -> list[Target]:
+        """The streams that have lost a subscription."""
+        return list({removal.target.id: removal.target for removal in self._list.deleted}.values())
 
     def compose_body(self) -> ComposeResult:
         with HorizontalGroup(id="scope"):
             yield self._everywhere
-            yield Static("Abandoned if older than", classes="muted")
+            yield Static(safe("Abandoned if older than", MUTED), id="age-label")
             yield Input(OLDER_THAN, compact=True)
         yield Static(id="status")
         yield self._list
@@ -212,7 +222,9 @@ class CleanUpDialog(Dialog[None]):
                 "Wait for the evidence." if self._watching_until else "Mark some with Space, or press Esc."
             )
             raise UsageError("Nothing is marked.", advice)
-        await delete_subscriptions(self.app, self._catalogue, self._resources, chosen, self._show_removal)
+        await delete_subscriptions(
+            self.app, self._catalogue, self._resources, chosen, self._list.show_removal
+        )
 
     @on(Input.Submitted, "#scope Input")
     def _set_age(self, submitted: Input.Submitted) -> None:
@@ -250,13 +262,6 @@ class CleanUpDialog(Dialog[None]):
         self._list.show(report.findings if report else ())
         self.show_problem(_unlisted(report.problems) if report and report.problems else None)
 
-    def _show_removal(self, removal: Removal) -> None:
-        self._list.show_removal(removal)
-        if removal.error is None:
-            self._deleted.add(removal.subscription.id)
-            if removal.target not in self.freed:
-                self.freed.append(removal.target)
-
     @on(LeakList.MarksChanged)
     def _show_status(self) -> None:
         marked = len(self._list.marked)
@@ -270,13 +275,13 @@ class CleanUpDialog(Dialog[None]):
     def _status(self, marked: int) -> str:
         if self._report is None:
             return "Listing the subscriptions…"
-        left = [each for each in self._report.findings if each.subscription.id not in self._deleted]
+        left, deleted = self._list.left, self._list.deleted
         here = sum(each.target.id == self._target.id for each in left)
         if self._watching_until:
             seconds = max(1, math.ceil(self._watching_until - time.monotonic()))
             return f"{crowding(here) or ''} Watching lag for {seconds} s more…".strip()
-        if self._deleted:
-            return f"{len(self._deleted)} deleted, {len(left)} left."
+        if deleted:
+            return f"{len(deleted)} deleted, {len(left)} left."
         if not left:
             return "" if self._report.problems else "There are no subscriptions."
         found = f"{marked} marked" if marked else "none shown to be dead"

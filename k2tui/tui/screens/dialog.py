@@ -159,10 +159,8 @@ class Row(HorizontalGroup):
     }
     """
 
-    def __init__(
-        self, label: str, control: Widget, hint: Content | str = "", *, id: str | None = None
-    ) -> None:
-        hints = [Static(safe(hint, MUTED) if isinstance(hint, str) else hint, classes="hint")] if hint else []
+    def __init__(self, label: str, control: Widget, hint: str = "", *, id: str | None = None) -> None:
+        hints = [Static(safe(hint, MUTED), classes="hint")] if hint else []
         super().__init__(Static(safe(label), classes="label"), VerticalGroup(control, *hints), id=id)
 
 
@@ -192,9 +190,9 @@ class NoteDialog(Dialog[str]):
 
 
 class Confirm(Dialog[bool]):
-    def __init__(self, heading: str, question: Content | str, confirm: str, *, danger: bool = False) -> None:
+    def __init__(self, heading: str, question: str, confirm: str, *, danger: bool = False) -> None:
         super().__init__(heading, f"{confirm} (ctrl+s)" if danger else confirm, danger=danger)
-        self._question = safe_lines(question) if isinstance(question, str) else question
+        self._question = safe_lines(question)
 
     def compose_body(self) -> ComposeResult:
         yield Static(self._question)
@@ -212,7 +210,7 @@ class ConfirmByName(Confirm):
 
     DEFAULT_CSS = "ConfirmByName #prompt { margin-top: 1; }"
 
-    def __init__(self, heading: str, loss: Content | str, name: str, confirm: str = "Delete") -> None:
+    def __init__(self, heading: str, loss: str, name: str, confirm: str = "Delete") -> None:
         super().__init__(heading, loss, confirm, danger=True)
         self._expected = name
 

@@ -14,6 +14,7 @@ from textual.scroll_view import ScrollView
 from textual.strip import Strip
 from textual.widgets import Static
 
+from k2tui.capture import NO_TIME
 from k2tui.decoding import Role
 from k2tui.decoding.diff import Diff, Pair, compare
 from k2tui.model import Decoding, Record
@@ -67,7 +68,7 @@ class DiffTable(ScrollView, can_focus=True):
             segments = [Segment(f"{row} ", colours.muted), Segment("─" * width, colours.faint)]
         else:
             styles = role_styles(colours)
-            sign = "+" if row.left is None else "-" if row.right is None else "≠" if row.differs else " "
+            sign = " " if not row.differs else "+" if row.left is None else "-" if row.right is None else "≠"
             name = Phrase.of(_tail(row.name, name_width - 4) or '""', Role.KEY if row.differs else Role.MUTED)
             segments = [Segment(f"{sign} ", colours.warning), *paint(name, name_width - 2, styles)]
             for side, ink in zip(_sides(row, side_width), (colours.error, colours.success), strict=True):
@@ -85,7 +86,7 @@ def _tail(name: str, width: int) -> str:
 def _sides(pair: Pair, width: int) -> list[Phrase]:
     """Both values from a little before where they part, with the stretch that differs marked."""
     left, right = pair.left or "", pair.right or ""
-    if not pair.differs:
+    if pair.left is not None and not pair.differs:
         return [Phrase.of(printable(left[: 4 * width]), Role.MUTED)] * 2
     same = _same_words(left, right)
     same_end = _same_words(left[same:][::-1], right[same:][::-1])
@@ -153,10 +154,12 @@ class DiffDialog(Dialog[None]):
     def _show(self) -> None:
         if not self._diff:
             return
-        left, right = self._records
         rows: list[Pair | str] = [
-            Pair("time", iso(left.timestamp_ms), iso(right.timestamp_ms)),
-            Pair("size", *(f"{len(record.content):,} B" for record in (left, right))),
+            Pair(
+                "time",
+                *(None if each.timestamp_ms == NO_TIME else iso(each.timestamp_ms) for each in self._records),
+            ),
+            Pair("size", *(f"{len(record.content):,} B" for record in self._records)),
         ]
         for heading, pairs in (("Headers", self._diff.headers), ("Content", self._diff.content)):
             if shown := [pair for pair in pairs if pair.differs or not self._hides_same]:

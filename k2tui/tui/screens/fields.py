@@ -10,7 +10,6 @@ from rich.cells import cell_len
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.content import Content
-from textual.widgets import Static
 
 from k2tui.errors import FilterError
 from k2tui.filters import Field, term
@@ -19,7 +18,7 @@ from k2tui.query import FieldList, Fields, ScanProgress, Search, SeenField
 from k2tui.query.base import unsearched_note
 from k2tui.tui.clipboard import copy
 from k2tui.tui.screens.search import SearchDialog
-from k2tui.tui.screens.top_values import FieldChoice, TopValuesDialog, about_lines
+from k2tui.tui.screens.top_values import AboutAnswer, FieldChoice, TopValuesDialog
 from k2tui.tui.text import MUTED, percent, safe
 from k2tui.tui.themes import Palette
 from k2tui.tui.times import brief, needs_date
@@ -93,7 +92,7 @@ def _examples(seen: SeenField) -> str:
 class FieldsDialog(SearchDialog[FieldChoice]):
     """Looks at every match, in an even order, so that until it is done the list is from an even sample."""
 
-    DEFAULT_CSS = "FieldsDialog #about { margin: 1 1 0 1; max-height: 4; }"
+    DEFAULT_CSS = "FieldsDialog AboutAnswer { margin: 1 1 0 1; max-height: 4; }"
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("number_sign", "choose", "Show the top values of this header or field"),
         Binding("equals_sign", "term(False)", "Keep records that have it"),
@@ -109,20 +108,17 @@ class FieldsDialog(SearchDialog[FieldChoice]):
         super().__init__("Headers and fields", self._list, "type a name, or any path", classes="-full")
         self._search = search
         self._found = FieldList()
-        self._shown: ScanProgress | None = None
+        self._about = AboutAnswer(search)
         self._has_caught_up = False
 
     def compose_body(self) -> ComposeResult:
-        yield Static(id="about")
+        yield self._about
         yield from super().compose_body()
 
     def on_mount(self) -> None:
-        self._listing = self._search.ask(Fields(), spread=True)
-        self._follow()
-        self.set_interval(0.15, self._follow)
-
-    def on_unmount(self) -> None:
-        self._listing.close()
+        self._listing = self._about.follow(
+            Fields(), lambda seen, progress: self._show(seen.listing(), progress)
+        )
 
     def is_command(self, character: str) -> bool:
         """A sign is text only where it continues a name, as `-` does in `event-type`."""
@@ -178,20 +174,16 @@ class FieldsDialog(SearchDialog[FieldChoice]):
                 rows, is_whole = [SeenField(Field.parse(typed), None, 0, (), False, ())], False
         self._list.show(rows, self._found, is_whole=is_whole)
 
-    def _follow(self) -> None:
-        if (progress := self._listing.progress()) == self._shown:
-            return
-        self._shown, self._found = progress, self._listing.answer.listing()
+    def _show(self, found: FieldList, progress: ScanProgress) -> None:
+        self._found = found
         self._has_caught_up |= progress.done and not progress.error
         self._fill()
-        found, search = self._found, self._search
         headers = sum(seen.header is not None for seen in found.fields)
-        among = plural(found.sampled, "record" if search.filter.is_empty else "match")
+        among = plural(found.sampled, "record" if self._search.filter.is_empty else "match")
         words = f"{plural(headers, 'header')} and {plural(len(found.fields) - headers, 'field')} in"
         words += f" {among}" if self._has_caught_up else f" an even sample of {among}"
         caveats = ["There are more: the rarest are left out."] * found.crowded
         if unsearched := max(found.unsearched, progress.unsearched):
             caveats.append(unsearched_note(unsearched))
-        about = about_lines(safe(words), None if self._has_caught_up else progress, search, caveats)
-        self.query_one("#about", Static).update(about)
+        self._about.say(safe(words), caveats, None if self._has_caught_up else progress)
         self.show_problem(progress.error)

@@ -102,7 +102,6 @@ class HealthDialog(Dialog[HealthRow]):
     DEFAULT_CSS = """
     HealthDialog.-full {
         #dialog { width: 96%; max-width: 150; }
-        HealthList { height: 1fr; }
         #sources { padding: 0 1; }
     }
     """

@@ -101,6 +101,7 @@ class HelpDialog(Dialog[None]):
         self.query_one("#body").scroll_relative(y=lines)
 
 
-def _section(title: str, rows: Sequence[tuple[str, str]], width: int) -> Content:
+def _section(title: str, rows: Sequence[tuple[str, str]], least_width: int) -> Content:
+    width = max(least_width, *(len(keys) + 1 for keys, _ in rows))
     lines = [Content.assemble(safe(keys.ljust(width), KEY), safe(does)) for keys, does in rows]
     return Content("\n").join([Content(), safe(title.upper(), "bold $text-secondary"), *lines])

@@ -1,8 +1,8 @@
 """A header's or field's commonest values, and its distribution if it is a number: matches beside all."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from decimal import Decimal
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from rich.cells import cell_len
 from rich.style import Style
@@ -15,9 +15,11 @@ from textual.widgets import Static
 from k2tui.errors import UsageError
 from k2tui.filters import Field, term
 from k2tui.printable import printable
-from k2tui.query import Ranking, ScanProgress, Search, TopValues, ValueCount
+from k2tui.query import LiveQuery, Query, Ranking, ScanProgress, Search, TopValues, ValueCount
+from k2tui.query.base import A
 from k2tui.query.chart import ChartSpec
 from k2tui.query.distribution import Distribution, format_number, summary_table
+from k2tui.query.top import ValueCounts
 from k2tui.tui.clipboard import copy
 from k2tui.tui.screens.dialog import Dialog
 from k2tui.tui.text import MUTED, clipped, key_hints, percent, safe, share_bar
@@ -28,6 +30,7 @@ from k2tui.units import plural
 
 MOST_SHOWN = 200
 
+_POLL_S = 0.2
 _STANDS_OUT = 2  # times as common among the matches as among all records
 _LEAST_BAR_CELLS = 6
 _MATCH_BAR, _ALL_BAR = "", " "  # a column goes by its title, and these have none to show
@@ -44,6 +47,53 @@ class SqlDraft(NamedTuple):
 
 # A filter term, a field whose column is to be added or removed, or the next question to ask.
 FieldChoice = str | Field | ChartSpec | PatternsOf | SqlDraft
+
+
+class AboutAnswer(Static):
+    """Stands above an answer, and gives its size, how far its scan is, its filter and its caveats."""
+
+    DEFAULT_CSS = "AboutAnswer { margin: 0 1 1 1; max-height: 6; }"
+
+    def __init__(self, search: Search) -> None:
+        super().__init__(safe("Reading a sample…", MUTED))
+        self._search = search
+        self._scan: LiveQuery[Any] | None = None
+
+    def follow(self, query: Query[A], show: Callable[[A, ScanProgress], None]) -> LiveQuery[A]:
+        """Runs `query` for as long as the dialog is open, and calls `show` now and whenever it gets on."""
+        self._scan = scan = self._search.ask(query, spread=True)
+        shown = None
+
+        def poll() -> None:
+            nonlocal shown
+            if (progress := scan.progress()) != shown:
+                shown = progress
+                show(scan.answer, progress)
+
+        poll()
+        self.set_interval(_POLL_S, poll)
+        return scan
+
+    def on_unmount(self) -> None:
+        if self._scan:
+            self._scan.close()
+
+    def say(
+        self,
+        words: Content,
+        caveats: Sequence[str],
+        unfinished: ScanProgress | None = None,
+        tip: Content | None = None,
+    ) -> None:
+        search = self._search
+        if unfinished:
+            state = "stopped at" if unfinished.error else "counting,"
+            words += safe(
+                f" · {state} {unfinished.scanned * 100 // (unfinished.total or 1)}%", "$text-primary"
+            )
+        wanted = None if search.filter.is_empty else safe(clipped(f"/ {search.filter.text}", 72), MUTED)
+        notes = safe(" ".join([*search.caveats, *caveats]), "$text-warning")
+        self.update(Content("\n").join(filter(None, [words, wanted, notes, tip])))
 
 
 class _Missing(ValueCount, frozen=True):
@@ -172,7 +222,6 @@ class _Numbers(Widget):
 class TopValuesDialog(Dialog[FieldChoice]):
     """Closing it ends the count."""
 
-    DEFAULT_CSS = "TopValuesDialog #about { margin: 0 1 1 1; max-height: 6; }"
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("enter,equals_sign", "choose", "Keep records with this value"),
         Binding("minus", "choose(True)", "Drop records with this value"),
@@ -191,19 +240,14 @@ class TopValuesDialog(Dialog[FieldChoice]):
         self._filtered = bool(search.filter.conditions)  # a window alone bounds both shares alike
         self._list = _Values(filtered=self._filtered)
         self._numbers = _Numbers()
-        self._shown: ScanProgress | None = None
+        self._about = AboutAnswer(search)
         self._has_caught_up = False
 
     def compose_body(self) -> ComposeResult:
-        yield from (Static(id="about"), self._numbers, self._list)
+        yield from (self._about, self._numbers, self._list)
 
     def on_mount(self) -> None:
-        self._counting = self._search.ask(TopValues(self._field, self._search.filter), spread=True)
-        self._show()
-        self.set_interval(0.2, self._show)
-
-    def on_unmount(self) -> None:
-        self._counting.close()
+        self._counting = self._about.follow(TopValues(self._field, self._search.filter), self._show)
 
     def action_choose(self, drop: bool = False) -> None:
         if isinstance(row := self._whole_row(), _Missing):
@@ -243,15 +287,12 @@ class TopValuesDialog(Dialog[FieldChoice]):
             return None
         return row
 
-    def _show(self) -> None:
-        if (progress := self._counting.progress()) == self._shown:
-            return
-        self._shown = progress
+    def _show(self, counts: ValueCounts, progress: ScanProgress) -> None:
         # What a live stream brings after that is soon counted, and not worth a word.
         self._has_caught_up = progress.scanned >= progress.total * (0.99 if self._has_caught_up else 1)
-        ranking = self._counting.answer.ranking(MOST_SHOWN)
+        ranking = counts.ranking(MOST_SHOWN)
         self._list.show(ranking)
-        self._numbers.show(numbers := self._counting.answer.distributions)
+        self._numbers.show(numbers := counts.distributions)
         caveats = ranking.caveats + (numbers["all"].caveats if numbers else [])
         among = plural(ranking.records, "record")
         if self._filtered:
@@ -259,24 +300,12 @@ class TopValuesDialog(Dialog[FieldChoice]):
         words = safe(f"{'Over ' if ranking.forgotten else ''}{plural(ranking.distinct, 'value')} in {among}")
         if ranking.distinct > MOST_SHOWN:
             words += safe(f" · the top {MOST_SHOWN}", MUTED)
-        about = about_lines(words, None if self._has_caught_up else progress, self._search, caveats)
+        tip = None
         if not numbers and _nearly_all_differ(ranking):
-            about += Content("\nNearly all differ: ") + key_hints(("p", "group them by pattern"))
-        self.query_one("#about", Static).update(about)
+            tip = Content("Nearly all differ: ") + key_hints(("p", "group them by pattern"))
+        self._about.say(words, caveats, None if self._has_caught_up else progress, tip)
         if progress.error:
             self.show_problem(progress.error)
-
-
-def about_lines(
-    words: Content, unfinished: ScanProgress | None, search: Search, caveats: Sequence[str]
-) -> Content:
-    """Returns what stands above an answer: its size, how far its scan is, its filter and its caveats."""
-    if unfinished:
-        state = "stopped at" if unfinished.error else "counting,"
-        words += safe(f" · {state} {unfinished.scanned * 100 // (unfinished.total or 1)}%", "$text-primary")
-    wanted = [] if search.filter.is_empty else [safe(clipped(f"/ {search.filter.text}", 72), MUTED)]
-    notes = safe(" ".join([*search.caveats, *caveats]), "$text-warning")
-    return Content("\n").join(filter(None, [words, *wanted, notes]))
 
 
 def _nearly_all_differ(ranking: Ranking) -> bool:
