@@ -63,8 +63,12 @@ def _strips(app):
 
 
 async def until(pilot, expected):
-    """Waits for some text to be on screen, or for a function to return something true."""
-    met = expected if callable(expected) else lambda: expected in screen_text(pilot.app)
+    """Waits for some text or a pattern to be on screen, or for a function to return something true.
+
+    Each part of the screen is drawn in its own time, so a test waits for all that it expects to see.
+    """
+    pattern = re.compile(re.escape(expected)) if isinstance(expected, str) else expected
+    met = expected if callable(expected) else lambda: pattern.search(screen_text(pilot.app))
     deadline = asyncio.get_running_loop().time() + PATIENCE_S
     while not (result := met()):
         if pilot.app._exception:
@@ -73,6 +77,10 @@ async def until(pilot, expected):
         assert waiting, f"Never saw {expected!r} in:\n{screen_text(pilot.app)}"
         await asyncio.sleep(0.02)
     return result
+
+
+async def until_gone(pilot, text):
+    await until(pilot, lambda: text not in screen_text(pilot.app))
 
 
 async def press(pilot, *keys):

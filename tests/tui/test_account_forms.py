@@ -123,4 +123,4 @@ async def test_a_missing_permission_is_named_and_the_form_keeps_what_was_typed(k
         await press(pilot, "a")
         await answer(pilot, "Create a stream", "scratch")
         await until(pilot, "K2 Config Write")
-        assert "scratch" in screen_text(pilot.app)
+        await until(pilot, "scratch")

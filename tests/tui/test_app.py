@@ -14,7 +14,7 @@ from k2tui.model import Window
 from k2tui.reading import Plan
 from k2tui.tui.context import Outcome
 from k2tui.units import iso, now_ms
-from tests.tui.harness import press, screen_text, type_text, until
+from tests.tui.harness import press, screen_text, type_text, until, until_gone
 from tests.tui.running import REPLAY, context, running, settings_for, settled, view
 
 MINUTE = 60_000
@@ -49,7 +49,7 @@ async def test_browsing_creates_nothing_and_enter_tails_the_chosen_stream(k2, or
         orders.append(events(k2, [20]))
         await until(pilot, "● live")
         await press(pilot, "t", "escape", "escape")
-        assert captured(pilot) == [20]
+        await until(pilot, lambda: captured(pilot) == [20])
         await press(pilot, "q")
     assert pilot.app.return_value is Outcome.QUIT
 
@@ -73,7 +73,7 @@ async def test_a_replay_asks_for_its_window_and_stops_and_resumes_with_no_gap(k2
         await until(pilot, "The filter starts before the capture does")
         await press(pilot, "r", "enter")
         await until(pilot, "25 of 25")
-        await until(pilot, lambda: "starts before" not in screen_text(pilot.app))
+        await until_gone(pilot, "starts before")
 
 
 async def test_each_stream_keeps_its_tab_and_closing_one_asks_about_its_marks(k2, orders):
@@ -133,8 +133,10 @@ async def test_export_and_redrive_say_when_the_read_is_unfinished(k2, orders, tm
         await until(pilot, "NDJSON, zstd")
         pilot.app.screen.query_one(Input).value = str(tmp_path / "out.ndjson")
         await press(pilot, "ctrl+s")
-        await until(pilot, "Saved 20 records")
-        assert re.findall(r"The read [a-z ]+", screen_text(pilot.app)) == [caveat] * bool(caveat)
+        notice = ["Saved 20 records", *[caveat] * bool(caveat)]
+        await until(
+            pilot, lambda: re.findall("Saved 20 records|The read [a-z ]+", screen_text(pilot.app)) == notice
+        )
         if isinstance(fault, Hold):
             fault.release()
 
@@ -150,7 +152,7 @@ async def test_a_consumer_from_before_the_capture_is_found_by_the_replay_that_is
         await until(pilot, "billing is here")
         assert view(pilot).selected.row == 7
         await press(pilot, "escape")
-        await until(pilot, lambda: "billing is here" not in screen_text(pilot.app))
+        await until_gone(pilot, "billing is here")
     assert "billing" not in k2.audit.touched
 
 
@@ -171,7 +173,7 @@ async def test_the_view_is_copied_as_a_command_that_means_the_same_later(k2, ord
 async def test_read_only_is_shown_and_refuses_to_send(k2, orders):
     async with running(settings_for(k2, "orders", read_only=True), plan=REPLAY) as pilot:
         await settled(pilot)
-        assert "read-only" in screen_text(pilot.app).splitlines()[0]
+        await until(pilot, lambda: "read-only" in screen_text(pilot.app).splitlines()[0])
         await press(pilot, "p", "E", "R")
         await until(pilot, "will not send records in read-only mode")
         assert len(pilot.app.screen_stack) == 1
@@ -213,7 +215,7 @@ async def test_a_notice_keeps_clear_of_a_dialogs_buttons_and_escape_puts_it_away
         await press(pilot, "escape")
         await until(pilot, lambda: "far" in "".join(screen_text(pilot.app).splitlines()[12:]))
         await press(pilot, "escape")
-        await until(pilot, lambda: "Saved far" not in screen_text(pilot.app))
+        await until_gone(pilot, "Saved far")
 
 
 async def test_a_first_run_asks_for_a_token_and_then_reads(k2, orders):

@@ -4,7 +4,7 @@ from k2tui.account import cleanup
 from k2tui.tui.screens.cleanup import CleanUpDialog
 from k2tui.tui.sidebar import Sidebar
 from tests.support.account import DAY, connected, grow
-from tests.tui.harness import press, screen_text, show, type_text, until
+from tests.tui.harness import press, show, type_text, until
 from tests.tui.sidebars import sent, showing_sidebar
 
 KEPT = ["billing", "k2kit-tail-idle", "k2kit-tail-young"]
@@ -42,12 +42,13 @@ async def test_a_full_stream_is_freed_of_the_abandoned_alone(k2, orders, brief_w
             await until(pilot, expected)
         orders.unsubscribe("k2kit-tail-left")
         await confirm(pilot, 97)
-        await until(pilot, "97 deleted, 3 left.")
-        assert "already gone" in screen_text(pilot.app)
         await until(pilot, "Deleted 97")
+        await until(pilot, "97 deleted, 3 left.")
+        await until(pilot, "already gone")
         await press(pilot, "escape")
         await until(pilot, "Subscriptions 3/100")
-        assert [each.target.name for each in sent(pilot, Sidebar.Freed)] == ["orders"]
+        freed = await until(pilot, lambda: sent(pilot, Sidebar.Freed))
+        assert [each.target.name for each in freed] == ["orders"]
     assert (orders.names(), k2.audit.touched) == (KEPT, {})
 
 
@@ -59,7 +60,7 @@ async def test_the_users_marks_outlast_the_watch_and_a_failure_can_be_tried_agai
         await press(pilot, "j", "space")
         hold.release()
         await until(pilot, "2 marked.")
-        assert "[x] k2kit-tail-idle" in screen_text(pilot.app)
+        await until(pilot, "[x] k2kit-tail-idle")
         k2.script("delete_subscription", 10213)
         await confirm(pilot, 2)
         await until(pilot, "1 of 2 subscriptions could not be deleted")
@@ -80,7 +81,7 @@ async def test_the_whole_account_and_another_age(k2, orders, brief_watch):
         await type_text(pilot, "1h")
         await press(pilot, "enter")
         await until(pilot, "5 subscriptions, 2 marked.")
-        assert "Clean up the account" in screen_text(pilot.app)
+        await until(pilot, "Clean up the account")
         await confirm(pilot, 2)
         await until(pilot, "2 deleted")
     assert (orders.names(), clicks.names()) == (KEPT[:2], ["sessions"])

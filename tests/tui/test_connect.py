@@ -10,7 +10,7 @@ from k2tui.model import Token
 from k2tui.tui.screens.connect import DEMO, ConnectDialog, ProfilesDialog
 from tests.support.account import settings_for
 from tests.support.keyrings import MemoryKeyring, using
-from tests.tui.harness import press, screen_text, show, until
+from tests.tui.harness import press, screen_text, show, until, until_gone
 from tests.tui.running import context, running
 
 NO_LOGIN = {"CLOUDFLARE_API_TOKEN": "", "CLOUDFLARE_ACCOUNT_ID": ""}
@@ -61,7 +61,12 @@ async def test_a_pasted_token_is_checked_finds_its_account_and_goes_to_the_keyri
     k2, orders, vault, first_run, home
 ):
     async with first_run() as pilot:
-        assert all(f"K2 {name} " in screen_text(pilot.app) for name in ("Config Read", "Consume", "Produce"))
+        await until(
+            pilot,
+            lambda: all(
+                f"K2 {name} " in screen_text(pilot.app) for name in ("Config Read", "Consume", "Produce")
+            ),
+        )
         await paste(pilot, token="planted-wrong-token")
         await until(pilot, "K2 refused the token")
         assert "planted" not in screen_text(pilot.app)
@@ -146,6 +151,7 @@ async def test_a_keyring_that_never_answers_is_waited_for_until_escape(k2, order
 async def test_the_demo_needs_no_token(k2, first_run):
     async with first_run() as pilot:
         await until(pilot, "this run only")
+        await until_gone(pilot, "As profile")  # which moves the buttons
         await pilot.click("#demo")
         assert await result(pilot) == DEMO
     assert not k2.audit.requests
@@ -214,5 +220,5 @@ async def test_the_app_switches_account_gives_back_its_subscription_and_keeps_it
             await press(pilot, "d")
             await until(pilot, "▸clicks")
             await until(pilot, lambda: not orders.names())
-            assert "orders" not in screen_text(pilot.app)
+            await until_gone(pilot, "orders")
             assert context(pilot).workspace.catalogue.budget is budget

@@ -51,14 +51,14 @@ async def test_it_shows_headers_and_a_tree_that_folds():
     async with detail(gzip.compress(ORDER), {"event-type": "paid"}) as (pilot, _):
         top = ["event-type paid", "id 7", 'note "null"']
         items = ["▾ items [2]", "▾ 0 {1}", "qty 2", "▾ 1 {1}", "qty 10", "amt 19.90"]
-        assert lines(pilot) == [*top, "▾ customer {1}", 'city "Malmö"', *items]
-        assert "Record 1 ─ JSON · gzip" in screen_text(pilot.app)
+        await until(pilot, lambda: lines(pilot) == [*top, "▾ customer {1}", 'city "Malmö"', *items])
+        await until(pilot, "Record 1 ─ JSON · gzip")
         await press(pilot, *"jjjhh")
-        assert lines(pilot) == [*top, '▸ customer {"city":"Malmö"}', *items]
+        await until(pilot, lambda: lines(pilot) == [*top, '▸ customer {"city":"Malmö"}', *items])
         await press(pilot, "o")
-        assert lines(pilot)[-2:] == ['▸ items [{"qty":2},{"qty":10}]', "amt 19.90"]
+        await until(pilot, lambda: lines(pilot)[-2:] == ['▸ items [{"qty":2},{"qty":10}]', "amt 19.90"])
         await press(pilot, "l")
-        assert 'city "Malmö"' in lines(pilot)
+        await until(pilot, lambda: 'city "Malmö"' in lines(pilot))
 
 
 async def test_each_view_shows_and_copies_its_own_form():
@@ -70,7 +70,7 @@ async def test_each_view_shows_and_copies_its_own_form():
             pilot.app._clipboard = ""
             pane.copy()
             assert await until(pilot, lambda: pilot.app.clipboard) == copied
-            assert lines(pilot)[0].startswith(start)
+            await until(pilot, lambda start=start: "\n".join(lines(pilot)).startswith(start))
             pane.cycle_view()
 
 
@@ -88,7 +88,7 @@ async def test_moving_up_reaches_the_headers_where_the_same_keys_work():
     async with detail(ORDER, HEADERS) as (pilot, pane):
         await press(pilot, *"k-jb")
         assert sent(pilot, DetailPane.TermChosen)[0].term == '-h:event-type="order paid"'
-        assert 'context ‹decoded› {"user":"bob"}' in lines(pilot)
+        await until(pilot, lambda: 'context ‹decoded› {"user":"bob"}' in lines(pilot))
         pane.copy()
         assert await until(pilot, lambda: pilot.app.clipboard) == HEADERS["context"]
 
@@ -111,7 +111,7 @@ async def test_b_decodes_a_field_and_b_within_it_stops():
         (changed,) = sent(pilot, DetailPane.DecodingChanged)
         pane.show(pane.record, "Record 1", changed.decoding, parse("", now_ms=0))
         await press(pilot, *"jb")
-        assert lines(pilot)[:3] == ["id 7", "▾ body {1}", "n 1"]
+        await until(pilot, lambda: lines(pilot)[:3] == ["id 7", "▾ body {1}", "n 1"])
         assert sent(pilot, DetailPane.DecodingChanged)[1].decoding == Decoding()
 
 
@@ -129,7 +129,7 @@ async def test_a_term_that_cannot_be_made_is_explained(content, refusal):
 
 async def test_only_the_values_that_match_are_highlighted():
     async with detail(ORDER, HEADERS, "malmö .items[].qty>=10 .amt=7 paid") as (pilot, _):
-        assert highlighted(pilot) == ["paid", "Malmö", "10"]
+        await until(pilot, lambda: highlighted(pilot) == ["paid", "Malmö", "10"])
 
 
 async def test_n_finds_a_match_that_is_folded_away_and_past_the_edge():
@@ -145,7 +145,7 @@ async def test_n_finds_a_match_that_is_folded_away_and_past_the_edge():
 async def test_wrapping_loses_no_character_and_splits_none():
     text = "注文確認👩‍🚒e\u0301\x1b" * 9
     async with detail(text.encode(), size=(23, 20)) as (pilot, _):
-        assert "".join(lines(pilot)) == text.replace("\x1b", r"\x1b")
+        await until(pilot, lambda: "".join(lines(pilot)) == text.replace("\x1b", r"\x1b"))
         assert all(line.count("👩") == line.count("👩‍🚒") for line in lines(pilot))
 
 
@@ -170,7 +170,7 @@ async def test_a_short_pane_counts_the_headers_and_starts_with_why_a_letter_is_d
     headers = {f"h{number}": "x" for number in range(6)} | {"k2kit-dlq-error": "no such order"}
     async with detail(ORDER, headers, size=(60, 8)) as (pilot, _):
         await until(pilot, "· 7 headers")
-        assert lines(pilot)[:2] == ["k2kit-dlq-error no such order", "h0 x"]
+        await until(pilot, lambda: lines(pilot)[:2] == ["k2kit-dlq-error no such order", "h0 x"])
 
 
 async def test_a_decoded_field_is_shown_whole_even_if_it_is_too_large_for_the_list():
@@ -184,17 +184,17 @@ async def test_a_decoded_field_is_shown_whole_even_if_it_is_too_large_for_the_li
 async def test_it_scrolls_to_the_match_and_back_when_the_filter_changes(before):
     async with detail(fields_then_cause(before), filter_text="cause~disk") as (pilot, pane):
         await until(pilot, lambda: 'cause "disk full"' in lines(pilot))
-        assert highlighted(pilot) == ["disk"]
+        await until(pilot, lambda: highlighted(pilot) == ["disk"])
         pilot.app.set_focus(None)
         await pilot.pause()
         pane.show(pane.record, "Record 1", Decoding(), parse("k1=1", now_ms=0))
-        await until(pilot, lambda: lines(pilot)[0] == "k0 0")
+        await until(pilot, lambda: lines(pilot)[:1] == ["k0 0"])
 
 
 async def test_several_events_in_one_record_are_shown_as_events():
     async with detail(gzip.compress(b'{"o":"ok"}\n{"o":"exception"}\n')) as (pilot, _):
-        assert lines(pilot) == ["▾ 0 {1}", 'o "ok"', "▾ 1 {1}", 'o "exception"']
-        assert "JSON · 2 events · gzip" in screen_text(pilot.app)
+        await until(pilot, lambda: lines(pilot) == ["▾ 0 {1}", 'o "ok"', "▾ 1 {1}", 'o "exception"'])
+        await until(pilot, "JSON · 2 events · gzip")
         await press(pilot, "G", "=")
         assert [each.term for each in sent(pilot, DetailPane.TermChosen)] == [".[].o=exception"]
 

@@ -9,7 +9,7 @@ from k2tui.filters import Field
 from k2tui.tui.screens.export import ExportDialog
 from k2tui.workspace.report import ViewCommand
 from tests.support.captures import payments, records_in, workers
-from tests.tui.harness import show, until
+from tests.tui.harness import press, show, until
 from tests.workspace.conftest import view_of
 
 __all__ = ["view_of", "workers"]
@@ -42,7 +42,7 @@ async def name_it(pilot, name):
 
 
 async def exported(pilot, *keys):
-    await pilot.press(*keys)
+    await press(pilot, *keys)
     return (await until(pilot, lambda: pilot.app.results))[0].path
 
 
@@ -60,7 +60,7 @@ async def test_enter_saves_the_marked_or_else_the_matching_records(tab, tmp_path
 
 async def test_one_records_exact_bytes(tab):
     async with show(dialog(tab)) as pilot:
-        await pilot.press("up")
+        await press(pilot, "up")
         await until(pilot, ".bin")
         path = await exported(pilot, "enter")
     assert path.read_bytes() == RECORDS[8].content
@@ -68,7 +68,7 @@ async def test_one_records_exact_bytes(tab):
 
 async def test_the_name_and_the_form_follow_each_other(tab):
     async with show(dialog(tab)) as pilot:
-        await pilot.press("tab", "down")
+        await press(pilot, "tab", "down")
         await until(pilot, ".ndjson.gz")
         await name_it(pilot, "table.CSV")
         await until(pilot, "● CSV")
@@ -80,12 +80,12 @@ async def test_a_file_is_replaced_only_after_a_deliberate_yes(tab, tmp_path):
     (tmp_path / "old").write_text("mine")
     async with show(dialog(tab)) as pilot:
         await name_it(pilot, "old")
-        await pilot.press("enter")
+        await press(pilot, "enter")
         await until(pilot, "Replace the file?")
-        await pilot.press("enter")
+        await press(pilot, "enter")
         await until(pilot, lambda: len(pilot.app.screen_stack) == 2)
         assert (tmp_path / "old").read_text() == "mine"
-        await pilot.press("enter")
+        await press(pilot, "enter")
         await until(pilot, "Replace the file?")
         path = await exported(pilot, "ctrl+s")
     assert len(path.read_text().splitlines()) == 50
@@ -94,7 +94,7 @@ async def test_a_file_is_replaced_only_after_a_deliberate_yes(tab, tmp_path):
 async def test_a_bad_place_is_explained_in_the_form(tab):
     async with show(dialog(tab)) as pilot:
         await name_it(pilot, "no/such")
-        await pilot.press("enter")
+        await press(pilot, "enter")
         await until(pilot, "There is no folder")
         assert pilot.app.screen.query_one(Input).value == "no/such"
 
@@ -106,9 +106,9 @@ async def test_escape_cancels_an_export_and_leaves_no_file(tab, tmp_path):
     ]
     try:
         async with show(dialog(tab)) as pilot:
-            await pilot.press("enter")
+            await press(pilot, "enter")
             await until(pilot, lambda: list(tmp_path.iterdir()))
-            await pilot.press("escape")
+            await press(pilot, "escape")
             await until(pilot, lambda: len(pilot.app.screen_stack) == 2)
             assert (list(tmp_path.iterdir()), pilot.app.results) == ([], [])
     finally:

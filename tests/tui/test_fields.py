@@ -14,16 +14,20 @@ def fields_of(search, *columns):
 
 
 def row(pilot, name):
-    return next(
-        " ".join(line.strip("│▸ ").split()) for line in screen_text(pilot.app).split("\n") if name in line
-    )
+    line = next((line for line in screen_text(pilot.app).split("\n") if name in line), "")
+    return " ".join(line.strip("│▸ ").split())
 
 
 async def test_it_lists_what_was_seen_keeps_up_and_gives_a_column(search_of):
     search = await search_of(payments(100))
     async with fields_of(search, Field.header("version")) as pilot:
         await until(pilot, "2 headers and 2 fields in 100 records")
-        assert row(pilot, "h:version").startswith("h:version ✓ string 100% Sep 23 12:00 Sep 23 12:01 4.11")
+        await until(
+            pilot,
+            lambda: row(pilot, "h:version").startswith(
+                "h:version ✓ string 100% Sep 23 12:00 Sep 23 12:01 4.11"
+            ),
+        )
         add(search.streams[0].capture, [Record(START_MS, rb'{"[/x]\u001b":"[red]\u202e"}')])
         await until(pilot, "3 fields")
         await press(pilot, *"[/x")
@@ -40,17 +44,21 @@ async def test_it_follows_the_filter_and_shows_a_field_that_a_deploy_dropped_or_
     )
     async with fields_of(search) as pilot:
         await until(pilot, "in 1,000 records")
-        assert row(pilot, ".old").startswith(".old number 44% Sep 23 12:00 Sep 23 19:19")
-        assert row(pilot, ".new").startswith(".new boolean 56% Sep 23 19:20 Sep 24 04:39")
-        assert row(pilot, ".id").startswith(".id string numb")
+        await until(pilot, lambda: row(pilot, ".old").startswith(".old number 44% Sep 23 12:00 Sep 23 19:19"))
+        await until(
+            pilot, lambda: row(pilot, ".new").startswith(".new boolean 56% Sep 23 19:20 Sep 24 04:39")
+        )
+        await until(pilot, lambda: row(pilot, ".id").startswith(".id string numb"))
     await apply(search, "since:2026-09-23T20:00:00Z")
     async with fields_of(search) as pilot:
         await until(pilot, "2 fields in 520 matches")
-        assert (row(pilot, ".old"), row(pilot, ".new").split()[2]) == (".old 0%", "100%")
+        await until(pilot, lambda: row(pilot, ".old") == ".old 0%")
+        await until(pilot, lambda: row(pilot, ".new").split()[2:3] == ["100%"])
 
 
 async def test_typing_searches_and_leads_to_top_values_and_on_to_a_term(search_of):
     async with fields_of(await search_of(payments(100))) as pilot:
+        await until(pilot, "in 100 records")
         await press(pilot, *"CITY", "enter")
         await until(pilot, "▸Porto")
         await press(pilot, "enter")
@@ -59,6 +67,7 @@ async def test_typing_searches_and_leads_to_top_values_and_on_to_a_term(search_o
 
 async def test_a_sign_is_text_only_where_it_continues_a_name(search_of):
     async with fields_of(await search_of(payments(100))) as pilot:
+        await until(pilot, "in 100 records")
         await press(pilot, *"event-ty-")
         assert await until(pilot, lambda: pilot.app.results) == ["-h:event-type=*"]
 

@@ -1,6 +1,7 @@
 """What a narrow window tells a new user during an incident: the next keys, and lines that say something."""
 
 import json
+import re
 
 import pytest
 
@@ -50,8 +51,8 @@ async def test_a_mark_adds_saving_to_the_footer_and_takes_no_key_away_from_the_s
         await until(pilot, lambda: "enter open  W why  m note" in footer(pilot))
         await press(pilot, "?")
         await until(pilot, "RIGHT NOW")
-        now = screen_text(pilot.app).partition("FILTERS")[0]
-        assert all(words in now for words in ("Save the investigation", "Ask in SQL", "by pattern"))
+        for words in ("Save the investigation", "Ask in SQL", "by pattern"):
+            await until(pilot, re.compile(f"RIGHT NOW((?!FILTERS).)*{words}", re.DOTALL))
 
 
 async def test_a_finding_is_shown_whole_before_its_bars_are(k2):

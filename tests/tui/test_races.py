@@ -60,7 +60,7 @@ async def test_a_dialog_whose_job_has_a_bug_can_still_be_closed():
         await until(pilot, "NotImplementedError")
         await press(pilot, "escape")
 
-        assert pilot.app.results == [None]
+        assert await until(pilot, lambda: pilot.app.results) == [None]
 
 
 async def test_a_menu_can_be_paged_before_it_is_drawn():
@@ -68,4 +68,4 @@ async def test_a_menu_can_be_paged_before_it_is_drawn():
     async with show(menu, size=(3, 2)) as pilot:
         await press(pilot, "space", "pageup", "pagedown")
 
-        assert menu.expanded
+        await until(pilot, lambda: menu.expanded)

@@ -32,7 +32,7 @@ def selected(pilot):
 
 def heading(pilot):
     """The titles after the time's."""
-    return re.search(r"TIME \(\w+\)(.*)", screen_text(pilot.app))[1].split()
+    return "".join(re.findall(r"TIME \(\w+\)(.*)", screen_text(pilot.app))[:1]).split()
 
 
 async def test_keys_and_the_mouse_move_through_the_list(saved):
@@ -51,7 +51,7 @@ async def test_keys_and_the_mouse_move_through_the_list(saved):
         await pilot.click(table, offset=(20, 3))
         await until(pilot, "Record 6 ")
         await pilot.click(table, offset=(table.size.width - 1, page))
-        assert table.viewport.top == 3000 - page
+        await until(pilot, lambda: table.viewport.top == 3000 - page)
         await pilot.double_click(table, offset=(20, page))
         await until(pilot, lambda: context(pilot).detail.has_focus_within)
         assert context(pilot).detail.record.json()["id"] == 2999
@@ -90,17 +90,17 @@ async def test_a_chosen_column_is_remembered_for_its_stream_alone_until_it_is_re
     k2.add_stream("orders", entries), k2.add_stream("refunds", entries)
     async with running(settings_for(k2, "orders"), plan=REPLAY) as pilot:
         await settled(pilot)
-        assert heading(pilot)[:2] == ["EVENT-TYPE", "SIZE"]
+        await until(pilot, lambda: heading(pilot)[:2] == ["EVENT-TYPE", "SIZE"])
         await press(pilot, "enter", "G", "+")
         await until(pilot, "CUSTOMER.CITY")
     async with running(settings_for(k2, "orders"), plan=REPLAY) as pilot:
         await settled(pilot)
-        assert heading(pilot)[:2] == ["EVENT-TYPE", "CUSTOMER.CITY"]
+        await until(pilot, lambda: heading(pilot)[:2] == ["EVENT-TYPE", "CUSTOMER.CITY"])
         await until(pilot, "refunds")
         await press(pilot, "1", "j", "r", "enter")
         await until(pilot, lambda: view(pilot).title == "refunds")
         await settled(pilot)
-        assert heading(pilot)[:2] == ["EVENT-TYPE", "SIZE"]
+        await until(pilot, lambda: heading(pilot)[:2] == ["EVENT-TYPE", "SIZE"])
     async with running(settings_for(k2, "orders"), plan=REPLAY) as pilot:
         await until(pilot, "CUSTOMER.CITY")
         await press(pilot, "A")
@@ -143,7 +143,7 @@ async def test_dead_letters_show_as_much_of_their_columns_as_there_is_room_for(s
     letter = Record(START_MS, b"{}", {f"k2kit-dlq-{name}": value for name, value in reasons.items()})
     async with running(file=saved([letter]), size=(200, 30)) as pilot:
         await settled(pilot)
-        assert heading(pilot)[:4] == ["ERROR", "ATTEMPTS", "SOURCE", "TIME"]
+        await until(pilot, lambda: heading(pilot)[:4] == ["ERROR", "ATTEMPTS", "SOURCE", "TIME"])
         await until(pilot, "did not answer  3         1970-01-01T00:00:00.005Z")
         await pilot.resize_terminal(100, 24)
         await until(pilot, "CONTENT  +2 more")
@@ -223,6 +223,6 @@ async def test_a_page_that_was_painted_ahead_widens_no_column_until_it_is_in_vie
         assert before in screen_text(pilot.app)
 
         await press(pilot, "pagedown")
-        await until(pilot, lambda: re.search(f"{long} +12 B +the-wide-one", screen_text(pilot.app)))
+        await until(pilot, re.compile(f"{long} +12 B +the-wide-one"))
         listed = re.findall(r" B +row-(\d+)", screen_text(pilot.app))
         assert listed == [str(row) for row in range(2 * page, 3 * page) if row != 2 * page + 1]

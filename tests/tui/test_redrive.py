@@ -54,7 +54,7 @@ async def parts(k2, letters):
 
 
 async def preview(pilot):
-    await pilot.press("enter")
+    await press(pilot, "enter")
     await until(pilot, "will be sent to orders")
 
 
@@ -67,13 +67,13 @@ async def test_what_was_previewed_is_what_is_sent(parts, orders, letters):
     workspace.set_filter(parse("k2kit-dlq-error=timeout", now_ms=0))
     await workspace.view.search.settled()
     async with show(dialog()) as pilot:
-        assert "Matching (3)" in screen_text(pilot.app)
+        await until(pilot, "Matching (3)")
         await preview(pilot)
-        assert "3 records" in screen_text(pilot.app)
-        assert "2 subscriptions will receive them: billing, analytics." in screen_text(pilot.app)
+        await until(pilot, "3 records")
+        await until(pilot, "2 subscriptions will receive them: billing, analytics.")
         letters.append([astuple(letter(7))])
         await eventually(lambda: len(workspace.feeds[0].capture) == 7)
-        await pilot.press("ctrl+s")
+        await press(pilot, "ctrl+s")
         await until(pilot, "Sent 3 records to orders.")
         await until(pilot, lambda: pilot.app.results == [3])
     assert numbers(orders) == [1, 3, 5]
@@ -87,12 +87,12 @@ async def test_a_stray_enter_sends_nothing_and_marks_come_first(k2, parts, order
     async with show(parts[1](marks={4, 0}, row=2)) as pilot:
         form = pilot.app.screen
         await preview(pilot)
-        await pilot.press("enter")
+        await press(pilot, "enter")
         await until(pilot, lambda: pilot.app.screen is form and "working" not in screen_text(pilot.app))
         assert k2.audit.requests["produce"] == 0
         form.query_one("#keep").value = True
         await preview(pilot)
-        await pilot.press("ctrl+s")
+        await press(pilot, "ctrl+s")
         await until(pilot, lambda: pilot.app.results == [2])
     assert [headers["k2kit-id"] for _, _, headers in orders.records()] == ["id-0", "id-4"]
 
@@ -102,10 +102,10 @@ async def test_without_colour_the_preview_shows_only_its_own_buttons_and_fills_o
     async with show(parts[1]()) as pilot:
         await preview(pilot)
         assert screen_text(pilot.app).count("Cancel") == 1
-        assert "╔═ Redrive to orders" in screen_text(pilot.app)
-        assert reversed_text(pilot.app) == "Cancel"
-        await pilot.press("shift+tab")
-        assert reversed_text(pilot.app) == "Send 6 records (ctrl+s)"
+        await until(pilot, "╔═ Redrive to orders")
+        await until(pilot, lambda: reversed_text(pilot.app) == "Cancel")
+        await press(pilot, "shift+tab")
+        await until(pilot, lambda: reversed_text(pilot.app) == "Send 6 records (ctrl+s)")
 
 
 async def test_an_unknown_outcome_stops_it_with_an_account(k2, parts, orders):
@@ -113,12 +113,12 @@ async def test_an_unknown_outcome_stops_it_with_an_account(k2, parts, orders):
     async with show(parts[1]()) as pilot:
         pilot.app.screen.query_one("#rate", Input).value = "4"
         await preview(pilot)
-        await pilot.press("ctrl+s")
+        await press(pilot, "ctrl+s")
         await until(pilot, "The redrive stopped")
-        assert "May be stored: 4 records, no. 1 to no. 4" in screen_text(pilot.app)
-        assert "Not sent: all from no. 5 on" in screen_text(pilot.app)
-        assert "no. 5  2026-09-23T12:00:00.004Z  k2kit-id=id-4" in screen_text(pilot.app)
-        await pilot.press("escape")
+        await until(pilot, "May be stored: 4 records, no. 1 to no. 4")
+        await until(pilot, "Not sent: all from no. 5 on")
+        await until(pilot, "no. 5  2026-09-23T12:00:00.004Z  k2kit-id=id-4")
+        await press(pilot, "escape")
         await until(pilot, lambda: pilot.app.results == [0])
     assert numbers(orders) == [0, 1, 2, 3]
 
@@ -128,9 +128,9 @@ async def test_cancelling_waits_for_the_request_in_flight(k2, parts, orders):
     async with show(parts[1]()) as pilot:
         pilot.app.screen.query_one("#rate", Input).value = "2"
         await preview(pilot)
-        await pilot.press("ctrl+s")
+        await press(pilot, "ctrl+s")
         await eventually(hold.reached.is_set)
-        await pilot.press("escape")
+        await press(pilot, "escape")
         hold.release()
         await until(pilot, "Stored: 2 records")
         assert "May be stored" not in screen_text(pilot.app)
@@ -143,7 +143,7 @@ async def test_a_bad_rate_and_an_empty_choice_are_refused(parts):
     async with show(dialog()) as pilot:
         for rate, problem in [("fast", "That is not a rate."), ("", "No record is chosen.")]:
             pilot.app.screen.query_one("#rate", Input).value = rate
-            await pilot.press("enter")
+            await press(pilot, "enter")
             await until(pilot, problem)
 
 
@@ -207,4 +207,4 @@ async def test_nothing_goes_from_an_unfinished_read_and_the_preview_names_a_wind
         hold.release()
         await eventually(lambda: not feed.snapshot().shortfall)
         await preview(pilot)
-        assert "The window leaves out any dead letters from" in screen_text(pilot.app)
+        await until(pilot, "The window leaves out any dead letters from")

@@ -7,7 +7,7 @@ from k2tui.model import Record
 from k2tui.tui.screens.send import SendDialog
 from k2tui.tui.widgets.controls import DestinationInput
 from tests.support.account import catalogue_for
-from tests.tui.harness import screen_text, show, type_text, until
+from tests.tui.harness import press, screen_text, show, type_text, until
 
 
 @pytest.fixture
@@ -26,14 +26,14 @@ async def dialog(catalogue, record=None):
 
 
 async def send(pilot):
-    await pilot.press("ctrl+s")
+    await press(pilot, "ctrl+s")
     await until(pilot, lambda: pilot.app.results)
 
 
 async def test_a_typed_record_is_sent_with_a_new_id(catalogue, orders):
     async with show(await dialog(catalogue)) as pilot:
         await type_text(pilot, '{"path":"C:\\new [/x]"}')
-        await pilot.press("shift+tab")
+        await press(pilot, "shift+tab")
         await type_text(pilot, "kind=a=b")
         await send(pilot)
         await until(pilot, "Sent a record of 22 B to orders.")
@@ -69,21 +69,21 @@ async def test_a_mistake_is_named_and_what_was_typed_stays(k2, catalogue, orders
             ("closed", "k2tui streams update closed --http"),
         ]:
             form.query_one(DestinationInput).value = name
-            await pilot.press("ctrl+s")
+            await press(pilot, "ctrl+s")
             await until(pilot, problem)
         form.query_one(Checkbox).value = True
-        await pilot.press("ctrl+s")
+        await press(pilot, "ctrl+s")
         await until(pilot, r"There is no escape like \q")
         assert form.query_one("#content", TextArea).text == r"\q"
-        await pilot.press("escape")
-        assert pilot.app.results == [None]
+        await press(pilot, "escape")
+        assert await until(pilot, lambda: pilot.app.results) == [None]
     assert k2.audit.requests["produce"] == 0
 
 
 async def test_a_second_try_after_an_unknown_outcome_keeps_the_id(k2, catalogue, orders):
     k2.script("produce", 10212)
     async with show(await dialog(catalogue, Record(1, b"once"))) as pilot:
-        await pilot.press("ctrl+s")
+        await press(pilot, "ctrl+s")
         await until(pilot, "It may be stored.")
         await send(pilot)
     first, second = orders.records()
@@ -105,13 +105,13 @@ async def test_an_edited_dead_letter_goes_to_the_target_and_not_back_among_the_d
 async def test_a_header_written_as_in_http_is_refused(k2, catalogue, orders):
     async with show(await dialog(catalogue)) as pilot:
         pilot.app.screen.query_one("#headers", TextArea).text = "content-type: text/plain; charset=utf-8"
-        await pilot.press("ctrl+s")
+        await press(pilot, "ctrl+s")
         await until(pilot, "would be named")
     assert orders.records() == []
 
 
 async def test_read_only_sends_nothing(k2, orders):
     async with catalogue_for(k2, read_only=True) as catalogue, show(await dialog(catalogue)) as pilot:
-        await pilot.press("x", "ctrl+s")
+        await press(pilot, "x", "ctrl+s")
         await until(pilot, "will not send records in read-only mode")
     assert orders.records() == []

@@ -1,3 +1,4 @@
+import re
 from datetime import UTC, datetime
 
 import pytest
@@ -10,14 +11,14 @@ from k2tui.model import Start, Subscription
 from k2tui.tui.sidebar import Sidebar
 from k2tui.tui.widgets.subscriptions import SubscriptionsPane
 from tests.support.account import DAY, catalogue_for, grow
-from tests.tui.harness import press, screen_text, show, type_text, until
+from tests.tui.harness import press, screen_text, show, type_text, until, until_gone
 from tests.tui.running import running, settings_for
 from tests.tui.sidebars import sent, showing_sidebar
 
 
 def row(pilot, name):
     """The words on the first line that holds `name`."""
-    line = next(line for line in screen_text(pilot.app).splitlines() if name in line)
+    line = next((line for line in screen_text(pilot.app).splitlines() if name in line), "")
     return line.strip("│ ▸●■").split()
 
 
@@ -51,16 +52,16 @@ async def test_a_narrow_pane_shows_lag_and_marks_and_the_rest_under_the_cursor()
     async with show(pane) as pilot:
         pane.show(view)
         await until(pilot, "this k2tui")
-        assert "Subscriptions 7/100" in screen_text(pilot.app)
-        assert row(pilot, "analytics") == ["analytics", "0", "✓"]
-        assert row(pilot, "billing") == ["billing", "18,204", "▲"]
-        assert row(pilot, "mystery") == ["mystery", "unknown"]
-        assert row(pilot, "this k2tui") == ["this", "k2tui", "0", "✓"]
-        assert "1 leaked? · C clean up" in screen_text(pilot.app)
+        await until(pilot, "Subscriptions 7/100")
+        await until(pilot, lambda: row(pilot, "analytics") == ["analytics", "0", "✓"])
+        await until(pilot, lambda: row(pilot, "billing") == ["billing", "18,204", "▲"])
+        await until(pilot, lambda: row(pilot, "mystery") == ["mystery", "unknown"])
+        await until(pilot, lambda: row(pilot, "this k2tui") == ["this", "k2tui", "0", "✓"])
+        await until(pilot, "1 leaked? · C clean up")
         await press(pilot, "j", "j")
         await until(pilot, "catching up, 4m left")
-        assert row(pilot, " old, ") == ["3d", "old,", "from", "earliest"]
-        assert row(pilot, "lag 2") == ["lag", "2,400,000", "█▅▁"]
+        await until(pilot, lambda: row(pilot, " old, ") == ["3d", "old,", "from", "earliest"])
+        await until(pilot, lambda: row(pilot, "lag 2") == ["lag", "2,400,000", "█▅▁"])
 
 
 async def test_a_wide_pane_has_a_column_for_each():
@@ -68,9 +69,15 @@ async def test_a_wide_pane_has_a_column_for_each():
     async with show(pane) as pilot:
         pane.show(view)
         await until(pilot, "TREND")
-        assert row(pilot, "billing") == ["billing", "earliest", "3d", "18,204", "▲", "+10/s"]
-        assert row(pilot, "backfill") == ["backfill", "earliest", "3d", "2.4M", "▼", "4m", "left"]
-        assert [row(pilot, name)[-1] for name in ("tail-left", "tail-live")] == ["leaked?", "✓"]
+        await until(
+            pilot, lambda: row(pilot, "billing") == ["billing", "earliest", "3d", "18,204", "▲", "+10/s"]
+        )
+        await until(
+            pilot, lambda: row(pilot, "backfill") == ["backfill", "earliest", "3d", "2.4M", "▼", "4m", "left"]
+        )
+        await until(
+            pilot, lambda: row(pilot, "tail-left")[-1:] + row(pilot, "tail-live")[-1:] == ["leaked?", "✓"]
+        )
 
 
 async def test_the_warning_starts_at_90_and_the_cursor_holds_its_subscription():
@@ -79,7 +86,7 @@ async def test_the_warning_starts_at_90_and_the_cursor_holds_its_subscription():
         for count, warning in ((89, None), (90, "10 left · C clean up"), (100, "full · C clean up")):
             pane.show(pane_of(28, **{f"s{n}": [1] for n in reversed(range(count))})[1])
             await until(pilot, f"{count}/100")
-            assert warning in screen_text(pilot.app) if warning else "clean up" not in screen_text(pilot.app)
+            await (until(pilot, warning) if warning else until_gone(pilot, "clean up"))
             await until(pilot, "▸s88")
 
 
@@ -102,10 +109,10 @@ async def test_moving_and_clicking_create_nothing_and_enter_opens(k2):
     async with showing_sidebar(k2) as (pilot, sidebar):
         await until(pilot, "Nothing subscribes")
         await until(pilot, "orders")
-        assert "Streams 3/20" in screen_text(pilot.app)
+        await until(pilot, "Streams 3/20")
         await until(pilot, "1.2k ~24h")
-        assert [row(pilot, name)[1] for name in ("clicks", "legacy")] == ["!", "!"]
-        assert "kept 1d · public" in screen_text(pilot.app)
+        await until(pilot, lambda: row(pilot, "clicks")[1:2] == row(pilot, "legacy")[1:2] == ["!"])
+        await until(pilot, "kept 1d · public")
         await pilot.click(offset=(5, 4))
         await until(pilot, "1,204")
         assert not sent(pilot, Sidebar.StreamOpened)
@@ -139,8 +146,8 @@ async def test_consume_alone_opens_a_stream_by_id_and_is_told_what_the_rest_need
         sidebar.reading = opened.target
         await until(pilot, "Lag needs")
         await until(pilot, "billing")
-        assert row(pilot, "billing") == ["billing", "unknown"]
-        assert f"▶{orders.id[:8]}" in screen_text(pilot.app)
+        await until(pilot, lambda: row(pilot, "billing") == ["billing", "unknown"])
+        await until(pilot, lambda: f"▶{orders.id[:8]}" in screen_text(pilot.app))
 
 
 async def test_a_servers_error_is_shown_as_text_until_a_refresh_succeeds(k2):
@@ -151,7 +158,7 @@ async def test_a_servers_error_is_shown_as_text_until_a_refresh_succeeds(k2):
         await until(pilot, r"K2 1: [/x] \x1b[2J")
         sidebar.reload()
         await until(pilot, "No streams yet.")
-        assert "K2 1" not in screen_text(pilot.app)
+        await until_gone(pilot, "K2 1")
 
 
 @pytest.mark.parametrize(
@@ -186,8 +193,8 @@ async def test_health_lists_the_worst_first_and_enter_goes_to_it(k2):
     async with showing_sidebar(k2) as (pilot, sidebar):
         sidebar.run_worker(sidebar.open_health())
         await until(pilot, "~24h behind, by K2's metrics · expires in ~5d")
-        assert row(pilot, "1,204")[:4] == ["orders", "billing", "1,204", "~24h"]
-        assert screen_text(pilot.app).index("billing") < screen_text(pilot.app).index("sessions")
+        await until(pilot, lambda: row(pilot, "1,204")[:4] == ["orders", "billing", "1,204", "~24h"])
+        await until(pilot, re.compile("billing.*sessions", re.DOTALL))
         await press(pilot, "enter")
         [located] = await until(pilot, lambda: sent(pilot, Sidebar.SubscriptionOpened))
         assert (located.subscription.name, sidebar.selected.name) == ("billing", "orders")

@@ -19,7 +19,7 @@ from k2tui.emulator import LocalK2
 from k2tui.workspace.feed import StreamFeed
 from tests.screenshots.tour import NOON_MS, demo_app, investigation, other_flows
 from tests.tui.harness import press, screen_text, until
-from tests.tui.running import running, settled
+from tests.tui.running import running, settings_for, settled
 
 STORED = Path(__file__).with_name("__snapshots__") / Path(__file__).stem
 SIZES = pytest.mark.parametrize("size", [(80, 24), (160, 48)], ids=["80x24", "160x48"])
@@ -82,6 +82,15 @@ async def test_flows(demo, compare, size):
             async for scene in flow(pilot):
                 if scene != "fields":  # its examples depend on which worker finished first
                     await compare(pilot, scene)
+
+
+@SIZES
+async def test_health(demo, compare, size):
+    async with running(settings_for(demo), size=size, demo=True) as pilot:
+        await until(pilot, "Choose a stream")
+        await press(pilot, "H")
+        await until(pilot, "by K2's metrics")
+        await compare(pilot, "health")
 
 
 @SIZES

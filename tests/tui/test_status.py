@@ -11,7 +11,7 @@ from k2tui.reading import Phase, Progress
 from k2tui.tui import status
 from k2tui.tui.text import safe
 from k2tui.tui.widgets.status_line import KeysLine
-from tests.tui.harness import screen_text, show
+from tests.tui.harness import screen_text, show, until
 
 NOW = 1_791_720_000_000  # 2026-10-11T12:00:00Z
 HOUR, DAY = 3_600_000, 86_400_000
@@ -93,7 +93,7 @@ async def test_a_short_line_leaves_out_what_matters_least(width, expected):
     line = KeysLine(id="line")
     line.show([safe("first"), safe("second")], [safe("help"), safe("one"), safe("two")])
     async with show(line, size=(width - 2, 1)) as pilot:
-        assert screen_text(pilot.app).strip() == expected
+        await until(pilot, lambda: screen_text(pilot.app).strip() == expected)
 
 
 def test_a_skip_shows_how_far_it_has_come_the_time_left_and_the_price():

@@ -53,13 +53,8 @@ async def test_a_new_tab_takes_the_window_and_all_merges_live_while_the_others_a
         await press(pilot, ">")
         k2.streams["orders"].append([(k2.now_ms(), b'{"status":"new"}', {})])
         await until(pilot, "Records ─ 4 in 2 streams")
-        rows = re.findall(r"\.\d{3}  (\w+) +(\w+)", screen_text(pilot.app))
-        assert rows == [
-            ("orders", "created"),
-            ("emails", "Receipt"),
-            ("emails", "Receipt"),
-            ("orders", "new"),
-        ]
+        rows = [("orders", "created"), ("emails", "Receipt"), ("emails", "Receipt"), ("orders", "new")]
+        await until(pilot, lambda: re.findall(r"\.\d{3}  (\w+) +(\w+)", screen_text(pilot.app)) == rows)
 
         await pilot.click("#header", (screen_text(pilot.app).index("emails"), 0))
         await until(pilot, "Records ─ 2 ")
@@ -67,7 +62,7 @@ async def test_a_new_tab_takes_the_window_and_all_merges_live_while_the_others_a
         await press(pilot, "ctrl+w")
         await until(pilot, "k2tui  orders")
         await until(pilot, lambda: not k2.streams["emails"].names())
-        assert disk.captures == [view(pilot).feeds[0].capture]
+        await until(pilot, lambda: disk.captures == [view(pilot).feeds[0].capture])
 
 
 async def test_a_value_is_found_everywhere_and_a_full_stream_does_not_stop_the_rest(k2, shop):
@@ -85,7 +80,7 @@ async def test_a_value_is_found_everywhere_and_a_full_stream_does_not_stop_the_r
         await until(pilot, "3 of 5 in 4 streams")
         await until(pilot, "✗ stock: ")
         assert [text[:13] for text in contents(pilot)] == ['{"id":1001,"s', '{"ref":"1001"', "Receipt for o"]
-        assert view(pilot).selected.feed.title == "orders"
+        await until(pilot, lambda: view(pilot).selected.feed.title == "orders")
         assert "stock: The read failed" in " ".join(view(pilot).search.caveats)
         assert k2.audit.requests["create_subscription"] == 4
 
@@ -103,7 +98,8 @@ async def test_widening_keeps_the_filter_the_notes_and_the_place_even_among_iden
         await press(pilot, "g", "j", "m", *"the second", "enter", "j", "j", "r", *"4h", "enter")
         await until(pilot, "10 of 10 · 1 marked")
         await until(pilot, "the second")
-        assert (view(pilot).feeds[0].stream.marks, view(pilot).selected.row) == ({6: "the second"}, 8)
+        await until(pilot, lambda: view(pilot).selected.row == 8)
+        assert view(pilot).feeds[0].stream.marks == {6: "the second"}
 
         await press(pilot, "r", *"5m", "enter")
         await until(pilot, "kept for a timeline: 1 mark")
@@ -133,8 +129,9 @@ async def test_quitting_offers_to_save_and_the_file_brings_it_all_back_with_no_a
     ]
     async with running(file=saved) as pilot:
         await until(pilot, "2 of 3 in 2 streams · 1 marked")
-        await until(pilot, lambda: re.search(r"▸●.*payments .*charged \[b\]here", screen_text(pilot.app)))
+        await until(pilot, re.compile(r"▸●.*payments .*charged \[b\]here"))
         assert context(pilot).records.box.text == "status=paid"
+        await until(pilot, "All cover")
         assert "– now" not in screen_text(pilot.app)
         await press(pilot, "q")
         await until(pilot, lambda: pilot.app.return_value is Outcome.QUIT)
@@ -189,8 +186,8 @@ async def test_now_is_k2s_clock_for_the_window_and_for_the_filter(k2):
     async with running(
         settings_for(k2, "orders"), plan=REPLAY, times=("2h", None), filter="since:1h"
     ) as pilot:
+        await until(pilot, "This machine's clock is 3h")  # first, since a notice does not stay
         await until(pilot, "1 of 2")
-        await until(pilot, "This machine's clock is 3h")
         assert contents(pilot) == ["30"]
 
 

@@ -20,7 +20,7 @@ def test_old_records_then_new_ones_then_a_filter_and_nothing_is_left(k2):
         terminal.wait_for("new-one")
         terminal.type("/\x1b[200~kind=k1\x1b[201~\r")  # a paste between two keys, all at once
         terminal.wait_for("4 of 7")
-        assert "old-4" not in terminal.text
+        terminal.wait_for(lambda: "old-4" not in terminal.text)
         assert list(Paths.default().captures.rglob("*"))
         terminal.press("q")
         assert terminal.wait() == 0

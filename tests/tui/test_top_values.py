@@ -9,7 +9,7 @@ from k2tui.query.chart import ChartSpec
 from k2tui.tui.screens.top_values import TopValuesDialog
 from k2tui.tui.text import percent
 from tests.support.captures import add, apply, payments, search_of, workers
-from tests.tui.harness import screen_text, show, until
+from tests.tui.harness import press, screen_text, show, until
 
 __all__ = ["search_of", "workers"]
 
@@ -19,7 +19,7 @@ def with_values(*values):
 
 
 async def result_of(pilot, *keys):
-    await pilot.press(*keys)
+    await press(pilot, *keys)
     return (await until(pilot, lambda: pilot.app.results))[0]
 
 
@@ -29,7 +29,7 @@ async def test_a_values_share_of_the_matches_stands_beside_its_share_of_all(sear
     async with show(TopValuesDialog(search, Field.header("version"))) as pilot:
         await until(pilot, "2 values in 160 matches of 2,000 records")
         row = r"4\.12 +120 +75% \S+ +160 +8\.0% \S+ +9\.4×"
-        await until(pilot, lambda: re.search(row, screen_text(pilot.app)))
+        await until(pilot, re.compile(row))
         assert await result_of(pilot, "enter") == "h:version=4.12"
         await until(pilot, lambda: len(search.streams[0].capture.listeners) == listening)
 
@@ -38,9 +38,8 @@ async def test_it_says_counting_until_it_has_caught_up_but_not_for_a_trickle(sea
     dialog = TopValuesDialog(await search_of(with_values("a")), Field.header("v"))
     async with show(dialog) as pilot:
         await until(pilot, "1 value in 1 record  ")
-        dialog._counting.progress = lambda: ScanProgress(999, 1000)
-        dialog._show()
-        assert "counting" not in dialog.query_one("#about").content.plain
+        dialog._show(dialog._counting.answer, ScanProgress(999, 1000))
+        assert "counting" not in dialog.query_one("AboutAnswer").content.plain
         dialog._counting.progress = lambda: ScanProgress(1, 2)
         await until(pilot, "counting, 50%")
 
@@ -49,19 +48,21 @@ async def test_it_says_when_it_counts_the_elements_of_lists(search_of):
     search = await search_of([Record(0, b'[{"t":"err"},{"t":"view"},{"t":"view"}]')])
     async with show(TopValuesDialog(search, Field.parse(".[].t"))) as pilot:
         await until(pilot, "counts of elements")
-        assert re.search(r"ELEMENTS +SHARE.*\n.*view +2 +67%", screen_text(pilot.app))
+        await until(pilot, re.compile(r"ELEMENTS +SHARE.*\n.*view +2 +67%"))
 
 
 async def test_a_number_has_its_distribution_for_the_matches_and_for_all(search_of):
     search = await search_of([*payments(101), Record(0, b'{"id":"none"}')], "version=4.12")
     async with show(TopValuesDialog(search, Field.parse("id"))) as pilot:
         await until(pilot, "The figures leave out 1 non-numeric value.")
-        lines = [" ".join(line.strip("│").split()) for line in screen_text(pilot.app).split("\n")]
-        at = lines.index("MIN P50 P95 P99 MAX MEAN SUM")
-        assert lines[at + 1 : at + 3] == [
+        table = [
+            "MIN P50 P95 P99 MAX MEAN SUM",
             "matches 0 4 62.8 92.56 100 14.222 128",
             "all 0 50 95 99 100 50 5,050",
         ]
+        await until(
+            pilot, re.compile("[ │]*\n[ │]*".join(" +".join(map(re.escape, row.split())) for row in table))
+        )
         assert await result_of(pilot, "i") == ChartSpec("p95", Field.parse("id"))
 
 
@@ -70,8 +71,8 @@ async def test_figures_that_are_estimates_are_marked_and_long_ones_fit(search_of
     async with show(TopValuesDialog(await search_of(records, block_records=2000), Field.parse("n"))) as pilot:
         await until(pilot, "in 12,000 records · the top 200  ")
         await until(pilot, "Percentiles marked ≈ are within 0.1%")
-        assert re.search(
-            r"all +0 +≈1.7e\+15 +≈1.2e\+16 +≈1.3e\+16 +1.4e\+16 +3.4e\+15 +4.1e\+19", screen_text(pilot.app)
+        await until(
+            pilot, re.compile(r"all +0 +≈1.7e\+15 +≈1.2e\+16 +≈1.3e\+16 +1.4e\+16 +3.4e\+15 +4.1e\+19")
         )
 
 
@@ -79,7 +80,7 @@ async def test_the_cursor_stays_on_its_value_while_arrivals_change_the_order(sea
     search = await search_of(with_values("a", "a", "b"))
     async with show(TopValuesDialog(search, Field.header("v"))) as pilot:
         await until(pilot, "2 values in 3 records")
-        await pilot.press("down")
+        await press(pilot, "down")
         add(search.streams[0].capture, with_values("b", "b"))
         await until(pilot, "2 values in 5 records")
         assert await result_of(pilot, "minus") == "-h:v=b"
@@ -92,7 +93,7 @@ async def test_an_odd_value_is_shown_as_text_and_keeping_it_finds_its_records(se
     search = await search_of(with_values("(missing) ", value, ""))
     async with show(TopValuesDialog(search, Field.header("v"))) as pilot:
         await until(pilot, "(empty)")
-        await pilot.press("G")
+        await press(pilot, "G")
         await until(pilot, f"▸{shown}")
         await apply(search, await result_of(pilot, "equals_sign"))
     assert (len(search), search.rows(search.streams[0]).row_at(0)) == (1, 1)
@@ -102,7 +103,7 @@ async def test_a_long_list_scrolls_and_a_double_click_keeps(search_of):
     search = await search_of(with_values(*(f"v{number % 300:03}" for number in range(500))))
     async with show(TopValuesDialog(search, Field.header("v"))) as pilot:
         await until(pilot, "300 values in 500 records · the top 200")
-        await pilot.press("G")
+        await press(pilot, "G")
         await until(pilot, "▸v199")
         line = next(y for y, text in enumerate(screen_text(pilot.app).splitlines()) if "v195" in text)
         await pilot.double_click(offset=(5, line))
@@ -113,7 +114,7 @@ async def test_a_value_that_was_cut_gives_no_filter_that_would_match_nothing(sea
     search = await search_of(with_values("x" * 2000))
     async with show(TopValuesDialog(search, Field.header("v"))) as pilot:
         await until(pilot, "1 value in 1 record")
-        await pilot.press("enter")
+        await press(pilot, "enter")
         await until(pilot, "too long")
         assert await result_of(pilot, "escape") is None
 
