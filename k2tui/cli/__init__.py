@@ -6,7 +6,7 @@ import sys
 from argparse import Namespace
 from importlib import import_module
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # from glibc's malloc.h
 
 
 def main() -> None:
@@ -34,6 +34,7 @@ def _keep_batches_off_the_heap() -> None:
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
         mallopt(_M_MMAP_THRESHOLD, 2_000_000)
         mallopt(_M_TRIM_THRESHOLD, 8_000_000)
+        mallopt(_M_ARENA_MAX, 1)  # or the threads that take the workers' answers would each keep a heap
 
 
 async def _dispatch(args: Namespace) -> int | None:

@@ -44,8 +44,8 @@ class TextLines(LineFormat):
         block, rows = matched.block, matched.rows
         columns = [[printable(text) or "-" for text in column_texts(each, matched)] for each in self.columns]
         columns = columns or [list(map(_text, self._contents(matched)))]
-        if self.headers:
-            columns.insert(0, [_pairs(record.headers) for record in block.records_at(rows)])
+        if self.headers:  # a row at a time, since a whole block's can take 5 MB
+            columns.insert(0, [_pairs(block.headers_at(row)) for row in rows])
         if self.highlight:
             columns = [list(map(self._coloured, column)) for column in columns]
         if self.named:

@@ -32,6 +32,8 @@ MOST_STREAMS_A_FILE = 100
 # A worker costs 45 MB, so it starts only if this process has been this busy, for this long or more.
 _BUSY_SHARE, _BUSY_SECONDS = 0.75, 0.1
 _LARGEST_BODY = 8_000_000  # beyond it the records are large, and copying them costs more than it saves
+# Answers are taken in order, so those made here pile up behind one that a worker is slow with.
+_MOST_OVERTAKING_BYTES = 16_000_000
 
 
 class FilterStage(Struct, Generic[A], frozen=True):
@@ -96,7 +98,8 @@ class Offload:
         self.most_sent = 2 * helpers  # each worker's batch and its next
         self._workers = Workers(shared=helpers - 1)
         self._began: tuple[float, float] | None = None  # by the clock, and in processor time
-        self._sent = 0
+        self._bytes_done_here = 0
+        self._sent: dict[asyncio.Event, int] = {}  # each call's end, and the bytes done here before it
         self._starting: asyncio.Task[int] | None = None
 
     async def __aenter__(self) -> Self:
@@ -107,19 +110,26 @@ class Offload:
         self._workers.close()
 
     async def run(self, function: Callable[..., Any], body: bytearray | Chunk, *arguments: Any) -> Any:
-        if not isinstance(body, Chunk) and len(body) > _LARGEST_BODY:
-            return function(body, *arguments)
-        if not self._starting and self._is_busy():
+        size = len(body.data if isinstance(body, Chunk) else body)
+        if size <= _LARGEST_BODY and not self._starting and self._is_busy():
             # The work goes on here until a worker has imported what it needs.
             self._starting = asyncio.create_task(self._workers.run(len, (function, *arguments)))
-        is_ready = self._starting and self._starting.done() and not self._starting.exception()
-        if not is_ready or self._sent >= self.most_sent:
-            return function(body, *arguments)
-        self._sent += 1
+        while size > _LARGEST_BODY or not self._has_room():
+            oldest = next(iter(self._sent), None)
+            if not oldest or self._bytes_done_here + size - self._sent[oldest] <= _MOST_OVERTAKING_BYTES:
+                self._bytes_done_here += size
+                return function(body, *arguments)
+            await oldest.wait()
+        self._sent[ended := asyncio.Event()] = self._bytes_done_here
         try:
             return await self._workers.run(function, body, *arguments)
         finally:
-            self._sent -= 1
+            del self._sent[ended]
+            ended.set()
+
+    def _has_room(self) -> bool:
+        is_ready = self._starting and self._starting.done() and not self._starting.exception()
+        return bool(is_ready) and len(self._sent) < self.most_sent
 
     def _is_busy(self) -> bool:
         now = time.monotonic(), time.process_time()

@@ -192,6 +192,7 @@ async def merged_by_time(
                     yield parts
                 else:
                     merge.add(index, parts, time.monotonic())
+                del parts  # or a batch's lines would be kept until the next has come
             ready = merge.take(liveness(), time.monotonic()) if liveness else merge.take()
             if ready.count or ready.cut:
                 yield [ready]

@@ -178,10 +178,6 @@ class Workers:
     async def __aexit__(self, *_: object) -> None:
         self.close()
 
-    @property
-    def is_idle(self) -> bool:
-        return not any(process.job for process in self._processes)
-
     def close(self) -> None:
         with self._lock:
             self._is_closed = True

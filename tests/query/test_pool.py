@@ -12,7 +12,7 @@ import pytest
 
 from k2tui.cli.lifecycle import crash_report
 from k2tui.errors import SearchError, UsageError
-from k2tui.query import Workers
+from k2tui.query import Workers, arrivals
 from k2tui.units import parse_size
 from tests.support.waiting import DEADLINE, eventually, has_ended, wait_until
 
@@ -116,7 +116,8 @@ async def test_a_call_that_never_returns_is_noticed_and_stopped():
     async with Workers(shared=0, patience=0.2) as workers:
         with pytest.raises(SearchError, match="did not answer"):
             await workers.scan(time.sleep, 1000)
-        await eventually(lambda: workers.is_idle)
+        workers._patience = DEADLINE
+        assert await asyncio.wait_for(workers.scan(abs, -1), DEADLINE) == 1
 
 
 async def test_a_cancelled_call_gives_its_worker_back_whether_or_not_it_had_begun():
@@ -125,8 +126,23 @@ async def test_a_cancelled_call_gives_its_worker_back_whether_or_not_it_had_begu
         await asyncio.sleep(0)
         waiting.cancel()
         running.cancel()
-        await eventually(lambda: workers.is_idle)
-        assert await workers.scan(abs, -1) == 1
+        assert await asyncio.wait_for(workers.scan(abs, -1), DEADLINE) == 1
+
+
+async def test_a_command_does_not_run_far_ahead_of_a_worker_that_is_slow(monkeypatch):
+    monkeypatch.setattr(arrivals.Offload, "_is_busy", lambda self: True)
+    monkeypatch.setattr(arrivals, "_MOST_OVERTAKING_BYTES", 20)
+    forever = bytearray(b"import time; time.sleep(1000)")
+    async with arrivals.Offload() as offload:
+        await offload.run(len, forever)
+        await offload._starting
+        slow = [asyncio.create_task(offload.run(exec, forever)) for _ in range(offload.most_sent)]
+        later = [asyncio.create_task(offload.run(len, bytearray(10))) for _ in range(3)]
+        await asyncio.wait(later[:2])
+        assert not later[2].done()
+        for each in slow:
+            each.cancel()
+        assert await later[2] == 10
 
 
 def test_a_call_left_behind_by_one_event_loop_does_not_hold_up_the_next():
