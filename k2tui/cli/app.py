@@ -19,6 +19,7 @@ from k2tui.cli.output import say
 from k2tui.config import Paths, Settings
 from k2tui.errors import UsageError
 from k2tui.model import Decoding, Window
+from k2tui.units import now_ms
 
 if TYPE_CHECKING:
     from k2tui.tui.context import Launch, Outcome
@@ -73,8 +74,8 @@ def _take_keys_from_terminal() -> None:
 
 
 def _launch(args: Namespace, files: tuple[Path, ...] = ()) -> "Launch":
-    options.record_filter(args)  # refuses a bad one before the screen is taken over
-    window, decoding = Window() if files else options.window(args), options.decoding(args)
+    options.typed_filter(args, now_ms())  # refuses a bad one before the screen is taken over
+    window, decoding = Window() if files else options.window(args, now_ms()), options.decoding(args)
     if not (os.isatty(0) and os.isatty(2)):
         raise UsageError("The app needs a terminal.", "In a script, use `k2tui tail` or `k2tui replay`.")
 

@@ -1,9 +1,11 @@
-"""Turns the options that several commands share into settings, a window, a filter and a decoding."""
+"""Turns the options that several commands share into settings, a window, a filter and so on."""
 
 from __future__ import annotations
 
 import os
 from argparse import Namespace
+from collections.abc import Mapping
+from functools import cache
 from typing import TYPE_CHECKING
 
 from k2tui.cli.output import say
@@ -11,7 +13,7 @@ from k2tui.config import Flags, Paths, Preferences, Settings, TokenWait, load_se
 from k2tui.errors import FilterError, UsageError
 from k2tui.model import Decoding, Format, Window
 from k2tui.printable import with_pointer
-from k2tui.units import iso, now_ms, parse_window
+from k2tui.units import iso, parse_window
 
 if TYPE_CHECKING:
     from k2tui.account.catalogue import Catalogue
@@ -44,9 +46,15 @@ def resources() -> TempResources:
     return TempResources(paths.journal, paths.captures, on_notice=say)
 
 
-def window(args: Namespace, now: int | None = None, held: Window | None = None) -> Window:
-    """Returns the window of --since and --until. `now` is K2's clock, and `held` is a file's span of time."""
-    chosen = parse_window(args.since, getattr(args, "until", None), now or now_ms(), held=held)
+def output_form(args: Namespace) -> str:
+    if args.json and args.output not in (None, "json"):
+        raise UsageError(f"--json cannot be used with -o {args.output}.", "--json is the same as -o json.")
+    return args.output or ("json" if args.json else "text")
+
+
+def window(args: Namespace, now_ms: int, held: Window | None = None) -> Window:
+    """Returns the window of --since and --until. `held` is the time that the files cover, if any are read."""
+    chosen = parse_window(args.since, args.until, now_ms, held=held)
     since, until = chosen.since_ms, chosen.until_ms
     if since is not None and until is not None and until <= since:
         raise UsageError(
@@ -57,31 +65,41 @@ def window(args: Namespace, now: int | None = None, held: Window | None = None) 
 
 
 def filter_text(args: Namespace) -> str:
-    """Every -f, as one filter. Each must be valid."""
+    """Returns every -f as one text. Each must be valid."""
     from k2tui.filters import bracketed
 
     texts: list[str] = [text for text in args.filter if text.strip()]
     return texts[0] if len(texts) == 1 else " ".join(map(bracketed, texts))
 
 
-def record_filter(args: Namespace, now: int | None = None, held: Window | None = None) -> Filter:
-    """-f, --grep and --header together. Call it before anything is created: it may refuse them."""
-    from k2tui.filters import combine, parse
-
-    named = Preferences(Paths.default(), lambda error: say(str(error))).filters if args.filter else {}
+def typed_filter(args: Namespace, now_ms: int, held: Window | None = None) -> Filter:
+    """Returns every -f as one filter. A bad one is refused, with a mark under its fault."""
+    from k2tui.filters import parse
 
     def parsed(text: str) -> Filter:
         try:
-            return parse(text, now_ms=now or now_ms(), named=named, held=held)
+            return parse(text, now_ms=now_ms, named=_named_filters() if text else {}, held=held)
         except FilterError as error:
             raise FilterError(with_pointer(error.message, text, error.position), error.advice) from None
 
     for text in args.filter:
         parsed(text)
-    whole = parsed(filter_text(args))
-    for text in getattr(args, "grep", ()):
+    return parsed(filter_text(args))
+
+
+def record_filter(args: Namespace, now_ms: int, held: Window | None = None) -> Filter:
+    """Returns -f, --grep and --header as one filter."""
+    from k2tui.filters import combine
+
+    whole = typed_filter(args, now_ms, held)
+    for text in args.grep:
         whole = combine(whole, grep=text)
-    return combine(whole, headers=getattr(args, "header", ()))
+    return combine(whole, headers=args.header)
+
+
+@cache  # so that a damaged file is reported once
+def _named_filters() -> Mapping[str, str]:
+    return Preferences(Paths.default(), lambda error: say(str(error))).filters
 
 
 def decoding(args: Namespace) -> Decoding:

@@ -41,11 +41,11 @@ class ProgressLine:
             self._draw("")
 
     @contextmanager
-    def hidden(self, hide: bool) -> Iterator[None]:
-        """Keeps the line out of the way while records are written to the same terminal."""
-        if hide:
+    def hidden(self) -> Iterator[None]:
+        """Keeps the line out of the way while records are written, if that is to the same terminal."""
+        self._is_hidden = stdout.is_terminal()
+        if self._is_hidden:
             self.erase()
-        self._is_hidden = hide
         try:
             yield
         finally:

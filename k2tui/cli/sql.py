@@ -9,7 +9,6 @@ from rich.cells import cell_len
 from k2tui.cli import options, stdout
 from k2tui.cli.output import say
 from k2tui.cli.progress import ProgressLine
-from k2tui.cli.read import output_form
 from k2tui.cli.scan import Scan
 from k2tui.errors import SqlError, UsageError
 from k2tui.printable import printable, with_pointer
@@ -26,7 +25,7 @@ _ROWS_MEASURED = 1000
 
 
 async def sql(args: Namespace) -> None:
-    form = output_form(args)
+    form = options.output_form(args)
     if form == "parquet" and stdout.is_terminal():
         raise UsageError("Parquet is not for a terminal.", "Add: > orders.parquet")
     scan = Scan(args)
@@ -42,7 +41,7 @@ async def sql(args: Namespace) -> None:
             if statement.tables or args.streams or args.all_streams or args.file:
                 names = [name for name in statement.tables if name.lower() not in (ALL_RECORDS, MATCHES)]
                 _require_input(args, names)
-                streams, _ = await stack.enter_async_context(scan.captured(names))
+                streams = await stack.enter_async_context(scan.captured(names))
             database.clock = scan.now_ms
             tables = sql_tables(streams, wanted=scan.filter)
             basis = await stdout.while_open(

@@ -45,9 +45,7 @@ async def write(*pieces: bytes) -> None:
 
 async def while_open(work: Coroutine[Any, Any, T]) -> T:
     """Raises BrokenPipeError as soon as a pipe's reader goes, without waiting for a write to fail."""
-    if sys.platform == "win32":
-        return await work
-    if not is_pipe():
+    if sys.platform == "win32" or not is_pipe():
         return await work
     watch = select.poll()
     watch.register(1, select.POLLERR | select.POLLHUP)

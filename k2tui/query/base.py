@@ -11,7 +11,7 @@ from typing import ClassVar, Generic, NamedTuple, TypeVar
 
 from msgspec import Struct
 
-from k2tui.capture import Block
+from k2tui.capture import NO_TIME, Block
 from k2tui.capture.block import BlockSubset
 from k2tui.filters import Filter, Matches, compile_filter
 from k2tui.model import Decoding, Window
@@ -107,6 +107,12 @@ def answer_part(query: Query[A], blocks: Iterable[MatchedBlock]) -> PartialAnswe
     answer = query.answer(reached)
     deque(reached, maxlen=0)  # the query may have stopped early
     return PartialAnswer(answer, searched, matched, unsearched)
+
+
+def time_span(times: Iterable[int]) -> tuple[int, ...]:
+    """Returns the oldest and the newest of the times that are known, or () if none is."""
+    known = set(times) - {NO_TIME}
+    return (min(known), max(known)) if known else ()
 
 
 def unsearched_note(count: int) -> str:

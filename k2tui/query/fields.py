@@ -16,7 +16,7 @@ from k2tui.decoding.documents import REFUSALS
 from k2tui.filters import Contents, Field, contents_of
 from k2tui.filters.contents import each_or_else
 from k2tui.filters.values import flattened
-from k2tui.query.base import MatchedBlock, Query
+from k2tui.query.base import MatchedBlock, Query, time_span
 
 MOST_FIELDS = 500
 MOST_VALUES = 50
@@ -85,10 +85,6 @@ class _Sightings(Struct, gc=False):
             else:
                 self.varied = True
 
-    def add_times(self, times: Sequence[int]) -> None:
-        if times := [*self.span, *times]:
-            self.span = min(times), max(times)
-
 
 class FieldCounts:
     """The answer to Fields."""
@@ -125,7 +121,7 @@ class FieldCounts:
             ours.types.update(theirs.types)
             ours.varied |= theirs.varied
             ours.add_values(theirs.values.items())
-            ours.add_times(theirs.span)
+            ours.span = time_span([*ours.span, *theirs.span])
         self._forget_rarest()
 
     def listing(self) -> FieldList:
@@ -163,11 +159,11 @@ class FieldCounts:
                 counts = Counter(values).most_common(MOST_VALUES + 1)
                 seen.add_values((_text(value), count) for value, count in counts)
         for name, held in holders.items():
-            times = block.span if len(held) == len(block) else [block.timestamps[row] for row in held]
-            if NO_TIME in times:
-                times = [time for row in held if (time := block.timestamps[row]) != NO_TIME]
-            self.fields[name].add_times(times)
-            self.fields[name].records += len(held) * weight
+            is_whole = len(held) == len(block) and NO_TIME not in block.span
+            times = block.span if is_whole else map(block.timestamps.__getitem__, held)
+            seen = self.fields[name]
+            seen.span = time_span([*seen.span, *times])
+            seen.records += len(held) * weight
         self._forget_rarest()
 
     def _forget_rarest(self) -> None:

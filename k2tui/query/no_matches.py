@@ -7,13 +7,13 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from k2tui.capture import NO_TIME, Block
+from k2tui.capture import Block
 from k2tui.decoding import Kind, decode
 from k2tui.errors import SearchError
 from k2tui.filters import EVERYTHING, Filter, ast, compile_filter, pack_contents
 from k2tui.filters.compare import fits_wildcard
 from k2tui.model import Decoding, Record, Window
-from k2tui.query.base import A, MatchedBlock, Query, Reach, answer_part
+from k2tui.query.base import A, MatchedBlock, Query, Reach, answer_part, time_span
 from k2tui.query.captures import LiveQuery
 from k2tui.query.fields import Fields
 from k2tui.query.sample import Reservoir
@@ -41,7 +41,7 @@ class Searched(Struct):
         if self.sample.threshold and len(block):
             self.sample.add(matched, range(len(block)), _packed)
             self.decodings[block.stream] = matched.decoding
-            self.times = _span([*self.times, *block.span])
+            self.times = time_span([*self.times, *block.span])
 
 
 class SampleSearched(Query[Searched]):
@@ -61,7 +61,7 @@ class SampleSearched(Query[Searched]):
     def merge(self, total: Searched, part: Searched) -> Searched:
         total.sample.merge(part.sample)
         total.decodings |= part.decodings
-        total.times = _span([*total.times, *part.times])
+        total.times = time_span([*total.times, *part.times])
         self._threshold = total.sample.threshold
         return total
 
@@ -91,11 +91,6 @@ class UntilMatch(Query[tuple[A, Searched]]):
 
 def _packed(matched: MatchedBlock, row: int) -> bytes:
     return _encode((matched.block.stream, matched.block.record(row)))
-
-
-def _span(times: Iterable[int]) -> tuple[int, ...]:
-    known = [each for each in times if each != NO_TIME]
-    return (min(known), max(known)) if known else ()
 
 
 def why_no_matches(wanted: Filter, searched: Searched) -> list[str]:
@@ -187,6 +182,6 @@ async def why_search_is_empty(search: Search) -> list[str]:
     searched = Searched(
         replace(live.answer.sample, seen=max(total, live.answer.sample.seen)),
         {stream.name: stream.decoding for stream in search.streams},
-        _span(time for stream in search.streams for time in stream.capture.span or ()),
+        time_span(time for stream in search.streams for time in stream.capture.span or ()),
     )
     return await search.workers.scan(why_no_matches, wanted, searched)

@@ -1,7 +1,7 @@
 """The query that counts one field's values, among the matches and among all records, in bounded memory."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from hashlib import blake2b
 from heapq import nlargest
@@ -12,6 +12,7 @@ from typing import Literal
 from msgspec import Struct
 
 from k2tui.filters import EVERYTHING, Field, Filter, read_field, rows_within
+from k2tui.filters.values import FieldValues
 from k2tui.query.base import MatchedBlock, Query, Reach, unsearched_note
 from k2tui.query.distribution import Distribution
 
@@ -188,11 +189,16 @@ class TopValues(Query[ValueCounts]):
             total.matching.merge(part.matching)
         return total
 
-    def _count(self, matched: MatchedBlock, counts: ValueCounts) -> None:
-        block, rows = matched.block, rows_within(self.filter.window, matched.block)
-        values, unsearched = read_field(self.field, block, rows, matched.decoding)
-        if self.field.name and block.spellings(self.field.name) and max(map(len, values), default=0) > 1:
+    def _read(self, matched: MatchedBlock, rows: Sequence[int]) -> FieldValues:
+        values, unsearched = read_field(self.field, matched.block, rows, matched.decoding)
+        is_header = self.field.name and matched.block.spellings(self.field.name)
+        if is_header and max(map(len, values), default=0) > 1:
             values = [tuple(dict.fromkeys(each)) for each in values]  # a header may repeat a field
+        return FieldValues(values, unsearched)
+
+    def _count(self, matched: MatchedBlock, counts: ValueCounts) -> None:
+        rows = rows_within(self.filter.window, matched.block)
+        values, unsearched = self._read(matched, rows)
         by_row = dict(zip(rows, values, strict=True))
         for row in unsearched:
             if not by_row[row]:  # it cannot be said to lack the field
@@ -203,11 +209,18 @@ class TopValues(Query[ValueCounts]):
             counts.matching.add([by_row[row] for row in matched.rows if row in by_row])
 
 
+class TopStreams(TopValues):
+    """Counts records by the name of their stream."""
+
+    def _read(self, matched: MatchedBlock, rows: Sequence[int]) -> FieldValues:
+        return FieldValues([(matched.block.stream,)] * len(rows), [])
+
+
 @dataclass(frozen=True)
 class TopValuesOfEach(Query[list[ValueCounts]]):
     """Several fields' top values, from one reading of the records."""
 
-    queries: tuple[TopValues, ...]
+    queries: Sequence[TopValues]
 
     reach = Reach.WINDOW
 

@@ -47,6 +47,18 @@ def test_several_streams_are_merged_by_time_and_named(call, streams):
     assert [line.split("  ")[1] for line in lines[:2]] == ["orders", "emails"]
 
 
+def test_top_stream_counts_by_stream_where_there_are_several(call, k2, streams):
+    k2.add_stream("logs", [(k2.now_ms() - 60_000, b'{"stream":"stderr"}', {})])
+
+    def top(*options):
+        found = call("replay", *options, "--json").objects
+        return [(each["value"], each["matches"], each["total"]) for each in found]
+
+    assert top("--all-streams", "--top", "stream", "-f", "/^.[23]0/") == [("orders", 2, 4), ("emails", 1, 3)]
+    assert top("--all-streams", "--top", ".stream") == [("stderr", 1, 1)]
+    assert top("-s", "logs", "--top", "stream") == [("stderr", 1, 1)]
+
+
 def test_a_limit_counts_the_merged_lines(call, streams):
     found = call("replay", "--all-streams", "--json", "--limit", 3).objects
     assert [(each["stream"], each["content"]) for each in found] == [

@@ -1,0 +1,171 @@
+"""The two kinds of input that a command reads: a stream, and a file. scan.py runs its queries over them."""
+
+import shutil
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import aclosing, suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from k2tui.background import in_background
+from k2tui.capture import RecordFile
+from k2tui.capture.record_file import ParsedChunk, open_input
+from k2tui.capture.saved import Manifest
+from k2tui.errors import FileError, K2tuiError
+from k2tui.model import Decoding, Gap, Window
+from k2tui.query import CapturedStream, Count
+from k2tui.query.arrivals import FileLoader, FilterStage, Offload, PackedRecords, file_answers
+from k2tui.query.base import A, PartialAnswer, named_caveats, time_span
+from k2tui.query.merge import Producer, Put
+from k2tui.reading import END_OF_FILE, Phase, Progress, Reader
+
+_OpenStream = Callable[[str], CapturedStream]
+_Packed = PartialAnswer[list[PackedRecords]]
+
+
+class ScanInput(ABC):
+    def __init__(self, name: str, offload: Offload) -> None:
+        self.name = name
+        self.error: K2tuiError | None = None
+        self._offload = offload
+
+    @abstractmethod
+    def snapshot(self) -> Progress: ...
+
+    @abstractmethod
+    async def read(self, stage: FilterStage[A], put: Put[PartialAnswer[A]], *, ordered: bool) -> None:
+        """Gives `put` the stage's answer for each run of records in its window."""
+
+    @abstractmethod
+    async def capture(self, read: Producer[_Packed], open_stream: _OpenStream) -> None:
+        """Stores what `read` takes from this input, with its gaps, in the captures of its streams."""
+
+
+class StreamInput(ScanInput):
+    """A stream, which is also the sink of its own reader."""
+
+    def __init__(
+        self,
+        name: str,
+        offload: Offload,
+        make_reader: Callable[[Any, Window], Reader],
+        on_gap: Callable[[Gap], None],
+    ) -> None:
+        super().__init__(name, offload)
+        self._make_reader = make_reader
+        self._gap_listeners = [on_gap]
+        self._reader: Reader | None = None
+
+    def snapshot(self) -> Progress:
+        return self._reader.snapshot() if self._reader else Progress()
+
+    async def read(self, stage: FilterStage[A], put: Put[PartialAnswer[A]], *, ordered: bool) -> None:
+        self.transform, self.needs_order, self._put = stage, ordered, put
+        self._reader = self._make_reader(self, stage.window)
+        await self._reader.run()
+
+    async def capture(self, read: Producer[_Packed], open_stream: _OpenStream) -> None:
+        async def store(part: _Packed) -> None:
+            capture.append(block for each in part.answer for block in each.blocks)
+
+        capture = open_stream(self.name).capture
+        self._gap_listeners.append(capture.mark)
+        await read(store)
+
+    async def compute(self, function: Callable[..., Any], /, *arguments: Any) -> Any:
+        return await self._offload.run(function, *arguments)
+
+    async def put(self, part: PartialAnswer[Any]) -> bool:
+        await self._put(part)
+        return True
+
+    def mark(self, gap: Gap) -> None:
+        for listener in self._gap_listeners:
+            listener(gap)
+
+
+class FileInput(ScanInput):
+    def __init__(self, file: RecordFile, offload: Offload) -> None:
+        super().__init__(file.name, offload)
+        self.file = file
+        self.caveats: list[str] = []  # what the file says that it lacks
+        self.span: tuple[int, ...] = ()  # of its records, in the window or not
+        self.untimed = 0  # records that the window left out for having no time
+        self._manifests: Sequence[Manifest] = ()  # in the chunk that was read last
+        self._progress = Progress(Phase.REPLAYING)
+
+    def snapshot(self) -> Progress:
+        return replace(self._progress, phase=Phase.FAILED, error=self.error) if self.error else self._progress
+
+    async def read(self, stage: FilterStage[A], put: Put[PartialAnswer[A]], *, ordered: bool) -> None:
+        if (manifest := self.file.manifest) and stage.decoding == Decoding():
+            stage = replace(stage, decodings={each.name: each.decoding for each in manifest.streams})
+        answers = file_answers(self.file, stage, self._offload.run, self._offload.most_sent)
+        async with aclosing(answers):
+            async for part, parsed in answers:
+                self._note(parsed)
+                await put(part)
+        self._progress = replace(self._progress, phase=Phase.FINISHED, ending=END_OF_FILE)
+
+    async def capture(self, read: Producer[_Packed], open_stream: _OpenStream) -> None:
+        async def store(part: _Packed) -> None:
+            loader.add(part.answer, self._manifests)
+
+        loader = FileLoader(self.file, open_stream)
+        await read(store)
+        loader.finish()
+
+    def _note(self, parsed: ParsedChunk) -> None:
+        self._progress = replace(self._progress, records=self._progress.records + parsed.count)
+        self._manifests = parsed.manifests
+        self.span = time_span([*self.span, *(parsed.span or ())])
+        self.untimed += parsed.untimed
+        for manifest in parsed.manifests:
+            self.caveats += named_caveats([(each.name, each.caveats) for each in manifest.streams])
+
+
+async def file_inputs(
+    paths: Sequence[Path], offload: Offload, copies: Mapping[Path, Path], *, saved_only: bool = False
+) -> list[FileInput]:
+    """Opens the files, or their `copies`. Those that would have the same name go by their paths."""
+    files = [
+        await in_background(partial(RecordFile, path, saved_only=saved_only, copy=copies.get(path)))
+        for path in paths
+    ]
+    names = Counter(file.name for file in files)
+    for path, file in zip(paths, files, strict=True):
+        file.name = file.name if names[file.name] == 1 else str(path)
+    return [FileInput(file, offload) for file in files]
+
+
+async def time_held(paths: Iterable[Path], offload: Offload) -> Window | None:
+    """Reads the files through, and returns the time that their records cover."""
+
+    async def drop(_: object) -> None:
+        pass
+
+    times: list[int] = []
+    for path in paths:
+        source = FileInput(await in_background(partial(RecordFile, path)), offload)
+        with suppress(FileError):  # the second reading reports that
+            await source.read(FilterStage(Count()), drop, ordered=False)
+        times += source.span
+    return Window.spanning(times)
+
+
+async def copy_pipe(path: Path, target: Path) -> Path:
+    """Copies a pipe to disk, so that it can be read twice."""
+
+    def copy() -> None:
+        with open_input(path) as pipe, target.open("wb") as file:
+            shutil.copyfileobj(pipe, file)
+
+    try:
+        await in_background(copy)
+    except OSError as error:
+        raise FileError(f"{path} cannot be read: {error.strerror}.", "Check the path.") from None
+    return target
