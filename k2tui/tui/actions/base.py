@@ -10,10 +10,10 @@ from k2tui.account.catalogue import Target
 from k2tui.errors import UsageError
 from k2tui.tui.context import ScreenContext
 from k2tui.tui.sidebar import Sidebar
-from k2tui.workspace.feed import RecordRef
+from k2tui.workspace.feed import Feed, RecordRef
 from k2tui.workspace.view import View
 
-_Method = TypeVar("_Method", bound=Callable[[Any], Awaitable[None] | None])
+_Method = TypeVar("_Method", bound=Callable[[Any], Awaitable[object] | None])
 
 
 def command(keys: str, title: str) -> Callable[[_Method], _Method]:
@@ -47,7 +47,7 @@ class ActionGroup:
             self.start(rest)
         self.context.redraw()
 
-    def start(self, work: Awaitable[None]) -> None:
+    def start(self, work: Awaitable[object]) -> None:
         """Runs `work` beside the screen, which goes on answering keys."""
 
         async def then_redraw() -> None:
@@ -72,7 +72,7 @@ class ActionGroup:
         sidebar, view = self.context.sidebar, self.workspace.view
         if sidebar and (sidebar.has_focus_within or view is None):
             return sidebar.selected
-        return (view.selected.feed if view.selected else view.feeds[0]).target if view else None
+        return self.feed.target if view else None
 
     @property
     def view(self) -> View:
@@ -80,6 +80,11 @@ class ActionGroup:
         if self.workspace.view is None:
             raise UsageError("No stream is being read.", "Choose one, then press t to tail or r to replay.")
         return self.workspace.view
+
+    @property
+    def feed(self) -> Feed:
+        """The selected record's feed, or else the tab's first."""
+        return ref.feed if (ref := self.view.selected) else self.view.feeds[0]
 
     @property
     def view_with_records(self) -> View:

@@ -63,7 +63,7 @@ class SearchActions(ActionGroup):
 
         workspace, view, value = self.workspace, self.view, self._value()
         origin, bounds = view.selected, view.filter.window
-        window = (origin.feed if origin else view.feeds[0]).window & bounds
+        window = self.feed.window & bounds
         targets = await self._every_stream()
         if unread := [target for target in targets if not self._holds(target, window)]:
             dialog = FindDialog(workspace.catalogue, unread, window, self.context.zone, value)

@@ -42,8 +42,11 @@ class ShareActions(ActionGroup):
         self.app.push_screen(ExportDialog(self.workspace, view, self._command))
 
     @command("S", "Save the investigation: every tab, with its records and notes")
-    async def save(self) -> None:
-        await self._save()
+    async def save(self) -> bool:
+        from k2tui.tui.screens.export import SaveDialog
+
+        view = self.view if any(feed.capture for feed in self.workspace.feeds) else self.view_with_records
+        return bool(await self.app.push_screen_wait(SaveDialog(self.workspace, view)))
 
     @command("p", "Send a new record")
     def send(self) -> None:
@@ -58,9 +61,8 @@ class ShareActions(ActionGroup):
         from k2tui.tui.screens.redrive import RedriveDialog
 
         workspace, ref = self.workspace, self.view_with_records.selected
-        feed = ref.feed if ref else self.view.feeds[0]
         workspace.catalogue.require_writable("send records")
-        self.app.push_screen(RedriveDialog(workspace, feed, self._names, ref.row if ref else None))
+        self.app.push_screen(RedriveDialog(workspace, self.feed, self._names, ref.row if ref else None))
 
     async def may_drop(self, feeds: Sequence[Feed], question: str) -> bool:
         """Returns whether the feeds may be closed. If that would lose work, it asks, and offers to save."""
@@ -69,13 +71,7 @@ class ShareActions(ActionGroup):
         from k2tui.tui.screens.export import UnsavedDialog
 
         wants_saving = await self.app.push_screen_wait(UnsavedDialog(question, loss))
-        return await self._save() if wants_saving else wants_saving is False
-
-    async def _save(self) -> bool:
-        from k2tui.tui.screens.export import SaveDialog
-
-        view = self.view if any(feed.capture for feed in self.workspace.feeds) else self.view_with_records
-        return bool(await self.app.push_screen_wait(SaveDialog(self.workspace, view)))
+        return await self.save() if wants_saving else wants_saving is False
 
     def _send(self, record: Record | None) -> None:
         from k2tui.tui.screens.send import SendDialog
@@ -86,7 +82,7 @@ class ShareActions(ActionGroup):
 
     @property
     def _names(self) -> list[str]:
-        return list(self.context.sidebar.names) if self.context.sidebar else []
+        return self.context.sidebar.names if self.context.sidebar else []
 
     def _command(self) -> ViewCommand:
         return view_command(self.view, self.workspace.now_ms(), demo=self.context.launch.demo)

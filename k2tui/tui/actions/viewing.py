@@ -85,8 +85,7 @@ class ViewActions(ActionGroup):
     async def choose_decoding(self) -> None:
         from k2tui.tui.screens.decoding import DecodingDialog
 
-        ref = self.view.selected
-        feed = ref.feed if ref else self.view.feeds[0]
+        ref, feed = self.view.selected, self.feed
         dialog = DecodingDialog(feed.title, feed.decoding, ref.record if ref else None)
         if decoding := await self.app.push_screen_wait(dialog):
             self.workspace.set_decoding(feed, decoding)
