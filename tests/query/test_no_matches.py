@@ -10,7 +10,6 @@ from k2tui.model import Decoding, Record
 from k2tui.query import MatchedBlock
 from k2tui.query.no_matches import SampleSearched, why_no_matches
 from tests.filters.matching import NOW
-from tests.filters.test_manual import rows_under
 
 BODIES = [
     {
@@ -51,7 +50,13 @@ def why(text, records=RECORDS):
 @pytest.mark.parametrize(
     ("text", "meant"),
     [
-        *([cell.strip("`") for cell in row] for row in rows_under("When nothing matches")),
+        ("staus=failed", "status=failed"),
+        ("status:failed", "status=failed"),
+        ("status=faild", "status=failed"),
+        ("level=WARN,ERROR", "level in (WARN, ERROR)"),
+        ("code>=500", ".response.code>=500"),
+        ("code=5xx", ".response.code>=500 .response.code<600"),
+        ("msg=timeout", "msg~timeout"),
         ("WARN|ERROR", "WARN or ERROR"),
         ("level=WARN|ERROR", "level in (WARN, ERROR)"),
         ("level=[warn,error]", "level in (WARN, ERROR)"),
