@@ -1,23 +1,19 @@
 """Records on disk: the private capture of a read, and the files that users keep."""
 
 from k2tui.capture.block import NO_TIME, Block
-from k2tui.capture.record_file import Chunk, RecordFile, read_chunks
+from k2tui.capture.record_file import Chunk, RecordFile
 from k2tui.capture.saved import encode_lines
-from k2tui.capture.store import Capture, DiskCap, PackedBlock, StoredBlock, pack, pack_blocks
-from k2tui.errors import CaptureFull
+from k2tui.capture.store import Capture, DiskCap, PackedBlock, StoredBlock, pack_blocks
 
 __all__ = [
     "NO_TIME",
     "Block",
     "Capture",
-    "CaptureFull",
     "Chunk",
     "DiskCap",
     "PackedBlock",
     "RecordFile",
     "StoredBlock",
     "encode_lines",
-    "pack",
     "pack_blocks",
-    "read_chunks",
 ]

@@ -11,6 +11,7 @@ import msgspec
 
 from k2tui.capture.block import NO_TIME
 from k2tui.decoding.documents import loose_parts, without_colour
+from k2tui.errors import FileError
 from k2tui.units import instant_ns, to_ms
 
 # The usual names of a log's time, in order of preference. The first four are Cloudflare's.
@@ -89,22 +90,19 @@ def _instant(value: object) -> int:
     return found // 10**6 if found and found < 2**32 * 10**9 else NO_TIME
 
 
-class BadElement(Exception):
-    def __init__(self, number: int, cause: str) -> None:
-        super().__init__(number, cause)
-        self.number = number
-        self.cause = cause
-
-
 _BETWEEN = re.compile(r"(?:[ \t\r\n]|\xef\xbb\xbf)*+")
 _LAYOUT = re.compile(rb'("(?:[^"\\]++|\\.)*+")|\s++', re.DOTALL)
 
 
-def element_lines(pieces: Iterable[bytes], max_bytes: int) -> Iterator[bytes]:
+def element_lines(pieces: Iterable[bytes], max_bytes: int, source: str) -> Iterator[bytes]:
     """Turns JSON arrays, or a series of indented values, into one line for each element or value.
 
-    Raises BadElement, after yielding the elements before it.
+    Raises FileError at a bad element, after yielding those before it.
     """
+
+    def damaged(cause: str) -> FileError:
+        return FileError(f"{source}, element {splitter.count + 1}, {cause}.", "Mend or copy it again.")
+
     splitter, pending, size = _ElementSplitter(), [], 0
     for piece in pieces:
         pending.append(piece)
@@ -113,12 +111,12 @@ def element_lines(pieces: Iterable[bytes], max_bytes: int) -> Iterator[bytes]:
             yield splitter.feed(b"".join(pending))
             pending, size = [], 0
         if len(splitter.rest) > max_bytes:
-            raise BadElement(splitter.count + 1, "is damaged, or too long")
+            raise damaged("is damaged, or too long")
     yield splitter.feed(b"".join([*pending, b"\n"]))
     if splitter.rest:
-        raise BadElement(splitter.count + 1, "is not valid JSON")
+        raise damaged("is not valid JSON")
     if splitter.in_array:
-        raise BadElement(splitter.count + 1, "is missing: the array does not end")
+        raise damaged("is missing: the array does not end")
 
 
 class _ElementSplitter:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from io import BufferedReader, BytesIO
-from itertools import chain, compress, count
+from itertools import chain, compress
 from pathlib import Path
 from typing import Any
 
@@ -17,13 +17,13 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from k2tui.capture.block import ColumnBlock, pick
-from k2tui.capture.plain import BadElement, element_lines, time_of_line
+from k2tui.capture.plain import element_lines, time_of_line
 from k2tui.capture.saved import Manifest, SavedLine, decode_line
 from k2tui.decoding.compression import DamagedData, codec_of, decompressed
 from k2tui.decoding.documents import REFUSALS
 from k2tui.errors import FileError
 from k2tui.files import LineTooLong, split_lines
-from k2tui.model import Record, Window
+from k2tui.model import Window
 from k2tui.printable import printable
 from k2tui.units import format_size
 
@@ -103,21 +103,15 @@ class Chunk(Struct, frozen=True):
             block.stream, block.is_named = stream or "", stream is not None
         return parsed
 
-    def numbered(self) -> Iterator[tuple[int, Record]]:
-        """Yields each record with the number of its line. Raises FileError at a damaged one."""
-        block, _ = self._read(parsed := ParsedChunk())
-        yield from zip(block.line_numbers, block.records, strict=True)
-        if parsed.damage:
-            raise parsed.damage
-
     def _read(self, parsed: ParsedChunk) -> tuple[FileBlock, list[str | None]]:
         """Returns the records and the stream that each names. Notes any manifests and damage in `parsed`."""
         data = self.data.replace(b"\r\n", b"\n").removesuffix(b"\r") if b"\r" in self.data else self.data
         texts = BytesIO(data).readlines()  # with their ends; `split` takes three times as long
-        if codecs.BOM_UTF8[0] in data:  # on any line, since files get joined
-            texts = [text.removeprefix(codecs.BOM_UTF8) for text in texts]
-        filled = [text and not text.isspace() for text in texts]
-        numbers, texts = list(compress(count(self.first_line), filled)), list(compress(texts, filled))
+        numbers = list(range(self.first_line, self.first_line + len(texts)))
+        if codecs.BOM_UTF8[0] in data or any(map(bytes.isspace, texts)):
+            texts = [text.removeprefix(codecs.BOM_UTF8) for text in texts]  # any line, since files get joined
+            filled = list(map(bytes.strip, texts))
+            numbers, texts = list(compress(numbers, filled)), list(compress(texts, filled))
         streams: list[str | None] = [None] * len(texts)
         if self.is_plain:
             texts = [text.removesuffix(b"\n") for text in texts]
@@ -144,11 +138,8 @@ class Chunk(Struct, frozen=True):
             raise _OtherStream
         marked = [(row, line.note) for row, line in enumerate(lines) if line.marked or line.note]
         block.set_marks({row: note if isinstance(note, str) else "" for row, note in marked})
-        return (
-            block,
-            streams,
-            list(filter(None, (_manifest_of(line, self.name) for line in lines if line.k2tui))),
-        )
+        manifests = [_manifest_of(line, self.name) for line in lines if line.k2tui]
+        return block, streams, list(filter(None, manifests))
 
     def _find_damage(self, texts: list[bytes], numbers: list[int]) -> tuple[int, FileError | None]:
         """Returns how many lines are good, and what is wrong with the next."""
@@ -198,7 +189,7 @@ class RecordFile:
         self._unit = "line"
         if not saved_only and _is_one_document(head):
             self._unit = "element"
-            head, pieces = _peek(_elements(pieces, self.source))
+            head, pieces = _peek(element_lines(pieces, MAX_LINE_BYTES, self.source))
         first_line = head.partition(b"\n")[0]
         self._pieces = pieces
         self._saved_only = saved_only
@@ -233,11 +224,6 @@ class RecordFile:
                 f"{self.source}, line {error.number}, is longer than {format_size(MAX_LINE_BYTES)}.",
                 "Each line must be one record.",
             ) from None
-
-
-def read_chunks(path: Path | str) -> Iterator[Chunk]:
-    """Yields the chunks of a file that must be saved records, as one that is to be sent must."""
-    yield from RecordFile(path, saved_only=True).chunks()
 
 
 def _peek(pieces: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
@@ -302,15 +288,6 @@ def _is_meant_as_saved(line: bytes) -> bool:
     if _is_json(line):
         return all(key in line for key in (b'"timestamp_ms"', b'"content"', b'"encoding"'))
     return line.startswith(b'{"timestamp_ms"') and b'"headers"' in line
-
-
-def _elements(pieces: Iterable[bytes], source: str) -> Iterator[bytes]:
-    try:
-        yield from element_lines(pieces, MAX_LINE_BYTES)
-    except BadElement as error:
-        raise FileError(
-            f"{source}, element {error.number}, {error.cause}.", "Mend or copy it again."
-        ) from None
 
 
 def open_input(path: Path | str) -> BufferedReader:

@@ -8,6 +8,7 @@ Content that is not UTF-8 is base64, and `encoding` says so. A line may also hav
 
 import binascii
 from collections.abc import Iterable, Sequence
+from itertools import repeat
 from typing import Annotated, Literal
 
 import msgspec
@@ -41,14 +42,11 @@ class Manifest(Struct, frozen=True):
     view: Raw = Raw(b"null")  # an investigation's, which the app alone reads
 
 
-class _Line(Struct, gc=False):
+class _Line(Struct, omit_defaults=True, gc=False):
     timestamp_ms: int
     headers: dict[str, str]
     content: str
     encoding: str
-
-
-class _AnnotatedLine(_Line, omit_defaults=True):
     stream: str | None = None
     marked: bool = False
     note: str = ""
@@ -102,15 +100,11 @@ def encode_lines(records: Iterable[Record], stream: str | None = None) -> bytes:
 
 def encode_rows(block: Block, rows: Sequence[int], stream: str | None = None) -> bytes:
     """Returns a line for each of `rows`, with its note, and with nothing in it that a terminal would obey."""
-    notes = block.notes_among(rows)
-    make = _Line if stream is None and not notes else _AnnotatedLine
     texts, encodings = _as_text(block.content_column.select(rows))
-    lines = list(map(make, pick(block.timestamps, rows), block.headers_of(rows), texts, encodings))
-    for place, line in enumerate(lines if make is _AnnotatedLine else ()):
-        assert isinstance(line, _AnnotatedLine)
-        line.stream = stream
-        if place in notes:
-            line.marked, line.note = True, notes[place]
+    stamps, headers = pick(block.timestamps, rows), block.headers_of(rows)
+    lines = list(map(_Line, stamps, headers, texts, encodings, repeat(stream)))
+    for place, note in block.notes_among(rows).items():
+        lines[place].marked, lines[place].note = True, note
     return printable_json(_encode(lines))
 
 

@@ -32,12 +32,8 @@ class PackedBlock(Struct, frozen=True, gc=False):
     span: tuple[int, int] | None  # the same two, of the records that have a time
 
 
-def pack(records: Sequence[Record]) -> list[PackedBlock]:
-    """Returns records as `Capture.append` takes them. This is the slow part, and can run in a worker."""
-    return pack_blocks([Block(records)])
-
-
 def pack_blocks(blocks: Iterable[Block]) -> list[PackedBlock]:
+    """Returns blocks as `Capture.append` takes them. This is the slow part, and can run in a worker."""
     return [packed for block in blocks for packed in pack_rows(block, range(len(block)))]
 
 
@@ -332,10 +328,6 @@ class Capture:
     def record(self, row: int) -> Record:
         stored = self.block_at(row)
         return self._load(stored).record(row - stored.first_row)
-
-    def records(self, start: int, stop: int) -> list[Record]:
-        """Returns the records from row `start` up to `stop` that are in the capture."""
-        return [self.record(row) for row in range(max(start, self.first_row), min(stop, self.end_row))]
 
     def merge_key(self, row: int) -> int:
         """Returns the newest timestamp up to `row`. It never falls, so streams can be merged by it."""

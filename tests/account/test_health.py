@@ -5,10 +5,11 @@ import pytest
 from k2tui.account.cost import ReplayCost
 from k2tui.account.health import Basis, HealthMonitor, LiveCapture
 from k2tui.account.lag import LagMonitor
-from k2tui.capture import Capture, pack
+from k2tui.capture import Capture
 from k2tui.model import Record, Window
 from k2tui.reading import Plan
 from tests.support.account import DAY, Clock, catalogue_for, connected, grow, read
+from tests.support.captures import pack
 
 MINUTE_MS = 60_000
 

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from k2tui.capture import RecordFile, encode_lines, read_chunks
+from k2tui.capture import RecordFile, encode_lines
 from k2tui.capture.plain import element_lines, time_of_line
 from k2tui.errors import FileError
 from k2tui.model import Record
@@ -146,7 +146,7 @@ def test_what_is_to_be_sent_must_be_saved_records_of_one_stream(tmp_path):
     ]:
         path.write_bytes(data)
         with pytest.raises(FileError, match=cause):
-            [list(chunk.numbered()) for chunk in read_chunks(path)]
+            records_in(path, saved_only=True)
 
 
 @pytest.mark.parametrize(
@@ -169,5 +169,5 @@ def test_an_array_gives_its_elements_however_it_is_cut(elements, indent, size):
     data = json.dumps(elements, indent=indent, ensure_ascii=False).encode()
     pieces = [data[start : start + size] for start in range(0, len(data), size)]
     assert [
-        json.loads(line) for line in b"".join(element_lines(pieces, 10_000)).split(b"\n")[:-1]
+        json.loads(line) for line in b"".join(element_lines(pieces, 10_000, "input")).split(b"\n")[:-1]
     ] == elements

@@ -12,7 +12,7 @@ from k2tui.capture import RecordFile, encode_lines
 from k2tui.capture.record_file import MAX_LINE_BYTES
 from k2tui.errors import FileError
 from k2tui.model import Record
-from tests.support.captures import any_records, payments
+from tests.support.captures import any_records, each_record, payments
 
 RECORDS = [
     Record(1, '{"amt":19.90,"city":"Malmö"}'.encode(), {"Event-Type": "paid", "": " "}),
@@ -32,8 +32,7 @@ def read(tmp_path):
         (tmp_path / "saved").write_bytes(data)
         records = []
         try:
-            for chunk in RecordFile(tmp_path / "saved", saved_only=True).chunks():
-                records.extend(record for _, record in chunk.numbered())
+            records.extend(each_record(RecordFile(tmp_path / "saved", saved_only=True)))
         except FileError as error:
             return records, str(error)
         return records, None

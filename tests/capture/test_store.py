@@ -12,12 +12,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from k2tui.capture import Capture, CaptureFull, pack
+from k2tui.capture import Capture
 from k2tui.capture.store import Segments
-from k2tui.errors import FileError
+from k2tui.errors import CaptureFull, FileError
 from k2tui.model import Gap, Record, Window
 from k2tui.temporary.journal import RunFolder
-from tests.support.captures import add, any_records, payments
+from tests.support.captures import add, all_records, any_records, pack, payments
 
 
 @pytest.fixture
@@ -38,10 +38,6 @@ def noise(count, size=1000):
     return [Record(number, source.randbytes(size)) for number in range(count)]
 
 
-def everything(capture):
-    return capture.records(0, capture.end_row)
-
-
 def on_disk(folder):
     return sum(path.stat().st_size for path in folder.iterdir())
 
@@ -51,8 +47,8 @@ def test_any_records_come_back_the_same(capture_of, records, block_records):
     capture = capture_of()
     add(capture, records, block_records)
     stamps = [record.timestamp_ms for record in records if record.timestamp_ms]
-    assert everything(capture) == records
-    assert [list(each.headers) for each in everything(capture)] == [list(each.headers) for each in records]
+    assert all_records(capture) == records
+    assert [list(each.headers) for each in all_records(capture)] == [list(each.headers) for each in records]
     assert capture.span == ((min(stamps), max(stamps)) if stamps else None)
 
 
@@ -60,7 +56,7 @@ def test_large_records_are_kept_in_blocks_of_bounded_size(capture_of):
     capture, records = capture_of(), noise(5, 400_000)
     capture.append(pack(records))
     assert [capture.block_at(row).count for row in range(5)] == [2, 2, 2, 2, 1]
-    assert everything(capture) == records
+    assert all_records(capture) == records
 
 
 @pytest.mark.parametrize("row", [-1, 10])
@@ -94,7 +90,7 @@ def test_at_its_cap_it_says_so_and_keeps_what_it_has(capture_of, tmp_path):
     capture, records = capture_of(50_000, folder=tmp_path), noise(100)
     with pytest.raises(CaptureFull, match="limit of 50 kB"):
         add(capture, records, 10)
-    assert everything(capture) == records[:40]
+    assert all_records(capture) == records[:40]
     assert on_disk(tmp_path) == capture.disk_bytes <= 50_000
 
 
@@ -105,7 +101,7 @@ def test_a_rolling_capture_drops_its_oldest_rows_and_renumbers_nothing(capture_o
     capture.mark(Gap("late"))
     add(capture, records[490:], 2)
     assert 80 <= len(capture) < 100
-    assert everything(capture) == records[capture.first_row :]
+    assert all_records(capture) == records[capture.first_row :]
     assert (capture.span, capture.gaps) == ((capture.first_row, 499), {490: Gap("late")})
     assert on_disk(tmp_path) <= 100_000
 
@@ -117,7 +113,7 @@ def test_a_full_disk_is_a_message_and_loses_nothing(capture_of, tmp_path):
     (tmp_path / f"{capture.disk_bytes:016x}.blocks").symlink_to("/dev/full")
     with pytest.raises(CaptureFull, match="No space left on device"):
         add(capture, records[20:], 20)
-    assert everything(capture) == records[:20]
+    assert all_records(capture) == records[:20]
 
 
 def test_on_a_full_disk_a_rolling_capture_drops_only_a_little(capture_of, tmp_path, monkeypatch):
@@ -132,7 +128,7 @@ def test_on_a_full_disk_a_rolling_capture_drops_only_a_little(capture_of, tmp_pa
     capture, records = capture_of(folder=tmp_path, rolling=True), noise(65, 100_000)
     add(capture, records, 1)
     assert 0 < capture.first_row <= 10
-    assert everything(capture) == records[capture.first_row :]
+    assert all_records(capture) == records[capture.first_row :]
 
 
 def test_a_rolling_capture_drops_nothing_for_a_fault_that_room_would_not_cure(capture_of, tmp_path):
@@ -141,7 +137,7 @@ def test_a_rolling_capture_drops_nothing_for_a_fault_that_room_would_not_cure(ca
     (tmp_path / f"{capture.disk_bytes:016x}.blocks").mkdir()
     with pytest.raises(CaptureFull, match="cannot be written"):
         add(capture, records[20:], 20)
-    assert everything(capture) == records[:20]
+    assert all_records(capture) == records[:20]
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows keeps an open file")

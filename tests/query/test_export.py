@@ -16,7 +16,7 @@ from k2tui.errors import FileError
 from k2tui.filters import Field
 from k2tui.model import Decoding, Format, Gap, Record, Window
 from k2tui.query import CapturedStream, FileFormat, Selection, export, load_file, save_bytes, selected_records
-from tests.support.captures import START_MS, add, filter_of, payments, records_in
+from tests.support.captures import START_MS, add, all_records, filter_of, payments, records_in
 
 LOSSLESS = [FileFormat.NDJSON, FileFormat.GZIP, FileFormat.ZSTD]
 ALL = Selection()
@@ -51,7 +51,7 @@ async def test_an_export_reopens_as_the_same_records(search_of, tmp_path, form):
     exported = await save(search, path, form)
     reopened = Capture(tmp_path, 10**9)
     await load_file(path, search.workers, lambda name: CapturedStream(reopened))
-    assert reopened.records(0, 10**9) == records
+    assert all_records(reopened) == records
     assert (exported.records, exported.size, exported.caveats) == (len(records), path.stat().st_size, ())
     reopened.close()
 
@@ -178,7 +178,7 @@ async def test_opening_a_damaged_file_keeps_the_records_before_the_damage(search
     (tmp_path / "in").write_bytes(encode_lines(records) + b"oops\n" + encode_lines(records))
     with pytest.raises(FileError, match="line 20001,"):
         await load_file(tmp_path / "in", search.workers, lambda name: search.streams[0])
-    assert search.streams[0].capture.records(0, 10**9) == records
+    assert all_records(search.streams[0].capture) == records
 
 
 async def reopened(path, stream_of, workers):
@@ -226,7 +226,7 @@ async def test_an_investigation_comes_back_whole_without_its_schema_file(
     assert (list(streams), views) == (["orders", "emails", "quiet"], [{"tab": "all"}])
     for before in two_streams:
         after = streams[before.name]
-        assert after.capture.records(0, 9) == before.capture.records(0, 9)
+        assert all_records(after.capture) == all_records(before.capture)
         assert (after.marks, after.capture.gaps, after.covered) == (
             before.marks,
             before.capture.gaps,
@@ -242,7 +242,7 @@ async def test_a_file_of_matches_says_so_even_after_it_is_saved_again_or_joined(
     await export(two_streams[:1], workers, Selection(filter_of("o40"), marked=True), tmp_path / "part")
     stream = (await reopened(tmp_path / "part", stream_of, workers))[0]["orders"]
     note = "The file holds only the matches of “o40” and marked records."
-    assert ([each.content for each in stream.capture.records(0, 9)], stream.caveats) == (
+    assert ([each.content for each in all_records(stream.capture)], stream.caveats) == (
         [b"o20", b"o40"],
         [note],
     )

@@ -3,7 +3,7 @@
 import pytest
 from hypothesis import strategies as st
 
-from k2tui.capture import Capture, RecordFile, pack
+from k2tui.capture import Block, Capture, RecordFile, pack_blocks
 from k2tui.filters import parse
 from k2tui.model import Record
 from k2tui.query import CapturedStream, Search, Workers
@@ -36,13 +36,29 @@ def _payment(number):
     return Record(START_MS + number * 1000, content, headers)
 
 
+def pack(records):
+    return pack_blocks([Block(records)])
+
+
 def add(capture, records, block_records=100):
     for start in range(0, len(records), block_records):
         capture.append(pack(records[start : start + block_records]))
 
 
-def records_in(path):
-    return [record for chunk in RecordFile(path).chunks() for _, record in chunk.numbered()]
+def all_records(capture):
+    return list(map(capture.record, range(capture.first_row, capture.end_row)))
+
+
+def each_record(file):
+    """Yields a RecordFile's records, stream by stream in each chunk, and raises its damage."""
+    for parsed in (chunk.parse() for chunk in file.chunks()):
+        yield from (record for block in parsed.blocks for record in block.records)
+        if parsed.damage:
+            raise parsed.damage
+
+
+def records_in(path, **options):
+    return list(each_record(RecordFile(path, **options)))
 
 
 def filter_of(text):

@@ -14,6 +14,7 @@ from k2tui.model import Window
 from k2tui.reading import Plan
 from k2tui.tui.context import Outcome
 from k2tui.units import iso, now_ms
+from tests.support.captures import all_records
 from tests.tui.harness import press, screen_text, type_text, until, until_gone
 from tests.tui.running import REPLAY, context, running, settings_for, settled, view
 
@@ -27,7 +28,7 @@ def events(k2, numbers, minutes_ago=0):
 
 def captured(pilot):
     capture = view(pilot).feeds[0].capture
-    return [record.json()["n"] for record in capture.records(0, capture.end_row)]
+    return [record.json()["n"] for record in all_records(capture)]
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ from k2tui.workspace.investigation import unsaved_work
 from k2tui.workspace.marks import Mark
 from k2tui.workspace.workspace import Workspace
 from tests.released.records import RECORDS
-from tests.support.captures import START_MS, filter_of, payments
+from tests.support.captures import START_MS, all_records, filter_of, payments
 from tests.support.waiting import eventually
 
 RELEASED = Path(__file__).parents[1] / "released/0.1.0/saved"
@@ -43,7 +43,7 @@ async def settle(workspace):
 
 
 def records(feed):
-    return feed.capture.records(0, feed.capture.end_row)
+    return all_records(feed.capture)
 
 
 def state(workspace):

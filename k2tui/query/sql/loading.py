@@ -114,17 +114,16 @@ class _PartWriter:
     def _end_batch(self) -> None:
         if not self._batch:
             return
-        rows = [
-            row for first, each in self._batch for row in _at(each, range(first, first + len(each.block)))
-        ]
+        runs = (_at(each, range(first, first + len(each.block))) for first, each in self._batch)
+        rising = sorted(rows := list(chain.from_iterable(runs)))
         # A block's plain rows come before its encoded ones.
-        order = None if rows == sorted(rows) else sorted(range(len(rows)), key=rows.__getitem__)
+        order = None if rows == rising else sorted(range(len(rows)), key=rows.__getitem__)
 
         def gathered(read: Callable[[Contents], Iterable[Any]]) -> list[Any]:
             values = list(chain.from_iterable(read(contents) for _, contents in self._batch))
             return list(map(values.__getitem__, order)) if order else values
 
-        columns = arrow.column("_row", "int64", sorted(rows))
+        columns = arrow.column("_row", "int64", rising)
         for name, read in _NUMBER_COLUMNS.items():
             if self._uses.everything or name in self._uses.names:
                 columns |= arrow.column(name, "int64", gathered(read))
