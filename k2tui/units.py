@@ -18,11 +18,13 @@ CLOCK = r"[0-9]{1,2}:[0-9]{2}(?::[0-9]{2}(?:\.[0-9]{1,6})?)?(?:[zZ]|[+-][0-9]{2}
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MILLISECOND = timedelta(milliseconds=1)
-_MS_PER_UNIT = {"w": 604_800_000, "d": 86_400_000, "h": 3_600_000, "ms": 1, "m": 60_000, "s": 1000}
-_NUMBER = r"[0-9]{1,12}(?:\.[0-9]{1,12})?"
-_DURATION_PART = re.compile(rf"({_NUMBER})({'|'.join(_MS_PER_UNIT)})")
+_SECOND = timedelta(seconds=1)
+_SECONDS_PER_UNIT = {"w": 604_800, "d": 86_400, "h": 3600, "min": 60, "m": 60, "s": 1}
+_NS_PER_UNIT = {"ns": 1, "us": 10**3, "µs": 10**3, "μs": 10**3, "ms": 10**6}
+_NS_PER_UNIT |= {unit: seconds * 10**9 for unit, seconds in _SECONDS_PER_UNIT.items()}
+_DURATION_PART = re.compile(rf"([0-9]{{1,20}}(?:\.[0-9]{{1,20}})?) ?({'|'.join(_NS_PER_UNIT)}) ?")
 _DURATION = re.compile(rf"(?:{_DURATION_PART.pattern}){{1,6}}")
-_SIZE = re.compile(rf"({_NUMBER}) ?(?:([kmgt])(i?))?b?", re.IGNORECASE | re.ASCII)
+_SIZE = re.compile(r"([0-9]{1,12}(?:\.[0-9]{1,12})?) ?(?:([kmgt])(i?))?b?", re.IGNORECASE | re.ASCII)
 _DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
 # Checked before fromisoformat, which alone would read slips such as 2026-10-10:00Z or T10.5Z as other times.
 _MOMENT = re.compile(
@@ -34,13 +36,8 @@ ISO_TIME = re.compile(
     r" ?(?:[Zz]|UTC|([+-]\d\d(?::?\d\d)?)(?: [A-Z]+)?)?",
     re.ASCII,
 )
-_NS_PER_UNIT = {"ns": 1, "us": 10**3, "µs": 10**3, "μs": 10**3, "ms": 10**6, "s": 10**9}
-_NS_PER_UNIT |= {"min": 60 * 10**9, "m": 60 * 10**9, "h": 3600 * 10**9, "d": 86_400 * 10**9}
-_LOGGED_DURATION_PART = re.compile(rf"([0-9]{{1,20}}(?:\.[0-9]{{1,20}})?) ?({'|'.join(_NS_PER_UNIT)}) ?")
-_LOGGED_DURATION = re.compile(rf"(?:{_LOGGED_DURATION_PART.pattern}){{1,6}}")
 _EPOCH_NUMBER = re.compile(r"([1-9]\d{9})((?:\d{3}){0,3})(?:\.(\d+))?", re.ASCII)
-_SECOND = timedelta(seconds=1)
-_LONGEST_DURATION_MS = 365_250 * _MS_PER_UNIT["d"]
+_LONGEST_DURATION_MS = 365_250 * 86_400_000
 # The years 1 to 9999, less a few days at each end.
 _CALENDAR = range(-62_135_000_000_000, 253_401_000_000_000)
 _TIME_ADVICE = (
@@ -58,11 +55,21 @@ def to_ms(moment: datetime) -> int:
     return -((_EPOCH - moment) // _MILLISECOND)
 
 
+def duration_ns(text: str) -> Decimal | None:
+    """Returns the length of a duration such as `485ms`, `1.5h`, `1h30m` or `PT1.5S`, if it is one."""
+    text = text[2:].lower() if text.startswith("PT") else text
+    if not _DURATION.fullmatch(text):
+        return None
+    return sum(
+        (Decimal(count) * _NS_PER_UNIT[unit] for count, unit in _DURATION_PART.findall(text)), Decimal()
+    )
+
+
 def parse_duration(text: str) -> int:
-    """Returns the milliseconds in `90s`, `1.5h` or `1h30m`."""
-    if not _DURATION.fullmatch(text.strip()):
+    """Returns the milliseconds in a duration that the user gave."""
+    if (length := duration_ns(text.strip())) is None:
         raise UsageError(f"{text!r} is not a duration.", "Give a number and a unit, such as 30m, 2h or 7d.")
-    total = int(sum(Decimal(number) * _MS_PER_UNIT[unit] for number, unit in _DURATION_PART.findall(text)))
+    total = int(length) // 10**6
     if total > _LONGEST_DURATION_MS:
         raise UsageError(f"{text!r} is over 1,000 years.", "Give a shorter duration.")
     return total
@@ -77,10 +84,10 @@ def parse_time(text: str, now: int, zone: tzinfo | None = UTC, held: Window | No
     text = text.strip()
     if is_time_of_day(text):
         return _last_time_of_day(text, now, zone, held)
-    if found := re.fullmatch(r"([0-9]{10})s|([0-9]{13})ms", text):
+    if re.fullmatch(r"[0-9]{10} ?s|[0-9]{13} ?ms|[0-9]{16} ?[uµμ]s|[0-9]{19} ?ns", text):
         raise UsageError(
             f"{text!r} would mean {int(text[:10]) // 31_557_600} years ago.",
-            f"For an epoch, give the digits alone: {found[1] or found[2]}.",
+            f"For an epoch, give the digits alone: {text[:13] if text[:13].isdigit() else text[:10]}.",
         )
     if re.fullmatch(r"[0-9]{10}(\.[0-9]{1,9})?|[0-9]{13}", text):
         return int(text) if len(text) == 13 and text.isdigit() else math.ceil(Decimal(text) * 1000)
@@ -88,7 +95,7 @@ def parse_time(text: str, now: int, zone: tzinfo | None = UTC, held: Window | No
         raise UsageError(
             f"The time {text[:80]!r} is a bare number, but not an epoch of 10 or 13 digits.", _TIME_ADVICE
         )
-    moment = now - parse_duration(text) if _DURATION.fullmatch(text) else _written_time(text)
+    moment = _written_time(text) if duration_ns(text) is None else now - parse_duration(text)
     if moment not in _CALENDAR:
         raise UsageError(f"The time {text!r} is beyond the calendar.")
     return moment
@@ -101,7 +108,7 @@ def parse_window(
     start, end = (None if text is None else parse_time(text, now, zone, held) for text in (since, until))
     if start is not None and end is not None and end <= start and is_time_of_day(until or ""):
         following = _times_of_day(until or "", start, zone)[1]
-        if following - start <= 12 * _MS_PER_UNIT["h"]:  # else the two are more likely the wrong way round
+        if following - start <= 12 * 3_600_000:  # else the two are more likely the wrong way round
             end = following
     return Window(start, end)
 
@@ -120,15 +127,6 @@ def instant_ns(text: str) -> int | None:
     return None
 
 
-def duration_ns(text: str) -> Decimal | None:
-    """Returns the length of a duration as logs write one, such as `485ms`, `1m30.5s` or `PT1.5S`."""
-    text = text[2:].lower() if text.startswith("PT") else text
-    if not _LOGGED_DURATION.fullmatch(text):
-        return None
-    parts = _LOGGED_DURATION_PART.findall(text)
-    return sum((Decimal(count) * _NS_PER_UNIT[unit] for count, unit in parts), Decimal())
-
-
 def is_time_of_day(text: str) -> bool:
     return re.fullmatch(CLOCK, text.strip()) is not None
 
@@ -145,11 +143,14 @@ def _written_time(text: str) -> int:
 
 
 def _last_time_of_day(text: str, now: int, zone: tzinfo | None, held: Window | None) -> int:
-    """If a file holds no such time, the nearest is meant: in one that ends at 10:15, 10:30 is that day's."""
+    """If a file holds no such time, the one on its last day is meant, unless another is just outside it."""
     if held is None or held.since_ms is None or held.until_ms is None or held.until_ms not in _CALENDAR:
         return _times_of_day(text, now, zone)[0]
     last, following = _times_of_day(text, held.until_ms - 1, zone)
-    return last if held.since_ms - last <= following - held.until_ms else following
+    before, after = held.since_ms - last, following - held.until_ms
+    if min(before, after) < 3 * 3_600_000:
+        return last if before <= after else following
+    return following if iso(following, zone)[:10] == iso(held.until_ms - 1, zone)[:10] else last
 
 
 def _times_of_day(text: str, moment: int, zone: tzinfo | None) -> tuple[int, int]:
@@ -235,7 +236,7 @@ def sparkline(values: Sequence[float], width: int | None = None, *, least_top: f
 def format_duration(seconds: float) -> str:
     """Returns a span in its largest whole unit, the way users type it: `45s`, `12m`, `36h`, `7d`."""
     for unit in "dhm":
-        length = _MS_PER_UNIT[unit] // 1000
+        length = _SECONDS_PER_UNIT[unit]
         if seconds >= 2 * length or seconds == length:
             return f"{seconds // length:.0f}{unit}"
     return f"{max(seconds, 0):.0f}s"

@@ -20,6 +20,20 @@ def test_durations(text, ms):
     assert units.parse_duration(text) == ms
 
 
+@pytest.mark.parametrize(
+    ("text", "ms"), [("15min", 900_000), ("1h 30m", 5_400_000), ("PT2S", 2000), ("1w", 168 * HOUR)]
+)
+def test_options_and_filters_read_the_same_durations(text, ms):
+    assert units.parse_time(text, TEN_UTC) == TEN_UTC - ms
+    assert units.duration_ns(text) == ms * 10**6
+
+
+@pytest.mark.parametrize("text", ["1791712800 s", "1791712800000000us", "1791712800000000000ns"])
+def test_an_epoch_with_a_unit_is_not_taken_for_a_duration(text):
+    with pytest.raises(UsageError, match="56 years ago"):
+        units.parse_time(text, TEN_UTC)
+
+
 @pytest.mark.parametrize("text", ["", "5", "h", "-1h", "2M", "1e3s", "٣h", "1h30", "999999999999w"])
 def test_what_is_not_a_duration_is_quoted(text):
     with pytest.raises(UsageError, match=f"^{text!r} is"):
@@ -146,3 +160,20 @@ def test_prices():
 def test_plurals():
     counted = [units.plural(1, "batch"), units.plural(0, "batch"), units.plural(1204, "record")]
     assert counted == ["1 batch", "0 batches", "1,204 records"]
+
+
+@pytest.mark.parametrize(
+    ("held_hours", "text", "hours"),
+    [
+        (15.3, "00:00", 0),
+        (2, "23:00", 23),
+        (10.2, "10:30", 10.5),
+        (23.9, "00:30", 24.5),
+        (0.1, "23:30", -0.5),
+    ],
+)
+def test_a_time_of_day_that_a_file_lacks_is_on_its_last_day_or_just_outside_it(held_hours, text, hours):
+    midnight = TEN_UTC - 10 * HOUR
+    start = midnight + round(held_hours * HOUR)
+    held = Window(start, start + 60_000)
+    assert units.parse_time(text, TEN_UTC + 200 * HOUR, held=held) == midnight + hours * HOUR
