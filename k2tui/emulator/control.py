@@ -83,18 +83,21 @@ class _RateLimit:
         self._recent: deque[int] = deque()
         self._blocked_until_ms = 0
 
-    def count(self, now_ms: int, limit: int) -> int:
-        """Counts one request, and returns the milliseconds for which it is blocked."""
+    def count(self, now_ms: int, limit: int) -> Reply | None:
+        """Counts one request, and returns its refusal if it is blocked."""
         if now_ms >= self._blocked_until_ms:
             while self._recent and self._recent[0] <= now_ms - _RATE_WINDOW_MS:
                 self._recent.popleft()
             self._recent.append(now_ms)
             if len(self._recent) > limit:
                 self._blocked_until_ms = now_ms + _RATE_WINDOW_MS
-        return max(self._blocked_until_ms - now_ms, 0)
+        blocked_ms = self._blocked_until_ms - now_ms
+        return rate_limited(math.ceil(blocked_ms / 1000)) if blocked_ms > 0 else None
 
 
 class ControlPlane:
+    """Answers each route with the method of its name."""
+
     def __init__(self, account: Account, switches: Switches, endpoint: Callable[[Stream], str]) -> None:
         self._account = account
         self._switches = switches
@@ -104,8 +107,8 @@ class ControlPlane:
 
     def answer(self, call: Call) -> Reply:
         self._authorize(call)
-        if blocked_ms := self._requests.count(self._account.now_ms(), self._switches.request_limit):
-            return rate_limited(math.ceil(blocked_ms / 1000))
+        if refusal := self._requests.count(self._account.now_ms(), self._switches.request_limit):
+            return refusal
         handler: Callable[[Call], Reply] = getattr(self, f"_{call.route}")
         return handler(call)
 
@@ -128,8 +131,8 @@ class ControlPlane:
 
         if not self._switches.metrics:
             raise Refusal(7003)
-        if blocked_ms := self._queries.count(self._account.now_ms(), _QUERY_LIMIT):
-            return rate_limited(math.ceil(blocked_ms / 1000))
+        if refusal := self._queries.count(self._account.now_ms(), _QUERY_LIMIT):
+            return refusal
         is_allowed = "analytics" in self._account.tokens[call.token or ""]
         return answer_query(call, self._account, self._switches, is_allowed=is_allowed)
 

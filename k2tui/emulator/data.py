@@ -57,6 +57,8 @@ class _Produce(Struct, forbid_unknown_fields=True):
 
 
 class DataPlane:
+    """Answers each route with the method of its name."""
+
     def __init__(self, account: Account, switches: Switches) -> None:
         self._account = account
         self._switches = switches
@@ -192,7 +194,7 @@ class DataPlane:
         count = min(available, switches.batch_records)
         if count > 1 and fault == "short":
             return count // 2
-        if count > 1 and not subscription.is_redelivering and switches.chance(switches.short_batches):
+        if count > 1 and not subscription.returned and switches.chance(switches.short_batches):
             return switches.random.randrange(1, count)
         return count
 

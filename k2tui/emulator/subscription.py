@@ -38,10 +38,6 @@ class Subscription:
             (start, stop) for start, stop in [*self.returned, *self.reserved.values()] if start < stop
         )
 
-    @property
-    def is_redelivering(self) -> bool:
-        return bool(self.returned)
-
     def skip_to(self, position: int) -> None:
         """Gives up the records before `position`. As on K2, nobody is told that they expired."""
         self.cursor = max(self.cursor, position)

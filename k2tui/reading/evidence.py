@@ -9,7 +9,7 @@ from k2tui.reading.plan import SHORTEST_RETENTION_S, Tuning
 _LONGEST_LAG_WAIT = 8  # polls
 
 
-class Ending:
+class EndEvidence:
     """Weighs empty replies against lag, to say when K2 has nothing more. Silence alone is not the end."""
 
     def __init__(self, tuning: Tuning) -> None:
@@ -99,7 +99,7 @@ class Ending:
         return self._tuning.quiet_despite_lag if self._lag else self._tuning.quiet_without_lag
 
 
-class Expiry:
+class ExpiryWatch:
     """Says when records may have expired ahead of the read, so that the stream's oldest must be looked at.
 
     Age alone is no sign, since K2 deletes lazily. The signs are a jump in the timestamps that the batches

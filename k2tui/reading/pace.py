@@ -22,6 +22,8 @@ _FITS_FOR = 100  # batches, after which a larger count is tried again
 
 
 class Pace:
+    """What one subscription has measured so far, and the counts and widths that follow from it."""
+
     def __init__(self, tuning: Tuning) -> None:
         self.bytes_per_record = 0.0
         self.leases: float = tuning.leases  # the most to have in use
@@ -87,6 +89,7 @@ class Pace:
         self._last_short = batch.count if is_short else 0
 
     def narrow(self, in_use: int) -> None:
+        """Lowers the number of leases to use, since K2 is overloaded or has none free."""
         self.leases = max(0.8 * min(self.leases, in_use), 1)
 
     def shrink(self, count: int) -> int:

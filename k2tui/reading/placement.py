@@ -16,12 +16,12 @@ from k2tui.api import wire
 from k2tui.background import run_together
 from k2tui.errors import K2tuiError, NameTaken, UsageError
 from k2tui.model import Record, Window
-from k2tui.reading.evidence import Ending
+from k2tui.reading.evidence import EndEvidence
 from k2tui.reading.ordering import BatchLease, Stage
 from k2tui.reading.plan import MARGIN_MS, MemoryBudget, Plan, Source, Tuning
 from k2tui.reading.progress import Meter, Phase, Progress
 from k2tui.reading.scheduler import Scheduler
-from k2tui.reading.sequencer import Advance, Finish, Lessons, Outset, Restart
+from k2tui.reading.sequencer import Advance, Finish, Lessons, Restart, StartState
 from k2tui.reading.session import ReadSession, Retrier
 from k2tui.reading.sink import DecodedBatch, decode_batch
 from k2tui.temporary import TemporarySubscription
@@ -80,7 +80,7 @@ class Placer:
         self._meter = Meter(self._plan)
         self._retry = Retrier(self._meter, self._tuning, self._tuning.patience)
         self._lessons = Lessons()
-        self._ending = Ending(self._tuning)
+        self._ending = EndEvidence(self._tuning)
 
     def snapshot(self) -> Progress:
         return self._meter.snapshot(stopped=False, ending="", error=None)
@@ -119,8 +119,10 @@ class Placer:
 
     async def _skip(self, subscription: TemporarySubscription) -> list[str]:
         """Acks what is surely too old. Returns the worker ids that may be holding a batch."""
-        outset = Outset(self._source.client.clock.now_ms(), needs_order=False)
-        scheduler = _SkipOnly(self._plan, self._tuning, outset, self._lessons, lambda: MemoryBudget().share)
+        start_state = StartState(self._source.client.clock.now_ms(), needs_order=False)
+        scheduler = _SkipOnly(
+            self._plan, self._tuning, start_state, self._lessons, lambda: MemoryBudget().share
+        )
         assert scheduler.sequencer.ending
         self._ending = scheduler.sequencer.ending
         lag = self._source.lag

@@ -14,7 +14,7 @@ from k2tui.model import Gap, StartAt
 from k2tui.reading.plan import MemoryBudget, Plan, Source, Tuning
 from k2tui.reading.progress import THE_LIMIT, Meter, Phase, Progress
 from k2tui.reading.scheduler import Scheduler
-from k2tui.reading.sequencer import Advance, Deliver, Finish, GoLive, Lessons, Outset, Restart
+from k2tui.reading.sequencer import Advance, Deliver, Finish, GoLive, Lessons, Restart, StartState
 from k2tui.reading.session import ReadSession, Retrier
 from k2tui.reading.sink import Sink, SinkWriter
 from k2tui.temporary import Purpose, TemporarySubscription
@@ -130,14 +130,14 @@ class Reader:
     def _open_session(self, subscription: TemporarySubscription) -> ReadSession:
         self._opened_ms = self._source.client.clock.now_ms()
         resume_ms = None if self.is_live else self._writer.bookmark.newest_ms
-        outset = Outset(
+        start_state = StartState(
             now_ms=self._opened_ms,
             is_live=self.is_live,
             needs_order=self._sink.needs_order or resume_ms is not None,  # a bookmark counts along the log
             resume_ms=resume_ms,
             retention_seconds=self._source.retention_seconds,
         )
-        scheduler = Scheduler(self.plan, self._tuning, outset, self._lessons, lambda: self._memory.share)
+        scheduler = Scheduler(self.plan, self._tuning, start_state, self._lessons, lambda: self._memory.share)
         scheduler.is_paused = self._is_paused
         if self.is_live:
             self._meter.enter(Phase.LIVE)

@@ -14,12 +14,12 @@ from typing import Any
 from k2tui.api.wire import HEAD_BYTES, Head
 from k2tui.errors import K2Error, ServiceError, Unreachable
 from k2tui.model import DELIVERY_MS
-from k2tui.reading.evidence import Ending, WorkerIds
+from k2tui.reading.evidence import EndEvidence, WorkerIds
 from k2tui.reading.ordering import BatchLease, Stage
 from k2tui.reading.pace import Pace
 from k2tui.reading.plan import MARGIN_MS, Plan, Tuning
 from k2tui.reading.seek import HeadWatch, Seek
-from k2tui.reading.sequencer import Lessons, Outset, ReadOutput, Sequencer
+from k2tui.reading.sequencer import Lessons, ReadOutput, Sequencer, StartState
 from k2tui.reading.sink import DecodedBatch
 
 _DOCUMENTED_LEASE_S = 300
@@ -57,23 +57,28 @@ ReadRequest = Consume | Ack | Extend | MeasureLag | FindOldest
 
 class Scheduler:
     def __init__(
-        self, plan: Plan, tuning: Tuning, outset: Outset, lessons: Lessons, memory: Callable[[], float]
+        self,
+        plan: Plan,
+        tuning: Tuning,
+        start_state: StartState,
+        lessons: Lessons,
+        memory: Callable[[], float],
     ) -> None:
-        self.sequencer = Sequencer(plan, tuning, outset, lessons)
+        self.sequencer = Sequencer(plan, tuning, start_state, lessons)
         self.pace = Pace(tuning)
         self.clock = tuning.clock
         self.is_paused = False
         self.is_behind = False  # live, but records come faster than they are read
 
         self._tuning, self._lessons, self._memory = tuning, lessons, memory
-        self._needs_order = outset.needs_order
+        self._needs_order = start_state.needs_order
         self._order = self.sequencer.order
         self._requests: list[ReadRequest] = []
         self._workers = WorkerIds()
         self._heads = HeadWatch()
-        since_ms = plan.window.since_ms if outset.resume_ms is None else outset.resume_ms
+        since_ms = plan.window.since_ms if start_state.resume_ms is None else start_state.resume_ms
         # On a busy stream, a seek to the future would never end.
-        self._seek = None if since_ms is None else Seek(min(since_ms, outset.now_ms))
+        self._seek = None if since_ms is None else Seek(min(since_ms, start_state.now_ms))
 
         self._held: list[BatchLease] = []  # granted, and not known to be acked
         self._to_ack: list[BatchLease] = []
@@ -82,7 +87,7 @@ class Scheduler:
         self._last_asked: BatchLease | None = None
         self._is_finding_oldest = False
 
-        self._dry_tick = 0  # of the last empty reply, unless records have come since
+        self._empty_tick = 0  # of the last empty reply; 0 if records have come since
         self._empties = 0
         self._rest_until = 0.0
         self._recent_counts: deque[int] = deque(maxlen=8)  # of the replies near the tail
@@ -95,7 +100,7 @@ class Scheduler:
 
     @property
     def is_seeking(self) -> bool:
-        if not (self._seek and self._may_skip) or self._dry_tick:
+        if not (self._seek and self._may_skip) or self._empty_tick:
             return False
         return self.pace.frontier_ms is None or self.pace.frontier_ms < self._seek.cut_ms
 
@@ -235,8 +240,8 @@ class Scheduler:
         self.pace.note_grant(lease, self.clock() - asked_at)
         if lease.was_refused:
             self._order.note_hole(lease)
-        if lease.asked_tick > self._dry_tick:
-            self._dry_tick = 0
+        if lease.asked_tick > self._empty_tick:
+            self._empty_tick = 0
         self._place(lease)
 
     def _place(self, lease: BatchLease) -> None:
@@ -260,7 +265,7 @@ class Scheduler:
             self._held.remove(lease)
         self._order.note_hole(lease)
         self._withdraw(lease)
-        self._dry_tick, self.is_behind = self._order.tick(), False
+        self._empty_tick, self.is_behind = self._order.tick(), False
         self._recent_counts.append(0)
         if lease.is_alone:
             self._rest()
@@ -354,7 +359,7 @@ class Scheduler:
     def _conclude(self) -> None:
         sequencer = self.sequencer
         sequencer.weigh_end()
-        is_drained = self._dry_tick and not self._held
+        is_drained = self._empty_tick and not self._held
         ending = sequencer.ending
         if ending and (sequencer.awaits_first_lag or is_drained) and ending.wants_lag(self.clock()):
             self._measure_lag(ending)
@@ -365,7 +370,7 @@ class Scheduler:
             self._is_finding_oldest = True
             self._requests.append(FindOldest())
 
-    def _measure_lag(self, ending: Ending) -> None:
+    def _measure_lag(self, ending: EndEvidence) -> None:
         ending.note_lag_asked(self.clock())
         self._requests.append(MeasureLag())
 
@@ -373,7 +378,7 @@ class Scheduler:
 
     def _ask(self) -> None:
         # A hole is cleared by a new request, and downloads could only pile up behind it meanwhile.
-        can_clear = self._order.has_hole and not self._dry_tick and len(self._held) + 1 <= self.pace.leases
+        can_clear = self._order.has_hole and not self._empty_tick and len(self._held) + 1 <= self.pace.leases
         for queued in sorted(self._order.at(Stage.QUEUED), key=lambda lease: lease.first_ms or 0):
             if not self._has_room(queued.count, may_exceed=not can_clear):
                 if can_clear:
@@ -416,7 +421,7 @@ class Scheduler:
         is_to_be_acked = last in self._held and last.stage in (Stage.LOADING, Stage.LOADED)
         if is_to_be_acked and last.is_alone and self._is_suspect(last) and not self.is_behind:
             return False  # if it asks again as soon as its ack is in, it cannot be granted a batch unseen
-        return not (unanswered and (must_fill_hole or self._dry_tick))
+        return not (unanswered and (must_fill_hole or self._empty_tick))
 
     def _next_batch(self, unanswered: list[BatchLease]) -> BatchLease | None:
         pace, in_flight = self.pace, sum(lease.count for lease in unanswered)
@@ -446,7 +451,12 @@ class Scheduler:
     def _may_widen(self, count: int, in_flight: int) -> bool:
         """Says whether timestamps are likely to order a batch that is asked for beside others."""
         pace, sequencer = self.pace, self.sequencer
-        if sequencer.is_live or not sequencer.trusts_timestamps or pace.frontier_ms is None or self._dry_tick:
+        if (
+            sequencer.is_live
+            or not sequencer.trusts_timestamps
+            or pace.frontier_ms is None
+            or self._empty_tick
+        ):
             return False
         if self._order.has_hole and not self.is_seeking:
             return False
@@ -494,9 +504,9 @@ class Scheduler:
         now, last, sequencer = self.clock(), self._last_asked, self.sequencer
         if sequencer.is_closing:
             return self._workers.due(now, self._lease_s, since=sequencer.ended_at)
-        if last and last.probes_since is not None and not self._dry_tick:
+        if last and last.probes_since is not None and not self._empty_tick:
             return None  # probes take turns with the reading
-        pause = 4 * self._tuning.poll.longest if sequencer.is_live or self._dry_tick else math.inf
+        pause = 4 * self._tuning.poll.longest if sequencer.is_live or self._empty_tick else math.inf
         return self._workers.due(now, self._lease_s, pause=pause)
 
     def _probe(self, suspect: str) -> BatchLease:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from k2tui.model import DELIVERY_MS, Gap, Lag, Window
-from k2tui.reading.evidence import Ending, Expiry
+from k2tui.reading.evidence import EndEvidence, ExpiryWatch
 from k2tui.reading.ordering import BatchLease, BatchOrder, Stage
 from k2tui.reading.plan import MARGIN_MS, Plan, Tuning
 from k2tui.reading.progress import END_OF_STREAM, END_OF_WINDOW, THE_PRESENT, THE_SILENCE
@@ -64,8 +64,8 @@ class Lessons:
 
 
 @dataclass(frozen=True, slots=True)
-class Outset:
-    """How things stand as a subscription is created."""
+class StartState:
+    """Where the read stands as one of its subscriptions is created."""
 
     now_ms: int  # by K2's clock, roughly
     is_live: bool = False
@@ -75,21 +75,23 @@ class Outset:
 
 
 class Sequencer:
-    def __init__(self, plan: Plan, tuning: Tuning, outset: Outset, lessons: Lessons) -> None:
+    def __init__(self, plan: Plan, tuning: Tuning, start_state: StartState, lessons: Lessons) -> None:
         self.order = BatchOrder(lessons.disorder_ms)
         self.outputs: list[ReadOutput] = []
         self.at_sink: set[BatchLease] = set()  # delivered, and not yet put
-        self.is_live = outset.is_live
+        self.is_live = start_state.is_live
         self.is_over = False
         self.created_ms: int | None = None
-        self.ending = None if self.is_live else Ending(tuning)  # a tail has one only once its window is past
+        self.ending = (
+            None if self.is_live else EndEvidence(tuning)
+        )  # a tail has one only once its window is past
         self.end_reason = ""
         self.ended_at = math.inf
         self.doubted_ms: int | None = None  # records may have expired up to here, so nothing moves
 
-        self._plan, self._tuning, self._outset, self._lessons = plan, tuning, outset, lessons
+        self._plan, self._tuning, self._start_state, self._lessons = plan, tuning, start_state, lessons
         self._started = tuning.clock()
-        self._expiry = Expiry(outset.retention_seconds)
+        self._expiry = ExpiryWatch(start_state.retention_seconds)
         self._passed_records = 0  # a skipped batch counts as full
         self._last_delivered: BatchLease | None = None
         self._newest_ms: int | None = None  # of the batches that have been put in order
@@ -97,7 +99,7 @@ class Sequencer:
     @property
     def now_ms(self) -> int:
         """The time by K2's clock."""
-        start_ms = self._outset.now_ms if self.created_ms is None else self.created_ms
+        start_ms = self._start_state.now_ms if self.created_ms is None else self.created_ms
         return start_ms + round(1000 * (self._tuning.clock() - self._started))
 
     @property
@@ -106,7 +108,7 @@ class Sequencer:
         until_ms = self._plan.window.until_ms
         if self.is_live and until_ms is not None:
             return until_ms + DELIVERY_MS - STAMPING_MS
-        return self._outset.now_ms if self.created_ms is None else self.created_ms
+        return self._start_state.now_ms if self.created_ms is None else self.created_ms
 
     @property
     def window_end_ms(self) -> float:
@@ -176,7 +178,7 @@ class Sequencer:
     def note_records(self, lease: BatchLease, batch: DecodedBatch[Any]) -> None:
         if is_old := self._is_old(batch):
             batch.wanted, batch.payload, batch.body = [], None, None
-        lease.needs_order = self._outset.needs_order and bool(batch.wanted)
+        lease.needs_order = self._start_state.needs_order and bool(batch.wanted)
         self.note_disorder(batch.disorder_ms)
         if lease.probes_since is not None and not self._take_probed(lease, batch):
             self.order.discard(lease)
@@ -272,7 +274,11 @@ class Sequencer:
 
     def _is_old(self, batch: DecodedBatch[Any]) -> bool:
         """Says whether a batch holds nothing but what lies before the window, or was delivered before."""
-        since_ms, resume_ms, now_ms = self._plan.window.since_ms, self._outset.resume_ms, self._outset.now_ms
+        since_ms, resume_ms, now_ms = (
+            self._plan.window.since_ms,
+            self._start_state.resume_ms,
+            self._start_state.now_ms,
+        )
         if self.is_live:
             return False
         if resume_ms is not None and self.trusts_timestamps:
@@ -307,7 +313,7 @@ class Sequencer:
         """Undoes what was done on the word of timestamps or, if it is too late for that, says so."""
         if self.is_live or not self._lessons.has_relied:
             return
-        if self._last_delivered is None and self._outset.resume_ms is None:
+        if self._last_delivered is None and self._start_state.resume_ms is None:
             self._lessons.has_relied = False
             self.restart()
         elif gap_reason:
@@ -336,7 +342,7 @@ class Sequencer:
             self.doubted_ms = next_ms
         return self.doubted_ms is not None
 
-    def _doubts_last_records(self, ending: Ending) -> bool:
+    def _doubts_last_records(self, ending: EndEvidence) -> bool:
         """Says whether to look for expiry before the end. None has happened if all that lag counted came."""
         has_all = ending.least_lag == 0
         if self.end_reason == END_OF_STREAM and self._doubts_expiry(self.goal_ms, math.inf if has_all else 0):
@@ -350,7 +356,7 @@ class Sequencer:
     def weigh_end(self) -> None:
         until_ms = self._plan.window.until_ms
         if not self.ending and until_ms is not None and self.now_ms > until_ms + DELIVERY_MS:
-            self.ending = Ending(self._tuning)  # the clock alone would hide a backlog
+            self.ending = EndEvidence(self._tuning)  # the clock alone would hide a backlog
         if self.ending and self.ending.is_reached and (not self.end_reason or self.order.has_hole):
             self._reach_end(self.end_reason or (THE_SILENCE if self.ending.unread else END_OF_STREAM))
 
