@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 from urllib.parse import unquote_plus
 
 import msgspec
@@ -46,6 +47,20 @@ _KEY_BEFORE = re.compile(rf"(?<![\w@$./-])({_KEY})=\Z")
 _CLOSERS = {")": "(", "]": "[", "}": "{"}
 
 _Member = tuple[str, str]  # a key without its quotes, and its value, both as JSON spells them
+
+
+def each_or_else(
+    quickly: Callable[[Json], Any], slowly: Callable[[bytes], Any], values: Sequence[Json]
+) -> list[Any]:
+    """Maps a msgspec decoder over `values`, and calls `slowly` on each one that it refuses."""
+    results: list[Any] = []
+    remaining = map(quickly, values)
+    while len(results) < len(values):
+        try:
+            results += remaining
+        except REFUSALS:
+            results.append(slowly(bytes(values[len(results)])))
+    return results
 
 
 def unescaped(json_text: str) -> str:

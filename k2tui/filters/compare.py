@@ -83,7 +83,7 @@ def value_test(comparisons: Sequence[Comparison], *, typed: bool = True) -> Valu
     first = comparisons[0]
     test: ValueTest
     if first.function:
-        test = _OfType(first.value) if first.function == "type" else _OfPattern(first.value)
+        test = _OfType(first.value) if first.function == "type" else _of_pattern(first.value)
     elif first.operator in ("=", "!="):
         test = _Equal(comparisons, typed)
     elif first.operator in ("~", "!~"):
@@ -91,9 +91,9 @@ def value_test(comparisons: Sequence[Comparison], *, typed: bool = True) -> Valu
     elif not first.quoted and NUMBER.fullmatch(first.value):
         test = _NumberOrder(first)
     elif ISO_TIME.fullmatch(first.value) and instant_ns(first.value) is not None:
-        test = _MeasureOrder(first, instant_ns)
+        test = _measure_order(first, instant_ns)
     elif not first.quoted and duration_ns(first.value) is not None:
-        test = _MeasureOrder(first, _duration_reader(first))
+        test = _measure_order(first, _duration_reader(first))
     else:
         test = _StringOrder(first, typed)
     return _Opposite(test) if first.operator.startswith("!") else test
@@ -104,7 +104,7 @@ def regex_needles(source: str) -> list[Needle]:
 
 
 def _duration_reader(comparison: Comparison) -> Callable[[str], Decimal | None]:
-    """A bare number is a duration only if its field's name gives the unit, as `latency_ms` does."""
+    """Returns what reads the field's durations. A bare number is one if the name has a unit: `took_ms`."""
     named = _UNIT_IN_NAME.search(comparison.field.last_key)
     if not named:
         return duration_ns
@@ -145,6 +145,8 @@ class _Opposite(ValueTest):
 
 
 class _Equal(ValueTest):
+    """Passes a value that equals any of several: as text, by a wildcard, or as a number, time or length."""
+
     def __init__(self, comparisons: Sequence[Comparison], typed: bool) -> None:
         bare = {each.value for each in comparisons if not each.quoted}
         numbers = set(filter(NUMBER.fullmatch, bare))
@@ -160,9 +162,10 @@ class _Equal(ValueTest):
         self._durations = set(map(duration_ns, self._words)) - {None}
         self._read_duration = _duration_reader(comparisons[0])
         pieces = {*self._strings, *self._words, *(max(each.split("*"), key=len) for each in self._wildcards)}
+        # A few long pieces can rule rows out by their bytes. A time or a length has too many spellings.
         digits = [number.lstrip("-").rstrip("0") for number in numbers]
         are_ids = all(each.isdigit() and len(each) >= 3 for each in digits)
-        self._is_textual = bool(self._wildcards or self._instants or self._durations)
+        self._needs_text = bool(self._wildcards or self._instants or self._durations)
         if (
             all(pieces)
             and are_ids
@@ -187,7 +190,7 @@ class _Equal(ValueTest):
         is_near = self._floats and NUMBER.fullmatch(text) and float(text) in self._floats
         if is_near and _exact(text) in self._numbers:
             return True
-        return self._is_textual and bool(
+        return self._needs_text and bool(
             any(fits_wildcard(text, pattern) for pattern in self._wildcards)
             or (self._instants and instant_ns(text) in self._instants)
             or (self._durations and self._read_duration(text) in self._durations)
@@ -196,14 +199,14 @@ class _Equal(ValueTest):
     def json(self, values: Sequence[Json]) -> Iterable[bool]:
         if self._wildcards == ["*"]:
             return repeat(True, len(values))
-        if self._is_textual or (self._strings and not self._typed) or (floats := _floats(values)) is None:
+        if self._needs_text or (self._strings and not self._typed) or (floats := _floats(values)) is None:
             return super().json(values)
         near = list(map(self._floats.__contains__, floats))
         return near if all(super().json(list(compress(values, near)))) else super().json(values)
 
 
 class _NumberOrder(ValueTest):
-    """Rounding to a float keeps order, so only numbers that round alike need to be compared exactly."""
+    """Compares numbers. Rounding to a float keeps order, so only those that round alike need more care."""
 
     def __init__(self, comparison: Comparison) -> None:
         self._holds = OPERATORS[comparison.operator]
@@ -259,17 +262,10 @@ def _exact(text: str) -> _Exact | None:
     return (1, exponent, digits) if digits > 0 else (-1, _UNROUNDED.minus(exponent), digits)
 
 
-class _MeasureOrder(ValueTest):
+def _measure_order(comparison: Comparison, measure: Callable[[str], int | Decimal | None]) -> ValueTest:
     """Compares instants or durations. A value that is not one fails."""
-
-    def __init__(self, comparison: Comparison, measure: Callable[[str], int | Decimal | None]) -> None:
-        self._holds = OPERATORS[comparison.operator]
-        self._measure = measure
-        self._bound = measure(comparison.value)
-
-    def passes_text(self, text: str) -> bool:
-        measured = self._measure(text)
-        return measured is not None and self._holds(measured, self._bound)
+    holds, bound = OPERATORS[comparison.operator], measure(comparison.value)
+    return _TextTest(lambda text: (measured := measure(text)) is not None and holds(measured, bound))
 
 
 class _StringOrder(ValueTest):
@@ -297,18 +293,23 @@ class _OfType(ValueTest):
         return _TYPES.get(value[:1], "number") == self._name
 
 
-class _OfPattern(ValueTest):
-    def __init__(self, pattern: str) -> None:
-        self._pattern = pattern
-        if literal := longest_literal(pattern):
-            self.needles = [exactly(literal)]
+class _TextTest(ValueTest):
+    """Passes the values whose text a function accepts."""
+
+    def __init__(self, passes: Callable[[str], bool], needles: Sequence[Needle] = ()) -> None:
+        self._passes, self.needles = passes, needles
 
     def passes_text(self, text: str) -> bool:
-        return fits_pattern(text, self._pattern)
+        return self._passes(text)
+
+
+def _of_pattern(pattern: str) -> ValueTest:
+    literal = longest_literal(pattern)
+    return _TextTest(lambda text: fits_pattern(text, pattern), [exactly(literal)] if literal else ())
 
 
 class _Matching(ValueTest):
-    """Each call starts a new allowance of processor time."""
+    """Searches values with a regular expression. Each call starts a new allowance of processor time."""
 
     def __init__(self, source: str) -> None:
         self._source = source
@@ -321,11 +322,4 @@ class _Matching(ValueTest):
         return _verdicts(TimedSearch(self._source), texts)
 
     def json(self, values: Sequence[Json]) -> Iterable[bool]:
-        search = TimedSearch(self._source)
-
-        def passes(value: bytes) -> bool:
-            return search(value_text(value)) or (
-                value.startswith(b"[") and any(search(value_text(bytes(each))) for each in elements(value))
-            )
-
-        return _verdicts(passes, list(map(bytes, values)))
+        return _TextTest(TimedSearch(self._source)).json(values)

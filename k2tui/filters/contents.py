@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from itertools import compress
 from json.encoder import encode_basestring
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 from msgspec import Raw, Struct
@@ -20,7 +20,7 @@ from k2tui.decoding.content import (
     decode,
     needs_decoding,
 )
-from k2tui.decoding.documents import REFUSALS, text_document, unescaped
+from k2tui.decoding.documents import each_or_else, text_document, unescaped
 from k2tui.decoding.kinds import Json, Kind, has_bracket_run, is_meant_as_json, is_utf8
 from k2tui.filters.prefilter import Needle, Rows, among, exactly, passing_any, union, without
 from k2tui.model import Decoding, Format, Record
@@ -58,16 +58,23 @@ _unpack_parts = msgspec.msgpack.Decoder(list[_Part]).decode
 class Contents:
     """Some `rows` of a block. `column` holds the decoded bytes of each, under its own row number."""
 
-    is_json = False  # every row is known to be a JSON value
-
-    def __init__(self, block: Block, rows: Rows, decoding: Decoding) -> None:
+    def __init__(
+        self,
+        block: Block,
+        rows: Rows,
+        decoding: Decoding,
+        part: _Part | None = None,
+        column: Column | None = None,
+        texts: Documents | None = None,
+    ) -> None:
         self.block = block
         self.rows = rows
-        self.column = block.content_column
+        self.column = block.content_column if column is None else column
+        self.is_json = False  # every row is known to be a JSON value
         self._format = decoding.format
-        self._part = _Part([])
+        self._part = part or _Part([])
         self._typed = True
-        self._texts: Documents | None = None  # the documents of all the rows of text, if they were packed
+        self._texts = texts  # the documents of all the rows of text, if they were packed
 
     @staticmethod
     def of_json(values: Sequence[Json], *, typed: bool) -> "Contents":
@@ -175,20 +182,6 @@ def _document(data: bytes) -> bytes:
     return b"" if decoded.kind is Kind.TEXT else decoded.document
 
 
-def each_or_else(
-    quickly: Callable[[Json], Any], slowly: Callable[[bytes], Any], values: Sequence[Json]
-) -> list[Any]:
-    """Maps a msgspec decoder over `values`, and calls `slowly` on each one that it refuses."""
-    results: list[Any] = []
-    remaining = map(quickly, values)
-    while len(results) < len(values):
-        try:
-            results += remaining
-        except REFUSALS:
-            results.append(slowly(bytes(values[len(results)])))
-    return results
-
-
 def contents_of(block: Block, rows: Rows, decoding: Decoding) -> Iterator[Contents]:
     """Yields parts of a few megabytes that between them cover `rows`, in no particular order."""
     if not rows:
@@ -212,7 +205,8 @@ def contents_of(block: Block, rows: Rows, decoding: Decoding) -> Iterator[Conten
         size += len(decoded.data)
         if size > _DECODED_AT_ONCE or row == encoded[-1]:
             part.first_bytes = bytes([cell[0] if cell else 0 for cell in cells])
-            yield _contents(block, rows, decoding, part, Column(cells))
+            held = rows if len(part.rows) == len(rows) else part.rows
+            yield Contents(block, held, decoding, part, Column(cells))
             part, cells, size = _Part([]), [b""] * len(block), 0
 
 
@@ -251,20 +245,11 @@ def _packed(column: Column) -> tuple[memoryview, memoryview]:
 def _unpacked(block: Block, rows: Rows, decoding: Decoding) -> Iterator[Contents]:
     count = len(block)
     for part in _unpack_parts(block.decoded):
-        column = PackedColumn(count, *part.column) if part.column else block.content_column
-        contents = _contents(block, rows, decoding, part, column)
-        texts = PackedColumn(count, *part.text_documents) if part.text_documents else column
-        contents._texts = Documents(
-            texts, range(count) if len(part.text_rows) == count else part.text_rows, False
-        )
-        if contents.rows:
-            yield contents
-
-
-def _contents(block: Block, rows: Rows, decoding: Decoding, part: _Part, column: Column) -> Contents:
-    contents = Contents(block, rows if len(part.rows) == len(block) else among(part.rows, rows), decoding)
-    contents.column, contents._part = column, part
-    return contents
+        if held := rows if len(part.rows) == count else among(part.rows, rows):
+            column = PackedColumn(count, *part.column) if part.column else block.content_column
+            texts = PackedColumn(count, *part.text_documents) if part.text_documents else column
+            text_rows = range(count) if len(part.text_rows) == count else part.text_rows
+            yield Contents(block, held, decoding, part, column, Documents(texts, text_rows, False))
 
 
 def _encoded_rows(block: Block, rows: Rows, decoding: Decoding) -> Rows:

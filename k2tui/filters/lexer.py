@@ -162,7 +162,7 @@ class _Lexer:
     def _time(self) -> str:
         if found := self._take(_DATE_AND_CLOCK):
             return found[0]
-        if time := self._string() if self._peek_quote() else self._word():
+        if time := self._string_or_word():
             return time
         raise self._fault("A time must follow.", "Give a duration ago (2h), a time of day (03:15) or a date.")
 
@@ -182,7 +182,7 @@ class _Lexer:
         return Is(fact)
 
     def _stream(self) -> InStream:
-        if name := self._string() if self._peek_quote() else self._word():
+        if name := self._string_or_word():
             return InStream(name)
         raise self._fault("A stream's name must follow.", QUOTE_IT)
 
@@ -294,6 +294,9 @@ class _Lexer:
         if not (found := self._take(_QUOTED)):
             raise self._fault("This quote is never closed.")
         return unquote(found[0])
+
+    def _string_or_word(self) -> str:
+        return self._string() if self._peek_quote() else self._word()
 
     def _word(self, pieces: re.Pattern[str] = _WORD_PIECE) -> str:
         """Takes the text up to a space, && or ||, or a `)` that the word did not open."""

@@ -175,7 +175,7 @@ def _by_text(term: Text) -> _Selector:
 
 
 def _holding(needle: Needle, column: Column, rows: Rows, holds: Callable[[int], bool]) -> Rows:
-    """The stored bytes decide, but `holds` does for a row in which an escape may hide or fake the text."""
+    """Returns the rows that hold the needle. Where an escape may hide or fake it, `holds` decides."""
     found = needle.rows(column, rows)
     doubtful = needle.doubtful_rows(column, rows)
     return union(without(found, doubtful), list(filter(holds, doubtful)))

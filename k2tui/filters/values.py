@@ -9,9 +9,16 @@ import msgspec
 from msgspec import Raw
 
 from k2tui.capture.block import Block, member_decoder
-from k2tui.decoding.documents import JSON_SCALAR, REFUSALS, loose_parts, split_events, value_text
+from k2tui.decoding.documents import (
+    JSON_SCALAR,
+    REFUSALS,
+    each_or_else,
+    loose_parts,
+    split_events,
+    value_text,
+)
 from k2tui.decoding.kinds import Json
-from k2tui.filters.contents import Contents, Documents, contents_of, each_or_else
+from k2tui.filters.contents import Contents, Documents, contents_of
 from k2tui.filters.fields import Field, FieldPath, path_keys
 from k2tui.filters.prefilter import Needle, Rows, exactly, union
 from k2tui.model import Decoding
@@ -20,7 +27,7 @@ T = TypeVar("T")
 
 NULL_STRING = '"null"'  # shown in its quotes, to tell it from null
 
-_FEW = 8
+_FEW = 8  # with under one row in so many, it is quicker to read each row's headers than a whole column
 _split_list = msgspec.json.Decoder(list[Raw]).decode
 
 
@@ -60,6 +67,7 @@ def read_field(
 
 
 def _gather(found: dict[int, tuple[str, ...]], holders: Rows, texts: list[str]) -> None:
+    """Adds each text to those of its row. Rows with one text each, the usual case, cost no loop."""
     singles = dict(zip(holders, zip(texts), strict=True))
     if len(singles) < len(holders):
         lists: dict[int, list[str]] = {row: [] for row in singles}
@@ -142,12 +150,13 @@ def _present(rows: Rows, values: Sequence[Json]) -> tuple[Rows, Sequence[Json]]:
 
 
 def _whole(document: bytes) -> bytes:
+    """Returns the value of the field `.`, or b"" if the document is plainly not one JSON value."""
     value = document.strip()
     return value if JSON_SCALAR.fullmatch(value) or value[:1] + value[-1:] in (b"{}", b"[]") else b""
 
 
 def _members(key: str, rows: Rows, values: Sequence[Json], *, is_root: bool) -> tuple[Rows, Sequence[Json]]:
-    """Of a repeated key it takes the last, which is the one that most consumers see."""
+    """Returns the values of `key`, beside their rows. Of a repeated key, most consumers see only the last."""
     decoder = member_decoder(key, Raw, b"")
     read: Callable[[Json], Any] = decoder.decode if decoder else _refuse
     several = False
