@@ -1,4 +1,7 @@
-"""The `orders` stream: an order is created, paid for and, an hour later, shipped."""
+"""The streams that tell of orders: their events in `orders`, charges in `payments` and receipts in `emails`.
+
+An order is created, paid for and, an hour later, shipped.
+"""
 
 import math
 from bisect import insort
@@ -51,6 +54,18 @@ _PLACES = (
 _PLACE_WEIGHTS = (9, 20, 17, 12, 11, 10, 7, 4, 5, 5)
 _METHODS = ("card", "card", "card", "card", "wallet", "wallet", "sepa")
 _QUANTITIES = (1, 1, 1, 1, 1, 1, 1, 1, 2, 2, 2, 3, 4, 12)
+
+_CHARGE = (
+    b'{"payment_id":"%b","status":"%b","order":{"id":%d,"amount":%b,"currency":"EUR"},'
+    b'"customer_id":"cus_%d","idempotency_key":"%d-%d","took_ms":%d%b}'
+)
+_RECEIPT = (
+    b'{"template":"receipt","to":"cus_%d@%b","subject":"Your receipt for order %d",'
+    b'"total":%b,"charges":["%b"]}'
+)
+_PROVIDERS = [{"provider": name} for name in ("northpay", "northpay", "cardline")]
+_MAILER = {"producer": "receipts-1"}
+_MISTYPED_ADDRESS = 211  # one customer in so many
 
 _Event = tuple[int, bytes, str, str]  # timestamp, content, event type, producer version
 
@@ -197,10 +212,9 @@ class Orders:
         """Returns the orders that are due, and those among them that the warehouse never took."""
         placed = period - _SHIPPED_AFTER
         due = self.ids(placed)
-        return due, due if placed in OUTAGE else {
-            *self._unfit_baskets(due),
-            *filter(due.__contains__, _UNPAID),
-        }
+        if placed in OUTAGE:
+            return due, due
+        return due, {*self._unfit_baskets(due), *filter(due.__contains__, _UNPAID)}
 
     def _unfit_baskets(self, ids: range) -> dict[int, Basket]:
         fates = ((_DISCONTINUED, -3, self._discontinued), (_NO_POSTCODE, -7, self._no_postcode))
@@ -238,3 +252,70 @@ class Orders:
                 (at, _SHIPPED[tracking % len(_SHIPPED)] % (order, tracking), "order.shipped", version)
             )
         return events
+
+
+def _payment_id(order: int, attempt: int) -> bytes:
+    return b"pay_%09x" % ((8 * order + attempt) * 0x9E3779B1 % 16**9)  # an odd factor keeps them distinct
+
+
+def _charged_attempts(checkout: Checkout) -> range:
+    last = len(checkout.failed_at) + 1
+    return range(1 if checkout.order == facts.DOUBLE_CHARGED_ORDER else last, last + 1)
+
+
+class Payments:
+    """What the payment provider did with each attempt, which is not always what the checkout heard."""
+
+    history = Orders.history
+
+    def __init__(self, orders: Orders) -> None:
+        self._orders = orders
+        self.start_ms = orders.start_ms
+
+    def count(self, period: int) -> int:
+        return self._orders.paid_count(period) + self._orders.failure_count(period)
+
+    def records(self, period: int) -> list[Entry]:
+        records: list[Entry] = []
+        for checkout in self._orders.checkouts(period):
+            if checkout.paid_at is None:
+                continue
+            order, charged, began = checkout.order, _charged_attempts(checkout), checkout.created_at
+            for attempt, heard_at in enumerate([*checkout.failed_at, checkout.paid_at], 1):
+                is_late = attempt in charged and heard_at != checkout.paid_at
+                at = heard_at + 90 if is_late else heard_at - 15
+                status, reason = (
+                    (b"succeeded", b"")
+                    if attempt in charged
+                    else (b"failed", b',"reason":"%b"' % checkout.error)
+                )
+                identity = (_payment_id(order, attempt), status, order, checkout.basket.amount)
+                content = _CHARGE % (*identity, checkout.customer, order, attempt, at - began, reason)
+                records.append((at, content, _PROVIDERS[order % len(_PROVIDERS)]))
+                began = heard_at
+        return sorted(records, key=itemgetter(0))
+
+
+class Receipts:
+    """An email to send for each order that was paid."""
+
+    history = range(-PERIODS_A_DAY, 0)
+
+    def __init__(self, orders: Orders) -> None:
+        self._orders = orders
+        self.start_ms = orders.start_ms
+
+    def count(self, period: int) -> int:
+        return self._orders.paid_count(period)
+
+    def records(self, period: int) -> list[Entry]:
+        records: list[Entry] = []
+        for checkout in self._orders.checkouts(period):
+            if checkout.paid_at is None:
+                continue
+            order, customer = checkout.order, checkout.customer
+            charges = b'","'.join(_payment_id(order, attempt) for attempt in _charged_attempts(checkout))
+            domain = b"mail.example" if customer % _MISTYPED_ADDRESS else b"mail,example"
+            content = _RECEIPT % (customer, domain, order, checkout.basket.amount, charges)
+            records.append((checkout.paid_at + 850, content, _MAILER))
+        return sorted(records, key=itemgetter(0))

@@ -4,8 +4,10 @@ import asyncio
 import os
 import subprocess
 import sys
+import threading
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
+from typing import NoReturn
 
 from msgspec import json
 
@@ -15,7 +17,7 @@ from k2tui.model import Token
 
 
 def _spawn() -> subprocess.Popen[bytes]:
-    """Out of reach of the terminal's signals: it must still answer while its parent cleans up."""
+    """Starts it out of reach of the terminal's signals, since it must answer while its parent cleans up."""
     # It has no use for the user's credentials, and no proxy may come between it and its own consumers.
     environment = {
         name: value
@@ -23,7 +25,7 @@ def _spawn() -> subprocess.Popen[bytes]:
         if not name.startswith("CLOUDFLARE_") and not name.upper().endswith("_PROXY")
     }
     return subprocess.Popen(
-        [sys.executable, "-P", "-m", "k2tui.demo"],
+        [sys.executable, "-P", "-m", __name__],
         env=environment,
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
@@ -34,7 +36,7 @@ def _spawn() -> subprocess.Popen[bytes]:
 
 
 def _variables(output: Iterable[bytes]) -> dict[str, str]:
-    """What the process announces. Warnings may come first; if it fails, its last line is the cause."""
+    """Returns what the process announces. Warnings may come first, and a failure's cause comes last."""
     line = b"it ended without a word"
     for line in output:
         if line.startswith(b"{"):
@@ -45,7 +47,7 @@ def _variables(output: Iterable[bytes]) -> dict[str, str]:
 
 @asynccontextmanager
 async def demo_server() -> AsyncIterator[Settings]:
-    """Settings for a fresh demo, which ends with this block or with this process."""
+    """Gives the settings for a fresh demo, which ends with this block or with this process."""
     with _spawn() as process:
         assert process.stdout
         try:
@@ -57,3 +59,25 @@ async def demo_server() -> AsyncIterator[Settings]:
             )
         finally:
             process.kill()
+
+
+def _serve() -> None:
+    """Runs in the demo's process: prints its variables as a line of JSON, and serves until stdin ends."""
+    from k2tui.demo.story import Story
+    from k2tui.emulator import LocalK2
+
+    def end_with_parent() -> NoReturn:
+        sys.stdin.buffer.read()  # it ends when the parent does, however that dies
+        os._exit(0)
+
+    with LocalK2() as k2:
+        story = Story(k2)
+        print(json.encode(k2.env()).decode(), flush=True)
+        # Nobody reads on, and a full pipe would block.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
+        threading.Thread(target=end_with_parent, daemon=True).start()
+        asyncio.run(story.play())
+
+
+if __name__ == "__main__":
+    _serve()

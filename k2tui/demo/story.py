@@ -9,8 +9,7 @@ from typing import Any
 from msgspec import DecodeError
 
 from k2tui.demo import facts, services, traffic
-from k2tui.demo.orders import OUTAGE, POISONED, Orders
-from k2tui.demo.payments import Payments, Receipts
+from k2tui.demo.orders import OUTAGE, POISONED, Orders, Payments, Receipts
 from k2tui.demo.traffic import DemoTraffic, RequestLogs, SteadyTraffic, period_at, play, store_history
 from k2tui.emulator import Entry, LocalK2, Stream
 
@@ -19,7 +18,7 @@ _STOCK_CHANGES_A_MINUTE = 120
 
 
 class Story:
-    """Until it is played nothing moves, and under a fixed clock it is the same to the byte every time.
+    """The demo on one local K2. Nothing moves until it is played, and a fixed clock gives the same bytes.
 
     `scale` thins out the history: 0.02 keeps every fact in about 15,000 records of `orders`.
     """

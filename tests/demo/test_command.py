@@ -12,7 +12,7 @@ def test_it_opens_on_orders_ignores_the_users_account_and_leaves_nothing(k2, hom
         terminal.wait_for("demo › orders")
         terminal.wait_for('{"order_id":')
         children = psutil.Process(terminal.process.pid).children()
-        assert any("k2tui.demo" in child.cmdline() for child in children)
+        assert any("k2tui.demo.process" in child.cmdline() for child in children)
         terminal.press("q")
         assert terminal.wait() == 0
     wait_until(lambda: all(map(has_ended, children)))

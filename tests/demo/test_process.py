@@ -7,13 +7,14 @@ import psutil
 import pytest
 
 from k2tui.api import AccountClient
-from k2tui.demo import demo_server, facts
+from k2tui.demo import facts
+from k2tui.demo.process import demo_server
 from k2tui.errors import K2tuiError
 from tests.support.waiting import has_ended, wait_until
 
 PARENT = """
 import asyncio, sys
-from k2tui.demo import demo_server
+from k2tui.demo.process import demo_server
 
 async def main():
     async with demo_server():
@@ -28,7 +29,7 @@ async def test_it_needs_no_credentials_and_ends_with_its_block(monkeypatch):
     monkeypatch.setenv("CLOUDFLARE_API_TOKEN", "the-users-own")
     async with demo_server() as settings, AccountClient(settings.token, settings.api_base_url) as api:
         assert (await api.streams(settings.account_id))[0].name == facts.ORDERS
-        [child] = [found for found in psutil.Process().children() if "k2tui.demo" in found.cmdline()]
+        [child] = [found for found in psutil.Process().children() if "k2tui.demo.process" in found.cmdline()]
         assert "the-users-own" not in child.environ().values()
     assert has_ended(child)
 
