@@ -39,7 +39,8 @@ async def app(args: Namespace) -> None:
 
 
 async def demo(args: Namespace) -> None:
-    from k2tui.demo import demo_server, facts
+    from k2tui.demo import facts
+    from k2tui.demo.process import demo_server
 
     async with AsyncExitStack() as stack:
         starting = asyncio.create_task(stack.enter_async_context(demo_server()))
