@@ -29,7 +29,8 @@ _MAGICS = {
     "xerial": rb"\x82SNAPPY\x00",
 }
 MAGIC = re.compile(b"|".join(b"(?P<%b>%b)" % (name.encode(), magic) for name, magic in _MAGICS.items()))
-MAGIC_FIRST_BYTES = b"\x1f\x28\x04\xffB\xfd\x82" + bytes(header[0] for header in _ZLIB_HEADERS[::4])
+MAGIC_FIRST_BYTES = b"\x1f\x28\x78\x04\xffB\xfd\x82"
+SMALL_ZLIB_FIRST_BYTES = b"\x08\x188HXh"  # these count only in data that is not all ASCII
 # zlib's other headers also begin text (`x^`, `HK`) and Protobuf, so what follows them has to bear them out.
 _SURE_ZLIB = (b"\x78\x01", b"\x78\x9c", b"\x78\xda")
 

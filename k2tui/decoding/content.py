@@ -40,7 +40,8 @@ from k2tui.units import format_size
 
 GLANCE_BYTES = 100_000
 ENCODING_HEADERS = ("content-type", "content-encoding")  # the only ones that bear on decoding
-# Without those headers, content that needs decoding starts with one of these or has a NUL in it.
+# Without those headers, content that needs decoding starts with one of these or has a NUL in it,
+# unless it is zlib with a small window.
 ENCODED_FIRST_BYTES = MAGIC_FIRST_BYTES + b"\xfe" + AVRO_SINGLE_OBJECT[:1] + AVRO_CONTAINER[:1]
 
 _GLANCE_REWRITTEN = 10_000  # a binary format or a decoded field costs far more a byte than plain JSON

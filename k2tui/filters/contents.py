@@ -12,6 +12,7 @@ from msgspec import Raw, Struct
 
 from k2tui.capture.block import Block
 from k2tui.capture.column import Column, PackedColumn
+from k2tui.decoding.compression import SMALL_ZLIB_FIRST_BYTES
 from k2tui.decoding.content import (
     ENCODED_FIRST_BYTES,
     ENCODED_START,
@@ -28,6 +29,7 @@ from k2tui.model import Decoding, Format, Record
 _DECODED_AT_ONCE = 2_000_000
 _MOST_PACKED = 64_000_000  # decoded bytes of one block
 _ENCODED_FIRST_BYTE = re.compile(b"[%s]" % re.escape(ENCODED_FIRST_BYTES))
+_SMALL_ZLIB_FIRST_BYTE = re.compile(b"[%s]" % SMALL_ZLIB_FIRST_BYTES)
 _NOT_OBJECT = re.compile(rb"[^{]")
 _check_syntax = msgspec.json.Decoder(Raw).decode
 
@@ -260,6 +262,11 @@ def _encoded_rows(block: Block, rows: Rows, decoding: Decoding) -> Rows:
         return rows
     column = block.content_column
     suspects: Rows = [found.start() for found in _ENCODED_FIRST_BYTE.finditer(block.first_bytes)]
+    # Every line of a log may start with `host`, so that alone must not cost a look at each.
+    if _SMALL_ZLIB_FIRST_BYTE.search(block.first_bytes) and not column.joined.isascii():
+        suspects = union(
+            suspects, [found.start() for found in _SMALL_ZLIB_FIRST_BYTE.finditer(block.first_bytes)]
+        )
     if len(suspects) < len(block) and b"\0" in column.joined:
         suspects = union(suspects, column.rows_holding(b"\0", column.joined))
     suspects = among(suspects, rows)
