@@ -12,9 +12,8 @@ import msgspec
 from msgspec import Struct, field
 
 from k2tui.capture import NO_TIME, Block
-from k2tui.decoding.documents import REFUSALS
+from k2tui.decoding.documents import REFUSALS, each_or_else
 from k2tui.filters import Contents, Field, contents_of
-from k2tui.filters.contents import each_or_else
 from k2tui.filters.values import flattened
 from k2tui.query.base import MatchedBlock, Query, time_span
 
