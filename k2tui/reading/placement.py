@@ -119,10 +119,8 @@ class Placer:
 
     async def _skip(self, subscription: TemporarySubscription) -> list[str]:
         """Acks what is surely too old. Returns the worker ids that may be holding a batch."""
-        start_state = StartState(self._source.client.clock.now_ms(), needs_order=False)
-        scheduler = _SkipOnly(
-            self._plan, self._tuning, start_state, self._lessons, lambda: MemoryBudget().share
-        )
+        state = StartState(self._source.client.clock.now_ms(), needs_order=False)
+        scheduler = _SkipOnly(self._plan, self._tuning, state, self._lessons, lambda: MemoryBudget().share)
         assert scheduler.sequencer.ending
         self._ending = scheduler.sequencer.ending
         lag = self._source.lag

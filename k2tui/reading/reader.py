@@ -130,14 +130,14 @@ class Reader:
     def _open_session(self, subscription: TemporarySubscription) -> ReadSession:
         self._opened_ms = self._source.client.clock.now_ms()
         resume_ms = None if self.is_live else self._writer.bookmark.newest_ms
-        start_state = StartState(
+        start = StartState(
             now_ms=self._opened_ms,
             is_live=self.is_live,
             needs_order=self._sink.needs_order or resume_ms is not None,  # a bookmark counts along the log
             resume_ms=resume_ms,
             retention_seconds=self._source.retention_seconds,
         )
-        scheduler = Scheduler(self.plan, self._tuning, start_state, self._lessons, lambda: self._memory.share)
+        scheduler = Scheduler(self.plan, self._tuning, start, self._lessons, lambda: self._memory.share)
         scheduler.is_paused = self._is_paused
         if self.is_live:
             self._meter.enter(Phase.LIVE)

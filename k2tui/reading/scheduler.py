@@ -57,28 +57,23 @@ ReadRequest = Consume | Ack | Extend | MeasureLag | FindOldest
 
 class Scheduler:
     def __init__(
-        self,
-        plan: Plan,
-        tuning: Tuning,
-        start_state: StartState,
-        lessons: Lessons,
-        memory: Callable[[], float],
+        self, plan: Plan, tuning: Tuning, start: StartState, lessons: Lessons, memory: Callable[[], float]
     ) -> None:
-        self.sequencer = Sequencer(plan, tuning, start_state, lessons)
+        self.sequencer = Sequencer(plan, tuning, start, lessons)
         self.pace = Pace(tuning)
         self.clock = tuning.clock
         self.is_paused = False
         self.is_behind = False  # live, but records come faster than they are read
 
         self._tuning, self._lessons, self._memory = tuning, lessons, memory
-        self._needs_order = start_state.needs_order
+        self._needs_order = start.needs_order
         self._order = self.sequencer.order
         self._requests: list[ReadRequest] = []
         self._workers = WorkerIds()
         self._heads = HeadWatch()
-        since_ms = plan.window.since_ms if start_state.resume_ms is None else start_state.resume_ms
+        since_ms = plan.window.since_ms if start.resume_ms is None else start.resume_ms
         # On a busy stream, a seek to the future would never end.
-        self._seek = None if since_ms is None else Seek(min(since_ms, start_state.now_ms))
+        self._seek = None if since_ms is None else Seek(min(since_ms, start.now_ms))
 
         self._held: list[BatchLease] = []  # granted, and not known to be acked
         self._to_ack: list[BatchLease] = []

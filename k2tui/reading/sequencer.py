@@ -75,11 +75,11 @@ class StartState:
 
 
 class Sequencer:
-    def __init__(self, plan: Plan, tuning: Tuning, start_state: StartState, lessons: Lessons) -> None:
+    def __init__(self, plan: Plan, tuning: Tuning, start: StartState, lessons: Lessons) -> None:
         self.order = BatchOrder(lessons.disorder_ms)
         self.outputs: list[ReadOutput] = []
         self.at_sink: set[BatchLease] = set()  # delivered, and not yet put
-        self.is_live = start_state.is_live
+        self.is_live = start.is_live
         self.is_over = False
         self.created_ms: int | None = None
         self.ending = (
@@ -89,9 +89,9 @@ class Sequencer:
         self.ended_at = math.inf
         self.doubted_ms: int | None = None  # records may have expired up to here, so nothing moves
 
-        self._plan, self._tuning, self._start_state, self._lessons = plan, tuning, start_state, lessons
+        self._plan, self._tuning, self._start, self._lessons = plan, tuning, start, lessons
         self._started = tuning.clock()
-        self._expiry = ExpiryWatch(start_state.retention_seconds)
+        self._expiry = ExpiryWatch(start.retention_seconds)
         self._passed_records = 0  # a skipped batch counts as full
         self._last_delivered: BatchLease | None = None
         self._newest_ms: int | None = None  # of the batches that have been put in order
@@ -99,7 +99,7 @@ class Sequencer:
     @property
     def now_ms(self) -> int:
         """The time by K2's clock."""
-        start_ms = self._start_state.now_ms if self.created_ms is None else self.created_ms
+        start_ms = self._start.now_ms if self.created_ms is None else self.created_ms
         return start_ms + round(1000 * (self._tuning.clock() - self._started))
 
     @property
@@ -108,7 +108,7 @@ class Sequencer:
         until_ms = self._plan.window.until_ms
         if self.is_live and until_ms is not None:
             return until_ms + DELIVERY_MS - STAMPING_MS
-        return self._start_state.now_ms if self.created_ms is None else self.created_ms
+        return self._start.now_ms if self.created_ms is None else self.created_ms
 
     @property
     def window_end_ms(self) -> float:
@@ -178,7 +178,7 @@ class Sequencer:
     def note_records(self, lease: BatchLease, batch: DecodedBatch[Any]) -> None:
         if is_old := self._is_old(batch):
             batch.wanted, batch.payload, batch.body = [], None, None
-        lease.needs_order = self._start_state.needs_order and bool(batch.wanted)
+        lease.needs_order = self._start.needs_order and bool(batch.wanted)
         self.note_disorder(batch.disorder_ms)
         if lease.probes_since is not None and not self._take_probed(lease, batch):
             self.order.discard(lease)
@@ -274,11 +274,7 @@ class Sequencer:
 
     def _is_old(self, batch: DecodedBatch[Any]) -> bool:
         """Says whether a batch holds nothing but what lies before the window, or was delivered before."""
-        since_ms, resume_ms, now_ms = (
-            self._plan.window.since_ms,
-            self._start_state.resume_ms,
-            self._start_state.now_ms,
-        )
+        since_ms, resume_ms, now_ms = (self._plan.window.since_ms, self._start.resume_ms, self._start.now_ms)
         if self.is_live:
             return False
         if resume_ms is not None and self.trusts_timestamps:
@@ -313,7 +309,7 @@ class Sequencer:
         """Undoes what was done on the word of timestamps or, if it is too late for that, says so."""
         if self.is_live or not self._lessons.has_relied:
             return
-        if self._last_delivered is None and self._start_state.resume_ms is None:
+        if self._last_delivered is None and self._start.resume_ms is None:
             self._lessons.has_relied = False
             self.restart()
         elif gap_reason:
