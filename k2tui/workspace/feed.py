@@ -67,12 +67,6 @@ class Feed(ABC):
             return self.plan.window
         return Window((self.snapshot().covered or Window()).since_ms, self.plan.window.until_ms)
 
-    def stop(self) -> None:  # noqa: B027 - a file is simply loaded
-        """Stops reading, in a way that `resume` can undo."""
-
-    def resume(self) -> None:  # noqa: B027
-        """Reads on, with no gap and no repeat."""
-
 
 async def failure_of(filling: Awaitable[None]) -> K2tuiError | None:
     """Returns the error that `filling` ends with. A bug is reported, and ends only this feed."""
@@ -181,12 +175,6 @@ class StreamFeed(Feed):
     def close(self) -> None:
         self._task.cancel()
         self.stream.close()
-
-    def stop(self) -> None:
-        self.reader.stop()
-
-    def resume(self) -> None:
-        self.reader.resume()
 
     async def compute(self, function: Callable[..., Any], /, *arguments: Any) -> Any:
         return await self._workers.run(function, *arguments)

@@ -12,7 +12,7 @@ from k2tui.reading import Phase, Plan
 from k2tui.tui.actions.base import ActionGroup, command
 from k2tui.tui.text import explain
 from k2tui.tui.widgets.records_pane import CHOOSE_A_STREAM, message
-from k2tui.workspace.feed import Feed, RecordRef
+from k2tui.workspace.feed import Feed, RecordRef, StreamFeed
 from k2tui.workspace.investigation import slow_downloads
 from k2tui.workspace.position import start_point
 from k2tui.workspace.viewport import ConsumerPlace
@@ -49,7 +49,7 @@ class ReadActions(ActionGroup):
 
     @command("s", "Stop reading, or resume")
     def stop(self) -> None:
-        feeds = [feed for feed in self.view.feeds if feed.target]
+        feeds = [feed for feed in self.view.feeds if isinstance(feed, StreamFeed)]
         if not feeds:
             raise UsageError("Only the read of a stream can be stopped.")
         running = [feed for feed in feeds if not feed.snapshot().phase.has_ended]
@@ -57,7 +57,7 @@ class ReadActions(ActionGroup):
             raise UsageError("This read has ended.", "Press t to tail, or r to replay.")
         resumes = any(feed.snapshot().phase is Phase.STOPPED for feed in running)
         for feed in running:
-            (feed.resume if resumes else feed.stop)()
+            (feed.reader.resume if resumes else feed.reader.stop)()
 
     @command("ctrl+r", "Refresh the streams and subscriptions")
     def refresh(self) -> None:
