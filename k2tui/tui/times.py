@@ -47,7 +47,7 @@ def span(window: Window, zone: tzinfo | None, now: int) -> str:
     start = "the start" if since is None else brief(since, zone, now, dated=dated)
     name = zone_name(until or since or now, zone)
     if until is None:
-        return f"{start} {name} – now"
+        return f"{start} – now" if since is None else f"{start} {name} – now"
     end = brief(until, zone, now, dated=dated)
     if since is not None and _day(since, zone, now) == _day(until, zone, now):
         end = end.rpartition(" ")[2]

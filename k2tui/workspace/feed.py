@@ -60,6 +60,10 @@ class Feed(ABC):
         """Returns the snapshot, with all the time that it answers for, which may start before its records."""
         return self.snapshot()
 
+    def merged_evidence(self) -> Progress:
+        """Returns the evidence as it limits the time that several streams all cover."""
+        return self.evidence()
+
     @property
     def window(self) -> Window:
         """The time that it holds, or will once it has caught up. A tail's starts when the tail did."""
@@ -171,6 +175,17 @@ class StreamFeed(Feed):
         kept_since_ms = self._catalogue.clock.now_ms() - 1000 * stream.retention_seconds
         since_ms = min(progress.covered.since_ms, kept_since_ms)
         return replace(progress, covered=Window(since_ms, progress.covered.until_ms))
+
+    def merged_evidence(self) -> Progress:
+        progress, stream, span = self.evidence(), self.target.stream, self.capture.span
+        if not (self.plan.replay and stream and stream.created_at and progress.covered):
+            return progress
+        # A stream that is younger than its retention has lost nothing, unless older records were loaded.
+        created_ms = round(1000 * stream.created_at.timestamp())
+        is_young = self._catalogue.clock.now_ms() - created_ms < 1000 * stream.retention_seconds
+        if not is_young or self.capture.first_row or (span and span[0] < created_ms):
+            return progress
+        return replace(progress, covered=Window(self.plan.window.since_ms, progress.covered.until_ms))
 
     def close(self) -> None:
         self._task.cancel()

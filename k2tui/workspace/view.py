@@ -150,5 +150,5 @@ class MergedView(View):
 
     def progress(self) -> Progress:
         """Sums the reads that are well. The list names each of the others, with its error."""
-        parts = [feed.evidence() for feed in self.feeds]
+        parts = [feed.merged_evidence() for feed in self.feeds]
         return Progress.total([each for each in parts if each.phase is not Phase.FAILED] or parts)

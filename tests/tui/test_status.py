@@ -45,6 +45,7 @@ def test_each_state_has_its_own_words(progress, expected):
     ("window", "zone", "expected"),
     [
         (None, UTC, "nothing yet"),
+        (Window(), UTC, "the start – now"),
         (Window(NOW - 2 * HOUR), UTC, "10:00:00 UTC – now"),
         (Window(NOW - 2 * HOUR, NOW - HOUR), timezone(timedelta(hours=2)), "12:00:00 – 13:00:00 +02:00"),
         (Window(NOW - 2 * DAY, NOW - 2 * DAY + HOUR), UTC, "Oct 9 12:00 – 13:00 UTC"),

@@ -12,6 +12,7 @@ from k2tui.model import Record, Window
 from k2tui.reading import Plan
 from k2tui.tui.context import Outcome
 from k2tui.workspace import investigation
+from k2tui.workspace.marks import Mark
 from tests.support.captures import START_MS
 from tests.tui.harness import press, screen_text, until
 from tests.tui.running import REPLAY, context, listed, running, settings_for, settled, view
@@ -231,6 +232,31 @@ async def test_a_quiet_stream_that_was_read_whole_does_not_narrow_what_all_cover
     async with running(settings_for(k2), all_streams=True, plan=REPLAY) as pilot:
         await settled(pilot)
         assert view(pilot).progress().covered.since_ms < k2.now_ms() - 200 * MINUTE
+
+
+@pytest.mark.parametrize(("age_minutes", "covers_minutes"), [(30, 300), (90, 60)])
+async def test_retention_narrows_what_all_covers_only_in_an_older_stream(k2, age_minutes, covers_minutes):
+    now = k2.now_ms()
+    k2.add_stream("old", [(now - 200 * MINUTE, b"a", {})])
+    k2.add_stream("new", [(now - MINUTE, b"b", {})], retention_seconds=3600).created_ms -= (
+        age_minutes * MINUTE
+    )
+    plan = Plan(Window(now - 300 * MINUTE), replay=True)
+    async with running(settings_for(k2), all_streams=True, plan=plan) as pilot:
+        await settled(pilot)
+        assert -1 <= covers_minutes - (now - view(pilot).progress().covered.since_ms) / MINUTE < 5
+
+
+async def test_marks_with_no_records_are_pointed_to_the_timeline(tmp_path):
+    (path := tmp_path / "empty.ndjson").touch()
+    async with running(file=path) as pilot:
+        await settled(pilot)
+        view(pilot).feeds[0].marks.add_strays([Mark(Record(START_MS, b"x"), "my finding")])
+        await press(pilot, "S")
+        await until(pilot, "An investigation needs a record.")
+        await press(pilot, "e", "enter")
+        await until(pilot, "Saved 1 record")
+    assert "my finding" in next(tmp_path.glob("*.md")).read_text()
 
 
 async def test_a_saved_note_cannot_reach_the_terminal_from_its_text_box(tmp_path):
