@@ -11,7 +11,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from k2tui.account.catalogue import Catalogue, Target
-from k2tui.account.source import source_of
+from k2tui.account.source import ReplayCost, source_of
 from k2tui.api import MAX_BATCH_RECORDS
 from k2tui.capture import Capture, DiskCap
 from k2tui.cli import options, stdout
@@ -329,8 +329,6 @@ class Scan:
             self._say_why_no_matches()
 
     async def _say_cost(self, catalogue: Catalogue, targets: list[Target]) -> None:
-        from k2tui.account.cost import ReplayCost
-
         with suppress(TimeoutError):
             if cost := await asyncio.wait_for(ReplayCost.of(catalogue, targets), _COST_SECONDS):
                 plan = replace(self._plan, window=self.window & self.filter.window)

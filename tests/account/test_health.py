@@ -2,9 +2,9 @@
 
 import pytest
 
-from k2tui.account.cost import ReplayCost
 from k2tui.account.health import Basis, HealthMonitor, LiveCapture
 from k2tui.account.lag import LagMonitor
+from k2tui.account.source import ReplayCost
 from k2tui.capture import Capture
 from k2tui.model import Record, Window
 from k2tui.reading import Plan
