@@ -15,6 +15,7 @@ import msgspec
 from msgspec import Meta, Raw, Struct
 
 from k2tui.capture.block import Block, pick
+from k2tui.decoding.documents import each_or_else
 from k2tui.model import Decoding, Gap, Record, Window
 from k2tui.printable import printable_json
 
@@ -45,7 +46,7 @@ class Manifest(Struct, frozen=True):
 class _Line(Struct, omit_defaults=True, gc=False):
     timestamp_ms: int
     headers: dict[str, str]
-    content: str
+    content: str | None
     encoding: str
     stream: str | None = None
     marked: bool = False
@@ -100,25 +101,16 @@ def encode_lines(records: Iterable[Record], stream: str | None = None) -> bytes:
 
 def encode_rows(block: Block, rows: Sequence[int], stream: str | None = None) -> bytes:
     """Returns a line for each of `rows`, with its note, and with nothing in it that a terminal would obey."""
-    texts, encodings = _as_text(block.content_column.select(rows))
+    contents = block.content_column.select(rows)
+    texts = each_or_else(bytes.decode, lambda _: None, contents)
     stamps, headers = pick(block.timestamps, rows), block.headers_of(rows)
-    lines = list(map(_Line, stamps, headers, texts, encodings, repeat(stream)))
+    lines = list(map(_Line, stamps, headers, texts, repeat("utf8"), repeat(stream)))
+    for line, content in zip(lines, contents, strict=True) if None in texts else ():
+        if line.content is None:
+            line.content, line.encoding = binascii.b2a_base64(content, newline=False).decode(), "base64"
     for place, note in block.notes_among(rows).items():
         lines[place].marked, lines[place].note = True, note
     return printable_json(_encode(lines))
-
-
-def _as_text(contents: Sequence[bytes]) -> tuple[list[str], list[str]]:
-    """Returns each content as text, and its encoding. Only one that is not UTF-8 costs a turn of the loop."""
-    texts: list[str] = []
-    encodings, remaining = ["utf8"] * len(contents), map(bytes.decode, contents)
-    while len(texts) < len(contents):
-        try:
-            texts += remaining
-        except UnicodeDecodeError:
-            encodings[len(texts)] = "base64"
-            texts.append(binascii.b2a_base64(contents[len(texts)], newline=False).decode())
-    return texts, encodings
 
 
 def with_manifest(lines: bytes, manifest: Manifest) -> bytes:
