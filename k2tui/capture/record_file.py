@@ -30,6 +30,7 @@ from k2tui.units import format_size
 MAX_LINE_BYTES = 16_000_000  # K2's largest record takes under 7 MB with every byte escaped
 
 _CHUNK_BYTES = 1 << 20
+_BULK_BYTES = 1_900_000  # from 2 MB, a command maps fresh pages for each chunk
 _TELLING_LINES = 5
 _FORMAT_ADVICE = "Each line must be one record, as `k2tui replay --json` prints it."
 
@@ -178,13 +179,16 @@ class RecordFile:
     """A file, or stdin for `-`. Opening it reads as far as its first record, to tell what kind it is.
 
     With `saved_only` it must hold saved records of one stream. `copy` is read in place of `path`.
+    `in_bulk` gives larger chunks, and waits on a pipe to fill each, since each costs a trip to a worker.
     """
 
-    def __init__(self, path: Path | str, *, saved_only: bool = False, copy: Path | None = None) -> None:
+    def __init__(
+        self, path: Path | str, *, saved_only: bool = False, copy: Path | None = None, in_bulk: bool = False
+    ) -> None:
         is_stdin = str(path) == "-"
         self.source = "The input" if is_stdin else printable(str(path))
         self.name = "stdin" if is_stdin else _ENDINGS.sub("", Path(path).name) or Path(path).name
-        head, pieces = _peek(_read(copy or path, self.source))
+        head, pieces = _peek(_read(copy or path, self.source, in_bulk))
         _refuse_unreadable(head, self.source)
         self._unit = "line"
         if not saved_only and _is_one_document(head):
@@ -300,12 +304,13 @@ def open_input(path: Path | str) -> BufferedReader:
     )
 
 
-def _read(path: Path | str, source: str) -> Iterator[bytes]:
-    """Yields the file's bytes, decompressed, as they come: a pipe is not waited on for a full chunk."""
+def _read(path: Path | str, source: str, in_bulk: bool) -> Iterator[bytes]:
+    """Yields the file's bytes, decompressed, as they come."""
     try:
         with open_input(path) as file:
-            start = file.read(4) + file.read1(_CHUNK_BYTES)
-            pieces = chain([start], iter(partial(file.read1, _CHUNK_BYTES), b""))
+            read = partial(file.read, _BULK_BYTES) if in_bulk else partial(file.read1, _CHUNK_BYTES)
+            start = file.read(4) + read()
+            pieces = chain([start], iter(read, b""))
             codec = codec_of(start)
             yield from _inflated(pieces, codec, source) if codec else pieces
     except OSError as error:

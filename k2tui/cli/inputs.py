@@ -18,7 +18,7 @@ from k2tui.capture.saved import Manifest
 from k2tui.errors import FileError, K2tuiError
 from k2tui.model import Decoding, Gap, Window
 from k2tui.query import CapturedStream, Count
-from k2tui.query.arrivals import FileLoader, FilterStage, Offload, PackedRecords, file_answers
+from k2tui.query.arrivals import FileLoader, FilterStage, FullOffload, Offload, PackedRecords, file_answers
 from k2tui.query.base import A, PartialAnswer, named_caveats, time_span
 from k2tui.query.merge import Producer, Put
 from k2tui.reading import END_OF_FILE, Phase, Progress, Reader
@@ -132,10 +132,8 @@ async def file_inputs(
     paths: Sequence[Path], offload: Offload, copies: Mapping[Path, Path], *, saved_only: bool = False
 ) -> list[FileInput]:
     """Opens the files, or their `copies`. Those that would have the same name go by their paths."""
-    files = [
-        await in_background(partial(RecordFile, path, saved_only=saved_only, copy=copies.get(path)))
-        for path in paths
-    ]
+    open_file = partial(RecordFile, saved_only=saved_only, in_bulk=isinstance(offload, FullOffload))
+    files = [await in_background(partial(open_file, path, copy=copies.get(path))) for path in paths]
     names = Counter(file.name for file in files)
     for path, file in zip(paths, files, strict=True):
         file.name = file.name if names[file.name] == 1 else str(path)

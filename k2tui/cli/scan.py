@@ -20,8 +20,8 @@ from k2tui.cli.progress import ProgressLine, closing_line
 from k2tui.errors import K2tuiError, UsageError
 from k2tui.filters import EVERYTHING, Filter
 from k2tui.model import Decoding, Gap, Window
-from k2tui.query import CapturedStream, Query, Reach
-from k2tui.query.arrivals import FilterStage, Offload, Pack
+from k2tui.query import CapturedStream, Query, Reach, Workers
+from k2tui.query.arrivals import FilterStage, FullOffload, Offload, Pack
 from k2tui.query.base import A, PartialAnswer, named_caveats, time_span, unsearched_note
 from k2tui.query.formats import LineFormat, Printed, cut_cells_note
 from k2tui.query.merge import FanIn, Liveness, Put, merged_by_time
@@ -49,6 +49,7 @@ class Scan:
         follow: bool = False,
         limit: int | None = None,
         timeout_ms: int | None = None,
+        workers: Workers | None = None,  # the command's own, which then parse its files
     ) -> None:
         self._args = args
         self._resolve_times(now_ms())
@@ -60,6 +61,7 @@ class Scan:
         self._inputs: Sequence[ScanInput] = []
         self._files: list[FileInput] = []  # the same, if they are files
         self._offload = Offload()
+        self._workers = workers
         self._limit = limit
         self._limit_key: int | None = None  # the time of the last record that the limit let through
         self._deadline = timeout_ms and asyncio.get_running_loop().time() + timeout_ms / 1000
@@ -114,7 +116,8 @@ class Scan:
     ) -> None:
         """With `saved_only`, each must hold saved records of one stream."""
         paths, copies = list(dict.fromkeys(paths)), {}
-        self._offload = offload = Offload(max(usable_cores() - 1, 1))
+        offload = FullOffload(self._workers) if self._workers else Offload(max(usable_cores() - 1, 1))
+        self._offload = offload
         times = filter(None, (self._args.since, self._args.until))
         if self.filter.has_time_of_day or any(map(is_time_of_day, times)):
             # That means the last such time that the files hold, so they are read twice.

@@ -28,15 +28,15 @@ async def sql(args: Namespace) -> None:
     form = options.output_form(args)
     if form == "parquet" and stdout.is_terminal():
         raise UsageError("Parquet is not for a terminal.", "Add: > orders.parquet")
-    scan = Scan(args)
     workers = Workers(patience=None)
+    scan = Scan(args, workers=workers)
     try:
         async with (
             options.resources() as resources,
             SqlDatabase(resources.scratch, workers) as database,
             AsyncExitStack() as stack,
         ):
-            statement = await database.read(args.query)
+            statement = await database.read(args.query, start_loader=bool(args.file))
             streams: list[CapturedStream] = []
             if statement.tables or args.streams or args.all_streams or args.file:
                 names = [name for name in statement.tables if name.lower() not in (ALL_RECORDS, MATCHES)]

@@ -138,6 +138,20 @@ class Offload:
         return passed >= _BUSY_SECONDS and spent >= _BUSY_SHARE * passed
 
 
+class FullOffload(Offload):
+    """Gives all the work to a pool that the command has anyway, and that it closes itself.
+
+    That keeps every core busy: while this process works, it is slow to hand a worker its next call.
+    """
+
+    def __init__(self, workers: Workers) -> None:
+        super().__init__(workers.width)
+        self._lent = workers
+
+    async def run(self, function: Callable[..., Any], body: bytearray | Chunk, *arguments: Any) -> Any:
+        return await self._lent.scan(function, body, *arguments)
+
+
 class PackedRecords(NamedTuple):
     stream: str
     blocks: list[PackedBlock]

@@ -28,6 +28,7 @@ from k2tui.query.sql.answer import (
     utc_span,
 )
 from k2tui.query.sql.execution import QueryJob, StreamFiles, store_parquet, store_rows
+from k2tui.query.sql.loading import warm_up
 from k2tui.query.sql.schema import MAX_COLUMNS, SqlColumn, Uses, merged, table_columns, walk_columns
 from k2tui.query.sql.spelling import sql_name, sql_tokens, table_name
 from k2tui.query.sql.statement import SqlStatement, read_statement
@@ -61,9 +62,12 @@ class SqlDatabase:
     async def __aexit__(self, *_: object) -> None:
         self._runner.close()
 
-    async def read(self, text: str) -> SqlStatement:
-        """Raises SqlError unless `text` is one SELECT."""
-        return await self._runner.scan(read_statement, text)
+    async def read(self, text: str, *, start_loader: bool = False) -> SqlStatement:
+        """Raises SqlError unless `text` is one SELECT. A second worker can be started in the same time."""
+        reading = self._runner.scan(read_statement, text)
+        if start_loader:
+            return (await asyncio.gather(reading, self._runner.scan(warm_up)))[0]
+        return await reading
 
     async def load(self, tables: dict[str, SqlTable], workers: Workers, report: LoadReport) -> None:
         """Loads every field ahead of the queries that will want it, and gives way to any that comes."""

@@ -14,6 +14,7 @@ from k2tui.filters import Contents, contents_of
 from k2tui.model import Decoding, Format
 from k2tui.query.sql import arrow, schema
 from k2tui.query.sql.arrow import ArrowColumns
+from k2tui.query.sql.sandbox import writing_connection
 from k2tui.query.sql.schema import BULKY_COLUMNS, CONTENT, EVENTS, HEADERS, KeyPath, Shape, Uses
 from k2tui.query.sql.shredding import Shredder, TooWide, json_decoder
 
@@ -51,6 +52,12 @@ class TablePart(Struct, frozen=True):
             and not (self.uses.everything and (wide - self.wide) & roots)
             and not any(schema.is_split_at(self.shape, path) for path in wide - self.wide - roots)
         )
+
+
+def warm_up() -> None:
+    """Has this process import what loading needs."""
+    with writing_connection():
+        arrow.true_column("", 1)
 
 
 def load_part(
