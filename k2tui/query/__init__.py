@@ -2,7 +2,8 @@
 
 from k2tui.query.arrivals import load_file
 from k2tui.query.base import Count, MatchedBlock, Query, Reach
-from k2tui.query.captures import CapturedStream, LiveQuery, ScanProgress, Selection
+from k2tui.query.block_scan import Selection
+from k2tui.query.captures import CapturedStream, LiveQuery, ScanProgress
 from k2tui.query.export import Exported, FileFormat, check_destination, export, save_bytes, selected_records
 from k2tui.query.fields import FieldList, Fields, SeenField
 from k2tui.query.histogram import Bar, Histogram

@@ -33,7 +33,7 @@ MOST_STREAMS_A_FILE = 100
 _BUSY_SHARE, _BUSY_SECONDS = 0.75, 0.1
 _LARGEST_BODY = 8_000_000  # beyond it the records are large, and copying them costs more than it saves
 # Answers are taken in order, so those made here pile up behind one that a worker is slow with.
-_MOST_OVERTAKING_BYTES = 16_000_000
+_MOST_OVERTAKING_BYTES = 20_000_000
 
 
 class FilterStage(Struct, Generic[A], frozen=True):
@@ -166,10 +166,6 @@ class Pack(Query[list[PackedRecords]]):
             PackedRecords(block.stream, pack_rows(block, rows), block.notes_among(rows))
             for block, rows, *_ in blocks
         ]
-
-    def merge(self, total: list[PackedRecords], part: list[PackedRecords]) -> list[PackedRecords]:
-        total += part
-        return total
 
 
 class FileLoader:

@@ -54,17 +54,15 @@ class Query(ABC, Generic[A]):
     def answer(self, blocks: Iterable[MatchedBlock]) -> A:
         """Returns the answer for these blocks alone. With no block, that is the empty answer."""
 
-    @abstractmethod
     def merge(self, total: A, part: A) -> A:
         """Returns the sum of two answers, and may change `total`. The app has a millisecond or two for it."""
+        total += part  # type: ignore[operator]  # numbers and lists need no merge of their own
+        return total
 
 
 class Count(Query[int]):
     def answer(self, blocks: Iterable[MatchedBlock]) -> int:
         return sum(len(each.rows) for each in blocks)
-
-    def merge(self, total: int, part: int) -> int:
-        return total + part
 
 
 class PartialAnswer(Struct, Generic[A]):

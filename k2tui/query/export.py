@@ -22,7 +22,8 @@ from k2tui.filters import Field
 from k2tui.model import Record, Window
 from k2tui.printable import printable
 from k2tui.query.base import MatchedBlock, Query, unsearched_note
-from k2tui.query.captures import BlockScan, CapturedStream, Selection, stream_caveats
+from k2tui.query.block_scan import BlockScan, Selection
+from k2tui.query.captures import CapturedStream, stream_caveats
 from k2tui.query.formats import CsvLines, LineFormat, Printed, SavedLines, cut_cells_note
 from k2tui.query.merge import Put, merged_by_time
 from k2tui.query.pool import Workers
@@ -161,9 +162,6 @@ def _saved_stream(stream: CapturedStream, part_note: str, end_ms: int | None) ->
 class _Records(Query[list[Record]]):
     def answer(self, blocks: Iterable[MatchedBlock]) -> list[Record]:
         return [record for matched in blocks for record in matched.block.records_at(matched.rows)]
-
-    def merge(self, total: list[Record], part: list[Record]) -> list[Record]:
-        return total + part
 
 
 async def selected_records(

@@ -234,11 +234,8 @@ def _text(value: Any) -> str:
 class Fields(Query[FieldCounts]):
     """Looks at every match, so its shares and times are exact."""
 
+    reads_fields = True
     rest_seconds = 0.5
-
-    @property
-    def reads_fields(self) -> bool:
-        return True
 
     def answer(self, blocks: Iterable[MatchedBlock]) -> FieldCounts:
         counts = FieldCounts()
@@ -257,9 +254,7 @@ class SampledFields(Fields):
     A growing capture is sampled ever more thinly, so later records are given more weight.
     """
 
-    @property
-    def reads_fields(self) -> bool:
-        return False
+    reads_fields = False
 
     def answer(self, blocks: Iterable[MatchedBlock]) -> FieldCounts:
         counts = FieldCounts()

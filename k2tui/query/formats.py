@@ -20,7 +20,7 @@ from k2tui.capture.record_file import FileBlock
 from k2tui.capture.saved import encode_rows
 from k2tui.decoding import Decoded, Kind, decode
 from k2tui.filters import Field, contents_of, field_values
-from k2tui.printable import printable, printable_json
+from k2tui.printable import printable, printable_json, shortened
 from k2tui.query.base import MatchedBlock, Query, Reach
 from k2tui.units import iso, plural
 
@@ -80,10 +80,6 @@ class LineFormat(Query[list[Printed]]):
             if isinstance(matched.block, FileBlock):
                 of_file.append((matched.block, matched.rows))
         return [self._in_file_order(parts, of_file)] if len(of_file) > 1 else parts
-
-    def merge(self, total: list[Printed], part: list[Printed]) -> list[Printed]:
-        total += part
-        return total
 
     def _in_file_order(self, parts: list[Printed], blocks: list[tuple[FileBlock, Sequence[int]]]) -> Printed:
         """Puts together again a chunk of a file, which was searched one stream at a time."""
@@ -185,9 +181,9 @@ class CsvLines(LineFormat):
 def csv_rows(columns: Sequence[list[str]]) -> Printed:
     """Returns the rows of these columns, with no cell that a spreadsheet would run or refuse."""
     cells = list(map(_cells, columns))
-    cut = sum(len(cell) > LONGEST_CELL for each in cells if _has_long(each) for cell in each)
-    if cut:
-        cells = [list(map(_shortened, each)) for each in cells]
+    long_columns = (each for each in cells if max(map(len, each)) > LONGEST_CELL)
+    if cut := sum(len(cell) > LONGEST_CELL for each in long_columns for cell in each):
+        cells = [[shortened(cell, LONGEST_CELL) for cell in each] for each in cells]
     return Printed(_csv(zip(*cells, strict=True)), cut=cut)
 
 
@@ -247,14 +243,6 @@ def _cell(text: str) -> str:
     if not text.isprintable():
         text = _BETWEEN_BREAKS.sub(lambda part: printable(part[0]), text[: LONGEST_CELL + 1])
     return "'" + text if _FORMULA.match(text) and not _NEGATIVE_NUMBER.fullmatch(text) else text
-
-
-def _has_long(cells: list[str]) -> bool:
-    return max(map(len, cells)) > LONGEST_CELL
-
-
-def _shortened(cell: str) -> str:
-    return cell if len(cell) <= LONGEST_CELL else cell[: LONGEST_CELL - 1] + "…"
 
 
 def _csv(rows: Iterable[Sequence[str]]) -> bytes:

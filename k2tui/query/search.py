@@ -68,10 +68,6 @@ class MatchingRows:
             return row - first
         return self.found.rows.count_before(row) - (first and self.found.rows.count_before(first))
 
-    def next_match(self, row: int) -> int | None:
-        index = self.index_of(row + 1)
-        return self.row_at(index) if index < len(self) else None
-
 
 class _StreamSearch:
     """The shared queries of one stream that a search is using."""

@@ -12,12 +12,13 @@ from k2tui.errors import CaptureFull
 from k2tui.filters import Field
 from k2tui.model import Decoding, Format, Record, Window
 from k2tui.query import CapturedStream, Count, Fields, LiveQuery, Search, Selection, TopValues, captures
+from k2tui.query.block_scan import BlockScan
 from tests.support.captures import START_MS, add, apply, filter_of, payments
 
 
 async def ask(query, streams, workers, wanted):
     answer = query.answer(())
-    async for part in captures.BlockScan(query, streams, workers, Selection(wanted)).parts():
+    async for part in BlockScan(query, streams, workers, Selection(wanted)).parts():
         answer = query.merge(answer, part.answer) if part else answer
     return answer
 

@@ -49,7 +49,8 @@ async def test_the_first_matches_are_those_near_the_cursor(search_of):
 
 async def test_neighbouring_matches(search_of):
     search = await search_of(payments(200), "event-type=failed")
-    assert [listed(search).next_match(row) for row in (0, 5, 50, 199)] == [1, 98, 98, None]
+    assert [listed(search).row_at(listed(search).index_of(row)) for row in (1, 6, 51)] == [1, 98, 98]
+    assert listed(search).index_of(200) == len(search)
     assert [listed(search).row_at(listed(search).index_of(row) - 1) for row in (50, 98, 500)] == [5, 5, 199]
     assert listed(search).index_of(0) == 0
     assert (listed(search).index_of(50), 50 in listed(search), 98 in listed(search)) == (6, False, True)

@@ -14,7 +14,8 @@ from k2tui.errors import SqlError
 from k2tui.filters import EVERYTHING, parse
 from k2tui.model import Window
 from k2tui.printable import printable
-from k2tui.query.captures import CapturedStream, Selection, stream_caveats
+from k2tui.query.block_scan import Selection
+from k2tui.query.captures import CapturedStream, stream_caveats
 from k2tui.query.export import Exported, whole_file
 from k2tui.query.pool import Workers
 from k2tui.query.sql.answer import (
