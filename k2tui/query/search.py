@@ -194,12 +194,6 @@ class Search:
                 rows = self._rows[each.stream]
                 await each.matches.wait(lambda rows=rows: len(rows) >= count)  # type: ignore[misc]
 
-    async def settled(self) -> None:
-        """Waits until the matches, the histogram and the fields have caught up with the captures."""
-        for each in self._searches:
-            for live in each.queries:
-                await live.wait()
-
     def ask(self, query: Query[A], *, spread: bool = False) -> LiveQuery[A]:
         """Starts a query under the present filter. The caller closes it."""
         return LiveQuery(query, self.streams, self.workers, self.filter, spread=spread)

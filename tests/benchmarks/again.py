@@ -20,6 +20,7 @@ from k2tui.filters import parse
 from k2tui.model import Decoding, Format, Record
 from k2tui.query import CapturedStream, Search, Workers
 from tests.benchmarks.loads import samples
+from tests.support.waiting import caught_up
 
 RECORDS = 10_000_000
 DECODED_RECORDS = 1_000_000  # the first question on Avro takes minutes at ten million
@@ -84,11 +85,11 @@ def _capture(count, convert=bytes):
 async def _times(capture, workers, texts, decoding=Decoding()):  # noqa: B008
     """Returns the seconds and the matches of each filter in turn, on a stream that knows nothing at first."""
     search, found = Search([CapturedStream(capture, decoding=decoding)], workers), []
-    await search.settled()
+    await caught_up(search)
     for text in texts:
         started = time.perf_counter()
         search.set_filter(parse(text, now_ms=_START_MS))
-        await search.settled()
+        await caught_up(search)
         found.append((time.perf_counter() - started, len(search)))
     search.close()
     return found

@@ -21,6 +21,7 @@ from k2tui.query.no_matches import why_search_is_empty
 from k2tui.query.patterns import pattern_lists
 from tests.query.test_explain import START, request
 from tests.query.test_patterns import message
+from tests.support.waiting import caught_up
 
 RECORDS = 10_000_000
 MOST_SECONDS = 1.0
@@ -78,7 +79,7 @@ async def _run(count):
 
     async def apply(text):
         search.set_filter(parse(text, now_ms=START))
-        await search.settled()
+        await caught_up(search)
 
     with TemporaryDirectory() as folder:
         stream = CapturedStream(Capture(Path(folder), 10**11))

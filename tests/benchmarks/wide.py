@@ -23,6 +23,7 @@ from k2tui.model import Record
 from k2tui.query import CapturedStream, FileFormat, Search, Selection, TopValues, Workers, export, load_file
 from tests.benchmarks.loads import Watched, add_stream, distant_k2, length, samples
 from tests.support.command import K2TUI
+from tests.support.waiting import caught_up
 
 USUAL_RECORDS = {"50 B": 100_000, "300 B": 100_000, "900 kB": 32, "gzip": 30_000, "32 headers": 20_000}
 MOST_GROWTH = 12.5  # ten, and a quarter for noise
@@ -97,7 +98,7 @@ async def _questions(count, folder):
         await measure("open", load_file(folder / "saved", workers, lambda name: stream))
         search = Search([stream], workers)
         search.set_filter(parse(_FILTER, now_ms=0))
-        await measure("histogram", search.settled())
+        await measure("histogram", caught_up(search))
         assert sum(bar.total for bar in search.histogram(150).bars) == count
         for name in (".city", "h:k2kit-id"):
             counting = search.ask(TopValues(Field.parse(name), search.filter))

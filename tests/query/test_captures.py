@@ -14,6 +14,7 @@ from k2tui.model import Decoding, Format, Record, Window
 from k2tui.query import CapturedStream, Count, Fields, LiveQuery, Search, Selection, TopValues, captures
 from k2tui.query.block_scan import BlockScan
 from tests.support.captures import START_MS, add, apply, filter_of, payments
+from tests.support.waiting import caught_up
 
 
 async def ask(query, streams, workers, wanted):
@@ -92,11 +93,11 @@ async def test_going_back_to_a_recent_filter_scans_only_what_has_come_since(sear
     search = await search_of(payments(1000), "Lisbon")
     await apply(search, "id>5")
     add(search.streams[0].capture, payments(100, 1000))
-    await search.settled()
+    await caught_up(search)
     with tasks_sent(search.workers) as tasks:
         search.set_filter(filter_of("Lisbon"))
         assert len(search) == 250
-        await search.settled()
+        await caught_up(search)
     assert (rows_of(search), [task.stored.first_row for task in tasks]) == (list(range(0, 1100, 4)), [1000])
 
 

@@ -17,7 +17,7 @@ from k2tui.query import Search
 from k2tui.query.chart import ChartSpec, LiveChart
 from k2tui.query.distribution import Distribution, format_number
 from tests.support.captures import START_MS, add, apply, stream_of
-from tests.support.waiting import eventually
+from tests.support.waiting import caught_up, eventually
 
 __all__ = ["stream_of"]
 
@@ -121,13 +121,13 @@ def requests(seed, count):
         yield Record(START_MS + second * 1000, content.encode())
 
 
-async def caught_up(live):
+async def whole_chart(live):
     def chart():
         histogram = live.search.histogram(10)
         found = live.snapshot(histogram)
         return found.scanned == 1 and (histogram.bars, found)
 
-    await live.search.settled()
+    await caught_up(live.search)
     return await eventually(chart)
 
 
@@ -136,7 +136,7 @@ async def test_a_chart_of_several_streams_equals_a_plain_one_and_follows_the_sea
     search = Search([stream_of(each) for each in records], workers)
     live = LiveChart(search, ChartSpec("p95", MS, PATH))
     await apply(search, "-path=a")
-    bars, chart = await caught_up(live)
+    bars, chart = await whole_chart(live)
 
     named = [series.value for series in chart.series]
     assert (sorted(named[:-1]), named[-1]) == ([*"bcdefg", "rare"], None)
@@ -154,7 +154,7 @@ async def test_a_chart_of_several_streams_equals_a_plain_one_and_follows_the_sea
     live.spec = ChartSpec(split=PATH)
     add(search.streams[0].capture, [Record(START_MS, b'{"path":"a"}')] * 5)
     await apply(search, "path=a")
-    bars, chart = await caught_up(live)
+    bars, chart = await whole_chart(live)
     assert [(each.value, [point.count for point in each.points]) for each in chart.series] == [
         ("a", [bar.matches for bar in bars])
     ]

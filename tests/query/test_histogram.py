@@ -6,6 +6,7 @@ import pytest
 from k2tui.capture.saved import SavedStream
 from k2tui.model import Gap, Record, Window
 from tests.support.captures import START_MS, add, apply, filter_of, payments
+from tests.support.waiting import caught_up
 
 MINUTE = 60_000
 
@@ -27,7 +28,7 @@ async def test_counts_are_exact_for_disordered_times_that_arrive_bit_by_bit(sear
         arrived = [Record(1 + source.randrange(reach), source.choice([b"yes", b"no"])) for _ in range(300)]
         add(search.streams[0].capture, arrived, 7)
         records += arrived
-        await search.settled()
+        await caught_up(search)
     for most in (2, 37, 200):
         bars = search.histogram(most).bars
         assert len(bars) <= most
@@ -70,7 +71,7 @@ async def test_a_gap_is_time_that_was_not_read(search_of):
 async def test_time_that_the_cap_dropped_is_no_longer_counted(search_of):
     search = await search_of(payments(1000), "id>=0", cap=15_000)
     add(search.streams[0].capture, payments(3000, 1000))
-    await search.settled()
+    await caught_up(search)
     search.streams[0].saved = SavedStream("", Window(START_MS))
     first = search.histogram(40, asked=Window(START_MS)).bars[0]
     assert (first.since_ms, first.total, first.matches, first.read) == (START_MS, 0, 0, False)

@@ -10,6 +10,7 @@ from k2tui.errors import FileError
 from k2tui.model import Decoding, Format, Record
 from k2tui.query.matches import RowSet, to_bits
 from tests.support.captures import START_MS, add, apply, filter_of, payments
+from tests.support.waiting import caught_up
 
 
 def listed(search):
@@ -62,7 +63,7 @@ async def test_it_keeps_up_with_records_that_arrive_during_and_after_a_scan(sear
     await search.first_matches(1)
     for start in (3000, 3150):
         add(search.streams[0].capture, payments(150, start))
-        await search.settled()
+        await caught_up(search)
     assert rows_of(search) == failures(0, 3300)
 
 
@@ -87,7 +88,7 @@ async def test_dropped_rows_leave_the_matches_even_in_the_middle_of_a_scan(searc
     search.set_filter(filter_of("event-type=failed"), {search.streams[0]: 0})
     await search.first_matches(1)
     add(search.streams[0].capture, payments(10_000, 2000))
-    await search.settled()
+    await caught_up(search)
     assert search.streams[0].capture.first_row > 5000
     assert rows_of(search) == failures(search.streams[0].capture.first_row, 12_000)
     assert (search.snapshot().error, 0 in listed(search)) == (None, False)
@@ -104,7 +105,7 @@ async def test_another_decoding_changes_the_matches_and_the_fields(search_of):
     assert (len(search), search.fields().fields) == (0, ())
     search.streams[0].decoding = Decoding(Format.MSGPACK)
     search.refresh()
-    await search.settled()
+    await caught_up(search)
     assert (len(search), [str(seen.field) for seen in search.fields().fields]) == (1, [".a"])
 
 

@@ -7,6 +7,7 @@ from k2tui.capture import Block, Capture, RecordFile, pack_blocks
 from k2tui.filters import parse
 from k2tui.model import Record
 from k2tui.query import CapturedStream, Search, Workers
+from tests.support.waiting import caught_up
 
 START_MS = 1_790_164_800_000  # 2026-09-23T12:00:00Z
 
@@ -67,7 +68,7 @@ def filter_of(text):
 
 async def apply(search, text, near=None):
     search.set_filter(filter_of(text), None if near is None else dict.fromkeys(search.streams, near))
-    await search.settled()
+    await caught_up(search)
 
 
 @pytest.fixture(scope="module")

@@ -28,6 +28,13 @@ async def eventually(condition, timeout=DEADLINE):
     return value
 
 
+async def caught_up(search):
+    """Waits until a search's matches, histogram and fields cover all that is in its captures."""
+    for each in search._searches:
+        for live in each.queries:
+            await live.wait()
+
+
 def has_ended(process):
     """Whether a `psutil.Process` is gone, or only waits to be reaped."""
     try:

@@ -8,6 +8,7 @@ from k2tui.reading import Phase, Plan
 from k2tui.tui.app import K2App
 from k2tui.tui.context import Launch
 from k2tui.workspace.workspace import Workspace
+from tests.support.waiting import caught_up
 from tests.tui.harness import until
 
 REPLAY = Plan(replay=True)
@@ -50,7 +51,7 @@ async def settled(pilot):
         lambda: view(pilot) and all(feed.snapshot().phase not in _CATCHING_UP for feed in view(pilot).feeds),
     )
     await pilot.pause()
-    await view(pilot).search.settled()
+    await caught_up(view(pilot).search)
     await until(pilot, lambda: not context(pilot).records.is_refiltering)
     context(pilot).screen.tick()
     await pilot.pause()

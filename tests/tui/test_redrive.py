@@ -13,7 +13,7 @@ from k2tui.reading import Plan
 from k2tui.tui.screens.redrive import RedriveDialog
 from k2tui.workspace.workspace import Workspace
 from tests.support.terminal import Terminal
-from tests.support.waiting import eventually
+from tests.support.waiting import caught_up, eventually
 from tests.tui.harness import press, reversed_text, screen_text, show, until
 from tests.tui.running import REPLAY, settings_for
 
@@ -65,7 +65,7 @@ def numbers(stream):
 async def test_what_was_previewed_is_what_is_sent(parts, orders, letters):
     workspace, dialog = parts
     workspace.set_filter(parse("k2kit-dlq-error=timeout", now_ms=0))
-    await workspace.view.search.settled()
+    await caught_up(workspace.view.search)
     async with show(dialog()) as pilot:
         await until(pilot, "Matching (3)")
         await preview(pilot)

@@ -10,6 +10,7 @@ from k2tui.account import cleanup
 from k2tui.api import StreamClient
 from k2tui.demo import facts
 from k2tui.demo.story import Story
+from tests.support.waiting import caught_up
 from tests.tui.harness import press, screen_text, until
 from tests.tui.running import REPLAY, listed, running, settings_for, settled, view
 from tests.walkthroughs.guide import follow, walkthroughs
@@ -59,7 +60,7 @@ async def test_the_spike_is_traced_to_one_version(k2, demo):
     async with demo as pilot:
         await follow(pilot, SPIKE)
         await until(pilot, lambda: facts.BAD_VERSION in view(pilot).filter.text)
-        await view(pilot).search.settled()
+        await caught_up(view(pilot).search)
         found = listed(pilot)
     assert {record.json()["error"] for record in found} == {facts.SPIKE_ERROR}
     assert len(found) > 5

@@ -8,6 +8,7 @@ from k2tui.reading import Phase, Plan, Progress
 from k2tui.workspace.feed import Feed
 from k2tui.workspace.view import View
 from tests.support.captures import add, filter_of, workers
+from tests.support.waiting import caught_up
 
 __all__ = ["workers"]
 
@@ -24,7 +25,7 @@ class GivenFeed(Feed):
 
 async def apply(view, text):
     view.set_filter(filter_of(text))
-    await view.search.settled()
+    await caught_up(view.search)
 
 
 @pytest.fixture
@@ -46,7 +47,7 @@ async def view_of(workers, tmp_path_factory):
 
     yield start
     for view in views:
-        await view.search.settled()
+        await caught_up(view.search)
         view.search.close()
         for feed in view.feeds:
             feed.close()

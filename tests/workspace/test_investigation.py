@@ -16,7 +16,7 @@ from k2tui.workspace.marks import Mark
 from k2tui.workspace.workspace import Workspace
 from tests.released.records import RECORDS
 from tests.support.captures import START_MS, all_records, filter_of, payments
-from tests.support.waiting import eventually
+from tests.support.waiting import caught_up, eventually
 
 RELEASED = Path(__file__).parents[1] / "released/0.1.0/saved"
 TEXTS = ["", "plain", 'a "quote"\\', "line\nfeed }\n", "Malmö \u202e 😀", "\x1b[31m"]
@@ -39,7 +39,7 @@ async def reopen(workspace, *paths):
 async def settle(workspace):
     for view in workspace.views:
         view.catch_up()
-        await view.search.settled()
+        await caught_up(view.search)
 
 
 def records(feed):

@@ -13,6 +13,7 @@ from k2tui.reading import Plan
 from k2tui.workspace.feed import RecordRef
 from k2tui.workspace.merge import MergedRows
 from tests.support.captures import START_MS, add, payments
+from tests.support.waiting import caught_up
 from tests.workspace.conftest import GivenFeed, apply
 
 # Few instants, so that there are ties and disorder; and now and then one far away.
@@ -63,7 +64,7 @@ async def test_records_that_arrive_late_take_their_place_and_the_cursor_stays_on
     assert ids(view) == [("2", 0), ("0", 1), ("2", 1), ("0", 2), ("2", 2)]
     view.viewport.move(-1)
     add(view.feeds[1].capture, payments(3, 1))
-    await view.search.settled()
+    await caught_up(view.search)
     view.catch_up()
     assert (view.selected, view.viewport.index) == (RecordRef(view.feeds[0], 2), 6)
     view.viewport.follow()
@@ -83,7 +84,7 @@ async def test_matches_neighbours_and_marks_cross_streams(view_of):
     await apply(view, "is:marked")
     first.marks.toggle(100)
     view.catch_up()
-    await view.search.settled()
+    await caught_up(view.search)
     assert ids(view) == [("1", 7), ("0", 101)]
 
 

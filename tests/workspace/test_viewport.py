@@ -7,6 +7,7 @@ from k2tui.model import Gap
 from k2tui.workspace.feed import RecordRef
 from k2tui.workspace.viewport import ConsumerPlace, StreamGap
 from tests.support.captures import add, payments
+from tests.support.waiting import caught_up
 from tests.workspace.conftest import apply
 
 
@@ -24,7 +25,7 @@ async def test_it_follows_until_it_is_moved_up_and_then_counts_what_is_new(view_
     assert (viewport.following, view.selected.row, viewport.new) == (True, 109, 0)
     viewport.move(-1)
     add(capture, payments(500, 110))
-    await view.search.settled()
+    await caught_up(view.search)
     assert (lines(view), view.selected.row, viewport.new) == ([105, 106, 107, 108, 109], 108, 500)
     viewport.page(5)
     assert viewport.new == 495
@@ -68,7 +69,7 @@ async def test_a_gap_and_a_place_show_between_matches_and_after_the_last(view_of
     feed.capture.mark(first.gap)
     add(feed.capture, payments(10, 10))
     feed.capture.mark(last.gap)
-    await view.search.settled()
+    await caught_up(view.search)
     view.viewport.catch_up()
     view.viewport.place = place = ConsumerPlace(RecordRef(feed, 1), "billing is here", "")
     assert lines(view) == [place, 3, first, 15, last]
@@ -82,7 +83,7 @@ async def test_a_note_outlives_the_row_that_a_full_capture_drops(view_of):
     view.viewport.select(0)
     feed.marks.mark(0, "the first")
     add(feed.capture, payments(5000, 100))
-    await view.search.settled()
+    await caught_up(view.search)
     assert view.selected.row == feed.capture.first_row > 0
     assert view.marked == []
     assert feed.marks.strays == [(payments(1)[0], "the first")]
@@ -94,7 +95,7 @@ async def test_whatever_the_user_does_the_selection_is_in_view_and_records_are_i
         for start in range(0, 60, 3):
             add(feed.capture, payments(3, start))
             feed.capture.mark(Gap("a lease expired"))
-    await view.search.settled()
+    await caught_up(view.search)
     viewport = view.viewport
     moves = st.tuples(st.sampled_from(["move", "page", "scroll", "select"]), st.integers(-70, 70))
     refs = st.builds(RecordRef, st.sampled_from(view.feeds), st.integers(0, 59))
