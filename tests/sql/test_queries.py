@@ -172,6 +172,7 @@ async def test_rows_keep_their_order_across_pages(ask):
         ("select currency, sum(amount) from orders where amount > 2 group by 1 order by 1", [3, 5]),
         ("select lower(currency) c, count(*) from orders group by c order by c", [1, 3, 5]),
         ("select count(*) from orders where order_id < 2", [0, 1]),
+        ("select count(*) from orders anti join payments p on p.order.id = order_id", [3, 5]),
         ("select count(*) from orders group by currency", None),
         ("select amount from orders union all select 1", None),
     ],

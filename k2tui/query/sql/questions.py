@@ -163,7 +163,8 @@ def _missing_elsewhere(tables: Mapping[str, Sequence[SqlColumn]], table: str) ->
             words = min(shared, key=lambda words: not first.lower().startswith(words.removesuffix("_id")))
             (key, column), (their_key, their_column) = ours[words], theirs[words]
             cast = "" if column.type == their_column.type else "::varchar"
-            exists = f"from {sql_name(second)} b where b.{their_key}{cast} = a.{key}{cast}"
-            rest = f"where {key} is not null\nand not exists ({exists})\ngroup by all order by first"
+            # For `not exists`, DuckDB would first copy the table, which takes three times as long.
+            join = f"anti join {sql_name(second)} b on b.{their_key}{cast} = a.{key}{cast}"
+            rest = f"{join}\nwhere {key} is not null\ngroup by all order by first"
             query = _query([key, "min(_time) as first"], f"{sql_name(first)} a", rest)
             yield ReadyQuestion(f"{key} in {first}, but never in {second}", query)
