@@ -33,7 +33,7 @@ async def sql(args: Namespace) -> None:
     try:
         async with (
             options.resources() as resources,
-            SqlDatabase(resources.scratch, workers) as database,
+            SqlDatabase(resources.scratch, workers, runner=workers) as database,
             AsyncExitStack() as stack,
         ):
             statement = await database.read(args.query, start_loader=bool(args.file))
@@ -44,9 +44,7 @@ async def sql(args: Namespace) -> None:
                 streams = await stack.enter_async_context(scan.captured(names))
             database.clock = scan.now_ms
             tables = sql_tables(streams, wanted=scan.filter)
-            basis = await stdout.while_open(
-                _answer(database, statement, tables, workers, form, scan.progress_line)
-            )
+            basis = await stdout.while_open(_answer(database, statement, tables, form, scan.progress_line))
     except SqlError as error:
         if error.span is None:
             raise
@@ -68,12 +66,7 @@ def _require_input(args: Namespace, names: list[str]) -> None:
 
 
 async def _answer(
-    database: SqlDatabase,
-    statement: SqlStatement,
-    tables: dict[str, SqlTable],
-    workers: Workers,
-    form: str,
-    line: ProgressLine,
+    database: SqlDatabase, statement: SqlStatement, tables: dict[str, SqlTable], form: str, line: ProgressLine
 ) -> SqlBasis:
     def report(done: int, total: int) -> None:
         line.show(
@@ -81,8 +74,8 @@ async def _answer(
         )
 
     if form == "parquet":
-        return (await database.write_parquet(statement, tables, workers, report, stdout.write))[1]
-    answer = await database.run(statement, tables, workers, report)
+        return (await database.write_parquet(statement, tables, report, stdout.write))[1]
+    answer = await database.run(statement, tables, report)
     line.erase()
     if form == "text":
         await _print_table(answer)

@@ -81,7 +81,7 @@ class Workspace:
         from k2tui.query.sql.database import SqlDatabase
 
         if self._sql is None:
-            self._sql = SqlDatabase(self.resources.scratch)
+            self._sql = SqlDatabase(self.resources.scratch, self.workers)
             self._closing.push_async_exit(self._sql)
         return self._sql
 

@@ -28,9 +28,8 @@ def records_of(*contents, headers=None, start=0):
 class Asker:
     """`await ask(query, streams...)` gives rows as dicts, with exact numbers. `.last` is the whole answer."""
 
-    def __init__(self, database, workers):
+    def __init__(self, database):
         self.database = database
-        self.workers = workers
         self.last = None
         self.loaded = 0  # by the last query
 
@@ -40,7 +39,6 @@ class Asker:
         self.last = await self.database.run(
             await self.database.read(text),
             tables,
-            self.workers,
             lambda done, total: totals.append(0 if done else total),
             with_origins=with_origins,
         )
@@ -58,13 +56,13 @@ class Asker:
 
 
 @pytest.fixture(scope="module")
-def database(tmp_path_factory):
+def database(tmp_path_factory, workers):
     """Shared, since starting its process would be most of the cost of these tests."""
-    shared = SqlDatabase(lambda: tmp_path_factory.mktemp("sql [1]'s"))
+    shared = SqlDatabase(lambda: tmp_path_factory.mktemp("sql [1]'s"), workers)
     yield shared
     asyncio.run(shared.__aexit__())
 
 
 @pytest.fixture
-def ask(database, workers):
-    return Asker(database, workers)
+def ask(database):
+    return Asker(database)

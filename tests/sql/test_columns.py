@@ -254,7 +254,7 @@ async def test_only_new_records_are_loaded_and_dropped_ones_go(ask, stream_of):
         records_of(*({"n": number, "m": 1} for number in range(5000))), "t", block_records=1000
     )
     assert await ask.column("select sum(n) from t", stream) == [sum(range(5000))]
-    await ask.database.load(sql_tables([stream]), ask.workers, lambda done, total: None)
+    await ask.database.load(sql_tables([stream]), lambda done, total: None)
     assert await ask.column("select sum(m) from t", stream) == [5000]
     assert ask.loaded == 0
     stream.capture.drop_oldest()

@@ -46,14 +46,15 @@ _UNKNOWN_NAME = re.compile(
 class SqlDatabase:
     """Answers queries over captures. Cancelling a call ends its work, and keeps what was loaded.
 
-    Queries run in a process of their own, unless a command, which asks only one, gives its pool as `runner`.
+    `workers` load the tables. Queries run in a process of their own, unless a command, which asks only one,
+    gives its pool as `runner` too.
     """
 
-    def __init__(self, scratch: Callable[[], Path], runner: Workers | None = None) -> None:
+    def __init__(self, scratch: Callable[[], Path], workers: Workers, runner: Workers | None = None) -> None:
         self.clock: Callable[[], int] | None = None  # K2's, for `now()`
         self._scratch = scratch
         self._runner = runner or Workers(shared=0, patience=None)
-        self._loader = TableLoader(scratch)
+        self._loader = TableLoader(scratch, workers)
         self._turn = asyncio.Lock()
         self._queries = 0  # that are running, or waiting for their turn
 
@@ -70,18 +71,16 @@ class SqlDatabase:
             return (await asyncio.gather(reading, self._runner.scan(warm_up)))[0]
         return await reading
 
-    async def load(self, tables: dict[str, SqlTable], workers: Workers, report: LoadReport) -> None:
+    async def load(self, tables: dict[str, SqlTable], report: LoadReport) -> None:
         """Loads every field ahead of the queries that will want it, and gives way to any that comes."""
         streams, everything = streams_of(tables), Uses(everything=True)
         async with self._turn:
-            await self._loader.load_first_parts(streams, workers)
+            await self._loader.load_first_parts(streams)
         await self.read("select 1")  # which starts the process that runs queries
         is_done = None
         while not is_done:
             async with self._turn:
-                is_done = await self._loader.load(
-                    streams, everything, workers, report, lambda: self._queries > 0
-                )
+                is_done = await self._loader.load(streams, everything, report, lambda: self._queries > 0)
 
     def forget(self, stream: CapturedStream) -> None:
         """Deletes what was loaded from a stream that has been closed."""
@@ -95,34 +94,27 @@ class SqlDatabase:
         self,
         statement: SqlStatement,
         tables: dict[str, SqlTable],
-        workers: Workers,
-        report: LoadReport = lambda done, total: None,
+        report: LoadReport,
         *,
         with_origins: bool = False,
         span: Callable[[Window], str] = utc_span,
     ) -> SqlAnswer:
         """Loads only the columns that the query reads. With `with_origins`, it keeps each row's record."""
         store = partial(store_rows, with_origins=with_origins)
-        rows, basis = await self._run(store, statement, tables, workers, report, span)
+        rows, basis = await self._run(store, statement, tables, report, span)
         return SqlAnswer(statement.text, rows, basis, self._runner)
 
     async def write_parquet(
-        self,
-        statement: SqlStatement,
-        tables: dict[str, SqlTable],
-        workers: Workers,
-        report: LoadReport,
-        write: WriteBytes,
+        self, statement: SqlStatement, tables: dict[str, SqlTable], report: LoadReport, write: WriteBytes
     ) -> tuple[int, SqlBasis]:
         """Gives `write` the rows, and returns their number. Unlike `run`, it does not store them first."""
-        (path, count), basis = await self._run(store_parquet, statement, tables, workers, report, utc_span)
+        (path, count), basis = await self._run(store_parquet, statement, tables, report, utc_span)
         await hand_over(path, write)
         return count, basis
 
     async def export_records(
         self,
         streams: Sequence[CapturedStream],
-        workers: Workers,
         selection: Selection,
         path: Path,
         overwrite: bool,
@@ -134,7 +126,7 @@ class SqlDatabase:
         tables = {ALL_RECORDS: SqlTable(streams, wanted)}
         with whole_file(path, overwrite=overwrite) as file:
             count, basis = await self.write_parquet(
-                statement, tables, workers, report, lambda data: asyncio.to_thread(file.write, data)
+                statement, tables, report, lambda data: asyncio.to_thread(file.write, data)
             )
             return Exported(path, count, file.tell(), (*basis.caveats, *basis.notes))
 
@@ -143,7 +135,6 @@ class SqlDatabase:
         store: Callable[[QueryJob], T],
         statement: SqlStatement,
         tables: dict[str, SqlTable],
-        workers: Workers,
         report: LoadReport,
         span: Callable[[Window], str],
     ) -> tuple[T, SqlBasis]:
@@ -153,12 +144,10 @@ class SqlDatabase:
         }
         streams = streams_of(named)
         async with self._query_turn():
-            uses = await self._loader.load(streams, statement.uses, workers, report) or statement.uses
+            uses = await self._loader.load(streams, statement.uses, report) or statement.uses
             files: dict[str, list[StreamFiles]] = {name: [] for name in tables}
             for name, table in named.items():
-                files[name] = [
-                    await self._loader.table(each).files(table.filter, workers) for each in table.streams
-                ]
+                files[name] = [await self._loader.table(each).files(table.filter) for each in table.streams]
             basis = self._basis(named, files, uses, span)
             basis.notes.extend(_renamed_tables(tables, named))
             folder, now_ms = self._scratch(), self.clock and self.clock()
@@ -170,7 +159,7 @@ class SqlDatabase:
                 if not isinstance(error, SqlError):
                     raise
                 # The advice needs the names of the columns that the query did not load.
-                await self._loader.load_first_parts(streams, workers)
+                await self._loader.load_first_parts(streams)
                 columns = {name: self.columns(table) for name, table in named.items()}
                 raise _explained(error, statement.text, columns, basis.notes) from None
 

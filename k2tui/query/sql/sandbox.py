@@ -106,14 +106,18 @@ def sql_error(error: Exception, query: str = "", offset: int = 0) -> SqlError:
 
 
 def located_error(message: str, query: str, details: dict[str, Any], offset: int = 0) -> SqlError:
-    """An error from DuckDB's `message` and `details`, which count their places in bytes."""
+    """An error from DuckDB's `message`, at the place that its `details` give."""
     first, *rest = [printable(line.strip()) for line in message.splitlines() if line.strip()] or [""]
     if rest[:1] == ["Candidate functions:"]:
         first, rest = first.removesuffix(" You might need to add explicit type casts."), []
     first = first[:1].upper() + first[1:500].rstrip(".!") + "."
     start, length = json.loads(details.get("location") or f"[{details.get('position', -1)}, 1]")
-    data, start = query.encode(), start - offset
+    return SqlError(first, " ".join(rest)[:500], span=text_span(query, start - offset, length))
+
+
+def text_span(query: str, start: int, length: int) -> tuple[int, int] | None:
+    """A place that DuckDB gives in bytes, as a start and an end in characters. None if not in `query`."""
+    data = query.encode()
     if not (query and 0 <= start <= len(data)):
-        return SqlError(first, " ".join(rest)[:500])
-    span = len(data[:start].decode(errors="ignore")), len(data[: start + length].decode(errors="ignore"))
-    return SqlError(first, " ".join(rest)[:500], span=span)
+        return None
+    return len(data[:start].decode(errors="ignore")), len(data[: start + length].decode(errors="ignore"))

@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from k2tui.errors import SqlError
 from k2tui.printable import printable
-from k2tui.query.sql.sandbox import NO_FILES, located_error, sandbox
+from k2tui.query.sql.sandbox import NO_FILES, located_error, sandbox, text_span
 from k2tui.query.sql.schema import ORIGIN_COLUMNS, Uses
 from k2tui.query.sql.spelling import SqlToken, quoted_name, sql_tokens
 
@@ -47,7 +47,7 @@ def read_statement(text: str) -> SqlStatement:
             tree = parse_tree(connection, text)
         for node in tree_nodes(tree):
             _check(node, text)
-        tables = {node["table_name"]: _error_at(node, text, "").span for node in _tables(tree, set())}
+        tables = {node["table_name"]: _span(node, text) for node in _tables(tree, set())}
         return SqlStatement(text, tables, _uses(tree))
     except RecursionError:
         raise SqlError("The query is nested too deeply.", "Split it up with WITH.") from None
@@ -85,9 +85,8 @@ def tree_nodes(tree: Any) -> Iterator[SyntaxTree]:
             yield from tree_nodes(child)
 
 
-def _error_at(node: SyntaxTree, text: str, message: str, advice: str = "") -> SqlError:
-    place = [node.get("query_location", -1), node.get("query_location_length", 1)]
-    return located_error(f"{message}\n{advice}", text, {"location": json.dumps(place)})
+def _span(node: SyntaxTree, text: str) -> tuple[int, int] | None:
+    return text_span(text, node.get("query_location", -1), node.get("query_location_length", 1))
 
 
 def _check(node: SyntaxTree, text: str) -> None:
@@ -95,7 +94,8 @@ def _check(node: SyntaxTree, text: str) -> None:
     if isinstance(kind, str) and kind.endswith("_NODE") and kind not in _QUERY_NODES:
         raise SqlError(*_ONLY_SELECT)  # a WITH can hold a COPY
     if kind == "TABLE_FUNCTION" and node["function"]["function_name"].lower() not in _TABLE_FUNCTIONS:
-        raise _error_at(node, text, NO_FILES, f"After FROM, the functions are {', '.join(_TABLE_FUNCTIONS)}.")
+        advice = f"After FROM, the functions are {', '.join(_TABLE_FUNCTIONS)}."
+        raise SqlError(NO_FILES, advice, span=_span(node, text))
 
 
 def _tables(tree: Any, defined: set[str]) -> Iterator[SyntaxTree]:

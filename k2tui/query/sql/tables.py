@@ -68,12 +68,13 @@ def streams_of(tables: dict[str, SqlTable]) -> list[CapturedStream]:
 class StreamTable:
     """One stream's parts, with a folder for their files."""
 
-    def __init__(self, stream: CapturedStream, folder: Path) -> None:
+    def __init__(self, stream: CapturedStream, folder: Path, workers: Workers) -> None:
         self.stream = stream
         self.folder = folder
         self.decoding = stream.decoding
         self.parts: dict[int, TablePart] = {}  # by the rows at which they end
         self.wide: frozenset[KeyPath] = frozenset()
+        self._workers = workers
         self._bulky: frozenset[str] = frozenset()  # once asked for, these columns are kept up
         self._numbers = count()
         self._shape: Shape | None = None
@@ -122,14 +123,14 @@ class StreamTable:
                 row, size = blocks[-1].end_row, size + blocks[-1].extent.size
             yield blocks
 
-    async def load(self, blocks: list[StoredBlock], uses: Uses, workers: Workers) -> None:
+    async def load(self, blocks: list[StoredBlock], uses: Uses) -> None:
         """Makes a part of the blocks. If it replaces one, it has that one's columns too."""
         old = self.parts.get(blocks[-1].end_row)
         had = old.uses if old else Uses()
         uses = Uses(uses.names | had.names | self._bulky, everything=uses.everything or had.everything)
         prefix = str(self.folder / str(next(self._numbers)))
         try:
-            part = await workers.scan(load_part, blocks, self.decoding, uses, self.wide, prefix)
+            part = await self._workers.scan(load_part, blocks, self.decoding, uses, self.wide, prefix)
         except FileError:
             if blocks[0].first_row >= self.stream.capture.first_row:  # or a full capture has dropped them
                 raise
@@ -145,7 +146,7 @@ class StreamTable:
         for path in part.files:
             Path(path).unlink(missing_ok=True)
 
-    async def files(self, wanted: Filter, workers: Workers) -> StreamFiles:
+    async def files(self, wanted: Filter) -> StreamFiles:
         """What a query needs to read the loaded records that match a filter."""
         paths = [path for row in sorted(self.parts) for path in self.parts[row].files]
         record_bytes = max((part.record_bytes for part in self.parts.values()), default=0)
@@ -158,7 +159,7 @@ class StreamTable:
             answered = live.answered_rows(self.stream)
             return answered.start <= self.rows.start and answered.stop >= self.rows.stop
 
-        live = self.stream.share(FindRows(), workers, wanted)
+        live = self.stream.share(FindRows(), self._workers, wanted)
         try:
             await live.wait(has_all)
             progress = live.progress()
@@ -174,13 +175,14 @@ class StreamTable:
 class TableLoader:
     """Loads the tables of several streams, a few parts at a time."""
 
-    def __init__(self, scratch: Callable[[], Path]) -> None:
+    def __init__(self, scratch: Callable[[], Path], workers: Workers) -> None:
         self._scratch = scratch
+        self._workers = workers
         self._tables: dict[CapturedStream, StreamTable] = {}
 
     def table(self, stream: CapturedStream) -> StreamTable:
         if stream not in self._tables:
-            self._tables[stream] = StreamTable(stream, self._scratch())
+            self._tables[stream] = StreamTable(stream, self._scratch(), self._workers)
         return self._tables[stream]
 
     def forget(self, stream: CapturedStream) -> None:
@@ -191,13 +193,12 @@ class TableLoader:
         self,
         streams: Sequence[CapturedStream],
         uses: Uses,
-        workers: Workers,
         report: LoadReport,
         should_pause: Callable[[], bool] = lambda: False,
     ) -> Uses | None:
-        """Loads the records now in the captures. Returns `uses` with any column that `*` gains.
+        """Loads the records now in the captures. Returns None if it paused.
 
-        It returns None if it paused.
+        Otherwise it returns `uses`, with any column that `*` gains.
         What one part finds can make another wrong, such as that an object is too wide, so it goes in rounds.
         """
         ends = {self.table(stream): stream.capture.end_row for stream in streams}
@@ -207,10 +208,10 @@ class TableLoader:
             missing = [(table, rows) for table, end in ends.items() for rows in table.missing(end, uses)]
             if not missing:
                 return uses
-            await _load_rows(missing, uses, workers, report, should_pause)
+            await self._load_rows(missing, uses, report, should_pause)
         return None
 
-    async def load_first_parts(self, streams: Sequence[CapturedStream], workers: Workers) -> None:
+    async def load_first_parts(self, streams: Sequence[CapturedStream]) -> None:
         """Loads every field of each stream's first records, so that most columns are soon known by name."""
         everything, missing = Uses(everything=True), []
         for table in map(self.table, streams):
@@ -220,28 +221,27 @@ class TableLoader:
                     (table, each if each.stop in table.parts else each[:_SMALL_PART_ROWS])
                     for each in runs[:1]
                 ]
-        await _load_rows(missing, everything, workers, lambda done, total: None, lambda: False)
+        await self._load_rows(missing, everything, lambda done, total: None, lambda: False)
 
+    async def _load_rows(
+        self,
+        missing: list[tuple[StreamTable, range]],
+        uses: Uses,
+        report: LoadReport,
+        should_pause: Callable[[], bool],
+    ) -> None:
+        done, total = 0, sum(len(rows) for _, rows in missing)
+        loaders = min(self._workers.width, _MOST_LOADERS)
+        most_rows = min(max(total // (2 * loaders), _PART_ROWS // 4), _PART_ROWS)
+        runs = ((table, blocks) for table, rows in missing for blocks in table.block_runs(rows, most_rows))
 
-async def _load_rows(
-    missing: list[tuple[StreamTable, range]],
-    uses: Uses,
-    workers: Workers,
-    report: LoadReport,
-    should_pause: Callable[[], bool],
-) -> None:
-    done, total = 0, sum(len(rows) for _, rows in missing)
-    loaders = min(workers.width, _MOST_LOADERS)
-    most_rows = min(max(total // (2 * loaders), _PART_ROWS // 4), _PART_ROWS)
-    runs = ((table, blocks) for table, rows in missing for blocks in table.block_runs(rows, most_rows))
+        async def load_some() -> None:
+            nonlocal done
+            while not should_pause() and (run := next(runs, None)):
+                table, blocks = run
+                await table.load(blocks, uses)
+                done += blocks[-1].end_row - blocks[0].first_row
+                report(done, total)
 
-    async def load_some() -> None:
-        nonlocal done
-        while not should_pause() and (run := next(runs, None)):
-            table, blocks = run
-            await table.load(blocks, uses, workers)
-            done += blocks[-1].end_row - blocks[0].first_row
-            report(done, total)
-
-    report(done, total)
-    await run_together(load_some() for _ in range(loaders))
+        report(done, total)
+        await run_together(load_some() for _ in range(loaders))

@@ -202,9 +202,8 @@ class ExportDialog(FormatDialog):
                 else:
                     report(done, None, "Writing…")
 
-            workspace, streams = self._workspace, self._view.streams
-            return await workspace.sql.export_records(
-                streams, workspace.workers, selection, path, overwrite, tell
+            return await self._workspace.sql.export_records(
+                self._view.streams, selection, path, overwrite, tell
             )
 
         return await self.app.push_screen_wait(ProgressDialog(f"Writing {path.name}", job))

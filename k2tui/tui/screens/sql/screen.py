@@ -261,7 +261,7 @@ class SqlScreen(Screen[None], inherit_bindings=False):
 
     async def _load(self) -> None:
         try:
-            await self._workspace.sql.load(self._tables, self._workspace.workers, self._note_progress)
+            await self._workspace.sql.load(self._tables, self._note_progress)
         except K2tuiError as error:
             self._say(explain(error))
         finally:
@@ -276,7 +276,7 @@ class SqlScreen(Screen[None], inherit_bindings=False):
         self._refuse_unopened(statement)
         workspace.sql.clock = workspace.now_ms
         answer = await workspace.sql.run(
-            statement, self._tables, workspace.workers, self._note_progress, with_origins=True, span=span
+            statement, self._tables, self._note_progress, with_origins=True, span=span
         )
         left = [(self._answer, self._rows.cursor)] if self._answer else []
         try:
