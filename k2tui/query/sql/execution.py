@@ -5,12 +5,11 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from k2tui.query.sql.sandbox import sandbox, sql_error
+from k2tui.query.sql.sandbox import SqlConnection, sandbox, sql_error
 from k2tui.query.sql.schema import (
     BULKY_COLUMNS,
     HEADERS,
@@ -26,9 +25,6 @@ from k2tui.query.sql.schema import (
 )
 from k2tui.query.sql.spelling import quoted_name, sql_text, sql_tokens
 from k2tui.query.sql.statement import runnable_text, typed_names
-
-if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection
 
 RESULT_TABLE = "k2tui.result"  # in a schema that SHOW TABLES passes over; its columns are c0, c1 and so on
 _LARGE_RECORD_BYTES = 50_000
@@ -63,6 +59,14 @@ class QueryJob(Struct, frozen=True):
     spill: str  # an empty folder
     now_ms: int | None  # by K2's clock, if the records are from K2
 
+    @property
+    def streams(self) -> list[StreamFiles]:
+        return [stream for streams in self.tables.values() for stream in streams]
+
+    @property
+    def files(self) -> list[str]:
+        return [path for stream in self.streams for path in stream.files]
+
 
 class ResultColumn(Struct, frozen=True):
     name: str
@@ -92,10 +96,9 @@ class StoredRows(Struct, frozen=True):
 def store_rows(job: QueryJob, with_origins: bool) -> StoredRows:
     """Large rows go to a Parquet file behind a view: DuckDB would hold 2,048 of a table's at once."""
     Path(job.path).unlink(missing_ok=True)  # the pool tries again after a worker has died
-    sizes = (stream.record_bytes for streams in job.tables.values() for stream in streams)
-    overflow = [f"{job.path}.large"] if max(sizes, default=0) > _LARGE_RECORD_BYTES else []
-    files = [*_files(job), *_as_patterns(overflow)]
-    with sandbox(files, database=job.path, spill=job.spill, alone=bool(overflow)) as connection:
+    is_large = any(each.record_bytes > _LARGE_RECORD_BYTES for each in job.streams)
+    overflow = [f"{job.path}.large"] if is_large else []
+    with sandbox([*job.files, *overflow], database=job.path, spill=job.spill, alone=is_large) as connection:
         columns = _prepare(connection, job, job.uses.adding(*ORIGIN_COLUMNS) if with_origins else job.uses)
         text, has_origins = runnable_text(connection, job.text, with_origins=with_origins)
         if with_origins and not has_origins:
@@ -111,21 +114,19 @@ def store_rows(job: QueryJob, with_origins: bool) -> StoredRows:
             else:
                 rows = f"FROM {_subquery(text)} result({', '.join(each.name for each in stored)})"
                 count = connection.execute(f"CREATE TABLE {RESULT_TABLE} AS {rows}").fetchall()[0][0]
-        return StoredRows(job.path, columns, count, has_origins, _as_patterns(overflow))
+        return StoredRows(job.path, columns, count, has_origins, overflow)
 
 
 def store_parquet(job: QueryJob) -> tuple[str, int]:
     """Writes the rows as Parquet. Returns the path and their number."""
-    with sandbox([*_files(job), job.path], spill=job.spill, alone=True) as connection:
+    with sandbox([*job.files, job.path], spill=job.spill, alone=True) as connection:
         columns = _prepare(connection, job, job.uses)
         text, _ = runnable_text(connection, job.text, with_origins=False)
         with _placing_errors(connection, job.text):
             return job.path, write_parquet(connection, _subquery(text), columns, job.path)
 
 
-def write_parquet(
-    connection: "DuckDBPyConnection", source: str, columns: list[ResultColumn], path: str
-) -> int:
+def write_parquet(connection: SqlConnection, source: str, columns: list[ResultColumn], path: str) -> int:
     """Writes a table's or subquery's first `columns`, on a connection that is `alone`. Returns the count."""
     values = []
     for place, column in enumerate(columns, 1):
@@ -135,15 +136,6 @@ def write_parquet(
     options = "FORMAT parquet, COMPRESSION zstd, ROW_GROUP_SIZE_BYTES '32MB', USE_TMP_FILE false"
     connection.execute(f"COPY (SELECT {', '.join(values)} FROM {source}) TO {sql_text(path)} ({options})")
     return int(connection.fetchall()[0][0])
-
-
-def _files(job: QueryJob) -> list[str]:
-    return _as_patterns([path for streams in job.tables.values() for each in streams for path in each.files])
-
-
-def _as_patterns(paths: list[str]) -> list[str]:
-    """The paths, each also as `_parquet` names it."""
-    return sorted({*paths, *map(glob.escape, paths)})
 
 
 def _parquet(paths: list[str]) -> str:
@@ -160,7 +152,7 @@ def _subquery(text: str) -> str:
     return f"({text}\n)"
 
 
-def _prepare(connection: "DuckDBPyConnection", job: QueryJob, uses: Uses) -> list[ResultColumn]:
+def _prepare(connection: SqlConnection, job: QueryJob, uses: Uses) -> list[ResultColumn]:
     """Makes the tables, and returns the query's columns."""
     import duckdb
 
@@ -179,7 +171,7 @@ def _prepare(connection: "DuckDBPyConnection", job: QueryJob, uses: Uses) -> lis
 
 
 @contextmanager
-def _placing_errors(connection: "DuckDBPyConnection", text: str) -> Iterator[None]:
+def _placing_errors(connection: SqlConnection, text: str) -> Iterator[None]:
     """Finds the place of a bad value's error by meeting it again, in the query as it was typed."""
     import duckdb
 
@@ -194,7 +186,7 @@ def _placing_errors(connection: "DuckDBPyConnection", text: str) -> Iterator[Non
         raise
 
 
-def _make_views(connection: "DuckDBPyConnection", job: QueryJob, uses: Uses) -> None:
+def _make_views(connection: SqlConnection, job: QueryJob, uses: Uses) -> None:
     """A view has no column to spare: for `exists`, DuckDB copies them all, and spills if that is too much."""
     for name, streams in job.tables.items():
         view = _view(connection, name, streams, uses)
@@ -213,7 +205,7 @@ def _visible_columns(streams: list[StreamFiles], uses: Uses) -> list[SqlColumn]:
     return uses.pruned(columns) or uses.adding("_row").pruned(columns)  # a view must have one
 
 
-def _view(connection: "DuckDBPyConnection", table: str, streams: list[StreamFiles], uses: Uses) -> str:
+def _view(connection: SqlConnection, table: str, streams: list[StreamFiles], uses: Uses) -> str:
     columns, selects = _visible_columns(streams, uses), []
     for place, stream in enumerate(stream for stream in streams if stream.files):
         condition = f"_row >= {stream.first_row}"

@@ -2,19 +2,16 @@
 
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
 from k2tui.filters import Field, Filter, with_term, with_window
 from k2tui.filters.fields import quote
 from k2tui.model import Window
+from k2tui.query.sql.sandbox import SqlConnection
 from k2tui.query.sql.schema import BOOLEAN, HEADERS, INTEGER, NUMBER, OBJECT, TEXT, SqlColumn
 from k2tui.query.sql.spelling import sql_text
 from k2tui.query.sql.statement import SyntaxTree, first_table, parse_tree, tree_nodes, tree_text
-
-if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection
 
 _PARSED_INTERVAL = re.compile(r"to_(\w+)s\((CAST\(trunc\()?CAST\('?(\d+)'? AS DOUBLE\)(?(2)\) AS \w+\))\)")
 
@@ -52,7 +49,7 @@ def _exact_term(names: Sequence[str], value: str, columns: Sequence[SqlColumn]) 
     return f"{field}={value}" if kinds == {BOOLEAN} or kinds <= {INTEGER, NUMBER} else None
 
 
-def row_group(connection: "DuckDBPyConnection", text: str, values: list[str | None]) -> RowGroup | None:
+def row_group(connection: SqlConnection, text: str, values: list[str | None]) -> RowGroup | None:
     """The group behind the row of the query `text` that has these `values`, if that is well defined."""
     tree = parse_tree(connection, text)
     table = first_table(tree)
@@ -83,7 +80,7 @@ def row_group(connection: "DuckDBPyConnection", text: str, values: list[str | No
     return RowGroup(query, table["table_name"].lower() if is_plain else "", fields, window)
 
 
-def _spelled(connection: "DuckDBPyConnection", expression: SyntaxTree) -> str:
+def _spelled(connection: SqlConnection, expression: SyntaxTree) -> str:
     select = parse_tree(connection, "SELECT 1") | {"select_list": [expression | {"alias": ""}]}
     return _PARSED_INTERVAL.sub(r"INTERVAL \3 \1", tree_text(connection, select).removeprefix("SELECT "))
 
@@ -98,7 +95,7 @@ def _bucket_width(spelled: str) -> str:
     return f"INTERVAL 1 {found[1]}" if found else ""
 
 
-def _group_keys(connection: "DuckDBPyConnection", tree: SyntaxTree, width: int) -> list[int] | None:
+def _group_keys(connection: SqlConnection, tree: SyntaxTree, width: int) -> list[int] | None:
     """The places in the select list of all that a query groups by. None if one is not in it."""
     items = tree["select_list"]
     calls = [{node.get("function_name", "").lower() for node in tree_nodes(item)} for item in items]

@@ -14,11 +14,10 @@ from k2tui.printable import printable_json
 from k2tui.query.formats import Printed, csv_rows
 from k2tui.query.sql.execution import RESULT_TABLE, StoredRows, write_parquet
 from k2tui.query.sql.groups import RowGroup, row_group
-from k2tui.query.sql.sandbox import sandbox
+from k2tui.query.sql.sandbox import SqlConnection, sandbox
 from k2tui.query.sql.schema import ORIGIN_COLUMNS, OTHER_LIST, OTHER_VALUE
 
 if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection
     from duckdb.sqltypes import DuckDBPyType
 
 Cells = list[str | None]  # a row as text, with None for NULL
@@ -32,7 +31,7 @@ _AS_TEXT = {"interval", "time", "time with time zone", "date", "uuid", "blob", "
 _encoder = msgspec.json.Encoder(decimal_format="number", enc_hook=str)
 
 
-def _opened(rows: StoredRows) -> AbstractContextManager["DuckDBPyConnection"]:
+def _opened(rows: StoredRows) -> AbstractContextManager[SqlConnection]:
     return sandbox(rows.files, database=rows.path, spill=f"{rows.path}.spill")
 
 

@@ -3,11 +3,12 @@
 It is opened only in worker processes, which can be killed and whose memory is not the app's.
 """
 
+import glob
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from k2tui.errors import FileError, SqlError
 from k2tui.printable import printable
@@ -18,6 +19,8 @@ from k2tui.units import format_size
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
+SqlConnection: TypeAlias = "DuckDBPyConnection"
+
 MEMORY_LIMIT = 350_000_000
 NO_FILES = "A query cannot read or write a file, or reach the network."
 _MOST_THREADS = 4  # each takes its share of the memory limit, and cannot spill below it
@@ -26,7 +29,7 @@ _MOST_THREADS = 4  # each takes its share of the memory limit, and cannot spill 
 @contextmanager
 def sandbox(
     files: Sequence[str] = (), *, database: str = ":memory:", spill: str = "", alone: bool = False
-) -> Iterator["DuckDBPyConnection"]:
+) -> Iterator[SqlConnection]:
     """Yields a connection that can open `files`, and use the folder `spill` past its memory limit.
 
     `alone` is one thread, which keeps rows in order unasked and so can bound Parquet's row groups in bytes.
@@ -34,10 +37,11 @@ def sandbox(
     """
     import duckdb
 
+    allowed = sorted({*files, *map(glob.escape, files)})  # `read_parquet` is given each as a pattern
     try:
         with _connect(database, spill, 1 if alone else min(_MOST_THREADS, usable_cores())) as connection:
             connection.execute(
-                f"""SET allowed_paths = [{", ".join(map(sql_text, files))}]::VARCHAR[];
+                f"""SET allowed_paths = [{", ".join(map(sql_text, allowed))}]::VARCHAR[];
                 SET enable_external_access = false;
                 SET TimeZone = 'UTC';
                 SET enable_progress_bar = false;
@@ -52,7 +56,7 @@ def sandbox(
 
 
 @contextmanager
-def writing_connection() -> Iterator["DuckDBPyConnection"]:
+def writing_connection() -> Iterator[SqlConnection]:
     """Yields a connection for writing tables' files, which never runs a user's query."""
     import duckdb
 
@@ -65,12 +69,12 @@ def writing_connection() -> Iterator["DuckDBPyConnection"]:
 
 
 @cache
-def _kept_connection() -> "DuckDBPyConnection":
+def _kept_connection() -> SqlConnection:
     """To make one for each file would add a tenth to the time of loading."""
     return _connect(":memory:", "", 1)
 
 
-def _connect(database: str, spill: str, threads: int) -> "DuckDBPyConnection":
+def _connect(database: str, spill: str, threads: int) -> SqlConnection:
     import duckdb
 
     config: dict[str, Any] = {

@@ -7,18 +7,15 @@ import json
 import re
 from collections.abc import Iterator
 from copy import deepcopy
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec import Struct
 
 from k2tui.errors import SqlError
 from k2tui.printable import printable
-from k2tui.query.sql.sandbox import NO_FILES, located_error, sandbox, text_span
+from k2tui.query.sql.sandbox import NO_FILES, SqlConnection, located_error, sandbox, text_span
 from k2tui.query.sql.schema import ORIGIN_COLUMNS, Uses
 from k2tui.query.sql.spelling import SqlToken, quoted_name, sql_tokens
-
-if TYPE_CHECKING:
-    from duckdb import DuckDBPyConnection
 
 SyntaxTree = dict[str, Any]
 
@@ -53,7 +50,7 @@ def read_statement(text: str) -> SqlStatement:
         raise SqlError("The query is nested too deeply.", "Split it up with WITH.") from None
 
 
-def parse_tree(connection: "DuckDBPyConnection", text: str) -> SyntaxTree:
+def parse_tree(connection: SqlConnection, text: str) -> SyntaxTree:
     parsed = json.loads(connection.execute("SELECT json_serialize_sql(?)", [text]).fetchall()[0][0])
     if parsed["error"] and parsed["error_type"] == "parser":
         raise located_error(parsed["error_message"], text, parsed)
@@ -72,7 +69,7 @@ def parse_tree(connection: "DuckDBPyConnection", text: str) -> SyntaxTree:
     return node
 
 
-def tree_text(connection: "DuckDBPyConnection", tree: SyntaxTree) -> str:
+def tree_text(connection: SqlConnection, tree: SyntaxTree) -> str:
     statements = json.dumps({"error": False, "statements": [{"node": tree}]})
     return str(connection.execute("SELECT json_deserialize_sql(?)", [statements]).fetchall()[0][0])
 
@@ -156,7 +153,7 @@ def _is_grouped(tree: SyntaxTree) -> bool:
     return bool(tree["group_sets"] or tree["aggregate_handling"] != "STANDARD_HANDLING")
 
 
-def _binds(connection: "DuckDBPyConnection", tree: SyntaxTree) -> bool:
+def _binds(connection: SqlConnection, tree: SyntaxTree) -> bool:
     import duckdb
 
     try:
@@ -166,7 +163,7 @@ def _binds(connection: "DuckDBPyConnection", tree: SyntaxTree) -> bool:
     return True
 
 
-def _expression(connection: "DuckDBPyConnection", text: str) -> SyntaxTree:
+def _expression(connection: SqlConnection, text: str) -> SyntaxTree:
     expression: SyntaxTree = parse_tree(connection, f"SELECT {text}")["select_list"][0]
     return expression
 
@@ -179,7 +176,7 @@ def first_table(tree: SyntaxTree) -> SyntaxTree | None:
     return table if any(table is each for each in _tables(tree, set())) else None
 
 
-def typed_names(connection: "DuckDBPyConnection", text: str, names: list[str]) -> list[str]:
+def typed_names(connection: SqlConnection, text: str, names: list[str]) -> list[str]:
     """DuckDB's `names` for a query's columns, but an expression with no alias is named as it was typed."""
     items = parse_tree(connection, text).get("select_list", [])
     typed = _select_items(text)
@@ -208,7 +205,7 @@ def _select_items(text: str) -> list[str]:
     return [" ".join(text[each[0].start : each[-1].end].split()) for each in items if each]
 
 
-def runnable_text(connection: "DuckDBPyConnection", text: str, *, with_origins: bool) -> tuple[str, bool]:
+def runnable_text(connection: SqlConnection, text: str, *, with_origins: bool) -> tuple[str, bool]:
     """Returns the query as it is run, and whether that has origins. It differs from `text` in two ways.
 
     Percentiles are taken in floating point, since DuckDB would cut one of decimals to their scale.
@@ -235,7 +232,7 @@ def runnable_text(connection: "DuckDBPyConnection", text: str, *, with_origins: 
     return text if tree == original else tree_text(connection, tree), has_origins
 
 
-def _survives(connection: "DuckDBPyConnection", tree: SyntaxTree) -> bool:
+def _survives(connection: SqlConnection, tree: SyntaxTree) -> bool:
     """Whether a tree is the same after DuckDB has written it as text and read it again."""
 
     def without_places(tree: SyntaxTree) -> str:
