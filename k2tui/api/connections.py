@@ -5,7 +5,7 @@ import re
 import ssl
 import sys
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Mapping
-from contextlib import aclosing, asynccontextmanager, contextmanager
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, contextmanager
 from functools import cache, partial
 from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
@@ -41,16 +41,16 @@ class Connections:
         self._mask = mask
         self._proxy = None if is_local else _proxy_for(self._host)  # plain http would show a proxy the token
         self._idle: list[httpx.AsyncHTTPTransport] = []
-        self._all: set[httpx.AsyncHTTPTransport] = set()
+        self._is_closed = False
         if base_url.lower().startswith("https:"):
             self._tls = _tls_context(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
         else:  # loading certificates is slow, and plain http has no use for them
             self._tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
     async def aclose(self) -> None:
-        self._idle.clear()
-        while self._all:
-            await self._all.pop().aclose()
+        """Closes the idle connections. A request that is still under way closes its own as it ends."""
+        self._is_closed = True
+        await self._close_idle()
 
     @asynccontextmanager
     async def send(
@@ -76,31 +76,28 @@ class Connections:
         except Unreachable:
             # After a change of network the idle connections are dead too, and each would cost a try.
             if not is_reusable:
-                idle, self._idle = self._idle, []
-                for other in idle:
-                    await self._close(other)
+                await self._close_idle()
             raise
         finally:
-            if is_reusable:
+            if is_reusable and not self._is_closed:
                 self._idle.append(connection)
             else:
-                await self._close(connection)
+                await connection.aclose()
 
-    async def _close(self, connection: httpx.AsyncHTTPTransport) -> None:
-        self._all.discard(connection)
-        await connection.aclose()
+    async def _close_idle(self) -> None:
+        async with AsyncExitStack() as closing:  # unlike a loop, it closes the rest after a cancellation
+            while self._idle:
+                closing.push_async_callback(self._idle.pop().aclose)
 
     def _connect(self) -> httpx.AsyncHTTPTransport:
         try:
-            connection = httpx.AsyncHTTPTransport(self._tls, limits=_LIMITS, proxy=self._proxy)
+            return httpx.AsyncHTTPTransport(self._tls, limits=_LIMITS, proxy=self._proxy)
         except (ImportError, ValueError, httpx.InvalidURL):
             # The address is not quoted: it may hold a password.
             raise ConfigError(
                 "The proxy in HTTPS_PROXY or ALL_PROXY cannot be used.",
                 "Write it as http://host:port or, after installing httpx[socks], as socks5://host:port.",
             ) from None
-        self._all.add(connection)
-        return connection
 
     async def _chunks(self, response: httpx.Response) -> AsyncGenerator[bytes]:
         with self._translated():

@@ -7,11 +7,13 @@ import ssl
 import traceback
 
 import httpcore
+import psutil
 import pytest
 import trustme
 
 from k2tui import errors
 from k2tui.api import AccountClient, RetryPolicy, StreamClient, checked_url, connections, transport
+from k2tui.background import cancel_and_wait
 from tests.api.conftest import ID, TOKEN, refused, saying
 
 NO_ROWS = b'HTTP/1.1 200 OK\r\nContent-Length: 13\r\n\r\n{"result":[]}'
@@ -109,17 +111,45 @@ async def test_a_refused_connection_has_certainly_stored_nothing(connect):
     assert not caught.value.may_have_acted
 
 
-async def test_connections_are_kept_for_the_next_request(listen, connect):
-    async def keep_answering(reader, writer):
-        while True:
-            writer.write(NO_ROWS)
-            await reader.readuntil(b"\r\n\r\n")
+async def keep_answering(reader, writer):
+    while True:
+        writer.write(NO_ROWS)
+        await reader.readuntil(b"\r\n\r\n")
 
+
+async def test_connections_are_kept_for_the_next_request(listen, connect):
     port, first_requests = await listen(keep_answering)
     client = connect(endpoint=f"http://127.0.0.1:{port}")
     for _ in range(3):
         await asyncio.gather(*(client.subscriptions() for _ in range(4)))
     assert len(first_requests) == 4
+
+
+def sockets_to(port):
+    return [each for each in psutil.Process().net_connections() if each.raddr and each.raddr.port == port]
+
+
+async def test_a_request_that_overlaps_the_close_leaves_no_connection_open(listen, connect):
+    port, _ = await listen(keep_answering)
+    for turns in range(1, 20):
+        client = connect(endpoint=f"http://127.0.0.1:{port}")
+        request = asyncio.create_task(client.subscriptions())
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        await client.aclose()
+        assert await request == []
+        assert sockets_to(port) == []
+
+
+async def test_a_close_that_is_cancelled_still_closes_every_connection(listen, connect):
+    port, _ = await listen(keep_answering)
+    client = connect(endpoint=f"http://127.0.0.1:{port}")
+    await asyncio.gather(*(client.subscriptions() for _ in range(4)))
+    assert len(sockets_to(port)) == 4
+    closing = asyncio.create_task(client.aclose())
+    await asyncio.sleep(0)
+    await cancel_and_wait(closing)
+    assert sockets_to(port) == []
 
 
 async def test_the_token_goes_only_to_a_server_with_a_trusted_certificate(listen, connect, tls, monkeypatch):
