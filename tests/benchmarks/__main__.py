@@ -5,7 +5,19 @@ from importlib import import_module
 
 import psutil
 
-NAMES = ("race", "app", "streams", "wide", "again", "causes", "sql", "consumer", "signals", "random_use")
+NAMES = (
+    "race",
+    "app",
+    "streams",
+    "wide",
+    "incident",
+    "again",
+    "causes",
+    "sql",
+    "consumer",
+    "signals",
+    "random_use",
+)
 
 missed = []
 for name in sys.argv[1:] or NAMES:

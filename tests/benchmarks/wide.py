@@ -10,6 +10,7 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from statistics import mean
 from tempfile import TemporaryDirectory
@@ -30,7 +31,7 @@ MOST_GROWTH = 12.5  # ten, and a quarter for noise
 MOST_COMMAND_MB = 150
 MOST_DEMO_SECONDS = 2
 
-_FILTER = ".amount>=500"
+FILTER = ".amount>=500"
 _USUAL_RUNS = 3  # processor time is counted in hundredths of a second, and some jobs take only a few
 
 
@@ -52,7 +53,7 @@ def _bytes_used(process):
     return sum(getattr(size, "pss", size.rss) for size in sizes)
 
 
-def _command(env, *arguments, stdin=os.devnull):
+def command_cost(env, *arguments, stdin=os.devnull):
     started, ended_before, most = time.perf_counter(), sum(os.times()[2:4]), 0
     with Path(stdin).open("rb") as given:
         command = [*K2TUI, *map(str, arguments)]
@@ -68,9 +69,9 @@ def _command(env, *arguments, stdin=os.devnull):
 
 def _commands(call, env, shape, count, folder):
     call(add_stream, "source", shape, count)
-    yield "text output", _command(env, "replay", "-s", "source", "--headers")
-    yield "-f", _command(env, "replay", "-s", "source", "--json", "-f", _FILTER)
-    yield "--top", _command(env, "replay", "-s", "source", "--top", ".city", "-f", _FILTER)
+    yield "text output", command_cost(env, "replay", "-s", "source", "--headers")
+    yield "-f", command_cost(env, "replay", "-s", "source", "--json", "-f", FILTER)
+    yield "--top", command_cost(env, "replay", "-s", "source", "--top", ".city", "-f", FILTER)
     sending = {
         "produce": (["produce", "-s", "sink"], folder / "lines"),
         "produce --file": (["produce", "-s", "sink", "--file", folder / "saved"], os.devnull),
@@ -79,7 +80,7 @@ def _commands(call, env, shape, count, folder):
     for name, (arguments, stdin) in sending.items():
         if name != "produce" or shape not in ("gzip", "32 headers"):  # a line cannot hold those
             call(add_stream, "sink")
-            yield name, _command(env, *arguments, stdin=stdin)
+            yield name, command_cost(env, *arguments, stdin=stdin)
             assert call(length, "sink") == count
 
 
@@ -97,7 +98,7 @@ async def _questions(count, folder):
         stream = CapturedStream(Capture(folder, 10**11))
         await measure("open", load_file(folder / "saved", workers, lambda name: stream))
         search = Search([stream], workers)
-        search.set_filter(parse(_FILTER, now_ms=0))
+        search.set_filter(parse(FILTER, now_ms=0))
         await measure("histogram", caught_up(search))
         assert sum(bar.total for bar in search.histogram(150).bars) == count
         for name in (".city", "h:k2kit-id"):
@@ -147,23 +148,28 @@ def _demo_seconds(env):
         return time.perf_counter() - app.started
 
 
-def run(scale=1.0, shapes=tuple(USUAL_RECORDS)) -> bool:
+def compare_sizes(costs, scale, shapes, *, usual_runs, most_mb):
+    """Prints `costs(shape, count)` at the usual size and ten times it. Returns whether all were in bounds."""
     met = True
+    for shape in shapes:
+        count = max(round(USUAL_RECORDS[shape] * scale), 1)
+        usual = _mean([costs(shape, count) for _ in range(usual_runs)])
+        large = costs(shape, 10 * count)
+        print(f"{shape:<26}{f'{count:,}':>10}{f'{10 * count:,}':>11}{'CPU s':>8}{'growth':>8}{'MB':>6}")
+        for name, cost in large.items():
+            growth = cost.cpu_seconds / max(usual[name].cpu_seconds, 0.1)  # less is too coarsely counted
+            fits = growth <= MOST_GROWTH and cost.megabytes <= most_mb
+            met &= fits
+            times = f"{usual[name].seconds:>8.2f} s{cost.seconds:>9.2f} s{cost.cpu_seconds:>8.1f}"
+            memory = round(cost.megabytes) or ""
+            print(f"  {name:<24}{times}{growth:>7.1f}x{memory:>6}  {'' if fits else 'MISSED'}", flush=True)
+    return met
+
+
+def run(scale=1.0, shapes=tuple(USUAL_RECORDS)) -> bool:
     with distant_k2() as (call, env):
-        for shape in shapes:
-            count = max(round(USUAL_RECORDS[shape] * scale), 1)
-            usual = _mean([_costs(call, env, shape, count) for _ in range(_USUAL_RUNS)])
-            large = _costs(call, env, shape, 10 * count)
-            print(f"{shape:<26}{f'{count:,}':>10}{f'{10 * count:,}':>11}{'CPU s':>8}{'growth':>8}{'MB':>6}")
-            for name, cost in large.items():
-                growth = cost.cpu_seconds / max(usual[name].cpu_seconds, 0.1)  # less is too coarsely counted
-                fits = growth <= MOST_GROWTH and cost.megabytes <= MOST_COMMAND_MB
-                met &= fits
-                times = f"{usual[name].seconds:>8.2f} s{cost.seconds:>9.2f} s{cost.cpu_seconds:>8.1f}"
-                memory = round(cost.megabytes) or ""
-                print(
-                    f"  {name:<24}{times}{growth:>7.1f}x{memory:>6}  {'' if fits else 'MISSED'}", flush=True
-                )
+        costs = partial(_costs, call, env)
+        met = compare_sizes(costs, scale, shapes, usual_runs=_USUAL_RUNS, most_mb=MOST_COMMAND_MB)
         demo = sorted(_demo_seconds(env) for _ in range(3))[1]
     print(f"demo, start to records on screen, median of 3: {demo:.2f} s (target {MOST_DEMO_SECONDS} s)")
     return met and demo <= MOST_DEMO_SECONDS

@@ -82,7 +82,7 @@ async def test_a_consumer_is_found_without_being_touched(k2, workspace, orders, 
     billing = orders.subscribe("billing", position=123)
     feed = await live(workspace, Plan(Window(since_place and orders.records()[since_place][0]), replay=True))
     orders.append(log_of([k2.now_ms()] * 30))
-    position = await feed.locate(billing.id)
+    position = await workspace.locate(feed.target, billing.id)
 
     assert (feed.capture.record(position.row).content, position.approximate) == (b"123 ", False)
     assert "billing" not in k2.audit.touched
@@ -92,11 +92,11 @@ async def test_a_consumer_is_found_without_being_touched(k2, workspace, orders, 
 async def test_the_replay_that_is_offered_reaches_a_consumer_before_the_capture(workspace, orders):
     billing = orders.subscribe("billing", position=300)
     feed = await live(workspace, Plan(Window(orders.records()[380][0]), replay=True))
-    offer = await feed.locate(billing.id)
+    offer = await workspace.locate(feed.target, billing.id)
     assert offer.row is None
 
     feed = await live(workspace, offer.replay)
-    assert feed.capture.record((await feed.locate(billing.id)).row).content == b"300 "
+    assert feed.capture.record((await workspace.locate(feed.target, billing.id)).row).content == b"300 "
     assert len(feed.capture) < 500
 
 
@@ -105,17 +105,17 @@ async def test_a_place_beyond_a_gap_is_approximate(k2, workspace, orders):
     k2.script("consume", None, 10215)
     feed = await live(workspace)
 
-    assert (await feed.locate(billing.id)).approximate
+    assert (await workspace.locate(feed.target, billing.id)).approximate
 
 
 async def test_a_consumer_with_no_place_to_show(k2, workspace, orders):
     current = orders.subscribe("analytics", "latest")
     feed = await live(workspace)
-    assert (await feed.locate(current.id)).message == "analytics has acked every record."
+    assert (await workspace.locate(feed.target, current.id)).message == "analytics has acked every record."
 
     k2.switches.lag = "unavailable"
     with pytest.raises(K2tuiError, match="no lag for analytics"):
-        await feed.locate(current.id)
+        await workspace.locate(feed.target, current.id)
 
 
 @pytest.mark.parametrize(("metrics", "quiet_minutes"), [(True, 0), (False, 0), (True, 300), (False, 300)])
