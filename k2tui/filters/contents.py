@@ -6,6 +6,7 @@ from functools import cached_property
 from itertools import compress
 from json.encoder import encode_basestring
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import msgspec
 from msgspec import Raw, Struct
@@ -27,6 +28,7 @@ from k2tui.filters.prefilter import Needle, Rows, among, exactly, passing_any, u
 from k2tui.model import Decoding, Format, Record
 
 _DECODED_AT_ONCE = 2_000_000
+_MOST_KEPT = 8_000_000  # decoded bytes that stay in memory with their block
 _MOST_PACKED = 64_000_000  # decoded bytes of one block
 _ENCODED_FIRST_BYTE = re.compile(b"[%s]" % re.escape(ENCODED_FIRST_BYTES))
 _SMALL_ZLIB_FIRST_BYTE = re.compile(b"[%s]" % SMALL_ZLIB_FIRST_BYTES)
@@ -55,6 +57,9 @@ class _Part(Struct, array_like=True):
 
 
 _unpack_parts = msgspec.msgpack.Decoder(list[_Part]).decode
+
+# Each block's latest decoding, since a filter and then each field of a query ask for the same rows.
+_kept = WeakKeyDictionary[Block, tuple[Decoding, Rows, list[tuple[_Part, Column]]]]()
 
 
 class Contents:
@@ -194,9 +199,28 @@ def contents_of(block: Block, rows: Rows, decoding: Decoding) -> Iterator[Conten
     encoded = _encoded_rows(block, rows, decoding)
     if plain := without(rows, encoded):
         yield Contents(block, plain, decoding)
-    needs_headers = encoded and any(map(block.spellings, ENCODING_HEADERS))
+    for part, column in _kept_or_decoded(block, encoded, decoding) if encoded else ():
+        if held := among(part.rows, rows):
+            yield Contents(block, rows if len(held) == len(rows) else held, decoding, part, column)
+
+
+def _kept_or_decoded(block: Block, rows: Rows, decoding: Decoding) -> Iterator[tuple[_Part, Column]]:
+    kept_decoding, kept_rows, parts = _kept.get(block, (None, [], []))
+    if decoding == kept_decoding and not without(rows, kept_rows):
+        yield from parts
+        return
+    parts, size = [], 0
+    for part, column in _decoded(block, rows, decoding):
+        size += sum(column.sizes)
+        parts = [*parts, (part, column)] if size <= _MOST_KEPT else []
+        yield part, column
+    _kept[block] = decoding, rows if parts else [], parts
+
+
+def _decoded(block: Block, rows: Rows, decoding: Decoding) -> Iterator[tuple[_Part, Column]]:
+    needs_headers = any(map(block.spellings, ENCODING_HEADERS))
     part, cells, size = _Part([]), [b""] * len(block), 0
-    for row in encoded:
+    for row in rows:
         decoded = decode(block.content_column[row], block.headers_at(row) if needs_headers else {}, decoding)
         cells[row] = decoded.data
         part.rows.append(row)
@@ -205,10 +229,9 @@ def contents_of(block: Block, rows: Rows, decoding: Decoding) -> Iterator[Conten
         if not decoded.complete:
             part.incomplete[row] = decoded.kind
         size += len(decoded.data)
-        if size > _DECODED_AT_ONCE or row == encoded[-1]:
+        if size > _DECODED_AT_ONCE or row == rows[-1]:
             part.first_bytes = bytes([cell[0] if cell else 0 for cell in cells])
-            held = rows if len(part.rows) == len(rows) else part.rows
-            yield Contents(block, held, decoding, part, Column(cells))
+            yield part, Column(cells)
             part, cells, size = _Part([]), [b""] * len(block), 0
 
 
