@@ -3,7 +3,7 @@
 import re
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from io import BytesIO
 from itertools import accumulate, repeat
 
@@ -15,7 +15,8 @@ _SAMPLE = 24
 _decode_numbers = msgspec.json.Decoder(list[int]).decode
 
 # Beside zstd's quickest level, LZ4 takes a third off a scan, for a quarter more disk.
-compress: Callable[[bytes], bytes] = lz4.block.compress
+# The acceleration takes a sixth off packing JSON, at the same size. Prose grows by a tenth.
+compress: Callable[[bytes], bytes] = partial(lz4.block.compress, mode="fast", acceleration=3)
 decompress: Callable[[memoryview], bytes] = lz4.block.decompress
 
 
