@@ -89,12 +89,28 @@ class Reply:
 
     async def read(self, at_least: float = math.inf) -> bytearray:
         while not self.complete and len(self.body) < at_least:
-            chunk = await anext(self._chunks, None)
-            self.complete = chunk is None
-            self.body += chunk or b""
-            if max(len(self.body), self.length or 0) > MAX_REPLY_BYTES:
-                raise bad_reply(f"it is larger than {format_size(MAX_REPLY_BYTES)}")
+            self.body += await self._next_chunk(len(self.body))
         return self.body
+
+    async def read_into(self, buffer: bytearray) -> bytearray:
+        """Returns `buffer` with the whole body in it. One that was used before costs no page faults."""
+        end = len(self.body)
+        buffer[:end] = self.body
+        try:
+            while not self.complete:
+                chunk = await self._next_chunk(end)
+                buffer[end : end + len(chunk)] = chunk
+                end += len(chunk)
+        finally:
+            del buffer[end if self.complete else 0 :]  # a traceback would keep it until a collection
+        return buffer
+
+    async def _next_chunk(self, size_so_far: int) -> bytes:
+        chunk = await anext(self._chunks, None)
+        self.complete = chunk is None
+        if max(size_so_far + len(chunk or b""), self.length or 0) > MAX_REPLY_BYTES:
+            raise bad_reply(f"it is larger than {format_size(MAX_REPLY_BYTES)}")
+        return chunk or b""
 
     @property
     def received(self) -> int:

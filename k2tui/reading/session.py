@@ -1,6 +1,7 @@
 """Drives a scheduler on one subscription: makes its requests, and reports what comes of them."""
 
 import asyncio
+from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import AsyncExitStack, suppress
 from functools import partial
@@ -78,6 +79,7 @@ class ReadSession:
         self._decode, self._measure_lag, self._find_oldest = decode, measure_lag, find_oldest
         self._clock = scheduler.clock
         self._downloads = asyncio.Semaphore(_DOWNLOADS)
+        self._spare = deque[bytearray](maxlen=1)  # a decoded reply's buffer, for the next one
         self._tasks: set[asyncio.Task[None]] = set()
         self._outputs: asyncio.Queue[ReadOutput | BaseException] = asyncio.Queue()
         self._timer: asyncio.Handle | None = None
@@ -178,7 +180,7 @@ class ReadSession:
                         if not await self._wants_body(lease, reply, asked_at):
                             return
                         await turn.enter_async_context(self._downloads)
-                        body = await reply.read()
+                        body = await reply.read_into(self._spare.pop() if self._spare else bytearray())
                     finally:
                         self._meter.bytes += reply.received
                         reply.body = bytearray()  # a failure's traceback would keep it until a collection
@@ -188,6 +190,10 @@ class ReadSession:
             if error.retryable and not self.scheduler.note_failure(lease, error):
                 return
             raise
+        if batch.body is None:
+            with suppress(BufferError):  # a buffer cannot be resized while a payload has a view of it
+                body.pop()
+                self._spare.append(body)
         self._meter.billed_bytes += batch.billed_bytes - self._estimates.pop(lease, 0)
         if batch.count:
             self._billed_share = batch.billed_bytes / batch.size

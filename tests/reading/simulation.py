@@ -181,6 +181,10 @@ class SimulatedReply:
                 raise Unreachable("cut")
         return self.body
 
+    async def read_into(self, buffer):
+        buffer[:] = await self.read()
+        return buffer
+
 
 class SimulatedSubscription:
     is_shared = False

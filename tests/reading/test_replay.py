@@ -8,7 +8,7 @@ from k2tui.errors import CaptureFull
 from k2tui.model import Window
 from k2tui.reading import Phase, Plan
 from k2tui.reading.progress import END_OF_STREAM, END_OF_WINDOW, THE_PRESENT, Meter
-from tests.reading.harness import HOUR, MINUTE, log_of, within
+from tests.reading.harness import HOUR, MINUTE, Read, log_of, within
 from tests.support.waiting import eventually
 
 
@@ -36,6 +36,19 @@ async def test_quiet_time_before_the_first_record_is_covered_unless_it_has_expir
     read = await rig.replay(stream, Window(now - since_hours * HOUR))
 
     assert round((now - read.progress.covered.since_ms) / HOUR) == covered_hours
+
+
+async def test_a_payload_that_points_into_its_reply_is_not_overwritten_by_the_next(k2, rig, monkeypatch):
+    async def keep_unread(self, blocks):
+        kept.extend(blocks)
+        return True
+
+    kept, log = [], [(stamp, b"", {"at": str(stamp)}) for stamp, _, _ in hourly(k2, 95)]
+    monkeypatch.setattr(Read, "transform", lambda self, blocks: list(blocks))
+    monkeypatch.setattr(Read, "put", keep_unread)
+    await rig.replay(k2.add_stream("orders", log))
+
+    assert [headers for block in kept for headers in block.headers] == [headers for _, _, headers in log]
 
 
 async def test_an_empty_stream_is_no_failure(k2, rig):
