@@ -100,7 +100,8 @@ def after_first_frame(widget: Widget, callback: Callable[[], object]) -> None:
 async def _drained(node: MessagePump) -> None:
     """Waits until `node` has handled the messages that it has now, or has gone."""
     reached = asyncio.get_running_loop().create_future()
-    if node._task and node.message_queue_size and node.call_later(lambda: reached.set_result(None)):
+    has_messages = node.message_queue_size or node._pending_message  # the next one has left the queue
+    if node._task and has_messages and node.call_later(lambda: reached.set_result(None)):
         await asyncio.wait([reached, node._task], return_when=asyncio.FIRST_COMPLETED)
 
 

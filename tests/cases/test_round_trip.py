@@ -63,8 +63,10 @@ def look_at_every_view(terminal):
     for keys, title in [((" ", "d"), "differ"), (("escape", "#"), "h:"), (("enter",), "Top values of")]:
         terminal.press(*keys)
         terminal.wait_for(title)
-    terminal.press("escape", "escape")
-    terminal.wait_for("Records ─")
+    terminal.press("escape")
+    terminal.wait_for("Headers and fields")
+    terminal.press("escape")
+    terminal.wait_for(lambda: "Headers and fields" not in terminal.text)
 
 
 @pytest.mark.parametrize("seed", [7])

@@ -1,8 +1,11 @@
 """Input that arrives all at once, or just as a dialog closes. Any error in the app fails these."""
 
-from textual.widgets import Select
+import asyncio
+
+from textual.widgets import Select, Static
 
 from k2tui.tui.screens.dialog import Confirm, Dialog
+from k2tui.tui.workarounds import _drained
 from tests.support.terminal import KEYS, Terminal
 from tests.tui.harness import press, show, until
 from tests.tui.running import REPLAY, running, settings_for, settled
@@ -47,6 +50,22 @@ async def test_a_dialog_gives_one_answer_and_closes_only_itself():
 
         assert pilot.app.results == [None, True]
         assert len(pilot.app.screen_stack) == 2
+
+
+async def test_the_wait_for_a_keys_effect_sees_a_message_that_is_next_behind_a_slow_handler():
+    async def slow():
+        has_begun.set()
+        await asyncio.sleep(0.01)
+
+    widget, has_begun, handled = Static(), asyncio.Event(), []
+    async with show(widget) as pilot:
+        await pilot.pause()
+        widget.call_later(slow)
+        widget.call_later(handled.append, "key")
+        await has_begun.wait()
+        await _drained(widget)
+
+        assert handled == ["key"]
 
 
 async def test_a_dialog_whose_job_has_a_bug_can_still_be_closed():
