@@ -285,7 +285,8 @@ class GuardedApp(App[AppResult]):
         if isinstance(event, Key):
             await self._press(event)
             return
-        await super().on_event(event)
+        with suppress(NoScreen):  # the widget under the mouse has gone since the last frame
+            await super().on_event(event)
         if isinstance(event, MouseDown | MouseUp):
             with suppress(NoWidget):
                 await self._settle(self.get_widget_at(event.x, event.y)[0])
