@@ -221,6 +221,15 @@ def format_count(number: float) -> str:
     return f"{number:.1f}{unit}"
 
 
+def format_share(share: float) -> str:
+    """Returns a share from 0 to 1 as `12.5%`. Only none is `0.0%`, and only all is `100.0%`."""
+    if 0 < share < 0.001:
+        return "<0.1%"
+    if 0.999 < share < 1:
+        return ">99.9%"
+    return f"{share:.1%}"
+
+
 def sparkline(values: Sequence[float], width: int | None = None, *, least_top: float = 0) -> str:
     """Returns a bar for each value, on a scale from zero to their maximum or `least_top`.
 

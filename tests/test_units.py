@@ -177,3 +177,8 @@ def test_a_time_of_day_that_a_file_lacks_is_on_its_last_day_or_just_outside_it(h
     start = midnight + round(held_hours * HOUR)
     held = Window(start, start + 60_000)
     assert units.parse_time(text, TEN_UTC + 200 * HOUR, held=held) == midnight + hours * HOUR
+
+
+def test_a_share_is_never_rounded_to_none_or_all():
+    shares = [0, 1 / 5000, 0.034, 0.96, 2499 / 2500, 1]
+    assert [*map(units.format_share, shares)] == ["0.0%", "<0.1%", "3.4%", "96.0%", ">99.9%", "100.0%"]

@@ -17,7 +17,7 @@ from k2tui.query.base import unsearched_note
 from k2tui.query.distribution import Summaries, summary_table
 from k2tui.query.fields import MOST_FIELDS
 from k2tui.query.top import TopStreams, TopValuesOfEach
-from k2tui.units import iso, plural, sparkline
+from k2tui.units import format_share, iso, plural, sparkline
 
 _TOP_VALUES = 20
 _EXAMPLES, _LONGEST_EXAMPLE = 3, 24
@@ -69,8 +69,8 @@ def _print_ranking(title: str, ranking: Ranking, summaries: Summaries) -> None:
     rows = [
         (
             each.value + "…" * each.cut,
-            *(str(each.matches), f"{each.matches / ranking.matches:.1%}"),
-            *(str(each.total), f"{each.total / ranking.total:.1%}"),
+            *(str(each.matches), format_share(each.matches / ranking.matches)),
+            *(str(each.total), format_share(each.total / ranking.total)),
         )
         for each in ranking.values
     ]
@@ -101,7 +101,7 @@ async def print_fields(args: Namespace, scan: Scan) -> None:
             (
                 str(each.field),
                 ",".join(each.types),
-                _share(each.share),
+                format_share(each.share),
                 *("-" if time is None else iso(time) for time in (each.first_ms, each.last_ms)),
                 ", ".join(shortened(value, _LONGEST_EXAMPLE) for value in each.values[:most]),
             )
@@ -112,11 +112,6 @@ async def print_fields(args: Namespace, scan: Scan) -> None:
         say(f"There are more fields than these, which are the {MOST_FIELDS} commonest.")
     if found.unsearched > scan.unsearched:
         say(unsearched_note(found.unsearched))
-
-
-def _share(share: float) -> str:
-    """Never rounds a field that some records have, or some lack, to none or all."""
-    return "<0.1%" if 0 < share < 0.001 else ">99.9%" if 0.999 < share < 1 else f"{share:.1%}"
 
 
 async def print_explanation(args: Namespace, scan: Scan) -> None:
@@ -146,8 +141,8 @@ async def print_explanation(args: Namespace, scan: Scan) -> None:
     elif findings:
         rows = [
             (
-                f"{each.matches:.1%}",
-                f"{each.rest:.1%}",
+                format_share(each.matches),
+                format_share(each.rest),
                 each.filter,
                 "symptom" if each.is_symptom else each.goes_with and f"goes with {each.goes_with}",
             )

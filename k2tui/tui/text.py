@@ -72,15 +72,6 @@ def with_stand_ins(text: str, keep: str = "") -> str:
     return "".join(each if each in keep or printable(each) == each else "\ufffd" for each in text)
 
 
-def percent(share: float) -> str:
-    """Never rounded to none or all."""
-    if 0 < share < 0.001:
-        return "<0.1%"
-    if 0.99 < share < 1:
-        return ">99%"
-    return f"{share:.1%}" if 0 < share < 0.0995 else f"{share:.0%}"
-
-
 def share_bar(share: float, cells: int) -> str:
     """Returns a bar that fills `cells` at a share of 1, and shows any share above 0."""
     whole, half = divmod(ceil(share * cells * 2), 2)

@@ -25,7 +25,7 @@ async def test_it_lists_what_was_seen_keeps_up_and_gives_a_column(search_of):
         await until(
             pilot,
             lambda: row(pilot, "h:version").startswith(
-                "h:version ✓ string 100% Sep 23 12:00 Sep 23 12:01 4.11"
+                "h:version ✓ string 100.0% Sep 23 12:00 Sep 23 12:01 4.11"
             ),
         )
         add(search.streams[0].capture, [Record(START_MS, rb'{"[/x]\u001b":"[red]\u202e"}')])
@@ -44,16 +44,18 @@ async def test_it_follows_the_filter_and_shows_a_field_that_a_deploy_dropped_or_
     )
     async with fields_of(search) as pilot:
         await until(pilot, "in 1,000 records")
-        await until(pilot, lambda: row(pilot, ".old").startswith(".old number 44% Sep 23 12:00 Sep 23 19:19"))
         await until(
-            pilot, lambda: row(pilot, ".new").startswith(".new boolean 56% Sep 23 19:20 Sep 24 04:39")
+            pilot, lambda: row(pilot, ".old").startswith(".old number 44.0% Sep 23 12:00 Sep 23 19:19")
+        )
+        await until(
+            pilot, lambda: row(pilot, ".new").startswith(".new boolean 56.0% Sep 23 19:20 Sep 24 04:39")
         )
         await until(pilot, lambda: row(pilot, ".id").startswith(".id string numb"))
     await apply(search, "since:2026-09-23T20:00:00Z")
     async with fields_of(search) as pilot:
         await until(pilot, "2 fields in 520 matches")
-        await until(pilot, lambda: row(pilot, ".old") == ".old 0%")
-        await until(pilot, lambda: row(pilot, ".new").split()[2:3] == ["100%"])
+        await until(pilot, lambda: row(pilot, ".old") == ".old 0.0%")
+        await until(pilot, lambda: row(pilot, ".new").split()[2:3] == ["100.0%"])
 
 
 async def test_typing_searches_and_leads_to_top_values_and_on_to_a_term(search_of):

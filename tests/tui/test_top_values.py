@@ -7,7 +7,6 @@ from k2tui.model import Record
 from k2tui.query import ScanProgress
 from k2tui.query.chart import ChartSpec
 from k2tui.tui.screens.top_values import TopValuesDialog
-from k2tui.tui.text import percent
 from tests.support.captures import add, apply, payments, search_of, workers
 from tests.tui.harness import press, screen_text, show, until
 
@@ -28,7 +27,7 @@ async def test_a_values_share_of_the_matches_stands_beside_its_share_of_all(sear
     listening = len(search.streams[0].capture.listeners)
     async with show(TopValuesDialog(search, Field.header("version"))) as pilot:
         await until(pilot, "2 values in 160 matches of 2,000 records")
-        row = r"4\.12 +120 +75% \S+ +160 +8\.0% \S+ +9\.4×"
+        row = r"4\.12 +120 +75\.0% \S+ +160 +8\.0% \S+ +9\.4×"
         await until(pilot, re.compile(row))
         assert await result_of(pilot, "enter") == "h:version=4.12"
         await until(pilot, lambda: len(search.streams[0].capture.listeners) == listening)
@@ -48,7 +47,7 @@ async def test_it_says_when_it_counts_the_elements_of_lists(search_of):
     search = await search_of([Record(0, b'[{"t":"err"},{"t":"view"},{"t":"view"}]')])
     async with show(TopValuesDialog(search, Field.parse(".[].t"))) as pilot:
         await until(pilot, "counts of elements")
-        await until(pilot, re.compile(r"ELEMENTS +SHARE.*\n.*view +2 +67%"))
+        await until(pilot, re.compile(r"ELEMENTS +SHARE.*\n.*view +2 +66\.7%"))
 
 
 async def test_a_number_has_its_distribution_for_the_matches_and_for_all(search_of):
@@ -117,8 +116,3 @@ async def test_a_value_that_was_cut_gives_no_filter_that_would_match_nothing(sea
         await press(pilot, "enter")
         await until(pilot, "too long")
         assert await result_of(pilot, "escape") is None
-
-
-def test_a_share_is_never_rounded_to_none_or_all():
-    shares = [0, 0.00001, 0.034, 0.0996, 0.96, 0.9999, 1]
-    assert [*map(percent, shares)] == ["0%", "<0.1%", "3.4%", "10%", "96%", ">99%", "100%"]

@@ -21,11 +21,11 @@ from k2tui.query.patterns import Pattern, PatternList, pattern_lists
 from k2tui.tui.clipboard import copy
 from k2tui.tui.screens.dialog import Dialog
 from k2tui.tui.screens.top_values import AboutAnswer
-from k2tui.tui.text import MUTED, clipped, percent, safe, share_bar
+from k2tui.tui.text import MUTED, clipped, safe, share_bar
 from k2tui.tui.themes import Palette
 from k2tui.tui.times import brief, needs_date
 from k2tui.tui.widgets.row_list import Cell, ListColumn, RowList
-from k2tui.units import plural, sparkline
+from k2tui.units import format_share, plural, sparkline
 
 MOST_PATTERNS_SHOWN = 500
 
@@ -110,7 +110,7 @@ class _Findings(_FilterList[Finding]):
             ListColumn("FINDING", max(min(max(longest, 20), width - _BESIDE_FINDING), 8)),
             ListColumn("MATCHES", 7, right=True),
             ListColumn(_MATCH_BAR),
-            ListColumn("REST", 5, right=True),
+            ListColumn("REST", 6, right=True),
             ListColumn(_REST_BAR),
         ]
 
@@ -119,18 +119,17 @@ class _Findings(_FilterList[Finding]):
         is_lead = not (item.goes_with or item.is_symptom)
         return {
             "FINDING": (self._label(item), colours.text + Style(bold=True) if is_lead else colours.muted),
-            "MATCHES": (percent(item.matches), colours.text),
+            "MATCHES": (format_share(item.matches), colours.text),
             _MATCH_BAR: (share_bar(item.matches, bar_cells), colours.primary if is_lead else colours.muted),
-            "REST": (percent(item.rest), colours.muted),
+            "REST": (format_share(item.rest), colours.muted),
             _REST_BAR: (share_bar(item.rest, bar_cells), colours.secondary if is_lead else colours.muted),
         }
 
     def note(self) -> Content:
         if not (finding := self.current):
             return safe(self.why_none)
-        shares = (
-            f" holds for {percent(finding.matches)} of the matches and {percent(finding.rest)} of the rest."
-        )
+        matches, rest = format_share(finding.matches), format_share(finding.rest)
+        shares = f" holds for {matches} of the matches and {rest} of the rest."
         if finding.is_symptom:
             shares += " It looks like part of the outcome, and not its cause."
         elif finding.goes_with:
@@ -179,7 +178,7 @@ class _Patterns(_FilterList[Pattern]):
     def columns(self, width: int) -> list[ListColumn]:
         columns = [ListColumn("COUNT", max(len(f"{self.listing.records:,}"), 5), right=True)]
         if width >= 100:
-            columns.append(ListColumn("SHARE", 5, right=True))
+            columns.append(ListColumn("SHARE", 6, right=True))
         if self.listing.last_ms != NO_TIME:
             first_seen = max(len(self._time(self.listing.first_ms)), len("FIRST SEEN"))
             columns += [ListColumn("OVER TIME", self._bars(width)), ListColumn("FIRST SEEN", first_seen)]
@@ -191,7 +190,7 @@ class _Patterns(_FilterList[Pattern]):
         history = sparkline(item.history, self._bars(width)).translate(_LOWER_BARS)
         return {
             "COUNT": (f"{item.count:,}", colours.text),
-            "SHARE": (percent(item.count / listing.records), colours.muted),
+            "SHARE": (format_share(item.count / listing.records), colours.muted),
             "OVER TIME": (history, colours.warning if is_new else colours.secondary),
             "FIRST SEEN": (self._time(item.first_ms), colours.warning if is_new else colours.muted),
             "PATTERN": (item.pattern or "(empty)", colours.text if item.pattern else colours.muted),

@@ -19,11 +19,11 @@ from k2tui.query.base import unsearched_note
 from k2tui.tui.clipboard import copy
 from k2tui.tui.screens.search import SearchDialog
 from k2tui.tui.screens.top_values import AboutAnswer, FieldChoice, TopValuesDialog
-from k2tui.tui.text import MUTED, percent, safe
+from k2tui.tui.text import MUTED, safe
 from k2tui.tui.themes import Palette
 from k2tui.tui.times import brief, needs_date
 from k2tui.tui.widgets.row_list import Cell, ListColumn, RowList
-from k2tui.units import now_ms, plural
+from k2tui.units import format_share, now_ms, plural
 
 _FITS_VALUES = 100
 _TELLING_ABSENCE = 20  # records that would have had a field in the time before its first sight, or after
@@ -54,7 +54,7 @@ class _Fields(RowList[SeenField]):
         return [
             ListColumn("NAME", min(max(self._name_cells + 2, 12), width * 2 // 5)),
             ListColumn("TYPE", min(max(self._type_cells, 6), width // 5)),
-            ListColumn("IN", 5, right=True),
+            ListColumn("IN", 6, right=True),
             *(sights if self._end else []),
             *([ListColumn("VALUES", 7, right=True)] if width >= _FITS_VALUES else []),
             ListColumn(" SUCH AS"),
@@ -67,7 +67,7 @@ class _Fields(RowList[SeenField]):
         cells = {
             "NAME": (self.key(item) + " ✓" * (item.field in self._columns), ink),
             "TYPE": (" ".join(item.types), colours.warning if item.types[1:] else colours.muted),
-            "IN": (percent(item.share) if item.share or self._is_whole else "", colours.text),
+            "IN": (format_share(item.share) if item.share or self._is_whole else "", colours.text),
             "VALUES": ("many" if item.varied else str(len(item.values) or ""), colours.text),
             " SUCH AS": (f" {_examples(item)}", colours.muted),
         }

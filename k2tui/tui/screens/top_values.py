@@ -22,11 +22,11 @@ from k2tui.query.distribution import Distribution, format_number, summary_table
 from k2tui.query.top import ValueCounts
 from k2tui.tui.clipboard import copy
 from k2tui.tui.screens.dialog import Dialog
-from k2tui.tui.text import MUTED, clipped, key_hints, percent, safe, share_bar
+from k2tui.tui.text import MUTED, clipped, key_hints, safe, share_bar
 from k2tui.tui.themes import Palette
 from k2tui.tui.widgets.painting import bar_cell
 from k2tui.tui.widgets.row_list import Cell, ListColumn, RowList
-from k2tui.units import plural
+from k2tui.units import format_share, plural
 
 MOST_SHOWN = 200
 
@@ -148,7 +148,7 @@ class _Values(RowList[ValueCount]):
         cells = {
             "VALUE": (item.value or "(empty)", colours.text if plain else colours.muted),
             "MATCHES" if self._filtered else self._all_title: (f"{item.matches:,}", colours.text),
-            "SHARE": (percent(share), colours.text),
+            "SHARE": (format_share(share), colours.text),
             _MATCH_BAR: (
                 share_bar(share, bar_cells),
                 colours.primary if self._filtered else colours.secondary,
@@ -159,7 +159,7 @@ class _Values(RowList[ValueCount]):
         stands_out = share >= _STANDS_OUT * of_all
         return cells | {
             self._all_title: (f"{item.total:,}", colours.muted),
-            "OF ALL": (percent(of_all), colours.muted),
+            "OF ALL": (format_share(of_all), colours.muted),
             _ALL_BAR: (share_bar(of_all, bar_cells), colours.secondary),
             "RATIO": (
                 _times(share / of_all),
