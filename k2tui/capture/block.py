@@ -69,6 +69,11 @@ class Block:
     def unpack(data: bytes) -> "Block":
         return LazyBlock(lambda: data, _decode_frames(data).count)
 
+    @property
+    def as_sent(self) -> "Block":
+        """The same rows as they were stored. Only sending and lossless saving may read it."""
+        return self
+
     def set_marks(self, notes: Mapping[int, str]) -> None:
         self.marked, self.notes = sorted(notes), notes
 

@@ -14,6 +14,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from k2tui.capture.block import NO_TIME, Block, LazyBlock, within_limits
+from k2tui.capture.visible import visible
 from k2tui.errors import CaptureFull, FileError
 from k2tui.model import Decoding, Gap, Record, Window
 from k2tui.units import format_size
@@ -81,6 +82,7 @@ class StoredBlock(Struct, frozen=True, array_like=True, gc=False):
     count: int
     oldest_ms: int
     newest_ms: int
+    decoding: Decoding = Decoding()
 
     @property
     def end_row(self) -> int:
@@ -92,10 +94,10 @@ class StoredBlock(Struct, frozen=True, array_like=True, gc=False):
         )
 
     def load(self) -> Block:
-        """Returns the block. The first use of a column reads the disk, and may raise FileError."""
+        """Returns the block as the user sees it. The first use of a column may raise FileError."""
         block = LazyBlock(self.extent.read, self.count)
         block.span = self.oldest_ms, self.newest_ms
-        return block
+        return visible(block, self.decoding)
 
 
 class Segments:
@@ -245,6 +247,7 @@ class Capture:
     def __init__(self, folder: Path, cap: DiskCap | int, *, rolling: bool = False) -> None:
         self.cap = cap if isinstance(cap, DiskCap) else DiskCap(cap)
         self.rolling = rolling
+        self.decoding = Decoding()  # how its blocks and records are shown
         self.gaps: dict[int, Gap] = {}  # by the row that follows the gap
         self.span: tuple[int, int] | None = None  # the oldest time and the newest, if any record has one
         self.listeners: list[Callable[[], None]] = []  # called after rows are added or dropped
@@ -313,7 +316,8 @@ class Capture:
         """Returns the first row of the block that holds `row` and of each later one, and then `end_row`."""
         return self._rows[max(bisect_right(self._rows, row) - 1, 0) :]
 
-    def block_at(self, row: int) -> StoredBlock:
+    def block_at(self, row: int, decoding: Decoding | None = None) -> StoredBlock:
+        """Returns the block that holds `row`, to be shown under `decoding` or else the capture's own."""
         if not self.first_row <= row < self.end_row:
             raise IndexError(f"row {row} is not in the capture")
         index = bisect_right(self._rows, row) - 1
@@ -323,11 +327,17 @@ class Capture:
             self._rows[index + 1] - self._rows[index],
             self._oldest[index],
             self._newest[index],
+            decoding or self.decoding,
         )
 
     def record(self, row: int) -> Record:
+        """Returns the record as the user sees it."""
         stored = self.block_at(row)
         return self._load(stored).record(row - stored.first_row)
+
+    def record_as_sent(self, row: int) -> Record:
+        stored = self.block_at(row)
+        return self._load(stored).as_sent.record(row - stored.first_row)
 
     def merge_key(self, row: int) -> int:
         """Returns the newest timestamp up to `row`. It never falls, so streams can be merged by it."""

@@ -14,9 +14,9 @@ import msgspec
 from k2tui.decoding.documents import NUMBER, value_text
 from k2tui.decoding.kinds import Json
 from k2tui.filters.ast import Comparison
-from k2tui.filters.masking import fits_pattern, longest_literal
 from k2tui.filters.prefilter import Digits, Needle, Prefilter, exactly, threshold
 from k2tui.filters.regex import TimedSearch, ignores_case, required_texts
+from k2tui.filters.templates import fits_pattern, longest_literal
 from k2tui.filters.values import elements
 from k2tui.units import ISO_TIME, duration_ns, instant_ns
 

@@ -18,6 +18,7 @@ from k2tui.capture import Block, Chunk, PackedBlock, RecordFile
 from k2tui.capture.record_file import ParsedChunk
 from k2tui.capture.saved import Manifest, SavedStream
 from k2tui.capture.store import pack_rows
+from k2tui.capture.visible import visible
 from k2tui.errors import FileError
 from k2tui.filters import EVERYTHING, Filter
 from k2tui.model import Decoding, Window
@@ -52,6 +53,7 @@ class FilterStage(Struct, Generic[A], frozen=True):
     def _matched(self, block: Block) -> MatchedBlock:
         block.stream = block.stream or self.stream
         decoding = self.decodings.get(block.stream, self.decoding)
+        block = visible(block, decoding)
         rows, unsearched = find_matches(block, self.filter, decoding)
         return MatchedBlock(block, rows, decoding, 0, self.window, unsearched)
 
@@ -163,7 +165,7 @@ class Pack(Query[list[PackedRecords]]):
 
     def answer(self, blocks: Iterable[MatchedBlock]) -> list[PackedRecords]:
         return [
-            PackedRecords(block.stream, pack_rows(block, rows), block.notes_among(rows))
+            PackedRecords(block.stream, pack_rows(block.as_sent, rows), block.notes_among(rows))
             for block, rows, *_ in blocks
         ]
 

@@ -18,7 +18,7 @@ from k2tui.capture import StoredBlock
 from k2tui.capture.store import Extent
 from k2tui.errors import FileError
 from k2tui.filters import EVERYTHING, Filter, is_encoded, pack_contents
-from k2tui.model import Decoding, Window
+from k2tui.model import Window
 from k2tui.query.base import (
     A,
     MatchedBlock,
@@ -59,7 +59,6 @@ class _BlockTask(Struct, array_like=True, gc=False):
 
     stored: StoredBlock
     stream: str
-    decoding: Decoding
     span: Window
     wanted: Filter
     candidates: int | None  # the bits of the only rows that can match
@@ -81,7 +80,7 @@ def _run_job(query: Query[A], tasks: list[_BlockTask]) -> _JobResult[A]:
 
     def matched(place: int, task: _BlockTask) -> MatchedBlock:
         nonlocal looks_plain
-        block, wanted, decoding = task.stored.load(), task.wanted, task.decoding
+        block, wanted, decoding = task.stored.load(), task.wanted, task.stored.decoding
         block.stream = task.stream
         block.set_marks(task.notes)
         candidates = None if task.candidates is None else from_bits(task.candidates)
@@ -151,7 +150,7 @@ class _StreamScan:
         is_needed = bool(rows) and self._selection.marked
         if candidates == 0 and self._reach is Reach.MATCHES and not is_needed:
             return None
-        stored = self.capture.block_at(start)
+        stored = self.capture.block_at(start, self.decoding)
         if not stored.overlaps(window):
             if self._reach is not Reach.ALL and not is_needed:
                 return None
@@ -160,7 +159,6 @@ class _StreamScan:
         return _BlockTask(
             stored,
             self._name,
-            self.decoding,
             span if self._reach is Reach.ALL else span & window,
             wanted,
             candidates,

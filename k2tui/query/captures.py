@@ -51,6 +51,14 @@ class CapturedStream:
         self._users: dict[LiveQuery[Any], int] = {}
 
     @property
+    def decoding(self) -> Decoding:
+        return self.capture.decoding
+
+    @decoding.setter
+    def decoding(self, decoding: Decoding) -> None:
+        self.capture.decoding = decoding
+
+    @property
     def covered(self) -> Window | None:
         """The time for which the capture has every record, apart from its gaps."""
         return self.saved.covered or (self._progress().covered if self._progress else None)

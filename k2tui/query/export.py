@@ -161,13 +161,13 @@ def _saved_stream(stream: CapturedStream, part_note: str, end_ms: int | None) ->
 
 class _Records(Query[list[Record]]):
     def answer(self, blocks: Iterable[MatchedBlock]) -> list[Record]:
-        return [record for matched in blocks for record in matched.block.records_at(matched.rows)]
+        return [record for matched in blocks for record in matched.block.as_sent.records_at(matched.rows)]
 
 
 async def selected_records(
     stream: CapturedStream, workers: Workers, selection: Selection
 ) -> AsyncGenerator[list[Record]]:
-    """Yields the chosen records in log order, a few thousand at a time. Use `aclosing`."""
+    """Yields the chosen records as they were sent, in log order, a few thousand at a time. Use `aclosing`."""
     scan = BlockScan(_Records(), [stream], workers, selection, most_blocks=_BLOCKS_A_JOB)
     async with aclosing(scan.parts()) as parts:
         async for part in parts:

@@ -10,7 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from k2tui.filters import Field, function_term, read_field
-from k2tui.filters.masking import ANY_WORD, pattern_of, split_pattern
+from k2tui.filters.templates import ANY_WORD, pattern_of, split_pattern
 from k2tui.filters.values import NULL_STRING, flattened
 from k2tui.query.base import MatchedBlock, Query, unsearched_note
 from k2tui.query.search import Search

@@ -17,9 +17,9 @@ from k2tui.decoding.documents import NUMBER
 from k2tui.filters import Field, Filter, ast, function_term, term
 from k2tui.filters.editing import spelled_value
 from k2tui.filters.fields import path_keys, snake_case
-from k2tui.filters.masking import MASK, pattern_of
 from k2tui.filters.prefilter import Needle
 from k2tui.filters.regex import TimedSearch
+from k2tui.filters.templates import MASK, pattern_of
 from k2tui.filters.values import NULL_STRING, flattened
 from k2tui.model import Window
 from k2tui.query.fields import TYPE_NAMES

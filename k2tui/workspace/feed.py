@@ -30,6 +30,10 @@ class RecordRef(NamedTuple):
     def record(self) -> Record:
         return self.feed.capture.record(self.row)
 
+    @property
+    def record_as_sent(self) -> Record:
+        return self.feed.capture.record_as_sent(self.row)
+
 
 class Feed(ABC):
     """A capture that a task fills. An error ends the task and keeps the capture."""

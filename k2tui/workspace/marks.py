@@ -31,7 +31,7 @@ def fingerprints(capture: Capture, rows: Collection[int]) -> dict[int, Fingerpri
     kept = {row for row in rows if capture.first_row <= row < capture.end_row}
     if not kept:
         return {}
-    timestamps = sorted({capture.record(row).timestamp_ms for row in sorted(kept)})
+    timestamps = sorted({capture.record_as_sent(row).timestamp_ms for row in sorted(kept)})
     searched = range(capture.rows_before(timestamps[0]), max(kept) + 1)
     return {row: each for row, each in _stamped(capture, searched, timestamps, Counter()) if row in kept}
 
@@ -45,7 +45,7 @@ def _stamped(
         stored = capture.block_at(row)
         start, stop = bisect_left(timestamps, stored.oldest_ms), bisect_left(timestamps, stored.newest_ms + 1)
         if wanted := set(timestamps[start:stop]):
-            block = stored.load()
+            block = stored.load().as_sent
             for offset, timestamp_ms in enumerate(block.timestamps):
                 if timestamp_ms in wanted:
                     first = Fingerprint.of(block.record(offset))
@@ -77,7 +77,7 @@ class RecordFinder:
 
 
 class Mark(NamedTuple):
-    record: Record
+    record: Record  # as it was sent
     note: str = ""
 
 
@@ -106,7 +106,7 @@ class Marks:
     def mark(self, row: int, note: str = "", record: Record | None = None) -> None:
         """`record` is that of the row, for one that may have been dropped."""
         if note != self.note(row):
-            self._put(row, Mark(record or self._stream.capture.record(row), note))
+            self._put(row, Mark(record or self._stream.capture.record_as_sent(row), note))
             self._unsaved.add(row)
 
     def toggle(self, row: int) -> None:
@@ -167,7 +167,8 @@ class Marks:
         }
 
     def _mark(self, row: int) -> Mark:
-        return Mark(self._copies.get(row) or self._stream.capture.record(row), self._stream.marks[row])
+        record = self._copies.get(row) or self._stream.capture.record_as_sent(row)
+        return Mark(record, self._stream.marks[row])
 
     def _put(self, row: int, mark: Mark) -> None:
         # A new object, so that a change can be seen.

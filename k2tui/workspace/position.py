@@ -98,8 +98,8 @@ async def estimate(
 
 def start_point(capture: Capture, row: int, *, after: bool) -> StartPoint:
     """Returns how to know a captured record again, among any others of its produce call that are the same."""
-    record = capture.record(row)
-    earlier = map(capture.record, range(row - 1, capture.first_row - 1, -1))
+    record = capture.record_as_sent(row)
+    earlier = map(capture.record_as_sent, range(row - 1, capture.first_row - 1, -1))
     same_call = takewhile(lambda other: other.timestamp_ms == record.timestamp_ms, earlier)
     return StartPoint(record.timestamp_ms, record, sum(other == record for other in same_call), after)
 

@@ -40,7 +40,7 @@ class ViewActions(ActionGroup):
 
         view, (feed, row) = self.view, self.selected
         view.viewport.hold()
-        record = self.selected.record  # a full capture may drop it while the user types
+        record = self.selected.record_as_sent  # a full capture may drop it while the user types
         dialog = NoteDialog(record_title(view, self.selected), feed.marks.note(row) or "")
         if (note := await self.app.push_screen_wait(dialog)) is not None:
             feed.marks.mark(row, note, record)

@@ -126,7 +126,7 @@ class RedriveDialog(Dialog[int]):
     async def _add_rows(self, redrive: Redrive, rows: frozenset[int]) -> list[str]:
         capture = self._feed.capture
         copies = {row: each.copy for row, each in fingerprints(capture, rows).items()}
-        await redrive.add([capture.record(row) for row in copies], list(copies.values()))
+        await redrive.add([capture.record_as_sent(row) for row in copies], list(copies.values()))
         dropped = len(rows) - len(copies)
         return [f"Left out: {dropped:,} that the full capture has dropped."] if dropped else []
 

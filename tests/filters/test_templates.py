@@ -5,7 +5,7 @@ from random import Random
 
 import pytest
 
-from k2tui.filters.masking import pattern_of
+from k2tui.filters.templates import pattern_of
 from tests.filters.matching import check
 
 

@@ -1,4 +1,4 @@
-"""Reduces a message or a path to its pattern, by masking its numbers, ids, addresses and times."""
+"""Reduces a message or a path to its pattern, with a placeholder for each number, id, address and time."""
 
 import re
 

@@ -1,0 +1,17 @@
+"""The one way to content: a block as the user is to see it.
+
+Whatever shows or searches records gets its block from `visible`, through `StoredBlock.load`, `Capture.record`
+or a query's driver. It then reads headers from the block, and content and fields with `filters.contents_of`,
+or with `decoding.decode` for one record, under the same `Decoding`.
+
+Only sending and lossless saving may go back to the bytes that were stored, by a name that ends in `as_sent`.
+tests/test_one_way_to_content.py lists the modules that do.
+"""
+
+from k2tui.capture.block import Block
+from k2tui.model import Decoding
+
+
+def visible(block: Block, decoding: Decoding) -> Block:
+    """Returns what the user may see of a stored block. Decoding is left until a row is read."""
+    return block
