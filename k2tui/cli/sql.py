@@ -98,7 +98,7 @@ async def _print_table(answer: SqlAnswer) -> None:
         waiting.clear()
         await stdout.write("".join(_line(row, widths, answer) for row in rows).encode())
 
-    async for _, rows in answer.all_cells():
+    async for _, rows in answer.cell_pieces():
         waiting += rows
         if (
             widths

@@ -69,10 +69,15 @@ class SqlAnswer:
     async def json(self, start: int, stop: int) -> bytes:
         return await self._runner.scan(results.read_json, self._rows, start, stop)
 
-    def all_cells(self) -> AsyncIterator[tuple[int, list[results.Cells]]]:
-        return self._pieces(
-            self.cells, lambda rows: sum(len(cell or "") + 60 for row in rows for cell in row)
-        )
+    async def arrow(self, count: int) -> bytes:
+        """The first `count` rows, in Arrow's streaming format."""
+        return await self._runner.scan(results.read_arrow, self._rows, count)
+
+    def json_pieces(self, count: int) -> AsyncIterator[tuple[int, bytes]]:
+        return self._pieces(self.json, len, count)
+
+    def cell_pieces(self) -> AsyncIterator[tuple[int, list[results.Cells]]]:
+        return self._pieces(self.cells, _size_of_cells, self.count)
 
     async def chart(self) -> results.SqlChart:
         return await self._runner.scan(results.read_chart, self._rows)
@@ -89,12 +94,12 @@ class SqlAnswer:
             await hand_over(await self._runner.scan(results.copy_to_parquet, self._rows), write)
         elif form == "csv":
             await write(csv_rows([[column.name] for column in self.columns]).data)
-            async for done, piece in self._pieces(self._csv, lambda piece: len(piece.data)):
+            async for done, piece in self._pieces(self._csv, lambda piece: len(piece.data), self.count):
                 await write(piece.data)
                 cut += piece.cut
                 report(done)
         else:
-            async for done, data in self._pieces(self.json, len):
+            async for done, data in self.json_pieces(self.count):
                 await write(data)
                 report(done)
         return [cut_cells_note(cut)] if cut else []
@@ -113,15 +118,21 @@ class SqlAnswer:
         return await self._runner.scan(results.read_csv, self._rows, start, stop)
 
     async def _pieces(
-        self, read: Callable[[int, int], Awaitable[T]], size: Callable[[T], int]
+        self, read: Callable[[int, int], Awaitable[T]], size: Callable[[T], int], count: int
     ) -> AsyncIterator[tuple[int, T]]:
-        """Yields a few megabytes of rows at a time, each after the number of rows up to its end."""
-        start, step = 0, 40
-        while start < self.count:
-            piece = await read(start, start + step)
-            start += step
+        """Reads the first `count` rows, a few megabytes at a time. Yields the rows so far, and the piece."""
+        done, step = 0, 40
+        while done < count:
+            stop = min(done + step, count)
+            piece = await read(done, stop)
+            done = stop
             step = min(step * _PIECE_BYTES // size(piece) + 1, step * 50)
-            yield min(start, self.count), piece
+            yield done, piece
+
+
+def _size_of_cells(rows: list[results.Cells]) -> int:
+    """About how many bytes of memory the rows take."""
+    return sum(len(cell or "") + 60 for row in rows for cell in row)
 
 
 async def hand_over(path: str, write: WriteBytes) -> None:

@@ -94,7 +94,7 @@ class SqlDatabase:
         self,
         statement: SqlStatement,
         tables: dict[str, SqlTable],
-        report: LoadReport,
+        report: LoadReport = lambda done, total: None,
         *,
         with_origins: bool = False,
         span: Callable[[Window], str] = utc_span,

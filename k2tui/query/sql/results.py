@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from datetime import UTC, datetime, tzinfo
 from decimal import Decimal
+from io import BytesIO
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -12,10 +13,11 @@ from msgspec import Raw, Struct
 
 from k2tui.printable import printable_json
 from k2tui.query.formats import Printed, csv_rows
-from k2tui.query.sql.execution import RESULT_TABLE, StoredRows, write_parquet
+from k2tui.query.sql.execution import RESULT_TABLE, ResultColumn, StoredRows, write_parquet
 from k2tui.query.sql.groups import RowGroup, row_group
 from k2tui.query.sql.sandbox import SqlConnection, sandbox
 from k2tui.query.sql.schema import ORIGIN_COLUMNS, OTHER_LIST, OTHER_VALUE
+from k2tui.query.sql.spelling import quoted_name
 
 if TYPE_CHECKING:
     from duckdb.sqltypes import DuckDBPyType
@@ -128,12 +130,33 @@ def read_cells(rows: StoredRows, start: int, stop: int, zone: tzinfo | None, lon
     return list(map(list, zip(*columns, strict=True)))
 
 
-def read_json(rows: StoredRows, start: int, stop: int) -> bytes:
-    """Rows as an object a line. A name that several columns have gets a suffix in the later ones."""
+def unique_names(columns: list[ResultColumn]) -> list[str]:
+    """The columns' names. If several have one name, the later ones get a suffix."""
     names: list[str] = []
-    for column in rows.columns:
-        choices = (column.name if number == 1 else f"{column.name}_{number}" for number in range(1, 10**6))
-        names.append(next(name for name in choices if name not in names))
+    for column in columns:
+        name, number = column.name, 1
+        while name in names:
+            number += 1
+            name = f"{column.name}_{number}"
+        names.append(name)
+    return names
+
+
+def read_arrow(rows: StoredRows, count: int) -> bytes:
+    """The first `count` rows, in Arrow's streaming format."""
+    from nanoarrow.ipc import StreamWriter
+
+    names = unique_names(rows.columns)
+    selected = ", ".join(f"c{index} AS {quoted_name(name)}" for index, name in enumerate(names))
+    output = BytesIO()
+    with _opened(rows) as connection, StreamWriter.from_writable(output) as writer:
+        writer.write_stream(connection.sql(f"SELECT {selected} FROM {RESULT_TABLE} WHERE rowid < {count}"))
+    return output.getvalue()
+
+
+def read_json(rows: StoredRows, start: int, stop: int) -> bytes:
+    """Rows as JSON objects, one to a line."""
+    names = unique_names(rows.columns)
     found = zip(*_fetch(rows, start, stop, UTC), strict=True)
     return printable_json(_encoder.encode_lines([dict(zip(names, row, strict=True)) for row in found]))
 
