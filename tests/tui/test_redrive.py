@@ -15,7 +15,7 @@ from k2tui.workspace.workspace import Workspace
 from tests.support.terminal import Terminal
 from tests.support.waiting import caught_up, eventually
 from tests.tui.harness import press, reversed_text, screen_text, show, until
-from tests.tui.running import REPLAY, settings_for
+from tests.tui.running import REPLAY, context, running, settings_for, settled
 
 
 def letter(number):
@@ -208,3 +208,22 @@ async def test_nothing_goes_from_an_unfinished_read_and_the_preview_names_a_wind
         await eventually(lambda: not feed.snapshot().shortfall)
         await preview(pilot)
         await until(pilot, "The window leaves out any dead letters from")
+
+
+async def test_nothing_acts_on_the_matches_of_a_half_typed_filter(k2, letters):
+    async with running(settings_for(k2, "orders_dlq"), plan=REPLAY) as pilot:
+        await settled(pilot)
+        main_screen = pilot.app.screen
+        await press(pilot, "slash", *"k2kit-dlq-error~t|(tim", "enter")
+        await settled(pilot)
+        assert context(pilot).records.box.error
+        for keys in ("R", "e", "c", "W", "M", "F", "colon", "asterisk", "enter up number_sign"):
+            pilot.app.clear_notifications()
+            await until(pilot, lambda: "The filter has an error" not in screen_text(pilot.app))
+            await press(pilot, *keys.split())
+            await until(pilot, "The filter has an error")
+            assert pilot.app.screen is main_screen, keys
+        await press(pilot, "slash", *"eout)", "enter")
+        await settled(pilot)
+        await press(pilot, "R")
+        await until(pilot, "Matching (3)")

@@ -36,19 +36,20 @@ class ActionGroup:
     @classmethod
     def bindings(cls) -> list[Binding]:
         """Returns a binding for each command, which the main screen routes back to `run`."""
-        commands = {name: each.command for name, each in vars(cls).items() if hasattr(each, "command")}
+        commands = {name: member.command for name, member in vars(cls).items() if hasattr(member, "command")}
         return [
             Binding(keys, f"run({cls.__name__!r}, {method!r})", title, group=Binding.Group(cls.TITLE))
             for method, (keys, title) in commands.items()
         ]
 
     def run(self, method: str) -> None:
-        if (rest := getattr(self, method)()) is not None:
-            self.start(rest)
+        awaitable = getattr(self, method)()
+        if awaitable is not None:
+            self.start(awaitable)
         self.context.redraw()
 
     def start(self, work: Awaitable[object]) -> None:
-        """Runs `work` beside the screen, which goes on answering keys."""
+        """Runs `work` in the background, so that the screen still answers keys."""
 
         async def then_redraw() -> None:
             await work
@@ -91,6 +92,22 @@ class ActionGroup:
         if not any(feed.capture for feed in self.view.feeds):
             raise UsageError("There are no records yet.", "Press t to tail a stream, or r to replay one.")
         return self.view
+
+    @property
+    def view_to_query(self) -> View:
+        """The tab on show, for any action that uses its matches: a question, an export or a redrive."""
+        self.require_valid_filter()
+        return self.view_with_records
+
+    def require_valid_filter(self) -> None:
+        """Raises while the filter box holds an error, since the matches are then those of an earlier text."""
+        records = self.context.records
+        if error := records.box.error:
+            raise UsageError(
+                f"The filter has an error, so its matches are not known. {error.message}",
+                "Press / to correct it, or ctrl+l to clear it.",
+            )
+        records.apply_filter()  # the box's last message may still be on its way
 
     @property
     def selected(self) -> RecordRef:

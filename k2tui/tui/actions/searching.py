@@ -46,13 +46,14 @@ class SearchActions(ActionGroup):
     async def fields(self) -> None:
         from k2tui.tui.screens.fields import FieldsDialog
 
-        view = self.view_with_records
+        view = self.view_to_query
         self._act_on(
             await self.app.push_screen_wait(FieldsDialog(view.search, view.columns, self.context.zone))
         )
 
     @command("colon", "Ask in SQL")
     def sql(self) -> None:
+        self.require_valid_filter()
         view, histogram = self.view, self.context.records.histogram
         is_on_chart = histogram.has_focus and histogram.bar_ms  # which is then the starting point
         self.open_sql(view.chart.spec.as_sql(view.search.fields(), histogram.bar_ms) if is_on_chart else "")
@@ -61,6 +62,7 @@ class SearchActions(ActionGroup):
     async def find_everywhere(self) -> None:
         from k2tui.tui.screens.replay import FindDialog
 
+        self.require_valid_filter()
         workspace, view, value = self.workspace, self.view, self._value()
         origin, bounds = view.selected, view.filter.window
         window = self.feed.window & bounds
@@ -97,7 +99,7 @@ class SearchActions(ActionGroup):
     async def explain(self) -> None:
         from k2tui.tui.screens.causes import ExplainDialog
 
-        search = self.view_with_records.search
+        search = self.view_to_query.search
         if search.filter.is_empty:
             raise UsageError(
                 "W compares the matches with the rest, so it needs a filter.",
@@ -108,7 +110,7 @@ class SearchActions(ActionGroup):
 
     @command("M", "Group the messages by pattern")
     async def message_patterns(self) -> None:
-        await self._patterns(_message_field(self.view_with_records.search.fields()))
+        await self._patterns(_message_field(self.view_to_query.search.fields()))
 
     async def _patterns(self, field: Field) -> None:
         from k2tui.tui.screens.causes import PatternsDialog
@@ -120,7 +122,8 @@ class SearchActions(ActionGroup):
     async def top_values(self, field: Field) -> None:
         from k2tui.tui.screens.top_values import TopValuesDialog
 
-        self._act_on(await self.app.push_screen_wait(TopValuesDialog(self.view.search, field)))
+        dialog = TopValuesDialog(self.view_to_query.search, field)
+        self._act_on(await self.app.push_screen_wait(dialog))
 
     def open_sql(self, query: str = "") -> None:
         """Opens the SQL screen as it was left, and runs `query` if there is one."""

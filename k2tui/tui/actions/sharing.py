@@ -30,6 +30,7 @@ class ShareActions(ActionGroup):
 
     @command("c", "Copy this view as a command")
     def copy_view(self) -> None:
+        self.require_valid_filter()
         text, caveats = self._command()
         copy(self.app, text, "this view as a command")
         severity: SeverityLevel = "warning" if caveats else "information"
@@ -39,6 +40,7 @@ class ShareActions(ActionGroup):
     def export(self) -> None:
         from k2tui.tui.screens.export import ExportDialog
 
+        self.require_valid_filter()
         view = self.view if any(feed.marks for feed in self.view.feeds) else self.view_with_records
         self.app.push_screen(ExportDialog(self.workspace, view, self._command))
 
@@ -64,7 +66,7 @@ class ShareActions(ActionGroup):
     def redrive(self) -> None:
         from k2tui.tui.screens.redrive import RedriveDialog
 
-        workspace, ref = self.workspace, self.view_with_records.selected
+        workspace, ref = self.workspace, self.view_to_query.selected
         workspace.catalogue.require_writable("send records")
         self.app.push_screen(RedriveDialog(workspace, self.feed, self._names, ref.row if ref else None))
 

@@ -254,6 +254,11 @@ class FilterBox(VerticalGroup, can_focus_children=False):
     def text(self) -> str:
         return self._input.value
 
+    @property
+    def error(self) -> FilterError | None:
+        """Why the text is not a filter. While there is one, `filter` is the last text that was valid."""
+        return self._fault
+
     def compose(self) -> ComposeResult:
         yield HorizontalGroup(Static("/", id="prompt"), self._input)
         yield self._input.menu
