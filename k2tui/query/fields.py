@@ -1,47 +1,26 @@
 """The query that lists the headers and fields in some records: their types, share, values and times."""
 
-import json
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import compress, islice
-from types import NoneType
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
 from zlib import crc32
 
-import msgspec
 from msgspec import Struct, field
 
 from k2tui.capture import NO_TIME, Block
-from k2tui.decoding.documents import REFUSALS, each_or_else
 from k2tui.filters import Contents, Field, contents_of
-from k2tui.filters.values import flattened
 from k2tui.query.base import MatchedBlock, Query, time_span
+from k2tui.query.walker import CONTAINERS, FieldColumn, header_columns, json_columns, scalar_text
 
 MOST_FIELDS = 500
 MOST_VALUES = 50
 
-_LONGEST_VALUE = 200  # or key
-_DEEPEST = 12
-_WHOLE_ROWS = 1000  # a sample has all of so many rows; then some of each block, and then of fewer blocks
-_ROWS_A_BLOCK = 32
-_USUAL_BYTES = 300  # a smaller record costs about as much
-_THINNING_BYTES, _THINNEST = 8_000_000, 32
-
-# A header's name in lower case, or a JSON path in which None is any element of a list.
-_Name = str | tuple[str | None, ...]
-
-
-class _Number(str):
-    """A number as it was written."""
-
-    __slots__ = ()
-
-
-TYPE_NAMES = {str: "string", bool: "boolean", NoneType: "null", dict: "object", list: "array"}
-TYPE_NAMES |= dict.fromkeys((int, float, _Number), "number")
-_CONTAINERS = {"object", "array"}
-_load = msgspec.json.Decoder(float_hook=_Number).decode
-_load_odd = json.JSONDecoder(parse_int=_Number, parse_float=_Number, parse_constant=_Number).decode
+_LONGEST_VALUE = 200
+_WHOLE_ROWS = 1000  # the sample has all of the first so many rows
+_ROWS_A_BLOCK = 32  # and about so many of each later block that it takes
+_THINNING_BYTES = 8_000_000  # after each so many bytes, it skips one more block between those that it takes
+_MOST_THINNING = 32
+_LEAST_RECORD_BYTES = 300  # a smaller record takes about as long to sample
 
 
 class SeenField(Struct, frozen=True):
@@ -63,7 +42,7 @@ class FieldList(Struct, frozen=True):
 
     @property
     def seen(self) -> Mapping[Field, Sequence[str]]:
-        return {each.field: each.values for each in self.fields}
+        return {seen.field: seen.values for seen in self.fields}
 
 
 class _Sightings(Struct, gc=False):
@@ -89,9 +68,9 @@ class FieldCounts:
     """The answer to Fields."""
 
     def __init__(self) -> None:
-        self.fields: dict[_Name, _Sightings] = defaultdict(_Sightings)
+        self.fields: dict[Field, _Sightings] = defaultdict(_Sightings)
         self.sampled = self.unsearched = 0
-        self._records = 0.0  # for which those that were sampled stand
+        self._records = 0.0  # the number of records that the sampled ones represent
         self._crowded = False
 
     def add(self, block: Block, rows: Sequence[int], parts: Iterable[Contents], weight: float = 1) -> None:
@@ -101,13 +80,12 @@ class FieldCounts:
         self.add_headers(block, rows, weight)
         for contents in parts:
             self.unsearched += len(contents.unsearched())
-            documents = contents.documents(contents.rows)
-            values = each_or_else(_load, _load_slowly, list(filter(None, documents)))
-            self._add_columns(_columns((), list(compress(contents.rows, documents)), values), block, weight)
+            columns = json_columns(contents.rows, contents.documents(contents.rows))
+            self._add_columns(columns, block, weight)
 
     def add_headers(self, block: Block, rows: Sequence[int], weight: float) -> None:
-        members = _members(rows, [block.headers[row] for row in rows])
-        self._add_columns(((name.lower(), str, *column) for name, column in members.items()), block, weight)
+        headers = [block.headers[row] for row in rows]
+        self._add_columns(header_columns(rows, headers), block, weight)
 
     def merge(self, other: "FieldCounts") -> None:
         self.sampled += other.sampled
@@ -125,22 +103,22 @@ class FieldCounts:
 
     def listing(self) -> FieldList:
         """Returns the fields. An object or a list is left out if what it holds is listed."""
-        parents = {name[:-1] for name in self.fields if isinstance(name, tuple)}
+        parents = {name.path[:-1] for name in self.fields if name.path}
         names = [
             name
-            for name, each in self.fields.items()
-            if name not in parents or each.types.keys() - _CONTAINERS
+            for name, seen in self.fields.items()
+            if name.path not in parents or seen.types.keys() - CONTAINERS
         ]
         kept = self._commonest(names, MOST_FIELDS)
-        kept.sort(key=lambda name: isinstance(name, tuple))
+        kept.sort(key=lambda name: name.path is not None)
         crowded = self._crowded or len(kept) < len(names)
         return FieldList(tuple(map(self._seen, kept)), self.sampled, crowded, self.unsearched)
 
-    def _seen(self, name: _Name) -> SeenField:
+    def _seen(self, name: Field) -> SeenField:
         seen = self.fields[name]
         return SeenField(
-            Field.header(name) if isinstance(name, str) else Field.json(name),
-            name if isinstance(name, str) else None,
+            name,
+            name.name,
             min(seen.records / (self._records or 1), 1),
             tuple(sorted(seen.values, key=seen.values.__getitem__, reverse=True)),
             seen.varied,
@@ -148,15 +126,16 @@ class FieldCounts:
             *seen.span,
         )
 
-    def _add_columns(self, columns: Iterable["_Column"], block: Block, weight: float) -> None:
-        holders: dict[_Name, set[int]] = defaultdict(set)
-        for name, kind, rows, values in columns:
-            holders[name].update(rows)
-            seen = self.fields[name]
-            seen.types[TYPE_NAMES[kind]] += len(values)
-            if kind not in (dict, list) and not (seen.varied and len(seen.values) == MOST_VALUES):
-                counts = Counter(values).most_common(MOST_VALUES + 1)
-                seen.add_values((_text(value), count) for value, count in counts)
+    def _add_columns(self, columns: Iterable[FieldColumn], block: Block, weight: float) -> None:
+        holders: dict[Field, set[int]] = defaultdict(set)
+        for column in columns:
+            holders[column.field].update(column.rows)
+            seen = self.fields[column.field]
+            seen.types[column.type] += len(column.values)
+            is_full = seen.varied and len(seen.values) == MOST_VALUES
+            if column.type not in CONTAINERS and not is_full:
+                counts = Counter(column.values).most_common(MOST_VALUES + 1)
+                seen.add_values((scalar_text(value), count) for value, count in counts)
         for name, held in holders.items():
             is_whole = len(held) == len(block) and NO_TIME not in block.span
             times = block.span if is_whole else map(block.timestamps.__getitem__, held)
@@ -172,63 +151,9 @@ class FieldCounts:
             self.fields = defaultdict(_Sightings, {name: self.fields[name] for name in kept})
             self._crowded = True
 
-    def _commonest(self, names: list[_Name], most: int) -> list[_Name]:
+    def _commonest(self, names: list[Field], most: int) -> list[Field]:
         kept = set(sorted(names, key=lambda name: -self.fields[name].records)[:most])
         return [name for name in names if name in kept]
-
-
-# Values of one type at one place, each beside its row. A row comes once for each element of a list.
-_Column = tuple[_Name, type, Sequence[int], Sequence[Any]]
-
-
-def _columns(path: tuple[str | None, ...], rows: Sequence[int], values: Sequence[Any]) -> Iterator[_Column]:
-    """Walks many documents together, a place at a time, which leaves most of the work to built-in loops."""
-    types = list(map(type, values))
-    for kind in dict.fromkeys(types) if len(path) <= _DEEPEST else ():
-        its_rows, its_values = rows, values
-        if types.count(kind) < len(types):
-            chosen = [each is kind for each in types]
-            its_rows, its_values = list(compress(rows, chosen)), list(compress(values, chosen))
-        if path:
-            yield path, kind, its_rows, its_values
-        if kind is dict:
-            for key, column in _members(its_rows, its_values).items():
-                if len(key) <= _LONGEST_VALUE:
-                    yield from _columns((*path, key), *column)
-        elif kind is list:
-            holders, elements = flattened(its_rows, its_values)
-            # A filter reaches the fields of several events with no [] before them.
-            are_events = not path and not any(isinstance(each, list) for each in elements)
-            are_events = are_events and any(isinstance(each, dict) for each in elements)
-            yield from _columns(path if are_events else (*path, None), holders, elements)
-
-
-def _members(
-    rows: Sequence[int], objects: Sequence[dict[str, Any]]
-) -> dict[str, tuple[list[int], list[Any]]]:
-    """Returns, for each key, the rows that have it and its values. Objects of one shape go together."""
-    shapes: dict[tuple[str, ...], list[int]] = defaultdict(list)
-    for place, keys in enumerate(map(tuple, objects)):
-        shapes[keys].append(place)
-    members: dict[str, tuple[list[int], list[Any]]] = defaultdict(lambda: ([], []))
-    for keys, places in shapes.items():
-        its_rows = [rows[place] for place in places]
-        columns = zip(*[objects[place].values() for place in places], strict=True)
-        for key, column in zip(keys, columns, strict=True):
-            members[key][0].extend(its_rows)
-            members[key][1].extend(column)
-    return members
-
-
-def _load_slowly(document: bytes) -> Any:
-    try:
-        return _load_odd(document.decode())
-    except REFUSALS:
-        return None
-
-
-def _text(value: Any) -> str:
-    return str.__str__(value) if isinstance(value, str) else json.dumps(value)
 
 
 class Fields(Query[FieldCounts]):
@@ -259,14 +184,26 @@ class SampledFields(Fields):
     def answer(self, blocks: Iterable[MatchedBlock]) -> FieldCounts:
         counts = FieldCounts()
         for block, rows, decoding, first_row, *_ in blocks:
-            bytes_before = first_row * max(sum(block.content_column.sizes) // len(block), _USUAL_BYTES)
-            thinning = min(1 + bytes_before // _THINNING_BYTES, _THINNEST)
+            thinning = _thinning(block, first_row)
             if crc32(b"%d" % first_row) % thinning == 0:
-                sample = rows[:: 1 if first_row < _WHOLE_ROWS else len(rows) // _ROWS_A_BLOCK | 1]
+                sample = rows
+                if first_row >= _WHOLE_ROWS:
+                    # An odd step does not keep in time with records that alternate between two kinds.
+                    step = len(rows) // _ROWS_A_BLOCK | 1
+                    sample = rows[::step]
                 # Each part decodes to a few megabytes, and compressed records may come to very many.
                 parts = list(islice(contents_of(block, sample, decoding), 2))
                 sample = sorted(row for part in parts for row in part.rows)
                 counts.add(block, sample, parts, thinning * len(rows) / len(sample))
-            if len(counts.fields) < MOST_FIELDS and {*map(str.lower, block.header_names)} - {*counts.fields}:
+            has_new_header = any(
+                Field.header(name.lower()) not in counts.fields for name in block.header_names
+            )
+            if has_new_header and len(counts.fields) < MOST_FIELDS:
                 counts.add_headers(block, rows, 0)
         return counts
+
+
+def _thinning(block: Block, first_row: int) -> int:
+    """Returns N, where one block in N is sampled at this place in a capture."""
+    record_bytes = max(sum(block.content_column.sizes) // len(block), _LEAST_RECORD_BYTES)
+    return min(1 + first_row * record_bytes // _THINNING_BYTES, _MOST_THINNING)

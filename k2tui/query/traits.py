@@ -22,12 +22,13 @@ from k2tui.filters.regex import TimedSearch
 from k2tui.filters.templates import MASK, pattern_of
 from k2tui.filters.values import NULL_STRING, flattened
 from k2tui.model import Window
-from k2tui.query.fields import TYPE_NAMES
 from k2tui.query.sample import SampledRecord, parsed
 from k2tui.query.significance import CUTS, RangeSearch, g_statistic
 from k2tui.units import duration_ns, instant_ns
 
 FEWEST_MATCHES = 3
+TYPE_NAMES = {str: "string", bool: "boolean", type(None): "null", dict: "object", list: "array"}
+TYPE_NAMES |= {int: "number", float: "number"}
 
 _MOST_FIELDS = 400
 _DEEPEST = 12
