@@ -4,14 +4,16 @@ import os
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
+from tests.released.records import RELEASES
 from tests.support.docs import examples
 from tests.support.waiting import DEADLINE, wait_until
 
-RELEASED = (Path(__file__).parents[1] / "released/0.1.0/examples/library.txt").read_text()
+# By their text, so that an example that has not changed runs once.
+EXAMPLES = {(release / "examples/library.txt").read_text(): release.name for release in RELEASES}
+EXAMPLES[examples("library.md", "python")[0]] = "docs"
 
 
 def test_importing_loads_no_interface_and_no_extra():
@@ -22,7 +24,7 @@ def test_importing_loads_no_interface_and_no_extra():
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Ctrl+C cannot be sent to one process")
-@pytest.mark.parametrize("example", [examples("library.md", "python")[0], RELEASED], ids=["docs", "released"])
+@pytest.mark.parametrize("example", EXAMPLES, ids=EXAMPLES.get)
 def test_the_example_runs(k2, orders, example):
     dlq = k2.add_stream("dlq")
     env = {"CLOUDFLARE_API_TOKEN": k2.token, "ORDERS_ID": orders.id, "DLQ_ID": dlq.id}

@@ -1,6 +1,5 @@
 """Saving a workspace and opening it again."""
 
-from pathlib import Path
 from random import Random
 
 import pytest
@@ -14,11 +13,10 @@ from k2tui.reading import Phase
 from k2tui.workspace.investigation import unsaved_work
 from k2tui.workspace.marks import Mark
 from k2tui.workspace.workspace import Workspace
-from tests.released.records import RECORDS
+from tests.released.records import RECORDS, RELEASES
 from tests.support.captures import START_MS, all_records, filter_of, payments
 from tests.support.waiting import caught_up, eventually
 
-RELEASED = Path(__file__).parents[1] / "released/0.1.0/saved"
 TEXTS = ["", "plain", 'a "quote"\\', "line\nfeed }\n", "Malmö \u202e 😀", "\x1b[31m"]
 
 
@@ -158,7 +156,32 @@ async def test_a_view_that_cannot_be_read_costs_no_record(workspace, tmp_path):
     assert "tabs and filters cannot be read" in notices[0]
 
 
-async def test_the_files_that_the_first_release_saved_open_whole(workspace):
-    await reopen(workspace, *sorted(RELEASED.iterdir()))
+@pytest.mark.parametrize("release", RELEASES, ids=lambda release: release.name)
+async def test_the_exports_of_each_release_open_whole(workspace, release):
+    await reopen(workspace, *sorted(release.glob("saved/export.*")))
     assert [records(feed) for feed in workspace.feeds] == [RECORDS] * 3
     assert (" ".join(workspace.all.search.caveats), workspace.all.marked) == ("", [])
+
+
+async def test_a_released_export_of_matches_still_says_what_it_holds(workspace):
+    await reopen(workspace, RELEASES[1] / "saved/matches.ndjson")
+    assert records(workspace.feeds[0]) == RECORDS[:2]
+    assert list(workspace.view.search.caveats) == ["The file holds only the matches of “amount=19.9”."]
+
+
+@pytest.mark.parametrize("ending", [".ndjson", ".ndjson.gz", ".ndjson.zst"])
+async def test_a_released_investigation_opens_whole(workspace, ending):
+    await reopen(workspace, RELEASES[1] / f"saved/investigation{ending}")
+    orders, refunds = workspace.feeds
+    assert (records(orders), orders.snapshot().error) == (RECORDS, None)
+    assert orders.stream.marks == {1: "Charged twice.\nSee “refunds”.", 3: ""}
+    assert orders.marks.strays == [
+        Mark(Record(START_MS - 5000, b"dropped", {"a": "b"}), "From before the capture")
+    ]
+    assert orders.capture.gaps == {3: Gap("a lease expired", START_MS + 1, START_MS + 2000)}
+    assert refunds.stream.marks == {2: "The refund"}
+
+    view = workspace.view
+    assert (view.title, view.filter.text, view.selected.row) == ("refunds", "cents>1", 2)
+    assert view.chosen_columns == [Field.parse(".cents")]
+    assert [ref.row for ref in view.viewport.matches.between(0, 10)] == [1, 2, 3]  # by the embedded schema
