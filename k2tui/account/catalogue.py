@@ -20,6 +20,7 @@ from k2tui.api import (
     default_endpoint,
     is_loopback,
 )
+from k2tui.api.account import OnRefusal
 from k2tui.config import Settings
 from k2tui.config.wrangler import Wrangler
 from k2tui.errors import (
@@ -204,13 +205,23 @@ class Catalogue:
         self.on_lags(target, subscriptions)
         return subscriptions
 
-    async def traffic(self, ids: Collection[str], since_ms: int, until_ms: int) -> dict[str, dict[int, int]]:
+    async def traffic(
+        self,
+        ids: Collection[str],
+        since_ms: int,
+        until_ms: int,
+        on_refusal: OnRefusal = lambda stream_id, error: None,
+    ) -> dict[str, dict[int, int]]:
         """Returns the bytes that each of these streams took in each five minutes, by K2's metrics."""
-        return await self.control.traffic(await self.account_id(), ids, since_ms, until_ms)
+        return await self.control.traffic(await self.account_id(), ids, since_ms, until_ms, on_refusal)
 
-    async def backlogs(self, subscription_ids: Mapping[Stream, Collection[str]]) -> dict[str, Backlog]:
+    async def backlogs(
+        self,
+        subscription_ids: Mapping[Stream, Collection[str]],
+        on_refusal: OnRefusal = lambda stream_id, error: None,
+    ) -> dict[str, Backlog]:
         """Returns how far behind each of these subscriptions is, by K2's metrics."""
-        return await self.control.backlogs(await self.account_id(), subscription_ids)
+        return await self.control.backlogs(await self.account_id(), subscription_ids, on_refusal)
 
     async def listing(self, target: Target) -> Listing:
         """Returns the subscriptions with their lag or, if the control plane will not give them, without."""

@@ -8,7 +8,7 @@ from typing import Self
 from msgspec import Struct
 
 from k2tui.account.catalogue import Catalogue, Target
-from k2tui.api import BUCKET_MS
+from k2tui.api.metrics import BUCKET_MS, LONGEST_RANGE_S
 from k2tui.errors import ConfigError, ServiceError
 from k2tui.model import Lag
 from k2tui.reading import Plan, Source
@@ -42,6 +42,8 @@ class ReplayCost(Struct, frozen=True):
         streams = [target.stream for target in targets if target.stream]
         if len(streams) < len(targets) or catalogue.budget.remaining <= 2 * len(targets):
             return None
+        if any(stream.retention_seconds > LONGEST_RANGE_S for stream in streams):
+            return None  # the metrics would leave the older records out
         now_ms = catalogue.clock.now_ms()
         oldest = {stream.id: now_ms - stream.retention_seconds * 1000 for stream in streams}
         try:

@@ -1,7 +1,8 @@
 """The control plane: an account's streams, their subscriptions with lag, and their metrics."""
 
 import itertools
-from collections.abc import Collection, Mapping
+from collections import deque
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TypeVar
 
 from msgspec.json import Decoder
@@ -10,7 +11,7 @@ from k2tui.api import metrics, wire
 from k2tui.api.clock import K2Clock
 from k2tui.api.retry import Backoff, RequestBudget, RetryPolicy
 from k2tui.api.transport import Client, Transport, checked_url
-from k2tui.errors import AccessDenied, ServiceError, UsageError
+from k2tui.errors import AccessDenied, K2Error, ServiceError, UsageError
 from k2tui.model import (
     CLOUDFLARE_API,
     Account,
@@ -24,8 +25,13 @@ from k2tui.model import (
 
 T = TypeVar("T")
 Listed = TypeVar("Listed", Account, Stream)
+OnRefusal = Callable[[str, ServiceError], object]  # takes a stream's id, and why its metrics are missing
 
 _GRAPHQL = "/graphql"
+_QUERIES_ALLOWED = 300  # by Cloudflare, in five minutes
+_FEWEST_DATASETS = 5
+_MOST_SPLITS = 6  # for one call, since each costs two more requests
+_KEPT_FROM_SPLITS = 10  # requests of the budget
 _ACCOUNTS = Decoder(wire.Envelope[list[Account]])
 _STREAM = Decoder(wire.Envelope[Stream])
 _STREAMS = Decoder(wire.Envelope[list[Stream]])
@@ -47,6 +53,8 @@ class AccountClient(Client):
     ) -> None:
         self.budget = budget or RequestBudget()
         self._retry = retry
+        self._metrics_budget = RequestBudget(_QUERIES_ALLOWED)
+        self._datasets_per_request = metrics.MOST_DATASETS
         url = CLOUDFLARE_API if base_url is None else checked_url(base_url, "API base URL")
         self._transport = Transport(url, token, clock)
 
@@ -93,30 +101,78 @@ class AccountClient(Client):
         return (await self._call("GET", path, _SUBSCRIPTIONS)).result
 
     async def traffic(
-        self, account_id: str, stream_ids: Collection[str], since_ms: int, until_ms: int
+        self,
+        account_id: str,
+        stream_ids: Collection[str],
+        since_ms: int,
+        until_ms: int,
+        on_refusal: OnRefusal = lambda stream_id, error: None,
     ) -> dict[str, dict[int, int]]:
         """Returns about how many bytes each stream took, by the start of each five minutes that had any.
 
-        It is one request. A stream that K2 did not answer for is left out.
+        It covers the last 30 days of the range at most. A stream that K2 refused goes to `on_refusal`.
         """
-        if not stream_ids:
-            return {}
-        query = metrics.traffic_query(account_id, stream_ids, since_ms, until_ms)
-        answers = await self._ask_metrics(query, metrics.TRAFFIC)
+        datasets = [metrics.Dataset(stream_id, since_ms, until_ms) for stream_id in stream_ids]
+        answers = await self._metrics(
+            account_id, datasets, metrics.traffic_field, metrics.TRAFFIC, on_refusal
+        )
         return {stream_id: metrics.bytes_by_bucket(groups) for stream_id, groups in answers.items()}
 
     async def backlogs(
-        self, account_id: str, subscription_ids: Mapping[Stream, Collection[str]]
+        self,
+        account_id: str,
+        subscription_ids: Mapping[Stream, Collection[str]],
+        on_refusal: OnRefusal = lambda stream_id, error: None,
     ) -> dict[str, metrics.Backlog]:
-        """Returns about how far behind each subscription is, by its id, leaving out those with no figure.
-
-        It is one request, however many streams there are.
-        """
-        if not (wanted := {stream: ids for stream, ids in subscription_ids.items() if ids}):
-            return {}
-        query = metrics.backlogs_query(account_id, wanted, self.clock.now_ms())
-        answers = await self._ask_metrics(query, metrics.BACKLOGS)
+        """Returns about how far behind each subscription is, by its id, leaving out those with no figure."""
+        datasets = []
+        for stream, ids in subscription_ids.items():
+            datasets += metrics.backlog_datasets(stream, list(ids), self.clock.now_ms())
+        answers = await self._metrics(
+            account_id, datasets, metrics.backlogs_field, metrics.BACKLOGS, on_refusal
+        )
         return metrics.backlogs_by_id(itertools.chain.from_iterable(answers.values()))
+
+    async def _metrics(
+        self,
+        account_id: str,
+        datasets: Sequence[metrics.Dataset],
+        field_of: Callable[[metrics.Dataset], str],
+        decoder: Decoder[metrics.MetricsReply[T]],
+        on_refusal: OnRefusal,
+    ) -> dict[str, list[T]]:
+        """Returns each stream's groups, in as few requests as K2 allows. Raises if none was answered.
+
+        One refused dataset fails its whole request, so a refused request is split and sent again.
+        """
+        size = self._datasets_per_request
+        requests = deque(datasets[start : start + size] for start in range(0, len(datasets), size))
+        splits = 0
+        answers: dict[str, list[T]] = {}
+        refusals: dict[str, ServiceError] = {}
+        while requests:
+            request = requests.popleft()
+            fields = {f"d{number}": field_of(dataset) for number, dataset in enumerate(request)}
+            try:
+                groups = await self._ask_metrics(metrics.query(account_id, fields), decoder)
+            except ServiceError as error:
+                if isinstance(error, K2Error) and error.status == 429:  # it may only have cost too much
+                    self._datasets_per_request = max(len(request) // 2, _FEWEST_DATASETS)
+                can_split = splits < _MOST_SPLITS and self.budget.remaining > _KEPT_FROM_SPLITS
+                if can_split and _is_query_refused(error) and (smaller := metrics.halves(request)):
+                    requests.extend(smaller)
+                    splits += 1
+                else:
+                    refusals.update({dataset.stream_id: error for dataset in request})
+                continue
+            for alias, dataset in zip(fields, request, strict=True):
+                if alias in groups:
+                    answers.setdefault(dataset.stream_id, []).extend(groups[alias])
+        if refusals and not answers:
+            raise next(iter(refusals.values()))
+        for stream_id, refusal in refusals.items():
+            on_refusal(stream_id, refusal)
+        return answers
 
     async def _ask_metrics(self, query: str, decoder: Decoder[metrics.MetricsReply[T]]) -> dict[str, list[T]]:
         reply = await self._call("POST", _GRAPHQL, decoder, {"query": query, "variables": {}})
@@ -134,16 +190,24 @@ class AccountClient(Client):
         return list(rows.values())
 
     async def _call(self, method: str, path: str, decoder: Decoder[T], body: object = None) -> T:
-        permission = Permission.CONFIG_READ if method == "GET" else Permission.CONFIG_WRITE
-        permission = Permission.ANALYTICS if path == _GRAPHQL else permission
+        if path == _GRAPHQL:
+            permission = Permission.ANALYTICS
+        elif method == "GET":
+            permission = Permission.CONFIG_READ
+        else:
+            permission = Permission.CONFIG_WRITE
         denials = itertools.count(1)
 
         async def attempt() -> T:
+            if path == _GRAPHQL:
+                self._metrics_budget.spend()
             self.budget.spend()
             try:
                 return wire.decode(await self._transport.request(method, path, permission, body), decoder)
             except ServiceError as error:
-                self.budget.block(error.retry_after or 0)
+                # GraphQL has limits of its own, so its refusal says nothing about the other routes.
+                limited = self._metrics_budget if path == _GRAPHQL else self.budget
+                limited.block(error.retry_after or 0)
                 if isinstance(error, AccessDenied):
                     # A good token gets a passing 10000 now and then.
                     error.retryable = error.code == 10000 and next(denials) == 1
@@ -153,6 +217,11 @@ class AccountClient(Client):
                 raise
 
         return await self._retry.run(attempt)
+
+
+def _is_query_refused(error: ServiceError) -> bool:
+    """Returns whether GraphQL refused the query itself, so that a smaller one may be answered."""
+    return isinstance(error, K2Error) and error.code is None and error.status in (200, 400)
 
 
 def _path(account_id: str, stream_id: str | None = None) -> str:
@@ -171,7 +240,9 @@ def _settings(
                 "K2 does not say whether this stream's HTTP input asks for a token.",
                 "Choose whether it should, along with this change.",
             )
-        origins = http.cors.origins if http.cors and http.cors.origins is not None else ("*",)
+        origins: Sequence[str] = ("*",)
+        if http.cors and http.cors.origins is not None:
+            origins = http.cors.origins
         settings["http"] = {
             "enabled": http.enabled,
             "authentication": http.authentication is not False,

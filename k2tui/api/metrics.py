@@ -4,9 +4,10 @@ The figures are sampled and minutes late. Values are written into the query, sin
 schema's input types are not published; each is a checked id or a time.
 """
 
+import math
 import re
-from collections.abc import Callable, Iterable, Mapping
-from typing import Generic, TypeVar
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Generic, NamedTuple, TypeVar
 
 from msgspec import Struct, field
 from msgspec.json import Decoder
@@ -19,7 +20,12 @@ from k2tui.units import iso, to_ms
 Group = TypeVar("Group")
 
 BUCKET_MS = 300_000
+LONGEST_RANGE_S = 30 * 86_400
 
+# K2's own limits are not published. Cloudflare's other datasets allow about 50 datasets in a request, and 30
+# fields in each. A subscription takes two fields, or three if its alias counts.
+MOST_DATASETS = 40
+_MOST_SUBSCRIPTIONS = 10
 _MOST_GROUPS = 10_000
 _DENIAL = re.compile(r"authz|authori[sz]|authenticat|permission|access", re.IGNORECASE)
 
@@ -29,6 +35,15 @@ class Backlog(Struct, frozen=True):
 
     records: int
     age_ms: int | None
+
+
+class Dataset(NamedTuple):
+    """One part of a query: a stream's traffic, or the backlogs of some of its subscriptions."""
+
+    stream_id: str
+    since_ms: int
+    until_ms: int
+    subscription_ids: Sequence[str] = ()
 
 
 class _Sum(Struct):
@@ -67,11 +82,11 @@ class MetricsReply(Struct, Generic[Group]):
     errors: list[_Failure] | None = None
 
     def groups(self, mask: Callable[[str], str]) -> dict[str, list[Group]]:
-        """Returns the groups of each stream that was answered for, by its id. Raises if none was."""
+        """Returns the groups of each dataset, by its alias. Raises if any part of the query was refused."""
         accounts = self.data.viewer.accounts if self.data and self.data.viewer else None
-        answers = (accounts[0] if accounts else None) or {}
-        if found := {alias[1:]: groups for alias, groups in answers.items() if groups is not None}:
-            return found
+        answers = accounts[0] if accounts else None
+        if answers and not self.errors:
+            return {alias: groups for alias, groups in answers.items() if groups is not None}
         if not self.errors and accounts != []:
             raise bad_reply("it holds neither metrics nor an error")
         failure = self.errors[0] if self.errors else _Failure("the token has no access to this account")
@@ -88,16 +103,11 @@ TRAFFIC = Decoder(MetricsReply[_ProduceGroup], strict=False)
 BACKLOGS = Decoder(MetricsReply[dict[str, _LagMaximum | None]], strict=False)
 
 
-def traffic_query(account_id: str, stream_ids: Iterable[str], since_ms: int, until_ms: int) -> str:
-    limit = min((until_ms - since_ms) // BUCKET_MS + 2, _MOST_GROUPS)
-    return _query(
-        account_id,
-        (
-            f"{_alias(stream_id, 'stream')}: k2ProduceAdaptiveGroups(limit: {limit}, "
-            f"{_filter(stream_id, since_ms, until_ms)}, orderBy: [datetimeFiveMinutes_ASC]) "
-            "{ sum { bytes } dimensions { datetimeFiveMinutes } }"
-            for stream_id in stream_ids
-        ),
+def traffic_field(dataset: Dataset) -> str:
+    limit = min((dataset.until_ms - dataset.since_ms) // BUCKET_MS + 2, _MOST_GROUPS)
+    return (
+        f"k2ProduceAdaptiveGroups(limit: {limit}, {_filter(dataset)}, orderBy: [datetimeFiveMinutes_ASC]) "
+        "{ sum { bytes } dimensions { datetimeFiveMinutes } }"
     )
 
 
@@ -109,39 +119,57 @@ def bytes_by_bucket(groups: Iterable[_ProduceGroup]) -> dict[int, int]:
     return buckets
 
 
-def backlogs_query(account_id: str, subscription_ids: Mapping[Stream, Iterable[str]], now_ms: int) -> str:
-    def dataset(stream: Stream, ids: Iterable[str]) -> str:
-        # A range shorter than the retention would leave the oldest unread records out.
-        within = _filter(stream.id, now_ms - 1000 * stream.retention_seconds, now_ms)
-        maxima = " ".join(
-            f'{_alias(each, "subscription")}: max(subscriptionId: "{each}") {{ records timeMs }}'
-            for each in ids
-        )
-        alias = _alias(stream.id, "stream")
-        return f"{alias}: k2SubscriptionLagAdaptiveGroups(limit: 1, {within}) {{ {maxima} }}"
+def backlog_datasets(stream: Stream, subscription_ids: Sequence[str], now_ms: int) -> list[Dataset]:
+    # A range shorter than the retention would leave the oldest unread records out.
+    since_ms = now_ms - 1000 * stream.retention_seconds
+    return [
+        Dataset(stream.id, since_ms, now_ms, subscription_ids[start : start + _MOST_SUBSCRIPTIONS])
+        for start in range(0, len(subscription_ids), _MOST_SUBSCRIPTIONS)
+    ]
 
-    return _query(account_id, (dataset(stream, ids) for stream, ids in subscription_ids.items()))
+
+def backlogs_field(dataset: Dataset) -> str:
+    maxima = []
+    for subscription_id in dataset.subscription_ids:
+        alias = "s" + checked_id(subscription_id, "subscription")  # a GraphQL name cannot start with a digit
+        maxima.append(f'{alias}: max(subscriptionId: "{subscription_id}") {{ records timeMs }}')
+    return f"k2SubscriptionLagAdaptiveGroups(limit: 1, {_filter(dataset)}) {{ {' '.join(maxima)} }}"
 
 
 def backlogs_by_id(groups: Iterable[Mapping[str, _LagMaximum | None]]) -> dict[str, Backlog]:
-    return {
-        alias[1:]: Backlog(round(found.records), None if found.age_ms is None else round(found.age_ms))
-        for group in groups
-        for alias, found in group.items()
-        if found and found.records is not None
-    }
+    backlogs = {}
+    for group in groups:
+        for alias, found in group.items():
+            if found and found.records is not None:
+                age_ms = None if found.age_ms is None else round(found.age_ms)
+                backlogs[alias.removeprefix("s")] = Backlog(round(found.records), age_ms)
+    return backlogs
 
 
-def _query(account_id: str, datasets: Iterable[str]) -> str:
+def query(account_id: str, fields: Mapping[str, str]) -> str:
+    """Returns a query for an account's `fields`, which are given by their aliases."""
     account = f'accounts(filter: {{accountTag: "{checked_id(account_id, "account")}"}})'
-    return f"query {{ viewer {{ {account} {{ {' '.join(datasets)} }} }} }}"
+    selection = " ".join(f"{alias}: {text}" for alias, text in fields.items())
+    return f"query {{ viewer {{ {account} {{ {selection} }} }} }}"
 
 
-def _filter(stream_id: str, since_ms: int, until_ms: int) -> str:
-    since, until = (f"{iso(moment)[:19]}Z" for moment in (since_ms, until_ms + 999))  # whole seconds
+def halves(datasets: Sequence[Dataset]) -> list[Sequence[Dataset]]:
+    """Returns two smaller requests in place of one that was refused, or none if it cannot be split."""
+    if len(datasets) > 1:
+        middle = len(datasets) // 2
+        return [datasets[:middle], datasets[middle:]]
+    [dataset] = datasets
+    ids = dataset.subscription_ids
+    if len(ids) < 2:
+        return []
+    middle = len(ids) // 2
+    return [[dataset._replace(subscription_ids=part)] for part in (ids[:middle], ids[middle:])]
+
+
+def _filter(dataset: Dataset) -> str:
+    """Returns the dataset's filter, widened to whole seconds but never past the longest range."""
+    until_s = math.ceil(dataset.until_ms / 1000)
+    since_s = max(dataset.since_ms // 1000, until_s - LONGEST_RANGE_S)
+    since, until = (f"{iso(1000 * seconds)[:19]}Z" for seconds in (since_s, until_s))
+    stream_id = checked_id(dataset.stream_id, "stream")
     return f'filter: {{streamId: "{stream_id}", datetime_geq: "{since}", datetime_lt: "{until}"}}'
-
-
-def _alias(identifier: str, what: str) -> str:
-    """Returns the id behind a letter, since a GraphQL name cannot start with a digit."""
-    return f"s{checked_id(identifier, what)}"

@@ -16,6 +16,10 @@ from k2tui.emulator.calls import Call
 from k2tui.emulator.replies import Reply, rfc3339
 from k2tui.emulator.switches import Switches
 
+# K2's own limits are not published, so these are the ones of Cloudflare's other datasets.
+_MOST_DATASETS = 50  # in a request
+_MOST_FIELDS = 30  # in a dataset
+
 _SCHEMA = build_schema("""
     scalar string
     scalar uint64
@@ -56,7 +60,10 @@ def answer_query(call: Call, account: Account, switches: Switches, *, is_allowed
     request = call.parse(_Request)
     root = {"viewer": {"accounts": accounts}}
     result = graphql_sync(_SCHEMA, request.query, root, None, request.variables, request.operationName)
-    return Reply(200, json.encode({"errors": None, **result.formatted}))
+    reply = {"errors": None, **result.formatted}
+    if result.errors:
+        reply["data"] = None  # one refusal fails the whole query
+    return Reply(200, json.encode(reply))
 
 
 class _Datasets:
@@ -65,22 +72,25 @@ class _Datasets:
     def __init__(self, account: Account, switches: Switches) -> None:
         self._account = account
         self._switches = switches
+        self._count = 0  # of datasets in this request
 
     def k2ProduceAdaptiveGroups(  # noqa: N802
         self, info: GraphQLResolveInfo[Any], limit: int, filter: dict[str, str], **_: object
     ) -> Sequence[object]:
-        stream, span_ms = self._selected(filter)
-        asked = _selected_dimensions(info)
+        stream, span_ms = self._selected(info, filter)
+        if stream is None:
+            return []
+        asked = _selected_fields(info)  # the sums are grouped by the dimensions among these
         sums = Counter[tuple[tuple[str, str], ...]]()
-        for (start_ms, source), size in sorted(stream.log.traffic(span_ms).items() if stream else ()):
+        for (start_ms, source), size in sorted(stream.log.traffic(span_ms).items()):
             dimensions = {"datetimeFiveMinutes": rfc3339(start_ms).replace(".000", ""), "input": source}
             sums[tuple(pair for pair in dimensions.items() if pair[0] in asked)] += size
         return [{"sum": {"bytes": size}, "dimensions": dict(key)} for key, size in sums.items()][:limit]
 
     def k2SubscriptionLagAdaptiveGroups(  # noqa: N802
-        self, _: GraphQLResolveInfo[Any], limit: int, filter: dict[str, str]
+        self, info: GraphQLResolveInfo[Any], limit: int, filter: dict[str, str]
     ) -> Sequence[object]:
-        stream, span_ms = self._selected(filter)
+        stream, span_ms = self._selected(info, filter)
         if stream is None:
             return []
 
@@ -98,27 +108,35 @@ class _Datasets:
 
         return [{"max": lag}][:limit]
 
-    def _selected(self, filter: dict[str, str]) -> tuple[Stream | None, range]:
-        """Returns the stream and the span of time that a filter asks for."""
+    def _selected(self, info: GraphQLResolveInfo[Any], filter: dict[str, str]) -> tuple[Stream | None, range]:
+        """Returns the stream and the span of time that a dataset asks for. Raises if it is over a limit."""
+        self._count += 1
+        if self._count > _MOST_DATASETS:
+            raise GraphQLError(f"cannot request more than {_MOST_DATASETS} datasets")
+        if len(_selected_fields(info)) > _MOST_FIELDS:
+            raise GraphQLError(f"number of fields can't be more than {_MOST_FIELDS}")
         bounds = {
             name: round(datetime.fromisoformat(text).timestamp() * 1000)
             for name, text in filter.items()
             if name.startswith("datetime_")
         }
-        now, longest = self._account.now_ms(), self._switches.metrics_range_seconds
-        since, until = bounds["datetime_geq"], bounds.get("datetime_lt", bounds.get("datetime_leq", now) + 1)
-        if until - since > 1000 * longest:
+        now = self._account.now_ms()
+        since = bounds["datetime_geq"]
+        end = bounds.get("datetime_lt", bounds.get("datetime_leq", now))
+        longest = self._switches.metrics_range_seconds
+        if end - since > 1000 * longest:
             raise GraphQLError(f"cannot request a time range wider than {longest}s")
+        until = end if "datetime_lt" in bounds else end + 1
         known_until = now + 1 - round(1000 * self._switches.metrics_delay_seconds)
-        stream = (
-            self._account.stream(filter["streamId"]) if filter["streamId"] in self._account.streams else None
-        )
+        stream = None
+        if filter["streamId"] in self._account.streams:
+            stream = self._account.stream(filter["streamId"])
         return stream, range(since, min(until, known_until))
 
 
-def _selected_dimensions(info: GraphQLResolveInfo[Any]) -> set[str]:
-    """Returns the dimensions that the query selects, since those are what its sums are grouped by."""
-    names: set[str] = set()
+def _selected_fields(info: GraphQLResolveInfo[Any]) -> list[str]:
+    """Returns the names of a dataset's leaf fields, once for each time that they are selected."""
+    names: list[str] = []
     nodes: list[Any] = [*info.field_nodes]
     while nodes:
         node = nodes.pop()
@@ -127,5 +145,5 @@ def _selected_dimensions(info: GraphQLResolveInfo[Any]) -> set[str]:
         elif node.selection_set:
             nodes += node.selection_set.selections
         else:
-            names.add(node.name.value)
+            names.append(node.name.value)
     return names

@@ -77,7 +77,7 @@ class Switches:
     lag_cache_seconds: float = 0  # a subscription's lag is measured again only when it is this old
     metrics: bool = True  # without them, the GraphQL API is not found
     metrics_delay_seconds: float = 0  # traffic newer than this is not counted yet
-    metrics_range_seconds: int = 2_678_400  # the longest range that a query may ask for
+    metrics_range_seconds: int = 2_592_000  # the longest range that a query may ask for
     accounts: Literal["listed", "empty", "refused"] = "listed"
     page_size: int = 100  # the most rows in a page, whatever was asked for
     request_limit: int = 1200  # to the control plane, in five minutes

@@ -46,9 +46,50 @@ async def test_a_range_that_is_refused_costs_only_that_stream(k2, account):
     seeded = [k2.add_stream(f"kept_{hours}", retention_seconds=3600 * hours) for hours in (1, 48)]
     short, long = await account.streams(k2.account_id)
     ids = [stream.subscribe("billing").id for stream in seeded]
-    assert list(await account.backlogs(k2.account_id, {short: ids[:1], long: ids[1:]})) == ids[:1]
+    refusals = {}
+    found = await account.backlogs(k2.account_id, {short: ids[:1], long: ids[1:]}, refusals.__setitem__)
+    assert (list(found), list(refusals)) == (ids[:1], [long.id])
     with pytest.raises(errors.K2Error, match="wider than 86400s"):
         await account.backlogs(k2.account_id, {long: ids[1:]})
+
+
+async def test_a_query_with_too_many_fields_is_split(k2, account, orders, monkeypatch):
+    monkeypatch.setattr("k2tui.emulator.metrics._MOST_FIELDS", 8)
+    ids = [orders.subscribe(f"reader-{number}").id for number in range(10)]
+    [stream] = await account.streams(k2.account_id)
+    assert sorted(await account.backlogs(k2.account_id, {stream: ids})) == sorted(ids)
+
+
+async def test_a_costly_query_holds_back_only_metrics(k2, account, orders):
+    k2.script("metrics", Reply(429, b'{"data":null,"errors":[{"message":"query is too expensive"}]}'))
+    for words in ("too expensive", "asked k2tui to wait"):
+        with pytest.raises(errors.RateLimited, match=words):
+            await account.traffic(k2.account_id, [orders.id], 0, 1)
+    assert len(await account.streams(k2.account_id)) == 1
+    assert k2.audit.control_requests == 2
+
+
+@pytest.mark.parametrize(
+    ("datasets", "subscriptions", "since", "refusal"),
+    [
+        (50, 15, "01T00:00:01", None),
+        (51, 1, "01T00:00:01", "more than 50 datasets"),
+        (1, 16, "01T00:00:01", "more than 30"),
+        (1, 1, "01T00:00:00", "wider than 2592000s"),
+    ],
+)
+def test_the_local_k2_enforces_cloudflares_limits(k2, orders, datasets, subscriptions, since, refusal):
+    maxima = " ".join(f's{n}: max(subscriptionId: "{n}") {{ records timeMs }}' for n in range(subscriptions))
+    span = f'datetime_geq: "2027-01-{since}Z", datetime_lt: "2027-01-31T00:00:01Z"'
+    field = f'k2SubscriptionLagAdaptiveGroups(limit: 1, filter: {{streamId: "{orders.id}", {span}}})'
+    fields = " ".join(f"d{n}: {field} {{ {maxima} }}" for n in range(datasets))
+    query = f'{{ viewer {{ accounts(filter: {{accountTag: "{k2.account_id}"}}) {{ {fields} }} }} }}'
+    reply = send("POST", f"{k2.api_base_url}/graphql", k2.token, {"query": query}).json
+    if refusal:
+        assert reply["data"] is None
+        assert refusal in reply["errors"][0]["message"]
+    else:
+        assert len(reply["data"]["viewer"]["accounts"][0]) == 50
 
 
 async def test_a_token_without_analytics_is_told_which_permission_it_lacks(k2, sign_in, orders):
@@ -59,7 +100,7 @@ async def test_a_token_without_analytics_is_told_which_permission_it_lacks(k2, s
 
 async def test_counts_may_be_text_and_a_reply_without_metrics_is_no_zero(k2, account, orders):
     group = {"sum": {"bytes": "12"}, "dimensions": {"datetimeFiveMinutes": "1970-01-01T00:05:00Z"}}
-    body = {"data": {"viewer": {"accounts": [{f"s{orders.id}": [group]}]}}, "errors": None}
+    body = {"data": {"viewer": {"accounts": [{"d0": [group]}]}}, "errors": None}
     k2.script("metrics", Reply(200, json.dumps(body).encode()), Reply(200, b'{"data":null}'))
     assert await account.traffic(k2.account_id, [orders.id], 0, 1) == {orders.id: {BUCKET_MS: 12}}
     with pytest.raises(errors.BadReply):
