@@ -196,6 +196,8 @@ class Subscription(Struct, frozen=True):
 
 
 class Format(StrEnum):
+    """The built-in ways to read content."""
+
     AUTO = "auto"
     JSON = "json"
     TEXT = "text"
@@ -209,7 +211,7 @@ class Format(StrEnum):
 class Decoding(Struct, frozen=True):
     """How the user wants a stream's content read."""
 
-    format: Format = Format.AUTO
+    format: str = Format.AUTO  # a Format, or the name of another package's decoder
     schema: str = ""  # the path of a Protobuf descriptor set or an Avro schema
     message: str = ""  # the Protobuf message's full name
     unwrap: tuple[tuple[str | int, ...], ...] = ()  # the paths of JSON fields that hold base64 or JSON

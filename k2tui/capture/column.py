@@ -3,21 +3,26 @@
 import re
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from io import BytesIO
 from itertools import accumulate, repeat
 
-import lz4.block
+import cramjam
 import msgspec
 
 _LONGEST_FOR_RFIND = 32  # it is the quickest search here, but its worst case grows with the text sought
 _SAMPLE = 24
 _decode_numbers = msgspec.json.Decoder(list[int]).decode
 
-# Beside zstd's quickest level, LZ4 takes a third off a scan, for a quarter more disk.
-# The acceleration takes a sixth off packing JSON, at the same size. Prose grows by a tenth.
-compress: Callable[[bytes], bytes] = partial(lz4.block.compress, mode="fast", acceleration=3)
-decompress: Callable[[memoryview], bytes] = lz4.block.decompress
+
+def compress(data: bytes) -> bytes:
+    """Uses LZ4, with which a scan takes a third less time than with zstd, for a quarter more disk."""
+    # The acceleration makes packing JSON a sixth quicker, at the same size. Prose grows by a tenth.
+    return bytes(cramjam.lz4.compress_block(data, mode="fast", acceleration=3))
+
+
+def decompress(packed: memoryview) -> bytes:
+    return bytes(cramjam.lz4.decompress_block(packed))
 
 
 def unpack_numbers(packed: memoryview) -> list[int]:

@@ -13,11 +13,12 @@ from typing import Annotated, Literal
 
 import msgspec
 from msgspec import Meta, Raw, Struct
+from msgspec.structs import replace
 
 from k2tui.capture.block import Block, pick
 from k2tui.decoding.documents import each_or_else
-from k2tui.model import Decoding, Gap, Record, Window
-from k2tui.printable import printable_json
+from k2tui.model import Decoding, Format, Gap, Record, Window
+from k2tui.printable import printable, printable_json
 
 MANIFEST_VERSION = 1
 
@@ -83,7 +84,17 @@ class SavedLine(Struct, gc=False):
             return None
         if msgspec.json.decode(self.k2tui, type=_Versioned).version > MANIFEST_VERSION:
             raise ValueError("a later release of k2tui saved it")
-        return msgspec.json.decode(bytes(self.k2tui), type=Manifest)
+        manifest = msgspec.json.decode(bytes(self.k2tui), type=Manifest)
+        return replace(manifest, streams=tuple(map(_without_plug_in, manifest.streams)))
+
+
+def _without_plug_in(stream: SavedStream) -> SavedStream:
+    """A received file must not choose code to run, so a decoder from another package is only mentioned."""
+    name = stream.decoding.format
+    if name in list(Format):
+        return stream
+    caveat = f"It was saved with the decoder “{printable(name[:40])}”. To use that, give --decode or press V."
+    return replace(stream, decoding=Decoding(), caveats=(*stream.caveats, caveat))
 
 
 class _Versioned(Struct):

@@ -2,18 +2,19 @@
 
 from k2tui.decoding.compression import MAX_DECODED
 from k2tui.decoding.content import GLANCE_BYTES, Decoded, decode, glance, needs_decoding, unwrap_string
-from k2tui.decoding.formats import FORMAT_NAMES
+from k2tui.decoding.decoders import Converted, Decoder, check, decoder_named, decoder_names
 from k2tui.decoding.kinds import MAX_DEPTH, Kind
 from k2tui.decoding.outline import JsonPath, Node, Outline, in_any_element
-from k2tui.decoding.schemas import check, message_names, schema_bytes
+from k2tui.decoding.schemas import message_names, schema_bytes
 from k2tui.decoding.showing import Role, one_line, preview, resolve_escapes, tokens
 
 __all__ = [
-    "FORMAT_NAMES",
     "GLANCE_BYTES",
     "MAX_DECODED",
     "MAX_DEPTH",
+    "Converted",
     "Decoded",
+    "Decoder",
     "JsonPath",
     "Kind",
     "Node",
@@ -21,6 +22,8 @@ __all__ = [
     "Role",
     "check",
     "decode",
+    "decoder_named",
+    "decoder_names",
     "glance",
     "in_any_element",
     "message_names",

@@ -94,12 +94,12 @@ def decompressed(pieces: Iterable[bytes], codec: str) -> Iterator[bytes]:
         while position < len(piece):
             if frame.eof:
                 frame = new_frame()
-            sip = piece[position : position + step]
+            portion = piece[position : position + step]
             try:
-                output = frame.decompress(sip)
+                output = frame.decompress(portion)
             except Exception as error:  # each library has errors of its own
                 raise _damage(error) from error
-            position += len(sip) - len(frame.unused_data or b"")
+            position += len(portion) - len(frame.unused_data or b"")
             if output:
                 yield output
     if not frame.eof:
@@ -159,10 +159,9 @@ def _zstd_frame() -> _Frame:
 
 
 def _lz4_frame() -> _Frame:
-    import lz4.frame
+    from k2tui.decoding.lz4_frame import Lz4Frame
 
-    frame: _Frame = lz4.frame.LZ4FrameDecompressor()
-    return frame
+    return Lz4Frame()
 
 
 # Each codec is fed in steps so small that, at its greatest ratio, none grows past a few megabytes.

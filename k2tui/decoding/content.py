@@ -19,8 +19,15 @@ from k2tui.decoding.compression import (
     codec_of,
     decompress,
 )
+from k2tui.decoding.decoders import (
+    MAX_CONVERTED,
+    WITHOUT_DECODER,
+    DecoderUnavailable,
+    Undecodable,
+    decoder_named,
+    to_json,
+)
 from k2tui.decoding.documents import repaired, text_document
-from k2tui.decoding.formats import FORMAT_NAMES, MAX_CONVERTED, Undecodable, to_json
 from k2tui.decoding.kinds import (
     MAX_DEPTH,
     Kind,
@@ -76,6 +83,7 @@ class Decoded(Struct, frozen=True, gc=False):
     damaged: bool = False  # its compression or binary format is broken
     compressed: bool = False  # then the first step is the codec
     events: int = 0  # how many JSON values `data` holds, if it holds more than one
+    converted_from: str = ""  # the step that is a binary format, if there is one
 
     @property
     def has_fields(self) -> bool:
@@ -97,10 +105,9 @@ class Decoded(Struct, frozen=True, gc=False):
     @property
     def label(self) -> str:
         """The format, and then the other steps: `JSON`, `CBOR · zstd`, `JSON · 2 events · gzip`."""
-        formats = [step for step in self.steps if step in FORMAT_NAMES.values()]
         events = [f"{self.events:,} events"] if self.events else []
-        others = [step for step in self.steps if step not in formats]
-        return " · ".join([*(formats or [self.kind]), *events, *others])
+        others = [step for step in self.steps if step != self.converted_from]
+        return " · ".join([self.converted_from or self.kind, *events, *others])
 
 
 class _Declared(NamedTuple):
@@ -116,9 +123,9 @@ _NOTHING_DECLARED = _Declared()
 
 def needs_decoding(content: bytes, headers: Mapping[str, str], decoding: Decoding) -> bool:
     """False means that `decode(...)` needs no headers, and that its `data` is `content` itself."""
-    if decoding.format is Format.BINARY:
+    if decoding.format == Format.BINARY:
         return False
-    if decoding.unwrap or decoding.format in FORMAT_NAMES or _declared(headers) != _NOTHING_DECLARED:
+    if decoding.unwrap or decoding.format not in WITHOUT_DECODER or _declared(headers) != _NOTHING_DECLARED:
         return True
     return ENCODED_START.match(content) is not None
 
@@ -127,9 +134,9 @@ def decode(
     content: bytes, headers: Mapping[str, str], decoding: Decoding = _PLAIN, limit: int = MAX_DECODED
 ) -> Decoded:
     """Never raises: what is wrong with the content is in `problem`."""
-    if not content and decoding.format is not Format.PROTOBUF:  # to which no bytes are a message of defaults
+    if not content and decoding.format != Format.PROTOBUF:  # to which no bytes are a message of defaults
         return Decoded(content, Kind.EMPTY)
-    if decoding.format is Format.BINARY:
+    if decoding.format == Format.BINARY:
         return Decoded(content, Kind.BINARY)
     declared = _declared(headers)
     data, undone = content, 0
@@ -157,23 +164,24 @@ def glance(content: bytes, headers: Mapping[str, str], decoding: Decoding) -> De
     source = _binary_format(content, declared, decoding)
     limit = _GLANCE_REWRITTEN if source or decoding.unwrap else GLANCE_BYTES
     is_compressed = declared.codecs or _codec_by_magic(content)
-    if len(content) <= limit or is_compressed or decoding.format is Format.BINARY:
+    if len(content) <= limit or is_compressed or decoding.format == Format.BINARY:
         return decode(content, headers, decoding, limit)
     if source:
-        return Decoded(content, Kind.BINARY, (FORMAT_NAMES[source],), complete=False)
+        title = decoder_named(source).title
+        return Decoded(content, Kind.BINARY, (title,), complete=False, converted_from=title)
     if needs_decoding(content, headers, _PLAIN):  # a charset or a prefix, which is quick to undo
         return decode(content, headers, replace(decoding, unwrap=()))
     cut_short = not content[-64:].rstrip().endswith((b"}", b"]"))
-    kind = Kind.TEXT if decoding.format is Format.TEXT else _kind_of_part(content[:GLANCE_BYTES], cut_short)
+    kind = Kind.TEXT if decoding.format == Format.TEXT else _kind_of_part(content[:GLANCE_BYTES], cut_short)
     return Decoded(content, kind, complete=False)
 
 
-def classify(data: bytes, chosen: Format = Format.AUTO, steps: tuple[str, ...] = ()) -> Decoded:
+def classify(data: bytes, chosen: str = Format.AUTO, steps: tuple[str, ...] = ()) -> Decoded:
     """Tells what kind of content `data` is, with nothing more to be undone."""
     if not data:
         return Decoded(data, Kind.EMPTY, steps)
-    if chosen is Format.TEXT or chosen is Format.BINARY:
-        return Decoded(data, Kind.TEXT if chosen is Format.TEXT else Kind.BINARY, steps)
+    if chosen == Format.TEXT or chosen == Format.BINARY:
+        return Decoded(data, Kind.TEXT if chosen == Format.TEXT else Kind.BINARY, steps)
     if may_be_json(data):
         try:
             if count := count_values(data):
@@ -181,7 +189,7 @@ def classify(data: bytes, chosen: Format = Format.AUTO, steps: tuple[str, ...] =
         except TooDeep:
             problem = f"Nested more than {MAX_DEPTH} levels deep, so it is shown as text."
             return Decoded(data, Kind.JSON, steps, problem, complete=False)
-    if chosen is Format.JSON or is_meant_as_json(data):
+    if chosen == Format.JSON or is_meant_as_json(data):
         return Decoded(data, Kind.BAD_JSON, steps, f"Bad JSON: {json_fault(data)}.")
     return Decoded(data, Kind.TEXT if is_text(data) else Kind.BINARY, steps)
 
@@ -212,12 +220,15 @@ def _declared(headers: Mapping[str, str]) -> _Declared:
 @lru_cache(maxsize=256)
 def _read_headers(content_type: str, encoding: str) -> _Declared:
     media_type = content_type.partition(";")[0].strip().lower()
-    is_msgpack = media_type.endswith(("msgpack", "messagepack"))
-    source = Format.MSGPACK if is_msgpack else Format.CBOR if media_type.endswith("cbor") else None
+    source = None
+    if media_type.endswith(("msgpack", "messagepack")):
+        source = Format.MSGPACK
+    elif media_type.endswith("cbor"):
+        source = Format.CBOR
     named = _CHARSET.search(content_type.lower())
     charset = named and (_charset(named[1]) or named[1])
     layers = []
-    for name in reversed([each.strip().removeprefix("x-") for each in encoding.lower().split(",")]):
+    for name in reversed([part.strip().removeprefix("x-") for part in encoding.lower().split(",")]):
         if _charset(name):  # AMQP's producers put the charset in this header
             charset = charset or _charset(name)
         elif name not in _NO_ENCODINGS:
@@ -282,13 +293,14 @@ def _is_plain_after_all(
     return kind is Kind.JSON or (result.damaged and kind is Kind.TEXT and magic in ("zlib", None))
 
 
-def _binary_format(data: bytes, declared: _Declared, decoding: Decoding) -> Format | None:
-    if decoding.format is not Format.AUTO:
-        return decoding.format if decoding.format in FORMAT_NAMES else None
+def _binary_format(data: bytes, declared: _Declared, decoding: Decoding) -> str | None:
+    """Returns the name of the decoder that `data` needs, if any."""
+    if decoding.format != Format.AUTO:
+        return None if decoding.format in WITHOUT_DECODER else decoding.format
     return declared.format or (Format.AVRO if data.startswith(_AVRO_MAGICS) else None)
 
 
-def _read_text(data: bytes, steps: tuple[str, ...], charset: str | None, chosen: Format) -> Decoded:
+def _read_text(data: bytes, steps: tuple[str, ...], charset: str | None, chosen: str) -> Decoded:
     """Classifies `data`, after dropping a schema registry's prefix or changing its charset to UTF-8."""
     if _REGISTRY_JSON.match(data):
         return classify(data[REGISTRY_PREFIX_BYTES:], chosen, (*steps, _REGISTRY))
@@ -323,21 +335,24 @@ def _kind_of_part(data: bytes, cut_short: bool) -> Kind:
     return Kind.TEXT if is_text(data) else Kind.BINARY
 
 
-def _convert(data: bytes, steps: tuple[str, ...], source: Format, decoding: Decoding) -> Decoded:
-    name = FORMAT_NAMES[source]
+def _convert(data: bytes, steps: tuple[str, ...], source: str, decoding: Decoding) -> Decoded:
+    decoder = decoder_named(source)
+    name = decoder.title
     if len(data) > MAX_CONVERTED:
         problem = f"{name} of over {format_size(MAX_CONVERTED)} is shown and searched as bytes."
         return Decoded(data, Kind.BINARY, steps, problem, complete=False)
-    if source is Format.AVRO and not (decoding.schema or data.startswith(AVRO_CONTAINER)):
+    if source == Format.AVRO and not (decoding.schema or data.startswith(AVRO_CONTAINER)):
         return Decoded(data, Kind.BINARY, steps, "This Avro needs its schema.", complete=False)
     try:
-        text, left_out = to_json(data, source, decoding)
+        text, left_out = to_json(data, decoder, decoding)
+    except DecoderUnavailable as fault:
+        return Decoded(data, classify(data).kind, steps, str(fault), complete=False)
     except Undecodable as fault:
         return Decoded(
             data, classify(data).kind, steps, f"Not {name}: {fault}.", complete=False, damaged=True
         )
     decoded = classify(text, Format.JSON, (*steps, name))
-    return replace(decoded, problem=decoded.problem or left_out) if left_out else decoded
+    return replace(decoded, problem=decoded.problem or left_out, converted_from=name)
 
 
 def _unwrap(decoded: Decoded, paths: tuple[JsonPath, ...], limit: int) -> Decoded:
@@ -362,7 +377,8 @@ def _unwrap(decoded: Decoded, paths: tuple[JsonPath, ...], limit: int) -> Decode
     if room <= 0:
         problem = f"Decoding of fields stopped at {format_size(limit)}."
     if text != original:
-        decoded = classify(text.encode(), Format.JSON, (*decoded.steps, _UNWRAPPED))
+        unwrapped = classify(text.encode(), Format.JSON, (*decoded.steps, _UNWRAPPED))
+        decoded = replace(unwrapped, converted_from=decoded.converted_from)
     return replace(decoded, problem=problem or decoded.problem) if problem else decoded
 
 

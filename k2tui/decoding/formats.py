@@ -1,31 +1,20 @@
-"""Turns MessagePack, CBOR, Protobuf and Avro into JSON text, each through its library."""
+"""The built-in decoders: MessagePack, CBOR, Protobuf and Avro, each through its library."""
 
-import json
-import math
 import re
 import struct
-from base64 import b64encode
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
-from datetime import date, time
 from decimal import Decimal
 from functools import cache, partial
 from io import BytesIO
-from typing import Any, cast
+from typing import Any
 
 import msgspec
 
 from k2tui.decoding import schemas
+from k2tui.decoding.decoders import MAX_CONVERTED, Converted, Decoder, DecoderUnavailable
 from k2tui.decoding.kinds import MAX_DEPTH
-from k2tui.model import Decoding, Format
-
-MAX_CONVERTED = 2_000_000  # a byte can stand for an object of eighty
-FORMAT_NAMES = {
-    Format.MSGPACK: "MessagePack",
-    Format.CBOR: "CBOR",
-    Format.PROTOBUF: "Protobuf",
-    Format.AVRO: "Avro",
-}
+from k2tui.model import Decoding
 
 # String references, fractions, patterns and MIME can cost far more to build than to send; a set has no order.
 _CBOR_TAGS_LEFT_ALONE = (5, 25, 30, 35, 36, 256, 258)
@@ -33,29 +22,25 @@ _CBOR_TAGS_OF_TIMES_AND_IDS = (0, 1, 37, 100, 1004)
 _MSGPACK_TIMESTAMP = re.compile(rb"\xc7\x0c\xff.{12}|\xd7\xff.{8}", re.DOTALL)
 
 
-class Undecodable(Exception):
-    """The content is not in the format that it was said to be in."""
+def _msgpack(data: bytes, _: Decoding) -> object:
+    return _with_short_floats(_read_msgpack(data), data, b"\xca")
 
 
-def to_json(data: bytes, source: Format, decoding: Decoding) -> tuple[bytes, str | None]:
-    """Returns JSON text, a line for each value, and a sentence on what it leaves out. Raises Undecodable."""
-    left_out = None
+def _cbor(data: bytes, _: Decoding) -> object:
     try:
-        if source is Format.PROTOBUF:
-            message, left_out = schemas.read_protobuf(data, decoding)
-            values = [message]
-        elif source is Format.AVRO:
-            values = schemas.read_avro(data, decoding, MAX_CONVERTED)
-        elif source is Format.CBOR:
-            values = [_with_short_floats(schemas.read_whole(_cbor_reader(), data), data, b"\xfa")]
-        else:
-            values = [_with_short_floats(_read_msgpack(data), data, b"\xca")]
-        return ("\n".join(map(_json_text, values)) or "[]").encode(errors="backslashreplace"), left_out
-    except RecursionError:
-        raise Undecodable("it is nested too deeply") from None
-    except Exception as error:  # on bad bytes these libraries raise nearly anything
-        reason = str(error).partition("\n")[0][:200].rstrip(".")
-        raise Undecodable(reason or "it ends too soon") from error
+        read = _cbor_reader()
+    except ImportError:
+        raise DecoderUnavailable("CBOR needs a library. Run: pip install 'k2tui[cbor]'") from None
+    return _with_short_floats(schemas.read_whole(read, data), data, b"\xfa")
+
+
+def _protobuf(data: bytes, decoding: Decoding) -> Converted:
+    message, left_out = schemas.read_protobuf(data, decoding)
+    return Converted([message], left_out)
+
+
+def _avro(data: bytes, decoding: Decoding) -> Converted:
+    return Converted(schemas.read_avro(data, decoding, MAX_CONVERTED))
 
 
 def _with_short_floats(value: object, data: bytes, marker: bytes) -> object:
@@ -64,14 +49,15 @@ def _with_short_floats(value: object, data: bytes, marker: bytes) -> object:
         return value
     narrow = {struct.unpack(">f", bits)[0] for bits in re.findall(b"%b(?=(....))" % marker, data, re.DOTALL)}
 
-    def shortened(each: object) -> object:
-        if isinstance(each, dict):
-            return {key: shortened(member) for key, member in each.items()}
-        if isinstance(each, list):
-            return list(map(shortened, each))
-        # A short one may be a double that the encoder found it could narrow without loss.
-        is_widened = isinstance(each, float) and each in narrow and len(repr(each)) > 12
-        return schemas.shortest_float(cast(float, each)) if is_widened else each
+    def shortened(part: object) -> object:
+        if isinstance(part, dict):
+            return {key: shortened(member) for key, member in part.items()}
+        if isinstance(part, list):
+            return list(map(shortened, part))
+        # A float with few digits may be a double that the encoder could narrow without loss.
+        if isinstance(part, float) and part in narrow and len(repr(part)) > 12:
+            return schemas.shortest_float(part)
+        return part
 
     return shortened(value)
 
@@ -143,39 +129,12 @@ def _cbor_reader() -> Callable[[BytesIO], object]:
     )
 
 
-def _json_text(value: object) -> str:
-    try:
-        return _encode(value)
-    except (TypeError, ValueError):
-        return _spelled_out(value)
-
-
-def _spelled_out(value: object) -> str:
-    """Writes JSON the slow way, for what the encoder refuses: NaN, and keys that are bytes or lists."""
-    if isinstance(value, Mapping):
-        members = [f"{_key_text(key)}:{_spelled_out(item)}" for key, item in value.items()]
-        return "{" + ",".join(members) + "}"
-    if isinstance(value, list | tuple):
-        return "[" + ",".join(map(_spelled_out, value)) + "]"
-    if isinstance(value, float) and not math.isfinite(value):
-        return f'"{json.dumps(value)}"'
-    return _encode(value)
-
-
-def _key_text(key: object) -> str:
-    if isinstance(key, Mapping | tuple):
-        # Not as JSON, whose quotes would be escaped again at each level of a key within a key.
-        return _encode(repr(key))
-    text = _spelled_out(key)
-    return text if text.startswith('"') else f'"{text}"'
-
-
-def _as_string(value: object) -> str:
-    if isinstance(value, bytes):
-        return b64encode(value).decode()
-    return value.isoformat() if isinstance(value, date | time) else str(value)
-
-
-_encode = json.JSONEncoder(
-    ensure_ascii=False, allow_nan=False, check_circular=False, separators=(",", ":"), default=_as_string
-).encode
+MSGPACK = Decoder("MessagePack", _msgpack)
+CBOR = Decoder("CBOR", _cbor)
+PROTOBUF = Decoder(
+    "Protobuf",
+    _protobuf,
+    "From protoc --descriptor_set_out; blank shows field numbers",
+    schemas.check_protobuf,
+)
+AVRO = Decoder("Avro", _avro, "The .avsc file that the producer writes with", schemas.check_avro)

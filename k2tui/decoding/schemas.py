@@ -29,30 +29,31 @@ _AVRO_CODECS = {"zstandard": "zstd"}
 _VARINT = re.compile(rb"[\x80-\xff]{0,9}[\0-\x7f]")
 
 
-def check(decoding: Decoding) -> None:
-    """Raises unless content can be read this way. The schema's file is read afresh."""
-    for loader in (_protobuf_messages, _protobuf_class, _avro_schema):
-        loader.cache_clear()
-    if decoding.format is Format.PROTOBUF:
-        if decoding.schema:
-            _protobuf_class(decoding)
-        elif decoding.message:
-            raise UsageError("A message's name needs a descriptor set as the schema.", _MAKE_DESCRIPTOR_SET)
-        with _needing_libraries():
-            _raw_message(b"", 0)
-    elif decoding.format is Format.AVRO:
-        if not decoding.schema:
-            raise UsageError("Avro needs a schema.", f"{_GIVE_AVSC} A container is decoded without asking.")
-        _avro_schema(decoding)
-    elif decoding.schema or decoding.message:
-        raise UsageError("Only Protobuf and Avro take a schema.", "Say which of the two the content is.")
+def check_protobuf(decoding: Decoding) -> None:
+    """Raises unless Protobuf can be read this way. The schema's file is read afresh."""
+    _protobuf_messages.cache_clear()
+    _protobuf_class.cache_clear()
+    if decoding.schema:
+        _protobuf_class(decoding)
+    elif decoding.message:
+        raise UsageError("A message's name needs a descriptor set as the schema.", _MAKE_DESCRIPTOR_SET)
+    with _needing_libraries():
+        _raw_message(b"", 0)
+
+
+def check_avro(decoding: Decoding) -> None:
+    """Raises unless Avro can be read this way. The schema's file is read afresh."""
+    _avro_schema.cache_clear()
+    if not decoding.schema:
+        raise UsageError("Avro needs a schema.", f"{_GIVE_AVSC} A container is decoded without asking.")
+    _avro_schema(decoding)
 
 
 def schema_bytes(decoding: Decoding) -> bytes:
     """Returns the schema itself: the embedded one, or else its file's. Raises FileError."""
     if decoding.schema_data or not decoding.schema:
         return decoding.schema_data
-    path, advice = decoding.schema, _GIVE_AVSC if decoding.format is Format.AVRO else _MAKE_DESCRIPTOR_SET
+    path, advice = decoding.schema, _GIVE_AVSC if decoding.format == Format.AVRO else _MAKE_DESCRIPTOR_SET
     try:
         with Path(path).expanduser().open("rb") as file:
             data = file.read(MAX_SCHEMA_BYTES + 1)

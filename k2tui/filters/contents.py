@@ -139,7 +139,7 @@ class Contents:
         To make a document is slow, so text may be left out unless it holds one of `keys` and of `values`.
         With `whole`, a text's document is that text as a JSON string.
         """
-        if self._format is Format.BINARY:
+        if self._format == Format.BINARY:
             return []
         if self.is_json:
             return [Documents(self.column, rows, self._typed)]
@@ -157,7 +157,7 @@ class Contents:
     @cached_property
     def _not_objects(self) -> Rows:
         first_bytes = self._part.first_bytes or self.block.first_bytes
-        if self._format is Format.TEXT or b"{" not in first_bytes:
+        if self._format == Format.TEXT or b"{" not in first_bytes:
             return range(len(first_bytes))
         return [found.start() for found in _NOT_OBJECT.finditer(first_bytes)]
 
@@ -279,7 +279,7 @@ def _unpacked(block: Block, rows: Rows, decoding: Decoding) -> Iterator[Contents
 
 def _encoded_rows(block: Block, rows: Rows, decoding: Decoding) -> Rows:
     """Returns the rows for which `needs_decoding` holds, without a call for each."""
-    if decoding.format is Format.BINARY:
+    if decoding.format == Format.BINARY:
         return []
     if needs_decoding(b"", {}, decoding):
         return rows

@@ -43,3 +43,15 @@ def test_the_limit_is_exact_and_the_start_is_kept(codec):
     packed = FRAMED.get(codec, lambda data: bytes(cramjam.brotli.compress(data)))(data)
     assert decompress(packed, codec, 7000) == (data, None, False)
     assert decompress(packed, codec, 6999) == (data[:-1], "Decompression stopped at 7.0 kB.", False)
+
+
+def test_lz4_blocks_may_refer_to_earlier_ones_and_checksums_are_verified():
+    # From the reference library: two linked blocks, with the size and both kinds of checksum.
+    packed = bytes.fromhex(
+        "04224d185c407011010000000000e314010000af303132333435363738390a00"
+        + "ff" * 256
+        + "de50313233343597cf39401b0000000ffaffffffffffffffffffffffffffffffffffff"
+        + "69503536373839e5a2cbe70000000041c4a9db"
+    )
+    assert decompress(packed, "lz4", 10**6) == (b"0123456789" * 7000, None, False)
+    assert decompress(packed.replace(b"0123", b"0124", 1), "lz4", 10**6).damaged

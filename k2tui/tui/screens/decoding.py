@@ -11,23 +11,18 @@ from textual.content import Content
 from textual.suggester import SuggestFromList
 from textual.widgets import Input, Select, SelectionList, Static
 
-from k2tui.decoding import FORMAT_NAMES, check, decode, in_any_element, message_names, preview
+from k2tui.decoding import check, decode, decoder_named, decoder_names, in_any_element, message_names, preview
 from k2tui.errors import K2tuiError
 from k2tui.filters import Field
 from k2tui.model import Decoding, Format, Record
 from k2tui.tui.screens.dialog import Dialog, Row
 from k2tui.tui.text import MUTED, clipped, safe
 
-_CHOICES = {
+_CHOICES: dict[str, str] = {
     Format.AUTO: "Automatic, by the bytes and the content-type",
     Format.JSON: "JSON: anything else is marked as bad",
     Format.TEXT: "Text",
     Format.BINARY: "Binary: not even decompressed",
-    **FORMAT_NAMES,
-}
-_SCHEMA_HINTS = {
-    Format.PROTOBUF: "From protoc --descriptor_set_out; blank shows field numbers",
-    Format.AVRO: "The .avsc file that the producer writes with",
 }
 _SAMPLE_CELLS = 140
 
@@ -47,7 +42,9 @@ class DecodingDialog(Dialog[Decoding]):
 
     def compose_body(self) -> ComposeResult:
         given = self._given
-        formats = [(safe(label), choice) for choice, label in _CHOICES.items()]
+        # The decoder in use is a choice even if it is no longer installed.
+        names = dict.fromkeys([*_CHOICES, *decoder_names(), given.format])
+        formats = [(safe(_CHOICES.get(name) or decoder_named(name).title), name) for name in names]
         yield Row("Content is", Select(formats, value=given.format, allow_blank=False, compact=True))
         yield Row("Schema file", Input(given.schema, id="schema", compact=True), " ", id="schema-row")
         message = Input(given.message, placeholder="shop.v1.Order", id="message", compact=True)
@@ -75,12 +72,11 @@ class DecodingDialog(Dialog[Decoding]):
     def _try_out(self) -> None:
         decoding = self._chosen()
         self.show_problem(None)
-        self.query_one("#schema-row").display = decoding.format in _SCHEMA_HINTS
-        self.query_one("#schema-row .hint", Static).update(
-            safe(_SCHEMA_HINTS.get(decoding.format, ""), MUTED)
-        )
-        self.query_one("#message-row").display = decoding.format is Format.PROTOBUF
-        if decoding.format is Format.PROTOBUF and decoding.schema:
+        hint = _schema_hint(decoding.format)
+        self.query_one("#schema-row").display = bool(hint)
+        self.query_one("#schema-row .hint", Static).update(safe(hint, MUTED))
+        self.query_one("#message-row").display = decoding.format == Format.PROTOBUF
+        if decoding.format == Format.PROTOBUF and decoding.schema:
             with suppress(K2tuiError):  # the sample says what is wrong
                 self.query_one("#message", Input).suggester = SuggestFromList(message_names(decoding))
         if self._sample:
@@ -92,16 +88,20 @@ class DecodingDialog(Dialog[Decoding]):
         self.query_one("#sample", Static).update(tried)
 
     def _chosen(self) -> Decoding:
-        chosen = Format(str(self.query_one(Select).value))
+        chosen = str(self.query_one(Select).value)
         kept = [index for fields in self.query(SelectionList) for index in sorted(fields.selected)]
-        schema = self.query_one("#schema", Input).value.strip() if chosen in _SCHEMA_HINTS else ""
+        schema = self.query_one("#schema", Input).value.strip() if _schema_hint(chosen) else ""
         return Decoding(
             chosen,
             schema,
-            self.query_one("#message", Input).value.strip() if chosen is Format.PROTOBUF else "",
+            self.query_one("#message", Input).value.strip() if chosen == Format.PROTOBUF else "",
             tuple(self._given.unwrap[index] for index in kept),
             self._given.schema_data if schema == self._given.schema else b"",
         )
+
+
+def _schema_hint(name: str) -> str:
+    return "" if name in _CHOICES else decoder_named(name).schema_hint
 
 
 def _tried(sample: Record, decoding: Decoding) -> Content:
