@@ -12,7 +12,7 @@ from tests.support.command import Command
 
 # At import, since a failed snapshot test writes the whole environment into its report.
 _USERS_OWN = ("CLOUDFLARE_", "K2_", "K2TUI_", "TEXTUAL", "NO_COLOR", "FORCE_COLOR", "COLORFGBG", "SSH_")
-for _name in list(os.environ):
+for _name in os.environ.keys() - {"K2TUI_SEEDS"}:  # that one is the tests' own
     if _name.startswith(_USERS_OWN) or _name.upper().endswith("_PROXY"):
         del os.environ[_name]
 os.environ["PYTHON_KEYRING_BACKEND"] = "keyring.backends.fail.Keyring"

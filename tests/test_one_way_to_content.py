@@ -23,6 +23,7 @@ ALLOWED = {
     "workspace/feed.py": "offers the stored record to the modules in this table",
     "workspace/marks.py": "finds marked records again by their hashes",
     "workspace/position.py": "finds a record again in K2",
+    "workspace/unhandled.py": "saves records that are to be sent again",
 }
 
 

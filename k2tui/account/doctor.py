@@ -67,11 +67,14 @@ async def examine(catalogue: Catalogue, resources: TempResources, target: Target
     async with subscribe() as subscription:
         side_by_side = await probe.read_side_by_side(subscription, read) if log else ([], None)
     replayed = await probe.replay(len(log)) if log else None
+    async with subscribe() as subscription:
+        repeat = await probe.read_after_nack(subscription) if log else None
     is_one_sequence = lag.status != "unsupported"
     return [
         _order_check(log, peeked),
         _lease_check(pairs),
         _side_by_side_check(log, *side_by_side),
+        _repeat_check(repeat),
         _stall_check(read, probe.stalls_s),
         _late_check(read),
         _expiry_check(read, has_expired=has_expired),
@@ -132,6 +135,20 @@ def _side_by_side_check(log: list[int], batches: list[Exchange], alone: Exchange
     if len(batches) < 2:
         return check(Verdict.UNTESTED, _TOO_FEW)
     return check(Verdict.HOLDS, f"{len(batches)} workers each asked for {batches[0].asked:,} records at once")
+
+
+def _repeat_check(repeat: tuple[Exchange, Exchange] | None) -> Check:
+    check = partial(Check, "A nacked batch comes again first, and whole")
+    if repeat is None or len(repeat[0].hashes) < 2:
+        return check(Verdict.UNTESTED, _TOO_FEW)
+    nacked, again = repeat[0].hashes, repeat[1].hashes
+    if again == nacked:
+        return check(Verdict.HOLDS, f"all {len(nacked)} records came back when one was asked for")
+    if again == nacked[:1]:
+        return check(Verdict.DIFFERS, "it came back in parts, which k2tui does not rely on")
+    if again and again == nacked[-len(again) :]:
+        return check(Verdict.UNTESTED, _EXPIRED)
+    return check(Verdict.DIFFERS, "it did not come next, so `subs create --start TIME` may fail")
 
 
 def _stall_check(read: PlainRead, stalls_s: list[float]) -> Check:

@@ -164,6 +164,15 @@ class Probe:
             return batches, None
         return batches, await self._consume(subscription, "alone", _FIRST_SIZE, TUNING.quiet_without_lag)
 
+    async def read_after_nack(self, subscription: TemporarySubscription) -> tuple[Exchange, Exchange] | None:
+        """Returns a batch, and the reply to a request for one record after that batch was nacked."""
+        patience_s = TUNING.quiet_without_lag
+        nacked = await self._consume(subscription, "nacking", _FIRST_SIZE, patience_s)
+        if not nacked.batch_id:
+            return None
+        await self._source.client.retry.run(partial(subscription.nack, nacked.batch_id, "nacking"))
+        return nacked, await self._consume(subscription, "nacking", 1, patience_s)
+
     async def replay(self, count: int) -> Replayed:
         """Runs k2tui's own replay until it has given `count` records."""
         sink = Replayed(count)

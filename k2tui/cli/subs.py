@@ -79,7 +79,7 @@ async def _place(
     placer = Placer(source_of(catalogue, resources, target), args.name, start)
     with ProgressLine().following(target.name, placer.snapshot):
         placed = await placer.run()
-    facts = {"start_at": {"type": "earliest"}, "first_ms": placed.first_ms, "early_by": placed.early_by}
+    facts = {"start_at": {"type": "earliest"}, "first_ms": placed.first_ms, "early_by": 0}
     return placed.id, facts, f". {placed.describe()}\n{switch_over_advice(args.name)}"
 
 

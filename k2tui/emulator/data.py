@@ -164,10 +164,14 @@ class DataPlane:
         """Leases a new batch, in a reply that is delayed for as long as reading it takes."""
         switches = self._switches
         start, available = self._next_run(stream, subscription, read.max_records)
-        run = stream.log.read(
-            start, start + self._found(available, subscription, fault), switches.batch_bytes
-        )
-        if reserved := available if switches.reserves else run.count:
+        found = self._found(available, subscription, fault)
+        is_whole_repeat = switches.whole_repeats and start in subscription.repeats
+        if is_whole_repeat and found:
+            run = stream.log.read(*subscription.next_run())
+        else:
+            run = stream.log.read(start, start + found, switches.batch_bytes)
+        reserved = available if switches.reserves and not is_whole_repeat else run.count
+        if reserved:
             subscription.reserve(read.worker_id, reserved)
         if run.count:
             reply = self._batch(subscription.grant(read.worker_id, self._account.new_id(), run.count), run)

@@ -52,6 +52,7 @@ class _SavedSubscription(Struct):
     cursor: int
     leases: dict[str, tuple[str, int, int, int]]  # by worker: the batch's id, start, stop and expiry
     returned: list[tuple[int, int]]
+    repeats: set[int] = set()
 
 
 class _SavedStream(Struct):
@@ -203,6 +204,7 @@ class StoredAccount(Account):
                 stream.subscriptions[each.id] = Subscription(
                     each.id, each.name, each.start_at, each.created_ms, each.cursor, leases, each.returned
                 )
+                stream.subscriptions[each.id].repeats = each.repeats
 
 
 def _saved(stream: Stream) -> _SavedStream:
@@ -214,6 +216,7 @@ def _saved(stream: Stream) -> _SavedStream:
                 for worker, lease in each.leases.items()
             },
             returned=each.unleased_runs(),
+            repeats=each.repeats,
         )
         for each in stream.subscriptions.values()
     ]

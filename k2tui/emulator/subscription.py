@@ -24,6 +24,7 @@ class Subscription:
     cursor: int  # the first record that has never been leased
     leases: dict[str, Lease] = field(default_factory=dict)  # by worker id
     returned: list[tuple[int, int]] = field(default_factory=list)  # a heap of runs to deliver again
+    repeats: set[int] = field(default_factory=set)  # the starts of those runs that were once a batch
     reserved: dict[str, tuple[int, int]] = field(default_factory=dict)  # runs being read, by worker id
 
     @property
@@ -42,9 +43,12 @@ class Subscription:
         """Gives up the records before `position`. As on K2, nobody is told that they expired."""
         self.cursor = max(self.cursor, position)
         while self.returned and self.returned[0][0] < position:
-            _, stop = heappop(self.returned)
+            start, stop = heappop(self.returned)
             if stop > position:
                 heappush(self.returned, (position, stop))
+                if start in self.repeats:
+                    self.repeats.add(position)
+            self.repeats.discard(start)
 
     def next_run(self) -> tuple[int, int]:
         """Returns where the next batch starts, and how far it may go."""
@@ -54,6 +58,7 @@ class Subscription:
         """Sets the first `count` records of the next run aside for a worker's read."""
         if self.returned:
             start, stop = heappop(self.returned)
+            self.repeats.discard(start)
             if start + count < stop:
                 heappush(self.returned, (start + count, stop))
         else:
@@ -85,6 +90,7 @@ class Subscription:
     def nack(self, worker_id: str) -> None:
         lease = self.leases.pop(worker_id)
         heappush(self.returned, (lease.start, lease.stop))
+        self.repeats.add(lease.start)
 
     def expire_leases(self, now_ms: int) -> None:
         for worker_id in [worker for worker, lease in self.leases.items() if lease.until_ms <= now_ms]:

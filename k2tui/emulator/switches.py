@@ -66,6 +66,7 @@ class Switches:
     read_seconds: float = 0  # to read a new batch from storage, give or take 50%
     record_seconds: float = 0  # and more for each record in it
     reserves: bool = False  # a consume holds all that it asked for while it reads, then gives back the rest
+    whole_repeats: bool = True  # a nacked or expired batch comes again whole, whatever `max_records` is
     lease_seconds: float = 300
     delivery_delay: float = 0  # seconds from storing a record until a consume can find it
     records_first: bool = False  # a batch's id follows its records, as JSON allows

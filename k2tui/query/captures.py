@@ -29,6 +29,8 @@ class ReadState(Protocol):
     def covered(self) -> Window | None: ...
     @property
     def shortfall(self) -> str: ...
+    @property
+    def caveat(self) -> str: ...
 
 
 class CapturedStream:
@@ -66,8 +68,11 @@ class CapturedStream:
     @property
     def caveats(self) -> list[str]:
         """Sentences on what the capture lacks, for every answer that is given from it."""
-        shortfall = self._progress().shortfall if self._progress else ""
-        return [*self.saved.caveats, *filter(None, [shortfall, self.capture.loss])]
+        sentences = list(self.saved.caveats)
+        if self._progress:
+            progress = self._progress()
+            sentences += [progress.shortfall, progress.caveat]
+        return list(filter(None, [*sentences, self.capture.loss]))
 
     def share(self, query: Query[A], workers: Workers, wanted: Filter, near: int = 0) -> "LiveQuery[A]":
         """Returns a running query, which goes on from where it was if it is a recent one. Release it."""

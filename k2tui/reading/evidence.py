@@ -20,6 +20,7 @@ class EndEvidence:
         self._records = 0  # acked or about to be; a skipped batch counts as full
         self._quiet = 0.0  # seconds of empty replies since the last record
         self._empty_at: float | None = None
+        self._last_batch = -math.inf, False  # the start of the batch that lies last, and whether it was full
 
         self._lag: int | None = None
         self._lag_quiet: float | None = None  # at which `_lag` was asked for; None if records came since
@@ -48,6 +49,15 @@ class EndEvidence:
         return (self._lag or 0) if self._lag_quiet else 0
 
     @property
+    def silence_alone_s(self) -> float | None:
+        """For how long replies were empty, if nothing but that shows the end."""
+        if self.is_partitioned:
+            return self._tuning.quiet_without_lag
+        if self._has_caught_up or self._lag is not None:
+            return None
+        return self._patience
+
+    @property
     def least_lag(self) -> int | None:
         """How many of the records that the first lag counted have surely not come yet."""
         return None if self.first_lag is None else max(self.first_lag - self._records, 0)
@@ -55,6 +65,11 @@ class EndEvidence:
     def note_records(self, count: int) -> None:
         self._records += count
         self._quiet, self._empty_at, self._lag_quiet = 0, None, None
+
+    def note_fullness(self, first_ms: int, *, is_full: bool) -> None:
+        """Takes a batch. If the one that lies last was full, the log is unlikely to end just there."""
+        if first_ms >= self._last_batch[0]:
+            self._last_batch = first_ms, is_full
 
     def note_empty(self, now: float, seconds: float) -> None:
         """Takes an empty reply that took so long. Time in which K2 was not being asked does not count."""
@@ -96,7 +111,10 @@ class EndEvidence:
 
     @property
     def _patience(self) -> float:
-        return self._tuning.quiet_despite_lag if self._lag else self._tuning.quiet_without_lag
+        _, was_full = self._last_batch
+        if self._lag or was_full:
+            return self._tuning.quiet_despite_lag
+        return self._tuning.quiet_without_lag
 
 
 class ExpiryWatch:

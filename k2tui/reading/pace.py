@@ -13,7 +13,7 @@ _FEWEST_RECORDS = 10
 _CONSUME_S = 10  # the longest that K2 should take to begin a reply
 _DOWNLOAD_S = 5
 _REPLY_BYTES = 10_000_000
-_SAFE_REPLY_BYTES = 8_000_000
+SAFE_REPLY_BYTES = 8_000_000
 _PEEK_BYTES = 32_000  # what crosses the link before a hang-up takes effect
 _FASTEST_BYTES_PER_S = 120_000_000  # about what decoding allows
 _HEADROOM = 1.2
@@ -42,7 +42,7 @@ class Pace:
 
         self._link_samples: deque[float] = deque(maxlen=32)  # seconds a byte
 
-        self._frontier_count = 0
+        self.frontier_count = 0
         self._starts: deque[tuple[int, int]] = deque(maxlen=256)  # records granted, and the newest start
         self._steps_ms: deque[float] = deque(maxlen=3)  # between records, in the last batches loaded
 
@@ -62,7 +62,7 @@ class Pace:
 
     def note_head(self, lease: BatchLease, first_ms: int) -> None:
         if lease.is_alone or self.frontier_ms is None or first_ms > self.frontier_ms:
-            self.frontier_ms, self._frontier_count = first_ms, lease.count
+            self.frontier_ms, self.frontier_count = first_ms, lease.count
         newest_ms = max(first_ms, self._starts[-1][1]) if self._starts else first_ms
         self._starts.append((self.granted_records, newest_ms))
         self.granted_records += lease.count
@@ -77,11 +77,11 @@ class Pace:
     def note_batch(self, lease: BatchLease, batch: DecodedBatch[Any], *, is_at_tail: bool) -> None:
         self.granted_records -= lease.count - batch.count
         if batch.first_ms == self.frontier_ms:
-            self._frontier_count = batch.count
+            self.frontier_count = batch.count
         self.bytes_per_record = batch.size / batch.count
         if batch.count > 1:
             self._steps_ms.append((batch.newest_ms - batch.oldest_ms) / batch.count)
-        is_short = batch.count < lease.count and batch.size < _SAFE_REPLY_BYTES and not is_at_tail
+        is_short = batch.count < lease.count and batch.size < SAFE_REPLY_BYTES and not is_at_tail
         if is_short and (self._last_short or self.grants == 1):
             self.fits, self._fits_until = max(batch.count, self._last_short), self.grants + _FITS_FOR
         elif batch.count > (self.fits or math.inf) or self.grants > self._fits_until:
@@ -109,7 +109,7 @@ class Pace:
 
     def fitting(self, count: int) -> int:
         """Returns a count that should come back full, since a short batch may leave a hole."""
-        by_size = _SAFE_REPLY_BYTES / self.bytes_per_record if self.bytes_per_record else math.inf
+        by_size = SAFE_REPLY_BYTES / self.bytes_per_record if self.bytes_per_record else math.inf
         return int(max(min(count, by_size, self.fits or count), 1))
 
     def size_of(self, count: int) -> float:
@@ -138,7 +138,16 @@ class Pace:
         """Says whether so many more records may pass `boldness` of the way from the frontier to a time."""
         if self.frontier_ms is None or horizon_ms <= self.frontier_ms:
             return True
-        return self.span_ms(self._frontier_count + records) >= boldness * (horizon_ms - self.frontier_ms)
+        return self.span_ms(self.frontier_count + records) >= boldness * (horizon_ms - self.frontier_ms)
+
+    def records_until(self, time_ms: float, boldness: float) -> float:
+        """Estimates how many more records can be asked for within `boldness` of the way to a time."""
+        if self.frontier_ms is None:
+            return math.inf
+        step_ms = self.span_ms(1)
+        if not step_ms:
+            return math.inf
+        return boldness * (time_ms - self.frontier_ms) / step_ms - self.frontier_count
 
     def _recent_steps_ms(self) -> list[float]:
         steps = list(self._steps_ms)

@@ -60,6 +60,7 @@ class Progress(Struct, frozen=True):
     gaps: tuple[Gap, ...] = ()
     ending: str = ""  # why it finished, such as "reached the end of the stream"
     error: K2tuiError | None = None
+    caveat: str = ""  # says so if the end rests on silence alone. Unlike a shortfall, that is no failure
 
     @property
     def shortfall(self) -> str:
@@ -102,6 +103,7 @@ class Progress(Struct, frozen=True):
             gaps=tuple(gap for read in reads for gap in read.gaps),
             ending=" or ".join(endings) if phase is Phase.FINISHED else "",
             error=next((read.error for read in reads if read.error), None),
+            caveat=next((read.caveat for read in reads if read.caveat), ""),
         )
 
 
@@ -114,6 +116,7 @@ class Meter:
         self.phase = Phase.STARTING
         self.trouble: ServiceError | None = None
         self.behind = False
+        self.caveat = ""
         self.records = self.bytes = self.billed_bytes = self.skipped_batches = self.unread = 0
         self.gaps: tuple[Gap, ...] = ()
         self.expected_records: int | None = None
@@ -143,6 +146,8 @@ class Meter:
             oldest_ms, newest_ms = passed
             self._oldest_ms = oldest_ms if self._oldest_ms is None else min(oldest_ms, self._oldest_ms)
             self._reached_ms = _later(newest_ms, self._reached_ms)
+            if self.began_ms is not None and newest_ms > self.began_ms:
+                self.caveat = ""  # the tail has come to new records, so none before them was held back
         if read_to_ms is not None:
             self.read_to_ms = _later(read_to_ms, self.read_to_ms)
         self._sample()
@@ -172,6 +177,7 @@ class Meter:
             gaps=self.gaps,
             ending=ending,
             error=error,
+            caveat=self.caveat,
         )
 
     def _sample(self) -> None:

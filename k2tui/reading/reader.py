@@ -172,11 +172,13 @@ class Reader:
                     writer.unbroken = 0 if breaks_run else writer.unbroken
                 case Gap():
                     writer.mark(output)
-                case GoLive():
+                case GoLive(caveat):
+                    meter.caveat = caveat
                     writer.end_replay()
                     meter.enter(Phase.LIVE)
                     self._memory.replays.discard(self)
-                case Finish(reason):
+                case Finish(reason, caveat):
+                    meter.caveat = caveat
                     writer.end_replay()
                     self._ending = reason
                 case Restart():

@@ -7,6 +7,7 @@ from typing import Any
 from k2tui.model import DELIVERY_MS, Gap, Lag, Window
 from k2tui.reading.evidence import EndEvidence, ExpiryWatch
 from k2tui.reading.ordering import BatchLease, BatchOrder, Stage
+from k2tui.reading.pace import SAFE_REPLY_BYTES
 from k2tui.reading.plan import MARGIN_MS, Plan, Tuning
 from k2tui.reading.progress import END_OF_STREAM, END_OF_WINDOW, THE_PRESENT, THE_SILENCE
 from k2tui.reading.sink import DecodedBatch
@@ -30,13 +31,15 @@ class Advance:
     breaks_run: bool = False  # that batch was not delivered
 
 
+@dataclass(frozen=True, slots=True)
 class GoLive:
-    pass
+    caveat: str = ""  # on the evidence that the replay was complete
 
 
 @dataclass(frozen=True, slots=True)
 class Finish:
     reason: str
+    caveat: str = ""  # on the evidence that the read was complete
 
 
 @dataclass(frozen=True, slots=True)
@@ -174,6 +177,7 @@ class Sequencer:
         self.outputs.append(Advance(None, (lease.first_ms, witness_ms), breaks_run=True))
         if self.ending:
             self.ending.note_records(lease.count)
+            self.ending.note_fullness(lease.first_ms, is_full=True)
 
     def note_records(self, lease: BatchLease, batch: DecodedBatch[Any]) -> None:
         if is_old := self._is_old(batch):
@@ -184,10 +188,8 @@ class Sequencer:
             self.order.discard(lease)
         if lease not in self.order.leases:
             return
-        if self.ending and self.ending.is_partitioned and batch.oldest_ms > self.goal_ms:
-            self.ending.note_empty(self._tuning.clock(), self._tuning.poll.longest)
-        elif self.ending:
-            self.ending.note_records(batch.count)
+        if self.ending:
+            self._note_evidence(self.ending, lease, batch)
         if batch.count < lease.count:
             self.order.note_hole(lease)
         self.order.clear_holes()
@@ -200,6 +202,15 @@ class Sequencer:
             self._deliver(lease)
         elif self.order.is_unprovable(lease):
             self._restart_serially()
+
+    def _note_evidence(self, ending: EndEvidence, lease: BatchLease, batch: DecodedBatch[Any]) -> None:
+        if ending.is_partitioned and batch.oldest_ms > self.goal_ms:
+            ending.note_empty(self._tuning.clock(), self._tuning.poll.longest)
+            return
+        ending.note_records(batch.count)
+        if lease.probes_since is None:
+            is_full = batch.count >= lease.count or batch.size >= SAFE_REPLY_BYTES
+            ending.note_fullness(batch.first_ms, is_full=is_full)
 
     def note_disorder(self, disorder_ms: int) -> None:
         worst_before = self.order.disorder_ms
@@ -372,13 +383,19 @@ class Sequencer:
             return
         else:
             self.outputs.append(Advance(goal_ms))
+        caveat = ""
+        if self.end_reason == END_OF_STREAM and (seconds := ending.silence_alone_s) is not None:
+            caveat = (
+                f"No lag confirms the end of the stream: it rests on {seconds:g} s of empty replies. "
+                "If K2 had stalled, later records are left out."
+            )
         if self.is_closing:
-            self._end(Finish(END_OF_WINDOW if self.is_live else self.end_reason))
+            self._end(Finish(END_OF_WINDOW if self.is_live else self.end_reason, caveat))
         else:
             self._expiry.advance(goal_ms, goal_ms, 0, self.now_ms)
             self._expiry.unchecked_ms = None
             self.is_live, self.ending, self.end_reason, self.ended_at = True, None, "", math.inf
-            self.outputs.append(GoLive())
+            self.outputs.append(GoLive(caveat))
 
     def _reach_end(self, reason: str, last: BatchLease | None = None) -> None:
         """`last` is the batch that shows the end, unless that is shown by there being no more."""

@@ -12,13 +12,21 @@ from msgspec.structs import replace
 from k2tui.api import RetryPolicy, StreamClient
 from k2tui.api.stream import checked_subscription_name
 from k2tui.background import outlast_cancellation
-from k2tui.errors import FileError, K2tuiError, LeftBehind, ServiceError, StreamNotFound
+from k2tui.errors import FileError, K2tuiError, LeftBehind, NameTaken, ServiceError, StreamNotFound
 from k2tui.model import StartAt
 from k2tui.temporary.journal import AnyEntry, Entry, HalfPlaced, Journal, Owner, RunFolder, new_run_id
-from k2tui.temporary.subscription import Purpose, TemporarySubscription, delete_named, temporary_name
+from k2tui.temporary.subscription import (
+    Purpose,
+    TemporarySubscription,
+    delete_named,
+    lock_suffix,
+    temporary_name,
+)
 from k2tui.units import plural
 
 CLEAN_UP_S = 10.0
+_LOCK_TRIES = 20
+_LOCK_PAUSE_S = 0.25
 
 
 class TempResources:
@@ -84,12 +92,13 @@ class TempResources:
         retry: RetryPolicy | None = None,
         on_retry: Callable[[ServiceError], None] | None = None,
         sweep: bool = True,
+        suffix: str = "",
     ) -> AsyncIterator[TemporarySubscription]:
         """Creates a subscription for the length of the block. `client` must stay open until the block ends.
 
         Without `sweep`, what dead runs left behind is not touched.
         """
-        name = temporary_name(purpose, self.id, next(self._serials))
+        name = temporary_name(purpose, self.id, next(self._serials)) + suffix
         entry = Entry(1, name, client.stream_id, client.endpoint, account_id)
         if sweep:
             await self._sweep(client, entry)  # first, since the dead may hold the stream's last places
@@ -108,20 +117,55 @@ class TempResources:
     ) -> AsyncIterator[TemporarySubscription]:
         """Creates a subscription at the earliest record, which is kept if the block ends normally.
 
-        Otherwise it is deleted, unless another reader has been seen on it. The name must be free.
+        Otherwise it is deleted, unless another reader has been seen on it. Raises `NameTaken` if the name
+        is in use, since K2 would hand back that subscription and the caller would then ack on it.
         """
         entry = HalfPlaced(1, checked_subscription_name(name), client.stream_id, client.endpoint, account_id)
-        await self._sweep(client, entry)
-        self._journal.add(entry)
         subscription = TemporarySubscription(client, entry.name)
+        is_ours = False
         try:
-            await subscription.create("earliest", client.retry, None)
-            self._journal.add(entry := replace(entry, id=subscription.id))
+            async with self._lock_name(client, entry.name, account_id):
+                self._journal.add(entry)
+                is_ours = True
+                await subscription.create("earliest", client.retry, None)
+                entry = replace(entry, id=subscription.id)
+                self._journal.add(entry)
             yield subscription
         except BaseException:
-            await outlast_cancellation(asyncio.create_task(self._abandon(subscription, entry)))
+            if is_ours:
+                await outlast_cancellation(asyncio.create_task(self._abandon(subscription, entry)))
             raise
         self._journal.remove(entry)
+
+    @asynccontextmanager
+    async def _lock_name(
+        self, client: StreamClient, name: str, account_id: str | None
+    ) -> AsyncIterator[None]:
+        """Runs a block in which `name` is free, and no other k2tui, on any machine, can start to place it.
+
+        K2 gives the same id to all who create one name, so creating it shows nothing. Instead each run
+        creates a temporary subscription as a lock, and goes on only when it lists no other run's lock.
+        Of two that see each other, the later gives up and the earlier waits for that.
+        """
+        suffix = lock_suffix(name)
+        async with self.subscription(client, "tail", "latest", account_id, suffix=suffix) as own_lock:
+            for tries_left in reversed(range(_LOCK_TRIES)):
+                names = [subscription.name for subscription in await client.subscriptions()]
+                if name.lower() in map(str.lower, names):
+                    raise NameTaken(
+                        f"The stream already has {name}.", "Choose another name, or delete it first."
+                    )
+                locks = [other for other in names if other.endswith(suffix)]  # oldest first
+                rivals = [lock for lock in locks if lock != own_lock.name]
+                if not rivals:
+                    break
+                if locks[0] != own_lock.name or not tries_left:
+                    raise NameTaken(
+                        f"Another k2tui is creating {name}.",
+                        f"Choose another name. If that run has died, delete the subscription {rivals[0]}.",
+                    )
+                await asyncio.sleep(_LOCK_PAUSE_S)
+            yield
 
     async def report_half_placed(self, client: StreamClient, account_id: str | None = None) -> None:
         """Tells of each subscription in this account that a dead run was moving to its start."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import getpass
+import hashlib
 import re
 import socket
 from collections.abc import Callable
@@ -25,6 +26,11 @@ _LOOK_AGAIN_S = 0.25
 
 def is_temporary(name: str) -> bool:
     return name.lower().startswith(_PREFIXES)
+
+
+def lock_suffix(name: str) -> str:
+    """Returns how the name of a temporary subscription ends while it reserves the name `name`."""
+    return "-for-" + hashlib.sha256(name.lower().encode()).hexdigest()[:12]
 
 
 def temporary_name(purpose: Purpose, run_id: str, serial: int) -> str:

@@ -16,6 +16,7 @@ class ConsumerPlace(NamedTuple):
     label: str
     explanation: str
     name: str = ""  # of its subscription
+    is_approximate: bool = False
 
 
 class StreamGap(NamedTuple):

@@ -61,7 +61,7 @@ def examined(call, *options, status=0, **more):
     """The outcome of each assumption that did not hold, by the first three words of its name."""
     result = call("doctor", "--json", "--stream", "orders", *options, **more)
     checks = [line for line in result.objects if line["section"] == "assumptions"]
-    assert (result.status, len(checks)) == (status, 20), result.err
+    assert (result.status, len(checks)) == (status, 21), result.err
     outcomes = {" ".join(check["name"].split()[:3]): check["outcome"] for check in checks}
     return {name: outcome for name, outcome in outcomes.items() if outcome in ("differs", "FAILED")}
 
@@ -71,7 +71,7 @@ def test_with_a_stream_it_tests_each_assumption_and_changes_nothing(k2, call, or
     settings = dict(orders.settings)
     result = call("doctor", "--stream", "orders")
     outcomes = [line.split()[0] for line in result.out.split("assumes about K2\n")[1].splitlines()[::2]]
-    assert (result.status, outcomes) == (0, ["ok"] * 4 + ["not"] + ["ok"] * 12 + ["measured"] * 3)
+    assert (result.status, outcomes) == (0, ["ok"] * 5 + ["not"] + ["ok"] * 12 + ["measured"] * 3)
     assert "card" not in result.out + result.err
     assert (orders.names(), orders.log.end, orders.settings) == (["billing"], 25_800, settings)
     assert "billing" not in k2.audit.touched
@@ -116,6 +116,11 @@ def test_a_stall_is_caught_however_long_it_is(call, orders, monkeypatch, seconds
     monkeypatch.setattr(probe, "TUNING", replace(probe.TUNING, quiet_despite_lag=30 if seconds < 1 else 0.05))
     orders.stall(100, seconds)
     assert examined(call) == {"Replies are empty": "differs"}
+
+
+def test_a_nacked_batch_that_comes_back_in_parts_is_caught(k2, call, orders):
+    k2.switches.whole_repeats = False
+    assert examined(call) == {"A nacked batch": "differs"}
 
 
 def test_a_late_consume_is_caught(k2, call, orders):

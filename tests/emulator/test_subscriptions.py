@@ -127,6 +127,13 @@ def test_a_batch_that_is_not_acked_comes_again_under_a_new_id(k2, reader, ending
     assert again["batch_id"] != first["batch_id"]
 
 
+@pytest.mark.parametrize(("whole_repeats", "count"), [(True, 5), (False, 2)])
+def test_a_nacked_batch_comes_again_whole_unless_that_is_switched_off(k2, reader, whole_repeats, count):
+    k2.switches.whole_repeats = whole_repeats
+    reader.settle("nack", reader.batch(most=5))
+    assert contents(reader.batch(most=2)) == numbers(0, count)
+
+
 def test_any_worker_can_settle_a_batch_but_only_its_holder_can_extend_it(k2, stream, reader):
     assert reader.settle("nack", reader.batch(most=2), "other").result == {}
     batch = reader.batch()

@@ -55,6 +55,7 @@ class Behaviour:
     batch_records: int = 10_000
     leases: int = 128
     reserves: bool = False
+    whole_repeats: bool = True
     short: float = 0
     empty: float = 0
     faults: float = 0
@@ -198,13 +199,15 @@ class SimulatedSubscription:
         self._k2, self._created_ms = k2, k2.now_ms()
         self._cursor = k2.oldest if start_at == "earliest" else len(k2.stamps)
         self._returned, self._late, self._tasks = [], {}, set()
+        self._repeats = set()  # where the batches that were nacked, or expired, end
+        self._reserved = {}  # by worker: what a read that is under way will give back
         self._stalled_at = None
         self._ids = itertools.count()
 
     def unacked(self):
         ranges = [
             *(places for _, places, _ in self.leases.values()),
-            *(range(*each) for each in self._returned),
+            *(range(*run) for run in [*self._returned, *self._reserved.values()]),
         ]
         places = itertools.chain(*ranges, range(self._cursor, len(self._k2.stamps)))
         return sorted(place for place in places if place >= self._k2.oldest)
@@ -253,7 +256,7 @@ class SimulatedSubscription:
     async def nack(self, batch_id, worker):
         await self._arrive()
         if places := self._release(batch_id):
-            self._give_back(places.start, places.stop)
+            self._repeat(places)
         await self._k2.travel()
 
     async def extend(self, batch_id, worker):
@@ -273,7 +276,7 @@ class SimulatedSubscription:
         for batch_id, places, until_ms in list(self.leases.values()):
             if batch_id and until_ms < k2.now_ms():
                 self._release(batch_id)
-                self._give_back(places.start, places.stop)
+                self._repeat(places)
 
     async def _grant(self, worker, count, *, finds=True):
         k2, behaviour = self._k2, self._k2.behaviour
@@ -288,21 +291,31 @@ class SimulatedSubscription:
         fitting = min(count, behaviour.batch_records, end - start)
         stop = start + finds * (k2.random.randint(1, fitting) if k2.chance(behaviour.short) else fitting)
         reserved = min(start + count, end) if behaviour.reserves else stop
+        if self._returned and end in self._repeats and behaviour.whole_repeats:
+            if not finds:
+                return
+            self._repeats.remove(end)
+            stop = reserved = end
         if self._returned:
             self._returned.pop(0)
             self._give_back(reserved, end)
         else:
             self._cursor = reserved
         self.leases[worker] = lease = [None, range(start, stop), 0]
+        self._reserved[worker] = stop, reserved
         await asyncio.sleep(
             behaviour.read_s * k2.random.uniform(0.5, 1.5) + behaviour.record_s * (stop - start)
         )
-        self._give_back(stop, reserved)
+        self._give_back(*self._reserved.pop(worker))
         lease[0], lease[2] = f"batch-{next(self._ids)}", k2.now_ms() + 300_000
         if not finds:
             del self.leases[worker]
         k2.grants += 1
         behaviour.on_grant.get(k2.grants, lambda _: None)(self)
+
+    def _repeat(self, places):
+        self._give_back(places.start, places.stop)
+        self._repeats.add(places.stop)
 
     def _give_back(self, start, stop):
         if start < stop:

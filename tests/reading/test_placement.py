@@ -3,6 +3,7 @@
 import asyncio
 import signal
 from random import Random
+from unittest import mock
 
 import pytest
 
@@ -12,7 +13,7 @@ from k2tui.model import Record
 from k2tui.reading import MARGIN_MS, Placer, StartPoint, Tuning
 from k2tui.units import iso
 from tests.reading.harness import HOUR, MINUTE, log_of
-from tests.reading.simulation import NOW_MS, Behaviour, SimulatedK2, simulate
+from tests.reading.simulation import NOW_MS, Behaviour, SimulatedK2, SimulatedSubscription, simulate
 from tests.reading.test_properties import BATCH, SEEDS, wild_behaviour, wild_log
 
 
@@ -32,6 +33,7 @@ def check(seed):
     random = Random(seed)
     stamps = wild_log(random, random.choice([0, 5000, 25_000, MARGIN_MS - 1]))
     behaviour = wild_behaviour(random, len(stamps))
+    behaviour.whole_repeats = seed % 4 != 0
     k2, chosen = SimulatedK2(stamps, behaviour, seed), random.randrange(len(stamps))
     if random.random() < 0.6:
         start = StartPoint(min(stamps[chosen] + random.choice([-1, 0, 1, MINUTE]), NOW_MS))
@@ -47,7 +49,8 @@ def check(seed):
     wanted = list(range(first, len(stamps)))
     assert set(wanted) <= set(subscription.unacked())
     if isinstance(outcome, K2tuiError):
-        assert behaviour.stall[1] > 30 or behaviour.lag_excess or behaviour.late, outcome
+        is_unpredictable = behaviour.short == 0.5 and "exactly" in str(outcome)
+        assert behaviour.stall[1] > 30 or behaviour.lag_excess or behaviour.late or is_unpredictable, outcome
         assert subscription.is_deleted or behaviour.late
     elif outcome and not behaviour.late:
         assert (subscription.unacked(), subscription.leases) == (wanted, {})
@@ -88,6 +91,49 @@ def test_a_failure_does_not_delete_what_another_reader_has_taken_up():
     assert not subscription.is_deleted
 
 
+def test_on_a_steady_stream_the_first_attempt_is_exact_and_skips_most_of_the_way():
+    stamps = [NOW_MS - 50 * HOUR, *range(NOW_MS - 40 * HOUR, NOW_MS, MINUTE)]
+    k2 = SimulatedK2(stamps, Behaviour(read_s=0.6, reserves=True), padding=2000)
+    outcome, subscription = place(k2, StartPoint(stamps[2003]))
+
+    assert (outcome.first_ms, subscription.unacked()[0], len(k2.subscriptions)) == (stamps[2003], 2003, 1)
+    assert k2.downloaded < 2003 * 2700 / 5
+
+
+@pytest.mark.parametrize(("expired", "first"), [(0, 5), (1, 5), (3, None)])
+def test_after_an_overshoot_it_tries_once_more_and_never_acks_by_count(expired, first):
+    def expire(_):
+        k2.oldest = expired
+
+    # The first attempt takes two grants. The third shows where the second is, and then records expire.
+    stamps = [NOW_MS - HOUR] * 5 + [NOW_MS - MINUTE] * 20
+    k2 = SimulatedK2(stamps, Behaviour(lag="unavailable", on_grant={3: expire}))
+    outcome, subscription = place(k2, StartPoint(NOW_MS - MINUTE))
+
+    assert [attempt.is_deleted for attempt in k2.subscriptions] == [True, first is None]
+    if first is None:
+        assert "could not be started exactly" in str(outcome)
+    else:
+        assert subscription.unacked()[0] == first
+
+
+def test_another_reader_that_takes_the_first_record_is_noticed():
+    stamps = [NOW_MS - HOUR + place for place in range(100)]
+    k2 = SimulatedK2(stamps, Behaviour())
+    nack = SimulatedSubscription.nack
+
+    async def nack_and_lose_it(subscription, batch_id, worker):
+        await nack(subscription, batch_id, worker)
+        if worker == "k2tui-placing":
+            await subscription.held_batch_id("consumer")
+
+    with mock.patch.object(SimulatedSubscription, "nack", nack_and_lose_it):
+        outcome, subscription = place(k2, StartPoint(stamps[0]))
+
+    assert "Something else is reading" in str(outcome)
+    assert not subscription.is_deleted
+
+
 @pytest.fixture
 def orders(k2):
     k2.switches.batch_records = 10
@@ -115,6 +161,28 @@ async def test_the_command_places_it_and_says_where(k2, orders, run):
     assert (orders.lag("billing-2"), list(k2.audit.touched)) == (27, ["billing-2"])
     assert (await first_delivered(k2, orders, "billing-2")).content == content
     assert "half-placed" not in run("subs", "ls", "-s", "orders").err
+
+
+def test_a_start_in_the_middle_of_a_large_batch_is_exact(k2, run):
+    start_ms = k2.now_ms() - HOUR
+    stream = k2.add_stream("orders", log_of([start_ms - 1] * 5234 + [start_ms] * 3000))
+
+    assert run("subs", "create", "new", "--start", iso(start_ms), "-s", "orders").status == 0
+    assert (stream.names(), stream.lag("new")) == (["new"], 3000)
+
+
+def test_of_two_commands_that_create_one_name_at_once_only_one_succeeds(k2, orders, spawn):
+    holds = [k2.hold("create_subscription") for _ in range(2)]
+    places = [10, 140]
+    starts = [iso(orders.records()[place][0]) for place in places]
+    commands = [spawn("subs", "create", "new", "--start", start, "-s", "orders") for start in starts]
+    commands[0].wait_until(lambda: all(hold.reached.is_set() for hold in holds))
+    for hold in holds:
+        hold.release()
+    statuses = [command.finish().status for command in commands]
+
+    assert sorted(statuses) == [0, 1]
+    assert (orders.names(), orders.lag("new")) == (["billing", "new"], 150 - places[statuses.index(0)])
 
 
 @pytest.mark.parametrize(

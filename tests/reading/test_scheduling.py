@@ -4,8 +4,9 @@ import asyncio
 
 import pytest
 
-from k2tui.model import Window
+from k2tui.model import Lag, Window
 from k2tui.reading import MemoryBudget, Phase, Plan, Progress, Reader, Tuning
+from k2tui.reading.evidence import EndEvidence
 from tests.reading.harness import HOUR, MINUTE
 from tests.reading.simulation import NOW_MS, Behaviour, Places, SimulatedK2, simulate
 
@@ -47,6 +48,28 @@ def test_a_stall_is_waited_out(behaviour, seconds, place):
     assert k2.lag_requests <= 8
 
 
+@pytest.mark.parametrize(("seconds", "count"), [(29, 95), (1000, 40)])
+def test_without_lag_a_full_batch_earns_the_long_wait_and_the_end_has_a_caveat(seconds, count):
+    k2 = SimulatedK2(steady(95, 1000), Behaviour(stall=(40, seconds), lag="unavailable"))
+    places, progress = read(k2, batch_records=10)
+
+    assert places == list(range(count))
+    assert f"rests on {10 if count == 95 else 30} s of empty replies" in progress.caveat
+
+
+def test_a_new_record_in_the_tail_lifts_the_caveat_on_the_replay():
+    k2, caveats = SimulatedK2(steady(5, 1000), Behaviour(lag="unavailable")), []
+
+    async def produce_later(reader):
+        await asyncio.sleep(20)
+        caveats.append(reader.snapshot().caveat)
+        await k2.produce(20, 2)
+
+    _, progress = read(k2, Plan(replay=True), meanwhile=produce_later)
+
+    assert (bool(caveats[0]), progress.caveat) == (True, "")
+
+
 def test_a_longer_stall_says_how_much_may_be_unread():
     k2 = SimulatedK2(steady(100, 1000), Behaviour(stall=(40, 1000)))
     places, progress = read(k2, batch_records=10)
@@ -68,9 +91,21 @@ def test_a_longer_stall_says_how_much_may_be_unread():
 )
 def test_the_end_waits_only_as_long_as_its_evidence_needs(records, behaviour, least, most):
     k2 = SimulatedK2(steady(records, 1000), Behaviour(**behaviour))
+    _, progress = read(k2)
 
-    assert read(k2)[1].shortfall == ""
+    assert (progress.shortfall, bool(progress.caveat)) == ("", least == 10)
     assert least < k2.seconds < most
+
+
+def test_a_lag_that_was_asked_for_before_the_last_records_came_is_not_taken_for_the_present():
+    ending = EndEvidence(Tuning())
+    ending.note_lag_asked(0)
+    ending.note_records(10)
+    ending.note_lag(Lag("available", 0))
+    for now in range(5):
+        ending.note_empty(now, 1)
+
+    assert (ending.is_reached, ending.wants_lag(5)) == (False, True)
 
 
 def test_a_lag_of_zero_from_the_start_does_not_end_a_short_stall():
@@ -115,6 +150,19 @@ def test_records_that_expire_ahead_of_the_reader_are_a_gap(retention, lost):
     assert places == [place for place in range(1000) if place not in lost]
     ((_, after_ms, before_ms),) = [(gap.reason, gap.after_ms, gap.before_ms) for gap in progress.gaps]
     assert after_ms < k2.stamps[lost[0]] <= k2.stamps[lost[-1]] < before_ms
+
+
+def test_an_expiry_that_leaves_no_jump_is_found_when_the_reader_is_slower_than_time():
+    def sleep_while_records_expire(_):
+        k2.slept, k2.oldest = 200, 32
+
+    # Each tenth record follows a long pause, so the loss of two records is no unusual step.
+    stamps = [NOW_MS - 2 * HOUR + place + 1000 * (place // 10) for place in range(5, 105)]
+    k2 = SimulatedK2(stamps, Behaviour(on_grant={3: sleep_while_records_expire}))
+    places, progress = read(k2, retention=None, batch_records=10)
+
+    assert places == [*range(30), *range(32, 100)]
+    assert any(gap.after_ms < stamps[30] and stamps[31] < gap.before_ms for gap in progress.gaps)
 
 
 def test_a_lull_among_records_that_are_past_their_retention_is_no_gap():
@@ -197,6 +245,14 @@ def test_batches_go_side_by_side_where_their_order_is_provable_or_not_needed(ste
 
     assert sorted(places) == list(range(1000))
     assert (k2.seconds < 15, len(k2.subscriptions)) == (is_wide, 1)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_what_a_short_batch_gives_back_is_read_before_the_batches_that_passed_it(seed):
+    k2 = SimulatedK2(steady(600, MINUTE), Behaviour(read_s=0.5, reserves=True, short=0.1), seed)
+    places, progress = read(k2, batch_records=10)
+
+    assert (places, progress.gaps) == (list(range(600)), ())
 
 
 def test_disorder_that_has_been_seen_widens_the_proof_of_order():

@@ -15,6 +15,7 @@ from k2tui.tui.widgets.records_pane import CHOOSE_A_STREAM, message
 from k2tui.workspace.feed import Feed, RecordRef, StreamFeed
 from k2tui.workspace.investigation import slow_downloads
 from k2tui.workspace.position import start_point
+from k2tui.workspace.unhandled import UnhandledRecords
 from k2tui.workspace.viewport import ConsumerPlace
 
 _NAMING_S = 2
@@ -82,22 +83,26 @@ class ReadActions(ActionGroup):
             raise UsageError("That record is from a file.", "Open its stream to start a subscription there.")
         workspace.catalogue.require_writable("create a subscription")
         place = self.view.viewport.place
-        stuck = place.name if place and place.ref.feed is feed else None
-        record = self.selected.record
-        chosen = await self.app.push_screen_wait(
-            StartForm(workspace.catalogue, feed.target, record, self.context.zone, stuck)
+        unhandled = None
+        if place and place.ref.feed is feed:
+            rows = range(place.ref.row, row)
+            unhandled = UnhandledRecords(place.name, feed.capture, rows, place.is_approximate)
+        choice = await self.app.push_screen_wait(
+            StartForm(workspace.catalogue, feed.target, self.selected.record, self.context.zone, unhandled)
         )
-        if not chosen:
+        if not choice:
             return
-        name, after = chosen
+        name = choice.name
         source = source_of(workspace.catalogue, workspace.resources, feed.target)
-        placer = Placer(source, name, start_point(feed.capture, row, after=after))
+        placer = Placer(source, name, start_point(feed.capture, row, after=choice.after))
         placement = await self.app.push_screen_wait(
             placing_dialog(name, placer, workspace.finish_before_exit)
         )
         sidebar.reload()
         if placement:
-            advice = f"{placement.describe()}\n\n{switch_over_advice(name, stuck)}"
+            old_name = unhandled.consumer if unhandled else None
+            paragraphs = [placement.describe(), choice.saved_note, switch_over_advice(name, old_name)]
+            advice = "\n\n".join(filter(None, paragraphs))
             await self.app.push_screen_wait(TextDialog(f"{name} is ready", advice))
 
     async def begin(self) -> None:
@@ -178,7 +183,9 @@ class ReadActions(ActionGroup):
             ref = RecordRef(feed, position.row)
             label = f"{subscription.name} is {'about ' if position.approximate else ''}here"
             self._show([target])
-            self.view.viewport.place = ConsumerPlace(ref, label, position.message, subscription.name)
+            self.view.viewport.place = ConsumerPlace(
+                ref, label, position.message, subscription.name, position.approximate
+            )
             self.context.reveal(ref)
 
     async def _catches_up(self, feed: Feed) -> bool:

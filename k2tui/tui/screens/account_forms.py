@@ -1,13 +1,17 @@
 """The forms for streams and subscriptions: open, create, change, delete, and begin one at a record."""
 
 import asyncio
+import os
 import re
+import shlex
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from datetime import tzinfo
-from typing import Any, TypeVar
+from datetime import UTC, datetime, tzinfo
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
 
 from textual.app import App, ComposeResult
+from textual.containers import VerticalGroup
 from textual.widgets import Input, Static
 
 from k2tui.account.catalogue import Catalogue, Target
@@ -26,6 +30,7 @@ from k2tui.account.streams import (
 from k2tui.errors import NameTaken, ServiceError, UsageError
 from k2tui.model import Record, StartAt, Stream, Subscription
 from k2tui.printable import printable
+from k2tui.query import check_destination
 from k2tui.reading import Phase, Placement, Placer
 from k2tui.temporary import Owner, TempResources, is_temporary
 from k2tui.tui.screens.dialog import Confirm, ConfirmByName, Dialog, ProgressDialog, Report, Row
@@ -33,6 +38,7 @@ from k2tui.tui.text import MUTED, safe
 from k2tui.tui.times import moment
 from k2tui.tui.widgets.controls import Choice, DestinationInput, TickBox
 from k2tui.units import format_duration, format_price, parse_duration, plural
+from k2tui.workspace.unhandled import UnhandledRecords
 
 T = TypeVar("T")
 
@@ -209,34 +215,87 @@ async def delete_subscriptions(
     app.notify(f"Deleted {plural(len(chosen), 'subscription') if chosen[1:] else subscriptions[0].name}.")
 
 
-class StartForm(Dialog[tuple[str, bool]]):
-    """Asks for a free name, and whether to start after the record. `stuck` is the consumer to replace."""
+class StartChoice(NamedTuple):
+    name: str
+    after: bool  # start just after the record, and not at it
+    saved_note: str = ""  # says where the records that are left out were saved
+
+
+class StartForm(Dialog[StartChoice]):
+    """Asks for a free name and where to start, and saves the records that a stuck consumer would lose.
+
+    `unhandled` is given if the user has found a consumer's place in this stream.
+    """
 
     def __init__(
-        self, catalogue: Catalogue, target: Target, record: Record, zone: tzinfo | None, stuck: str | None
+        self,
+        catalogue: Catalogue,
+        target: Target,
+        record: Record,
+        zone: tzinfo | None,
+        unhandled: UnhandledRecords | None,
     ) -> None:
         super().__init__(f"Begin a subscription to {target.name}", "Create")
-        self._catalogue, self._target, self._stuck = catalogue, target, stuck
+        self._catalogue, self._target, self._unhandled = catalogue, target, unhandled
         self._time = moment(record.timestamp_ms, zone, dated=True)
         self._start = Choice(_AT_OR_AFTER)
+        self._saves = TickBox("Save them to this file, to send again", value=True)
+        self._file = Input(compact=True)
 
     def compose_body(self) -> ComposeResult:
-        stuck = self._stuck
-        yield _name_row(_next_name(stuck) if stuck else "")
+        unhandled = self._unhandled
+        yield _name_row(_next_name(unhandled.consumer) if unhandled else "")
         yield Row("Record", Static(safe(self._time)))
         yield Row("Start", self._start)
-        unhandled = f", even those that {stuck} has not handled" if stuck else ""
-        note = f"All earlier records are left out{unhandled}. Passing them is billed as reading."
+        if unhandled and unhandled.rows:
+            about = "about " if unhandled.is_approximate else ""
+            count = plural(len(unhandled.rows), "earlier record")
+            warning = safe(f"{about}{count} that {unhandled.consumer} has not acked", "$text-warning")
+            self._file.value = f"{unhandled.consumer}-unhandled-{datetime.now(UTC):%Y%m%d-%H%M%S}.ndjson"
+            yield Row("Left out", VerticalGroup(Static(warning), self._saves, self._file))
+            note = "Passing earlier records is billed as reading."
+        elif unhandled:
+            note = f"{unhandled.consumer} has acked all earlier records. Passing them is billed as reading."
+        else:
+            note = (
+                "All earlier records are left out, and passing them is billed as reading. To count and "
+                "save those that a consumer has not acked, first press Enter on that consumer."
+            )
         yield Static(safe(f"{note} No other subscription is touched.", MUTED))
 
     def on_mount(self) -> None:
-        self._start.value = bool(self._stuck)
+        self._start.value = self._unhandled is not None
 
-    async def submit(self) -> tuple[str, bool]:
+    async def submit(self) -> StartChoice | None:
         name = self.query_one(Input).value.strip()
         if await self._catalogue.client(self._target).subscriptions(name):
             raise NameTaken(f"{self._target.name} already has {name}.", "Choose another name.")
-        return name, self._start.value
+        unhandled = self._unhandled
+        if not (unhandled and unhandled.rows and self._saves.value):
+            return StartChoice(name, self._start.value)
+        saved_note = await self._save(unhandled)
+        return StartChoice(name, self._start.value, saved_note) if saved_note else None
+
+    async def _save(self, unhandled: UnhandledRecords) -> str:
+        """Returns a note on the file, or nothing if it was not written."""
+        typed = self._file.value.strip()
+        if not typed:
+            raise UsageError("The file has no name.", "Type one, or untick the box.")
+        path = Path(os.path.expanduser(typed)).absolute()  # noqa: PTH111 - Path's raises for an unknown user
+        check_destination(path, overwrite=False)
+
+        async def job(report: Report) -> int:
+            def tell(written: int) -> None:
+                report(written, len(unhandled.rows), f"{plural(written, 'record')} written")
+
+            return await unhandled.save(path, tell)
+
+        count = await self.app.push_screen_wait(ProgressDialog(f"Writing {path.name}", job))
+        if not count:
+            return ""
+        command = shlex.join(["k2tui", "produce", "-s", self._target.name, "--keep-ids", "--file", str(path)])
+        saved = f"Saved {plural(count, 'record')} that it leaves out."
+        return f"{saved} To send them to every consumer again:\n{command}"
 
 
 def placing_dialog(
