@@ -168,11 +168,13 @@ class Catalogue:
             listed = next((stream for stream in streams if stream.id == text.lower()), None)
             return self.target(listed) if listed else await self._by_id(text.lower(), text.lower())
         bound = wrangler.stream_id(text) if wrangler else None
+        named = next((stream for stream in streams if stream.name.lower() == text.lower()), None)
+        if wrangler and (bound or not named):
+            self._report_wrangler(wrangler.notices)
         if refusal and bound is None:
             if isinstance(refusal, AccessDenied):
                 refusal.advice += "\nOr give the stream's id, which needs no Config permission."
             raise refusal
-        named = next((stream for stream in streams if stream.name.lower() == text.lower()), None)
         if wrangler and bound and named and named.id != bound:
             other = next((f"{stream.name} " for stream in streams if stream.id == bound), "")
             raise UsageError(
@@ -292,10 +294,13 @@ class Catalogue:
         try:
             return self.settings.wrangler()
         except FileError as error:
-            if not self._has_reported_wrangler:
-                self._on_notice(f"{error.message.rstrip('.')}. Its bindings are ignored.")
-            self._has_reported_wrangler = True
+            self._report_wrangler([f"{error.message.rstrip('.')}. Wrangler's bindings are ignored."])
             return None
+
+    def _report_wrangler(self, notices: Sequence[str]) -> None:
+        if notices and not self._has_reported_wrangler:
+            self._has_reported_wrangler = True
+            self._on_notice(" ".join(notices))
 
     async def _only_account(self) -> str:
         accounts = []

@@ -107,12 +107,10 @@ def _file_rows(settings: Settings) -> Iterator[tuple[str, str]]:
     yield "captures", str(paths.captures)
     try:
         found = settings.wrangler()
-        yield (
-            "wrangler",
-            f"{found.path} binds {', '.join(found.bindings) or 'nothing'}" if found else "no file",
-        )
     except (FileError, ConfigError) as error:
         yield "wrangler", error.message
+    else:
+        yield "wrangler", found.describe() if found else "no file"
 
 
 async def _keyring() -> str:

@@ -56,7 +56,15 @@ class Settings(Struct, frozen=True):
         return self.token
 
     def wrangler(self) -> Wrangler | None:
-        return find_wrangler(self.folder, self.wrangler_env) if self.folder else None
+        """Returns the project's wrangler file, with a notice if wrangler would use another account."""
+        found = find_wrangler(self.folder, self.wrangler_env) if self.folder else None
+        if found and found.account_id and self.account_id not in (None, found.account_id):
+            notice = (
+                f"wrangler uses the account {found.account_id}, from {found.path}, but k2tui uses "
+                f"{self.account_id}. To change that, add --account {found.account_id}."
+            )
+            return replace(found, notices=[*found.notices, notice])
+        return found
 
 
 class _Sources:

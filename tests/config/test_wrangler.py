@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from k2tui.config import find_wrangler
@@ -53,3 +55,21 @@ def test_a_damaged_file_is_named(tmp_path, text):
     (tmp_path / "wrangler.jsonc").write_text(text)
     with pytest.raises(FileError, match=r"wrangler\.jsonc is damaged"):
         find_wrangler(tmp_path)
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+def test_an_env_file_that_is_a_pipe_is_not_waited_for(tmp_path):
+    (tmp_path / "wrangler.toml").write_text(TOML)
+    os.mkfifo(tmp_path / ".env")
+    with pytest.raises(FileError, match="is a pipe"):
+        find_wrangler(tmp_path)
+    assert find_wrangler(tmp_path, "staging").stream_id("ORDERS") == B
+
+
+def test_the_env_file_beside_the_wrangler_file_counts_in_a_subfolder_that_has_none(tmp_path):
+    (tmp_path / "src").mkdir()
+    (tmp_path / "wrangler.toml").write_text(TOML)
+    (tmp_path / ".env").write_text("CLOUDFLARE_ENV=staging")
+    assert find_wrangler(tmp_path / "src").stream_id("ORDERS") == B
+    (tmp_path / "src" / ".env").write_text("CLOUDFLARE_ENV=bare")
+    assert find_wrangler(tmp_path / "src").stream_id("ORDERS") is None
