@@ -10,6 +10,7 @@ from msgspec import DecodeError, Struct, json
 from k2tui.emulator.replies import Refusal
 
 MAX_REQUEST_BYTES = 5_000_000
+_LONGEST_JSON_ESCAPE = 6  # characters for one byte of a header
 
 Route = Literal[
     "accounts",
@@ -75,6 +76,11 @@ def find_route(method: str, path: str) -> tuple[Route, dict[str, str]]:
     return "unknown", {}
 
 
+def body_limit(route: Route) -> int:
+    """A binding's limit is on the records' own bytes, which the stand-in checks. Their JSON is longer."""
+    return _LONGEST_JSON_ESCAPE * MAX_REQUEST_BYTES if route == "send" else MAX_REQUEST_BYTES
+
+
 class Call(Struct, frozen=True):
     route: Route
     path: str
@@ -106,7 +112,7 @@ class Call(Struct, frozen=True):
             raise Refusal(10204, f"Invalid request: {error}") from None
 
     def _plain_body(self) -> bytes:
-        if len(self.body) > MAX_REQUEST_BYTES:
+        if len(self.body) > body_limit(self.route):
             raise Refusal(10206)
         encoding = self.headers.get("content-encoding", "identity").lower()
         if encoding == "identity":

@@ -18,7 +18,7 @@ from aiohttp.http import HttpProcessingError
 from msgspec import json, structs
 
 from k2tui.emulator.account import Account, Stream
-from k2tui.emulator.calls import MAX_REQUEST_BYTES, Call, Route, find_route
+from k2tui.emulator.calls import Call, Route, body_limit, find_route
 from k2tui.emulator.control import ControlPlane
 from k2tui.emulator.data import DataPlane, cors_headers
 from k2tui.emulator.replies import PROXY_ERROR, PROXY_TIMEOUT, LazyBody, Refusal, Reply
@@ -222,10 +222,10 @@ async def _until_hung_up(request: web.BaseRequest) -> NoReturn:
 async def _receive(request: web.BaseRequest) -> Call:
     if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:
         request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")  # curl waits for this before a large body
+    route, ids = find_route(request.method, request.path)
     body = bytearray()
     async for chunk in request.content.iter_any():
-        if len(body) <= MAX_REQUEST_BYTES:  # the rest is read and dropped, so that the refusal can be heard
+        if len(body) <= body_limit(route):  # the rest is read and dropped, so that the refusal can be heard
             body += chunk
-    route, ids = find_route(request.method, request.path)
     headers = {name.lower(): value for name, value in request.headers.items()}
     return Call(route, request.path, ids, dict(request.query), headers, bytes(body))

@@ -72,13 +72,17 @@ def test_the_stand_in_sends_a_workers_bytes(k2, tmp_path):
     )
     source += """
         const bytes = new Uint8Array([1, 0, 255]);
-        const good = [{ content: bytes.subarray(1), headers: { k: "é" } }, { content: bytes.buffer }];
-        for (const records of [good, [{ content: "text" }], []]) {
+        const good = [{ content: bytes.subarray(1), headers: { k: "é" } }, { content: bytes }];
+        const large = Array(5).fill({ content: new ArrayBuffer(999_000) });
+        const tooLarge = [...large, { content: new ArrayBuffer(10), headers: { k: "é".repeat(2500) } }];
+        const mixed = [{ content: bytes }, { content: bytes.buffer }];
+        for (const records of [good, large, tooLarge, mixed, [{ content: "text" }], []]) {
             console.log((await new K2Binding().send(records)).error?.code);
         }"""
     printed = subprocess.check_output(["node", "--input-type=module"], input=source.encode())
-    assert printed.split() == [b"undefined", b"10204", b"10204"]
-    assert [record[1:] for record in stream.records()] == [(b"\0\xff", {"k": "é"}), (b"\1\0\xff", {})]
+    assert printed.split() == [b"undefined", b"undefined", b"10206", b"10204", b"10204", b"10204"]
+    stored = [record[1:] for record in stream.records()]
+    assert stored == [(b"\0\xff", {"k": "é"}), (b"\1\0\xff", {}), *[(bytes(999_000), {})] * 5]
 
 
 def test_each_listed_token_has_its_permission(k2, control, data):
