@@ -1,11 +1,11 @@
 """`k2tui redrive`: gathers the matching dead letters, shows who will receive them, and sends them."""
 
 import asyncio
+import shlex
 from argparse import Namespace
 from collections.abc import Iterable
-from functools import partial
 
-from k2tui.account.redrive import Redrive, RedriveOptions, window_caveat
+from k2tui.account.redrive import Redrive, RedriveOptions, filter_choice, window_caveat
 from k2tui.capture import Block
 from k2tui.cli import options, stdin
 from k2tui.cli.output import print_json, say
@@ -13,6 +13,7 @@ from k2tui.cli.progress import ProgressLine
 from k2tui.cli.scan import Scan
 from k2tui.config import Paths
 from k2tui.errors import FileError, K2tuiError
+from k2tui.filters import Filter
 from k2tui.query.arrivals import Pack, PackedRecords
 from k2tui.units import plural
 
@@ -27,39 +28,56 @@ async def redrive(args: Namespace) -> None:
         # Beside a file, only -s itself says where the letters are from: a default stream would be a guess.
         source = await catalogue.resolve() if args.stream or not args.file else None
         destination = await catalogue.describe(await catalogue.resolve(args.to))
-        wishes = RedriveOptions(args.keep_ids, args.again, args.rate, frozenset(args.drop_header))
-        with Redrive(catalogue, resources, Paths.default().ledger, source, destination, wishes) as chosen:
-            # Packed while they wait their turn: a batch of records with many headers takes 40 MB.
-            gather = partial(scan.each, Pack(), partial(_add, chosen))
+        redrive_options = RedriveOptions(args.keep_ids, args.again, args.rate, frozenset(args.drop_header))
+        ledger = Paths.default().ledger
+        chosen = Redrive(
+            catalogue, resources, ledger, source, destination, redrive_options, from_file=bool(args.file)
+        )
+        with chosen:
             caveat = ""
             if source and not args.file:
                 await scan.open_streams(catalogue, resources, [source])
-                await gather()
-                if scan.shortfall:
-                    raise K2tuiError(scan.shortfall, "Nothing was sent. Run it again.")
+                await _gather(scan, chosen)
                 caveat = window_caveat(scan.window & scan.filter.window, source, catalogue.clock.now_ms())
             else:
                 try:
                     await scan.open_files(resources, [args.file], saved_only=True)
-                    await gather()
+                    await _gather(scan, chosen)
                 except FileError as error:
                     raise FileError(error.message, f"{error.advice} Nothing was sent.") from None
             try:
-                await _preview_and_send(chosen, caveat, args)
+                await _preview(chosen, _filter_text(scan.filter, args), caveat, args)
+                await _send(chosen, args)
             finally:
                 if args.json:
                     print_json([_as_json(chosen, args)])
 
 
-async def _add(chosen: Redrive, parts: Iterable[PackedRecords]) -> None:
-    for packed in (block for part in parts for block in part.blocks):
-        await chosen.add_block(Block.unpack(packed.data))
+async def _gather(scan: Scan, chosen: Redrive) -> None:
+    async def add(parts: Iterable[PackedRecords]) -> None:
+        for part in parts:
+            for packed in part.blocks:
+                await chosen.add(Block.unpack(packed.data).records)
+
+    # Batches stay packed until their turn, since one of records with many headers takes 40 MB.
+    await scan.each(Pack(), add)
+    if scan.shortfall:
+        raise K2tuiError(scan.shortfall, "Nothing was sent. Run it again.")
 
 
-async def _preview_and_send(chosen: Redrive, caveat: str, args: Namespace) -> None:
-    name = chosen.destination.name
+def _filter_text(wanted: Filter, args: Namespace) -> str:
+    """Returns the filter in words, with the --grep and --header options that narrow it."""
+    words = []
+    for text in args.grep:
+        words += ["--grep", text]
+    for name, value in args.header:
+        words += ["--header", f"{name}={value}"]
+    return f"{wanted.expanded} {shlex.join(words)}".strip()
+
+
+async def _preview(chosen: Redrive, filter_text: str, caveat: str, args: Namespace) -> None:
     if chosen.count:
-        say(await chosen.preview())
+        say(await chosen.preview(filter_choice(filter_text)))
     elif chosen.sent_before:
         say(f"{chosen.all_sent_before()} To send them once more, add --again.")
     else:
@@ -67,19 +85,19 @@ async def _preview_and_send(chosen: Redrive, caveat: str, args: Namespace) -> No
         say(f"No record of {where} matches, so nothing was sent.")
     if caveat:
         say(caveat)
+
+
+async def _send(chosen: Redrive, args: Namespace) -> None:
     if not chosen.count:
         return
     if args.dry_run:
         say("This was a dry run, so nothing was sent.")
         return
     if not args.yes:
-        await stdin.confirm(f"send {plural(chosen.count, 'record')} to {name}")
+        await stdin.confirm(f"send {plural(chosen.count, 'record')} to {chosen.destination.name}")
     progress = ProgressLine()
     try:
-        await chosen.send(
-            lambda stored: progress.show(f"{stored:,} of {chosen.count:,} stored"),
-            lambda: say(f"Waiting for another redrive to {name} to end…"),
-        )
+        await chosen.send(lambda stored: progress.show(f"{stored:,} of {chosen.count:,} stored"), say)
     except asyncio.CancelledError:
         progress.say(f"Interrupted.\n{chosen.stop_report()}")
         raise

@@ -12,12 +12,16 @@ from pathlib import Path
 
 import pytest
 
+from k2tui.account.origins import OriginKeys, new_id
 from k2tui.config import Paths
+from k2tui.model import Record
 from tests.support.terminal import Terminal
 from tests.support.waiting import wait_until
 
 REDRIVE = ("redrive", "-s", "orders_dlq", "--to", "orders")
+FROM_FILE = ("redrive", "--file", "letters", "--to", "orders")
 NOON_MS = 1_790_164_800_000
+IDS_IN_DOUBT = ["f38dc226ab544e9b0e27c54c84ef2d74", "1bfbfd6ae8f4100e763bb64b4bf932c1"]  # in ledger_v1.sql
 
 
 def letter(number, **more):
@@ -70,6 +74,12 @@ def test_a_dry_run_names_every_receiver_and_works_in_read_only_mode(call, orders
     assert (result.status, numbers(orders)) == (0, [])
     assert "6 records (12 B) will be sent to orders." in result.err
     assert "2 subscriptions will receive them: billing, analytics." in result.err
+
+
+def test_the_preview_names_its_filter(call):
+    assert "\nNo filter is applied.\n" in call(*REDRIVE, "--dry-run").err
+    result = call(*REDRIVE, "-f", "k2kit-dlq-error~time", "--header", "kind=order", "--dry-run")
+    assert "\nFilter: k2kit-dlq-error~time --header kind=order\n" in result.err
 
 
 def test_no_match_is_no_failure(call, orders):
@@ -214,6 +224,14 @@ def test_a_refused_request_is_not_remembered(k2, call, orders):
     assert numbers(orders) == [*range(6)]
 
 
+def test_a_request_that_is_refused_after_one_was_stored_goes_on_resuming(k2, call, orders):
+    k2.script("produce", None, 10204)
+    assert call(*REDRIVE, "--rate", "5", "--yes").status == 1
+    assert numbers(orders) == [*range(5)]
+    assert call(*REDRIVE, "--yes", "--json").objects[0]["in_doubt_before"] == 0
+    assert numbers(orders) == [*range(6)]
+
+
 def test_killed_at_random_it_sends_each_letter_once_but_for_those_it_reports(k2, spawn, run, orders, letters):
     letters.append(
         [(NOON_MS + n, b"\xff%d" % n + b" " * 120_000, {"k2kit-id": f"{n}"}) for n in range(6, 200)]
@@ -238,20 +256,85 @@ def test_two_at_once_send_each_letter_once(k2, spawn, orders):
     hold = k2.hold("produce")
     first = spawn(*REDRIVE, "--yes")
     first.wait_until(hold.reached.is_set)
-    second = spawn(*REDRIVE, "--yes")
+    second = spawn(*REDRIVE, "--yes", "--json")
     second.wait_until(lambda: "Waiting for another redrive" in second.err)
     hold.release()
     assert (first.finish().status, second.finish().status, numbers(orders)) == (0, 0, [*range(6)])
+    assert {"left_out": 6, "in_doubt_before": 0}.items() <= second.objects[0].items()
 
 
-def test_mended_letters_go_under_fresh_ids_and_the_unchanged_are_left_out(call, orders, tmp_path):
+def test_letters_that_a_killed_redrive_leaves_in_doubt_after_the_preview_are_reported(k2, spawn, orders):
+    first_hold, second_hold = k2.hold("produce"), k2.hold("produce")
+    first = spawn(*REDRIVE, "--rate", "2", "--yes")
+    first.wait_until(first_hold.reached.is_set)
+    second = spawn(*REDRIVE, "-f", "since:2026-09-23T12:00:02Z", "--yes", "--json")
+    second.wait_until(lambda: "Waiting for another redrive" in second.err)
+    assert "doubt" not in second.err
+    first_hold.release()
+    first.wait_until(second_hold.reached.is_set)
+    first.signal(signal.SIGKILL).finish()
+    second_hold.release()
+    assert (second.finish().status, second.objects[0]["in_doubt_before"]) == (0, 2)
+    assert "may have stored 2 of them" in second.err
+    assert (numbers(orders), len(set(ids(orders)))) == ([0, 1, 2, 3, 2, 3, 4, 5], 6)
+
+
+def test_a_mended_letter_is_known_by_its_origin(call, orders, tmp_path):
+    save(
+        call, tmp_path, lambda line: line | {"content": "/zg=", "headers": line["headers"] | {"kind": "new"}}
+    )
+    first = call(*FROM_FILE, "-f", "k2kit-id=id-2", "--drop-header", "kind", "--yes")
+    assert "cannot be told" not in first.err
+    assert orders.records()[0][1:] == (b"\xff8", {"k2kit-id": ids(orders)[0], "k2tui-original-id": "id-2"})
+    assert "Left out: 1 that" in call(*REDRIVE, "--yes").err
+    save(call, tmp_path, lambda line: line | {"content": "/zk="})
+    assert "Nothing is left to send" in call(*FROM_FILE, "--yes").err
+    assert numbers(orders) == [8, 0, 1, 3, 4, 5]
+    call(*FROM_FILE, "--again", "--yes")
+    assert (numbers(orders)[6:], len(set(ids(orders)))) == ([9] * 6, 12)
+
+
+def test_the_preview_says_when_the_origin_of_a_files_letters_cannot_be_told(call, letters, tmp_path):
+    letters.append([(NOON_MS + 9000, b"no id", {}), (NOON_MS + 9000, b"blank id", {"k2kit-id": " "})])
+    save(call, tmp_path)
+    assert "The origin of 2 of them cannot be told" in call(*FROM_FILE, "--dry-run").err
+    assert "cannot be told" not in call(*REDRIVE, "--dry-run").err
+
+
+def test_every_machine_gives_a_letter_the_same_new_id_for_one_destination(
+    k2, call, orders, letters, tmp_path
+):
+    letters.append([(NOON_MS + 9000, b"\xff7", {})] * 2)
+    save(call, tmp_path)
     call(*REDRIVE, "--yes")
-    for content in ("/zg=", "/zk="):
-        save(call, tmp_path, lambda line: line | {"content": content} if line["content"] == "/zI=" else line)  # noqa: B023
-        result = call("redrive", "--file", "letters", "--to", "orders", "--drop-header", "kind", "--yes")
-        assert "Left out: 5 that" in result.err
-    assert (numbers(orders)[6:], len(set(ids(orders)))) == ([8, 9], 8)
-    assert orders.records()[-1][2] == {"k2kit-id": ids(orders)[-1], "k2tui-original-id": "id-2"}
+    call(*FROM_FILE, "--yes", env={"XDG_STATE_HOME": str(tmp_path / "colleague")})
+    assert (ids(orders)[8:], len(set(ids(orders)))) == (ids(orders)[:8], 8)
+    staging = k2.add_stream("staging")
+    call("redrive", "-s", "orders_dlq", "--to", "staging", "--yes")
+    assert len({*ids(staging), *ids(orders)}) == 16
+
+
+def test_the_new_id_never_changes_between_releases():
+    destination = "0123456789abcdef0123456789abcdef"
+    bare = Record(NOON_MS, b"bare", {"b": "2", "a": "1"})
+    keys = OriginKeys().next_keys([Record(*letter(0)), bare, bare], ())
+    assert [key.hex() for key in keys] == [
+        "e20767f765ff9b0a277d0d558cc19909",
+        "07ad4c4a228d31408935c9798d63e6e8",
+        "9e3b5568ef9d4aa91caec61e10239ae2",
+    ]
+    assert new_id("id-0", keys[0], destination, b"") == "2825a8be18e093708663463d3a0754f1"
+    assert new_id("", keys[2], destination, b"") == "32f17dfa77c5eabb4271a0a4e68cdba4"
+
+
+def test_a_letter_that_dies_again_is_a_new_letter_and_keeps_its_first_id(call, orders, letters):
+    call(*REDRIVE, "--yes")
+    for death in (1, 2):
+        _, content, headers = orders.records()[-1]
+        letters.append([(NOON_MS + 10_000 * death, content, headers | {"k2kit-dlq-error": "again"})])
+        call(*REDRIVE, "--yes")
+        assert orders.records()[-1][2]["k2tui-original-id"] == "id-5"
+    assert (numbers(orders)[5:], len(set(ids(orders)))) == ([5, 5, 5], 8)
 
 
 @pytest.mark.parametrize("bad", ['{"order":1}\n', "plain text\n"])
@@ -275,21 +358,51 @@ def test_the_ledger_holds_nothing_of_a_letter_and_one_that_cannot_be_used_stops_
     ledger = Paths.default().ledger
     assert not re.search(rb"id-[0-5]|timeout|bad json", ledger.read_bytes())
     with closing(sqlite3.connect(ledger)) as database:
-        database.execute("pragma user_version = 2")
+        database.execute("pragma user_version = 3")
     assert "later k2tui" in call(*REDRIVE, "--again", "--yes").err
     ledger.write_text("damaged" * 100)
     assert "move it away" in call(*REDRIVE, "--yes").err
     assert len(orders.records()) == 6
 
 
-def test_a_ledger_of_the_first_format_still_resumes_under_the_same_ids(call, orders, letters):
+def install_version_1_ledger(source, destination):
+    """With no `source`, its letters were sent from a file."""
     dump = Path(__file__).with_name("ledger_v1.sql").read_text()
+    dump = dump.replace("SOURCE", source.id if source else "").replace("DESTINATION", destination.id)
     Paths.default().ledger.parent.mkdir(parents=True)
     with closing(sqlite3.connect(Paths.default().ledger)) as database:
-        database.executescript(dump.replace("SOURCE", letters.id).replace("DESTINATION", orders.id))
-    call(*REDRIVE, "--yes")
-    assert numbers(orders) == [2, 3, 4, 5]
-    assert ids(orders)[:2] == ["f38dc226ab544e9b0e27c54c84ef2d74", "1bfbfd6ae8f4100e763bb64b4bf932c1"]
+        database.executescript(dump)
+
+
+def test_a_ledger_of_the_first_format_still_resumes_under_the_same_ids(k2, call, orders, letters, tmp_path):
+    install_version_1_ledger(letters, orders)
+    k2.script("produce", 10212)
+    first = call(*REDRIVE, "--yes", "--json")
+    assert {"left_out": 2, "in_doubt_before": 2, "in_doubt": 4}.items() <= first.objects[0].items()
+    assert "May have been sent" not in first.err
+    assert (numbers(orders), ids(orders)[:2]) == ([2, 3, 4, 5], IDS_IN_DOUBT)
+    # The ledger now knows those four by their origin, so they keep their ids even when they are mended.
+    save(call, tmp_path, lambda line: line | {"content": "/zk="})
+    call(*FROM_FILE, "-f", "since:2026-09-23T12:00:02Z", "--yes")
+    assert (numbers(orders)[4:], ids(orders)[4:]) == ([9] * 4, ids(orders)[:4])
+    assert "Nothing is left to send" in call(*REDRIVE, "--yes").err
+
+
+def test_the_preview_warns_of_mended_letters_in_the_times_of_a_first_format_row(
+    call, orders, letters, tmp_path
+):
+    install_version_1_ledger(letters, orders)
+    save(call, tmp_path)
+    assert "May have been sent" not in call(*FROM_FILE, "--dry-run").err
+    save(call, tmp_path, lambda line: line | {"content": "/zk="})
+    assert "May have been sent already: 4 of them" in call(*FROM_FILE, "--dry-run").err
+
+
+def test_it_also_warns_if_the_first_format_row_was_of_a_mended_file(k2, call, orders):
+    install_version_1_ledger(None, orders)
+    k2.add_stream("unmended", [letter(number, kind="broken") for number in range(6)])
+    result = call("redrive", "-s", "unmended", "--to", "orders", "--dry-run")
+    assert "May have been sent already: 4 of them" in result.err
 
 
 def test_it_still_gives_its_account_when_the_captures_folder_is_deleted(k2, spawn, orders):

@@ -70,6 +70,7 @@ async def test_what_was_previewed_is_what_is_sent(parts, orders, letters):
         await until(pilot, "Matching (3)")
         await preview(pilot)
         await until(pilot, "3 records")
+        await until(pilot, "Filter: k2kit-dlq-error=timeout")
         await until(pilot, "2 subscriptions will receive them: billing, analytics.")
         letters.append([astuple(letter(7))])
         await eventually(lambda: len(workspace.feeds[0].capture) == 7)

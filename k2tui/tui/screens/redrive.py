@@ -11,7 +11,7 @@ from rich.text import Text
 from textual.app import ComposeResult
 from textual.widgets import Input, Select
 
-from k2tui.account.redrive import Redrive, RedriveOptions, likely_destination, window_caveat
+from k2tui.account.redrive import Redrive, RedriveOptions, filter_choice, likely_destination, window_caveat
 from k2tui.errors import K2tuiError, UsageError
 from k2tui.model import ID_HEADER, Window
 from k2tui.query import Selection, selected_records
@@ -66,7 +66,10 @@ class RedriveDialog(Dialog[int]):
         options = self._options()
         destination = await self.query_one(DestinationInput).resolve(self._catalogue)
         source = self._feed.target
-        with Redrive(self._catalogue, self._resources, self._ledger, source, destination, options) as redrive:
+        redrive = Redrive(
+            self._catalogue, self._resources, self._ledger, source, destination, options, from_file=not source
+        )
+        with redrive:
             focused = self.focused
             self.add_class("-covered")  # or its buttons would show beside those of the next steps
             try:
@@ -80,7 +83,7 @@ class RedriveDialog(Dialog[int]):
                 self.set_focus(focused)
 
     async def _preview_and_send(self, redrive: Redrive) -> int | None:
-        show, name = self.app.push_screen_wait, redrive.destination.name
+        show = self.app.push_screen_wait
         if self._chosen_rows is None:
             self._require_complete_read()
         preview = await show(ProgressDialog("Gathering the records", partial(self._gather, redrive)))
@@ -91,7 +94,7 @@ class RedriveDialog(Dialog[int]):
         if not redrive.count:
             raise UsageError("No record is chosen.", "Change the filter, or mark some with Space.")
         confirm = f"Send {plural(redrive.count, 'record')}"
-        if not await show(Confirm(f"Redrive to {name}", preview, confirm, danger=True)):
+        if not await show(Confirm(f"Redrive to {redrive.destination.name}", preview, confirm, danger=True)):
             return None
         if stopped := await show(ProgressDialog("Redriving", partial(self._send, redrive))):
             await show(TextDialog("The redrive stopped", stopped, danger=True, classes="-wide"))
@@ -107,9 +110,13 @@ class RedriveDialog(Dialog[int]):
         rate = self.query_one("#rate", Input).value.strip()
         if rate and not re.fullmatch(r"[1-9][0-9]{0,8}", rate):
             raise UsageError("That is not a rate.", "Give a whole number of 1 or more, or leave it empty.")
-        dropped = {name.strip() for name in self.query_one("#drop", Input).value.split(",")} - {""}
-        keep_ids, again = (self.query_one(box, TickBox).value for box in ("#keep", "#again"))
-        return RedriveOptions(keep_ids, again, int(rate) if rate else None, dropped)
+        names = self.query_one("#drop", Input).value.split(",")
+        return RedriveOptions(
+            keep_ids=self.query_one("#keep", TickBox).value,
+            again=self.query_one("#again", TickBox).value,
+            rate=int(rate) if rate else None,
+            drop_headers={name.strip() for name in names if name.strip()},
+        )
 
     def _require_complete_read(self) -> None:
         if shortfall := self._feed.snapshot().shortfall:
@@ -118,14 +125,18 @@ class RedriveDialog(Dialog[int]):
     async def _gather(self, redrive: Redrive, report: Report) -> str:
         """Adds the chosen records, and returns the preview."""
         if (rows := self._chosen_rows) is not None:
+            choice = "Chosen by hand, whatever the filter is."
             caveats = await self._add_rows(redrive, rows)
         else:
+            choice = filter_choice(self._search.filter.expanded)
             caveats = await self._add_matches(redrive, report)
-        return "\n".join(filter(None, [await redrive.preview(), *caveats])) if redrive.count else ""
+        if not redrive.count:
+            return ""
+        return "\n".join(filter(None, [await redrive.preview(choice), *caveats]))
 
     async def _add_rows(self, redrive: Redrive, rows: frozenset[int]) -> list[str]:
         capture = self._feed.capture
-        copies = {row: each.copy for row, each in fingerprints(capture, rows).items()}
+        copies = {row: fingerprint.copy for row, fingerprint in fingerprints(capture, rows).items()}
         await redrive.add([capture.record_as_sent(row) for row in copies], list(copies.values()))
         dropped = len(rows) - len(copies)
         return [f"Left out: {dropped:,} that the full capture has dropped."] if dropped else []
@@ -157,7 +168,7 @@ class RedriveDialog(Dialog[int]):
         self._sending = asyncio.current_task()
         show(0)
         try:
-            await redrive.send(show, partial(report, 0, None, "Waiting for another redrive to end…"))
+            await redrive.send(show, partial(report, 0, None))
         except asyncio.CancelledError:
             return f"Cancelled.\n{redrive.stop_report()}"
         except K2tuiError as error:

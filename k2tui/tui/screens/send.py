@@ -7,12 +7,8 @@ from textual.widgets import Static, TextArea
 
 from k2tui.account.catalogue import Catalogue, Target
 from k2tui.account.draft import Draft
-from k2tui.account.redrive import (
-    ORIGINAL_ID_HEADER,
-    is_dead_letter_stream,
-    likely_destination,
-    without_dead_letter_headers,
-)
+from k2tui.account.origins import ORIGINAL_ID_HEADER, first_id, without_dead_letter_headers
+from k2tui.account.redrive import is_dead_letter_stream, likely_destination
 from k2tui.account.sending import Sender, client_for_sending
 from k2tui.api import Outgoing, with_new_id
 from k2tui.errors import UnknownOutcome
@@ -47,7 +43,8 @@ class SendDialog(Dialog[Target]):
         record = record or Record(0, b"")
         if self._is_dead_letter:
             self._to = likely_destination(target, names)
-            trace = {ORIGINAL_ID_HEADER: record.id} if record.id else {}
+            original_id = first_id(record.headers)
+            trace = {ORIGINAL_ID_HEADER: original_id} if original_id else {}
             record = Record(0, record.content, without_dead_letter_headers(record).headers | trace)
         self._too_large = record.content if len(record.content) > MAX_EDITED_BYTES else None
         headers = {name: value for name, value in record.headers.items() if name != ID_HEADER}
