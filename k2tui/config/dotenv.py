@@ -3,7 +3,6 @@
 import os
 import re
 import stat
-from collections import ChainMap
 from pathlib import Path
 from string import Template
 
@@ -30,7 +29,7 @@ def dotenv_variable(folder: Path, name: str) -> str:
         for found in _ASSIGNMENT.finditer(_text(folder / file_name)):
             variables[found["name"]] = found["quoted"] or found["bare"] or ""
     try:
-        return Template(variables.get(name, "")).substitute(ChainMap(os.environ, variables)).strip()
+        return Template(variables.get(name, "")).substitute({**variables, **os.environ}).strip()
     except (KeyError, ValueError):
         raise FileError(
             f"{name} in the .env files of {folder} has a `$` that k2tui cannot expand.",
