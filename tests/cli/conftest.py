@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import threading
 from typing import NamedTuple
 
 import pytest
@@ -20,6 +21,16 @@ class Outcome(NamedTuple):
         return list(map(json.loads, self.out.splitlines()))
 
 
+def _wait_for_readers(threads):
+    """A command that fails leaves the thread that reads ahead, which a real exit would end.
+
+    Here that thread could go on to read descriptor 0 after it has become the next call's input.
+    """
+    for thread in threads:
+        if thread.name.endswith("(work)"):  # started by `in_background`
+            thread.join(5)
+
+
 @pytest.fixture
 def orders(k2):
     return k2.add_stream("orders")
@@ -34,6 +45,7 @@ def call(k2, tmp_path, tmp_path_factory, capfd):
         given.write_bytes(stdin.encode() if isinstance(stdin, str) else stdin)
         variables = k2.env() | (env or {})
         own_stdin = os.dup(0)
+        threads_before = set(threading.enumerate())
         with pytest.MonkeyPatch.context() as patch, given.open("rb") as file:
             patch.chdir(tmp_path)
             patch.setattr(lifecycle, "_limit_exit", lambda status: None)  # which would end pytest
@@ -47,6 +59,8 @@ def call(k2, tmp_path, tmp_path_factory, capfd):
                 with pytest.raises(SystemExit) as ending:
                     main()
             finally:
+                if given.stat().st_size:
+                    _wait_for_readers(set(threading.enumerate()) - threads_before)
                 os.dup2(own_stdin, 0)
                 os.close(own_stdin)
         outcome = Outcome(ending.value.code, *capfd.readouterr())
