@@ -10,6 +10,7 @@ K2tuiError
 ├── FileError
 │   └── CaptureFull
 ├── SearchError
+├── IncompleteRead
 ├── ReadOnly
 ├── LeftBehind
 └── ServiceError
@@ -81,6 +82,10 @@ class CaptureFull(FileError):
 
 class SearchError(K2tuiError):
     """A search could not finish, as when a regular expression runs away."""
+
+
+class IncompleteRead(K2tuiError):
+    """A read ended without evidence that it had every record that was asked for."""
 
 
 class ReadOnly(K2tuiError):

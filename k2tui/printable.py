@@ -1,6 +1,9 @@
 """Makes untrusted text safe for a terminal, by showing what would act on it as escapes."""
 
+import json
 import re
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 # C0, DEL and C1; bidi controls; line and paragraph separators; invisible spaces; lone surrogates.
 _BEYOND_C0 = "\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2060\u2066-\u2069\ufeff\ud800-\udfff"
@@ -33,6 +36,26 @@ def printable_json(encoded: bytes) -> bytes:
     if not any(lead in encoded for lead in _UTF8_LEADS):
         return encoded
     return _UNSAFE_IN_JSON.sub(lambda found: rf"\u{ord(found[0]):04x}", encoded.decode()).encode()
+
+
+def json_line(value: object, default: Callable[[Any], object] | None = None) -> bytes:
+    """`value` as one line of JSON. `default` is as for `json.dumps`."""
+    line = json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=default)
+    # A value from a record may hold a lone surrogate, which only an escape can carry.
+    return printable_json(f"{line}\n".encode(errors="backslashreplace"))
+
+
+def aligned_table(rows: Iterable[Sequence[str]]) -> str:
+    """Rows in columns two spaces apart."""
+    from rich.cells import cell_len
+
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    padded = (
+        (cell + " " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True))
+        for row in cells
+    )
+    return "\n".join("  ".join(row).rstrip() for row in padded)
 
 
 def shortened(text: str, most: int) -> str:

@@ -75,8 +75,9 @@ def _take_keys_from_terminal() -> None:
 
 
 def _launch(args: Namespace, files: tuple[Path, ...] = ()) -> "Launch":
-    options.typed_filter(args, now_ms())  # refuses a bad one before the screen is taken over
-    window, decoding = Window() if files else options.window(args, now_ms()), options.decoding(args)
+    request = options.request(args)
+    request.filter(now_ms())  # refuses a bad one before the screen is taken over
+    window = request.window(now_ms())
     if not (os.isatty(0) and os.isatty(2)):
         raise UsageError("The app needs a terminal.", "In a script, use `k2tui tail` or `k2tui replay`.")
 
@@ -86,8 +87,8 @@ def _launch(args: Namespace, files: tuple[Path, ...] = ()) -> "Launch":
 
     launch = Launch(
         files=files,
-        filter=options.filter_text(args) if args.filter else None,
-        decoding=None if decoding == Decoding() else decoding,
+        filter=request.filter_text if request.filters else None,
+        decoding=None if request.decoding == Decoding() else request.decoding,
     )
     if files:
         return launch

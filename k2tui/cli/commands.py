@@ -1,6 +1,7 @@
 """Every command and option, as a table that the parser, the help and shell completion are made from."""
 
 from argparse import BooleanOptionalAction
+from collections.abc import Iterator
 from pathlib import Path
 
 from k2tui import __version__
@@ -18,6 +19,7 @@ from k2tui.cli.arguments import (
     whole_number,
 )
 from k2tui.model import Format, Token
+from k2tui.questions import QUESTIONS
 
 _STREAM_HELP = "an id, a name or a wrangler binding ($K2_STREAM_ID)"
 _FORMATS = [str(each) for each in Format]
@@ -109,6 +111,15 @@ _STREAM_SETTINGS = (
     Option("--worker-binding", "the input for Workers", action=BooleanOptionalAction),
 )
 
+
+def _question_options() -> Iterator[Option]:
+    for question in QUESTIONS.values():
+        if question.takes_field and not question.has_own_command:
+            yield Option(f"--{question.name} FIELD", f"{question.summary}; repeatable", action="append")
+        elif not question.has_own_command:
+            yield Option(f"--{question.name}", question.summary)
+
+
 _IN_HELP_ORDER = [
     Subcommand(
         "",
@@ -165,17 +176,7 @@ _IN_HELP_ORDER = [
         [
             *_PRINTING,
             _FILES,
-            OptionGroup(
-                Option("--count", "print only the number of matches"),
-                Option(
-                    "--top FIELD",
-                    "print a field's commonest values (20, or --limit); repeatable",
-                    action="append",
-                ),
-                Option("--describe", "list the headers and fields, with their types and shares"),
-                Option("--explain", "rank what is different about the matches"),
-                Option("--patterns FIELD", "group a field's values by pattern; . is the content"),
-            ),
+            OptionGroup(*_question_options()),
             _WINDOW,
             _FILTERS,
             _CONNECTION_TO_SEVERAL,

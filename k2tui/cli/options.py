@@ -1,4 +1,4 @@
-"""Turns the options that several commands share into settings, a window, a filter and so on."""
+"""Turns the options that several commands share into settings and a request to read."""
 
 from __future__ import annotations
 
@@ -6,26 +6,29 @@ import os
 from argparse import Namespace
 from collections.abc import Mapping
 from functools import cache
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from k2tui.cli.output import say
 from k2tui.config import Flags, Paths, Preferences, Settings, TokenWait, load_settings
-from k2tui.errors import FilterError, UsageError
-from k2tui.model import Decoding, Format, Window
-from k2tui.printable import with_pointer
-from k2tui.units import iso, parse_window
+from k2tui.errors import UsageError
 
 if TYPE_CHECKING:
     from k2tui.account.catalogue import Catalogue
     from k2tui.api import RequestBudget
-    from k2tui.filters import Filter
+    from k2tui.scanning.request import ScanRequest
     from k2tui.temporary import TempResources
 
 
 def settings(args: Namespace, *, saved_token: bool = True) -> Settings:
+    return load_settings(
+        _flags(args), os.environ, Paths.default(), saved_token=saved_token, wait=token_wait()
+    )
+
+
+def _flags(args: Namespace) -> Flags:
     stream = args.stream or None  # a bare `doctor --stream` means the one that is set
-    flags = Flags(stream, args.account, args.token, args.profile, args.endpoint, args.read_only)
-    return load_settings(flags, os.environ, Paths.default(), saved_token=saved_token, wait=token_wait())
+    return Flags(stream, args.account, args.token, args.profile, args.endpoint, args.read_only)
 
 
 def token_wait() -> TokenWait:
@@ -52,78 +55,34 @@ def output_form(args: Namespace) -> str:
     return args.output or ("json" if args.json else "text")
 
 
-def window(args: Namespace, now_ms: int, held: Window | None = None) -> Window:
-    """Returns the window of --since and --until. `held` is the time that the files cover, if any are read."""
-    chosen = parse_window(args.since, args.until, now_ms, held=held)
-    since, until = chosen.since_ms, chosen.until_ms
-    if since is not None and until is not None and until <= since:
-        raise UsageError(
-            f"--until ({iso(until)}) is not after --since ({iso(since)}).",
-            "A duration counts back from now, so the longer one goes with --since.",
-        )
-    return chosen
+def request(args: Namespace) -> ScanRequest:
+    """Returns what the options ask to read. An option that the command lacks has its default."""
+    from k2tui.scanning.request import ScanRequest, decoding_of
+
+    given = vars(args)
+    return ScanRequest(
+        streams=given.get("streams", ()),
+        all_streams=given.get("all_streams", False),
+        files=_files(args),
+        connection=_flags(args),
+        since=given.get("since"),
+        until=given.get("until"),
+        skip=not given.get("no_skip"),
+        filters=given.get("filter", ()),
+        grep=given.get("grep", ()),
+        headers=given.get("header", ()),
+        named_filters=_named_filters,
+        decoding=decoding_of(args.decode, args.schema, args.message, args.decode_field),
+        timeout_ms=given.get("timeout"),
+        max_read=given.get("max_read"),
+    )
 
 
-def filter_text(args: Namespace) -> str:
-    """Returns every -f as one text. Each must be valid."""
-    from k2tui.filters import bracketed
-
-    texts: list[str] = [text for text in args.filter if text.strip()]
-    return texts[0] if len(texts) == 1 else " ".join(map(bracketed, texts))
-
-
-def typed_filter(args: Namespace, now_ms: int, held: Window | None = None) -> Filter:
-    """Returns every -f as one filter. A bad one is refused, with a mark under its fault."""
-    from k2tui.filters import parse
-
-    def parsed(text: str) -> Filter:
-        try:
-            return parse(text, now_ms=now_ms, named=_named_filters() if text else {}, held=held)
-        except FilterError as error:
-            raise FilterError(with_pointer(error.message, text, error.position), error.advice) from None
-
-    for text in args.filter:
-        parsed(text)
-    return parsed(filter_text(args))
-
-
-def record_filter(args: Namespace, now_ms: int, held: Window | None = None) -> Filter:
-    """Returns -f, --grep and --header as one filter."""
-    from k2tui.filters import combine
-
-    whole = typed_filter(args, now_ms, held)
-    for text in args.grep:
-        whole = combine(whole, grep=text)
-    return combine(whole, headers=args.header)
+def _files(args: Namespace) -> list[Path]:
+    files = getattr(args, "file", None) or []
+    return [files] if isinstance(files, Path) else files
 
 
 @cache  # so that a damaged file is reported once
 def _named_filters() -> Mapping[str, str]:
     return Preferences(Paths.default(), lambda error: say(str(error))).filters
-
-
-def decoding(args: Namespace) -> Decoding:
-    """Returns the decoding that the options ask for. A schema that cannot be used is refused now."""
-    if not (args.decode or args.schema or args.message or args.decode_field):
-        return Decoding()
-    from k2tui.decoding import check
-
-    if (args.schema or args.message) and args.decode not in (Format.PROTOBUF, Format.AVRO):
-        raise UsageError("--schema and --message need a format.", "Add --decode protobuf or --decode avro.")
-    chosen = Decoding(
-        Format(args.decode or Format.AUTO),
-        str(args.schema.absolute()) if args.schema else "",
-        args.message or "",
-        tuple(map(_content_path, args.decode_field)),
-    )
-    check(chosen)
-    return chosen
-
-
-def _content_path(text: str) -> tuple[str | int, ...]:
-    from k2tui.filters import Field
-
-    path = Field.parse(text).path
-    if path is None:
-        raise UsageError(f"--decode-field takes a field of the content, and {text} is a header.")
-    return tuple(0 if step is None else step for step in path)  # an index there stands for every element

@@ -1,7 +1,6 @@
 """Prints results to stdout, as tables or JSON, and everything else to stderr."""
 
 import errno
-import json
 import select
 import sys
 from collections.abc import Iterable, Sequence
@@ -11,7 +10,7 @@ from datetime import datetime
 import msgspec
 
 from k2tui.errors import FileError
-from k2tui.printable import printable, printable_json, printable_lines
+from k2tui.printable import aligned_table, json_line, printable_lines
 from k2tui.units import iso, to_ms
 
 
@@ -21,17 +20,7 @@ def say(text: str) -> None:
             print(printable_lines(text), file=sys.stderr, flush=True)
 
 
-def table(rows: Iterable[Sequence[str]]) -> str:
-    """Rows in columns two spaces apart."""
-    from rich.cells import cell_len
-
-    cells = [[printable(cell) for cell in row] for row in rows]
-    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
-    padded = (
-        (cell + " " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True))
-        for row in cells
-    )
-    return "\n".join("  ".join(row).rstrip() for row in padded)
+table = aligned_table
 
 
 def print_table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
@@ -42,11 +31,7 @@ def print_json(values: Iterable[object]) -> None:
     """One object a line, with its times written as K2 writes them."""
     for value in values:
         builtins = msgspec.to_builtins(value, builtin_types=[datetime])
-        line = json.dumps(
-            builtins, ensure_ascii=False, separators=(",", ":"), default=lambda at: iso(to_ms(at))
-        )
-        # A value from a record may hold a lone surrogate, which only an escape can carry.
-        write_all(printable_json(f"{line}\n".encode(errors="backslashreplace")))
+        write_all(json_line(builtins, default=lambda moment: iso(to_ms(moment))))
 
 
 def print_text(text: str) -> None:

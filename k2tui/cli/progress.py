@@ -5,32 +5,50 @@ import math
 import os
 import sys
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import NoReturn
 
-from k2tui.cli import stdout
+from k2tui.cli import options, stdout
 from k2tui.cli.output import say
+from k2tui.config import TokenWait
 from k2tui.reading import Phase, Progress
+from k2tui.scanning.listener import ScanListener
 from k2tui.units import format_duration, format_price, format_size, iso, plural
 
 _EVERY_S = 0.1
 _BAR_CELLS = 16
+_REMEMBERED = 1000  # notices, so that a tail that runs for months does not keep them all
 
 
-class ProgressLine:
+class ProgressLine(ScanListener):
     """A line on stderr that is drawn over and over, and gives way to anything that is said."""
 
     def __init__(self) -> None:
         self.is_watched = os.isatty(2)
+        self.wants_cost = self.is_watched
         # A pager or jq further down the pipe writes to the same terminal, and would garble the bar.
         self._has_bar = self.is_watched and not stdout.is_pipe() and os.environ.get("TERM") != "dumb"
         self._drawn = 0  # characters
         self._is_hidden = False
+        self._said: deque[str] = deque(maxlen=_REMEMBERED)
 
     def say(self, text: str) -> None:
         self.erase()
+        self._said.append(text)
         say(text)
+
+    def say_once(self, text: str) -> None:
+        if text not in self._said:
+            self.say(text)
+
+    def read_ended(self, progress: Progress, matched: int) -> None:
+        if self.wants_cost and (progress.records or not progress.error):
+            self.say(closing_line(progress, matched))
+
+    def token_wait(self) -> TokenWait:
+        return options.token_wait()
 
     def show(self, text: str) -> None:
         if self._has_bar and not self._is_hidden:
@@ -40,14 +58,15 @@ class ProgressLine:
         if self._drawn:
             self._draw("")
 
-    @contextmanager
-    def hidden(self) -> Iterator[None]:
-        """Keeps the line out of the way while records are written, if that is to the same terminal."""
+    async def write_around(self, pieces: list[bytes]) -> None:
+        """Writes to stdout, and keeps the line out of the way if that is the same terminal."""
+        if not any(pieces):
+            return
         self._is_hidden = stdout.is_terminal()
         if self._is_hidden:
             self.erase()
         try:
-            yield
+            await stdout.write(*pieces)
         finally:
             self._is_hidden = False
 

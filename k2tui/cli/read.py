@@ -1,65 +1,88 @@
 """`k2tui tail` and `k2tui replay`: chooses what to print, and in what form."""
 
+import dataclasses
 import os
 import re
 import stat
 from argparse import Namespace
-from collections.abc import Awaitable, Callable
+from typing import Any
 
-from k2tui.cli import answers, stdout
-from k2tui.cli.options import output_form
-from k2tui.cli.scan import Scan
+from msgspec.structs import replace
+
+from k2tui.cli import options, stdout
+from k2tui.cli.output import print_text
+from k2tui.cli.progress import ProgressLine
 from k2tui.errors import K2tuiError, UsageError
 from k2tui.filters import Field
 from k2tui.query.formats import ContentLines, CsvLines, DecodedLines, LineFormat, SavedLines
+from k2tui.questions import QUESTIONS
+from k2tui.questions.base import Question
+from k2tui.scanning.asking import ask_while_reading
+from k2tui.scanning.scan import Scan
 
 _COLUMN = re.compile(r'(?:"(?:[^"\\]|\\.)*"|[^,])+')  # a comma may stand in a quoted name
 
-_Printer = Callable[[Namespace, Scan], Awaitable[None]]
-
 
 async def tail(args: Namespace) -> None:
-    args.until, args.file = None, []  # only a replay has these options
-    await _run(_print_records, args, args.limit, follow=True)
+    await _print_records(args, follow=True)
 
 
 async def replay(args: Namespace) -> None:
-    if not (print_answer := _answer_printer(args)):
-        await _run(_print_records, args, args.limit)
-        return
-    if args.columns or output_form(args) not in ("text", "json"):
+    if questions := _questions(args):
+        await _print_answers(args, questions)
+    else:
+        await _print_records(args, follow=False)
+
+
+def _questions(args: Namespace) -> list[Question[Any]]:
+    """Returns the question that the options ask, once for each of its fields."""
+    questions = []
+    for registration in QUESTIONS.values():
+        given = None if registration.has_own_command else getattr(args, registration.name)
+        if given and registration.takes_field:
+            questions += [registration.create(field, limit=args.limit) for field in given]
+        elif given:
+            questions.append(registration.create(limit=args.limit))
+    return list(dict.fromkeys(questions))
+
+
+async def _print_answers(args: Namespace, questions: list[Question[Any]]) -> None:
+    from k2tui.cli.answers import labelled, print_answer
+
+    form = options.output_form(args)
+    if args.columns or form not in ("text", "json"):
         raise UsageError("That answer is printed only as text or as JSON.", "Leave out --columns and -o.")
-    args.json = output_form(args) == "json"
-    await _run(print_answer, args, args.limit if args.count else None)
+    if form == "text" and not args.limit:
+        questions = [dataclasses.replace(question, limit=question.text_limit) for question in questions]
+    stderr = ProgressLine()
+    scan = Scan(replace(options.request(args), limit=args.limit if args.count else None), stderr)
+    answers = await stdout.while_open(ask_while_reading(scan, questions))
+    for question, answer in zip(questions, answers, strict=True):
+        if len(questions) > 1:
+            answer = labelled(answer, str(question.subject))
+        if form == "text" and question is not questions[0]:
+            print_text("")
+        print_answer(answer, stderr, as_json=form == "json", shortfall=scan.shortfall)
+    _finish(args, scan)
 
 
-def _answer_printer(args: Namespace) -> _Printer | None:
-    is_asked: dict[_Printer, object] = {
-        answers.print_count: args.count,
-        answers.print_top_values: args.top,
-        answers.print_fields: args.describe,
-        answers.print_explanation: args.explain,
-        answers.print_patterns: args.patterns is not None,
-    }
-    return next(filter(is_asked.get, is_asked), None)
+async def _print_records(args: Namespace, *, follow: bool) -> None:
+    stderr = ProgressLine()
+    scan = Scan(replace(options.request(args), follow=follow, limit=args.limit), stderr)
+    form = line_format(args, scan)
+    async with scan.opened():
+        await stdout.while_open(scan.write_lines(form, stderr.write_around))
+    _finish(args, scan)
 
 
-async def _run(printer: _Printer, args: Namespace, limit: int | None, *, follow: bool = False) -> None:
-    scan = Scan(args, follow=follow, limit=limit, timeout_ms=args.timeout)
-    await printer(args, scan)
+def _finish(args: Namespace, scan: Scan) -> None:
     scan.finish()
     if args.fail_if_empty and not scan.matched:
         raise K2tuiError("No record matched.")
 
 
-async def _print_records(args: Namespace, scan: Scan) -> None:
-    form = _line_format(args, scan)
-    async with scan.opened():
-        await stdout.while_open(scan.print(form))
-
-
-def _line_format(args: Namespace, scan: Scan) -> LineFormat:
-    output = output_form(args)
+def line_format(args: Namespace, scan: Scan) -> LineFormat:
+    output = options.output_form(args)
     columns = [Field.parse(name) for text in args.columns for name in _COLUMN.findall(text) or [text]]
     if output == "csv":
         is_file = stat.S_ISREG(os.fstat(1).st_mode)  # for a spreadsheet; a script would trip over the mark
@@ -72,4 +95,6 @@ def _line_format(args: Namespace, scan: Scan) -> LineFormat:
         return TextLines(headers=args.headers, columns=columns, decode=bool(args.decode), highlight=highlight)
     if columns:
         raise UsageError(f"--columns cannot be used with -o {output}.", "It shapes text lines and CSV.")
-    return SavedLines() if output == "json" else DecodedLines() if output == "decoded" else ContentLines()
+    if output == "json":
+        return SavedLines()
+    return DecodedLines() if output == "decoded" else ContentLines()

@@ -10,16 +10,16 @@ from k2tui.capture import Block
 from k2tui.cli import options, stdin
 from k2tui.cli.output import print_json, say
 from k2tui.cli.progress import ProgressLine
-from k2tui.cli.scan import Scan
 from k2tui.config import Paths
 from k2tui.errors import FileError, K2tuiError
 from k2tui.filters import Filter
 from k2tui.query.arrivals import Pack, PackedRecords
+from k2tui.scanning.scan import Scan
 from k2tui.units import plural
 
 
 async def redrive(args: Namespace) -> None:
-    scan = Scan(args)
+    scan = Scan(options.request(args), ProgressLine())
     async with options.resources() as resources, options.catalogue(args) as catalogue:
         if not args.dry_run:  # before the download, which is billed
             catalogue.require_writable("send records")

@@ -9,7 +9,6 @@ from rich.cells import cell_len
 from k2tui.cli import options, stdout
 from k2tui.cli.output import say
 from k2tui.cli.progress import ProgressLine
-from k2tui.cli.scan import Scan
 from k2tui.errors import SqlError, UsageError
 from k2tui.printable import printable, with_pointer
 from k2tui.query import CapturedStream, Workers
@@ -18,6 +17,7 @@ from k2tui.query.sql.database import SqlDatabase
 from k2tui.query.sql.results import Cells
 from k2tui.query.sql.statement import SqlStatement
 from k2tui.query.sql.tables import ALL_RECORDS, MATCHES, SqlTable, sql_tables
+from k2tui.scanning.scan import Scan
 from k2tui.units import plural
 
 _WIDEST_PADDED = 60  # a longer cell is printed whole, and pushes the rest of its own row along
@@ -29,7 +29,8 @@ async def sql(args: Namespace) -> None:
     if form == "parquet" and stdout.is_terminal():
         raise UsageError("Parquet is not for a terminal.", "Add: > orders.parquet")
     workers = Workers(patience=None)
-    scan = Scan(args, workers=workers)
+    stderr = ProgressLine()
+    scan = Scan(options.request(args), stderr, workers)
     try:
         async with (
             options.resources() as resources,
@@ -44,13 +45,13 @@ async def sql(args: Namespace) -> None:
                 streams = await stack.enter_async_context(scan.captured(names))
             database.clock = scan.now_ms
             tables = sql_tables(streams, wanted=scan.filter)
-            basis = await stdout.while_open(_answer(database, statement, tables, form, scan.progress_line))
+            basis = await stdout.while_open(_answer(database, statement, tables, form, stderr))
     except SqlError as error:
         if error.span is None:
             raise
         raise SqlError(with_pointer(error.message, args.query, *error.span), error.advice) from None
     finally:
-        scan.progress_line.erase()
+        stderr.erase()
     for sentence in (*basis.notes, basis.undecoded, basis.coverage):
         if sentence:
             say(sentence)

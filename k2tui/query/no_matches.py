@@ -1,7 +1,7 @@
 """Says why a filter matched nothing, from a sample of the records. The app and the commands both ask it."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import msgspec
 from msgspec import Struct
@@ -14,8 +14,9 @@ from k2tui.filters import EVERYTHING, Filter, ast, compile_filter, pack_contents
 from k2tui.filters.compare import fits_wildcard
 from k2tui.model import Decoding, Record, Window
 from k2tui.query.base import A, MatchedBlock, Query, Reach, answer_part, time_span
-from k2tui.query.captures import LiveQuery
+from k2tui.query.captures import CapturedStream, LiveQuery
 from k2tui.query.fields import Fields
+from k2tui.query.pool import Workers
 from k2tui.query.sample import Reservoir
 from k2tui.query.search import Search
 from k2tui.units import iso
@@ -170,18 +171,29 @@ def _blocks(searched: Searched) -> Iterator[MatchedBlock]:
         yield MatchedBlock(block, range(len(block)), decoding)
 
 
+def no_matches_note(reasons: Sequence[str], *, so_far: bool = False) -> str:
+    opening = "No matches so far." if so_far else "No matches."
+    return f"{opening} " + "\n".join(reasons)
+
+
 async def why_search_is_empty(search: Search) -> list[str]:
-    """Returns `why_no_matches` for the captures in the app, of which it reads only a few hundred blocks."""
-    wanted, total = search.filter, search.snapshot().total
+    return await why_captures_have_no_match(search.streams, search.workers, search.filter)
+
+
+async def why_captures_have_no_match(
+    streams: Sequence[CapturedStream], workers: Workers, wanted: Filter
+) -> list[str]:
+    """Returns `why_no_matches` for captures, of which it reads only a few hundred blocks."""
+    total = sum(len(stream.capture) for stream in streams)
     query = SampleSearched(min(total, _SPREAD_OVER))
-    live = LiveQuery(query, search.streams, search.workers, EVERYTHING, spread=True)
+    live = LiveQuery(query, streams, workers, EVERYTHING, spread=True)
     try:
         await live.wait(lambda: live.answer.sample.seen >= min(total, _SPREAD_OVER))
     finally:
         live.close()
     searched = Searched(
         replace(live.answer.sample, seen=max(total, live.answer.sample.seen)),
-        {stream.name: stream.decoding for stream in search.streams},
-        time_span(time for stream in search.streams for time in stream.capture.span or ()),
+        {stream.name: stream.decoding for stream in streams},
+        time_span(time for stream in streams for time in stream.capture.span or ()),
     )
-    return await search.workers.scan(why_no_matches, wanted, searched)
+    return await workers.scan(why_no_matches, wanted, searched)

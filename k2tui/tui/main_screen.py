@@ -104,6 +104,10 @@ class MainScreen(Screen[None], inherit_bindings=False):
         self._show_record()
         self._groups[group].run(method)
 
+    def action_ask(self, question: str) -> None:
+        searching = SearchActions(self.context)
+        searching.start(searching.ask(question))
+
     def tick(self) -> None:
         """Brings every pane up to date with the workspace."""
         self._show_records()
@@ -151,7 +155,7 @@ class MainScreen(Screen[None], inherit_bindings=False):
     @on(DetailPane.TopValuesChosen)
     def _top_values(self, message: DetailPane.TopValuesChosen) -> None:
         searching = SearchActions(self.context)
-        searching.start(searching.top_values(message.field))
+        searching.start(searching.ask("top", message.field))
 
     @on(DetailPane.DecodingChanged)
     def _decode(self, message: DetailPane.DecodingChanged) -> None:

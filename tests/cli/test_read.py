@@ -201,7 +201,7 @@ def test_top_does_not_say_that_a_record_it_cannot_decode_lacks_the_field(replay,
         "--top",
         "city",
     )
-    assert result.out.splitlines()[1].split() == ["Porto", "1", "100.0%", "1", "100.0%"]
+    assert result.out.splitlines()[1].split() == ["Porto", "1", "100.0%"]
     assert "1 record could not be fully searched" in result.err
     assert "had no" not in result.err
 

@@ -2,15 +2,17 @@ from datetime import UTC
 
 from k2tui.filters import Field
 from k2tui.model import Record
-from k2tui.tui.screens.fields import FieldsDialog
+from k2tui.questions.describe import DescribeQuestion
+from k2tui.tui.screens.answer import AnswerDialog
+from k2tui.units import now_ms
 from tests.support.captures import START_MS, add, apply, payments, search_of, workers
 from tests.tui.harness import press, screen_text, show, until
 
 __all__ = ["search_of", "workers"]
 
 
-def fields_of(search, *columns):
-    return show(FieldsDialog(search, columns, UTC))
+def fields_of(search):
+    return show(AnswerDialog(DescribeQuestion(), search, UTC, now_ms()), size=(100, 24))
 
 
 def row(pilot, name):
@@ -20,12 +22,12 @@ def row(pilot, name):
 
 async def test_it_lists_what_was_seen_keeps_up_and_gives_a_column(search_of):
     search = await search_of(payments(100))
-    async with fields_of(search, Field.header("version")) as pilot:
+    async with fields_of(search) as pilot:
         await until(pilot, "2 headers and 2 fields in 100 records")
         await until(
             pilot,
             lambda: row(pilot, "h:version").startswith(
-                "h:version ✓ string 100.0% Sep 23 12:00 Sep 23 12:01 4.11"
+                "h:version string 100.0% Sep 23 12:00 Sep 23 12:01 4.11"
             ),
         )
         add(search.streams[0].capture, [Record(START_MS, rb'{"[/x]\u001b":"[red]\u202e"}')])
@@ -50,7 +52,7 @@ async def test_it_follows_the_filter_and_shows_a_field_that_a_deploy_dropped_or_
         await until(
             pilot, lambda: row(pilot, ".new").startswith(".new boolean 56.0% Sep 23 19:20 Sep 24 04:39")
         )
-        await until(pilot, lambda: row(pilot, ".id").startswith(".id string numb"))
+        await until(pilot, lambda: row(pilot, ".id").startswith(".id string,number"))
     await apply(search, "since:2026-09-23T20:00:00Z")
     async with fields_of(search) as pilot:
         await until(pilot, "2 fields in 520 matches")

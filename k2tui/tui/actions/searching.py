@@ -14,12 +14,13 @@ from k2tui.filters.fields import quote
 from k2tui.model import Window
 from k2tui.query import FieldList
 from k2tui.query.chart import ChartSpec
+from k2tui.questions import QUESTIONS
 from k2tui.reading import Phase
 from k2tui.tui.actions.base import ActionGroup, command
 from k2tui.tui.widgets.records_pane import record_title
 
 if TYPE_CHECKING:
-    from k2tui.tui.screens.top_values import FieldChoice
+    from k2tui.tui.screens.answer import AnswerChoice
 
 _LONGEST_VALUE = 2000
 _MESSAGE_NAMES = ("message", "msg", "log", "k2kit-dlq-error", "error", "text", "path", "url")
@@ -44,12 +45,7 @@ class SearchActions(ActionGroup):
 
     @command("number_sign,F", "List the headers and fields, for top values and columns")
     async def fields(self) -> None:
-        from k2tui.tui.screens.fields import FieldsDialog
-
-        view = self.view_to_query
-        self._act_on(
-            await self.app.push_screen_wait(FieldsDialog(view.search, view.columns, self.context.zone))
-        )
+        await self.ask("describe")
 
     @command("colon", "Ask in SQL")
     def sql(self) -> None:
@@ -97,33 +93,35 @@ class SearchActions(ActionGroup):
 
     @command("W", "What is different about the matches?")
     async def explain(self) -> None:
-        from k2tui.tui.screens.causes import ExplainDialog
-
-        search = self.view_to_query.search
-        if search.filter.is_empty:
-            raise UsageError(
-                "W compares the matches with the rest, so it needs a filter.",
-                "Press / and filter on what went wrong, or on a time to see what changed then.",
-            )
-        if term := await self.app.push_screen_wait(ExplainDialog(search)):
-            self.context.narrow(term)
+        await self.ask("explain")
 
     @command("M", "Group the messages by pattern")
     async def message_patterns(self) -> None:
-        await self._patterns(_message_field(self.view_to_query.search.fields()))
+        await self.ask("patterns", _message_field(self.view_to_query.search.fields()))
 
-    async def _patterns(self, field: Field) -> None:
-        from k2tui.tui.screens.causes import PatternsDialog
+    async def ask(self, name: str, field: Field | None = None) -> None:
+        """Shows the answer to a registered question, and acts on what the user chooses there."""
+        from k2tui.tui.screens.answer import AnswerDialog
 
-        dialog = PatternsDialog(self.view.search, field, self.context.zone, self.workspace.now_ms())
-        if term := await self.app.push_screen_wait(dialog):
-            self.context.narrow(term)
-
-    async def top_values(self, field: Field) -> None:
-        from k2tui.tui.screens.top_values import TopValuesDialog
-
-        dialog = TopValuesDialog(self.view_to_query.search, field)
+        search = self.view_to_query.search
+        registration = QUESTIONS[name]
+        if registration.takes_field and field is None:
+            field = await self._pick_field(search.fields())
+            if field is None:
+                return
+        question = registration.create(field)
+        question.check(search.filter)
+        dialog = AnswerDialog(question, search, self.context.zone, self.workspace.now_ms())
         self._act_on(await self.app.push_screen_wait(dialog))
+
+    async def _pick_field(self, listing: FieldList) -> Field | None:
+        from k2tui.tui.screens.search import PickDialog, PickOption
+
+        options = [
+            PickOption(str(seen.field), seen.field, ", ".join(seen.values[:3])) for seen in listing.fields
+        ]
+        options.append(PickOption("the whole content", Field.json(())))
+        return await self.app.push_screen_wait(PickDialog[Field]("Of which field?", options))
 
     def open_sql(self, query: str = "") -> None:
         """Opens the SQL screen as it was left, and runs `query` if there is one."""
@@ -133,9 +131,7 @@ class SearchActions(ActionGroup):
             self.app.install_screen(SqlScreen(self.context), "sql")
         self.app.get_screen("sql", SqlScreen).open(query)
 
-    def _act_on(self, chosen: "FieldChoice | None") -> None:
-        from k2tui.tui.screens.top_values import SqlDraft
-
+    def _act_on(self, chosen: "AnswerChoice | None") -> None:
         if isinstance(chosen, Field):
             self.context.toggle_column(chosen)
         elif isinstance(chosen, ChartSpec):  # a new measure keeps the split, and a new split the measure
@@ -144,10 +140,6 @@ class SearchActions(ActionGroup):
             self.context.screen.set_focus(self.context.records.histogram)
         elif isinstance(chosen, str):
             self.context.narrow(chosen)
-        elif isinstance(chosen, SqlDraft):
-            self.open_sql(chosen.text)
-        elif chosen:
-            self.start(self._patterns(chosen.field))
 
     def _value(self) -> str:
         conditions, value = self.view.filter.conditions, ""

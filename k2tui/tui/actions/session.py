@@ -6,6 +6,7 @@ from textual.widget import Widget
 
 from k2tui.config import Settings
 from k2tui.errors import UsageError
+from k2tui.questions import QUESTIONS
 from k2tui.tui.actions.base import ActionGroup, command
 from k2tui.tui.actions.reading import ReadActions
 from k2tui.tui.actions.sharing import ShareActions
@@ -69,6 +70,10 @@ class SessionActions(ActionGroup):
             for pane, prefix in self._panes().items()
             for binding in bindings_of(type(pane))
         ]
+        for question in QUESTIONS.values():
+            options.append(
+                PickOption(f"Ask: {question.summary}", (self.context.screen, f"ask({question.name!r})"))
+            )
         self.app.push_screen(PickDialog[tuple[Widget, str]]("Commands", options), run)
 
     @command("ctrl+z", "Suspend k2tui, and go back to the shell")

@@ -1,6 +1,6 @@
 """Dialogs in which typing searches a list, such as the command palette."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 from rich.cells import cell_len
@@ -17,17 +17,25 @@ from k2tui.tui.themes import Palette
 from k2tui.tui.widgets.row_list import Cell, ListColumn, RowList
 
 
-class _SearchBox(Input):
-    def __init__(self, dialog: "SearchDialog[Any]", placeholder: str) -> None:
-        self._dialog = dialog
-        super().__init__(placeholder=placeholder, compact=True, select_on_focus=False)
+class SearchBox(Input):
+    """Calls `search` with its text at each change. A character that `is_command` goes to its binding."""
+
+    def __init__(
+        self,
+        placeholder: str,
+        search: Callable[[str], None],
+        is_command: Callable[[str], bool] = lambda character: False,
+    ) -> None:
+        self._search = search
+        self._is_command = is_command
+        super().__init__(placeholder=placeholder, compact=True, select_on_focus=False, id="search")
 
     def check_consume_key(self, key: str, character: str | None) -> bool:
-        return super().check_consume_key(key, character) and not self._dialog.is_command(character or "")
+        return super().check_consume_key(key, character) and not self._is_command(character or "")
 
     def watch_value(self) -> None:
         if self.is_mounted:  # at once, so that an Enter typed with the text chooses from its results
-            self._dialog.search(self.value.strip())
+            self._search(self.value.strip())
 
 
 class SearchDialog(Dialog[Result]):
@@ -46,8 +54,7 @@ class SearchDialog(Dialog[Result]):
         super().__init__(heading, None, classes=classes)
         self._rows = rows
         self._rows.can_focus = False
-        self.box = _SearchBox(self, placeholder)
-        self.box.id = "search"
+        self.box = SearchBox(placeholder, self.search)
 
     def search(self, typed: str) -> None:
         """Fills the list with what `typed` finds."""
@@ -55,10 +62,6 @@ class SearchDialog(Dialog[Result]):
 
     def action_choose(self) -> None:
         raise NotImplementedError
-
-    def is_command(self, character: str) -> bool:
-        """Whether the character goes to its binding, and not into the box."""
-        return False
 
     def compose_body(self) -> ComposeResult:
         yield self.box

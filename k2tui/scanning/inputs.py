@@ -1,4 +1,4 @@
-"""The two kinds of input that a command reads: a stream, and a file. scan.py runs its queries over them."""
+"""The two kinds of input that a scan reads: a stream, and a file."""
 
 import shutil
 from abc import ABC, abstractmethod
@@ -70,7 +70,7 @@ class StreamInput(ScanInput):
 
     async def capture(self, read: Producer[_Packed], open_stream: _OpenStream) -> None:
         async def store(part: _Packed) -> None:
-            capture.append(block for each in part.answer for block in each.blocks)
+            capture.append(block for packed in part.answer for block in packed.blocks)
 
         capture = open_stream(self.name).capture
         self._gap_listeners.append(capture.mark)
@@ -103,7 +103,7 @@ class FileInput(ScanInput):
 
     async def read(self, stage: FilterStage[A], put: Put[PartialAnswer[A]], *, ordered: bool) -> None:
         if (manifest := self.file.manifest) and stage.decoding == Decoding():
-            stage = replace(stage, decodings={each.name: each.decoding for each in manifest.streams})
+            stage = replace(stage, decodings={saved.name: saved.decoding for saved in manifest.streams})
         answers = file_answers(self.file, stage, self._offload.run, self._offload.most_sent)
         async with aclosing(answers):
             async for part, parsed in answers:
@@ -125,7 +125,7 @@ class FileInput(ScanInput):
         self.span = time_span([*self.span, *(parsed.span or ())])
         self.untimed += parsed.untimed
         for manifest in parsed.manifests:
-            self.caveats += named_caveats([(each.name, each.caveats) for each in manifest.streams])
+            self.caveats += named_caveats([(saved.name, saved.caveats) for saved in manifest.streams])
 
 
 async def file_inputs(

@@ -1,0 +1,119 @@
+"""What to read: the streams or files, the times, the filter and the limits."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+from k2tui.config import Flags, Paths, Preferences
+from k2tui.errors import FilterError, K2tuiError, UsageError
+from k2tui.model import Decoding, Format, Window
+from k2tui.printable import with_pointer
+from k2tui.units import iso, parse_window
+
+if TYPE_CHECKING:
+    from k2tui.filters import Filter
+
+
+class ScanRequest(Struct, frozen=True, kw_only=True):
+    """Times and filters are kept as text, because what `2h` means depends on K2's clock or on the files."""
+
+    streams: Sequence[str] = ()  # with none, the stream in the settings
+    all_streams: bool = False
+    files: Sequence[Path] = ()
+    connection: Flags = Flags()
+
+    since: str | None = None
+    until: str | None = None
+    skip: bool = True  # do not download the batches before `since`
+    follow: bool = False  # go on with new records, as a tail does
+
+    filters: Sequence[str] = ()
+    grep: Sequence[str] = ()
+    headers: Sequence[tuple[str, str]] = ()
+    named_filters: Callable[[], Mapping[str, str]] = dict  # called only if there is a filter
+    decoding: Decoding = Decoding()
+
+    limit: int | None = None  # stop after this many matches
+    timeout_ms: int | None = None
+    max_read: int | None = None  # stop when this many bytes would be billed
+
+    def window(self, now_ms: int, held: Window | None = None) -> Window:
+        """Returns the window of `since` and `until`. `held` is the time that the files cover, if any."""
+        window = parse_window(self.since, self.until, now_ms, held=held)
+        since, until = window.since_ms, window.until_ms
+        if since is not None and until is not None and until <= since:
+            raise UsageError(
+                f"--until ({iso(until)}) is not after --since ({iso(since)}).",
+                "A duration counts back from now, so the longer one goes with --since.",
+            )
+        return window
+
+    @property
+    def filter_text(self) -> str:
+        """All of `filters` as one text."""
+        from k2tui.filters import bracketed
+
+        texts = [text for text in self.filters if text.strip()]
+        if len(texts) == 1:
+            return texts[0]
+        return " ".join(map(bracketed, texts))
+
+    def filter(self, now_ms: int, held: Window | None = None) -> "Filter":
+        """Returns `filters`, `grep` and `headers` as one filter."""
+        from k2tui.filters import combine
+
+        for text in self.filters:
+            self._parse(text, now_ms, held)  # alone first, so that a fault is shown in the text as typed
+        combined = self._parse(self.filter_text, now_ms, held)
+        for text in self.grep:
+            combined = combine(combined, grep=text)
+        return combine(combined, headers=self.headers)
+
+    def _parse(self, text: str, now_ms: int, held: Window | None) -> "Filter":
+        from k2tui.filters import parse
+
+        named = self.named_filters() if text else {}
+        try:
+            return parse(text, now_ms=now_ms, named=named, held=held)
+        except FilterError as error:
+            raise FilterError(with_pointer(error.message, text, error.position), error.advice) from None
+
+
+def saved_filters() -> Mapping[str, str]:
+    """Returns the named filters in the user's preferences. With a damaged file, a name is simply unknown."""
+
+    def ignore(_: K2tuiError) -> None:
+        pass
+
+    return Preferences(Paths.default(), ignore).filters
+
+
+def decoding_of(
+    name: str | None, schema: Path | None, message: str | None, fields: Sequence[str]
+) -> Decoding:
+    """Returns the decoding that the options ask for. A schema that cannot be used is refused now."""
+    if not (name or schema or message or fields):
+        return Decoding()
+    from k2tui.decoding import check
+
+    if (schema or message) and name not in (Format.PROTOBUF, Format.AVRO):
+        raise UsageError("--schema and --message need a format.", "Add --decode protobuf or --decode avro.")
+    chosen = Decoding(
+        Format(name or Format.AUTO),
+        str(schema.absolute()) if schema else "",
+        message or "",
+        tuple(map(_content_path, fields)),
+    )
+    check(chosen)
+    return chosen
+
+
+def _content_path(text: str) -> tuple[str | int, ...]:
+    from k2tui.filters import Field
+
+    path = Field.parse(text).path
+    if path is None:
+        raise UsageError(f"--decode-field takes a field of the content, and {text} is a header.")
+    return tuple(0 if step is None else step for step in path)  # an index there stands for every element

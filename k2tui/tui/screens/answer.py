@@ -1,0 +1,302 @@
+"""The one screen for a question's answer, which improves while the user looks at it."""
+
+from contextlib import aclosing
+from datetime import tzinfo
+from pathlib import Path
+from typing import Any, ClassVar
+
+from textual import on
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.content import Content
+from textual.widgets import Button, Input, Static
+from textual.worker import Worker
+
+from k2tui.errors import K2tuiError, UsageError
+from k2tui.filters import Field, bracketed
+from k2tui.filters.lexer import tokenize
+from k2tui.query import Exported, Search
+from k2tui.query.chart import ChartSpec
+from k2tui.query.distribution import Distribution
+from k2tui.questions import QUESTIONS
+from k2tui.questions.answer import Answer, AnswerRow, CellKind
+from k2tui.questions.base import Question
+from k2tui.questions.export import save_answer
+from k2tui.tui.clipboard import copy
+from k2tui.tui.screens.dialog import Dialog, Row
+from k2tui.tui.screens.export import FormatDialog
+from k2tui.tui.screens.search import SearchBox
+from k2tui.tui.text import MUTED, Hints, clipped, key_hints, safe
+from k2tui.tui.widgets.answer_table import AnswerTable
+from k2tui.tui.widgets.distribution import DistributionView
+from k2tui.units import plural
+
+# What the user chose: a term for the filter, a field whose column is to be added or removed, or a chart.
+AnswerChoice = str | Field | ChartSpec
+
+_EXPORT_FORMS = {".csv": "CSV, for a spreadsheet", ".ndjson": "NDJSON: an object a row"}
+
+
+class AnswerDialog(Dialog[AnswerChoice]):
+    """Closing it ends the question's scan."""
+
+    DEFAULT_CSS = """
+    AnswerDialog #about { margin: 0 1 1 1; max-height: 6; }
+    AnswerDialog #search { margin: 0 1 1 1; }
+    """
+    AUTO_FOCUS = "#search, AnswerTable"
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("enter", "choose", "Keep these records, or list this field's top values"),
+        Binding("equals_sign", "keep", "Keep these records"),
+        Binding("minus", "drop", "Drop these records"),
+        Binding("y,ctrl+y", "copy", "Copy this value, path or filter"),
+        Binding("e,ctrl+o", "export", "Export the rows"),
+        Binding("number_sign", "ask('top')", "List the field's top values"),
+        Binding("p", "ask('patterns')", "Group the field's values by pattern"),
+        Binding("i", "chart", "Chart the field over time"),
+        Binding("b", "split", "Split the histogram by the field"),
+        Binding("plus", "column", "Make the field a column, or stop"),
+        Binding("o", "order", "Put the newest first, or stop"),
+        Binding("slash", "clear", "Start the search again"),
+        Binding("down", "move(1)", "Move down"),
+        Binding("up", "move(-1)", "Move up"),
+        Binding("pagedown", "page(1)", "Move a page down"),
+        Binding("pageup", "page(-1)", "Move a page up"),
+    ]
+
+    def __init__(self, question: Question[Any], search: Search, zone: tzinfo | None, now_ms: int) -> None:
+        super().__init__(question.title, None, classes="-full")
+        self.question = question.for_screen()
+        self.answer: Answer | None = None
+        self.table = AnswerTable(zone, now_ms)
+        self._search = search
+        self._zone = zone
+        self._now_ms = now_ms
+        self._about = Static(safe("Reading a sample…", MUTED), id="about")
+        self._distribution = DistributionView()
+        self._box = SearchBox("type a name, or any path", self._find, self._is_command)
+        self._is_newest_first = False
+        self._following: Worker[None] | None = None
+
+    def compose_body(self) -> ComposeResult:
+        yield self._about
+        yield self._distribution
+        if self.question.is_searchable:
+            self.table.can_focus = False  # so that typing always searches
+            yield self._box
+        yield self.table
+
+    def compose_buttons(self) -> ComposeResult:
+        close = Button("Close", id="cancel", compact=True)
+        close.can_focus = False
+        yield close
+
+    def on_mount(self) -> None:
+        self._show_hints()
+        self._follow()
+
+    def hints(self) -> Hints:
+        if self.question.is_searchable:
+            return (
+                ("enter", "top values"),
+                ("+", "column"),
+                ("=", "has it"),
+                ("-", "lacks it"),
+                ("^y", "copy"),
+            )
+        hints = [("enter", "keep"), ("-", "drop"), ("y", "copy"), ("e", "export")]
+        if self._time_column is not None:
+            hints.append(("o", "newest first"))
+        elif self.question.subject:
+            hints += [("i", "chart"), ("b", "split by")]
+        return hints
+
+    # The keys
+
+    @on(Input.Submitted)
+    def action_choose(self) -> None:
+        if self.table.current and self.table.current.field:
+            self.action_ask("top")
+        else:
+            self.action_keep()
+
+    def action_keep(self) -> None:
+        if term := self._current_filter():
+            self.dismiss(term)
+
+    def action_drop(self) -> None:
+        if term := self._current_filter():
+            self.dismiss(_negated(term))
+
+    def action_copy(self) -> None:
+        row = self.table.current
+        if row and row.text is not None:
+            copy(self.app, row.text, "the path" if row.field else "the value")
+        elif term := self._current_filter():
+            copy(self.app, term, "the filter")
+
+    def action_export(self) -> None:
+        if self.answer and self.answer.share_read == 1:
+            self.app.push_screen(AnswerExportDialog(self.answer, self.question.title))
+        else:
+            self.show_problem(UsageError("This answer is still from a sample.", "Wait for the whole of it."))
+
+    def action_ask(self, name: str) -> None:
+        """Asks another question about the field, over this one."""
+
+        def come_back(choice: AnswerChoice | None) -> None:
+            if choice:
+                self.dismiss(choice)
+            else:
+                self._follow()
+
+        if self._field is None:
+            return
+        question = QUESTIONS[name].create(self._field)
+        if type(question) is not type(self.question) and self._following:
+            self._following.cancel()  # which leaves the workers to the new question
+            self.app.push_screen(AnswerDialog(question, self._search, self._zone, self._now_ms), come_back)
+
+    def action_chart(self) -> None:
+        if not (field := self._field):
+            return
+        if self.answer and self.answer.table:
+            is_numeric = bool(self.answer.distributions)
+        else:  # the key came before the first counts, so the stream's sample of values decides
+            is_numeric = Distribution.of(self._search.fields().seen.get(field, ())).is_numeric
+        self.dismiss(ChartSpec("p95", field) if is_numeric else ChartSpec(split=field))
+
+    def action_split(self) -> None:
+        if self._field:
+            self.dismiss(ChartSpec(split=self._field))
+
+    def action_column(self) -> None:
+        if self._field:
+            self.dismiss(self._field)
+
+    def action_order(self) -> None:
+        self._is_newest_first = not self._is_newest_first
+        self._fill()
+        self.table.action_first()
+
+    def action_clear(self) -> None:
+        self._box.clear()
+
+    def action_move(self, rows: int) -> None:
+        self.table.action_move(rows)
+
+    def action_page(self, pages: int) -> None:
+        self.table.action_page(pages)
+
+    @property
+    def _field(self) -> Field | None:
+        """The field of the row under the cursor, or else the one that the question is about."""
+        row = self.table.current
+        return row.field if row and row.field else self.question.subject
+
+    def _current_filter(self) -> str | None:
+        row = self.table.current
+        if row and row.filter is None and row.note:
+            self.show_problem(UsageError(row.note))
+        return row.filter if row else None
+
+    # Searching the rows
+
+    def _find(self, _: str) -> None:
+        self._fill()
+        self.table.action_first()
+
+    def _is_command(self, character: str) -> bool:
+        """A sign is text only where it continues a name, as `-` does in `event-type`."""
+        if character not in ("#", "=", "-", "+", "/"):
+            return False
+        typed = self._box.value.strip().lower()
+        rows = self.answer.table if self.answer else ()
+        return not (typed and any(typed + character in row.key.lower() for row in rows))
+
+    def _found_rows(self, answer: Answer) -> list[AnswerRow]:
+        typed = self._box.value.strip()
+        if not typed:
+            return list(answer.table)
+
+        def closeness(row: AnswerRow) -> tuple[bool, bool]:
+            name = row.field.label if row.field else row.key
+            return name != typed, not name.endswith(typed)
+
+        rows = sorted((row for row in answer.table if typed.lower() in row.key.lower()), key=closeness)
+        return rows or list(filter(None, [self.question.row_for(typed, answer)]))
+
+    # Showing the answer
+
+    def _follow(self) -> None:
+        async def show_each() -> None:
+            try:
+                async with aclosing(self.question.answers(self._search)) as answers:
+                    async for answer in answers:
+                        self.show(answer)
+            except K2tuiError as error:
+                self.show_problem(error)
+
+        self._following = self.run_worker(show_each)
+
+    def show(self, answer: Answer) -> None:
+        self.answer = answer
+        self._about.update(self._about_text(answer))
+        self._distribution.show(answer.distributions)
+        self._fill()
+        self._show_hints()
+
+    def _fill(self) -> None:
+        answer = self.answer or Answer()
+        rows = self._found_rows(answer)
+        if self._is_newest_first and (column := self._time_column) is not None:
+            rows.sort(key=lambda row: row.cells[column] or 0, reverse=True)
+        self.table.show(answer, rows)
+
+    @property
+    def _time_column(self) -> int | None:
+        kinds = [column.kind for column in self.answer.columns] if self.answer else []
+        return kinds.index(CellKind.TIME) if CellKind.TIME in kinds else None
+
+    def _show_hints(self) -> None:
+        self.query_one("#hints", Static).update(key_hints(*self.hints()))
+
+    def _about_text(self, answer: Answer) -> Content:
+        summary = safe(answer.summary)
+        if answer.share_read < 1:
+            summary += safe(f" · from a sample so far, {int(answer.share_read * 100)}% read", "$text-primary")
+        lines = [summary]
+        if not self._search.filter.is_empty:
+            lines.append(safe(clipped(f"/ {self._search.filter.text}", 72), MUTED))
+        if answer.caveats:
+            lines.append(safe(" ".join(answer.caveats), "$text-warning"))
+        if answer.suggests_patterns:
+            lines.append(Content("Nearly all differ: ") + key_hints(("p", "group them by pattern")))
+        return Content("\n").join(lines)
+
+
+def _negated(term: str) -> str:
+    tokens = tokenize(term)
+    if len(tokens) == 1 and not term[0].isdigit():
+        return f"-{term}"
+    if term.startswith("-") and len(tokenize(term[1:])) == 1:
+        return term[1:]
+    return f"not {term if len(tokens) == 1 else bracketed(term)}"
+
+
+class AnswerExportDialog(FormatDialog):
+    UNIT = "row"
+
+    def __init__(self, answer: Answer, title: str) -> None:
+        self._answer = answer
+        name = "-".join(title.lower().replace("?", "").replace(".", " ").split())
+        super().__init__(f"Export {plural(len(answer.rows), 'row')}", name, _EXPORT_FORMS)
+
+    def compose_body(self) -> ComposeResult:
+        yield Row("Form", self.form_choice)
+        yield self.name_row()
+
+    async def write(self, path: Path, overwrite: bool) -> Exported:
+        if self.form not in _EXPORT_FORMS:
+            raise UsageError("Rows cannot be saved in that form.", "End the name with .csv or .ndjson.")
+        return save_answer(self._answer, path, as_csv=self.form == ".csv", overwrite=overwrite)
