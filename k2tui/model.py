@@ -94,6 +94,10 @@ class Record(Struct, frozen=True, gc=False):
             return json.loads(self.content)
 
 
+class MaskedRecord(Record, frozen=True, gc=False):
+    """A record with pseudonyms in place of its secrets. It is saved as masked, and is never sent to K2."""
+
+
 class SentRecord(Struct, frozen=True, gc=False):
     """A record whose headers are still JSON. Reading them takes as long as the rest, often for nothing."""
 
@@ -208,11 +212,39 @@ class Format(StrEnum):
     AVRO = "avro"
 
 
-class Decoding(Struct, frozen=True):
-    """How the user wants a stream's content read."""
+class MaskKey(bytes):
+    """The key of the pseudonyms. It hides from a repr, and msgspec can neither write nor read it."""
+
+    def __repr__(self) -> str:
+        return "MaskKey(***)"
+
+
+class MaskedField(Struct, frozen=True):
+    """A field that the user chose to mask."""
+
+    spelling: str  # as a filter writes it
+    name: str | None  # of a header; with `keys`, also of a member or a pair at any depth
+    keys: tuple[str, ...]  # its path in the content, without the steps into lists
+
+
+class Masking(Struct, frozen=True):
+    key: MaskKey
+    fields: tuple[MaskedField, ...] = ()
+
+
+class Decoding(Struct, frozen=True, omit_defaults=True):
+    """How the user wants a stream's records shown. `capture.visible` applies it."""
 
     format: str = Format.AUTO  # a Format, or the name of another package's decoder
     schema: str = ""  # the path of a Protobuf descriptor set or an Avro schema
     message: str = ""  # the Protobuf message's full name
     unwrap: tuple[tuple[str | int, ...], ...] = ()  # the paths of JSON fields that hold base64 or JSON
     schema_data: bytes = b""  # the schema itself, as a saved file embeds it; `schema` then only names it
+    masking: Masking | None = None  # it belongs to the run, so only `unmasked` can be saved
+
+    @property
+    def unmasked(self) -> "Decoding":
+        return self.with_masking(None)
+
+    def with_masking(self, masking: Masking | None) -> "Decoding":
+        return msgspec.structs.replace(self, masking=masking)

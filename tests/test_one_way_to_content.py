@@ -18,6 +18,7 @@ ALLOWED = {
     "cli/serve.py": "loads the local K2",
     "query/arrivals.py": "gives a file's blocks to `visible`, and packs records into a capture",
     "query/export.py": "gathers records for a redrive",
+    "query/formats.py": "asks only where a file's lines were, and whether they name their stream",
     "tui/actions/viewing.py": "keeps a marked record, to find it again",
     "tui/screens/redrive.py": "sends",
     "workspace/feed.py": "offers the stored record to the modules in this table",

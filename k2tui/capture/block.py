@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from k2tui.capture.column import Column, PackedColumn, compress, decompress, unpack_numbers
-from k2tui.model import Record, SentRecord
+from k2tui.model import MaskedRecord, Record, SentRecord
 
 T = TypeVar("T")
 
@@ -48,6 +48,7 @@ class _Frames(msgspec.Struct, frozen=True, array_like=True):
     header_names: memoryview
     header_sizes: memoryview
     headers: memoryview
+    masked: frozenset[int]
 
 
 _decode_frames = msgspec.msgpack.Decoder(_Frames).decode
@@ -61,6 +62,7 @@ class Block:
     marked: Sequence[int] = ()  # rows of this block, rising
     notes: Mapping[int, str] = MappingProxyType({})  # by marked row
     decoded: bytes = b""  # what `filters.pack_contents` made of it, under the decoding in force
+    has_masked_contents = False  # it is a MaskedBlock, and its content has been read
 
     def __init__(self, records: Sequence[Record]) -> None:
         self.records = records
@@ -74,6 +76,26 @@ class Block:
         """The same rows as they were stored. Only sending and lossless saving may read it."""
         return self
 
+    @cached_property
+    def masked(self) -> frozenset[int]:
+        """The rows that hold pseudonyms: all while masking is on, and otherwise those from a masked file."""
+        return frozenset(row for row, record in enumerate(self.records) if isinstance(record, MaskedRecord))
+
+    @property
+    def withheld(self) -> Sequence[int]:
+        """The rows whose content masking has left out, because it could not be decoded."""
+        return ()
+
+    @property
+    def was_compressed(self) -> Sequence[int]:
+        """The rows that masking has decompressed."""
+        return ()
+
+    @cached_property
+    def problems(self) -> dict[int, str]:
+        """Why each row that has been decoded so far could not be decoded whole."""
+        return {}
+
     def set_marks(self, notes: Mapping[int, str]) -> None:
         self.marked, self.notes = sorted(notes), notes
 
@@ -82,10 +104,20 @@ class Block:
         notes = self.notes
         return {place: notes[row] for place, row in enumerate(rows) if row in notes} if notes else {}
 
+    def cached(self) -> bytes:
+        """Returns work that is worth keeping for the next time that the block is loaded."""
+        return b""
+
+    def masked_among(self, rows: Sequence[int]) -> frozenset[int]:
+        """Returns the places in `rows` of the masked records."""
+        if not self.masked:
+            return self.masked
+        return frozenset(place for place, row in enumerate(rows) if row in self.masked)
+
     def pack(self) -> bytes:
         contents = compress(_encode(self.timestamps)), compress(self.first_bytes), *self.content_column.pack()
         headers = compress(_encode(self.header_names)), *self.header_column.pack()
-        return msgspec.msgpack.encode([len(self), *contents, *headers])
+        return msgspec.msgpack.encode([len(self), *contents, *headers, self.masked])
 
     def __len__(self) -> int:
         return len(self.records)
@@ -116,7 +148,7 @@ class Block:
     def spellings(self, name: str) -> list[str]:
         """Returns the header names here that are `name` in any case."""
         name = name.lower()
-        return [each for each in self.header_names if each.lower() == name]
+        return [spelling for spelling in self.header_names if spelling.lower() == name]
 
     @property
     def contents(self) -> list[bytes]:
@@ -155,18 +187,25 @@ class Block:
         return Column(_encode_lines(self.headers).split(b"\n")[:-1])
 
 
-class _Columns(Block):
+class ColumnsFirst(Block):
     """A block that starts from its columns, and makes records only when they are asked for."""
 
     def record(self, row: int) -> Record:
-        return Record(self.timestamps[row], self.content_column[row], self.headers_at(row))
+        kind = MaskedRecord if row in self.masked else Record
+        return kind(self.timestamps[row], self.content_column[row], self.headers_at(row))
+
+    @cached_property
+    def masked(self) -> frozenset[int]:
+        return frozenset()
 
     @cached_property
     def records(self) -> Sequence[Record]:  # type: ignore[override]
+        if self.masked:
+            return [ColumnsFirst.record(self, row) for row in range(len(self))]
         return list(map(Record, self.timestamps, self.contents, self.headers))
 
 
-class ColumnBlock(_Columns):
+class ColumnBlock(ColumnsFirst):
     """Records that were given as columns."""
 
     def __init__(self, timestamps: list[int], contents: list[bytes], headers: list[dict[str, str]]) -> None:
@@ -181,7 +220,7 @@ class ColumnBlock(_Columns):
         return self.headers[row]
 
 
-class SentBlock(_Columns):
+class SentBlock(ColumnsFirst):
     """Records as K2 sent them. Whatever first reads a bad header raises ValueError or DecodeError."""
 
     def __init__(self, sent: Sequence[SentRecord]) -> None:
@@ -220,7 +259,7 @@ class SentBlock(_Columns):
         return b"\n".join([record.headers for record in self._sent])
 
 
-class LazyBlock(_Columns):
+class LazyBlock(ColumnsFirst):
     """A packed block, which is not read until one of its columns is needed."""
 
     def __init__(self, read: Callable[[], bytes], count: int) -> None:
@@ -251,7 +290,7 @@ class LazyBlock(_Columns):
             return super().header_values(name)
         if name not in self._header_values:
             self._header_values[name] = [
-                each.value for each in decoder.decode_lines(self.header_column.joined)
+                member.value for member in decoder.decode_lines(self.header_column.joined)
             ]
         return self._header_values[name]
 
@@ -270,6 +309,10 @@ class LazyBlock(_Columns):
     @cached_property
     def first_bytes(self) -> bytes:
         return decompress(self._frames.first_bytes)
+
+    @cached_property
+    def masked(self) -> frozenset[int]:
+        return self._frames.masked
 
 
 class BlockSubset(LazyBlock):
@@ -302,6 +345,10 @@ class BlockSubset(LazyBlock):
     def first_bytes(self) -> bytes:
         return bytes(map(self._whole.first_bytes.__getitem__, self._rows))
 
+    @cached_property
+    def masked(self) -> frozenset[int]:
+        return self._whole.masked_among(self._rows)
+
 
 def within_limits(block: Block, rows: Sequence[int]) -> Iterator[Block]:
     """Yields `rows` as blocks of up to BLOCK_RECORDS and BLOCK_BYTES. A larger record gets one to itself."""
@@ -322,7 +369,9 @@ def within_limits(block: Block, rows: Sequence[int]) -> Iterator[Block]:
 def _part(block: Block, rows: Sequence[int]) -> Block:
     if len(rows) == len(block):
         return block
-    return ColumnBlock(pick(block.timestamps, rows), pick(block.contents, rows), pick(block.headers, rows))
+    part = ColumnBlock(pick(block.timestamps, rows), pick(block.contents, rows), pick(block.headers, rows))
+    part.masked = block.masked_among(rows)
+    return part
 
 
 def pick(column: list[T], rows: Sequence[int]) -> list[T]:

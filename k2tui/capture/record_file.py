@@ -54,6 +54,7 @@ class FileBlock(ColumnBlock):
         part = FileBlock(pick(self.timestamps, rows), pick(self.contents, rows), pick(self.headers, rows))
         part.line_numbers = pick(self.line_numbers, rows)
         part.set_marks(self.notes_among(rows))
+        part.masked = self.masked_among(rows)
         return part
 
 
@@ -139,6 +140,7 @@ class Chunk(Struct, frozen=True):
             raise _OtherStream
         marked = [(row, line.note) for row, line in enumerate(lines) if line.marked or line.note]
         block.set_marks({row: note if isinstance(note, str) else "" for row, note in marked})
+        block.masked = frozenset([row for row, line in enumerate(lines) if line.masked is True])
         manifests = [_manifest_of(line, self.name) for line in lines if line.k2tui]
         return block, streams, list(filter(None, manifests))
 

@@ -2,8 +2,8 @@
 
 {"timestamp_ms":1790164800000,"headers":{},"content":"...","encoding":"utf8"}
 
-Content that is not UTF-8 is base64, and `encoding` says so. A line may also have `stream`, `marked` and
-`note`. A file's first line may have its Manifest under `k2tui`, where any other reader passes over it.
+Content that is not UTF-8 is base64, and `encoding` says so. A line may also have `stream`, `marked`, `note`
+and `masked`. A file's first line may have its Manifest under `k2tui`, where any other reader passes over it.
 """
 
 import binascii
@@ -16,6 +16,7 @@ from msgspec import Meta, Raw, Struct
 from msgspec.structs import replace
 
 from k2tui.capture.block import Block, pick
+from k2tui.decoding.content import ENCODING_HEADERS, without_encoding_headers
 from k2tui.decoding.documents import each_or_else
 from k2tui.model import Decoding, Format, Gap, Record, Window
 from k2tui.printable import printable, printable_json
@@ -52,6 +53,7 @@ class _Line(Struct, omit_defaults=True, gc=False):
     stream: str | None = None
     marked: bool = False
     note: str = ""
+    masked: bool = False
 
 
 class SavedLine(Struct, gc=False):
@@ -65,6 +67,7 @@ class SavedLine(Struct, gc=False):
     stream: object = None
     marked: object = None
     note: object = None
+    masked: object = None
     k2tui: Raw = Raw()
 
     @property
@@ -121,6 +124,12 @@ def encode_rows(block: Block, rows: Sequence[int], stream: str | None = None) ->
             line.content, line.encoding = binascii.b2a_base64(content, newline=False).decode(), "base64"
     for place, note in block.notes_among(rows).items():
         lines[place].marked, lines[place].note = True, note
+    masked = [lines[place] for place in block.masked_among(rows)]
+    for line in masked:
+        line.masked = True
+    if masked and any(map(block.spellings, ENCODING_HEADERS)):
+        for line in masked:  # its content is no longer compressed, or in a binary format
+            line.headers = without_encoding_headers(line.headers)
     return printable_json(_encode(lines))
 
 

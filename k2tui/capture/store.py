@@ -16,7 +16,7 @@ from msgspec import Struct
 from k2tui.capture.block import NO_TIME, Block, LazyBlock, within_limits
 from k2tui.capture.visible import visible
 from k2tui.errors import CaptureFull, FileError
-from k2tui.model import Decoding, Gap, Record, Window
+from k2tui.model import Decoding, Gap, Masking, Record, Window
 from k2tui.units import format_size
 
 _SEGMENTS = 16  # a rolling capture drops at most one of these parts of the cap at a time
@@ -83,6 +83,7 @@ class StoredBlock(Struct, frozen=True, array_like=True, gc=False):
     oldest_ms: int
     newest_ms: int
     decoding: Decoding = Decoding()
+    masked: Extent | None = None  # its masked form, if that has been kept
 
     @property
     def end_row(self) -> int:
@@ -97,7 +98,13 @@ class StoredBlock(Struct, frozen=True, array_like=True, gc=False):
         """Returns the block as the user sees it. The first use of a column may raise FileError."""
         block = LazyBlock(self.extent.read, self.count)
         block.span = self.oldest_ms, self.newest_ms
-        return visible(block, self.decoding)
+        return visible(block, self.decoding, self._read_masked)
+
+    def _read_masked(self) -> bytes:
+        if self.masked and self.masked.size:
+            with suppress(FileError):  # it may have been deleted to make room for records
+                return self.masked.read()
+        return b""
 
 
 class Segments:
@@ -174,30 +181,31 @@ class DiskCap:
         self.captures: list[Capture] = []
 
     def has_room(self, size: int) -> bool:
-        return sum(each.disk_bytes for each in self.captures) + size <= self.limit_bytes
+        return sum(capture.disk_bytes for capture in self.captures) + size <= self.limit_bytes
 
     def free_some(self, asker: "Capture") -> bool:
         """Frees some disk for `asker`, and returns False if there is none to free.
 
-        Decoded forms go first, as they can be made again. Then the largest rolling capture drops its oldest
-        rows, but never for a replay that is larger still.
+        Caches go first, as they can be made again. Then the largest rolling capture drops its oldest rows,
+        but never for a replay that is larger still.
         """
-        if cached := [each.decoded for each in self.captures if each.decoded.disk_bytes]:
-            max(cached, key=lambda each: each.disk_bytes).clear()
+        caches = [cache for capture in self.captures for cache in (capture.decoded, capture.masked)]
+        if any(cache.disk_bytes for cache in caches):
+            max(caches, key=lambda cache: cache.disk_bytes).clear()
             return True
         least = max(asker.disk_bytes, 1)
-        rolling = [each for each in self.captures if each.rolling and each.disk_bytes >= least]
+        rolling = [capture for capture in self.captures if capture.rolling and capture.disk_bytes >= least]
         if rolling:
-            max(rolling, key=lambda each: each.disk_bytes).drop_oldest()
+            max(rolling, key=lambda capture: capture.disk_bytes).drop_oldest()
         return bool(rolling)
 
 
 class DecodedCache:
-    """The decoded form of a capture's blocks under one decoding, for as long as the cap has room for it."""
+    """The decoded or masked form of a capture's blocks under one decoding, while the cap has room for it."""
 
-    def __init__(self, folder: Path, cap: DiskCap) -> None:
+    def __init__(self, folder: Path, suffix: str, cap: DiskCap) -> None:
         self._cap = cap
-        self._segments = Segments(folder, ".decoded", cap.limit_bytes)
+        self._segments = Segments(folder, suffix, cap.limit_bytes)
         self._decoding = Decoding()
         self._extents: dict[int, Extent] = {}  # by the block's first row
         self._is_full = False
@@ -247,11 +255,12 @@ class Capture:
     def __init__(self, folder: Path, cap: DiskCap | int, *, rolling: bool = False) -> None:
         self.cap = cap if isinstance(cap, DiskCap) else DiskCap(cap)
         self.rolling = rolling
-        self.decoding = Decoding()  # how its blocks and records are shown
+        self._decoding = Decoding()
         self.gaps: dict[int, Gap] = {}  # by the row that follows the gap
         self.span: tuple[int, int] | None = None  # the oldest time and the newest, if any record has one
         self.listeners: list[Callable[[], None]] = []  # called after rows are added or dropped
-        self.decoded = DecodedCache(folder, self.cap)
+        self.decoded = DecodedCache(folder, ".decoded", self.cap)
+        self.masked = DecodedCache(folder, ".masked", self.cap)
         self._was_deleted = False
         self._folder = folder
         self._segments = Segments(folder, ".blocks", max(self.cap.limit_bytes // _SEGMENTS, 1))
@@ -264,6 +273,19 @@ class Capture:
         self.cap.captures.append(self)
 
     @property
+    def decoding(self) -> Decoding:
+        """How its blocks and records are shown."""
+        return self._decoding
+
+    @decoding.setter
+    def decoding(self, decoding: Decoding) -> None:
+        """Only `set_masking` ends masking, so that a decoding from a file or the preferences cannot."""
+        self._decoding = decoding.with_masking(decoding.masking or self._decoding.masking)
+
+    def set_masking(self, masking: Masking | None) -> None:
+        self._decoding = self._decoding.with_masking(masking)
+
+    @property
     def first_row(self) -> int:
         """The oldest row that is kept, which is also the number of rows that were dropped."""
         return self._rows[0]
@@ -274,7 +296,7 @@ class Capture:
 
     @property
     def disk_bytes(self) -> int:
-        return len(self._segments) + self.decoded.disk_bytes
+        return len(self._segments) + self.decoded.disk_bytes + self.masked.disk_bytes
 
     @property
     def loss(self) -> str:
@@ -321,13 +343,15 @@ class Capture:
         if not self.first_row <= row < self.end_row:
             raise IndexError(f"row {row} is not in the capture")
         index = bisect_right(self._rows, row) - 1
+        decoding = decoding or self._decoding
         return StoredBlock(
             self._segments.extent(self._offsets[index], self._offsets[index + 1]),
             self._rows[index],
             self._rows[index + 1] - self._rows[index],
             self._oldest[index],
             self._newest[index],
-            decoding or self.decoding,
+            decoding,
+            self.masked.get(self._rows[index], decoding) if decoding.masking else None,
         )
 
     def record(self, row: int) -> Record:
@@ -367,6 +391,7 @@ class Capture:
         """Deletes the files. The capture is empty from then on."""
         self._segments.clear()
         self.decoded.clear()
+        self.masked.clear()
         self._forget_dropped()
         self._load.cache_clear()
         if self in self.cap.captures:

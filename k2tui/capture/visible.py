@@ -8,10 +8,21 @@ Only sending and lossless saving may go back to the bytes that were stored, by a
 tests/test_one_way_to_content.py lists the modules that do.
 """
 
+from collections.abc import Callable
+
 from k2tui.capture.block import Block
-from k2tui.model import Decoding
+from k2tui.model import Decoding, Record
 
 
-def visible(block: Block, decoding: Decoding) -> Block:
-    """Returns what the user may see of a stored block. Decoding is left until a row is read."""
-    return block
+def visible(block: Block, decoding: Decoding, read_cache: Callable[[], bytes] = bytes) -> Block:
+    """Returns what the user may see of a stored block. Nothing is decoded or masked until it is read."""
+    if decoding.masking is None:
+        return block
+    from k2tui.capture.masked import MaskedBlock  # a run with no masking need not compile its patterns
+
+    return MaskedBlock(block, decoding, read_cache)
+
+
+def visible_record(record: Record, decoding: Decoding) -> Record:
+    """Returns what the user may see of a stored record whose block is not at hand."""
+    return visible(Block([record]), decoding).record(0)

@@ -51,6 +51,10 @@ class Paths(Struct, frozen=True):
         return self.state / "redrives" / "ledger.sqlite"
 
     @property
+    def mask_key(self) -> Path:
+        return self.state / "mask.key"  # not with the settings, which people copy and publish
+
+    @property
     def captures(self) -> Path:
         return self.cache / "captures"
 

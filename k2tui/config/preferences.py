@@ -93,7 +93,7 @@ class Preferences:
         self._change(lambda saved: saved.columns.pop(stream_id, None))
 
     def set_decoding(self, stream_id: str, decoding: Decoding) -> None:
-        self._change(lambda saved: saved.decodings.update({stream_id: decoding}))
+        self._change(lambda saved: saved.decodings.update({stream_id: decoding.unmasked}))
 
     def _read(self) -> _Saved:
         with parsing(self._path):

@@ -39,6 +39,8 @@ class Profile(Struct, frozen=True, forbid_unknown_fields=True):
     endpoint: str | None = None
     api_base_url: str | None = None
     read_only: bool = False
+    mask: bool = False
+    mask_fields: list[str] = []
     capture_limit: str | int | None = None
     token_command: str | None = None  # with one, the keyring is not used
 

@@ -31,6 +31,8 @@ class Flags(Struct, frozen=True):
     profile: str | None = None
     endpoint: str | None = None
     read_only: bool = False
+    mask: bool | None = None  # None leaves it to `mask_fields` and the profile
+    mask_fields: tuple[str, ...] = ()
 
 
 class Settings(Struct, frozen=True):
@@ -41,6 +43,8 @@ class Settings(Struct, frozen=True):
     api_base_url: str | None = None  # None is Cloudflare
     profile: str | None = None
     read_only: bool = False
+    mask: bool = False
+    mask_fields: tuple[str, ...] = ()
     capture_limit: int = DEFAULT_CAPTURE_LIMIT
     sources: dict[str, str] = field(default_factory=dict)  # for each field above that was set, by what
     token_problem: ConfigError | None = None  # why the profile's token could not be used
@@ -150,6 +154,8 @@ def load_settings(
         api_base_url=api,
         profile=name,
         read_only=flags.read_only or profile.read_only,
+        mask=bool(profile.mask or flags.mask_fields) if flags.mask is None else flags.mask,
+        mask_fields=(*profile.mask_fields, *flags.mask_fields),
         capture_limit=checked("capture_limit", parse_size, limit) if limit else DEFAULT_CAPTURE_LIMIT,
         sources=sources.by_setting,
         folder=_absolute(folder),

@@ -123,7 +123,7 @@ _NOTHING_DECLARED = _Declared()
 
 def needs_decoding(content: bytes, headers: Mapping[str, str], decoding: Decoding) -> bool:
     """False means that `decode(...)` needs no headers, and that its `data` is `content` itself."""
-    if decoding.format == Format.BINARY:
+    if decoding.masking or decoding.format == Format.BINARY:
         return False
     if decoding.unwrap or decoding.format not in WITHOUT_DECODER or _declared(headers) != _NOTHING_DECLARED:
         return True
@@ -134,6 +134,8 @@ def decode(
     content: bytes, headers: Mapping[str, str], decoding: Decoding = _PLAIN, limit: int = MAX_DECODED
 ) -> Decoded:
     """Never raises: what is wrong with the content is in `problem`."""
+    if decoding.masking:  # then `capture.visible` has decoded the content already, in order to mask it
+        return classify(content, decoding.format)
     if not content and decoding.format != Format.PROTOBUF:  # to which no bytes are a message of defaults
         return Decoded(content, Kind.EMPTY)
     if decoding.format == Format.BINARY:
@@ -160,6 +162,9 @@ def decode(
 
 def glance(content: bytes, headers: Mapping[str, str], decoding: Decoding) -> Decoded:
     """Returns enough of `decode` for a preview, in a time that does not depend on the record's size."""
+    if decoding.masking:
+        as_text = decoding.format in (Format.TEXT, Format.BINARY)
+        headers, decoding = {}, Decoding(decoding.format if as_text else Format.AUTO)
     declared = _declared(headers)
     source = _binary_format(content, declared, decoding)
     limit = _GLANCE_REWRITTEN if source or decoding.unwrap else GLANCE_BYTES
@@ -205,6 +210,11 @@ def unwrap_string(text: str, limit: int = MAX_DECODED) -> Decoded | None:
     except ValueError:
         return None
     return decode(content, {}, limit=limit) if content else None
+
+
+def without_encoding_headers(headers: dict[str, str]) -> dict[str, str]:
+    """Drops the headers that would be false of the decoded content, such as `content-encoding: gzip`."""
+    return {name: value for name, value in headers.items() if _declared({name: value}) == _NOTHING_DECLARED}
 
 
 def _declared(headers: Mapping[str, str]) -> _Declared:

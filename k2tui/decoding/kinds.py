@@ -109,6 +109,11 @@ def is_text(data: bytes) -> bool:
     return b"\0" not in data and _odd_bytes(sample) * 10 <= len(sample) + 6
 
 
+def is_clean_text(data: bytes) -> bool:
+    """Whether all of `data` is UTF-8, with no control character but those that are common in logs."""
+    return is_utf8(data) and len(data.translate(None, _CONTROLS)) == len(data)
+
+
 def _odd_bytes(sample: bytes) -> int:
     return len(sample) - len(sample.decode(errors="ignore").encode().translate(None, _CONTROLS))
 

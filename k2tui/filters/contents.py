@@ -13,14 +13,11 @@ from msgspec import Raw, Struct
 
 from k2tui.capture.block import Block
 from k2tui.capture.column import Column, PackedColumn
-from k2tui.decoding.compression import SMALL_ZLIB_FIRST_BYTES
+from k2tui.capture.encoded import encoded_rows
 from k2tui.decoding.content import (
-    ENCODED_FIRST_BYTES,
-    ENCODED_START,
     ENCODING_HEADERS,
     classify,
     decode,
-    needs_decoding,
 )
 from k2tui.decoding.documents import each_or_else, text_document, unescaped
 from k2tui.decoding.kinds import Json, Kind, has_bracket_run, is_meant_as_json, is_utf8
@@ -30,8 +27,6 @@ from k2tui.model import Decoding, Format, Record
 _DECODED_AT_ONCE = 2_000_000
 _MOST_KEPT = 8_000_000  # decoded bytes that stay in memory with their block
 _MOST_PACKED = 64_000_000  # decoded bytes of one block
-_ENCODED_FIRST_BYTE = re.compile(b"[%s]" % re.escape(ENCODED_FIRST_BYTES))
-_SMALL_ZLIB_FIRST_BYTE = re.compile(b"[%s]" % SMALL_ZLIB_FIRST_BYTES)
 _NOT_OBJECT = re.compile(rb"[^{]")
 _check_syntax = msgspec.json.Decoder(Raw).decode
 
@@ -93,19 +88,24 @@ class Contents:
 
     @property
     def compressed(self) -> Rows:
-        return self._part.compressed
+        return self._part.compressed or self.block.was_compressed
 
     def unsearched(self, *, for_fields: bool = True) -> Rows:
-        """Returns the rows that are damaged or past a limit. Stored JSON's depth matters only to fields."""
+        """Returns the rows that are damaged, withheld or past a limit. Depth matters only to fields."""
         if self._part.first_bytes:
             return among(list(self._part.incomplete), self.rows)
+        return union(among(self.block.withheld, self.rows), self._too_deep() if for_fields else [])
+
+    def _too_deep(self) -> Rows:
         rows = without(self.rows, self._texts.rows) if self._texts else self.rows
-        if not (for_fields and rows and has_bracket_run(self.column.joined)):
+        if not (rows and has_bracket_run(self.column.joined)):
             return []
         suspects = compress(rows, map(has_bracket_run, self.column.select(rows)))
         return [row for row in suspects if not classify(self.column[row], self._format).complete]
 
     def kind(self, row: int) -> Kind:
+        if self.block.withheld and among([row], self.block.withheld):
+            return Kind.BINARY
         return self._part.incomplete.get(row) or classify(self.column[row], self._format).kind
 
     def text(self, row: int) -> str:
@@ -152,7 +152,7 @@ class Contents:
             possible = unknown and self._holding(values, passing_any(keys, self.column, unknown))
             texts = self._documents_of(self._text_rows(possible), _as_string if whole else text_document)
             others = without(rows, [*without(unknown, possible), *texts.rows])
-        return [each for each in (Documents(self.column, others, True), texts) if each.rows]
+        return [source for source in (Documents(self.column, others, True), texts) if source.rows]
 
     @cached_property
     def _not_objects(self) -> Rows:
@@ -196,7 +196,7 @@ def contents_of(block: Block, rows: Rows, decoding: Decoding) -> Iterator[Conten
     if block.decoded:
         yield from _unpacked(block, rows, decoding)
         return
-    encoded = _encoded_rows(block, rows, decoding)
+    encoded = encoded_rows(block, rows, decoding)
     if plain := without(rows, encoded):
         yield Contents(block, plain, decoding)
     for part, column in _kept_or_decoded(block, encoded, decoding) if encoded else ():
@@ -228,6 +228,7 @@ def _decoded(block: Block, rows: Rows, decoding: Decoding) -> Iterator[tuple[_Pa
             part.compressed.append(row)
         if not decoded.complete:
             part.incomplete[row] = decoded.kind
+            block.problems[row] = decoded.problem or ""
         size += len(decoded.data)
         if size > _DECODED_AT_ONCE or row == rows[-1]:
             part.first_bytes = bytes([cell[0] if cell else 0 for cell in cells])
@@ -237,7 +238,7 @@ def _decoded(block: Block, rows: Rows, decoding: Decoding) -> Iterator[tuple[_Pa
 
 def is_encoded(block: Block, decoding: Decoding) -> bool:
     """Whether any of the block's contents must be decompressed or converted before it can be searched."""
-    return bool(_encoded_rows(block, range(len(block)), decoding))
+    return bool(encoded_rows(block, range(len(block)), decoding))
 
 
 def pack_contents(block: Block, decoding: Decoding) -> bytes:
@@ -275,28 +276,3 @@ def _unpacked(block: Block, rows: Rows, decoding: Decoding) -> Iterator[Contents
             texts = PackedColumn(count, *part.text_documents) if part.text_documents else column
             text_rows = range(count) if len(part.text_rows) == count else part.text_rows
             yield Contents(block, held, decoding, part, column, Documents(texts, text_rows, False))
-
-
-def _encoded_rows(block: Block, rows: Rows, decoding: Decoding) -> Rows:
-    """Returns the rows for which `needs_decoding` holds, without a call for each."""
-    if decoding.format == Format.BINARY:
-        return []
-    if needs_decoding(b"", {}, decoding):
-        return rows
-    column = block.content_column
-    suspects: Rows = [found.start() for found in _ENCODED_FIRST_BYTE.finditer(block.first_bytes)]
-    # Every line of a log may start with `host`, so that alone must not cost a look at each.
-    if _SMALL_ZLIB_FIRST_BYTE.search(block.first_bytes) and not column.joined.isascii():
-        suspects = union(
-            suspects, [found.start() for found in _SMALL_ZLIB_FIRST_BYTE.finditer(block.first_bytes)]
-        )
-    if len(suspects) < len(block) and b"\0" in column.joined:
-        suspects = union(suspects, column.rows_holding(b"\0", column.joined))
-    suspects = among(suspects, rows)
-    encoded: Rows = suspects and list(compress(suspects, map(ENCODED_START.match, column.select(suspects))))
-    for name in [each for header in ENCODING_HEADERS for each in block.spellings(header)]:
-        values = block.header_values(name)
-        telling = {value for value in set(values) if value and needs_decoding(b"", {name: value}, decoding)}
-        declared = list(compress(range(len(block)), map(telling.__contains__, values))) if telling else []
-        encoded = union(encoded, among(declared, rows))
-    return encoded

@@ -48,11 +48,11 @@ class FilterStage(Struct, Generic[A], frozen=True):
     window: Window = Window()  # what is read
 
     def __call__(self, blocks: Iterable[Block]) -> PartialAnswer[A]:
-        return answer_part(self.query, map(self._matched, blocks))
+        return answer_part(self.query, map(self._matched, blocks), counts_masked=True)
 
     def _matched(self, block: Block) -> MatchedBlock:
         block.stream = block.stream or self.stream
-        decoding = self.decodings.get(block.stream, self.decoding)
+        decoding = self.decodings.get(block.stream, self.decoding).with_masking(self.decoding.masking)
         block = visible(block, decoding)
         rows, unsearched = find_matches(block, self.filter, decoding)
         return MatchedBlock(block, rows, decoding, 0, self.window, unsearched)
@@ -165,7 +165,7 @@ class Pack(Query[list[PackedRecords]]):
 
     def answer(self, blocks: Iterable[MatchedBlock]) -> list[PackedRecords]:
         return [
-            PackedRecords(block.stream, pack_rows(block.as_sent, rows), block.notes_among(rows))
+            PackedRecords(block.stream, pack_rows(block.as_sent, rows), block.as_sent.notes_among(rows))
             for block, rows, *_ in blocks
         ]
 

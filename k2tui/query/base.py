@@ -9,12 +9,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from enum import Enum, auto
 from typing import ClassVar, Generic, NamedTuple, TypeVar
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from k2tui.capture import NO_TIME, Block
 from k2tui.capture.block import BlockSubset
+from k2tui.capture.visible import visible
 from k2tui.filters import Filter, Matches, compile_filter
-from k2tui.model import Decoding, Window
+from k2tui.model import Decoding, Masking, Window
+from k2tui.query.content_report import ContentReport
 from k2tui.units import plural
 
 A = TypeVar("A")
@@ -37,6 +39,13 @@ class MatchedBlock(NamedTuple):
     first_row: int = 0  # the block's place in its capture; a command has none
     span: Window = Window()  # the time that the whole answer is expected to cover, as far as it is known
     unsearched: int = 0  # records that the filter could search only in part
+
+    def masked_with(self, masking: Masking) -> "MatchedBlock":
+        """Returns the same matches masked, for an export of what the screen may be showing as it was sent."""
+        if self.decoding.masking:
+            return self
+        decoding = self.decoding.with_masking(masking)
+        return self._replace(block=visible(self.block, decoding), decoding=decoding)
 
 
 class Query(ABC, Generic[A]):
@@ -62,7 +71,24 @@ class Query(ABC, Generic[A]):
 
 class Count(Query[int]):
     def answer(self, blocks: Iterable[MatchedBlock]) -> int:
-        return sum(len(each.rows) for each in blocks)
+        return sum(len(matched.rows) for matched in blocks)
+
+
+class CountMasked(Query[ContentReport]):
+    """Counts what masking finds in the matches, whether or not it is on."""
+
+    def __init__(self, masking: Masking) -> None:
+        self._masking = masking
+
+    def answer(self, blocks: Iterable[MatchedBlock]) -> ContentReport:
+        report = ContentReport()
+        for matched in blocks:
+            report.add_masked(matched.masked_with(self._masking).block, matched.rows)
+        return report
+
+    def merge(self, total: ContentReport, part: ContentReport) -> ContentReport:
+        total.merge(part)
+        return total
 
 
 class PartialAnswer(Struct, Generic[A]):
@@ -72,6 +98,7 @@ class PartialAnswer(Struct, Generic[A]):
     searched: int = 0
     matched: int = 0
     unsearched: int = 0
+    content: ContentReport = field(default_factory=ContentReport)
 
 
 def find_matches(
@@ -82,29 +109,38 @@ def find_matches(
     if not rows or wanted.is_empty or (not wanted.conditions and all(t in wanted.window for t in block.span)):
         return Matches(rows)
     match = compile_filter(wanted, decoding)
-    if len(rows) * _FEW > len(block) or block.decoded:
+    if len(rows) * _FEW > len(block) or block.decoded or decoding.masking:
         return match(block, candidates)
     places, unsearched = match(BlockSubset(block, rows))
     return Matches([rows[place] for place in places], unsearched)
 
 
-def answer_part(query: Query[A], blocks: Iterable[MatchedBlock]) -> PartialAnswer[A]:
-    """Gives `query` those of `blocks` that it reaches, and counts them all."""
-    searched = matched = unsearched = 0
+def answer_part(
+    query: Query[A], blocks: Iterable[MatchedBlock], *, counts_masked: bool = False
+) -> PartialAnswer[A]:
+    """Gives `query` those of `blocks` that it reaches, and counts them all.
+
+    With `counts_masked`, it also counts the pseudonyms in the matches whose content was read.
+    """
+    searched = matches = unsearched = 0
+    content = ContentReport()
 
     def counted() -> Iterator[MatchedBlock]:
-        nonlocal searched, matched, unsearched
-        for each in blocks:
-            searched += len(each.block)
-            matched += len(each.rows)
-            unsearched += each.unsearched
-            if each.rows or each.unsearched or query.reach is not Reach.MATCHES:
-                yield each
+        nonlocal searched, matches, unsearched
+        for matched in blocks:
+            searched += len(matched.block)
+            matches += len(matched.rows)
+            unsearched += matched.unsearched
+            if matched.rows or matched.unsearched or query.reach is not Reach.MATCHES:
+                yield matched
+            content.add_problems(matched.block)
+            if counts_masked and matched.rows and matched.block.has_masked_contents:
+                content.add_masked(matched.block, matched.rows)
 
     reached = counted()
     answer = query.answer(reached)
     deque(reached, maxlen=0)  # the query may have stopped early
-    return PartialAnswer(answer, searched, matched, unsearched)
+    return PartialAnswer(answer, searched, matches, unsearched, content)
 
 
 def time_span(times: Iterable[int]) -> tuple[int, ...]:
@@ -119,9 +155,9 @@ def unsearched_note(count: int) -> str:
 
 def named_caveats(caveats: Sequence[tuple[str, Sequence[str]]]) -> list[str]:
     """Joins the caveats of several streams. One that is not true of them all gets its stream's name."""
-    named = (
-        each if all(each in theirs for _, theirs in caveats) else f"{name}: {each}"
-        for name, sentences in caveats
-        for each in filter(None, sentences)
-    )
+    named = []
+    for name, sentences in caveats:
+        for sentence in filter(None, sentences):
+            is_true_of_all = all(sentence in others for _, others in caveats)
+            named.append(sentence if is_true_of_all else f"{name}: {sentence}")
     return list(dict.fromkeys(named))

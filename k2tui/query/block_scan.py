@@ -70,12 +70,14 @@ class _BlockTask(Struct, array_like=True, gc=False):
 class _JobResult(Struct, Generic[A]):
     part: PartialAnswer[A]
     decoded: dict[int, bytes]  # by the task's place in the job
+    masked: dict[int, bytes]  # likewise
     seconds: float
 
 
 def _run_job(query: Query[A], tasks: list[_BlockTask]) -> _JobResult[A]:
     started = time.perf_counter()
     made: dict[int, bytes] = {}
+    masked: dict[int, bytes] = {}
     looks_plain = False  # to tell costs a fifth of a scan, so one plain block speaks for the rest of the job
 
     def matched(place: int, task: _BlockTask) -> MatchedBlock:
@@ -98,8 +100,14 @@ def _run_job(query: Query[A], tasks: list[_BlockTask]) -> _JobResult[A]:
             rows = sorted({*rows, *task.notes})
         return MatchedBlock(block, rows, decoding, task.stored.first_row, task.span, unsearched)
 
-    part = answer_part(query, (matched(*each) for each in enumerate(tasks)))
-    return _JobResult(part, made, time.perf_counter() - started)
+    def blocks() -> Iterator[MatchedBlock]:
+        for place, task in enumerate(tasks):
+            yield (block := matched(place, task))
+            if task.stored.masked is None and (data := block.block.cached()):
+                masked[place] = data
+
+    part = answer_part(query, blocks())
+    return _JobResult(part, made, masked, time.perf_counter() - started)
 
 
 def _is_worth_decoding(query: Query[Any], task: _BlockTask) -> bool:
@@ -133,6 +141,12 @@ class _StreamScan:
 
     def has_dropped(self, task: _BlockTask) -> bool:
         return task.stored.first_row < self.capture.first_row
+
+    def keep(self, task: _BlockTask, decoded: bytes | None, masked: bytes | None) -> None:
+        """Caches the forms of a block that a worker has made."""
+        for cache, data in ((self.capture.decoded, decoded), (self.capture.masked, masked)):
+            if data is not None and not self.has_dropped(task):
+                cache.put(task.stored.first_row, self.decoding, data)
 
     def note_answered(self, start: int, stop: int) -> None:
         before = self.answered or range(start, start)
@@ -280,10 +294,8 @@ class BlockScan(Generic[A]):
                 self.dropped += dropped
                 tasks = [(scan, task) for scan, task in tasks if not scan.has_dropped(task)]
             else:
-                for place, data in result.decoded.items():
-                    scan, task = tasks[place]
-                    if not scan.has_dropped(task):
-                        scan.capture.decoded.put(task.stored.first_row, scan.decoding, data)
+                for place, (scan, task) in enumerate(tasks):
+                    scan.keep(task, result.decoded.get(place), result.masked.get(place))
                 self._resize_jobs(len(tasks), result.seconds)
                 return result.part
         return None

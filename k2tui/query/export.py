@@ -19,11 +19,12 @@ from k2tui.decoding import schema_bytes
 from k2tui.errors import FileError
 from k2tui.files import atomic_write
 from k2tui.filters import Field
-from k2tui.model import Record, Window
+from k2tui.model import Decoding, Format, Masking, Record, Window
 from k2tui.printable import printable
 from k2tui.query.base import MatchedBlock, Query, unsearched_note
 from k2tui.query.block_scan import BlockScan, Selection
 from k2tui.query.captures import CapturedStream, stream_caveats
+from k2tui.query.content_report import ContentReport
 from k2tui.query.formats import CsvLines, LineFormat, Printed, SavedLines, cut_cells_note
 from k2tui.query.merge import Put, merged_by_time
 from k2tui.query.pool import Workers
@@ -46,6 +47,7 @@ class Exported(Struct, frozen=True):
     records: int = 0
     size: int = 0
     caveats: tuple[str, ...] = ()  # sentences on what the file may lack
+    masked: tuple[str, ...] = ()  # sentences on what was masked
 
 
 async def export(
@@ -58,33 +60,41 @@ async def export(
     columns: Sequence[Field] = (),
     overwrite: bool = False,
     view: object = None,
+    masking: Masking | None = None,
     report: Callable[[int, int, int], None] = lambda scanned, total, records: None,
 ) -> Exported:
     """Saves from the rows that are in the captures as it starts. If cancelled, it leaves nothing behind.
 
     With a `view`, which is anything that msgspec can write as JSON, the file is an investigation.
+    It is masked with `masking`, or as the streams are. The caller masks the view.
     """
     several = len(streams) > 1
-    manifest = None if form is FileFormat.CSV else _manifest(streams, selection, view)
-    lines: LineFormat = SavedLines(named=several or view is not None, keyed=several)
+    masking = masking or streams[0].decoding.masking
+    content = ContentReport()
+    manifest = None if form is FileFormat.CSV else _manifest(streams, selection, view, masking)
+    lines: LineFormat = SavedLines(named=several or view is not None, keyed=several, masking=masking)
     if form is FileFormat.CSV:
-        lines = CsvLines(named=several, keyed=several, columns=columns)
+        lines = CsvLines(named=several, keyed=several, columns=columns, masking=masking)
     most_blocks = max(_BLOCKS_A_JOB // len(streams), 2)
-    scans = [BlockScan(lines, [each], workers, selection, most_blocks=most_blocks) for each in streams]
+    scans = [BlockScan(lines, [stream], workers, selection, most_blocks=most_blocks) for stream in streams]
     caveats = stream_caveats(streams) if selection.filter else []
-    lost = sum(row < each.capture.first_row for each in streams for row in each.marks if selection.marked)
-    total, records, cut = sum(len(each.capture) for each in streams), 0, 0
+    lost = sum(
+        row < stream.capture.first_row for stream in streams for row in stream.marks if selection.marked
+    )
+    total, records, cut = sum(len(stream.capture) for stream in streams), 0, 0
     with whole_file(path, overwrite=overwrite) as file:
         file.write(lines.heading())
-        async with aclosing(merged_by_time([partial(_produce, each) for each in scans], lines)) as merged:
+        async with aclosing(
+            merged_by_time([partial(_produce, scan, content) for scan in scans], lines)
+        ) as merged:
             async for parts in merged:
                 if data := b"".join(part.data for part in parts):
                     data = with_manifest(data, manifest) if manifest and not records else data
                     await asyncio.to_thread(_write, file, form, data)
                 records += sum(part.count for part in parts)
                 cut += sum(part.cut for part in parts)
-                report(sum(each.scanned for each in scans), total, records)
-        if dropped := sum(each.dropped for each in scans):
+                report(sum(scan.scanned for scan in scans), total, records)
+        if dropped := sum(scan.dropped for scan in scans):
             raise FileError(
                 f"The capture is full, and dropped {plural(dropped, 'record')} during the export.",
                 "Nothing was saved. Stop reading, then export again.",
@@ -98,17 +108,19 @@ async def export(
         size = file.tell()
     if cut:
         caveats.append(cut_cells_note(cut))
-    if unsearched := sum(each.unsearched for each in scans):
+    if unsearched := sum(scan.unsearched for scan in scans):
         caveats.append(unsearched_note(unsearched))
     if lost:
         caveats.append(f"The capture had dropped {plural(lost, 'marked record')}.")
-    return Exported(path, records, size, tuple(caveats))
+    return Exported(path, records, size, tuple(caveats), tuple(content.sentences()))
 
 
-async def _produce(scan: BlockScan[list[Printed]], put: Put[list[Printed]]) -> None:
+async def _produce(scan: BlockScan[list[Printed]], content: ContentReport, put: Put[list[Printed]]) -> None:
     async with aclosing(scan.parts()) as parts:
         async for part in parts:
             if part:
+                for printed in part.answer:
+                    content.merge(printed.content)
                 await put(part.answer)
 
 
@@ -123,29 +135,45 @@ def _write(file: BinaryIO, form: FileFormat, data: bytes) -> None:
     file.write(data)
 
 
-def _manifest(streams: Sequence[CapturedStream], selection: Selection, view: object) -> Manifest | None:
+def _manifest(
+    streams: Sequence[CapturedStream], selection: Selection, view: object, masking: Masking | None
+) -> Manifest | None:
     """Returns None for a plain export that lacks nothing, which is then just what `--json` prints."""
-    part = _part_note(selection)
+    part = _part_note(selection, masking)
     # A live read covers the time until now, which in a file must be an instant.
-    end_ms = max((each.capture.span[1] + 1 for each in streams if each.capture.span), default=None)
-    saved = tuple(_saved_stream(each, part, end_ms) for each in streams)
-    if view is None and not any(each.caveats for each in saved):
+    end_ms = max((stream.capture.span[1] + 1 for stream in streams if stream.capture.span), default=None)
+    saved = tuple(_saved_stream(stream, part, end_ms, masking) for stream in streams)
+    if view is None and not any(stream.caveats for stream in saved):
         return None
     return Manifest(MANIFEST_VERSION, saved, Raw(msgspec.json.encode(view)))
 
 
-def _part_note(selection: Selection) -> str:
+def _part_note(selection: Selection, masking: Masking | None) -> str:
     wanted = selection.filter
     if wanted and wanted.is_empty:
         return ""
-    parts = [f"the matches of “{wanted.expanded or wanted.text}”"] if wanted else []
-    return f"The file holds only {' and '.join(parts + ['marked records'] * selection.marked)}."
+    parts = []
+    if wanted:
+        from k2tui.filters.pseudonyms import with_pseudonyms
+
+        parts.append(f"the matches of “{with_pseudonyms(wanted.expanded or wanted.text, masking)}”")
+    if selection.marked:
+        parts.append("marked records")
+    return f"The file holds only {' and '.join(parts)}."
 
 
-def _saved_stream(stream: CapturedStream, part_note: str, end_ms: int | None) -> SavedStream:
+def _saved_stream(
+    stream: CapturedStream, part_note: str, end_ms: int | None, masking: Masking | None
+) -> SavedStream:
     capture, decoding, covered = stream.capture, stream.decoding, stream.covered
     if covered and covered.until_ms is None:
         covered = Window(covered.since_ms, end_ms and max(end_ms, covered.since_ms or end_ms))
+    caveats = stream.caveats
+    if masking:  # masked content is saved decoded, and a file's own caveat may quote a filter
+        from k2tui.masking import mask_text
+
+        decoding = Decoding(decoding.format if decoding.format in (Format.JSON, Format.TEXT) else Format.AUTO)
+        caveats = [mask_text(caveat, masking) for caveat in caveats]
     if decoding.schema:
         decoding = replace(decoding, schema=Path(decoding.schema).name, schema_data=schema_bytes(decoding))
     return SavedStream(
@@ -154,7 +182,7 @@ def _saved_stream(stream: CapturedStream, part_note: str, end_ms: int | None) ->
         tuple(
             SavedGap(gap, None if part_note else row - capture.first_row) for row, gap in capture.gaps.items()
         ),
-        tuple(dict.fromkeys(filter(None, [*stream.caveats, part_note]))),
+        tuple(dict.fromkeys(filter(None, [*caveats, part_note]))),
         decoding,
     )
 

@@ -20,8 +20,10 @@ from k2tui.capture.record_file import FileBlock
 from k2tui.capture.saved import encode_rows
 from k2tui.decoding import Decoded, Kind, decode
 from k2tui.filters import Field, contents_of, field_values
+from k2tui.model import Masking
 from k2tui.printable import printable, printable_json, shortened
 from k2tui.query.base import MatchedBlock, Query, Reach
+from k2tui.query.content_report import ContentReport
 from k2tui.units import iso, plural
 
 LONGEST_CELL = 32_767  # a spreadsheet's own limit
@@ -41,6 +43,9 @@ class Printed(Struct, gc=False):
     keys: Sequence[int] = ()  # for each line, the newest timestamp up to its record; only if asked for
     newest_ms: int = -(2**63)  # of all the records that were searched for them
     cut: int = 0  # cells that were too long
+    content: ContentReport = msgspec.field(
+        default_factory=ContentReport
+    )  # only with the format's own `masking`
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,6 +54,7 @@ class LineFormat(Query[list[Printed]]):
 
     named: bool = False  # each line names its stream
     keyed: bool = False  # lines are to be merged by time, or cut off at a limit
+    masking: Masking | None = None  # for the lines, though the filter may have searched the real values
 
     reach = Reach.WINDOW  # a merge must learn how far a stream has come, even with no match
 
@@ -70,16 +76,24 @@ class LineFormat(Query[list[Printed]]):
     def answer(self, blocks: Iterable[MatchedBlock]) -> list[Printed]:
         parts, of_file = [], []
         for matched in blocks:
-            part = self.lines(matched) if matched.rows else Printed()
+            part = self._masked_lines(matched) if matched.rows else Printed()
             part.count = len(matched.rows)
             if self.keyed:
                 part.newest_ms = matched.block.span[1]
                 keys = list(accumulate(matched.block.timestamps, max)) if matched.rows else []
                 part.keys = [keys[row] for row in matched.rows]
             parts.append(part)
-            if isinstance(matched.block, FileBlock):
-                of_file.append((matched.block, matched.rows))
+            if isinstance(stored := matched.block.as_sent, FileBlock):
+                of_file.append((stored, matched.rows))
         return [self._in_file_order(parts, of_file)] if len(of_file) > 1 else parts
+
+    def _masked_lines(self, matched: MatchedBlock) -> Printed:
+        if self.masking is None:
+            return self.lines(matched)
+        masked = matched.masked_with(self.masking)
+        part = self.lines(masked)
+        part.content.add_masked(masked.block, masked.rows)
+        return part
 
     def _in_file_order(self, parts: list[Printed], blocks: list[tuple[FileBlock, Sequence[int]]]) -> Printed:
         """Puts together again a chunk of a file, which was searched one stream at a time."""
@@ -98,11 +112,11 @@ class LineFormat(Query[list[Printed]]):
 
 
 class SavedLines(LineFormat):
-    """Lossless lines, with the marks and notes."""
+    """Lines that are lossless unless they are masked, with the marks and notes."""
 
     def lines(self, matched: MatchedBlock) -> Printed:
         block, rows = matched.block, matched.rows
-        named = self.named or (isinstance(block, FileBlock) and block.is_named)
+        named = self.named or (isinstance(block.as_sent, FileBlock) and block.as_sent.is_named)
         return Printed(encode_rows(block, rows, block.stream if named else None))
 
 
@@ -165,7 +179,7 @@ class CsvLines(LineFormat):
     def lines(self, matched: MatchedBlock) -> Printed:
         block, rows = matched.block, matched.rows
         columns = [times_of(matched), *[[block.stream] * len(rows)] * self.named]
-        columns += [column_texts(each, matched) for each in self.columns]
+        columns += [column_texts(column, matched) for column in self.columns]
         if self.content:
             columns.append(
                 [
@@ -181,9 +195,10 @@ class CsvLines(LineFormat):
 def csv_rows(columns: Sequence[list[str]]) -> Printed:
     """Returns the rows of these columns, with no cell that a spreadsheet would run or refuse."""
     cells = list(map(_cells, columns))
-    long_columns = (each for each in cells if max(map(len, each)) > LONGEST_CELL)
-    if cut := sum(len(cell) > LONGEST_CELL for each in long_columns for cell in each):
-        cells = [[shortened(cell, LONGEST_CELL) for cell in each] for each in cells]
+    long_columns = (column for column in cells if max(map(len, column)) > LONGEST_CELL)
+    cut = sum(len(cell) > LONGEST_CELL for column in long_columns for cell in column)
+    if cut:
+        cells = [[shortened(cell, LONGEST_CELL) for cell in column] for column in cells]
     return Printed(_csv(zip(*cells, strict=True)), cut=cut)
 
 

@@ -1,0 +1,128 @@
+"""Turns the real values in a typed filter into their pseudonyms, so that it matches masked records.
+
+This is a step of its own. A front end whose user must not see real values leaves it out, since with it
+that user could test guesses.
+"""
+
+import json
+import re
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from k2tui.errors import FilterError, UsageError
+from k2tui.filters.ast import Comparison, Condition, Not, Or, Regex, Text, terms
+from k2tui.filters.editing import spelled_value
+from k2tui.filters.fields import Field, path_keys, quote
+from k2tui.filters.lexer import Lexeme, tokenize
+from k2tui.masking import Masker, mask_text
+from k2tui.model import MaskedField, Masking
+
+_ESCAPED_PUNCTUATION = re.compile(r"\\([^\w\s])")
+
+
+def masked_fields(spellings: Iterable[str]) -> tuple[MaskedField, ...]:
+    """Parses the fields that the user chose to mask."""
+    fields = []
+    for spelling in dict.fromkeys(spellings):
+        field = Field.parse(spelling)
+        keys = tuple(path_keys(field.path))
+        if field.name is None and not keys:
+            raise UsageError(f"{spelling} cannot be masked.", "Name a header or a field, such as .user.name.")
+        fields.append(MaskedField(str(field), field.name, keys))
+    return tuple(fields)
+
+
+def with_pseudonyms(text: str, masking: Masking | None) -> str:
+    """Returns a filter's text with a pseudonym for each value that masking would replace in a record."""
+    if masking is None:
+        return text
+    try:
+        tokens = tokenize(text)
+    except FilterError:
+        return mask_text(text, masking)
+    pieces, copied = [], 0
+    lists: list[Field | None] = []  # for each open bracket, the list whose element it tests
+    for token in tokens:
+        if token.kind == "(":
+            lists.append(token.field)
+        elif token.kind == ")":
+            del lists[-1:]
+        outer_keys = [key for field in lists if field for key in path_keys(field.path)]
+        if rewritten := _rewritten(token, outer_keys, masking):
+            pieces += [text[copied : token.start], rewritten]
+            copied = token.end
+    return "".join([*pieces, text[copied:]])
+
+
+def pseudonym_for(field: Field, value: str, masking: Masking) -> str:
+    """Returns what a record would show if its `field` held `value`."""
+    keys = path_keys(field.path) if field.path is not None else [field.name or ""]
+    document: object = value
+    for key in reversed(keys):
+        document = {key: document}
+    written = json.dumps([document], ensure_ascii=False).encode(errors="backslashreplace")
+    [masked] = Masker(masking, are_headers=field.path is None).mask([written])
+    if masked == written:
+        if field.name is not None and field.path is not None:  # a bare name may also mean a header
+            return pseudonym_for(Field.header(field.name), value, masking)
+        return value
+    [shown] = json.loads(masked)
+    for _ in keys:
+        [shown] = shown.values()
+    return str(shown)
+
+
+def _rewritten(token: Lexeme, outer_keys: list[str], masking: Masking) -> str:
+    """Returns a term's new text, or "" if it holds no real value."""
+    if token.term is None:
+        return ""
+    old = [term for term, _ in terms([token.term])]
+    new = [_masked_term(term, outer_keys, masking) for term in old]
+    if new == old:
+        return ""
+    first = new[0]
+    if isinstance(first, Text):
+        return quote(first.text)
+    if isinstance(first, Regex):
+        return f"/{first.source}/"
+    assert isinstance(first, Comparison)
+    values = [_spelled(term) for term in new if isinstance(term, Comparison)]
+    if isinstance(token.term, Not | Or):
+        return f"{first.field} {'not in' if isinstance(token.term, Not) else 'in'} ({', '.join(values)})"
+    name = f"{first.function}({first.field})" if first.function else first.field
+    return f"{name}{first.operator}{values[0]}"
+
+
+def _masked_term(term: Condition, outer_keys: list[str], masking: Masking) -> Condition:
+    if isinstance(term, Text):
+        return Text(mask_text(term.text, masking))
+    if isinstance(term, Regex):
+        return Regex(_masked_regex(term.source, masking))
+    if not isinstance(term, Comparison) or term.function == "type":
+        return term
+    if term.operator.endswith("~"):
+        return replace(term, value=_masked_regex(term.value, masking))
+    if term.function or term.operator not in ("=", "!=") or ("*" in term.value and not term.quoted):
+        return replace(term, value=mask_text(term.value, masking))
+    field = Field.json([*outer_keys, *path_keys(term.field.path)]) if outer_keys else term.field
+    return replace(term, value=pseudonym_for(field, term.value, masking))
+
+
+def _masked_regex(source: str, masking: Masking) -> str:
+    """Only a value that is written out, apart from its escapes, can be recognised in a regular expression."""
+    literal = _ESCAPED_PUNCTUATION.sub(r"\1", source)
+    masked = mask_text(literal, masking)
+    if masked == literal:
+        return source
+    return re.sub(r"\[(\w+:[0-9a-f]{12})\]|/", lambda found: re.escape(found[0]).replace("/", r"\/"), masked)
+
+
+def _spelled(comparison: Comparison) -> str:
+    if comparison.operator.endswith("~"):
+        return f"/{comparison.value}/"
+    if comparison.quoted:
+        return quote(comparison.value)
+    if "*" in comparison.value:
+        return comparison.value
+    return spelled_value(comparison.value)

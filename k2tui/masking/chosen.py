@@ -1,0 +1,64 @@
+"""Tells whether a name, at some place in a batch, is one of the fields that the user chose to mask."""
+
+import re
+from collections.abc import Sequence
+
+from k2tui.masking.batch import ZEROS, Batch
+from k2tui.model import MaskedField
+
+_STRUCTURE = re.compile(rb'"([^"\0]*+)"(\s*+:)?|[\[\]{}\0]')
+
+
+class ChosenFields:
+    """A bare name counts at any depth, and a path only at its own place. Case does not matter."""
+
+    def __init__(self, batch: Batch, fields: Sequence[MaskedField], *, are_headers: bool) -> None:
+        self._batch = batch
+        self._anywhere: set[bytes] = set()
+        self._paths: set[tuple[bytes, ...]] = set()
+        for field in fields:
+            if field.name is not None and (are_headers or field.keys):
+                self._anywhere.add(field.name.encode().lower())
+            if field.keys and not are_headers:
+                self._paths.add(tuple(key.encode().lower() for key in field.keys))
+        self._last_keys = {path[-1] for path in self._paths}
+        self._zeroed = {name.translate(ZEROS) for name in self._anywhere | self._last_keys}
+        # How far the JSON has been read, and the key under which each open bracket stands.
+        self._position = 0
+        self._open: list[bytes | None] = []
+        self._key: bytes | None = None
+
+    def may_include(self, zeroed_name: bytes) -> bool:
+        """Takes a name in which every digit is 0."""
+        return zeroed_name.lower() in self._zeroed
+
+    def includes(self, name: bytes, position: int) -> bool:
+        """`position` is just after the name. It is quickest if it rises from call to call."""
+        name = name.lower()
+        if name in self._anywhere:
+            return True
+        if name not in self._last_keys:
+            return False
+        keys = (*self._keys_around(position), name)
+        if self._batch.depth:  # this JSON was inside a string, so the start of its path is not known
+            return any(path[-len(keys) :] == keys for path in self._paths)
+        return keys in self._paths
+
+    def _keys_around(self, position: int) -> list[bytes]:
+        start = self._batch.text_start(position)
+        if not start <= self._position <= position:
+            self._position, self._open, self._key = start, [], None
+        for part in _STRUCTURE.finditer(self._batch.plain, self._position):
+            if part.end() > position:
+                break
+            self._position = part.end()
+            if part[2]:
+                self._key = part[1].lower()
+            elif part[0] in (b"[", b"{"):
+                self._open.append(self._key)
+                self._key = None
+            else:
+                self._key = None
+                if part[1] is None:
+                    del self._open[-1:]
+        return [key for key in self._open if key is not None]
