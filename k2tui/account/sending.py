@@ -57,7 +57,8 @@ class Receipt(Struct, frozen=True):
         lines = [f"Stored: {listed(self.stored)}"]
         if self.in_doubt.count:
             lines.append(f"May be stored: {listed(self.in_doubt)}")
-        lines.append(f"Not sent: {f'all from {name_place(self.next_place)} on' if more else 'nothing'}")
+        not_sent = f"all from {name_place(self.next_place)} on" if more else "nothing"
+        lines.append(f"Not sent: {not_sent}")
         return "\n".join(lines)
 
     def as_json(self, *, more: bool) -> dict[str, int | None]:
@@ -92,7 +93,7 @@ def client_for_sending(catalogue: Catalogue, target: Target) -> StreamClient:
 class Sender:
     """Sends one request at a time, since K2 orders records as their requests arrive.
 
-    `on_receipt` hears of a request, as in doubt, before it leaves, and again once its fate is known.
+    `on_receipt` is called before a request is sent, with it in doubt, and again if its outcome is known.
     Cancelling `add` or `flush` loses nothing: the request goes on, and the rest waits for the next call.
     After a request fails, no other is sent.
     """
@@ -158,17 +159,28 @@ class Sender:
             self._flight.result()
 
     async def _dispatch(self, *, partial_too: bool) -> None:
-        # One request is packed ahead, and no more: short lines with long headers grow a thousandfold.
-        while ready := self._ready or self._pack(partial_too):
-            self._ready = ready
+        # Only one request is packed ahead, since headers can make it a thousand times the input's size.
+        while True:
+            self._ready = self._ready or self._pack(partial_too)
+            if self._ready is None:
+                return
+            request, span = self._ready
             await self.settle()
-            await self._keep_pace(ready[0].count)
-            self._on_receipt(doubt := Receipt(self.receipt.stored, in_doubt=ready[1]))
-            self.receipt, self._last_body = doubt, ready[0].body
-            self._flight, self._ready = asyncio.create_task(self._send(*ready)), None
+            await self._keep_pace(request.count)
+            in_doubt = Receipt(self.receipt.stored, in_doubt=span)
+            self._on_receipt(in_doubt)  # first, so that the request is not counted if this raises
+            self.receipt = in_doubt
+            self._last_body = request.body
+            self._flight = asyncio.create_task(self._send(request, span))
+            self._ready = None
 
     def _pack(self, partial_too: bool) -> tuple[ProduceRequest, SentRange] | None:
-        request = next(filter(None, map(self._packer.add, self._unpacked)), None)
+        """Returns the next full request or, with `partial_too`, whatever is left."""
+        request = None
+        for record in self._unpacked:
+            request = self._packer.add(record)
+            if request:
+                break
         if request is None and partial_too:
             request = self._packer.flush()
         if request is None:

@@ -37,18 +37,22 @@ class K2Clock:
         offset = self.offset_ms
         if offset and not self._has_told:
             self._has_told = True
-            apart = format_duration(abs(offset) / 1000 * 1.01)  # or 3 h less a second would read as 2h
+            apart = format_duration(abs(offset) / 1000 * 1.01)  # adds 1%, so that 2:59:59 reads as 3h
             way = "behind" if offset > 0 else "ahead of"
             self._on_notice(f"This machine's clock is {apart} {way} K2's. Times and ages are by K2's clock.")
         return self.local_ms() + offset
 
     def observe(self, k2_ms: int, asked_ms: int, *, precision_ms: int = 1) -> None:
         """Takes a time that K2 stated between `asked_ms`, by this machine's clock, and now."""
-        least, most = k2_ms - self.local_ms(), k2_ms + precision_ms - asked_ms
+        least = k2_ms - self.local_ms()
+        most = k2_ms + precision_ms - asked_ms
         known_least, known_most = self._bounds or (least, most)
-        agreed = max(least, known_least), min(most, known_most)
-        # Bounds that contradict each other mean that one of the clocks has been set since.
-        self._bounds = agreed if agreed[0] <= agreed[1] else (least, max(least, most))
+        narrowed_least = max(least, known_least)
+        narrowed_most = min(most, known_most)
+        if narrowed_least <= narrowed_most:
+            self._bounds = narrowed_least, narrowed_most
+        else:  # one of the clocks has been set, so the earlier bounds no longer hold
+            self._bounds = least, max(least, most)
 
     def observe_date(self, header: str, asked_ms: int) -> None:
         from email.utils import parsedate_to_datetime  # slow to import, and httpx has loaded it by now

@@ -23,7 +23,7 @@ _ID_BYTES = 16
 _WIDEST_CHARACTER = 4  # bytes of UTF-8
 _RECORD_OVERHEAD = 14
 _HEADER_OVERHEAD = 3
-_OVERHEAD_DOUBT = 3  # for each header: K2's framing is known only from a few measurements
+_OVERHEAD_MARGIN = 3  # for each header: K2's framing is known only from a few measurements
 _CHECKED_TOGETHER = 1000  # so that one record near a limit slows only its neighbours
 _BYTES = (bytes, bytearray, memoryview)
 _OPENING, _CLOSING = b'{"records":[', b"]}"
@@ -46,6 +46,7 @@ def record_size(record: Outgoing) -> int:
 
 
 def _broken_limit(record: Outgoing, spare: int = 0) -> str | None:
+    """Says which of K2's limits the record breaks, if any. `spare` bytes are added to its size."""
     headers = record.headers
     try:
         size = record_size(record)
@@ -56,7 +57,7 @@ def _broken_limit(record: Outgoing, spare: int = 0) -> str | None:
     if size + spare > MAX_RECORD_BYTES:
         return f"The record takes {size:,} bytes with its headers, and K2 allows {MAX_RECORD_BYTES:,}"
     in_headers = size - len(record.content) - _RECORD_OVERHEAD - _HEADER_OVERHEAD * len(headers)
-    if in_headers <= MAX_HEADER_NAME_BYTES:
+    if in_headers <= MAX_HEADER_NAME_BYTES:  # the smallest of the limits below
         return None
     for name, value in headers.items():
         if len(name.encode()) > MAX_HEADER_NAME_BYTES:
@@ -75,13 +76,14 @@ def check_record(record: Outgoing) -> None:
 
 def has_room(record: Outgoing) -> bool:
     """Returns whether K2 is sure to take `record`, which decides if an optional header can be added."""
-    return _broken_limit(record, spare=_OVERHEAD_DOUBT * len(record.headers)) is None
+    return _broken_limit(record, spare=_OVERHEAD_MARGIN * len(record.headers)) is None
 
 
 def all_have_room(records: Sequence[Outgoing], *more_names: str) -> bool:
     """Returns whether K2 is sure to take each, with an id and `more_names` added. If not, check each.
 
-    It tries one record that has the worst of them all, which is several times as quick as trying each.
+    It checks one made-up record with the longest content, every header name and the longest value,
+    which is several times as quick as checking each.
     """
     headers = [record.headers for record in records]
     values = list(chain.from_iterable(map(dict.values, headers)))
@@ -90,7 +92,8 @@ def all_have_room(records: Sequence[Outgoing], *more_names: str) -> bool:
     except (TypeError, UnicodeError):
         return False
     names = {ID_HEADER, *more_names}.union(*headers)
-    widest = "x" * max(_WIDEST_CHARACTER * max(map(len, values), default=0), 2 * _ID_BYTES)
+    most_characters = max(map(len, values), default=0)
+    widest = "x" * max(_WIDEST_CHARACTER * most_characters, 2 * _ID_BYTES)
     content = max([record.content for record in records], key=len, default=b"")
     return has_room(Outgoing(content, dict.fromkeys(names, widest)))
 
@@ -110,7 +113,7 @@ def with_new_id(record: Outgoing, new_id: str = "") -> Outgoing:
 
 
 def prepare_records(values: object, headers: Mapping[str, str], *, ids: bool) -> list[Outgoing]:
-    """Returns a checked record for each of `values`. What is not a collection of values is one value."""
+    """Returns a checked record for each of `values`. Bytes, text or a mapping count as one value."""
     if isinstance(values, (*_BYTES, str, Mapping)) or not isinstance(values, Iterable):
         values = [values]
     records = [_as_outgoing(value, headers) for value in values]
@@ -119,10 +122,10 @@ def prepare_records(values: object, headers: Mapping[str, str], *, ids: bool) ->
             f"These records would share one {ID_HEADER}, so consumers would skip all but the first.",
             "Leave it out, or give each record its own with Outgoing(content, headers).",
         )
-    groups = (
-        records[start : start + _CHECKED_TOGETHER] for start in range(0, len(records), _CHECKED_TOGETHER)
-    )
-    return [record for group in groups for record in _checked(group, ids=ids)]
+    checked = []
+    for start in range(0, len(records), _CHECKED_TOGETHER):
+        checked += _checked(records[start : start + _CHECKED_TOGETHER], ids=ids)
+    return checked
 
 
 def _checked(records: list[Outgoing], *, ids: bool) -> list[Outgoing]:
@@ -158,7 +161,7 @@ def _content(value: object) -> bytes:
     if isinstance(value, str):
         return value.encode()
     encoded = msgspec.json.encode(value)
-    # msgspec writes NaN and infinity as null, without a word. A value that comes back equal had neither.
+    # msgspec silently writes NaN and infinity as null. If that may have happened, let json raise for them.
     if b"null" in encoded and msgspec.json.decode(encoded) != value:
         json.dumps(msgspec.to_builtins(value), allow_nan=False)
     return encoded

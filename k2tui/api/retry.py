@@ -1,7 +1,6 @@
 """When a request may be sent: retries with back-off, and the allowance on Cloudflare's API."""
 
 import asyncio
-import itertools
 import math
 import random
 import time
@@ -45,20 +44,23 @@ class RetryPolicy(Struct, frozen=True):
         *,
         sleep: Callable[[float], Awaitable[None]] = asyncio.sleep,
     ) -> T:
-        failures = itertools.count(1)
+        failures = 0
         while True:
             try:
                 return await attempt()
             except ServiceError as error:
-                count, asked = next(failures), error.retry_after or 0
-                spent = self.attempts is not None and (
-                    count >= self.attempts or asked > self.longest_retry_after
-                )
-                if spent or not error.retryable:
+                failures += 1
+                retry_after = error.retry_after or 0
+                if not error.retryable or self._should_give_up(failures, retry_after):
                     raise
                 if on_retry:
                     on_retry(error)
-            await sleep(max(asked, self.backoff.delay(count)))
+            await sleep(max(retry_after, self.backoff.delay(failures)))
+
+    def _should_give_up(self, failures: int, retry_after: float) -> bool:
+        if self.attempts is None:
+            return False
+        return failures >= self.attempts or retry_after > self.longest_retry_after
 
 
 class RequestBudget:
@@ -85,15 +87,18 @@ class RequestBudget:
         self._blocked_until = max(self._blocked_until, self._clock() + seconds)
 
     def spend(self) -> None:
+        """Counts one request, or raises RateLimited if none may be sent now."""
         now = self._clock()
         if self.remaining > 0:
             self._sent.append(now)
             return
         if now < self._blocked_until:
-            cause, wait = "Cloudflare has asked k2tui to wait.", self._blocked_until - now
+            cause = "Cloudflare has asked k2tui to wait."
+            wait = self._blocked_until - now
         else:
             cause = f"k2tui has made the {self.limit} API requests that it allows itself in five minutes."
             wait = self._sent[0] + RATE_PERIOD_S - now
         error = RateLimited(cause, f"Try again in {math.ceil(wait)} s.")
-        error.retryable, error.retry_after = True, wait
+        error.retryable = True
+        error.retry_after = wait
         raise error

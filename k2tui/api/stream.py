@@ -69,9 +69,9 @@ class StreamClient(Client):
 
     def with_retry(self, retry: RetryPolicy) -> "StreamClient":
         """Returns this client, on the same connections, with another policy."""
-        twin = StreamClient(self.stream_id, None, self.endpoint, retry=retry)
-        twin._transport = self._transport
-        return twin
+        client = StreamClient(self.stream_id, None, self.endpoint, retry=retry)
+        client._transport = self._transport
+        return client
 
     def for_stream(self, stream_id: str, endpoint: str) -> "StreamClient":
         """Returns a new client with this one's token."""
@@ -131,22 +131,22 @@ class StreamClient(Client):
             return (await self._call("GET", "/subscriptions", _SUBSCRIPTIONS)).result
         name = checked_subscription_name(name)
         listed = await self._call("GET", f"/subscriptions?name={name}", _SUBSCRIPTIONS)
-        # Callers consume from or delete what they get, so a server that ignores the query is not believed.
-        return [each for each in listed.result if each.name.lower() == name.lower()]
+        # Callers consume from or delete what they get, so filter here too, in case the server does not.
+        return [found for found in listed.result if found.name.lower() == name.lower()]
 
     async def subscription(self, subscription_id: str) -> Subscription:
         return (await self._call("GET", _path(subscription_id), _SUBSCRIPTION)).result
 
     async def delete_subscription(self, subscription_id: str) -> None:
-        """Loses its position for good. `SubscriptionNotFound` means that it was already gone."""
+        """Deletes it, with its position. `SubscriptionNotFound` means that it was already gone."""
         may_be_deleted = False
 
-        def note(error: ServiceError) -> None:
+        def note_failed_try(error: ServiceError) -> None:
             nonlocal may_be_deleted
             may_be_deleted |= error.may_have_acted
 
         try:
-            await self._call("DELETE", _path(subscription_id), wire.DONE, on_retry=note)
+            await self._call("DELETE", _path(subscription_id), wire.DONE, on_retry=note_failed_try)
         except SubscriptionNotFound:
             if not may_be_deleted:
                 raise
@@ -201,12 +201,13 @@ class StreamClient(Client):
         body: object = None,
         on_retry: Callable[[ServiceError], None] | None = None,
     ) -> T:
-        # Clean-up finds and deletes subscriptions against a deadline, perhaps after the network has changed.
+        # Clean-up's GET and DELETE have a deadline, so they give up soon on a connection that has died.
         is_urgent = method != "POST" and self.retry.attempts != 1
 
         async def attempt() -> T:
             nonlocal is_urgent
-            urgent, is_urgent = is_urgent, False  # a failure closes the idle connections, so once is enough
+            urgent = is_urgent
+            is_urgent = False  # a failure closes the idle connections, so a retry gets a new one
             reply = await self._transport.request(method, path, Permission.CONSUME, body, urgent=urgent)
             return wire.decode(reply, decoder)
 

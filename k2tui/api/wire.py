@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import Annotated, Any, Generic, TypeVar
+from typing import Annotated, Generic, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct
@@ -23,12 +23,13 @@ _BAD_REPLY_ADVICE = "Check the endpoint, and any proxy on the way. If both are r
 _FIRST_RECORD = re.compile(rb'"records"\s*:\s*\[\s*\{')
 _TIMESTAMP = re.compile(rb'"timestamp_ms"\s*:\s*-?[0-9]+(?=\s*[,}])')
 _LONGEST_MESSAGE = 500
+_RATE_LIMITED = 971
 _RETRYABLE = {10211, 10214, 10216, 10217}
 _DENIED = {6003, 9106, 9109, 10000, 10208, 10209, 10210}
 _CONTROL_PLANE = (Permission.CONFIG_READ, Permission.CONFIG_WRITE, Permission.ANALYTICS)
 _TRY_LATER = "K2 is having trouble. Try again in a moment."
 _KNOWN: dict[int | None, tuple[type[errors.K2Error], str]] = {
-    971: (errors.RateLimited, "Send fewer requests, and try again in a moment."),
+    _RATE_LIMITED: (errors.RateLimited, "Send fewer requests, and try again in a moment."),
     10200: (errors.StreamNotFound, "Check the stream and the account: `k2tui streams ls` lists the streams."),
     10201: (errors.NameTaken, "Choose another name, or delete the one that exists."),
     10204: (errors.K2Error, "Check the values that were given."),
@@ -79,7 +80,7 @@ class SentBatch(Struct, frozen=True):
 
 
 class Head(Struct, frozen=True):
-    """What the first bytes of a reply that holds records say. JSON's key order decides how much that is."""
+    """What the first bytes of a batch's reply hold. A field is None if its key comes later in the JSON."""
 
     batch_id: str | None = None
     leased_until_ms: int | None = None
@@ -87,12 +88,12 @@ class Head(Struct, frozen=True):
     fingerprint: int = 0  # the same for two batches that open with the same bytes
 
 
-class _Stamp(Struct):
+class _FirstRecord(Struct):
     timestamp_ms: int | None = None
 
 
 class _Opening(Struct):
-    records: tuple[_Stamp]
+    records: tuple[_FirstRecord]
     batch_id: BatchId | None = None
     leased_until_ms: int | None = None
 
@@ -120,19 +121,20 @@ def decode(body: bytes | bytearray, decoder: msgspec.json.Decoder[T]) -> T:
         opening = body[:64].lstrip()[:1]
         if opening == b"{" and "truncated" in str(error):
             raise cut_short() from None
-        named: dict[Any, str] = {b"<": "it is an HTML page", b"": "it is empty"}
-        raise bad_reply(named.get(bytes(opening), str(error))) from None
+        if opening == b"<":
+            raise bad_reply("it is an HTML page") from None
+        raise bad_reply(str(error) if opening else "it is empty") from None
 
 
 def decode_batch(body: bytes | bytearray) -> LeasedBatch:
-    return _identified(decode(body, _BATCH).result)
+    return _require_id(decode(body, _BATCH).result)
 
 
 def decode_sent_batch(body: bytes | bytearray) -> SentBatch:
-    return _identified(decode(body, _SENT_BATCH).result)
+    return _require_id(decode(body, _SENT_BATCH).result)
 
 
-def _identified(batch: AnyBatch) -> AnyBatch:
+def _require_id(batch: AnyBatch) -> AnyBatch:
     if batch.records and batch.id is None:
         raise bad_reply("it has records but no batch id")
     return batch
@@ -167,7 +169,7 @@ class _ErrorBody(Struct):
 class _Failure(Struct):
     success: bool | None = None
     errors: list[_ErrorBody] | None = None
-    error: _ErrorBody | None = None  # produce alone answers this way
+    error: _ErrorBody | None = None  # only produce uses this field
 
 
 def refusal(
@@ -194,11 +196,12 @@ def refusal(
         error = errors.Unreachable(f"K2, or a proxy before it, answered HTTP {status}.", _TRY_LATER)
     else:
         return bad_reply(f"it is HTTP {status} with no K2 error in it")
-    asked = headers.get("retry-after", "").strip()
-    if asked.isdecimal() and len(asked) < 6:
-        error.retry_after = int(asked)
+    retry_after = headers.get("retry-after", "").strip()
+    if retry_after.isdecimal() and len(retry_after) < 6:
+        error.retry_after = int(retry_after)
     if isinstance(error, errors.RateLimited) and permission in _CONTROL_PLANE:
-        error.retry_after = RATE_PERIOD_S if error.retry_after is None else error.retry_after
+        if error.retry_after is None:
+            error.retry_after = RATE_PERIOD_S
         error.advice = f"Cloudflare's API limit, which the dashboard shares, lifts in {error.retry_after} s."
     return error
 
@@ -216,10 +219,15 @@ def _from_k2(status: int, reported: _ErrorBody, words: str, permission: Permissi
         denied.permission = permission
         return denied
     if code not in _KNOWN and status > 500 and reported.retryable is None:
-        return errors.Unreachable(message, _TRY_LATER)  # a gateway's own words: K2 may have acted behind it
-    is_limited = code == 971 or (status == 429 and code not in _KNOWN)
-    unknown = (errors.K2Error, _TRY_LATER if status >= 500 else "")
-    kind, advice = _KNOWN.get(971 if is_limited else code, unknown)
+        return errors.Unreachable(message, _TRY_LATER)  # a gateway answered, so K2 may have acted
+    is_limited = code == _RATE_LIMITED or (status == 429 and code not in _KNOWN)
+    if is_limited:
+        kind, advice = _KNOWN[_RATE_LIMITED]
+    elif code in _KNOWN:
+        kind, advice = _KNOWN[code]
+    else:
+        kind = errors.K2Error
+        advice = _TRY_LATER if status >= 500 else ""
     error = kind(message, advice, code=code, status=status)
     if permission is Permission.PRODUCE:
         error.retryable = reported.retryable is True

@@ -1,4 +1,4 @@
-"""Waits for input, and for answers from the user, while the event loop stays free to hear signals."""
+"""Waits for input, and for answers from the user, while the event loop stays free to handle signals."""
 
 import os
 import select

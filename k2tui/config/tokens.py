@@ -27,7 +27,7 @@ _WITHOUT_A_KEYRING = "use `k2tui login --token-command`, or set CLOUDFLARE_API_T
 class TokenWait:
     """Waits for a keyring or a command, either of which may be asking the user for a password.
 
-    With someone to `tell`, it says what it waits for and has no deadline: a signal or `give_up` ends it.
+    If `tell` is given, it reports what it waits for and has no deadline: a signal or `give_up` ends it.
     """
 
     def __init__(self, tell: Callable[[str], object] | None = None) -> None:
@@ -39,7 +39,9 @@ class TokenWait:
 
     def result(self, blocking: Callable[[], T], what: str, deadline: float) -> T:
         """Calls `blocking`. Raises TimeoutError, with a sentence about `what`, if the wait ends."""
-        answer, started, has_told = in_thread(blocking), time.monotonic(), False
+        answer = in_thread(blocking)
+        started = time.monotonic()
+        has_told = False
         while not (answer.done() or self._has_given_up):
             waited = time.monotonic() - started
             if not self._tell and waited > deadline:
@@ -81,7 +83,7 @@ def delete_token(profile: str, api_base_url: str | None, wait: TokenWait) -> Non
 
 
 def check_keyring(wait: TokenWait = UNATTENDED) -> str:
-    """Returns the name of the keyring, once it has answered a question."""
+    """Returns the name of the keyring, after checking that it answers a look-up."""
 
     def answer(keyring: "KeyringBackend") -> str:
         keyring.get_password(_SERVICE, "(check)")

@@ -27,7 +27,7 @@ def check_backoff(name: str, value: object) -> None:
 
 
 def check_function(name: str, function: object, argument: str) -> None:
-    """Refuses one that does not take one argument: such a handler would dead-letter every record."""
+    """Refuses a function that cannot take one argument. As a handler, it would fail on every record."""
     try:
         inspect.signature(function).bind(argument)  # type: ignore[arg-type]
     except ValueError:

@@ -74,10 +74,15 @@ class Consumer:
         self._options = WorkerOptions(
             max_records, dedupe, dedupe_timeout, dead_letter, extend_every, failure_backoff
         )
-        callbacks = {"on_batch": on_batch, "on_ack": on_ack, "on_nack": on_nack, "on_idle": on_idle}
-        self._reporter = Reporter(
-            self._subscription, {**callbacks, "on_dead_letter": on_dead_letter, "on_error": on_error}
-        )
+        callbacks: dict[str, Callable[[Any], object] | None] = {
+            "on_batch": on_batch,
+            "on_ack": on_ack,
+            "on_nack": on_nack,
+            "on_idle": on_idle,
+            "on_dead_letter": on_dead_letter,
+            "on_error": on_error,
+        }
+        self._reporter = Reporter(self._subscription, callbacks)
         self._is_stop_asked = False
         self._stopping: StopRequest | None = None
 
@@ -85,7 +90,7 @@ class Consumer:
         return self._reporter.stats
 
     def stop(self) -> None:
-        """Makes `run` wind down and return. It does not wait: a handler, signal or thread may call it."""
+        """Asks `run` to finish and return. It does not wait, so a handler, signal or thread may call it."""
         self._is_stop_asked = True
         if stopping := self._stopping:
             with suppress(RuntimeError):  # the loop is closed, so the run is over
@@ -99,15 +104,18 @@ class Consumer:
         check_function("handler", handler, "batch")
         if self._stopping:
             raise UsageError("This consumer has already been run.", "Make a new one.")
-        self._stopping = stopping = StopRequest()
+        stopping = StopRequest()
+        self._stopping = stopping
         workers: list[asyncio.Task[None]] = []
         self._reporter.entered("running")
         try:
-            if not self._is_stop_asked and (subscription_id := await self._subscribe(stopping)):
+            subscription_id = None if self._is_stop_asked else await self._subscribe(stopping)
+            if subscription_id:
                 context = self._context(subscription_id, handler, stopping)
                 for worker_id in self.worker_ids:
-                    workers.append(asyncio.create_task(Worker(context, worker_id).run(), name=worker_id))
-                    workers[-1].add_done_callback(partial(_stop_the_rest, stopping))
+                    worker = asyncio.create_task(Worker(context, worker_id).run(), name=worker_id)
+                    worker.add_done_callback(partial(_stop_the_rest, stopping))
+                    workers.append(worker)
                 await asyncio.wait([stopping.requested])
         finally:
             stopping.request()
@@ -131,9 +139,9 @@ class Consumer:
             await cancel_with_grace([task])
 
     def _context(self, subscription_id: str, handler: Handler, stopping: StopRequest) -> ConsumerContext:
-        # With room for less than every worker's batch, counts would be forgotten before they could rise.
-        in_hand = len(self.worker_ids) * self._options.max_records
-        attempts = AttemptCounter(max(_FEWEST_COUNTED_RECORDS, 2 * in_hand))
+        # The counter must hold every worker's batch, or a record's failures would be forgotten too soon.
+        most_leased = len(self.worker_ids) * self._options.max_records
+        attempts = AttemptCounter(max(_FEWEST_COUNTED_RECORDS, 2 * most_leased))
         idle = IdlePolling(self._idle_backoff, stopping)
         return ConsumerContext(
             self._client,
@@ -154,7 +162,7 @@ class Consumer:
             finally:
                 for worker in workers:
                     worker.cancel()
-                await asyncio.wait(workers)  # each has its own limits on cleaning up
+                await asyncio.wait(workers)  # no timeout is needed, as each limits its own clean-up
         if callbacks := self._reporter.running_callbacks:
             await asyncio.wait(callbacks, timeout=GRACE_SECONDS)
             await cancel_with_grace(callbacks)
@@ -208,7 +216,7 @@ async def _find_or_create(client: StreamClient, subscription: str, start_at: Sta
         try:
             return (await client.subscription(subscription)).id
         except SubscriptionNotFound:
-            if start_at is None:  # with a start, it is taken as a name that only looks like an id
+            if start_at is None:  # with `start_at`, it is created under that name
                 raise
     try:
         return await client.create_subscription(subscription, start_at or "earliest")

@@ -1,4 +1,4 @@
-"""What the workers of one running consumer share: its options, its stop, and their waits and counts."""
+"""What the workers of one running consumer share: options, the stop request, polling and failure counts."""
 
 import asyncio
 from collections import OrderedDict, deque
@@ -41,7 +41,7 @@ class StopRequest:
 class IdlePolling:
     """Lets one worker poll a quiet stream, and parks the others.
 
-    Only an empty reply leads here, so a parked worker holds no lease: not even one from before a restart.
+    A worker is parked only after an empty reply, so it holds no lease, not even one from before a restart.
     """
 
     def __init__(self, backoff: Backoff, stopping: StopRequest) -> None:
@@ -58,18 +58,20 @@ class IdlePolling:
             self._empty_polls += 1
             await self._stopping.pause(self._backoff.delay(self._empty_polls))
         else:
-            self._parked.append(woken := asyncio.get_running_loop().create_future())
+            woken = asyncio.get_running_loop().create_future()
+            self._parked.append(woken)
             await asyncio.wait([woken, self._stopping.requested], return_when=asyncio.FIRST_COMPLETED)
 
     def found_records(self) -> None:
-        self._poller, self._empty_polls = None, 0
-        # Two for each batch: a burst has every worker at work in a few round trips, and a trickle wakes few.
+        self._poller = None
+        self._empty_polls = 0
+        # Each batch wakes two workers. Heavy traffic soon wakes them all, and light traffic wakes few.
         for _ in range(min(2, len(self._parked))):
             self._parked.popleft().set_result(None)
 
 
 class AttemptCounter:
-    """The failures of the `size` records that failed last. A success costs nothing while none has failed."""
+    """Counts the failures of each record, for the `size` records that failed most recently."""
 
     def __init__(self, size: int) -> None:
         self._size = size
@@ -77,11 +79,10 @@ class AttemptCounter:
 
     def number(self, records: Sequence[Record]) -> int:
         """Returns this attempt's number: one more than the most failures of any of `records`."""
-        if not self._failures:
+        if not self._failures:  # the usual case, which needs no hashing
             return 1
-        return 1 + max(
-            (self._failures.get(fingerprint, 0) for fingerprint in _fingerprints(records)), default=0
-        )
+        failures = [self._failures.get(fingerprint, 0) for fingerprint in _fingerprints(records)]
+        return 1 + max(failures, default=0)
 
     def failed(self, records: Sequence[Record]) -> None:
         for fingerprint in _fingerprints(records):
@@ -96,7 +97,7 @@ class AttemptCounter:
 
 
 def _fingerprints(records: Sequence[Record]) -> set[int]:
-    # Twins share a fingerprint. That can put a count out, but it never decides whether a record is handled.
+    # Identical records share a fingerprint. That can make a count wrong, but never skips a record.
     return {hash((record.timestamp_ms, record.content, record.id)) for record in records}
 
 
@@ -110,7 +111,7 @@ class WorkerOptions(Struct, frozen=True):
 
 
 class ConsumerContext(Struct, frozen=True):
-    client: StreamClient  # it tries once, so that every failure is reported and every wait can be cut short
+    client: StreamClient  # it does not retry, so that `retry` can report each failure and heed a stop
     retry: RetryPolicy
     subscription_id: str
     handler: Handler

@@ -50,6 +50,7 @@ def to_stream(client: StreamClient) -> DeadLetterSink:
 
 
 def _fitted(letter: Letter) -> Outgoing:
+    """Returns the record with headers that describe its failure, cut down to fit K2's limits."""
     content, own = letter.record.content, letter.record.headers
     for error_bytes in _ERROR_BYTES:
         notes = {
@@ -57,12 +58,17 @@ def _fitted(letter: Letter) -> Outgoing:
             f"{DEAD_LETTER_PREFIX}attempts": str(letter.attempts),
             f"{DEAD_LETTER_PREFIX}source-timestamp-ms": str(letter.record.timestamp_ms),
         }
-        if has_room(whole := Outgoing(content, own | notes)):
+        whole = Outgoing(content, own | notes)
+        if has_room(whole):
             return whole
+    return _with_fewer_headers(content, own, notes)
 
-    kept = {_DROPPED: str(len(own))}  # its place is taken first, at its longest
+
+def _with_fewer_headers(content: bytes, own: dict[str, str], notes: dict[str, str]) -> Outgoing:
+    """Keeps the headers that fit: first the id, then the `notes`, and then the record's other ones."""
+    kept = {_DROPPED: str(len(own))}  # reserves room for the largest possible count
     if not has_room(Outgoing(content, kept)):
-        return Outgoing(content, own)  # K2 took this once
+        return Outgoing(content, own)  # K2 has accepted the record in this form before
     identity = {ID_HEADER: own[ID_HEADER]} if ID_HEADER in own else {}
     rest = {name: value for name, value in own.items() if name not in notes and name != _DROPPED}
     for name, value in (identity | notes | rest).items():
@@ -70,7 +76,9 @@ def _fitted(letter: Letter) -> Outgoing:
             kept[name] = value
     del kept[_DROPPED]
     dropped = len(rest.keys() - kept.keys())
-    return Outgoing(content, kept | {_DROPPED: str(dropped)} if dropped else kept)
+    if dropped:
+        kept[_DROPPED] = str(dropped)
+    return Outgoing(content, kept)
 
 
 def _describe(error: BaseException, most_bytes: int) -> str:

@@ -132,7 +132,7 @@ class Reporter:
         worker_id: str | None = None,
         batch_id: str | None = None,
     ) -> T:
-        """Reports the request's failure on its way up, whether it is then retried or ends the run."""
+        """Awaits the request. If it fails, reports the error and raises it again."""
         try:
             return await request
         except ServiceError as error:

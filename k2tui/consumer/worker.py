@@ -37,12 +37,21 @@ class CallFailed(Exception):
 
 async def cancel_with_grace(tasks: Collection[asyncio.Future[Any]]) -> None:
     """Cancels `tasks` and waits for them, but not for ever: code can ignore being cancelled."""
-    if running := [task for task in tasks if task.cancel()]:
-        for task in running:
-            task.add_done_callback(lambda ended: ended.cancelled() or ended.exception())  # marks it as seen
-        _, stubborn = await asyncio.wait(running, timeout=GRACE_SECONDS)
-        for task in stubborn:
-            log.warning("Left running, %g s after it was cancelled: %r", GRACE_SECONDS, task)
+    running = [task for task in tasks if not task.done()]
+    if not running:
+        return
+    for task in running:
+        task.cancel()
+        task.add_done_callback(_discard_exception)
+    _, still_running = await asyncio.wait(running, timeout=GRACE_SECONDS)
+    for task in still_running:
+        log.warning("Left running, %g s after it was cancelled: %r", GRACE_SECONDS, task)
+
+
+def _discard_exception(task: asyncio.Future[Any]) -> None:
+    """Retrieves the task's exception, so that asyncio does not log it as never retrieved."""
+    if not task.cancelled():
+        task.exception()
 
 
 def _refuse_unfinished(result: object, name: str) -> None:
@@ -50,7 +59,7 @@ def _refuse_unfinished(result: object, name: str) -> None:
     parts = result if isinstance(result, list | tuple) else [result]
     if unfinished := [part for part in parts if _is_unfinished(part)]:
         for coroutine in filter(inspect.iscoroutine, unfinished):
-            coroutine.close()  # or Python warns of each
+            coroutine.close()  # otherwise Python warns that it was never awaited
         raise UsageError(
             f"{name} returned work that it had not awaited, so its batch was not acked.",
             "Add the missing `await`. For several calls, use `await asyncio.gather(...)`.",
@@ -68,8 +77,9 @@ class LeaseKeeper:
 
     def __init__(self, context: ConsumerContext, batch: Batch, until_ms: int | None) -> None:
         self._context = context
-        # Not the batch itself: the cancelled task's traceback would keep its records until a collection.
-        self._batch_id, self._worker_id = batch.id, batch.worker_id
+        # Only the ids are kept. Otherwise the cancelled task's traceback would keep the records in memory.
+        self._batch_id = batch.id
+        self._worker_id = batch.worker_id
         self._until_ms = until_ms
 
     async def __aenter__(self) -> Self:
@@ -84,8 +94,8 @@ class LeaseKeeper:
     ) -> T:
         """Runs the application's `function` for as long as the lease is held, and returns its result.
 
-        Raises `CallFailed` for its own error, and `LeaseLost` whatever it did. It runs in a task of its
-        own, so that it cannot swallow or fake the cancelling of the worker.
+        Raises `LeaseLost` if the lease is lost meanwhile, and otherwise `CallFailed` if the function fails.
+        It runs in its own task, so that catching or raising CancelledError does not affect the worker.
         """
         try:
             pending = function(*args)
@@ -100,12 +110,12 @@ class LeaseKeeper:
         task = asyncio.ensure_future(pending)
         either: list[asyncio.Future[Any]] = [task, self._lost]
         try:
-            in_time, _ = await asyncio.wait(either, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
+            finished, _ = await asyncio.wait(either, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
         finally:
             await cancel_with_grace([task])
         if self._lost.done():
             raise self._lost.result()
-        if not in_time:
+        if not finished:
             raise CallFailed(TimeoutError(f"No answer came in {timeout:g} s."))
         try:
             result = task.result()
@@ -115,7 +125,7 @@ class LeaseKeeper:
         return result
 
     async def _keep(self) -> LeaseLost:
-        """Returns only when the lease is gone."""
+        """Extends the lease again and again. Returns the error once the lease is lost."""
         try:
             async with asyncio.timeout(LEASE_SECONDS) as expiry:
                 while True:
@@ -128,13 +138,15 @@ class LeaseKeeper:
             return LeaseLost("The lease ran out before K2 could extend it.", "The batch will come again.")
 
     def _until_next_extend(self) -> float:
-        # The two clocks may differ, so the lease's stated end can bring an extend forward but ends nothing.
-        left = ((self._until_ms or 0) - now_ms()) / 1000
-        usual = self._context.options.extend_every
-        return min(usual, max(left / 3, _SOONEST_EXTEND)) if left > 0 else usual
+        interval = self._context.options.extend_every
+        seconds_left = ((self._until_ms or 0) - now_ms()) / 1000
+        if seconds_left <= 0:  # K2's clock may differ from ours, so this does not show that the lease is over
+            return interval
+        return min(interval, max(seconds_left / 3, _SOONEST_EXTEND))
 
     async def _extend(self) -> None:
-        context, batch_id, worker_id = self._context, self._batch_id, self._worker_id
+        context = self._context
+        batch_id, worker_id = self._batch_id, self._worker_id
         for failures in itertools.count(1):
             try:
                 self._until_ms = await context.client.extend(context.subscription_id, batch_id, worker_id)
@@ -144,7 +156,7 @@ class LeaseKeeper:
             except ServiceError as error:
                 context.reporter.failed(Problem(error, "extend", worker_id, batch_id))
                 if not error.retryable:
-                    # It goes on extending, since the handler may still finish.
+                    # The consumer stops, but this keeps trying, since the handler may still finish.
                     context.stopping.request(error)
                 await asyncio.sleep(max(error.retry_after or 0, context.retry.backoff.delay(failures)))
 
@@ -159,14 +171,14 @@ class Worker:
         context = self._context
         with suppress(Stopped):
             while not context.stopping.requested.done():
-                await self._take_turn()
+                await self._consume_once()
 
-    async def _take_turn(self) -> None:
+    async def _consume_once(self) -> None:
         context, worker_id = self._context, self._worker_id
         consume = partial(
             context.client.consume, context.subscription_id, worker_id, context.options.max_records
         )
-        # A stop lets a request finish: hanging up could leave a batch leased, with no id to nack it by.
+        # A stop does not cancel the request, which could leave a batch leased with no id to nack it by.
         leased = await context.retry.run(
             lambda: context.reporter.watch(consume(), "consume", worker_id),
             sleep=context.stopping.pause_or_raise,
@@ -191,19 +203,22 @@ class Worker:
         settlement: Settlement = "nack"
         try:
             if not context.stopping.requested.done():
-                async with LeaseKeeper(context, batch, leased.leased_until_ms) as held:
-                    settlement = await BatchDelivery(context, batch, held).decide()
-            # Counted before the nack, since another worker may have the batch before its reply is here.
-            (context.attempts.forget if settlement == "ack" else context.attempts.failed)(records)
+                async with LeaseKeeper(context, batch, leased.leased_until_ms) as lease:
+                    settlement = await BatchDelivery(context, batch, lease).decide()
+            if settlement == "ack":
+                context.attempts.forget(records)
+            else:
+                # Count it now: another worker may receive the batch before the nack's reply arrives.
+                context.attempts.failed(records)
             await self._settle(settlement, reported)
         except LeaseLost as lost:
             context.attempts.failed(records)
             context.reporter.count(lost_leases=1)
             context.reporter.failed(Problem(lost, "extend", batch.worker_id, batch.id))
         except ServiceError:
-            raise  # K2 has refused the settlement for good, and would do so again
+            raise  # K2 refused the ack or nack with an error that a second try would also meet
         except BaseException:
-            with suppress(ServiceError, TimeoutError):  # the lease will expire, to the same effect
+            with suppress(ServiceError, TimeoutError):  # if this fails, the lease expires by itself
                 async with asyncio.timeout(GRACE_SECONDS):
                     await self._settle(settlement, reported)
             raise
@@ -217,7 +232,7 @@ class Worker:
 
 
 async def _seen(store: DedupeStore, subscription_id: str, ids: list[str]) -> set[str]:
-    """Returns the ids that the store knows. An answer that is no collection fails as the store's error."""
+    """Returns the ids that the store knows. If its answer is not iterable, that counts as its failure."""
     return set(await store.seen(subscription_id, ids))
 
 
@@ -239,22 +254,20 @@ class BatchDelivery:
             await self._remember(ids)
             return "ack"
         self._report(error, "handler")
-        attempt, dead_letter = self._batch.attempt, self._options.dead_letter
-        if dead_letter is None and attempt >= _STUCK_AFTER_ATTEMPTS:
-            self._context.reporter.stuck(self._batch)
-        if (
-            dead_letter
-            and attempt >= dead_letter.after_attempts
-            and await self._isolate_failures(records, dead_letter)
-        ):
+        attempt = self._batch.attempt
+        dead_letter = self._options.dead_letter
+        if dead_letter is None:
+            if attempt >= _STUCK_AFTER_ATTEMPTS:
+                self._context.reporter.stuck(self._batch)
+        elif attempt >= dead_letter.after_attempts and await self._isolate_failures(records, dead_letter):
             return "ack"
-        # The wait comes before the nack. After it, other workers would use up the attempts in an instant.
+        # Back off before the nack, or other workers would retry at once and use up the attempts.
         await self._lease.call(self._context.stopping.pause, self._options.failure_backoff.delay(attempt))
         return "nack"
 
     async def _handle(self, records: list[Record]) -> BaseException | None:
         try:
-            # The list is the handler's own, to sort or empty.
+            # The handler gets a copy of the list, which it may sort or empty.
             await self._lease.call(self._context.handler, structs.replace(self._batch, records=list(records)))
         except CallFailed as failure:
             return failure.error
@@ -264,7 +277,8 @@ class BatchDelivery:
         """Tries each record alone. Returns whether every one is now handled or in the sink."""
         handled, letters = [], []
         for record in records:
-            if (error := await self._handle([record])) is None:
+            error = await self._handle([record])
+            if error is None:
                 handled.append(record)
             else:
                 letters.append(Letter(record, error, self._batch.attempt))
@@ -281,7 +295,8 @@ class BatchDelivery:
 
     async def _unseen(self, records: list[Record]) -> tuple[list[Record], list[str]]:
         """Returns the records to handle, and the ids to store once they have been."""
-        if (store := self._options.dedupe) is None:
+        store = self._options.dedupe
+        if store is None:
             return records, []
         ids = [record.id for record in records]
         distinct = list(dict.fromkeys(filter(None, ids)))
@@ -305,13 +320,14 @@ class BatchDelivery:
 
     async def _ask_store(self, method: Callable[[str, list[str]], Awaitable[T]], ids: list[str]) -> T | None:
         """Returns the store's answer, or None if it fails, which can only cause a repeat."""
-        if ids:
-            subscription_id, timeout = self._context.subscription_id, self._options.dedupe_timeout
-            try:
-                return await self._lease.call(method, subscription_id, list(ids), timeout=timeout)
-            except CallFailed as failure:
-                self._report(failure.error, "dedupe")
-        return None
+        if not ids:
+            return None
+        timeout = self._options.dedupe_timeout
+        try:
+            return await self._lease.call(method, self._context.subscription_id, list(ids), timeout=timeout)
+        except CallFailed as failure:
+            self._report(failure.error, "dedupe")
+            return None
 
     def _report(self, error: BaseException, step: ConsumerStep) -> None:
         self._context.reporter.failed(Problem(error, step, self._batch.worker_id, self._batch.id))

@@ -93,7 +93,7 @@ class _FilterColours(Highlighter):
 
 
 class FilterInput(Input):
-    """The line itself. A completion or a recalled filter goes in at once, so its matches are on view."""
+    """The text field. A completion or a recalled filter is written at once, so that its matches show."""
 
     DEFAULT_CSS = """
     FilterInput, FilterInput:focus { width: 1fr; background: transparent; background-tint: transparent; }
@@ -163,7 +163,7 @@ class FilterInput(Input):
             self.write(recalled)
 
     async def action_accept(self) -> None:
-        """After a name from the menu, its values come next."""
+        """Submits the filter or, if a field's name was just completed, offers that field's values."""
         needs_value = self._offered and self.value[: self.cursor_position].endswith(("=", ":"))
         self.close_menu()
         if needs_value:
@@ -193,12 +193,12 @@ class FilterInput(Input):
         self._history.reset()
 
     def on_paste(self, event: events.Paste) -> None:
-        """Textual would keep only the first line."""
+        """Joins the pasted lines, since Textual would keep only the first."""
         self.replace(" ".join(filter(None, event.text.splitlines())), *self.selection)
         event.prevent_default().stop()
 
     def render_line(self, y: int) -> Strip:
-        """At rest it shows the start of a long filter, and that there is more."""
+        """Without the focus, shows the start of a long filter and an ellipsis."""
         if self.has_focus or not self.value:
             return super().render_line(y)
         text = self._colours(Text(end=""))
@@ -207,7 +207,7 @@ class FilterInput(Input):
 
 
 class FilterBox(VerticalGroup, can_focus_children=False):
-    """Parses what is typed. It is left out of the ring of panes, as Tab completes here and cannot leave."""
+    """Parses what is typed. Tab does not move the focus to it, since Tab completes once it is there."""
 
     DEFAULT_CSS = """
     FilterBox {
@@ -273,9 +273,11 @@ class FilterBox(VerticalGroup, can_focus_children=False):
         self._replace(text)
 
     def restore(self, wanted: Filter, read_at: tuple[int, tzinfo | None]) -> None:
-        """Goes back to another tab's filter, whose times stay the instants that they were."""
+        """Shows another tab's filter, without working out its relative times again."""
         self._input.write(wanted.text)
-        self.filter, self.read_at, self._read_text = wanted, read_at, wanted.text
+        self.filter = wanted
+        self.read_at = read_at
+        self._read_text = wanted.text
         self._fault = self._input.fault_at = None
         self._show_note()
 
@@ -285,7 +287,7 @@ class FilterBox(VerticalGroup, can_focus_children=False):
         self._refilter()
 
     def add_term(self, term: str) -> None:
-        """Narrows the filter in force, whose times stay the instants that they were."""
+        """Adds a term to the filter in force, without working out its relative times again."""
         is_new = not set(parse(term, now_ms=0).conditions) <= set(self.filter.conditions)
         self._replace(with_term(self.filter.text, term) if is_new else self.filter.text)
 
@@ -293,7 +295,9 @@ class FilterBox(VerticalGroup, can_focus_children=False):
         self._replace(with_window(self.filter.text, window, self._preferences.filters))
 
     def follow(self, status: SearchStatus, fields: FieldList) -> None:
-        before, self._status, self._fields = self._status, status, fields
+        before = self._status
+        self._status = status
+        self._fields = fields
         if (before.error, before.unsearched) != (status.error, status.unsearched):
             self._show_note()
 
@@ -367,7 +371,8 @@ class FilterBox(VerticalGroup, can_focus_children=False):
 
     def _read(self) -> None:
         now, zone = self.read_at
-        self._read_text, self._fault = self.text, None
+        self._read_text = self.text
+        self._fault = None
         try:
             self.filter = parse(
                 self.text, now_ms=now, zone=zone, named=self._preferences.filters, held=self.held
@@ -377,7 +382,7 @@ class FilterBox(VerticalGroup, can_focus_children=False):
         self._input.fault_at = self._fault.position if self._fault else None
 
     def _show_note(self) -> None:
-        """It is one line while the user types, so that the records under it hold still."""
+        """Updates the note. It is one line while the user types, so that the records do not move."""
         typing = self._input.has_focus
         if self._fault and typing:
             column = self._input.column_of(self._fault.position)
@@ -386,7 +391,9 @@ class FilterBox(VerticalGroup, can_focus_children=False):
             note = _not_applied(self._fault, self.filter)
         else:
             remarks = _remarks(self.filter.window, self.zone, self._status)
-            note = (Content(" · ").join(remarks) or _HINTS) if typing else Content("\n").join(remarks)
+            note = Content(" · " if typing else "\n").join(remarks)
+            if typing and not note:
+                note = _HINTS
         self._note.display = bool(note)
         self._note.update(note, layout=not typing)
         self._input.refresh()
@@ -408,7 +415,7 @@ def _not_applied(error: K2tuiError, applied: Filter) -> Content:
 
 
 def _remarks(window: Window, zone: tzinfo | None, status: SearchStatus) -> list[Content]:
-    """For a valid filter: what its times were taken to mean, and what kept the search from being whole."""
+    """For a valid filter: what its times were taken to mean, and why the search may be incomplete."""
     lines = [safe(_bounds(window, zone), MUTED)] if window != Window() else []
     if status.error:
         lines.insert(0, _cause_and_advice("", status.error))
