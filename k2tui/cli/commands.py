@@ -240,7 +240,8 @@ _IN_HELP_ORDER = [
         [
             Option("--to STREAM", "the stream that receives them", type=not_blank, required=True),
             Option("--keep-ids", "keep each k2kit-id; consumers skip ids they have seen"),
-            Option("--file FILE", "send saved letters, as after mending them with jq; - is stdin", type=Path),
+            Option("--through COMMAND", "mend each letter's content with a shell command", type=not_blank),
+            Option("--file FILE", "send saved letters, mended or not; - is stdin", type=Path),
             Option("--again", "also send those that this machine has sent before, under fresh ids"),
             Option("--drop-header NAME", "leave this header out; repeatable", action="append"),
             _RATE,
@@ -254,7 +255,7 @@ _IN_HELP_ORDER = [
         [
             "redrive -s orders_dlq --to orders -f k2kit-dlq-error~timeout --dry-run",
             "redrive -s orders_dlq --to orders --since 2h --rate 100 --yes",
-            "redrive --file mended.ndjson --to orders",
+            "redrive -s orders_dlq --to orders --through 'sed s/eur/EUR/' --dry-run",
         ],
     ),
     Subcommand(

@@ -45,6 +45,8 @@ async def redrive(args: Namespace) -> None:
                     await _gather(scan, chosen)
                 except FileError as error:
                     raise FileError(error.message, f"{error.advice} Nothing was sent.") from None
+            if args.through and chosen.count:
+                await chosen.mend(args.through)
             try:
                 await _preview(chosen, _filter_text(scan.filter, args), caveat, args)
                 await _send(chosen, args)

@@ -96,6 +96,7 @@ async def test_a_failed_batch_comes_again_with_a_higher_attempt(orders, start):
 
 async def test_attempts_follow_records_into_batches_cut_differently(k2, orders, start):
     orders.append([(1, b"%d" % n, {}) for n in range(8)])
+    k2.switches.whole_repeats = False
     k2.script("consume", None, "short", "short")
     handler = Collector(poison=[0])
     running = start(handler)
