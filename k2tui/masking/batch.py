@@ -11,7 +11,7 @@ from operator import itemgetter
 from k2tui.decoding.kinds import is_meant_as_json
 
 END = b"\0"  # follows each text
-BLANK = b"\x01"  # fills an escaped string in `Batch.plain`
+BLANK = b"\x01"  # fills an escaped string in `TextBatch.plain`
 ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
 
 Replacement = tuple[int, int, bytes]  # the start and end of a part of the batch, and what takes its place
@@ -23,7 +23,7 @@ _TO_ESCAPED_STRING = re.compile(
 _SHAPES = bytes.maketrans((string.digits + string.ascii_uppercase).encode(), b"0" * 10 + b"A" * 26)
 
 
-class Batch:
+class TextBatch:
     """No text may hold END or BLANK. `joined`, `plain` and `shapes` all have the same offsets."""
 
     def __init__(self, texts: Sequence[bytes], depth: int) -> None:

@@ -2,11 +2,11 @@
 
 import re
 
-from k2tui.masking.batch import ZEROS, Batch, Replacement
+from k2tui.masking.batch import ZEROS, Replacement, TextBatch
 from k2tui.masking.names import says_card, says_ordinary_number
 from k2tui.masking.pseudonyms import Pseudonyms, Secret
 
-# In `Batch.shapes`: 13 to 19 digits, bare or in the usual groups, that are no part of a word or a decimal.
+# In `TextBatch.shapes`: 13 to 19 digits, bare or grouped, that are no part of a word or a decimal.
 _NUMBER_SHAPE = re.compile(
     rb"""0000 (?<![\w-]0000) (?<!0\.0000)
     (?: 0{9,15}+ | ([ +-]) (?: 0000\1 0000\1 0{1,4}+ | 000000\1 0{4,5}+ ) ) (?![\w]|[.-]0|-\w)""",
@@ -33,7 +33,7 @@ _FEWEST_IF_UNLIKELY = 4  # so many ids all look like cards about once in three m
 class Cards:
     """Finds the card numbers of one batch."""
 
-    def __init__(self, batch: Batch, pseudonyms: Pseudonyms) -> None:
+    def __init__(self, batch: TextBatch, pseudonyms: Pseudonyms) -> None:
         self.compared_values = False  # some number was judged by the other values of its field
         self._batch = batch
         self._pseudonyms = pseudonyms

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from k2tui.masking.batch import ZEROS, Batch
+from k2tui.masking.batch import ZEROS, TextBatch
 from k2tui.model import MaskedField
 
 _STRUCTURE = re.compile(rb'"([^"\0]*+)"(\s*+:)?|[\[\]{}\0]')
@@ -12,7 +12,7 @@ _STRUCTURE = re.compile(rb'"([^"\0]*+)"(\s*+:)?|[\[\]{}\0]')
 class ChosenFields:
     """A bare name counts at any depth, and a path only at its own place. Case does not matter."""
 
-    def __init__(self, batch: Batch, fields: Sequence[MaskedField], *, are_headers: bool) -> None:
+    def __init__(self, batch: TextBatch, fields: Sequence[MaskedField], *, are_headers: bool) -> None:
         self._batch = batch
         self._anywhere: set[bytes] = set()
         self._paths: set[tuple[bytes, ...]] = set()

@@ -7,7 +7,7 @@ from json.encoder import encode_basestring
 from urllib.parse import quote_from_bytes, unquote_to_bytes
 
 from k2tui.decoding.documents import unescaped, without_colour
-from k2tui.masking.batch import BLANK, END, Batch
+from k2tui.masking.batch import BLANK, END, TextBatch
 from k2tui.masking.pseudonyms import PSEUDONYM
 
 _SHORTEST_LONG_WORD = 20
@@ -62,7 +62,7 @@ def escape(text: bytes) -> bytes:
     return encode_basestring(text.decode(errors="replace"))[1:-1].encode()
 
 
-def percent_encoded_spans(batch: Batch) -> list[tuple[int, int]]:
+def percent_encoded_spans(batch: TextBatch) -> list[tuple[int, int]]:
     """Returns each name, value or part of a path that has a %XX in it."""
     spans = []
     for rest in _PERCENT_ONWARDS.finditer(batch.plain):
@@ -82,7 +82,7 @@ def percent_encode(text: bytes) -> bytes:
     return b"".join(parts)
 
 
-def long_word_spans(batch: Batch) -> list[tuple[int, int]]:
+def long_word_spans(batch: TextBatch) -> list[tuple[int, int]]:
     """Returns the runs of base64's characters that are long enough to be a token or to hold a secret."""
     spans = [word.span() for word in _LONG_WORD.finditer(batch.plain.translate(_WORDS_AS_LETTERS))]
     return [(start, end) for start, end in spans if not _HEX_ID.fullmatch(batch.plain, start, end)]

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from urllib.parse import unquote_to_bytes
 
-from k2tui.masking.batch import Batch
+from k2tui.masking.batch import TextBatch
 from k2tui.masking.pseudonyms import PSEUDONYM, Secret
 
 Found = tuple[int, int, Secret, bytes]  # the start and end of a value, its kind, and the value itself
@@ -68,7 +68,7 @@ _IBAN_LENGTHS = {
 _IBAN_LENGTH = {country: size for size, countries in _IBAN_LENGTHS.items() for country in countries.split()}
 
 
-def find_forms(batch: Batch, long_words: list[tuple[int, int]]) -> list[Found]:
+def find_forms(batch: TextBatch, long_words: list[tuple[int, int]]) -> list[Found]:
     plain = batch.plain
     found = list(_tokens(plain, long_words))
     if b"K" in plain:
@@ -114,7 +114,7 @@ def _url_passwords(plain: bytes) -> Iterator[Found]:
             yield *url.span(1), Secret.PASSWORD, unquote_to_bytes(url[1])
 
 
-def _emails(batch: Batch, password_ends: set[int]) -> Iterator[Found]:
+def _emails(batch: TextBatch, password_ends: set[int]) -> Iterator[Found]:
     plain, backwards, size = batch.plain, batch.backwards, len(batch.plain)
     for domain in _DOMAIN.finditer(plain):
         at, end = domain.span()
@@ -126,7 +126,7 @@ def _emails(batch: Batch, password_ends: set[int]) -> Iterator[Found]:
                 yield start, end, Secret.EMAIL, unquote_to_bytes(address) if ord("%") in address else address
 
 
-def _ibans(batch: Batch) -> Iterator[Found]:
+def _ibans(batch: TextBatch) -> Iterator[Found]:
     for shape in _IBAN_SHAPE.finditer(batch.shapes):
         start = shape.start()
         size = _IBAN_LENGTH.get(batch.plain[start : start + 2])

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from k2tui.decoding.compression import codec_of, decompress
 from k2tui.decoding.kinds import is_utf8
 from k2tui.masking import encodings
-from k2tui.masking.batch import Batch, Replacement
+from k2tui.masking.batch import Replacement, TextBatch
 from k2tui.masking.cards import Cards
 from k2tui.masking.forms import find_forms
 from k2tui.masking.named import NamedValues
@@ -34,12 +34,12 @@ class Masker:
         if not texts:
             return []
         if not encodings.may_need_normalising(b"".join(texts)):
-            return self._mask_batch(Batch(texts, depth))
+            return self._mask_batch(TextBatch(texts, depth))
         searched = list(map(encodings.normalised, texts))
-        masked = self._mask_batch(Batch(searched, depth))
+        masked = self._mask_batch(TextBatch(searched, depth))
         return [text if new == old else new for text, old, new in zip(texts, searched, masked, strict=True)]
 
-    def _mask_batch(self, batch: Batch) -> list[bytes]:
+    def _mask_batch(self, batch: TextBatch) -> list[bytes]:
         """Of two replacements for the same bytes, the one that is found first here is made."""
         pseudonyms = self._pseudonyms
         long_words = encodings.long_word_spans(batch)
@@ -59,7 +59,7 @@ class Masker:
 
     def _inside(
         self,
-        batch: Batch,
+        batch: TextBatch,
         spans: list[_Span],
         decode: Callable[[bytes], bytes],
         encode: Callable[[bytes], bytes],
@@ -73,7 +73,7 @@ class Masker:
             (*span, encode(new)) for span, old, new in zip(spans, texts, masked, strict=True) if new != old
         ]
 
-    def _inside_base64(self, batch: Batch, words: list[_Span]) -> list[Replacement]:
+    def _inside_base64(self, batch: TextBatch, words: list[_Span]) -> list[Replacement]:
         """Masks the whole of each word that holds a secret, or that cannot be searched to its end."""
         found, spans, texts = [], [], []
         for start, end in words:
@@ -109,7 +109,7 @@ class Masker:
         is_mostly_text = len(data.translate(None, _PRINTABLE)) * 3 < len(data)
         return data if is_mostly_text or is_utf8(data) else b""
 
-    def _whole(self, batch: Batch, span: _Span) -> Replacement:
+    def _whole(self, batch: TextBatch, span: _Span) -> Replacement:
         start, end = span
         return start, end, self._pseudonyms.of(Secret.ENCODED, batch.joined[start:end])
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from urllib.parse import unquote_to_bytes
 
-from k2tui.masking.batch import BLANK, END, ZEROS, Batch, Replacement
+from k2tui.masking.batch import BLANK, END, ZEROS, Replacement, TextBatch
 from k2tui.masking.chosen import ChosenFields
 from k2tui.masking.encodings import unescape
 from k2tui.masking.forms import form_of
@@ -52,7 +52,7 @@ class NamedValues:
     """Finds the named values of one batch. `are_headers` says that each text is a record's headers."""
 
     def __init__(
-        self, batch: Batch, pseudonyms: Pseudonyms, fields: Sequence[MaskedField], *, are_headers: bool
+        self, batch: TextBatch, pseudonyms: Pseudonyms, fields: Sequence[MaskedField], *, are_headers: bool
     ) -> None:
         self._batch = batch
         self._pseudonyms = pseudonyms
