@@ -32,6 +32,7 @@ OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
 _Value = TypeVar("_Value", str, bytes)
 _Exact = tuple[int, Decimal, Decimal]
 
+_LONGEST_EXPONENT = 4  # characters; a number with a longer one is too long to write out
 _read_floats = msgspec.json.Decoder(list[float]).decode
 _UNROUNDED = Context(prec=MAX_PREC, Emax=MAX_EMAX, Emin=MIN_EMIN)
 _TYPES = {b'"': "string", b"t": "boolean", b"f": "boolean", b"n": "null", b"[": "array", b"{": "object"}
@@ -260,6 +261,21 @@ def _exact(text: str) -> _Exact | None:
     exponent = _UNROUNDED.add(Decimal(found[2] or 0), digits.adjusted())
     digits = _UNROUNDED.scaleb(digits, -digits.adjusted())
     return (1, exponent, digits) if digits > 0 else (-1, _UNROUNDED.minus(exponent), digits)
+
+
+def shortest_number(text: str) -> str | None:
+    """Returns one spelling for all the numbers that equal `text`: 19.9 for 19.90. None if it is not one."""
+    found = NUMBER.fullmatch(text)
+    if not found:
+        return None
+    digits, exponent = found.groups()
+    if exponent:
+        if len(exponent) > _LONGEST_EXPONENT:
+            return text
+        digits = f"{Decimal(text):f}"
+    if "." in digits:
+        digits = digits.rstrip("0").removesuffix(".")
+    return "0" if digits == "-0" else digits
 
 
 def _measure_order(comparison: Comparison, measure: Callable[[str], int | Decimal | None]) -> ValueTest:

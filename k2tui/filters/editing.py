@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache, partial
 from typing import NamedTuple
 
+from k2tui.decoding.documents import NUMBER
 from k2tui.errors import FilterError, SearchError
 from k2tui.filters.ast import (
     FACTS,
@@ -26,13 +27,14 @@ from k2tui.filters.prefilter import Needle
 from k2tui.filters.regex import TimedSearch
 from k2tui.filters.values import NULL_STRING
 from k2tui.model import Window
-from k2tui.units import iso
+from k2tui.units import duration_ns, instant_ns, iso
 
 Seen = Mapping[Field, Sequence[str]]  # the fields of a sample, each with its commonest values
 
 _Span = tuple[int, int]
 _Finder = Callable[[str], Iterable[_Span]]
 
+_BARE_VALUE = re.compile(r"[\w.:@+-]+")
 _MOST_TERMS = 32
 _REGEX_SECONDS = 0.002  # this runs for each line that is drawn
 _TIMES = ("15m", "1h", "2h", "24h", "7d")
@@ -59,11 +61,35 @@ _LOOK_BACK = 1000  # characters before the cursor that are searched for the list
 # Editing
 
 
-def term(field: Field, value: str | None, *, negate: bool = False) -> str:
-    """Returns a term for the records in which `field` shows `value`, or is present if that is None."""
-    text = f"{field}={'*' if value is None else spelled_value(value)}"
-    if not negate:
-        return text
+def term(field: Field, value: str | None, *, negate: bool = False, is_text: bool = False) -> str:
+    """Returns a term for the records in which `field` shows `value`, or is present if that is None.
+
+    Set `is_text` for a string or a header. Otherwise `2.10` is taken for a number, and finds 2.1 too.
+    """
+    if value is None:
+        spelled = "*"
+    elif not is_text and (value == NULL_STRING or _is_literal(value)):
+        spelled = value
+    else:
+        spelled = spelled_text(value)
+    text = f"{field}={spelled}"
+    return negated(text) if negate else text
+
+
+def spelling_term(field: Field, text: str) -> str:
+    """Returns a term for the values of any type that are written as `text`: 19.90, but not 19.9."""
+    if re.fullmatch(r"[0-9.-]+", text):
+        return f"{field}~^{text.replace('.', '[.]')}$"
+    return f"{field}~{quote(f'^(?-i:{re.escape(text)})$')}"
+
+
+def negated(text: str) -> str:
+    """Returns the filter for just the records that valid `text` does not match."""
+    tokens = tokenize(text)
+    if len(tokens) == 2 and tokens[0].kind == "not":
+        return text[tokens[1].start :]
+    if len(tokens) > 1:
+        return f"not {bracketed(text)}"
     return f"not {text}" if text[0].isdigit() else f"-{text}"
 
 
@@ -74,7 +100,19 @@ def function_term(function: str, field: Field, value: str) -> str:
 
 def spelled_value(value: str) -> str:
     """Returns `value` bare where it can be, since a number or `true` in quotes matches only a string."""
-    return value if value == NULL_STRING or re.fullmatch(r"[\w.:@+-]+", value) else quote(value)
+    return value if value == NULL_STRING or _BARE_VALUE.fullmatch(value) else quote(value)
+
+
+def spelled_text(text: str) -> str:
+    """Returns a value that finds just this text. It is bare only if it cannot be read as anything else."""
+    is_measure = duration_ns(text) is not None or (":" in text and instant_ns(text) is not None)
+    if _BARE_VALUE.fullmatch(text) and not is_measure and not _is_literal(text):
+        return text
+    return quote(text)
+
+
+def _is_literal(text: str) -> bool:
+    return text in ("true", "false", "null") or NUMBER.fullmatch(text) is not None
 
 
 def with_term(text: str, term: str) -> str:
@@ -252,9 +290,13 @@ def _finders(wanted: Filter) -> list[_Finder]:
 
 
 def _sought(conditions: Iterable[Condition]) -> Iterator[Condition]:
-    for each, negated in terms(conditions):
-        if not negated:
-            yield from _sought([each.part]) if isinstance(each, Element) else [each]
+    for condition, is_negated in terms(conditions):
+        if is_negated:
+            continue
+        if isinstance(condition, Element):
+            yield from _sought([condition.part])
+        else:
+            yield condition
 
 
 def _finder(term: Condition) -> _Finder | None:

@@ -75,7 +75,10 @@ class Field(Struct, frozen=True):
     def shortest(self) -> "Field":
         """Returns its bare name, if it has one that needs no quotes."""
         is_top_level = self.path is None or len(self.path) == 1
-        return Field.parse(self.label) if is_top_level and re.fullmatch(r"\w[\w-]*", self.label) else self
+        is_keyword = self.label.lower() in ("and", "or", "not")
+        if is_top_level and not is_keyword and re.fullmatch(r"\w[\w-]*", self.label):
+            return Field.parse(self.label)
+        return self
 
     def __str__(self) -> str:
         """Returns the name as a filter spells it."""

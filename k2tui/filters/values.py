@@ -36,6 +36,11 @@ class FieldValues(NamedTuple):
     unsearched: Rows  # the rows whose content was needed, and could not be fully decoded
 
 
+class TypedValues(NamedTuple):
+    found: FieldValues
+    has_literals: bool  # some are numbers or booleans in JSON, which a term in quotes does not find
+
+
 def field_values(field: Field, block: Block, rows: Rows, decoding: Decoding) -> list[tuple[str, ...]]:
     """Returns the field's values in each of `rows`, as written; () where it is missing."""
     return read_field(field, block, rows, decoding, split_lists=False).values
@@ -45,37 +50,67 @@ def read_field(
     field: Field, block: Block, rows: Rows, decoding: Decoding, *, split_lists: bool = True
 ) -> FieldValues:
     """Returns the field's values in each of `rows`. With `split_lists`, a list gives its elements."""
+    return read_typed_field(field, block, rows, decoding, split_lists=split_lists).found
+
+
+def read_typed_field(
+    field: Field, block: Block, rows: Rows, decoding: Decoding, *, split_lists: bool = True
+) -> TypedValues:
+    """Does what `read_field` does, and also tells whether the values are all text."""
     found: dict[int, tuple[str, ...]] = {}
+    if field.name is not None:
+        for name in block.spellings(field.name):
+            _gather(found, *header_values(name, block, rows))
     unsearched: Rows = []
-    for name in block.spellings(field.name) if field.name is not None else ():
-        _gather(found, *header_values(name, block, rows))
-    in_headers = set(found) if field.paths else ()
-    for contents in contents_of(block, rows, decoding) if field.paths else ():
-        unsearched = union(unsearched, [row for row in contents.unsearched() if row not in in_headers])
-        for path, (column, candidates, typed) in places(field, contents, contents.rows):
-            holders, written = follow(path, candidates, column.select(candidates))
+    has_literals = False
+    if field.paths:
+        in_headers = set(found)
+        for contents in contents_of(block, rows, decoding):
+            unsearched = union(unsearched, [row for row in contents.unsearched() if row not in in_headers])
+            has_literals |= _gather_from_content(found, field, contents, split_lists=split_lists)
+    values = list(map(found.get, rows, repeat(())))
+    return TypedValues(FieldValues(values, unsearched), has_literals)
+
+
+def _gather_from_content(
+    found: dict[int, tuple[str, ...]], field: Field, contents: Contents, *, split_lists: bool
+) -> bool:
+    """Adds the field's values to `found`, and returns whether any is a number or a boolean in JSON."""
+    has_literals = False
+    for path, (column, candidates, typed) in places(field, contents, contents.rows):
+        holders, written = follow(path, candidates, column.select(candidates))
+        values = list(map(bytes, written))
+        distinct = set(values)
+        # In plain text, a list stands for a key that is repeated.
+        if (split_lists or not typed) and any(value.startswith(b"[") for value in distinct):
+            holders, written = flattened(holders, list(map(_elements_or_itself, values)))
             values = list(map(bytes, written))
             distinct = set(values)
-            if (split_lists or not typed) and any(value.startswith(b"[") for value in distinct):
-                lists = [(value.startswith(b"[") and elements(value)) or [value] for value in values]
-                holders, written = flattened(holders, lists)
-                values = list(map(bytes, written))
-                distinct = set(values)
-            texts = {value: _shown(value) for value in distinct}
-            _gather(found, holders, list(map(texts.__getitem__, values)))
-    return FieldValues(list(map(found.get, rows, repeat(()))), unsearched)
+        if typed and not has_literals:
+            has_literals = not all(value.startswith((b'"', b"[", b"{", b"null")) for value in distinct)
+        texts = {value: _shown(value) for value in distinct}
+        _gather(found, holders, list(map(texts.__getitem__, values)))
+    return has_literals
+
+
+def _elements_or_itself(value: bytes) -> Sequence[Json]:
+    """An empty list counts as a value of its own."""
+    if value.startswith(b"["):
+        return elements(value) or [value]
+    return [value]
 
 
 def _gather(found: dict[int, tuple[str, ...]], holders: Rows, texts: list[str]) -> None:
     """Adds each text to those of its row. Rows with one text each, the usual case, cost no loop."""
-    singles = dict(zip(holders, zip(texts), strict=True))
-    if len(singles) < len(holders):
-        lists: dict[int, list[str]] = {row: [] for row in singles}
+    added: dict[int, tuple[str, ...]] = dict(zip(holders, zip(texts), strict=True))
+    if len(added) < len(holders):
+        lists: dict[int, list[str]] = {row: [] for row in added}
         for row, text in zip(holders, texts, strict=True):
             lists[row].append(text)
-        found |= {row: (*found.get(row, ()), *each) for row, each in lists.items()}
-    else:
-        found |= singles | {row: found[row] + singles[row] for row in found.keys() & singles.keys()}
+        added = {row: tuple(row_texts) for row, row_texts in lists.items()}
+    for row in found.keys() & added.keys():
+        added[row] = found[row] + added[row]
+    found.update(added)
 
 
 def _shown(value: bytes) -> str:

@@ -110,7 +110,7 @@ def _sampled(matched: MatchedBlock, row: int) -> bytes:
     document, text = decoded.document, decoded.data if decoded.kind is Kind.TEXT else b""
     is_cut = max(len(document), len(text)) > _LARGEST_WHOLE
     if len(document) > _LARGEST_WHOLE:
-        document = json.dumps(_cut_down(parsed(document), 0)).encode()
+        document = json.dumps(_cut_down(_parsed(document), 0)).encode()
     place, stream = matched.first_row + row, matched.block.stream
     return _encode(
         SampledRecord(
@@ -123,7 +123,7 @@ def sampled_records(reservoir: Reservoir) -> list[SampledRecord]:
     return [_decode(packed) for _, packed in reservoir.kept]
 
 
-def parsed(document: bytes) -> Any:
+def _parsed(document: bytes) -> Any:
     """Returns a document's value, or None if it has a number or a depth that Python cannot hold."""
     with suppress(*REFUSALS):
         return msgspec.json.decode(document)

@@ -76,14 +76,19 @@ def test_a_window_beyond_a_file_is_named(replay):
 
 def test_explain_gives_filters_with_their_true_shares(replay):
     (finding,) = replay("-f", "status>=500", "--explain", "--json").objects
-    assert finding["filter"] == "version=4.12 plan=pro"
+    assert finding["filter"] == 'version="4.12" plan=pro'
     failed, both, found = (
         int(replay("-f", text, "--count").out)
         for text in ("status>=500", f"status>=500 {finding['filter']}", finding["filter"])
     )
     assert (finding["matches"], finding["rest"]) == (both / failed, (found - both) / (1000 - failed))
     line = replay("-f", "status>=500", "--explain").out.splitlines()[1]
-    assert line.split() == [f"{finding['matches']:.1%}", f"{finding['rest']:.1%}", "version=4.12", "plan=pro"]
+    assert line.split() == [
+        f"{finding['matches']:.1%}",
+        f"{finding['rest']:.1%}",
+        'version="4.12"',
+        "plan=pro",
+    ]
 
 
 def test_explain_with_only_a_time_reads_the_rest_too(replay):
@@ -92,10 +97,8 @@ def test_explain_with_only_a_time_reads_the_rest_too(replay):
 
 
 def test_explain_says_when_it_has_nothing_to_say(replay):
-    assert replay("-f", "method=GET", "--explain", "--json")[1:] == (
-        "",
-        "Nothing stands out: no header or field differs by more than chance would give.\n",
-    )
+    done = replay("-f", "method=GET", "--explain", "--json")
+    assert (done.out, "Nothing stands out in 12 fields" in done.err) == ("", True)
     assert "nothing to compare" in replay("-f", "method=*", "--explain").err
     assert "too few" in replay("-f", "order=5001", "--explain").err
     assert replay("--explain").status == 2

@@ -62,7 +62,7 @@ def matching(text, records):
 def findings(records, text="status>=500"):
     wanted = parse(text, now_ms=START)
     sides = contrast(wanted).answer([MatchedBlock(Block(records), matching(text, records))])
-    return explain(sides, wanted).findings
+    return explain(sides, wanted).all_findings
 
 
 def filters(records, text="status>=500"):
@@ -76,7 +76,8 @@ def test_a_planted_cause_comes_first_in_95_of_100(fields):
         rng = Random(-seed)
         cause = {name: rng.choice(CHOICES[name]) for name in rng.sample(sorted(CHOICES), fields)}
         found = filters(logs(seed, lambda each, cause=cause: cause.items() <= each.items(), 300 * fields))
-        right += bool(found) and set(found[0].split()) == {f"{name}={value}" for name, value in cause.items()}
+        terms = {f"{name}={value}" for name, value in cause.items()}
+        right += bool(found) and set(found[0].replace('"', "").split()) == terms
     assert right >= 95
 
 
@@ -153,7 +154,7 @@ def test_a_field_that_goes_with_the_cause_and_a_symptom_come_after_it():
     "text", ["region=eu-west", "eu-west", "/eu-w.st/", ".[](region=eu-west)", "not -region=eu*"]
 )
 def test_what_the_filter_says_is_left_out(text):
-    assert {each.partition("=")[0] for each in filters(logs(3, lambda _: False), text)} == {"host"}
+    assert {found[:4] for found in filters(logs(3, lambda _: False), text)} == {"host"}
 
 
 def test_a_time_alone_finds_how_the_payload_changed_and_not_its_ids_or_times():
@@ -200,5 +201,22 @@ def test_the_slowness_of_failures_is_a_symptom_and_not_their_cause():
         return json.dumps(each | {"latency_ms": each["amount"] + 2000 * (each["status"] == 503)})
 
     found = findings(logs(1, lambda each: each["version"] == "4.12", write=write))
-    assert found[0].filter == "version=4.12"
+    assert found[0].filter == 'version="4.12"'
     assert [each.is_symptom for each in found if "latency_ms" in each.filter] == [True]
+
+
+def test_a_finding_is_in_words_with_what_goes_with_it_folded_under_it():
+    def explained(records, text):
+        wanted = parse(text, now_ms=START)
+        return explain(
+            contrast(wanted).answer([MatchedBlock(Block(records), matching(text, records))]), wanted
+        )
+
+    records = logs(2, lambda fields: fields["region"] == "eu-west", 1500)
+    (finding,) = explained(records, "status>=500").findings
+    assert finding.words == "region is eu-west"
+    assert {folded.words for folded in finding.folded} == {f"host is eu-{number}" for number in range(3)}
+
+    records = as_records([{"os": "roku" if row < 500 and row % 12 == 0 else "ios"} for row in range(1000)])
+    (finding,) = explained(records, f"since:{START + 500_000}").findings
+    assert (finding.words, finding.is_missing) == ("records where os is roku are missing", True)

@@ -26,14 +26,17 @@ def ranking_in(contents, block_records=100):
 
 async def test_each_value_is_counted_among_the_matches_and_among_all(search_of):
     ranking = await ranking_of(await search_of(payments(2000), "event-type=failed"), "version")
-    assert ranking.values == (ValueCount("4.12", 120, 160), ValueCount("4.11", 40, 1840))
+    assert ranking.values == (
+        ValueCount("4.12", 120, 160, filter='version="4.12"'),
+        ValueCount("4.11", 40, 1840, filter='version="4.11"'),
+    )
     assert (ranking.matches, ranking.total, ranking.distinct, ranking.caveats) == (160, 2000, 2, [])
 
 
 async def test_all_records_means_those_in_the_filters_window(search_of):
     search = await search_of(payments(2000), "event-type=failed until:2026-09-23T12:00:50Z")
     ranking = await ranking_of(search, "version")
-    assert (ranking.values, ranking.total) == ((ValueCount("4.12", 6, 8),), 50)
+    assert (ranking.values, ranking.total) == ((ValueCount("4.12", 6, 8, filter='version="4.12"'),), 50)
 
 
 async def test_it_keeps_up_until_it_is_closed(search_of):
@@ -45,14 +48,17 @@ async def test_it_keeps_up_until_it_is_closed(search_of):
     assert not counting.progress().done
     await counting.wait()
     counting.close()
-    assert counting.answer.ranking(1).values == (ValueCount("Porto", 300, 300),)
+    assert counting.answer.ranking(1).values == (ValueCount("Porto", 300, 300, filter="customer.city=Porto"),)
     assert len(search.streams[0].capture.listeners) == listening
 
 
 async def test_elements_are_counted_where_a_record_has_several_and_so_are_records_without(search_of):
     contents = [b'{"tags":["a","a","b"]}', b'{"tags":["a"]}', b'{"tags":[]}', b"\xff"]
     ranking = await ranking_of(await search_of([Record(0, each) for each in contents]), ".tags[]")
-    assert ranking.values == (ValueCount("a", 3, 3), ValueCount("b", 1, 1))
+    assert ranking.values == (
+        ValueCount("a", 3, 3, filter=".tags[]=a"),
+        ValueCount("b", 1, 1, filter=".tags[]=b"),
+    )
     assert (ranking.unit, ranking.matches, ranking.matches_without, ranking.records) == ("element", 6, 2, 4)
 
 
@@ -79,4 +85,4 @@ def test_past_its_limit_it_keeps_the_common_values_and_bounds_its_error(monkeypa
 
 async def test_a_header_that_repeats_a_field_is_not_a_second_element(search_of):
     ranking = await ranking_of(await search_of([Record(1, b'{"v":"a"}', {"V": "a"})]), "v")
-    assert (ranking.values, ranking.unit) == ((ValueCount("a", 1, 1),), "record")
+    assert (ranking.values, ranking.unit) == ((ValueCount("a", 1, 1, filter="v=a"),), "record")

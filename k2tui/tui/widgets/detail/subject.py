@@ -9,7 +9,6 @@ from msgspec.structs import replace
 from k2tui.decoding import JsonPath, Kind, Outline, decode, in_any_element, unwrap_string
 from k2tui.errors import UsageError
 from k2tui.filters import Field, term
-from k2tui.filters.values import NULL_STRING
 from k2tui.model import Decoding, Record
 
 _LONGEST_IN_FILTER = 2000
@@ -27,7 +26,7 @@ class Header:
     exact_field = field
 
     def term(self, negate: bool) -> str:
-        return _term(self.field, self.text, negate)
+        return _term(self.field, self.text, negate=negate, is_text=True)
 
 
 @dataclass(frozen=True)
@@ -60,8 +59,7 @@ class Member:
         """Returns a filter term for this value. For an object or a list, it asks only that it is there."""
         if self.outline.node(self.index).is_branch:
             return term(self.field, None, negate=negate)
-        text = self.text
-        return _term(self.field, NULL_STRING if self._is_string and text == "null" else text, negate)
+        return _term(self.field, self.text, negate=negate, is_text=self._is_string)
 
     def toggled_in(self, decoding: Decoding) -> Decoding:
         """Returns `decoding` with this field decoded too or, if it or a field around it is, no longer."""
@@ -81,10 +79,10 @@ def _lies_in(path: JsonPath, outer: JsonPath) -> bool:
     return in_any_element(path[: len(outer)]) == in_any_element(outer)
 
 
-def _term(field: Field, value: str, negate: bool) -> str:
+def _term(field: Field, value: str, *, negate: bool, is_text: bool) -> str:
     if len(value) > _LONGEST_IN_FILTER:
         raise UsageError("This value is too long for a filter.", "Press / and type a part of it.")
-    return term(field, value, negate=negate)
+    return term(field, value, negate=negate, is_text=is_text)
 
 
 def content_to_copy(record: Record, decoding: Decoding | None) -> tuple[str, str]:
