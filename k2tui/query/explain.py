@@ -91,8 +91,6 @@ class Explanation(Struct, frozen=True):
     @property
     def caveats(self) -> list[str]:
         caveats = []
-        if self.weaker:
-            caveats.append(f"Not shown: {plural(len(self.weaker), 'weaker finding')}.")
         if self.sampled:
             matches, others = plural(self.sampled[0], "match"), plural(self.sampled[1], "other")
             caveats.append(f"The shares are from an even sample of {matches} and {others}.")

@@ -60,11 +60,6 @@ class Ranking(Struct, frozen=True):
     is_filtered: bool = False  # the matches are set beside other records
 
     @property
-    def rarer(self) -> int:
-        """How many of the matches' values are not listed."""
-        return self.distinct - sum(value.matches > 0 for value in (*self.values, *self.missing))
-
-    @property
     def caveats(self) -> list[str]:
         """Sentences on what is counted, and on how the counts may be wrong."""
         caveats = []
@@ -308,19 +303,3 @@ class TopStreams(TopValues):
 
     def _read(self, matched: MatchedBlock, rows: Sequence[int]) -> TypedValues:
         return TypedValues(FieldValues([(matched.block.stream,)] * len(rows), []), has_literals=False)
-
-
-@dataclass(frozen=True)
-class TopValuesOfEach(Query[list[ValueCounts]]):
-    """Several fields' top values, from one reading of the records."""
-
-    queries: Sequence[TopValues]
-
-    reach = Reach.WINDOW
-
-    def answer(self, blocks: Iterable[MatchedBlock]) -> list[ValueCounts]:
-        blocks = list(blocks)
-        return [query.answer(blocks) for query in self.queries]
-
-    def merge(self, total: list[ValueCounts], part: list[ValueCounts]) -> list[ValueCounts]:
-        return list(map(TopValues.merge, self.queries, total, part))

@@ -44,6 +44,7 @@ class Scope(Struct, frozen=True, kw_only=True):
     filter: Filter = EVERYTHING
     streams: Sequence[StreamCoverage] = ()
     names_streams: bool = False  # the records come from several streams, or say which theirs is
+    has_other_times: bool = True  # the records outside the filter's times can be had at no further cost
     records: int = 0
     matches: int = 0
     unsearched: int = 0  # records that the filter could search only in part

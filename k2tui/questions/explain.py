@@ -46,8 +46,8 @@ class ExplainQuestion(Question[Sides]):
                 yield with_scope(self._present_explanation(explanation), Scope.of_search(search, share))
 
     def _present_explanation(self, explanation: Explanation) -> Answer:
-        findings = explanation.findings[: self.limit]
-        weaker = len(explanation.findings) - len(findings)
+        findings = explanation.all_findings[: self.limit]
+        weaker = len(explanation.all_findings) - len(findings)
         matches, others = plural(explanation.matches, "match"), plural(explanation.rest, "other record")
         has_remarks = any(map(_remark, findings))
         return Answer(
@@ -83,6 +83,8 @@ def _row(finding: Finding, *, has_remarks: bool) -> AnswerRow:
             "rest": finding.rest,
             "goes_with": finding.goes_with or None,
             "symptom": finding.is_symptom,
+            "words": finding.words,
+            "missing": finding.is_missing,
         },
         filter=finding.filter,
         note=note,

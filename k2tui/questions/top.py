@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from k2tui.filters import Field, term
-from k2tui.filters.fields import quote
+from k2tui.filters import Field
 from k2tui.query import Ranking, TopValues, ValueCount
 from k2tui.query.top import TopStreams, ValueCounts
 from k2tui.questions.answer import Answer, AnswerColumn, AnswerRow, CellKind
@@ -30,14 +29,17 @@ class TopQuestion(Question[ValueCounts]):
         return f"Top values of {self.field.label}"
 
     def query(self, scope: Scope) -> TopValues:
-        if self._counts_streams(scope):
-            return TopStreams(self.field, scope.filter)
-        return TopValues(self.field, scope.filter)
+        counts_streams = self.field == _STREAM and scope.names_streams
+        query = TopStreams if counts_streams else TopValues
+        return query(self.field, scope.filter, compares_times=scope.has_other_times)
 
     def present(self, result: ValueCounts, scope: Scope) -> Answer:
         ranking = result.ranking(self.limit or _VALUES)
-        is_filtered = bool(scope.filter.conditions)  # a window alone bounds both shares alike
-        table = [self._row(value, ranking, scope) for value in ranking.values]
+        is_filtered = ranking.is_filtered
+        values = [*ranking.values, *ranking.missing]
+        if self.limit and self.limit != self.screen_limit:
+            del values[self.limit :]  # a limit that the user gave holds for both kinds
+        table = [self._row(value, ranking) for value in values]
         distributions = result.distributions
         if distributions and table and table[0].data:  # on the first row, so that every row is still a value
             summaries = {name: numbers.summary() for name, numbers in distributions.items()}
@@ -48,7 +50,7 @@ class TopQuestion(Question[ValueCounts]):
         if ranking.matches_without:
             table.append(self._missing_row(ranking, is_filtered=is_filtered))
             caveats.append(f"{plural(ranking.matches_without, 'match')} had no {self.field}.")
-        rarer = ranking.distinct - sum(value.matches > 0 for value in ranking.values)
+        rarer = ranking.distinct - sum(value.matches > 0 for value in values)
         caveats += [*not_shown(rarer, "rarer value"), *ranking.caveats]
         if distributions:
             caveats += distributions["all"].caveats
@@ -66,14 +68,12 @@ class TopQuestion(Question[ValueCounts]):
             suggests_patterns=not distributions and _nearly_all_differ(ranking),
         )
 
-    def _counts_streams(self, scope: Scope) -> bool:
-        return self.field == _STREAM and scope.names_streams
-
-    def _row(self, value: ValueCount, ranking: Ranking, scope: Scope) -> AnswerRow:
+    def _row(self, value: ValueCount, ranking: Ranking) -> AnswerRow:
         data = {"value": value.value, "matches": value.matches, "total": value.total, "cut": value.cut}
+        data["filter"] = value.filter or None
         if ranking.unit == "element":
             data["unit"] = ranking.unit
-        figures = _figures(value.matches, value.total, ranking, is_filtered=bool(scope.filter.conditions))
+        figures = _figures(value.matches, value.total, ranking, is_filtered=ranking.is_filtered)
         if value.cut:
             note = "This value is too long to be kept whole. Filter on a part of it."
             return AnswerRow(key=f"={value.value}", cells=[f"{value.value}…", *figures], data=data, note=note)
@@ -83,9 +83,7 @@ class TopQuestion(Question[ValueCounts]):
             key=f"={value.value}",
             cells=[value.value, *figures],
             data=data,
-            filter=f"stream:{quote(value.value)}"
-            if self._counts_streams(scope)
-            else term(self.field, value.value),
+            filter=value.filter,
             text=value.value,
             notable=frozenset([_RATIO.title] if is_notable else []),
         )
@@ -96,7 +94,7 @@ class TopQuestion(Question[ValueCounts]):
             key="missing",
             cells=["(missing)", *figures],
             data=None,
-            filter=term(self.field, None, negate=True),
+            filter=ranking.without_filter,
             is_minor=True,
         )
 

@@ -35,6 +35,7 @@ def scope_of(scan: Scan) -> Scope:
         filter=scan.filter,
         streams=streams,
         names_streams=scan.names_streams,
+        has_other_times=bool(scan.request.files) or scan.window.since_ms is not None,
         records=scan.searched,
         matches=scan.matched,
         unsearched=scan.unsearched,
@@ -49,10 +50,12 @@ def scope_of(scan: Scan) -> Scope:
 class _Together(Query[list[Any]]):
     """Runs several queries of one kind on the same blocks."""
 
-    reach = Reach.WINDOW
-
     def __init__(self, queries: Sequence[Query[Any]]) -> None:
         self._queries = queries
+
+    @property
+    def reach(self) -> Reach:  # type: ignore[override]
+        return self._queries[0].reach
 
     def answer(self, blocks: Iterable[MatchedBlock]) -> list[Any]:
         blocks = list(blocks)

@@ -41,7 +41,7 @@ def test_top_sets_the_share_of_the_matches_beside_the_share_of_all(orders, run):
         ["4.1", "1", "9.1%", "20", "20.0%"],
     ]
     assert objects.objects == [
-        {"value": "4.0", "matches": 10, "total": 20, "cut": False, "distribution": ANY}
+        {"value": "4.0", "matches": 10, "total": 20, "cut": False, "filter": 'v="4.0"', "distribution": ANY}
     ]
     assert "1 rarer value" in objects.err
 
