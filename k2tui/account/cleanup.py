@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
 from enum import IntEnum
 from functools import partial
@@ -11,7 +11,9 @@ from itertools import pairwise
 from msgspec import Struct
 from msgspec.structs import replace
 
+from k2tui.account.age import Age, AgeEstimator, AgeEvidence, read_log_start
 from k2tui.account.catalogue import Catalogue, Target
+from k2tui.account.lag import LagView
 from k2tui.api.metrics import Backlog
 from k2tui.api.wire import SentBatch, decode_sent_batch
 from k2tui.background import run_together
@@ -29,8 +31,10 @@ _MOST_SAMPLES = 6
 _LONGEST_PAUSE_S = 3600  # a reader that is less far behind than this may only be suspended
 _DELETED_AT_ONCE = 8
 
-# Without metrics, a stream is read to see how old the unread records are. Reads are billed, so not far.
-_MOST_READ_RECORDS, _MOST_READ_BYTES, _LONGEST_READ_S = 100_000, 50_000_000, 15
+# Without metrics, a stream is read to see how old the unread records are. That is billed, so it is limited.
+_MOST_READ_RECORDS = 100_000
+_MOST_READ_BYTES = 50_000_000
+_LONGEST_READ_S = 15
 _READ_AT_A_TIME = 2500
 _WORKER = "yardstick"
 
@@ -79,10 +83,7 @@ def crowding(count: int) -> str | None:
 
 
 def judge_lag(
-    subscription_id: str,
-    samples: Sequence[LagById],
-    yardstick_id: str = "",
-    pause_s: float = _LONGEST_PAUSE_S,
+    subscription_id: str, samples: Sequence[LagById], yardstick_id: str = ""
 ) -> tuple[LeakVerdict, str]:
     """Returns whether it was left unread while `samples` were taken. Whatever is in doubt counts as alive.
 
@@ -95,67 +96,63 @@ def judge_lag(
     if any(later < earlier for earlier, later in pairwise(lags)):
         return LeakVerdict.UNPROVEN, "being read: its lag fell"
     growth = lags[-1] - lags[0]
-    others = [
-        last - first
-        for key, first in samples[0].items()
-        if key != subscription_id and first is not None and (last := samples[-1].get(key)) is not None
-    ]
-    fastest = max(others, default=0)
+    fastest = max((grown for key, grown in _growths(samples).items() if key != subscription_id), default=0)
     if growth < fastest:
         return LeakVerdict.UNPROVEN, f"being read: lag +{growth:,}, others +{fastest:,}"
     if growth > fastest and yardstick_id not in samples[0]:  # a slow replay's would look the same
         return LeakVerdict.UNPROVEN, "its lag grew, but no unread one is there to compare it with"
     if lags[0] <= (samples[0].get(yardstick_id) or 0):  # lag is an upper bound, and may never reach zero
         return LeakVerdict.UNPROVEN, "it had nothing to read"
-    if growth and (behind_s := lags[-1] / growth * WATCH_SECONDS) < pause_s:
-        return LeakVerdict.UNPROVEN, _only_paused(behind_s)
     change = f"grew by {growth:,}" if growth else "did not fall"
     return LeakVerdict.ABANDONED, f"unread for {WATCH_SECONDS:.0f} s: lag {change}"
 
 
-def _only_paused(behind_s: float) -> str:
-    return f"may be paused: only {format_duration(behind_s)} behind"
+def _growths(samples: Sequence[LagById]) -> dict[str, int]:
+    """Returns how much each lag grew from the first sample to the last."""
+    growths = {}
+    for subscription_id, first in samples[0].items():
+        last = samples[-1].get(subscription_id)
+        if first is not None and last is not None:
+            growths[subscription_id] = last - first
+    return growths
 
 
-def _longest_pause_s(target: Target) -> float:
-    """Returns how far behind a reader may be and still be spared. No leak gets beyond the retention."""
-    return min(_LONGEST_PAUSE_S, target.stream.retention_seconds / 2) if target.stream else _LONGEST_PAUSE_S
-
-
-def _spared_if_recent(finding: LeakFinding, behind_ms: int | None) -> LeakFinding:
-    if behind_ms is None or behind_ms >= _longest_pause_s(finding.target) * 1000:
-        return finding
-    return replace(finding, verdict=LeakVerdict.UNPROVEN, evidence=_only_paused(behind_ms / 1000))
+def _may_be_paused(target: Target, age: Age) -> bool:
+    """Returns whether an unread subscription is so little behind that its reader may only be suspended."""
+    longest_s: float = _LONGEST_PAUSE_S
+    if target.stream:  # the retention limits how far behind a leak can be
+        longest_s = min(longest_s, target.stream.retention_seconds / 2)
+    return age.guess_ms is not None and age.guess_ms < longest_s * 1000
 
 
 class _Watch:
     """What was seen of one stream's lag."""
 
-    def __init__(self) -> None:
+    def __init__(self, target: Target) -> None:
         self.samples: list[LagById] = []
+        self.view = LagView(target)  # the same samples, as the estimator of age takes them
         self.yardstick_id = ""
         self.saw_a_record = False  # whether one arrived before the last sample
         self.problem: K2tuiError | None = None
-        self._latest: dict[str, Subscription] = {}
 
     @property
-    def _yardstick_moved(self) -> bool:
-        first, last = (sample.get(self.yardstick_id) or 0 for sample in (self.samples[0], self.samples[-1]))
-        return last > first
+    def records_per_second(self) -> float:
+        return max([0, *_growths(self.samples).values()]) / WATCH_SECONDS
 
-    def add(self, subscriptions: Sequence[Subscription]) -> None:
-        self._latest = {each.id: each for each in subscriptions}
-        self.samples.append({each.id: each.lag.count for each in subscriptions})
+    def add(self, subscriptions: Sequence[Subscription], seconds: float, now_ms: int) -> None:
+        self.view = self.view.with_sample(subscriptions, seconds, now_ms)
+        self.samples.append({subscription.id: subscription.lag.count for subscription in subscriptions})
 
     def judge(self, finding: LeakFinding) -> LeakFinding:
         if isinstance(self.problem, AccessDenied | ConfigError):
             return replace(finding, evidence=f"watching its lag needs {Permission.CONFIG_READ}")
         if self.problem:
             return replace(finding, evidence=f"no lag to watch: {self.problem.message}")
-        subscription = self._latest.get(finding.subscription.id, finding.subscription)
-        pause_s = _longest_pause_s(finding.target)
-        verdict, evidence = judge_lag(subscription.id, self.samples, self.yardstick_id, pause_s)
-        if verdict is LeakVerdict.ABANDONED and self.saw_a_record and not self._yardstick_moved:
+        latest = {subscription.id: subscription for subscription in self.view.subscriptions or ()}
+        subscription = latest.get(finding.subscription.id, finding.subscription)
+        verdict, evidence = judge_lag(subscription.id, self.samples, self.yardstick_id)
+        has_yardstick_grown = _growths(self.samples).get(self.yardstick_id, 0) > 0
+        if verdict is LeakVerdict.ABANDONED and self.saw_a_record and not has_yardstick_grown:
             verdict, evidence = LeakVerdict.UNPROVEN, "records came, but K2 did not update lag"
         return replace(finding, subscription=subscription, verdict=verdict, evidence=evidence)
 
@@ -190,7 +187,7 @@ class LeakFinder:
 
         async def look(target: Target) -> None:
             try:
-                for subscription in await self._list(target, frugal=len(targets) > 1):
+                for subscription in await self._list(target, saves_budget=len(targets) > 1):
                     finding, is_suspect = self._first_look(target, subscription, older_than)
                     findings.append(finding)
                     if is_suspect:
@@ -207,8 +204,8 @@ class LeakFinder:
             findings = await self._watch_suspects(findings, suspects)
         return LeakReport(sorted(findings, key=_order), problems)
 
-    async def _list(self, target: Target, *, frugal: bool) -> list[Subscription]:
-        if frugal:  # the data plane has no lag, but it leaves the budget for watching
+    async def _list(self, target: Target, *, saves_budget: bool) -> list[Subscription]:
+        if saves_budget:  # the data plane has no lag, but it leaves the budget for watching
             with suppress(ServiceError):
                 return await self._catalogue.client(target).subscriptions()
         return await self._catalogue.subscriptions(target)
@@ -218,7 +215,8 @@ class LeakFinder:
     ) -> tuple[LeakFinding, bool]:
         """Returns what its name and age show, and whether watching could show more."""
         now = self._catalogue.clock.now_ms()
-        age_ms, older_than_ms = now - subscription.created_ms, now - parse_time(older_than, now)
+        age_ms = now - subscription.created_ms
+        older_than_ms = now - parse_time(older_than, now)
         verdict, is_suspect = LeakVerdict.UNPROVEN, False
         owner = self._resources.owner(subscription.name)
         if not is_temporary(subscription.name):
@@ -242,43 +240,64 @@ class LeakFinder:
         affordable = self._catalogue.budget.remaining // 2 // len(targets)
         count = max(2, min(_MOST_SAMPLES, affordable))
         async with asyncio.TaskGroup() as group:
-            watches = {target.id: group.create_task(self._watch(target, count)) for target in targets}
-        findings = [
-            watches[each.target.id].result().judge(each) if each.subscription.id in suspects else each
-            for each in findings
-        ]
-        behind_ms = await self._behind_ms(
-            [each for each in findings if each.verdict is LeakVerdict.ABANDONED]
-        )
-        return [_spared_if_recent(each, behind_ms.get(each.subscription.id)) for each in findings]
+            tasks = {target.id: group.create_task(self._watch(target, count)) for target in targets}
+        watches = {stream_id: task.result() for stream_id, task in tasks.items()}
 
-    async def _behind_ms(self, unread: Sequence[LeakFinding]) -> dict[str, int]:
-        """Returns the age of each one's oldest unread record, by its id, where that can be learnt."""
-        ages = {}
-        for subscription_id, backlog in (await self._backlogs(unread)).items():
-            if (age_ms := backlog.age_ms if backlog.records else 0) is not None:
-                ages[subscription_id] = age_ms
-        lags = defaultdict[Target, dict[str, int]](dict)
-        for each in unread:
-            lag = each.subscription.lag.count
-            if each.subscription.id not in ages and lag and lag <= _MOST_READ_RECORDS:
-                lags[each.target][each.subscription.id] = lag
+        judged = {finding.subscription.id: finding for finding in findings}
+        unread = defaultdict[str, list[LeakFinding]](list)  # by stream id
+        for subscription_id, target in suspects.items():
+            finding = judged[subscription_id] = watches[target.id].judge(judged[subscription_id])
+            if finding.verdict is LeakVerdict.ABANDONED:
+                unread[target.id].append(finding)
+        backlogs = await self._backlogs([finding for own in unread.values() for finding in own])
 
-        async def read(target: Target) -> None:
+        async def spare_the_paused(stream_id: str) -> None:
+            subscriptions = [finding.subscription for finding in unread[stream_id]]
+            ages = await self._ages(watches[stream_id], subscriptions, backlogs)
+            for finding, age in zip(unread[stream_id], ages, strict=True):
+                if _may_be_paused(finding.target, age):
+                    evidence = f"may be paused: only {format_duration((age.guess_ms or 0) / 1000)} behind"
+                    spared = replace(finding, verdict=LeakVerdict.UNPROVEN, evidence=evidence)
+                    judged[finding.subscription.id] = spared
+
+        await run_together(map(spare_the_paused, unread))
+        return list(judged.values())
+
+    async def _ages(
+        self, watch: _Watch, subscriptions: Sequence[Subscription], backlogs: Mapping[str, Backlog]
+    ) -> list[Age]:
+        """Returns the age of each one's oldest unread record. It reads records only where it has to."""
+        target = watch.view.target
+        evidence = AgeEvidence(backlogs=backlogs, records_per_second=watch.records_per_second)
+
+        def estimate() -> list[Age]:
+            return list(map(AgeEstimator(watch.view, evidence).age, subscriptions))
+
+        if any(age.may_have_lost for age in estimate()):
+            with suppress(ServiceError, ConfigError, FileError):
+                start = await read_log_start(self._catalogue, self._resources, target, sweep=False)
+                evidence = replace(evidence, log_start=start)
+
+        def needs_timestamps(subscription: Subscription, age: Age) -> bool:
+            is_settled = age.measured_ms is not None or age.lost or _may_be_paused(target, age)
+            is_within_reach = (subscription.lag.count or 0) <= _MOST_READ_RECORDS
+            return is_within_reach and not is_settled
+
+        if any(map(needs_timestamps, subscriptions, estimate())) and (
+            stamps := await self._timestamps(target)
+        ):
             # The unread records are the log's last. If the read stops short, they only seem older.
-            if stamps := await self._timestamps(target):
-                now = self._catalogue.clock.now_ms()
-                ages.update({key: max(now - min(stamps[-lag:]), 0) for key, lag in lags[target].items()})
-
-        await run_together(map(read, lags))
-        return ages
+            evidence = replace(
+                evidence, timestamp_at=lambda lag: min(stamps[-lag:]) if lag <= _MOST_READ_RECORDS else None
+            )
+        return estimate()
 
     async def _backlogs(self, findings: Sequence[LeakFinding]) -> dict[str, Backlog]:
         """Returns what K2's metrics know of them, which is nothing without the permission."""
         by_stream = defaultdict[Stream, list[str]](list)
-        for each in findings:
-            if each.target.stream:
-                by_stream[each.target.stream].append(each.subscription.id)
+        for finding in findings:
+            if finding.target.stream:
+                by_stream[finding.target.stream].append(finding.subscription.id)
         with suppress(ServiceError, ConfigError):
             return await self._catalogue.backlogs(by_stream)
         return {}
@@ -286,7 +305,8 @@ class LeakFinder:
     async def _timestamps(self, target: Target) -> list[int]:
         """Returns the times of the stream's records from its start, as far as they are cheap to read."""
         stamps: list[int] = []
-        size, retry = 0, self._catalogue.client(target).retry
+        size = 0
+        retry = self._catalogue.client(target).retry
         with suppress(ServiceError, FileError, TimeoutError):
             async with self._subscribe(target, "earliest") as own, asyncio.timeout(_LONGEST_READ_S):
                 while len(stamps) < _MOST_READ_RECORDS and size < _MOST_READ_BYTES:
@@ -301,24 +321,28 @@ class LeakFinder:
     def _subscribe(
         self, target: Target, start_at: StartAt
     ) -> AbstractAsyncContextManager[TemporarySubscription]:
-        client, account_id = self._catalogue.client(target), self._catalogue.settings.account_id
+        client = self._catalogue.client(target)
+        account_id = self._catalogue.settings.account_id
         return self._resources.subscription(client, "tail", start_at, account_id, sweep=False)
 
     async def _watch(self, target: Target, count: int) -> _Watch:
-        watch, yardstick = _Watch(), None
+        watch = _Watch(target)
+        yardstick = None
+        pause_s = WATCH_SECONDS / (count - 1)
         async with AsyncExitStack() as stack:
             # A full stream has no room for a yardstick, but its leaks serve as one for each other.
             with suppress(ServiceError, FileError):
                 yardstick = await stack.enter_async_context(self._subscribe(target, "latest"))
                 watch.yardstick_id = yardstick.id
             try:
-                watch.add(await self._catalogue.lags(target))
-                while len(watch.samples) < count:
-                    await self._sleep(WATCH_SECONDS / (count - 1))
-                    if yardstick and len(watch.samples) == count - 1:
+                for number in range(count):
+                    if number:
+                        await self._sleep(pause_s)
+                    if yardstick and number == count - 1:
                         with suppress(ServiceError):  # it is never acked, so the yardstick's lag is as it was
                             watch.saw_a_record = (await _lease(yardstick, 1)).id is not None
-                    watch.add(await self._catalogue.lags(target))
+                    listed = await self._catalogue.lags(target)
+                    watch.add(listed, number * pause_s, self._catalogue.clock.now_ms())
             except (ServiceError, ConfigError) as error:
                 watch.problem = error
         return watch

@@ -21,22 +21,24 @@ from k2tui.temporary import is_temporary
 
 LAG_NEEDS = f"Lag needs an account and a token with {Permission.CONFIG_READ}."
 TREND_PAUSES_S = (1.5, 1.5)  # a trend takes three samples, and should not take half a minute
+TREND_HISTORY = 30  # the samples that count as recent
 
-_TREND_SAMPLES = 8
-_KEPT_SAMPLES = 30
-_SIGNIFICANCE = 5.0
+_SLOPE_SAMPLES = 8
+_KEPT_SAMPLES = 360  # for a consumer: enough to show that it has not moved for a long time
+_SIGNIFICANCE = 5.0  # the least t statistic of a slope that is not noise
 _LEAST_CHANGE = 3  # records
-_IN_HAND = 100  # records, which a consumer that was caught up a moment ago is taken to be working on
+_WORKING_LAG = 100  # a consumer that was caught up a moment ago may be working on so many records
 _SAMPLES_FOR_SMALL_LAG = 5  # a lag of a few records often rises three times running by chance
-_SAME_MOMENT_S = 0.5
+_SAME_MOMENT_S = 0.5  # of two samples that are closer than this, only the later is kept
 
-_FRESH_S = 10.0
-_FORGOTTEN_S = 900.0
+_FRESH_S = 10.0  # a stream is not polled again sooner, except for its first trend
+_LONGEST_GAP_S = 900.0  # after a longer gap between samples, the earlier ones are dropped
 _USER_REQUESTS = 4  # polling leaves these for what the user asks for
 _PACING_S = 150.0  # routine polls spread the spare requests over so long
 _SHORTEST_PAUSE_S, _LONGEST_PAUSE_S = 5.0, 40.0
-_QUICK_TRENDS = 6  # streams, since each costs two more requests
-_AT_ONCE = 8
+_QUICK_TRENDS = 6  # only so many streams get a trend at once, since each costs two more requests
+_CONCURRENT_REQUESTS = 8
+_CURSOR_REST_S = 0.15
 
 LagSample = tuple[float, int]  # seconds, records
 
@@ -47,6 +49,7 @@ class Direction(Enum):
     KEEPING_UP = auto()
     CATCHING_UP = auto()
     STEADY = auto()
+    STUCK = auto()  # `Trend.of` never gives this, since it takes an age as well
     FALLING_BEHIND = auto()
 
 
@@ -56,25 +59,27 @@ class Trend(Struct, frozen=True):
     direction: Direction = Direction.UNKNOWN
     lags: tuple[int, ...] = ()  # oldest first
     per_second: float = 0.0
+    is_unread: bool = False  # neither its own lag nor another's shows it being read
 
     @classmethod
     def of(cls, samples: Sequence[LagSample]) -> "Trend":
+        samples = samples[-TREND_HISTORY:]
         lags = tuple(lag for _, lag in samples)
         if lags and lags[-1] == 0:
             return cls(Direction.CAUGHT_UP, lags)
         if len(lags) < 3:
             return cls(Direction.UNKNOWN, lags)
-        rate = _clear_slope(samples[-_TREND_SAMPLES:])
-        if 0 in lags[-3:] and lags[-1] <= _IN_HAND:
+        rate = _clear_slope(samples[-_SLOPE_SAMPLES:])
+        if 0 in lags[-3:] and lags[-1] <= _WORKING_LAG:
             return cls(Direction.KEEPING_UP, lags)
-        if rate > 0 and lags[-1] <= _IN_HAND and len(lags) < _SAMPLES_FOR_SMALL_LAG:
+        if rate > 0 and lags[-1] <= _WORKING_LAG and len(lags) < _SAMPLES_FOR_SMALL_LAG:
             return cls(Direction.UNKNOWN, lags)
         if not rate and all(later < earlier for earlier, later in pairwise(lags)):
             # It falls unevenly, but it only ever falls.
             rate = (lags[-1] - lags[0]) / (samples[-1][0] - samples[0][0] or 1)
         if not rate:
-            cleared = max(earlier - later for earlier, later in pairwise(lags[-_TREND_SAMPLES:]))
-            return cls(Direction.KEEPING_UP if lags[-1] <= cleared else Direction.STEADY, lags)
+            largest_fall = max(earlier - later for earlier, later in pairwise(lags[-_SLOPE_SAMPLES:]))
+            return cls(Direction.KEEPING_UP if lags[-1] <= largest_fall else Direction.STEADY, lags)
         return cls(Direction.FALLING_BEHIND if rate > 0 else Direction.CATCHING_UP, lags, rate)
 
     @property
@@ -91,8 +96,10 @@ class Trend(Struct, frozen=True):
 
 
 def _clear_slope(samples: Sequence[LagSample]) -> float:
-    """Returns the slope if it stands out from the noise, or else 0. Healthy lag is never still."""
-    times, lags = [at for at, _ in samples], [float(lag - samples[0][1]) for _, lag in samples]
+    """Returns the slope if it stands out from the noise, or else 0. A healthy consumer's lag is noisy."""
+    times = [at for at, _ in samples]
+    first_lag = samples[0][1]
+    lags = [float(lag - first_lag) for _, lag in samples]  # relative, so that a huge lag loses no precision
     if len(set(times)) == 1 or abs(lags[-1]) < _LEAST_CHANGE:
         return 0.0
     fit = correlation(times, lags) ** 2
@@ -109,6 +116,21 @@ class LagView(Struct, frozen=True):
     measured_ms: int | None = None  # when the latest sample was taken, by K2's clock
     problem: K2tuiError | None = None  # why the list is missing or out of date
     lag_problem: K2tuiError | None = None  # why lag is missing or out of date
+
+    def with_sample(self, subscriptions: Sequence[Subscription], seconds: float, now_ms: int) -> "LagView":
+        """Returns the view after one more answer from K2. `seconds` is a monotonic time."""
+        samples = {}
+        for subscription in subscriptions:
+            if (lag := subscription.lag.count) is None:
+                continue
+            kept = TREND_HISTORY if is_temporary(subscription.name) else _KEPT_SAMPLES
+            history = self.samples.get(subscription.id, [])[-kept:]
+            if history and seconds - history[-1][0] >= _LONGEST_GAP_S:
+                history = []
+            elif history and seconds - history[-1][0] <= _SAME_MOMENT_S:
+                history.pop()
+            samples[subscription.id] = [*history, (seconds, lag)]
+        return LagView(self.target, list(subscriptions), samples, now_ms)
 
     @property
     def is_lag_denied(self) -> bool:
@@ -131,12 +153,12 @@ class LagMonitor:
         self._clock = clock
         self._serves_reads = serves_reads
         self._focus: Target | None = None
-        self._trends_everywhere = False
+        self.wants_trends = False
         self._views: dict[str, LagView] = {}
         self._asked_at: dict[str, float] = {}
         self._routine_at = self._focused_at = -math.inf
         self._denial: K2tuiError | None = None
-        self._turns = asyncio.Semaphore(_AT_ONCE)
+        self._turns = asyncio.Semaphore(_CONCURRENT_REQUESTS)
         self._wake = asyncio.Event()
         catalogue.on_lags = self._record
 
@@ -149,12 +171,15 @@ class LagMonitor:
         return replace(self._views.get(target.id) or LagView(target), target=target)
 
     def watch(self, targets: Sequence[Target], focus: Target | None, *, trends: bool = False) -> None:
-        """Says what is on show. `trends` asks for the worst streams' soon, as well as that of `focus`."""
-        if (targets, focus, trends) != (self.targets, self._focus, self._trends_everywhere):
-            if focus != self._focus:
-                self._focused_at = self._clock()
-            self.targets, self._focus, self._trends_everywhere = targets, focus, trends
-            self._wake.set()
+        """Sets the streams to poll. `focus` gets a trend soon and, with `trends`, so do the worst others."""
+        if (targets, focus, trends) == (self.targets, self._focus, self.wants_trends):
+            return
+        if focus != self._focus:
+            self._focused_at = self._clock()
+        self.targets = targets
+        self._focus = focus
+        self.wants_trends = trends
+        self._wake.set()
 
     def refresh(self, targets: Iterable[Target]) -> None:
         self._denial = None
@@ -168,9 +193,10 @@ class LagMonitor:
             pause = await self.poll()
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._wake.wait(), pause)
-                while self._wake.is_set():  # until a moving cursor rests, so that passing a stream is free
+                # Wait for the cursor to rest, so that the streams that it passes are not polled.
+                while self._wake.is_set():
                     self._wake.clear()
-                    await asyncio.sleep(0.15)
+                    await asyncio.sleep(_CURSOR_REST_S)
 
     async def poll(self) -> float:
         """Asks about the streams that are due, and returns the seconds until the next may be."""
@@ -181,15 +207,15 @@ class LagMonitor:
             due = [max(stale, key=lambda target: self._staleness(target) * self._interest(target))]
         spare = self.spare_requests
         # With too little to spare for all, a stream that has figures keeps them and waits for its turn.
-        due = [
-            each for place, each in enumerate(due) if place < max(spare, 1) or each.id not in self._asked_at
-        ]
+        affordable = max(spare, 1)
+        due = due[:affordable] + [target for target in due[affordable:] if target.id not in self._asked_at]
         await asyncio.gather(*(self._ask(target, spends=place < spare) for place, target in enumerate(due)))
         if due:
             pause = _PACING_S / max(self.spare_requests, 1)
             self._routine_at = self._clock() + min(max(pause, _SHORTEST_PAUSE_S), _LONGEST_PAUSE_S)
-        routine = max(self._routine_at - self._clock(), 1)
-        return max(min([routine, *map(self._wait_for_turn, self.targets)]), 0)
+        waits = [self._wait_for_turn(target) for target in self.targets]
+        waits.append(max(self._routine_at - self._clock(), 1))
+        return max(min(waits), 0)
 
     @property
     def is_measuring(self) -> bool:
@@ -213,23 +239,30 @@ class LagMonitor:
         if asked_at is None or (target == self._focus and asked_at < self._focused_at - _FRESH_S):
             return 0
         view = self.view(target)
-        is_shown = target == self._focus or (self._trends_everywhere and target.id in self._furthest_behind)
+        is_shown = target == self._focus or (self.wants_trends and target.id in self._furthest_behind)
         if not is_shown or view.problem or view.lag_problem or self.spare_requests <= 0:
             return math.inf
         taken = min(map(len, _lagging(view)), default=_KEPT_SAMPLES)
-        pauses = TREND_PAUSES_S
-        return pauses[taken - 1] - self._staleness(target) if taken <= len(pauses) else math.inf
+        if taken > len(TREND_PAUSES_S):
+            return math.inf
+        return TREND_PAUSES_S[taken - 1] - self._staleness(target)
 
     def _interest(self, target: Target) -> float:
-        if target == self._focus and not self._trends_everywhere:
+        """Returns the stream's weight in the choice of the next routine poll."""
+        if target == self._focus and not self.wants_trends:
             return 2 * len(self.targets)
         view = self.view(target)
-        return 3 if _lagging(view) else 1 if view.subscriptions != [] else 0.3
+        if _lagging(view):
+            return 3
+        return 0.3 if view.subscriptions == [] else 1
 
     async def _ask(self, target: Target, *, spends: bool) -> None:
+        """Updates a stream's view. Unless it `spends` a request, the subscriptions come without lag."""
         paused = RateLimited("Lag is paused, to stay within Cloudflare's API limit.")
         async with self._turns:
-            reason = self._denial or (None if spends else paused)
+            reason = self._denial  # why lag will not be asked for
+            if reason is None and not spends:
+                reason = paused
             change: dict[str, object] = {"lag_problem": reason}
             try:
                 if reason is None:
@@ -237,7 +270,7 @@ class LagMonitor:
                     change = {"subscriptions": listing.subscriptions, "lag_problem": listing.lag_problem}
                     if isinstance(listing.lag_problem, AccessDenied | ConfigError):
                         self._denial = listing.lag_problem  # asking again would only spend the budget
-                elif target == self._focus or self._trends_everywhere or not self._serves_reads:
+                elif target == self._focus or self.wants_trends or not self._serves_reads:
                     change["subscriptions"] = await self._catalogue.client(target).subscriptions()
                 change["problem"] = None
             except K2tuiError as error:
@@ -246,15 +279,9 @@ class LagMonitor:
         self._update(replace(self.view(target), **change))
 
     def _record(self, target: Target, subscriptions: list[Subscription]) -> None:
-        now, earlier = self._clock(), self.view(target).samples
-
-        def recent(subscription: Subscription) -> list[LagSample]:
-            samples = earlier.get(subscription.id, [])[-_KEPT_SAMPLES:]
-            return [sample for sample in samples if _SAME_MOMENT_S < now - sample[0] < _FORGOTTEN_S]
-
-        lags = ((each, each.lag.count) for each in subscriptions)
-        samples = {each.id: [*recent(each), (now, lag)] for each, lag in lags if lag is not None}
-        self._update(LagView(target, subscriptions, samples, self._catalogue.clock.now_ms()))
+        self._update(
+            self.view(target).with_sample(subscriptions, self._clock(), self._catalogue.clock.now_ms())
+        )
 
     def _update(self, view: LagView) -> None:
         self._views[view.target.id] = view
@@ -264,5 +291,6 @@ class LagMonitor:
 
 def _lagging(view: LagView) -> list[list[LagSample]]:
     """Returns the samples of each consumer that has records to read."""
-    lasting = (each for each in view.subscriptions or () if not is_temporary(each.name))
-    return [samples for each in lasting if (samples := view.samples.get(each.id)) and samples[-1][1]]
+    consumers = [found for found in view.subscriptions or () if not is_temporary(found.name)]
+    histories = [view.samples.get(consumer.id) for consumer in consumers]
+    return [samples for samples in histories if samples and samples[-1][1]]

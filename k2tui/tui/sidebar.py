@@ -11,8 +11,10 @@ from textual.containers import Vertical
 from textual.message import Message
 
 from k2tui.account.catalogue import Catalogue, Target
-from k2tui.account.health import AccountHealth, HealthMonitor, LiveCapture
+from k2tui.account.health import AccountHealth
 from k2tui.account.lag import LAG_NEEDS, LagMonitor
+from k2tui.account.monitor import HealthMonitor
+from k2tui.account.traffic import LiveCapture
 from k2tui.errors import K2tuiError, ServiceError, UsageError
 from k2tui.model import Subscription
 from k2tui.temporary import TempResources
@@ -113,9 +115,7 @@ class Sidebar(Vertical):
         try:
             row = await self.app.push_screen_wait(
                 HealthDialog(
-                    lambda: self._health,
-                    lambda: self._monitor.refresh(self.streams.items),
-                    self._resources.id,
+                    lambda: self._health, lambda: self._monitor.refresh(self.streams.items), type(self.screen)
                 )
             )
         finally:
@@ -133,7 +133,7 @@ class Sidebar(Vertical):
 
     def _use(self, catalogue: Catalogue) -> None:
         self._catalogue = catalogue
-        self._monitor = HealthMonitor(catalogue, LagMonitor(catalogue), self._live_captures)
+        self._monitor = HealthMonitor(catalogue, self._resources, LagMonitor(catalogue), self._live_captures)
         self._health = AccountHealth()
         self._shown: object = None
 
@@ -148,8 +148,10 @@ class Sidebar(Vertical):
     def _live_captures(self) -> dict[str, LiveCapture]:
         captures = {}
         for feed in self._feeds():
-            covered = feed.snapshot().covered
-            if feed.target and covered and covered.until_ms is None:
+            progress = feed.snapshot()
+            covered = progress.covered
+            is_current = not (progress.behind or progress.trouble or progress.unread or progress.error)
+            if feed.target and covered and covered.until_ms is None and is_current:
                 oldest_ms = feed.capture.span[0] if feed.capture.span else self._catalogue.clock.now_ms()
                 captures[feed.target.id] = LiveCapture(feed.capture, covered.since_ms or oldest_ms)
         return captures
@@ -173,10 +175,12 @@ class Sidebar(Vertical):
         targets, selected = self.streams.items, self.selected
         self._monitor.lag.watch(targets, selected, trends=self._is_health_open)
         open_ids = {feed.target.id for feed in self._feeds() if feed.target}
-        # The figures' ages change with nothing but time.
-        beat = time.monotonic() // (1 if self._is_health_open else _REDRAW_SECONDS)
-        if (shown := (self._monitor.changes, targets, open_ids, beat)) != self._shown:
-            self._shown, self._health = shown, self._monitor.snapshot()
+        # The panes show how old their figures are, so they are redrawn even when nothing else changes.
+        tick = time.monotonic() // (1 if self._is_health_open else _REDRAW_SECONDS)
+        inputs = (self._monitor.changes, targets, open_ids, tick)
+        if inputs != self._shown:
+            self._shown = inputs
+            self._health = self._monitor.snapshot()
             self.streams.show_health(self._health, open_ids)
         stream = self._health.streams.get(selected.id) if selected else None
         if stream is not self.subscriptions.stream:
@@ -200,11 +204,11 @@ class Sidebar(Vertical):
             self.post_message(self.SubscriptionOpened(target, pane.current.subscription))
         elif asked.action == "create":
             self._catalogue.require_writable("create a subscription")
-            existing = [each.subscription for each in pane.items]
+            existing = [item.subscription for item in pane.items]
             if await self.app.push_screen_wait(SubscriptionForm(self._catalogue, target, existing)):
                 refresh()
         elif asked.action == "delete" and pane.chosen:
-            chosen = [(target, each) for each in pane.chosen]
+            chosen = [(target, subscription) for subscription in pane.chosen]
             await delete_subscriptions(self.app, self._catalogue, self._resources, chosen, refresh)
 
     @on(StreamsPane.Asked)

@@ -13,7 +13,7 @@ from k2tui.units import format_duration, format_price, format_size, plural
 
 _QUIET_AFTER_MS = 10_000
 _WARNING = "$text-warning"
-_DEAR_BYTES = 2_500_000_000  # ten cents, from which the price stays in view however narrow the window
+_COSTLY_BYTES = 2_500_000_000  # ten cents; from there on, the price is shown however narrow the window
 _STATES = {
     Phase.STARTING: ("○ starting", MUTED),
     Phase.SKIPPING: ("» skipping", "$text-secondary"),
@@ -60,20 +60,33 @@ def advance(progress: Progress, zone: tzinfo | None, now: int) -> list[Content]:
     return [*parts, _cost(progress), safe(plural(progress.records, "record"), MUTED)]
 
 
-def coverage(progress: Progress, captures: Sequence[Capture], zone: tzinfo | None, now: int) -> list[Content]:
-    """What the captures hold, what they lack, and what they cost."""
-    window = progress.covered
-    is_timeless = progress.phase is Phase.FINISHED and progress.records
-    unknown = "The records have no times" if is_timeless else "Covers nothing yet"
-    covers = "All cover" if len(captures) > 1 else "Covers"
-    held = [safe(f"{covers} {span(window, zone, now)}" if window else unknown)]
-    if gaps := sum(len(each.gaps) for each in captures):
+def coverage(
+    progress: Progress, captures: Sequence[Capture], zone: tzinfo | None, now: int, failed: int = 0
+) -> list[Content]:
+    """What the captures hold, what they lack, and what they cost. `failed` counts the reads that failed."""
+    working = len(captures) - failed
+    some_failed = failed and working
+    if progress.covered is None:
+        is_timeless = progress.phase is Phase.FINISHED and progress.records
+        covers = "The records have no times" if is_timeless else "Covers nothing yet"
+    elif len(captures) == 1:
+        covers = f"Covers {span(progress.covered, zone, now)}"
+    elif some_failed:
+        verb = "covers" if working == 1 else "cover"
+        covers = f"{working} of {len(captures)} {verb} {span(progress.covered, zone, now)}"
+    else:
+        covers = f"All cover {span(progress.covered, zone, now)}"
+    held = [safe(covers)]
+    if some_failed:
+        held.append(safe(f"{failed} failed", "bold $text-error"))
+    if gaps := sum(len(capture.gaps) for capture in captures):
         held.append(safe(plural(gaps, "gap"), f"bold {_WARNING}"))
-    if dropped := sum(each.first_row for each in captures):
+    if dropped := sum(capture.first_row for capture in captures):
         held.append(safe(f"{dropped:,} dropped", f"bold {_WARNING}"))
     cost = [_cost(progress)] if progress.billed_bytes else []
-    if progress.billed_bytes >= _DEAR_BYTES:
-        held, cost = [*held, safe(format_price(progress.billed_bytes))], [safe(_read(progress), MUTED)]
+    if progress.billed_bytes >= _COSTLY_BYTES:
+        held.append(safe(format_price(progress.billed_bytes)))
+        cost = [safe(_read(progress), MUTED)]
     parts = [safe(" · ", MUTED).join(held), *cost]
     if progress.skipped_batches:
         parts.append(safe(f"{plural(progress.skipped_batches, 'older batch')} skipped", MUTED))

@@ -1,14 +1,16 @@
-"""Finds where a consumer is without consuming: it is as far behind k2tui as its lag is greater."""
+"""Finds where a consumer is in a capture, by comparing its lag with k2tui's own."""
 
 import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
 from itertools import takewhile
 
 from msgspec import Struct
 
+from k2tui.account.age import Age, AgeEstimator, AgeEvidence, read_log_start
 from k2tui.account.catalogue import Catalogue, Target
+from k2tui.account.lag import LagView
+from k2tui.api import Backlog
 from k2tui.capture import Capture
 from k2tui.errors import ConfigError, K2tuiError, ServiceError, SubscriptionNotFound
 from k2tui.model import Subscription, Window
@@ -18,8 +20,8 @@ from k2tui.units import format_duration, format_price, format_size, plural
 
 _REST_TIMEOUT_S = 20
 _ENOUGH_FOR_A_RATE = 100  # records
-_SAMPLE_RECORDS = 20
 _SLACK_MS = 60_000
+_NEEDS_LAG = "A consumer's place cannot be found without it."
 
 
 class Position(Struct, frozen=True):
@@ -41,24 +43,27 @@ async def locate(
             end_row = capture.end_row
     except TimeoutError:
         raise K2tuiError("K2 is not answering in time.", "Try again when the read is live.") from None
-    name, theirs, ours = _lags(listed, subscription_id, own_id)
-    if theirs == 0:
+    consumer, lag = _with_lag(listed, subscription_id)
+    _, own_lag = _with_lag(listed, own_id)
+    name = consumer.name
+    if lag == 0:
         return Position(f"{name} has acked every record.")
-    behind = theirs - ours
+    behind = lag - own_lag  # records, from the end of the capture
     if behind <= 0 or not reader.has_found_start:
         return Position(f"k2tui has not yet read as far as {name}. Try again when it has.")
 
-    waiting = f"{name} has {plural(theirs, 'record')} to go"
+    waiting = f"{name} has {plural(lag, 'record')} to go"
     if end_row - behind >= capture.first_row:
         approximate = behind > unbroken
         where = "from about here, as the capture lacks some" if approximate else "from here"
         culprit = "K2 acks whole batches, so what holds it up is this record or one soon after."
         return Position(f"{waiting}, {where}. {culprit}", end_row - behind, approximate)
-    if reader.plan.replay and reader.plan.window.since_ms is None and not capture.first_row and end_row:
+    holds_whole_stream = reader.plan.replay and reader.plan.window.since_ms is None and not capture.first_row
+    if holds_whole_stream and end_row:
         message = f"{waiting}, more than the stream still holds. This is its oldest."
         return Position(message, 0, approximate=True)
     now_ms = catalogue.clock.now_ms()
-    if not (replay := _further_back(behind, capture, reader.plan, now_ms)):
+    if not (replay := _further_back(consumer, target, capture, reader.plan, now_ms)):
         return None
     back_s = (now_ms - (replay.window.since_ms or 0)) / 1000
     waiting += ", from before the capture starts."
@@ -71,21 +76,21 @@ async def estimate(
     subscription_id: str, catalogue: Catalogue, target: Target, resources: TempResources
 ) -> Position:
     """Plans a replay that should reach a consumer, from its lag and the stream's length, age and metrics."""
-    client = catalogue.client(target)
-    async with resources.subscription(client, "replay", "earliest", catalogue.settings.account_id) as own:
-        name, theirs, total = _lags(await catalogue.lags(target), subscription_id, own.id)
-        if theirs == 0:
-            return Position(f"{name} has acked every record.")
-        sample = await client.retry.run(partial(own.first_records, _SAMPLE_RECORDS))
-    waiting = f"{name} has {plural(theirs, 'record')} to go."
-    if not sample:
+    start = await read_log_start(catalogue, resources, target)
+    if start is None:
+        raise K2tuiError(f"K2 gives no lag for {target.name} just now.", _NEEDS_LAG)
+    consumer, lag = _with_lag(start.subscriptions, subscription_id)
+    if lag == 0:
+        return Position(f"{consumer.name} has acked every record.")
+    waiting = f"{consumer.name} has {plural(lag, 'record')} to go."
+    if not start.first:
         return Position(waiting, replay=Plan(replay=True))
     now_ms = catalogue.clock.now_ms()
-    size = sum(len(each.content) + len(each.headers) for each in sample) / len(sample)
-    whole_ms = max(now_ms - sample[0].timestamp_ms, 1)
-    metered_ms = await _age_ms(subscription_id, catalogue, target)
-    back_ms = _SLACK_MS + max(2 * whole_ms * theirs // max(total, 1), metered_ms)
-    total_bytes = round(size * total)
+    evidence = AgeEvidence(backlogs=await _backlog(subscription_id, catalogue, target), log_start=start)
+    back_ms = _SLACK_MS + _reach_ms(_age(consumer, target, evidence, now_ms))
+    whole_ms = max(now_ms - start.first[0].timestamp_ms, 1)
+    sampled_bytes = sum(len(record.content) + len(record.headers) for record in start.first)
+    total_bytes = round(start.records * sampled_bytes / len(start.first))
     price = format_price(total_bytes)
     if back_ms >= whole_ms:
         whole = f"Reaching them takes the whole stream, about {format_size(total_bytes)} ({price})."
@@ -104,32 +109,45 @@ def start_point(capture: Capture, row: int, *, after: bool) -> StartPoint:
     return StartPoint(record.timestamp_ms, record, sum(other == record for other in same_call), after)
 
 
-def _lags(listed: Sequence[Subscription], subscription_id: str, own_id: str) -> tuple[str, int, int]:
-    """Returns a subscription's name and lag, and the lag of our own."""
-    by_id = {each.id: each for each in listed}
-    if subscription_id not in by_id or own_id not in by_id:
+def _with_lag(listed: Sequence[Subscription], subscription_id: str) -> tuple[Subscription, int]:
+    """Returns one of the subscriptions, and its lag."""
+    subscription = next((found for found in listed if found.id == subscription_id), None)
+    if subscription is None:
         raise SubscriptionNotFound("That subscription no longer exists.", "Refresh the list.")
-    name = by_id[subscription_id].name
-    theirs, ours = by_id[subscription_id].lag.count, by_id[own_id].lag.count
-    if theirs is None or ours is None:
-        raise K2tuiError(f"K2 gives no lag for {name} just now.", "Its place cannot be found without one.")
-    return name, theirs, ours
+    if subscription.lag.count is None:
+        raise K2tuiError(f"K2 gives no lag for {subscription.name} just now.", _NEEDS_LAG)
+    return subscription, subscription.lag.count
 
 
-async def _age_ms(subscription_id: str, catalogue: Catalogue, target: Target) -> int:
-    """Returns the age of the oldest record that it has not acked, by K2's metrics, or 0 without them."""
-    with suppress(ServiceError, ConfigError):
-        wanted = {target.stream: [subscription_id]} if target.stream else {}
-        backlog = (await catalogue.backlogs(wanted)).get(subscription_id)
-        return (backlog and backlog.age_ms) or 0
-    return 0
+async def _backlog(subscription_id: str, catalogue: Catalogue, target: Target) -> dict[str, Backlog]:
+    """Returns what K2's metrics know of the subscription, which is nothing without the permission."""
+    if target.stream:
+        with suppress(ServiceError, ConfigError):
+            return await catalogue.backlogs({target.stream: [subscription_id]})
+    return {}
 
 
-def _further_back(records: int, capture: Capture, plan: Plan, now_ms: int) -> Plan | None:
-    """Goes twice as far as the rate so far suggests or, with too few records for a rate, much further."""
-    if capture.span and len(capture) >= _ENOUGH_FOR_A_RATE and capture.span[1] - capture.span[0] >= _SLACK_MS:
-        oldest, newest = capture.span
-        return Plan(Window(newest - 2 * (newest - oldest) * records // len(capture)), replay=True)
+def _age(consumer: Subscription, target: Target, evidence: AgeEvidence, now_ms: int) -> Age:
+    view = LagView(target).with_sample([consumer], 0, now_ms)
+    return AgeEstimator(view, evidence).age(consumer)
+
+
+def _reach_ms(age: Age) -> int:
+    """Returns how far back a replay should start. A guess is doubled, since it may well be too low."""
+    if age.measured_ms is not None and age.most_ms is not None:
+        return age.most_ms
+    return 2 * (age.guess_ms or 0)
+
+
+def _further_back(
+    consumer: Subscription, target: Target, capture: Capture, plan: Plan, now_ms: int
+) -> Plan | None:
+    """Plans a replay from the capture's rate or, with too few records for a rate, one that is much longer."""
+    span_ms = capture.span[1] - capture.span[0] if capture.span else 0
+    if capture.span and len(capture) >= _ENOUGH_FOR_A_RATE and span_ms >= _SLACK_MS:
+        rate = 1000 * len(capture) / span_ms
+        evidence = AgeEvidence(timestamps_since_ms=capture.span[0], records_per_second=rate)
+        return Plan(Window(now_ms - _reach_ms(_age(consumer, target, evidence, now_ms))), replay=True)
     if not plan.replay or plan.window.since_ms is None:
         return None
     return Plan(Window(now_ms - 8 * max(now_ms - plan.window.since_ms, _SLACK_MS)), replay=True)

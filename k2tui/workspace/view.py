@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from datetime import tzinfo
 
+from msgspec.structs import replace
+
 from k2tui.filters import Field, Filter
 from k2tui.model import Window
 from k2tui.query import CapturedStream, FieldList, Search, Workers
@@ -149,6 +151,8 @@ class MergedView(View):
         return self.chosen_columns or []
 
     def progress(self) -> Progress:
-        """Sums the reads that are well. The list names each of the others, with its error."""
-        parts = [feed.merged_evidence() for feed in self.feeds]
-        return Progress.total([each for each in parts if each.phase is not Phase.FAILED] or parts)
+        """Sums the reads that have not failed, and the cost of all. The list names each failed one."""
+        reads = [feed.merged_evidence() for feed in self.feeds]
+        working = [read for read in reads if read.phase is not Phase.FAILED]
+        whole = Progress.total(reads)
+        return replace(Progress.total(working or reads), bytes=whole.bytes, billed_bytes=whole.billed_bytes)

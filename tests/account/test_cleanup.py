@@ -22,7 +22,7 @@ async def find(k2, *permissions, meanwhile=lambda: None, **options):
     async with connected(k2, *permissions, **options) as (catalogue, resources):
         target = await catalogue.resolve(k2.streams["orders"].id)
         found = await LeakFinder(catalogue, resources, sleep=Clock(meanwhile).sleep).find([target])
-    assert all(name.startswith("k2tui-tail-") for name in k2.audit.touched)  # only its own yardstick
+    assert all(name.startswith("k2tui-") for name in k2.audit.touched)  # only its own
     return {finding.subscription.name: finding for finding in found.findings}
 
 
@@ -107,6 +107,12 @@ async def test_without_metrics_the_records_tell_a_leak_from_a_pause_after_a_burs
     assert orders.names() == ["k2kit-tail-left", "k2kit-tail-paused"]
 
 
+async def test_a_leak_whose_records_have_all_expired_is_not_taken_for_a_paused_reader(k2, orders):
+    orders.subscribe("k2kit-tail-left", age_seconds=OLD)
+    k2.advance(8 * DAY)
+    assert chosen(await find(k2)) == ["k2kit-tail-left"]
+
+
 async def test_on_a_full_stream_the_leaks_are_the_yardstick(k2, orders):
     leaks = [orders.subscribe(f"k2kit-tail-{n}", age_seconds=OLD).name for n in range(99)]
     orders.subscribe("k2kit-replay-slow", age_seconds=OLD)
@@ -145,7 +151,7 @@ def test_any_ack_at_all_saves_a_subscription(steps, lag):
         samples.append(
             {"theirs": last["theirs"] + arriving - acked, "yardstick": last["yardstick"] + arriving}
         )
-    verdict, _ = judge_lag("theirs", samples, "yardstick", pause_s=0)
+    verdict, _ = judge_lag("theirs", samples, "yardstick")
     assert (verdict is LeakVerdict.ABANDONED) == (lag > 0 and not was_read)
 
 

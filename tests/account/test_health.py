@@ -2,41 +2,43 @@
 
 import pytest
 
-from k2tui.account.health import Basis, HealthMonitor, LiveCapture
+from k2tui.account.age import Basis
 from k2tui.account.lag import LagMonitor
+from k2tui.account.monitor import HealthMonitor
 from k2tui.account.source import ReplayCost
+from k2tui.account.traffic import LiveCapture
 from k2tui.capture import Capture
 from k2tui.model import Record, Window
 from k2tui.reading import Plan
-from tests.support.account import DAY, Clock, catalogue_for, connected, grow, read
+from tests.support.account import Clock, catalogue_for, connected, grow, new_run, read
 from tests.support.captures import pack
 
 MINUTE_MS = 60_000
 
 
-async def looked_at(catalogue, captures=dict, meanwhile=lambda: None):
-    """The health of `orders` after three polls, ten seconds apart."""
+async def looked_at(catalogue, captures=dict, meanwhile=lambda: None, polls=3, seconds=10):
+    """The health of `orders` after so many polls, so many seconds apart."""
     clock = Clock(meanwhile)
-    monitor = HealthMonitor(catalogue, LagMonitor(catalogue, clock), captures)
+    monitor = HealthMonitor(catalogue, new_run(), LagMonitor(catalogue, clock), captures)
     target = await catalogue.resolve("orders")
     monitor.lag.watch([target], target)
-    for _ in range(3):
-        await clock.sleep(10)
+    for _ in range(polls):
+        await clock.sleep(seconds)
         await monitor.lag.poll()
         await monitor.ask_metrics()
     return monitor.snapshot().streams[target.id]
 
 
 def ages(health):
-    return {each.subscription.name: (each.age_ms, each.age_basis) for each in health.subscriptions}
+    return {each.subscription.name: (each.behind, each.age.basis) for each in health.subscriptions}
 
 
-async def test_without_metrics_a_stuck_consumers_growth_dates_every_lag(k2):
+async def test_without_metrics_growth_bounds_only_a_lag_that_it_reaches(k2):
     k2.switches.metrics = False
     orders = k2.add_stream("orders")
     grow(orders, 5700)
     orders.subscribe("stuck")
-    orders.subscribe("slow", position=5400)
+    orders.subscribe("slow", position=5600)
 
     def meanwhile():
         grow(orders, 100)
@@ -44,12 +46,12 @@ async def test_without_metrics_a_stuck_consumers_growth_dates_every_lag(k2):
 
     async with catalogue_for(k2) as catalogue:
         health = await looked_at(catalogue, meanwhile=meanwhile)
-    assert ages(health) == {"stuck": (600_000, Basis.GROWTH), "slow": (30_000, Basis.GROWTH)}
-    assert (health.worst.expires_in_ms, health.traffic.bars(4)) == (7000 * DAY - 600_000, "~▄▄")
+    assert ages(health) == {"stuck": ("", None), "slow": ("<10s", Basis.GROWTH)}
+    assert (health.worst.expires_in_ms, health.traffic.bars(4)) == (None, "~▄▄")
     assert k2.audit.requests["metrics"] == 1
 
 
-async def test_a_live_capture_dates_what_it_holds_and_its_rate_dates_the_rest(k2):
+async def test_a_live_capture_dates_what_it_holds_and_bounds_the_rest(k2):
     now = k2.now_ms()
     records = [(now - ago * MINUTE_MS + 30_000, b"x", {}) for ago in range(300, 0, -1)]
     orders = k2.add_stream("orders", records)
@@ -61,8 +63,8 @@ async def test_a_live_capture_dates_what_it_holds_and_its_rate_dates_the_rest(k2
         health = await looked_at(catalogue, lambda: {orders.id: LiveCapture(capture, now - 30 * MINUTE_MS)})
         capture.close()
     assert ages(health) == {
-        "near": (pytest.approx(9.5 * MINUTE_MS, rel=0.05), Basis.CAPTURE),
-        "far": (pytest.approx(120 * MINUTE_MS, rel=0.05), Basis.CAPTURE),
+        "near": ("~9m", Basis.CAPTURE),
+        "far": (">30m", Basis.CAPTURE),
     }
     assert health.traffic.summary == "30 records in the last 30m"
 
@@ -74,7 +76,33 @@ async def test_late_metrics_do_not_condemn_a_consumer_that_has_since_caught_up(k
     steps = iter([0, 900, 99])
     async with catalogue_for(k2) as catalogue:
         health = await looked_at(catalogue, meanwhile=lambda: read(orders, "billing", next(steps)))
-    assert ages(health) == {"billing": (pytest.approx(DAY, rel=0.01), Basis.METRICS)}  # a thousandth of it
+    assert ages(health) == {"billing": ("~86s", Basis.METRICS)}  # a thousandth of their figure
+
+
+async def test_without_metrics_a_lag_that_stands_still_for_38_minutes_is_stuck(k2):
+    orders = k2.add_stream("orders")
+    grow(orders, 55)
+    orders.subscribe("mailer")
+    async with catalogue_for(k2, "read") as catalogue:
+        [brief] = (await looked_at(catalogue)).subscriptions
+        [long] = (await looked_at(catalogue, polls=39, seconds=60)).subscriptions
+    assert (brief.pace, brief.behind) == ("unmoved", "")
+    assert (long.pace, long.behind) == ("stuck", ">38m")
+
+
+async def test_a_consumer_that_holds_its_distance_on_a_busy_stream_is_not_stuck(k2):
+    orders = k2.add_stream("orders")
+    grow(orders, 5000)
+    orders.subscribe("billing")
+    orders.subscribe("archive")
+
+    def meanwhile():
+        grow(orders, 100)
+        read(orders, "billing", 100)
+
+    async with catalogue_for(k2) as catalogue:
+        health = await looked_at(catalogue, meanwhile=meanwhile)
+    assert [member.pace for member in health.subscriptions] == ["steady", "+10/s"]
 
 
 async def test_a_replays_size_is_its_windows_and_its_price_counts_what_is_skipped(k2):
@@ -99,7 +127,8 @@ async def test_a_stream_that_is_listed_later_gets_its_metrics_at_once(k2):
         k2.add_stream(name).subscribe("behind")
         grow(k2.streams[name], 5)
     async with catalogue_for(k2) as catalogue:
-        monitor, targets = HealthMonitor(catalogue, LagMonitor(catalogue)), await catalogue.all_targets()
+        monitor = HealthMonitor(catalogue, new_run(), LagMonitor(catalogue))
+        targets = await catalogue.all_targets()
         for shown in (targets[:1], targets, targets):
             monitor.lag.watch(shown, None)
             await monitor.lag.poll()

@@ -20,6 +20,7 @@ def steady(k2, minutes, size=10):
 def account(k2, monkeypatch):
     monkeypatch.setattr("k2tui.account.lag.TREND_PAUSES_S", (0.02, 0.02))
     monkeypatch.setattr("k2tui.account.lag._SAME_MOMENT_S", 0)
+    monkeypatch.setattr("k2tui.account.limits.LONGEST_WATCH_S", 1.0)
     orders = k2.add_stream("orders", steady(k2, 600))
     orders.subscribe("analytics", position=600)
     orders.subscribe("billing", position=480)
@@ -38,7 +39,7 @@ def test_the_table_puts_the_consumer_that_is_about_to_lose_records_first(k2, cal
     result = call("status")
     assert result.status == 0
     rows = [line.split() for line in result.out.splitlines()[1:]]
-    assert rows[0][:7] == ["emails", "mailer", "55", "~54m", "=", "steady", "~5m"]
+    assert rows[0][:7] == ["emails", "mailer", "55", "~54m", "✗", "stuck", "~5m"]
     assert rows[0][-3:] == ["may", "lose", "records"]
     assert rows[1][:4] == ["orders", "billing", "120", "~119m"]
     assert "▄▄▄▄" in rows[1][7]

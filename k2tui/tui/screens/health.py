@@ -6,11 +6,13 @@ from typing import ClassVar
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.content import Content
+from textual.dom import DOMNode
 from textual.widgets import Static
 
 from k2tui.account.health import AccountHealth, HealthRow, SubscriptionHealth
 from k2tui.tui.screens.dialog import Dialog
-from k2tui.tui.text import MUTED, key_hints, safe, safe_lines
+from k2tui.tui.screens.help import HelpDialog
+from k2tui.tui.text import MUTED, bindings_of, key_hints, safe, safe_lines
 from k2tui.tui.themes import Palette
 from k2tui.tui.widgets.row_list import Cell, ListColumn, RowList
 from k2tui.tui.widgets.subscriptions import outlook, trend_role
@@ -30,10 +32,10 @@ class HealthList(RowList[HealthRow]):
 
     def show(self, rows: Sequence[HealthRow]) -> None:
         """The cursor stays on the worst row as figures come in, until the user moves it."""
-        texts = [row.cells() for row in rows]
-        self._widths = {
-            title: max(len(each[title]) for each in texts) for title in (texts[0] if rows else ())
-        }
+        self._widths = {}
+        for row in rows:
+            for title, text in row.cells().items():
+                self._widths[title] = max(self._widths.get(title, 0), len(text))
         self.set_items(rows, stay_on_top=True)
 
     def key(self, item: HealthRow) -> str:
@@ -43,15 +45,18 @@ class HealthList(RowList[HealthRow]):
         """A narrow window leaves the expiry and the figure's age to the lines under the list."""
         is_wide = width >= _WIDE
         has_notes = bool(self._widths.get("NOTE"))
-        names = width // (5 if has_notes else 4)
-        most = {"STREAM": names, "SUBSCRIPTION": names, "TRAFFIC": 12 if is_wide else 7}
-        return [
-            ListColumn(
-                title, is_wide + max(min(needed, most.get(title, needed)), len(title)), title in _RIGHT
-            )
-            for title, needed in self._widths.items()
-            if needed and title != "NOTE" and (is_wide or title not in ("EXPIRES", "AS OF"))
-        ] + [ListColumn("NOTE")] * has_notes
+        name_width = width // (5 if has_notes else 4)
+        widest = {"STREAM": name_width, "SUBSCRIPTION": name_width, "TRAFFIC": _bars(width)}
+        left_out = ("NOTE",) if is_wide else ("NOTE", "EXPIRES", "AS OF")
+        padding = 1 if is_wide else 0
+        columns = []
+        for title, needed in self._widths.items():
+            if needed and title not in left_out:
+                fitted = max(min(needed, widest.get(title, needed)), len(title))
+                columns.append(ListColumn(title, fitted + padding, title in _RIGHT))
+        if has_notes:
+            columns.append(ListColumn("NOTE"))  # it takes the rest of the width
+        return columns
 
     def cells(self, item: HealthRow, width: int, colours: Palette) -> dict[str, Cell]:
         only = item.only
@@ -65,32 +70,39 @@ class HealthList(RowList[HealthRow]):
             "AS OF": colours.muted,
             "NOTE": alarm or colours.warning,
         }
-        texts = item.cells(12 if width >= _WIDE else 7)
+        texts = item.cells(_bars(width))
         return {title: (text, styles.get(title, ink)) for title, text in texts.items()}
 
     def note(self) -> Content:
         if (row := self.current) is None:
             return safe("Loading…", MUTED)
-        stream, traffic = row.stream, row.stream.traffic
-        name = stream.target.name + (f" › {row.only.subscription.name}" if row.only else "")
-        facts = [f"Traffic: {traffic.summary}."] if traffic.basis else []
+        stream = row.stream
+        name = stream.target.name
+        if row.only:
+            name += f" › {row.only.subscription.name}"
+        lines = [Content.assemble(safe(name, "bold"), "  ", safe(", ".join(row.notes), "$text-warning"))]
+        if row.only and row.only.lag is not None:
+            lines.append(safe(_diagnosis(row.only)))
+        facts = []
+        if stream.traffic.basis:
+            facts.append(f"Traffic: {stream.traffic.summary}.")
         if stream.lag_age_seconds is not None:
             facts.append(f"Lag as of {format_duration(stream.lag_age_seconds)} ago.")
-        lines = [
-            Content.assemble(safe(name, "bold"), "  ", safe(", ".join(row.notes), "$text-warning")),
-            *([safe(_diagnosis(row.only))] if row.only and row.only.lag is not None else []),
-            safe(stream.view.problem.message if stream.view.problem else " ".join(facts), MUTED),
-        ]
+        lines.append(safe(stream.view.problem.message if stream.view.problem else " ".join(facts), MUTED))
         return Content("\n").join(lines)
 
     def action_open(self) -> None:
         self.screen.dismiss(self.current)
 
 
+def _bars(width: int) -> int:
+    return 12 if width >= _WIDE else 7
+
+
 def _diagnosis(consumer: SubscriptionHealth) -> str:
     parts = [outlook(consumer)]
     if consumer.behind:
-        parts.append(f"{consumer.behind} behind, by {consumer.age_basis}")
+        parts.append(f"{consumer.behind} behind, by {consumer.age.basis}")
     if consumer.expires_in_ms:
         parts.append(f"expires in ~{format_duration(consumer.expires_in_ms / 1000)}")
     return " · ".join(parts)
@@ -108,16 +120,17 @@ class HealthDialog(Dialog[HealthRow]):
     AUTO_FOCUS = "HealthList"
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("ctrl+r", "refresh", "Ask again"),
+        Binding("question_mark,f1", "help", "Show the help"),
         Binding("q,H", "cancel", "Close the health screen"),
     ]
 
     def __init__(
-        self, snapshot: Callable[[], AccountHealth], refresh: Callable[[], None], run_id: str
+        self, snapshot: Callable[[], AccountHealth], refresh: Callable[[], None], main_screen: type[DOMNode]
     ) -> None:
         super().__init__("Health", None, classes="-full")
         self._snapshot = snapshot
         self._ask_again = refresh
-        self._run_id = run_id
+        self._main_screen = main_screen
         self._shown: AccountHealth | None = None
         self._list = HealthList()
 
@@ -132,13 +145,21 @@ class HealthDialog(Dialog[HealthRow]):
     def action_refresh(self) -> None:
         self._ask_again()
 
+    def action_help(self) -> None:
+        self.app.push_screen(HelpDialog(self._main_screen, bindings_of(HealthList, HealthDialog)))
+
     def _show(self) -> None:
         if (health := self._snapshot()) is not self._shown:
             self._shown = health
-            self._list.show(health.rows(own_run=self._run_id))
+            self._list.show(health.rows())
             self.query_one("#sources", Static).update(safe_lines("\n".join(health.notes), MUTED))
         row = self._list.current
-        step = "clean up" if row and row.leaks else "where is it?" if row and row.is_behind else "read"
-        hints = key_hints(("enter", step), ("ctrl+r", "refresh"), ("esc", "close"))
+        if row and row.leaks:
+            step = "clean up"
+        elif row and row.is_behind:
+            step = "where is it?"
+        else:
+            step = "read"
+        hints = key_hints(("enter", step), ("ctrl+r", "refresh"), ("?", "help"), ("esc", "close"))
         if (line := self.query_one("#hints", Static)).content != hints:
             line.update(hints)

@@ -9,8 +9,9 @@ from textual.binding import Binding, BindingType
 from textual.content import Content
 from textual.message import Message
 
+from k2tui.account.age import Basis
 from k2tui.account.catalogue import Target
-from k2tui.account.health import AccountHealth, Basis, SubscriptionHealth
+from k2tui.account.health import AccountHealth, StreamHealth
 from k2tui.account.streams import http_access, retention_text
 from k2tui.errors import AccessDenied, ConfigError, K2tuiError
 from k2tui.model import MAX_STREAMS, Permission, Stream
@@ -84,9 +85,10 @@ class StreamsPane(RowList[Target]):
 
     def _fill(self) -> None:
         """Lists the streams, and the one being read even if the token cannot list it."""
-        listed, reading = list(self.listed or ()), self.reading
-        unlisted = [reading] if reading and all(each.id != reading.id for each in listed) else []
-        self.set_items(listed + unlisted)
+        targets = list(self.listed or ())
+        if self.reading and self.reading.id not in [target.id for target in targets]:
+            targets.append(self.reading)
+        self.set_items(targets)
 
     def key(self, item: Target) -> str:
         return item.id
@@ -95,31 +97,32 @@ class StreamsPane(RowList[Target]):
         return "●" if item.id in self._open_ids or (self.reading and item.id == self.reading.id) else ""
 
     def columns(self, width: int) -> list[ListColumn]:
-        """Returns the columns, of which the sparkline gives way to a long name."""
-        longest = max((len(_label(target)) for target in self.items), default=0)
-        has_traffic = any(each.traffic.levels for each in self._health.streams.values())
-        bars = min(max(width - longest - 13, 4), 12) if has_traffic and width >= _FITS_BARS else 0
-        return [
-            ListColumn("NAME"),
-            *([ListColumn("1h" if self._is_metered else " ", bars)] if bars else []),
-            ListColumn("LAG", 4, True),
-            ListColumn("", 4, True),
-        ]
+        """Returns the columns. A long name makes the sparkline narrower."""
+        columns = [ListColumn("NAME")]
+        has_traffic = any(stream.traffic.levels for stream in self._health.streams.values())
+        if has_traffic and width >= _FITS_BARS:
+            longest = max((len(_label(target)) for target in self.items), default=0)
+            bars = min(max(width - longest - 13, 4), 12)
+            columns.append(ListColumn("1h" if self._is_metered else " ", bars))
+        return [*columns, ListColumn("LAG", 4, True), ListColumn("", 4, True)]
 
     @property
     def _is_metered(self) -> bool:
-        return any(each.traffic.basis is Basis.METRICS for each in self._health.streams.values())
+        return any(stream.traffic.basis is Basis.METRICS for stream in self._health.streams.values())
 
     def cells(self, item: Target, width: int, colours: Palette) -> dict[str, Cell]:
-        health, columns = self._health.streams.get(item.id), self.columns(width)
-        worst = health and health.worst
+        health = self._health.streams.get(item.id)
+        columns = self.columns(width)
+        worst = health.worst if health else None
         ink = colours.text if _label(item) == item.name else colours.warning
-        lag = "" if not worst else "?" if worst.lag is None else format_count(worst.lag)
+        lag = ""
+        if worst:
+            lag = "?" if worst.lag is None else format_count(worst.lag)
         return {
             columns[1].title: (health.traffic.bars(columns[1].width) if health else "", colours.secondary),
             "NAME": (_label(item), ink + Style(bold=bool(self.sign(item)))),
             "LAG": (lag, colours.text if worst and worst.lag else colours.muted),
-            "": _delay(worst, colours) if worst else ("", colours.muted),
+            "": _verdict(health, colours) if health else ("", colours.muted),
         }
 
     def redraw(self) -> None:
@@ -153,12 +156,23 @@ def _label(target: Target) -> str:
     return f"{target.name} !" if is_open else target.name
 
 
-def _delay(worst: SubscriptionHealth, colours: Palette) -> Cell:
-    """Returns how far behind a consumer is in time or, where that is little or unknown, its trend."""
-    if worst.age_ms and (worst.age_ms >= _KEEPING_UP_MS or not worst.sign):
+def _verdict(health: StreamHealth, colours: Palette) -> Cell:
+    """Returns the worst news in four characters: a consumer's loss or delay, the traffic, or else a trend."""
+    worst = health.worst
+    if worst and worst.age.lost:
+        return "lost", colours.error
+    if worst is None or health.severity > worst.severity:
+        if health.silent_ms is not None:
+            return "0/s", colours.warning
+        if health.has_new_dead_letters:
+            return "new", colours.warning
+    if worst is None:
+        return "", colours.muted
+    age_ms = worst.age.measured_ms or worst.age.least_ms
+    if age_ms >= _KEEPING_UP_MS or (worst.age.measured_ms and not worst.sign):
         is_bad = worst.is_urgent or trend_role(worst) == "error"
         return worst.behind, colours.error if is_bad else colours.warning
-    return worst.sign, getattr(colours, trend_role(worst))
+    return worst.sign, colours.error if worst.is_urgent else getattr(colours, trend_role(worst))
 
 
 def _settings(stream: Stream) -> Content:

@@ -24,12 +24,13 @@ _FITS_AGE, _FITS_TREND, _FITS_START = 30, 40, 50
 _UNCUT_NAME = 12
 _MOST_BARS = 8
 _STALE_S = 30
-_OUTLOOKS = {  # each with its colour's role
+_OUTLOOKS = {  # the words for each trend, and the palette's name for its colour
     Direction.UNKNOWN: ("measuring its trend…", "muted"),
     Direction.CAUGHT_UP: ("caught up", "success"),
     Direction.KEEPING_UP: ("keeping up", "success"),
     Direction.CATCHING_UP: ("catching up, {}", "secondary"),
-    Direction.STEADY: ("steady", "muted"),
+    Direction.STEADY: ("{}", "muted"),
+    Direction.STUCK: ("stuck", "error"),
     Direction.FALLING_BEHIND: ("falling behind, {}", "error"),
 }
 
@@ -73,16 +74,17 @@ class SubscriptionsPane(RowList[SubscriptionHealth]):
     @property
     def chosen(self) -> list[Subscription]:
         """The marked ones or, if there are none, the one under the cursor."""
-        marked = [each.subscription for each in self.items if self.key(each) in self._marks]
+        marked = [item.subscription for item in self.items if self.key(item) in self._marks]
         return marked or ([self.current.subscription] if self.current else [])
 
     def show(self, stream: StreamHealth | None) -> None:
         is_another = (stream and stream.target.id) != (self.stream and self.stream.target.id)
-        self.stream, items = stream, stream.subscriptions if stream else []
+        self.stream = stream
+        items = stream.subscriptions if stream else []
         self._marks &= set(map(self.key, items))
-        count = (
-            f" {len(items)}/{MAX_SUBSCRIPTIONS}" if stream and stream.view.subscriptions is not None else ""
-        )
+        count = ""
+        if stream and stream.view.subscriptions is not None:
+            count = f" {len(items)}/{MAX_SUBSCRIPTIONS}"
         self.border_title = Content.assemble("Subscriptions", (count, _crowding_style(len(items))))
         self.set_items(items)
         self.border_subtitle = self._warning()
@@ -96,13 +98,15 @@ class SubscriptionsPane(RowList[SubscriptionHealth]):
         return "■" if self.key(item) in self._marks else ""
 
     def columns(self, width: int) -> list[ListColumn]:
-        return [
-            ListColumn("NAME"),
-            *([ListColumn("START", 8)] if width >= _FITS_START else []),
-            *([ListColumn("AGE", 4, True)] if width >= _FITS_AGE else []),
-            ListColumn("LAG", max([3, *(len(_lag_text(each.lag)) for each in self.items)]), True),
-            ListColumn("TREND", 9) if width >= _FITS_TREND else ListColumn("", 1),
-        ]
+        columns = [ListColumn("NAME")]
+        if width >= _FITS_START:
+            columns.append(ListColumn("START", 8))
+        if width >= _FITS_AGE:
+            columns.append(ListColumn("AGE", 4, True))
+        longest_lag = max((len(_lag_text(item.lag)) for item in self.items), default=0)
+        columns.append(ListColumn("LAG", max(longest_lag, len("LAG")), True))
+        columns.append(ListColumn("TREND", 9) if width >= _FITS_TREND else ListColumn("", 1))
+        return columns
 
     def cells(self, item: SubscriptionHealth, width: int, colours: Palette) -> dict[str, Cell]:
         sign, words, role = item.sign, f"{item.sign} {item.pace}", trend_role(item)
@@ -156,16 +160,20 @@ class SubscriptionsPane(RowList[SubscriptionHealth]):
         subscription, colour = item.subscription, f"$text-{trend_role(item)}"
         lag = "lag unknown" if item.lag is None else f"lag {item.lag:,}"
         may_be_cut = len(subscription.name) > _UNCUT_NAME and self._run_id not in subscription.name
-        return [
-            *([safe(subscription.name)] if may_be_cut else []),
-            safe(f"{self._age(subscription)} old, from {subscription.start_at.type}", MUTED),
-            Content.assemble(lag, " ", (_lag_bars(item.trend.lags[-_MOST_BARS:]), colour)),
-            *([safe(f"{item.behind} behind")] if item.behind else []),
-            *([] if item.lag is None else [safe(outlook(item), colour)]),
-        ]
+        lines = [safe(subscription.name)] if may_be_cut else []
+        lines.append(safe(f"{self._age(subscription)} old, from {subscription.start_at.type}", MUTED))
+        lines.append(Content.assemble(lag, " ", (_lag_bars(item.trend.lags[-_MOST_BARS:]), colour)))
+        if item.behind:
+            lines.append(safe(f"{item.behind} behind"))
+        if item.lag is not None:
+            lines.append(safe(outlook(item), colour))
+        if item.loss:
+            lines.append(safe(item.loss, "$text-error"))
+        return lines
 
     def _warning(self) -> Content:
-        count, leaks = len(self.items), sum(each.may_be_leaked for each in self.items)
+        count = len(self.items)
+        leaks = sum(item.may_be_leaked for item in self.items)
         if count >= CROWDED:
             words = f"{MAX_SUBSCRIPTIONS - count} left" if count < MAX_SUBSCRIPTIONS else "full"
         elif leaks:
@@ -184,16 +192,21 @@ def _why_unlisted(problem: K2tuiError | None) -> Content:
 
 
 def _crowding_style(count: int) -> str:
-    return (
-        "bold $text-error" if count >= MAX_SUBSCRIPTIONS else "bold $text-warning" if count >= CROWDED else ""
-    )
+    if count >= MAX_SUBSCRIPTIONS:
+        return "bold $text-error"
+    return "bold $text-warning" if count >= CROWDED else ""
 
 
 def _lag_text(lag: int | None) -> str:
-    return "unknown" if lag is None else f"{lag:,}" if lag < 1_000_000 else format_count(lag)
+    if lag is None:
+        return "unknown"
+    return f"{lag:,}" if lag < 1_000_000 else format_count(lag)
 
 
 def _lag_bars(lags: Sequence[int]) -> str:
     """Returns a sparkline from the lowest lag up, since a large one changes by a small share."""
-    # A record or two is no hill.
-    return sparkline([lag - min(lags) for lag in lags], least_top=7) if lags[1:] else ""
+    if len(lags) < 2:
+        return ""
+    lowest = min(lags)
+    # A minimum scale, so that small changes draw flat.
+    return sparkline([lag - lowest for lag in lags], least_top=7)
