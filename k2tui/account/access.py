@@ -6,6 +6,7 @@ from contextlib import suppress
 from msgspec import Struct
 
 from k2tui.account.catalogue import Catalogue, Target
+from k2tui.account.streams import http_access
 from k2tui.api import BUCKET_MS, ProduceRequest
 from k2tui.errors import AccessDenied, ConfigError, K2Error, ServiceError
 from k2tui.model import Account, Permission, Stream
@@ -45,7 +46,7 @@ class Access(Struct, frozen=True):
     def lacks(self) -> list[str]:
         """Returns a line on each permission that was refused."""
         refused = [permission for permission, grant in self.grants.items() if grant.allowed is False]
-        return [f"The token lacks {each}, which it needs to {PURPOSES[each]}." for each in refused]
+        return [f"The token lacks {name}, which it needs to {PURPOSES[name]}." for name in refused]
 
     def require_usable(self) -> None:
         """Raises unless the token is shown to be good, with an account that fits it."""
@@ -58,7 +59,7 @@ class Access(Struct, frozen=True):
         if denial := self.grants[Permission.CONSUME].denial:
             raise denial
         if self.accounts:
-            return  # Cloudflare knows it. It may have Consume alone, which takes a stream to try.
+            return  # The token is valid. It may have only Consume, which cannot be tried without a stream.
         raise ConfigError(
             "K2 refused the token, or it cannot list this account's streams."
             if self.account_id
@@ -92,9 +93,12 @@ async def check_access(catalogue: Catalogue, *, writes: bool = False) -> Access:
 
     target = await _sample_stream(catalogue, streams, can_list=bool(read.allowed))
     untried = Grant(None, "not tried in read-only mode" if writes else "not tried")
-    grants = {Permission.CONFIG_READ: read} | dict.fromkeys(
-        (Permission.CONSUME, Permission.PRODUCE, Permission.CONFIG_WRITE), untried
-    )
+    grants = {
+        Permission.CONFIG_READ: read,
+        Permission.CONSUME: untried,
+        Permission.PRODUCE: untried,
+        Permission.CONFIG_WRITE: untried,
+    }
     if target:
         grants[Permission.CONSUME] = await _try(catalogue.client(target).subscriptions())
     else:
@@ -115,7 +119,8 @@ async def try_metrics(catalogue: Catalogue, access: Access) -> Grant:
     """Tries Account Analytics Read. It is apart from the others, since k2tui does well without it."""
     if not access.account_id:
         return Grant(None, "no account id is set")
-    stream_id, now = access.streams[0].id if access.streams else _NO_STREAM, catalogue.clock.now_ms()
+    stream_id = access.streams[0].id if access.streams else _NO_STREAM
+    now = catalogue.clock.now_ms()
     return await _try(catalogue.traffic([stream_id], now - BUCKET_MS, now))
 
 
@@ -131,7 +136,7 @@ async def _sample_stream(catalogue: Catalogue, streams: list[Stream], *, can_lis
 
 async def _try_produce(catalogue: Catalogue, streams: list[Stream], chosen: Target | None) -> Grant:
     # Only a stream that asks for a token tells anything about this one.
-    private = next((s for s in streams if s.http.enabled and s.http.authentication), None)
+    private = next((stream for stream in streams if http_access(stream) == "private"), None)
     if private:
         return await _try(catalogue.client(catalogue.target(private)).send(_NO_RECORDS), _INVALID_REQUEST)
     if streams or not chosen:
@@ -141,7 +146,7 @@ async def _try_produce(catalogue: Catalogue, streams: list[Stream], chosen: Targ
 
 
 async def _try(request: Awaitable[object], passes_with: int | None = None) -> Grant:
-    """Returns what a request shows. The refusal `passes_with` comes only once the token is accepted."""
+    """Returns whether the token may make a request. The error code `passes_with` also means that it may."""
     try:
         await request
     except AccessDenied as denial:

@@ -69,7 +69,9 @@ class LogStart(Struct, frozen=True):
         return next((found.lag.count for found in self.subscriptions if found.id == subscription_id), None)
 
 
-async def read_log_start(catalogue: Catalogue, resources: TempResources, target: Target, *, sweep: bool = True) -> LogStart | None:
+async def read_log_start(
+    catalogue: Catalogue, resources: TempResources, target: Target, *, sweep: bool = True
+) -> LogStart | None:
     """Looks at a stream's oldest records on a temporary subscription. Returns None if K2 gives no lag."""
     client = catalogue.client(target)
     account_id = catalogue.settings.account_id

@@ -66,12 +66,12 @@ class Catalogue:
         self.settings = settings
         self.budget = budget or RequestBudget()
         self.clock = K2Clock(on_notice)  # every reply to any of the clients corrects it
-        # Hears every answer on lag, whoever asked, so that what a read pays for need not be asked again.
+        # Called with every answer on lag, whoever asked, so that the monitor need not repeat the request.
         self.on_lags: Callable[[Target, list[Subscription]], object] = lambda target, subscriptions: None
         self._on_notice = on_notice
         self._has_reported_wrangler = False
         self._account_id = settings.account_id
-        self._finding_account = asyncio.Lock()  # or each of 20 readers would ask
+        self._finding_account = asyncio.Lock()  # so that readers that start together make one request
         self._control: AccountClient | None = None
         self._clients: dict[tuple[str, str], StreamClient] = {}
         self._closing = AsyncExitStack()
@@ -241,11 +241,12 @@ class Catalogue:
         return (await self.listing(target)).subscriptions
 
     async def subscription(self, target: Target, text: str, *, with_lag: bool = True) -> Subscription:
-        """Returns the one with this id, or this name in any case. Only lag takes the control plane."""
+        """Returns the one with this id, or this name in any case. Only lag needs the control plane."""
         listed = self.subscriptions(target) if with_lag else self.client(target).subscriptions()
-        subscriptions, wanted = await listed, text.strip().lower()
-        known = {each.name.lower(): each for each in subscriptions}
-        known |= {each.id: each for each in subscriptions}
+        subscriptions = await listed
+        wanted = text.strip().lower()
+        known = {subscription.name.lower(): subscription for subscription in subscriptions}
+        known |= {subscription.id: subscription for subscription in subscriptions}
         if wanted not in known:
             raise SubscriptionNotFound(
                 f"{target.name} has no subscription {self.settings.require_token().mask(text.strip())}.",
@@ -336,6 +337,7 @@ def _chosen_stream(settings: Settings) -> str:
 
 
 def _is_chosen(settings: Settings, stream_id: str, name: str) -> bool:
+    """Returns whether the settings name this stream, directly or in their endpoint."""
     chosen = (settings.stream or "").lower()
     return chosen in (stream_id, name.lower()) or stream_id in _ids_in(settings.endpoint)[-1:]
 

@@ -1,4 +1,4 @@
-"""A record as text that a person can edit, and the slips that people make in typing a header."""
+"""A record as text that a person can edit, with checks for mistyped headers."""
 
 import re
 
@@ -13,7 +13,7 @@ _NAMED = {b"\\": b"\\", b"n": b"\n", b"r": b"\r", b"t": b"\t"}
 
 
 def is_misspelt_header(name: str) -> bool:
-    """Returns whether the text before a header's = looks like a slip, as in `type: a; b=c` or `a = b`."""
+    """Returns whether the text before a header's = looks mistyped, as in `type: a; b=c` or `a = b`."""
     return name != name.strip() or re.search(r":($|.*[\s;,/?])", name) is not None
 
 
@@ -33,10 +33,12 @@ class Draft(Struct, frozen=True):
         if plain and not any("=" in name or is_misspelt_header(name) for name in record.headers):
             return cls(content, "\n".join(lines))
         lines = [
-            printable(re.sub(r"[=:\s]", _escape, _doubled(name)) + "=" + _doubled(value))
+            printable(
+                re.sub(r"[=:\s]", _escape, _escape_backslashes(name)) + "=" + _escape_backslashes(value)
+            )
             for name, value in record.headers.items()
         ]
-        return cls(printable_lines(_doubled(content)), "\n".join(lines), escapes=True)
+        return cls(printable_lines(_escape_backslashes(content)), "\n".join(lines), escapes=True)
 
     def record(self) -> Outgoing:
         headers: dict[str, str] = {}
@@ -64,7 +66,7 @@ class Draft(Struct, frozen=True):
         return _ESCAPE.sub(_unescape, data) if self.escapes else data
 
 
-def _doubled(text: str) -> str:
+def _escape_backslashes(text: str) -> str:
     return text.replace("\\", "\\\\")
 
 

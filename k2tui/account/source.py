@@ -38,7 +38,7 @@ class ReplayCost(Struct, frozen=True):
 
     @classmethod
     async def of(cls, catalogue: Catalogue, targets: Sequence[Target]) -> Self | None:
-        """Asks K2's metrics, in one request. Returns None without them, or if the reads need that request."""
+        """Asks K2's metrics. Returns None without them, or if the reads need the requests that are left."""
         streams = [target.stream for target in targets if target.stream]
         if len(streams) < len(targets) or catalogue.budget.remaining <= 2 * len(targets):
             return None
@@ -59,7 +59,8 @@ class ReplayCost(Struct, frozen=True):
 
     def describe(self, plan: Plan) -> str:
         """Says what the replay will download and cost. K2 bills the batches that are skipped too."""
-        since, until = plan.window.since_ms, plan.window.until_ms if plan.skip else None
+        since = plan.window.since_ms
+        until = plan.window.until_ms if plan.skip else None
         billed = self._bytes_before(self.now_ms if until is None else until)
         skipped = self._bytes_before(since) if since is not None and plan.skip else 0
         price = format_price(billed)
@@ -69,6 +70,8 @@ class ReplayCost(Struct, frozen=True):
 
     def _bytes_before(self, end_ms: int) -> int:
         def share(start_ms: int) -> float:
-            return min(max((end_ms - start_ms) / max(min(BUCKET_MS, self.now_ms - start_ms), 1), 0), 1)
+            """Returns the part of a bucket that lies before `end_ms`. The last bucket ends now."""
+            length_ms = max(min(BUCKET_MS, self.now_ms - start_ms), 1)
+            return min(max((end_ms - start_ms) / length_ms, 0), 1)
 
         return round(sum(size * share(start_ms) for start_ms, size in self.buckets.items()))

@@ -46,10 +46,12 @@ class StreamChange(Struct, frozen=True):
         old = stream.http if stream else HttpInput()
         # An input that was off lets nobody in, so turning it on asks for a token unless told otherwise.
         turned_on = self.http and not old.enabled
-        kept = True if turned_on or stream is None else old.authentication
+        authentication = self.authentication
+        if authentication is None:
+            authentication = True if turned_on or stream is None else old.authentication
         return HttpInput(
             enabled=_either(self.http, old.enabled),
-            authentication=kept if self.authentication is None else self.authentication,
+            authentication=authentication,
             cors=old.cors if self.origins is None else Cors(self.origins),
         )
 

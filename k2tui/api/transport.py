@@ -77,11 +77,13 @@ class Reply:
     """A body that is read only as far as it is wanted."""
 
     def __init__(self, response: Response, chunks: AsyncIterator[bytes]) -> None:
-        self._response, headers = response, response.headers
+        self._response = response
+        headers = response.headers
         self.encoding = headers.get("content-encoding", "").lower()  # how it was compressed on the way
         if self.encoding not in ("", "identity", "gzip"):
             raise bad_reply("it is compressed in a way that was not asked for")
-        is_packed, stated = self.encoding == "gzip", headers.get("content-length")
+        is_packed = self.encoding == "gzip"
+        stated = headers.get("content-length")
         self._chunks = _inflated(chunks) if is_packed else chunks
         self.length = int(stated) if stated and not is_packed else None  # of the whole body, if it is known
         self.body = bytearray()
@@ -93,7 +95,7 @@ class Reply:
         return self.body
 
     async def read_into(self, buffer: bytearray) -> bytearray:
-        """Returns `buffer` with the whole body in it. One that was used before costs no page faults."""
+        """Returns `buffer` with the whole body in it. Reusing a buffer avoids page faults."""
         end = len(self.body)
         buffer[:end] = self.body
         try:
@@ -102,7 +104,9 @@ class Reply:
                 buffer[end : end + len(chunk)] = chunk
                 end += len(chunk)
         finally:
-            del buffer[end if self.complete else 0 :]  # a traceback would keep it until a collection
+            # After an error the buffer is emptied, since the traceback would keep its memory in use.
+            kept = end if self.complete else 0
+            del buffer[kept:]
         return buffer
 
     async def _next_chunk(self, size_so_far: int) -> bytes:

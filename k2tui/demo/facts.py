@@ -37,7 +37,7 @@ SLOW_PATH = "/api/search"
 SLOW_MINUTES_AGO = (180, 120)
 
 # There too, half the requests to one `service.version` in one `service.region` have had a `response.status`
-# of 500 for six hours. That version is well in other regions, as is that region on other versions.
+# of 500 for six hours. That version works in other regions, as do other versions in that region.
 FAILING_VERSION = "2.31.0"
 FAILING_REGION = "eu-west"
 FAILING_MINUTES_AGO = 360
@@ -48,7 +48,7 @@ BAD_VERSION = "4.12.0"
 SPIKE_MINUTES_AGO = (560, 470)
 SPIKE_ERROR = "invalid 3DS signature"
 
-# The only record of `orders` that is not valid JSON holds up one consumer, the account's sickest.
+# The only record of `orders` that is not valid JSON blocks one consumer, which is the furthest behind.
 HEALTHY_CONSUMER = "analytics"
 STUCK_CONSUMER = "billing"
 POISON_MINUTES_AGO = 40

@@ -1,4 +1,4 @@
-"""The streams that tell of orders: their events in `orders`, charges in `payments` and receipts in `emails`.
+"""The streams about orders: their events in `orders`, charges in `payments` and receipts in `emails`.
 
 An order is created, paid for and, an hour later, shipped.
 """
@@ -24,8 +24,12 @@ _SPIKE = range(*map(period_at, facts.SPIKE_MINUTES_AGO))
 POISONED = period_at(facts.POISON_MINUTES_AGO)
 OUTAGE = range(*map(period_at, facts.OUTAGE_MINUTES_AGO))
 
-# One order in so many meets each fate. Primes, so that the fates seldom meet each other.
-_BASKETS, _DECLINED, _DISCONTINUED, _NO_POSTCODE = 509, 181, 173, 389
+_BASKETS = 509
+
+# One order in so many has each fault. The first three are primes, so that an order seldom has two.
+_DECLINED = 181
+_DISCONTINUED = 173
+_NO_POSTCODE = 389
 _ON_BAD_VERSION = 4
 _BAD_ATTEMPTS = 3
 _SPIKE_ERROR = facts.SPIKE_ERROR.encode()
@@ -71,7 +75,7 @@ _Event = tuple[int, bytes, str, str]  # timestamp, content, event type, producer
 
 
 class Basket(Struct, frozen=True):
-    """Templates for an order's records. They are filled with `%`, which is what makes a week quick."""
+    """Templates for an order's records. Filling them with `%` is quick enough for a week of orders."""
 
     amount: bytes
     created: bytes  # order id, customer number
@@ -80,7 +84,7 @@ class Basket(Struct, frozen=True):
 
 
 class Checkout(Struct, frozen=True, gc=False):
-    """One order's way to being paid. Times are in milliseconds."""
+    """One order's attempts at payment. Times are in milliseconds."""
 
     order: int
     customer: int
@@ -127,6 +131,7 @@ class Orders:
         self._no_postcode = [make_basket(random, has_postcode=False) for _ in range(7)]
         daily = (1 + 0.4 * math.cos(math.tau * period / PERIODS_A_DAY) for period in self.history)
         sizes = [math.ceil(scale * _ORDERS_A_PERIOD * level * random.uniform(0.9, 1.1)) for level in daily]
+        # The ids are shifted so that `facts.ORDER_ID` is the first of its period.
         before = list(accumulate(sizes, initial=0))
         shift = facts.ORDER_ID - before[self.history.index(period_at(facts.ORDER_MINUTES_AGO))]
         self._first_ids = [shift + orders for orders in before]
@@ -142,7 +147,9 @@ class Orders:
     def count(self, period: int) -> int:
         due, held_back = self._shipping(period)
         payments = self.paid_count(period) + self.failure_count(period)
-        return len(self.ids(period)) + payments + len(due) - len(held_back) + (period == POISONED)
+        shipments = len(due) - len(held_back)
+        poison = 1 if period == POISONED else 0
+        return len(self.ids(period)) + payments + shipments + poison
 
     def paid_count(self, period: int) -> int:
         ids = self.ids(period)
@@ -162,7 +169,7 @@ class Orders:
         if period == POISONED:
             refund = (start_ms + PERIOD_MS // 2, facts.POISON, "payment.refunded", version)
             insort(events, refund, key=itemgetter(0))
-        unique = random.randbytes(16 * len(events)).hex(" ", 16).split()
+        record_ids = random.randbytes(16 * len(events)).hex(" ", 16).split()
         return [
             (
                 timestamp,
@@ -174,29 +181,32 @@ class Orders:
                     "k2kit-id": record_id,
                 },
             )
-            for (timestamp, content, kind, version), record_id in zip(events, unique, strict=True)
+            for (timestamp, content, kind, version), record_id in zip(events, record_ids, strict=True)
         ]
 
     def checkouts(self, period: int, random: Random | None = None) -> Iterator[Checkout]:
-        """Yields what happened to each of the period's orders, for every stream that tells of it."""
+        """Yields what happened to each of the period's orders, which all three streams report."""
         random = random or Random(f"orders {period}")
         ids = self.ids(period)
         on_bad_version, declined = self._failing(period)
-        unfit = self._unfit_baskets(ids)
+        faulty = self._faulty_baskets(ids)
         # Live traffic must not pause, but in history a period's last payment has to fall within it.
         gap_ms = (PERIOD_MS - (20_000 if period < 0 else 0)) / len(ids)
         for index, order in enumerate(ids):
-            luck = random.getrandbits(20)
-            basket = unfit.get(order) or self._baskets[luck % _BASKETS]
-            at = self.start_ms + period * PERIOD_MS + int((index + luck / 2**20) * gap_ms)
-            customer, failures, error = 10_000 + luck % (_BASKETS * 120), 0, b""
+            draw = random.getrandbits(20)  # one draw for all of the order's details, which is quicker
+            basket = faulty.get(order) or self._baskets[draw % _BASKETS]
+            at = self.start_ms + period * PERIOD_MS + int((index + draw / 2**20) * gap_ms)
+            customer = 10_000 + draw % (_BASKETS * 120)
+            failures, error = 0, b""
             if order == facts.DOUBLE_CHARGED_ORDER:
-                customer, failures, error = int(facts.DOUBLE_CHARGED_CUSTOMER[4:]), 1, b"gateway timeout"
+                customer = int(facts.DOUBLE_CHARGED_CUSTOMER.removeprefix("cus_"))
+                failures, error = 1, b"gateway timeout"
             elif order in on_bad_version:
                 failures, error = _BAD_ATTEMPTS, _SPIKE_ERROR
             elif order in declined:
-                failures, error = 1, _DECLINES[luck % len(_DECLINES)]
-            wait_ms, took_ms = 2000 + luck % 2777, 180 + luck % 947
+                failures, error = 1, _DECLINES[draw % len(_DECLINES)]
+            wait_ms = 2000 + draw % 2777
+            took_ms = 180 + draw % 947
             failed_at = range(at + wait_ms, at + failures * wait_ms + 1, wait_ms)
             paid_at = None if order in _UNPAID else at + failures * wait_ms + took_ms
             yield Checkout(order, customer, basket, at, failed_at, error, paid_at, took_ms)
@@ -204,8 +214,12 @@ class Orders:
     def _failing(self, period: int) -> tuple[set[int], set[int]]:
         """Returns the orders that the bad version takes, and the others whose first payment fails."""
         ids = self.ids(period)
-        on_bad_version = set(_every(_ON_BAD_VERSION, ids) if period in _SPIKE else ()) - _UNPAID
-        declined = {*_every(_DECLINED, ids), *filter(ids.__contains__, [facts.DOUBLE_CHARGED_ORDER])}
+        on_bad_version: set[int] = set()
+        if period in _SPIKE:
+            on_bad_version = set(_every(_ON_BAD_VERSION, ids)) - _UNPAID
+        declined = set(_every(_DECLINED, ids))
+        if facts.DOUBLE_CHARGED_ORDER in ids:
+            declined.add(facts.DOUBLE_CHARGED_ORDER)
         return on_bad_version, declined - on_bad_version - _UNPAID
 
     def _shipping(self, period: int) -> tuple[range, Collection[int]]:
@@ -214,13 +228,15 @@ class Orders:
         due = self.ids(placed)
         if placed in OUTAGE:
             return due, due
-        return due, {*self._unfit_baskets(due), *filter(due.__contains__, _UNPAID)}
+        unpaid = [order for order in _UNPAID if order in due]
+        return due, {*self._faulty_baskets(due), *unpaid}
 
-    def _unfit_baskets(self, ids: range) -> dict[int, Basket]:
-        fates = ((_DISCONTINUED, -3, self._discontinued), (_NO_POSTCODE, -7, self._no_postcode))
+    def _faulty_baskets(self, ids: range) -> dict[int, Basket]:
+        """Returns the orders that the warehouse will refuse, each with its faulty basket."""
+        faults = ((_DISCONTINUED, -3, self._discontinued), (_NO_POSTCODE, -7, self._no_postcode))
         return {
             order: baskets[order % len(baskets)]
-            for step, offset, baskets in fates
+            for step, offset, baskets in faults
             for order in _every(step, ids, offset)
         }
 
@@ -259,6 +275,7 @@ def _payment_id(order: int, attempt: int) -> bytes:
 
 
 def _charged_attempts(checkout: Checkout) -> range:
+    """Returns the attempts that took money: the last or, for the order that was charged twice, all."""
     last = len(checkout.failed_at) + 1
     return range(1 if checkout.order == facts.DOUBLE_CHARGED_ORDER else last, last + 1)
 
@@ -280,15 +297,17 @@ class Payments:
         for checkout in self._orders.checkouts(period):
             if checkout.paid_at is None:
                 continue
-            order, charged, began = checkout.order, _charged_attempts(checkout), checkout.created_at
+            order = checkout.order
+            charged = _charged_attempts(checkout)
+            began = checkout.created_at
             for attempt, heard_at in enumerate([*checkout.failed_at, checkout.paid_at], 1):
+                # A charge that succeeds after the checkout has given up on it.
                 is_late = attempt in charged and heard_at != checkout.paid_at
                 at = heard_at + 90 if is_late else heard_at - 15
-                status, reason = (
-                    (b"succeeded", b"")
-                    if attempt in charged
-                    else (b"failed", b',"reason":"%b"' % checkout.error)
-                )
+                if attempt in charged:
+                    status, reason = b"succeeded", b""
+                else:
+                    status, reason = b"failed", b',"reason":"%b"' % checkout.error
                 identity = (_payment_id(order, attempt), status, order, checkout.basket.amount)
                 content = _CHARGE % (*identity, checkout.customer, order, attempt, at - began, reason)
                 records.append((at, content, _PROVIDERS[order % len(_PROVIDERS)]))

@@ -36,8 +36,8 @@ def _spawn() -> subprocess.Popen[bytes]:
 
 
 def _variables(output: Iterable[bytes]) -> dict[str, str]:
-    """Returns what the process announces. Warnings may come first, and a failure's cause comes last."""
-    line = b"it ended without a word"
+    """Returns the variables that it prints. Warnings may come first, and a failure's cause comes last."""
+    line = b"it printed nothing"
     for line in output:
         if line.startswith(b"{"):
             return json.decode(line, type=dict[str, str])
@@ -73,7 +73,7 @@ def _serve() -> None:
     with LocalK2() as k2:
         story = Story(k2)
         print(json.encode(k2.env()).decode(), flush=True)
-        # Nobody reads on, and a full pipe would block.
+        # The parent reads no more output, and a full pipe would block this process.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
         threading.Thread(target=end_with_parent, daemon=True).start()
         asyncio.run(story.play())

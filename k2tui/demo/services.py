@@ -14,7 +14,7 @@ from k2tui.demo import facts
 from k2tui.demo.traffic import PRICES
 from k2tui.emulator import LocalK2
 
-# Their failures belong to the story, and not on the terminal of `k2tui serve --demo`.
+# These consumers fail on purpose, so their errors are kept off the terminal of `k2tui serve --demo`.
 logging.getLogger("k2tui.consumer").addHandler(logging.NullHandler())
 
 
@@ -79,16 +79,18 @@ async def run_consumers(k2: LocalK2) -> None:
             for record in batch.records:
                 work(record.content)
 
+        dedupe = dead_letter = None
+        if dead_letters:
+            dedupe = MemoryDedupe()
+            dead_letter = DeadLetter(to_stream(clients[dead_letters]), facts.ATTEMPTS)
         consumer = Consumer(
             clients[stream],
             name,
             max_records=100,
             idle_backoff=Backoff(1, 2),
             failure_backoff=Backoff(0.1, 5),
-            dedupe=MemoryDedupe() if dead_letters else None,
-            dead_letter=DeadLetter(to_stream(clients[dead_letters]), facts.ATTEMPTS)
-            if dead_letters
-            else None,
+            dedupe=dedupe,
+            dead_letter=dead_letter,
         )
         with suppress(K2Error):  # the user may delete its subscription or its stream, and that ends it
             await consumer.run(handle)

@@ -76,18 +76,22 @@ class Story:
     def _subscribe_to_orders(self, stream: Stream, orders: Orders) -> None:
         end = stream.log.end
         contents = [content for _, content, _ in orders.records(POISONED)]
-        poison = end - sum(map(orders.count, range(POISONED, 0))) + contents.index(facts.POISON)
+
+        def position_of(period: int) -> int:
+            return end - sum(map(orders.count, range(period, 0)))
+
+        poison = position_of(POISONED) + contents.index(facts.POISON)
         stream.subscribe(facts.HEALTHY_CONSUMER, age_seconds=212 * _DAY, position=end)
         stuck_at = poison - facts.RECORDS_BEFORE_POISON
         stream.subscribe(facts.STUCK_CONSUMER, age_seconds=140 * _DAY, position=stuck_at)
         stream.subscribe(facts.DEAD_LETTERING_CONSUMER, age_seconds=96 * _DAY, position=end)
         for hours_old in (140, 77, 51):
-            position = end - sum(map(orders.count, range(period_at(60 * hours_old), 0)))
+            position = position_of(period_at(60 * hours_old))
             stream.subscribe(self._name("tail"), "latest", age_seconds=hours_old * _HOUR, position=position)
 
     def _fill_with_leaks(self, stream: Stream) -> None:
         def leak(name: str, age_seconds: float) -> None:
-            # An old one lies before the first record: lag goes on counting the records that have expired.
+            # An old leak's position is before the first record, since lag still counts expired records.
             position = stream.log.end - int(age_seconds / 60 * _STOCK_CHANGES_A_MINUTE)
             start_at = "earliest" if "replay" in name else "latest"
             stream.subscribe(name, start_at, age_seconds=age_seconds, position=position)

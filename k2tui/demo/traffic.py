@@ -42,7 +42,8 @@ _WAREHOUSES = ("AMS-1", "MAD-2")
 _PAGES = ("/", "/", "/basket", "/checkout", "/search?q=grinder", *(f"/p/{sku.lower()}" for sku in _SKUS))
 _REFERRERS = (None, None, None, "newsletter", "search", "search", "social")
 
-_REQUESTS_A_PERIOD, _FEWEST_REQUESTS_A_PERIOD = 600, 100  # fewer would not show their statistics
+_REQUESTS_A_PERIOD = 600
+_FEWEST_REQUESTS_A_PERIOD = 100  # with fewer, the slow path and the failures would not stand out
 _ROUTES = (  # method, path, median milliseconds
     *[("GET", "/api/products", 24)] * 3,
     *[("GET", facts.SLOW_PATH, 70)] * 2,
@@ -80,10 +81,12 @@ def period_at(minutes_ago: int) -> int:
 
 
 def store_history(traffic: DemoTraffic, stream: Stream) -> None:
+    """Appends the past periods, whose records are made only when they are read."""
     latest = traffic.records(traffic.history[-1])
     record_bytes = sum(len(content) for _, content, _ in latest) // len(latest)
     for period in traffic.history:
-        start_ms, records = traffic.start_ms + period * PERIOD_MS, traffic.count(period)
+        start_ms = traffic.start_ms + period * PERIOD_MS
+        records = traffic.count(period)
         span_ms = range(start_ms, start_ms + PERIOD_MS)
         stream.append_lazily(records, partial(traffic.records, period), span_ms, records * record_bytes)
 
@@ -102,15 +105,15 @@ class SteadyTraffic:
     history = range(-PERIODS_A_DAY, 0)
 
     def __init__(
-        self, sample: Callable[[Random], _Sample], a_minute: int, start_ms: int, scale: float
+        self, sample: Callable[[Random], _Sample], per_minute: int, start_ms: int, scale: float
     ) -> None:
         self._sample = sample
-        self._a_period = a_minute * PERIOD_MINUTES
+        self._per_period = per_minute * PERIOD_MINUTES
         self.start_ms = start_ms
         self._scale = scale
 
     def count(self, period: int) -> int:
-        return math.ceil(self._a_period * self._scale) if period < 0 else self._a_period
+        return math.ceil(self._per_period * self._scale) if period < 0 else self._per_period
 
     def records(self, period: int) -> list[Entry]:
         return _spread(self, period, Random(f"{self._sample.__name__} {period}"), self._sample)
@@ -140,11 +143,11 @@ class RequestLogs:
             status = 500
         if path == facts.SLOW_PATH and period in range(*map(period_at, facts.SLOW_MINUTES_AGO)):
             median_ms *= 12
-        luck = random.getrandbits(32)
+        draw = random.getrandbits(32)
         messages = (
-            f"cache hit for page:{luck % 9000}",
-            f"cache miss for page:{luck % 9000}, filled from 10.2.{luck % 7}.{luck % 251}",
-            f"session {luck:08x} renewed for {15 + luck % 45} minutes",
+            f"cache hit for page:{draw % 9000}",
+            f"cache miss for page:{draw % 9000}, filled from 10.2.{draw % 7}.{draw % 251}",
+            f"session {draw:08x} renewed for {15 + draw % 45} minutes",
         )
         line = {
             "request": {"id": f"{random.getrandbits(64):016x}", "method": method, "path": path},
@@ -160,7 +163,8 @@ def _spread(
     traffic: DemoTraffic, period: int, random: Random, sample: Callable[[Random], _Sample]
 ) -> list[Entry]:
     """Returns the period's records, at nearly even times."""
-    start_ms, total = traffic.start_ms + period * PERIOD_MS, traffic.count(period)
+    start_ms = traffic.start_ms + period * PERIOD_MS
+    total = traffic.count(period)
     return [
         (start_ms + int((index + random.random()) * PERIOD_MS / total), *sample(random))
         for index in range(total)
@@ -204,7 +208,7 @@ def invoice(random: Random) -> _Sample:
 
 def reading(random: Random) -> _Sample:
     roaster, celsius = random.randint(1, 4), round(random.gauss(208, 6), 1)
-    if roaster == 4:  # the old one speaks a format of its own
+    if roaster == 4:  # an old model, with a binary format of its own
         frame = struct.pack(">HBf", 0xC0FE, roaster, celsius) + random.randbytes(41)
         return frame, {"device": "roaster-4", "content-type": "application/octet-stream"}
     values = {"bean_celsius": celsius, "drum_rpm": random.randint(48, 62), "burner_on": celsius < 210}

@@ -53,7 +53,7 @@ class Account:
             yield
 
     def close(self) -> None:
-        """Lets go of whatever holds the account outside this process."""
+        """Closes the account's files. One in memory has none."""
 
     def issue_token(self, permissions: Iterable[Permission]) -> str:
         """Returns a token that is the same on every run, so that it can stay in a developer's .env file."""
@@ -61,7 +61,9 @@ class Account:
         token = "-".join(["local-k2", *sorted(granted, key=PERMISSIONS.index), "token"])
         if granted >= {"read", "write", "consume", "produce"}:
             token, granted = FULL_TOKEN, set(PERMISSIONS)
-        self.tokens[token] = frozenset([*granted, "read"] if "write" in granted else granted)
+        if "write" in granted:
+            granted.add("read")
+        self.tokens[token] = frozenset(granted)
         return token
 
     def create_stream(self, name: str, settings: dict[str, Any]) -> "Stream":
@@ -90,7 +92,7 @@ class Account:
 
 @dataclass(order=True, slots=True)
 class _Obstacle:
-    """A stall or an expiry that waits for a reader at a position in the log."""
+    """A stall or an expiry that starts when a reader reaches a position in the log."""
 
     position: int
     stall_ms: int = 0
@@ -99,7 +101,7 @@ class _Obstacle:
 
 
 class Stream:
-    """A stream as its owner sees it from outside the API. Any thread may call these methods."""
+    """A stream, with methods that seed and steer it directly. Any thread may call these methods."""
 
     def __init__(self, account: Account, stream_id: str, name: str, settings: dict[str, Any]) -> None:
         self.id = stream_id
@@ -123,7 +125,7 @@ class Stream:
     def append_lazily(
         self, count: int, make: Callable[[], Iterable[Entry]], span_ms: range = range(0), size: int = 0
     ) -> None:
-        """Appends `count` records that `make` is asked for when they are read. It must not vary.
+        """Appends `count` records that are made when they are read. `make` must always give the same ones.
 
         Metrics count them as `size` bytes over `span_ms`.
         """
@@ -131,7 +133,7 @@ class Stream:
         self.log.spread_traffic(span_ms, size)
 
     def append_partitioned(self, records: Sequence[Entry], partitions: int = 2) -> None:
-        """Deals `records` into sequences that lie one after another. Lag is `unsupported` from then on."""
+        """Splits `records` into partitions, stored one after another. Lag is `unsupported` from then on."""
         self.is_partitioned = True
         for partition in range(partitions):
             self.append(records[partition::partitions])
@@ -146,15 +148,14 @@ class Stream:
         disorder_ms: int = 0,
         numbered: bool = False,
     ) -> None:
-        """Appends `count` records at no cost: `samples` in turn, stamped evenly over that time.
+        """Appends `count` records without storing them: `samples` in turn, stamped evenly over that time.
 
         Each is stamped up to `disorder_ms` early. With `numbered`, a `seq` header counts them from 0.
         """
         span_ms = range(since_ms, until_ms)
         self._add(Repeated(count, samples, span_ms, disorder_ms=disorder_ms, numbered=numbered))
-        self.log.spread_traffic(
-            span_ms, count * sum(len(content) for _, content, _ in samples) // len(samples)
-        )
+        sample_bytes = sum(len(content) for _, content, _ in samples)
+        self.log.spread_traffic(span_ms, count * sample_bytes // len(samples))
 
     def _add(self, segment: Segment) -> None:
         with self._account.change():
@@ -181,7 +182,7 @@ class Stream:
             insort(self._obstacles, _Obstacle(position, stall_ms=round(1000 * seconds)))
 
     def readable_end(self, position: int) -> int:
-        """Returns how far a consume from `position` can read now. Getting to an obstacle sets it off."""
+        """Returns how far a consume from `position` can read now. Reaching an obstacle triggers it."""
         now = self._account.now_ms()
         while self._obstacles:
             obstacle = self._obstacles[0]
@@ -204,12 +205,12 @@ class Stream:
     def subscribe(
         self, name: str, start_at: str = "earliest", *, age_seconds: float = 0, position: int | None = None
     ) -> Subscription:
-        """Creates a subscription, or finds its twin. It has acked all that lies before `position`."""
+        """Creates a subscription that has acked all before `position`, or returns the one of that name."""
         with self._account.change():
-            if twin := self.subscription(name):
-                if twin.start_at != start_at:
+            if existing := self.subscription(name):
+                if existing.start_at != start_at:
                     raise Refusal(10201, "A subscription with this name exists with another start")
-                return twin
+                return existing
             if len(self.subscriptions) >= MAX_SUBSCRIPTIONS:
                 raise Refusal(10219)
             if position is None:

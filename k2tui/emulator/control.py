@@ -185,10 +185,12 @@ class ControlPlane:
 
     def _lag_of(self, stream: Stream, subscription: Subscription) -> dict[str, object]:
         status = "unsupported" if stream.is_partitioned else self._switches.lag
-        now, measured = self._account.now_ms(), self._measured_lags.get(subscription)
-        if not measured or not 0 <= now - measured[0] < 1000 * self._switches.lag_cache_seconds:
-            measured = self._measured_lags[subscription] = (now, stream.log.end - subscription.committed)
-        records = measured[1] + self._switches.lag_excess
+        now = self._account.now_ms()
+        measured_ms, records = self._measured_lags.get(subscription, (None, 0))
+        if measured_ms is None or not 0 <= now - measured_ms < 1000 * self._switches.lag_cache_seconds:
+            records = stream.log.end - subscription.committed
+            self._measured_lags[subscription] = (now, records)
+        records += self._switches.lag_excess
         lag = {"status": status, "records": str(records) if status == "available" else None}
         return {} if status == "missing" else {"lag": lag}
 

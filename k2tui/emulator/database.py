@@ -26,12 +26,12 @@ _CHUNK_BYTES = 1 << 18  # so that a small consume reads little more than it send
 _SCHEMA = f"""
     begin;
     create table streams (id text primary key, state text not null);  -- a _SavedStream, as JSON
-    create table chunks (  -- the records before position `stop`: K2's JSON for each, one a line
+    create table chunks (  -- the records before position `stop`: K2's JSON for subscription, one a line
         stream text not null, stop integer not null, stored_ms integer not null, records blob not null,
         primary key (stream, stop)
     );
     create index chunks_by_age on chunks (stream, stored_ms, stop);
-    create table traffic (  -- bytes of content in each five minutes
+    create table traffic (  -- bytes of content in subscription five minutes
         stream text not null, start_ms integer not null, input text not null, bytes integer not null,
         primary key (stream, start_ms, input)
     ) without rowid;
@@ -76,7 +76,8 @@ class StoredLog(Log):
     def add(self, segment: Segment, now_ms: int) -> None:
         for chunk in _chunks(segment):
             records = b"\n".join(chunk)
-            self.end, self.size = self.end + len(chunk), self.size + len(records)
+            self.end += len(chunk)
+            self.size += len(records)
             self._execute("insert into chunks values (?, ?, ?, ?)", (self._id, self.end, now_ms, records))
 
     def end_at(self, moment_ms: int) -> int:
@@ -88,13 +89,14 @@ class StoredLog(Log):
         return int(newest[0]) if newest else 0
 
     def expire(self, position: int) -> None:
-        if (position := min(position, self.end)) > self.first:
-            self.first, expired = position, "from chunks where stream = ? and stop <= ?"
-            [size] = self._execute(
-                f"select total(length(records)) {expired}", (self._id, position)
-            ).fetchone()
-            self.size -= int(size)
-            self._execute(f"delete {expired}", (self._id, position))
+        position = min(position, self.end)
+        if position <= self.first:
+            return
+        self.first = position
+        expired = "from chunks where stream = ? and stop <= ?"
+        [size] = self._execute(f"select total(length(records)) {expired}", (self._id, position)).fetchone()
+        self.size -= int(size)
+        self._execute(f"delete {expired}", (self._id, position))
 
     def count_traffic(self, sizes: Counter[Bucket]) -> None:
         for bucket, size in sizes.items():
@@ -127,7 +129,8 @@ def _chunks(segment: Segment) -> Iterator[list[bytes]]:
     for start in range(0, len(segment), 1000):
         for record in segment[start : start + 1000]:
             chunk.append(record)
-            if (size := size + len(record)) >= _CHUNK_BYTES:
+            size += len(record)
+            if size >= _CHUNK_BYTES:
                 yield chunk
                 chunk, size = [], 0
     if chunk:
@@ -141,7 +144,7 @@ class StoredAccount(Account):
         super().__init__(clock, seed=secrets.randbits(128))  # ids must not repeat those of an earlier run
         self._folder = folder
         self._is_changing = False
-        self._saved: dict[str, str] = {}  # each stream's state as the database has it
+        self._saved: dict[str, str] = {}  # subscription stream's state as the database has it
         self._database = _open(folder)
         try:
             self._restore()
@@ -190,35 +193,48 @@ class StoredAccount(Account):
         self._saved = states
 
     def _restore(self) -> None:
+        """Loads the saved state. Existing `Stream` objects are reused, since callers hold them."""
         self._saved = dict(self._database.execute("select id, state from streams order by rowid"))
         known, self.streams = self.streams, {}
         for stream_id, state in self._saved.items():
             saved = json.decode(state, type=_SavedStream)
-            stream = self.streams[stream_id] = known.get(stream_id) or Stream(self, stream_id, saved.name, {})
-            stream.settings, stream.subscriptions = saved.settings, {}
+            stream = known.get(stream_id) or Stream(self, stream_id, saved.name, {})
+            self.streams[stream_id] = stream
+            stream.settings = saved.settings
+            stream.subscriptions = {}
             stream.created_ms, stream.modified_ms = saved.created_ms, saved.modified_ms
             stream.log.first, stream.log.end, stream.log.size = saved.first, saved.end, saved.size
             stream.loaded_files = saved.loaded_files
-            for each in saved.subscriptions:
-                leases = {worker_id: Lease(*lease) for worker_id, lease in each.leases.items()}
-                stream.subscriptions[each.id] = Subscription(
-                    each.id, each.name, each.start_at, each.created_ms, each.cursor, leases, each.returned
+            for subscription in saved.subscriptions:
+                leases = {worker_id: Lease(*lease) for worker_id, lease in subscription.leases.items()}
+                stream.subscriptions[subscription.id] = Subscription(
+                    subscription.id,
+                    subscription.name,
+                    subscription.start_at,
+                    subscription.created_ms,
+                    subscription.cursor,
+                    leases,
+                    subscription.returned,
                 )
-                stream.subscriptions[each.id].repeats = each.repeats
+                stream.subscriptions[subscription.id].repeats = subscription.repeats
 
 
 def _saved(stream: Stream) -> _SavedStream:
     subscriptions = [
         _SavedSubscription(
-            *(each.id, each.name, each.start_at, each.created_ms, each.cursor),
+            subscription.id,
+            subscription.name,
+            subscription.start_at,
+            subscription.created_ms,
+            subscription.cursor,
             leases={
                 worker: (lease.batch_id, lease.start, lease.stop, lease.until_ms)
-                for worker, lease in each.leases.items()
+                for worker, lease in subscription.leases.items()
             },
-            returned=each.unleased_runs(),
-            repeats=each.repeats,
+            returned=subscription.unleased_runs(),
+            repeats=subscription.repeats,
         )
-        for each in stream.subscriptions.values()
+        for subscription in stream.subscriptions.values()
     ]
     return _SavedStream(
         name=stream.name,
@@ -265,7 +281,7 @@ def _open(folder: Path) -> sqlite3.Connection:
 def _unusable(folder: Path, error: Exception) -> UnusableFolder:
     if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:
         return UnusableFolder(f"Another local K2 is using {folder}.", "Stop it, or choose another folder.")
-    cause = (
-        "it is a file" if isinstance(error, FileExistsError) else getattr(error, "strerror", None) or error
-    )
+    cause = getattr(error, "strerror", None) or error
+    if isinstance(error, FileExistsError):
+        cause = "it is a file"
     return UnusableFolder(f"The local K2 cannot use {folder}: {cause}.", "Choose another folder.")

@@ -1,4 +1,4 @@
-"""The handle on a local K2: starts it on a thread of its own, seeds it and steers it."""
+"""`LocalK2`, which runs a local K2 on a thread of its own, adds data to it and injects faults."""
 
 import asyncio
 import socket

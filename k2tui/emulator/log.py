@@ -18,9 +18,9 @@ Bucket = tuple[int, Input]  # the start of five minutes, and how the records cam
 
 _BUCKET_MS = 300_000
 _SEGMENT_RECORDS = 10_000  # memory comes back a segment at a time
-_FIRST_STEP = 16  # records sized up before more are asked for: they may be a megabyte each
+_FIRST_STEP = 16  # records in the first slice of a read; few, since each may be a megabyte
 _OBJECT_BYTES = 64  # what Python spends on a record beyond its bytes
-_SCATTER = 2_654_435_761  # a large prime, which turns a row's number into an even-looking jitter
+_SCATTER = 2_654_435_761  # a large prime, which turns a row's number into a repeatable jitter
 
 
 class _Wire(Struct, omit_defaults=True, gc=False):
@@ -30,7 +30,7 @@ class _Wire(Struct, omit_defaults=True, gc=False):
 
 
 def encode(entries: Iterable[Entry]) -> list[bytes]:
-    # One by one, each would keep the spare room of the buffer that it was written in.
+    # Encoded one by one, each record would keep a buffer that is larger than it needs.
     return json.Encoder().encode_lines(starmap(_Wire, entries)).split(b"\n")[:-1]
 
 
@@ -64,7 +64,7 @@ def _made(segment: Deferred) -> list[bytes]:
 
 
 class Repeated:
-    """Samples over and over under evenly spaced timestamps: any length in the memory of the samples.
+    """Repeats samples with evenly spaced timestamps. Only the samples are held, whatever the length.
 
     Numbers are written at a fixed width, so the size of any run is known without making it.
     """
@@ -78,6 +78,7 @@ class Repeated:
         self._numbered = numbered
         if numbered:
             samples = [(0, content, {**headers, "seq": "#"}) for _, content, headers in samples]
+        # Each record's JSON after its timestamp, as a template for `%`.
         rests = [record.partition(b",")[2].replace(b"%", b"%%") for record in encode(samples)]
         if numbered:
             rests = [rest.replace(b'"seq":"#"', b'"seq":"%010d"') for rest in rests]
@@ -103,7 +104,8 @@ class Repeated:
     def _format(self, rows: range) -> list[bytes]:
         templates, stamps = self._templates, self._timestamps(rows)
         chosen = [templates[row % len(templates)] for row in rows]
-        return list(map(mod, chosen, zip(stamps, rows, strict=True) if self._numbered else stamps))
+        values = zip(stamps, rows, strict=True) if self._numbered else stamps
+        return list(map(mod, chosen, values))  # `template % values` for each, without a loop in Python
 
 
 class Run:
@@ -124,7 +126,8 @@ class Run:
             offset = [0, *accumulate(len(record) + 1 for record in segment)].__getitem__
         limit = offset(start) + most_bytes - self.size
         end = bisect_right(range(stop + 1), limit, lo=start, key=offset) - 1
-        end = max(end, start if self.count else start + 1)  # a record larger than a reply still gets through
+        fewest = 0 if self.count else 1  # a record that is larger than a reply is still sent, alone
+        end = max(end, start + fewest)
         self._parts.append((segment, start, end))
         self.count += end - start
         self.size += offset(end) - offset(start)
@@ -136,7 +139,8 @@ class Run:
         for segment, start, stop in self._parts:
             while start < stop:
                 yield segment[start : min(start + step, stop)]
-                start, step = start + step, min(2 * step, 2048)
+                start += step
+                step = min(2 * step, 2048)
 
 
 def bytes_by_bucket(entries: Iterable[Entry], source: Input) -> Counter[Bucket]:
@@ -155,8 +159,8 @@ class Log:
         self.size = 0  # the bytes that it takes to hold the records
         self._segments: list[Segment] = []
         self._starts: list[int] = []
-        self._stored_at = array("q")  # when the log grew, and
-        self._stored_end = array("q")  # to what length
+        self._stored_at = array("q")  # each time at which the log grew
+        self._stored_end = array("q")  # its length after each of those
         self._traffic = Counter[Bucket]()
         self._spread_traffic: list[tuple[range, int]] = []
 
@@ -232,4 +236,6 @@ class Log:
 
 
 def _memory(segment: Segment) -> int:
-    return sum(map(len, segment)) + _OBJECT_BYTES * len(segment) if isinstance(segment, list) else 0
+    if not isinstance(segment, list):
+        return 0  # its records are made when they are read
+    return sum(map(len, segment)) + _OBJECT_BYTES * len(segment)

@@ -1,4 +1,4 @@
-"""Carries requests to the planes over HTTP, through whatever network the switches describe."""
+"""Passes HTTP requests to the two planes, with the delays and faults that are switched on."""
 
 import asyncio
 import logging
@@ -185,7 +185,8 @@ class Server:
             pieces = _gzipped(pieces)
         if cut or ("Content-Encoding" in response.headers and not switches.chunked):
             whole = b"".join(pieces)
-            pieces, length = iter([whole[: len(whole) // 2 if cut else None]]), len(whole)
+            length = len(whole)
+            pieces = iter([whole[: length // 2] if cut else whole])
         if not switches.chunked:
             response.content_length = length
         response.headers.update(reply.headers)
@@ -193,8 +194,9 @@ class Server:
         for piece in pieces:
             rest = memoryview(piece)
             while rest:
-                speed = switches.mbit * 1e6 / 8
-                size = min(len(rest), max(round(speed / 1000), _SLOW_CHUNK) if speed else _FAST_CHUNK)
+                speed = switches.mbit * 1e6 / 8  # bytes a second; 0 is unlimited
+                chunk_size = max(round(speed / 1000), _SLOW_CHUNK) if speed else _FAST_CHUNK
+                size = min(len(rest), chunk_size)
                 await asyncio.sleep(self._link.delay(size, speed))
                 await self._travel(request, 0)
                 await response.write(rest[:size])
@@ -210,6 +212,7 @@ def _gzipped(pieces: Iterator[bytes]) -> Iterator[bytes]:
 
 
 def _worker_of(call: Call) -> tuple[str, str]:
+    """Returns the ids of the request's subscription and worker."""
     return call.ids.get("subscription", ""), json.decode(call.body or b"{}").get("worker_id", "")
 
 
@@ -225,7 +228,9 @@ async def _receive(request: web.BaseRequest) -> Call:
     route, ids = find_route(request.method, request.path)
     body = bytearray()
     async for chunk in request.content.iter_any():
-        if len(body) <= body_limit(route):  # the rest is read and dropped, so that the refusal can be heard
+        if len(body) <= body_limit(
+            route
+        ):  # the rest is read and dropped, so that the client reads the refusal
             body += chunk
     headers = {name.lower(): value for name, value in request.headers.items()}
     return Call(route, request.path, ids, dict(request.query), headers, bytes(body))

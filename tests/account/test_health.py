@@ -1,7 +1,5 @@
 """Ages and traffic where there are no metrics, and what a replay will cost."""
 
-import pytest
-
 from k2tui.account.age import Basis
 from k2tui.account.lag import LagMonitor
 from k2tui.account.monitor import HealthMonitor

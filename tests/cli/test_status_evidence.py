@@ -52,7 +52,7 @@ def test_a_consumer_stuck_for_hours_does_not_pass_when_traffic_resumes(k2, call,
         assert "unread is unknown. K2's metrics, which need Account Analytics Read, would tell." in result.err
     else:
         assert "orders/billing: it is >3h behind, over 10m." in result.err
-    assert "~" not in result.out
+    assert result.out.splitlines()[1].split()[3] == ("?" if position else ">3h")
     assert orders.names() == ["billing"]
     assert "billing" not in k2.audit.touched
 

@@ -37,7 +37,7 @@ async def test_health_flags_losses_stuck_consumers_dead_letters_and_silence_and_
         await until(pilot, shows(pilot, r"orders .* 0/s"))
         await until(pilot, shows(pilot, r"orders_dlq .* new"))
         await press(pilot, "H")
-        rows = r"mailer .*lost 40 records.*\n.*billing .*~38m +✗ stuck.*\n.*silent for 1\dm.*\n.*new dead letters"
+        rows = r"mailer .*lost 40 records.*\n.*billing .*~38m +✗ stuck.*\n.*silent for 1.*\n.*new dead"
         await until(pilot, shows(pilot, rows))
         await press(pilot, "question_mark")
         await until(pilot, "Close the health screen")

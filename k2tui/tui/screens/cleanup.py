@@ -63,7 +63,7 @@ class LeakList(RowList[LeakFinding | LeakVerdict]):
         self._findings: Sequence[LeakFinding] = ()
         self._overrides: dict[str, bool] = {}  # the user's own marks, which outlast new evidence
         self._removals: dict[str, Removal] = {}
-        self._has_streams = False
+        self._has_several_streams = False
 
     @property
     def marked(self) -> list[LeakFinding]:
@@ -79,7 +79,7 @@ class LeakList(RowList[LeakFinding | LeakVerdict]):
 
     def show(self, findings: Sequence[LeakFinding]) -> None:
         self._findings = findings
-        self._has_streams = len({finding.target.id for finding in findings}) > 1
+        self._has_several_streams = len({finding.target.id for finding in findings}) > 1
         groups = groupby(findings, lambda finding: finding.verdict)
         self.set_items([item for verdict, group in groups for item in (verdict, *group)])
         self.post_message(self.MarksChanged())
@@ -94,14 +94,15 @@ class LeakList(RowList[LeakFinding | LeakVerdict]):
         return "" if isinstance(item, LeakVerdict) else item.subscription.id
 
     def columns(self, width: int) -> list[ListColumn]:
-        return [
-            ListColumn("", 3),
-            *([ListColumn("STREAM", max(8, width // 9))] if self._has_streams else []),
-            ListColumn("NAME", width // 3 - (4 if self._has_streams else 0)),
-            ListColumn("AGE", 4, True),
-            *([ListColumn("LAG", 11, True)] if width >= _FITS_LAG else []),
-            ListColumn("EVIDENCE"),
-        ]
+        columns = [ListColumn("", 3)]
+        name_width = width // 3
+        if self._has_several_streams:
+            columns.append(ListColumn("STREAM", max(8, width // 9)))
+            name_width -= 4
+        columns += [ListColumn("NAME", name_width), ListColumn("AGE", 4, True)]
+        if width >= _FITS_LAG:
+            columns.append(ListColumn("LAG", 11, True))
+        return [*columns, ListColumn("EVIDENCE")]
 
     def cells(self, item: LeakFinding | LeakVerdict, width: int, colours: Palette) -> dict[str, Cell] | Cell:
         if isinstance(item, LeakVerdict):
@@ -136,8 +137,8 @@ class LeakList(RowList[LeakFinding | LeakVerdict]):
         elif item:
             group = self._group(item)
             wanted = not any(map(self._is_marked, group))
-            for each in group:
-                self._overrides[each.subscription.id] = wanted and each.owner is not Owner.ALIVE
+            for finding in group:
+                self._overrides[finding.subscription.id] = wanted and finding.owner is not Owner.ALIVE
         self.redraw()
         self.post_message(self.MarksChanged())
 
@@ -188,7 +189,7 @@ class CleanUpDialog(Dialog[None]):
         self._list = LeakList()
         self._report: LeakReport | None = None
         self._watching_until: float | None = None
-        self._looks: list[asyncio.Task[LeakReport]] = []
+        self._searches: list[asyncio.Task[LeakReport]] = []
 
     @property
     def freed(self) -> list[Target]:
@@ -209,11 +210,11 @@ class CleanUpDialog(Dialog[None]):
 
     def on_mount(self) -> None:
         self.set_interval(0.5, self._show_status)
-        self._look()
+        self._search()
 
     async def on_unmount(self) -> None:
-        # Textual does not wait for the workers that it cancels, and a look has a subscription to give back.
-        await cancel_and_wait(*self._looks)
+        # Textual does not wait for the workers that it cancels, and a search must delete its subscription.
+        await cancel_and_wait(*self._searches)
 
     async def submit(self) -> None:
         chosen = [(finding.target, finding.subscription) for finding in self._list.marked]
@@ -235,11 +236,11 @@ class CleanUpDialog(Dialog[None]):
             self.show_problem(error)
             return
         self._older_than = submitted.value
-        self._look()
+        self._search()
 
     @on(TickBox.Changed)
     @work(exclusive=True, group="look")
-    async def _look(self) -> None:
+    async def _search(self) -> None:
         everywhere = self._everywhere.value
         where = "the account" if everywhere else self._target.name
         self.query_one("#dialog").border_title = safe(f"Clean up {where}")
@@ -247,9 +248,9 @@ class CleanUpDialog(Dialog[None]):
         self._list.focus()
         finder = LeakFinder(self._catalogue, self._resources)
         targets = self._targets if everywhere else [self._target]
-        self._looks.append(asyncio.create_task(finder.find(targets, self._older_than, self._show_early)))
+        self._searches.append(asyncio.create_task(finder.find(targets, self._older_than, self._show_early)))
         try:
-            self._show(await self._looks[-1])
+            self._show(await self._searches[-1])
         except K2tuiError as error:
             self._show(LeakReport([], [(self._target, error)]))
 
@@ -276,7 +277,7 @@ class CleanUpDialog(Dialog[None]):
         if self._report is None:
             return "Listing the subscriptions…"
         left, deleted = self._list.left, self._list.deleted
-        here = sum(each.target.id == self._target.id for each in left)
+        here = sum(finding.target.id == self._target.id for finding in left)
         if self._watching_until:
             seconds = max(1, math.ceil(self._watching_until - time.monotonic()))
             return f"{crowding(here) or ''} Watching lag for {seconds} s more…".strip()
