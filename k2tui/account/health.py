@@ -89,7 +89,7 @@ class SubscriptionHealth(Struct, frozen=True):
         if trend.direction is Direction.STUCK:
             return "stuck"
         if trend.direction is Direction.STEADY:
-            return "unmoved" if trend.is_unread else "steady"
+            return "flat" if trend.is_unread else "steady"
         return ""
 
     @property

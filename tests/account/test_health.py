@@ -84,7 +84,7 @@ async def test_without_metrics_a_lag_that_stands_still_for_38_minutes_is_stuck(k
     async with catalogue_for(k2, "read") as catalogue:
         [brief] = (await looked_at(catalogue)).subscriptions
         [long] = (await looked_at(catalogue, polls=39, seconds=60)).subscriptions
-    assert (brief.pace, brief.behind) == ("unmoved", "")
+    assert (brief.pace, brief.behind) == ("flat", "")
     assert (long.pace, long.behind) == ("stuck", ">38m")
 
 
