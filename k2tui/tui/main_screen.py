@@ -208,7 +208,8 @@ class MainScreen(Screen[None], inherit_bindings=False):
         if view:
             progress = view.progress()
             state = status.state(progress, now)
-            coverage = status.coverage(progress, [feed.capture for feed in view.feeds], zone, now)
+            failed = sum(feed.snapshot().phase is Phase.FAILED for feed in view.feeds)
+            coverage = status.coverage(progress, [feed.capture for feed in view.feeds], zone, now, failed)
         keys = [_NEXT_TAB] if workspace.all else []
         keys += [_HIDDEN_PANES] if self._sidebar and not self._sidebar.display else []
         self._header.show_tabs(self._whereabouts(), workspace.views, view, keys, state)
