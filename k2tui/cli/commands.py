@@ -266,6 +266,12 @@ _IN_HELP_ORDER = [
             Option("--watch", "keep it up to date"),
             Option("--max-lag N", "exit 1 if a consumer's lag is over N, or unknown", type=whole_number(0)),
             Option("--max-age D", "exit 1 if one is over D behind, or that is unknown", type=duration),
+            Option(
+                "--ignore PATTERN",
+                "leave [STREAM/]NAME out of the limits; * is a wildcard; repeatable",
+                type=not_blank,
+                action="append",
+            ),
             _JSON,
             _CONNECTION_TO_SEVERAL,
         ],
