@@ -15,6 +15,7 @@ from k2tui.filters import Filter
 from k2tui.loop_thread import LoopThread
 from k2tui.model import Record, Token
 from k2tui.query import CapturedStream
+from k2tui.query.mask_settings import masking_asked_for
 from k2tui.questions import QUESTIONS
 from k2tui.questions.answer import Answer
 from k2tui.scanning.cutoff import DEFAULT_MAX_READ
@@ -56,6 +57,8 @@ def read(
     schema: FilePath | None = None,
     message: str | None = None,
     decode_fields: Sequence[str] = (),
+    mask: bool | None = None,
+    mask_fields: Sequence[str] = (),
     profile: str | None = None,
     account: str | None = None,
     token: str | None = None,
@@ -70,16 +73,21 @@ def read(
         files = [files]
     if not all(isinstance(name, str) for name in streams):
         raise UsageError("Each stream is an argument of its own.", 'Write read("orders", "payments").')
+    if isinstance(mask_fields, str):
+        mask_fields = [mask_fields]
+    secret = None if token is None else Token(token)
+    flags = Flags(None, account, secret, profile, endpoint, True, mask, tuple(mask_fields))
+    decoding = decoding_of(decode, None if schema is None else Path(schema), message, decode_fields)
     request = ScanRequest(
         streams=streams,
         all_streams=all_streams,
         files=[Path(file) for file in files],
-        connection=Flags(None, account, None if token is None else Token(token), profile, endpoint, True),
+        connection=flags,
         since=_time_text(since),
         until=_time_text(until),
         skip=skip,
         named_filters=saved_filters,
-        decoding=decoding_of(decode, None if schema is None else Path(schema), message, decode_fields),
+        decoding=decoding.with_masking(masking_asked_for(flags)),
         max_read=parse_size(max_read) if isinstance(max_read, str) else max_read,
     )
     return Records(request, partial=partial)

@@ -34,6 +34,8 @@ def stored_reads(source):
     for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Name):
             names.add(node.id)
+        elif isinstance(node, ast.keyword) and node.arg:
+            names.add(node.arg)
         elif isinstance(node, ast.Attribute):
             names |= {node.attr, ast.unparse(node)}
     return {name for name in names if name in SOURCES or (name.endswith("as_sent") and "." not in name)}

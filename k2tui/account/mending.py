@@ -17,7 +17,7 @@ from k2tui.background import in_background
 from k2tui.capture import Capture
 from k2tui.errors import FileError, K2tuiError
 from k2tui.files import LineTooLong, split_lines
-from k2tui.model import Record
+from k2tui.model import Masking, Record
 from k2tui.printable import printable, shortened
 from k2tui.units import iso, plural
 
@@ -33,8 +33,9 @@ _OTHER_WAYS = "Leave it out with a filter, or save it with `replay --json`, mend
 class Mending:
     """One run of a command over the letters. `folder` holds the command's input and output."""
 
-    def __init__(self, command: str, folder: Path) -> None:
+    def __init__(self, command: str, folder: Path, masking: Masking | None = None) -> None:
         self._command = command
+        self._masking = masking  # for the differences that are shown
         self._input_path = folder / "input"
         self._output_path = folder / "output"
         self._count = 0
@@ -109,7 +110,10 @@ class Mending:
             self._no_longer_json += 1
         if self._changed <= _SHOWN_DIFFERENCES:
             before = compact if compact and line == new_compact else given
-            self._differences.append(_difference(self._count, before.decode(), line.decode()))
+            from k2tui.masking import mask_text
+
+            shown = [mask_text(content.decode(), self._masking) for content in (before, line)]
+            self._differences.append(_difference(self._count, *shown))
         return Record(letter.timestamp_ms, line, letter.headers)
 
 

@@ -24,14 +24,16 @@ from k2tui.account.sending import (
     SentRange,
     add_stop_report,
     client_for_sending,
+    masked_refusal,
     require_http_input,
 )
 from k2tui.api import Outgoing, check_record, has_room, with_new_id
 from k2tui.api.produce import all_have_room
 from k2tui.capture import Block, Capture
 from k2tui.capture.store import pack_blocks
+from k2tui.capture.visible import visible_record
 from k2tui.errors import ConfigError, FileError, K2tuiError, RecordRefused, ServiceError
-from k2tui.model import DEAD_LETTER_PREFIX, ID_HEADER, Record, Window
+from k2tui.model import DEAD_LETTER_PREFIX, ID_HEADER, Decoding, MaskedRecord, Masking, Record, Window
 from k2tui.printable import printable
 from k2tui.temporary import TempResources
 from k2tui.units import format_duration, format_size, iso, plural
@@ -75,6 +77,7 @@ class RedriveOptions(Struct, frozen=True):
     again: bool = False  # also send those that went before, under fresh ids
     rate: int | None = None
     drop_headers: Collection[str] = ()
+    allows_masked: bool = False
 
 
 class Redrive:
@@ -98,6 +101,7 @@ class Redrive:
         require_http_input(destination)
         self.source = source
         self.destination = destination
+        self.masking: Masking | None = None  # for what is shown, never for what is sent
         self.sent_before = 0  # left out, or with `again` sent once more
         self.in_doubt_before = SentRange()  # a redrive that stopped may have stored these
         self._catalogue = catalogue
@@ -152,6 +156,9 @@ class Redrive:
 
         Where identical letters may have been passed over, `copies` says how many come before each.
         """
+        masked = next((letter for letter in letters if isinstance(letter, MaskedRecord)), None)
+        if masked and not self._options.allows_masked:
+            raise masked_refusal(f"The record from {iso(masked.timestamp_ms)}")
         for start in range(0, len(letters), _AT_A_TIME):
             end = start + _AT_A_TIME
             self._add_some(letters[start:end], copies[start:end])
@@ -159,7 +166,7 @@ class Redrive:
 
     async def mend(self, command: str) -> None:
         """Pipes the letters' content through a shell command. Their origins, and so their new ids, stay."""
-        mending = Mending(command, self._resources.scratch())
+        mending = Mending(command, self._resources.scratch(), self.masking)
         await mending.run(self._letters)
         unmended = self._letters
         self._letters = self._new_capture()
@@ -424,7 +431,7 @@ class Redrive:
         lines = []
         with suppress(FileError):
             for place in sorted(place for place in places if 0 < place <= len(self._letters)):
-                letter = self._letters.record(place - 1)
+                letter = visible_record(self._letters.record(place - 1), Decoding(masking=self.masking))
                 identity = f"  {ID_HEADER}={printable(letter.id[:64])}" if letter.id else ""
                 lines.append(f"  no. {place}  {iso(letter.timestamp_ms)}{identity}")
         return lines

@@ -24,6 +24,14 @@ def derived_id(salt: bytes, identity: bytes) -> str:
     return hashlib.blake2b(salt + identity, digest_size=16).hexdigest()
 
 
+def masked_refusal(what: str) -> K2tuiError:
+    """Returns the error for a masked record that was about to be sent. `what` says which it is."""
+    return K2tuiError(
+        f"{what} is masked: it holds pseudonyms in place of the real values.",
+        "Nothing was sent. Use the original records. A command sends masked ones if you add --force.",
+    )
+
+
 class SentRange(Struct, frozen=True):
     """A run of `count` records, from the place `first` to the place `last`."""
 

@@ -53,6 +53,8 @@ async def demo(args: Namespace) -> None:
             await asyncio.wait([starting])
             raise
         settings = replace(await starting, stream=args.stream or facts.ORDERS, read_only=args.read_only)
+        mask = bool(args.mask_field) if args.mask is None else args.mask
+        settings = replace(settings, mask=mask, mask_fields=tuple(args.mask_field))
         # The demo's subscriptions die with its server, so they have no place in the user's journal.
         state = Path(stack.enter_context(TemporaryDirectory(prefix="k2tui-demo-")))
         await _show(settings, replace(Paths.default(), state=state), launch)
@@ -85,10 +87,11 @@ def _launch(args: Namespace, files: tuple[Path, ...] = ()) -> "Launch":
     from k2tui.reading import Plan
     from k2tui.tui.context import Launch
 
+    decoding = request.decoding.unmasked  # the workspace takes its masking from the settings
     launch = Launch(
         files=files,
         filter=request.filter_text if request.filters else None,
-        decoding=None if request.decoding == Decoding() else request.decoding,
+        decoding=None if decoding == Decoding() else decoding,
     )
     if files:
         return launch

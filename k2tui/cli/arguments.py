@@ -7,6 +7,7 @@ from difflib import get_close_matches
 from typing import Any, NamedTuple, TypeVar
 
 from k2tui.errors import UsageError
+from k2tui.model import Format
 from k2tui.units import now_ms, parse_duration, parse_time
 
 T = TypeVar("T")
@@ -109,6 +110,16 @@ def start_text(text: str) -> str:
         return text.strip() if text.strip() in ("earliest", "latest") else time_text(text)
     except ArgumentTypeError as error:
         raise ArgumentTypeError(f"{error} It may also be earliest or latest.") from None
+
+
+def format_name(text: str) -> str:
+    """Returns the name of a built-in format or of an installed decoder."""
+    built_in = [str(name) for name in Format]
+    if text in built_in:
+        return text
+    from k2tui.decoding import decoder_names
+
+    return _one_of(list(dict.fromkeys([*built_in, *decoder_names()])))(text)
 
 
 def not_blank(text: str) -> str:

@@ -59,7 +59,7 @@ class TextLines(LineFormat):
 
     def _contents(self, matched: MatchedBlock) -> list[bytes]:
         stored = matched.block.content_column.select(matched.rows)
-        if not self.decode and matched.decoding == Decoding():
+        if matched.decoding.masking or (not self.decode and matched.decoding == Decoding()):
             return stored
         pairs = zip(decode_matches(matched), stored, strict=True)
         return [decoded.data if decoded.complete else content for decoded, content in pairs]

@@ -28,7 +28,10 @@ def settings(args: Namespace, *, saved_token: bool = True) -> Settings:
 
 def _flags(args: Namespace) -> Flags:
     stream = args.stream or None  # a bare `doctor --stream` means the one that is set
-    return Flags(stream, args.account, args.token, args.profile, args.endpoint, args.read_only)
+    mask, mask_fields = getattr(args, "mask", None), tuple(getattr(args, "mask_field", ()))
+    return Flags(
+        stream, args.account, args.token, args.profile, args.endpoint, args.read_only, mask, mask_fields
+    )
 
 
 def token_wait() -> TokenWait:
@@ -57,9 +60,11 @@ def output_form(args: Namespace) -> str:
 
 def request(args: Namespace) -> ScanRequest:
     """Returns what the options ask to read. An option that the command lacks has its default."""
+    from k2tui.query.mask_settings import masking_asked_for
     from k2tui.scanning.request import ScanRequest, decoding_of
 
     given = vars(args)
+    decoding = decoding_of(args.decode, args.schema, args.message, args.decode_field)
     return ScanRequest(
         streams=given.get("streams", ()),
         all_streams=given.get("all_streams", False),
@@ -72,7 +77,7 @@ def request(args: Namespace) -> ScanRequest:
         grep=given.get("grep", ()),
         headers=given.get("header", ()),
         named_filters=_named_filters,
-        decoding=decoding_of(args.decode, args.schema, args.message, args.decode_field),
+        decoding=decoding.with_masking(masking_asked_for(_flags(args))),
         timeout_ms=given.get("timeout"),
         max_read=given.get("max_read"),
     )

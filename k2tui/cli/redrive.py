@@ -12,7 +12,6 @@ from k2tui.cli.output import print_json, say
 from k2tui.cli.progress import ProgressLine
 from k2tui.config import Paths
 from k2tui.errors import FileError, K2tuiError
-from k2tui.filters import Filter
 from k2tui.query.arrivals import Pack, PackedRecords
 from k2tui.scanning.scan import Scan
 from k2tui.units import plural
@@ -33,6 +32,7 @@ async def redrive(args: Namespace) -> None:
         chosen = Redrive(
             catalogue, resources, ledger, source, destination, redrive_options, from_file=bool(args.file)
         )
+        chosen.masking = scan.request.decoding.masking
         with chosen:
             caveat = ""
             if source and not args.file:
@@ -48,7 +48,7 @@ async def redrive(args: Namespace) -> None:
             if args.through and chosen.count:
                 await chosen.mend(args.through)
             try:
-                await _preview(chosen, _filter_text(scan.filter, args), caveat, args)
+                await _preview(chosen, _filter_text(scan), caveat, args)
                 await _send(chosen, args)
             finally:
                 if args.json:
@@ -67,14 +67,15 @@ async def _gather(scan: Scan, chosen: Redrive) -> None:
         raise K2tuiError(scan.shortfall, "Nothing was sent. Run it again.")
 
 
-def _filter_text(wanted: Filter, args: Namespace) -> str:
+def _filter_text(scan: Scan) -> str:
     """Returns the filter in words, with the --grep and --header options that narrow it."""
     words = []
-    for text in args.grep:
+    grep, headers = scan.request.exact_terms
+    for text in grep:
         words += ["--grep", text]
-    for name, value in args.header:
+    for name, value in headers:
         words += ["--header", f"{name}={value}"]
-    return f"{wanted.expanded} {shlex.join(words)}".strip()
+    return f"{scan.filter.expanded} {shlex.join(words)}".strip()
 
 
 async def _preview(chosen: Redrive, filter_text: str, caveat: str, args: Namespace) -> None:

@@ -21,7 +21,7 @@ from k2tui.files import atomic_write
 from k2tui.filters import Field
 from k2tui.model import Decoding, Format, Masking, Record, Window
 from k2tui.printable import printable
-from k2tui.query.base import MatchedBlock, Query, unsearched_note
+from k2tui.query.base import CountMasked, MatchedBlock, Query, unsearched_note
 from k2tui.query.block_scan import BlockScan, Selection
 from k2tui.query.captures import CapturedStream, stream_caveats
 from k2tui.query.content_report import ContentReport
@@ -188,19 +188,38 @@ def _saved_stream(
 
 
 class _Records(Query[list[Record]]):
+    def __init__(self, as_sent: bool) -> None:
+        self._as_sent = as_sent
+
     def answer(self, blocks: Iterable[MatchedBlock]) -> list[Record]:
-        return [record for matched in blocks for record in matched.block.as_sent.records_at(matched.rows)]
+        records: list[Record] = []
+        for matched in blocks:
+            block = matched.block.as_sent if self._as_sent else matched.block
+            records += block.records_at(matched.rows)
+        return records
 
 
 async def selected_records(
-    stream: CapturedStream, workers: Workers, selection: Selection
+    stream: CapturedStream, workers: Workers, selection: Selection, *, as_sent: bool = False
 ) -> AsyncGenerator[list[Record]]:
-    """Yields the chosen records as they were sent, in log order, a few thousand at a time. Use `aclosing`."""
-    scan = BlockScan(_Records(), [stream], workers, selection, most_blocks=_BLOCKS_A_JOB)
+    """Yields the chosen records in log order, a few thousand at a time. Use `aclosing`."""
+    scan = BlockScan(_Records(as_sent), [stream], workers, selection, most_blocks=_BLOCKS_A_JOB)
     async with aclosing(scan.parts()) as parts:
         async for part in parts:
             if part:
                 yield part.answer
+
+
+async def count_masked(
+    streams: Sequence[CapturedStream], workers: Workers, selection: Selection, masking: Masking
+) -> ContentReport:
+    """Returns what masking finds in the chosen records."""
+    report = ContentReport(was_masked=True)
+    async with aclosing(BlockScan(CountMasked(masking), streams, workers, selection).parts()) as parts:
+        async for part in parts:
+            if part:
+                report.merge(part.answer)
+    return report
 
 
 def save_bytes(data: bytes, path: Path, *, overwrite: bool = False) -> Exported:

@@ -102,7 +102,7 @@ class FileInput(ScanInput):
         return replace(self._progress, phase=Phase.FAILED, error=self.error) if self.error else self._progress
 
     async def read(self, stage: FilterStage[A], put: Put[PartialAnswer[A]], *, ordered: bool) -> None:
-        if (manifest := self.file.manifest) and stage.decoding == Decoding():
+        if (manifest := self.file.manifest) and stage.decoding.unmasked == Decoding():
             stage = replace(stage, decodings={saved.name: saved.decoding for saved in manifest.streams})
         answers = file_answers(self.file, stage, self._offload.run, self._offload.most_sent)
         async with aclosing(answers):

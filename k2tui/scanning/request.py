@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from k2tui.config import Flags, Paths, Preferences
 from k2tui.errors import FilterError, K2tuiError, UsageError
-from k2tui.model import Decoding, Format, Window
+from k2tui.model import Decoding, Format, Masking, Window
 from k2tui.printable import with_pointer
 from k2tui.units import iso, parse_window
 
@@ -33,7 +33,10 @@ class ScanRequest(Struct, frozen=True, kw_only=True):
     grep: Sequence[str] = ()
     headers: Sequence[tuple[str, str]] = ()
     named_filters: Callable[[], Mapping[str, str]] = dict  # called only if there is a filter
-    decoding: Decoding = Decoding()
+    decoding: Decoding = Decoding()  # with the masking, if that is on
+    # While masking, a real value in a filter becomes its pseudonym. Turn this off for a user who must not
+    # learn real values, or they could test guesses.
+    pseudonymises_filters: bool = True
 
     limit: int | None = None  # stop after this many matches
     timeout_ms: int | None = None
@@ -55,7 +58,7 @@ class ScanRequest(Struct, frozen=True, kw_only=True):
         """All of `filters` as one text."""
         from k2tui.filters import bracketed
 
-        texts = [text for text in self.filters if text.strip()]
+        texts = [self._masked_filter(text) for text in self.filters if text.strip()]
         if len(texts) == 1:
             return texts[0]
         return " ".join(map(bracketed, texts))
@@ -65,16 +68,44 @@ class ScanRequest(Struct, frozen=True, kw_only=True):
         from k2tui.filters import combine
 
         for text in self.filters:
-            self._parse(text, now_ms, held)  # alone first, so that a fault is shown in the text as typed
+            # Each is parsed alone first, so that a fault is shown in its own text.
+            self._parse(self._masked_filter(text), now_ms, held)
         combined = self._parse(self.filter_text, now_ms, held)
-        for text in self.grep:
+        grep, headers = self.exact_terms
+        for text in grep:
             combined = combine(combined, grep=text)
-        return combine(combined, headers=self.headers)
+        return combine(combined, headers=headers)
+
+    @property
+    def exact_terms(self) -> tuple[Sequence[str], Sequence[tuple[str, str]]]:
+        """`grep` and `headers` as they are used."""
+        masking = self._typed_masking
+        if masking is None:
+            return self.grep, self.headers
+        from k2tui.filters import Field
+        from k2tui.filters.pseudonyms import pseudonym_for
+        from k2tui.masking import mask_text
+
+        grep = [mask_text(text, masking) for text in self.grep]
+        headers = [(name, pseudonym_for(Field.header(name), value, masking)) for name, value in self.headers]
+        return grep, headers
+
+    @property
+    def _typed_masking(self) -> Masking | None:
+        return self.decoding.masking if self.pseudonymises_filters else None
+
+    def _masked_filter(self, text: str) -> str:
+        if self._typed_masking is None:
+            return text
+        from k2tui.filters.pseudonyms import with_pseudonyms
+
+        return with_pseudonyms(text, self._typed_masking)
 
     def _parse(self, text: str, now_ms: int, held: Window | None) -> "Filter":
         from k2tui.filters import parse
 
         named = self.named_filters() if text else {}
+        named = {name: self._masked_filter(saved) for name, saved in named.items()}
         try:
             return parse(text, now_ms=now_ms, named=named, held=held)
         except FilterError as error:
@@ -97,11 +128,15 @@ def decoding_of(
     if not (name or schema or message or fields):
         return Decoding()
     from k2tui.decoding import check
+    from k2tui.decoding.decoders import WITHOUT_DECODER, decoder_names
 
-    if (schema or message) and name not in (Format.PROTOBUF, Format.AVRO):
+    if (schema or message) and (name or Format.AUTO) in WITHOUT_DECODER:
         raise UsageError("--schema and --message need a format.", "Add --decode protobuf or --decode avro.")
+    if name and name not in list(Format) and name not in decoder_names():
+        known = ", ".join([*WITHOUT_DECODER, *decoder_names()])
+        raise UsageError(f"There is no decoder {name!r}.", f"There are: {known}.")
     chosen = Decoding(
-        Format(name or Format.AUTO),
+        name or Format.AUTO,
         str(schema.absolute()) if schema else "",
         message or "",
         tuple(map(_content_path, fields)),

@@ -18,9 +18,11 @@ from k2tui.config import Paths, Settings, load_settings
 from k2tui.errors import IncompleteRead, K2tuiError, UsageError
 from k2tui.filters import EVERYTHING, Filter
 from k2tui.model import Decoding, Gap, Window
-from k2tui.query import CapturedStream, Query, Reach, Workers
+from k2tui.query import CapturedStream, Query, Reach, Selection, Workers
 from k2tui.query.arrivals import FilterStage, FullOffload, Offload, Pack
 from k2tui.query.base import A, PartialAnswer, named_caveats, time_span, unsearched_note
+from k2tui.query.content_report import ContentReport
+from k2tui.query.export import count_masked
 from k2tui.query.formats import LineFormat, Printed, cut_cells_note
 from k2tui.query.merge import FanIn, Liveness, Put, merged_by_time
 from k2tui.query.no_matches import SampleSearched, UntilMatch, no_matches_note, why_no_matches
@@ -49,6 +51,7 @@ class Scan:
         self.request = request
         self.listener = listener
         self.searched = self.matched = self.unsearched = 0
+        self.content = ContentReport()
         self.no_matches = ""  # why nothing matched, if that is known
         self.now_ms: Callable[[], int] = lambda: 0  # K2's clock; files have none
         self.held: Window | None = None  # the time that the files cover, if a time of day needed it
@@ -232,9 +235,14 @@ class Scan:
                 while filling.open:
                     await filling.get()
                 self.matched = self.searched
-            if self.request.decoding != Decoding():
+            if self.request.decoding.unmasked != Decoding():
                 for stream in streams.values():
                     stream.decoding = self.request.decoding  # in place of a file's own
+            if self._workers and (masking := self.request.decoding.masking):
+                # This also fills the cache of masked blocks, so the first question need not mask them again.
+                self.content = await count_masked(list(streams.values()), self._workers, Selection(), masking)
+                for sentence in self.content.sentences():
+                    self.listener.say(sentence)
             yield list(streams.values())
 
     async def _read(
@@ -251,6 +259,7 @@ class Scan:
         async def count(part: PartialAnswer[Any]) -> None:
             self.searched += part.searched
             self.unsearched += part.unsearched
+            self.content.merge(part.content)
             if not wanted.is_empty:
                 part.answer, searched = part.answer
                 self._sampler.merge(self._sampled, searched)
@@ -342,7 +351,7 @@ class Scan:
         finally:
             if self.unsearched:
                 self.listener.say(unsearched_note(self.unsearched))
-            for caveat in self.caveats:
+            for caveat in (*self.content.sentences(), *self.caveats):
                 self.listener.say(caveat)
             self._report_end()
         if not self.matched and not self.shortfall:

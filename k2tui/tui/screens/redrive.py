@@ -143,7 +143,7 @@ class RedriveDialog(Dialog[int]):
 
     async def _add_matches(self, redrive: Redrive, report: Report) -> list[str]:
         feed, search = self._feed, self._search
-        matches = selected_records(feed.stream, search.workers, Selection(search.filter))
+        matches = selected_records(feed.stream, search.workers, Selection(search.filter), as_sent=True)
         async with aclosing(matches):
             async for records in matches:
                 await redrive.add(records)
