@@ -12,6 +12,7 @@ from k2tui.cli.arguments import (
     Suggestions,
     checked,
     duration,
+    format_name,
     header,
     not_blank,
     start_text,
@@ -22,7 +23,7 @@ from k2tui.model import Format, Token
 from k2tui.questions import QUESTIONS
 
 _STREAM_HELP = "an id, a name or a wrangler binding ($K2_STREAM_ID)"
-_FORMATS = [str(each) for each in Format]
+_FORMATS = [str(name) for name in Format]
 
 
 def _connection(*streams: Option) -> OptionGroup:
@@ -63,10 +64,17 @@ response.status>=500  took>1.5s  path~^/api   nested, compared or matched
 since:10:00 until:10:30  stream:orders        time and stream"""
 _FILTER = Option("-f --filter EXPR", "such as 'status>=500 -heartbeat'", action="append")
 _DECODING = (
-    Option("--decode FORMAT", f"read content as: {', '.join(_FORMATS)}", choices=_FORMATS),
+    Option(
+        "--decode FORMAT",
+        f"read content as: {', '.join(_FORMATS)}, or with an installed decoder",
+        choices=Suggestions(_FORMATS),
+        type=format_name,
+    ),
     Option("--schema FILE", "a Protobuf descriptor set or an Avro schema", type=Path),
     Option("--message NAME", "the Protobuf message's full name"),
     Option("--decode-field FIELD", "also decode a field that holds base64 or JSON", action="append"),
+    Option("--mask", "replace secrets and personal data with pseudonyms", action=BooleanOptionalAction),
+    Option("--mask-field FIELD", "mask this field too; repeatable", action="append"),
 )
 _APP_FILTERS = OptionGroup(_FILTER, *_DECODING, title=_FILTERS_TITLE, note=_FILTER_FORMS)
 _FILTERS = OptionGroup(
@@ -244,6 +252,7 @@ _IN_HELP_ORDER = [
             Option("--file FILE", "send saved letters, mended or not; - is stdin", type=Path),
             Option("--again", "also send those that this machine has sent before, under fresh ids"),
             Option("--drop-header NAME", "leave this header out; repeatable", action="append"),
+            Option("--force", "send masked records, with their pseudonyms"),
             _RATE,
             _DRY_RUN,
             _YES,

@@ -27,7 +27,9 @@ async def redrive(args: Namespace) -> None:
         # Beside a file, only -s itself says where the letters are from: a default stream would be a guess.
         source = await catalogue.resolve() if args.stream or not args.file else None
         destination = await catalogue.describe(await catalogue.resolve(args.to))
-        redrive_options = RedriveOptions(args.keep_ids, args.again, args.rate, frozenset(args.drop_header))
+        redrive_options = RedriveOptions(
+            args.keep_ids, args.again, args.rate, frozenset(args.drop_header), args.force
+        )
         ledger = Paths.default().ledger
         chosen = Redrive(
             catalogue, resources, ledger, source, destination, redrive_options, from_file=bool(args.file)

@@ -101,7 +101,7 @@ def _encodings(document):
     yield " ".join(f"\x1b[2m{name}\x1b[0m={json.dumps(value)}" for name, value in flat.items()).encode(), {}
     yield "\n".join(f"{name}: {value}" for name, value in flat.items()).encode(), {}
     yield b"{}", {**flat, EMAIL: "1"}
-    yield b"\x08\x01\x12\x0c" + WITHHELD.encode(), {}
+    yield b"\x07\x01\x12\x0c" + WITHHELD.encode(), {}
     yield gzip.compress(data)[:-12], {}
 
 
