@@ -15,7 +15,7 @@ _ASSIGNMENT = re.compile(
     ^[ \t]*(?:export[ \t]+)?(?P<name>[\w.-]+)(?:[ \t]*=|:[ \t])[ \t]*
     (?:
         (?P<quote>["'`])(?P<quoted>(?:\\.|(?!(?P=quote)).)*+)(?P=quote)  # which may run over several lines
-        | (?P<bare>[^#\r\n]*)
+        | (?P<bare>[^#\n]*)
     )
     """,
     re.MULTILINE | re.DOTALL | re.VERBOSE,
@@ -46,4 +46,4 @@ def _text(path: Path) -> str:
         return ""
     if stat.S_ISFIFO(mode):  # as password managers make; reading it could wait for ever
         raise FileError(f"{path} is a pipe, which k2tui does not read.", "Set the variable in the shell.")
-    return read_text(path)
+    return read_text(path).replace("\r", "\n")

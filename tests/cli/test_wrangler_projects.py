@@ -43,6 +43,7 @@ def test_the_environment_comes_from_the_shell_then_env_local_then_env(k2, call, 
     "text",
     [
         "\ufeffCLOUDFLARE_ENV=staging\r\n\r\n",
+        "A=1\rCLOUDFLARE_ENV=staging\r",
         "CLOUDFLARE_ENV=dev\n  export CLOUDFLARE_ENV = 'staging' # was dev\n# CLOUDFLARE_ENV=dev",
         'CLOUDFLARE_ENV: staging # a note\nKEY="first \\" line\nCLOUDFLARE_ENV=dev\n"\nMY_CLOUDFLARE_ENV=dev',
         'EMPTY=\nSTAGE=staging\nCLOUDFLARE_ENV="${STAGE}"',
