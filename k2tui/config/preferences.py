@@ -23,9 +23,9 @@ class _Saved(Struct, omit_defaults=True, forbid_unknown_fields=True):
 
 
 class Preferences:
-    """Each change is saved at once, beside those of any other k2tui that is open.
+    """Each change is saved at once, and merged with those of any other k2tui that is open.
 
-    Nothing here raises. If the file is damaged or cannot be written, `warn` hears of it once,
+    Nothing here raises. If the file is damaged or cannot be written, `warn` is called once,
     the file is left as it is, and changes last for this run.
     """
 
@@ -108,7 +108,8 @@ class Preferences:
                 latest = self._read()
                 change(latest)
                 replace_text(self._path, _encode(latest))
-            self._saved = self._saved if self._is_trial else latest
+            if not self._is_trial:
+                self._saved = latest
         except FileError as error:
             self._stop_saving(error)
 
@@ -122,10 +123,13 @@ def _with_latest(history: list[str], text: str) -> list[str]:
 
 
 def _encode(saved: _Saved) -> str:
-    """Returns the file's text. Old history gives way, so that it is never too large to read back."""
+    """Returns the file's text. The oldest history is dropped if it would be too large to read back."""
     while True:
         # json, unlike msgspec, can write the lone surrogate of a key or a paste that was not UTF-8.
         text = json.dumps(msgspec.to_builtins(saved), indent=2) + "\n"
         if len(text) <= MAX_FILE_BYTES or not (saved.history or saved.queries):
             return text
-        del (saved.queries or saved.history)[0]
+        if saved.queries:
+            del saved.queries[0]
+        else:
+            del saved.history[0]

@@ -80,7 +80,7 @@ class Profiles:
         """Adds or replaces a profile, unless its token cannot be kept. The first becomes the default."""
         name = checked_profile_name(name)
         old = self.saved.get(name)
-        # Cloudflare shows a token once, so a login to a local server must not cost the real one.
+        # Cloudflare shows a token only once, so a login to a local server must not overwrite the real one.
         if old and old.api is None and profile.api and (old.token_command or self.token(name)):
             raise ConfigError(
                 f"The profile {name} holds a token for Cloudflare, and this one is for {profile.api}.",
@@ -89,7 +89,7 @@ class Profiles:
         if old and old.api != profile.api:
             self._delete_token(name)
         elif old and profile.token_command:
-            with suppress(KeyringUnavailable):  # which is why many name a command
+            with suppress(KeyringUnavailable):  # a token command is often used for lack of a keyring
                 self._delete_token(name)
         if not profile.token_command:
             tokens.save_token(name, profile.api, token, self._wait)
@@ -117,10 +117,12 @@ class Profiles:
             document["default"] = name
 
     def _delete_token(self, name: str) -> None:
-        if not (profile := self.get(name)).token_command:
+        profile = self.get(name)
+        if not profile.token_command:
             tokens.delete_token(name, profile.api, self._wait)
 
     def _load(self) -> str:
+        """Reads and checks the file, and returns its text."""
         text = read_text(self.path)
         with parsing(self.path):
             file = msgspec.convert(tomllib.loads(text), _File)

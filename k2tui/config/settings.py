@@ -110,7 +110,8 @@ def load_settings(
     Without `saved_token` the keyring is left alone and the profile need not exist yet, as on login.
     """
     sources = _Sources()
-    pick, checked = sources.pick, sources.checked
+    pick = sources.pick
+    checked = sources.checked
 
     def variable(name: str) -> tuple[str, str | None]:
         return name, environ.get(name)
@@ -123,8 +124,10 @@ def load_settings(
         (str(profiles.path), profiles.default),
     )
     profile = Profile()
-    if name and (checked("profile", checked_profile_name, name) in profiles.saved or saved_token):
-        profile = profiles.get(name)
+    if name:
+        is_saved = checked("profile", checked_profile_name, name) in profiles.saved
+        if is_saved or saved_token:
+            profile = profiles.get(name)
     saved = _source(name)
 
     api = other_api(pick("api_base_url", variable("CLOUDFLARE_API_BASE_URL"), (saved, profile.api)))
@@ -135,9 +138,9 @@ def load_settings(
         (saved, profile.account_id),
     )
     stream = pick("stream", ("--stream", flags.stream), variable("K2_STREAM_ID"), (saved, profile.stream))
-    same_place = api == profile.api and stream == profile.stream
+    is_profiles_stream = api == profile.api and stream == profile.stream
     endpoint = pick(
-        "endpoint", ("--endpoint", flags.endpoint), (saved, profile.endpoint if same_place else None)
+        "endpoint", ("--endpoint", flags.endpoint), (saved, profile.endpoint if is_profiles_stream else None)
     )
     limit = pick("capture_limit", variable("K2TUI_CAPTURE_LIMIT"), (saved, str(profile.capture_limit or "")))
     secret = pick(
@@ -167,7 +170,7 @@ def load_settings(
 
 
 def signed_out(current: Settings) -> Settings:
-    """Returns what lasts when the app changes profile: the safeguards that the old profile did not set."""
+    """Returns the safeguards that the app keeps when it changes profile: those not set by the old one."""
     saved = _source(current.profile)
     kept = [
         key for key in ("api_base_url", "capture_limit", "read_only") if current.sources.get(key) != saved
@@ -221,11 +224,13 @@ def save_login(
         token_command=token_command,
     )
     profiles.save(name, profile, token)
-    # What the old profile gave is now the new one's, which matters to `switch_profile`.
-    was, now = _source(settings.profile), _source(name)
-    sources = {setting: now if source == was else source for setting, source in settings.sources.items()}
+    # Settings that came from the old profile now come from the new one. `switch_profile` relies on that.
+    sources = dict(settings.sources)
+    for setting, source in settings.sources.items():
+        if source == _source(settings.profile):
+            sources[setting] = _source(name)
     if profile.read_only:
-        sources.setdefault("read_only", now)
+        sources.setdefault("read_only", _source(name))
     return replace(settings, profile=name, read_only=profile.read_only, sources=sources)
 
 

@@ -39,8 +39,11 @@ def temporary_name(purpose: Purpose, run_id: str, serial: int) -> str:
     with suppress(KeyError, OSError):  # a container's user may have no name
         user = getpass.getuser()
     host = socket.gethostname().partition(".")[0]
-    whose = (re.sub(r"[^a-z0-9]+", "_", part.lower())[:24] for part in (user, host))
-    return "-".join(("k2tui", purpose, *whose, run_id, str(serial)))
+    return f"k2tui-{purpose}-{_name_part(user)}-{_name_part(host)}-{run_id}-{serial}"
+
+
+def _name_part(text: str) -> str:
+    return re.sub(r"[^a-z0-9]+", "_", text.lower())[:24]
 
 
 class TemporarySubscription:
@@ -62,7 +65,8 @@ class TemporarySubscription:
             try:
                 self.id = await self._client.create_subscription(self.name, start_at)
             except ServiceError as error:
-                self._unanswered -= not error.may_have_acted
+                if not error.may_have_acted:
+                    self._unanswered -= 1
                 raise
 
         async def attempt() -> None:
@@ -78,7 +82,7 @@ class TemporarySubscription:
             while not self.id and self._unanswered:
                 in_flight = self._creating if self._creating and not self._creating.done() else None
                 was_found = await delete_named(self._client, self.name)
-                # If an earlier request made it, the one in flight would make it again.
+                # With several requests unanswered, the one in flight may create it again after this delete.
                 if not in_flight or (was_found and self._unanswered == 1):
                     return was_found
                 await asyncio.wait([in_flight], timeout=_LOOK_AGAIN_S)
@@ -86,7 +90,7 @@ class TemporarySubscription:
                 with suppress(SubscriptionNotFound):
                     await self._client.with_retry(_UNTIL_CANCELLED).delete_subscription(self.id)
         except StreamNotFound:
-            pass  # it went with its stream
+            pass  # deleting a stream deletes its subscriptions
         finally:
             await cancel_and_wait(self._creating)
         return True
