@@ -4,39 +4,34 @@ A scan starts from what its stream already knows: the matches of a wider filter,
 """
 
 import asyncio
-import time
 from bisect import bisect_left, bisect_right
 from collections import deque
-from collections.abc import AsyncGenerator, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple
 
 from msgspec import Struct
 
-from k2tui.capture import StoredBlock
-from k2tui.capture.store import Extent
 from k2tui.errors import FileError
-from k2tui.filters import EVERYTHING, Filter, is_encoded, pack_contents
+from k2tui.filters import EVERYTHING, Filter
 from k2tui.model import Window
 from k2tui.query.base import (
     A,
-    MatchedBlock,
     PartialAnswer,
     Query,
     Reach,
-    answer_part,
-    find_matches,
 )
-from k2tui.query.matches import MatchSet, from_bits
+from k2tui.query.even_sample import EvenSample
+from k2tui.query.matches import MatchSet
 from k2tui.query.pool import Workers
+from k2tui.query.scan_job import BlockTask, run_job
 
 if TYPE_CHECKING:
     from k2tui.query.captures import CapturedStream
 
 # Jobs start short, so that the next key typed soon gets its turn, and lengthen to save trips to the workers.
 _FIRST_JOB_SECONDS, _LONGEST_JOB_SECONDS = 0.03, 0.08
-_MOST_PASSED_OVER = 2000  # blocks that need no worker, before the event loop gets a turn
+_MOST_PASSED_OVER = 2000  # after so many blocks that need no worker, the event loop gets a turn
 
 
 class KnownMatches(NamedTuple):
@@ -54,78 +49,17 @@ class Selection(Struct, frozen=True):
     marked: bool = False
 
 
-class _BlockTask(Struct, array_like=True, gc=False):
-    """All that a worker needs to filter one block."""
-
-    stored: StoredBlock
-    stream: str
-    span: Window
-    wanted: Filter
-    candidates: int | None  # the bits of the only rows that can match
-    notes: dict[int, str]
-    selects_marked: bool
-    decoded: Extent | None  # None asks for the decoded form to be made, if that is worth it
-
-
-class _JobResult(Struct, Generic[A]):
-    part: PartialAnswer[A]
-    decoded: dict[int, bytes]  # by the task's place in the job
-    masked: dict[int, bytes]  # likewise
-    seconds: float
-
-
-def _run_job(query: Query[A], tasks: list[_BlockTask]) -> _JobResult[A]:
-    started = time.perf_counter()
-    made: dict[int, bytes] = {}
-    masked: dict[int, bytes] = {}
-    looks_plain = False  # to tell costs a fifth of a scan, so one plain block speaks for the rest of the job
-
-    def matched(place: int, task: _BlockTask) -> MatchedBlock:
-        nonlocal looks_plain
-        block, wanted, decoding = task.stored.load(), task.wanted, task.stored.decoding
-        block.stream = task.stream
-        block.set_marks(task.notes)
-        candidates = None if task.candidates is None else from_bits(task.candidates)
-        if task.decoded is not None:
-            if task.decoded.size and (query.reads_fields or wanted.reads_content):
-                with suppress(FileError):  # it may have been deleted to make room for records
-                    block.decoded = task.decoded.read()
-        elif not looks_plain:
-            searches_text = candidates is None and wanted.reads_content
-            if _is_worth_decoding(query, task) or (searches_text and is_encoded(block, decoding)):
-                block.decoded = made[place] = pack_contents(block, decoding)
-            looks_plain = not block.decoded and (searches_text or place in made)
-        rows, unsearched = find_matches(block, wanted, decoding, candidates)
-        if task.selects_marked and task.notes:
-            rows = sorted({*rows, *task.notes})
-        return MatchedBlock(block, rows, decoding, task.stored.first_row, task.span, unsearched)
-
-    def blocks() -> Iterator[MatchedBlock]:
-        for place, task in enumerate(tasks):
-            yield (block := matched(place, task))
-            if task.stored.masked is None and (data := block.block.cached()):
-                masked[place] = data
-
-    part = answer_part(query, blocks())
-    return _JobResult(part, made, masked, time.perf_counter() - started)
-
-
-def _is_worth_decoding(query: Query[Any], task: _BlockTask) -> bool:
-    """Decoding a whole block pays only if most of it was going to be decoded anyway."""
-    if task.candidates is None or task.candidates.bit_count() * 2 > task.stored.count:
-        return task.wanted.reads_fields or query.reads_fields
-    return query.reads_fields and query.reach is not Reach.MATCHES
-
-
 class _StreamScan:
     """A scan's state for one stream, with the decoding and the marks that the stream had at its start."""
 
     def __init__(self, stream: "CapturedStream", selection: Selection, reach: Reach, start: int) -> None:
         self.capture = stream.capture
         self.decoding = stream.decoding
+        self.end_at_start = stream.capture.end_row
         self.queued_to = stream.capture.end_row
         self.answered = range(start, start)  # the first row that was answered for, to the last
         self.holes = 0  # rows between those that are still to be answered for
+        self.sampled: Mapping[int, int] = {}  # in a scan of a sample: the rows to take, by first row
         self._name = stream.name
         self._notes = dict(stream.marks)
         self._marked = sorted(stream.marks)
@@ -139,10 +73,10 @@ class _StreamScan:
         kept = range(max(self.answered.start, self.capture.first_row), self.answered.stop)
         return max(len(kept) - self.holes, 0)
 
-    def has_dropped(self, task: _BlockTask) -> bool:
+    def has_dropped(self, task: BlockTask) -> bool:
         return task.stored.first_row < self.capture.first_row
 
-    def keep(self, task: _BlockTask, decoded: bytes | None, masked: bytes | None) -> None:
+    def keep(self, task: BlockTask, decoded: bytes | None, masked: bytes | None) -> None:
         """Caches the forms of a block that a worker has made."""
         for cache, data in ((self.capture.decoded, decoded), (self.capture.masked, masked)):
             if data is not None and not self.has_dropped(task):
@@ -153,15 +87,15 @@ class _StreamScan:
         self.answered = range(min(before.start, start), max(before.stop, stop))
         self.holes += len(self.answered) - len(before) - (stop - start)
 
-    def task(self, start: int, stop: int) -> _BlockTask | None:
+    def task(self, start: int, stop: int) -> BlockTask | None:
         """Returns the work on the block from `start` to `stop`, or None if it needs none."""
-        wanted, known, marked = self._selection.filter or EVERYTHING, self._known, self._marked
+        wanted, known = self._selection.filter or EVERYTHING, self._known
         window = wanted.window
         candidates = None if self._selection.filter else 0
         if known and start in known.rows and start not in known.matches.unsearched:
             wanted, candidates = known.rest, known.matches.rows.bits(start, stop)
-        rows = marked and marked[bisect_left(marked, start) : bisect_left(marked, stop)]
-        is_needed = bool(rows) and self._selection.marked
+        marked = self._marked[bisect_left(self._marked, start) : bisect_left(self._marked, stop)]
+        is_needed = bool(marked) and self._selection.marked
         if candidates == 0 and self._reach is Reach.MATCHES and not is_needed:
             return None
         stored = self.capture.block_at(start, self.decoding)
@@ -170,15 +104,16 @@ class _StreamScan:
                 return None
             candidates = 0
         span = Window(*self.capture.span or ())
-        return _BlockTask(
+        return BlockTask(
             stored,
             self._name,
             span if self._reach is Reach.ALL else span & window,
             wanted,
             candidates,
-            {row - start: self._notes[row] for row in rows},
+            {row - start: self._notes[row] for row in marked},
             self._selection.marked,
             self.capture.decoded.get(start, self.decoding),
+            self.sampled.get(start),
         )
 
 
@@ -192,9 +127,9 @@ class _ScanJob(NamedTuple):
 
 
 class BlockScan(Generic[A]):
-    """Goes both ways from the row `near`, or with `spread` in an order whose every start is an even sample.
+    """Goes through each stream's blocks, both ways from the row `near`.
 
-    With `follow` it goes on to blocks that arrive later.
+    With `follow` it goes on to blocks that arrive later. With a `sample` it reads only those rows.
     """
 
     def __init__(
@@ -205,12 +140,13 @@ class BlockScan(Generic[A]):
         selection: Selection,
         *,
         near: int = 0,
-        spread: bool = False,
+        sample: EvenSample | None = None,
         follow: bool = False,
         most_blocks: int = 160,
     ) -> None:
         self.dropped = 0  # rows that a rolling capture dropped before they were reached
         self.unsearched = 0
+        self.backlog = sum(len(stream.capture) for stream in streams)  # of these rows, those still to be read
         self.streams: dict[CapturedStream, _StreamScan] = {}
         self._query = query
         self._workers = workers
@@ -221,23 +157,23 @@ class BlockScan(Generic[A]):
         self._jobs_at_once = 2  # it rises, so that a small scan does not start a process for every core
         self._later: deque[_Step] = deque()
         self._earlier: deque[_Step] = deque()
-        self._turn = self._later
         for stream in streams:
             bounds = stream.capture.block_bounds(0)
             middle = max(bisect_right(bounds, near) - 1, 0)
             scan = self.streams[stream] = _StreamScan(stream, selection, query.reach, bounds[middle])
             self._later.extend(_steps(scan, bounds[middle:]))
             self._earlier.extendleft(_steps(scan, bounds[: middle + 1]))
-        if spread:
-            steps = [*reversed(self._earlier), *self._later]
-            # Bit-reversed order: the first, the middle, the quarters, the eighths and so on.
-            order = sorted(range(len(steps)), key=lambda place: f"{place:032b}"[::-1])
-            self._earlier = deque(map(steps.__getitem__, order))
-            self._later.clear()
+        if sample:
+            for scan, rows_by_block in zip(self.streams.values(), sample.rows_by_block, strict=True):
+                scan.sampled = rows_by_block
+            steps = [*self._earlier, *self._later]
+            self._later = deque((scan, start, stop) for scan, start, stop in steps if start in scan.sampled)
+            self._earlier.clear()
+        self._turn = self._later
 
     @property
     def scanned(self) -> int:
-        return sum(each.scanned for each in self.streams.values())
+        return sum(scan.scanned for scan in self.streams.values())
 
     async def parts(self) -> AsyncGenerator[PartialAnswer[A] | None]:
         """Yields each job's answer, in order, or None if it had none. Use `aclosing`.
@@ -254,6 +190,8 @@ class BlockScan(Generic[A]):
                 part = await jobs[0].result
                 for scan, start, stop in jobs.popleft().steps:
                     scan.note_answered(start, stop)
+                    if start < scan.end_at_start:
+                        self.backlog -= stop - start
                 self.unsearched += part.unsearched if part else 0
                 self._jobs_at_once = min(self._jobs_at_once + 1, self._workers.width + 1)
                 yield part
@@ -264,16 +202,13 @@ class BlockScan(Generic[A]):
                     job.result.exception()  # the first error has been raised, and is enough
 
     def _next_job(self) -> _ScanJob | None:
-        for scan in self.streams.values() if self._follow else ():
-            if scan.queued_to < scan.capture.end_row:
-                bounds = scan.capture.block_bounds(scan.queued_to)
-                self._later.extend(_steps(scan, sorted({scan.queued_to, *bounds})))
-                scan.queued_to = scan.capture.end_row
+        if self._follow:
+            self._queue_new_blocks()
         other = self._earlier if self._turn is self._later else self._later
         queue = self._turn or other
         self._turn = other
         steps: list[_Step] = []
-        tasks: list[tuple[_StreamScan, _BlockTask]] = []
+        tasks: list[tuple[_StreamScan, BlockTask]] = []
         while queue and len(tasks) < self._blocks_a_job and len(steps) < _MOST_PASSED_OVER:
             steps.append(step := queue.popleft())
             scan, start, stop = step
@@ -281,12 +216,21 @@ class BlockScan(Generic[A]):
                 self.dropped += stop - start
             elif task := scan.task(start, stop):
                 tasks.append((scan, task))
-        return _ScanJob(queue, steps, asyncio.create_task(self._ask(tasks))) if steps else None
+        if not steps:
+            return None
+        return _ScanJob(queue, steps, asyncio.create_task(self._ask(tasks)))
 
-    async def _ask(self, tasks: list[tuple[_StreamScan, _BlockTask]]) -> PartialAnswer[A] | None:
+    def _queue_new_blocks(self) -> None:
+        for scan in self.streams.values():
+            if scan.queued_to < scan.capture.end_row:
+                bounds = scan.capture.block_bounds(scan.queued_to)
+                self._later.extend(_steps(scan, sorted({scan.queued_to, *bounds})))
+                scan.queued_to = scan.capture.end_row
+
+    async def _ask(self, tasks: list[tuple[_StreamScan, BlockTask]]) -> PartialAnswer[A] | None:
         while tasks:
             try:
-                result = await self._workers.scan(_run_job, self._query, [task for _, task in tasks])
+                result = await self._workers.scan(run_job, self._query, [task for _, task in tasks])
             except FileError:
                 dropped = sum(task.stored.count for scan, task in tasks if scan.has_dropped(task))
                 if not dropped:
@@ -301,7 +245,7 @@ class BlockScan(Generic[A]):
         return None
 
     def _resize_jobs(self, blocks: int, seconds: float) -> None:
-        """Takes the time that a job of so many blocks took. The next is at most four times as large."""
+        """Sizes the next job from the time that the last one took. It is at most four times as large."""
         self._job_seconds = min(self._job_seconds + seconds / 20, _LONGEST_JOB_SECONDS)
         fitting = int(blocks * self._job_seconds / max(seconds, self._job_seconds / 4))
         self._blocks_a_job = min(max(fitting, 1), self._most_blocks)

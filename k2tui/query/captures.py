@@ -1,8 +1,11 @@
 """The driver over captures: keeps a query's answer up to date, and shares recent ones between searches."""
 
 import asyncio
+import math
+import time
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import aclosing
+from copy import deepcopy
 from typing import Any, Generic, Protocol
 
 from msgspec import Struct
@@ -12,12 +15,17 @@ from k2tui.capture.saved import SavedStream
 from k2tui.errors import K2tuiError
 from k2tui.filters import EVERYTHING, Filter, narrowing
 from k2tui.model import Decoding, Window
-from k2tui.query.base import A, Query, named_caveats
+from k2tui.query.base import A, Query, Reach, named_caveats
 from k2tui.query.block_scan import BlockScan, KnownMatches, Selection
+from k2tui.query.even_sample import even_sample
 from k2tui.query.matches import FindRows
 from k2tui.query.pool import Workers
 
 _RECENT_QUERIES = 10  # a stream keeps so many that no search is using, at a bit a row each
+_TRIAL_SECONDS = 0.1  # of scanning, which show how long the whole scan will take
+_SMALLEST_SAMPLE, _LARGEST_FIRST_SAMPLE = 20_000, 200_000
+_LARGEST_SAMPLED_SHARE = 0.25  # a larger sample would take nearly as long as the whole scan
+_SAMPLE_GROWTH = 5
 
 _SharedKey = tuple[Hashable, ...]
 
@@ -31,6 +39,8 @@ class ReadState(Protocol):
     def shortfall(self) -> str: ...
     @property
     def caveat(self) -> str: ...
+    @property
+    def is_loading(self) -> bool: ...
 
 
 class CapturedStream:
@@ -66,6 +76,11 @@ class CapturedStream:
         return self.saved.covered or (self._progress().covered if self._progress else None)
 
     @property
+    def is_loading(self) -> bool:
+        """Whether past records are still on their way."""
+        return self._progress is not None and self._progress().is_loading
+
+    @property
     def caveats(self) -> list[str]:
         """Sentences on what the capture lacks, for every answer that is given from it."""
         sentences = list(self.saved.caveats)
@@ -90,16 +105,18 @@ class CapturedStream:
             self._users[live] = users
             return
         live.close()
-        unused = [key for key, each in self._shared.items() if each not in self._users]
-        # A filter that was typed through is dropped before one that was waited for.
+        unused = [key for key, shared in self._shared.items() if shared not in self._users]
+        # A scan that never finished, as of a half-typed filter, is dropped first.
         unused.sort(key=lambda key: self._shared[key].has_caught_up_once)
         for key in unused[:-_RECENT_QUERIES]:
             del self._shared[key]
 
     def known_matches(self, wanted: Filter) -> KnownMatches | None:
         """Returns the recent matches that leave the fewest rows to be searched for `wanted`, if any help."""
+        if not wanted.conditions:
+            return None
         best, fewest = None, len(self.capture)
-        for key, live in self._shared.items() if wanted.conditions else ():
+        for key, live in self._shared.items():
             if key == self._key(FindRows, live.filter) and (rest := narrowing(wanted, live.filter)):
                 known = KnownMatches(live.answer, live.answered_rows(self), rest)
                 left = len(known.matches.rows) + max(self.capture.end_row - len(known.rows), 0)
@@ -137,7 +154,9 @@ class ScanProgress(Struct, frozen=True):
 class LiveQuery(Generic[A]):
     """Keeps `answer` up to date as records arrive. It starts at once, in the running event loop.
 
-    With `spread`, an answer that is not yet done is that of an even sample of the records.
+    Without `spread`, an unfinished answer is for the rows scanned so far. With it, such an answer is never
+    shown, since it would favour some streams and times. If the scan will take more than `patience` seconds,
+    `answer` is first that of an even sample of the records, for which `early_query` may stand in.
     """
 
     def __init__(
@@ -149,29 +168,52 @@ class LiveQuery(Generic[A]):
         *,
         near: int = 0,
         spread: bool = False,
+        patience: float = 0.5,
+        early_query: Query[A] | None = None,
     ) -> None:
         self.filter = wanted
-        self.answer = query.answer(())
         self.has_caught_up_once = False
         self.error: Exception | None = None
         self._query = query
-        self._scan = BlockScan(
-            query, streams, workers, Selection(wanted), near=near, spread=spread, follow=True
-        )
+        self._streams = list(streams)
+        self._workers = workers
+        self._scan = BlockScan(query, streams, workers, Selection(wanted), near=near, follow=True)
+        self._total = query.answer(())
+        self._spread = spread
+        self._patience = patience
+        self._early_query = deepcopy(early_query or query) if spread else query  # `merge` may change a query
+        self._early = self._early_query.answer(())
+        self._early_share = 0.0
         self._arrived = asyncio.Event()
         self._changed = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
         self._is_open = False
         self.resume()
 
+    @property
+    def answer(self) -> A:
+        return self._early if self._is_early else self._total
+
+    @property
+    def share(self) -> float:
+        """With `spread`, the share of the records that `answer` is from: 0 for none yet, and 1 for all."""
+        return self._early_share if self._is_early else 1.0
+
+    @property
+    def _is_early(self) -> bool:
+        return self._spread and self._scan.backlog > 0 and self._scan.scanned < self._records
+
+    @property
+    def _records(self) -> int:
+        return sum(len(stream.capture) for stream in self._streams)
+
     def progress(self) -> ScanProgress:
         if self.error is not None and not isinstance(self.error, K2tuiError):
             raise self.error  # a bug, which must not pass for a scan that never ends
-        total = sum(len(each.capture) for each in self._scan.streams)
-        return ScanProgress(self._scan.scanned, total, self._scan.unsearched, self.error)
+        return ScanProgress(self._scan.scanned, self._records, self._scan.unsearched, self.error)
 
     def answered_rows(self, stream: CapturedStream) -> range:
-        """Returns the rows that have been answered for, which are one run unless the scan is spread."""
+        """Returns the rows that have been scanned."""
         return self._scan.streams[stream].answered
 
     async def wait(self, enough: Callable[[], bool] = lambda: False) -> None:
@@ -201,15 +243,11 @@ class LiveQuery(Generic[A]):
         if closed and not closed.done():
             await asyncio.wait([closed])  # it has yet to put its unfinished jobs back
         try:
+            if self._is_early and not self._early_share:
+                await self._answer_early()
             while True:
                 self._arrived.clear()
-                was_busy = False
-                async with aclosing(self._scan.parts()) as parts:
-                    async for part in parts:
-                        was_busy = True
-                        if part:
-                            self.answer = self._query.merge(self.answer, part.answer)
-                        self._changed.set()
+                was_busy = await self._scan_on()
                 self.has_caught_up_once = True
                 self._changed.set()
                 if was_busy:
@@ -218,3 +256,46 @@ class LiveQuery(Generic[A]):
         except Exception as error:  # noqa: BLE001 - `progress` reports it
             self.error = error
             self._changed.set()
+
+    async def _scan_on(self, deadline: float = math.inf) -> bool:
+        """Scans until it has caught up or the deadline has passed. Returns whether there was any work."""
+        was_busy = False
+        async with aclosing(self._scan.parts()) as parts:
+            async for part in parts:
+                was_busy = True
+                if part:
+                    self._total = self._query.merge(self._total, part.answer)
+                self._changed.set()
+                if time.monotonic() >= deadline:
+                    break
+        return was_busy
+
+    async def _answer_early(self) -> None:
+        """Answers for a sample if the scan will be long, and for a larger one if it will be very long."""
+        started, backlog = time.monotonic(), self._scan.backlog
+        await self._scan_on(started + _TRIAL_SECONDS)
+        seconds, scanned = time.monotonic() - started, max(backlog - self._scan.backlog, 1)
+        if self._scan.backlog * seconds / scanned <= self._patience:
+            await self._scan_on(started + self._patience)  # the first blocks may have been the quick ones
+        if not self._is_early:
+            return
+        affordable = int(scanned / max(seconds, _TRIAL_SECONDS) * self._patience / 2)
+        size = min(max(affordable, _SMALLEST_SAMPLE), _LARGEST_FIRST_SAMPLE)
+        await self._answer_sample(size)
+        if 0 < self._early_share * _SAMPLE_GROWTH**2 <= _LARGEST_SAMPLED_SHARE:
+            await self._answer_sample(size * _SAMPLE_GROWTH)
+
+    async def _answer_sample(self, size: int) -> None:
+        query = deepcopy(self._early_query)
+        window = Window() if query.reach is Reach.ALL else self.filter.window
+        sample = even_sample([stream.capture for stream in self._streams], window, size)
+        if sample.share > _LARGEST_SAMPLED_SHARE:
+            return
+        scan = BlockScan(query, self._streams, self._workers, Selection(self.filter), sample=sample)
+        answer = query.answer(())
+        async with aclosing(scan.parts()) as parts:
+            async for part in parts:
+                if part:
+                    answer = query.merge(answer, part.answer)
+        self._early, self._early_share = answer, sample.share
+        self._changed.set()

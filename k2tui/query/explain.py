@@ -25,8 +25,8 @@ MOST_SAMPLED = 20_000  # on each side
 MOST_CAUSES = 5
 MOST_SYMPTOMS = 2
 
-_FIRST_SAMPLE = 2500
-_REFINE_SECONDS = 1.0
+_QUICK_SAMPLE = 2500
+_PATIENCE_SECONDS = 1.0
 _MOST_NAMED = 12  # fields that were left out for one reason
 _NEGLIGIBLE_SHARE = 0.02
 
@@ -118,11 +118,11 @@ class _SampleInWindow(Sample):
     reach = Reach.WINDOW
 
 
-def contrast(wanted: Filter, matches: int = 0, records: int = 0) -> Sample:
+def contrast(wanted: Filter, matches: int = 0, records: int = 0, most: int = MOST_SAMPLED) -> Sample:
     """Returns the query whose answer `explain` takes. The counts, if they are known, make it quicker."""
     if wanted.conditions and wanted.window != Window():
-        return _SampleInWindow(MOST_SAMPLED, wanted.window, (matches, 0))
-    return Sample(MOST_SAMPLED, Window(), (matches, records - matches))
+        return _SampleInWindow(most, wanted.window, (matches, 0))
+    return Sample(most, Window(), (matches, records - matches))
 
 
 def explain(sides: Sides, wanted: Filter) -> Explanation:
@@ -170,16 +170,22 @@ def _finding(trait: Trait, goes_with: str = "") -> Finding:
 
 
 async def explanations(search: Search) -> AsyncGenerator[tuple[Explanation, float]]:
-    """Yields a quick answer and then better ones, each with the share of the records read by then."""
+    """Yields quick answers and then the best one, each with the share of the records that it is from.
+
+    A quick answer is left out unless it has a finding, since it is too small to show that there is none.
+    """
     wanted, status = search.filter, search.snapshot()
-    query, most = contrast(wanted, status.matches, status.total), _FIRST_SAMPLE
-    async with aclosing(search.refine(query, _REFINE_SECONDS)) as scan:
+    query = contrast(wanted, status.matches, status.total) if status.done else contrast(wanted)
+    early_query = contrast(wanted, most=_QUICK_SAMPLE)
+    has_answered = False
+    async with aclosing(search.refine(query, _PATIENCE_SECONDS, early_query)) as scan:
         async for sides, share in scan:
-            while True:
-                sample = Sides(sides.matches.thinned(most), sides.rest.thinned(most))
-                is_thinned = max(len(sides.matches.kept), len(sides.rest.kept)) > most
-                explanation = await search.workers.scan(explain, sample, wanted)
-                yield explanation, min(share, 0.99) if is_thinned else share
-                most = 2 * MOST_SAMPLED
-                if share < 1 or not is_thinned:
-                    break
+            is_large = max(len(sides.matches.kept), len(sides.rest.kept)) > _QUICK_SAMPLE
+            if share < 1 or (is_large and not has_answered):
+                thinned = Sides(sides.matches.thinned(_QUICK_SAMPLE), sides.rest.thinned(_QUICK_SAMPLE))
+                quick = await search.workers.scan(explain, thinned, wanted)
+                if quick.findings:
+                    has_answered = True
+                    yield quick, min(share, 0.99)
+            if share == 1:
+                yield await search.workers.scan(explain, sides, wanted), 1.0

@@ -23,7 +23,7 @@ from k2tui.units import iso
 
 _MOST_RECORDS = 2000
 _MOST_BYTES = 4_000_000  # as they are stored, and again once they are decoded
-_SPREAD_OVER = 300_000  # records, of a capture that has more
+_PATIENCE_SECONDS = 0.1
 _TRIAL_SECONDS = 1.0  # of processor time, for all the guesses
 
 _encode = msgspec.msgpack.Encoder().encode
@@ -46,12 +46,12 @@ class Searched(Struct):
 
 
 class SampleSearched(Query[Searched]):
-    """Samples all the records. Knowing how many to expect spreads the sample over more blocks sooner."""
+    """Samples all the records."""
 
     reach = Reach.ALL
 
-    def __init__(self, expected: int = 0) -> None:
-        self._threshold = min(_MOST_RECORDS / max(expected, 1), 1.0)
+    def __init__(self) -> None:
+        self._threshold = 1.0
 
     def answer(self, blocks: Iterable[MatchedBlock]) -> Searched:
         searched = Searched(Reservoir(_MOST_RECORDS, _MOST_BYTES, self._threshold))
@@ -183,12 +183,11 @@ async def why_search_is_empty(search: Search) -> list[str]:
 async def why_captures_have_no_match(
     streams: Sequence[CapturedStream], workers: Workers, wanted: Filter
 ) -> list[str]:
-    """Returns `why_no_matches` for captures, of which it reads only a few hundred blocks."""
+    """Returns `why_no_matches` for captures, from a sample of them if they are large."""
     total = sum(len(stream.capture) for stream in streams)
-    query = SampleSearched(min(total, _SPREAD_OVER))
-    live = LiveQuery(query, streams, workers, EVERYTHING, spread=True)
+    live = LiveQuery(SampleSearched(), streams, workers, EVERYTHING, spread=True, patience=_PATIENCE_SECONDS)
     try:
-        await live.wait(lambda: live.answer.sample.seen >= min(total, _SPREAD_OVER))
+        await live.wait(lambda: live.share > 0)
     finally:
         live.close()
     searched = Searched(

@@ -149,7 +149,7 @@ class Sides(Struct):
 class Sample(Query[Sides]):
     """Samples up to `most` matches, and as many of the records in `window` that do not match.
 
-    Knowing roughly how many there will be of each spreads even the start of a scan over many blocks.
+    If it knows roughly how many there will be of each, it decodes few records that it will not keep.
     """
 
     reach = Reach.ALL

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
-from contextlib import suppress
 from functools import reduce
 from operator import and_
 from typing import Any
@@ -21,7 +20,7 @@ from k2tui.query.matches import FindRows, MatchSet
 from k2tui.query.pool import Workers
 
 _UNBOUNDED = Window()
-_FIRST_ANSWER_SECONDS = 0.3
+_LOADING_POLL_SECONDS = 0.1
 
 
 class SearchStatus(Struct, frozen=True):
@@ -198,30 +197,42 @@ class Search:
         """Starts a query under the present filter. The caller closes it."""
         return LiveQuery(query, self.streams, self.workers, self.filter, spread=spread)
 
-    async def refine(self, query: Query[A], every_seconds: float) -> AsyncGenerator[tuple[A, float]]:
-        """Yields the answer for an even sample at once, and better ones until it is for all the records.
+    async def refine(
+        self, query: Query[A], patience: float, early_query: Query[A] | None = None
+    ) -> AsyncGenerator[tuple[A, float]]:
+        """Yields the answer for all the records, and before it, if that takes long, those for even samples.
 
-        Each comes with the share of the records that were read for it. Use `aclosing`.
+        Each comes with the share of the records that it is from. See LiveQuery for the arguments. Use
+        `aclosing`.
         """
-        live = self.ask(query, spread=True)
-        total, seconds = live.progress().total, _FIRST_ANSWER_SECONDS
+        while self.is_uneven:
+            await asyncio.sleep(_LOADING_POLL_SECONDS)
+        live = LiveQuery(
+            query,
+            self.streams,
+            self.workers,
+            self.filter,
+            spread=True,
+            patience=patience,
+            early_query=early_query,
+        )
+        shown = 0.0
         try:
-            while True:
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(live.wait(lambda: live.progress().scanned >= total), seconds)
-                progress, seconds = live.progress(), every_seconds
-                if progress.error:
-                    raise progress.error
-                if progress.done or progress.scanned >= total:
+            while shown < 1:
+                await live.wait(lambda shown=shown: live.share > shown)  # type: ignore[misc]
+                if error := live.progress().error:
+                    raise error
+                shown = live.share
+                if shown == 1:
                     live.close()
-                    yield live.answer, 1.0
-                    return
-                if progress.scanned:
-                    yield live.answer, progress.scanned / total
-                else:
-                    seconds = _FIRST_ANSWER_SECONDS
+                yield live.answer, shown
         finally:
             live.close()
+
+    @property
+    def is_uneven(self) -> bool:
+        """Whether streams are still loading, each at its own pace, so that they cover different times."""
+        return len(self.streams) > 1 and any(stream.is_loading for stream in self.streams)
 
     def histogram(self, most_bars: int, *, asked: Window = _UNBOUNDED) -> Histogram:
         """Returns bars over the filter's window, or else over the records and the time `asked` for."""

@@ -119,10 +119,12 @@ class Question(ABC, Generic[QueryResult]):
                 progress = live.progress()
                 if progress.error:
                     raise progress.error
-                state = progress, search.snapshot(), search.caveats
-                if state != shown and (progress.scanned or progress.done):
+                state = progress, live.share, search.snapshot(), search.caveats
+                if state != shown and live.share > 0:
                     shown = state
-                    share = progress.scanned / progress.total if progress.total else 1.0
+                    share = live.share
+                    if share == 1 and progress.total:
+                        share = progress.scanned / progress.total
                     if share >= needed_share:
                         share, needed_share = 1.0, _CAUGHT_UP_SHARE
                     yield self.answer(live.answer, Scope.of_search(search, share))

@@ -63,6 +63,11 @@ class Progress(Struct, frozen=True):
     caveat: str = ""  # says so if the end rests on silence alone. Unlike a shortfall, that is no failure
 
     @property
+    def is_loading(self) -> bool:
+        """Whether it is getting on with past records. A read that is being retried may never finish."""
+        return self.phase in (Phase.STARTING, Phase.SKIPPING, Phase.REPLAYING) and not self.trouble
+
+    @property
     def shortfall(self) -> str:
         """Says what the records so far may lack. It is empty only when they are all that was asked for."""
         sentences = []

@@ -9,9 +9,8 @@ import pytest
 from k2tui.capture import Capture, DiskCap
 from k2tui.capture.saved import SavedStream
 from k2tui.errors import CaptureFull
-from k2tui.filters import Field
 from k2tui.model import Decoding, Format, Record, Window
-from k2tui.query import CapturedStream, Count, Fields, LiveQuery, Search, Selection, TopValues, captures
+from k2tui.query import CapturedStream, Count, Fields, Search, Selection, captures
 from k2tui.query.block_scan import BlockScan
 from tests.support.captures import START_MS, add, apply, filter_of, payments
 from tests.support.waiting import caught_up
@@ -71,22 +70,6 @@ async def test_a_search_sums_its_streams_and_a_bar_is_read_only_if_all_of_them_r
     ]
     assert search.fields().sampled == 180
     search.close()
-
-
-async def test_the_first_answer_of_a_spread_scan_is_from_an_even_sample(stream_of, workers):
-    streams = [
-        stream_of([Record(1, b"", {"part": f"{name}{row // 640}"}) for row in range(1280)], block_records=10)
-        for name in "ab"
-    ]
-    with tasks_sent(workers) as tasks:
-        live = LiveQuery(TopValues(Field.header("part")), streams, workers, spread=True)
-        await live.wait(lambda: live.progress().scanned >= 160)
-        early, scanned = live.answer.ranking(), live.progress().scanned
-        await live.wait()
-    live.close()
-    assert early.total == scanned < 2560
-    assert [abs(each.total - scanned / 4) <= 10 for each in early.values] == [True] * 4
-    assert ([each.total for each in live.answer.ranking().values], len(tasks)) == ([640] * 4, 256)
 
 
 async def test_going_back_to_a_recent_filter_scans_only_what_has_come_since(search_of):
