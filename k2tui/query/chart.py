@@ -68,6 +68,7 @@ class Point(Struct, frozen=True):
 class Series(Struct, frozen=True):
     value: str | None  # of the split field; None for all other values, and for records without it
     points: tuple[Point, ...]  # one for each bar
+    filter: str = ""  # finds just the records with the value
 
 
 class Chart(Struct, frozen=True):
@@ -153,6 +154,7 @@ class _TopValuesOf:
         self._search, self._field = search, field
         self._counting: LiveQuery[ValueCounts] | None = None
         self._values: list[str] | None = None
+        self.filters: dict[str, str] = {}  # that find just the records with each value
         self._matches_then = -1
 
     def latest(self) -> list[str] | None:
@@ -162,8 +164,10 @@ class _TopValuesOf:
             self._counting = search.ask(TopValues(self._field, search.filter), spread=True)
         if counting := self._counting:
             is_enough = counting.answer.matching.records >= _SAMPLE
-            if is_enough or counting.progress().done:
-                top = [each.value for each in counting.answer.ranking(MOST_SERIES).values if not each.cut]
+            if counting.share > 0:
+                counted = counting.answer.ranking(MOST_SERIES).values
+                self.filters = {value.value: value.filter for value in counted if not value.cut}
+                top = list(self.filters)
                 if self._values is None or set(top) != set(self._values):
                     self._values = top
             if is_enough:
@@ -204,7 +208,8 @@ class LiveChart:
         def points(rank: int) -> tuple[Point, ...]:
             return tuple(cells.point((bar, rank), self.spec.measure) for bar in bars)
 
-        series = [Series(value, points(rank)) for rank, value in enumerate(values)]
+        filters = self._top.filters if self._top else {}
+        series = [Series(value, points(rank), filters[value]) for rank, value in enumerate(values)]
         if any(point.count for point in points(_OTHER)):
             series.append(Series(None, points(_OTHER)))
         scanned = progress.scanned / progress.total if progress.total else 1

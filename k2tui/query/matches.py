@@ -4,8 +4,10 @@ from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from itertools import accumulate
 
+from k2tui.filters import EVERYTHING, Filter
 from k2tui.query.base import MatchedBlock, Query
 from k2tui.query.histogram import Timeline
+from k2tui.query.misreadings import Doubts, Misreadings
 
 _PAGE_ROWS = 4096
 _FULL_PAGE = (1 << _PAGE_ROWS) - 1
@@ -16,14 +18,17 @@ def to_bits(rows: Sequence[int], count: int) -> int:
     if len(rows) == count:
         return (1 << count) - 1
     digits = bytearray(b"0") * count
+    one = ord("1")
     for row in rows:
-        digits[row] = 0x31
+        digits[row] = one
     return int(digits[::-1], 2)
 
 
 def from_bits(bits: int) -> list[int]:
     """Returns the rows whose bits are set, rising."""
-    digits, rows, row = f"{bits:b}"[::-1], [], -1
+    digits = f"{bits:b}"[::-1]
+    rows = []
+    row = -1
     while (row := digits.find("1", row + 1)) >= 0:
         rows.append(row)
     return rows
@@ -34,14 +39,16 @@ def _set_below(bits: int, position: int) -> int:
 
 
 def _position_of(bits: int, index: int) -> int:
-    """Returns the position of a page's set bit of that index, found by halving the page."""
+    """Returns the position of set bit number `index` in a page, by binary search."""
     position, width = 0, _PAGE_ROWS
     while width := width // 2:
         low = bits & ((1 << width) - 1)
         if (count := low.bit_count()) > index:
             bits = low
         else:
-            bits, index, position = bits >> width, index - count, position + width
+            bits >>= width
+            index -= count
+            position += width
     return position
 
 
@@ -56,7 +63,8 @@ class RowSet:
 
     def add(self, first_row: int, bits: int) -> None:
         page, shift = divmod(max(first_row - self._start, 0), _PAGE_ROWS)
-        bits = bits >> max(self._start - first_row, 0) << shift
+        forgotten = max(self._start - first_row, 0)
+        bits = (bits >> forgotten) << shift
         while bits:
             missing = [0] * (page + 1 - len(self._pages))
             self._pages += missing
@@ -76,8 +84,14 @@ class RowSet:
     def bits(self, start: int, stop: int) -> int:
         """Returns the rows from `start` to `stop`, as `add` takes them. They may span two pages at most."""
         page, shift = divmod(start - self._start, _PAGE_ROWS)
-        low, high, *_ = *self._pages[page : page + 2], 0, 0
-        return (low | high << _PAGE_ROWS) >> shift & (1 << stop - start) - 1 if low or high else 0
+        pages = self._pages[page : page + 2]
+        if not any(pages):
+            return 0
+        joined = pages[0]
+        if len(pages) > 1:
+            joined |= pages[1] << _PAGE_ROWS
+        mask = (1 << (stop - start)) - 1
+        return (joined >> shift) & mask
 
     def __len__(self) -> int:
         return self._totals()[-1]
@@ -111,11 +125,17 @@ class MatchSet:
     def __init__(self) -> None:
         self.rows = RowSet()
         self.timeline = Timeline()
+        self.doubts = Doubts()
         self.unsearched: dict[int, int] = {}  # by the first row of each block that has any
         self.unmerged: list[tuple[int, int]] = []  # a worker's finds: each block's first row and its bits
 
 
 class FindRows(Query[MatchSet]):
+    """If it is given the filter that the driver runs, it also looks for misreadings of that."""
+
+    def __init__(self, wanted: Filter = EVERYTHING) -> None:
+        self._misreadings = Misreadings(wanted)
+
     def answer(self, blocks: Iterable[MatchedBlock]) -> MatchSet:
         found = MatchSet()
         for matched in blocks:
@@ -124,11 +144,13 @@ class FindRows(Query[MatchSet]):
             if matched.rows:
                 found.unmerged.append((matched.first_row, to_bits(matched.rows, len(matched.block))))
                 found.timeline.add(matched)
+                self._misreadings.add(matched, found.doubts)
         return found
 
     def merge(self, total: MatchSet, part: MatchSet) -> MatchSet:
         for first_row, bits in part.unmerged:
             total.rows.add(first_row, bits)
         total.timeline.merge(part.timeline)
+        self._misreadings.merge(total.doubts, part.doubts)
         total.unsearched |= part.unsearched
         return total

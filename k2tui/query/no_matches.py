@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from k2tui.capture import Block
@@ -16,6 +16,7 @@ from k2tui.model import Decoding, Record, Window
 from k2tui.query.base import A, MatchedBlock, Query, Reach, answer_part, time_span
 from k2tui.query.captures import CapturedStream, LiveQuery
 from k2tui.query.fields import Fields
+from k2tui.query.misreadings import Doubts, Misreadings
 from k2tui.query.pool import Workers
 from k2tui.query.sample import Reservoir
 from k2tui.query.search import Search
@@ -36,6 +37,7 @@ class Searched(Struct):
     sample: Reservoir
     decodings: dict[str, Decoding] = {}  # of each stream
     times: tuple[int, ...] = ()  # of the oldest and the newest record that has one
+    doubts: Doubts = field(default_factory=Doubts)  # from the matches, if there are any
 
     def add(self, matched: MatchedBlock) -> None:
         block = matched.block
@@ -46,11 +48,12 @@ class Searched(Struct):
 
 
 class SampleSearched(Query[Searched]):
-    """Samples all the records."""
+    """Samples all the records. Given the filter that the driver runs, it looks for misreadings of it too."""
 
     reach = Reach.ALL
 
-    def __init__(self) -> None:
+    def __init__(self, wanted: Filter = EVERYTHING) -> None:
+        self.misreadings = Misreadings(wanted)
         self._threshold = 1.0
 
     def answer(self, blocks: Iterable[MatchedBlock]) -> Searched:
@@ -61,6 +64,7 @@ class SampleSearched(Query[Searched]):
 
     def merge(self, total: Searched, part: Searched) -> Searched:
         total.sample.merge(part.sample)
+        self.misreadings.merge(total.doubts, part.doubts)
         total.decodings |= part.decodings
         total.times = time_span([*total.times, *part.times])
         self._threshold = total.sample.threshold
@@ -82,6 +86,7 @@ class UntilMatch(Query[tuple[A, Searched]]):
             if matched.rows:
                 searched.sample = Reservoir(0, 0, threshold=0)
             searched.add(matched)
+            self._sampler.misreadings.add(matched, searched.doubts)
             return matched
 
         return answer_part(self._query, map(sampled, blocks)).answer, searched
@@ -104,6 +109,8 @@ def why_no_matches(wanted: Filter, searched: Searched) -> list[str]:
     sampled = sum(len(each.block) for each in blocks)
     if not sampled:
         return [] if wanted.window == Window() else ["No record is in these times."]
+    if misread := Misreadings(wanted).answer(blocks).two_field_notes:
+        return misread
     deadline = time.process_time() + _TRIAL_SECONDS
 
     def count(guess: Filter) -> int:
@@ -196,3 +203,16 @@ async def why_captures_have_no_match(
         time_span(time for stream in streams for time in stream.capture.span or ()),
     )
     return await workers.scan(why_no_matches, wanted, searched)
+
+
+async def filter_notes(streams: Sequence[CapturedStream], workers: Workers, wanted: Filter) -> list[str]:
+    """Returns sentences on terms that probably do not mean what was intended, from the captures' matches."""
+    query = Misreadings(wanted)
+    if query.is_settled:
+        return []
+    live = LiveQuery(query, streams, workers, wanted)
+    try:
+        await live.wait(lambda: query.is_settled)
+    finally:
+        live.close()
+    return live.answer.notes

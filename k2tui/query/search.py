@@ -17,6 +17,7 @@ from k2tui.query.captures import CapturedStream, LiveQuery, ScanProgress, stream
 from k2tui.query.fields import FieldCounts, FieldList, SampledFields
 from k2tui.query.histogram import CountByTime, Histogram, arrange
 from k2tui.query.matches import FindRows, MatchSet
+from k2tui.query.misreadings import Doubts
 from k2tui.query.pool import Workers
 
 _UNBOUNDED = Window()
@@ -74,7 +75,7 @@ class _StreamSearch:
     def __init__(self, stream: CapturedStream, workers: Workers, wanted: Filter, near: int | None) -> None:
         self.stream = stream
         start = stream.capture.end_row if near is None else near
-        self.matches = None if wanted.is_empty else stream.share(FindRows(), workers, wanted, start)
+        self.matches = None if wanted.is_empty else stream.share(FindRows(wanted), workers, wanted, start)
         self.traffic = stream.share(CountByTime(), workers, Filter(window=wanted.window))
         self.fields = stream.share(SampledFields(), workers, EVERYTHING)
         self._timed: list[LiveQuery[Any]] = [self.matches, self.traffic] if self.matches else [self.traffic]
@@ -174,6 +175,15 @@ class Search:
     @property
     def caveats(self) -> list[str]:
         return stream_caveats(self.streams)
+
+    @property
+    def filter_notes(self) -> list[str]:
+        """Sentences on terms of the filter that probably do not mean what was intended."""
+        doubts = Doubts()
+        for search in self._searches:
+            if search.matches:
+                doubts.merge(search.matches.answer.doubts)
+        return doubts.notes
 
     def snapshot(self) -> SearchStatus:
         parts = [each.progress() for each in self._searches]

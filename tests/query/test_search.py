@@ -146,3 +146,13 @@ async def test_a_filter_whose_scan_failed_is_tried_again(search_of, tmp_path):
     (tmp_path / "away").rename(stored)
     await apply(search, "Lisbon")
     assert (len(search), search.snapshot().error) == (75, None)
+
+
+async def test_it_notes_a_filter_that_is_probably_misread(search_of):
+    contents = [b'{"v":"2.1","old":1,"new":2}', b'{"v":"2.10","old":1,"new":1}']
+    search = await search_of([Record(1, content) for content in contents], "v=2.1 old!=new", block_records=1)
+    two_fields, spellings = search.filter_notes
+    assert two_fields.endswith("select * from records where old is distinct from new")
+    assert spellings.endswith('write v="2.1".')
+    await apply(search, 'v="2.1"')
+    assert search.filter_notes == []

@@ -16,7 +16,7 @@ from textual.strip import Strip
 from textual.widget import Widget
 
 from k2tui.errors import UsageError
-from k2tui.filters import Field, term
+from k2tui.filters import Field, negated
 from k2tui.model import Window
 from k2tui.query import Histogram
 from k2tui.query.chart import Chart, ChartSpec, LiveChart, Point, Series
@@ -151,13 +151,13 @@ class HistogramView(Widget, can_focus=True):
         series = self._series[self._series_cursor] if self._series else self._held_series
         if not (series and self._spec.split):
             raise UsageError("The chart is not split by a field.", "Press b to split it.")
-        split, named = self._spec.split, [each.value for each in self._series if each.value is not None]
+        named = [shown.filter for shown in self._series if shown.value is not None]
         if series.value is not None:
-            self.post_message(self.ValueChosen(term(split, series.value, negate=drop)))
+            self.post_message(self.ValueChosen(negated(series.filter) if drop else series.filter))
         elif named and drop:
-            self.post_message(self.ValueChosen(f"({' or '.join(term(split, value) for value in named)})"))
+            self.post_message(self.ValueChosen(f"({' or '.join(named)})"))
         elif named:  # so that the next commonest values get rows
-            self.post_message(self.ValueChosen(" ".join(term(split, value, negate=True) for value in named)))
+            self.post_message(self.ValueChosen(" ".join(map(negated, named))))
 
     def action_move(self, steps: int) -> None:
         if bars := self._histogram.bars:
