@@ -30,8 +30,9 @@ OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
 }
 
 _Value = TypeVar("_Value", str, bytes)
-_Exact = tuple[int, Decimal, Decimal]
+_Exact = tuple[int, Decimal, Decimal]  # a number's sign, exponent and digits
 
+_MOST_NEEDLES = 4
 _LONGEST_EXPONENT = 4  # characters; a number with a longer one is too long to write out
 _read_floats = msgspec.json.Decoder(list[float]).decode
 _UNROUNDED = Context(prec=MAX_PREC, Emax=MAX_EMAX, Emin=MIN_EMIN)
@@ -146,13 +147,13 @@ class _Opposite(ValueTest):
 
 
 class _Equal(ValueTest):
-    """Passes a value that equals any of several: as text, by a wildcard, or as a number, time or length."""
+    """Passes a value that equals any of several: as text, by a wildcard, or as a number, time or duration."""
 
     def __init__(self, comparisons: Sequence[Comparison], typed: bool) -> None:
-        bare = {each.value for each in comparisons if not each.quoted}
+        bare = {comparison.value for comparison in comparisons if not comparison.quoted}
         numbers = set(filter(NUMBER.fullmatch, bare))
         self._typed = typed
-        self._strings = {each.value for each in comparisons if each.quoted}
+        self._strings = {comparison.value for comparison in comparisons if comparison.quoted}
         self._wildcards = [value for value in bare if "*" in value]
         self._words = {value for value in bare - numbers if "*" not in value}
         if not typed:  # a query string's values are decoded, and may be asked for as they are on screen
@@ -162,18 +163,20 @@ class _Equal(ValueTest):
         self._instants = {instant_ns(word) for word in self._words if ":" in word} - {None}
         self._durations = set(map(duration_ns, self._words)) - {None}
         self._read_duration = _duration_reader(comparisons[0])
-        pieces = {*self._strings, *self._words, *(max(each.split("*"), key=len) for each in self._wildcards)}
-        # A few long pieces can rule rows out by their bytes. A time or a length has too many spellings.
-        digits = [number.lstrip("-").rstrip("0") for number in numbers]
-        are_ids = all(each.isdigit() and len(each) >= 3 for each in digits)
         self._needs_text = bool(self._wildcards or self._instants or self._durations)
-        if (
-            all(pieces)
-            and are_ids
-            and len(pieces) + len(digits) <= 4
-            and not (self._instants or self._durations)
-        ):
-            self.needles = [*map(exactly, pieces), *map(Digits, digits)]
+        self.needles = self._needles(numbers)
+
+    def _needles(self, numbers: Iterable[str]) -> list[Needle]:
+        """Returns a few texts of which a passing value must hold one, or none if there are no such texts."""
+        if self._instants or self._durations:
+            return []  # each has too many spellings
+        longest_parts = (max(wildcard.split("*"), key=len) for wildcard in self._wildcards)
+        pieces = {*self._strings, *self._words, *longest_parts}
+        digits = [number.lstrip("-").rstrip("0") for number in numbers]
+        are_ids = all(text.isdigit() and len(text) >= 3 for text in digits)
+        if not all(pieces) or not are_ids or len(pieces) + len(digits) > _MOST_NEEDLES:
+            return []
+        return [*map(exactly, pieces), *map(Digits, digits)]
 
     def passes_text(self, text: str) -> bool:
         return text in self._strings or text in self._words or self._fits(text)
@@ -203,7 +206,10 @@ class _Equal(ValueTest):
         if self._needs_text or (self._strings and not self._typed) or (floats := _floats(values)) is None:
             return super().json(values)
         near = list(map(self._floats.__contains__, floats))
-        return near if all(super().json(list(compress(values, near)))) else super().json(values)
+        # Numbers that differ can round to one float, so those that seem equal are checked exactly.
+        if all(super().json(list(compress(values, near)))):
+            return near
+        return super().json(values)
 
 
 class _NumberOrder(ValueTest):
@@ -223,11 +229,9 @@ class _NumberOrder(ValueTest):
         if not NUMBER.fullmatch(text):
             return False
         number = float(text)
-        return (
-            self._holds(_exact(text), self._exact)
-            if number == self._float
-            else self._holds(number, self._float)
-        )
+        if number == self._float:
+            return self._holds(_exact(text), self._exact)
+        return self._holds(number, self._float)
 
     def json(self, values: Sequence[Json]) -> Iterable[bool]:
         floats = _floats(values)

@@ -57,7 +57,7 @@ class Evidence(NamedTuple):
 class _Guess(NamedTuple):
     text: str  # to stand in place of a term
     why: str = ""
-    is_plain: bool = False  # it is offered even if the sample has no match for it
+    is_sure: bool = False  # it is offered even if the sample has no match for it
 
 
 def suggestions(wanted: Filter, evidence: Evidence) -> list[str]:
@@ -126,12 +126,12 @@ class _Advisor:
         """Explains a filter whose terms each find something."""
         conditions = wanted.conditions
         if len(conditions) < 2 or not all(
-            self._evidence.count(Filter(conditions=(each,))) for each in conditions
+            self._evidence.count(Filter(conditions=(term,))) for term in conditions
         ):
             return []
-        equalities = [each for each in conditions if isinstance(each, Comparison) and each.operator == "="]
-        if len(equalities) == len(conditions) and len({each.field for each in equalities}) == 1:
-            values = [each.value for each in equalities]
+        equalities = [term for term in conditions if isinstance(term, Comparison) and term.operator == "="]
+        if len(equalities) == len(conditions) and len({term.field for term in equalities}) == 1:
+            values = [term.value for term in equalities]
             return [
                 "A space means and, and no record has both values.",
                 _offer(_any_of(equalities[0].field, values)),
@@ -146,22 +146,22 @@ class _Advisor:
             if counts[-1]:
                 return guess
         return next(
-            (each for each, count in zip(guesses, counts, strict=True) if each.is_plain and count == 0), None
+            (guess for guess, count in zip(guesses, counts, strict=True) if guess.is_sure and count == 0),
+            None,
         )
 
     def _guesses(self, term: Condition, written: str, depth: int) -> Iterator[_Guess]:
-        """Yields guesses with one slip mended, each followed by those with more."""
+        """Yields guesses that correct one mistake, each followed by up to `depth` more corrections."""
         first: Iterable[_Guess] = ()
         if isinstance(term, Text):
             first = self._text_guesses(term.text, is_quoted=written.startswith('"'))
         elif isinstance(term, Regex) and term.source != term.source.lower() and "\\" not in term.source:
             first = [_Guess(written.lower(), "A capital makes case count.")]
         elif isinstance(term, Comparison) and not term.function:
-            first = (
-                self._value_guesses(term)
-                if self._values(term.field) is not None
-                else self._name_guesses(term)
-            )
+            if self._values(term.field) is None:
+                first = self._name_guesses(term)
+            else:
+                first = self._value_guesses(term)
         elif isinstance(term, Or) and isinstance(part := term.parts[0], Comparison):
             first = self._list_guesses(part.field, term)
         for guess in first:
@@ -172,10 +172,8 @@ class _Advisor:
 
     def _text_guesses(self, text: str, *, is_quoted: bool) -> Iterator[_Guess]:
         if found := re.fullmatch(r"([\w.-]+):(>=|<=|>|<|)(?!//)(.+)", text):
-            field, value = (
-                _parsed_field(found[1]),
-                found[3] if re.fullmatch(QUOTED, found[3]) else _bare(found[3]),
-            )
+            field = _parsed_field(found[1])
+            value = found[3] if re.fullmatch(QUOTED, found[3]) else _bare(found[3])
             if field and (self._values(field) is not None or self._near_fields(field)):
                 why = f"{text} is searched as text: a field is compared with {found[2] or '='}."
                 yield _Guess(f"{field}{found[2] or '='}{value}", why, self._values(field) is not None)
@@ -187,7 +185,7 @@ class _Advisor:
             yield _Guess(f"({choices})", f"{text} is searched as one piece of text.", "|" in text)
         if re.search(r"\\[dwsb.]|\.[*+]|^\^|\$$|\[.+\]|\|", text):
             yield _Guess(f"/{text}/", "A regular expression goes between slashes.")
-        if re.search(r"[*%]", text) and (pieces := [each for each in re.split(r"[*%]+", text) if each]):
+        if re.search(r"[*%]", text) and (pieces := [piece for piece in re.split(r"[*%]+", text) if piece]):
             pattern = quote(pieces[0]) if len(pieces) == 1 else f"/{'.*'.join(map(re.escape, pieces))}/"
             yield _Guess(_unquoted(pattern), "Text has no wildcards, and is found anywhere in a record.")
         if text != text.lower():
@@ -206,7 +204,7 @@ class _Advisor:
             return
         why = f"Nothing named {term.field} was seen{self._where}."
         for field in self._near_fields(term.field):
-            yield _Guess(_written(term, field=field), why, is_plain=True)
+            yield _Guess(_written(term, field=field), why, is_sure=True)
         if term.operator == "=" and term.field.name:
             yield _Guess(
                 quote(f"{term.field.name}={term.value}"), f"{why} It is there as text, inside a value."
@@ -214,11 +212,11 @@ class _Advisor:
             yield from self._elsewhere(term, why)
 
     def _list_guesses(self, field: Field, term: Or) -> Iterator[_Guess]:
-        values = [each.value for each in term.parts if isinstance(each, Comparison)]
+        values = [part.value for part in term.parts if isinstance(part, Comparison)]
         if (known := self._values(field)) is None:
             for near in self._near_fields(field):
                 yield _Guess(
-                    _any_of(near, values), f"Nothing named {field} was seen{self._where}.", is_plain=True
+                    _any_of(near, values), f"Nothing named {field} was seen{self._where}.", is_sure=True
                 )
         else:
             yield _Guess(_any_of(field, [_near_value(value, known) or value for value in values]))
@@ -241,14 +239,15 @@ class _Advisor:
 
     def _equality_guesses(self, term: Comparison, known: list[str]) -> Iterator[_Guess]:
         field, value = term.field, term.value
-        values = [each.strip('"') for each in re.split(r"[,|]", re.sub(r"^[\[({](.*)[\])}]$", r"\1", value))]
+        unbracketed = re.sub(r"^[\[({](.*)[\])}]$", r"\1", value)
+        values = [item.strip('"') for item in re.split(r"[,|]", unbracketed)]
         if len(values) > 1 and all(values) and not term.quoted:
-            yield _Guess(_any_of(field, values), f"{value} is taken as one value.", is_plain=True)
+            yield _Guess(_any_of(field, values), f"{value} is taken as one value.", is_sure=True)
         if found := re.fullmatch(r"(\d+)([xX]+)", value):
             low = int(found[1]) * 10 ** len(found[2])
-            yield _Guess(f"({field}>={low} {field}<{low + 10 ** len(found[2])})", is_plain=True)
+            yield _Guess(f"({field}>={low} {field}<{low + 10 ** len(found[2])})", is_sure=True)
         if found := re.fullmatch(r"(\d+)(\.\.|-)(\d+)", value):
-            yield _Guess(f"({field}>={found[1]} {field}<={found[3]})", is_plain=found[2] == "..")
+            yield _Guess(f"({field}>={found[1]} {field}<={found[3]})", is_sure=found[2] == "..")
         if "%" in value:
             yield _Guess(_written(term, value=value.replace("%", "*")), "The wildcard is *.")
         if near := _near_value(value, known):
@@ -256,11 +255,10 @@ class _Advisor:
         if found := re.fullmatch(r"/(.+)/", value):
             yield _Guess(f"{field}~{value}", "A regular expression follows ~.")
         if len(value) > 2 and not NUMBER.fullmatch(value) and not value[-1].isdigit():
-            inside = (
-                value
-                if re.search(r"\.[*+]|^\^|\\d", value)
-                else re.sub(r"([^\w ,:=@-])", r"\\\1", value.strip("*"))
-            )
+            if re.search(r"\.[*+]|^\^|\\d", value):  # it is a regular expression already
+                inside = value
+            else:
+                inside = re.sub(r"([^\w ,:=@-])", r"\\\1", value.strip("*"))
             yield _Guess(
                 f"{field}~{_bare(inside.lower())}", "= asks for the whole value, and ~ for a part of it."
             )
@@ -282,7 +280,7 @@ class _Advisor:
         if (known := self._values(term.field)) is None:
             return self._wrapped(term.field) or f"Nothing named {term.field} was seen{self._where}."
         if not known or term.function or (len(known) >= _FEW_VALUES and term.operator == "="):
-            return ""  # nobody who looks for an id is helped by other ids
+            return ""  # a list of other ids would not help
         listed = ", ".join(spelled_value(value[:40]) for value in known[:_MOST_LISTED])
         is_all = len(known) <= _MOST_LISTED and self._evidence.is_whole
         return f"{term.field} {'is only ever' if is_all else 'has values such as'} {listed}."
@@ -299,7 +297,7 @@ class _Advisor:
 
     def _values(self, field: Field) -> list[str] | None:
         """Returns the field's commonest values, or None if it was not seen."""
-        known = [values for each, values in self._seen.items() if covers(field, each)]
+        known = [values for seen, values in self._seen.items() if covers(field, seen)]
         return list(dict.fromkeys(chain.from_iterable(known))) if known or field.path == () else None
 
     def _near_fields(self, field: Field) -> list[Field]:
@@ -309,40 +307,39 @@ class _Advisor:
             return re.sub(r"[\W_]", "", name.lower())
 
         by_name: dict[str, list[Field]] = {}
-        for each in self._seen:
-            for name in dict.fromkeys([plain(each.label), plain(each.last_key)]):
-                by_name.setdefault(name, []).append(each.shortest())
+        for seen in self._seen:
+            for name in dict.fromkeys([plain(seen.label), plain(seen.last_key)]):
+                by_name.setdefault(name, []).append(seen.shortest())
         names = [plain(field.label), plain(field.last_key)]
         near = [name for name in names if name in by_name]
         near += chain.from_iterable(get_close_matches(name, by_name, n=2, cutoff=0.72) for name in names)
         near += [name for name in by_name if len(names[1]) > 3 and name.startswith(names[1])]
-        return list(dict.fromkeys(each for name in near for each in by_name[name]))[:_MOST_LISTED]
+        return list(dict.fromkeys(seen for name in near for seen in by_name[name]))[:_MOST_LISTED]
 
 
 def _sought_terms(text: str) -> Iterator[tuple[Lexeme, str]]:
     """Yields each term that is not negated, with the text of any `.items[](` that it lies in."""
-    opened: list[tuple[bool, str]] = [(False, "")]
+    opened: list[tuple[bool, str]] = [(False, "")]  # for each open bracket: whether negated, and the prefix
     is_negated = False
     for token in tokenize(text):
         outer, prefix = opened[-1]
         if token.kind == "(":
-            opened.append(
-                (outer != is_negated, prefix + (text[token.start : token.end] if token.field else ""))
-            )
+            element = text[token.start : token.end] if token.field else ""
+            opened.append((outer != is_negated, prefix + element))
         elif token.kind == ")" and len(opened) > 1:
             opened.pop()
         elif token.term and outer == is_negated and not any(negated for _, negated in terms([token.term])):
             yield token, prefix
-        is_negated = not is_negated if token.kind == "not" else False
+        is_negated = token.kind == "not" and not is_negated
 
 
 def _near_value(value: str, known: list[str]) -> str | None:
-    """An id that is nearly right is another record's, so one with digits may differ only in case."""
-    lowered = {each.lower(): each for each in known}
+    """Returns a known value like `value`. One with digits may be an id, so only its case may differ."""
+    lowered = {text.lower(): text for text in known}
     if value.lower() in lowered or re.search(r"\d", value):
         return lowered.get(value.lower())
     near = get_close_matches(value.lower(), lowered, n=1, cutoff=0.7 if len(known) < _FEW_VALUES else 0.85)
-    # `timeout` is a part of `gateway timeout`, and no slip for it.
+    # `timeout` is a part of `gateway timeout`, and not a misspelling of it.
     return lowered[near[0]] if near and " " not in near[0].replace(value.lower(), "") else None
 
 
@@ -357,11 +354,10 @@ def _bare(value: str) -> str:
 
 
 def _unquoted(text: str) -> str:
-    return (
-        text[1:-1]
-        if re.fullmatch(r'"\w[\w.-]*"', text) and isinstance(_condition(text[1:-1]), Text)
-        else text
-    )
+    """Drops the quotes around a search for text, if it means the same without them."""
+    if re.fullmatch(r'"\w[\w.-]*"', text) and isinstance(_condition(text[1:-1]), Text):
+        return text[1:-1]
+    return text
 
 
 def _written(term: Comparison, field: Field | None = None, value: str | None = None) -> str:

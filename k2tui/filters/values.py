@@ -139,7 +139,7 @@ def places(
     """
     keys = [[exactly(step) for step in path_keys(path) if step] for path in field.paths]
     has_key = as_events or path_keys(field.path)
-    last_keys = [each[-1] for each in keys] if all(keys) else []
+    last_keys = [path_needles[-1] for path_needles in keys] if all(keys) else []
     for documents in contents.sources(rows, last_keys, needles, whole=field.path == ()):
         if field.path and not (documents.typed or has_key or contents.is_json):
             continue  # text has fields, but is not a list
@@ -158,11 +158,12 @@ def follow(path: FieldPath, rows: Rows, documents: Sequence[bytes]) -> tuple[Row
         if isinstance(step, str):
             rows, values = _members(step, rows, values, is_root=not place)
         else:
-            lists = each_or_else(_split_list, _loose_elements if place else _events, values)
+            split_loosely = _loose_elements if place else _events
+            lists = each_or_else(_split_list, split_loosely, values)
             if step is None:
                 rows, values = flattened(rows, lists)
             else:
-                values = [each[step] if -len(each) <= step < len(each) else b"" for each in lists]
+                values = [items[step] if -len(items) <= step < len(items) else b"" for items in lists]
         rows, values = _present(rows, values)
     return (rows, values) if path else _present(rows, values)
 
@@ -204,16 +205,21 @@ def _members(key: str, rows: Rows, values: Sequence[Json], *, is_root: bool) -> 
         several = True
         if decoder and is_root:
             try:
-                return _Found([each.value for each in decoder.decode_lines(value)])
+                return _Found([member.value for member in decoder.decode_lines(value)])
             except REFUSALS:
                 pass
-        parts = _events(value) if is_root else elements(value) if value.startswith(b"[") else [value]
-        return _Found([each.value for each in each_or_else(read, in_object, parts)])
+        if is_root:
+            parts = _events(value)
+        elif value.startswith(b"["):
+            parts = elements(value)
+        else:
+            parts = [value]
+        return _Found([member.value for member in each_or_else(read, in_object, parts)])
 
     found = list(map(attrgetter("value"), each_or_else(read, in_each, values)))
     if not several:
         return rows, found
-    return flattened(rows, [each if isinstance(each, list) else [each] for each in found])
+    return flattened(rows, [value if isinstance(value, list) else [value] for value in found])
 
 
 class _Found(NamedTuple):

@@ -40,8 +40,10 @@ class NumberSummary(Struct, frozen=True):
         return bool(self.error) and measure.startswith("p")
 
     def as_json(self) -> dict[str, int | float]:
-        figures = {name: getattr(self, name) for name in MEASURES}
-        numbers = {name: int(each) if each == int(each) else float(each) for name, each in figures.items()}
+        numbers: dict[str, int | float] = {}
+        for name in MEASURES:
+            figure = getattr(self, name)
+            numbers[name] = int(figure) if figure == int(figure) else float(figure)
         return {"count": self.count, **numbers, "percentile_error": self.error}
 
 
@@ -90,20 +92,22 @@ class Distribution:
     def add(self, counts: Mapping[str, int]) -> None:
         """Takes values, each with its count. Numbers and durations count whether or not they were quoted."""
         texts = list(filter(_NUMBER.fullmatch, counts))
-        times = list(map(counts.__getitem__, texts))
-        for text in filter(_MAY_BE_DURATION.fullmatch, counts) if len(texts) < len(counts) else ():
+        repeats = list(map(counts.__getitem__, texts))
+        has_other_values = len(texts) < len(counts)
+        candidates = list(filter(_MAY_BE_DURATION.fullmatch, counts)) if has_other_values else []
+        for text in candidates:
             if (ns := duration_ns(text)) is not None:
                 texts.append(str(ns.scaleb(-6)))
-                times.append(counts[text])
+                repeats.append(counts[text])
                 self.durations += counts[text]
-        self.others += sum(counts.values()) - sum(times)
+        self.others += sum(counts.values()) - sum(repeats)
         if texts:
             numbers = list(map(Decimal, texts))
             with localcontext(_EXACT):
                 self._include(
-                    sum(times), min(numbers), max(numbers), sum(map(mul, numbers, times), Decimal())
+                    sum(repeats), min(numbers), max(numbers), sum(map(mul, numbers, repeats), Decimal())
                 )
-            self._add_bins(zip(array("q", array("d", map(float, texts)).tobytes()), times, strict=True))
+            self._add_bins(zip(_bits(map(float, texts)), repeats, strict=True))
             self._shrink()
 
     def merge(self, other: "Distribution") -> None:
@@ -131,7 +135,8 @@ class Distribution:
         """Returns the bounds of `count` ranges that cover the numbers, and whether they are logarithmic."""
         low, high = float(self._min), float(self._max)
         lower, upper = map(float, self._percentiles(0.25, 0.75))
-        if low >= 0 and 0 < 10 * (upper - lower) < high - low and high > 20 * low:  # it has a long tail
+        has_long_tail = 0 < 10 * (upper - lower) < high - low and high > 20 * low
+        if low >= 0 and has_long_tail:
             start = math.log(low or min(filter(None, _floats(self._bins))))
             step = (math.log(high) - start) / count
             return [low, *(math.exp(start + step * place) for place in range(1, count)), high], True
@@ -179,14 +184,21 @@ class Distribution:
         percentiles = []
         for share in shares:
             rank, part = divmod(Decimal(str(share)) * (self.count - 1), 1)
-            below, above = (self._bounds(keys[bisect_right(ranks, rank + step)]) for step in (0, bool(part)))
-            low, high = (a + (b - a) * part for a, b in zip(below, above, strict=True))
+            next_rank = rank + 1 if part else rank
+            below = self._bounds(keys[bisect_right(ranks, rank)])
+            above = self._bounds(keys[bisect_right(ranks, next_rank)])
+            low, high = (start + (end - start) * part for start, end in zip(below, above, strict=True))
             percentiles.append(min(max(_roundest(low, high), self._min), self._max))
         return percentiles
 
     def _bounds(self, key: int) -> list[Decimal]:
+        """Returns the least and the greatest number that a bin can hold."""
         near, far = _floats([key, key | ~self._mask])
         return sorted(Decimal(repr(end)) for end in (near, far if near else 0.0))
+
+
+def _bits(floats: Iterable[float]) -> Sequence[int]:
+    return array("q", array("d", floats).tobytes())
 
 
 def _floats(bits: Iterable[int]) -> Sequence[float]:
@@ -195,17 +207,25 @@ def _floats(bits: Iterable[int]) -> Sequence[float]:
 
 def _roundest(low: Decimal, high: Decimal) -> Decimal:
     """Returns a number between them that has few digits, so that an estimate claims no more than is known."""
-    rounded = (Context(prec=digits).plus((low + high) / 2) for digits in range(1, 18))
-    return low if low == high else next((each for each in rounded if low <= each <= high), low)
+    if low == high:
+        return low
+    for digits in range(1, 18):
+        rounded = Context(prec=digits).plus((low + high) / 2)
+        if low <= rounded <= high:
+            return rounded
+    return low
 
 
 def format_number(number: Decimal, cells: int = 27) -> str:
     """Returns `1,234.567`. To fit `cells`, it drops decimals as far as three digits, then writes `1.23k`."""
     size = number.adjusted() if number else 0
-    for decimals in range(max(3, 3 - size), max(0, 2 - size) - 1, -1) if -7 < size < 21 else ():
-        whole, _, fraction = f"{number:,.{decimals}f}".partition(".")
-        if len(text := f"{whole}.{fraction}".rstrip("0").rstrip(".")) <= cells:
-            return text
+    if -7 < size < 21:
+        most_decimals, fewest_decimals = max(3, 3 - size), max(0, 2 - size)
+        for decimals in range(most_decimals, fewest_decimals - 1, -1):
+            whole, _, fraction = f"{number:,.{decimals}f}".partition(".")
+            text = f"{whole}.{fraction}".rstrip("0").rstrip(".")
+            if len(text) <= cells:
+                return text
     rounded = Context(prec=3).plus(number)
     thousands = rounded.adjusted() // 3 if rounded else 0
     if 0 <= thousands <= 4:
@@ -217,11 +237,12 @@ def summary_table(summaries: Summaries, cells: int = 27) -> list[list[str]]:
     """Returns a heading and a row for each summary, with ≈ before each estimate."""
     rows = [["OF", "COUNT", *map(str.upper, MEASURES)]]
     for name, summary in summaries.items():
-        figures = (
-            "≈" * summary.is_approximate(each) + format_number(getattr(summary, each), cells)
-            if summary
-            else "-"
-            for each in MEASURES
-        )
-        rows.append([name, f"{summary.count if summary else 0:,}", *figures])
+        if summary is None:
+            rows.append([name, "0", *("-" for _ in MEASURES)])
+            continue
+        row = [name, f"{summary.count:,}"]
+        for measure in MEASURES:
+            mark = "≈" if summary.is_approximate(measure) else ""
+            row.append(mark + format_number(getattr(summary, measure), cells))
+        rows.append(row)
     return rows

@@ -58,8 +58,8 @@ class SampleSearched(Query[Searched]):
 
     def answer(self, blocks: Iterable[MatchedBlock]) -> Searched:
         searched = Searched(Reservoir(_MOST_RECORDS, _MOST_BYTES, self._threshold))
-        for each in blocks:
-            searched.add(each)
+        for matched in blocks:
+            searched.add(matched)
         return searched
 
     def merge(self, total: Searched, part: Searched) -> Searched:
@@ -106,7 +106,7 @@ def why_no_matches(wanted: Filter, searched: Searched) -> list[str]:
     if wrong_time := _outside(wanted.window, searched):
         return [wrong_time]
     blocks = list(_blocks(searched))
-    sampled = sum(len(each.block) for each in blocks)
+    sampled = sum(len(matched.block) for matched in blocks)
     if not sampled:
         return [] if wanted.window == Window() else ["No record is in these times."]
     if misread := Misreadings(wanted).answer(blocks).two_field_notes:
@@ -117,25 +117,22 @@ def why_no_matches(wanted: Filter, searched: Searched) -> list[str]:
         if time.process_time() > deadline:
             raise SearchError("There is no time for more guesses.")
         timeless = replace(guess, window=Window())
-        return sum(len(compile_filter(timeless, each.decoding)(each.block).rows) for each in blocks)
+        return sum(len(compile_filter(timeless, matched.decoding)(matched.block).rows) for matched in blocks)
 
     evidence = Evidence(Fields().answer(blocks).listing().seen, count, sampled == searched.sample.seen)
     try:
         if wanted.window != Window() and count(wanted):
-            return [
-                "It has matches, but not in these times."
-                if wanted.conditions
-                else "No record is in these times."
-            ]
+            if wanted.conditions:
+                return ["It has matches, but not in these times."]
+            return ["No record is in these times."]
         binary = count(Filter(conditions=(ast.Is("binary"),))) if wanted.reads_content else 0
         hints = suggestions(wanted, evidence)
     except SearchError:
         return []
     if binary * 2 > sampled:
         advice = "Choose its decoding with V in the app, or with --decode."
-        hints.insert(
-            0, f"{'The' if binary == sampled else 'Most'} content is binary, and has no fields. {advice}"
-        )
+        amount = "The" if binary == sampled else "Most"
+        hints.insert(0, f"{amount} content is binary, and has no fields. {advice}")
     return [*_missing_streams(wanted, list(searched.decodings)), *hints]
 
 

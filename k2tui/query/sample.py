@@ -41,14 +41,14 @@ _decode = msgspec.msgpack.Decoder(SampledRecord).decode
 
 
 class Reservoir(Struct):
-    """Each record draws a lot from 0 to 1. Those under `threshold` are kept, so parts can be merged."""
+    """A reservoir sample that can be merged: each record gets a random key, and low keys are kept."""
 
     most: int
     most_bytes: int
-    threshold: float = 1.0
+    threshold: float = 1.0  # records with a key under this are kept
     seen: int = 0
     size: int = 0
-    kept: list[tuple[float, bytes]] = []
+    kept: list[tuple[float, bytes]] = []  # each record's key, and the record as it was packed
 
     @property
     def is_whole(self) -> bool:
@@ -69,8 +69,10 @@ class Reservoir(Struct):
         self.seen += len(rows)
         threshold = self.threshold
         for place in _chosen(len(rows), threshold, rng):
-            if (lot := rng.random() * threshold) < self.threshold:  # which a trim may have lowered
-                self.kept.append((lot, packed := pack(matched, rows[place])))
+            key = rng.random() * threshold
+            if key < self.threshold:  # which a trim may have lowered
+                packed = pack(matched, rows[place])
+                self.kept.append((key, packed))
                 self.size += len(packed)
                 self._trim()
 
@@ -78,9 +80,9 @@ class Reservoir(Struct):
         self.seen += other.seen
         if other.threshold < self.threshold:
             self.threshold = other.threshold
-            self.kept = [each for each in self.kept if each[0] < self.threshold]
+            self.kept = [(key, packed) for key, packed in self.kept if key < self.threshold]
             self.size = sum(len(packed) for _, packed in self.kept)
-        added = [each for each in other.kept if each[0] < self.threshold]
+        added = [(key, packed) for key, packed in other.kept if key < self.threshold]
         self.kept += added
         self.size += sum(len(packed) for _, packed in added)
         self._trim()
@@ -90,24 +92,31 @@ class Reservoir(Struct):
             self.kept.sort()
             sizes = accumulate(len(packed) for _, packed in self.kept[: self.most])
             fitting = [size for size in sizes if size <= self.most_bytes]
-            self.threshold, self.size = self.kept[len(fitting)][0], fitting[-1] if fitting else 0
+            self.threshold, _ = self.kept[len(fitting)]
+            self.size = fitting[-1] if fitting else 0
             del self.kept[len(fitting) :]
 
 
 def _chosen(count: int, chance: float, rng: Random) -> Iterator[int]:
-    """Yields each of `count` places with that chance. It leaps, so the others cost nothing."""
+    """Yields each of `count` places with that chance. It draws the gaps between them, which is quicker."""
     if chance >= 1:
         yield from range(count)
     elif chance > 0:
-        place, scale = -1, math.log1p(-chance)
-        while (place := place + 1 + int(math.log1p(-rng.random()) / scale)) < count:
+        scale = math.log1p(-chance)
+        place = -1
+        while True:
+            gap = int(math.log1p(-rng.random()) / scale)
+            place += 1 + gap
+            if place >= count:
+                return
             yield place
 
 
 def _sampled(matched: MatchedBlock, row: int) -> bytes:
     record = matched.block.record(row)
     decoded = decode(record.content, record.headers, matched.decoding)
-    document, text = decoded.document, decoded.data if decoded.kind is Kind.TEXT else b""
+    document = decoded.document
+    text = decoded.data if decoded.kind is Kind.TEXT else b""
     is_cut = max(len(document), len(text)) > _LARGEST_WHOLE
     if len(document) > _LARGEST_WHOLE:
         document = json.dumps(_cut_down(_parsed(document), 0)).encode()
@@ -135,9 +144,9 @@ def _parsed(document: bytes) -> Any:
 def _cut_down(value: Any, depth: int) -> Any:
     most = _MOST_PARTS if depth < _DEEPEST else 0
     if isinstance(value, dict):
-        return {key: _cut_down(each, depth + 1) for key, each in islice(value.items(), most)}
+        return {key: _cut_down(part, depth + 1) for key, part in islice(value.items(), most)}
     if isinstance(value, list):
-        return [_cut_down(each, depth + 1) for each in value[:most]]
+        return [_cut_down(part, depth + 1) for part in value[:most]]
     return value[:_LONGEST_STRING] if isinstance(value, str) else value
 
 
@@ -149,7 +158,7 @@ class Sides(Struct):
 class Sample(Query[Sides]):
     """Samples up to `most` matches, and as many of the records in `window` that do not match.
 
-    If it knows roughly how many there will be of each, it decodes few records that it will not keep.
+    If it knows roughly how many there will be of matched, it decodes few records that it will not keep.
     """
 
     reach = Reach.ALL
@@ -162,10 +171,11 @@ class Sample(Query[Sides]):
 
     def answer(self, blocks: Iterable[MatchedBlock]) -> Sides:
         sides = Sides(*(Reservoir(self._most, _MOST_BYTES, threshold) for threshold in self._thresholds))
-        for each in blocks:
-            sides.matches.add(each, each.rows, _sampled)
-            if len(each.rows) < len(each.block):
-                sides.rest.add(each, without(rows_within(self._window, each.block), each.rows), _sampled)
+        for matched in blocks:
+            sides.matches.add(matched, matched.rows, _sampled)
+            if len(matched.rows) < len(matched.block):
+                rest = without(rows_within(self._window, matched.block), matched.rows)
+                sides.rest.add(matched, rest, _sampled)
         return sides
 
     def merge(self, total: Sides, part: Sides) -> Sides:

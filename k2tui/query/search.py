@@ -55,10 +55,9 @@ class MatchingRows:
     def row_at(self, index: int) -> int:
         if not 0 <= index < len(self):
             raise IndexError(f"there is no match {index}")
-        first = self.capture.first_row
         if not self.found:
-            return first + index
-        return self.found.rows[(first and self.found.rows.count_before(first)) + index]
+            return self.capture.first_row + index
+        return self.found.rows[self._dropped_matches(self.found) + index]
 
     def index_of(self, row: int) -> int:
         """Returns the number of matches before `row`: its index if it matches, and else that of the next."""
@@ -66,7 +65,12 @@ class MatchingRows:
         row = min(max(row, first), self.capture.end_row)
         if not self.found:
             return row - first
-        return self.found.rows.count_before(row) - (first and self.found.rows.count_before(first))
+        return self.found.rows.count_before(row) - self._dropped_matches(self.found)
+
+    def _dropped_matches(self, found: MatchSet) -> int:
+        """Returns the number of matches among the rows that a rolling capture has dropped."""
+        first = self.capture.first_row
+        return found.rows.count_before(first) if first else 0
 
 
 class _StreamSearch:
@@ -98,10 +102,10 @@ class _StreamSearch:
             rows = live.answered_rows(self.stream)
             if capture and (not rows or rows.stop <= capture.first_row):
                 return Window(0, 0)
-            counted &= Window(
-                capture.block_at(rows.start - 1).newest_ms + 1 if rows.start > capture.first_row else None,
-                capture.block_at(rows.stop).oldest_ms if capture and rows.stop < capture.end_row else None,
-            )
+            if rows.start > capture.first_row:
+                counted &= Window(since_ms=capture.block_at(rows.start - 1).newest_ms + 1)
+            if capture and rows.stop < capture.end_row:
+                counted &= Window(until_ms=capture.block_at(rows.stop).oldest_ms)
         return counted
 
     def unread_times(self, captured: range) -> Iterator[Window]:
@@ -109,8 +113,13 @@ class _StreamSearch:
         capture, covered = self.stream.capture, self.stream.covered or _UNBOUNDED
         since, until = covered.since_ms, covered.until_ms
         if capture.span:
-            since = capture.span[0] if capture.first_row else since and min(since, capture.span[0])
-            until = until and max(until, capture.span[1] + 1)
+            oldest, newest = capture.span
+            if capture.first_row:
+                since = oldest  # what came before has been dropped
+            elif since:
+                since = min(since, oldest)
+            if until:
+                until = max(until, newest + 1)
         yield Window(None, captured.start if since is None else since)
         yield Window(captured.stop if until is None else until, None)
         for row, gap in capture.gaps.items():
@@ -145,9 +154,7 @@ class Search:
 
     def set_streams(self, streams: Sequence[CapturedStream]) -> None:
         self.streams = list(streams)
-        self._rows = {
-            each: self._rows[each] if each in self._rows else MatchingRows(each.capture) for each in streams
-        }
+        self._rows = {stream: self._rows.get(stream, MatchingRows(stream.capture)) for stream in streams}
         self.refresh()
 
     def set_filter(self, wanted: Filter, near: Mapping[CapturedStream, int] | None = None) -> None:
@@ -156,13 +163,13 @@ class Search:
         self._searches = [
             _StreamSearch(stream, self.workers, wanted, (near or {}).get(stream)) for stream in self.streams
         ]
-        for each in self._searches:
-            self._rows[each.stream].found = each.matches.answer if each.matches else None
-        for each in earlier:
-            each.release()
+        for search in self._searches:
+            self._rows[search.stream].found = search.matches.answer if search.matches else None
+        for search in earlier:
+            search.release()
 
     def refresh(self, near: Mapping[CapturedStream, int] | None = None) -> None:
-        """Takes up a change in a stream's decoding or marks. Whatever did not depend on that is kept."""
+        """Applies a change in a stream's decoding or marks. Whatever did not depend on that is kept."""
         self.set_filter(self.filter, near)
 
     def rows(self, stream: CapturedStream) -> MatchingRows:
@@ -186,22 +193,22 @@ class Search:
         return doubts.notes
 
     def snapshot(self) -> SearchStatus:
-        parts = [each.progress() for each in self._searches]
+        parts = [search.progress() for search in self._searches]
         return SearchStatus(
             len(self),
-            sum(each.scanned for each in parts),
-            sum(each.total for each in parts),
-            sum(each.unsearched for each in parts),
-            all(each.done for each in parts),
-            next((each.error for each in parts if each.error), None),
+            sum(part.scanned for part in parts),
+            sum(part.total for part in parts),
+            sum(part.unsearched for part in parts),
+            all(part.done for part in parts),
+            next((part.error for part in parts if part.error), None),
         )
 
     async def first_matches(self, count: int) -> None:
         """Waits until each stream has that many, or its scan has ended or been replaced."""
-        for each in self._searches:
-            if each.matches:
-                rows = self._rows[each.stream]
-                await each.matches.wait(lambda rows=rows: len(rows) >= count)  # type: ignore[misc]
+        for search in self._searches:
+            if search.matches:
+                rows = self._rows[search.stream]
+                await search.matches.wait(lambda rows=rows: len(rows) >= count)  # type: ignore[misc]
 
     def ask(self, query: Query[A], *, spread: bool = False) -> LiveQuery[A]:
         """Starts a query under the present filter. The caller closes it."""
@@ -249,37 +256,37 @@ class Search:
         times = [time for stream in self.streams for time in stream.capture.span or ()]
         if not times or not self._searches:
             return Histogram()
-        for each in self._searches:
-            each.forget_dropped()
+        for search in self._searches:
+            search.forget_dropped()
         captured, window = range(min(times), max(times) + 1), self.filter.window
         start = captured.start if asked.since_ms is None else min(captured.start, asked.since_ms)
         stop = captured.stop if asked.until_ms is None else max(captured.stop, asked.until_ms)
         return arrange(
-            [each.traffic.answer for each in self._searches],
-            [each.matches.answer.timeline for each in self._searches if each.matches],
+            [search.traffic.answer for search in self._searches],
+            [search.matches.answer.timeline for search in self._searches if search.matches],
             most_bars,
             axis=range(
                 start if window.since_ms is None else window.since_ms,
                 stop if window.until_ms is None else window.until_ms,
             ),
-            unread=[time for each in self._searches for time in each.unread_times(captured)],
-            counted=reduce(and_, (each.counted_time for each in self._searches)),
+            unread=[time for search in self._searches for time in search.unread_times(captured)],
+            counted=reduce(and_, (search.counted_time for search in self._searches)),
         )
 
     def fields(self) -> FieldList:
         """Returns the fields in a sample of all the records: the same object until there is something new."""
         state = [
-            (each.fields, each.fields.answer.sampled, len(each.fields.answer.fields))
-            for each in self._searches
+            (search.fields, search.fields.answer.sampled, len(search.fields.answer.fields))
+            for search in self._searches
         ]
         if state != self._fields[0]:
             total = FieldCounts()
-            for each in self._searches:
-                total.merge(each.fields.answer)
+            for search in self._searches:
+                total.merge(search.fields.answer)
             self._fields = state, total.listing()
         return self._fields[1]
 
     def close(self) -> None:
-        for each in self._searches:
-            each.release()
+        for search in self._searches:
+            search.release()
         self._searches = []
