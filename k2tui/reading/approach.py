@@ -13,8 +13,8 @@ from typing import NamedTuple
 from k2tui.model import Record
 from k2tui.reading.pace import Pace
 
-_SKIP_BOLDNESS = 0.75  # the share of the estimated distance that may be leased while skipping
-_STEP_BOLDNESS = 0.6  # the share of the estimated distance to ask for in one batch
+_SKIP_SHARE = 0.75  # the share of the estimated distance that may be leased while skipping
+_BATCH_SHARE = 0.6  # the share of the estimated distance to ask for in one batch
 _DENSITY_RECORDS = 1000  # the estimate goes by so many of the last records
 _MOST_SMALL_BATCHES = 20  # past this, an overshoot and a second attempt are quicker than going on
 _FAR_BATCHES = 20  # a start that is further away than this is worth skipping to
@@ -70,7 +70,7 @@ class EstimatedApproach:
 
     def skip_limit(self, pace: Pace) -> float:
         """Returns how many records skipping may lease beyond its furthest batch."""
-        return pace.records_until(self._start_ms, _SKIP_BOLDNESS)
+        return pace.records_until(self._start_ms, _SKIP_SHARE)
 
     def next_count(self) -> int:
         """Returns the size of the next batch to read."""
@@ -79,7 +79,7 @@ class EstimatedApproach:
         count = len(self.route.last_records)  # doubles, until timestamps give a density
         distance = self._distance()
         if distance is not None:
-            count = int(_STEP_BOLDNESS * distance)
+            count = int(_BATCH_SHARE * distance)
         if count >= self._batch_records:
             return self._batch_records
         self._small_batches += 1

@@ -22,19 +22,21 @@ from k2tui.api import wire
 from k2tui.background import run_together
 from k2tui.errors import K2tuiError, UsageError
 from k2tui.model import Record, Window
+from k2tui.reading.actions import Advance, Finish, Restart
 from k2tui.reading.approach import Approach, EstimatedApproach, KnownApproach
+from k2tui.reading.batch import DecodedBatch, decode_batch
 from k2tui.reading.evidence import EndEvidence
-from k2tui.reading.ordering import BatchLease, Stage
-from k2tui.reading.plan import MARGIN_MS, MemoryBudget, Plan, Source, Tuning
-from k2tui.reading.progress import Meter, Phase, Progress
-from k2tui.reading.scheduler import Scheduler
-from k2tui.reading.sequencer import Advance, Finish, Lessons, Restart, StartState
+from k2tui.reading.meter import Meter
+from k2tui.reading.plan import MARGIN_MS, Plan, Source, Tuning
+from k2tui.reading.progress import Phase, Progress
 from k2tui.reading.session import ReadSession, Retrier
-from k2tui.reading.sink import DecodedBatch, decode_batch
+from k2tui.reading.skip_scheduler import SkipScheduler
+from k2tui.reading.state import CrossRestartState, StartState
 from k2tui.temporary import TemporarySubscription
 from k2tui.units import iso
 
 _WORKER = "k2tui-placing"
+_NACKS_AT_ONCE = 8
 
 
 class StartPoint(Struct, frozen=True):
@@ -42,7 +44,7 @@ class StartPoint(Struct, frozen=True):
 
     timestamp_ms: int
     record: Record | None = None
-    twins: int = 0  # records before it that are identical to it
+    twins: int = 0  # how many records before `record` are identical to it
     after: bool = False  # start just after the record
 
 
@@ -80,13 +82,15 @@ class Placer:
     """Creates one subscription at a start point. A failure deletes it, unless it has another reader."""
 
     def __init__(self, source: Source, name: str, start: StartPoint, tuning: Tuning | None = None) -> None:
-        self._source, self._name, self._start = source, name, start
+        self._source = source
+        self._name = name
+        self._start = start
         self._tuning = tuning or Tuning()
         self._plan = Plan(Window(start.timestamp_ms), replay=True, follow=False)
         self._meter = Meter(self._plan)
         self._retry = Retrier(self._meter, self._tuning, self._tuning.patience)
-        self._lessons = Lessons()
-        self._ending = EndEvidence(self._tuning)
+        self._carried = CrossRestartState()
+        self._evidence = EndEvidence(self._tuning)
 
     def snapshot(self) -> Progress:
         return self._meter.snapshot(stopped=False, ending="", error=None)
@@ -143,9 +147,9 @@ class Placer:
     async def _skip(self, subscription: TemporarySubscription, approach: Approach) -> bool:
         """Acks what is surely too old. Returns whether it stopped only because the start seemed near."""
         state = StartState(self._source.client.clock.now_ms(), needs_order=False)
-        scheduler = _SkipOnly(self._plan, self._tuning, state, self._lessons, approach)
-        assert scheduler.sequencer.ending
-        self._ending = scheduler.sequencer.ending
+        scheduler = SkipScheduler(self._plan, self._tuning, state, self._carried, approach)
+        assert scheduler.sequencer.end_evidence
+        self._evidence = scheduler.sequencer.end_evidence
         lag = self._source.lag
         async with ReadSession(
             subscription, scheduler, self._meter, self._retry, decode=_decode_times_only, measure_lag=lag
@@ -159,14 +163,15 @@ class Placer:
         return scheduler.has_reached_limit
 
     async def _give_back(self, subscription: TemporarySubscription, workers: Sequence[str]) -> None:
-        """Nacks whatever each holds. Asking for one record as a worker that holds nothing does no harm."""
+        """Nacks each worker's batch. A worker that holds none is granted one record, which is harmless."""
+        slots = asyncio.Semaphore(_NACKS_AT_ONCE)
 
         async def give_back(worker: str) -> None:
-            async with turns:
-                if batch_id := await self._retry(partial(subscription.held_batch_id, worker)):
+            async with slots:
+                batch_id = await self._retry(partial(subscription.held_batch_id, worker))
+                if batch_id:
                     await self._retry(partial(subscription.nack, batch_id, worker))
 
-        turns = asyncio.Semaphore(8)
         await run_together(map(give_back, workers))
 
     async def _read_to_start(
@@ -197,8 +202,8 @@ class Placer:
                 return Placement(subscription.id, records[0].timestamp_ms)
             await self._retry(partial(subscription.ack, batch.id, _WORKER))
             finder.note_acked(records)
-            self._ending.note_records(len(records))
-            self._ending.note_fullness(records[0].timestamp_ms, is_full=len(records) >= count)
+            self._evidence.note_records(len(records))
+            self._evidence.note_fullness(records[0].timestamp_ms, is_full=len(records) >= count)
             self._meter.deliver(len(records), None)
             self._meter.advance(None, (records[0].timestamp_ms, records[-1].timestamp_ms))
             is_before_margin = records[-1].timestamp_ms < self._start.timestamp_ms - 2 * MARGIN_MS
@@ -221,7 +226,7 @@ class Placer:
     async def _next_batch(
         self, subscription: TemporarySubscription, count: int, *, waits: bool
     ) -> wire.LeasedBatch | None:
-        """Returns None only on evidence that the stream has no more."""
+        """Returns None if the stream has no more. With `waits`, that takes evidence, not one empty reply."""
 
         async def consume() -> wire.LeasedBatch:
             async with subscription.open_batch(_WORKER, count) as reply:
@@ -229,133 +234,72 @@ class Placer:
                 self._meter.bytes += reply.received
             return wire.decode_batch(body)
 
-        ending, clock = self._ending, self._tuning.clock
+        evidence, clock = self._evidence, self._tuning.clock
         for empties in itertools.count(1):
             asked_at = clock()
-            if (batch := await self._retry(consume)).records:
+            batch = await self._retry(consume)
+            if batch.records:
                 return batch
-            ending.note_empty(clock(), clock() - asked_at)
-            if waits and ending.wants_lag(clock()):
-                ending.note_lag_asked(clock())
-                ending.note_lag(await self._source.lag(subscription.id))
-            if not waits or ending.is_reached:
+            if not waits:
+                return None
+            evidence.note_empty(clock(), clock() - asked_at)
+            if evidence.wants_lag(clock()):
+                evidence.note_lag_asked(clock())
+                evidence.note_lag(await self._source.lag(subscription.id))
+            if evidence.is_reached:
                 break
             await asyncio.sleep(self._tuning.poll.delay(empties))
-        if waits and ending.unread:
+        if evidence.unread:
             raise K2tuiError(
-                f"K2 stopped sending records, although by its lag up to {ending.unread:,} are left.",
+                f"K2 stopped sending records, although by its lag up to {evidence.unread:,} are left.",
                 "Try again in a moment.",
             )
         return None
 
     async def _look_for_other_reader(self, subscription: TemporarySubscription) -> None:
-        """Lag that has fallen by more than we can have acked shows that someone else has."""
-        if (least := self._ending.least_lag) and not subscription.is_shared:
-            lag = (await self._source.lag(subscription.id)).count
-            subscription.is_shared = lag is not None and lag < least
+        """Marks the subscription as shared if its lag has fallen by more than we can have acked."""
+        least_lag = self._evidence.least_lag
+        if least_lag and not subscription.is_shared:
+            lag = await self._source.lag(subscription.id)
+            subscription.is_shared = lag.count is not None and lag.count < least_lag
 
 
 class _StartFinder:
-    """Follows the log up to a start point."""
+    """Looks for a start point in the records of the log, as they are read in order."""
 
     def __init__(self, start: StartPoint) -> None:
         self._start = start
-        self._seen = 0  # acked records that are identical to the chosen one
+        self._copies_acked = 0  # of records that are identical to the chosen one
 
     @property
     def is_past(self) -> bool:
-        return self._seen > self._start.twins
+        """Whether the chosen record itself has been acked, as it is for a start just after it."""
+        return self._copies_acked > self._start.twins
 
     def count_before(self, records: Sequence[Record]) -> int:
         """Returns how many of the next records lie before the start."""
-        start, seen = self._start, self._seen
         if self.is_past:
             return 0
+        start = self._start
+        copies = self._copies_acked
         for index, record in enumerate(records):
-            if not start.record and record.timestamp_ms >= start.timestamp_ms:
+            if start.record is None and record.timestamp_ms >= start.timestamp_ms:
                 return index
-            if record == start.record and (seen := seen + 1) > start.twins:
-                return index + start.after
+            if record == start.record:
+                copies += 1
+                if copies > start.twins:
+                    return index + 1 if start.after else index
             if record.timestamp_ms > start.timestamp_ms + MARGIN_MS:
                 raise _not_in_stream()
         return len(records)
 
     def note_acked(self, records: Sequence[Record]) -> None:
-        self._seen += records.count(self._start.record) if self._start.record else 0
-
-
-class _SkipOnly(Scheduler):
-    """A scheduler that only skips. It stops short of the start, and acks only what is surely too old."""
-
-    def __init__(
-        self, plan: Plan, tuning: Tuning, start: StartState, lessons: Lessons, approach: Approach
-    ) -> None:
-        super().__init__(plan, tuning, start, lessons, lambda: MemoryBudget().share)
-        self.has_reached_limit = False  # another batch might reach past the start
-        self._approach = approach
-        self._is_halted = False
-
-    @property
-    def workers_that_may_hold_batches(self) -> list[str]:
-        return sorted({*(lease.worker for lease in self._held), *self._workers.suspects})
-
-    def actions(self) -> list[Any]:
-        sequencer, order = self.sequencer, self._order
-        assert sequencer.ending
-        self._keep_leases()
-        self._skip()
-        self._ack_old_batches()
-        if order.at(Stage.QUEUED) or not self.is_seeking:
-            self._is_halted = True
-        if sequencer.awaits_first_lag and sequencer.ending.wants_lag(self.clock()):
-            self._measure_lag(sequencer.ending)
-        if not self._is_halted:
-            self._ask()
-        is_acking = any(lease.is_acked for lease in self._held)
-        is_busy = is_acking or order.at(Stage.ASKED) or order.at(Stage.LOADING) or sequencer.awaits_first_lag
-        if self._is_halted and not is_busy:
-            sequencer.outputs.append(Finish("skipped"))
-        return self._take_actions()
-
-    def _ack_old_batches(self) -> None:
-        """Acks the batches that were skipped, or that were downloaded and end before the cut."""
-        assert self._seek
-        if self.sequencer.awaits_first_lag:
-            return
-        cut_ms = self._seek.cut_ms
-        too_new = [lease for lease in self._to_ack if lease.batch and lease.batch.newest_ms >= cut_ms]
-        if too_new:
-            self._is_halted = True
-        old = [lease for lease in self._to_ack if lease not in too_new]
-        old.sort(key=lambda lease: lease.first_ms or 0)
-        # The last is left to be read, so that a second attempt knows a whole batch before the start.
-        has_spare_lease = len(self._held) + 1 <= self.pace.leases
-        kept_back = old[-1:] if has_spare_lease else []
-        self._to_ack = [lease for lease in old if lease not in kept_back]
-        for lease in self._to_ack:
-            count = lease.batch.count if lease.batch else lease.count
-            self._approach.route.note_skipped(lease.first_ms or 0, count)
-        self._ack()
-        self._to_ack = kept_back
-
-    def _next_batch(self, unanswered: list[BatchLease]) -> BatchLease | None:
-        lease = super()._next_batch(unanswered)
-        in_flight = sum(other.count for other in unanswered)
-        if lease is None or in_flight + lease.count <= self._approach.skip_limit(self.pace):
-            return lease
-        self._workers.free(lease.worker)
-        if not unanswered and not self._order.at(Stage.LOADING):
-            self._is_halted = self.has_reached_limit = True
-        return None
-
-    def _lose(self, lease: BatchLease) -> None:
-        """Its records will come again, and the steps that follow the seek take them in their turn."""
-        lease.renew_at = lease.expires_at = float("inf")
-        self._is_halted = True
+        if self._start.record:
+            self._copies_acked += records.count(self._start.record)
 
 
 async def _decode_times_only(body: bytearray) -> DecodedBatch[Any]:
-    return decode_batch(body, Window(0, 0), list)
+    return decode_batch(body, Window(0, 0), list)  # no record is in an empty window
 
 
 def _not_in_stream() -> K2tuiError:

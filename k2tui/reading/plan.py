@@ -9,24 +9,28 @@ from k2tui.api import MAX_BATCH_RECORDS, Backoff, StreamClient
 from k2tui.model import Lag, Window
 from k2tui.temporary import TempResources
 
-# K2 settles the order of records after stamping them. No timestamp is trusted to be closer to its place.
+# K2 decides the order of records after stamping them, so timestamps may be out of order by this much.
 MARGIN_MS = 300_000
-# The margin that serves where more is known, or where MARGIN_MS would stop a dense stream altogether.
+# A smaller margin, for batches whose every timestamp is known, and for streams too dense for MARGIN_MS.
 CLOSE_MARGIN_MS = 30_000
-SHORTEST_RETENTION_S = 3600
+SHORTEST_RETENTION_S = 3600  # assumed when the stream's own is unknown
 
 
 class Plan(Struct, frozen=True):
+    """What the user asked to read."""
+
     window: Window = Window()
     replay: bool = False  # start at the oldest record, and not at the next to come
-    follow: bool = True  # go on into the tail
-    skip: bool = True  # trust timestamps to say which batches need not be read, and in what order they lie
+    follow: bool = True  # go on to read new records as they come
+    skip: bool = True  # use timestamps to skip batches, and to order batches that are fetched side by side
 
 
 class Source(Struct, frozen=True):
+    """The stream to read."""
+
     resources: TempResources
     client: StreamClient
-    lag: Callable[[str], Awaitable[Lag]]  # of the subscription with this id; unknown if it cannot be had
+    lag: Callable[[str], Awaitable[Lag]]  # takes a subscription's id; an unknown lag if it cannot be had
     account_id: str | None = None
     retention_seconds: int | None = None
 
@@ -36,20 +40,20 @@ class Tuning(Struct, frozen=True):
 
     batch_records: int = MAX_BATCH_RECORDS
     leases: int = 120  # of K2's 128, which leaves room for consumes that are carried out late
-    backoff: Backoff = Backoff(first=0.02, longest=3)
-    patience: float = 900  # a read that is meant to end gives up on a request after this long
-    poll: Backoff = Backoff(first=0.1, longest=0.5, jitter=max)
+    backoff: Backoff = Backoff(first=0.02, longest=3)  # between the tries of a request that fails
+    patience: float = 900  # a read that does not follow gives up on a failing request after this long
+    poll: Backoff = Backoff(first=0.1, longest=0.5, jitter=max)  # between consumes that find nothing
     # For how long replies must be empty before a replay ends. Delivery takes 7.5 s at p99.
     quiet_at_zero_lag: float = 2
     quiet_without_lag: float = 10
-    quiet_despite_lag: float = 30
-    clock: Callable[[], float] = time.time  # the wall clock, since it alone runs on while a laptop sleeps
+    quiet_despite_lag: float = 30  # also without lag, if the last batch was full
+    clock: Callable[[], float] = time.time  # the wall clock, since it keeps running while a laptop sleeps
 
 
 class MemoryBudget:
-    """The most bytes of replies that reads may hold. Those that are replaying get equal shares.
+    """The most bytes of replies that all reads together may hold. Those that are replaying share it equally.
 
-    A read takes less when less keeps it busy, and may always hold one batch, so none waits for another.
+    A read may always hold one batch, whatever its share, so no read waits for another.
     """
 
     def __init__(self, size: int = 150_000_000) -> None:

@@ -1,4 +1,4 @@
-"""A whole read: takes a subscription, and another whenever the last can no longer give an exact result."""
+"""A whole read: creates a subscription, and restarts on a new one if that can no longer be exact."""
 
 import asyncio
 import gc
@@ -6,24 +6,37 @@ import math
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from k2tui.api import RetryPolicy
 from k2tui.errors import K2tuiError, ServiceError, SubscriptionNotFound, TooManySubscriptions
 from k2tui.model import Gap, StartAt
+from k2tui.reading.actions import Advance, Deliver, Finish, GoLive, Restart
+from k2tui.reading.meter import Meter
+from k2tui.reading.ordering import BatchLease
 from k2tui.reading.plan import MemoryBudget, Plan, Source, Tuning
-from k2tui.reading.progress import THE_LIMIT, Meter, Phase, Progress
+from k2tui.reading.progress import THE_LIMIT, Phase, Progress
 from k2tui.reading.scheduler import Scheduler
-from k2tui.reading.sequencer import Advance, Deliver, Finish, GoLive, Lessons, Restart, StartState
 from k2tui.reading.session import ReadSession, Retrier
 from k2tui.reading.sink import Sink, SinkWriter
+from k2tui.reading.state import CrossRestartState, StartState
 from k2tui.temporary import Purpose, TemporarySubscription
 
 _DELETED = "k2tui's subscription was deleted"
-_MOST_RESTARTS_IN_PLACE = 5  # or a script that deletes our subscriptions would keep us downloading for ever
+# Without a limit, a script that keeps deleting our subscriptions would keep us downloading for ever.
+_MOST_FAULTS_WITHOUT_PROGRESS = 5
+
+
+class _Fault(NamedTuple):
+    """Why a subscription had to be given up."""
+
+    gap_reason: str
+    error: K2tuiError  # to raise if it keeps happening
 
 
 class Reader:
+    """Reads one stream into a sink. Call `run` once, and `snapshot` at any time."""
+
     def __init__(
         self,
         source: Source,
@@ -38,15 +51,17 @@ class Reader:
         self._tuning = tuning or Tuning()
         self._memory = memory or MemoryBudget()
         self._meter = Meter(plan, source.retention_seconds)
-        self._retry = Retrier(self._meter, self._tuning, math.inf if plan.follow else self._tuning.patience)
+        patience_s = math.inf if plan.follow else self._tuning.patience
+        self._retry = Retrier(self._meter, self._tuning, patience_s)
         self._writer = SinkWriter(plan.window, sink, self._meter)
-        self._lessons = Lessons()
+        self._carried = CrossRestartState()
+
         self._session: ReadSession | None = None
         self._subscription_id = ""
-        self._opened_ms = 0
+        self._opened_ms = 0  # when the last session began
         self._is_stopped = False
-        self._onlookers = 0
-        self._missed_since_ms: int | None = None  # a tail's gap that waits for the new subscription's start
+        self._callers_at_rest = 0  # inside `at_rest`
+        self._missed_since_ms: int | None = None  # the start of a tail's gap, until its end is known
         self._ending = ""
         self._error: K2tuiError | None = None
 
@@ -56,9 +71,10 @@ class Reader:
 
     @property
     def has_found_start(self) -> bool:
-        """Whether the subscription has reached the window or, after a new start, the last record given."""
-        is_reading = self._session is not None and not self._session.scheduler.is_seeking
-        return is_reading and not self._writer.bookmark.is_catching_up
+        """Whether the subscription has reached the window or, after a restart, the last record delivered."""
+        if self._session is None or self._session.scheduler.is_seeking:
+            return False
+        return not self._writer.bookmark.is_catching_up
 
     def snapshot(self) -> Progress:
         return self._meter.snapshot(stopped=self._is_stopped, ending=self._ending, error=self._error)
@@ -74,58 +90,63 @@ class Reader:
 
     @asynccontextmanager
     async def at_rest(self) -> AsyncIterator[tuple[str, int]]:
-        """Holds the read for a block in which, once past the seek, all that it took is acked and delivered.
+        """Pauses the read for a block, once all that it took is acked and delivered, except a seek's peeks.
 
-        Gives the subscription's id, and how many of the last records are an unbroken run of the log.
+        Yields the subscription's id, and how many of the last records are an unbroken run of the log.
         """
-        self._onlookers += 1
+        self._callers_at_rest += 1
         try:
             self._apply_pause()
             while not (self._session and self._session.is_at_rest):
                 await asyncio.sleep(0.005)
-            yield self._subscription_id, self._writer.unbroken
+            yield self._subscription_id, self._writer.unbroken_records
         finally:
-            self._onlookers -= 1
+            self._callers_at_rest -= 1
             self._apply_pause()
 
     async def run(self) -> None:
         """Returns at a normal end. However it ends, the subscription is deleted first."""
-        restarts, records = 0, 0
+        faults = 0
+        records_at_last_fault = 0
         try:
             while not self._ending:
-                error, gap_reason = await self._try_subscription()
-                if error:
-                    restarts = restarts + 1 if records == self._meter.records else 1
-                    records = self._meter.records
-                    if restarts > _MOST_RESTARTS_IN_PLACE:
-                        raise error
+                fault = await self._read_on_new_subscription()
+                if fault:
+                    if self._meter.records != records_at_last_fault:
+                        faults = 0
+                    records_at_last_fault = self._meter.records
+                    faults += 1
+                    if faults > _MOST_FAULTS_WITHOUT_PROGRESS:
+                        raise fault.error
                 if not self._ending:
-                    self._prepare_restart(gap_reason)
+                    self._prepare_restart(fault)
         except K2tuiError as error:
             self._error = error
             raise
         finally:
             self._memory.replays.discard(self)
 
-    async def _try_subscription(self) -> tuple[K2tuiError | None, str]:
-        """Reads on a new subscription. If something ended that, returns it as an error and as a gap."""
+    async def _read_on_new_subscription(self) -> _Fault | None:
+        """Reads until the end or a restart. Returns the fault, if one caused the restart."""
         if not self.is_live:
             self._memory.replays.add(self)
         try:
             async with self._subscribe("latest" if self.is_live else "earliest") as subscription:
-                self._subscription_id, self._meter.trouble = subscription.id, None
+                self._subscription_id = subscription.id
+                self._meter.trouble = None
                 try:
-                    async with self._open_session(subscription) as self._session:
+                    async with self._open_session(subscription) as session:
+                        self._session = session
                         self._apply_pause()
-                        restart = await self._follow_outputs(self._session)
+                        restart = await self._act_on_outputs(session)
                 finally:
                     self._session = None
         except SubscriptionNotFound as error:
-            return error, _DELETED
+            return _Fault(_DELETED, error)
         if restart and restart.gap_reason:
             message = "Leases keep expiring before their batches are read."
-            return K2tuiError(message, "Try a faster connection."), restart.gap_reason
-        return None, ""
+            return _Fault(restart.gap_reason, K2tuiError(message, "Try a faster connection."))
+        return None
 
     def _open_session(self, subscription: TemporarySubscription) -> ReadSession:
         self._opened_ms = self._source.client.clock.now_ms()
@@ -133,11 +154,11 @@ class Reader:
         start = StartState(
             now_ms=self._opened_ms,
             is_live=self.is_live,
-            needs_order=self._sink.needs_order or resume_ms is not None,  # a bookmark counts along the log
+            needs_order=self._sink.needs_order or resume_ms is not None,  # a bookmark needs log order
             resume_ms=resume_ms,
             retention_seconds=self._source.retention_seconds,
         )
-        scheduler = Scheduler(self.plan, self._tuning, start, self._lessons, lambda: self._memory.share)
+        scheduler = Scheduler(self.plan, self._tuning, start, self._carried, lambda: self._memory.share)
         scheduler.is_paused = self._is_paused
         if self.is_live:
             self._meter.enter(Phase.LIVE)
@@ -151,80 +172,94 @@ class Reader:
             find_oldest=self._find_oldest,
         )
 
-    async def _follow_outputs(self, session: ReadSession) -> Restart | None:
+    async def _act_on_outputs(self, session: ReadSession) -> Restart | None:
+        """Returns at a restart, or with None when the read has ended."""
         meter, writer = self._meter, self._writer
         while not self._ending:
             output = await session.output()
             if self._missed_since_ms is not None:
+                # By the first output, the new subscription's creation time is known.
                 writer.mark(Gap(_DELETED, self._missed_since_ms, meter.created_ms))
                 self._missed_since_ms = None
             match output:
                 case Deliver(lease):
-                    assert lease.batch
-                    is_ordered_by_time = lease.needs_order and not lease.is_alone
-                    if not await writer.put(lease.batch, is_ordered_by_time=is_ordered_by_time):
-                        meter.advance(lease.batch.newest_ms + 1)
-                        self._ending = THE_LIMIT
-                    session.scheduler.note_put(lease)
-                    session.wake()
-                case Advance(read_to_ms, passed, breaks_run):
+                    await self._deliver(session, lease)
+                case Advance(read_to_ms, passed, was_left_out):
                     meter.advance(read_to_ms, passed)
-                    writer.unbroken = 0 if breaks_run else writer.unbroken
+                    if was_left_out:
+                        writer.unbroken_records = 0
                 case Gap():
                     writer.mark(output)
                 case GoLive(caveat):
-                    meter.caveat = caveat
                     writer.end_replay()
+                    meter.caveat = caveat
                     meter.enter(Phase.LIVE)
                     self._memory.replays.discard(self)
                 case Finish(reason, caveat):
-                    meter.caveat = caveat
                     writer.end_replay()
+                    meter.caveat = caveat
                     self._ending = reason
                 case Restart():
                     return output
         return None
 
-    def _prepare_restart(self, gap_reason: str) -> None:
-        gc.collect()  # cancelled requests hold their batches in cycles
+    async def _deliver(self, session: ReadSession, lease: BatchLease) -> None:
+        assert lease.batch
+        is_ordered_by_time = lease.needs_order and not lease.is_alone
+        wants_more = await self._writer.put(lease.batch, is_ordered_by_time=is_ordered_by_time)
+        if not wants_more:
+            self._meter.advance(lease.batch.newest_ms + 1)
+            self._ending = THE_LIMIT
+        session.scheduler.note_put(lease)
+        session.wake()
+
+    def _prepare_restart(self, fault: _Fault | None) -> None:
+        """Rewinds the bookmark, and marks a gap if the restart may lose or repeat records."""
+        gc.collect()  # cancelled requests hold their batches in reference cycles
         meter = self._meter
         if self.is_live:
             self._missed_since_ms = self._missed_since_ms or meter.read_to_ms or self._opened_ms
-        elif not meter.records:
-            meter.skipped_batches = 0
-        else:
-            self._writer.bookmark.rewind()
-            # A bookmark cannot stand for batches that were delivered in any order.
-            if gap_reason or not self._sink.needs_order:
-                self._writer.mark(Gap(gap_reason or "the read started again", *[meter.newest_ms] * 2))
+            return
+        if not meter.records:
+            meter.skipped_batches = 0  # they will be skipped, and counted, again
+            return
+        self._writer.bookmark.rewind()
+        if fault:
+            self._writer.mark(Gap(fault.gap_reason, meter.newest_ms, meter.newest_ms))
+        elif not self._sink.needs_order:
+            # Batches were delivered in any order, so the bookmark may be wrong.
+            self._writer.mark(Gap("the read started again", meter.newest_ms, meter.newest_ms))
 
     def _subscribe(self, start_at: StartAt) -> AbstractAsyncContextManager[TemporarySubscription]:
-        def note(error: ServiceError) -> None:
+        def note_failure(error: ServiceError) -> None:
             self._meter.trouble = error
 
         source = self._source
         purpose: Purpose = "replay" if self.plan.replay else "tail"
-        # At first a failure is most likely a wrong address, which the user should hear of soon.
-        is_patient = self._subscription_id and self.plan.follow
-        retry = RetryPolicy(None, self._tuning.backoff) if is_patient else None
+        # A tail retries for ever, except at first, when the likely cause is a wrong address.
+        retry = None
+        if self.plan.follow and self._subscription_id:
+            retry = RetryPolicy(attempts=None, backoff=self._tuning.backoff)
         return source.resources.subscription(
-            source.client, purpose, start_at, source.account_id, retry=retry, on_retry=note
+            source.client, purpose, start_at, source.account_id, retry=retry, on_retry=note_failure
         )
 
     async def _find_oldest(self) -> int | None:
         """Returns the timestamp of the stream's oldest record, or None if none can be found."""
-        tuning = self._tuning
+        poll_s = self._tuning.poll.longest
+        polls = math.ceil(self._tuning.quiet_without_lag / poll_s)
         with suppress(TooManySubscriptions, SubscriptionNotFound):
             async with self._subscribe("earliest") as subscription:
-                for _ in range(math.ceil(tuning.quiet_without_lag / tuning.poll.longest)):
-                    if records := await self._retry(partial(subscription.first_records, 1)):
+                for _ in range(polls):
+                    records = await self._retry(partial(subscription.first_records, 1))
+                    if records:
                         return records[0].timestamp_ms
-                    await asyncio.sleep(tuning.poll.longest)
+                    await asyncio.sleep(poll_s)
         return None
 
     @property
     def _is_paused(self) -> bool:
-        return self._is_stopped or self._onlookers > 0
+        return self._is_stopped or self._callers_at_rest > 0
 
     def _apply_pause(self) -> None:
         if self._session:

@@ -1,6 +1,7 @@
-"""A seek on a log that has none: the head of each batch is read, and those that must be too old are acked.
+"""Skips to the window's start on a log that has no seek, by reading only the head of each batch.
 
-A batch that starts more than the margin before `since` is a *witness*: nothing before it can be wanted.
+The *cutoff* is `since` less the margin for disorder. A batch that starts before the cutoff is a *witness*:
+no record that lies before it can be in the window, so earlier batches are acked unread.
 """
 
 import math
@@ -10,58 +11,67 @@ from collections.abc import Sequence
 from k2tui.reading.ordering import BatchLease
 from k2tui.reading.plan import MARGIN_MS
 
-_EPOCHS = 3  # for how many round trips a batch can be overtaken by those asked for after it
+_OVERTAKING_ROUNDS = 3  # for how many round trips a batch can be overtaken by those asked for after it
 
 
 class Seek:
-    """Rules out batches that lie before a witness."""
+    """Keeps the latest witness, and rules out the batches that lie before it."""
 
     def __init__(self, since_ms: int) -> None:
-        self.cut_ms = since_ms - MARGIN_MS  # a witness starts before this
-        self.witness_ms = -math.inf  # the start of the latest witness
+        self.cutoff_ms = since_ms - MARGIN_MS
+        self.witness_ms = -math.inf  # the first timestamp of the latest witness
         self._witness_tick = 0  # when the last witness was asked for
 
     def note_head(self, lease: BatchLease, first_ms: int) -> None:
-        if first_ms < self.cut_ms:
+        if first_ms < self.cutoff_ms:
             self.witness_ms = max(self.witness_ms, first_ms)
             self._witness_tick = max(self._witness_tick, lease.asked_tick)
 
     def rules_out(self, lease: BatchLease, margin_ms: int) -> bool:
-        """Says whether a witness lies after `lease`: it starts so much later, or was asked for later."""
+        """Returns whether `lease` is known to lie before a witness, and so can be acked unread."""
         if not (lease.head and lease.head.batch_id):
-            return False  # it cannot be acked unread
+            return False  # an ack needs the batch's id
+        # A batch that was asked for alone lies before all that were asked for after it came.
         if lease.is_alone and lease.granted_tick < self._witness_tick:
             return True
         return lease.first_ms is not None and lease.first_ms < self.witness_ms - margin_ms
 
 
 class HeadWatch:
-    """Looks in the heads of batches for signs that timestamps, or leases, are not as skipping assumes.
+    """Looks in the heads of batches for disorder, and for batches that come again after they were skipped.
 
-    A batch may start before earlier ones without any disorder, if it fills a hole. But holes are filled
-    oldest first, so none starts before all that came in the last few round trips.
+    A batch that fills a hole starts before batches that came earlier, which is no disorder. But K2 fills
+    holes oldest first, so no batch should start before all those of the last few round trips. A *round*
+    ends when every consume that was in flight at its start has been answered.
     """
 
     def __init__(self) -> None:
-        self._floors: deque[tuple[float, float]] = deque(maxlen=2 * _EPOCHS)  # from a tick on, a least start
-        self._lows: deque[float] = deque([-math.inf] * _EPOCHS, maxlen=_EPOCHS)  # each epoch's least start
-        self._epoch_tick = 0.0
-        self._skipped: set[int] = set()
+        # Pairs of a tick and a time: a batch asked for after the tick should not start before the time.
+        self._floors: deque[tuple[float, float]] = deque(maxlen=2 * _OVERTAKING_ROUNDS)
+        self._earliest_in_round = deque([-math.inf] * _OVERTAKING_ROUNDS, maxlen=_OVERTAKING_ROUNDS)
+        self._round_tick = 0.0  # when the present round began
+        self._skipped_fingerprints: set[int] = set()
 
     def disorder_ms(self, lease: BatchLease, first_ms: int, unanswered: Sequence[BatchLease]) -> int:
-        """Takes a new head, and returns the least disorder that it shows."""
-        floor_ms = max((ms for tick, ms in self._floors if tick < lease.asked_tick), default=-math.inf)
-        self._lows[-1] = min(self._lows[-1], first_ms)
-        if all(other.asked_tick > self._epoch_tick for other in unanswered):
-            self._epoch_tick = lease.granted_tick
-            self._floors.append((lease.granted_tick, first_ms if lease.is_alone else min(self._lows)))
-            self._lows.append(math.inf)
-        return round(max(floor_ms - first_ms, 0))
+        """Takes the first timestamp of a new batch, and returns the least disorder that would explain it."""
+        floors = [floor_ms for tick, floor_ms in self._floors if tick < lease.asked_tick]
+        highest_floor_ms = max(floors, default=-math.inf)
+        self._earliest_in_round[-1] = min(self._earliest_in_round[-1], first_ms)
+        if all(other.asked_tick > self._round_tick for other in unanswered):
+            self._begin_round(lease, first_ms)
+        return round(max(highest_floor_ms - first_ms, 0))
 
     def note_skipped(self, lease: BatchLease) -> None:
         assert lease.head
-        self._skipped.add(lease.head.fingerprint)
+        self._skipped_fingerprints.add(lease.head.fingerprint)
 
     def was_skipped(self, lease: BatchLease) -> bool:
-        """Says whether a batch has come again, as it would if hanging up ended its lease."""
-        return lease.head is not None and lease.head.fingerprint in self._skipped
+        """Returns whether a skipped batch has come again, as it would if hanging up ended its lease."""
+        return lease.head is not None and lease.head.fingerprint in self._skipped_fingerprints
+
+    def _begin_round(self, lease: BatchLease, first_ms: int) -> None:
+        # No hole lies before a batch that was asked for alone.
+        floor_ms = first_ms if lease.is_alone else min(self._earliest_in_round)
+        self._floors.append((lease.granted_tick, floor_ms))
+        self._earliest_in_round.append(math.inf)
+        self._round_tick = lease.granted_tick

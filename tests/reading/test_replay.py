@@ -7,7 +7,8 @@ import pytest
 from k2tui.errors import CaptureFull
 from k2tui.model import Window
 from k2tui.reading import Phase, Plan
-from k2tui.reading.progress import END_OF_STREAM, END_OF_WINDOW, THE_PRESENT, Meter
+from k2tui.reading.meter import Meter
+from k2tui.reading.progress import END_OF_STREAM, END_OF_WINDOW, THE_PRESENT
 from tests.reading.harness import HOUR, MINUTE, Read, log_of, within
 from tests.support.waiting import eventually
 
@@ -233,7 +234,7 @@ async def test_records_outside_the_window_break_the_run_that_positions_count_bac
 def test_the_pace_is_right_when_batches_are_far_apart(monkeypatch):
     meter = Meter(Plan(replay=True))
     meter.expected_records = 1000
-    monkeypatch.setattr("k2tui.reading.progress.time", Mock(monotonic=lambda: meter.records / 5))
+    monkeypatch.setattr("k2tui.reading.meter.time", Mock(monotonic=lambda: meter.records / 5))
     meter.enter(Phase.REPLAYING)
     for _ in range(2):
         meter.deliver(100, 1)

@@ -6,8 +6,8 @@ import pytest
 
 from k2tui.emulator import LocalK2
 from k2tui.model import Window
+from k2tui.reading.bookmark import Bookmark
 from k2tui.reading.plan import MARGIN_MS
-from k2tui.reading.sink import Bookmark
 from tests.reading.harness import HOUR, MINUTE, Rig, log_of, within
 from tests.support.waiting import eventually
 
@@ -164,6 +164,6 @@ def test_a_bookmark_finds_its_place_however_the_batches_are_cut(seed):
     skipped = random.randint(0, stamps.index(bookmark.newest_ms))
     cut = random.randint(1, 9)
 
-    dropped = sum(bookmark.already_delivered(stamps[at : at + cut]) for at in range(skipped, 60, cut))
+    dropped = sum(bookmark.count_repeats(stamps[at : at + cut]) for at in range(skipped, 60, cut))
 
     assert (skipped + dropped, bookmark.was_lost) == (delivered, False)
