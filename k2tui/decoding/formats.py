@@ -97,9 +97,10 @@ def _cbor_reader() -> Callable[[BytesIO], object]:
     def tagged(tag: int, value: object, _immutable: bool) -> object:
         return {"tag": tag, "value": value}
 
-    def decimal(value: Any, _immutable: bool) -> str:
+    def decimal(value: Any, is_key: bool) -> Decimal | str:
         exponent, mantissa = value
-        return str(Decimal(f"{mantissa:d}e{exponent:d}"))  # text refuses a giant number at once
+        number = Decimal(f"{mantissa:d}e{exponent:d}")  # text refuses a giant number at once
+        return str(number) if is_key else number
 
     def big_integer(negative: bool, digits: bytes, is_key: bool) -> int | str:
         number = ~int.from_bytes(digits) if negative else int.from_bytes(digits)

@@ -5,6 +5,7 @@ import math
 from base64 import b64encode
 from collections.abc import Mapping
 from datetime import date, time
+from decimal import Decimal
 
 
 def json_text(value: object) -> str:
@@ -15,7 +16,7 @@ def json_text(value: object) -> str:
 
 
 def _spelled_out(value: object) -> str:
-    """Writes JSON the slow way, for what the encoder refuses: NaN, and keys that are bytes or lists."""
+    """Writes JSON slowly, for what the encoder refuses: decimals, NaN, and keys that are bytes or lists."""
     if isinstance(value, Mapping):
         members = [f"{_key_text(key)}:{_spelled_out(item)}" for key, item in value.items()]
         return "{" + ",".join(members) + "}"
@@ -23,6 +24,8 @@ def _spelled_out(value: object) -> str:
         return "[" + ",".join(map(_spelled_out, value)) + "]"
     if isinstance(value, float) and not math.isfinite(value):
         return f'"{json.dumps(value)}"'
+    if isinstance(value, Decimal):
+        return str(value) if value.is_finite() else f'"{value}"'
     return _encode(value)
 
 
@@ -35,6 +38,8 @@ def _key_text(key: object) -> str:
 
 
 def _as_string(value: object) -> str:
+    if isinstance(value, Decimal):
+        raise TypeError("the encoder cannot write a decimal as a number")
     if isinstance(value, bytes):
         return b64encode(value).decode()
     return value.isoformat() if isinstance(value, date | time) else str(value)

@@ -148,12 +148,13 @@ def _message_value(message: Any) -> object:
     from google.protobuf import message as messages
 
     def converted(whole: Any) -> Any:
-        return json_format.MessageToDict(
+        fields = json_format.MessageToDict(
             whole,
             preserving_proto_field_name=True,
             always_print_fields_with_no_presence=True,
             descriptor_pool=whole.DESCRIPTOR.file.pool,
         )
+        return _with_integers(fields, whole.DESCRIPTOR)
 
     def part_value(part: Any) -> object:
         if isinstance(part, messages.Message):
@@ -175,6 +176,46 @@ def _message_value(message: Any) -> object:
     for name in parts:
         message.ClearField(name)
     return parts if is_well_known else converted(message) | parts
+
+
+def _with_integers(value: Any, message_type: Any) -> Any:
+    """Returns a message's JSON with its 64-bit integers as numbers. Protobuf writes them as strings."""
+    name = message_type.full_name
+    if name in ("google.protobuf.Int64Value", "google.protobuf.UInt64Value"):
+        return int(value)
+    if name == "google.protobuf.Any" and value:
+        held = message_type.file.pool.FindMessageTypeByName(value["@type"].rpartition("/")[2])
+        if held.full_name.startswith("google.protobuf.") and "value" in value:
+            return value | {"value": _with_integers(value["value"], held)}
+        return _with_integers(value, held)
+    if name.startswith("google.protobuf."):  # times, durations and free-form values have forms of their own
+        return value
+    for key, field, is_map in _fields_with_integers(message_type):
+        if key not in value:
+            continue
+        if is_map:
+            value[key] = {entry: _field_with_integers(item, field) for entry, item in value[key].items()}
+        else:
+            value[key] = _field_with_integers(value[key], field)
+    return value
+
+
+def _field_with_integers(value: Any, field: Any) -> Any:
+    if isinstance(value, list):
+        return [_field_with_integers(item, field) for item in value]
+    return _with_integers(value, field.message_type) if field.message_type else int(value)
+
+
+@lru_cache(maxsize=1024)
+def _fields_with_integers(message_type: Any) -> list[tuple[str, Any, bool]]:
+    """For each field that may hold a 64-bit integer: its name, its values' field, and if it is a map."""
+    found = []
+    for field in message_type.fields:
+        is_map = bool(field.message_type and field.message_type.GetOptions().map_entry)
+        values = field.message_type.fields_by_name["value"] if is_map else field
+        if values.cpp_type in (field.CPPTYPE_INT64, field.CPPTYPE_UINT64, field.CPPTYPE_MESSAGE):
+            found.append((field.name, values, is_map))
+    return found
 
 
 def _raw_message(data: bytes, depth: int) -> dict[str, object]:

@@ -102,7 +102,7 @@ def test_messagepack_and_cbor_are_found_by_content_type_under_compression_too():
 
 def test_values_that_json_lacks_are_spelled_out():
     value = {b"k": [float("nan"), Decimal("19.90"), cbor2.CBORTag(999, 1)]}
-    assert decode(cbor2.dumps(value), CBOR).data == b'{"aw==":["NaN","19.90",{"tag":999,"value":1}]}'
+    assert decode(cbor2.dumps(value), CBOR).data == b'{"aw==":["NaN",19.90,{"tag":999,"value":1}]}'
 
 
 def test_big_cbor_integers_keep_their_digits():

@@ -40,7 +40,7 @@ def avro(tmp_path):
 def test_protobuf_shows_zero_values_and_owns_up_to_unknown_fields(descriptors):
     decoding = Decoding(Format.PROTOBUF, descriptors, "shop.Order")
     decoded = decode(b"\x08\x96\x01", {}, decoding)
-    assert json.loads(decoded.data) == {"order_id": "150", "qty": 0}
+    assert json.loads(decoded.data) == {"order_id": 150, "qty": 0}
     assert (decoded.label, decoded.problem) == ("Protobuf", None)
     assert "schema lacks" in decode(b"\x08\x01\x78\x01", {}, decoding).problem
     assert decode(b"\x08", {}, decoding).damaged
@@ -87,7 +87,7 @@ def test_a_schema_and_its_format_go_together(decoding):
 def test_protobuf_may_be_compressed_after_confluents_prefix(descriptors, indexes):
     content = b"\0\0\0\0\7" + indexes + gzip.compress(b"\x08\x96\x01")
     decoded = decode(content, {}, Decoding(Format.PROTOBUF, descriptors, "shop.Order"))
-    assert json.loads(decoded.data) == {"order_id": "150", "qty": 0}
+    assert json.loads(decoded.data) == {"order_id": 150, "qty": 0}
 
 
 def avro_value(schema, content):
@@ -109,8 +109,8 @@ def test_avro_that_starts_like_magic_bytes_is_avro(prefix, content, pair):
         ({"type": "int", "logicalType": "time-millis"}, -1500, -1500),
         ({"type": "int", "logicalType": "time-millis"}, 86_400_000, 86_400_000),
         ({"type": "long", "logicalType": "time-micros"}, -1, -1),
-        ({"type": "bytes", "logicalType": "decimal", "precision": 4, "scale": 2}, b"\xf8\x3a", "-19.90"),
-        ({"type": "bytes", "logicalType": "decimal", "precision": 3, "scale": 2}, b"\x30\x39", "123.45"),
+        ({"type": "bytes", "logicalType": "decimal", "precision": 4, "scale": 2}, b"\xf8\x3a", -19.9),
+        ({"type": "bytes", "logicalType": "decimal", "precision": 3, "scale": 2}, b"\x30\x39", 123.45),
         ({"type": "string", "logicalType": "uuid"}, "AB" * 16, "AB" * 16),
         (
             {"type": "fixed", "name": "Span", "size": 12, "logicalType": "duration"},
