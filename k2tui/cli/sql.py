@@ -44,6 +44,7 @@ async def sql(args: Namespace) -> None:
                 _require_input(args, names)
                 streams = await stack.enter_async_context(scan.captured(names))
             database.clock = scan.now_ms
+            database.capture_limit = options.settings(args, saved_token=False).capture_limit
             tables = sql_tables(streams, wanted=scan.filter)
             basis = await stdout.while_open(_answer(database, statement, tables, form, stderr))
     except SqlError as error:

@@ -134,9 +134,9 @@ async def test_a_change_after_a_long_steady_run_is_noticed(ask, stream_of, query
 
 NUMBERS = {
     "ids": (["9007199254740993", "-9223372036854775807"], "BIGINT"),
-    "unsigned": (["18446744073709551615", "1"], "DECIMAL(38,0)"),
-    "money": (["19.90", "0.1", "7", "1e3", "2.5E-2"], "DECIMAL(38,3)"),
-    "fine": (["0.1234567890123456789012", "12345678901234.5"], "DECIMAL(38,22)"),
+    "unsigned": (["18446744073709551615", "1"], "DECIMAL(20,0)"),
+    "money": (["19.90", "0.1", "7", "1e3", "2.5E-2"], "DECIMAL(19,3)"),
+    "fine": (["0.1234567890123456789012", "12345678901234.5"], "DECIMAL(36,22)"),
     "floats": (["0.30000000000000004", "1e-300"], "DOUBLE"),
     "giant": (["1" * 5000, "1e400"], "VARCHAR"),
 }
@@ -166,7 +166,7 @@ async def test_a_percentile_of_decimals_is_not_cut_to_their_scale(ask, stream_of
 async def test_names_that_collide_are_told_apart_and_stated(ask, stream_of):
     content = {"id": 1, "ID": 2, "id_2": 3, "_time": 4, "status": 5, "": 6, 'a"b.c': 7, "o": {"K": 8, "k": 9}}
     stream = stream_of(records_of(content, headers={"Status": "header", "Event-Type": "paid"}), "t")
-    query = """select id, id_3, id_2, _time_2, status, "h:status", _, "a""b.c", o.k, o.k_2,
+    query = """select id, id_3, id_2, _time_2, status, "h:status", _, "a""b.c", o.K, o.k_2,
         "event-type", "h:event-type" from t"""
     [row] = await ask(query, stream)
     assert list(row.values()) == [1, 2, 3, 4, 5, "header", 6, 7, 8, 9, "paid", "paid"]

@@ -4,7 +4,7 @@ import asyncio
 import codecs
 import re
 import shutil
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from datetime import UTC, tzinfo
 from pathlib import Path
 from typing import TypeVar
@@ -20,13 +20,14 @@ from k2tui.query.pool import Workers
 from k2tui.query.sql import results
 from k2tui.query.sql.execution import StoredRows
 from k2tui.query.sql.groups import RowGroup
-from k2tui.query.sql.schema import EVENT_LIST, SqlColumn, Uses, walk_columns
+from k2tui.query.sql.plans import TableColumns
+from k2tui.query.sql.schema import EVENT_LIST, SqlColumn, used_columns, walk_columns
 from k2tui.query.sql.spelling import sql_name
 from k2tui.query.sql.tables import SqlTable
+from k2tui.query.sql.uses import Uses
 from k2tui.units import iso, plural
 
 T = TypeVar("T")
-TableColumns = Mapping[str, Sequence[SqlColumn]]  # by the table's name
 WriteBytes = Callable[[bytes], Awaitable[object]]
 
 _PIECE_BYTES = 4_000_000
@@ -169,7 +170,7 @@ def column_notes(tables: TableColumns, uses: Uses) -> list[str]:
     notes: dict[str, None] = {}
     for table, columns in tables.items():
         related = uses.adding(*_other_names(columns, uses), EVENT_LIST)
-        for spelled, column in walk_columns(related.pruned(columns)):
+        for spelled, column in walk_columns(used_columns(columns, related)):
             if not (column.name == EVENT_LIST and EVENT_LIST in uses.names):
                 notes[column.note(spelled).replace("from TABLE", f"from {sql_name(table)}")] = None
     found = list(filter(None, notes))

@@ -1,58 +1,58 @@
 """The main process's side of SQL: loads what a query reads, has a worker run it, and hands out its rows."""
 
 import asyncio
-import re
 import shutil
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
-from difflib import get_close_matches
 from functools import partial
 from pathlib import Path
 from typing import Self, TypeVar
 
+from k2tui.capture import DiskCap
+from k2tui.config.settings import DEFAULT_CAPTURE_LIMIT
 from k2tui.errors import SqlError
 from k2tui.filters import EVERYTHING, parse
 from k2tui.model import Window
-from k2tui.printable import printable
 from k2tui.query.block_scan import Selection
 from k2tui.query.captures import CapturedStream, stream_caveats
 from k2tui.query.export import Exported, whole_file
 from k2tui.query.pool import Workers
+from k2tui.query.sql.advice import check_tables, renamed_tables, with_advice
 from k2tui.query.sql.answer import (
     SqlAnswer,
     SqlBasis,
-    TableColumns,
     WriteBytes,
     column_notes,
     coverage,
     hand_over,
     utc_span,
 )
-from k2tui.query.sql.execution import QueryJob, StreamFiles, store_parquet, store_rows
+from k2tui.query.sql.execution import QueryJob, store_parquet, store_rows
+from k2tui.query.sql.limits import disk_error, folder_bytes
 from k2tui.query.sql.loading import warm_up
-from k2tui.query.sql.schema import MAX_COLUMNS, SqlColumn, Uses, merged, table_columns, walk_columns
-from k2tui.query.sql.spelling import sql_name, sql_tokens, table_name
+from k2tui.query.sql.schema import SqlColumn, table_columns
+from k2tui.query.sql.shapes import MAX_COLUMNS, merged
 from k2tui.query.sql.statement import SqlStatement, read_statement
-from k2tui.query.sql.tables import ALL_RECORDS, MATCHES, LoadReport, SqlTable, TableLoader, streams_of
+from k2tui.query.sql.tables import ALL_RECORDS, LoadReport, SqlTable, TableLoader, streams_of
+from k2tui.query.sql.uses import Uses
+from k2tui.query.sql.views import StreamFiles
 from k2tui.units import plural
 
 T = TypeVar("T")
-
-_UNKNOWN_NAME = re.compile(
-    r"""(?:Referenced (?:column|table)|column named|find key|extract field) ["'](.+?)["']"""
-)
 
 
 class SqlDatabase:
     """Answers queries over captures. Cancelling a call ends its work, and keeps what was loaded.
 
     `workers` load the tables. Queries run in a process of their own, unless a command, which asks only one,
-    gives its pool as `runner` too.
+    gives its pool as `runner` too. Loaded columns, spill and stored rows share the captures' limit on disk.
     """
 
     def __init__(self, scratch: Callable[[], Path], workers: Workers, runner: Workers | None = None) -> None:
         self.clock: Callable[[], int] | None = None  # K2's, for `now()`
+        self.capture_limit = DEFAULT_CAPTURE_LIMIT  # used only while there is no stream, with its own limit
         self._scratch = scratch
+        self._answer_folders: list[Path] = []
         self._runner = runner or Workers(shared=0, patience=None)
         self._loader = TableLoader(scratch, workers)
         self._turn = asyncio.Lock()
@@ -72,23 +72,31 @@ class SqlDatabase:
         return await reading
 
     async def load(self, tables: dict[str, SqlTable], report: LoadReport) -> None:
-        """Loads every field ahead of the queries that will want it, and gives way to any that comes."""
-        streams, everything = streams_of(tables), Uses(everything=True)
+        """Loads every field ahead of the queries that will want it, and pauses while a query runs."""
+        streams = streams_of(tables)
+        cap = self._cap(streams)
+
+        def is_low_on_disk() -> bool:  # the rest of the room is left for queries
+            return self._loader.disk_bytes > self._free_bytes(cap)
+
+        def should_pause() -> bool:
+            return self._queries > 0 or is_low_on_disk()
+
         async with self._turn:
             await self._loader.load_first_parts(streams)
         await self.read("select 1")  # which starts the process that runs queries
-        is_done = None
-        while not is_done:
+        while not is_low_on_disk():
             async with self._turn:
-                is_done = await self._loader.load(streams, everything, report, lambda: self._queries > 0)
+                if await self._loader.load(streams, Uses(everything=True), report, should_pause):
+                    return
 
     def forget(self, stream: CapturedStream) -> None:
         """Deletes what was loaded from a stream that has been closed."""
         self._loader.forget(stream)
 
-    def columns(self, table: SqlTable) -> list[SqlColumn]:
+    def columns(self, table: SqlTable, uses: Uses = Uses()) -> list[SqlColumn]:  # noqa: B008
         """The columns of what has been loaded so far."""
-        return table_columns(merged(self._loader.table(stream).shape for stream in table.streams))
+        return table_columns(merged(self._loader.table(stream).shape for stream in table.streams), uses)
 
     async def run(
         self,
@@ -100,7 +108,7 @@ class SqlDatabase:
         span: Callable[[Window], str] = utc_span,
     ) -> SqlAnswer:
         """Loads only the columns that the query reads. With `with_origins`, it keeps each row's record."""
-        store = partial(store_rows, with_origins=with_origins)
+        store = partial(store_rows, wants_origins=with_origins)
         rows, basis = await self._run(store, statement, tables, report, span)
         return SqlAnswer(statement.text, rows, basis, self._runner)
 
@@ -138,30 +146,72 @@ class SqlDatabase:
         report: LoadReport,
         span: Callable[[Window], str],
     ) -> tuple[T, SqlBasis]:
-        _check_tables(statement, list(tables))
-        named = {
-            name: table for name, table in tables.items() if name.lower() in map(str.lower, statement.tables)
-        }
+        check_tables(statement, list(tables))
+        wanted = {name.lower() for name in statement.tables}
+        named = {name: table for name, table in tables.items() if name.lower() in wanted}
         streams = streams_of(named)
+        cap = self._cap(streams_of(tables))
         async with self._query_turn():
-            uses = await self._loader.load(streams, statement.uses, report) or statement.uses
+            uses = await self._load_within(cap, streams, statement.uses, report)
             files: dict[str, list[StreamFiles]] = {name: [] for name in tables}
             for name, table in named.items():
-                files[name] = [await self._loader.table(each).files(table.filter) for each in table.streams]
+                for stream in table.streams:
+                    files[name].append(await self._loader.table(stream).files(table.filter))
             basis = self._basis(named, files, uses, span)
-            basis.notes.extend(_renamed_tables(tables, named))
-            folder, now_ms = self._scratch(), self.clock and self.clock()
-            job = QueryJob(statement.text, uses, files, str(folder / "rows"), str(folder / "spill"), now_ms)
+            basis.notes.extend(renamed_tables(tables, named))
+            job = QueryJob(
+                text=statement.text,
+                uses=uses,
+                tables=files,
+                folder=self._scratch(),
+                free_bytes=self._free_bytes(cap),
+                capture_limit=cap.limit_bytes,
+                now_ms=self.clock() if self.clock else None,
+            )
             try:
-                return await self._runner.scan(store, job), basis
+                stored = await self._runner.scan(store, job)
             except BaseException as error:
-                shutil.rmtree(folder, ignore_errors=True)
+                shutil.rmtree(job.folder, ignore_errors=True)
                 if not isinstance(error, SqlError):
                     raise
                 # The advice needs the names of the columns that the query did not load.
                 await self._loader.load_first_parts(streams)
-                columns = {name: self.columns(table) for name, table in named.items()}
-                raise _explained(error, statement.text, columns, basis.notes) from None
+                columns = {name: self.columns(table, uses) for name, table in named.items()}
+                raise with_advice(error, statement, columns, basis.notes) from None
+            self._answer_folders.append(job.folder)
+            return stored, basis
+
+    def _cap(self, streams: Sequence[CapturedStream]) -> DiskCap:
+        return streams[0].capture.cap if streams else DiskCap(self.capture_limit)
+
+    def _free_bytes(self, cap: DiskCap) -> int:
+        """What the captures, the loaded columns and the answers that are still open leave of the limit."""
+        self._answer_folders = [folder for folder in self._answer_folders if folder.exists()]
+        captured = sum(capture.disk_bytes for capture in cap.captures)
+        answers = sum(map(folder_bytes, self._answer_folders))
+        return cap.limit_bytes - captured - self._loader.disk_bytes - answers
+
+    async def _load_within(
+        self, cap: DiskCap, streams: Sequence[CapturedStream], uses: Uses, report: LoadReport
+    ) -> Uses:
+        """Loads a query's columns. If disk is short, it first deletes what can be made again."""
+        if self._free_bytes(cap) < cap.limit_bytes // 4:
+            for capture in cap.captures:
+                for cache in (capture.decoded, capture.masked):
+                    if cache.disk_bytes:
+                        cache.clear()
+
+        def is_full() -> bool:
+            return self._free_bytes(cap) < 0
+
+        had_columns = self._loader.disk_bytes > 0
+        loaded = await self._loader.load(streams, uses, report, is_full)
+        if loaded is None and had_columns:
+            self._loader.clear()
+            loaded = await self._loader.load(streams, uses, report, is_full)
+        if loaded is None:
+            raise disk_error(cap.limit_bytes)
+        return loaded
 
     @asynccontextmanager
     async def _query_turn(self) -> AsyncIterator[None]:
@@ -181,67 +231,15 @@ class SqlDatabase:
     ) -> SqlBasis:
         streams = streams_of(tables)
         loaded = list(map(self._loader.table, streams))
-        undecoded = sum(part.undecoded for table in loaded for part in table.parts.values())
-        undecoded = max([undecoded, *(sum(each.unsearched for each in shares) for shares in files.values())])
-        damage = f"{plural(undecoded, 'record')} could not be fully decoded, so some fields may be NULL."
-        notes = column_notes({name: self.columns(table) for name, table in tables.items()}, uses)
-        if uses.everything and any(each.only_named for shares in files.values() for each in shares):
+        unloaded = sum(part.undecoded for table in loaded for part in table.parts.values())
+        unsearched = [sum(stream.unsearched for stream in shares) for shares in files.values()]
+        damage = ""
+        if undecoded := max([unloaded, *unsearched]):
+            damage = f"{plural(undecoded, 'record')} could not be fully decoded, so some fields may be NULL."
+        notes = column_notes({name: self.columns(table, uses) for name, table in tables.items()}, uses)
+        if uses.everything and any(stream.only_named for shares in files.values() for stream in shares):
             notes.append(
                 f"There are over {MAX_COLUMNS:,} fields or headers, so * has only those that you name."
             )
-        covered = coverage(streams, sum(len(each.rows) for each in loaded), span)
-        return SqlBasis(tables, covered, stream_caveats(streams), damage if undecoded else "", notes)
-
-
-def _check_tables(statement: SqlStatement, known: Sequence[str]) -> None:
-    """Raises SqlError at the first table that the query names and that is not `known`."""
-    for name, span in statement.tables.items():
-        if name.lower() not in map(str.lower, known):
-            near = get_close_matches(name, known, 1)
-            listed = f"The tables are {', '.join(map(sql_name, known))}."
-            raise SqlError(
-                f"There is no table {name!r}.",
-                f"Did you mean {sql_name(near[0])}?" if near else listed,
-                span=span,
-            )
-
-
-def _renamed_tables(tables: dict[str, SqlTable], named: dict[str, SqlTable]) -> Iterator[str]:
-    """A sentence for each stream that the user may have meant by the name of another table."""
-    for name, table in tables.items():
-        own = table_name(table.streams[0].name) if table.streams else name
-        if name not in (ALL_RECORDS, MATCHES, own) and own.lower() in map(str.lower, named):
-            yield f"The stream {printable(own)} is the table {sql_name(name)}, since its own name is taken."
-
-
-def _explained(error: SqlError, text: str, tables: TableColumns, notes: Sequence[str]) -> SqlError:
-    """The error with advice from the columns of the query's `tables`, or from the `notes` on them."""
-    found = _UNKNOWN_NAME.search(error.message)
-    if not found:
-        if "VARCHAR" in error.message and not notes:
-            notes = [
-                "A string is not taken for a number or a time unless it is cast: x::double, x::timestamptz."
-            ]
-        return SqlError(error.message, " ".join(filter(None, [error.advice, *notes])), span=error.span)
-    name = found[1].lower()
-    span = error.span or next(
-        ((each.start, each.end) for each in sql_tokens(text) if each.name == name), None
-    )
-    return SqlError(error.message, _near_columns(name, text, tables) or error.advice, span=span)
-
-
-def _near_columns(name: str, text: str, tables: TableColumns) -> str:
-    by_name: dict[str, list[str]] = {}
-    for columns in tables.values():
-        for spelled, column in walk_columns(columns):
-            by_name.setdefault(column.name.lower(), []).append(spelled)
-    # `event-type` and `http.status`, without their quotes, are read as a subtraction and a struct's member.
-    near = [each for each in by_name if name in re.split(r"\W", each) and each in text.lower()]
-    near = near or get_close_matches(name, by_name, cutoff=0.7)
-    if spellings := list(dict.fromkeys(spelled for each in near for spelled in by_name[each])):
-        return f"Did you mean {' or '.join(spellings[:3])}?"
-    if f'"{name}"' in text.lower():
-        return f"A string takes single quotes: '{name}'."
-    if empty := [table for table, columns in tables.items() if not any(each.path for each in columns)]:
-        return f"There is no record with fields in {' or '.join(empty)}, so it has only k2tui's own columns."
-    return ""
+        covered = coverage(streams, sum(len(table.rows) for table in loaded), span)
+        return SqlBasis(tables, covered, stream_caveats(streams), damage, notes)

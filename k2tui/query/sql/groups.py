@@ -8,10 +8,12 @@ from msgspec import Struct
 from k2tui.filters import Field, Filter, with_term, with_window
 from k2tui.filters.fields import quote
 from k2tui.model import Window
+from k2tui.query.sql.rewriting import _first_table as first_table
 from k2tui.query.sql.sandbox import SqlConnection
-from k2tui.query.sql.schema import BOOLEAN, HEADERS, INTEGER, NUMBER, OBJECT, TEXT, SqlColumn
+from k2tui.query.sql.schema import SqlColumn
+from k2tui.query.sql.shapes import BOOLEAN, HEADERS, INTEGER, NUMBER, OBJECT, TEXT
 from k2tui.query.sql.spelling import sql_text
-from k2tui.query.sql.statement import SyntaxTree, first_table, parse_tree, tree_nodes, tree_text
+from k2tui.query.sql.syntax import SyntaxTree, parse_tree, tree_nodes, tree_text
 
 _PARSED_INTERVAL = re.compile(r"to_(\w+)s\((CAST\(trunc\()?CAST\('?(\d+)'? AS DOUBLE\)(?(2)\) AS \w+\))\)")
 

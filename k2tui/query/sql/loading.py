@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 from msgspec import Raw, Struct
@@ -12,11 +13,13 @@ from k2tui.capture import StoredBlock
 from k2tui.decoding.documents import REFUSALS
 from k2tui.filters import Contents, contents_of
 from k2tui.model import Decoding, Format
-from k2tui.query.sql import arrow, schema
+from k2tui.query.sql import arrow
 from k2tui.query.sql.arrow import ArrowColumns
 from k2tui.query.sql.sandbox import writing_connection
-from k2tui.query.sql.schema import BULKY_COLUMNS, CONTENT, EVENTS, HEADERS, KeyPath, Shape, Uses
+from k2tui.query.sql.schema import BULKY_COLUMNS, EVENT_LIST
+from k2tui.query.sql.shapes import CONTENT, EVENTS, HEADERS, ROOTS, KeyPath, Shape, lacks_json_at, wide_paths
 from k2tui.query.sql.shredding import Shredder, TooWide, json_decoder
+from k2tui.query.sql.uses import Uses
 
 _BATCH_BYTES = 250_000  # the values of a small batch stay in the processor's cache while they are split
 _LARGEST_BATCH_BYTES = 6_000_000  # for a block that expands when it is decoded
@@ -35,6 +38,7 @@ class TablePart(Struct, frozen=True):
 
     rows: range
     files: list[str]
+    disk_bytes: int
     undecoded: int  # records whose content could not be fully read
     shape: Shape
     uses: Uses  # what it was loaded for
@@ -44,14 +48,30 @@ class TablePart(Struct, frozen=True):
 
     def serves(self, uses: Uses, wide: frozenset[KeyPath]) -> bool:
         """Whether it holds every value that a query with these `uses` could read."""
-        roots = {HEADERS, CONTENT}
-        has_all_fields = self.uses.everything and not self.wide & roots
-        return (
-            (self.uses.everything or not uses.everything)
-            and (uses.names & BULKY_COLUMNS if has_all_fields else uses.names) <= self.uses.names
-            and not (self.uses.everything and (wide - self.wide) & roots)
-            and not any(schema.is_split_at(self.shape, path) for path in wide - self.wide - roots)
-        )
+        return self._has_columns(uses) and self._has_wide_fields(uses) and self._agrees_on(wide)
+
+    def _has_columns(self, uses: Uses) -> bool:
+        if uses.everything and not self.uses.everything:
+            return False
+        if self.uses.everything and not self.wide & ROOTS:  # it has every field and header
+            return uses.names & BULKY_COLUMNS <= self.uses.names
+        return uses.names <= self.uses.names
+
+    def _has_wide_fields(self, uses: Uses) -> bool:
+        """Whether it has the fields that the query may name in wide objects."""
+        if uses.nested <= self.uses.nested:
+            return True
+        top_keys = {str(path[1]) for path in self.wide if len(path) > 1}
+        if self.wide - ROOTS and EVENT_LIST in uses.names:
+            return False
+        return not any(map(uses.names_key, top_keys))
+
+    def _agrees_on(self, wide: frozenset[KeyPath]) -> bool:
+        """Whether it is unaffected by the paths that other parts have since found to be wide."""
+        newly_wide = wide - self.wide
+        if self.uses.everything and newly_wide & ROOTS:
+            return False
+        return not any(lacks_json_at(self.shape, path) for path in newly_wide - ROOTS)
 
 
 def warm_up() -> None:
@@ -68,7 +88,37 @@ def load_part(
         try:
             return _PartWriter(decoding, uses, wide, prefix).write(blocks)
         except TooWide as found:
-            wide |= found.paths | ({EVENTS} if CONTENT in found.paths else set())
+            wide |= found.paths
+            if CONTENT in found.paths:
+                wide |= {EVENTS}
+
+
+class _Batch:
+    """Reads values from the contents of several blocks, in the order of their rows."""
+
+    def __init__(self, parts: list[tuple[int, Contents]]) -> None:
+        self._contents = [contents for _, contents in parts]
+        runs = (_at(contents, range(first, first + len(contents.block))) for first, contents in parts)
+        rows = list(chain.from_iterable(runs))
+        self.rows = sorted(rows)
+        # A block's plain rows come before its encoded ones, so the rows may be out of order.
+        self._order = None if rows == self.rows else sorted(range(len(rows)), key=rows.__getitem__)
+
+    def gather(self, read: Callable[[Contents], Iterable[Any]]) -> list[Any]:
+        values = list(chain.from_iterable(map(read, self._contents)))
+        return list(map(values.__getitem__, self._order)) if self._order else values
+
+
+def _header_cells(contents: Contents) -> Iterable[bytes]:
+    return contents.block.header_column.select(contents.rows)
+
+
+def _content_cells(contents: Contents) -> Iterable[bytes]:
+    return contents.column.select(contents.rows)
+
+
+def _documents(contents: Contents) -> Iterable[bytes]:
+    return [document or b"null" for document in contents.documents(contents.rows)]
 
 
 class _PartWriter:
@@ -77,12 +127,13 @@ class _PartWriter:
         self._uses = uses
         self._wide = wide
         self._prefix = prefix
-        self._headers, self._contents = Shredder(HEADERS, uses, wide), Shredder(CONTENT, uses, wide)
+        self._headers = Shredder(HEADERS, uses, wide)
+        self._contents = Shredder(CONTENT, uses, wide)
         self._shape = Shape(
             members={str(HEADERS[0]): self._headers.shape, str(CONTENT[0]): self._contents.shape}
         )
         self._fitted: Callable[[bytes], Any] | None = None
-        self._batch: list[tuple[int, Contents]] = []  # each after the first row of its block
+        self._batch: list[tuple[int, Contents]] = []  # the first row of a block, and its contents
         self._batch_bytes = 0
         self._unwritten: list[ArrowColumns] = []
         self._unwritten_bytes = 0
@@ -94,8 +145,10 @@ class _PartWriter:
         for stored in blocks:
             block = stored.load()
             for contents in contents_of(block, range(len(block)), self._decoding):
-                if is_text is None and (is_text := _is_mostly_text(contents)) and self._uses.everything:
-                    self._uses = self._uses.adding("_content")
+                if is_text is None:
+                    is_text = _is_mostly_text(contents)
+                    if is_text and self._uses.everything:
+                        self._uses = self._uses.adding("_content")
                 self._batch.append((stored.first_row, contents))
                 self._batch_bytes += len(contents.column.joined)
                 self._undecoded += len(contents.unsearched())
@@ -106,50 +159,41 @@ class _PartWriter:
                 self._end_batch()
         self._end_batch()
         self._end_file()
-        rows = range(blocks[0].first_row, blocks[-1].end_row)
         return TablePart(
-            rows,
-            self._files,
-            self._undecoded,
-            self._shape,
-            self._uses,
-            self._wide,
-            bool(is_text),
-            self._record_bytes,
+            rows=range(blocks[0].first_row, blocks[-1].end_row),
+            files=self._files,
+            disk_bytes=sum(Path(path).stat().st_size for path in self._files),
+            undecoded=self._undecoded,
+            shape=self._shape,
+            uses=self._uses,
+            wide=self._wide,
+            is_text=bool(is_text),
+            record_bytes=self._record_bytes,
         )
 
     def _end_batch(self) -> None:
+        """Splits the batch into columns, which are kept until there are enough for a file."""
         if not self._batch:
             return
-        runs = (_at(each, range(first, first + len(each.block))) for first, each in self._batch)
-        rising = sorted(rows := list(chain.from_iterable(runs)))
-        # A block's plain rows come before its encoded ones.
-        order = None if rows == rising else sorted(range(len(rows)), key=rows.__getitem__)
-
-        def gathered(read: Callable[[Contents], Iterable[Any]]) -> list[Any]:
-            values = list(chain.from_iterable(read(contents) for _, contents in self._batch))
-            return list(map(values.__getitem__, order)) if order else values
-
-        columns = arrow.column("_row", "int64", rising)
+        batch = _Batch(self._batch)
+        columns = arrow.column("_row", "int64", batch.rows)
         for name, read in _NUMBER_COLUMNS.items():
             if self._uses.everything or name in self._uses.names:
-                columns |= arrow.column(name, "int64", gathered(read))
-        names = {name for _, contents in self._batch for name in contents.block.header_names}
-        if "_headers" in self._uses.names or any(map(self._headers.takes, names)):
-            columns |= self._split_headers(
-                gathered(lambda each: each.block.header_column.select(each.rows)), names
-            )
+                columns |= arrow.column(name, "int64", batch.gather(read))
+        header_names = {name for _, contents in self._batch for name in contents.block.header_names}
+        if "_headers" in self._uses.names or any(map(self._headers.takes, header_names)):
+            columns |= self._split_headers(batch.gather(_header_cells), header_names)
         if "_content" in self._uses.names:
-            cells = gathered(lambda each: each.column.select(each.rows))
-            columns |= arrow.column(
-                "_content", "string", [each.decode(errors="backslashreplace") for each in cells]
-            )
-        columns |= self._split_contents(gathered)
-        if wide := schema.wide_paths(self._shape) - self._wide:
+            texts = [cell.decode(errors="backslashreplace") for cell in batch.gather(_content_cells)]
+            columns |= arrow.column("_content", "string", texts)
+        columns |= self._split_contents(batch)
+        if wide := wide_paths(self._shape) - self._wide:
             raise TooWide(*wide)
+
+        count = len(batch.rows)
         self._unwritten.append(columns)
-        self._record_bytes = max(self._record_bytes, self._batch_bytes // len(rows))
-        self._unwritten_bytes += self._batch_bytes + 4 * len(rows) * len(columns)  # a null takes room too
+        self._record_bytes = max(self._record_bytes, self._batch_bytes // count)
+        self._unwritten_bytes += self._batch_bytes + 4 * count * len(columns)  # a null takes room too
         self._batch, self._batch_bytes = [], 0
         if self._unwritten_bytes > _FILE_BYTES:
             self._end_file()
@@ -163,25 +207,26 @@ class _PartWriter:
     def _split_headers(self, cells: list[bytes], names: set[str]) -> ArrowColumns:
         headers = _decode(b"[%s]" % b",".join(cells))
         if any(name != name.lower() for name in names):  # filters take a header's name in any case
-            headers = [{name.lower(): value for name, value in each.items()} for each in headers]
+            headers = [{name.lower(): value for name, value in record.items()} for record in headers]
         columns = self._headers.split(headers)
         if "_headers" in self._uses.names:
             columns |= arrow.column("_headers", "string", list(map(bytes.decode, cells)))
         return columns
 
-    def _split_contents(
-        self, gathered: Callable[[Callable[[Contents], Iterable[Any]]], list[Any]]
-    ) -> ArrowColumns:
+    def _split_contents(self, batch: _Batch) -> ArrowColumns:
         """Tries the quickest way first: that each content is JSON, with no key that earlier ones lacked."""
-        fitted = self._decoding.format not in (Format.TEXT, Format.BINARY) and self._fitted
-        if fitted and (values := _all_decoded(fitted, gathered(lambda each: each.column.select(each.rows)))):
+        may_be_json = self._decoding.format not in (Format.TEXT, Format.BINARY)
+        if (
+            self._fitted
+            and may_be_json
+            and (values := _all_decoded(self._fitted, batch.gather(_content_cells)))
+        ):
             return self._contents.split(values)
-        documents = [each or b"null" for each in gathered(lambda each: each.documents(each.rows))]
+        documents = batch.gather(_documents)
         if self._fitted and (values := _all_decoded(self._fitted, documents)):
             return self._contents.split(values)
-        columns = self._contents.split(
-            _all_decoded(_decode, documents) or list(map(self._decode_alone, documents))
-        )
+        values = _all_decoded(_decode, documents) or list(map(self._decode_alone, documents))
+        columns = self._contents.split(values)
         self._fitted = self._contents.fitted_decoder()
         return columns
 
@@ -204,6 +249,7 @@ def _all_decoded(decode: Callable[[bytes], Any], documents: list[bytes]) -> list
 
 
 def _at(contents: Contents, values: Sequence[int]) -> Iterable[int]:
+    """Of a value for each row of the block, those for the rows that `contents` holds."""
     return values if len(contents.rows) == len(values) else map(values.__getitem__, contents.rows)
 
 

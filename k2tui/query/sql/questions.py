@@ -7,7 +7,8 @@ from typing import NamedTuple
 from k2tui.filters import Field
 from k2tui.filters.fields import snake_case
 from k2tui.model import ID_HEADER
-from k2tui.query.sql.schema import INTEGER, NUMBER, SqlColumn, walk_columns
+from k2tui.query.sql.schema import SqlColumn, walk_columns
+from k2tui.query.sql.shapes import INTEGER, NUMBER
 from k2tui.query.sql.spelling import sql_field, sql_name
 
 _INTERVALS = {"day": 86_400_000, "hour": 3_600_000, "minute": 60_000, "second": 1000, "millisecond": 1}
@@ -83,7 +84,7 @@ def ready_questions(
     )
     time = f"time_bucket({bucket}, _time) as time"
     numbers = {
-        words: each if column.is_number else f"try_cast({each} as double)"
+        words: each if column.type != "VARCHAR" else f"try_cast({each} as double)"
         for words, (each, column) in fields.items()
         if column.shape.kinds & {INTEGER, NUMBER} and not _ID.search(words)
     }

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from datetime import UTC, datetime, tzinfo
 from decimal import Decimal
+from functools import partial
 from io import BytesIO
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +17,7 @@ from k2tui.query.formats import Printed, csv_rows
 from k2tui.query.sql.execution import RESULT_TABLE, ResultColumn, StoredRows, write_parquet
 from k2tui.query.sql.groups import RowGroup, row_group
 from k2tui.query.sql.sandbox import SqlConnection, sandbox
-from k2tui.query.sql.schema import ORIGIN_COLUMNS, OTHER_LIST, OTHER_VALUE
+from k2tui.query.sql.schema import ORIGIN_COLUMNS, OTHER_LIST, OTHER_VALUE, WHOLE_JSON
 from k2tui.query.sql.spelling import quoted_name
 
 if TYPE_CHECKING:
@@ -37,11 +38,12 @@ def _opened(rows: StoredRows) -> AbstractContextManager[SqlConnection]:
     return sandbox(rows.files, database=rows.path, spill=f"{rows.path}.spill")
 
 
-def _time_text(moment: datetime | str, zone: tzinfo | None) -> str:
-    """`moment` is in UTC, as the connection is."""
+def _time_text(moment: datetime | str, zone: tzinfo | None, *, has_zone: bool) -> str:
+    """A time that has a zone is fetched in UTC, and is shown in `zone`. Any other is shown as it is."""
     if isinstance(moment, str) or moment.year in (1, 9999):  # beyond the calendar, or infinite
         return str(moment)
-    moment = moment.replace(tzinfo=UTC).astimezone(zone)
+    if has_zone:
+        moment = moment.replace(tzinfo=UTC).astimezone(zone)
     text = moment.isoformat(timespec="microseconds" if moment.microsecond % 1000 else "milliseconds")
     return text.replace("+00:00", "Z")
 
@@ -55,7 +57,7 @@ def _converter(kind: "DuckDBPyType", zone: tzinfo | None) -> Converter | None:
     if kind.id == "decimal":
         return lambda number: Raw(f"{number:f}")
     if kind.id.startswith("timestamp") and kind.id not in _AS_TEXT:
-        return lambda moment: _time_text(moment, zone)
+        return partial(_time_text, zone=zone, has_zone=kind.id == "timestamp with time zone")
     if kind.id in ("list", "array"):
         convert = _converter(kind.children[0][1], zone)  # type: ignore[arg-type]
         return convert and (lambda values: _converted(convert, values))
@@ -84,7 +86,7 @@ def _object(value: dict[str, Any], members: dict[str, Converter | None]) -> Any:
     for name, convert in members.items():
         if convert and value[name] is not None:
             value[name] = convert(value[name])
-    others = [value.pop(name, None) for name in (OTHER_VALUE, OTHER_LIST)]
+    others = [value.pop(name, None) for name in (WHOLE_JSON, OTHER_VALUE, OTHER_LIST)]
     return next((other for other in others if other is not None), value)
 
 

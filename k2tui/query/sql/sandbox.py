@@ -10,18 +10,18 @@ from contextlib import contextmanager
 from functools import cache
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from k2tui.errors import FileError, SqlError
+from k2tui.errors import FileError, K2tuiError, SqlError
 from k2tui.printable import printable
 from k2tui.query.pool import usable_cores
+from k2tui.query.sql.limits import memory_error
 from k2tui.query.sql.spelling import sql_text
-from k2tui.units import format_size
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
 SqlConnection: TypeAlias = "DuckDBPyConnection"
 
-MEMORY_LIMIT = 350_000_000
+MEMORY_LIMIT = 350_000_000  # past this, DuckDB spills to disk
 NO_FILES = "A query cannot read or write a file, or reach the network."
 _MOST_THREADS = 4  # each takes its share of the memory limit, and cannot spill below it
 
@@ -32,14 +32,16 @@ def sandbox(
 ) -> Iterator[SqlConnection]:
     """Yields a connection that can open `files`, and use the folder `spill` past its memory limit.
 
-    `alone` is one thread, which keeps rows in order unasked and so can bound Parquet's row groups in bytes.
-    DuckDB's errors are raised as SqlError, so that no other process has to import it.
+    With `alone` it has one thread. Rows then stay in order without `preserve_insertion_order`, which must be
+    off for Parquet's row groups to be limited in bytes.
+    DuckDB's errors are raised as k2tui's, so that no other process has to import it.
     """
     import duckdb
 
     allowed = sorted({*files, *map(glob.escape, files)})  # `read_parquet` is given each as a pattern
+    threads = 1 if alone else min(_MOST_THREADS, usable_cores())
     try:
-        with _connect(database, spill, 1 if alone else min(_MOST_THREADS, usable_cores())) as connection:
+        with _connect(database, spill, threads) as connection:
             connection.execute(
                 f"""SET allowed_paths = [{", ".join(map(sql_text, allowed))}]::VARCHAR[];
                 SET enable_external_access = false;
@@ -70,7 +72,7 @@ def writing_connection() -> Iterator[SqlConnection]:
 
 @cache
 def _kept_connection() -> SqlConnection:
-    """To make one for each file would add a tenth to the time of loading."""
+    """One connection for all files: a new one for each would make loading a tenth slower."""
     return _connect(":memory:", "", 1)
 
 
@@ -91,19 +93,17 @@ def _connect(database: str, spill: str, threads: int) -> SqlConnection:
     return duckdb.connect(database, config=config)
 
 
-def sql_error(error: Exception, query: str = "", offset: int = 0) -> SqlError:
+def sql_error(error: Exception, query: str = "", offset: int = 0) -> K2tuiError:
     """DuckDB's error as ours. It has a place if it is in `query`, which began at `offset`."""
     text = str(error)
     try:
         details = json.JSONDecoder(strict=False).raw_decode(text, text.find("{"))[0]
         kind, message = details["exception_type"], details["exception_message"]
     except (ValueError, KeyError, TypeError):
-        details, (kind, _, message) = {}, text.partition(" Error: ")
+        details = {}
+        kind, _, message = text.partition(" Error: ")
     if kind == "Out of Memory":
-        return SqlError(
-            f"The query needs more than {format_size(MEMORY_LIMIT)} that cannot be spilled to disk.",
-            "Use approx_quantile, keep very large values out of sorts and lists, or ask about less time.",
-        )
+        return memory_error(MEMORY_LIMIT)
     if kind == "Permission":
         message = NO_FILES
     return located_error(message or text, query, details, offset)

@@ -1,25 +1,26 @@
-"""Works out a table's columns from the values that its records hold.
-
-Values are stored apart by kind: a field's integers in one Parquet column, its strings in another. So a field
-that changes type needs nothing rewritten. A table is a view that joins the kinds in a type that fits all.
-"""
+"""Works out a table's columns from the shape of its records: their names, and a type that fits all values."""
 
 from collections.abc import Iterable, Iterator
-from hashlib import blake2b
 
-from msgspec import Struct, field
+from msgspec import Struct
 from msgspec.structs import replace
 
+from k2tui.query.sql.shapes import (
+    BOOLEAN,
+    CONTENT,
+    HEADERS,
+    INTEGER,
+    JSON,
+    LIST,
+    NUMBER,
+    OBJECT,
+    TEXT,
+    KeyPath,
+    Shape,
+    merged,
+)
 from k2tui.query.sql.spelling import column_name, quoted_name, sql_name
-
-# The kinds of stored value. NUMBER is the text of a number that is no 64-bit integer.
-INTEGER, NUMBER, TEXT, BOOLEAN, OBJECT, LIST, JSON = "intbolj"
-_SCALARS = {INTEGER: "numbers", NUMBER: "numbers", TEXT: "strings", BOOLEAN: "booleans"}
-
-KeyPath = tuple[str | None, ...]  # HEADERS or CONTENT, then keys, with None for the elements of a list
-HEADERS: KeyPath = ("headers",)
-CONTENT: KeyPath = ("content",)
-EVENTS: KeyPath = ("events",)  # only in a set of wide paths, where it stands for content that is a list
+from k2tui.query.sql.uses import Uses
 
 OWN_COLUMNS = {
     "_time": "TIMESTAMPTZ",
@@ -31,92 +32,16 @@ OWN_COLUMNS = {
 }
 BULKY_COLUMNS = frozenset({"_headers", "_content"})  # they repeat the others, so are loaded only if named
 ORIGIN_COLUMNS = ("_stream", "_row")  # they say which record a row is
-OTHER_VALUE, OTHER_LIST, EVENT_LIST = "_value", "_list", "_events"
+EVENT_LIST = "_events"
+# Members that k2tui adds to a struct: for the field's values that are not objects, and for a wide object.
+OTHER_VALUE, OTHER_LIST, WHOLE_JSON = "_value", "_list", "_json"
 
-MAX_COLUMNS = 1000
-MAX_NESTED_COLUMNS = 300
-MAX_NESTING = 16
-_DECIMAL_DIGITS = 38
+MAX_DECIMAL_DIGITS = 38
+_MIN_DECIMAL_DIGITS = 19  # with fewer, DuckDB multiplies in 64 bits, which overflow
 _LONGEST_FRACTION = 12  # longer ones are binary floats that were printed, and their products would overflow
+_SCALAR_WORDS = {INTEGER: "numbers", NUMBER: "numbers", TEXT: "strings", BOOLEAN: "booleans"}
 
-
-class Shape(Struct):
-    """The values seen at one path."""
-
-    kinds: set[str] = field(default_factory=set)
-    members: dict[str, "Shape"] = field(default_factory=dict)
-    element: "Shape | None" = None
-    digits: int = 0  # the most before a number's point
-    scale: int = 0  # the most after it
-    fits_double: bool = True  # whether a double holds each number with no digit changed
-
-    def absorb(self, other: "Shape") -> None:
-        self.kinds |= other.kinds
-        self.digits, self.scale = max(self.digits, other.digits), max(self.scale, other.scale)
-        self.fits_double &= other.fits_double
-        for key, member in other.members.items():
-            (self.members.get(key) or self.members.setdefault(key, Shape())).absorb(member)
-        if other.element:
-            self.element = self.element or Shape()
-            self.element.absorb(other.element)
-
-    def member(self, key: str | None) -> "Shape":
-        return (self.element if key is None else self.members.get(key)) or Shape()
-
-    def without_lists(self) -> "Shape":
-        return replace(self, kinds=self.kinds - {LIST}, element=None)
-
-
-def merged(shapes: Iterable[Shape]) -> Shape:
-    total = Shape()
-    for shape in shapes:
-        total.absorb(shape)
-    return total
-
-
-def stored_name(kind: str, path: KeyPath) -> str:
-    """The Parquet column for one kind of value at a path. Keys cannot be used: DuckDB ignores case."""
-    return kind + blake2b(ascii(path).encode(), digest_size=8).hexdigest()
-
-
-def keys_of(path: KeyPath) -> KeyPath:
-    """The path under which a value is listed as wide. It is the same inside a list and outside one."""
-    keys = tuple(step for step in path if step is not None)
-    return EVENTS if keys == CONTENT and path != CONTENT else keys
-
-
-def wide_paths(records: Shape) -> set[KeyPath]:
-    """The paths with too many fields for a column each, as when ids are used as keys.
-
-    A nested one is stored as JSON. Of wide HEADERS or CONTENT, only the fields that a query names are stored.
-    """
-    wide: set[KeyPath] = set()
-
-    def width(shape: Shape, path: KeyPath) -> int:
-        count = sum(width(member, (*path, key)) for key, member in shape.members.items())
-        count += width(shape.element, (*path, None)) if shape.element else 0
-        if count <= column_limit(path):
-            return count or 1
-        wide.add(keys_of(path))
-        return 1
-
-    for key, shape in records.members.items():
-        width(shape, (key,))
-    return wide
-
-
-def column_limit(path: KeyPath) -> int:
-    return MAX_COLUMNS if len(path) == 1 else MAX_NESTED_COLUMNS
-
-
-def is_split_at(shape: Shape, keys: KeyPath) -> bool:
-    """Whether a shape has values at a nested wide path that are not stored as JSON."""
-    if keys == EVENTS:
-        return LIST in shape.member(CONTENT[0]).kinds
-    if not keys:
-        return bool(shape.kinds - {JSON})
-    in_list = shape.element is not None and is_split_at(shape.element, keys)
-    return in_list or (keys[0] in shape.members and is_split_at(shape.member(keys[0]), keys[1:]))
+_OWN_SHAPE = Shape()  # marks k2tui's own columns
 
 
 class SqlColumn(Struct, frozen=True):
@@ -124,7 +49,7 @@ class SqlColumn(Struct, frozen=True):
 
     name: str
     shape: Shape
-    path: KeyPath = ()  # from the column or member that holds it; () for `_value`, `_list` and elements
+    path: KeyPath = ()  # from the column or member that holds it; () for k2tui's own, and for elements
     members: tuple["SqlColumn", ...] = ()
     element: "SqlColumn | None" = None
 
@@ -133,40 +58,71 @@ class SqlColumn(Struct, frozen=True):
         if self.element:
             return f"{self.element.type}[]"
         if self.members:
-            return f"STRUCT({', '.join(f'{quoted_name(each.name)} {each.type}' for each in self.members)})"
-        return OWN_COLUMNS.get(self.name, "") if self.shape is _OWN else _leaf_type(self.shape)
+            members = ", ".join(f"{quoted_name(member.name)} {member.type}" for member in self.members)
+            return f"STRUCT({members})"
+        if self.shape is _OWN_SHAPE:
+            return OWN_COLUMNS[self.name]
+        return _leaf_type(self.shape)
 
     @property
-    def is_number(self) -> bool:
-        return not (self.element or self.members) and self.type.startswith(("BIGINT", "DECIMAL", "DOUBLE"))
+    def key(self) -> str | None:
+        """The key of its field or header, as the records spell it."""
+        return self.path[-1] if self.path else None
+
+    @property
+    def is_leaf(self) -> bool:
+        return not (self.element or self.members)
+
+    @property
+    def is_header(self) -> bool:
+        return len(self.path) > 1 and self.path[:1] == HEADERS
+
+    @property
+    def is_numeric_text(self) -> bool:
+        """Whether its type is text, although its values are numbers or durations."""
+        return self.is_leaf and self.shape.holds_amounts and self.type == "VARCHAR"
 
     def note(self, spelled: str) -> str:
         """A sentence on how the column differs from what the records hold, or an empty string."""
-        kinds, key = self.shape.kinds, self.path[-1] if self.path else None
-        scalars = sorted({word for kind, word in _SCALARS.items() if kind in kinds})
-        if self.path[:1] == HEADERS and self.name.startswith("h:"):
+        if self.is_header and self.name.startswith("h:"):
             return f"A header and a field are both named {self.name[2:]}, so the header is {spelled}."
-        if key is not None and self.name not in (column_name(key), EVENT_LIST):
-            return f"The key {quoted_name(column_name(key))} is named {spelled}, since its own name is taken."
-        if self.element and self.name == EVENT_LIST:
-            return (
-                f"Some records are lists of events. Read those with: from TABLE, unnest({spelled}) t(event)"
-            )
+        if self.key is not None and self.name not in (column_name(self.key), EVENT_LIST):
+            key = quoted_name(column_name(self.key))
+            return f"The key {key} is named {spelled}, since its own name is taken."
         if self.element:
-            return f"{spelled} is not always a list; a lone value is a list of one." * (len(kinds) > 1)
-        if others := [f"{spelled}.{each.name}" for each in self.members if not each.path]:
-            return f"{spelled} is not always an object; its other values are in {' and '.join(others)}."
-        if JSON in kinds:
-            return f"{spelled} has too many keys or levels for columns, so it is JSON: {spelled}->>'key'."
-        if len(scalars) > 1:
-            advice = f" For sums, use try_cast({spelled} as double)." * ("numbers" in scalars)
-            return f"{spelled} holds {' and '.join(scalars)}, so it is text.{advice}"
-        if scalars == ["numbers"] and self.type == "VARCHAR":
-            return f"{spelled} holds numbers of over {_DECIMAL_DIGITS} digits, so it is text."
+            return self._list_note(spelled)
+        if self.members:
+            return self._struct_note(spelled)
+        return self._leaf_note(spelled)
+
+    def _list_note(self, spelled: str) -> str:
+        if self.name == EVENT_LIST:
+            example = f"from TABLE, unnest({spelled}) t(event)"
+            return f"Some records are lists of events. Read those with: {example}"
+        if self.shape.kinds - {LIST, JSON}:
+            return f"{spelled} is not always a list; a lone value is a list of one."
         return ""
 
+    def _struct_note(self, spelled: str) -> str:
+        others = [member.name for member in self.members if member.name in (OTHER_VALUE, OTHER_LIST)]
+        if not others:
+            return ""
+        places = " and ".join(f"{spelled}.{name}" for name in others)
+        return f"{spelled} is not always an object; its other values are in {places}."
 
-_OWN = Shape()
+    def _leaf_note(self, spelled: str) -> str:
+        kinds = self.shape.kinds
+        if JSON in kinds and self.name != WHOLE_JSON:
+            return f"{spelled} has too many keys or levels for columns, so it is JSON. Read {spelled}.KEY."
+        held = sorted({word for kind, word in _SCALAR_WORDS.items() if kind in kinds})
+        if len(held) > 1:
+            note = f"{spelled} holds {' and '.join(held)}, so it is text."
+            if "numbers" in held:
+                note += f" For sums, use {numeric_cast(spelled, self.shape)}."
+            return note
+        if held == ["numbers"] and self.type == "VARCHAR":
+            return f"{spelled} holds numbers of over {MAX_DECIMAL_DIGITS} digits, so it is text."
+        return ""
 
 
 def _leaf_type(shape: Shape) -> str:
@@ -177,12 +133,29 @@ def _leaf_type(shape: Shape) -> str:
     if shape.kinds == {INTEGER}:
         return "BIGINT"
     if shape.kinds - {INTEGER} == {NUMBER}:
-        fits_decimal = shape.digits + shape.scale <= _DECIMAL_DIGITS
-        if shape.fits_double and not (fits_decimal and shape.scale <= _LONGEST_FRACTION):
-            return "DOUBLE"
-        if fits_decimal:
-            return f"DECIMAL({_DECIMAL_DIGITS},{shape.scale})"
+        return _fraction_type(shape) or "VARCHAR"
     return "VARCHAR"
+
+
+def _fraction_type(shape: Shape) -> str | None:
+    """The type that holds the shape's numbers with no digit changed, if there is one."""
+    digits = shape.digits + shape.scale
+    fits_decimal = digits <= MAX_DECIMAL_DIGITS
+    if shape.fits_double and not (fits_decimal and shape.scale <= _LONGEST_FRACTION):
+        return "DOUBLE"
+    if fits_decimal:
+        # The digits that are not declared leave room for DuckDB to combine it with a finer decimal.
+        return f"DECIMAL({max(digits, _MIN_DECIMAL_DIGITS)},{shape.scale})"
+    return None
+
+
+def numeric_cast(spelled: str, shape: Shape) -> str:
+    """The expression that reads text of this shape as numbers or durations, with NULL for other values."""
+    if shape.durations > shape.quoted_numbers:
+        return f"try_cast({spelled} as interval)"
+    if shape.scale == 0 and shape.digits < _MIN_DECIMAL_DIGITS:
+        return f"try_cast({spelled} as bigint)"
+    return f"try_cast({spelled} as {(_fraction_type(shape) or 'double').lower()})"
 
 
 def unique_name(name: str, taken: set[str]) -> str:
@@ -195,49 +168,82 @@ def unique_name(name: str, taken: set[str]) -> str:
     return unique
 
 
-def _members(shape: Shape, root: KeyPath, taken: set[str]) -> list[SqlColumn]:
-    """Of keys that differ only in case, the first seen keeps its name. A suffix never takes another key's."""
+def table_columns(records: Shape, uses: Uses = Uses()) -> list[SqlColumn]:  # noqa: B008
+    """The time, the fields, the headers, and then the rest of k2tui's own columns.
+
+    `uses` decides only the type of wide objects.
+    """
+    content = records.member(CONTENT[0])
+    members = {key: as_used(member, key, uses) for key, member in content.members.items()}
+    taken = {*OWN_COLUMNS, EVENT_LIST}
+    fields = _member_columns(members, CONTENT, taken)
+    if events := _events_column(content, uses):
+        fields.append(events)
+    for key, shape in records.member(HEADERS[0]).members.items():
+        name = column_name(key)
+        if name in taken:
+            name = f"h:{name}"
+        fields.append(SqlColumn(unique_name(name, taken), shape, (*HEADERS, key)))
+    time, *others = (SqlColumn(name, _OWN_SHAPE) for name in OWN_COLUMNS)
+    return [time, *fields, *others]
+
+
+def _events_column(content: Shape, uses: Uses) -> SqlColumn | None:
+    """The column for records that are lists. In it, a record that is one object is a list of one."""
+    if not (content.element or JSON in content.kinds):
+        return None
+    lone = replace(content.without_lists(), kinds=content.kinds - {LIST, JSON})
+    event = as_used(merged([content.member(None), lone]), EVENT_LIST, uses)
+    if JSON in content.kinds and not event.kinds >= {JSON, OBJECT}:  # wide, and none of its fields is named
+        return SqlColumn(EVENT_LIST, Shape({JSON}), CONTENT)
+    return SqlColumn(EVENT_LIST, content, CONTENT, element=column_of("", event))
+
+
+def as_used(shape: Shape, key: str, uses: Uses) -> Shape:
+    """The shape with each wide object cut down to the fields that the query names, or to JSON if none."""
+    members = {name: as_used(member, name, uses) for name, member in shape.members.items()}
+    element = shape.element and as_used(shape.element, key, uses)
+    if JSON not in shape.kinds:
+        return replace(shape, members=members, element=element)
+    typed_keys = {name.lower() for path in uses.paths for name in path[1:]}
+    parents = {name.lower() for path in uses.paths for name in path[:-1]}
+    members = {name: member for name, member in members.items() if uses.names_nested_key(name)}
+    has_typed_member = any(column_name(name).lower() in typed_keys for name in members)
+    has_typed_element = element is not None and OBJECT in element.kinds
+    if has_typed_element:
+        return Shape(shape.kinds & {JSON, OBJECT, LIST}, members, element)
+    if has_typed_member or (OBJECT in shape.kinds and column_name(key).lower() in parents):
+        return Shape({JSON, OBJECT}, members)
+    return Shape({JSON})
+
+
+def _member_columns(members: dict[str, Shape], root: KeyPath, taken: set[str]) -> list[SqlColumn]:
+    """Of keys that differ only in case, the first seen keeps its name, and the others get a suffix."""
     names: dict[str, str] = {}
-    for key in shape.members:
+    for key in members:  # in a pass of their own, so that a suffix never takes the name of another key
         if column_name(key).lower() not in taken:
             names[key] = unique_name(column_name(key), taken)
-    return [
-        _column(names.get(key) or unique_name(column_name(key), taken), member, (*root, key))
-        for key, member in shape.members.items()
-    ]
+    for key in members:
+        if key not in names:
+            names[key] = unique_name(column_name(key), taken)
+    return [column_of(names[key], member, (*root, key)) for key, member in members.items()]
 
 
-def _column(name: str, shape: Shape, path: KeyPath = ()) -> SqlColumn:
-    if JSON in shape.kinds:
-        return SqlColumn(name, shape, path)
+def column_of(name: str, shape: Shape, path: KeyPath = ()) -> SqlColumn:
+    """A list, a struct or a single value, whichever can hold all the values of `shape`."""
     if shape.element and (OBJECT not in shape.kinds or OBJECT in shape.element.kinds):
-        return SqlColumn(
-            name, shape, path, element=_column("", merged([shape.element, shape.without_lists()]))
-        )
+        element = merged([shape.element, shape.without_lists()])
+        return SqlColumn(name, shape, path, element=column_of("", element))
     if OBJECT not in shape.kinds:
         return SqlColumn(name, shape, path)
-    members = _members(shape, (), {OTHER_VALUE, OTHER_LIST})
-    if scalars := shape.kinds & _SCALARS.keys():
-        members.append(_column(OTHER_VALUE, replace(shape, kinds=scalars, members={}, element=None)))
+    members = _member_columns(shape.members, (), {OTHER_VALUE, OTHER_LIST, WHOLE_JSON})
+    if JSON in shape.kinds:
+        members.append(SqlColumn(WHOLE_JSON, Shape({JSON})))
+    if scalars := shape.kinds & _SCALAR_WORDS.keys():
+        members.append(column_of(OTHER_VALUE, replace(shape, kinds=scalars, members={}, element=None)))
     if shape.element:
-        members.append(_column(OTHER_LIST, Shape({LIST}, element=shape.element)))
+        members.append(column_of(OTHER_LIST, Shape({LIST}, element=shape.element)))
     return SqlColumn(name, shape, path, tuple(members))
-
-
-def table_columns(records: Shape) -> list[SqlColumn]:
-    """The time, the fields, the headers, and then the rest of k2tui's own columns."""
-    content, taken = records.member(CONTENT[0]), {*OWN_COLUMNS, EVENT_LIST}
-    fields = _members(content, CONTENT, taken)
-    if JSON in content.kinds:
-        fields.append(SqlColumn(EVENT_LIST, Shape({JSON, LIST}), CONTENT))
-    elif content.element:
-        events = _column("", merged([content.element, content.without_lists()]))
-        fields.append(SqlColumn(EVENT_LIST, content, CONTENT, element=events))
-    for key, shape in records.member(HEADERS[0]).members.items():
-        name = f"h:{column_name(key)}" if column_name(key) in taken else column_name(key)
-        fields.append(SqlColumn(unique_name(name, taken), shape, (*HEADERS, key)))
-    time, *others = (SqlColumn(name, _OWN) for name in OWN_COLUMNS)
-    return [time, *fields, *others]
 
 
 def walk_columns(columns: Iterable[SqlColumn], prefix: str = "") -> Iterator[tuple[str, SqlColumn]]:
@@ -252,68 +258,17 @@ def walk_columns(columns: Iterable[SqlColumn], prefix: str = "") -> Iterator[tup
         yield from walk_columns(inner.members, f"{spelled}.")
 
 
-class Uses(Struct, frozen=True):
-    """The columns that a query may read, by their names in lower case."""
-
-    names: frozenset[str] = frozenset()  # every name in a reference to a column
-    whole: frozenset[str] = frozenset()  # the last name of each, which is read with all that it holds
-    everything: bool = False  # as `*` does
-
-    def adding(self, *names: str) -> "Uses":
-        return replace(self, names=self.names.union(names))
-
-    def pruned(self, columns: Iterable[SqlColumn]) -> list[SqlColumn]:
-        """The columns without the members that are not read. DuckDB would build whole structs."""
-        return [self._pruned(each) for each in columns if self.everything or each.name.lower() in self.names]
-
-    def _pruned(self, column: SqlColumn) -> SqlColumn:
-        if self.everything or column.name.lower() in self.whole or not column.members:
-            return column
-        return replace(column, members=tuple(self.pruned(column.members)) or column.members)
-
-
-class StoredValues(Struct, frozen=True):
-    """The Parquet columns that hold one stream's values at a path."""
-
-    shape: Shape
-    path: KeyPath = ()
-    scope: str = ""  # inside a list, the variable that holds an element
-
-    def read(self, column: SqlColumn) -> str:
-        """The expression for a column of the values here."""
-        inner = self
-        for key in column.path:
-            inner = StoredValues(inner.shape.member(key), (*inner.path, key), self.scope)
-        return inner._as(column)
-
-    def _as(self, column: SqlColumn) -> str:
-        kinds = self.shape.kinds & column.shape.kinds
-        if not kinds:
-            return f"NULL::{column.type}"
-        if JSON in column.shape.kinds and JSON not in kinds:  # it is wide only in another stream
-            return f"to_json({self._as(_column('', self.shape))})"
-        if column.members:
-            members = ", ".join(f"{quoted_name(each.name)} := {self.read(each)}" for each in column.members)
-            return f"CASE WHEN {self._has(kinds)} THEN struct_pack({members}) END"
-        if column.element:
-            choices = []
-            if LIST in kinds:
-                variable = f"e{len(self.path)}"
-                element = StoredValues(self.shape.member(None), (*self.path, None), f"{variable}.")
-                reading = element._as(column.element)
-                choices.append(f"list_transform({self._name(LIST)}, lambda {variable}: {reading})")
-            if lone := kinds - {LIST}:
-                reading = replace(self, shape=self.shape.without_lists())._as(column.element)
-                choices.append(f"CASE WHEN {self._has(lone)} THEN [{reading}] END")
-        elif kinds == {OBJECT}:
-            choices = [f"CASE WHEN {self._name(OBJECT)} THEN '{{}}'::JSON END"]
+def used_columns(columns: Iterable[SqlColumn], uses: Uses) -> list[SqlColumn]:
+    """The columns that a query reads, without the members that it does not: DuckDB builds whole structs."""
+    if uses.everything:
+        return list(columns)
+    used = []
+    for column in columns:
+        if column.name.lower() not in uses.names:
+            continue
+        if column.members and column.name.lower() not in uses.whole:
+            members = tuple(used_columns(column.members, uses))
+            used.append(replace(column, members=members or column.members))
         else:
-            kinds = {JSON} if JSON in kinds else kinds
-            choices = [f"{self._name(kind)}::{column.type}" for kind in sorted(kinds)]
-        return choices[0] if len(choices) == 1 else f"coalesce({', '.join(choices)})"
-
-    def _name(self, kind: str) -> str:
-        return self.scope + stored_name(kind, self.path)
-
-    def _has(self, kinds: set[str]) -> str:
-        return " OR ".join(f"{self._name(kind)} IS NOT NULL" for kind in sorted(kinds))
+            used.append(column)
+    return used

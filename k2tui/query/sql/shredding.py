@@ -3,9 +3,7 @@
 It works on a column of values at a time, so that the loops are Python's own C code.
 """
 
-import re
 from collections.abc import Callable, Iterable, Sequence
-from decimal import Decimal, InvalidOperation
 from functools import lru_cache, reduce
 from itertools import chain, repeat
 from operator import attrgetter, or_
@@ -15,22 +13,22 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct
 
-from k2tui.query.sql import arrow, schema
+from k2tui.query.sql import arrow, shapes
 from k2tui.query.sql.arrow import ArrowColumns
-from k2tui.query.sql.schema import CONTENT, EVENTS, KeyPath, Shape, Uses, stored_name
-from k2tui.query.sql.spelling import column_name
+from k2tui.query.sql.numerals import note_integers, note_numbers, note_strings
+from k2tui.query.sql.schema import EVENT_LIST
+from k2tui.query.sql.shapes import EVENTS, KeyPath, Shape, keys_of
+from k2tui.query.sql.uses import Uses
 
-_EXACT_IN_DOUBLE = 15  # digits
 _MOST_STRUCT_FIELDS = 100  # past this most are usually missing, and a dict is quicker
-_DIGITS_AS_ZEROS = bytes.maketrans(b"123456789E", b"000000000e")
-_SCALARS = {
-    int: (schema.INTEGER, "int64"),
-    Raw: (schema.NUMBER, "string"),
-    str: (schema.TEXT, "string"),
-    bool: (schema.BOOLEAN, "bool_"),
+_SCALARS = {  # each Python type's kind, and its type in Arrow
+    int: (shapes.INTEGER, "int64"),
+    Raw: (shapes.NUMBER, "string"),
+    str: (shapes.TEXT, "string"),
+    bool: (shapes.BOOLEAN, "bool_"),
 }
 
-_name = lru_cache(maxsize=4096)(stored_name)
+_stored_name = lru_cache(maxsize=4096)(shapes.stored_name)
 
 
 def json_decoder(kind: Any = Any) -> Callable[[bytes], Any]:
@@ -46,167 +44,173 @@ class TooWide(Exception):
 
 
 class Shredder:
-    """Splits the headers or the contents of records, a batch at a time."""
+    """Splits the headers or the contents of records, a batch at a time. None is a missing value."""
 
     def __init__(self, root: KeyPath, uses: Uses, wide: frozenset[KeyPath]) -> None:
         self.shape = Shape()
         self._root = root
+        self._uses = uses
         self._wide = wide
-        self._takes_all = (uses.everything or schema.EVENT_LIST in uses.names) and root not in wide
-        # A name may have been given a suffix, or a header's prefix, to tell it from another.
-        self._names = uses.names | {re.sub(r"^h:|_[0-9]+$", "", name) for name in uses.names}
-        self._left_out: set[str] = set()
+        self._takes_all = (uses.everything or EVENT_LIST in uses.names) and root not in wide
+        self._left_out: set[str] = set()  # top-level keys that were seen and not stored
 
     def takes(self, key: str) -> bool:
-        return self._takes_all or column_name(key).lower() in self._names
+        """Whether a top-level key is to be stored."""
+        return self._takes_all or self._uses.names_key(key)
 
     def fitted_decoder(self) -> Callable[[bytes], Any]:
         """A decoder that refuses any key not seen so far. It makes Structs, in half the time of dicts."""
-        return json_decoder(self._fitted_type(self.shape, self._left_out))
+        return json_decoder(_fitted_type(self.shape, self._left_out))
 
     def split(self, values: Sequence[Any]) -> ArrowColumns:
         """A value that is neither an object nor a list has no fields, and is left out."""
         columns: ArrowColumns = {}
         types = set(map(type, values))
-        for kind in types - _SCALARS.keys() - {NoneType}:
-            chosen = values if len(types) == 1 else _only(kind, values)
-            if kind is list and EVENTS in self._wide:
-                columns |= _as_json(chosen, self.shape, CONTENT)
+        for python_type in types - _SCALARS.keys() - {NoneType}:
+            chosen = values if len(types) == 1 else _only(python_type, values)
+            if python_type is not list:
+                columns |= self._split_objects(python_type, chosen, len(types) > 1, self.shape, self._root)
+            elif EVENTS in self._wide:
+                columns |= self._split_wide(chosen, self.shape, self._root)
             else:
-                columns |= self._split_kind(kind, chosen, len(types) > 1, self.shape, self._root)
+                columns |= self._split_lists(chosen, self.shape, self._root)
         return columns
 
-    def _fitted_type(self, shape: Shape, left_out: Iterable[str] = ()) -> Any:
-        if not shape.kinds or shape.kinds - {schema.OBJECT, schema.LIST}:
-            return Any
-        choices: list[Any] = [None]
-        if shape.element:
-            choices.append(list[self._fitted_type(shape.element)])  # type: ignore[misc]
-        if schema.OBJECT in shape.kinds:
-            types = {key: self._fitted_type(each) for key, each in shape.members.items()}
-            types |= dict.fromkeys(left_out, Raw)
-            if len(types) > _MOST_STRUCT_FIELDS:
-                return Any
-            keys = {f"f{number}": key for number, key in enumerate(types)}
-            fields = [(name, types[key], None) for name, key in keys.items()]
-            try:
-                choices.append(
-                    msgspec.defstruct("Fitted", fields, rename=keys, forbid_unknown_fields=True, gc=False)
-                )
-            except ValueError:  # a key has a quote, a backslash or a control in it
-                return Any
-        return reduce(or_, choices)
-
     def _split(self, values: Sequence[Any], shape: Shape, path: KeyPath) -> ArrowColumns:
-        """The columns that hold `values`, which `shape` is widened to describe. None is a missing value."""
-        if self._wide and schema.keys_of(path) in self._wide:
-            return _as_json(values, shape, path)
+        """The columns that hold `values`. It widens `shape` to describe them."""
+        if self._is_wide(path):
+            return self._split_wide(values, shape, path)
         if type(values[0]) is str:
             try:  # most columns are all strings, and nanoarrow checks that as it goes
-                return self._split_kind(str, values, True, shape, path)
+                return _scalar_column(str, values, shape, path)
             except ValueError:
                 pass
         found = set(map(type, values))
         types = found - {NoneType}
-        if len(path) > schema.MAX_NESTING and types - _SCALARS.keys():
-            raise TooWide(schema.keys_of(path))
-        if int in types and not _note_integers(values if len(types) == 1 else _only(int, values), shape):
-            values = [Raw(str(each)) if type(each) is int else each for each in values]
-            types = types - {int} | {Raw}
+        if len(path) > shapes.MAX_NESTING and types - _SCALARS.keys():
+            raise TooWide(keys_of(path))
+        if int in types:
+            integers = values if len(found) == 1 else [value for value in values if type(value) is int]
+            if not note_integers(integers, shape):
+                values = [Raw(str(value)) if type(value) is int else value for value in values]
+                types = types - {int} | {Raw}
         columns: ArrowColumns = {}
-        for kind in types:
-            chosen = values if len(types) == 1 else _only(kind, values)
-            columns |= self._split_kind(kind, chosen, len(found) > 1, shape, path)
+        for python_type in types:
+            chosen = values if len(types) == 1 else _only(python_type, values)
+            if python_type in _SCALARS:
+                columns |= _scalar_column(python_type, chosen, shape, path)
+            elif python_type is list:
+                columns |= self._split_lists(chosen, shape, path)
+            else:
+                columns |= self._split_objects(python_type, chosen, len(found) > 1, shape, path)
         return columns
 
-    def _split_kind(
-        self, kind: type, values: Sequence[Any], has_nulls: bool, shape: Shape, path: KeyPath
+    def _is_wide(self, path: KeyPath) -> bool:
+        return bool(self._wide) and keys_of(path) in self._wide
+
+    def _split_wide(self, values: Sequence[Any], shape: Shape, path: KeyPath) -> ArrowColumns:
+        """Stores each value whole as JSON, and also splits the fields that the query names."""
+        shape.kinds.add(shapes.JSON)
+        texts = [None if value is None else msgspec.json.encode(value).decode() for value in values]
+        columns = arrow.column(_stored_name(shapes.JSON, path), "string", texts)
+        if not self._uses.nested or len(path) > shapes.MAX_NESTING:
+            return columns
+        types = set(map(type, values))
+        if dict in types:
+            columns |= self._split_objects(dict, _only(dict, values), len(types) > 1, shape, path)
+        if list in types:
+            columns |= self._split_lists(_only(list, values), shape, path)
+        return columns
+
+    def _split_lists(self, lists: Sequence[Any], shape: Shape, path: KeyPath) -> ArrowColumns:
+        shape.kinds.add(shapes.LIST)
+        shape.element = shape.element or Shape()
+        elements = list(chain.from_iterable(filter(None, lists)))
+        columns = self._split(elements, shape.element, (*path, None)) if elements else {}
+        columns = columns or arrow.true_column("none", len(elements))  # a struct needs a member
+        return arrow.list_column(_stored_name(shapes.LIST, path), lists, columns)
+
+    def _split_objects(
+        self, python_type: type, objects: Sequence[Any], has_nulls: bool, shape: Shape, path: KeyPath
     ) -> ArrowColumns:
-        if kind in _SCALARS:
-            if kind is Raw:
-                _note_numbers(list(map(bytes, filter(None, values))), shape)
-                values = [each and str(each, "ascii") for each in values]
-            stored, arrow_type = _SCALARS[kind]
-            columns = arrow.column(_name(stored, path), arrow_type, values)
-        elif kind is list:
-            stored, shape.element = schema.LIST, shape.element or Shape()
-            flat = list(chain.from_iterable(filter(None, values)))
-            elements = self._split(flat, shape.element, (*path, None)) if flat else {}
-            columns = arrow.list_column(
-                _name(stored, path), values, elements or arrow.true_column("none", len(flat))
-            )
+        """A column that is true where there is an object, and then the columns of the objects' fields.
+
+        The objects are dicts, or Structs from the fitted decoder.
+        """
+        shape.kinds.add(shapes.OBJECT)
+        name = _stored_name(shapes.OBJECT, path)
+        if has_nulls:
+            columns = arrow.column(name, "bool_", [None if value is None else True for value in objects])
+            empty = python_type()
+            objects = [empty if value is None else value for value in objects]
         else:
-            stored = schema.OBJECT
-            columns = arrow.true_column(_name(stored, path), len(values))
-            if has_nulls:
-                columns = arrow.column(
-                    _name(stored, path), "bool_", [each is not None or None for each in values]
-                )
-                empty = kind()
-                values = [empty if each is None else each for each in values]
-            columns |= self._split_objects(values, shape, path)
-        shape.kinds.add(stored)
+            columns = arrow.true_column(name, len(objects))
+
+        attributes: dict[str, str] = {}  # of Structs, by their keys
+        if issubclass(python_type, Struct):
+            attributes = dict(
+                zip(python_type.__struct_encode_fields__, python_type.__struct_fields__, strict=True)
+            )
+            keys = list(attributes)
+        else:
+            keys = list(dict.fromkeys(chain.from_iterable(objects)))
+        for key in self._keys_to_store(keys, path):
+            if attributes:
+                values = list(map(attrgetter(attributes[key]), objects))
+            else:
+                values = list(map(dict.get, objects, repeat(key)))
+            columns |= self._split(values, shape.add_member(key), (*path, key))
         return columns
 
-    def _split_objects(self, objects: Sequence[Any], shape: Shape, path: KeyPath) -> ArrowColumns:
-        first = objects[0]
-        if isinstance(first, Struct):
-            fields = dict(zip(first.__struct_encode_fields__, first.__struct_fields__, strict=True))
+    def _keys_to_store(self, keys: list[str], path: KeyPath) -> list[str]:
+        if path == self._root:
+            stored = list(filter(self.takes, keys))
+            if len(self._left_out) <= _MOST_STRUCT_FIELDS:
+                self._left_out |= set(keys).difference(stored)
+        elif self._is_wide(path):
+            stored = list(filter(self._uses.names_nested_key, keys))
         else:
-            fields = dict.fromkeys(chain.from_iterable(objects), "")
-        keys = list(filter(self.takes, fields) if path == self._root else fields)
-        if path == self._root and len(self._left_out) <= _MOST_STRUCT_FIELDS:
-            self._left_out |= fields.keys() - keys
-        if len(keys) > schema.column_limit(path) and path not in self._wide:
-            raise TooWide(schema.keys_of(path))
-        columns: ArrowColumns = {}
-        for key in keys:
-            values = (
-                map(attrgetter(fields[key]), objects) if fields[key] else map(dict.get, objects, repeat(key))
-            )
-            member = shape.members.get(key) or shape.members.setdefault(key, Shape())
-            columns |= self._split(list(values), member, (*path, key))
-        return columns
+            stored = keys
+        if len(stored) > shapes.column_limit(path) and not self._is_wide(path):
+            raise TooWide(keys_of(path))
+        return stored
 
 
-def _only(kind: type, values: Sequence[Any]) -> list[Any]:
-    return [each if type(each) is kind else None for each in values]
+def _scalar_column(python_type: type, values: Sequence[Any], shape: Shape, path: KeyPath) -> ArrowColumns:
+    """Raises ValueError, and leaves `shape` as it was, if the type is `str` and a value is not."""
+    kind, arrow_type = _SCALARS[python_type]
+    if python_type is Raw:
+        note_numbers(list(map(bytes, filter(None, values))), shape)
+        values = [value and str(value, "ascii") for value in values]
+    columns = arrow.column(_stored_name(kind, path), arrow_type, values)
+    if python_type is str:
+        note_strings(values, shape)
+    shape.kinds.add(kind)
+    return columns
 
 
-def _note_integers(values: Sequence[int | None], shape: Shape) -> bool:
-    """Widens `shape` for the integers. Returns False, and does not, if one needs over 64 bits."""
-    largest = max(map(abs, filter(None, values)), default=0)
-    if largest >= 2**63:
-        return False
-    shape.digits = max(shape.digits, len(str(largest)))
-    shape.fits_double &= largest <= 2**53
-    return True
+def _only(python_type: type, values: Sequence[Any]) -> list[Any]:
+    """The values, with None in place of each that has another type."""
+    return [value if type(value) is python_type else None for value in values]
 
 
-def _note_numbers(numbers: list[bytes], shape: Shape) -> None:
-    """Widens `shape` for numbers as they were written. Only how their digits lie matters to most."""
-    patterns = set(b" ".join(numbers).translate(_DIGITS_AS_ZEROS, b"-").split())
-    has_exponents = any(b"e" in pattern for pattern in patterns)
-    for pattern in patterns:
-        if b"e" not in pattern:
-            whole, _, fraction = pattern.partition(b".")
-            shape.digits, shape.scale = max(shape.digits, len(whole)), max(shape.scale, len(fraction))
-    try:
-        for number in (Decimal(each.decode()) for each in numbers if has_exponents and b"e" in each.lower()):
-            shape.digits = max(shape.digits, number.adjusted() + 1)
-            shape.scale = max(shape.scale, -int(number.as_tuple().exponent))
-        if shape.fits_double and (has_exponents or max(map(len, patterns)) > _EXACT_IN_DOUBLE):
-            shape.fits_double = all(map(_fits_double, map(bytes.decode, numbers)))
-    except InvalidOperation:  # an exponent of over 18 digits
-        shape.digits, shape.fits_double = 10**18, False
-
-
-def _fits_double(number: str) -> bool:
-    shortest = repr(float(number))
-    return shortest == number or Decimal(shortest) == Decimal(number)
-
-
-def _as_json(values: Sequence[Any], shape: Shape, path: KeyPath) -> ArrowColumns:
-    shape.kinds.add(schema.JSON)
-    texts = [None if each is None else msgspec.json.encode(each).decode() for each in values]
-    return arrow.column(_name(schema.JSON, path), "string", texts)
+def _fitted_type(shape: Shape, left_out: Iterable[str] = ()) -> Any:
+    """The msgspec type for values of this shape. The keys `left_out` are allowed, and are not parsed."""
+    if not shape.kinds or shape.kinds - {shapes.OBJECT, shapes.LIST}:
+        return Any
+    choices: list[Any] = [None]
+    if shape.element:
+        choices.append(list[_fitted_type(shape.element)])  # type: ignore[misc]
+    if shapes.OBJECT in shape.kinds:
+        types = {key: _fitted_type(member) for key, member in shape.members.items()}
+        types |= dict.fromkeys(left_out, Raw)
+        if len(types) > _MOST_STRUCT_FIELDS:
+            return Any
+        keys = {f"f{number}": key for number, key in enumerate(types)}
+        fields = [(attribute, types[key], None) for attribute, key in keys.items()]
+        try:
+            struct = msgspec.defstruct("Fitted", fields, rename=keys, forbid_unknown_fields=True, gc=False)
+        except ValueError:  # a key has a quote, a backslash or a control character in it
+            return Any
+        choices.append(struct)
+    return reduce(or_, choices)

@@ -23,7 +23,7 @@ KEYWORDS = RESERVED | {"between", "exclude", "exists", "filter", "interval", "ov
 
 _TOKEN = re.compile(
     r"""(?P<comment>--[^\n]*|/\*.*?(?:\*/|\Z))
-    |(?P<string>'(?:[^']|'')*+'?)
+    |(?P<string>'(?:[^']|'')*+'?|[eE]'(?:[^'\\]|''|\\.)*+'?|(?P<tag>\$(?:[^\W0-9]\w*)?\$).*?(?:(?P=tag)|\Z))
     |(?P<quoted>"(?:[^"]|"")*+"?)
     |(?P<number>[0-9][0-9_]*(?:\.[0-9]+)?(?:e[-+]?[0-9]+)?)
     |(?P<word>\w+)

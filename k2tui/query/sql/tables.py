@@ -15,20 +15,12 @@ from k2tui.filters import EVERYTHING, Filter
 from k2tui.query.captures import CapturedStream
 from k2tui.query.matches import FindRows
 from k2tui.query.pool import Workers
-from k2tui.query.sql.execution import StreamFiles
 from k2tui.query.sql.loading import TablePart, load_part
-from k2tui.query.sql.schema import (
-    BULKY_COLUMNS,
-    CONTENT,
-    HEADERS,
-    KeyPath,
-    Shape,
-    Uses,
-    merged,
-    unique_name,
-    wide_paths,
-)
+from k2tui.query.sql.schema import BULKY_COLUMNS, unique_name
+from k2tui.query.sql.shapes import ROOTS, KeyPath, Shape, merged, wide_paths
 from k2tui.query.sql.spelling import table_name
+from k2tui.query.sql.uses import Uses
+from k2tui.query.sql.views import StreamFiles
 
 LoadReport = Callable[[int, int], None]  # the records that have been loaded, and those that were to be
 
@@ -51,11 +43,14 @@ class SqlTable(Struct, frozen=True):
 def sql_tables(
     streams: Sequence[CapturedStream], matches: SqlTable | None = None, wanted: Filter = EVERYTHING
 ) -> dict[str, SqlTable]:
-    """A table for each stream, then `records` and `matches`. A stream's name gives way to those two."""
-    taken = {MATCHES, ALL_RECORDS} if len(streams) > 1 else {MATCHES}  # a lone stream is all the records
-    tables = {
-        unique_name(table_name(each.name) or ALL_RECORDS, taken): SqlTable([each], wanted) for each in streams
-    }
+    """A table for each stream, then `records` and `matches`. A stream with either name gets a suffix."""
+    taken = {MATCHES}
+    if len(streams) > 1:  # a lone stream may be named `records`, since it is all the records
+        taken.add(ALL_RECORDS)
+    tables = {}
+    for stream in streams:
+        name = unique_name(table_name(stream.name) or ALL_RECORDS, taken)
+        tables[name] = SqlTable([stream], wanted)
     if ALL_RECORDS not in map(str.lower, tables):
         tables[ALL_RECORDS] = SqlTable(streams, wanted)
     return tables | {MATCHES: matches or SqlTable(streams, wanted)}
@@ -75,7 +70,7 @@ class StreamTable:
         self.parts: dict[int, TablePart] = {}  # by the rows at which they end
         self.wide: frozenset[KeyPath] = frozenset()
         self._workers = workers
-        self._bulky: frozenset[str] = frozenset()  # once asked for, these columns are kept up
+        self._bulky: frozenset[str] = frozenset()  # once asked for, these columns are loaded for new rows too
         self._numbers = count()
         self._shape: Shape | None = None
 
@@ -90,54 +85,79 @@ class StreamTable:
         """The rows that are loaded and still in the capture."""
         return range(self.stream.capture.first_row, max(self.parts, default=0))
 
+    @property
+    def disk_bytes(self) -> int:
+        return sum(part.disk_bytes for part in self.parts.values())
+
     def missing(self, end_row: int, uses: Uses) -> list[range]:
         """The runs of rows before `end_row` that are to be loaded for a query with these `uses`."""
-        capture = self.stream.capture
-        is_stale, self.decoding = self.decoding != self.stream.decoding, self.stream.decoding
-        self.wide = frozenset() if is_stale else self.wide | wide_paths(self.shape)
+        self._drop_outdated(end_row)
         self._bulky |= uses.names & BULKY_COLUMNS
+        runs = []
+        row = self.stream.capture.first_row
+        for end in sorted(self.parts):
+            part = self.parts[end]
+            runs.append(range(row, part.rows.start))
+            if not part.serves(uses, self.wide):
+                runs.append(part.rows)
+            row = end
+        runs.append(range(row, end_row))
+        return [rows for rows in runs if rows]
+
+    def _drop_outdated(self, end_row: int) -> None:
+        if self.decoding != self.stream.decoding:
+            self.decoding = self.stream.decoding
+            self.clear()
+        self.wide |= wide_paths(self.shape)
         loaded_end = self.rows.stop
         for part in list(self.parts.values()):
-            # A tail adds a few records between queries, and a file for each few would slow them all.
+            # A tail adds a few records between queries, and a file for each few would slow every query.
             will_grow = len(part.rows) < _SMALL_PART_ROWS and part.rows.stop == loaded_end < end_row
-            if is_stale or will_grow or part.rows.stop <= capture.first_row:
+            if will_grow or part.rows.stop <= self.stream.capture.first_row:
                 self._drop(part)
-        runs, row = [], capture.first_row
-        for part in map(self.parts.__getitem__, sorted(self.parts)):
-            runs += [range(row, part.rows.start), range(0) if part.serves(uses, self.wide) else part.rows]
-            row = part.rows.stop
-        return list(filter(None, [*runs, range(row, end_row)]))
+
+    def clear(self) -> None:
+        self.wide = frozenset()
+        for part in list(self.parts.values()):
+            self._drop(part)
 
     def block_runs(self, rows: range, most_rows: int) -> Iterator[list[StoredBlock]]:
         """The blocks that hold `rows` and have not been dropped, in runs that each make one part.
 
         The rows of a part stay together, so that it serves queries until a better one takes its place.
         """
-        capture, row = self.stream.capture, rows.start
+        capture = self.stream.capture
+        replaces_part = rows.stop in self.parts
+        row = rows.start
         while (row := max(row, capture.first_row)) < rows.stop:
             blocks, start, size = [], row, 0
-            while row < rows.stop and (
-                rows.stop in self.parts or (size < _PART_BYTES and row - start < most_rows)
-            ):
-                blocks.append(capture.block_at(row))
-                row, size = blocks[-1].end_row, size + blocks[-1].extent.size
+            while row < rows.stop and (replaces_part or (size < _PART_BYTES and row - start < most_rows)):
+                block = capture.block_at(row)
+                blocks.append(block)
+                row = block.end_row
+                size += block.extent.size
             yield blocks
 
     async def load(self, blocks: list[StoredBlock], uses: Uses) -> None:
         """Makes a part of the blocks. If it replaces one, it has that one's columns too."""
         old = self.parts.get(blocks[-1].end_row)
         had = old.uses if old else Uses()
-        uses = Uses(uses.names | had.names | self._bulky, everything=uses.everything or had.everything)
+        uses = Uses(
+            names=uses.names | had.names | self._bulky,
+            nested=uses.nested | had.nested,
+            everything=uses.everything or had.everything,
+        )
         prefix = str(self.folder / str(next(self._numbers)))
         try:
             part = await self._workers.scan(load_part, blocks, self.decoding, uses, self.wide, prefix)
         except FileError:
-            if blocks[0].first_row >= self.stream.capture.first_row:  # or a full capture has dropped them
-                raise
-            return
+            if blocks[0].first_row < self.stream.capture.first_row:  # a full capture has dropped them
+                return
+            raise
         if old:
             self._drop(old)
-        self.parts[part.rows.stop], self._shape = part, None
+        self.parts[part.rows.stop] = part
+        self._shape = None
         self.wide |= part.wide
 
     def _drop(self, part: TablePart) -> None:
@@ -150,7 +170,7 @@ class StreamTable:
         """What a query needs to read the loaded records that match a filter."""
         paths = [path for row in sorted(self.parts) for path in self.parts[row].files]
         record_bytes = max((part.record_bytes for part in self.parts.values()), default=0)
-        only_named = self.wide & {HEADERS, CONTENT}
+        only_named = self.wide & ROOTS
         whole = StreamFiles(self.stream.name, self.shape, paths, self.rows.start, only_named, record_bytes)
         if wanted.is_empty or not self.rows:
             return whole
@@ -185,6 +205,15 @@ class TableLoader:
             self._tables[stream] = StreamTable(stream, self._scratch(), self._workers)
         return self._tables[stream]
 
+    @property
+    def disk_bytes(self) -> int:
+        return sum(table.disk_bytes for table in self._tables.values())
+
+    def clear(self) -> None:
+        """Deletes every loaded column."""
+        for table in self._tables.values():
+            table.clear()
+
     def forget(self, stream: CapturedStream) -> None:
         if table := self._tables.pop(stream, None):
             shutil.rmtree(table.folder, ignore_errors=True)
@@ -198,8 +227,8 @@ class TableLoader:
     ) -> Uses | None:
         """Loads the records now in the captures. Returns None if it paused.
 
-        Otherwise it returns `uses`, with any column that `*` gains.
-        What one part finds can make another wrong, such as that an object is too wide, so it goes in rounds.
+        Otherwise it returns `uses`, with `_content` added if the query has a `*` and the records are text.
+        It goes in rounds, since a part that finds an object to be wide outdates the earlier parts.
         """
         ends = {self.table(stream): stream.capture.end_row for stream in streams}
         while not should_pause():
@@ -213,14 +242,14 @@ class TableLoader:
 
     async def load_first_parts(self, streams: Sequence[CapturedStream]) -> None:
         """Loads every field of each stream's first records, so that most columns are soon known by name."""
-        everything, missing = Uses(everything=True), []
+        everything = Uses(everything=True)
+        missing = []
         for table in map(self.table, streams):
-            if not any(part.uses.everything for part in table.parts.values()):
-                runs = table.missing(table.stream.capture.end_row, everything)
-                missing += [
-                    (table, each if each.stop in table.parts else each[:_SMALL_PART_ROWS])
-                    for each in runs[:1]
-                ]
+            if any(part.uses.everything for part in table.parts.values()):
+                continue
+            if runs := table.missing(table.stream.capture.end_row, everything):
+                replaces_part = runs[0].stop in table.parts
+                missing.append((table, runs[0] if replaces_part else runs[0][:_SMALL_PART_ROWS]))
         await self._load_rows(missing, everything, lambda done, total: None, lambda: False)
 
     async def _load_rows(

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import partial
 from typing import ClassVar
 
@@ -207,7 +207,8 @@ class SqlScreen(Screen[None], inherit_bindings=False):
         moment = None
         with suppress(ValueError, TypeError):  # it is no time, or has not arrived
             text = (self._rows.current or [""])[0] or ""
-            moment = to_ms(datetime.fromisoformat(text if "T" in text else f"{text}T00:00Z"))
+            parsed = datetime.fromisoformat(text)
+            moment = to_ms(parsed.replace(tzinfo=parsed.tzinfo or UTC))
         self._chart.mark(moment)
         self._show_status()
 
@@ -322,7 +323,7 @@ class SqlScreen(Screen[None], inherit_bindings=False):
         zone = self._main.zone
         first_page = await SqlRows.first_page(answer, zone)
         if answer.can_chart:
-            self._chart.show(await answer.chart(), zone)
+            self._chart.show(await answer.chart(), zone if answer.columns[0].has_zone else UTC)
         self._answer = answer
         self._shows_chart = not answer.lists_records or len(answer.columns) <= 3  # few want a chart of `*`
         self._show_pane(questions=False)

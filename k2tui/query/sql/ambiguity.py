@@ -1,0 +1,143 @@
+"""Refuses a query in which a name would read other values than the user means. It runs in a worker."""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise, permutations
+
+from k2tui.errors import SqlError
+from k2tui.query.sql import plans
+from k2tui.query.sql.plans import TableColumns
+from k2tui.query.sql.sandbox import SqlConnection
+from k2tui.query.sql.schema import WHOLE_JSON, SqlColumn, walk_columns
+from k2tui.query.sql.spelling import column_name, quoted_name, sql_name
+from k2tui.query.sql.syntax import SyntaxTree, tree_nodes
+from k2tui.query.sql.uses import Uses
+from k2tui.query.sql.views import StreamFiles, loaded_columns, select_records, view_columns
+
+Names = tuple[str, ...]  # of a column and the structs that hold it, from the outermost
+
+
+def check_case(columns: Sequence[SqlColumn], uses: Uses) -> None:
+    """SQL ignores case, so of the keys `UserId` and `userId`, either spelling reads the first one's column.
+
+    Raises SqlError unless the query spells such a name as the key of the column that it reads.
+    """
+    groups = {"": [column for column in columns if not column.is_header]}  # siblings, by their parent
+    for spelled, column in walk_columns(columns):
+        if column.members:
+            groups[f"{spelled}."] = list(column.members)
+    struct_names = {column.name.lower() for _, column in walk_columns(columns) if column.members} - {""}
+    for prefix, siblings in groups.items():
+        for first, later in _case_pairs(siblings):
+            for name in _names_typed_under(prefix, uses, struct_names):
+                if name.lower() == first.name.lower() and name != first.name:
+                    raise _case_refusal(prefix, first, later)
+
+
+def _case_pairs(siblings: Sequence[SqlColumn]) -> Iterator[tuple[SqlColumn, SqlColumn]]:
+    """Each column that was given a suffix for its case, after the column that kept the name."""
+    by_name = {column.name.lower(): column for column in siblings if column.key is not None}
+    for column in siblings:
+        first = by_name.get(column_name(column.key or "").lower())
+        if column.key and first and first is not column and first.key != column.key:
+            yield first, column
+
+
+def _names_typed_under(prefix: str, uses: Uses, struct_names: set[str]) -> Iterator[str]:
+    """The names in the query that may be members of the struct `prefix`, or columns if that is empty."""
+    for path in uses.paths:
+        if not prefix:
+            yield path[0]
+        for parent, name in pairwise(path):
+            is_alias = parent.lower() not in struct_names
+            if is_alias or f".{prefix.lower()}".endswith(f".{sql_name(parent.lower())}."):
+                yield name
+
+
+def _case_refusal(prefix: str, first: SqlColumn, later: SqlColumn) -> SqlError:
+    first_key, later_key = quoted_name(first.name), quoted_name(column_name(str(later.key)))
+    return SqlError(
+        f"The records have the keys {first_key} and {later_key}, and SQL ignores case.",
+        f"Write {prefix}{sql_name(first.name)} for {first_key}, "
+        f"or {prefix}{sql_name(later.name)} for {later_key}.",
+    )
+
+
+def check_shared_names(
+    connection: SqlConnection, table: str, streams: Sequence[StreamFiles], uses: Uses
+) -> None:
+    """In a filter, `http.status` is a header, a top-level key and a path. In SQL, those are three columns.
+
+    Raises SqlError if the query names one of them, and some record has only one that it does not name.
+    """
+    by_filter_name: dict[str, list[Names]] = {}
+    for names, filter_name in _filter_names(loaded_columns(streams, uses)):
+        by_filter_name.setdefault(filter_name, []).append(names)
+    typed = {tuple(name.lower() for name in path) for path in uses.paths}
+    for alike in by_filter_name.values():
+        for named, other in permutations(alike, 2):
+            if named[0].startswith("h:") or _lowered(named) not in typed or _lowered(other) in typed:
+                continue
+            if f"h:{other[0].lower()}" not in uses.names and _has_only(
+                connection, table, streams, other, named
+            ):
+                raise SqlError(
+                    f"Some records have {_spelled(named)}, and others have {_spelled(other)} in its place.",
+                    f"A filter reads both. Write coalesce({_spelled(named)}, {_spelled(other)}).",
+                )
+
+
+def _filter_names(
+    columns: Sequence[SqlColumn], names: Names = (), keys: Names = ()
+) -> Iterator[tuple[Names, str]]:
+    """Each column that holds one value, with the bare name by which a filter finds it."""
+    for column in columns:
+        if column.key is None:
+            continue
+        if column.is_leaf:
+            yield (*names, column.name), ".".join([*keys, column.key])
+        elif "." not in column.key:
+            yield from _filter_names(column.members, (*names, column.name), (*keys, column.key))
+
+
+def _has_only(
+    connection: SqlConnection, table: str, streams: Sequence[StreamFiles], present: Names, missing: Names
+) -> bool:
+    """Whether a record has a value in the column `present`, and none in the column `missing`."""
+    paths = frozenset({_lowered(present), _lowered(missing)})
+    names = frozenset(name for path in paths for name in path)
+    columns = view_columns(streams, Uses(names, nested=names, paths=paths))
+    records = select_records(connection, table, streams, columns)
+    condition = f"{_spelled(present)} IS NOT NULL AND {_spelled(missing)} IS NULL"
+    return bool(connection.execute(f"SELECT 1 FROM ({records}) WHERE {condition} LIMIT 1").fetchall())
+
+
+def _lowered(names: Names) -> Names:
+    return tuple(name.lower() for name in names)
+
+
+def _spelled(names: Names) -> str:
+    return ".".join(map(sql_name, names))
+
+
+def check_wide_objects(connection: SqlConnection, tree: SyntaxTree, tables: TableColumns) -> None:
+    """Raises SqlError if a query reads a wide object as JSON or text, and also names its fields.
+
+    The object is then a struct of only the named fields, so its JSON would lack the others.
+    """
+    wide = [
+        spelled
+        for columns in tables.values()
+        for spelled, column in walk_columns(columns)
+        if column.name == WHOLE_JSON
+    ]
+    if not wide:
+        return
+    for node in plans.plan_nodes(connection, tree):
+        if plans.called_name(node) not in ("__cast", "to_json") or plans.type_of(node)["id"] != "VARCHAR":
+            continue
+        if any(part.get("first") == WHOLE_JSON for part in tree_nodes(plans.type_of(node["children"][0]))):
+            name = wide[0].removesuffix(f".{WHOLE_JSON}")
+            raise SqlError(
+                f"{name} is a struct in this query, which names some of its fields.",
+                f"Write {name}.KEY for a field, or {wide[0]} for its whole JSON.",
+            )

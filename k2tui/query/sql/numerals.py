@@ -1,0 +1,83 @@
+"""Notes in a shape how many digits its numbers have, so that a column can be typed without losing any."""
+
+from collections.abc import Sequence
+from decimal import Decimal, InvalidOperation
+
+from k2tui.decoding.documents import NUMBER
+from k2tui.query.sql.shapes import UNEVEN, Shape
+from k2tui.units import duration_ns
+
+_EXACT_IN_DOUBLE = 15  # digits
+_DIGITS_AS_ZEROS = bytes.maketrans(b"123456789E", b"000000000e")
+_SAMPLED_STRINGS = 64
+_MOST_PLACEHOLDERS = 8  # different strings, such as "" and "n/a", that may stand in for a number
+
+
+def note_integers(integers: Sequence[int], shape: Shape) -> bool:
+    """Widens `shape` for the integers. If one needs over 64 bits, it returns False and changes nothing."""
+    lowest, highest = min(integers), max(integers)
+    largest = max(highest, -lowest)
+    if largest >= 2**63:
+        return False
+    shape.digits = max(shape.digits, len(str(largest)))
+    shape.fits_double &= largest <= 2**53
+    shape.widths |= {UNEVEN} if lowest < 0 else {len(str(lowest)), len(str(highest))}
+    return True
+
+
+def note_numbers(numbers: list[bytes], shape: Shape) -> None:
+    """Widens `shape` for numbers as they were written."""
+    # With each digit as 0, thousands of numbers share a few layouts, and only those need be looked at.
+    layouts = set(b" ".join(numbers).translate(_DIGITS_AS_ZEROS).split())
+    has_exponents = any(b"e" in layout for layout in layouts)
+    for layout in layouts:
+        if b"e" in layout:
+            shape.widths.add(UNEVEN)
+            continue
+        whole, _, fraction = layout.removeprefix(b"-").partition(b".")
+        shape.digits = max(shape.digits, len(whole))
+        shape.scale = max(shape.scale, len(fraction))
+        shape.widths.add(UNEVEN if layout.startswith(b"-") else len(whole))
+    try:
+        if has_exponents:
+            _note_exponents(numbers, shape)
+        if shape.fits_double and (has_exponents or max(map(len, layouts)) > _EXACT_IN_DOUBLE):
+            shape.fits_double = all(map(_fits_double, map(bytes.decode, numbers)))
+    except InvalidOperation:  # an exponent of over 18 digits
+        shape.digits = 10**18
+        shape.fits_double = False
+
+
+def note_strings(values: Sequence[str | None], shape: Shape) -> None:
+    """Counts the strings that are numbers, durations or neither, and widens `shape` for the numbers."""
+    sample = set(filter(None, values[:_SAMPLED_STRINGS]))
+    if len(sample) > _MOST_PLACEHOLDERS and not any(map(_is_amount, sample)):
+        shape.words += len(values)  # most columns end here, which keeps loading quick
+        return
+    strings = set(filter(None, values))
+    numbers = set(filter(NUMBER.fullmatch, strings))
+    durations = sum(duration_ns(text) is not None for text in strings - numbers)
+    shape.quoted_numbers += len(numbers)
+    shape.durations += durations
+    shape.words += len(strings) - len(numbers) - durations
+    if numbers:
+        note_numbers(list(map(str.encode, numbers)), shape)
+    if durations:
+        shape.widths.add(UNEVEN)
+
+
+def _is_amount(text: str) -> bool:
+    return bool(NUMBER.fullmatch(text)) or duration_ns(text) is not None
+
+
+def _note_exponents(numbers: list[bytes], shape: Shape) -> None:
+    for text in numbers:
+        if b"e" in text.lower():
+            number = Decimal(text.decode())
+            shape.digits = max(shape.digits, number.adjusted() + 1)
+            shape.scale = max(shape.scale, -int(number.as_tuple().exponent))
+
+
+def _fits_double(number: str) -> bool:
+    shortest = repr(float(number))
+    return shortest == number or Decimal(shortest) == Decimal(number)
