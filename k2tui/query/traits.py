@@ -125,7 +125,8 @@ class TraitSearch:
         traits = [*self._stream_traits(), *self._text_traits()]
         for field in sorted(fields, key=lambda field: len(field.path or ())):
             if self._is_in_filter(fields[field]):
-                self.left_out[field] = Omission.IN_FILTER
+                if fields[field].texts:  # what an object holds is named instead
+                    self.left_out[field] = Omission.IN_FILTER
             elif self.compared >= MOST_FIELDS:
                 self.left_out[field] = Omission.TOO_MANY
             else:
@@ -312,7 +313,7 @@ class TraitSearch:
                     yield trait
 
     def _set_trait(self, field: Field, name: Field, rows_by_value: dict[str, list[int]]) -> Trait:
-        values = sorted(rows_by_value)
+        values = sorted(rows_by_value, key=lambda value: (len(value), value))  # so 9 is before 10
         text = f"{name} in ({', '.join(values)})"
         words = f"{field.label} is {', '.join(values[:-1])} or {values[-1]}"
         return self._trait(text, words, field, TraitForm.SET, chain.from_iterable(rows_by_value.values()))

@@ -88,7 +88,7 @@ async def _run(count):
         async with Workers() as workers:
             search, met = Search([stream], workers), []
             await apply("status=503")
-            leads = _leads("version=4.12", "plan=pro")
+            leads = _leads('version="4.12"', "plan=pro")
             met.append(
                 await _timed(
                     "W, on matches spread over the time", explanations(search), leads, to_the_end=True
