@@ -15,6 +15,7 @@ import msgspec
 from k2tui.api.produce import MAX_RECORD_BYTES
 from k2tui.background import in_background
 from k2tui.capture import Capture
+from k2tui.capture.visible import visible_text
 from k2tui.errors import FileError, K2tuiError
 from k2tui.files import LineTooLong, split_lines
 from k2tui.model import Masking, Record
@@ -110,9 +111,7 @@ class Mending:
             self._no_longer_json += 1
         if self._changed <= _SHOWN_DIFFERENCES:
             before = compact if compact and line == new_compact else given
-            from k2tui.masking import mask_text
-
-            shown = [mask_text(content.decode(), self._masking) for content in (before, line)]
+            shown = [visible_text(content.decode(), self._masking) for content in (before, line)]
             self._differences.append(_difference(self._count, *shown))
         return Record(letter.timestamp_ms, line, letter.headers)
 

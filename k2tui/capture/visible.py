@@ -11,7 +11,7 @@ tests/test_one_way_to_content.py lists the modules that do.
 from collections.abc import Callable
 
 from k2tui.capture.block import Block
-from k2tui.model import Decoding, Record
+from k2tui.model import Decoding, Masking, Record
 
 
 def visible(block: Block, decoding: Decoding, read_cache: Callable[[], bytes] = bytes) -> Block:
@@ -21,6 +21,15 @@ def visible(block: Block, decoding: Decoding, read_cache: Callable[[], bytes] = 
     from k2tui.capture.masked import MaskedBlock  # a run with no masking need not compile its patterns
 
     return MaskedBlock(block, decoding, read_cache)
+
+
+def visible_text(text: str, masking: Masking | None) -> str:
+    """Returns what the user may see of a note, or of a message that may quote a value."""
+    if masking is None or not text:
+        return text
+    from k2tui.masking import mask_text
+
+    return mask_text(text, masking)
 
 
 def visible_record(record: Record, decoding: Decoding) -> Record:

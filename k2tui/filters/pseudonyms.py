@@ -1,12 +1,8 @@
-"""Turns the real values in a typed filter into their pseudonyms, so that it matches masked records.
-
-This is a step of its own. A front end whose user must not see real values leaves it out, since with it
-that user could test guesses.
-"""
+"""Turns the real values in a typed filter into their pseudonyms, for typed.py."""
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
@@ -18,6 +14,7 @@ from k2tui.filters.lexer import Lexeme, tokenize
 from k2tui.masking import Masker, mask_text
 from k2tui.model import MaskedField, Masking
 
+_LONG_NUMBER = re.compile(r"(?<![0-9])[0-9]{13,19}(?![0-9])")
 _ESCAPED_PUNCTUATION = re.compile(r"\\([^\w\s])")
 
 
@@ -53,6 +50,29 @@ def with_pseudonyms(text: str, masking: Masking | None) -> str:
             pieces += [text[copied : token.start], rewritten]
             copied = token.end
     return "".join([*pieces, text[copied:]])
+
+
+def card_like_numbers(text: str, masking: Masking) -> dict[str, str]:
+    """Returns the numbers in `text` that would be masked as cards, by their pseudonyms."""
+    pseudonyms = {mask_text(f"card {number}", masking): number for number in _LONG_NUMBER.findall(text)}
+    return {
+        shown.removeprefix("card "): number for shown, number in pseudonyms.items() if number not in shown
+    }
+
+
+def with_numbers_too(text: str, numbers: Mapping[str, str]) -> str:
+    """Returns valid `text` in which a term with a pseudonym among `numbers` also takes the number itself."""
+    for token in reversed(tokenize(text)):
+        written = real = text[token.start : token.end]
+        for pseudonym, number in numbers.items():
+            real = real.replace(f'"{pseudonym}"', number).replace(re.escape(pseudonym), number)
+        if real != written:
+            term = token.term
+            is_negative = isinstance(term, Not) or (isinstance(term, Comparison) and term.operator[0] == "!")
+            text = (
+                f"{text[: token.start]}({written} {'and' if is_negative else 'or'} {real}){text[token.end :]}"
+            )
+    return text
 
 
 def pseudonym_for(field: Field, value: str, masking: Masking) -> str:

@@ -41,8 +41,9 @@ class ChosenFields:
             return False
         keys = (*self._keys_around(position), name)
         if self._batch.depth:  # this JSON was inside a string, so the start of its path is not known
-            return any(path[-len(keys) :] == keys for path in self._paths)
-        return keys in self._paths
+            return any(path[-len(keys) :] == keys[-len(path) :] for path in self._paths)
+        # A decoded field may have put more keys in front of the path.
+        return any(path == keys or (len(path) > 1 and path == keys[-len(path) :]) for path in self._paths)
 
     def _keys_around(self, position: int) -> list[bytes]:
         start = self._batch.text_start(position)

@@ -12,6 +12,7 @@ from msgspec import Struct
 
 from k2tui.capture import Capture
 from k2tui.capture.saved import SavedStream
+from k2tui.capture.visible import visible_text
 from k2tui.errors import K2tuiError
 from k2tui.filters import EVERYTHING, Filter, narrowing
 from k2tui.model import Decoding, Window
@@ -83,7 +84,8 @@ class CapturedStream:
     @property
     def caveats(self) -> list[str]:
         """Sentences on what the capture lacks, for every answer that is given from it."""
-        sentences = list(self.saved.caveats)
+        # A file's caveat may quote the filter that it was saved with.
+        sentences = [visible_text(caveat, self.decoding.masking) for caveat in self.saved.caveats]
         if self._progress:
             progress = self._progress()
             sentences += [progress.shortfall, progress.caveat]

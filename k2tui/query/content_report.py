@@ -22,6 +22,7 @@ class ContentReport(Struct):
         self.was_masked = True
         for column in (block.content_column, block.header_column):
             self.masked += count_pseudonyms(b"\n".join(column.select(rows)))
+        self.masked += count_pseudonyms("\n".join(block.notes_among(rows).values()).encode(errors="replace"))
         self.masked += Counter({WITHHELD: len(set(block.withheld).intersection(rows))})
 
     def add_problems(self, block: Block) -> None:

@@ -15,10 +15,12 @@ from msgspec import Raw, Struct
 from msgspec.structs import replace
 
 from k2tui.capture.saved import MANIFEST_VERSION, Manifest, SavedGap, SavedStream, with_manifest
+from k2tui.capture.visible import visible_text
 from k2tui.decoding import schema_bytes
 from k2tui.errors import FileError
 from k2tui.files import atomic_write
 from k2tui.filters import Field
+from k2tui.filters.typed import TypedFilters
 from k2tui.model import Decoding, Format, Masking, Record, Window
 from k2tui.printable import printable
 from k2tui.query.base import CountMasked, MatchedBlock, Query, unsearched_note
@@ -154,9 +156,7 @@ def _part_note(selection: Selection, masking: Masking | None) -> str:
         return ""
     parts = []
     if wanted:
-        from k2tui.filters.pseudonyms import with_pseudonyms
-
-        parts.append(f"the matches of “{with_pseudonyms(wanted.expanded or wanted.text, masking)}”")
+        parts.append(f"the matches of “{TypedFilters(masking).masked(wanted.expanded or wanted.text)}”")
     if selection.marked:
         parts.append("marked records")
     return f"The file holds only {' and '.join(parts)}."
@@ -170,10 +170,8 @@ def _saved_stream(
         covered = Window(covered.since_ms, end_ms and max(end_ms, covered.since_ms or end_ms))
     caveats = stream.caveats
     if masking:  # masked content is saved decoded, and a file's own caveat may quote a filter
-        from k2tui.masking import mask_text
-
         decoding = Decoding(decoding.format if decoding.format in (Format.JSON, Format.TEXT) else Format.AUTO)
-        caveats = [mask_text(caveat, masking) for caveat in caveats]
+        caveats = [visible_text(caveat, masking) for caveat in caveats]
     if decoding.schema:
         decoding = replace(decoding, schema=Path(decoding.schema).name, schema_data=schema_bytes(decoding))
     return SavedStream(

@@ -1,6 +1,7 @@
 """What to read: the streams or files, the times, the filter and the limits."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -58,7 +59,7 @@ class ScanRequest(Struct, frozen=True, kw_only=True):
         """All of `filters` as one text."""
         from k2tui.filters import bracketed
 
-        texts = [self._masked_filter(text) for text in self.filters if text.strip()]
+        texts = [text for text in self.filters if text.strip()]
         if len(texts) == 1:
             return texts[0]
         return " ".join(map(bracketed, texts))
@@ -69,7 +70,7 @@ class ScanRequest(Struct, frozen=True, kw_only=True):
 
         for text in self.filters:
             # Each is parsed alone first, so that a fault is shown in its own text.
-            self._parse(self._masked_filter(text), now_ms, held)
+            self._parse(text, now_ms, held)
         combined = self._parse(self.filter_text, now_ms, held)
         grep, headers = self.exact_terms
         for text in grep:
@@ -94,22 +95,17 @@ class ScanRequest(Struct, frozen=True, kw_only=True):
     def _typed_masking(self) -> Masking | None:
         return self.decoding.masking if self.pseudonymises_filters else None
 
-    def _masked_filter(self, text: str) -> str:
-        if self._typed_masking is None:
-            return text
-        from k2tui.filters.pseudonyms import with_pseudonyms
-
-        return with_pseudonyms(text, self._typed_masking)
-
     def _parse(self, text: str, now_ms: int, held: Window | None) -> "Filter":
         from k2tui.filters import parse
+        from k2tui.filters.typed import TypedFilters
 
-        named = self.named_filters() if text else {}
-        named = {name: self._masked_filter(saved) for name, saved in named.items()}
+        typed = TypedFilters(self._typed_masking)
+        named = typed.named(self.named_filters()) if text else {}
         try:
-            return parse(text, now_ms=now_ms, named=named, held=held)
+            return typed.parse(text, partial(parse, now_ms=now_ms, named=named, held=held))
         except FilterError as error:
-            raise FilterError(with_pointer(error.message, text, error.position), error.advice) from None
+            pointed = with_pointer(error.message, typed.masked(text), error.position)
+            raise FilterError(pointed, error.advice) from None
 
 
 def saved_filters() -> Mapping[str, str]:

@@ -14,6 +14,7 @@ from k2tui.account.catalogue import Catalogue, Target
 from k2tui.account.source import ReplayCost, source_of
 from k2tui.api import MAX_BATCH_RECORDS
 from k2tui.capture import Capture, DiskCap
+from k2tui.capture.visible import visible_text
 from k2tui.config import Paths, Settings, load_settings
 from k2tui.errors import IncompleteRead, K2tuiError, UsageError
 from k2tui.filters import EVERYTHING, Filter
@@ -327,7 +328,10 @@ class Scan:
         caveats = []
         if untimed := sum(source.untimed for source in self._files):
             caveats.append(f"The window leaves out {plural(untimed, 'record')} with no time.")
-        return caveats + named_caveats([(source.name, source.caveats) for source in self._files])
+        caveats += named_caveats([(source.name, source.caveats) for source in self._files])
+        return [
+            visible_text(caveat, self.request.decoding.masking) for caveat in caveats
+        ]  # one may quote a filter
 
     def finish(self) -> None:
         """Raises IncompleteRead if the answer may lack records."""

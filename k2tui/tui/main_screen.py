@@ -219,8 +219,11 @@ class MainScreen(Screen[None], inherit_bindings=False):
         workspace, launch = self._workspace, self.context.launch
         source = "demo" if launch.demo else "file" if launch.files else workspace.settings.profile
         mode = safe("read-only  " if workspace.settings.read_only else "", "bold $text-warning")
+        masked = safe("masked  " if workspace.masking else "", "bold $text-success")
         before_tabs = " › " if source and workspace.tabs else ""
-        return Content.assemble(("k2tui", KEY), "  ", mode, safe(f"{source or ''}{before_tabs}", MUTED))
+        return Content.assemble(
+            ("k2tui", KEY), "  ", masked, mode, safe(f"{source or ''}{before_tabs}", MUTED)
+        )
 
     def _footer_keys(self) -> Hints:
         if self._records.box.has_focus_within:  # where letters are text

@@ -5,10 +5,13 @@ from contextlib import suppress
 
 import msgspec
 from msgspec import Raw, Struct
+from msgspec.structs import astuple
 
+from k2tui.capture.visible import visible_text
 from k2tui.errors import FileError, FilterError
 from k2tui.filters import Field, parse
-from k2tui.model import Window
+from k2tui.filters.typed import TypedFilters
+from k2tui.model import MaskedRecord, Masking, Window
 from k2tui.query import Selection
 from k2tui.reading import Plan
 from k2tui.units import format_duration, format_size, plural
@@ -29,6 +32,7 @@ class SavedTab(Struct, frozen=True):
     window: Window = Window()  # what was asked for
     strays: list[Mark] = []  # the marks whose records are not among the file's
     shows_neighbours: bool = False
+    strays_are_masked: bool = False
 
 
 class SavedView(Struct, frozen=True):
@@ -38,9 +42,11 @@ class SavedView(Struct, frozen=True):
     current: str | None = None  # the stream of the tab that was on show
 
     @classmethod
-    def of(cls, views: Sequence[View], current: View, selection: Selection) -> "SavedView":
+    def of(
+        cls, views: Sequence[View], current: View, selection: Selection, masking: Masking | None = None
+    ) -> "SavedView":
         """`selection` is what the file will hold, whose filter is none, empty or the current tab's."""
-        tabs = [_saved_tab(view, _cursor(view.selected, current, selection)) for view in views]
+        tabs = [_saved_tab(view, _cursor(view.selected, current, selection), masking) for view in views]
         if (size := len(msgspec.json.encode([tab.strays for tab in tabs]))) > _MOST_STRAY_BYTES:
             raise FileError(
                 f"The marked records outside the captures take {format_size(size)}, too much to save.",
@@ -62,15 +68,20 @@ def _stream_of(view: View) -> str | None:
     return view.title if len(view.feeds) == 1 else None
 
 
-def _saved_tab(view: View, cursor: tuple[str, int] | None) -> SavedTab:
+def _saved_tab(view: View, cursor: tuple[str, int] | None, masking: Masking | None) -> SavedTab:
+    columns = None
+    if view.chosen_columns is not None:
+        columns = [visible_text(str(column), masking) for column in view.chosen_columns]
+    strays = view.feeds[0].marks.visible_strays(masking) if len(view.feeds) == 1 else []
     return SavedTab(
         _stream_of(view),
-        view.filter.expanded if view.has_own_filter else None,
-        None if view.chosen_columns is None else list(map(str, view.chosen_columns)),
+        TypedFilters(masking).masked(view.filter.expanded) if view.has_own_filter else None,
+        columns,
         cursor,
         view.asked,
-        view.feeds[0].marks.strays if len(view.feeds) == 1 else [],
+        strays,
         view.viewport.shows_neighbours,
+        any(isinstance(mark.record, MaskedRecord) for mark in strays),
     )
 
 
@@ -96,7 +107,10 @@ def restore_tab(view: View, saved: SavedTab, feeds: Mapping[str, Feed], *, with_
         view.viewport.rest_on(RecordRef(feed, saved.cursor[1]))
     if saved.stream is not None:
         view.feeds[0].plan = Plan(saved.window, replay=True, follow=False)
-        view.feeds[0].marks.add_strays(saved.strays)
+        strays = saved.strays
+        if saved.strays_are_masked:
+            strays = [Mark(MaskedRecord(*astuple(record)), note) for record, note in strays]
+        view.feeds[0].marks.add_strays(strays)
 
 
 def slow_downloads(feeds: Sequence[Feed]) -> str:

@@ -9,7 +9,8 @@ from typing import NamedTuple
 import msgspec
 
 from k2tui.capture import Capture
-from k2tui.model import Record
+from k2tui.capture.visible import visible_record, visible_text
+from k2tui.model import Masking, Record
 from k2tui.query import CapturedStream
 
 
@@ -77,7 +78,7 @@ class RecordFinder:
 
 
 class Mark(NamedTuple):
-    record: Record  # as it was sent
+    record: Record  # as it was sent, except from the methods that take a masking
     note: str = ""
 
 
@@ -134,6 +135,22 @@ class Marks:
     def captured(self) -> list[Mark]:
         """The other marks, in log order."""
         return list(map(self._mark, sorted(self)))
+
+    def visible_strays(self, masking: Masking | None) -> list[Mark]:
+        decoding = self._stream.decoding.with_masking(masking)
+        return [
+            Mark(visible_record(record, decoding), visible_text(note, masking))
+            for record, note in self.strays
+        ]
+
+    def visible_captured(self, masking: Masking | None) -> list[Mark]:
+        decoding = self._stream.decoding.with_masking(masking)
+        marks = []
+        for row in sorted(self):
+            stored = self._stream.capture.block_at(row, decoding)
+            record = stored.load().record(row - stored.first_row)
+            marks.append(Mark(record, visible_text(self._stream.marks[row], masking)))
+        return marks
 
     @property
     def notes(self) -> int:

@@ -10,14 +10,16 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from k2tui.capture import Block
+from k2tui.capture.visible import visible_text
 from k2tui.decoding import Kind, decode, glance, in_any_element, preview
 from k2tui.filters import Field, bracketed, field_values
 from k2tui.filters.editing import spelled_value
-from k2tui.model import Decoding, Format, Record, Window
+from k2tui.filters.typed import TypedFilters
+from k2tui.model import Decoding, Format, Masking, Record, Window
 from k2tui.printable import printable, printable_lines, shortened
 from k2tui.units import format_duration, format_size, iso, plural
 from k2tui.workspace.columns import summary_fields
-from k2tui.workspace.feed import Feed, FileFeed
+from k2tui.workspace.feed import FileFeed
 from k2tui.workspace.marks import Mark
 from k2tui.workspace.view import View
 
@@ -28,6 +30,22 @@ _MARKUP = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])")  # an undersc
 class ViewCommand(NamedTuple):
     text: str
     caveats: list[str]  # sentences on how its records may differ from the view's
+
+    def masked(self, masking: Masking | None) -> "ViewCommand":
+        """Returns the command that shows the same records masked, with no real value in its filter."""
+        words = shlex.split(self.text)
+        if masking is None or "--mask" in words:
+            return self
+        if "-f" in words:
+            place = words.index("-f") + 1
+            words[place] = TypedFilters(masking).masked(words[place])
+        words.append("--mask")
+        for field in masking.fields:
+            words += ["--mask-field", field.spelling]
+        caveats = list(self.caveats)
+        if re.search(r"\[\w+:[0-9a-f]{12}\\?\]|@masked\.example", " ".join(words)):
+            caveats.append("The pseudonyms in its filter match only on this machine.")
+        return ViewCommand(shlex.join(words), caveats)
 
 
 def view_command(view: View, now_ms: int, *, demo: bool = False) -> ViewCommand:
@@ -45,7 +63,7 @@ def view_command(view: View, now_ms: int, *, demo: bool = False) -> ViewCommand:
     terms = [each for each in terms if each]
     if terms or any(feed.file.has_view for feed in files):  # even an empty filter replaces a saved one
         words += ["-f", terms[0] if len(terms) == 1 else " ".join(map(bracketed, terms))]
-    decodings = [feed.decoding for feed in view.feeds if feed.decoding != feed.stream.saved.decoding]
+    decodings = [feed.decoding for feed in view.feeds if feed.decoding.unmasked != feed.stream.saved.decoding]
     formats = {replace(feed.decoding, unwrap=()) for feed in view.feeds}
     if decodings and len(formats) > 1:
         caveats.append("A command decodes all its streams alike. To share this, save the investigation.")
@@ -53,7 +71,7 @@ def view_command(view: View, now_ms: int, *, demo: bool = False) -> ViewCommand:
         words += _format_words(decodings[0])
     for path in dict.fromkeys(in_any_element(path) for each in decodings for path in each.unwrap):
         words += ["--decode-field", str(Field.json(path))]
-    return ViewCommand(shlex.join(["k2tui", *words]), caveats)
+    return ViewCommand(shlex.join(["k2tui", *words]), caveats).masked(view.feeds[0].decoding.masking)
 
 
 def _path_word(path: Path) -> str:
@@ -86,10 +104,16 @@ class _Event(NamedTuple):
     decoding: Decoding
 
 
-def timeline(views: Sequence[View], command: ViewCommand, caveats: Sequence[str]) -> str:
+def timeline(
+    views: Sequence[View], command: ViewCommand, caveats: Sequence[str], masking: Masking | None = None
+) -> str:
     """Returns the marked records of `views`, each of one stream, as a Markdown page for a post-mortem."""
+    masking = masking or views[0].feeds[0].decoding.masking
+    command = command.masked(masking)
+    caveats = [visible_text(caveat, masking) for caveat in caveats]
+    by_stream = [_events(view, masking) for view in views]
     # Like the list, this keeps each stream's log order even where its timestamps do not.
-    events = list(heapq.merge(*map(_events, views), key=lambda event: event.mark.record.timestamp_ms))
+    events = list(heapq.merge(*by_stream, key=lambda event: event.mark.record.timestamp_ms))
     streams = ", ".join(dict.fromkeys(event.stream for event in events))
     first_ms = events[0].mark.record.timestamp_ms
     rows = [
@@ -110,20 +134,24 @@ def timeline(views: Sequence[View], command: ViewCommand, caveats: Sequence[str]
     return "\n\n".join(parts) + "\n"
 
 
-def _events(view: View) -> list[_Event]:
+def _events(view: View, masking: Masking | None) -> list[_Event]:
     [feed], columns = view.feeds, view.columns
-    marks = heapq.merge(feed.marks.strays, feed.marks.captured, key=lambda mark: mark.record.timestamp_ms)
-    return [_Event(feed.title, mark, _summary(feed, mark, columns), feed.decoding) for mark in marks]
+    decoding = feed.decoding.with_masking(masking)
+    strays, captured = feed.marks.visible_strays(masking), feed.marks.visible_captured(masking)
+    marks = heapq.merge(strays, captured, key=lambda mark: mark.record.timestamp_ms)
+    return [
+        _Event(feed.title, mark, visible_text(_summary(decoding, mark, columns), masking), decoding)
+        for mark in marks
+    ]
 
 
-def _summary(feed: Feed, mark: Mark, columns: Sequence[Field]) -> str:
+def _summary(decoding: Decoding, mark: Mark, columns: Sequence[Field]) -> str:
     block = Block([mark.record])
     values = (
-        (each, ", ".join(field_values(each, block, [0], feed.decoding)[0]))
-        for each in summary_fields(columns)
+        (each, ", ".join(field_values(each, block, [0], decoding)[0])) for each in summary_fields(columns)
     )
     parts = [f"{each.label}={value}" if each != columns[0] else value for each, value in values if value]
-    decoded = glance(mark.record.content, mark.record.headers, feed.decoding)
+    decoded = glance(mark.record.content, mark.record.headers, decoding)
     if decoded.kind is Kind.TEXT or (decoded.kind is Kind.JSON and not parts):
         parts.append(preview(decoded, _LONGEST_CELL))
     text = " · ".join(parts)

@@ -15,9 +15,11 @@ from k2tui.background import outlast_cancellation
 from k2tui.capture import Capture, DiskCap
 from k2tui.config import Paths, Preferences, Settings
 from k2tui.errors import FileError, FilterError
-from k2tui.filters import EVERYTHING, Field, Filter
-from k2tui.model import Decoding
+from k2tui.filters import EVERYTHING, Field, Filter, parse
+from k2tui.filters.typed import TypedFilters
+from k2tui.model import Decoding, Masking
 from k2tui.query import CapturedStream, Exported, FileFormat, Selection, Workers, export, load_file
+from k2tui.query.mask_settings import masking_of
 from k2tui.reading import MemoryBudget, Plan
 from k2tui.temporary import TempResources
 from k2tui.workspace.feed import Feed, FileFeed, FileLoad, RecordRef, StreamFeed, failure_of
@@ -53,6 +55,10 @@ class Workspace:
         self.resources = TempResources(paths.journal, paths.captures, self._tell)
         self.workers = Workers()
         self.catalogue = Catalogue(settings, on_notice=self._tell)
+        self._mask_fields = settings.mask_fields
+        self._real_filters: dict[Filter, Filter] = {}  # by the masked filter that has taken each one's place
+        self.masking = self.masking_to_share() if settings.mask else None  # None while it is off
+        self.typed = TypedFilters(self.masking)
 
     async def __aenter__(self) -> Self:
         for resource in (self.resources, self.workers, self.catalogue):
@@ -99,6 +105,8 @@ class Workspace:
         """Closes every tab, and goes over to another account or token."""
         self.close(self.feeds)
         self._disk.limit_bytes = settings.capture_limit
+        self._mask_fields = (*self._mask_fields, *settings.mask_fields)
+        self.set_masked(settings.mask or self.masking is not None)  # another profile never turns it off
         catalogue = Catalogue(settings, self.catalogue.budget, self._tell)
         self.catalogue = await self._closing.enter_async_context(catalogue)
 
@@ -155,12 +163,22 @@ class Workspace:
 
         self._track(task := asyncio.create_task(load()), "")
 
-    async def save(self, wanted: Filter | None, path: Path, form: FileFormat, **options: Any) -> Exported:
+    async def save(
+        self,
+        wanted: Filter | None,
+        path: Path,
+        form: FileFormat,
+        masking: Masking | None = None,
+        **options: Any,
+    ) -> Exported:
         """Saves the tabs with the marks and the matches of `wanted`, if any. `options` are `export`'s."""
         feeds, selection = self.feeds, Selection(wanted, marked=True)
-        saved = SavedView.of(self.views, self.view or self.views[0], selection)
+        masking = masking or self.masking
+        saved = SavedView.of(self.views, self.view or self.views[0], selection, masking)
         streams = [feed.stream for feed in feeds]
-        exported = await export(streams, self.workers, selection, path, form, view=saved, **options)
+        exported = await export(
+            streams, self.workers, selection, path, form, view=saved, masking=masking, **options
+        )
         for feed in feeds:
             feed.marks.set_saved()
             feed.download_seconds = 0
@@ -197,6 +215,35 @@ class Workspace:
         for view in self.views:
             view.catch_up()
 
+    def masking_to_share(self) -> Masking:
+        """Returns the masking for a file, whether or not the screen is masked."""
+        return masking_of(self._mask_fields, self.paths)
+
+    def set_masked(self, is_masked: bool) -> None:
+        """Masks every stream, or stops. Real values in the filters become pseudonyms, and later come back."""
+        self.masking = self.masking_to_share() if is_masked else None
+        self.typed = TypedFilters(self.masking)
+        for feed in self.feeds:
+            feed.capture.set_masking(self.masking)
+        self._adapt_filters()
+        for view in self.views:
+            view.catch_up()
+
+    def _adapt_filters(self) -> None:
+        self.filter = self._adapted(self.filter)
+        for view in self.views:
+            if view.has_own_filter:
+                view.set_filter(self._adapted(view.filter))
+
+    def _adapted(self, wanted: Filter) -> Filter:
+        if self.masking is None:
+            return self._real_filters.get(wanted, wanted)
+        if self.typed.masked(wanted.expanded) == wanted.expanded:
+            return wanted
+        masked = self.typed.parse(wanted.expanded, partial(parse, now_ms=0))
+        self._real_filters[masked] = wanted
+        return masked
+
     def set_columns(self, view: View, columns: list[Field] | None) -> None:
         """Chooses a tab's columns, or with None the automatic ones. A stream's choice is remembered."""
         view.chosen_columns = columns
@@ -220,7 +267,9 @@ class Workspace:
         self._listener(notice)
 
     def _capture(self) -> Capture:
-        return Capture(self.resources.scratch(), self._disk)
+        capture = Capture(self.resources.scratch(), self._disk)
+        capture.set_masking(self.masking)
+        return capture
 
     def _add(self, feed: Feed) -> View:
         self.tabs.append(tab := View([feed], self.workers))
@@ -265,6 +314,7 @@ class Workspace:
         for tab in saved.tabs:
             if view := views.get(tab.stream):
                 restore_tab(view, tab, file.feeds, with_filter=with_filters)
+        self._adapt_filters()
         if view := (views.get(saved.current) if is_alone and with_filters else None) or self.view:
             self.show(view)
 

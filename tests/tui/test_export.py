@@ -8,6 +8,7 @@ from textual.widgets import Input
 from k2tui.filters import Field
 from k2tui.tui.screens.export import ExportDialog
 from k2tui.workspace.report import ViewCommand
+from tests.masking.planted import MASKING
 from tests.support.captures import payments, records_in, workers
 from tests.tui.harness import press, show, until
 from tests.workspace.conftest import view_of
@@ -33,7 +34,10 @@ async def tab(view_of):
 def dialog(view, marks=()):
     for row in marks:
         view.feeds[0].marks.mark(row)
-    return ExportDialog(SimpleNamespace(view_of=lambda feed: view), view, lambda: ViewCommand("k2tui", []))
+    workspace = SimpleNamespace(
+        view_of=lambda feed: view, workers=view.search.workers, masking=None, masking_to_share=lambda: MASKING
+    )
+    return ExportDialog(workspace, view, lambda: ViewCommand("k2tui", []))
 
 
 async def name_it(pilot, name):
@@ -107,6 +111,10 @@ async def test_escape_cancels_an_export_and_leaves_no_file(tab, tmp_path):
     try:
         async with show(dialog(tab)) as pilot:
             await press(pilot, "enter")
+            await until(pilot, "Looking for secrets")
+            await press(pilot, "escape")
+            await until(pilot, lambda: len(pilot.app.screen_stack) == 2)
+            await press(pilot, "tab", "tab", "tab", "space", "ctrl+s")
             await until(pilot, lambda: list(tmp_path.iterdir()))
             await press(pilot, "escape")
             await until(pilot, lambda: len(pilot.app.screen_stack) == 2)

@@ -162,7 +162,7 @@ async def test_the_timeline_has_the_notes_in_order_and_a_command_that_shows_them
         r"+120.000s | emails | Receipt for ord_1001 | a\|b \<i\>\*x\*",
     ]
     assert re.search(
-        r"```sh\nk2tui -s emails -s orders -s payments --since \S+ --until \S+ -f 1001\n```", page
+        r"```sh\nk2tui -s emails -s orders -s payments --since \S+ --until \S+ -f 1001 --mask\n```", page
     )
     assert '```json\n{"id":1001,"status":"created"}\n```' in page
 

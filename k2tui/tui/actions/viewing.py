@@ -2,6 +2,7 @@
 
 from datetime import UTC
 
+from k2tui.capture.visible import visible_text
 from k2tui.errors import UsageError
 from k2tui.tui.actions.base import ActionGroup, command
 from k2tui.tui.actions.reading import ReadActions
@@ -41,9 +42,11 @@ class ViewActions(ActionGroup):
         view, (feed, row) = self.view, self.selected
         view.viewport.hold()
         record = self.selected.record_as_sent  # a full capture may drop it while the user types
-        dialog = NoteDialog(record_title(view, self.selected), feed.marks.note(row) or "")
+        old_note = feed.marks.note(row) or ""
+        shown = visible_text(old_note, self.workspace.masking)
+        dialog = NoteDialog(record_title(view, self.selected), shown)
         if (note := await self.app.push_screen_wait(dialog)) is not None:
-            feed.marks.mark(row, note, record)
+            feed.marks.mark(row, old_note if note == shown else note, record)
 
     @command("right_square_bracket", "Go to the next marked record")
     def next_mark(self) -> None:
@@ -86,10 +89,22 @@ class ViewActions(ActionGroup):
         from k2tui.tui.screens.decoding import DecodingDialog
 
         ref, feed = self.view.selected, self.feed
-        dialog = DecodingDialog(feed.title, feed.decoding, ref.record if ref else None)
+        dialog = DecodingDialog(feed.title, feed.decoding, ref.record_as_sent if ref else None)
         if decoding := await self.app.push_screen_wait(dialog):
             self.workspace.set_decoding(feed, decoding)
             self.context.records.await_first_matches()
+
+    @command("X", "Mask secrets and personal data, or stop")
+    def toggle_masking(self) -> None:
+        workspace = self.workspace
+        self.context.records.apply_filter()  # the box's last message may still be on its way
+        workspace.set_masked(workspace.masking is None)
+        self.context.records.is_refiltering = False  # or the old rows would stay a moment longer
+        self.app.clear_notifications()
+        if self.app.is_screen_installed("sql"):  # it keeps its last query and answer
+            screen = self.app.get_screen("sql")
+            self.app.uninstall_screen(screen)
+            screen.remove()
 
     def _go(self, ref: RecordRef | None, otherwise: str) -> None:
         if ref is None:

@@ -11,6 +11,8 @@ from textual.content import Content
 from textual.suggester import SuggestFromList
 from textual.widgets import Input, Select, SelectionList, Static
 
+from k2tui.capture import Block
+from k2tui.capture.visible import visible
 from k2tui.decoding import check, decode, decoder_named, decoder_names, in_any_element, message_names, preview
 from k2tui.errors import K2tuiError
 from k2tui.filters import Field
@@ -36,6 +38,7 @@ class DecodingDialog(Dialog[Decoding]):
     """
 
     def __init__(self, stream: str, decoding: Decoding, sample: Record | None) -> None:
+        """`sample` is a record as it was sent."""
         super().__init__(f"Decoding of {stream}", "Apply")
         self._given = decoding
         self._sample = sample
@@ -97,6 +100,7 @@ class DecodingDialog(Dialog[Decoding]):
             self.query_one("#message", Input).value.strip() if chosen == Format.PROTOBUF else "",
             tuple(self._given.unwrap[index] for index in kept),
             self._given.schema_data if schema == self._given.schema else b"",
+            self._given.masking,
         )
 
 
@@ -109,7 +113,10 @@ def _tried(sample: Record, decoding: Decoding) -> Content:
         check(decoding)
     except K2tuiError as error:
         return safe(f"{error.message} {error.advice}", MUTED)
-    decoded = decode(sample.content, sample.headers, decoding)
+    block = visible(Block([sample]), decoding)
+    if block.withheld:
+        return safe("✗ It cannot be decoded this way, so masking withholds it.", "$text-warning")
+    decoded = decode(block.contents[0], block.headers[0], decoding)
     if decoded.problem:
         verdict = safe(f"✗ {decoded.problem}", "$text-warning")
     else:

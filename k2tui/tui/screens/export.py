@@ -15,8 +15,10 @@ from textual.widgets import Button, Input, Static
 
 from k2tui.errors import UsageError
 from k2tui.filters import EVERYTHING, Filter
+from k2tui.model import Masking
 from k2tui.query import Exported, FileFormat, Selection, check_destination, export, save_bytes
 from k2tui.tui.screens.dialog import Confirm, Dialog, ProgressDialog, Report, Row
+from k2tui.tui.screens.mask_choice import MaskChoice
 from k2tui.tui.text import safe
 from k2tui.tui.widgets.controls import Choice
 from k2tui.units import format_size, iso, now_ms, plural
@@ -36,6 +38,7 @@ _FORMS: dict[str, str] = {
 }
 _FORM_BY_SUFFIX = {Path("_" + form).suffix: form for form in _FORMS} | {".jsonl": FileFormat.NDJSON}
 _ENDINGS = re.compile(r"(\.(ndjson|jsonl|gz|zst|csv|parquet|md|bin)){1,2}$", re.IGNORECASE)
+_HINT_CELLS = 48  # on one line, so that the rows under it stay in view
 _MOST_UNCOMPRESSED = 100_000  # records; a smaller investigation stays text, which jq reads as it is
 
 
@@ -61,7 +64,10 @@ class FileDialog(Dialog[Exported]):
 
     def name_row(self) -> Row:
         self.name_box = Input(self._first_name, compact=True)
-        return Row("File", self.name_box, f"in {Path.cwd()}")
+        folder = str(Path.cwd())
+        if len(folder) > _HINT_CELLS:
+            folder = "…" + folder[-_HINT_CELLS:]
+        return Row("File", self.name_box, f"in {folder}")
 
     @property
     def form_named(self) -> str | None:
@@ -86,7 +92,7 @@ class FileDialog(Dialog[Exported]):
         ):
             return None
         if exported := await self.write(path, overwrite):
-            notice = "\n".join([self.summary(exported), *exported.caveats])
+            notice = "\n".join([self.summary(exported), *exported.masked, *exported.caveats])
             self.app.notify(notice, severity="warning" if exported.caveats else "information")
         return exported
 
@@ -146,6 +152,7 @@ class ExportDialog(FormatDialog):
         self._workspace, self._view, self._command = workspace, view, command
         self._content = view.selected.record.content if view.selected else None
         self._scope = Choice(self._scopes())
+        self._secrets = MaskChoice(workspace, view.streams)
         has_notes = any(feed.marks.notes for feed in view.feeds)
         super().__init__("Export", view.title, _FORMS, _MARKDOWN if has_notes else None)
 
@@ -153,6 +160,23 @@ class ExportDialog(FormatDialog):
         yield Row("Records", self._scope)
         yield Row("Form", self.form_choice, id="forms")
         yield self.name_row()
+        yield Row("Secrets", self._secrets, id="secrets")
+
+    def on_mount(self) -> None:
+        self._follow_choices()
+
+    @on(Choice.Changed)
+    @on(Input.Changed)
+    def _follow_choices(self) -> None:
+        is_bytes = self._scope.value is _Scope.BYTES
+        self.query_one("#secrets").disabled = is_bytes
+        if not is_bytes:
+            self._secrets.follow(self._selection, prefers_masked=self.form == _MARKDOWN)
+
+    @property
+    def _selection(self) -> Selection:
+        scope = self._scope.value
+        return Selection(scope.filter_in(self._view), marked=scope is _Scope.MARKED)
 
     def _scopes(self) -> dict[_Scope, str]:
         status, scopes = self._view.search.snapshot(), {}
@@ -162,7 +186,8 @@ class ExportDialog(FormatDialog):
             scopes[_Scope.MATCHING] = f"Matching ({status.matches:,}{'' if status.done else ' so far'})"
         scopes[_Scope.ALL] = f"All that are captured ({status.total:,})"
         if self._content is not None:
-            scopes[_Scope.BYTES] = f"The selected record's exact bytes ({format_size(len(self._content))})"
+            what = "masked content" if self._workspace.masking else "exact bytes"
+            scopes[_Scope.BYTES] = f"The selected record's {what} ({format_size(len(self._content))})"
         return scopes
 
     def match_name_to_form(self) -> None:
@@ -181,13 +206,22 @@ class ExportDialog(FormatDialog):
         view, scope, form = self._view, self._scope.value, self.form
         if self._content is not None and scope is _Scope.BYTES:
             return save_bytes(self._content, path, overwrite=overwrite)
+        self._follow_choices()
+        if not await self._secrets.is_settled():
+            return None
+        selection, masking = self._selection, self._secrets.masking
         if form == _MARKDOWN:
-            return self._write_timeline(path, overwrite)
-        selection = Selection(scope.filter_in(view), marked=scope is _Scope.MARKED)
+            return self._write_timeline(path, overwrite, masking)
         if form == _PARQUET:
+            if masking and not self._workspace.masking:
+                raise UsageError(
+                    "Parquet is made from the SQL table, which is masked only while the screen is.",
+                    "Press Esc and X, then export again. Or untick Mask.",
+                )
             return await self._write_parquet(selection, path, overwrite)
         job = partial(export, view.streams, view.search.workers, selection, path, FileFormat(form))
-        exported = await self.with_progress(path, partial(job, columns=view.columns, overwrite=overwrite))
+        job = partial(job, columns=view.columns, overwrite=overwrite, masking=masking)
+        exported = await self.with_progress(path, job)
         if exported and form != FileFormat.CSV and scope is not _Scope.MATCHING:
             for feed in view.feeds:
                 if not feed.marks.strays:
@@ -208,18 +242,20 @@ class ExportDialog(FormatDialog):
 
         return await self.app.push_screen_wait(ProgressDialog(f"Writing {path.name}", job))
 
-    def _write_timeline(self, path: Path, overwrite: bool) -> Exported:
+    def _write_timeline(self, path: Path, overwrite: bool, masking: Masking | None) -> Exported:
         view = self._view
         if self._scope.value is not _Scope.MARKED:
             raise UsageError(
                 "A timeline is made of marked records.", "Mark some with Space, or with m to write a note."
             )
         tabs = list(map(self._workspace.view_of, view.feeds))  # their columns sum a record up
-        page = timeline(tabs, self._command(), view.search.caveats).encode(errors="backslashreplace")
+        page = timeline(tabs, self._command(), view.search.caveats, masking).encode(errors="backslashreplace")
         saved = save_bytes(page, path, overwrite=overwrite)
         for feed in view.feeds:
             feed.marks.set_saved()
-        return Exported(path, _count_marks(view.feeds), saved.size)
+        return Exported(
+            path, _count_marks(view.feeds), saved.size, masked=("It is masked.",) if masking else ()
+        )
 
 
 class SaveDialog(FileDialog):
@@ -239,10 +275,19 @@ class SaveDialog(FileDialog):
         elif marks:
             scopes[_Scope.MARKED] = f"Only {plural(marks, 'marked record')}"
         self._scope = Choice(scopes)
+        self._secrets = MaskChoice(workspace, [feed.stream for feed in feeds])
 
     def compose_body(self) -> ComposeResult:
         yield Row("Records", self._scope, "With the notes, filters, columns and decoding")
         yield self.name_row()
+        yield Row("Secrets", self._secrets)
+
+    def on_mount(self) -> None:
+        self._follow_scope()
+
+    @on(Choice.Changed)
+    def _follow_scope(self) -> None:
+        self._secrets.follow(Selection(self._scope.value.filter_in(self._view), marked=True))
 
     def summary(self, exported: Exported) -> str:
         return f"{super().summary(exported)}\nk2tui open brings it back."
@@ -251,8 +296,12 @@ class SaveDialog(FileDialog):
         form = self.form_named or FileFormat.NDJSON
         if form in (FileFormat.CSV, _PARQUET, _MARKDOWN):
             raise UsageError("An investigation is NDJSON.", "End the name with .ndjson, .gz or .zst.")
+        if not await self._secrets.is_settled():
+            return None
         wanted = self._scope.value.filter_in(self._view)
-        job = partial(self._workspace.save, wanted, path, FileFormat(form), overwrite=overwrite)
+        job = partial(
+            self._workspace.save, wanted, path, FileFormat(form), self._secrets.masking, overwrite=overwrite
+        )
         return await self.with_progress(path, job)
 
 

@@ -1,5 +1,6 @@
 """Dialogs that give a filter a name, and that choose or forget a named one."""
 
+from collections.abc import Callable
 from typing import ClassVar
 
 from rich.cells import cell_len
@@ -19,11 +20,12 @@ _WIDEST_NAME = 24
 
 
 class NameFilter(Dialog[str]):
-    def __init__(self, preferences: Preferences, text: str) -> None:
+    def __init__(self, preferences: Preferences, text: str, masked: Callable[[str], str] = str) -> None:
         super().__init__("Name this filter", "Save")
+        self._masked = masked
         self._preferences = preferences
         # Written out, it cannot come to refer to itself, or to a name that is later forgotten.
-        self._text = inlined(text, preferences.filters)
+        self._text = masked(inlined(text, preferences.filters))
         self._may_replace = ""
 
     def compose_body(self) -> ComposeResult:
@@ -35,7 +37,9 @@ class NameFilter(Dialog[str]):
         old = self._preferences.filters.get(name, self._text)
         if old != self._text and name != self._may_replace:
             self._may_replace = name
-            raise UsageError(f"@{name} is already {clipped(old, 120)}", "Save again to replace it.")
+            raise UsageError(
+                f"@{name} is already {clipped(self._masked(old), 120)}", "Save again to replace it."
+            )
         self._preferences.name_filter(name, self._text)
         self.notify(f"Saved as @{name}.")
         return name
@@ -60,10 +64,10 @@ class NamedFilters(Dialog[str]):
         Binding("k", "move(-1)", "Choose the filter before"),
     ]
 
-    def __init__(self, preferences: Preferences) -> None:
+    def __init__(self, preferences: Preferences, masked: Callable[[str], str] = str) -> None:
         super().__init__("Named filters", "Use" if preferences.filters else None)
         self._preferences = preferences
-        self._filters = sorted(preferences.filters.items())
+        self._filters = sorted((name, masked(text)) for name, text in preferences.filters.items())
         self._list = OptionList(compact=True)
 
     def compose_body(self) -> ComposeResult:

@@ -69,6 +69,7 @@ class RedriveDialog(Dialog[int]):
         redrive = Redrive(
             self._catalogue, self._resources, self._ledger, source, destination, options, from_file=not source
         )
+        redrive.masking = self._feed.decoding.masking
         with redrive:
             focused = self.focused
             self.add_class("-covered")  # or its buttons would show beside those of the next steps

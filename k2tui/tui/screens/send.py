@@ -11,8 +11,8 @@ from k2tui.account.origins import ORIGINAL_ID_HEADER, first_id, without_dead_let
 from k2tui.account.redrive import is_dead_letter_stream, likely_destination
 from k2tui.account.sending import Sender, client_for_sending
 from k2tui.api import Outgoing, with_new_id
-from k2tui.errors import UnknownOutcome
-from k2tui.model import ID_HEADER, Record
+from k2tui.errors import UnknownOutcome, UsageError
+from k2tui.model import ID_HEADER, MaskedRecord, Record
 from k2tui.tui.screens.dialog import Dialog, Row
 from k2tui.tui.text import safe
 from k2tui.tui.widgets.controls import DestinationInput, TickBox
@@ -33,6 +33,11 @@ class SendDialog(Dialog[Target]):
     def __init__(
         self, catalogue: Catalogue, target: Target | None, names: Sequence[str], record: Record | None = None
     ) -> None:
+        if isinstance(record, MaskedRecord):
+            raise UsageError(
+                "This record is masked, so a copy would send pseudonyms.",
+                "If masking is on, press X to stop it. A masked file does not hold the real values.",
+            )
         super().__init__(
             "Send an edited copy" if record else "Send a record", "Send (ctrl+s)", classes="-wide"
         )

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, tzinfo
+from functools import partial
 from typing import ClassVar
 
 from rich.cells import cell_len
@@ -30,6 +31,7 @@ from k2tui.filters import (
     with_term,
     with_window,
 )
+from k2tui.filters.typed import TypedFilters
 from k2tui.model import Window
 from k2tui.query import FieldList, SearchStatus
 from k2tui.tui.text import MUTED, clipped, key_hints, safe, with_stand_ins
@@ -234,14 +236,21 @@ class FilterBox(VerticalGroup, can_focus_children=False):
     class Left(Message):
         """The user has finished typing."""
 
-    def __init__(self, preferences: Preferences, text: str = "", clock: Callable[[], int] = now_ms) -> None:
+    def __init__(
+        self,
+        preferences: Preferences,
+        text: str = "",
+        clock: Callable[[], int] = now_ms,
+        typed: TypedFilters | None = None,
+    ) -> None:
         super().__init__()
+        self._typed_filters = typed or TypedFilters(None)
         self.filter = EVERYTHING
         self._preferences = preferences
         self._clock = clock
         self.held: Window | None = None  # the time that open files span, in which a time of day is taken
         self.streams: Sequence[str] = ()  # to complete `stream:` with
-        self._input = FilterInput(text, lambda: preferences.history, self._completion)
+        self._input = FilterInput(self._typed_filters.masked(text), self._history, self._completion)
         self._note = Static(id="note")
         self._fields = FieldList()
         self._status = SearchStatus(0, 0, 0, 0, True, None)
@@ -281,6 +290,12 @@ class FilterBox(VerticalGroup, can_focus_children=False):
         self._fault = self._input.fault_at = None
         self._show_note()
 
+    def set_typed(self, typed: TypedFilters) -> None:
+        """Takes up a change of masking. The workspace has changed the valid filters already."""
+        if typed is not self._typed_filters:
+            self._typed_filters = typed
+            self._hide_real_values()
+
     def reread(self) -> None:
         """Works out the filter's times again, from the present moment and `held`."""
         self.read_at = (self._clock(), self.zone)
@@ -307,7 +322,7 @@ class FilterBox(VerticalGroup, can_focus_children=False):
         if self._fault or self.filter.is_empty:
             self.notify("Type a valid filter first, and then name it.", severity="warning")
         else:
-            self.app.push_screen(NameFilter(self._preferences, self.text.strip()))
+            self.app.push_screen(NameFilter(self._preferences, self.text.strip(), self._typed_filters.masked))
 
     def action_named_filters(self) -> None:
         from k2tui.tui.screens.named_filters import NamedFilters
@@ -317,7 +332,7 @@ class FilterBox(VerticalGroup, can_focus_children=False):
             if text is not None:
                 self.post_message(self.Left())
 
-        self.app.push_screen(NamedFilters(self._preferences), use)
+        self.app.push_screen(NamedFilters(self._preferences, self._typed_filters.masked), use)
 
     @on(Input.Changed)
     def _typed(self, event: Input.Changed) -> None:
@@ -337,6 +352,7 @@ class FilterBox(VerticalGroup, can_focus_children=False):
         await self._input.action_accept()
 
     def on_descendant_blur(self) -> None:
+        self._hide_real_values()
         self._remember()
 
     def on_mount(self) -> None:
@@ -349,16 +365,26 @@ class FilterBox(VerticalGroup, can_focus_children=False):
     def watch_zone(self) -> None:
         self._show_note()
 
+    def _history(self) -> list[str]:
+        return list(map(self._typed_filters.masked, self._preferences.history))
+
+    def _hide_real_values(self) -> None:
+        """While the user types, the box keeps the real values, though the filter has their pseudonyms."""
+        masked = self._typed_filters.masked(self.text)
+        if masked != self.text:
+            self._input.write(masked)
+            self._refilter()
+
     def _completion(self, text: str, cursor: int) -> Completion:
         return complete(text, cursor, self._fields.seen, self._preferences.filters, self.streams)
 
     def _replace(self, text: str) -> None:
         self._remember()
-        self._input.write(text)
+        self._input.write(self._typed_filters.masked(text))
         self._refilter()
 
     def _remember(self) -> None:
-        text = self.text.strip()
+        text = self._typed_filters.masked(self.text).strip()
         if not self._fault and [text] != self._preferences.history[-1:]:
             self._preferences.add_history(text)
 
@@ -374,9 +400,9 @@ class FilterBox(VerticalGroup, can_focus_children=False):
         self._read_text = self.text
         self._fault = None
         try:
-            self.filter = parse(
-                self.text, now_ms=now, zone=zone, named=self._preferences.filters, held=self.held
-            )
+            named = self._typed_filters.named(self._preferences.filters)
+            parse_text = partial(parse, now_ms=now, zone=zone, named=named, held=self.held)
+            self.filter = self._typed_filters.parse(self.text, parse_text)
         except FilterError as fault:
             self._fault = fault
         self._input.fault_at = self._fault.position if self._fault else None

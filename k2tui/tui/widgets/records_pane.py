@@ -66,7 +66,7 @@ class RecordsPane(Vertical):
 
     def __init__(self, workspace: Workspace, filter_text: str) -> None:
         super().__init__(classes="pane")
-        self.box = FilterBox(workspace.preferences, filter_text, workspace.now_ms)
+        self.box = FilterBox(workspace.preferences, filter_text, workspace.now_ms, workspace.typed)
         self.histogram = HistogramView()
         self.table = RecordsTable(workspace)
         self.is_refiltering = False
@@ -98,6 +98,7 @@ class RecordsPane(Vertical):
         view = self._workspace.view
         if view is not self.table.view or self._workspace.filter != self._agreed:
             self._change_tab(view)
+        self.box.set_typed(self._workspace.typed)
         if view is None:
             self.table.say(self._idle_note)
         elif not self.is_refiltering:

@@ -12,6 +12,7 @@ from textual.message import Message
 from textual.strip import Strip
 from textual.widget import Widget
 
+from k2tui.capture.visible import visible_text
 from k2tui.tui.themes import palette
 from k2tui.tui.widgets.record_lines import SCROLL_BAR, FeedLook, LinePainter, ListLook, ShownLine, heading
 from k2tui.workspace.columns import summary_fields
@@ -190,6 +191,7 @@ class RecordsTable(Widget, can_focus=True):
             note, is_neighbour = None, False
             if isinstance(item, RecordRef):
                 note = item.feed.marks.note(item.row)
+                note = note and visible_text(note, self._workspace.masking)
                 is_neighbour = viewport.shows_neighbours and item not in viewport.matches
             is_selected = item == selected
             lines.append(

@@ -61,13 +61,18 @@ class Member:
             return term(self.field, None, negate=negate)
         return _term(self.field, self.text, negate=negate, is_text=self._is_string)
 
+    @property
+    def _may_be_encoded(self) -> bool:
+        """Masking hides the whole of a base64 value that holds a secret, until the field is decoded."""
+        return self.text.startswith("[encoded:") or unwrap_string(self.text, limit=1) is not None
+
     def toggled_in(self, decoding: Decoding) -> Decoding:
         """Returns `decoding` with this field decoded too or, if it or a field around it is, no longer."""
         path = self.outline.path(self.index)
         around = [known for known in decoding.unwrap if _lies_in(path, known)]
         innermost = max(around, key=len, default=None)
         is_decoded = innermost is not None and len(innermost) == len(path)
-        if not is_decoded and self._is_string and unwrap_string(self.text, limit=1):
+        if not is_decoded and self._is_string and self._may_be_encoded:
             return replace(decoding, unwrap=(*decoding.unwrap, path))
         if innermost is None:
             raise UsageError("This field holds neither base64 nor JSON.")

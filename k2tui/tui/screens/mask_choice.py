@@ -1,0 +1,110 @@
+"""The row of a saving dialog that says what masking finds in the records, and asks whether to mask them."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import aclosing
+
+from textual import on
+from textual.app import ComposeResult
+from textual.containers import HorizontalGroup
+from textual.widgets import Static
+
+from k2tui.errors import K2tuiError
+from k2tui.model import Masking
+from k2tui.query import CapturedStream, Selection
+from k2tui.query.base import CountMasked
+from k2tui.query.block_scan import BlockScan
+from k2tui.query.content_report import ContentReport
+from k2tui.tui.screens.dialog import ProgressDialog, Report
+from k2tui.tui.text import MUTED, safe
+from k2tui.tui.widgets.controls import TickBox
+from k2tui.workspace.workspace import Workspace
+
+_POLL_S = 0.05
+
+
+class MaskChoice(HorizontalGroup):
+    """The box is ticked once something is found, unless the user has chosen. While `X` is on it must be."""
+
+    DEFAULT_CSS = "MaskChoice > Static { width: 1fr; height: 1; text-wrap: nowrap; text-overflow: ellipsis; }"
+
+    def __init__(self, workspace: Workspace, streams: Sequence[CapturedStream]) -> None:
+        super().__init__()
+        self._workspace = workspace
+        self._streams = streams
+        self._box = TickBox("Mask", workspace.masking is not None)
+        self._box.disabled = workspace.masking is not None
+        self._found = Static()
+        self._report = ContentReport()
+        self._selection: Selection | None = None
+        self._is_counted = False
+        self._is_users_choice = False
+        self._prefers_masked = False
+
+    def compose(self) -> ComposeResult:
+        yield from (self._box, self._found)
+
+    def follow(self, selection: Selection, *, prefers_masked: bool = False) -> None:
+        """Takes the records that are to be saved. With `prefers_masked`, masked comes first in any case."""
+        self._prefers_masked = prefers_masked
+        if selection != self._selection:
+            self._selection, self._report, self._is_counted = selection, ContentReport(), False
+            self.run_worker(self._count(selection), exclusive=True)
+        self._show()
+
+    async def is_settled(self) -> bool:
+        """Waits until it is known whether there is anything to mask. Returns False if the user cancels."""
+
+        async def wait(report: Report) -> bool:
+            report(0, None, "To skip this, press Esc and tick or untick Mask yourself.")
+            while not self._is_known:
+                await asyncio.sleep(_POLL_S)
+            return True
+
+        if self._is_known:
+            return True
+        return bool(await self.app.push_screen_wait(ProgressDialog("Looking for secrets", wait)))
+
+    @property
+    def masking(self) -> Masking | None:
+        return self._workspace.masking_to_share() if self._box.value else None
+
+    @property
+    def _is_known(self) -> bool:
+        is_masked_anyway = self._workspace.masking or self._prefers_masked or self._report.found
+        return bool(is_masked_anyway or self._is_counted or self._is_users_choice)
+
+    @on(TickBox.Changed)
+    def _chosen(self, event: TickBox.Changed) -> None:
+        event.stop()
+        self._is_users_choice = True
+
+    async def _count(self, selection: Selection) -> None:
+        try:
+            query = CountMasked(self._workspace.masking_to_share())
+            scan = BlockScan(query, self._streams, self._workspace.workers, selection)
+            async with aclosing(scan.parts()) as parts:
+                async for part in parts:
+                    if part:
+                        self._report.merge(part.answer)
+                        self._show()
+        except K2tuiError as error:
+            # Nothing is known, so masked is the choice; saving then reports the error, if it still holds.
+            self._prefers_masked = True
+            self._show()
+            self._found.update(safe(error.message, "$text-error"))
+        else:
+            self._is_counted = True
+            self._show()
+
+    def _show(self) -> None:
+        found = self._report.found
+        if not (self._is_users_choice or self._workspace.masking):
+            with self._box.prevent(TickBox.Changed):
+                self._box.value = bool(found or self._prefers_masked)
+        if found:
+            self._found.update(safe(found if self._is_counted else f"so far {found}", "$text-warning"))
+        elif self._is_counted:
+            self._found.update(safe("none was recognised", MUTED))
+        else:
+            self._found.update(safe("looking for them…", MUTED))
