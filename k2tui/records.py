@@ -18,11 +18,12 @@ from k2tui.query import CapturedStream
 from k2tui.query.mask_settings import masking_asked_for
 from k2tui.questions import QUESTIONS
 from k2tui.questions.answer import Answer
+from k2tui.scanning.changes import changes_in_download
 from k2tui.scanning.cutoff import DEFAULT_MAX_READ
 from k2tui.scanning.download import open_download
 from k2tui.scanning.listener import ScanListener
 from k2tui.scanning.request import ScanRequest, decoding_of, saved_filters
-from k2tui.units import iso, parse_size, to_ms
+from k2tui.units import iso, parse_duration, parse_size, to_ms
 
 if TYPE_CHECKING:
     from k2tui.query.sql.ask import SqlResult
@@ -182,6 +183,18 @@ class Records:
     def patterns(self, field: str = ".", filter: str = "", *, limit: int | None = None) -> Answer:
         """Groups a field's values by pattern. The field `.` is the whole content."""
         return self.ask("patterns", field, filter=filter, limit=limit)
+
+    def changes(
+        self, filter: str = "", *, vs: str | timedelta | None = None, limit: int | None = None
+    ) -> Answer:
+        """Says what changed, when and for whom.
+
+        With `vs`, such as "1d", the same time so long before is normal, and must have been read too. It then
+        compares the time in the filter's `since:` and `until:`, or else the last three hours.
+        """
+        vs_text = _time_text(vs)
+        vs_ms = None if vs_text is None else parse_duration(vs_text)
+        return self._thread.run(changes_in_download(self._download, filter, vs_ms, limit))
 
     def ask(self, question: str, field: str | None = None, *, filter: str = "", **parameters: Any) -> Answer:
         """Asks any question by its name."""

@@ -21,6 +21,7 @@ from k2tui.cli.arguments import (
 )
 from k2tui.model import Format, Token
 from k2tui.questions import QUESTIONS
+from k2tui.units import parse_size
 
 _STREAM_HELP = "an id, a name or a wrangler binding ($K2_STREAM_ID)"
 _FORMATS = [str(name) for name in Format]
@@ -105,6 +106,12 @@ _PRINTING = (
 )
 _FILES = Option(
     "--file FILE", "read saved records or a log instead; repeatable; - is stdin", type=Path, action="append"
+)
+_MAX_READ = Option(
+    "--max-read SIZE",
+    "stop, as incomplete, when so much would be billed (25GB, which is USD 1)",
+    type=checked(parse_size),
+    default="25GB",
 )
 _SQL_OUTPUTS = ["text", "json", "csv", "parquet"]
 _WHICH_STREAM = Option("name STREAM", "or give it with -s", nargs="?", type=not_blank)
@@ -195,6 +202,27 @@ _IN_HELP_ORDER = [
             "replay --all-streams --since 1h -f ord_51220",
             "replay -s orders -o csv --columns order_id,amount,customer.city",
             "replay --file orders.ndjson --grep timeout --count",
+        ],
+    ),
+    Subcommand(
+        "changes",
+        "changes:changes",
+        "Say what changed, when and for whom: in every stream's last three hours, unless told otherwise",
+        [
+            Option("--vs D", "take the same window so long before, such as 1d, for normal", type=duration),
+            _JSON,
+            Option("--fail-if-any", "exit 1 if a change was found"),
+            _MAX_READ,
+            _FILES,
+            _WINDOW,
+            _FILTERS,
+            _CONNECTION_TO_SEVERAL,
+        ],
+        [
+            "changes",
+            "changes -s orders -s payments --since 12h --json",
+            "changes --vs 1d --fail-if-any",
+            "changes --file app.log",
         ],
     ),
     Subcommand(

@@ -45,6 +45,7 @@ _REGISTRATIONS = [
         "group a field's values (. is the content) by pattern",
         takes_field=True,
     ),
+    Registration("changes", "ChangesQuestion", "say what changed, when and for whom", has_own_command=True),
 ]
 
 QUESTIONS = {registration.name: registration for registration in _REGISTRATIONS}

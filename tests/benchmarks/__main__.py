@@ -13,6 +13,7 @@ NAMES = (
     "incident",
     "again",
     "causes",
+    "changes",
     "sql",
     "consumer",
     "signals",

@@ -1,0 +1,140 @@
+"""Turns a block into columns of what is counted: each field's type, value and pattern.
+
+A facet is one of those for one field, such as the type of `amount` or the pattern of `message`.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from enum import IntEnum, auto
+from itertools import compress
+from typing import Any, NamedTuple
+
+from k2tui.filters import Field, contents_of, function_term, term
+from k2tui.filters.fields import quote
+from k2tui.filters.templates import pattern_of
+from k2tui.query.base import MatchedBlock
+from k2tui.query.changes.messages import (
+    MORE,
+    Slot,
+    bare_word,
+    opening_of,
+    pattern_regex,
+    slots_of,
+    without_fields,
+)
+from k2tui.query.walker import FieldColumn, header_columns, json_columns
+from k2tui.units import instant_ns
+
+Value = str | int
+
+WHOLE_TEXT = Field.json(())
+LONGEST_VALUE = 300
+
+_DATE = re.compile(r"(?<!\d)20\d\d[-/]?[01]\d[-/]?[0-3]\d")
+_NUMBER_WORD = re.compile(r"-?\d{1,15}(?:\.\d+)?[a-zA-Zµ%]{0,3}")
+
+
+class Aspect(IntEnum):
+    TYPE = auto()
+    VALUE = auto()
+    PATTERN = auto()
+    OPENING = auto()  # of the pattern
+
+
+class Facet(NamedTuple):
+    field: Field
+    aspect: Aspect
+    slot: Slot | None = None  # if it is a number within the field's text
+
+    def term(self, value: Value | None = None) -> str:
+        """Returns a filter for the records in which the facet has `value`, or any value."""
+        if self.slot:
+            ending = r"\d" if value is None else re.escape(str(value)) + r"(?![\w]|\.\d)"
+            return f"{self.field}~{quote(self.slot.regex(ending))}"
+        if value is None and self.field == WHOLE_TEXT:
+            return "is:text"
+        if value is None:
+            return term(self.field, None)
+        if self.aspect is Aspect.TYPE:
+            return function_term("type", self.field, str(value))
+        if self.aspect is Aspect.VALUE:
+            return term(
+                self.field, str(value), is_text=isinstance(value, str) and value not in ("true", "false")
+            )
+        if MORE in str(value):
+            return f"{self.field}~{quote(pattern_regex(str(value)))}"
+        return function_term("pattern", self.field, str(value))
+
+
+class FacetColumn(NamedTuple):
+    facet: Facet
+    rows: Sequence[int]
+    values: Sequence[Any]
+    is_measure: bool = False  # the values are fractions, which are compared by size only
+
+
+def is_a_time(value: Value) -> bool:
+    text = str(value)
+    return instant_ns(text) is not None or _DATE.match(text) is not None
+
+
+def field_columns(matched: MatchedBlock) -> tuple[list[FieldColumn], int]:
+    """Returns the headers, fields and plain text of the matching rows, and how many could not be decoded."""
+    block, rows = matched.block, matched.rows
+    columns = list(header_columns(rows, block.headers_of(rows)))
+    unsearched = 0
+    for contents in contents_of(block, rows, matched.decoding):
+        unsearched += len(contents.unsearched())
+        columns += json_columns(contents.rows, contents.documents(contents.rows))
+        for source in contents.sources(contents.rows, whole=True):
+            if not source.typed:
+                lines = list(map(contents.text, source.rows))
+                columns.append(FieldColumn(WHOLE_TEXT, "string", source.rows, lines))
+    return columns, unsearched
+
+
+def facet_columns(column: FieldColumn) -> Iterator[FacetColumn]:
+    field, json_type, rows, values = column
+    yield FacetColumn(Facet(field, Aspect.TYPE), rows, [json_type] * len(rows))
+    facet = Facet(field, Aspect.VALUE)
+    if json_type == "boolean":
+        yield FacetColumn(facet, rows, ["true" if value else "false" for value in values])
+    elif json_type == "string":
+        yield FacetColumn(facet, rows, values)
+        yield from _message_columns(field, rows, values)
+    elif json_type == "number":
+        yield FacetColumn(facet, rows, values, is_measure=set(map(type, values)) != {int})
+
+
+def _message_columns(field: Field, rows: Sequence[int], texts: Sequence[str]) -> Iterator[FacetColumn]:
+    """Yields the patterns of the texts that have words or a path. The choice never depends on other rows."""
+    joined = "".join(texts)
+    if " " not in joined and "/" not in joined:
+        return
+    prose = {text: without_fields(text) for text in set(texts) if " " in text or "/" in text}
+    patterns = {text: pattern_of(words) for text, words in prose.items()}
+    have_pattern = list(map(patterns.__contains__, texts))
+    rows, texts = list(compress(rows, have_pattern)), list(compress(texts, have_pattern))
+    row_patterns = list(map(patterns.__getitem__, texts))
+    yield FacetColumn(Facet(field, Aspect.PATTERN), rows, row_patterns)
+    if " " in joined:
+        yield FacetColumn(Facet(field, Aspect.OPENING), rows, list(map(opening_of, row_patterns)))
+        yield from _slot_columns(field, rows, list(map(prose.__getitem__, texts)), row_patterns)
+
+
+def _slot_columns(
+    field: Field, rows: Sequence[int], texts: Sequence[str], patterns: Sequence[str]
+) -> Iterator[FacetColumn]:
+    found: dict[Slot, dict[int, str]] = defaultdict(dict)
+    for row, text, slots in zip(rows, texts, map(slots_of, patterns), strict=True):
+        if slots and "\n" not in text:
+            words = text.split()
+            for slot, place in slots:
+                found[slot][row] = words[place]
+    for slot, words_by_row in found.items():
+        words = list(map(bare_word, words_by_row.values()))
+        are_numbers = list(map(_NUMBER_WORD.fullmatch, words))
+        if any(are_numbers):
+            held = list(compress(words_by_row, are_numbers))
+            yield FacetColumn(Facet(field, Aspect.VALUE, slot), held, list(compress(words, are_numbers)))

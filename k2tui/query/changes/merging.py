@@ -1,0 +1,179 @@
+"""Makes one event of the findings in a stream that say the same thing, or that began together."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from k2tui.query.changes.facets import WHOLE_TEXT, Aspect, Facet
+from k2tui.query.changes.findings import ChangeKind, Finding
+from k2tui.query.changes.history import History
+from k2tui.query.changes.narrowing import concerned_rows, narrowed
+
+_MOST_ASIDES = 2
+_MOST_NARROWED = 10  # findings that stand only if they have a place
+_SHAPE_KINDS = (
+    ChangeKind.FIELD_GONE,
+    ChangeKind.FIELD_NEW,
+    ChangeKind.RENAMED,
+    ChangeKind.TYPE,
+    ChangeKind.NULLS,
+)
+_ECHO_KINDS = (ChangeKind.ROSE, ChangeKind.FELL, ChangeKind.DROP)  # these mostly follow from something else
+
+
+class Event(NamedTuple):
+    headline: Finding
+    asides: tuple[Finding, ...]  # what else began then, and says something different
+    is_release: bool  # a new version or shape came with it
+
+
+def merge_findings(history: History, findings: Sequence[Finding]) -> list[Event]:
+    doubtful = sorted((found for found in findings if found.needs_place), key=lambda found: -found.score)
+    placed = [found for found in doubtful[:_MOST_NARROWED] if narrowed(history, found).places]
+    sure = [
+        found for found in findings if not found.needs_place and not _is_an_echo(history, found, findings)
+    ]
+    clusters: list[list[Finding]] = []
+    for finding in sorted([*sure, *placed], key=_order):
+        cluster = next((cluster for cluster in clusters if _belongs(history, finding, cluster)), None)
+        if cluster is None:
+            clusters.append([finding])
+        else:
+            cluster.append(finding)
+    return [_event(history, cluster) for cluster in clusters]
+
+
+def _order(finding: Finding) -> tuple[float, ...]:
+    """Puts harm first, and then the plainest way to say it: a value, a short path, a large change."""
+    facet = finding.facet
+    if facet is None:
+        return finding.kind.rank, 0
+    depth = len(facet.field.path or ()) if facet.aspect is Aspect.TYPE else 0
+    size = 0 if finding.statistic else round(math.log(abs(finding.after - finding.before), 3))
+    return (
+        finding.kind.rank,
+        finding.needs_place,
+        -size,
+        facet.slot is not None,
+        facet.aspect,
+        depth,
+        -finding.score,
+    )
+
+
+def _are_close(history: History, first_ms: int | None, second_ms: int | None) -> bool:
+    if first_ms is None or second_ms is None:
+        return False
+    # Cells, and not times, since a gap or a silence may lie between two sightings of one moment.
+    first, second = (history.cells_of(time_ms, None)[0] for time_ms in (first_ms, second_ms))
+    busy_cells = sum(map(bool, history.totals[min(first, second) : max(first, second)]))
+    return busy_cells <= history.axis.lasting
+
+
+def _overlap(first: Finding, second: Finding) -> bool:
+    return all(a.until_ms is None or b.at_ms <= a.until_ms for a, b in ((first, second), (second, first)))
+
+
+def _is_within(inner: Facet | None, outer: Facet | None) -> bool:
+    if inner is None or outer is None:
+        return False
+    path = outer.field.path
+    if outer.field == WHOLE_TEXT and outer.aspect is Aspect.TYPE:
+        return False  # that there is plain text says nothing of its messages
+    return inner.field == outer.field or bool(path and (inner.field.path or ())[: len(path)] == path)
+
+
+def _is_an_echo(history: History, finding: Finding, findings: Sequence[Finding]) -> bool:
+    """Whether it only follows from another finding, as an old version stops because a new one came."""
+    facet = finding.facet
+    if facet is None or facet.aspect is Aspect.TYPE or finding.kind is ChangeKind.ERRORS:
+        return False
+    for other in findings:
+        if other is finding or not _overlap(finding, other):
+            continue
+        has_new_shape = other.kind in _SHAPE_KINDS and _is_within(facet, other.facet)
+        if has_new_shape and _are_close(history, finding.at_ms, other.at_ms):
+            return True
+        has_rival = other.facet == facet and other.kind in (ChangeKind.NEW, ChangeKind.ERRORS)
+        is_replaced = has_rival and other.after - other.before >= finding.before / 2
+        is_diluted = finding.after > 0 and other.kind in (ChangeKind.SURGE, ChangeKind.DEAD_LETTERS)
+        if (is_replaced or is_diluted) and finding.kind is ChangeKind.STOPPED:
+            return True
+    return False
+
+
+def _belongs(history: History, finding: Finding, cluster: Sequence[Finding]) -> bool:
+    first = cluster[0]
+    if _are_close(history, finding.at_ms, first.at_ms) or _are_close(history, finding.at_ms, first.until_ms):
+        return True
+    if not _overlap(finding, first):
+        return False
+    if finding.kind in _ECHO_KINDS:
+        for known in cluster:
+            if finding.facet == known.facet or _are_close(history, finding.at_ms, known.at_ms):
+                return True
+    return _is_part_of(history, finding, first)
+
+
+def _is_part_of(history: History, part: Finding, whole: Finding) -> bool:
+    """Whether `part` is about records that `whole` already tells of, and tells nothing more of them."""
+    if part.facet is None or whole.facet is None:
+        return part.facet is whole.facet
+    if part.statistic or whole.statistic:
+        return part.kind is whole.kind and part.places == whole.places and part.until_ms == whole.until_ms
+    ours, theirs = concerned_rows(history, part), concerned_rows(history, whole)
+    if not part.has_ceased:
+        ours.intersection_update(history.sampled.within(*history.cells_of(part.at_ms, part.until_ms)))
+    return len(ours & theirs) >= 0.8 * max(len(ours), 1)
+
+
+def _event(history: History, cluster: list[Finding]) -> Event:
+    cluster = _with_rename(cluster)
+    headline = cluster[0] if cluster[0].places else narrowed(history, cluster[0])
+    said = [place.facet for place in (*headline.places, headline.message) if place]
+    asides: list[Finding] = []
+    for finding in cluster[1:]:
+        if len(asides) == _MOST_ASIDES or finding.kind in _ECHO_KINDS:
+            continue
+        if not _is_said(history, finding, [headline, *asides], said):
+            asides.append(finding)
+    is_release = any(place.is_new for place in headline.places) or any(map(_is_release, cluster))
+    return Event(headline, tuple(asides), is_release)
+
+
+def _is_release(finding: Finding) -> bool:
+    if finding.kind is ChangeKind.NEW and finding.facet:
+        return finding.facet.aspect is Aspect.VALUE and " " not in str(finding.value)
+    return finding.kind in _SHAPE_KINDS and finding.kind is not ChangeKind.NULLS
+
+
+def _is_said(history: History, finding: Finding, told: Sequence[Finding], said: Sequence[Facet]) -> bool:
+    facets = [*said, *(known.facet for known in told), *(known.successor for known in told)]
+    if finding.kind is ChangeKind.REPEATS and any(known.kind is ChangeKind.REPEATS for known in told):
+        return True
+    if not finding.statistic and any(_is_within(finding.facet, facet) for facet in facets):
+        return True
+    return any(_is_part_of(history, finding, known) for known in told if not known.statistic)
+
+
+def _with_rename(cluster: list[Finding]) -> list[Finding]:
+    """Joins a field that went to one that came in as many records."""
+    arrivals = [finding for finding in cluster if finding.kind is ChangeKind.FIELD_NEW]
+    for gone in cluster:
+        if gone.kind is not ChangeKind.FIELD_GONE:
+            continue
+        lost = gone.before - gone.after
+        heirs = [new for new in arrivals if abs(new.after - new.before - lost) <= 0.25 * lost]
+        if heirs:
+            # Of `amount` and `amount.value`, the field that holds the value is the new name.
+            leaves = [
+                new
+                for new in heirs
+                if not any(_is_within(other.facet, new.facet) for other in heirs if other is not new)
+            ]
+            renamed = replace(gone, kind=ChangeKind.RENAMED, successor=(leaves or heirs)[0].facet)
+            rest = [finding for finding in cluster if finding is not gone and finding not in heirs]
+            return sorted([renamed, *rest], key=_order)
+    return cluster

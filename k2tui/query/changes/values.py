@@ -1,0 +1,211 @@
+"""Finds fields, types, values and patterns that appeared, stopped, rose or fell.
+
+Each is judged by its share of its stream, so that the time of day cancels.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from operator import add
+
+from k2tui.filters.fields import FieldPath
+from k2tui.query.changes.facets import LONGEST_VALUE, Aspect, Facet, Value, is_a_time
+from k2tui.query.changes.findings import ChangeKind, Finding, is_harmful
+from k2tui.query.changes.history import History
+from k2tui.query.changes.rotation import rotates
+from k2tui.query.changes.shifts import SURE_SCORE, Series, Shift, find_shifts
+from k2tui.query.histogram import DAY, HOUR
+
+_FEWEST_RECORDS = 15
+_LEAST_ODDS = 3
+_ALL_BUT_NONE = 50  # a share that is so many times smaller than another counts as none
+# The least change in a share: of harm, of what is new or has stopped, of the rest, and of one user of many.
+_HARM_STEP, _NOVEL_STEP, _USUAL_STEP, _USER_STEP = 0.001, 0.005, 0.03, 0.08
+
+
+def value_findings(history: History, with_jobs: History) -> Iterator[Finding]:
+    """`history` lacks the cells of scheduled jobs. Harm is sought in `with_jobs`, since it may be brief."""
+    facets = history.facets
+    passing = _passing_fields(history)
+    for facet in facets:
+        path = facet.field.path or ()
+        if any(path[:length] in passing for length in range(1, len(path) + 1)):
+            continue
+        if facet.aspect is Aspect.TYPE:
+            yield from _shape_findings(history, facet)
+        else:
+            yield from _facet_findings(history, with_jobs, facet)
+
+
+def _presence(history: History, facet: Facet) -> list[int]:
+    present = [0] * len(history.axis)
+    for hits in history.values(facet).values():
+        present = list(map(add, present, hits))
+    return present
+
+
+def _passing_fields(history: History) -> set[FieldPath]:
+    """Returns the keys that come and go among their siblings, as they do when ids or dates are keys."""
+    siblings: dict[FieldPath, dict[FieldPath, list[int]]] = defaultdict(dict)
+    for facet in history.facets:
+        if facet.aspect is Aspect.TYPE and (path := facet.field.path):
+            siblings[path[:-1]][path] = _presence(history, facet)
+    passing: set[FieldPath] = set()
+    for presences in siblings.values():
+        if rotates(map(history.shares, presences.values()), history.axis.lasting):
+            passing.update(path for path, hits in presences.items() if hits.count(0) * 4 > len(hits))
+    return passing
+
+
+def _shape_findings(history: History, facet: Facet) -> Iterator[Finding]:
+    least_step = _USER_STEP if history.counts.is_crowded else 0
+    earlier = history.earlier.shares(_presence(history.earlier, facet)) if history.earlier else None
+    series = history.shares(_presence(history, facet))
+    for shift in find_shifts(series, history.axis.lasting, earlier):
+        kind = _judge(history, shift, least_step)
+        if kind and not shift.is_rise and (kind is ChangeKind.STOPPED or shift.before > 0.98):
+            kind = ChangeKind.FIELD_GONE
+        elif kind is ChangeKind.NEW:
+            kind = ChangeKind.FIELD_NEW
+        if kind:
+            yield _finding(history, kind, shift, series, facet)
+    types = history.seen_values(facet)
+    if len(types) < 2:
+        return
+    for name in types:
+        series, shifts = _shifts(history, facet, name)
+        for shift in shifts:
+            kind = _judge(history, shift, least_step) if shift.is_rise else None
+            if kind and name == "null":
+                yield _finding(history, ChangeKind.NULLS, shift, series, facet, name)
+            elif kind is ChangeKind.NEW:
+                yield _finding(history, ChangeKind.TYPE, shift, series, facet, name)
+
+
+def _facet_findings(history: History, with_jobs: History, facet: Facet) -> Iterator[Finding]:
+    sizes = history.seen_values(facet)
+    is_many_valued = facet.aspect is Aspect.VALUE and history.is_many_valued(facet)
+    is_measure = is_many_valued and facet in history.counts.sample.numbers
+    least_step = _USER_STEP if is_many_valued or history.counts.is_crowded else 0
+    least_size = least_step * sum(sorted(history.totals)[: history.axis.lasting])
+    if history.rotates(facet):  # then only a value that dwarfs the others tells anything
+        least_size = 5 * sum(sorted(sizes.values())[-2:-1])
+    for value, size in sizes.items():
+        if size < _FEWEST_RECORDS or len(str(value)) > LONGEST_VALUE or is_a_time(value):
+            continue
+        if is_harmful(value) and not is_measure and (found := list(_harm_findings(with_jobs, facet, value))):
+            yield from found
+        elif size >= least_size:
+            series, shifts = _shifts(history, facet, value)
+            for shift in shifts:
+                kind = _judge_value(history, facet, shift, least_step, is_many_valued=is_many_valued)
+                if kind:
+                    yield _finding(history, kind, shift, series, facet, value)
+
+
+def _judge_value(
+    history: History, facet: Facet, shift: Shift, least_step: float, *, is_many_valued: bool
+) -> ChangeKind | None:
+    kind = _judge(history, shift, least_step)
+    if is_many_valued and facet in history.counts.sample.numbers:
+        # One size among many, such as an amount of 0, or else one id. It must take a good part of the stream.
+        return ChangeKind.ROSE if kind and shift.after >= 3 * _USER_STEP and shift.is_rise else None
+    if kind is None:
+        return ChangeKind.ROSE if _is_brief_outage(history, shift) else None
+    if _may_follow_the_clock(history, shift):
+        return None
+    if is_many_valued and shift.is_rise and not history.is_message(facet):
+        return ChangeKind.SURGE
+    return kind
+
+
+def _may_follow_the_clock(history: History, shift: Shift) -> bool:
+    """Whether a value was wholly replaced at midnight, or on the hour with no other hour to compare."""
+    starts = history.axis.starts
+    at_ms = starts[shift.start]
+    if abs(shift.after - shift.before) < 0.95 or at_ms % HOUR or not shift.start:
+        return False
+    hours = [start_ms for start_ms in starts[2:-2] if start_ms % HOUR == 0]
+    return at_ms % DAY == 0 or hours == [at_ms]
+
+
+def _shifts(history: History, facet: Facet, value: Value) -> tuple[Series, list[Shift]]:
+    series = history.value_shares(facet, value)
+    earlier = history.earlier.value_shares(facet, value) if history.earlier else None
+    return series, find_shifts(series, history.axis.lasting, earlier)
+
+
+def _harm_findings(history: History, facet: Facet, value: Value) -> Iterator[Finding]:
+    series, shifts = _shifts(history, facet, value)
+    for shift in shifts:
+        lasts = history.axis.cells_spanned(shift.start, shift.stop) >= history.axis.brief
+        is_large = shift.excess >= _FEWEST_RECORDS and shift.after - shift.before >= _HARM_STEP
+        is_unusual = shift.rivals < 2 and shift.steadiness >= 0.5
+        if lasts and is_large and is_unusual:
+            needs_place = shift.odds < _LEAST_ODDS
+            yield _finding(history, ChangeKind.ERRORS, shift, series, facet, value, needs_place=needs_place)
+
+
+def _judge(history: History, shift: Shift, least_step: float) -> ChangeKind | None:
+    """Returns what a shift that is not known to be harmful amounts to, if anything."""
+    is_large = shift.odds >= _LEAST_ODDS and shift.excess >= _FEWEST_RECORDS
+    if not (is_large and history.lasts(shift, history.axis.lasting)) or shift.rivals:
+        return None
+    low, high = sorted([shift.before, shift.after])
+    step = high - low
+    if low * _ALL_BUT_NONE <= high:
+        if step < max(_NOVEL_STEP, least_step):
+            return None
+        return ChangeKind.NEW if shift.is_rise else ChangeKind.STOPPED
+    is_steep = shift.is_abrupt or shift.odds >= 4 * _LEAST_ODDS
+    if shift.score < SURE_SCORE:
+        return None
+    if not is_steep or step < max(_USUAL_STEP if shift.odds < 10 else 2 * _NOVEL_STEP, least_step):
+        return None
+    return ChangeKind.ROSE if shift.is_rise else ChangeKind.FELL
+
+
+def _is_brief_outage(history: History, shift: Shift) -> bool:
+    """Whether a rare value replaced many records for a few minutes. A burst or a job adds records."""
+    length = shift.stop - shift.start
+    is_large = shift.is_rise and shift.after - shift.before >= 0.15 and shift.odds >= 10
+    if not is_large or shift.rivals or shift.excess < 2 * _FEWEST_RECORDS:
+        return False
+    if not history.lasts(shift, history.axis.brief):
+        return False
+    reach = history.axis.lasting
+    nearby = [
+        *history.totals[max(shift.start - reach, 0) : shift.start],
+        *history.totals[shift.stop :][:reach],
+    ]
+    others = (1 - shift.after) * sum(history.totals[shift.start : shift.stop]) / length
+    return others <= (1 - shift.after / 3) * _mean(nearby)
+
+
+def _mean(numbers: Sequence[int]) -> float:
+    return sum(numbers) / (len(numbers) or 1)
+
+
+def _finding(
+    history: History,
+    kind: ChangeKind,
+    shift: Shift,
+    series: Series,
+    facet: Facet,
+    value: Value | None = None,
+    *,
+    needs_place: bool = False,
+) -> Finding:
+    at_ms, until_ms = history.axis.since_ms(shift.start), history.axis.until_ms(shift.stop)
+    chart = history.chart(series)
+    return Finding(
+        kind,
+        at_ms,
+        until_ms,
+        shift.before,
+        shift.after,
+        shift.score,
+        chart,
+        facet,
+        value,
+        needs_place=needs_place,
+    )

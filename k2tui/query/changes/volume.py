@@ -1,0 +1,78 @@
+"""Finds changes in how many records a stream takes: silence, a surge, a drop, and dead letters."""
+
+from collections.abc import Iterator, Sequence
+
+from k2tui.query.changes.findings import ChangeKind, Finding
+from k2tui.query.changes.history import History
+from k2tui.query.changes.routines import runs
+from k2tui.query.changes.shifts import Series, Shift, find_shifts
+from k2tui.query.histogram import HOUR
+
+_LEAST_RATIO = 3
+_FEWEST_RECORDS, _FEWEST_LETTERS = 30, 8
+# As a share of so many chances in a cell, a count is in effect Poisson.
+_CHANCES = 10**10
+
+
+def volume_findings(history: History) -> Iterator[Finding]:
+    series = _rates(history)
+    earlier = _rates(history.earlier) if history.earlier else None
+    has_letters = history.counts.has_dead_letters
+    if not has_letters and (silence := _silence(history, series, earlier)):
+        yield silence
+    for shift in find_shifts(series, history.axis.lasting, earlier):
+        if kind := _judge(history, shift, has_letters=has_letters):
+            yield _finding(history, kind, shift.start, shift.stop, (shift.before, shift.after), shift.score)
+
+
+def _rates(history: History) -> Series:
+    return Series(history.totals, [fraction * _CHANCES for fraction in history.fractions_read])
+
+
+def _finding(
+    history: History, kind: ChangeKind, start: int, stop: int, shares: Sequence[float], score: float
+) -> Finding:
+    axis, series = history.axis, _rates(history)
+    to_hourly = _CHANCES * HOUR / axis.width_ms / history.share
+    before, after = (share * to_hourly for share in shares)
+    chart = [rate * to_hourly for rate in history.chart(series)]
+    return Finding(kind, axis.since_ms(start), axis.until_ms(stop), before, after, score, chart)
+
+
+def _judge(history: History, shift: Shift, *, has_letters: bool) -> ChangeKind | None:
+    if has_letters:
+        is_harm = shift.is_rise and shift.excess >= _FEWEST_LETTERS and shift.odds >= _LEAST_RATIO
+        return ChangeKind.DEAD_LETTERS if is_harm and shift.rivals < 2 else None
+    is_large = shift.odds >= _LEAST_RATIO and shift.edge_odds >= 0.8 * _LEAST_RATIO
+    lasts = history.lasts(shift, history.axis.lasting)
+    if not (is_large and lasts) or shift.rivals or shift.excess < _FEWEST_RECORDS:
+        return None
+    if shift.is_rise:
+        return ChangeKind.SURGE
+    return ChangeKind.DROP if shift.after else ChangeKind.SILENCE
+
+
+def _silence(history: History, series: Series, earlier: Series | None) -> Finding | None:
+    """Returns a run of empty cells that is far longer than any other, where the stream is seldom so quiet."""
+    empty = sorted(runs(total == 0 for total in history.totals), key=len)
+    if not empty or empty[-1].start == 0:
+        return None
+    run = empty.pop()
+    longest_other = len(empty[-1]) if empty else 0
+    if len(run) < max(history.axis.brief, 3 * longest_other + 1):
+        return None
+    # The time just before is the measure, since the night may be far quieter than the day.
+    recent = range(max(run.start - max(2 * len(run), 3 * history.axis.lasting), 0), run.start)
+    usual = series.share(recent.start, recent.stop)
+    expected = usual * series.inside(run.start, run.stop)[1]
+    length = min(len(run), max(len(recent) // 2, 1))
+    fewest = min(
+        series.inside(first, first + length)[0] for first in range(recent.start, recent.stop - length + 1)
+    )
+    if expected < _FEWEST_RECORDS or fewest * len(run) / length < 8:
+        return None
+    if earlier:
+        then, chances = earlier.inside(run.start, run.stop)
+        if chances and then < expected / 10:
+            return None
+    return _finding(history, ChangeKind.SILENCE, run.start, run.stop, (usual, 0), expected)
