@@ -22,7 +22,7 @@ from k2tui.query.changes.facets import (
     Aspect,
     Facet,
     FacetColumn,
-    Value,
+    FacetValue,
     facet_columns,
     field_columns,
     is_a_time,
@@ -51,11 +51,11 @@ class FacetCounts:
     """One facet's records, by the start of their cell and then by value."""
 
     def __init__(self) -> None:
-        self.cells: dict[int, Counter[Value]] = {}
+        self.cells: dict[int, Counter[FacetValue]] = {}
         self.missed: Counter[int] = Counter()  # by cell, the most that any one value was undercounted
         self.records = 0
 
-    def add(self, start_ms: int, counts: Counter[Value], most_values: int) -> None:
+    def add(self, start_ms: int, counts: Counter[FacetValue], most_values: int) -> None:
         if start_ms in self.cells:
             self.cells[start_ms].update(counts)
             counts = self.cells[start_ms]
@@ -223,7 +223,7 @@ def _expected_records(matched: MatchedBlock, times: Sequence[int]) -> float:
     return len(times) * ((until_ms or max(times)) - since_ms) / (max(times) - min(times) + 1)
 
 
-def _may_be_ids(values: Sequence[Value]) -> bool:
+def _may_be_ids(values: Sequence[FacetValue]) -> bool:
     """Whether most of the values differ, even if each was sent twice or three times."""
     probe = values[:_PROBE]
     if isinstance(probe[0], int) and max(map(abs, probe)) < _LEAST_NUMERIC_ID:  # type: ignore[arg-type]

@@ -26,7 +26,7 @@ from k2tui.query.changes.messages import (
 from k2tui.query.walker import FieldColumn, header_columns, json_columns
 from k2tui.units import instant_ns
 
-Value = str | int
+FacetValue = str | int
 
 WHOLE_TEXT = Field.json(())
 LONGEST_VALUE = 300
@@ -47,7 +47,7 @@ class Facet(NamedTuple):
     aspect: Aspect
     slot: Slot | None = None  # if it is a number within the field's text
 
-    def term(self, value: Value | None = None) -> str:
+    def term(self, value: FacetValue | None = None) -> str:
         """Returns a filter for the records in which the facet has `value`, or any value."""
         if self.slot:
             ending = r"\d" if value is None else re.escape(str(value)) + r"(?![\w]|\.\d)"
@@ -74,7 +74,7 @@ class FacetColumn(NamedTuple):
     is_measure: bool = False  # the values are fractions, which are compared by size only
 
 
-def is_a_time(value: Value) -> bool:
+def is_a_time(value: FacetValue) -> bool:
     text = str(value)
     return instant_ns(text) is not None or _DATE.match(text) is not None
 

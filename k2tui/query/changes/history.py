@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 from k2tui.query.changes.axis import Axis, Coverage
 from k2tui.query.changes.counting import FacetCounts, StreamCounts
-from k2tui.query.changes.facets import Aspect, Facet, Value
+from k2tui.query.changes.facets import Aspect, Facet, FacetValue
 from k2tui.query.changes.rotation import rotates
 from k2tui.query.changes.sampling import code_of
-from k2tui.query.changes.shifts import Series, Shift
+from k2tui.query.changes.shifts import ShareSeries, Shift
 
 CHART_PARTS = 36
 
@@ -39,11 +39,11 @@ class SampledRows(NamedTuple):
         chosen = list(passes)
         return SampledRows(list(compress(self.rows, chosen)), list(compress(self.cells, chosen)))
 
-    def series(self, passes: Iterable[bool], cell_count: int) -> Series:
+    def series(self, passes: Iterable[bool], cell_count: int) -> ShareSeries:
         edges = [bisect_left(self.cells, cell) for cell in range(cell_count + 1)]
         sums = [0, *accumulate(passes)]
         hits = [sums[stop] - sums[start] for start, stop in pairwise(edges)]
-        return Series(hits, list(map(sub, edges[1:], edges)))
+        return ShareSeries(hits, list(map(sub, edges[1:], edges)))
 
 
 class History:
@@ -73,10 +73,10 @@ class History:
         self._cells = {
             start_ms: cell for cell, start_ms in enumerate(axis.starts) if self.fractions_read[cell]
         }
-        self._values: dict[Facet, dict[Value, list[int]]] = {}
+        self._values: dict[Facet, dict[FacetValue, list[int]]] = {}
         self._rotates: dict[Facet, bool] = {}
         self._missed: dict[Facet, list[int]] = {}
-        self._segments: dict[Facet, dict[Value, SampledRows]] = {}
+        self._segments: dict[Facet, dict[FacetValue, SampledRows]] = {}
         self.totals = self.by_cell(counts.records.items())
 
     def without(self, starts: set[int]) -> "History":
@@ -118,7 +118,7 @@ class History:
         times = [since_ms + (until_ms - since_ms) * part // CHART_PARTS for part in range(CHART_PARTS)]
         return list(pairwise([*(self.cells_of(time_ms, None)[0] for time_ms in times), len(self.axis)]))
 
-    def chart(self, series: Series) -> list[float]:
+    def chart(self, series: ShareSeries) -> list[float]:
         parts = [series.inside(start, stop) for start, stop in self.chart_parts()]
         return [hits / total if total else math.nan for hits, total in parts]
 
@@ -134,14 +134,14 @@ class History:
                 sums[cell] += count
         return sums
 
-    def values(self, facet: Facet) -> dict[Value, list[int]]:
+    def values(self, facet: Facet) -> dict[FacetValue, list[int]]:
         """Returns each value's records in each cell, for the commonest values."""
         if facet not in self._values:
             self._values[facet] = self._lay_out(facet)
         return self._values[facet]
 
-    def _lay_out(self, facet: Facet) -> dict[Value, list[int]]:
-        sizes: Counter[Value] = Counter()
+    def _lay_out(self, facet: Facet) -> dict[FacetValue, list[int]]:
+        sizes: Counter[FacetValue] = Counter()
         cells = [(self.cell_at(start_ms), counts) for start_ms, counts in self._counted(facet).cells.items()]
         for _, counts in cells:
             sizes.update(counts)
@@ -153,13 +153,13 @@ class History:
                     laid_out[value][cell] += counts[value]
         return laid_out
 
-    def seen_values(self, facet: Facet) -> dict[Value, int]:
+    def seen_values(self, facet: Facet) -> dict[FacetValue, int]:
         """Returns the records of each value, here and in `earlier`."""
         sizes = Counter({value: sum(hits) for value, hits in self.values(facet).items()})
         sizes.update(self.earlier.seen_values(facet) if self.earlier else {})
         return sizes
 
-    def value_shares(self, facet: Facet, value: Value) -> Series:
+    def value_shares(self, facet: Facet, value: FacetValue) -> ShareSeries:
         """Returns the value's share. A cell that did not keep it gets half of the most that it may hold."""
         if facet not in self._missed:
             self._missed[facet] = self.by_cell(self._counted(facet).missed.items())
@@ -171,7 +171,7 @@ class History:
     def is_many_valued(self, facet: Facet) -> bool:
         """Whether it is like a user or a tenant, and not like a region or a status."""
         counted = self._counted(facet)
-        distinct = set[Value]().union(*counted.cells.values())
+        distinct = set[FacetValue]().union(*counted.cells.values())
         return len(distinct) > _MANY_VALUES or len(counted.missed) * 4 > len(counted.cells)
 
     def is_message(self, facet: Facet) -> bool:
@@ -182,13 +182,13 @@ class History:
             self._rotates[facet] = rotates(map(self.shares, self.values(facet).values()), self.axis.lasting)
         return self._rotates[facet]
 
-    def lacking(self, facet: Facet, value: Value) -> Iterable[bool]:
+    def lacking(self, facet: Facet, value: FacetValue) -> Iterable[bool]:
         """Returns, for each sampled row, whether it has some other value or none."""
         codes = self.counts.sample.codes[facet]
         return map(code_of(value).__ne__, map(codes.__getitem__, self.sampled.rows))
 
-    def shares(self, hits: Sequence[float]) -> Series:
-        return Series(list(map(min, hits, self.totals)), self.totals)
+    def shares(self, hits: Sequence[float]) -> ShareSeries:
+        return ShareSeries(list(map(min, hits, self.totals)), self.totals)
 
     @cached_property
     def sampled(self) -> SampledRows:
@@ -208,7 +208,7 @@ class History:
             and not self.rotates(facet)
         ]
 
-    def common_values(self, facet: Facet) -> list[Value]:
+    def common_values(self, facet: Facet) -> list[FacetValue]:
         """Returns the values with a hundredth of the records each, unless they are numbers of many sizes."""
         if facet in self.counts.sample.numbers and self.is_many_valued(facet):
             return []
@@ -217,7 +217,7 @@ class History:
         common = [value for value, size in sizes.items() if size >= least]
         return sorted(common, key=lambda value: -sizes[value])[:_MOST_SEGMENTS]
 
-    def segments(self, facet: Facet) -> dict[Value, SampledRows]:
+    def segments(self, facet: Facet) -> dict[FacetValue, SampledRows]:
         """Returns the sampled rows of each common value."""
         if facet not in self._segments:
             codes = self.counts.sample.codes.get(facet)

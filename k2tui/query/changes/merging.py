@@ -1,4 +1,4 @@
-"""Makes one event of the findings in a stream that say the same thing, or that began together."""
+"""Makes one event of the detections in a stream that say the same thing, or that began together."""
 
 import math
 from collections.abc import Sequence
@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from k2tui.query.changes.detections import ChangeKind, Detection
 from k2tui.query.changes.facets import WHOLE_TEXT, Aspect, Facet
-from k2tui.query.changes.findings import ChangeKind, Finding
 from k2tui.query.changes.history import History
 from k2tui.query.changes.narrowing import concerned_rows, narrowed
 
 _MOST_ASIDES = 2
-_MOST_NARROWED = 10  # findings that stand only if they have a place
+_MOST_NARROWED = 10  # detections that stand only if they have a place
 _SHAPE_KINDS = (
     ChangeKind.FIELD_GONE,
     ChangeKind.FIELD_NEW,
@@ -24,42 +24,42 @@ _ECHO_KINDS = (ChangeKind.ROSE, ChangeKind.FELL, ChangeKind.DROP)  # these mostl
 
 
 class Event(NamedTuple):
-    headline: Finding
-    asides: tuple[Finding, ...]  # what else began then, and says something different
+    headline: Detection
+    asides: tuple[Detection, ...]  # what else began then, and says something different
     is_release: bool  # a new version or shape came with it
 
 
-def merge_findings(history: History, findings: Sequence[Finding]) -> list[Event]:
-    doubtful = sorted((found for found in findings if found.needs_place), key=lambda found: -found.score)
+def merge_detections(history: History, detections: Sequence[Detection]) -> list[Event]:
+    doubtful = sorted((found for found in detections if found.needs_place), key=lambda found: -found.score)
     placed = [found for found in doubtful[:_MOST_NARROWED] if narrowed(history, found).places]
     sure = [
-        found for found in findings if not found.needs_place and not _is_an_echo(history, found, findings)
+        found for found in detections if not found.needs_place and not _is_an_echo(history, found, detections)
     ]
-    clusters: list[list[Finding]] = []
-    for finding in sorted([*sure, *placed], key=_order):
-        cluster = next((cluster for cluster in clusters if _belongs(history, finding, cluster)), None)
+    clusters: list[list[Detection]] = []
+    for detection in sorted([*sure, *placed], key=_order):
+        cluster = next((cluster for cluster in clusters if _belongs(history, detection, cluster)), None)
         if cluster is None:
-            clusters.append([finding])
+            clusters.append([detection])
         else:
-            cluster.append(finding)
+            cluster.append(detection)
     return [_event(history, cluster) for cluster in clusters]
 
 
-def _order(finding: Finding) -> tuple[float, ...]:
+def _order(detection: Detection) -> tuple[float, ...]:
     """Puts harm first, and then the plainest way to say it: a value, a short path, a large change."""
-    facet = finding.facet
+    facet = detection.facet
     if facet is None:
-        return finding.kind.rank, 0
+        return detection.kind.rank, 0
     depth = len(facet.field.path or ()) if facet.aspect is Aspect.TYPE else 0
-    size = 0 if finding.statistic else round(math.log(abs(finding.after - finding.before), 3))
+    size = 0 if detection.statistic else round(math.log(abs(detection.after - detection.before), 3))
     return (
-        finding.kind.rank,
-        finding.needs_place,
+        detection.kind.rank,
+        detection.needs_place,
         -size,
         facet.slot is not None,
         facet.aspect,
         depth,
-        -finding.score,
+        -detection.score,
     )
 
 
@@ -72,7 +72,7 @@ def _are_close(history: History, first_ms: int | None, second_ms: int | None) ->
     return busy_cells <= history.axis.lasting
 
 
-def _overlap(first: Finding, second: Finding) -> bool:
+def _overlap(first: Detection, second: Detection) -> bool:
     return all(a.until_ms is None or b.at_ms <= a.until_ms for a, b in ((first, second), (second, first)))
 
 
@@ -85,39 +85,41 @@ def _is_within(inner: Facet | None, outer: Facet | None) -> bool:
     return inner.field == outer.field or bool(path and (inner.field.path or ())[: len(path)] == path)
 
 
-def _is_an_echo(history: History, finding: Finding, findings: Sequence[Finding]) -> bool:
-    """Whether it only follows from another finding, as an old version stops because a new one came."""
-    facet = finding.facet
-    if facet is None or facet.aspect is Aspect.TYPE or finding.kind is ChangeKind.ERRORS:
+def _is_an_echo(history: History, detection: Detection, detections: Sequence[Detection]) -> bool:
+    """Whether it only follows from another detection, as an old version stops because a new one came."""
+    facet = detection.facet
+    if facet is None or facet.aspect is Aspect.TYPE or detection.kind is ChangeKind.ERRORS:
         return False
-    for other in findings:
-        if other is finding or not _overlap(finding, other):
+    for other in detections:
+        if other is detection or not _overlap(detection, other):
             continue
         has_new_shape = other.kind in _SHAPE_KINDS and _is_within(facet, other.facet)
-        if has_new_shape and _are_close(history, finding.at_ms, other.at_ms):
+        if has_new_shape and _are_close(history, detection.at_ms, other.at_ms):
             return True
         has_rival = other.facet == facet and other.kind in (ChangeKind.NEW, ChangeKind.ERRORS)
-        is_replaced = has_rival and other.after - other.before >= finding.before / 2
-        is_diluted = finding.after > 0 and other.kind in (ChangeKind.SURGE, ChangeKind.DEAD_LETTERS)
-        if (is_replaced or is_diluted) and finding.kind is ChangeKind.STOPPED:
+        is_replaced = has_rival and other.after - other.before >= detection.before / 2
+        is_diluted = detection.after > 0 and other.kind in (ChangeKind.SURGE, ChangeKind.DEAD_LETTERS)
+        if (is_replaced or is_diluted) and detection.kind is ChangeKind.STOPPED:
             return True
     return False
 
 
-def _belongs(history: History, finding: Finding, cluster: Sequence[Finding]) -> bool:
+def _belongs(history: History, detection: Detection, cluster: Sequence[Detection]) -> bool:
     first = cluster[0]
-    if _are_close(history, finding.at_ms, first.at_ms) or _are_close(history, finding.at_ms, first.until_ms):
+    if _are_close(history, detection.at_ms, first.at_ms) or _are_close(
+        history, detection.at_ms, first.until_ms
+    ):
         return True
-    if not _overlap(finding, first):
+    if not _overlap(detection, first):
         return False
-    if finding.kind in _ECHO_KINDS:
+    if detection.kind in _ECHO_KINDS:
         for known in cluster:
-            if finding.facet == known.facet or _are_close(history, finding.at_ms, known.at_ms):
+            if detection.facet == known.facet or _are_close(history, detection.at_ms, known.at_ms):
                 return True
-    return _is_part_of(history, finding, first)
+    return _is_part_of(history, detection, first)
 
 
-def _is_part_of(history: History, part: Finding, whole: Finding) -> bool:
+def _is_part_of(history: History, part: Detection, whole: Detection) -> bool:
     """Whether `part` is about records that `whole` already tells of, and tells nothing more of them."""
     if part.facet is None or whole.facet is None:
         return part.facet is whole.facet
@@ -129,38 +131,40 @@ def _is_part_of(history: History, part: Finding, whole: Finding) -> bool:
     return len(ours & theirs) >= 0.8 * max(len(ours), 1)
 
 
-def _event(history: History, cluster: list[Finding]) -> Event:
+def _event(history: History, cluster: list[Detection]) -> Event:
     cluster = _with_rename(cluster)
     headline = cluster[0] if cluster[0].places else narrowed(history, cluster[0])
     said = [place.facet for place in (*headline.places, headline.message) if place]
-    asides: list[Finding] = []
-    for finding in cluster[1:]:
-        if len(asides) == _MOST_ASIDES or finding.kind in _ECHO_KINDS:
+    asides: list[Detection] = []
+    for detection in cluster[1:]:
+        if len(asides) == _MOST_ASIDES or detection.kind in _ECHO_KINDS:
             continue
-        if not _is_said(history, finding, [headline, *asides], said):
-            asides.append(finding)
+        if not _is_said(history, detection, [headline, *asides], said):
+            asides.append(detection)
     is_release = any(place.is_new for place in headline.places) or any(map(_is_release, cluster))
     return Event(headline, tuple(asides), is_release)
 
 
-def _is_release(finding: Finding) -> bool:
-    if finding.kind is ChangeKind.NEW and finding.facet:
-        return finding.facet.aspect is Aspect.VALUE and " " not in str(finding.value)
-    return finding.kind in _SHAPE_KINDS and finding.kind is not ChangeKind.NULLS
+def _is_release(detection: Detection) -> bool:
+    if detection.kind is ChangeKind.NEW and detection.facet:
+        return detection.facet.aspect is Aspect.VALUE and " " not in str(detection.value)
+    return detection.kind in _SHAPE_KINDS and detection.kind is not ChangeKind.NULLS
 
 
-def _is_said(history: History, finding: Finding, told: Sequence[Finding], said: Sequence[Facet]) -> bool:
+def _is_said(
+    history: History, detection: Detection, told: Sequence[Detection], said: Sequence[Facet]
+) -> bool:
     facets = [*said, *(known.facet for known in told), *(known.successor for known in told)]
-    if finding.kind is ChangeKind.REPEATS and any(known.kind is ChangeKind.REPEATS for known in told):
+    if detection.kind is ChangeKind.REPEATS and any(known.kind is ChangeKind.REPEATS for known in told):
         return True
-    if not finding.statistic and any(_is_within(finding.facet, facet) for facet in facets):
+    if not detection.statistic and any(_is_within(detection.facet, facet) for facet in facets):
         return True
-    return any(_is_part_of(history, finding, known) for known in told if not known.statistic)
+    return any(_is_part_of(history, detection, known) for known in told if not known.statistic)
 
 
-def _with_rename(cluster: list[Finding]) -> list[Finding]:
+def _with_rename(cluster: list[Detection]) -> list[Detection]:
     """Joins a field that went to one that came in as many records."""
-    arrivals = [finding for finding in cluster if finding.kind is ChangeKind.FIELD_NEW]
+    arrivals = [detection for detection in cluster if detection.kind is ChangeKind.FIELD_NEW]
     for gone in cluster:
         if gone.kind is not ChangeKind.FIELD_GONE:
             continue
@@ -174,6 +178,6 @@ def _with_rename(cluster: list[Finding]) -> list[Finding]:
                 if not any(_is_within(other.facet, new.facet) for other in heirs if other is not new)
             ]
             renamed = replace(gone, kind=ChangeKind.RENAMED, successor=(leaves or heirs)[0].facet)
-            rest = [finding for finding in cluster if finding is not gone and finding not in heirs]
+            rest = [detection for detection in cluster if detection is not gone and detection not in heirs]
             return sorted([renamed, *rest], key=_order)
     return cluster

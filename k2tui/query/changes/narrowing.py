@@ -1,13 +1,14 @@
-"""Narrows a finding to where it happened, such as one region or one version, from the sample of records."""
+"""Narrows a detection to where it happened, such as one region or one version, from the sample of records."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from k2tui.query.changes.detections import ChangeKind, Detection, Place, is_harmful
 from k2tui.query.changes.facets import LONGEST_VALUE, Aspect, Facet, is_a_time
-from k2tui.query.changes.findings import ChangeKind, Finding, Place, is_harmful
 from k2tui.query.changes.history import History
 from k2tui.query.changes.sampling import ABSENT, code_of
 from k2tui.query.changes.shifts import evidence_of_more
@@ -28,16 +29,16 @@ class _Sides(NamedTuple):
     others: Sequence[int]  # with which `more` is contrasted
 
 
-def narrowed(history: History, finding: Finding) -> Finding:
-    """Returns the finding with up to two values that its records share, and with their message."""
-    sides = None if finding.kind in _UNNARROWED or finding.has_ceased else _sides(history, finding)
+def narrowed(history: History, detection: Detection) -> Detection:
+    """Returns the detection with up to two values that its records share, and with their message."""
+    sides = None if detection.kind in _UNNARROWED or detection.has_ceased else _sides(history, detection)
     if sides is None:
-        return finding
-    start, _ = history.cells_of(finding.at_ms, finding.until_ms)
+        return detection
+    start, _ = history.cells_of(detection.at_ms, detection.until_ms)
     places: list[Place] = []
-    message = _best_place(history, sides, [finding.facet], start, is_message=True)
+    message = _best_place(history, sides, [detection.facet], start, is_message=True)
     while len(places) < _MOST_PLACES:
-        place = _best_place(history, sides, [finding.facet, *(known.facet for known in places)], start)
+        place = _best_place(history, sides, [detection.facet, *(known.facet for known in places)], start)
         if place is None:
             break
         places.append(place)
@@ -46,33 +47,35 @@ def narrowed(history: History, finding: Finding) -> Finding:
             [row for row in rows if codes[row] == code] for rows in (sides.more, sides.fewer, sides.others)
         )
         sides = _Sides(more, fewer, sides.scale, others)
-    return replace(finding, places=tuple(places), message=message)
+    return replace(detection, places=tuple(places), message=message)
 
 
-def concerned_rows(history: History, finding: Finding) -> set[int]:
-    """Returns the sampled rows, at any time, that have what a finding is about."""
-    if finding.facet is None:
+def concerned_rows(history: History, detection: Detection) -> set[int]:
+    """Returns the sampled rows, at any time, that have what a detection is about."""
+    if detection.facet is None:
         return set(history.sampled.rows)
-    codes = history.counts.sample.codes.get(finding.facet, ())
-    if finding.value is None:
-        return {row for row, code in enumerate(codes) if (code == ABSENT) == finding.is_a_lack}
-    wanted = code_of(finding.value)
+    codes = history.counts.sample.codes.get(detection.facet, ())
+    if detection.value is None:
+        return {row for row, code in enumerate(codes) if (code == ABSENT) == detection.is_a_lack}
+    wanted = code_of(detection.value)
     return {row for row, code in enumerate(codes) if code == wanted}
 
 
-def _sides(history: History, finding: Finding) -> _Sides | None:
-    start, stop = history.cells_of(finding.at_ms, finding.until_ms)
+def _sides(history: History, detection: Detection) -> _Sides | None:
+    start, stop = history.cells_of(detection.at_ms, detection.until_ms)
     inside, outside = history.sampled.within(start, stop), history.sampled.beyond(start, stop)
     if not inside:
         return None
-    if finding.kind is ChangeKind.DROP:
-        return _Sides(outside, inside, len(outside) / len(inside) * finding.after / finding.before, inside)
-    if finding.facet is None:
-        scale = len(inside) / (len(outside) or 1) * finding.before / finding.after
+    if detection.kind is ChangeKind.DROP:
+        return _Sides(
+            outside, inside, len(outside) / len(inside) * detection.after / detection.before, inside
+        )
+    if detection.facet is None:
+        scale = len(inside) / (len(outside) or 1) * detection.before / detection.after
         return _Sides(inside, outside, scale, outside)
-    if finding.kind is ChangeKind.FELL:
+    if detection.kind is ChangeKind.FELL:
         return None
-    rows = concerned_rows(history, finding)
+    rows = concerned_rows(history, detection)
     more = [row for row in inside if row in rows]
     fewer = [row for row in outside if row in rows]
     return _Sides(more, fewer, len(inside) / (len(outside) or 1), [row for row in inside if row not in rows])
@@ -117,7 +120,9 @@ def _candidates(history: History, sides: _Sides, facet: Facet, start: int) -> It
         earlier_cells = values[value][: max(start - history.axis.lasting, 0)]
         is_new = sum(history.totals[: len(earlier_cells)]) >= 100 and not any(earlier_cells)
         is_new = is_new and not history.is_many_valued(facet)
-        is_all = more[code] == len(sides.more) or share >= 0.97
+        # It has all of the change if what is left elsewhere may be chance.
+        usual_elsewhere = sides.scale * (len(sides.fewer) - fewer[code])
+        is_all = (1 - share) * change <= max(3 * math.sqrt(usual_elsewhere), 0.02 * change)
         place = Place(facet, value, is_all=is_all, is_new=is_new)
         # Of messages, the whole pattern of an error tells most.
         bonus = 10 * is_harmful(value) + (facet.aspect is Aspect.PATTERN) if is_message else 0

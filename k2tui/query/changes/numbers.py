@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from k2tui.query.changes.detections import ChangeKind, Detection, Place
 from k2tui.query.changes.facets import Facet
-from k2tui.query.changes.findings import ChangeKind, Finding, Place
 from k2tui.query.changes.history import History, SampledRows
 from k2tui.query.changes.shifts import SURE_SCORE, Shift, find_shifts
 
@@ -74,12 +74,12 @@ class _Move(NamedTuple):
     probe: _Probe
 
 
-def number_findings(history: History) -> Iterator[Finding]:
+def number_detections(history: History) -> Iterator[Detection]:
     facets = list(islice(filter(lambda facet: _is_measure(history, facet), history.facets), _MOST_NUMBERS))
     searches = _MOST_SEGMENT_SEARCHES // (len(facets) or 1)
     for facet in facets:
-        if finding := _number_finding(history, facet, searches):
-            yield finding
+        if detection := _number_detection(history, facet, searches):
+            yield detection
 
 
 def may_be_an_id(history: History, facet: Facet) -> bool:
@@ -97,7 +97,7 @@ def _is_measure(history: History, facet: Facet) -> bool:
     return len(known) >= _FEWEST_READINGS and len(set(known)) >= _FEWEST_SIZES
 
 
-def _number_finding(history: History, facet: Facet, most_searches: int) -> Finding | None:
+def _number_detection(history: History, facet: Facet, most_searches: int) -> Detection | None:
     whole = _Readings.of(history, facet, history.sampled)
     earlier = history.earlier
     whole_earlier = _Readings.of(earlier, facet, earlier.sampled) if earlier else None
@@ -109,7 +109,7 @@ def _number_finding(history: History, facet: Facet, most_searches: int) -> Findi
     if _counts_up(whole) or any(_mostly_rises(readings.values, lag=1) for _, readings in segments):
         return None
     overall = _find_move(history, whole, whole_earlier, _PROBES)
-    local: list[tuple[float, Finding]] = []
+    local: list[tuple[float, Detection]] = []
     for place, readings in segments:
         then = None
         if earlier and (earlier_rows := earlier.segments(place.facet).get(place.value)):
@@ -118,10 +118,10 @@ def _number_finding(history: History, facet: Facet, most_searches: int) -> Findi
         if move and move.score >= SURE_SCORE and _is_only_here(history, facet, place, move):
             rows = history.segments(place.facet)[place.value]
             weight = len(rows.within(move.start, move.stop)) * _size(move.before, move.after) ** 2
-            local.append((weight, replace(_finding(history, facet, readings, move), places=(place,))))
+            local.append((weight, replace(_detection(history, facet, readings, move), places=(place,))))
     if local:
         return max(local, key=lambda pair: pair[0])[1]
-    return overall and _finding(history, facet, whole, overall)
+    return overall and _detection(history, facet, whole, overall)
 
 
 def _segments(history: History, facet: Facet) -> Iterator[tuple[Place, SampledRows]]:
@@ -284,13 +284,13 @@ def _creep(history: History, readings: _Readings, shift: Shift) -> _Move | None:
     return _Move(ChangeKind.CREEP, start, cell_count, median(normal), medians[-1], shift.score, _MEDIAN)
 
 
-def _finding(history: History, facet: Facet, readings: _Readings, move: _Move) -> Finding:
+def _detection(history: History, facet: Facet, readings: _Readings, move: _Move) -> Detection:
     chart = []
     for start, stop in history.chart_parts():
         values = sorted(readings.within(start, stop))
         chart.append(_quantile(values, move.probe.quantile) if values else math.nan)
     at_ms, until_ms = history.axis.since_ms(move.start), history.axis.until_ms(move.stop)
-    return Finding(
+    return Detection(
         move.kind,
         at_ms,
         until_ms,

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from itertools import groupby
 from operator import itemgetter
 
+from k2tui.query.changes.detections import ChangeKind, Detection
 from k2tui.query.changes.facets import WHOLE_TEXT, Facet
-from k2tui.query.changes.findings import ChangeKind, Finding
 from k2tui.query.changes.history import History
 from k2tui.query.changes.numbers import may_be_an_id
-from k2tui.query.changes.shifts import Series, find_shifts
+from k2tui.query.changes.shifts import ShareSeries, find_shifts
 
 _FEWEST_REPEATS = 15
 _MOST_USUAL_SHARE = 0.05
@@ -17,7 +17,7 @@ _LEAST_ODDS = 5
 _MOST_COPIES = 5  # a value that comes more often is one busy user, and not a record that was sent again
 
 
-def repeat_findings(history: History) -> Iterator[Finding]:
+def repeat_detections(history: History) -> Iterator[Detection]:
     for facet in history.counts.ids.entries:
         is_prose = history.is_message(facet) and facet.field != WHOLE_TEXT
         if is_prose or not may_be_an_id(history, facet):
@@ -31,12 +31,12 @@ def repeat_findings(history: History) -> Iterator[Finding]:
             if is_sudden and is_large and shift.odds >= _LEAST_ODDS and shift.rivals < 2:
                 at_ms, until_ms = history.axis.since_ms(shift.start), history.axis.until_ms(shift.stop)
                 chart = history.chart(series)
-                yield Finding(
+                yield Detection(
                     ChangeKind.REPEATS, at_ms, until_ms, shift.before, shift.after, shift.score, chart, facet
                 )
 
 
-def _repeats(history: History, facet: Facet) -> Series:
+def _repeats(history: History, facet: Facet) -> ShareSeries:
     """Returns the share of the sampled ids in each cell that had been seen before."""
     seen: list[tuple[int, int]] = []
     repeated: list[tuple[int, int]] = []
@@ -45,4 +45,4 @@ def _repeats(history: History, facet: Facet) -> Series:
         seen += times
         if len(times) <= _MOST_COPIES:
             repeated += times[1:]
-    return Series(history.by_cell(repeated), history.by_cell(seen))
+    return ShareSeries(history.by_cell(repeated), history.by_cell(seen))

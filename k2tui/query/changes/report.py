@@ -12,20 +12,21 @@ from k2tui.model import Window
 from k2tui.query.base import unsearched_note
 from k2tui.query.changes.axis import Axis, Coverage, cell_width
 from k2tui.query.changes.counting import MOST_FIELDS, StreamCounts
-from k2tui.query.changes.findings import ChangeKind
+from k2tui.query.changes.detections import ChangeKind
 from k2tui.query.changes.history import History
-from k2tui.query.changes.merging import Event, merge_findings
-from k2tui.query.changes.numbers import number_findings
-from k2tui.query.changes.repeats import repeat_findings
+from k2tui.query.changes.merging import Event, merge_detections
+from k2tui.query.changes.numbers import number_detections
+from k2tui.query.changes.repeats import repeat_detections
 from k2tui.query.changes.routines import bursts_and_jobs
-from k2tui.query.changes.values import value_findings
-from k2tui.query.changes.volume import volume_findings
+from k2tui.query.changes.values import value_detections
+from k2tui.query.changes.volume import volume_detections
 from k2tui.query.changes.wording import conditions, summary
 from k2tui.units import plural
 
 FEWEST_RECORDS = 100  # a stream with fewer is too sparse to judge
 
 _FEWEST_CELLS = 12
+_SLIGHT_SCORE = 60
 
 
 class Change(Struct, frozen=True):
@@ -76,13 +77,13 @@ def judge_stream(
     bursts, jobs = bursts_and_jobs(history)
     with_jobs = history.without(bursts)
     steady = with_jobs.without(jobs)
-    findings = [
-        *volume_findings(history if counts.has_dead_letters else steady),
-        *value_findings(steady, with_jobs),
-        *number_findings(steady),
-        *repeat_findings(steady),
+    detections = [
+        *volume_detections(history if counts.has_dead_letters else steady),
+        *value_detections(steady, with_jobs),
+        *number_detections(steady),
+        *repeat_detections(steady),
     ]
-    changes = tuple(_change(stream, history.axis, event) for event in merge_findings(with_jobs, findings))
+    changes = tuple(_change(stream, history.axis, event) for event in merge_detections(with_jobs, detections))
     compared = records + (baseline.counts.records.total() if baseline else 0)
     return StreamReport(stream, records, changes, compared < FEWEST_RECORDS and not changes, _caveats(counts))
 
@@ -110,21 +111,23 @@ def _caveats(counts: StreamCounts) -> tuple[str, ...]:
 
 
 def _change(stream: str, axis: Axis, event: Event) -> Change:
-    finding = event.headline
+    detection = event.headline
     return Change(
         stream,
-        finding.at_ms,
-        finding.until_ms,
-        finding.kind,
+        detection.at_ms,
+        detection.until_ms,
+        detection.kind,
         summary(event, axis.since_ms(0)),
-        conditions(finding),
-        Window(None if finding.has_ceased else finding.at_ms, finding.until_ms),
-        finding.facet.field if finding.facet and finding.statistic and not finding.facet.slot else None,
-        finding.before,
-        finding.after,
-        _without_holes(finding.chart),
+        conditions(detection),
+        Window(None if detection.has_ceased else detection.at_ms, detection.until_ms),
+        detection.facet.field
+        if detection.facet and detection.statistic and not detection.facet.slot
+        else None,
+        detection.before,
+        detection.after,
+        _without_holes(detection.chart),
         event.is_release,
-        finding.score,
+        detection.score,
         tolerance_ms=max(axis.lasting // 2, 2) * axis.width_ms,
     )
 
@@ -159,5 +162,6 @@ def ranked_changes(reports: Iterable[StreamReport]) -> list[Change]:
 
 
 def _importance(change: Change) -> tuple[int, float, str]:
-    """Orders by harm. What is over comes a few places later than it would if it went on."""
-    return change.kind.rank + 4 * (change.until_ms is not None), -change.score, change.stream
+    """Orders by harm. What is over comes a few places later, and so does what is slight."""
+    is_over, is_slight = change.until_ms is not None, change.score < _SLIGHT_SCORE
+    return change.kind.rank + 4 * is_over + 8 * is_slight, -change.score, change.stream

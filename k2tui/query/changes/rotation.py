@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 
-from k2tui.query.changes.shifts import Series
+from k2tui.query.changes.shifts import ShareSeries
 
 _TELLING_ABSENCE = 8  # records that were expected of a value, and did not come
 
 
-def rotates(shares: Iterable[Series], lasting: int) -> bool:
+def rotates(shares: Iterable[ShareSeries], lasting: int) -> bool:
     """Whether values keep taking each other's place, as batch ids, pod names and dates do."""
     births, deaths = [], []
     has_passing_value = False

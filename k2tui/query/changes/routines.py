@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from statistics import median
 
+from k2tui.query.changes.detections import is_harmful
 from k2tui.query.changes.facets import Aspect, Facet
-from k2tui.query.changes.findings import is_harmful
 from k2tui.query.changes.history import History
 
 _SPIKE_SHARE, _SPIKE_RECORDS = 0.2, 5  # of a cell, which one value must have

@@ -11,7 +11,7 @@ from random import Random
 from typing import Any
 from zlib import crc32
 
-from k2tui.query.changes.facets import Aspect, Facet, FacetColumn, Value
+from k2tui.query.changes.facets import Aspect, Facet, FacetColumn, FacetValue
 from k2tui.units import duration_ns
 
 ABSENT = 0  # the code of a row that lacks a facet
@@ -26,13 +26,13 @@ _TIME_BITS = 32  # of an id's entry, which hold its time in seconds
 _NUMBER_WITH_UNIT = re.compile(r"(-?\d{1,15}(?:\.\d+)?)([a-zA-Zµ%]{0,3})")
 
 
-def codes_of(values: Iterable[Value]) -> Iterator[int]:
+def codes_of(values: Iterable[FacetValue]) -> Iterator[int]:
     """Returns a hash of each value that is the same in every process."""
     encoded = map(str.encode, map(str, values), repeat("utf-8"), repeat("replace"))
     return map(crc32, encoded, repeat(1))
 
 
-def code_of(value: Value) -> int:
+def code_of(value: FacetValue) -> int:
     return next(codes_of([value]))
 
 
@@ -182,7 +182,7 @@ class IdSample:
         self.entries: dict[Facet, array[int]] = {}  # a hash in the high bits, and a time in the low ones
         self.limit = 1 << 64
 
-    def add(self, facet: Facet, values: Sequence[Value], seconds: Iterable[int]) -> None:
+    def add(self, facet: Facet, values: Sequence[FacetValue], seconds: Iterable[int]) -> None:
         shifted = map(lshift, codes_of(values), repeat(_TIME_BITS))
         self._include({facet: map(add, shifted, seconds)})
 

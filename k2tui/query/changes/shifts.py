@@ -22,7 +22,7 @@ _FEWEST_GROUPS = 6  # from which a dispersion is estimated
 _ENOUGH_HITS = 10
 
 
-class Series:
+class ShareSeries:
     """In each cell, `hits` of `totals` records had some property."""
 
     def __init__(self, hits: Sequence[float], totals: Sequence[float]) -> None:
@@ -34,8 +34,8 @@ class Series:
     def __len__(self) -> int:
         return len(self.hits)
 
-    def complement(self) -> "Series":
-        return Series(list(map(sub, self.totals, self.hits)), self.totals)
+    def complement(self) -> "ShareSeries":
+        return ShareSeries(list(map(sub, self.totals, self.hits)), self.totals)
 
     def inside(self, start: int, stop: int) -> tuple[float, float]:
         """Returns the hits and the total of these cells."""
@@ -81,7 +81,7 @@ class Shift(NamedTuple):
         return self._replace(before=1 - self.before, after=1 - self.after)
 
 
-def find_shifts(series: Series, edge_cells: int, earlier: Series | None = None) -> list[Shift]:
+def find_shifts(series: ShareSeries, edge_cells: int, earlier: ShareSeries | None = None) -> list[Shift]:
     """Returns the best rise and the best fall, if they are significant.
 
     `earlier` has the same cells at another time, which is taken for normal.
@@ -94,7 +94,7 @@ def find_shifts(series: Series, edge_cells: int, earlier: Series | None = None) 
     return shifts
 
 
-def _find_rise(series: Series, edge_cells: int, earlier: Series | None) -> Shift | None:
+def _find_rise(series: ShareSeries, edge_cells: int, earlier: ShareSeries | None) -> Shift | None:
     rise = _rise_within(series, edge_cells)
     if earlier is None:
         return rise
@@ -106,7 +106,7 @@ def _find_rise(series: Series, edge_cells: int, earlier: Series | None) -> Shift
     return _rise_throughout(series, earlier) or _missing_dip(series, earlier, edge_cells)
 
 
-def _rise_within(series: Series, edge_cells: int) -> Shift | None:
+def _rise_within(series: ShareSeries, edge_cells: int) -> Shift | None:
     span = _best_span(series)
     if span is None:
         return None
@@ -121,16 +121,16 @@ def _rise_within(series: Series, edge_cells: int) -> Shift | None:
     return rise if rise.score >= LEAST_SCORE else None
 
 
-def _rise_throughout(series: Series, earlier: Series) -> Shift | None:
+def _rise_throughout(series: ShareSeries, earlier: ShareSeries) -> Shift | None:
     """Returns the rise from the whole of `earlier` to the whole of `series`."""
-    joined = Series([*earlier.hits, *series.hits], [*earlier.totals, *series.totals])
+    joined = ShareSeries([*earlier.hits, *series.hits], [*earlier.totals, *series.totals])
     if _g(joined, len(earlier), len(joined)) < LEAST_SCORE:
         return None
     rise = _measure(joined, len(earlier), len(joined), len(series))
     return rise._replace(start=0, stop=len(series)) if rise.score >= LEAST_SCORE else None
 
 
-def _missing_dip(series: Series, earlier: Series, edge_cells: int) -> Shift | None:
+def _missing_dip(series: ShareSeries, earlier: ShareSeries, edge_cells: int) -> Shift | None:
     """Returns the span in which `earlier` dipped and `series` did not, as a rise."""
     dip = _rise_within(earlier.complement(), edge_cells)
     if dip is None:
@@ -148,7 +148,7 @@ def evidence_of_more(hits: float, total: float, other_hits: float, other_total: 
     return 0.0 if contrast.is_rarer else contrast.score
 
 
-def _g(series: Series, start: int, stop: int) -> float:
+def _g(series: ShareSeries, start: int, stop: int) -> float:
     return evidence_of_more(*series.inside(start, stop), *series.outside(start, stop))
 
 
@@ -158,20 +158,20 @@ def _odds_ratio(inside: tuple[float, float], outside: tuple[float, float]) -> fl
     return inside_odds / outside_odds
 
 
-def _gains(series: Series, low: float, high: float) -> list[float]:
+def _gains(series: ShareSeries, low: float, high: float) -> list[float]:
     """Returns each cell's log-likelihood under the share `high`, less that under `low`."""
     per_miss = math.log((1 - high) / (1 - low))
     per_hit = math.log(high / low) - per_miss
     return [hits * per_hit + total * per_miss for hits, total in zip(series.hits, series.totals, strict=True)]
 
 
-def _smoothed_shares(series: Series, start: int, stop: int) -> tuple[float, float]:
+def _smoothed_shares(series: ShareSeries, start: int, stop: int) -> tuple[float, float]:
     """Returns the share outside the span and inside it. Neither is 0 or 1."""
     (other_hits, other_total), (hits, total) = series.outside(start, stop), series.inside(start, stop)
     return (other_hits + 0.5) / (other_total + 1), (hits + 0.5) / (total + 1)
 
 
-def _best_span(series: Series) -> tuple[int, int] | None:
+def _best_span(series: ShareSeries) -> tuple[int, int] | None:
     """Alternates between the best span for two shares, and the two shares of that span."""
     hits, total = series.inside(0, len(series))
     if not 0 < hits < total:
@@ -203,7 +203,7 @@ def _largest_sum(gains: Sequence[float]) -> tuple[int, int]:
     return best_span
 
 
-def _extended(series: Series, start: int, stop: int) -> tuple[int, int]:
+def _extended(series: ShareSeries, start: int, stop: int) -> tuple[int, int]:
     """Adds the foot of a ramp to the span, and the last cells unless they show that it is over."""
     low, high = _smoothed_shares(series, start, stop)
     foot = max(4 * low, high / 10)
@@ -217,7 +217,7 @@ def _extended(series: Series, start: int, stop: int) -> tuple[int, int]:
     return start, stop if is_over and len(series) - stop > 1 else len(series)
 
 
-def _measure(series: Series, start: int, stop: int, edge_cells: int) -> Shift:
+def _measure(series: ShareSeries, start: int, stop: int, edge_cells: int) -> Shift:
     inside, outside = series.inside(start, stop), series.outside(start, stop)
     before, after = outside[0] / (outside[1] or 1), inside[0] / (inside[1] or 1)
     excess = inside[0] - before * inside[1]
@@ -240,14 +240,14 @@ def _measure(series: Series, start: int, stop: int, edge_cells: int) -> Shift:
     )
 
 
-def _normal_groups(series: Series, start: int, stop: int, size: int) -> list[tuple[float, float]]:
+def _normal_groups(series: ShareSeries, start: int, stop: int, size: int) -> list[tuple[float, float]]:
     """Returns the hits and total of each run of `size` cells outside the span."""
     firsts = [*range(start - size, -1, -size), *range(stop, len(series) - size + 1, size)]
     groups = [series.inside(first, first + size) for first in firsts]
     return [(hits, total) for hits, total in groups if total]
 
 
-def _dispersion(series: Series, start: int, stop: int) -> float:
+def _dispersion(series: ShareSeries, start: int, stop: int) -> float:
     """Returns how many times the binomial variance the series has, over spans about as long as this one."""
     longest = max(min(stop - start, (len(series) - (stop - start)) // _FEWEST_GROUPS), 1)
     dispersion = 1.0
@@ -268,7 +268,7 @@ def _squared_residuals(groups: Sequence[tuple[float, float]]) -> list[float]:
     return [(hits - share * total) ** 2 / (total * share * (1 - share)) for hits, total in groups]
 
 
-def _steadiness(series: Series, start: int, stop: int, least_share: float) -> float:
+def _steadiness(series: ShareSeries, start: int, stop: int, least_share: float) -> float:
     count = min(_PARTS, stop - start)
     edges = [start + (stop - start) * part // count for part in range(count + 1)]
     parts = [series.inside(first, end) for first, end in pairwise(edges)]
@@ -276,14 +276,14 @@ def _steadiness(series: Series, start: int, stop: int, least_share: float) -> fl
     return sum(are_raised) / (len(are_raised) or 1)
 
 
-def _count_busy_cells(series: Series, start: int, stop: int, usual_share: float) -> int:
+def _count_busy_cells(series: ShareSeries, start: int, stop: int, usual_share: float) -> int:
     cells = zip(series.hits[start:stop], series.totals[start:stop], strict=True)
     excesses = sorted((hits - usual_share * total for hits, total in cells), reverse=True)
     most = 0.8 * sum(excesses)
     return next((count for count, held in enumerate(accumulate(excesses), 1) if held >= most), stop - start)
 
 
-def _count_rivals(series: Series, start: int, stop: int, least_share: float) -> int:
+def _count_rivals(series: ShareSeries, start: int, stop: int, least_share: float) -> int:
     length = max(min(stop - start, (len(series) - (stop - start)) // 3), 1)
     least_total = series.inside(start, stop)[1] * length / (stop - start) / 4
     rivals = 0

@@ -8,11 +8,11 @@ from collections.abc import Iterator, Sequence
 from operator import add
 
 from k2tui.filters.fields import FieldPath
-from k2tui.query.changes.facets import LONGEST_VALUE, Aspect, Facet, Value, is_a_time
-from k2tui.query.changes.findings import ChangeKind, Finding, is_harmful
+from k2tui.query.changes.detections import ChangeKind, Detection, is_harmful
+from k2tui.query.changes.facets import LONGEST_VALUE, Aspect, Facet, FacetValue, is_a_time
 from k2tui.query.changes.history import History
 from k2tui.query.changes.rotation import rotates
-from k2tui.query.changes.shifts import SURE_SCORE, Series, Shift, find_shifts
+from k2tui.query.changes.shifts import SURE_SCORE, ShareSeries, Shift, find_shifts
 from k2tui.query.histogram import DAY, HOUR
 
 _FEWEST_RECORDS = 15
@@ -22,7 +22,7 @@ _ALL_BUT_NONE = 50  # a share that is so many times smaller than another counts 
 _HARM_STEP, _NOVEL_STEP, _USUAL_STEP, _USER_STEP = 0.001, 0.005, 0.03, 0.08
 
 
-def value_findings(history: History, with_jobs: History) -> Iterator[Finding]:
+def value_detections(history: History, with_jobs: History) -> Iterator[Detection]:
     """`history` lacks the cells of scheduled jobs. Harm is sought in `with_jobs`, since it may be brief."""
     facets = history.facets
     passing = _passing_fields(history)
@@ -31,9 +31,9 @@ def value_findings(history: History, with_jobs: History) -> Iterator[Finding]:
         if any(path[:length] in passing for length in range(1, len(path) + 1)):
             continue
         if facet.aspect is Aspect.TYPE:
-            yield from _shape_findings(history, facet)
+            yield from _shape_detections(history, facet)
         else:
-            yield from _facet_findings(history, with_jobs, facet)
+            yield from _facet_detections(history, with_jobs, facet)
 
 
 def _presence(history: History, facet: Facet) -> list[int]:
@@ -56,7 +56,7 @@ def _passing_fields(history: History) -> set[FieldPath]:
     return passing
 
 
-def _shape_findings(history: History, facet: Facet) -> Iterator[Finding]:
+def _shape_detections(history: History, facet: Facet) -> Iterator[Detection]:
     least_step = _USER_STEP if history.counts.is_crowded else 0
     earlier = history.earlier.shares(_presence(history.earlier, facet)) if history.earlier else None
     series = history.shares(_presence(history, facet))
@@ -67,7 +67,7 @@ def _shape_findings(history: History, facet: Facet) -> Iterator[Finding]:
         elif kind is ChangeKind.NEW:
             kind = ChangeKind.FIELD_NEW
         if kind:
-            yield _finding(history, kind, shift, series, facet)
+            yield _detection(history, kind, shift, series, facet)
     types = history.seen_values(facet)
     if len(types) < 2:
         return
@@ -76,12 +76,12 @@ def _shape_findings(history: History, facet: Facet) -> Iterator[Finding]:
         for shift in shifts:
             kind = _judge(history, shift, least_step) if shift.is_rise else None
             if kind and name == "null":
-                yield _finding(history, ChangeKind.NULLS, shift, series, facet, name)
+                yield _detection(history, ChangeKind.NULLS, shift, series, facet, name)
             elif kind is ChangeKind.NEW:
-                yield _finding(history, ChangeKind.TYPE, shift, series, facet, name)
+                yield _detection(history, ChangeKind.TYPE, shift, series, facet, name)
 
 
-def _facet_findings(history: History, with_jobs: History, facet: Facet) -> Iterator[Finding]:
+def _facet_detections(history: History, with_jobs: History, facet: Facet) -> Iterator[Detection]:
     sizes = history.seen_values(facet)
     is_many_valued = facet.aspect is Aspect.VALUE and history.is_many_valued(facet)
     is_measure = is_many_valued and facet in history.counts.sample.numbers
@@ -92,14 +92,18 @@ def _facet_findings(history: History, with_jobs: History, facet: Facet) -> Itera
     for value, size in sizes.items():
         if size < _FEWEST_RECORDS or len(str(value)) > LONGEST_VALUE or is_a_time(value):
             continue
-        if is_harmful(value) and not is_measure and (found := list(_harm_findings(with_jobs, facet, value))):
+        if (
+            is_harmful(value)
+            and not is_measure
+            and (found := list(_harm_detections(with_jobs, facet, value)))
+        ):
             yield from found
         elif size >= least_size:
             series, shifts = _shifts(history, facet, value)
             for shift in shifts:
                 kind = _judge_value(history, facet, shift, least_step, is_many_valued=is_many_valued)
                 if kind:
-                    yield _finding(history, kind, shift, series, facet, value)
+                    yield _detection(history, kind, shift, series, facet, value)
 
 
 def _judge_value(
@@ -128,13 +132,13 @@ def _may_follow_the_clock(history: History, shift: Shift) -> bool:
     return at_ms % DAY == 0 or hours == [at_ms]
 
 
-def _shifts(history: History, facet: Facet, value: Value) -> tuple[Series, list[Shift]]:
+def _shifts(history: History, facet: Facet, value: FacetValue) -> tuple[ShareSeries, list[Shift]]:
     series = history.value_shares(facet, value)
     earlier = history.earlier.value_shares(facet, value) if history.earlier else None
     return series, find_shifts(series, history.axis.lasting, earlier)
 
 
-def _harm_findings(history: History, facet: Facet, value: Value) -> Iterator[Finding]:
+def _harm_detections(history: History, facet: Facet, value: FacetValue) -> Iterator[Detection]:
     series, shifts = _shifts(history, facet, value)
     for shift in shifts:
         lasts = history.axis.cells_spanned(shift.start, shift.stop) >= history.axis.brief
@@ -142,7 +146,7 @@ def _harm_findings(history: History, facet: Facet, value: Value) -> Iterator[Fin
         is_unusual = shift.rivals < 2 and shift.steadiness >= 0.5
         if lasts and is_large and is_unusual:
             needs_place = shift.odds < _LEAST_ODDS
-            yield _finding(history, ChangeKind.ERRORS, shift, series, facet, value, needs_place=needs_place)
+            yield _detection(history, ChangeKind.ERRORS, shift, series, facet, value, needs_place=needs_place)
 
 
 def _judge(history: History, shift: Shift, least_step: float) -> ChangeKind | None:
@@ -185,19 +189,19 @@ def _mean(numbers: Sequence[int]) -> float:
     return sum(numbers) / (len(numbers) or 1)
 
 
-def _finding(
+def _detection(
     history: History,
     kind: ChangeKind,
     shift: Shift,
-    series: Series,
+    series: ShareSeries,
     facet: Facet,
-    value: Value | None = None,
+    value: FacetValue | None = None,
     *,
     needs_place: bool = False,
-) -> Finding:
+) -> Detection:
     at_ms, until_ms = history.axis.since_ms(shift.start), history.axis.until_ms(shift.stop)
     chart = history.chart(series)
-    return Finding(
+    return Detection(
         kind,
         at_ms,
         until_ms,

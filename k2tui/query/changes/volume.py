@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-from k2tui.query.changes.findings import ChangeKind, Finding
+from k2tui.query.changes.detections import ChangeKind, Detection
 from k2tui.query.changes.history import History
 from k2tui.query.changes.routines import runs
-from k2tui.query.changes.shifts import Series, Shift, find_shifts
+from k2tui.query.changes.shifts import ShareSeries, Shift, find_shifts
 from k2tui.query.histogram import HOUR
 
 _LEAST_RATIO = 3
@@ -14,7 +14,7 @@ _FEWEST_RECORDS, _FEWEST_LETTERS = 30, 8
 _CHANCES = 10**10
 
 
-def volume_findings(history: History) -> Iterator[Finding]:
+def volume_detections(history: History) -> Iterator[Detection]:
     series = _rates(history)
     earlier = _rates(history.earlier) if history.earlier else None
     has_letters = history.counts.has_dead_letters
@@ -22,21 +22,21 @@ def volume_findings(history: History) -> Iterator[Finding]:
         yield silence
     for shift in find_shifts(series, history.axis.lasting, earlier):
         if kind := _judge(history, shift, has_letters=has_letters):
-            yield _finding(history, kind, shift.start, shift.stop, (shift.before, shift.after), shift.score)
+            yield _detection(history, kind, shift.start, shift.stop, (shift.before, shift.after), shift.score)
 
 
-def _rates(history: History) -> Series:
-    return Series(history.totals, [fraction * _CHANCES for fraction in history.fractions_read])
+def _rates(history: History) -> ShareSeries:
+    return ShareSeries(history.totals, [fraction * _CHANCES for fraction in history.fractions_read])
 
 
-def _finding(
+def _detection(
     history: History, kind: ChangeKind, start: int, stop: int, shares: Sequence[float], score: float
-) -> Finding:
+) -> Detection:
     axis, series = history.axis, _rates(history)
     to_hourly = _CHANCES * HOUR / axis.width_ms / history.share
     before, after = (share * to_hourly for share in shares)
     chart = [rate * to_hourly for rate in history.chart(series)]
-    return Finding(kind, axis.since_ms(start), axis.until_ms(stop), before, after, score, chart)
+    return Detection(kind, axis.since_ms(start), axis.until_ms(stop), before, after, score, chart)
 
 
 def _judge(history: History, shift: Shift, *, has_letters: bool) -> ChangeKind | None:
@@ -52,7 +52,7 @@ def _judge(history: History, shift: Shift, *, has_letters: bool) -> ChangeKind |
     return ChangeKind.DROP if shift.after else ChangeKind.SILENCE
 
 
-def _silence(history: History, series: Series, earlier: Series | None) -> Finding | None:
+def _silence(history: History, series: ShareSeries, earlier: ShareSeries | None) -> Detection | None:
     """Returns a run of empty cells that is far longer than any other, where the stream is seldom so quiet."""
     empty = sorted(runs(total == 0 for total in history.totals), key=len)
     if not empty or empty[-1].start == 0:
@@ -75,4 +75,4 @@ def _silence(history: History, series: Series, earlier: Series | None) -> Findin
         then, chances = earlier.inside(run.start, run.stop)
         if chances and then < expected / 10:
             return None
-    return _finding(history, ChangeKind.SILENCE, run.start, run.stop, (usual, 0), expected)
+    return _detection(history, ChangeKind.SILENCE, run.start, run.stop, (usual, 0), expected)

@@ -1,8 +1,8 @@
 """Puts an event into a sentence, and writes the filter for its records."""
 
 from k2tui.filters.templates import MASK
-from k2tui.query.changes.facets import WHOLE_TEXT, Aspect, Facet, Value
-from k2tui.query.changes.findings import ChangeKind, Finding, Place
+from k2tui.query.changes.detections import ChangeKind, Detection, Place
+from k2tui.query.changes.facets import WHOLE_TEXT, Aspect, Facet, FacetValue
 from k2tui.query.changes.merging import Event
 from k2tui.query.changes.messages import MORE
 from k2tui.query.histogram import MINUTE
@@ -48,30 +48,30 @@ def summary(event: Event, since_ms: int) -> str:
     return "; ".join([_sentence(headline, duration), *map(_sentence, event.asides)])
 
 
-def _sentence(finding: Finding, duration: str = "") -> str:
-    facet, value = finding.facet, finding.value
-    is_rise = finding.after > finding.before
-    template = _SENTENCES[finding.kind]
-    if finding.after > finding.before / 20:
-        template = _IN_PART.get(finding.kind, template)
+def _sentence(detection: Detection, duration: str = "") -> str:
+    facet, value = detection.facet, detection.value
+    is_rise = detection.after > detection.before
+    template = _SENTENCES[detection.kind]
+    if detection.after > detection.before / 20:
+        template = _IN_PART.get(detection.kind, template)
     sentence = template.format(
-        change=f"{_amount(finding, finding.before)} → {_amount(finding, finding.after)}",
+        change=f"{_amount(detection, detection.before)} → {_amount(detection, detection.after)}",
         name=facet and _name(facet),
         subject=_subject(facet, value) if facet else "traffic",
         value=value,
         article="an" if value in ("array", "object") else "a",
-        successor=finding.successor and _name(finding.successor),
-        statistic=finding.statistic,
+        successor=detection.successor and _name(detection.successor),
+        statistic=detection.statistic,
         moved="rose" if is_rise else "fell",
         direction="up" if is_rise else "down",
     )
-    if finding.places:
-        extent = "all" if all(place.is_all for place in finding.places) else "mostly"
-        names = " and ".join(map(_place_name, finding.places))
-        sentence += f", {'only' if finding.statistic else extent} with {names}"
+    if detection.places:
+        extent = "all" if all(place.is_all for place in detection.places) else "mostly"
+        names = " and ".join(map(_place_name, detection.places))
+        sentence += f", {'only' if detection.statistic else extent} with {names}"
     sentence += duration
-    if finding.message:
-        sentence += f", saying {_quoted(finding.message.value)}"
+    if detection.message:
+        sentence += f", saying {_quoted(detection.message.value)}"
     return sentence
 
 
@@ -96,7 +96,7 @@ def _place_name(place: Place) -> str:
     return f"{name} (new)" if place.is_new else name
 
 
-def _subject(facet: Facet, value: Value | None) -> str:
+def _subject(facet: Facet, value: FacetValue | None) -> str:
     if value is None:
         return _name(facet)
     if facet.slot:
@@ -106,7 +106,7 @@ def _subject(facet: Facet, value: Value | None) -> str:
     return f"{_name(facet)} {text if is_bare else _quoted(text)}"
 
 
-def _quoted(value: Value) -> str:
+def _quoted(value: FacetValue) -> str:
     text = " ".join(str(value).split())
     while text.startswith(f"{MASK} "):  # a line's time
         text = text.removeprefix(f"{MASK} ")
@@ -115,25 +115,26 @@ def _quoted(value: Value) -> str:
     return f"'{text}'" if '"' in text else f'"{text}"'
 
 
-def _amount(finding: Finding, amount: float) -> str:
-    if finding.facet is None:
+def _amount(detection: Detection, amount: float) -> str:
+    if detection.facet is None:
         return f"{_rounded(amount)}/h"
-    if finding.statistic:
+    if detection.statistic:
         return _rounded(amount)
     return format_share(amount).replace(".0%", "%")
 
 
 def _rounded(number: float) -> str:
-    """Returns three significant digits, or all of those before the point."""
-    return f"{number:,.0f}" if 100 <= abs(number) < 1e15 else f"{number:.3g}"
+    """Returns three significant digits."""
+    text = f"{number:.3g}"
+    return f"{float(text):,.0f}" if 100 <= abs(number) < 1e15 else text
 
 
-def conditions(finding: Finding) -> str:
+def conditions(detection: Detection) -> str:
     """Returns the terms that select the records concerned, at any time. For a whole stream there are none."""
-    terms = [place.facet.term(place.value) for place in finding.places if place.is_all]
-    facet = finding.facet
-    if facet is None or finding.kind is ChangeKind.REPEATS:
+    terms = [place.facet.term(place.value) for place in detection.places]
+    facet = detection.facet
+    if facet is None or detection.kind is ChangeKind.REPEATS:
         return " ".join(terms)
-    if finding.is_a_lack:
+    if detection.is_a_lack:
         return " ".join([f"not {facet.term()}", *terms])
-    return " ".join([facet.term(finding.value), *terms])
+    return " ".join([facet.term(detection.value), *terms])

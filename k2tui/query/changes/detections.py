@@ -1,4 +1,4 @@
-"""What a detector finds in one stream, before findings are merged and worded."""
+"""What a detector finds in one stream, before detections are merged and worded."""
 
 import re
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from k2tui.query.changes.facets import Facet, Value
+from k2tui.query.changes.facets import Facet, FacetValue
 
 _HARMFUL_WORD = re.compile(
     r"error|(?<![a-z])err(?![a-z])|fail|exception|traceback|fatal|panic|crit(?:ical|\b)|timed?[ _-]?out"
@@ -46,12 +46,12 @@ class Place(Struct, frozen=True):
     """A value that the records of a change have in common."""
 
     facet: Facet
-    value: Value
+    value: FacetValue
     is_all: bool = True  # if not, it has most of the change
     is_new: bool = False
 
 
-class Finding(Struct, frozen=True):
+class Detection(Struct, frozen=True):
     kind: ChangeKind
     at_ms: int
     until_ms: int | None
@@ -60,7 +60,7 @@ class Finding(Struct, frozen=True):
     score: float
     chart: Sequence[float]  # the same measure in each part of the window; NaN where there is none
     facet: Facet | None = None
-    value: Value | None = None
+    value: FacetValue | None = None
     places: tuple[Place, ...] = ()
     message: Place | None = None  # the pattern that most of its records have
     successor: Facet | None = None  # a renamed field's new name
@@ -79,5 +79,5 @@ class Finding(Struct, frozen=True):
         return self.kind in kinds and not self.is_a_lack
 
 
-def is_harmful(value: Value) -> bool:
+def is_harmful(value: FacetValue) -> bool:
     return _HARMFUL_WORD.search(str(value)) is not None

@@ -1,0 +1,284 @@
+"""Each kind of change is found once, in words and with a filter for its records. Routine is not."""
+
+import json
+import math
+import pickle
+from random import Random
+
+import pytest
+
+from k2tui.capture import Block
+from k2tui.filters import compile_filter, parse
+from k2tui.model import Decoding, Gap, Record, Window
+from k2tui.query.base import MatchedBlock
+from k2tui.questions.base import Scope, StreamCoverage
+from k2tui.questions.changes import ChangesQuestion
+
+MINUTE = 60_000
+START = 1_791_712_800_000 + 7 * MINUTE
+WINDOW = Window(START, START + 180 * MINUTE)
+AT = 120  # minutes into the window
+
+
+def request(random):
+    return {
+        "id": f"{random.getrandbits(48):012x}",
+        "user": f"u{random.randrange(3000)}",
+        "colo": random.choice(["osaka", "lyon", "tulsa", "perth"]),
+        "os": random.choice(["ios", "ios", "web", "web", "web", "roku"]),
+        "version": "2.9",
+        "status": 500 if random.random() < 0.003 else 200,
+        "ms": round(random.lognormvariate(4, 0.3), 1),
+        "cents": random.randrange(100, 9000),
+    }
+
+
+def traffic(alter=lambda event, minute, random: None, rate=lambda minute: 25, start=START, seed=0):
+    """`alter` may change an event, or return the events, or lines of text, to send in its place."""
+    random, records = Random(seed), []
+    for minute in range(180):
+        for offset in sorted(random.randrange(MINUTE) for _ in range(round(rate(minute)))):
+            event = request(random)
+            sent = alter(event, minute, random)
+            for item in [event] if sent is None else sent:
+                content = item if isinstance(item, str) else json.dumps(item)
+                records.append(Record(start + minute * MINUTE + offset, content.encode()))
+    return records
+
+
+def between(alter, first=AT, last=180):
+    return lambda event, minute, random: alter(event, random) if first <= minute < last else None
+
+
+def counted(question, streams, order=list):
+    query = question.query(Scope())
+    blocks = []
+    for name, records in streams.items():
+        for start in range(0, len(records), 700):
+            blocks.append(block := Block(records[start : start + 700]))
+            block.stream = name
+    total = query.answer(())
+    for block in order(blocks):
+        total = query.merge(total, query.answer([MatchedBlock(block, range(len(block)))]))
+    return total
+
+
+def ask(streams, covered=WINDOW, gaps=(), order=list, **parameters):
+    question = ChangesQuestion(**parameters)
+    scope = Scope(streams=[StreamCoverage(name, covered, gaps) for name in streams])
+    return question.answer(counted(question, streams, order), scope)
+
+
+def selected(records, row):
+    block = Block(records)
+    block.stream = row["stream"]
+    return [records[n] for n in compile_filter(parse(row["filter"], now_ms=0), Decoding())(block, None).rows]
+
+
+def fail_in_osaka(event, random):
+    if event["colo"] == "osaka" and random.random() < 0.4:
+        event["status"] = 500
+
+
+def move_cents(event, random):
+    event["amount"] = {"value": event.pop("cents")}
+
+
+def slow_in_lyon(event, random):
+    event["ms"] *= 4 if event["colo"] == "lyon" else 1
+
+
+def flood(event, random):
+    return [event, request(random) | {"user": "u7"}]
+
+
+CHANGES = {
+    "silence": (lambda event, random: [], "went silent: 1,500/h → 0/h", ""),
+    "surge": (
+        lambda event, random: [request(random) for _ in range(5)],
+        "traffic surged: 1,500/h → 7,500/h",
+        "",
+    ),
+    "errors": (fail_in_osaka, "with colo osaka", ".status=500 .colo=osaka"),
+    "new": (lambda event, random: event.update(version="2.10"), "version 2.10 is new", '.version="2.10"'),
+    "stopped": (lambda event, random: [event][event["os"] == "roku" :], "os roku stopped", ".os=roku"),
+    "renamed": (move_cents, "cents is gone, and amount.value is new", "not .cents=*"),
+    "type": (
+        lambda event, random: event.update(cents=str(event["cents"])),
+        "became a string",
+        "type(.cents)",
+    ),
+    "nulls": (lambda event, random: event.update(user=None), "user is null: 0% → 100%", "type(.user)=null"),
+    "shift": (slow_in_lyon, "only with colo lyon", ".ms=* .colo=lyon"),
+    "repeats": (lambda event, random: [event] * random.choice((1, 1, 2)), "id repeats", ""),
+    "surge of one user": (flood, "user u7 surged", ".user=u7"),
+}
+
+
+@pytest.mark.parametrize("kind", CHANGES)
+def test_an_event_is_one_line_with_its_time_and_its_records(kind):
+    alter, words, terms = CHANGES[kind]
+    records = traffic(between(alter))
+    [row] = ask({"edge": records}).rows
+    assert (row["kind"], row["until_ms"]) == (kind.split()[0], None)
+    assert abs(row["at_ms"] - START - AT * MINUTE) <= 3 * MINUTE
+    assert words in row["summary"]
+    assert row["filter"].startswith(f"stream:edge {terms}")
+    assert bool(selected(records, row)) == (kind != "silence")
+
+
+def test_a_creep_is_dated_from_its_start():
+    def creep(event, minute, random):
+        event["ms"] *= 1 + max(minute - 70, 0) / 40
+
+    [row] = ask({"edge": traffic(creep)}).rows
+    assert row["kind"] == "creep"
+    assert abs(row["at_ms"] - START - 70 * MINUTE) <= 15 * MINUTE
+
+
+def test_a_short_outage_is_found_when_it_is_over():
+    records = traffic(between(lambda event, random: event.update(status=503), 60, 65))
+    [row] = ask({"edge": records}).rows
+    assert (row["at_ms"], row["until_ms"]) == (START + 60 * MINUTE, START + 65 * MINUTE)
+    assert row["summary"] == "status 503: 0% → 100%, for 5m"
+    assert selected(records, row) == [record for record in records if b": 503," in record.content]
+
+
+@pytest.mark.parametrize("line", ["{text}", "{text} colo={colo} os={os}"])
+def test_a_new_message_in_plain_text(line):
+    def log(event, minute, random):
+        text = f"served {event['id']} in {event['ms']}ms"
+        if minute >= AT and random.random() < 0.1:
+            text = f"replica {random.randrange(9)} is behind (lag +{random.randrange(900)})"
+        return [line.format(text=text, **event)]
+
+    records = traffic(log)
+    [row] = ask({"app": records}).rows
+    assert "replica <*> is behind" in row["summary"]
+    assert selected(records, row) == [record for record in records if b"replica" in record.content]
+
+
+def test_a_status_and_a_time_in_an_access_log():
+    def log(event, minute, random):
+        status = 502 if minute >= AT and random.random() < 0.1 else 200
+        seconds = event["ms"] / (200 if 40 <= minute < 70 else 1000)
+        return [f'10.0.0.{event["cents"] % 250} "GET /{event["os"]}/502 HTTP/1.1" {status} {seconds:.3f}']
+
+    records = traffic(log)
+    errors, slowness = ask({"nginx": records}).rows
+    assert selected(records, errors) == [record for record in records if b'" 502 ' in record.content]
+    assert (slowness["kind"], round(slowness["after"] / slowness["before"])) == ("shift", 5)
+
+
+def test_changes_that_began_together_are_grouped_with_the_likely_cause_first():
+    def letter(minute):
+        return Record(START + minute * MINUTE, b"{}", {"k2kit-dlq-error": f"no cents in order {minute}"})
+
+    streams = {
+        "beacons": traffic(between(CHANGES["stopped"][0], 60), seed=1),
+        "dlq": [letter(minute) for minute in range(AT, 180) for _ in range(5)],
+        "billing": traffic(between(move_cents)),
+    }
+    answer = ask(streams)
+    assert [(row["stream"], row["group"]) for row in answer.rows] == [
+        ("billing", 1),
+        ("dlq", 1),
+        ("beacons", 2),
+    ]
+    assert answer.rows[1]["summary"] == 'dead letters: 0/h → 300/h, saying "no cents in order <*>"'
+    assert ask(streams, order=reversed).rows == answer.rows
+
+
+def job(event, minute, random):
+    if minute % 15 < 2:
+        return [event, *(request(random) | {"os": "cron", "ms": 900} for _ in range(3))]
+    return None
+
+
+def rare_message(event, minute, random):
+    if random.random() < 0.003:
+        event["note"] = random.choice(["reloaded the keys", "failed to send a metric"])
+
+
+def rotation(event, minute, random):
+    event.update(
+        batch=f"b{minute // 45}x", count=minute * 100 + random.randrange(100), hour=(minute + 7) // 60
+    )
+    event["totals"] = {f"k{minute // 30}": 1}
+
+
+ROUTINES = {
+    "time of day": {"rate": lambda minute: 8 * math.exp(minute / 90)},
+    "bursty traffic": {"rate": lambda minute: 15 * Random(minute // 3).lognormvariate(0, 1)},
+    "a job": {"alter": job},
+    "a user's burst": {
+        "alter": between(lambda event, random: [event, *[event | {"user": "u7", "status": 429}] * 3], 90, 94)
+    },
+    "rare messages": {"alter": rare_message},
+    "rotation": {"alter": rotation},
+}
+
+
+@pytest.mark.parametrize("name", ROUTINES)
+def test_routine_is_no_change(name):
+    answer = ask({"edge": traffic(**ROUTINES[name])})
+    assert answer.rows == []
+    assert answer.why_empty.startswith("No change was found in 1 stream, over 3h and ")
+
+
+def test_what_was_not_read_is_named_and_is_no_change():
+    records = traffic()
+    lost = Window(START + 60 * MINUTE, START + 100 * MINUTE)
+    streams = {
+        "gapped": [record for record in records if record.timestamp_ms not in lost],
+        "expired": [record for record in records if record.timestamp_ms >= lost.until_ms],
+        "thin": records[::100],
+    }
+    coverage = [
+        StreamCoverage("gapped", WINDOW, (Gap("lost", lost.since_ms, lost.until_ms),)),
+        StreamCoverage("expired", Window(lost.until_ms, WINDOW.until_ms)),
+        StreamCoverage("thin", WINDOW),
+        StreamCoverage("refused", None, (), "The read failed."),
+    ]
+    question = ChangesQuestion()
+    answer = question.answer(counted(question, streams), Scope(streams=coverage))
+    assert answer.rows == []
+    assert answer.caveats == [
+        "Not read, so not compared: refused.",
+        "Too sparse or too brief to judge: thin (45 records).",
+        "Compared over less time, as no more was retained or read: expired (1h20m).",
+        "The time of a gap in the read was left out: gapped.",
+    ]
+
+
+def test_a_files_stray_time_is_no_silence_but_a_stream_that_ends_early_is():
+    records = traffic()
+    streams = {"long": [Record(1000, b"{}"), *records], "short": records[: AT * 25]}
+    [row] = ask(streams, covered=None).rows
+    assert (row["stream"], row["kind"]) == ("short", "silence")
+
+
+def test_an_earlier_window_is_taken_for_normal():
+    day = 1440 * MINUTE
+    nightly = between(slow_in_lyon)
+    yesterday = traffic(nightly, start=START - day, seed=1)
+
+    def changes(alter):
+        streams = {"edge": yesterday + traffic(alter)}
+        return ask(streams, Window(START - day, WINDOW.until_ms), window=WINDOW, vs_ms=day).rows
+
+    assert changes(nightly) == []
+    [row] = changes(lambda *given: nightly(*given) or fail_in_osaka(given[0], given[2]))
+    assert row["summary"].endswith("with colo osaka, throughout")
+
+
+def test_counts_are_bounded_with_many_fields_and_many_values():
+    def wide(event, minute, random):
+        event["extra"] = {f"f{random.randrange(5000)}": random.getrandbits(40) for _ in range(10)}
+        return between(fail_in_osaka)(event, minute, random)
+
+    streams = {"edge": traffic(wide)}
+    assert len(pickle.dumps(counted(ChangesQuestion(), streams))) < 3_000_000
+    answer = ask(streams)
+    assert [row["kind"] for row in answer.rows] == ["errors"]
+    assert "too many fields" in answer.caveats[0]
