@@ -63,7 +63,7 @@ class Scope(Struct, frozen=True, kw_only=True):
             records=status.total,
             matches=status.matches,
             unsearched=status.unsearched,
-            caveats=caveats,
+            caveats=[*caveats, *search.filter_notes],
             is_complete=not caveats,
             share_read=share_read,
         )

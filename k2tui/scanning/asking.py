@@ -39,7 +39,7 @@ def scope_of(scan: Scan) -> Scope:
         records=scan.searched,
         matches=scan.matched,
         unsearched=scan.unsearched,
-        caveats=caveats,
+        caveats=[*caveats, *scan.filter_notes],
         is_complete=not caveats,
     )
     if scan.no_matches:

@@ -54,6 +54,7 @@ class Scan:
         self.searched = self.matched = self.unsearched = 0
         self.content = ContentReport()
         self.no_matches = ""  # why nothing matched, if that is known
+        self.filter_notes: list[str] = []  # on terms that probably do not mean what was intended
         self.now_ms: Callable[[], int] = lambda: 0  # K2's clock; files have none
         self.held: Window | None = None  # the time that the files cover, if a time of day needed it
         self.scratch: Callable[[], Path]  # makes a folder that is deleted when the scan is closed
@@ -67,7 +68,7 @@ class Scan:
         self._limit = request.limit
         self._limit_key: int | None = None  # the time of the last record that the limit let through
         self._cutoff = Cutoff(request.timeout_ms, request.max_read, self.snapshot)
-        self._sampler = SampleSearched()
+        self._sampler = SampleSearched(self.filter)
         self._sampled = self._sampler.answer(())
         self._has_said_why = False
 
@@ -264,6 +265,8 @@ class Scan:
             if not wanted.is_empty:
                 part.answer, searched = part.answer
                 self._sampler.merge(self._sampled, searched)
+                if self._plan.follow:
+                    self._say_filter_notes()
                 if self._plan.follow and self.searched >= _PATIENT_RECORDS and self._sampled.sample.threshold:
                     self._say_why_no_matches()
             await put(part)
@@ -357,6 +360,7 @@ class Scan:
                 self.listener.say(unsearched_note(self.unsearched))
             for caveat in (*self.content.sentences(), *self.caveats):
                 self.listener.say(caveat)
+            self._say_filter_notes()
             self._report_end()
         if not self.matched and not self.shortfall:
             self._say_why_no_matches()
@@ -379,6 +383,12 @@ class Scan:
             covered = progress.covered and progress.covered & until
             progress = replace(progress, ending=THE_LIMIT, covered=covered)
         self.listener.read_ended(progress, self.matched)
+
+    def _say_filter_notes(self) -> None:
+        for note in self._sampled.doubts.notes:
+            if note not in self.filter_notes:
+                self.filter_notes.append(note)
+                self.listener.say(note)
 
     def _say_why_no_matches(self) -> None:
         if self._has_said_why or (self._plan.follow and not self.searched):

@@ -166,3 +166,10 @@ async def test_the_app_puts_the_newest_pattern_first_and_enter_keeps_its_records
         await user.sees("4 patterns in 1,000 records")
         await user.press("o", "enter")
         await user.sees(lambda: user.listed == [each for each in requests if b"is full" in each.content])
+
+
+async def test_the_app_says_when_a_filter_compares_a_field_with_the_name_of_another():
+    content = b'{"before":{"title":"a"},"after":{"title":"a"}}'
+    async with opened([Record(START, content)], size=(160, 24)) as user:
+        user.context.set_filter("before.title!=after.title")
+        await user.sees("a filter cannot compare two fields")

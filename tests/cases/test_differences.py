@@ -87,7 +87,7 @@ def test_six_customers_are_one_finding(replay, customers, spell):
         return status(customer in six) | {"customer_id": spell(customer)}
 
     (finding,) = leading(replay(make, "-f", FAILED, "--explain", "--json"))
-    assert finding["filter"] == f"customer_id in ({', '.join(sorted(str(spell(one)) for one in six))})"
+    assert finding["filter"] == f"customer_id in ({', '.join(str(spell(one)) for one in six)})"
     assert (finding["matches"], finding["rest"]) == (1, 0)
 
 
@@ -171,3 +171,34 @@ def test_an_all_clear_says_what_it_rests_on(replay):
 def test_a_share_is_never_all_or_none_unless_it_is(replay):
     done = replay(lambda _, row: {"kind": "rare" if row == 7 else "usual"}, "--top", "kind", count=2500)
     assert (">99.9%" in done.out, "<0.1%" in done.out, "0.0%" in done.out) == (True, True, False)
+
+
+def test_a_typed_number_that_finds_several_spellings_says_so(replay):
+    def make(_rng, row):
+        return {"version": "2.10" if row == COUNT - 1 else "2.1", "amount": 2.1}
+
+    done = replay(make, "-f", "version=2.1", "--count")
+    assert done.out == f"{COUNT}\n"
+    assert 'equals each of "2.1", "2.10" in version. For one, write version="2.1".' in done.err
+    assert 'write version!="2.1"' in replay(make, "-f", "version!=2.1 or region=eu", "--count").err
+    assert replay(make, "-f", 'version="2.1" amount=2.10', "--count")[1:] == (f"{COUNT - 1}\n", "")
+
+
+def change(_rng, row):
+    titles = {"before": {"title": "a"}, "after": {"title": "b" if row % 100 == 0 else "a"}}
+    return titles | {"level": "info", "error": None, "used": row, "quota": 10}
+
+
+@pytest.mark.parametrize(
+    ("text", "count"),
+    [("before.title!=after.title", 30), ("before.title=.after.title", 2970), ("used>quota", 2989)],
+)
+def test_comparing_two_fields_says_so_and_gives_sql_that_does_it(replay, call, text, count):  # noqa: F811
+    said = replay(change, "-f", text, "--count").err
+    assert "a filter cannot compare two fields" in said
+    query = said.partition("Ask in SQL: ")[2].strip()
+    assert len(call("sql", query, "--file", "in.ndjson", "--json").objects) == count
+
+
+def test_a_value_that_is_also_a_name_is_not_taken_for_a_field(replay):
+    assert replay(change, "-f", "level!=error", "--count")[1:] == (f"{COUNT}\n", "")

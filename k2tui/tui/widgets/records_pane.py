@@ -273,6 +273,8 @@ def _warnings(view: View, progress: Progress) -> Iterator[Content]:
     elif progress.error and view.feeds[0].capture:
         yield explain(progress.error)
     yield from _state_of_read(view, progress)
+    for note in view.search.filter_notes:
+        yield safe(note, _WARNING)
     if progress.phase is Phase.FINISHED:
         ended = [feed.stream for feed in view.feeds if feed.snapshot().phase is Phase.FINISHED]
         if caveats := stream_caveats(ended):
