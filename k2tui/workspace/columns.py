@@ -10,9 +10,11 @@ from k2tui.query import SeenField
 _LEAST_SHARE = 0.3
 _DEAD_LETTER_HEADERS = [DEAD_LETTER_PREFIX + name for name in ("error", "attempts", "source-timestamp-ms")]
 _UNTELLING_HEADERS = (ID_HEADER, "content-type", "content-encoding")
+# A change record also holds what its subject was before, which does not say what happened.
+_FORMER_WORDS = ("before", "old", "previous", "prev", "prior")
 # One column for each role, in this order: the names that it goes by, and whether it may have many values.
 _ROLES = (
-    (re.compile(r"(.* )?(event|event name|type|kind)|action|operation"), False),
+    (re.compile(r"(.* )?(event|event name|type|kind)|action|operation|op"), False),
     (re.compile(r"(log )?(level|severity|severity text)|levelname|lvl"), False),
     (re.compile(r"(.* )?(status|status code)|state|outcome"), False),
     (re.compile(r"(.* )?(path|route)|(request )?(url|uri)|endpoint"), True),
@@ -32,7 +34,7 @@ def automatic_columns(fields: Sequence[SeenField], most: int) -> list[Field]:
         and each.header not in _UNTELLING_HEADERS
         and all(isinstance(step, str) for step in each.field.path or ())  # not in a list
     ]
-    usual.sort(key=lambda each: (len(each.values) < 2, len(each.field.path or ()), -round(each.share, 1)))
+    usual.sort(key=_preference)
     chosen: list[SeenField] = []
     for names, may_vary in _ROLES:
         fitting = (each for each in usual if names.fullmatch(_words(each)) and (may_vary or not each.varied))
@@ -47,7 +49,17 @@ def summary_fields(columns: Sequence[Field]) -> list[Field]:
     return list(columns[: 1 if is_dead_letter else 2])
 
 
+def _preference(seen: SeenField) -> tuple[bool, bool, int, float]:
+    """Sorts first the fields that are current, vary, are near the top and are common."""
+    path = seen.field.path or ()
+    is_former = any(_split_words(str(key)).partition(" ")[0] in _FORMER_WORDS for key in path)
+    return is_former, len(seen.values) < 2, len(path), -round(seen.share, 1)
+
+
 def _words(seen: SeenField) -> str:
     """The last part of the name, as words: `status code` for `response.statusCode`."""
-    name = seen.header or str((seen.field.path or ("",))[-1])
+    return _split_words(seen.header or str((seen.field.path or ("",))[-1]))
+
+
+def _split_words(name: str) -> str:
     return " ".join(re.findall(r"[A-Z]?[a-z]+|[A-Z]+|[0-9]+", name)).lower()

@@ -29,13 +29,17 @@ def request(number):
         (lambda n: Record(n, b"level=%s user=%d msg=hi" % (b"ab"[n % 2 :][:1], n)), [".level", ".msg"]),
         (lambda n: Record(n, b'{"type":"x"}', {"v": str(n % 2), "ce-type": str(n % 3)}), ["h:ce-type"]),
         (lambda n: Record(n, b"", {"content-type": "a", "trace": str(n), "v": str(n % 2)}), ["h:v"]),
+        (
+            lambda n: Record(n, b'{"op":"u","before":{"state":"%d"},"after":{"state":"paid"}}' % (n % 2)),
+            [".op", ".after.state"],
+        ),
         (lambda n: Record(n, b'{"level":"rare"}' if n < 10 else b"{}"), []),
         (
             lambda n: Record(n, b"", dict.fromkeys(["type", *DEAD_LETTER[::-1]], "x")),
             [f"h:{x}" for x in DEAD_LETTER],
         ),
     ],
-    ids=["nested", "logfmt", "a kind", "another header", "too rare", "dead letters"],
+    ids=["nested", "logfmt", "a kind", "another header", "a change", "too rare", "dead letters"],
 )
 async def test_the_automatic_columns_say_what_a_record_is(view_of, record, expected):
     view = await view_of(list(map(record, range(1, 201))))
