@@ -2,6 +2,7 @@
 
 import os
 import signal
+import string
 import termios
 import time
 from collections.abc import Callable
@@ -11,9 +12,24 @@ from typing import Any, TextIO, cast
 
 from textual.drivers.linux_driver import LinuxDriver
 from textual.events import Key
+from textual.keys import _character_to_key
 from textual.message import Message
 
 _LOOK_EVERY_S = 0.5
+_CHARACTERS = {_character_to_key(character): character for character in f"{string.punctuation} "}
+# A terminal that sends only a key's code does not tell its keyboard's layout, so the commonest is assumed.
+_SHIFTED = dict(zip("`1234567890-=[]\\;',./", '~!@#$%^&*()_+{}|:"<>?', strict=True))
+
+
+def _as_typed(key: Key) -> Key:
+    """Gives a key its character, if the terminal sent only its code, as in `ESC[109;2u` for Shift+M."""
+    name = key.key.removeprefix("shift+")
+    character = _CHARACTERS.get(name, name)
+    if key.character or len(character) != 1 or not character.isprintable():
+        return key
+    if name != key.key:
+        character = _SHIFTED.get(character, character.upper())
+    return Key(_character_to_key(character), character) if len(character) == 1 else key
 
 
 class _ForgivingFile:
@@ -51,10 +67,12 @@ class TerminalDriver(LinuxDriver):
         self._quit()
 
     def process_message(self, message: Message) -> None:
-        if isinstance(message, Key) and message.key == "ctrl+c":
+        if not isinstance(message, Key):
+            super().process_message(message)
+        elif message.key == "ctrl+c":
             self._quit()  # at once, and not by way of an event loop that may be stuck
         else:
-            super().process_message(message)
+            super().process_message(_as_typed(message))
 
     def run_input_thread(self) -> None:
         with suppress(OSError):  # the terminal has closed

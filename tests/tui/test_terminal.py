@@ -30,6 +30,17 @@ def test_old_records_then_new_ones_then_a_filter_and_nothing_is_left(k2):
     assert not [path for path in Paths.default().captures.rglob("*") if path.is_file()]
 
 
+def test_a_shifted_key_that_is_sent_as_its_code_is_its_character(tmp_path):
+    (log := tmp_path / "app.log").write_text("Mx? :É/\nother\n", encoding="utf-8")
+    with Terminal(["open", log]) as terminal:
+        terminal.wait_for("other")
+        terminal.type('/"\x1b[109;2ux\x1b[63;2u\x1b[32;2u\x1b[59;2u\x1b[233;2u\x1b[47;129u"\r')
+        terminal.wait_for('"Mx? :É/"')
+        terminal.wait_for("1 of 2")
+        terminal.type("\x1b[115;2u")
+        terminal.wait_for("Save the investigation")
+
+
 def test_without_colour_the_cursor_can_still_be_seen(k2):
     k2.add_stream("orders", [(k2.now_ms(), b'{"n":1}', {})])
     with Terminal(["-s", "orders", "--replay"], env=k2.env() | {"NO_COLOR": "1"}) as terminal:
