@@ -1,7 +1,6 @@
 """What changed, when, and for whom? The method is in query/changes."""
 
 import asyncio
-import pickle
 import time
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,7 +11,7 @@ from k2tui.errors import UsageError
 from k2tui.filters import Filter, bracketed, with_window
 from k2tui.filters.editing import spelled_value
 from k2tui.model import DELIVERY_MS, Window
-from k2tui.query import CapturedStream, LiveQuery, Search
+from k2tui.query import Search
 from k2tui.query.base import named_caveats
 from k2tui.query.changes import (
     AccountCounts,
@@ -27,6 +26,7 @@ from k2tui.query.changes import (
     judge_stream,
     ranked_changes,
 )
+from k2tui.query.changes.watch import StreamWatch
 from k2tui.query.changes.wording import span_text
 from k2tui.questions.answer import Answer, AnswerColumn, AnswerRow, CellKind
 from k2tui.questions.base import Question, Scope, StreamCoverage, not_shown, with_scope
@@ -35,7 +35,6 @@ from k2tui.units import now_ms, plural
 USUAL_SINCE = "3h"
 
 _POLL_SECONDS = 0.1
-_REFRESH_SECONDS = 10  # between two judgements of one stream, as its records arrive
 _SHORT_SHARE = 0.9  # a stream that was compared over less of the time than this is named
 
 _STREAM = AnswerColumn("STREAM")
@@ -101,7 +100,7 @@ class ChangesQuestion(Question[AccountCounts]):
 
     async def answers(self, search: Search) -> AsyncGenerator[Answer]:
         """Judges each stream once its read is complete, and again as its records arrive."""
-        watches = [_StreamWatch(stream, search, self.query(Scope())) for stream in search.streams]
+        watches = [StreamWatch(stream, search, self.query(Scope())) for stream in search.streams]
         shown = None
         try:
             while True:
@@ -110,7 +109,7 @@ class ChangesQuestion(Question[AccountCounts]):
                 # The one that has waited longest goes first, and each answer is shown as soon as it is there.
                 watch = min(watches, key=lambda watch: watch.due_at)
                 if watch.due_at <= time.monotonic():
-                    await self._judge(watch, watches, search)
+                    await watch.judge(self._coverages(watches, search.filter).get(watch.stream.name))
                 else:
                     await asyncio.sleep(_POLL_SECONDS)
                 answer = self._live_answer(watches, search)
@@ -120,19 +119,12 @@ class ChangesQuestion(Question[AccountCounts]):
             for watch in watches:
                 watch.close()
 
-    async def _judge(self, watch: "_StreamWatch", watches: Sequence["_StreamWatch"], search: Search) -> None:
-        # The other streams bound its time. Their captures say where they begin before they are counted.
-        counts = {other.stream.name: other.counts for other in watches}
-        reads = self._reads(counts, [StreamCoverage.of_capture(other.stream) for other in watches])
-        name, share = watch.stream.name, watch.share
-        coverage = coverages(reads, self.window & search.filter.window).get(name)
-        report = StreamReport(name, 0, is_sparse=True)
-        if coverage:
-            frozen = pickle.dumps(counts[name])  # now, since the scan goes on adding to them
-            report = await search.workers.run(_judge_frozen, name, frozen, coverage, share)
-        watch.note_judged(report, coverage, share)
+    def _coverages(self, watches: Sequence[StreamWatch], wanted: Filter) -> dict[str, Coverage]:
+        counts = {watch.stream.name: watch.counts for watch in watches}
+        reads = self._reads(counts, [StreamCoverage.of_capture(watch.stream) for watch in watches])
+        return coverages(reads, self.window & wanted.window)
 
-    def _live_answer(self, watches: Sequence["_StreamWatch"], search: Search) -> Answer:
+    def _live_answer(self, watches: Sequence[StreamWatch], search: Search) -> Answer:
         judged = [watch for watch in watches if watch.report]
         unread = [watch.stream.name for watch in judged if not watch.coverage and watch.stream.caveats]
         reports = [watch.report for watch in judged if watch.report and watch.stream.name not in unread]
@@ -238,62 +230,3 @@ def _row(change: Change, wanted: Filter) -> ChangeRow:
         is_minor=change.until_ms is not None,
         change=change,
     )
-
-
-def _judge_frozen(stream: str, counts: bytes, coverage: Coverage, share: float) -> StreamReport:
-    return judge_stream(stream, pickle.loads(counts), coverage, share=share)
-
-
-class _StreamWatch:
-    """One stream's running counts, and what they were last found to say."""
-
-    def __init__(self, stream: CapturedStream, search: Search, query: CountChanges) -> None:
-        self.stream = stream
-        self.report: StreamReport | None = None
-        self.coverage: Coverage | None = None
-        self.judged_share = 0.0
-        self._search = search
-        self._query = query
-        self._live: LiveQuery[AccountCounts] | None = None
-        self._judged_at = 0.0
-        self._judged_state: object = None
-
-    def start_if_loaded(self) -> None:
-        if self._live is None and not self.stream.is_loading:
-            search = self._search
-            self._live = LiveQuery(self._query, [self.stream], search.workers, search.filter, spread=True)
-        if self._live and (error := self._live.progress().error):
-            raise error
-
-    @property
-    def share(self) -> float:
-        return self._live.share if self._live else 0.0
-
-    @property
-    def counts(self) -> StreamCounts:
-        if self._live and self.share:
-            return self._live.answer.streams[self.stream.name]
-        return StreamCounts.spanning(self.stream.capture.span or ())
-
-    @property
-    def due_at(self) -> float:
-        """When it should next be judged, by the monotonic clock."""
-        if self.share > self.judged_share:
-            return self._judged_at
-        is_live = self.stream.covered is not None and self.stream.covered.until_ms is None
-        has_caught_up = self._live is not None and self._live.has_caught_up_once
-        if has_caught_up and (is_live or self._state != self._judged_state):
-            return self._judged_at + _REFRESH_SECONDS
-        return float("inf")
-
-    @property
-    def _state(self) -> object:
-        return self.stream.covered, self.counts.records.total()
-
-    def note_judged(self, report: StreamReport, coverage: Coverage | None, share: float) -> None:
-        self.report, self.coverage, self.judged_share = report, coverage, share
-        self._judged_at, self._judged_state = time.monotonic(), self._state
-
-    def close(self) -> None:
-        if self._live:
-            self._live.close()

@@ -121,7 +121,9 @@ class ScreenContext:
         if self.records.histogram.has_focus:
             return self.records.histogram.hints
         if view is None:
-            return (("1", "streams"), ("H", "health"), ("P", "profiles")) if sidebar else ()
+            if not sidebar:
+                return ()
+            return ("1", "streams"), ("W", "what changed"), ("H", "health"), ("P", "profiles")
         return self._hints_in_list(view)
 
     def _hints_in_list(self, view: View) -> Hints:
@@ -145,6 +147,7 @@ class ScreenContext:
             ("^l", "clear", is_filtered),
             ("r", "replay", sidebar and not has_matches),
             ("#", "fields", record),
+            ("W", "what changed", record and not is_filtered),
             ("S", "save", has_marks),
             (":", "sql", record),
             ("M", "patterns", record),

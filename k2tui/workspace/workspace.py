@@ -17,10 +17,10 @@ from k2tui.config import Paths, Preferences, Settings
 from k2tui.errors import FileError, FilterError
 from k2tui.filters import EVERYTHING, Field, Filter, parse
 from k2tui.filters.typed import TypedFilters
-from k2tui.model import Decoding, Masking
+from k2tui.model import Decoding, Masking, Window
 from k2tui.query import CapturedStream, Exported, FileFormat, Selection, Workers, export, load_file
 from k2tui.query.mask_settings import masking_of
-from k2tui.reading import MemoryBudget, Plan
+from k2tui.reading import MemoryBudget, Phase, Plan
 from k2tui.temporary import TempResources
 from k2tui.workspace.feed import Feed, FileFeed, FileLoad, RecordRef, StreamFeed, failure_of
 from k2tui.workspace.investigation import SavedView, restore_tab
@@ -44,6 +44,7 @@ class Workspace:
         self.view: View | None = None  # the one on show
         self.filter = EVERYTHING  # the one in force, which a view takes when it is first shown
         self.plan: Plan | None = None  # the latest that was asked for, which a newly opened stream takes
+        self.compared: Window | None = None  # for which every stream was last read, to find what changed
         self._unheard: list[str] = []
         self._listener: Callable[[str], None] = self._unheard.append
         self._tasks: dict[asyncio.Task[None], str] = {}  # what the exit waits for; a read has its stream's id
@@ -114,6 +115,11 @@ class Workspace:
         reads = (feed for feed in self.feeds if isinstance(feed, StreamFeed))
         return next((feed for feed in reads if feed.target.id == target.id), None)
 
+    def holds(self, target: Target, window: Window) -> bool:
+        """Returns whether the stream is open, and has or will have all its records in `window`."""
+        feed = self.feed_of(target)
+        return bool(feed and feed.snapshot().phase is not Phase.FAILED and feed.window & window == window)
+
     def view_of(self, feed: Feed) -> View:
         """Returns the feed's own tab."""
         return self.tabs[self.feeds.index(feed)]
@@ -121,6 +127,7 @@ class Workspace:
     def read(self, target: Target, plan: Plan) -> StreamFeed:
         """Starts a read in the stream's tab, which it does not show. The user's work on the tab is kept."""
         self.catalogue.client(target)  # with no token, fail before an earlier read is thrown away
+        self.compared = None
         feed = StreamFeed(
             target, plan, self._capture(), self.workers, self.catalogue, self.resources, self._memory
         )

@@ -233,7 +233,9 @@ def _judge(history: History, readings: _Readings, shift: Shift, probe: _Probe) -
     before, after = _quantile(normal, probe.quantile), _quantile(inside, probe.quantile)
     least_ratio = _LEAST_TAIL_RATIO if is_tail else _LEAST_RATIO
     least_cells = axis.lasting
-    if shift.is_rise and not is_tail and _is_large(normal, before, after, 4):
+    length = shift.stop - shift.start
+    is_a_burst = len(inside) / length > 2 * len(normal) / (len(axis) - length)
+    if shift.is_rise and not (is_tail or is_a_burst) and _is_large(normal, before, after, 4):
         least_cells = axis.brief + 1
     lasts = history.lasts(shift, least_cells)
     is_steep = shift.is_abrupt or _size(before, after) >= math.log(2 * least_ratio)

@@ -15,7 +15,6 @@ from k2tui.model import Window
 from k2tui.query import FieldList
 from k2tui.query.chart import ChartSpec
 from k2tui.questions import QUESTIONS
-from k2tui.reading import Phase
 from k2tui.tui.actions.base import ActionGroup, command
 from k2tui.tui.widgets.records_pane import record_title
 
@@ -63,11 +62,11 @@ class SearchActions(ActionGroup):
         origin, bounds = view.selected, view.filter.window
         window = self.feed.window & bounds
         targets = await self._every_stream()
-        if unread := [target for target in targets if not self._holds(target, window)]:
+        if unread := [target for target in targets if not workspace.holds(target, window)]:
             dialog = FindDialog(workspace.catalogue, unread, window, self.context.zone, value)
             if not (plan := await self.app.push_screen_wait(dialog)):
                 return
-            for target in [target for target in targets if not self._holds(target, plan.window)]:
+            for target in [target for target in targets if not workspace.holds(target, plan.window)]:
                 workspace.read(target, plan)
             bounds = bounds if plan.window == window else Window()
         self.context.show(workspace.views[0])
@@ -91,9 +90,11 @@ class SearchActions(ActionGroup):
         left, right = ((record_title(view, ref), ref.record) for ref in ordered)
         self.app.push_screen(DiffDialog(left, right, *(ref.feed.decoding for ref in ordered)))
 
-    @command("W", "What is different about the matches?")
+    @command("W", "What is different about the matches? With no filter, what changed?")
     async def explain(self) -> None:
-        await self.ask("explain")
+        self.require_valid_filter()
+        view = self.workspace.view
+        await self.ask("changes" if view is None or view.filter.is_empty else "explain")
 
     @command("M", "Group the messages by pattern")
     async def message_patterns(self) -> None:
@@ -103,6 +104,11 @@ class SearchActions(ActionGroup):
         """Shows the answer to a registered question, and acts on what the user chooses there."""
         from k2tui.tui.screens.answer import AnswerDialog
 
+        if name == "changes":  # which may first have to read streams
+            from k2tui.tui.actions.changes import ChangeActions
+
+            await ChangeActions(self.context).show(lambda: self.ask("explain"))
+            return
         search = self.view_to_query.search
         registration = QUESTIONS[name]
         if registration.takes_field and field is None:
@@ -163,11 +169,6 @@ class SearchActions(ActionGroup):
         except K2tuiError as error:
             self.app.notify(f"Only the open streams are searched. {error.message}", severity="warning")
             return []
-
-    def _holds(self, target: Target, window: Window) -> bool:
-        """Returns whether the stream is open, and has or will have all its records in `window`."""
-        feed = self.workspace.feed_of(target)
-        return bool(feed and feed.snapshot().phase is not Phase.FAILED and feed.window & window == window)
 
 
 def _message_field(listing: FieldList) -> Field:

@@ -45,11 +45,14 @@ class ReplayDialog(Dialog[Plan]):
         self._targets, self._catalogue = targets, catalogue
         self._cost: ReplayCost | None = None
         self._has_asked_cost = False
-        usual_since = "" if all(map(is_dead_letter_stream, targets)) else _USUAL_SINCE
+        usual_since = self.usual_since(targets)
         since, window = (self._written(window.since_ms), window) if window else (usual_since, Window())
         self._since = Input(since, "the oldest record", id="since", compact=True)
         self._until = Input(self._written(window.until_ms), "now", id="until", compact=True)
         self._skip = TickBox("Skip what is older without downloading it", True)
+
+    def usual_since(self, targets: Sequence[Target]) -> str:
+        return "" if all(map(is_dead_letter_stream, targets)) else _USUAL_SINCE
 
     def words(self, targets: Sequence[Target]) -> tuple[str, str]:
         """Returns the heading and the label of the button."""

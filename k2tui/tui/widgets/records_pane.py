@@ -45,7 +45,12 @@ def message(headline: str, more: str = "", *hints: tuple[str, str]) -> Content:
 
 
 CHOOSE_A_STREAM = message(
-    "Choose a stream", "Nothing is read until you ask.", ("enter", "read"), ("r", "replay"), ("H", "health")
+    "Choose a stream",
+    "Nothing is read until you ask.",
+    ("enter", "read"),
+    ("r", "replay"),
+    ("W", "what changed?"),
+    ("H", "health"),
 )
 
 
