@@ -24,6 +24,16 @@ def command(keys: str, title: str) -> Callable[[_Method], _Method]:
     return declare
 
 
+def palette_action(title: str) -> Callable[[_Method], _Method]:
+    """Declares an action that has no key, and is found only in the palette."""
+
+    def declare(method: _Method) -> _Method:
+        vars(method)["palette_title"] = title
+        return method
+
+    return declare
+
+
 class ActionGroup:
     """Methods marked with `@command`. A K2tuiError that one raises is shown as a notice."""
 
@@ -41,6 +51,15 @@ class ActionGroup:
             Binding(keys, f"run({cls.__name__!r}, {method!r})", title, group=Binding.Group(cls.TITLE))
             for method, (keys, title) in commands.items()
         ]
+
+    @classmethod
+    def palette_actions(cls) -> dict[str, str]:
+        """Returns the main screen's action for each method that has no key, by its title."""
+        return {
+            member.palette_title: f"run({cls.__name__!r}, {method!r})"
+            for method, member in vars(cls).items()
+            if hasattr(member, "palette_title")
+        }
 
     def run(self, method: str) -> None:
         awaitable = getattr(self, method)()

@@ -56,6 +56,7 @@ class SessionActions(ActionGroup):
 
     @command("ctrl+p", "Open the command palette")
     def palette(self) -> None:
+        from k2tui.tui.actions import GROUPS
         from k2tui.tui.screens.search import PickDialog, PickOption
 
         async def run(chosen: tuple[Widget, str] | None) -> None:
@@ -70,6 +71,9 @@ class SessionActions(ActionGroup):
             for pane, prefix in self._panes().items()
             for binding in bindings_of(type(pane))
         ]
+        for group in GROUPS:
+            for title, action in group.palette_actions().items():
+                options.append(PickOption(title, (self.context.screen, action)))
         for question in QUESTIONS.values():
             options.append(
                 PickOption(f"Ask: {question.summary}", (self.context.screen, f"ask({question.name!r})"))
