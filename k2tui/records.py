@@ -13,11 +13,12 @@ from k2tui.config import Flags
 from k2tui.errors import UsageError
 from k2tui.filters import Filter
 from k2tui.loop_thread import LoopThread
-from k2tui.model import Record, Token
+from k2tui.model import Record, Token, Window
 from k2tui.query import CapturedStream
 from k2tui.query.mask_settings import masking_asked_for
 from k2tui.questions import QUESTIONS
 from k2tui.questions.answer import Answer
+from k2tui.questions.follow import TrailAnswer
 from k2tui.scanning.changes import changes_in_download
 from k2tui.scanning.cutoff import DEFAULT_MAX_READ
 from k2tui.scanning.download import open_download
@@ -195,6 +196,10 @@ class Records:
         vs_text = _time_text(vs)
         vs_ms = None if vs_text is None else parse_duration(vs_text)
         return self._thread.run(changes_in_download(self._download, filter, vs_ms, limit))
+
+    def follow(self, value: str | int) -> TrailAnswer:
+        """Finds the records that hold a value, and those that hold the ids that it leads to."""
+        return self._thread.run(self._download.follow(str(value), Window()))
 
     def ask(self, question: str, field: str | None = None, *, filter: str = "", **parameters: Any) -> Answer:
         """Asks any question by its name."""

@@ -95,14 +95,18 @@ _WINDOW = OptionGroup(_SINCE, _UNTIL, _NO_SKIP, title=_TIME_TITLE)
 
 _APP = (Option("--replay", "start from the stream's oldest record"), _WINDOW, _APP_FILTERS)
 _OUTPUTS = ["text", "json", "decoded", "content", "csv"]
-_PRINTING = (
+_RECORD_FORMS = (
     Option("-o --output FORM", f"print as: {', '.join(_OUTPUTS)}", choices=_OUTPUTS),
     Option("--json", "the same as -o json: lossless lines that k2tui opens"),
     Option("--columns FIELD,...", "print these in place of the content, as text or CSV", action="append"),
     Option("--headers", "show headers in each text line"),
+)
+_FAIL_IF_EMPTY = Option("--fail-if-empty", "exit 1 if nothing matched")
+_PRINTING = (
+    *_RECORD_FORMS,
     Option("--limit N", "stop after N matches", type=whole_number(1)),
     Option("--timeout D", "stop after so long; a replay that is cut short exits 1", type=duration),
-    Option("--fail-if-empty", "exit 1 if nothing matched"),
+    _FAIL_IF_EMPTY,
 )
 _FILES = Option(
     "--file FILE", "read saved records or a log instead; repeatable; - is stdin", type=Path, action="append"
@@ -223,6 +227,26 @@ _IN_HELP_ORDER = [
             "changes -s orders -s payments --since 12h --json",
             "changes --vs 1d --fail-if-any",
             "changes --file app.log",
+        ],
+    ),
+    Subcommand(
+        "follow",
+        "follow:follow",
+        "Print one thing's records under each id that it takes, from every stream's last three hours",
+        [
+            Option("value VALUE", "an id, such as a request's or an order's"),
+            *_RECORD_FORMS,
+            _FAIL_IF_EMPTY,
+            _MAX_READ,
+            _FILES,
+            _WINDOW,
+            OptionGroup(*_DECODING, title="content"),
+            _CONNECTION_TO_SEVERAL,
+        ],
+        [
+            "follow ord_51220",
+            "follow req_8f2c -s edge -s jobs --since 1d --json",
+            "follow 4bf92f3577b34da6 --file api.log --file worker.log",
         ],
     ),
     Subcommand(

@@ -13,7 +13,7 @@ from k2tui.cli import options, stdout
 from k2tui.cli.output import print_text
 from k2tui.cli.progress import ProgressLine
 from k2tui.errors import K2tuiError, UsageError
-from k2tui.filters import Field
+from k2tui.filters import Field, Filter
 from k2tui.query.formats import ContentLines, CsvLines, DecodedLines, LineFormat, SavedLines
 from k2tui.questions import QUESTIONS
 from k2tui.questions.base import Question
@@ -69,7 +69,7 @@ async def _print_answers(args: Namespace, questions: list[Question[Any]]) -> Non
 async def _print_records(args: Namespace, *, follow: bool) -> None:
     stderr = ProgressLine()
     scan = Scan(replace(options.request(args), follow=follow, limit=args.limit), stderr)
-    form = line_format(args, scan)
+    form = line_format(args, scan.filter)
     async with scan.opened():
         await stdout.while_open(scan.write_lines(form, stderr.write_around))
     _finish(args, scan)
@@ -81,7 +81,8 @@ def _finish(args: Namespace, scan: Scan) -> None:
         raise K2tuiError("No record matched.")
 
 
-def line_format(args: Namespace, scan: Scan) -> LineFormat:
+def line_format(args: Namespace, wanted: Filter) -> LineFormat:
+    """Returns the form that the options ask for. On a terminal, text highlights what `wanted` finds."""
     output = options.output_form(args)
     columns = [Field.parse(name) for text in args.columns for name in _COLUMN.findall(text) or [text]]
     if output == "csv":
@@ -91,7 +92,7 @@ def line_format(args: Namespace, scan: Scan) -> LineFormat:
         from k2tui.cli.lines import TextLines
 
         is_plain = not stdout.is_terminal() or os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
-        highlight = None if is_plain else scan.filter
+        highlight = None if is_plain else wanted
         return TextLines(headers=args.headers, columns=columns, decode=bool(args.decode), highlight=highlight)
     if columns:
         raise UsageError(f"--columns cannot be used with -o {output}.", "It shapes text lines and CSV.")

@@ -15,6 +15,12 @@ class Text(Struct, frozen=True):
     text: str
 
 
+class Holds(Struct, frozen=True):
+    """Any of the values stands whole in the content or in a header's value."""
+
+    values: tuple[str, ...]
+
+
 class Regex(Struct, frozen=True):
     source: str
 
@@ -72,7 +78,7 @@ class Or(Struct, frozen=True):
     parts: "tuple[Condition, ...]"
 
 
-Term = Text | Regex | Comparison | Size | Is | InStream | Element | Grep | ExactHeader
+Term = Text | Holds | Regex | Comparison | Size | Is | InStream | Element | Grep | ExactHeader
 Condition = Term | Not | And | Or
 
 
@@ -128,7 +134,7 @@ def cost(condition: Condition) -> int:
     """Returns a rank for the order of work, in which 0 is for what does not look at the content."""
     costs = [0]
     for term, _ in terms([condition]):
-        if isinstance(term, Text | Grep):
+        if isinstance(term, Text | Holds | Grep):
             costs.append(1)
         elif isinstance(term, Comparison) and term.field.paths:
             costs.append(2 if term.operator == "=" else 3)
@@ -152,6 +158,8 @@ def _implies(stricter: Condition, looser: Condition) -> bool:
     match stricter, looser:
         case Text(longer), Text(shorter):
             return shorter in longer
+        case Holds(fewer), Holds(more):
+            return set(fewer) <= set(more)
         case Or(parts), Or(choices):
             return set(parts) <= set(choices)
         case _, Or(choices):

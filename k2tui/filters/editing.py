@@ -16,12 +16,14 @@ from k2tui.filters.ast import (
     ExactHeader,
     Filter,
     Grep,
+    Holds,
     Regex,
     Text,
     terms,
 )
 from k2tui.filters.compare import value_test
 from k2tui.filters.fields import FIELD, QUOTED, Field, path_keys, quote, unquote
+from k2tui.filters.holding import whole_value
 from k2tui.filters.lexer import LIST_START, OPERATOR, Lexeme, bracketed, tokenize
 from k2tui.filters.prefilter import Needle
 from k2tui.filters.regex import TimedSearch
@@ -303,6 +305,10 @@ def _finder(term: Condition) -> _Finder | None:
     match term:
         case Text(text):
             return Needle.typed(text).spans
+        case Holds(values):
+            return lambda text: [
+                found.span() for value in values for found in whole_value(value).finditer(text)
+            ]
         case Grep(text):
             return Needle(text, ignore_case=False).spans
         case ExactHeader(_, value):

@@ -15,6 +15,7 @@ from k2tui.filters.ast import (
     JSON_TYPES,
     Comparison,
     Condition,
+    Holds,
     InStream,
     Is,
     Not,
@@ -58,6 +59,7 @@ _DATE_AND_CLOCK = _compile(rf"[0-9]{{4}}-[0-9]{{2}}-[0-9]{{2}} {CLOCK}{_END}")
 _SIZE_OPERATOR = _compile(r"\s*(==|!=|>=|<=|[=<>]|)\s*")
 _COMPARISON = _compile(rf"(?P<field>{FIELD})\s*+(?P<operator>{OPERATOR})\s*+")
 LIST_START = _compile(rf"(?P<field>{FIELD})\s++(?P<negated>(?:not|NOT)\s++)?(?:in|IN)\s*+\(")
+_HOLDS_START = _compile(r"holds\(")
 _ELEMENT_START = _compile(rf"(?P<field>{FIELD})(?<=\[\])\(")
 _FUNCTION = _compile(rf"(?P<function>type|pattern)\((?P<field>{FIELD})\)\s*+(?P<operator>{OPERATOR})\s*+")
 _LIST_WORD = _compile(r"[^\s,()\"]++")
@@ -104,6 +106,11 @@ def syntax(text: str) -> list[tuple[int, int, bool]]:
         for token in _Lexer(text if len(text) <= MAX_LENGTH else ""):
             if token.field:
                 spans += [(token.start, token.end - 1, True), (token.end - 1, token.end, False)]
+            elif isinstance(token.term, Holds):
+                spans += [
+                    (token.start, token.start + len("holds("), False),
+                    (token.end - 1, token.end, False),
+                ]
             elif found := LIST_START.match(text, token.start, token.end):
                 name_end = found.end("field")
                 spans += [(token.start, name_end, True), (name_end, found.end(), False)]
@@ -151,6 +158,8 @@ class _Lexer:
             term = self._size() if name == "size" else self._fact() if name == "is" else self._stream()
         elif found := self._take(_ELEMENT_START):
             return Lexeme("(", start, self.position, field=_field(found))
+        elif found := self._take(_HOLDS_START):
+            term = self._holds(found)
         elif found := self._take(LIST_START):
             term = self._list(found)
         elif not self._peek(_COMPARISON) and (named := self._take(_NAMED)):
@@ -187,25 +196,36 @@ class _Lexer:
         raise self._fault("A stream's name must follow.", QUOTE_IT)
 
     def _list(self, start: re.Match[str]) -> Condition:
-        """Reads the values of `FIELD in (…)`, which is short for comparisons joined by `or`."""
-        field, parts = _field(start), []
+        """Reads `FIELD in (…)`, which is short for comparisons joined by `or`."""
+        field = _field(start)
+        values = self._list_values(start, "level in (WARN, ERROR)")
+        parts = [Comparison(field, "=", value, quoted) for value, quoted in values]
+        any_of = parts[0] if len(parts) == 1 else Or(tuple(parts))
+        return Not(any_of) if start["negated"] else any_of
+
+    def _holds(self, start: re.Match[str]) -> Holds:
+        values = [value for value, _ in self._list_values(start, "holds(ord_1001, job_77)")]
+        if not all(values):
+            raise FilterError("There is no text between the quotes.", position=start.end())
+        return Holds(tuple(values))
+
+    def _list_values(self, start: re.Match[str], example: str) -> list[tuple[str, bool]]:
+        """Returns each value up to the closing bracket, and whether it was quoted."""
+        values = []
         while self._take(_LIST_GAP) and not self._take(_LIST_END):
             if self._peek_quote():
-                parts.append(Comparison(field, "=", self._string(), quoted=True))
+                values.append((self._string(), True))
             elif self.text.startswith("'", self.position):
                 raise self._fault("Single quotes do not group words.", "Use double quotes.")
             elif word := self._take(_LIST_WORD):
-                parts.append(Comparison(field, "=", word[0]))
+                values.append((word[0], False))
             elif self.position < len(self.text):
                 raise self._fault("A value with a bracket in it needs double quotes here.")
             else:
                 raise FilterError("This bracket is never closed.", position=start.end() - 1)
-        if not parts:
-            raise FilterError(
-                "The list has no values.", "Write level in (WARN, ERROR).", position=start.end()
-            )
-        any_of = parts[0] if len(parts) == 1 else Or(tuple(parts))
-        return Not(any_of) if start["negated"] else any_of
+        if not values:
+            raise FilterError("The list has no values.", f"Write {example}.", position=start.end())
+        return values
 
     def _term(self) -> Term:
         if source := self._slashed():

@@ -16,6 +16,7 @@ from k2tui.filters.ast import (
     ExactHeader,
     Filter,
     Grep,
+    Holds,
     InStream,
     Is,
     Not,
@@ -28,6 +29,7 @@ from k2tui.filters.ast import (
 from k2tui.filters.compare import OPERATORS, fits_wildcard, regex_needles, value_test
 from k2tui.filters.contents import Contents, contents_of
 from k2tui.filters.fields import Field
+from k2tui.filters.holding import rows_holding
 from k2tui.filters.prefilter import Needle, Rows, among, passing_any, union, without
 from k2tui.filters.regex import TimedSearch
 from k2tui.filters.values import follow, header_values, places
@@ -96,6 +98,8 @@ def _selector(node: Condition) -> _Selector:  # noqa: C901 - one case for each k
     match node:
         case Text():
             return _by_text(node)
+        case Holds():
+            return _by_held_values(node)
         case Regex():
             return _by_regex(node)
         case Comparison():
@@ -179,6 +183,16 @@ def _holding(needle: Needle, column: Column, rows: Rows, holds: Callable[[int], 
     found = needle.rows(column, rows)
     doubtful = needle.doubtful_rows(column, rows)
     return union(without(found, doubtful), list(filter(holds, doubtful)))
+
+
+def _by_held_values(term: Holds) -> _Selector:
+    def select(contents: Contents, rows: Rows) -> Rows:
+        found: Rows = []
+        for value in term.values:
+            found = union(found, rows_holding(value, contents, rows))
+        return found
+
+    return select
 
 
 def _by_regex(term: Regex) -> _Selector:

@@ -9,6 +9,7 @@ r"""Parses the filter language.
                 | ( "type" | "pattern" ) "(" field ")" ( "=" | "!=" ) value
                 | field [ "not" ] "in" "(" value { "," value } ")"
                 | field "(" any ")"                     one element of a list: the field ends in []
+                | "holds(" value { "," value } ")"      any of these, whole, under any name
                 | "stream:" ( WORD | STRING )
                 | "size:" [ operator ] SIZE
                 | "is:" FACT
@@ -34,7 +35,7 @@ from types import MappingProxyType
 from msgspec import Struct, field
 
 from k2tui.errors import FilterError
-from k2tui.filters.ast import And, Comparison, Condition, Element, Filter, Not, Or, Regex, Text, terms
+from k2tui.filters.ast import And, Comparison, Condition, Element, Filter, Holds, Not, Or, Regex, Text, terms
 from k2tui.filters.lexer import FILTER_NAME, MAX_LENGTH, QUOTE_IT, Lexeme, bracketed, faults_at, tokenize
 from k2tui.model import Window
 from k2tui.units import is_time_of_day, iso, parse_time, parse_window
@@ -230,7 +231,7 @@ class _Parser:
 
 
 def _suits_element(term: Condition) -> bool:
-    return isinstance(term, Text | Regex | Element) or (
+    return isinstance(term, Text | Holds | Regex | Element) or (
         isinstance(term, Comparison) and bool(term.field.paths)
     )
 

@@ -7,9 +7,10 @@ from collections.abc import Iterable, Mapping
 from msgspec.structs import replace
 
 from k2tui.errors import FilterError, UsageError
-from k2tui.filters.ast import Comparison, Condition, Not, Or, Regex, Text, terms
+from k2tui.filters.ast import Comparison, Condition, Holds, Not, Or, Regex, Text, terms
 from k2tui.filters.editing import spelled_value
 from k2tui.filters.fields import Field, path_keys, quote
+from k2tui.filters.holding import holds_term
 from k2tui.filters.lexer import Lexeme, tokenize
 from k2tui.masking import Masker, mask_text
 from k2tui.model import MaskedField, Masking
@@ -104,6 +105,8 @@ def _rewritten(token: Lexeme, outer_keys: list[str], masking: Masking) -> str:
     first = new[0]
     if isinstance(first, Text):
         return quote(first.text)
+    if isinstance(first, Holds):
+        return holds_term(first.values)
     if isinstance(first, Regex):
         return f"/{first.source}/"
     assert isinstance(first, Comparison)
@@ -117,6 +120,8 @@ def _rewritten(token: Lexeme, outer_keys: list[str], masking: Masking) -> str:
 def _masked_term(term: Condition, outer_keys: list[str], masking: Masking) -> Condition:
     if isinstance(term, Text):
         return Text(mask_text(term.text, masking))
+    if isinstance(term, Holds):
+        return Holds(tuple(mask_text(value, masking) for value in term.values))
     if isinstance(term, Regex):
         return Regex(_masked_regex(term.source, masking))
     if not isinstance(term, Comparison) or term.function == "type":

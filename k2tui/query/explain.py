@@ -18,7 +18,7 @@ from k2tui.query.leads import Lead, TraitRanking
 from k2tui.query.sample import Sample, Sides, sampled_records
 from k2tui.query.search import Search
 from k2tui.query.significance import least_visible_share
-from k2tui.query.traits import FEWEST_MATCHES, Omission, Role, Trait, TraitSearch
+from k2tui.query.traits import FEWEST_MATCHES, Omission, Trait, TraitRole, TraitSearch
 from k2tui.units import format_share, plural
 
 MOST_SAMPLED = 20_000  # on each side
@@ -165,7 +165,7 @@ def _finding(trait: Trait, goes_with: str = "") -> Finding:
     words = trait.words
     if trait.contrast.is_rarer:
         words = f"records where {words} are {'missing' if matches * 20 <= rest else 'rarer'}"
-    is_symptom = trait.role is Role.SYMPTOM
+    is_symptom = trait.role is TraitRole.SYMPTOM
     return Finding(trait.filter, matches, rest, goes_with, is_symptom, words, trait.contrast.is_rarer)
 
 

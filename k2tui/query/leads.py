@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from k2tui.query.field_names import are_related, field_keys
 from k2tui.query.significance import Contrast, least_score
-from k2tui.query.traits import FEWEST_MATCHES, Role, Trait, TraitForm
+from k2tui.query.traits import FEWEST_MATCHES, Trait, TraitForm, TraitRole
 
 _MOST_CONSIDERED = 400
 _MOST_LEADS = 20
@@ -41,7 +41,7 @@ class TraitRanking:
         """Returns the best first, and symptoms last."""
         striking = [trait for trait in self._significant() if trait.contrast.is_large]
         striking += self._common_combinations()
-        if all(trait.role is Role.SYMPTOM for trait in striking):
+        if all(trait.role is TraitRole.SYMPTOM for trait in striking):
             striking += self._rare_pairs()
         striking.sort(key=lambda trait: (trait.role, self._best_first(trait)))
         leads: list[Lead] = []
@@ -100,7 +100,7 @@ class TraitRanking:
         """Returns the pairs and triples that are common among the matches, and tell more than their parts."""
         fewest = max(FEWEST_MATCHES, self._matches // 20)
         parts = [
-            trait for trait in self._traits if trait.role is Role.CAUSE and trait.contrast.hits >= fewest
+            trait for trait in self._traits if trait.role is TraitRole.CAUSE and trait.contrast.hits >= fewest
         ]
         parts.sort(key=lambda trait: (trait.contrast.is_rarer, self._best_first(trait)))
         del parts[_MOST_COMBINED:]
@@ -114,7 +114,7 @@ class TraitRanking:
         parts = [
             trait
             for trait in self._traits
-            if trait.role is Role.CAUSE and trait.form is TraitForm.VALUE and trait.contrast.is_rarer
+            if trait.role is TraitRole.CAUSE and trait.form is TraitForm.VALUE and trait.contrast.is_rarer
         ]
         parts.sort(key=self._best_first)
         del parts[_MOST_COMBINED:]

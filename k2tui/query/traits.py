@@ -16,7 +16,7 @@ from typing import NamedTuple, TypeVar
 from k2tui.decoding.documents import NUMBER
 from k2tui.filters import Field, Filter, ast, function_term, term
 from k2tui.filters.editing import spelled_text, spelled_value
-from k2tui.filters.prefilter import Needle
+from k2tui.filters.prefilter import Needle, exactly
 from k2tui.filters.regex import TimedSearch
 from k2tui.filters.templates import MASK, pattern_of
 from k2tui.query import drift
@@ -58,7 +58,7 @@ class TraitForm(IntEnum):
     COMBINATION = auto()
 
 
-class Role(IntEnum):
+class TraitRole(IntEnum):
     """What a trait is likely to be. Findings come in this order."""
 
     CAUSE = auto()
@@ -82,7 +82,7 @@ class Trait(NamedTuple):
     matches: int  # a bit for each sampled match that has it
     rest: int
     contrast: Contrast
-    role: Role = Role.CAUSE
+    role: TraitRole = TraitRole.CAUSE
 
 
 class _Turnover(Enum):
@@ -180,7 +180,7 @@ class TraitSearch:
                 yield self._trait(f".~{word}", f'the text has "{word}"', _CONTENT, TraitForm.WORD, holders)
         # A line with many fields is told better by those than by its pattern.
         plain = [row for row in rows if records[row].document.count(b'":') <= 2]
-        role = Role.SYMPTOM if self._symptoms.is_about_outcome else Role.CAUSE
+        role = TraitRole.SYMPTOM if self._symptoms.is_about_outcome else TraitRole.CAUSE
         for trait in self._pattern_traits(plain, [texts[row] for row in plain], _CONTENT, _CONTENT):
             if not self._is_sought(trait.filter):
                 yield trait._replace(role=role)
@@ -254,7 +254,7 @@ class TraitSearch:
         if turnover is _Turnover.BRIEF and not traits:
             self.left_out[field] = Omission.FOLLOWS_TIME
         if measures and self._symptoms.is_time_taken(field, has_unit=bool(measures.unit)):
-            return [trait._replace(role=Role.SYMPTOM) for trait in traits]
+            return [trait._replace(role=TraitRole.SYMPTOM) for trait in traits]
         return traits
 
     def _timed_values(self, sampled: SampledField) -> list[drift.TimedValue]:
@@ -308,7 +308,7 @@ class TraitSearch:
             if 1 < len(common) <= _LARGEST_SET and not is_only_time:
                 trait = self._set_trait(field, name, common)
                 if turnover is _Turnover.BRIEF:
-                    trait = trait._replace(role=max(trait.role, Role.TIME))
+                    trait = trait._replace(role=max(trait.role, TraitRole.TIME))
                 if trait.contrast.hits >= fewest:
                     yield trait
 
@@ -397,7 +397,7 @@ class TraitSearch:
             digits[row] = one
         matches, rest = int(digits[: self._matches], 2), int(digits[self._matches :], 2)
         contrast = Contrast(matches.bit_count(), self._matches, rest.bit_count(), self._rest)
-        role = Role.SYMPTOM if self._symptoms.is_outcome(field, text) else Role.CAUSE
+        role = TraitRole.SYMPTOM if self._symptoms.is_outcome(field, text) else TraitRole.CAUSE
         return Trait(text, words, (field,), form, matches, rest, contrast, role)
 
 
@@ -411,6 +411,8 @@ def _text_tests(terms: Iterable[ast.Term]) -> Iterator[Callable[[str], bool]]:
             yield TimedSearch(condition.source)
         elif isinstance(condition, ast.Text | ast.Grep):
             yield Needle.typed(condition.text).is_in
+        elif isinstance(condition, ast.Holds):
+            yield from (exactly(value).is_in for value in condition.values)
 
 
 def _words_outside_fields(lowered: str, document: bytes) -> set[str]:

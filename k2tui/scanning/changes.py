@@ -23,10 +23,7 @@ async def read_changes(
     """Returns the answer and the scans that it rests on, each of which the caller should `finish`."""
     if vs_ms is not None and request.files and request.since is None:
         raise UsageError("With a file, --vs needs --since.", "That says which part of it to compare.")
-    if not request.files:
-        request = replace(
-            request, all_streams=not request.streams, since=request.since or _usual_since(request)
-        )
+    request = request.with_account_defaults()
     scan = Scan(request, listener)
     if vs_ms is None:
         async with scan.opened():
@@ -77,17 +74,6 @@ def _scope(scan: Scan) -> Scope:
         if names.count(stream.name) == 1  # of several files, no one speaks for the stream
     ]
     return replace(scope, streams=[*scope.streams, *streams])
-
-
-def _usual_since(request: ScanRequest) -> str | None:
-    """Returns the start of the usual span before the end that was asked for, unless the filter has one."""
-    now = now_ms()
-    asked = request.window(now) & request.filter(now).window
-    if asked.since_ms is not None:
-        return None
-    if asked.until_ms is None:
-        return USUAL_SINCE
-    return iso(asked.until_ms - parse_duration(USUAL_SINCE))
 
 
 async def _read_files_once(scan: Scan, vs_ms: int) -> Answer:

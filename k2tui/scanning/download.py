@@ -1,9 +1,11 @@
 """Records that were read once into captures, of which any number of questions can be asked."""
 
-from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import aclosing, asynccontextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
+import msgspec
 from msgspec.structs import replace
 
 from k2tui.filters import Filter
@@ -11,6 +13,8 @@ from k2tui.model import Record, Window
 from k2tui.query import CapturedStream, Selection, Workers, selected_records
 from k2tui.query.block_scan import BlockScan
 from k2tui.query.captures import stream_caveats
+from k2tui.query.formats import LineFormat, Printed, SavedLines, cut_cells_note
+from k2tui.query.merge import Put, merged_by_time
 from k2tui.query.no_matches import no_matches_note, why_captures_have_no_match
 from k2tui.questions.answer import Answer
 from k2tui.questions.base import Question, Scope, StreamCoverage
@@ -22,6 +26,8 @@ from k2tui.units import now_ms
 if TYPE_CHECKING:
     from k2tui.query.sql.ask import SqlResult
     from k2tui.query.sql.database import SqlDatabase
+    from k2tui.query.trails.follower import Trail
+    from k2tui.questions.follow import TrailAnswer
 
 
 class Download:
@@ -80,6 +86,54 @@ class Download:
             self._database = SqlDatabase(self.scan.scratch, self.workers, runner=self.workers)
             self._database.clock = self.scan.now_ms
         return await ask_sql(self._database, self.streams, query, self.filter(filter_text))
+
+    async def follow(self, value: str, window: Window) -> "TrailAnswer":
+        """Returns the records of a value's trail, as saved records, with its ids."""
+        from k2tui.questions.follow import trail_answer
+
+        trail = await self.trail(value, window)
+        lines: list[bytes] = []
+
+        async def keep(parts: list[bytes]) -> None:
+            lines.extend(parts)
+
+        await self.write_lines(trail.within(window), SavedLines(), keep)
+        records = msgspec.json.Decoder().decode_lines(b"".join(lines))
+        return trail_answer(trail, records, self.caveats)
+
+    async def trail(self, value: str, window: Window) -> "Trail":
+        """Returns the ids that a value leads to, in the records of `window`."""
+        from k2tui.query.trails.follower import Follower, check_value
+
+        check_value(value)
+        follower = Follower(self.streams, self.workers, window)
+        trails = [trail async for trail in follower.trails([self.scan.request.typed_value(value)])]
+        return trails[-1]
+
+    async def write_lines(
+        self, wanted: Filter, form: LineFormat, write: Callable[[list[bytes]], Awaitable[None]]
+    ) -> int:
+        """Gives `write` the matches as lines, merged by time. Returns their number."""
+
+        async def produce(stream: CapturedStream, put: Put[list[Printed]]) -> None:
+            async with aclosing(BlockScan(form, [stream], self.workers, Selection(wanted)).parts()) as parts:
+                async for part in parts:
+                    if part:
+                        await put(part.answer)
+
+        names = [stream.name for stream in self.streams] if self.scan.names_streams else []
+        form = form.for_streams(names, keyed=len(self.streams) > 1)
+        producers = [partial(produce, stream) for stream in self.streams]
+        count = cut = 0
+        await write([form.heading()])
+        async with aclosing(merged_by_time(producers, form)) as merged:
+            async for parts in merged:
+                await write([part.data for part in parts])
+                count += sum(part.count for part in parts)
+                cut += sum(part.cut for part in parts)
+        if cut:
+            self.scan.listener.say(cut_cells_note(cut))
+        return count
 
     def matches(self, stream: CapturedStream, wanted: Filter) -> AsyncGenerator[list[Record]]:
         """Yields one stream's matches in log order, a few thousand at a time. Use `aclosing`."""

@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from k2tui.config import Flags, Paths, Preferences
 from k2tui.errors import FilterError, K2tuiError, UsageError
 from k2tui.model import Decoding, Format, Masking, Window
 from k2tui.printable import with_pointer
-from k2tui.units import iso, parse_window
+from k2tui.units import iso, now_ms, parse_duration, parse_window
 
 if TYPE_CHECKING:
     from k2tui.filters import Filter
@@ -42,6 +43,24 @@ class ScanRequest(Struct, frozen=True, kw_only=True):
     limit: int | None = None  # stop after this many matches
     timeout_ms: int | None = None
     max_read: int | None = None  # stop when this many bytes would be billed
+
+    def with_account_defaults(self) -> "ScanRequest":
+        """Fills in every stream and the usual span of time, unless it names its own. Files are read whole."""
+        if self.files:
+            return self
+        return replace(self, all_streams=not self.streams, since=self.since or self._usual_since())
+
+    def _usual_since(self) -> str | None:
+        """Returns the start of the usual span before the request's end, unless the filter has a start."""
+        from k2tui.questions.changes import USUAL_SINCE
+
+        now = now_ms()
+        asked = self.window(now) & self.filter(now).window
+        if asked.since_ms is not None:
+            return None
+        if asked.until_ms is None:
+            return USUAL_SINCE
+        return iso(asked.until_ms - parse_duration(USUAL_SINCE))
 
     def window(self, now_ms: int, held: Window | None = None) -> Window:
         """Returns the window of `since` and `until`. `held` is the time that the files cover, if any."""
@@ -85,11 +104,18 @@ class ScanRequest(Struct, frozen=True, kw_only=True):
             return self.grep, self.headers
         from k2tui.filters import Field
         from k2tui.filters.pseudonyms import pseudonym_for
-        from k2tui.masking import mask_text
 
-        grep = [mask_text(text, masking) for text in self.grep]
+        grep = [self.typed_value(text) for text in self.grep]
         headers = [(name, pseudonym_for(Field.header(name), value, masking)) for name, value in self.headers]
         return grep, headers
+
+    def typed_value(self, value: str) -> str:
+        """Returns a value that the user typed as it stands in the records, which may be masked."""
+        if self._typed_masking is None:
+            return value
+        from k2tui.masking import mask_text
+
+        return mask_text(value, self._typed_masking)
 
     @property
     def _typed_masking(self) -> Masking | None:

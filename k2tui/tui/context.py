@@ -24,7 +24,7 @@ from k2tui.workspace.view import View
 from k2tui.workspace.workspace import Workspace
 
 _IN_RECORD = (
-    *(("=", "keep"), ("*", "everywhere"), ("#", "top values"), ("+", "column")),
+    *(("=", "keep"), ("*", "follow"), ("#", "top values"), ("+", "column")),
     *(("-", "drop"), ("y", "copy"), ("esc", "back")),
 )
 
@@ -140,6 +140,7 @@ class ScreenContext:
             ("R", "redrive", is_dead_letter and sidebar and len(view.feeds) == 1),
             ("S", "save", is_on_mark),
             ("e", "export", is_on_mark),
+            ("*", "ids", view.trail),
             ("/", "filter", not has_matches),
             ("enter", "open", record),
             ("W", "why", has_matches),

@@ -4,7 +4,7 @@ import calendar
 from datetime import UTC, tzinfo
 
 from k2tui.model import Window
-from k2tui.units import iso
+from k2tui.units import format_duration, iso
 
 _RECENT_MS = 23 * 3_600_000  # an hour short of a day, for the night on which clocks change
 _HALF_A_YEAR_MS = 182 * 86_400_000
@@ -58,3 +58,16 @@ def _day(timestamp_ms: int, zone: tzinfo | None, now: int) -> str:
     """Returns `Oct 9`, or the full date if the year is not obvious."""
     is_near = abs(now - timestamp_ms) < _HALF_A_YEAR_MS
     return month_and_day(timestamp_ms, zone) if is_near else iso(timestamp_ms, zone)[:10]
+
+
+def step_text(step_ms: int | None) -> str:
+    """Returns the time from one record to the next, such as `+40ms` or `+2.5s`. Timestamps may go back."""
+    if step_ms is None:
+        return ""
+    sign = "-" if step_ms < 0 else "+"
+    length_ms = abs(step_ms)
+    if length_ms < 1000:
+        return f"{sign}{length_ms}ms"
+    if length_ms < 60_000:
+        return f"{sign}{length_ms / 1000:.1f}s"
+    return sign + format_duration(length_ms / 1000)

@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from datetime import tzinfo
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from k2tui.filters import Field, Filter
+from k2tui.filters.ast import Holds
 from k2tui.model import Window
 from k2tui.query import CapturedStream, FieldList, Search, Workers
 from k2tui.query.chart import ChartSpec, LiveChart
@@ -13,6 +15,9 @@ from k2tui.reading import Phase, Progress
 from k2tui.workspace.columns import automatic_columns
 from k2tui.workspace.feed import Feed, RecordRef
 from k2tui.workspace.viewport import Viewport
+
+if TYPE_CHECKING:
+    from k2tui.workspace.trail import LiveTrail
 
 
 class View:
@@ -24,6 +29,7 @@ class View:
         self.viewport = Viewport(self.feeds, self.search)
         self.chart = LiveChart(self.search, ChartSpec())  # what the histogram measures, if not just counts
         self.filter_read_at: tuple[int, tzinfo | None] | None = None  # what `since:2h` counts from
+        self.last_trail: LiveTrail | None = None
         self.has_own_filter = False  # until it is first shown, when it takes the filter in force
         self.chosen_columns: list[Field] | None = None  # None until the user chooses
         self.most_columns = 1  # of automatic ones, which the screen sets from its width
@@ -46,6 +52,18 @@ class View:
     @property
     def filter(self) -> Filter:
         return self.search.filter
+
+    @property
+    def trail(self) -> "LiveTrail | None":
+        """The trail that is being followed, for as long as the filter has its term."""
+        if self.last_trail and self.last_trail.is_in(self.filter):
+            return self.last_trail
+        return None
+
+    @property
+    def shows_steps(self) -> bool:
+        """Whether the list is a trail's timeline, which it also is when a saved filter brings one back."""
+        return any(isinstance(term, Holds) for term in self.filter.conditions)
 
     @property
     def columns(self) -> list[Field]:

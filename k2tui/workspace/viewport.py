@@ -1,8 +1,10 @@
 """Which records of a tab are in view, and which is selected, while records come and go."""
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
+from k2tui.capture import NO_TIME
 from k2tui.model import Gap
 from k2tui.query.search import MatchingRows, Search
 from k2tui.workspace.feed import Feed, RecordRef
@@ -103,6 +105,18 @@ class Viewport:
         """The records that a page down, or up, would bring into view."""
         start = self.top + (self.height if below else -self.height)
         return self._rows.between(start, start + self.height)
+
+    def steps_ms(self, items: Sequence[ListItem]) -> dict[ListItem, int]:
+        """For each record among these consecutive lines, the time since the record listed before it."""
+        refs = [item for item in items if isinstance(item, RecordRef)]
+        if refs and (index := self._rows.index_of(refs[0])):
+            refs = [*self._rows.between(index - 1, index), *refs]
+        steps: dict[ListItem, int] = {}
+        for earlier, later in pairwise(refs):
+            earlier_ms, later_ms = earlier.record.timestamp_ms, later.record.timestamp_ms
+            if NO_TIME not in (earlier_ms, later_ms):
+                steps[later] = later_ms - earlier_ms
+        return steps
 
     def follow(self) -> None:
         self.following = True

@@ -40,6 +40,8 @@ def test_no_command_prints_a_secret(call, planted, orders, tmp_path):
     runs += [
         ("replay", "-s", "planted", "--headers"),
         ("tail", "-s", "planted", "--since", "1h", "--limit", len(RECORDS), "--json"),
+        ("changes", "-s", "planted"),
+        ("follow", EMAIL, "-s", "planted", "--headers"),
         ("sql", "select *, _content, _headers from planted", "--json"),
         ("sql", "select password::int from records", "--file", saved),
         ("redrive", "-s", "planted", "--to", "orders", "--grep", EMAIL, "--dry-run"),

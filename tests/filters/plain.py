@@ -342,6 +342,20 @@ def _text(rng):
     return _quoted(word), lambda known: any(folded(word) in folded(text) for text in _texts(known))
 
 
+def _holds(rng):
+    words = rng.sample(["a", "ab", "aB", "bob", "e9", "a b", "a/b", "Malmö", "確認", "null"], 2)
+
+    def is_whole(word, text):
+        edges = [letter.isascii() and letter.isalnum() for letter in (word[0], word[-1])]
+        return re.search("(?<![A-Za-z0-9])" * edges[0] + re.escape(word) + "(?![A-Za-z0-9])" * edges[1], text)
+
+    def passes(known):
+        texts = [known.shown, *known.record.headers.values()]
+        return any(is_whole(word, text) for word in words for text in texts)
+
+    return f"holds({', '.join(map(_quoted, words))})", passes
+
+
 def _regex(rng):
     source = rng.choice(REGEXES)
 
@@ -376,7 +390,7 @@ def random_filter(rng, depth=0, in_element=None):
         if in_element or rng.random() < 0.6:
             sign = rng.choice(["=", "=", "=", "!=", "~", "!~", *ORDERS])
             return _comparison(rng, random_field(rng, in_element), sign)[:2]
-        return rng.choice([_text, _text, _regex, _fact])(rng)
+        return rng.choice([_text, _text, _regex, _fact, _holds])(rng)
     if form == "not":
         text, passes = random_filter(rng, depth + 1, in_element)
         sign = rng.choice(["not ", "NOT ", "!", "- " if text[0] == "-" else "-"])

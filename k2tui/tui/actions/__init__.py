@@ -3,13 +3,14 @@
 Actions import their dialogs when they run, so that the first frame does not wait for them.
 """
 
-from k2tui.tui.actions import reading, searching, session, sharing, viewing
+from k2tui.tui.actions import following, reading, searching, session, sharing, viewing
 from k2tui.tui.actions.base import ActionGroup
 
 GROUPS: tuple[type[ActionGroup], ...] = (
     reading.ReadActions,
     viewing.TabActions,
     searching.SearchActions,
+    following.FollowActions,
     viewing.ViewActions,
     sharing.ShareActions,
     viewing.PaneActions,

@@ -138,7 +138,7 @@ class FindDialog(ReplayDialog):
         super().__init__(catalogue, targets, window, zone)
 
     def words(self, targets: Sequence[Target]) -> tuple[str, str]:
-        return f"Find {clipped(self._value, 40)} in every stream", "Find"
+        return f"Follow {clipped(self._value, 40)} through every stream", "Follow"
 
     def introduction(self) -> Content:
         names = ", ".join(target.name for target in self._targets)

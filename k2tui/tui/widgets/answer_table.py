@@ -16,6 +16,7 @@ from k2tui.tui.times import brief, needs_date
 from k2tui.tui.widgets.row_list import Cell, ListColumn, RowList
 
 _LONGEST_MEASURED = 200  # characters of a cell that count towards its column's width
+_FILLER = ""  # the title of a last column that takes whatever room is left
 _NARROWEST_TEXT = 12
 _NARROWEST_BAR, _WIDEST_BAR = 4, 30
 _LOWER_BARS = str.maketrans("▄▅▆▇█", "▃▄▄▅▆")  # or the sparklines of neighbouring rows would run together
@@ -62,7 +63,7 @@ class AnswerTable(RowList[AnswerRow]):
 
     def cells(self, item: AnswerRow, width: int, colours: Palette) -> dict[str, Cell]:
         widths = {column.title: column.width for column in self.columns(width)}
-        cells: dict[str, Cell] = {}
+        cells: dict[str, Cell] = {_FILLER: ("", colours.text)}
         bar_colour = colours.primary
         for index, (column, value) in enumerate(zip(self._answer.columns, item.cells, strict=True)):
             style = colours.text
@@ -97,7 +98,8 @@ class AnswerTable(RowList[AnswerRow]):
         texts = [self._text(column, row.cells[index], 0)[:_LONGEST_MEASURED] for row in rows]
         return max(cell_len(printable(text)) for text in [column.title, *texts])
 
-    def _lay_out(self, room: int) -> list[ListColumn]:
+    def _widths(self, room: int) -> dict[int, int]:
+        """Returns the width of each column that fits, by its index."""
         columns = self._answer.columns
         widths = dict(enumerate(self._wanted_cells))
 
@@ -115,9 +117,14 @@ class AnswerTable(RowList[AnswerRow]):
         texts = [index for index in widths if columns[index].kind is CellKind.TEXT]
         while spare() < 0 and texts and widths[widest := max(texts, key=widths.__getitem__)] > _NARROWEST_BAR:
             widths[widest] -= 1
+        return widths
 
+    def _lay_out(self, room: int) -> list[ListColumn]:
+        columns = self._answer.columns
+        widths = self._widths(room)
+        spare = room - sum(width + 1 for width in widths.values())
         bars = sum(columns[index].has_bar for index in widths)
-        bar_cells = min(spare() // (bars or 1) - 1, _WIDEST_BAR)
+        bar_cells = min(spare // (bars or 1) - 1, _WIDEST_BAR)
         layout = []
         for index, width in widths.items():
             column = columns[index]
@@ -125,6 +132,8 @@ class AnswerTable(RowList[AnswerRow]):
             layout.append(ListColumn(column.title, width, right=is_figure))
             if column.has_bar and bar_cells >= _NARROWEST_BAR:
                 layout.append(ListColumn(_bar_title(index), bar_cells))
+        if layout:  # the cursor's line runs across the whole table
+            layout.append(ListColumn(_FILLER))
         return layout
 
 

@@ -23,7 +23,7 @@ from k2tui.printable import printable
 from k2tui.query import Workers
 from k2tui.tui.text import clipped, fit
 from k2tui.tui.themes import Palette
-from k2tui.tui.times import moment, needs_date
+from k2tui.tui.times import moment, needs_date, step_text
 from k2tui.tui.widgets.painting import content_cell, value_cell
 from k2tui.units import format_size, plural
 from k2tui.workspace.feed import Feed, RecordRef
@@ -35,6 +35,7 @@ _GUTTER = _SPACING = 2
 _SPACE = " " * _SPACING
 _NARROWEST, _READABLE, _READABLE_FIRST, _WIDEST = 8, 14, 26, 48
 _SIZE_WIDTH = len("999 kB")
+_STEP_WIDTH = len("+999ms")
 _CONTENT_SHARE = 0.4
 _LEAST_CONTENT = 16
 _QUICK_BYTES = 4000
@@ -67,6 +68,7 @@ class ListLook(Struct, frozen=True):
     zone: tzinfo | None
     palette: Palette
     page: Style
+    shows_steps: bool = False  # the time since the record before, as in a trail
 
 
 class ShownLine(NamedTuple):
@@ -78,6 +80,7 @@ class ShownLine(NamedTuple):
     note: str | None  # None if it is not marked
     is_neighbour: bool
     has_thumb: bool
+    step_ms: int | None = None
 
 
 class _Layout(NamedTuple):
@@ -126,6 +129,8 @@ class LinePainter:
         self._in_view, times = set(refs), (self._cells[ref].record.timestamp_ms for ref in refs)
         self._dated = any(time != NO_TIME and needs_date(time, now_ms) for time in times)
         time_cells = len(moment(now_ms, self.look.zone, dated=self._dated))
+        if self.look.shows_steps:
+            time_cells += _SPACING + _STEP_WIDTH
         before, self._layout = self._layout, self._share(time_cells)
         if moved := self._layout != before:
             self._painted.clear()
@@ -163,7 +168,7 @@ class LinePainter:
         if hidden and len(content) > layout.content:
             content = f"{title}  +{hidden} more" if layout.content else f"+{hidden}"
         titles = [
-            " " * _GUTTER + fit("TIME (UTC)" if look.zone else "TIME (LOCAL)", layout.time),
+            " " * _GUTTER + self._time_cell("TIME (UTC)" if look.zone else "TIME (LOCAL)", "AFTER"),
             fit("STREAM", layout.stream),
             *map(fit, look.headings, layout.columns),
             fit("SIZE", layout.size, right=True),
@@ -193,19 +198,25 @@ class LinePainter:
         if isinstance(item, ConsumerPlace):
             return self._marker(item.label, colours.accent)
         if line.is_neighbour:
-            parts = self._record(item, line.note, EVERYTHING, colours)
+            parts = self._record(item, line, EVERYTHING, colours)
             return [Segment("".join(part.text for part in parts), colours.muted)]
-        return self._record(item, line.note, self.look.filter, colours)
+        return self._record(item, line, self.look.filter, colours)
 
     def _marker(self, words: str, style: Style) -> list[Segment]:
         return [Segment(clipped(f"╌╌ {words}", self._room) + " " + "╌" * self._room, style + _BOLD)]
 
-    def _record(self, ref: RecordRef, note: str | None, wanted: Filter, colours: Palette) -> list[Segment]:
+    def _time_cell(self, time: str, step: str) -> str:
+        if not self.look.shows_steps:
+            return fit(time, self._layout.time)
+        return fit(time, self._layout.time - _STEP_WIDTH) + fit(step, _STEP_WIDTH, right=True)
+
+    def _record(self, ref: RecordRef, line: ShownLine, wanted: Filter, colours: Palette) -> list[Segment]:
         record, values = self._cells[ref]
+        note = line.note
         look, layout = self.look, self._layout
         stamp = record.timestamp_ms
         time = "" if stamp == NO_TIME else moment(stamp, look.zone, dated=self._dated)
-        segments = [Segment(fit(time, layout.time + _SPACING), colours.muted)]
+        segments = [Segment(self._time_cell(time, step_text(line.step_ms)) + _SPACE, colours.muted)]
         if layout.stream:
             ink = colours.text + self._inks[ref.feed]
             segments.append(Segment(fit(ref.feed.title, layout.stream) + _SPACE, ink))

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import tzinfo
 from itertools import chain
+from typing import TYPE_CHECKING
 
 from textual import on, work
 from textual.app import ComposeResult
@@ -19,7 +20,7 @@ from k2tui.query import Search, SearchStatus
 from k2tui.query.captures import stream_caveats
 from k2tui.reading import Phase, Progress
 from k2tui.tui import status
-from k2tui.tui.text import KEY, MUTED, explain, key_hints, safe
+from k2tui.tui.text import KEY, MUTED, clipped, explain, key_hints, safe
 from k2tui.tui.widgets.filter_box import FilterBox, quoted_filter
 from k2tui.tui.widgets.histogram import HistogramView
 from k2tui.tui.widgets.records_table import RecordsTable
@@ -30,9 +31,14 @@ from k2tui.workspace.feed import RecordRef
 from k2tui.workspace.view import View
 from k2tui.workspace.workspace import Workspace
 
+if TYPE_CHECKING:
+    from k2tui.query.trails.follower import Trail
+
 _CELLS_A_HEADER = 52
 _BORDER_DASHES = 4
 _MOST_FAILURES = 2
+_MOST_IDS = 3
+_LONGEST_ID = 20
 _FIRST_MATCHES_S = 0.15  # the old rows stay this long at most, so that typing does not flash an empty list
 _TYPING_PAUSE_S = 0.15
 _WARNING = "$text-warning"
@@ -278,6 +284,8 @@ def _warnings(view: View, progress: Progress) -> Iterator[Content]:
     elif progress.error and view.feeds[0].capture:
         yield explain(progress.error)
     yield from _state_of_read(view, progress)
+    if view.trail:
+        yield _state_of_trail(view.trail.latest)
     for note in view.search.filter_notes:
         yield safe(note, _WARNING)
     if progress.phase is Phase.FINISHED:
@@ -300,6 +308,19 @@ def _state_of_read(view: View, progress: Progress) -> Iterator[Content]:
         yield _with_hint("The filter starts before the capture does.", "r", "replay")
     elif loss := next(filter(None, (feed.capture.loss for feed in view.feeds)), ""):
         yield safe(loss, _WARNING)
+
+
+def _state_of_trail(trail: "Trail") -> Content:
+    if not trail.is_done:
+        return safe("Looking for the ids that this leads to…", MUTED)
+    words = f"Following {plural(len(trail.followed), 'id')}."
+    if trail.left_alone:
+        named = [clipped(found.value, _LONGEST_ID) for found in trail.left_alone[:_MOST_IDS]]
+        if len(trail.left_alone) > _MOST_IDS:
+            named.append(f"{len(trail.left_alone) - _MOST_IDS:,} more")
+        words += f" Left alone: {', '.join(named)}."
+    caveats = [safe(caveat, _WARNING) for caveat in trail.caveats]
+    return Content(" ").join([safe(words, MUTED), *caveats])
 
 
 def _failures(view: View) -> Iterator[Content]:

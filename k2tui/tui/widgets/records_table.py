@@ -187,6 +187,7 @@ class RecordsTable(Widget, can_focus=True):
         self, viewport: Viewport, items: Sequence[ListItem], thumb: Container[int] = ()
     ) -> list[ShownLine]:
         selected, lines = viewport.selected, []
+        steps = viewport.steps_ms(items) if self.view and self.view.shows_steps else {}
         for y, item in enumerate(items):
             note, is_neighbour = None, False
             if isinstance(item, RecordRef):
@@ -194,8 +195,9 @@ class RecordsTable(Widget, can_focus=True):
                 note = note and visible_text(note, self._workspace.masking)
                 is_neighbour = viewport.shows_neighbours and item not in viewport.matches
             is_selected = item == selected
+            is_focused = is_selected and self.has_focus
             lines.append(
-                ShownLine(item, is_selected, is_selected and self.has_focus, note, is_neighbour, y in thumb)
+                ShownLine(item, is_selected, is_focused, note, is_neighbour, y in thumb, steps.get(item))
             )
         return lines
 
@@ -234,6 +236,7 @@ class RecordsTable(Widget, can_focus=True):
             self.zone,
             palette(self.app),
             self.visual_style.rich_style,
+            view.shows_steps,
         )
 
     async def _read_aside(self) -> None:

@@ -1,0 +1,114 @@
+"""Tells an id that belongs to the trail from one that other trails share, such as a user's or a host's.
+
+An id is shared if it goes with other values in the places where the trail's own ids stand: the user of one
+request also has other requests. A job that made several files goes with other files too. It is told from
+a user by having a record of its own before them, and by being over soon.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
+
+from k2tui.filters.holding import whole_value
+from k2tui.query.trails.habits import BRIEF_MS, Habits
+from k2tui.query.trails.sightings import MOST_RECORDS, TrailEvent
+from k2tui.query.trails.tokens import IdToken
+
+_SHARED = "other trails share it"
+_COMMON_IN_SAMPLE = 50  # records of the sample
+
+
+class IdCandidate(NamedTuple):
+    token: IdToken
+    event: TrailEvent  # where it was found
+    via: str  # the id of the trail that led to that event
+
+
+class Judge:
+    """Judges one hop's candidates. `sightings` has the events of the trail's ids, and later theirs."""
+
+    def __init__(
+        self, habits: Habits, trail: Collection[str], sightings: Mapping[str, Sequence[TrailEvent]]
+    ) -> None:
+        self._habits = habits
+        self._trail = set(trail)
+        self._sightings = sightings
+        # An id in one record alone links nothing, and each record may have another.
+        self._linking_places = set[str]()
+        for value in trail:
+            if len(sightings[value]) > 1:
+                self._linking_places |= self._places_of(value)
+
+    def why_plainly_shared(self, candidate: IdCandidate) -> str:
+        """Returns why the id is left alone if the sample is enough to say so, which spares a search."""
+        stream, token = candidate.event.stream, candidate.token
+        if self._habits.count(stream, token) > _COMMON_IN_SAMPLE + self._trail_size():
+            return _SHARED
+        if self._usually_has_several(candidate) and self._habits.is_long_lived(stream, token.place):
+            return _SHARED
+        return ""
+
+    def why_shared(self, candidate: IdCandidate, fellows: Collection[str]) -> str:
+        """Returns why the id is left alone, or "" if it is the trail's own. `fellows` were found with it."""
+        value = candidate.token.text
+        events = self._sightings[value]
+        if len(events) > MOST_RECORDS:
+            return f"in over {MOST_RECORDS:,} records"
+        if value.isdigit() and not all(self._is_id_in(event, value) for event in events):
+            return "the same number is also a measure or a time"
+
+        own_places = self._places_of(value)
+        is_sibling = bool(own_places & self._linking_places)  # such as a second job of the same request
+        other_places = self._linking_places - own_places
+        if is_sibling:  # it may well have files of its own, but not another request
+            other_places &= self._places_of(candidate.via)
+        rivals = {
+            token.text
+            for event in events
+            for token in event.tokens
+            if token.place in other_places and token.text not in self._trail and token.text not in fellows
+        }
+        if rivals or (not is_sibling and self._usually_has_several(candidate)):
+            return "" if self._is_parent(candidate, events) else _SHARED
+        if not self._linking_places and not self._is_brief(candidate, events):
+            return "other trails may share it"
+        return ""
+
+    def _usually_has_several(self, candidate: IdCandidate) -> bool:
+        own_place = candidate.token.place
+        places = {token.place for token in candidate.event.tokens} & self._linking_places
+        stream = candidate.event.stream
+        return any(self._habits.has_several(stream, own_place, place) for place in places - {own_place})
+
+    def _is_parent(self, candidate: IdCandidate, events: Sequence[TrailEvent]) -> bool:
+        """Whether the id began before the one that led to it, in a record that has none of its kind."""
+        first = min(events, key=_time)
+        child_places = self._places_of(candidate.via)
+        if any(token.place in child_places for token in first.tokens):
+            return False
+        child_began_ms = min(map(_time, self._sightings[candidate.via]))
+        return first.timestamp_ms <= child_began_ms and self._is_brief(candidate, events)
+
+    def _is_brief(self, candidate: IdCandidate, events: Sequence[TrailEvent]) -> bool:
+        if len(events) == 1:
+            return True
+        life_ms = max(map(_time, events)) - min(map(_time, events))
+        return life_ms <= BRIEF_MS and not self._habits.is_long_lived(
+            candidate.event.stream, candidate.token.place
+        )
+
+    def _is_id_in(self, event: TrailEvent, number: str) -> bool:
+        same = [token for token in event.tokens if token.text == number]
+        return not same or any(self._habits.is_id(token, event) for token in same)
+
+    def _places_of(self, value: str) -> set[str]:
+        events = self._sightings[value]
+        return {
+            token.place for event in events for token in event.tokens if whole_value(value).search(token.text)
+        }
+
+    def _trail_size(self) -> int:
+        return sum(len(self._sightings[value]) for value in self._trail)
+
+
+def _time(event: TrailEvent) -> int:
+    return event.timestamp_ms
