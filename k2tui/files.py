@@ -1,6 +1,7 @@
-"""Writes files atomically, and splits input into lines."""
+"""Writes files atomically, splits input into lines, and knows the system's limits on files."""
 
 import os
+import sys
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -8,6 +9,28 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 DRAFT_PREFIX, DRAFT_SUFFIX = ".k2tui-", ".part"
+WANTED_OPEN_FILES = 8192  # a fast replay opens over a hundred connections for each stream
+
+_FILES_BESIDES_CONNECTIONS = 128  # captures, workers' pipes and the like
+
+
+def connection_limit() -> int:
+    """Returns how many connections may be in use at once. As many again may be kept idle."""
+    limit = WANTED_OPEN_FILES
+    if sys.platform != "win32":
+        import resource
+
+        soft_limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if soft_limit != resource.RLIM_INFINITY:
+            limit = soft_limit
+    return max(limit - _FILES_BESIDES_CONNECTIONS, limit // 4) // 2
+
+
+def folder_advice(advice: str, variable: str) -> str:
+    """Adds to `advice` how to choose another folder. Windows takes its folders from no such variable."""
+    if sys.platform == "win32":
+        return f"{advice}."
+    return f"{advice}, or set {variable} to another folder that you can write to."
 
 
 @contextmanager
@@ -41,12 +64,12 @@ class LineChunk(NamedTuple):
     data: bytes
 
 
-def split_lines(pieces: Iterable[bytes], max_bytes: int) -> Iterator[LineChunk]:
+def split_lines(pieces: Iterable[bytes], max_bytes: int, first_line: int = 1) -> Iterator[LineChunk]:
     """Regroups `pieces` so that no line is divided. Yields each line as soon as its LF has come.
 
     Raises LineTooLong rather than hold more than `max_bytes` of an unfinished line.
     """
-    number, unfinished = 1, bytearray()
+    number, unfinished = first_line, bytearray()
     for piece in pieces:
         if end := piece.rfind(b"\n") + 1:
             if len(unfinished) + piece.find(b"\n") > max_bytes:

@@ -14,6 +14,8 @@ import httpcore
 import httpx
 
 from k2tui.errors import ConfigError, Unreachable
+from k2tui.files import connection_limit
+from k2tui.model import MAX_STREAMS
 from k2tui.printable import printable
 
 CONNECT_TIMEOUT_S = 10.0
@@ -41,6 +43,7 @@ class Connections:
         self._mask = mask
         self._proxy = None if is_local else _proxy_for(self._host)  # plain http would show a proxy the token
         self._idle: list[httpx.AsyncHTTPTransport] = []
+        self._most_idle = max(connection_limit() // MAX_STREAMS, 1)  # each stream has a pool of its own
         self._is_closed = False
         if base_url.lower().startswith("https:"):
             self._tls = _tls_context(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
@@ -79,7 +82,7 @@ class Connections:
                 await self._close_idle()
             raise
         finally:
-            if is_reusable and not self._is_closed:
+            if is_reusable and not self._is_closed and len(self._idle) < self._most_idle:
                 self._idle.append(connection)
             else:
                 await connection.aclose()

@@ -20,6 +20,7 @@ from k2tui import __version__
 from k2tui.background import in_thread
 from k2tui.cli.output import say
 from k2tui.errors import ConfigError, K2tuiError, LeftBehind, UsageError
+from k2tui.files import WANTED_OPEN_FILES
 from k2tui.printable import printable_lines
 
 _SIGNAL_NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGBREAK")  # no system has all five
@@ -32,8 +33,8 @@ _HURRY_TICKS = 170  # after getting unstuck, there is still time for a delete's 
 _DEADLINE_TICKS = 200
 _LEFTOVER_THREADS_S = 3
 
-_FEWEST_FILES, _WANTED_FILES = 64, 4096  # a fast replay opens over a hundred connections for each stream
-_TOO_FEW_FILES = ConfigError(f"k2tui may not open enough files here. Run `ulimit -n {_WANTED_FILES}` first.")
+_FEWEST_FILES = 64
+_TOO_FEW_FILES = ConfigError("k2tui may not open enough files here. Run `ulimit -n 4096` first.")
 _GAVE_UP = (
     b"k2tui did not finish cleaning up in time. The next read from this account deletes what it left.\n"
 )
@@ -201,11 +202,11 @@ def _limit_exit(status: int) -> None:
 def _raise_file_limit() -> int:
     """Raises the number of files that may be open, as far as is needed and allowed, and returns it."""
     if sys.platform == "win32":
-        return _WANTED_FILES
+        return WANTED_OPEN_FILES
     import resource
 
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = _WANTED_FILES if hard == resource.RLIM_INFINITY else min(hard, _WANTED_FILES)
+    wanted = WANTED_OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, WANTED_OPEN_FILES)
     if 0 <= soft < wanted:
         resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
     return wanted

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 from msgspec import Struct
 
 from k2tui.api import MAX_BATCH_RECORDS, Backoff, StreamClient
+from k2tui.files import connection_limit
 from k2tui.model import Lag, Window
 from k2tui.temporary import TempResources
 
@@ -54,12 +55,18 @@ class MemoryBudget:
     """The most bytes of replies that all reads together may hold. Those that are replaying share it equally.
 
     A read may always hold one batch, whatever its share, so no read waits for another.
+    They share the connections that may be in use in the same way.
     """
 
     def __init__(self, size: int = 150_000_000) -> None:
         self.size = size
+        self._connections = connection_limit()
         self.replays: set[object] = set()
 
     @property
     def share(self) -> float:
         return self.size / max(len(self.replays), 1)
+
+    @property
+    def connection_share(self) -> int:
+        return max(self._connections // max(len(self.replays), 1), 1)

@@ -158,7 +158,14 @@ class Reader:
             resume_ms=resume_ms,
             retention_seconds=self._source.retention_seconds,
         )
-        scheduler = Scheduler(self.plan, self._tuning, start, self._carried, lambda: self._memory.share)
+        scheduler = Scheduler(
+            self.plan,
+            self._tuning,
+            start,
+            self._carried,
+            lambda: self._memory.share,
+            lambda: self._memory.connection_share,
+        )
         scheduler.is_paused = self._is_paused
         if self.is_live:
             self._meter.enter(Phase.LIVE)

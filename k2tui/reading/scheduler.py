@@ -38,6 +38,7 @@ class Scheduler:
         start: StartState,
         carried: CrossRestartState,
         memory_bytes: Callable[[], float],
+        connections: Callable[[], float] = lambda: math.inf,
     ) -> None:
         self.sequencer = Sequencer(plan, tuning, start, carried)
         self.pace = Pace(tuning)
@@ -48,6 +49,7 @@ class Scheduler:
         self._tuning = tuning
         self._carried = carried
         self._memory_bytes = memory_bytes
+        self._connections = connections  # how many may be in use; each lease takes one
         self._needs_order = start.needs_order
         self._order = self.sequencer.order
         self._requests: list[ReadRequest] = []
@@ -104,6 +106,7 @@ class Scheduler:
 
     def actions(self) -> list[ReadRequest | ReadOutput]:
         """Returns what is to be done now. Nothing that follows a `Finish` or a `Restart` matters."""
+        self.pace.max_leases = min(self.pace.max_leases, self._connections())
         steps = (
             self._keep_leases,
             self._skip_old_batches,

@@ -1,6 +1,7 @@
 """With an account's 20 streams open, every ending gives all of them back, within the request allowance."""
 
 import signal
+from functools import partial
 
 import pytest
 
@@ -51,3 +52,14 @@ def test_an_ending_while_some_are_still_being_created(k2, subscriptions, leftove
 
         assert terminal.wait() == 143
     assert (subscriptions(), leftovers()) == ([], [])
+
+
+def test_large_streams_share_the_files_that_may_be_open(k2, run):
+    """Replies are slow and batches are small, so each read would take many connections."""
+    resource = pytest.importorskip("resource")
+    k2.switches.batch_records, k2.switches.latency = 1, 0.1
+    for number in range(MAX_STREAMS):
+        k2.add_stream(f"stream_{number:02}", [(k2.now_ms() - 60_000, b"x", {})] * 30)
+    limit = partial(resource.setrlimit, resource.RLIMIT_NOFILE, (200, 200))
+    counted = run("replay", "--all-streams", "--count", preexec_fn=limit)
+    assert (counted.status, counted.lines) == (0, ["600"])
