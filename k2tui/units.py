@@ -55,6 +55,15 @@ def to_ms(moment: datetime) -> int:
     return -((_EPOCH - moment) // _MILLISECOND)
 
 
+def in_zone(moment: datetime, zone: tzinfo | None) -> datetime:
+    """Is `astimezone`, where None and a naive moment mean the local zone, for any year on any system."""
+    try:
+        return moment.astimezone(zone)
+    except OSError:  # Windows knows the local zone only from 1970 to 3000, so its offset today is used
+        local = datetime.now(UTC).astimezone().tzinfo
+        return moment.replace(tzinfo=moment.tzinfo or local).astimezone(zone or local)
+
+
 def duration_ns(text: str) -> Decimal | None:
     """Returns the length of a duration such as `485ms`, `1.5h`, `1h30m` or `PT1.5S`, if it is one."""
     text = text[2:].lower() if text.startswith("PT") else text
@@ -164,14 +173,15 @@ def _times_of_day(text: str, moment: int, zone: tzinfo | None) -> tuple[int, int
     except ValueError:
         raise UsageError(f"{text!r} is not a time of day.", "Write it like 03:15 or 21:04:59.250.") from None
     zone = clock.tzinfo or zone
-    today = (_EPOCH + moment * _MILLISECOND).astimezone(zone).date()
+    today = in_zone(_EPOCH + moment * _MILLISECOND, zone).date()
     candidates = [
-        datetime.combine(today + timedelta(days), clock, zone).replace(fold=fold).astimezone(UTC)
+        in_zone(datetime.combine(today + timedelta(days), clock, zone).replace(fold=fold), UTC)
         for days in range(-2, 3)
         for fold in (0, 1)
     ]
-    shown = [to_ms(each) for each in candidates if each.astimezone(zone).time() == clock.replace(tzinfo=None)]
-    return max(each for each in shown if each <= moment), min(each for each in shown if each > moment)
+    wall_clock = clock.replace(tzinfo=None)
+    shown = [to_ms(instant) for instant in candidates if in_zone(instant, zone).time() == wall_clock]
+    return max(ms for ms in shown if ms <= moment), min(ms for ms in shown if ms > moment)
 
 
 def parse_size(text: str) -> int:
@@ -190,7 +200,7 @@ def iso(timestamp_ms: int, zone: tzinfo | None = UTC) -> str:
         if zone is UTC:
             minute, rest = divmod(timestamp_ms, 60_000)
             return f"{_utc_minute(minute)}:{rest // 1000:02}.{rest % 1000:03}Z"
-        return (_EPOCH + timestamp_ms * _MILLISECOND).astimezone(zone).isoformat(timespec="milliseconds")
+        return in_zone(_EPOCH + timestamp_ms * _MILLISECOND, zone).isoformat(timespec="milliseconds")
     except (OverflowError, ValueError, OSError):
         return f"{timestamp_ms}ms"  # beyond the calendar
 

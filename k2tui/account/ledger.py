@@ -25,6 +25,7 @@ from msgspec.structs import replace
 
 from k2tui.account.origins import KEY_BYTES
 from k2tui.errors import FileError
+from k2tui.files import folder_advice
 
 # The statements that bring a ledger from each version to the next. A new file is at version 0.
 _MIGRATIONS = (
@@ -228,8 +229,9 @@ class Ledger:
     def _unusable(self, error: Exception) -> FileError:
         return FileError(
             f"The redrive ledger {self._path} cannot be used: {getattr(error, 'strerror', error)}.",
-            "k2tui sends no letter that it could lose track of. Make the folder writable, or set "
-            "XDG_STATE_HOME. If the file is damaged, move it away: what was sent is then forgotten.",
+            "k2tui sends no letter that it could lose track of. "
+            + folder_advice("Make the folder writable", "XDG_STATE_HOME")
+            + " If the file is damaged, move it away: what was sent is then forgotten.",
         )
 
 

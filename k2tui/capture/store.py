@@ -16,6 +16,7 @@ from msgspec import Struct
 from k2tui.capture.block import NO_TIME, Block, LazyBlock, within_limits
 from k2tui.capture.visible import visible
 from k2tui.errors import CaptureFull, FileError
+from k2tui.files import folder_advice
 from k2tui.model import Decoding, Gap, Masking, Record, Window
 from k2tui.units import format_size
 
@@ -70,7 +71,7 @@ class Extent(Struct, frozen=True, array_like=True, gc=False):
 def _deleted(folder: Path) -> FileError:
     return FileError(
         f"The capture in {folder} was deleted.",
-        "Read the stream again. If something cleans that place, set XDG_CACHE_HOME to another.",
+        "Read the stream again. " + folder_advice("Stop whatever cleans that place", "XDG_CACHE_HOME"),
     )
 
 

@@ -71,7 +71,8 @@ def _take_keys_from_terminal() -> None:
     """Puts the terminal on descriptor 0, where Textual reads keys, and the pipe behind `sys.stdin`."""
     if os.isatty(0):
         raise UsageError("Nothing is piped in.", "Give a file, or a pipe such as: cat FILE | k2tui open -")
-    with suppress(OSError), Path("/dev/tty").open("r+b", buffering=0) as terminal:  # `_launch` reports none
+    device = Path("CONIN$" if sys.platform == "win32" else "/dev/tty")
+    with suppress(OSError), device.open("r+b", buffering=0) as terminal:  # `_launch` reports none
         sys.stdin = os.fdopen(os.dup(0))
         os.dup2(terminal.fileno(), 0)
 

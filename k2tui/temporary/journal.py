@@ -18,7 +18,7 @@ from msgspec import Meta, Struct
 
 from k2tui.api import default_endpoint
 from k2tui.errors import FileError
-from k2tui.files import DRAFT_SUFFIX, atomic_write
+from k2tui.files import DRAFT_SUFFIX, atomic_write, folder_advice
 
 if TYPE_CHECKING:
     from filelock import FileLock
@@ -152,7 +152,7 @@ class Journal:
             raise FileError(
                 f"Cannot write the journal in {self._folder}: {error.strerror}.",
                 "k2tui creates no subscription that it could lose track of. "
-                "Free some space there, or set HOME to a folder that you can write to.",
+                + folder_advice("Free some space there", "HOME"),
             ) from None
 
     def paths(self, entry: Entry) -> list[Path]:

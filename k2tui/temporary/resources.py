@@ -13,6 +13,7 @@ from k2tui.api import RetryPolicy, StreamClient
 from k2tui.api.stream import checked_subscription_name
 from k2tui.background import outlast_cancellation
 from k2tui.errors import FileError, K2tuiError, LeftBehind, NameTaken, ServiceError, StreamNotFound
+from k2tui.files import folder_advice
 from k2tui.model import StartAt
 from k2tui.temporary.journal import AnyEntry, Entry, HalfPlaced, Journal, Owner, RunFolder, new_run_id
 from k2tui.temporary.subscription import (
@@ -77,7 +78,7 @@ class TempResources:
         except OSError as error:
             raise FileError(
                 f"Cannot make a folder in {self._captures.path.parent}: {error.strerror}.",
-                "Free some space there, or set HOME to a folder that you can write to.",
+                folder_advice("Free some space there", "HOME"),
             ) from None
         return folder
 
