@@ -5,6 +5,7 @@ import signal
 import string
 import termios
 import time
+import unicodedata
 from collections.abc import Callable
 from contextlib import suppress
 from threading import Thread
@@ -12,13 +13,23 @@ from typing import Any, TextIO, cast
 
 from textual.drivers.linux_driver import LinuxDriver
 from textual.events import Key
-from textual.keys import _character_to_key
+from textual.keys import KEY_NAME_REPLACEMENTS
 from textual.message import Message
 
 _LOOK_EVERY_S = 0.5
-_CHARACTERS = {_character_to_key(character): character for character in f"{string.punctuation} "}
 # A terminal that sends only a key's code does not tell its keyboard's layout, so the commonest is assumed.
 _SHIFTED = dict(zip("`1234567890-=[]\\;',./", '~!@#$%^&*()_+{}|:"<>?', strict=True))
+
+
+def _key_name(character: str) -> str:
+    """Returns Textual's name for a printable character's key, such as `question_mark`."""
+    if character.isalnum():
+        return character
+    name = unicodedata.name(character, character).lower().replace("-", "_").replace(" ", "_")
+    return KEY_NAME_REPLACEMENTS.get(name, name)
+
+
+_CHARACTERS = {_key_name(character): character for character in f"{string.punctuation} "}
 
 
 def _as_typed(key: Key) -> Key:
@@ -29,7 +40,9 @@ def _as_typed(key: Key) -> Key:
         return key
     if name != key.key:
         character = _SHIFTED.get(character, character.upper())
-    return Key(_character_to_key(character), character) if len(character) == 1 else key
+    if len(character) != 1:  # the capital of ß is SS
+        return key
+    return Key(_key_name(character), character)
 
 
 class _ForgivingFile:
