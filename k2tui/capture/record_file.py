@@ -1,180 +1,40 @@
-"""Reads a file in chunks: saved records, NDJSON, a JSON array or a text log, any of them compressed."""
+"""Opens a file of records, and tells its kind: saved records, NDJSON, a JSON array or a text log."""
 
 import codecs
 import re
-import sys
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import partial
-from io import BufferedReader, BytesIO
-from itertools import chain, compress
+from itertools import chain
 from pathlib import Path
-from typing import Any
 
 import msgspec
-from msgspec import Struct, field
 from msgspec.structs import replace
 
-from k2tui.capture.block import ColumnBlock, pick
-from k2tui.capture.plain import element_lines, time_of_line
-from k2tui.capture.saved import Manifest, SavedLine, decode_line
-from k2tui.decoding.compression import DamagedData, codec_of, decompressed
+from k2tui.capture.chunk import Chunk, FileBlock, FileKind
+from k2tui.capture.cutting import MAX_LINE_BYTES, Cutter
+from k2tui.capture.file_bytes import FileRange, read_pieces
+from k2tui.capture.file_check import FileCheck
+from k2tui.capture.plain import element_lines
+from k2tui.capture.saved import Manifest, SavedLine, decode_line, lone_manifest
+from k2tui.capture.time_fields import TimeRules
 from k2tui.decoding.documents import REFUSALS
 from k2tui.errors import FileError
-from k2tui.files import LineTooLong, split_lines
-from k2tui.model import Window
+from k2tui.files import LineChunk
 from k2tui.printable import printable
-from k2tui.units import format_size
-
-MAX_LINE_BYTES = 16_000_000  # K2's largest record takes under 7 MB with every byte escaped
 
 _CHUNK_BYTES = 1 << 20
 _BULK_BYTES = 1_900_000  # from 2 MB, a command maps fresh pages for each chunk
 _TELLING_LINES = 5
-_FORMAT_ADVICE = "Each line must be one record, as `k2tui replay --json` prints it."
 
-_ENDINGS = re.compile(r"(?:\.(?:ndjson|jsonl?|log|txt|gz|zst|lz4|sz|br))+\Z", re.IGNORECASE)
+_COMPRESSED = "gz|zst|lz4|sz|br|xz|bz2"
+_ENDINGS = re.compile(rf"(?:\.(?:ndjson|jsonl?|log|txt|{_COMPRESSED}))+\Z", re.IGNORECASE)
+_TABLE_ENDING = re.compile(rf"\.(csv|tsv)(\.(?:{_COMPRESSED}))?\Z", re.IGNORECASE)
 _BLANK = re.compile(rb"(?:\s|\xef\xbb\xbf)++")
+_NULS_BEFORE_LINE = re.compile(rb"\n\0+")
 _NOTE_BEFORE_JSON = re.compile(rb'(?:```|//)[^\n]*\n\s*(?:\[\s*)?\{\s*"')
 _INDENTED_OBJECT = re.compile(rb'\{\s*\n\s*"')
 # Unlike `[2026-10-11 10:00] INFO` or `[1] started`, with which a text log may begin.
 _ARRAY = re.compile(rb'\[\s*(?:[{["]|(?:-?[0-9][0-9.eE+-]*+|true|false|null)\s*(?:,|\]\s*\Z)|\]\s*\Z)')
-
-
-class FileBlock(ColumnBlock):
-    """The records of one stream from a chunk of a file."""
-
-    line_numbers: list[int]
-    is_named = False  # its lines name their stream
-
-    def part(self, rows: Sequence[int]) -> "FileBlock":
-        if len(rows) == len(self):
-            return self
-        part = FileBlock(pick(self.timestamps, rows), pick(self.contents, rows), pick(self.headers, rows))
-        part.line_numbers = pick(self.line_numbers, rows)
-        part.set_marks(self.notes_among(rows))
-        part.masked = self.masked_among(rows)
-        return part
-
-
-class ParsedChunk(Struct):
-    blocks: list[FileBlock] = field(default_factory=list)
-    count: int = 0  # with the records outside the window
-    span: tuple[int, int] | None = None  # likewise; of those that have a time
-    untimed: int = 0  # records that a window left out because they have no time
-    manifests: list[Manifest] = field(default_factory=list)  # files may have been joined
-    damage: FileError | None = None  # what is wrong with the line at which parsing stopped
-
-
-class _OtherStream(Exception):
-    pass
-
-
-class Chunk(Struct, frozen=True):
-    """Whole lines of a file, not yet parsed, so that a worker process can do that."""
-
-    source: str
-    name: str  # of the stream of the lines that name none
-    first_line: int
-    data: bytes
-    is_plain: bool = False
-    unit: str = "line"  # or "element", of an array
-    one_stream: bool = False  # every line must name `first_stream`, as the file's first does
-    first_stream: str | None = None
-
-    def parse(self, window: Window = Window()) -> ParsedChunk:  # noqa: B008
-        """Returns the records in `window` that come before the first damaged line."""
-        parsed = ParsedChunk()
-        whole, streams = self._read(parsed)
-        stamps = whole.timestamps
-        times = list(filter(None, stamps))
-        parsed.count, parsed.span = len(stamps), (min(times), max(times)) if times else None
-        rows: Sequence[int] = range(len(stamps))
-        if window != Window():
-            parsed.untimed = len(stamps) - len(times)
-            inside = {time for time in set(times) if time in window}
-            rows = list(compress(rows, map(inside.__contains__, stamps)))
-        by_stream: dict[str | None, Sequence[int]] = {streams[0]: rows} if rows else {}
-        if len(set(streams)) > 1:
-            by_stream = groups = defaultdict[str | None, Any](list)
-            for row in rows:
-                groups[streams[row] or self.name].append(row)
-        for stream, its_rows in by_stream.items():
-            parsed.blocks.append(block := whole.part(its_rows))
-            block.stream, block.is_named = stream or "", stream is not None
-        return parsed
-
-    def _read(self, parsed: ParsedChunk) -> tuple[FileBlock, list[str | None]]:
-        """Returns the records and the stream that each names. Notes any manifests and damage in `parsed`."""
-        data = self.data.replace(b"\r\n", b"\n").removesuffix(b"\r") if b"\r" in self.data else self.data
-        texts = BytesIO(data).readlines()  # with their ends; `split` takes three times as long
-        numbers = list(range(self.first_line, self.first_line + len(texts)))
-        if codecs.BOM_UTF8[0] in data or any(map(bytes.isspace, texts)):
-            texts = [text.removeprefix(codecs.BOM_UTF8) for text in texts]  # any line, since files get joined
-            filled = list(map(bytes.strip, texts))
-            numbers, texts = list(compress(numbers, filled)), list(compress(texts, filled))
-        streams: list[str | None] = [None] * len(texts)
-        if self.is_plain:
-            texts = [text.removesuffix(b"\n") for text in texts]
-            block = FileBlock(list(map(time_of_line, texts)), texts, [{} for _ in texts])
-        else:
-            try:
-                block, streams, parsed.manifests = self._read_saved(texts)
-            except (*REFUSALS, _OtherStream):
-                good, parsed.damage = self._find_damage(texts, numbers)
-                block, streams, parsed.manifests = self._read_saved(texts[:good])
-        block.line_numbers = numbers[: len(block)]
-        return block, streams
-
-    def _read_saved(self, texts: list[bytes]) -> tuple[FileBlock, list[str | None], list[Manifest]]:
-        """Works a column at a time, which is twice as quick as a line at a time."""
-        lines = list(map(decode_line, texts))
-        block = FileBlock(
-            [line.timestamp_ms for line in lines],
-            [line.content.encode() if line.encoding == "utf8" else line.stored for line in lines],
-            [line.headers or {} for line in lines],
-        )
-        streams = [line.stream if isinstance(line.stream, str) else None for line in lines]
-        if self.one_stream and streams.count(self.first_stream) < len(streams):
-            raise _OtherStream
-        marked = [(row, line.note) for row, line in enumerate(lines) if line.marked or line.note]
-        block.set_marks({row: note if isinstance(note, str) else "" for row, note in marked})
-        block.masked = frozenset([row for row, line in enumerate(lines) if line.masked is True])
-        manifests = [_manifest_of(line, self.name) for line in lines if line.k2tui]
-        return block, streams, list(filter(None, manifests))
-
-    def _find_damage(self, texts: list[bytes], numbers: list[int]) -> tuple[int, FileError | None]:
-        """Returns how many lines are good, and what is wrong with the next."""
-        for place, (number, text) in enumerate(zip(numbers, texts, strict=True)):
-            try:
-                self._read_saved([text.removesuffix(b"\n")])
-            except REFUSALS as error:
-                return place, self._damaged(number, text, error)
-            except _OtherStream:
-                return place, FileError(
-                    f"{self.source} holds records of several streams: line {number} is from another.",
-                    "Take one out with `k2tui replay --file FILE -f stream:NAME --json`.",
-                )
-        return len(texts), None
-
-    def _damaged(self, number: int, line: bytes, error: Exception) -> FileError:
-        where = f"{self.source}, {self.unit} {number},"
-        if line.strip() == b"{" or line.startswith(b"["):
-            return FileError(
-                f"{where} starts an array or a record of several lines.",
-                "Each line must be one record. Convert it with `jq -c '.[]'` (an array) or `jq -c .`.",
-            )
-        cause = "it is not UTF-8" if isinstance(error, UnicodeError) else printable(str(error)[:200])
-        return FileError(f"{where} is not a saved record: {cause}.", _FORMAT_ADVICE)
-
-
-def _manifest_of(line: SavedLine, name: str) -> Manifest | None:
-    """The manifest of a file of one stream whose lines do not name it describes the stream called `name`."""
-    manifest = line.manifest
-    if manifest and len(manifest.streams) == 1 and not isinstance(line.stream, str):
-        return replace(manifest, streams=(replace(manifest.streams[0], name=name),))
-    return manifest
 
 
 class RecordFile:
@@ -182,54 +42,110 @@ class RecordFile:
 
     With `saved_only` it must hold saved records of one stream. `copy` is read in place of `path`.
     `in_bulk` gives larger chunks, and waits on a pipe to fill each, since each costs a trip to a worker.
+    It can be read once: by `blocks`, or by parsing its `chunks` and giving each result to its `check`.
     """
 
     def __init__(
-        self, path: Path | str, *, saved_only: bool = False, copy: Path | None = None, in_bulk: bool = False
+        self,
+        path: Path | str,
+        *,
+        saved_only: bool = False,
+        copy: Path | None = None,
+        in_bulk: bool = False,
+        times: TimeRules = TimeRules(),  # noqa: B008
     ) -> None:
         is_stdin = str(path) == "-"
         self.source = "The input" if is_stdin else printable(str(path))
         self.name = "stdin" if is_stdin else _ENDINGS.sub("", Path(path).name) or Path(path).name
-        head, pieces = _peek(_read(copy or path, self.source, in_bulk))
+        self.check = FileCheck(self.source)
+        self._path = copy or Path(path)
+        self._saved_only = saved_only
+        self._times = times
+        self._chunk_bytes = _BULK_BYTES if in_bulk else _CHUNK_BYTES
+        self._is_live = not in_bulk and (str(self._path) == "-" or self._path.is_fifo())
+
+        head, self._pieces = _peek(read_pieces(self._path, self.source, self._chunk_bytes, fills=in_bulk))
         _refuse_unreadable(head, self.source)
         self._unit = "line"
         if not saved_only and _is_one_document(head):
             self._unit = "element"
-            head, pieces = _peek(element_lines(pieces, MAX_LINE_BYTES, self.source))
-        first_line = head.partition(b"\n")[0]
-        self._pieces = pieces
-        self._saved_only = saved_only
+            head, self._pieces = _peek(element_lines(self._pieces, MAX_LINE_BYTES, self.source))
+        first_lines = head.split(b"\n", _TELLING_LINES)[:_TELLING_LINES]
         self._first: SavedLine | None = None
-        with suppress(*REFUSALS):  # `chunks` reports that
-            self._first = decode_line(first_line)
+        self._lone_manifest: Manifest | None = None
+        with suppress(*REFUSALS):  # parsing its chunk reports that
+            self._lone_manifest = lone_manifest(first_lines[0])
+            self._first = decode_line(first_lines[0])
             if (manifest := self._first.manifest) and len(manifest.streams) == 1:
                 self.name = manifest.streams[0].name or self.name
-        first_lines = head.split(b"\n", _TELLING_LINES)[:_TELLING_LINES]
         self._is_plain = not (saved_only or self._first or any(map(_is_meant_as_saved, first_lines)))
+        if not self._first and not head.startswith(b"{"):
+            _refuse_table(Path(path).name, self.source)
 
     @property
     def manifest(self) -> Manifest | None:
-        with suppress(*REFUSALS):  # `chunks` reports that
-            return _manifest_of(self._first, self.name) if self._first else None
-        return None
+        """The manifest on the first line."""
+        if self._first and self._first.k2tui:
+            with suppress(*REFUSALS):  # parsing its chunk reports that
+                return self._first.manifest_for(self.name)
+        return self._lone_manifest
 
     @property
     def names_streams(self) -> bool:
         return self._first is not None and isinstance(self._first.stream, str)
 
+    @property
+    def caveats(self) -> list[str]:
+        """Sentences on how the times of the records that were read may mislead."""
+        caveats = []
+        if self.check.is_newest_first:
+            caveats.append(
+                "The file is newest first, so its records are listed and merged out of time order. "
+                "Reverse it with `tac`, or with `jq reverse` if it is an array."
+            )
+        if not self._is_plain:
+            if self._times != TimeRules():
+                caveats.append("Saved records keep their own times, whatever the time field or zone.")
+        elif self._times.field and self.check.records and not self.check.has_times:
+            caveats.append(f"None of the sampled records has a time in {printable(self._times.field)}.")
+        return caveats
+
+    def blocks(self, *, any_streams: bool = False) -> Iterator[FileBlock]:
+        """Yields the records, parsed in this process. Raises FileError at damage, after those before it."""
+        kind = replace(self._kind(), one_stream=self._saved_only and not any_streams)
+        for lines in self._cutter().cut_pieces(self._pieces):
+            parsed = Chunk(kind, lines).parse()
+            yield from parsed.blocks
+            self.check.add(parsed)
+        self.check.finish()
+
     def chunks(self) -> Iterator[Chunk]:
-        """Yields the file's lines, about a megabyte at a time. It can be read once."""
-        stream = str(self._first.stream) if self._first and self.names_streams else None
-        try:
-            for number, data in split_lines(self._pieces, MAX_LINE_BYTES):
-                yield Chunk(
-                    self.source, self.name, number, data, self._is_plain, self._unit, self._saved_only, stream
-                )
-        except LineTooLong as error:
-            raise FileError(
-                f"{self.source}, line {error.number}, is longer than {format_size(MAX_LINE_BYTES)}.",
-                "Each line must be one record.",
-            ) from None
+        """Yields whole records, about a megabyte at a time."""
+        kind = self._kind()
+        whole = FileRange.whole(self._path, self.source) if self._unit == "line" else None
+        parts: Iterable[LineChunk | FileRange]
+        if whole is not None and len(whole) > self._chunk_bytes:
+            self._pieces = iter(())  # which closes the file
+            parts = self._cutter().cut_ranges(whole)
+        else:
+            parts = self._cutter().cut_pieces(self._pieces)
+        for lines in parts:
+            yield Chunk(kind, lines)
+
+    def _kind(self) -> FileKind:
+        return FileKind(
+            source=self.source,
+            name=self.name,
+            is_plain=self._is_plain,
+            unit=self._unit,
+            times=self._times,
+            one_stream=self._saved_only,
+            first_stream=str(self._first.stream) if self._first and self.names_streams else None,
+        )
+
+    def _cutter(self) -> Cutter:
+        joins_lines = self._is_plain and self._unit == "line"
+        return Cutter(self.source, self._chunk_bytes, self._times if joins_lines else None, self._is_live)
 
 
 def _peek(pieces: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
@@ -259,9 +175,11 @@ def _raising(error: FileError) -> Iterator[bytes]:
 
 def _refuse_unreadable(head: bytes, source: str) -> None:
     first = head.partition(b"\n")[0]
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or re.match(rb"\0?(?:[^\0]\0){2}", head):
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or re.match(rb"(?:[^\0]\0){2}", head):
         raise FileError(f"{source} is UTF-16 text.", "Save it as UTF-8.")
-    if b"\0" in head[:1000]:
+    if head.startswith(b"PK\3\4"):
+        raise FileError(f"{source} is a zip archive.", "Unpack it, and give the files that it holds.")
+    if b"\0" in _NULS_BEFORE_LINE.sub(b"\n", head[:1000]):
         raise FileError(f"{source} is not text.", "Give saved records, NDJSON, a JSON array or a text log.")
     if b"\r" in first.rstrip() and (first == head or b"}\r{" in first):
         raise FileError(f"{source} ends its lines with CR alone.", "Save it with LF or CRLF.")
@@ -269,6 +187,20 @@ def _refuse_unreadable(head: bytes, source: str) -> None:
         raise FileError(f"{source} has a comment or a code fence before its JSON.", "Delete that line.")
     if first.startswith(b'"time",'):
         raise FileError(f"{source} is CSV, which does not hold whole records.", "Export as NDJSON.")
+
+
+def _refuse_table(file_name: str, source: str) -> None:
+    if not (found := _TABLE_ENDING.search(file_name)):
+        return
+    kind = found[1].upper()
+    dialect = ', dialect="excel-tab"' if kind == "TSV" else ""
+    rows = f'csv.DictReader(open(0, encoding="utf-8-sig", newline=""){dialect})'
+    command = f"python3 -c 'import csv, json; [print(json.dumps(row)) for row in {rows}]'"
+    first = "Decompress it, and convert" if found[2] else "Convert"
+    raise FileError(
+        f"{source} is {kind}, which k2tui does not read.",
+        f"{first} it to NDJSON: {command} < FILE > FILE.ndjson",
+    )
 
 
 def _is_one_document(head: bytes) -> bool:
@@ -291,46 +223,8 @@ def _is_json(data: bytes) -> bool:
 
 def _is_meant_as_saved(line: bytes) -> bool:
     """A damaged or stray first line must not turn a file of saved records into a plain log."""
+    if line.startswith(b'{"k2tui":{"version":'):
+        return True
     if _is_json(line):
         return all(key in line for key in (b'"timestamp_ms"', b'"content"', b'"encoding"'))
     return line.startswith(b'{"timestamp_ms"') and b'"headers"' in line
-
-
-def open_input(path: Path | str) -> BufferedReader:
-    """Opens a file, or stdin for `-`. That is opened anew: Python aborts at exit if a thread waits on it."""
-    is_stdin = str(path) == "-"
-    return (
-        open(sys.stdin.fileno() if sys.stdin else 0, "rb", closefd=False)
-        if is_stdin
-        else Path(path).open("rb")
-    )
-
-
-def _read(path: Path | str, source: str, in_bulk: bool) -> Iterator[bytes]:
-    """Yields the file's bytes, decompressed, as they come."""
-    try:
-        with open_input(path) as file:
-            read = partial(file.read, _BULK_BYTES) if in_bulk else partial(file.read1, _CHUNK_BYTES)
-            start = file.read(4) + read()
-            pieces = chain([start], iter(read, b""))
-            codec = codec_of(start)
-            yield from _inflated(pieces, codec, source) if codec else pieces
-    except OSError as error:
-        raise FileError(f"{source} cannot be read: {error.strerror}.", "Check the path.") from None
-
-
-def _inflated(pieces: Iterable[bytes], codec: str, source: str) -> Iterator[bytes]:
-    """Gathers the decompressor's small pieces into chunks."""
-    output = bytearray()
-    try:
-        for piece in decompressed(pieces, codec):
-            output += piece
-            while len(output) >= _CHUNK_BYTES:
-                yield bytes(output[:_CHUNK_BYTES])
-                del output[:_CHUNK_BYTES]
-    except DamagedData as damage:
-        yield bytes(output)
-        raise FileError(
-            f"{source} is damaged, or not readable as {codec}: {damage}.", "Copy or decompress it again."
-        ) from None
-    yield bytes(output)

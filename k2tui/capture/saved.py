@@ -4,11 +4,13 @@
 
 Content that is not UTF-8 is base64, and `encoding` says so. A line may also have `stream`, `marked`, `note`
 and `masked`. A file's first line may have its Manifest under `k2tui`, where any other reader passes over it.
+An investigation with no records is one line that has only that key.
 """
 
 import binascii
 from collections.abc import Iterable, Sequence
 from itertools import repeat
+from pathlib import PureWindowsPath
 from typing import Annotated, Literal
 
 import msgspec
@@ -17,7 +19,7 @@ from msgspec.structs import replace
 
 from k2tui.capture.block import Block, pick
 from k2tui.decoding.content import ENCODING_HEADERS, without_encoding_headers
-from k2tui.decoding.documents import each_or_else
+from k2tui.decoding.documents import REFUSALS, each_or_else
 from k2tui.model import Decoding, Format, Gap, Record, Window
 from k2tui.printable import printable, printable_json
 
@@ -43,6 +45,7 @@ class Manifest(Struct, frozen=True):
     version: int
     streams: tuple[SavedStream, ...] = ()
     view: Raw = Raw(b"null")  # an investigation's, which the app alone reads
+    records: int | None = None  # from its own line up to the next manifest; None before 0.3.0
 
 
 class _Line(Struct, omit_defaults=True, gc=False):
@@ -83,12 +86,51 @@ class SavedLine(Struct, gc=False):
     @property
     def manifest(self) -> Manifest | None:
         """Raises ValueError or DecodeError."""
-        if not self.k2tui:
-            return None
-        if msgspec.json.decode(self.k2tui, type=_Versioned).version > MANIFEST_VERSION:
-            raise ValueError("a later release of k2tui saved it")
-        manifest = msgspec.json.decode(bytes(self.k2tui), type=Manifest)
-        return replace(manifest, streams=tuple(map(_without_plug_in, manifest.streams)))
+        return _read_manifest(self.k2tui) if self.k2tui else None
+
+    def manifest_for(self, name: str) -> Manifest:
+        """Returns its manifest. If that is of one stream and the line names none, the stream is `name`."""
+        manifest = _read_manifest(self.k2tui)
+        if len(manifest.streams) == 1 and not isinstance(self.stream, str):
+            return replace(manifest, streams=(replace(manifest.streams[0], name=name),))
+        return manifest
+
+
+class _LoneManifest(Struct, forbid_unknown_fields=True):
+    k2tui: Raw
+
+
+def lone_manifest(line: bytes) -> Manifest | None:
+    """Returns the manifest of a line that has nothing else. A bad one raises ValueError or DecodeError."""
+    try:
+        written = msgspec.json.decode(line, type=_LoneManifest).k2tui
+    except REFUSALS:
+        return None
+    return _read_manifest(written)
+
+
+def _read_manifest(written: Raw) -> Manifest:
+    """Every manifest comes in here, and loses whatever would make k2tui read a path or run code."""
+    if msgspec.json.decode(written, type=_Versioned).version > MANIFEST_VERSION:
+        raise ValueError("a later release of k2tui saved it")
+    manifest = msgspec.json.decode(bytes(written), type=Manifest)
+    streams = [_without_path(_without_plug_in(stream)) for stream in manifest.streams]
+    return replace(manifest, streams=tuple(streams))
+
+
+def _without_path(stream: SavedStream) -> SavedStream:
+    """Only an embedded schema is used. Its name is kept as a label, without any folder."""
+    decoding = stream.decoding.unmasked  # masking and its key belong to the run
+    if not decoding.schema:
+        return replace(stream, decoding=decoding)
+    label = PureWindowsPath(decoding.schema).name or "schema"  # which splits at either kind of slash
+    if decoding.schema_data:
+        return replace(stream, decoding=replace(decoding, schema=label))
+    caveat = (
+        f"The file names the schema “{printable(label[:80])}” but does not hold it. "
+        "To use a schema, give --decode and --schema, or press V."
+    )
+    return replace(stream, decoding=Decoding(), caveats=(*stream.caveats, caveat))
 
 
 def _without_plug_in(stream: SavedStream) -> SavedStream:
@@ -134,6 +176,9 @@ def encode_rows(block: Block, rows: Sequence[int], stream: str | None = None) ->
 
 
 def with_manifest(lines: bytes, manifest: Manifest) -> bytes:
-    """Returns `lines`, of which there must be one at least, with the manifest added to the first."""
+    """Returns `lines` with the manifest added to the first, or on a line of its own if there are none."""
+    written = printable_json(msgspec.json.encode(manifest))
+    if not lines:
+        return b'{"k2tui":%s}\n' % written
     end = lines.index(b"}\n")
-    return b'%s,"k2tui":%s%s' % (lines[:end], printable_json(msgspec.json.encode(manifest)), lines[end:])
+    return b'%s,"k2tui":%s%s' % (lines[:end], written, lines[end:])

@@ -363,23 +363,19 @@ def _saved_records(
     from k2tui.capture import RecordFile
 
     salt = os.urandom(16)
-    for chunk in RecordFile(path, saved_only=True).chunks():
-        parsed = chunk.parse()
-        for block in parsed.blocks:
-            old_ids = [""] * len(block) if keep_ids else [own.pop(ID_HEADER, "") for own in block.headers]
-            for own in block.headers if headers else ():
-                own.update(headers)
-            new = _replacing(old_ids, salt) if ids else []
-            records = list(map(Outgoing, block.contents, block.headers))
-            numbered = list(zip(block.line_numbers, records, strict=True))
-            if all_have_room(records):
-                for own, new_id in zip(block.headers, new, strict=False):
-                    own.setdefault(ID_HEADER, new_id)
-                yield numbered
-            else:
-                yield from _each_checked(numbered, new)
-        if parsed.damage:
-            raise parsed.damage
+    for block in RecordFile(path, saved_only=True).blocks():
+        old_ids = [""] * len(block) if keep_ids else [own.pop(ID_HEADER, "") for own in block.headers]
+        for own in block.headers if headers else ():
+            own.update(headers)
+        new = _replacing(old_ids, salt) if ids else []
+        records = list(map(Outgoing, block.contents, block.headers))
+        numbered = list(zip(block.line_numbers, records, strict=True))
+        if all_have_room(records):
+            for own, new_id in zip(block.headers, new, strict=False):
+                own.setdefault(ID_HEADER, new_id)
+            yield numbered
+        else:
+            yield from _each_checked(numbered, new)
 
 
 def _replacing(old_ids: list[str], salt: bytes) -> list[str]:

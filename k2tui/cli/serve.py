@@ -3,18 +3,17 @@
 import asyncio
 import hashlib
 import re
+import sys
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from k2tui.api.produce import Outgoing, all_have_room, check_record
 from k2tui.background import in_background
 from k2tui.capture import RecordFile
-from k2tui.capture.record_file import FileBlock
+from k2tui.capture.chunk import FileBlock
 from k2tui.cli.output import print_text, say
 from k2tui.emulator import LocalK2, Refusal, Stream, UnusableFolder
 from k2tui.errors import FileError, K2tuiError, RecordRefused, UsageError
@@ -46,8 +45,15 @@ async def serve(args: Namespace) -> None:
             _write_stand_in(k2, args.stand_in)
         kept = f"its data in {args.data}" if args.data else f"up to {format_size(MEMORY_CAP_BYTES)} in memory"
         say(f"A local K2 is at {k2.url}. It keeps {kept}; Ctrl+C ends it.")
-        print_text(" ".join(["export", *map("=".join, k2.env().items())]))
+        print_text(_setting_command(k2.env()))
         await activity()
+
+
+def _setting_command(variables: dict[str, str]) -> str:
+    """Returns a line that sets the variables: for PowerShell on Windows, and else for a POSIX shell."""
+    if sys.platform == "win32":
+        return "; ".join(f"$env:{name}='{value}'" for name, value in variables.items())
+    return " ".join(["export", *map("=".join, variables.items())])
 
 
 def _local_k2(args: Namespace) -> LocalK2:
@@ -88,18 +94,14 @@ async def _load(k2: LocalK2, path: Path, stream_name: str | None) -> list[str]:
     file, digest = await in_background(lambda: (RecordFile(path, saved_only=True), _digest(path)))
     saved = file.manifest.streams if file.manifest else ()
     unnamed = stream_name or (saved[0].name if len(saved) == 1 else "") or file.name
-    counts, chunks = Counter[Stream](), file.chunks()
-    while chunk := await in_background(lambda: next(chunks, None)):
-        parsed = replace(chunk, one_stream=False).parse()
-        if parsed.damage:
-            raise parsed.damage
-        for block in parsed.blocks:
-            stream = _stream(k2, block.stream or unnamed)
-            counts[stream] += len(block.records)
-            if digest not in stream.loaded_files:
-                _check_limits(block, file.source)
-                k2.require_room()
-                stream.append((each.timestamp_ms, each.content, each.headers) for each in block.records)
+    counts, blocks = Counter[Stream](), file.blocks(any_streams=True)
+    while block := await in_background(lambda: next(blocks, None)):
+        stream = _stream(k2, block.stream or unnamed)
+        counts[stream] += len(block.records)
+        if digest not in stream.loaded_files:
+            _check_limits(block, file.source)
+            k2.require_room()
+            stream.append((record.timestamp_ms, record.content, record.headers) for record in block.records)
     lines = []
     for stream, count in counts.items() or [(_stream(k2, unnamed), 0)]:  # a quiet hour still has its stream
         if digest in stream.loaded_files:

@@ -15,9 +15,10 @@ from msgspec.structs import replace
 
 from k2tui.background import cancel_and_wait, in_background
 from k2tui.capture import Block, Chunk, PackedBlock, RecordFile
-from k2tui.capture.record_file import ParsedChunk
+from k2tui.capture.chunk import ParsedChunk
 from k2tui.capture.saved import Manifest, SavedStream
 from k2tui.capture.store import pack_rows
+from k2tui.capture.time_fields import TimeRules
 from k2tui.capture.visible import visible
 from k2tui.errors import FileError
 from k2tui.filters import EVERYTHING, Filter
@@ -85,10 +86,10 @@ async def file_answers(
         while task := await making.get():
             part, parsed = await task
             yield part, parsed
-            if parsed.damage:
-                raise parsed.damage
+            file.check.add(parsed)
             room.release()
         await reading
+        file.check.finish()
     finally:
         await cancel_and_wait(reading, *(making.get_nowait() for _ in range(making.qsize())))
 
@@ -112,7 +113,7 @@ class Offload:
         self._workers.close()
 
     async def run(self, function: Callable[..., Any], body: bytearray | Chunk, *arguments: Any) -> Any:
-        size = len(body.data if isinstance(body, Chunk) else body)
+        size = len(body)
         if size <= _LARGEST_BODY and not self._starting and self._is_busy():
             # The work goes on here until a worker has imported what it needs.
             self._starting = asyncio.create_task(self._workers.run(len, (function, *arguments)))
@@ -190,8 +191,9 @@ class FileLoader:
                 stream.marks = {**stream.marks, **{first_row + row: note for row, note in notes.items()}}
 
     def finish(self) -> None:
-        """Marks the gaps, which can be placed only once the records are in."""
+        """Adds the gaps and the caveats, which are known only once the records are in."""
         for stream in self.streams.values() or [self._stream(self._file.name)]:
+            stream.saved = replace(stream.saved, caveats=(*stream.saved.caveats, *self._file.caveats))
             capture = stream.capture
             for saved in stream.saved.gaps:
                 row = saved.row
@@ -224,13 +226,14 @@ async def load_file(
     workers: Workers,
     open_stream: Callable[[str], CapturedStream],
     on_view: Callable[[Raw], None] = lambda view: None,
+    times: TimeRules = TimeRules(),  # noqa: B008
 ) -> None:
     """Fills the streams that `open_stream` makes, one for each name in the file.
 
     `on_view` gets an investigation's view before any record. After a FileError, the captures hold the
     records before the damage.
     """
-    file = await in_background(lambda: RecordFile(path))
+    file = await in_background(lambda: RecordFile(path, times=times))
     loader = FileLoader(file, open_stream)
     if file.manifest and bytes(file.manifest.view) != b"null":
         on_view(file.manifest.view)

@@ -15,8 +15,8 @@ import msgspec
 from msgspec import Raw, Struct
 
 from k2tui.capture import NO_TIME
+from k2tui.capture.chunk import FileBlock
 from k2tui.capture.plain import on_one_line
-from k2tui.capture.record_file import FileBlock
 from k2tui.capture.saved import encode_rows
 from k2tui.decoding import Decoded, Kind, decode
 from k2tui.filters import Field, contents_of, field_values

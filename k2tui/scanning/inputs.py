@@ -13,7 +13,8 @@ from msgspec.structs import replace
 
 from k2tui.background import in_background
 from k2tui.capture import RecordFile
-from k2tui.capture.record_file import ParsedChunk, open_input
+from k2tui.capture.chunk import ParsedChunk
+from k2tui.capture.file_bytes import open_input
 from k2tui.capture.saved import Manifest
 from k2tui.errors import FileError, K2tuiError
 from k2tui.model import Decoding, Gap, Window
@@ -25,6 +26,8 @@ from k2tui.reading import END_OF_FILE, Phase, Progress, Reader
 
 _OpenStream = Callable[[str], CapturedStream]
 _Packed = PartialAnswer[list[PackedRecords]]
+
+_ANY_TIME = Window(-(2**63))  # with no window, the records' times would not be read
 
 
 class ScanInput(ABC):
@@ -93,7 +96,8 @@ class FileInput(ScanInput):
         super().__init__(file.name, offload)
         self.file = file
         self.caveats: list[str] = []  # what the file says that it lacks
-        self.span: tuple[int, ...] = ()  # of its records, in the window or not
+        # Of its records, in the window or not. It is known only if there is a window.
+        self.span: tuple[int, ...] = ()
         self.untimed = 0  # records that the window left out for having no time
         self._manifests: Sequence[Manifest] = ()  # in the chunk that was read last
         self._progress = Progress(Phase.REPLAYING)
@@ -109,6 +113,7 @@ class FileInput(ScanInput):
             async for part, parsed in answers:
                 self._note(parsed)
                 await put(part)
+        self.caveats += self.file.caveats
         self._progress = replace(self._progress, phase=Phase.FINISHED, ending=END_OF_FILE)
 
     async def capture(self, read: Producer[_Packed], open_stream: _OpenStream) -> None:
@@ -150,7 +155,7 @@ async def time_held(paths: Iterable[Path], offload: Offload) -> Window | None:
     for path in paths:
         source = FileInput(await in_background(partial(RecordFile, path)), offload)
         with suppress(FileError):  # the second reading reports that
-            await source.read(FilterStage(Count()), drop, ordered=False)
+            await source.read(FilterStage(Count(), window=_ANY_TIME), drop, ordered=False)
         times += source.span
     return Window.spanning(times)
 

@@ -1,15 +1,18 @@
 """Files that are not saved records: NDJSON, JSON arrays and text logs."""
 
+import bz2
 import codecs
 import gzip
 import json
+import lzma
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from k2tui.capture import RecordFile, encode_lines
-from k2tui.capture.plain import element_lines, time_of_line
+from k2tui.capture.plain import element_lines
+from k2tui.capture.time_fields import TimeRules
 from k2tui.errors import FileError
 from k2tui.model import Record
 from tests.support.captures import START_MS, payments, records_in
@@ -29,6 +32,9 @@ AS_PEOPLE_SAVE = {
     "blank lines": lambda data: b"\n \n" + data.replace(b"\n", b"\n\n"),
     "no last line end": bytes.rstrip,
     "gzip": gzip.compress,
+    "xz": lzma.compress,
+    "two bzip2 streams": lambda data: bz2.compress(data[:9]) + bz2.compress(data[9:]),
+    "leading NULs": lambda data: bytes(2_000_000) + data,
 }
 
 
@@ -91,10 +97,35 @@ def test_a_log_whose_first_line_looks_like_json_is_still_lines(read, first, save
         ("\x1b[2m2026-09-23T12:00:01Z\x1b[0m \x1b[32mINFO\x1b[0m up", 1000),
         ('{"time":"2026-09-23T12:00:01Z","msg":"cut sho', 1000),
         ('{"ts":1790164801,"msg":"a stray comma",}', 1000),
+        ("2026-09-23 01:00:01 PM +01:00 up", 1000),
+        ("2026-09-23 12:00:01 pm up", 1000),
+        ("2026-09-23 12:00:01 AM -1200 [main] up", 1000),
+        ("2026-09-23 5:00:01 a.m. PDT up", 1000),
+        ("2026-09-23 12:00:01 AMQP is up", 1000),
+        ("2026-09-23 12:00:01 GET /", 1000),
+        ("2026-09-23 14:00:01 GMT+2 up", 1000),
+        ("2026-09-23 17:30:01 UTC+05:30 up", 1000),
+        ("2026-09-23 14:00:01 GMT +0200 up", 1000),
+        ("2026-09-23 14:00:01:250 SAST up", 1250),
+        ("2026-09-23 14:00:01 Europe/Berlin up", 1000),
+        ("2026-09-23T14:00:01[Europe/Berlin] up", 1000),
+        ("2026-09-23 09:00:01 -03 started", 1000),
+        ("2026-09-23 22:00:01 +10 INFO up", 1000),
+        ("2026-09-23 12:00:01 -12.5 degrees", 1000),
+        ('{"time":"2026-09-23T14:00:01+02:00[Europe/Berlin]"}', 1000),
+        ('{"time":"2026-09-23 02:00:01 PM CEST"}', 1000),
+        ('{"When":"2026-09-23T12:00:01Z"}', 1000),
+        ('{"CreatedAt":1790164801}', 1000),
+        ('{"metadata":{"eventTimestamp":"2026-09-23T12:00:01Z"}}', 1000),
+        ('{"__REALTIME_TIMESTAMP":"1790164801000999"}', 1000),
+        ('{"time_local":"23/Sep/2026:05:00:01 -0700"}', 1000),
+        ('{"timeUnixNano":"0","observedTimeUnixNano":"1790164801000000000"}', 1000),
+        ('{"resourceLogs":[{"scopeLogs":[{"logRecords":[{"timeUnixNano":"1790164801000000000"}]}]}]}', 1000),
+        ('{"resourceSpans":[{"scopeSpans":[{"spans":[{"startTimeUnixNano":1790164801000000000}]}]}]}', 1000),
     ],
 )
 def test_a_time_comes_from_a_usual_field(line, after_ms):
-    assert time_of_line(line.encode()) == START_MS + after_ms
+    assert TimeRules().times_of([line.encode()] * 2) == [START_MS + after_ms] * 2
 
 
 @pytest.mark.parametrize(
@@ -108,10 +139,31 @@ def test_a_time_comes_from_a_usual_field(line, after_ms):
         "2026-09-23 12:00:00 CST, which is Chicago's or Shanghai's",
         '{"msg":"cut","time":"2026-09-23T12:00',
         "retry at 2026-09-23T12:00:00Z",
+        "2026-09-23 12:00:00 -12 items",
+        "2026-09-23 12:00:00 +1000 USD",
+        "2026-09-23 12:00:00 Europe/Atlantis up",
+        '{"time":"2026-09-23 12:00:00 Romance Standard Time"}',
+        '{"date":"2026-09-23"}',
+        '{"resourceLogs":[],"metadata":7}',
     ],
 )
 def test_no_time_is_invented(line):
-    assert time_of_line(line.encode()) == 0
+    assert TimeRules().times_of([line.encode()] * 2) == [0, 0]
+
+
+_MOMENTS = [
+    "2026-09-23T12:00:00.250999999Z",
+    "2026-09-23 14:00:00+02:00",
+    "2026-09-23T12:00:00",
+    "2026-13-01T00:00:00Z",
+]
+_TIME_VALUES = st.sampled_from([*_MOMENTS, START_MS, START_MS // 1000, 1790164800.5, 7, "soon", None, []])
+
+
+@given(st.lists(st.dictionaries(st.sampled_from(["timestamp", "ts", "When", "n"]), _TIME_VALUES), max_size=4))
+def test_lines_that_are_read_together_have_the_times_that_they_have_alone(objects):
+    lines = [json.dumps(fields).encode() for fields in objects]
+    assert TimeRules().times_of(lines) == list(map(TimeRules().time_of, lines))
 
 
 def test_saved_records_that_jq_has_indented_or_gathered_are_still_saved_records(read):
@@ -131,6 +183,10 @@ def test_saved_records_that_jq_has_indented_or_gathered_are_still_saved_records(
         (b"one\rtwo\r", "CR alone"),
         ("one\ntwo".encode("utf-16-le"), "UTF-16"),
         (b"PAR1\x15\x04\x00\x00", "is not text"),
+        (b"PK\x03\x04\x14\x00", "is a zip archive"),
+        (bytes(100), "only NUL bytes"),
+        (lzma.compress(b"one\n")[:-4], "xz: it is cut short"),
+        (bz2.compress(b"one\n") + b"two", "not readable as bzip2"),
     ],
 )
 def test_what_would_be_misread_is_refused_by_name(read, data, cause):

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from k2tui.capture import RecordFile, encode_lines
-from k2tui.capture.record_file import MAX_LINE_BYTES
+from k2tui.capture.cutting import MAX_LINE_BYTES
 from k2tui.errors import FileError
 from k2tui.model import Record
 from tests.support.captures import any_records, each_record, payments

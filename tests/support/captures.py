@@ -4,6 +4,7 @@ import pytest
 from hypothesis import strategies as st
 
 from k2tui.capture import Block, Capture, RecordFile, pack_blocks
+from k2tui.capture.times import in_milliseconds
 from k2tui.filters import parse
 from k2tui.model import Record
 from k2tui.query import CapturedStream, Search, Workers
@@ -14,7 +15,7 @@ START_MS = 1_790_164_800_000  # 2026-09-23T12:00:00Z
 any_records = st.lists(
     st.builds(
         Record,
-        st.integers(-(2**63), 2**63 - 1),
+        st.integers(-(2**63), 2**63 - 1).filter(lambda stamp: in_milliseconds([stamp]) == [stamp]),
         st.binary() | st.text().map(str.encode),
         st.dictionaries(st.text(), st.text(), max_size=3),
     ),
@@ -51,11 +52,11 @@ def all_records(capture):
 
 
 def each_record(file):
-    """Yields a RecordFile's records, stream by stream in each chunk, and raises its damage."""
+    """Yields a RecordFile's records, from chunks such as workers get, and raises its damage."""
     for parsed in (chunk.parse() for chunk in file.chunks()):
         yield from (record for block in parsed.blocks for record in block.records)
-        if parsed.damage:
-            raise parsed.damage
+        file.check.add(parsed)
+    file.check.finish()
 
 
 def records_in(path, **options):
