@@ -3,8 +3,10 @@
 import asyncio
 import gzip
 import os
+import shutil
+import tempfile
 from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Sequence
-from contextlib import aclosing, contextmanager
+from contextlib import aclosing, closing, contextmanager
 from enum import StrEnum
 from functools import partial
 from pathlib import Path
@@ -84,15 +86,17 @@ async def export(
         row < stream.capture.first_row for stream in streams for row in stream.marks if selection.marked
     )
     total, records, cut = sum(len(stream.capture) for stream in streams), 0, 0
-    with whole_file(path, overwrite=overwrite) as file:
+    with (
+        whole_file(path, overwrite=overwrite) as file,
+        closing(_LineWriter(file, form, manifest, path.parent)) as writer,
+    ):
         file.write(lines.heading())
         async with aclosing(
             merged_by_time([partial(_produce, scan, content) for scan in scans], lines)
         ) as merged:
             async for parts in merged:
                 if data := b"".join(part.data for part in parts):
-                    data = with_manifest(data, manifest) if manifest and not records else data
-                    await asyncio.to_thread(_write, file, form, data)
+                    await asyncio.to_thread(writer.add, data)
                 records += sum(part.count for part in parts)
                 cut += sum(part.cut for part in parts)
                 report(sum(scan.scanned for scan in scans), total, records)
@@ -101,10 +105,7 @@ async def export(
                 f"The capture is full, and dropped {plural(dropped, 'record')} during the export.",
                 "Nothing was saved. Stop reading, then export again.",
             )
-        if not records:
-            if view is not None:
-                raise FileError("There is no record to save.", "Save everything, or change the filter.")
-            _write(file, form, b"")
+        await asyncio.to_thread(writer.finish, records)
         file.flush()
         await asyncio.to_thread(os.fsync, file.fileno())  # here, where it cannot hold up the screen
         size = file.tell()
@@ -124,6 +125,35 @@ async def _produce(scan: BlockScan[list[Printed]], content: ContentReport, put: 
                 for printed in part.answer:
                     content.merge(printed.content)
                 await put(part.answer)
+
+
+class _LineWriter:
+    """A manifest goes on the first line and counts the records, so with one the later lines are set aside."""
+
+    def __init__(self, file: BinaryIO, form: FileFormat, manifest: Manifest | None, folder: Path) -> None:
+        self._file, self._form, self._manifest = file, form, manifest
+        self._first_lines = b""
+        self._later_lines = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+
+    def add(self, lines: bytes) -> None:
+        if not self._manifest:
+            _write(self._file, self._form, lines)
+        elif self._first_lines:
+            _write(self._later_lines, self._form, lines)
+        else:
+            self._first_lines = lines
+
+    def finish(self, records: int) -> None:
+        if self._manifest:
+            manifest = replace(self._manifest, records=records)
+            _write(self._file, self._form, with_manifest(self._first_lines, manifest))
+            self._later_lines.seek(0)
+            shutil.copyfileobj(self._later_lines, self._file)
+        elif not records:
+            _write(self._file, self._form, b"")  # an empty gzip or zstd file still has a frame
+
+    def close(self) -> None:
+        self._later_lines.close()
 
 
 def _write(file: BinaryIO, form: FileFormat, data: bytes) -> None:

@@ -247,16 +247,24 @@ async def test_retention_narrows_what_all_covers_only_in_an_older_stream(k2, age
         assert -1 <= covers_minutes - (now - view(pilot).progress().covered.since_ms) / MINUTE < 5
 
 
-async def test_marks_with_no_records_are_pointed_to_the_timeline(tmp_path):
+async def test_an_investigation_with_no_records_keeps_its_notes_and_its_filter(tmp_path):
     (path := tmp_path / "empty.ndjson").touch()
-    async with running(file=path) as pilot:
+    finding = Mark(Record(START_MS, b"x"), "my finding")
+    async with running(file=path, filter="timeout") as pilot:
         await settled(pilot)
-        view(pilot).feeds[0].marks.add_strays([Mark(Record(START_MS, b"x"), "my finding")])
-        await press(pilot, "S")
-        await until(pilot, "An investigation needs a record.")
+        view(pilot).feeds[0].marks.add_strays([finding])
         await press(pilot, "e", "enter")
         await until(pilot, "Saved 1 record")
+        await press(pilot, "S")
+        await until(pilot, "Save the investigation")
+        await press(pilot, "enter")
+        await until(pilot, "k2tui open brings it back")
     assert "my finding" in next(tmp_path.glob("*.md")).read_text()
+    async with running(file=next(tmp_path.glob("investigation-*"))) as pilot:
+        await settled(pilot)
+        [feed] = view(pilot).feeds
+        assert (feed.title, len(feed.capture), feed.snapshot().error) == ("empty", 0, None)
+        assert (feed.marks.strays, view(pilot).filter.text) == ([finding], "timeout")
 
 
 async def test_a_saved_note_cannot_reach_the_terminal_from_its_text_box(tmp_path):

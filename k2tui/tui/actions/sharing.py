@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from textual.notifications import SeverityLevel
 
 from k2tui.capture import encode_lines
-from k2tui.errors import UsageError
 from k2tui.model import Record
 from k2tui.tui.actions.base import ActionGroup, command
 from k2tui.tui.clipboard import copy
@@ -48,11 +47,7 @@ class ShareActions(ActionGroup):
     async def save(self) -> bool:
         from k2tui.tui.screens.export import SaveDialog
 
-        has_records = any(feed.capture for feed in self.workspace.feeds)
-        if not has_records and any(feed.marks for feed in self.workspace.feeds):
-            raise UsageError("An investigation needs a record.", "Press e to save the marks as a timeline.")
-        view = self.view if has_records else self.view_with_records
-        return bool(await self.app.push_screen_wait(SaveDialog(self.workspace, view)))
+        return bool(await self.app.push_screen_wait(SaveDialog(self.workspace, self.view)))
 
     @command("p", "Send a new record")
     def send(self) -> None:
