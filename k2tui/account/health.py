@@ -230,6 +230,30 @@ class HealthRow(Struct, frozen=True):
             severities.append(Severity(seconds=_NOTED_SECONDS, tie_break=self.leaks))
         return max(severities)
 
+    def as_json(self) -> dict[str, object]:
+        """Returns what `status --json` prints."""
+        only, stream = self.only, self.stream
+        age = only.age if only else Age()
+        return {
+            "stream": stream.target.name,
+            "subscription": only and only.subscription.name,
+            "lag": only and only.lag,
+            "age_ms": age.measured_ms,
+            "age_at_least_ms": only and age.least_ms,
+            "age_at_most_ms": age.most_ms,
+            "age_from": age.basis and age.basis.name.lower(),
+            "expires_in_ms": only and only.expires_in_ms,
+            "lost": only and age.lost,
+            "trend": only and only.trend.direction.name.lower(),
+            "temporary": only and only.is_temporary,
+            "may_be_leaked": only and only.may_be_leaked,
+            "public": stream.target.stream and stream.target.stream.is_public,
+            "new_dead_letters": stream.has_new_dead_letters,
+            "silent_ms": stream.silent_ms,
+            "measured_ms": stream.view.measured_ms,
+            "error": stream.view.problem and stream.view.problem.message,
+        }
+
     def cells(self, bars: int = BARS) -> dict[str, str]:
         """Returns its text under each column's title."""
         if self.only:

@@ -121,6 +121,19 @@ class _Metrics:
         return notes
 
 
+async def watched_targets(catalogue: Catalogue, names: Sequence[str]) -> list[Target]:
+    """Returns the streams `names` or else, as far as the token can find them, all of the account's."""
+    if names:
+        return [await catalogue.describe(target) for target in await catalogue.resolve_many(names)]
+    try:
+        return await catalogue.all_targets()
+    except (AccessDenied, ConfigError) as error:
+        if not (catalogue.settings.stream or catalogue.settings.endpoint):
+            error.advice += "\nOr give a stream's id with -s, to see its subscriptions without their lag."
+            raise
+    return [await catalogue.resolve()]  # the only one that this token can find
+
+
 class HealthMonitor:
     """Adds metrics and ages to a `LagMonitor`. Keep `run` going, and pull a `snapshot` at any time."""
 
@@ -158,6 +171,15 @@ class HealthMonitor:
                     await self.check_for_losses()
                 while self.lag.changes == changes:
                     await asyncio.sleep(0.1)
+
+    async def measure(self) -> None:
+        """Gathers what one snapshot needs, for a caller that does not keep `run` going."""
+        pause = await self.lag.poll()
+        await self.ask_metrics()
+        while self.lag.is_measuring:
+            await asyncio.sleep(pause)
+            pause = await self.lag.poll()
+        await self.check_for_losses()
 
     def refresh(self, targets: Sequence[Target]) -> None:
         """Asks again for the lag of these streams, and for metrics if they had failed."""

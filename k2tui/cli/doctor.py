@@ -14,10 +14,11 @@ from k2tui.account.doctor import Verdict, examine
 from k2tui.api import checked_url
 from k2tui.background import in_background
 from k2tui.cli import options
-from k2tui.cli.output import print_json, print_text, say, table
+from k2tui.cli.output import print_json, print_text, say
 from k2tui.config import Paths, Settings, check_keyring
 from k2tui.errors import ConfigError, FileError, K2tuiError
 from k2tui.model import CLOUDFLARE_API, Permission, Token
+from k2tui.printable import aligned_table
 from k2tui.units import format_size
 
 _ANSWERS = {True: "yes", False: "no", None: "unknown"}
@@ -80,7 +81,7 @@ class _Report:
             return
         words = _ANSWERS if section == "permissions" else {**_ANSWERS, None: "not set"}
         cells = ([cell if isinstance(cell, str) else words[cell] for cell in row] for row in safe)
-        print_text(f"\n{_TITLES[section]}\n{indent(table(cells), '  ')}")
+        print_text(f"\n{_TITLES[section]}\n{indent(aligned_table(cells), '  ')}")
 
 
 def _settings_rows(settings: Settings) -> Iterator[tuple[str, _Cell, str]]:

@@ -20,11 +20,8 @@ def say(text: str) -> None:
             print(printable_lines(text), file=sys.stderr, flush=True)
 
 
-table = aligned_table
-
-
 def print_table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    print_text(table([columns, *rows]))
+    print_text(aligned_table([columns, *rows]))
 
 
 def print_json(values: Iterable[object]) -> None:

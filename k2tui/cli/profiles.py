@@ -9,7 +9,7 @@ from k2tui.account.access import PURPOSES, Access, check_access
 from k2tui.account.catalogue import Catalogue
 from k2tui.api import TOKENS_PAGE
 from k2tui.cli import options, stdin
-from k2tui.cli.output import print_json, print_table, say, table
+from k2tui.cli.output import print_json, print_table, say
 from k2tui.config import (
     DEFAULT_PROFILE,
     Paths,
@@ -23,6 +23,7 @@ from k2tui.config import (
 from k2tui.config.tokens import LONGEST_TOKEN
 from k2tui.errors import ConfigError, UsageError
 from k2tui.model import Token, checked_id
+from k2tui.printable import aligned_table
 
 _VARIABLE = "CLOUDFLARE_API_TOKEN"
 
@@ -88,7 +89,7 @@ async def ls(args: Namespace) -> None:
 async def _read_token(settings: Settings, *, piped: bool) -> Token:
     if stdin.is_terminal():
         say(f"Make a token at {TOKENS_PAGE} with the permissions that you need:")
-        say(table((f"  {permission}", f"to {purpose}") for permission, purpose in PURPOSES.items()))
+        say(aligned_table((f"  {permission}", f"to {purpose}") for permission, purpose in PURPOSES.items()))
         typed = await stdin.ask_secret(
             f"API token (Enter for {_VARIABLE}):" if settings.token else "API token:"
         )
@@ -113,7 +114,11 @@ async def _ask_where(settings: Settings, access: Access) -> Settings:
     accounts = {str(number): account for number, account in enumerate(access.accounts or (), 1)}
     if settings.account_id is None:
         if accounts:
-            say(table((f"  {number}", account.id, account.name) for number, account in accounts.items()))
+            say(
+                aligned_table(
+                    (f"  {number}", account.id, account.name) for number, account in accounts.items()
+                )
+            )
         which = "Account, by its number or id" if accounts else "Account id"
         if answer := await stdin.ask(f"{which} (Enter if the token has only K2 Consume):"):
             account_id = accounts[answer].id if answer in accounts else checked_id(answer, "account")

@@ -7,17 +7,16 @@ from argparse import Namespace
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 
-from k2tui.account.age import Age
-from k2tui.account.catalogue import Catalogue, Target
-from k2tui.account.health import AccountHealth, HealthRow
+from k2tui.account.catalogue import Catalogue
+from k2tui.account.health import AccountHealth
 from k2tui.account.lag import LagMonitor
 from k2tui.account.limits import LimitCheck, Limits
-from k2tui.account.monitor import HealthMonitor
+from k2tui.account.monitor import HealthMonitor, watched_targets
 from k2tui.background import cancel_and_wait
 from k2tui.cli import options
-from k2tui.cli.output import print_json, print_text, say, table
-from k2tui.errors import AccessDenied, ConfigError, ServiceError
-from k2tui.printable import printable
+from k2tui.cli.output import print_json, print_text, say
+from k2tui.errors import ConfigError, ServiceError
+from k2tui.printable import aligned_table, printable
 from k2tui.units import iso
 
 _REDRAW_S = 1.0
@@ -31,25 +30,25 @@ async def status(args: Namespace) -> int:
     async with options.catalogue(args) as catalogue, options.resources() as resources:
         monitor = HealthMonitor(catalogue, resources, LagMonitor(catalogue, serves_reads=False))
         check = LimitCheck(limits, monitor, catalogue, resources)
-        targets = await _targets(catalogue, args)
+        targets = await watched_targets(catalogue, args.streams)
         # A check of lag alone needs no trend, and cron may run it every minute.
         wants_trends = args.watch or args.max_lag is None or args.max_age is not None
         monitor.lag.watch(targets, None, trends=wants_trends)
-        pause = await monitor.lag.poll()
-        await monitor.ask_metrics()
         if args.watch:
+            await monitor.lag.poll()
+            await monitor.ask_metrics()
             return await _watch(catalogue, monitor, check, args)
-        while monitor.lag.is_measuring:
-            await asyncio.sleep(pause)
-            pause = await monitor.lag.poll()
-        await monitor.check_for_losses()
+        await monitor.measure()
         await check.watch_unknown_ages(spent_s=time.monotonic() - started)
     health = monitor.snapshot()
     problems = [stream.view.problem for stream in health.streams.values() if stream.view.problem]
     if problems and len(problems) == len(targets):
         raise problems[0]
     _print(health, args)
-    for note in health.notes if targets else ["The account has no streams."]:
+    if not targets:
+        say("The account has no streams.")
+        return 0
+    for note in health.notes:
         say(note)
     for pattern in limits.unused_patterns(health):
         say(f"--ignore {pattern} matches no subscription.")
@@ -57,18 +56,6 @@ async def status(args: Namespace) -> int:
     for breach in breaches:
         say(breach)
     return 1 if breaches or problems else 0
-
-
-async def _targets(catalogue: Catalogue, args: Namespace) -> list[Target]:
-    if args.streams:
-        return [await catalogue.describe(target) for target in await catalogue.resolve_many(args.streams)]
-    try:
-        return await catalogue.all_targets()
-    except (AccessDenied, ConfigError) as error:
-        if not (catalogue.settings.stream or catalogue.settings.endpoint):
-            error.advice += "\nOr give a stream's id with -s, to see its subscriptions without their lag."
-            raise
-    return [await catalogue.resolve()]  # the only one that this token can find
 
 
 async def _watch(catalogue: Catalogue, monitor: HealthMonitor, check: LimitCheck, args: Namespace) -> int:
@@ -146,7 +133,7 @@ def _reprinting(monitor: HealthMonitor, args: Namespace) -> Callable[[AccountHea
 
 def _print(health: AccountHealth, args: Namespace) -> None:
     if args.json:
-        print_json(map(_as_json, health.rows(each_temporary=True)))
+        print_json(row.as_json() for row in health.rows(each_temporary=True))
     elif health.streams:
         print_text(_table(health))
 
@@ -156,28 +143,4 @@ def _table(health: AccountHealth) -> str:
     if not rows:
         return ""
     titles = [title for title in rows[0] if any(row[title] for row in rows)]
-    return table([titles, *([row[title] for title in titles] for row in rows)])
-
-
-def _as_json(row: HealthRow) -> dict[str, object]:
-    only, stream = row.only, row.stream
-    age = only.age if only else Age()
-    return {
-        "stream": stream.target.name,
-        "subscription": only and only.subscription.name,
-        "lag": only and only.lag,
-        "age_ms": age.measured_ms,
-        "age_at_least_ms": only and age.least_ms,
-        "age_at_most_ms": age.most_ms,
-        "age_from": age.basis and age.basis.name.lower(),
-        "expires_in_ms": only and only.expires_in_ms,
-        "lost": only and age.lost,
-        "trend": only and only.trend.direction.name.lower(),
-        "temporary": only and only.is_temporary,
-        "may_be_leaked": only and only.may_be_leaked,
-        "public": stream.target.stream and stream.target.stream.is_public,
-        "new_dead_letters": stream.has_new_dead_letters,
-        "silent_ms": stream.silent_ms,
-        "measured_ms": stream.view.measured_ms,
-        "error": stream.view.problem and stream.view.problem.message,
-    }
+    return aligned_table([titles, *([row[title] for title in titles] for row in rows)])

@@ -8,9 +8,10 @@ from k2tui.account.catalogue import Catalogue
 from k2tui.account.streams import StreamChange, http_access, origins, retention_text, stream_loss
 from k2tui.api import TOKENS_PAGE
 from k2tui.cli import options, stdin
-from k2tui.cli.output import print_json, print_table, print_text, say, table
+from k2tui.cli.output import print_json, print_table, print_text, say
 from k2tui.errors import AccessDenied, ServiceError, UsageError
 from k2tui.model import Permission, Stream
+from k2tui.printable import aligned_table
 from k2tui.units import iso, to_ms
 
 _COLUMNS = ("NAME", "ID", "RETENTION", "HTTP", "WORKER_BINDING", "CREATED_AT")
@@ -112,7 +113,7 @@ def _print(stream: Stream, args: Namespace) -> None:
     if args.json:
         print_json([stream])
     else:
-        print_text(table(_facts(stream).items()))
+        print_text(aligned_table(_facts(stream).items()))
 
 
 def _facts(stream: Stream) -> dict[str, str]:

@@ -21,9 +21,10 @@ from k2tui.account.cleanup import (
 )
 from k2tui.api import RequestBudget
 from k2tui.cli import options, stdin
-from k2tui.cli.output import print_json, print_table, print_text, say, table
+from k2tui.cli.output import print_json, print_table, print_text, say
 from k2tui.errors import SubscriptionNotFound, UsageError
 from k2tui.model import Subscription, is_id
+from k2tui.printable import aligned_table
 from k2tui.temporary import TempResources, is_temporary
 from k2tui.units import format_duration, iso, parse_time, plural
 
@@ -124,7 +125,7 @@ async def _remove_by_prefix(catalogue: Catalogue, target: Target, args: Namespac
         say(f"No subscription of {target.name} matches, so nothing was deleted.")
         return
     if not args.yes:
-        say(table([_COLUMNS, *(_row(each, now) for each in chosen)]))
+        say(aligned_table([_COLUMNS, *(_row(each, now) for each in chosen)]))
         await _confirm(chosen)
 
     def report(removal: Removal) -> None:
@@ -237,7 +238,7 @@ def _finding_json(finding: LeakFinding, removal: Removal | None) -> dict[str, ob
 
 
 def _print_evidence(findings: Sequence[LeakFinding]) -> None:
-    lines = table(
+    lines = aligned_table(
         (
             "delete" if finding.chosen else "keep",
             finding.target.name,
