@@ -20,6 +20,8 @@ from k2tui.units import plural
 
 QueryResult = TypeVar("QueryResult")
 
+NOT_SHOWN = "Not shown: "
+
 _REFRESH_SECONDS = 0.2
 _CAUGHT_UP_SHARE = 0.99  # after a whole answer, new records up to the rest of this do not make it partial
 
@@ -153,4 +155,4 @@ def with_scope(answer: Answer, scope: Scope) -> Answer:
 
 def not_shown(count: int, noun: str) -> list[str]:
     """Returns the caveat on rows that the limit left out, if there are any."""
-    return [f"Not shown: {plural(count, noun)}."] if count > 0 else []
+    return [f"{NOT_SHOWN}{plural(count, noun)}."] if count > 0 else []

@@ -46,6 +46,7 @@ class Reader:
         memory: MemoryBudget | None = None,
     ) -> None:
         self.plan = plan
+        self.empty_replies = 0  # how often K2 has had nothing new for a live read
         self._source = source
         self._sink = sink
         self._tuning = tuning or Tuning()
@@ -193,6 +194,7 @@ class Reader:
                     await self._deliver(session, lease)
                 case Advance(read_to_ms, passed, was_left_out):
                     meter.advance(read_to_ms, passed)
+                    self.empty_replies += self.is_live and passed is None
                     if was_left_out:
                         writer.unbroken_records = 0
                 case Gap():
