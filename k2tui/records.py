@@ -23,7 +23,7 @@ from k2tui.scanning.changes import changes_in_download
 from k2tui.scanning.cutoff import DEFAULT_MAX_READ
 from k2tui.scanning.download import open_download
 from k2tui.scanning.listener import ScanListener
-from k2tui.scanning.request import ScanRequest, decoding_of, saved_filters
+from k2tui.scanning.request import ScanRequest, decoding_of, saved_filters, time_rules_of
 from k2tui.units import iso, parse_duration, parse_size, to_ms
 
 if TYPE_CHECKING:
@@ -49,6 +49,8 @@ class MatchCount(int):
 def read(
     *streams: str,
     files: FilePath | Sequence[FilePath] = (),
+    time_field: str | None = None,
+    time_zone: str | None = None,
     all_streams: bool = False,
     since: TimeArgument | None = None,
     until: TimeArgument | None = None,
@@ -84,6 +86,7 @@ def read(
         streams=streams,
         all_streams=all_streams,
         files=[Path(file) for file in files],
+        file_times=time_rules_of(time_field, time_zone),
         connection=flags,
         since=_time_text(since),
         until=_time_text(until),

@@ -16,7 +16,7 @@ from k2tui.capture.column import Column
 from k2tui.capture.file_bytes import FileRange
 from k2tui.capture.multiline import join_lines
 from k2tui.capture.saved import Manifest, SavedLine, decode_line, lone_manifest
-from k2tui.capture.time_fields import TimeRules
+from k2tui.capture.time_fields import USUAL_TIMES, TimeRules
 from k2tui.capture.times import in_milliseconds
 from k2tui.decoding.documents import REFUSALS
 from k2tui.errors import FileError
@@ -95,7 +95,7 @@ class FileKind(Struct, frozen=True, kw_only=True):
     name: str  # of the stream of the lines that name none
     is_plain: bool = False
     unit: str = "line"  # or "element", of an array
-    times: TimeRules = TimeRules()
+    times: TimeRules = USUAL_TIMES
     one_stream: bool = False  # every line must name `first_stream`, as the file's first does
     first_stream: str | None = None
 

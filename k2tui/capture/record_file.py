@@ -16,7 +16,7 @@ from k2tui.capture.file_bytes import FileRange, read_pieces
 from k2tui.capture.file_check import FileCheck
 from k2tui.capture.plain import element_lines
 from k2tui.capture.saved import Manifest, SavedLine, decode_line, lone_manifest
-from k2tui.capture.time_fields import TimeRules
+from k2tui.capture.time_fields import USUAL_TIMES, TimeRules
 from k2tui.decoding.documents import REFUSALS
 from k2tui.errors import FileError
 from k2tui.files import LineChunk
@@ -52,7 +52,7 @@ class RecordFile:
         saved_only: bool = False,
         copy: Path | None = None,
         in_bulk: bool = False,
-        times: TimeRules = TimeRules(),  # noqa: B008
+        times: TimeRules = USUAL_TIMES,
     ) -> None:
         is_stdin = str(path) == "-"
         self.source = "The input" if is_stdin else printable(str(path))
@@ -104,7 +104,7 @@ class RecordFile:
                 "Reverse it with `tac`, or with `jq reverse` if it is an array."
             )
         if not self._is_plain:
-            if self._times != TimeRules():
+            if self._times != USUAL_TIMES:
                 caveats.append("Saved records keep their own times, whatever the time field or zone.")
         elif self._times.field and self.check.records and not self.check.has_times:
             caveats.append(f"None of the sampled records has a time in {printable(self._times.field)}.")

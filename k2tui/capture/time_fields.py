@@ -111,6 +111,9 @@ class TimeRules(Struct, frozen=True):
         return NO_TIME, len(self.paths)
 
 
+USUAL_TIMES = TimeRules()
+
+
 def _values_at(paths: Sequence[TimePath], line: bytes) -> Iterator[tuple[int, object]]:
     """Yields the index and the value of each path whose first key the line has."""
     members: dict[Any, Any]

@@ -111,6 +111,15 @@ _PRINTING = (
 _FILES = Option(
     "--file FILE", "read saved records or a log instead; repeatable; - is stdin", type=Path, action="append"
 )
+_FILE_TIMES = OptionGroup(
+    Option(
+        "--time-field FIELD", "the field that holds a record's time, if it is not a usual one", type=not_blank
+    ),
+    Option(
+        "--time-zone ZONE", "for times that give none: Europe/Berlin, +02:00 or local (UTC)", type=not_blank
+    ),
+    title="times in a log file",
+)
 _MAX_READ = Option(
     "--max-read SIZE",
     "stop, as incomplete, when so much would be billed (25GB, which is USD 1)",
@@ -172,6 +181,7 @@ _IN_HELP_ORDER = [
             Option(
                 "files FILE", "saved records, an investigation or a log; - is stdin", type=Path, nargs="+"
             ),
+            _FILE_TIMES,
             _APP_FILTERS,
             _CONNECTION,
         ],
@@ -195,6 +205,7 @@ _IN_HELP_ORDER = [
         [
             *_PRINTING,
             _FILES,
+            _FILE_TIMES,
             OptionGroup(*_question_options()),
             _WINDOW,
             _FILTERS,
@@ -218,6 +229,7 @@ _IN_HELP_ORDER = [
             Option("--fail-if-any", "exit 1 if a change was found"),
             _MAX_READ,
             _FILES,
+            _FILE_TIMES,
             _WINDOW,
             _FILTERS,
             _CONNECTION_TO_SEVERAL,
@@ -239,6 +251,7 @@ _IN_HELP_ORDER = [
             _FAIL_IF_EMPTY,
             _MAX_READ,
             _FILES,
+            _FILE_TIMES,
             _WINDOW,
             OptionGroup(*_DECODING, title="content"),
             _CONNECTION_TO_SEVERAL,
@@ -258,6 +271,7 @@ _IN_HELP_ORDER = [
             Option("-o --output FORM", f"print as: {', '.join(_SQL_OUTPUTS)}", choices=_SQL_OUTPUTS),
             Option("--json", "the same as -o json: an object a row"),
             _FILES,
+            _FILE_TIMES,
             _WINDOW,
             _FILTERS,
             _CONNECTION_TO_SEVERAL,

@@ -61,7 +61,7 @@ def output_form(args: Namespace) -> str:
 def request(args: Namespace) -> ScanRequest:
     """Returns what the options ask to read. An option that the command lacks has its default."""
     from k2tui.query.mask_settings import masking_asked_for
-    from k2tui.scanning.request import ScanRequest, decoding_of
+    from k2tui.scanning.request import ScanRequest, decoding_of, time_rules_of
 
     given = vars(args)
     decoding = decoding_of(args.decode, args.schema, args.message, args.decode_field)
@@ -69,6 +69,7 @@ def request(args: Namespace) -> ScanRequest:
         streams=given.get("streams", ()),
         all_streams=given.get("all_streams", False),
         files=_files(args),
+        file_times=time_rules_of(given.get("time_field"), given.get("time_zone")),
         connection=_flags(args),
         since=given.get("since"),
         until=given.get("until"),

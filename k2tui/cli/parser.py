@@ -54,6 +54,10 @@ def parse(words: Sequence[str]) -> Namespace:
         parser.error(fault)
     options = [flag if value is None else f"{flag}={value}" for flag, value in given]
     args, strays = parser.parse_known_args([*options, "--", *positionals] if positionals else options)
+    if strays and isinstance(getattr(args, "file", None), list) and _with_file_flags(words) != list(words):
+        return parse(_with_file_flags(words))
+    if strays and _with_file_flags(words) != list(words):
+        parser.error("--file takes one file in this command. Run it for each, or join them with `cat`.")
     if strays:
         parser.error(
             "There are more arguments than this command takes. Put quotes around a value with spaces."
@@ -63,6 +67,16 @@ def parse(words: Sequence[str]) -> Namespace:
         args.streams = list(dict.fromkeys(args.streams))
         args.stream = next(iter(args.streams), None)
     return args
+
+
+def _with_file_flags(words: Sequence[str]) -> list[str]:
+    """Repeats --file before each further file that follows it, as when a shell expands `--file *.log`."""
+    flagged: list[str] = []
+    for word in words:
+        if flagged[-2:-1] == ["--file"] and not word.startswith("-") and os.path.exists(word):  # noqa: PTH110
+            flagged.append("--file")
+        flagged.append(word)
+    return flagged
 
 
 async def completion(args: Namespace) -> None:

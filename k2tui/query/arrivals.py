@@ -18,7 +18,7 @@ from k2tui.capture import Block, Chunk, PackedBlock, RecordFile
 from k2tui.capture.chunk import ParsedChunk
 from k2tui.capture.saved import Manifest, SavedStream
 from k2tui.capture.store import pack_rows
-from k2tui.capture.time_fields import TimeRules
+from k2tui.capture.time_fields import USUAL_TIMES, TimeRules
 from k2tui.capture.visible import visible
 from k2tui.errors import FileError
 from k2tui.filters import EVERYTHING, Filter
@@ -226,7 +226,7 @@ async def load_file(
     workers: Workers,
     open_stream: Callable[[str], CapturedStream],
     on_view: Callable[[Raw], None] = lambda view: None,
-    times: TimeRules = TimeRules(),  # noqa: B008
+    times: TimeRules = USUAL_TIMES,
 ) -> None:
     """Fills the streams that `open_stream` makes, one for each name in the file.
 

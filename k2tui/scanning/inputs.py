@@ -16,6 +16,7 @@ from k2tui.capture import RecordFile
 from k2tui.capture.chunk import ParsedChunk
 from k2tui.capture.file_bytes import open_input
 from k2tui.capture.saved import Manifest
+from k2tui.capture.time_fields import TimeRules
 from k2tui.errors import FileError, K2tuiError
 from k2tui.model import Decoding, Gap, Window
 from k2tui.query import CapturedStream, Count
@@ -134,18 +135,25 @@ class FileInput(ScanInput):
 
 
 async def file_inputs(
-    paths: Sequence[Path], offload: Offload, copies: Mapping[Path, Path], *, saved_only: bool = False
+    paths: Sequence[Path],
+    offload: Offload,
+    copies: Mapping[Path, Path],
+    times: TimeRules,
+    *,
+    saved_only: bool = False,
 ) -> list[FileInput]:
     """Opens the files, or their `copies`. Those that would have the same name go by their paths."""
-    open_file = partial(RecordFile, saved_only=saved_only, in_bulk=isinstance(offload, FullOffload))
+    in_bulk = isinstance(offload, FullOffload)
+    open_file = partial(RecordFile, saved_only=saved_only, in_bulk=in_bulk, times=times)
     files = [await in_background(partial(open_file, path, copy=copies.get(path))) for path in paths]
     names = Counter(file.name for file in files)
     for path, file in zip(paths, files, strict=True):
-        file.name = file.name if names[file.name] == 1 else str(path)
+        if names[file.name] > 1:
+            file.name = str(path)
     return [FileInput(file, offload) for file in files]
 
 
-async def time_held(paths: Iterable[Path], offload: Offload) -> Window | None:
+async def time_held(paths: Iterable[Path], offload: Offload, rules: TimeRules) -> Window | None:
     """Reads the files through, and returns the time that their records cover."""
 
     async def drop(_: object) -> None:
@@ -153,7 +161,7 @@ async def time_held(paths: Iterable[Path], offload: Offload) -> Window | None:
 
     times: list[int] = []
     for path in paths:
-        source = FileInput(await in_background(partial(RecordFile, path)), offload)
+        source = FileInput(await in_background(partial(RecordFile, path, times=rules)), offload)
         with suppress(FileError):  # the second reading reports that
             await source.read(FilterStage(Count(), window=_ANY_TIME), drop, ordered=False)
         times += source.span

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 from msgspec.structs import replace
 
+from k2tui.capture.time_fields import USUAL_TIMES, TimeRules
+from k2tui.capture.times import zone_named
 from k2tui.config import Flags, Paths, Preferences
 from k2tui.errors import FilterError, K2tuiError, UsageError
 from k2tui.model import Decoding, Format, Masking, Window
@@ -24,6 +26,7 @@ class ScanRequest(Struct, frozen=True, kw_only=True):
     streams: Sequence[str] = ()  # with none, the stream in the settings
     all_streams: bool = False
     files: Sequence[Path] = ()
+    file_times: TimeRules = USUAL_TIMES
     connection: Flags = Flags()
 
     since: str | None = None
@@ -165,6 +168,23 @@ def decoding_of(
     )
     check(chosen)
     return chosen
+
+
+def time_rules_of(field: str | None, zone: str | None) -> TimeRules:
+    """Returns what --time-field and --time-zone ask for. A bad name of either is refused now."""
+    if zone:
+        zone_named(zone)
+    if not field:
+        return TimeRules(zone=zone or "")
+    from k2tui.filters import Field
+
+    paths = []
+    for path in Field.parse(field).paths:
+        if path:
+            paths.append(tuple(0 if step is None else step for step in path))
+    if not paths or not isinstance(paths[0][0], str):
+        raise UsageError("--time-field takes a named field of the content.", "Write it like meta.sent_at.")
+    return TimeRules(field.strip(), tuple(paths), zone or "")
 
 
 def _content_path(text: str) -> tuple[str | int, ...]:

@@ -14,6 +14,7 @@ from k2tui.account.catalogue import Catalogue, Target
 from k2tui.account.source import ReplayCost, source_of
 from k2tui.api import MAX_BATCH_RECORDS
 from k2tui.capture import Capture, DiskCap
+from k2tui.capture.time_fields import USUAL_TIMES
 from k2tui.capture.visible import visible_text
 from k2tui.config import Paths, Settings, load_settings
 from k2tui.errors import IncompleteRead, K2tuiError, UsageError
@@ -87,6 +88,11 @@ class Scan:
                 "--file cannot be used with -s or --all-streams.",
                 "To take one stream from a file, add -f stream:NAME.",
             )
+        if not request.files and request.file_times != USUAL_TIMES:
+            raise UsageError(
+                "--time-field and --time-zone are for log files.",
+                "Leave them out: a stream's records have the times that K2 gave them.",
+            )
         paths, say = Paths.default(), self.listener.say
         async with TempResources(paths.journal, paths.captures, say) as resources, AsyncExitStack() as stack:
             self.scratch = resources.scratch
@@ -130,14 +136,17 @@ class Scan:
         else:
             self._offload = Offload(max(usable_cores() - 1, 1))
         copies: dict[Path, Path] = {}
+        rules = self.request.file_times
         times = filter(None, (self.request.since, self.request.until))
         if self.filter.has_time_of_day or any(map(is_time_of_day, times)):
             # A time of day means the last such time that the files hold, so they are read twice.
             pipes = [path for path in paths if not path.is_file()]
             copies = {pipe: await copy_pipe(pipe, resources.scratch() / "input") for pipe in pipes}
-            self.held = await time_held([copies.get(path, path) for path in paths], self._offload)
+            self.held = await time_held([copies.get(path, path) for path in paths], self._offload, rules)
             self._resolve_times(now_ms())
-        self.inputs = self._files = await file_inputs(paths, self._offload, copies, saved_only=saved_only)
+        self.inputs = self._files = await file_inputs(
+            paths, self._offload, copies, rules, saved_only=saved_only
+        )
 
     def _resolve_times(self, now: int) -> None:
         self.filter = self.request.filter(now, self.held)
