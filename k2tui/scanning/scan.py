@@ -336,11 +336,12 @@ class Scan:
 
     @property
     def caveats(self) -> list[str]:
-        """Sentences on the records that were read, but that the files or the window leave out."""
+        """Sentences on what the files or the window leave out, and on an end that rests on silence."""
         caveats = []
         if untimed := sum(source.untimed for source in self._files):
             caveats.append(f"The window leaves out {plural(untimed, 'record')} with no time.")
         caveats += named_caveats([(source.name, source.caveats) for source in self._files])
+        caveats += named_caveats([(source.name, [source.snapshot().caveat]) for source in self.inputs])
         return [
             visible_text(caveat, self.request.decoding.masking) for caveat in caveats
         ]  # one may quote a filter

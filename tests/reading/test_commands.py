@@ -37,8 +37,8 @@ def test_top_sets_the_share_of_the_matches_beside_the_share_of_all(orders, run):
     objects = run("replay", "-s", "orders", "--top", "v", "-f", "ok=false or n=1", "--json", "--limit", 1)
 
     assert [line.split() for line in table.lines[1:3]] == [
-        ["4.0", "10", "90.9%", "20", "20.0%"],
-        ["4.1", "1", "9.1%", "20", "20.0%"],
+        ["4.0", "10", "90.9%", "20", "20.0%", "4.5×"],
+        ["4.1", "1", "9.1%", "20", "20.0%", "0.5×"],
     ]
     assert objects.objects == [
         {"value": "4.0", "matches": 10, "total": 20, "cut": False, "filter": 'v="4.0"', "distribution": ANY}

@@ -66,6 +66,16 @@ def test_a_stall_with_lag_left_fails_a_replay_and_a_redrive_sends_nothing(k2, ha
     assert (redrive.returncode, target.records()) == (1, [])
 
 
+def test_a_stall_with_no_lag_gets_the_long_wait_and_the_answer_says_so(k2, hasty):
+    k2.switches.lag = "unavailable"
+    stream_of(k2, 1100).stall(1000, 3600)  # just after the first batch, which is full
+    k2.switches.batch_records = 10_000
+    done = hasty("replay", "--json")
+
+    assert places(done) == list(range(1000))
+    assert "No lag confirms the end of the stream: it rests on 1.5 s of empty replies" in done.stderr
+
+
 def test_a_consume_that_is_carried_out_after_its_retry_was_acked_loses_nothing(k2, hasty):
     stream_of(k2, 50, step_ms=1)
     k2.script("consume", None, Late())
