@@ -23,6 +23,7 @@ class _LagRequest(NamedTuple):
 
     records: int
     quiet_s: float
+    is_early: bool  # it was sent because the end was expected, before any empty reply
 
 
 class EndEvidence:
@@ -32,6 +33,7 @@ class EndEvidence:
         self.has_first_answer = False  # to a request for the lag, even if K2 gave no figure
         self.first_lag: int | None = None
         self.is_partitioned = False
+        self.has_caught_up = False  # lag was above zero, and is now zero
         self._tuning = tuning
 
         self._records = 0  # acked or about to be; a skipped batch counts as full
@@ -43,11 +45,11 @@ class EndEvidence:
         self._lag: int | None = None  # the last one, less the records that it was too old to know of
         self._quiet_at_lag_s: float | None = None  # when `_lag` was asked for; None if records came since
         self._was_behind = False
-        self._has_caught_up = False
         self._stated_lag: int | None = None  # K2's last figure, as it gave it
         self._records_at_stated_lag = 0  # when that figure was first given
 
         self._request: _LagRequest | None = None  # the one in flight
+        self._records_at_last_request = 0
         self._next_request_at = 0.0
         self._request_interval_s = 0.0
 
@@ -56,7 +58,7 @@ class EndEvidence:
         """Whether to stop waiting for records. If `unread` is not zero, the read is giving up."""
         if self.is_partitioned:
             return self._quiet_s >= self._tuning.quiet_without_lag
-        if self._has_caught_up:
+        if self.has_caught_up:
             return True
         if self._quiet_at_lag_s is None or self._last_empty_at is None:
             return False
@@ -77,9 +79,16 @@ class EndEvidence:
         """The quiet that shows the end, in seconds. None if lag shows it too."""
         if self.is_partitioned:
             return self._tuning.quiet_without_lag
-        if self._has_caught_up or self._lag is not None:
+        if self.has_caught_up or self._lag is not None:
             return None
         return self._quiet_needed_s
+
+    @property
+    def is_end_expected(self) -> bool:
+        """Whether all the records that the first lag counted have come, and no lag was asked for since."""
+        if not self.first_lag:
+            return False
+        return self._records_at_last_request < self.first_lag <= self._records
 
     @property
     def least_lag(self) -> int | None:
@@ -121,7 +130,11 @@ class EndEvidence:
         return self._quiet_s >= min(doubled_s, self._quiet_needed_s)
 
     def note_lag_asked(self, now: float) -> None:
-        self._request = _LagRequest(self._records, self._quiet_s)
+        is_early = self.is_end_expected and self._last_empty_at is None
+        self._request = _LagRequest(self._records, self._quiet_s, is_early)
+        self._records_at_last_request = self._records
+        if is_early:
+            return
         self._next_request_at = now + self._request_interval_s
         poll_s = self._tuning.poll.longest
         doubled_s = max(2 * self._request_interval_s, poll_s)
@@ -140,7 +153,9 @@ class EndEvidence:
         if lag.count:
             self._was_behind = True
         elif lag.count == 0 and self._was_behind:
-            self._has_caught_up = True
+            self.has_caught_up = True
+        if request.is_early:
+            return  # K2's figure may trail our last ack, so anything but zero is asked for again
 
         count = self._corrected_for_caching(lag.count, request.records)
         if request.records != self._records:

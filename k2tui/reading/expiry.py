@@ -41,6 +41,10 @@ class ExpiryWatch:
         """Moves the place to a time before which no record is left to read."""
         self.advance(time_ms, time_ms, 0, now_ms)
 
+    def reaches_retention_before(self, time_ms: int, now_ms: int) -> bool:
+        """Returns whether the place is past the retention, and a later time is still within it."""
+        return self.place_ms is not None and self.place_ms < now_ms - self._retention_ms <= time_ms
+
     def needs_check(self, next_ms: int, longest_step_ms: float, now_ms: int) -> bool:
         """Takes the oldest timestamp of the next batch, and the longest step between its records."""
         if self.place_ms is None or self._oldest_ms is None or self.place_ms >= next_ms:

@@ -22,7 +22,9 @@ _LONGEST_DOWNLOAD_S = 5  # and until one crosses the link within this time
 _PEEK_BYTES = 32_000  # what crosses the link before a hang-up takes effect
 _FASTEST_BYTES_PER_S = 120_000_000  # about what decoding allows
 _HEADROOM = 1.2  # times the concurrency that would just keep the link busy
-_REQUESTS_PER_GRANT = 16  # concurrency ramps up by this much with each batch that K2 grants
+# Concurrency ramps up by so much with each batch that K2 grants. A peek costs no memory, and little link.
+_DOWNLOADS_PER_GRANT = 16
+_PEEKS_PER_GRANT = 128
 _CAP_LASTS_BATCHES = 100  # after so many, a count above `server_cap` is tried again
 
 
@@ -147,10 +149,12 @@ class Pace:
 
     def download_concurrency(self, count: int) -> int:
         """Returns how many consumes must be in flight to keep the link, or the processor, busy."""
-        return self._concurrency(self.size_of(count))
+        needed = self._concurrency(self.size_of(count))
+        return min(needed, max(_DOWNLOADS_PER_GRANT * self.grants, 1))
 
     def peek_concurrency(self) -> int:
-        return max(2 * self._concurrency(_PEEK_BYTES), 4)
+        needed = 2 * self._concurrency(_PEEK_BYTES)
+        return max(min(needed, _PEEKS_PER_GRANT * self.grants), 4)
 
     def request_spacing_s(self, count: int) -> float:
         """Returns the time between requests. Sent together they would end together, and idle the link."""
@@ -160,8 +164,7 @@ class Pace:
         if self._latency_s == math.inf or not reply_bytes:
             return 1
         transfer_s = reply_bytes * self._seconds_per_byte
-        needed = math.ceil(_HEADROOM * self._server_latency_s / transfer_s)
-        return min(needed, _REQUESTS_PER_GRANT * self.grants)
+        return math.ceil(_HEADROOM * self._server_latency_s / transfer_s)
 
     @property
     def _server_latency_s(self) -> float:

@@ -209,7 +209,7 @@ class Scheduler:
         else:
             self._order.note_hole(lease)
             self._order.discard(lease)
-            self._delay_next_poll()
+            self._delay_next_poll(asked_at)
 
     def note_acked(self, lease: BatchLease) -> None:
         self._keep_leases()  # K2 accepts an ack for an expired lease, so only the clock shows expiry
@@ -285,7 +285,7 @@ class Scheduler:
         self.is_behind = False
         self._tail_counts.append(0)
         if lease.is_alone:
-            self._delay_next_poll()
+            self._delay_next_poll(asked_at)
         self.sequencer.note_empty(lease, self.clock() - asked_at)
 
     def _update_pacing(self, lease: BatchLease, batch: DecodedBatch[Any]) -> None:
@@ -306,9 +306,12 @@ class Scheduler:
             self._next_consume_at = self.clock() + self._tuning.poll.first
         self._tail_counts.append(batch.count)
 
-    def _delay_next_poll(self) -> None:
+    def _delay_next_poll(self, asked_at: float) -> None:
+        """Counts the interval from the last request, since K2 takes most of one to find nothing."""
         self._empties_in_a_row += 1
-        self._next_consume_at = self.clock() + self._tuning.poll.delay(self._empties_in_a_row)
+        poll = self._tuning.poll
+        interval_ends_at = asked_at + poll.delay(self._empties_in_a_row)
+        self._next_consume_at = max(interval_ends_at, self.clock() + poll.first)
 
     def _withdraw(self, lease: BatchLease) -> None:
         """Forgets a consume that holds no batch."""
@@ -403,7 +406,7 @@ class Scheduler:
         """Asks for the evidence that the end needs, and lets the sequencer conclude."""
         sequencer = self.sequencer
         sequencer.check_for_end()
-        if sequencer.awaits_first_lag or (self._is_drained and not self._held):
+        if sequencer.awaits_first_lag or self._may_be_at_end:
             self._measure_lag_if_due()
         holds_suspect = any(self._workers.is_suspect(lease.worker) for lease in self._held)
         must_recheck_first = sequencer.is_closing and (holds_suspect or self._suspect_to_recheck())
@@ -412,6 +415,15 @@ class Scheduler:
         if sequencer.expiry_check_ms is not None and not self._is_finding_oldest:
             self._is_finding_oldest = True
             self._requests.append(FindOldest())
+
+    @property
+    def _may_be_at_end(self) -> bool:
+        """Whether everything is acked, and there is a sign that the lag is now zero."""
+        evidence = self.sequencer.end_evidence
+        if self._held or not evidence:
+            return False
+        is_stream_busy = any(self._tail_counts)  # then records have probably come since the first lag
+        return self._is_drained or (evidence.is_end_expected and not is_stream_busy)
 
     def _measure_lag_if_due(self) -> None:
         evidence = self.sequencer.end_evidence
@@ -500,7 +512,7 @@ class Scheduler:
         if not is_peek:
             # This batch may be wanted, so it gets a size that is good to download.
             lone_count = pace.download_count(self._memory_bytes())
-            count = pace.count_that_fits(lone_count)
+            count = self._leaving_last_record(pace.count_that_fits(lone_count), in_flight)
             if self._may_go_side_by_side(count, in_flight):
                 is_peek = not pace.may_reach(in_flight, cutoff_ms)
             elif unanswered:
@@ -513,6 +525,22 @@ class Scheduler:
                 return None
             return self._new_lease(count, peek_before_ms=math.inf)
         return self._next_download(count, len(unanswered), cutoff_ms)
+
+    def _leaving_last_record(self, count: int, in_flight: int) -> int:
+        """Lowers a count so that, by the first lag, the log's last record is left over.
+
+        Skipped batches may have left holes, which only a batch that is asked for alone can clear. That
+        cannot overlap with other consumes, and K2 serves it sooner if it is small.
+        """
+        evidence = self.sequencer.end_evidence
+        if not (self._may_have_skipped and evidence and evidence.first_lag):
+            return count
+        records_left = evidence.first_lag - self.pace.granted_records - in_flight
+        return min(count, records_left - 1) if records_left > 1 else count
+
+    @property
+    def _may_have_skipped(self) -> bool:
+        return self.pace.has_skipped or self.is_seeking
 
     def _next_download(self, count: int, unanswered: int, cutoff_ms: float) -> BatchLease | None:
         concurrency = self.pace.download_concurrency(count)
@@ -554,8 +582,7 @@ class Scheduler:
         evidence = self.sequencer.end_evidence
         if not evidence or not evidence.first_lag or self._carried.order_failures:
             return False
-        # After a skip the last batch is left to be asked for alone, which clears the holes before it.
-        records_needed = count if pace.has_skipped else 1
+        records_needed = count + 1 if self._may_have_skipped else 1  # see `_leaving_last_record`
         if pace.granted_records + in_flight + records_needed > evidence.first_lag:
             return False
         return not pace.may_reach(in_flight, now_ms, 1.5)  # lag may count records that have expired

@@ -46,8 +46,12 @@ class Sequencer:
         self._start = start
         self._carried = carried
         self._started_at = tuning.clock()
-        self._expiry = ExpiryWatch(start.retention_seconds)
+        self._is_after_restart = carried.expiry is not None
+        if start.is_live or carried.expiry is None:
+            carried.expiry = ExpiryWatch(start.retention_seconds)
+        self._expiry = carried.expiry
         self._passed_records = 0  # a skipped batch counts as full
+        self._has_skipped = False
         self._last_delivered: BatchLease | None = None
         self._newest_ms: int | None = None  # of the batches that have been passed on in order
 
@@ -138,6 +142,7 @@ class Sequencer:
         """Takes a batch that is acked unread, because a later batch starts at `witness_ms`."""
         assert lease.first_ms is not None
         self._carried.has_used_timestamps = True
+        self._has_skipped = True
         self._passed_records += lease.count
         self.order.note_hole(lease)  # it may have been short
         self.order.leases.remove(lease)
@@ -366,7 +371,13 @@ class Sequencer:
     def _waits_for_last_expiry_check(self, evidence: EndEvidence) -> bool:
         """Does the same before the read ends, since the log's last records may be the ones that expired."""
         is_at_end_of_stream = self.end_reason == END_OF_STREAM
-        has_all_that_lag_counted = is_at_end_of_stream and evidence.least_lag == 0
+        # After a restart, lag does not count the records that expired between the two subscriptions.
+        is_lag_accounted_for = evidence.least_lag == 0 and not self._is_after_restart
+        has_all_that_lag_counted = is_at_end_of_stream and is_lag_accounted_for
+        is_count_exact = has_all_that_lag_counted and not self._has_skipped
+        if is_count_exact and self._expiry.reaches_retention_before(self.goal_ms, self.now_ms):
+            # The records read are so old that lag counted them all, and any others are too new to expire.
+            return False
         if is_at_end_of_stream:
             # With every record accounted for, no jump from the last one to the goal is unusual.
             usual_step_ms = math.inf if has_all_that_lag_counted else 0
@@ -391,6 +402,11 @@ class Sequencer:
             self._reach_end(THE_SILENCE if evidence.unread else END_OF_STREAM)
         elif self.order.has_hole:
             self._reach_end(self.end_reason)  # this clears the holes, which nothing is left to fill
+        if evidence.has_caught_up and self.is_closing:
+            # Every record is acked, so a consume in flight can bring only newer ones. Do not wait for it.
+            for lease in self.order.at(Stage.ASKED):
+                if not lease.is_recheck:
+                    self.order.discard(lease)
 
     def conclude(self) -> None:
         """Finishes, goes live or restarts, once there is an end reason and no batch is left to pass on."""

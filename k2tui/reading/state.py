@@ -3,6 +3,8 @@
 import math
 from dataclasses import dataclass
 
+from k2tui.reading.expiry import ExpiryWatch
+
 
 @dataclass(frozen=True, slots=True)
 class StartState:
@@ -23,6 +25,7 @@ class CrossRestartState:
     may_peek: bool = True  # false if replies have no usable head, or hanging up may end a lease
     is_partitioned: bool = False  # the stream is not one sequence
     has_used_timestamps: bool = False  # to skip a batch, or to order batches that came side by side
+    expiry: ExpiryWatch | None = None  # kept, since records may expire between two subscriptions
     order_failures: int = 0  # the restarts for batches that could not be put in order
     # From this many records into the log, and up to this timestamp, batches are asked for one at a time.
     serial_from_record: float = math.inf

@@ -49,6 +49,7 @@ class Behaviour:
     latency: float = 0.05
     read_s: float = 0
     record_s: float = 0
+    empty_s: float = 0  # to find nothing
     bytes_per_s: float = 1e9
     hitch_s: float = 0  # the most for which a reply pauses after its head
     hitch_at: dict = field(default_factory=dict)  # that pause exactly, by the place at which a batch starts
@@ -234,6 +235,8 @@ class SimulatedSubscription:
             if len(self.leases) >= behaviour.leases:
                 raise refusal(10216, 429)
             await self._grant(worker, count, finds=fault != "storage" and not k2.chance(behaviour.empty))
+            if behaviour.empty_s and worker not in self.leases:
+                await asyncio.sleep(behaviour.empty_s)
         if lease := self.leases.get(worker):
             lease[2] = k2.now_ms() + 300_000
         whole = k2.body(lease[0], lease[2], lease[1]) if lease else k2.body(None, None, ())

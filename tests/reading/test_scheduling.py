@@ -165,6 +165,21 @@ def test_an_expiry_that_leaves_no_jump_is_found_when_the_reader_is_slower_than_t
     assert any(gap.after_ms < stamps[30] and stamps[31] < gap.before_ms for gap in progress.gaps)
 
 
+@pytest.mark.parametrize("expired", [0, 40, 100])
+def test_records_that_expire_between_two_subscriptions_are_a_gap(expired):
+    def delete_while_records_expire(subscription):
+        subscription.is_deleted, k2.oldest = True, expired
+
+    # The subscription is lost before the window, which starts at place 30, so that alone is no gap.
+    stamps = steady(100, MINUTE, ago_ms=2 * HOUR)
+    k2 = SimulatedK2(stamps, Behaviour(on_grant={2: delete_while_records_expire}))
+    plan = Plan(Window(stamps[30]), replay=True, follow=False, skip=False)
+    places, progress = read(k2, plan, retention=3600, batch_records=10)
+
+    assert places == list(range(max(expired, 30), 100))
+    assert ["expired" in gap.reason for gap in progress.gaps] == [True] * bool(expired)
+
+
 def test_a_lull_among_records_that_are_past_their_retention_is_no_gap():
     k2 = SimulatedK2(steady(100, 10, ago_ms=5 * HOUR) + steady(100, 10, ago_ms=3 * HOUR), Behaviour())
 
@@ -293,6 +308,54 @@ def test_a_sink_that_waits_holds_its_share_of_memory_and_lets_no_lease_expire():
 
     assert (places, progress.gaps) == (list(range(400, 600)), ())
     assert 0 < held[0] * 1400 < 100_000 + 2 * 28_000  # clearing a hole may take two batches more
+
+
+def like_k2(batch_records=10_000, **more):
+    """The times that were measured on the real service. A full batch takes 1.6 s, whatever its size here."""
+    return Behaviour(latency=0.04, read_s=0.6, record_s=1 / batch_records, empty_s=0.4, reserves=True, **more)
+
+
+def test_at_k2s_times_a_small_replay_takes_one_consume_even_past_its_retention():
+    k2 = SimulatedK2(steady(50, 0, ago_ms=2 * HOUR), like_k2())
+    places, progress = read(k2, retention=3600)
+
+    assert (places, progress.shortfall, len(k2.subscriptions)) == (list(range(50)), "", 1)
+    assert k2.seconds < 0.9 + 0.2
+
+
+def test_a_lag_that_trails_the_last_ack_is_asked_for_again_soon():
+    k2 = SimulatedK2(steady(50, 1000), like_k2(lag_cache_s=0.5))
+    k2.behaviour.read_s = 0.2
+
+    assert read(k2)[1].caveat == ""
+    assert k2.seconds < 1
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_at_k2s_times_a_hundred_batches_are_skipped_in_one_round(seed):
+    stamps = steady(2000, 5 * MINUTE)
+    k2 = SimulatedK2(stamps, like_k2(batch_records=20), seed, padding=500)
+    places, _ = read(k2, Plan(Window(stamps[-24]), True, False), batch_records=20)
+
+    assert places == list(range(1976, 2000))
+    assert k2.seconds < 1.9 + 1.9 + 0.9 + 0.4  # the first batch, the round, and one record alone
+
+
+def test_at_k2s_times_a_quiet_tail_gives_a_record_within_a_second_on_average():
+    k2, sink, delays = SimulatedK2([], like_k2()), Places(), []
+
+    async def produce(_):
+        for count in range(1, 41):
+            await asyncio.sleep(k2.random.uniform(5, 6))
+            k2.stamps.append(k2.now_ms())
+            stored_at = k2.clock()
+            while len(sink.places) < count:
+                await asyncio.sleep(0.01)
+            delays.append(k2.clock() - stored_at)
+
+    read(k2, Plan(), sink, meanwhile=produce)
+
+    assert sum(delays) / len(delays) < 1
 
 
 def test_several_reads_are_as_far_on_as_the_slowest():
