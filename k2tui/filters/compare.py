@@ -16,7 +16,7 @@ from k2tui.decoding.kinds import Json
 from k2tui.filters.ast import Comparison
 from k2tui.filters.prefilter import Digits, Needle, Prefilter, exactly, threshold
 from k2tui.filters.regex import TimedSearch, ignores_case, required_texts
-from k2tui.filters.templates import fits_pattern, longest_literal
+from k2tui.filters.templates import longest_literal, pattern_test
 from k2tui.filters.values import elements
 from k2tui.units import ISO_TIME, duration_ns, instant_ns
 
@@ -325,7 +325,7 @@ class _TextTest(ValueTest):
 
 def _of_pattern(pattern: str) -> ValueTest:
     literal = longest_literal(pattern)
-    return _TextTest(lambda text: fits_pattern(text, pattern), [exactly(literal)] if literal else ())
+    return _TextTest(pattern_test(pattern), [exactly(literal)] if literal else ())
 
 
 class _Matching(ValueTest):

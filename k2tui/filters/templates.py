@@ -1,72 +1,112 @@
-"""Reduces a message or a path to its pattern, with a placeholder for each number, id, address and time."""
+"""Reduces a message or a path to its pattern, with a placeholder for each number, id, address and time.
+
+A pattern is made in three steps, each of which masks more:
+
+    the message      db.example.com sent 12 KB
+    1. numbers       db.example.com sent <*> KB
+    2. names         <*> sent <*> KB
+    3. phrases       <*> sent <*>
+"""
 
 import re
+from collections.abc import Callable
+from functools import lru_cache
 
-MASK = "<*>"
-ANY_WORD = "<word>"  # in a filter's pattern, it stands for whichever word is in that place
+from k2tui.filters.variables import ANY_WORD, MASK, MONTH, mask_names, mask_numbers
+
+__all__ = [
+    "ANY_WORD",
+    "MASK",
+    "MORE",
+    "generalized",
+    "longest_literal",
+    "pattern_of",
+    "pattern_test",
+    "split_pattern",
+    "word_pattern_of",
+]
+
+MORE = "…"  # stands for text that was left out
 
 _LONGEST_READ = 4000
 _MOST_WORDS = 60
 _MOST_REMEMBERED = 50_000
-_MORE = "…"
+_LONGEST_REMEMBERED = 100
 _ZEROS = str.maketrans("123456789", "0" * 9)
-_MONTH = "Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec"
-_VARIABLE = re.compile(
-    rf"""(?<![^\W_])(?:
-      (?P<version>(?<=/)v[0-9]{{1,2}}(?=/|\Z))
-    | [0-9a-fA-F]{{8}}(?:-[0-9a-fA-F]{{4}}){{3}}-[0-9a-fA-F]{{12}}       # a UUID
-    | (?<![\w.+-])[\w.+-]++@[\w-]++(?:\.[\w-]++)+                        # an email address
-    | (?:[0-9a-fA-F]{{0,4}}+:){{2,7}}[0-9a-fA-F]{{1,4}}(?![^\W_])        # IPv6, or a MAC address
-    | [0-9]++[/-](?:{_MONTH})[/-][0-9]++
-    | [^\W_0-9]*+[0-9][^\W_]*+                                           # any word with a digit
-    | [a-f]{{6,}}+(?![^\W_])                                             # hex that happens to have none
-    | (?P<letters>[a-zA-Z]{{10,}}+)
-    )""",
-    re.VERBOSE,
-)
-_QUERY_VALUE = re.compile(r"(?<=[?&])([^=&?]++=)[^&\"']*+")
-_JOINED_MASKS = re.compile(r"(?:(?<![\w>])[-+])?<\*>(?:[-.:,+_]<\*>)*+")
-_NAMED_DATE = re.compile(rf"\b(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun),? (?:<\*> )?)?(?:{_MONTH})(?= <\*>,? <\*>)")
+
+_NAMED_DATE = re.compile(rf"\b(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun),? (?:<\*> )?)?(?:{MONTH})(?= <\*>,? <\*>)")
+_SIZE_UNIT = "[kKMGTP]i?B"
+_RESTATED_SIZE = re.compile(rf"(<\*> bytes) \(<\*>(?: {_SIZE_UNIT})?\)")
+_UNIT = re.compile(rf"<\*> (?:{_SIZE_UNIT}|B|[nuµm]?s|m?secs?|mins?)(?![^ ,;.)\]])")
+_BOUND = re.compile(r"(?<= )[<>~]<\*>(?![^ ,;.)\]])")
+_LIST = re.compile(r"(?<![^ \[({=:])((?:[^\W\d_]++[-_])?<\*>)(?:,? \1(?![^ ,;:.)\]}]))++")
+
+_PYTHON_ERROR = re.compile(r"^\S.*", re.MULTILINE)
+_ERROR_LINE = re.compile(r"^(?:Caused by: |panic: |[\w.$]*(?:Error|Exception)\b).*", re.MULTILINE)
+
 _SEPARATOR = re.compile(r"""([ /="',:;()\[\]]+)""")
+_PLACEHOLDER = re.compile(rf"{re.escape(MASK)}|{ANY_WORD}")
+_LITERAL = re.compile(r"\w+")
 
 
-class _MaskedWords(dict[str, str]):
+class _WordCache(dict[str, str]):
     """Remembers each word's masked form, since most of a log's words come again and again."""
+
+    def __init__(self, mask: Callable[[str], str]) -> None:
+        self._mask = mask
 
     def __missing__(self, word: str) -> str:
         if len(self) > _MOST_REMEMBERED:
             self.clear()
-        masked = _VARIABLE.sub(_mask, _QUERY_VALUE.sub(rf"\1{MASK}", word) if "?" in word else word)
-        masked = _JOINED_MASKS.sub(MASK, masked) if len(masked) > len(MASK) else masked
-        if len(word) < 100:
+        masked = self._mask(word)
+        if len(word) < _LONGEST_REMEMBERED:
             self[word] = masked
         return masked
 
 
-_masked_word = _MaskedWords().__getitem__
-
-
-def _mask(found: re.Match[str]) -> str:
-    if letters := found["letters"]:
-        # A random id has far more capitals than a ClassName, but is not all capitals.
-        is_id = sum(map(str.isupper, letters[1:])) / len(letters) >= 0.3 and not letters.isupper()
-        return MASK if is_id else letters
-    return found["version"] or MASK
+_without_numbers = _WordCache(mask_numbers).__getitem__
+_without_names = _WordCache(mask_names).__getitem__
+_without_numbers_and_names = _WordCache(lambda word: _without_names(mask_numbers(word))).__getitem__
 
 
 def pattern_of(text: str) -> str:
-    """Returns `took <*> for <*>` for `took 48ms for 10.0.0.7`. Of several lines, only the first counts."""
-    if "\n" in text and not text.lstrip().startswith(("{", "[\n", "[\r")):
-        first, _, others = text.strip().partition("\n")
-        # Python says what went wrong in the last line of its traceback.
-        text = f"{first} {_MORE} {others.rpartition(chr(10))[2]}" if first.startswith("Traceback") else first
-    start = text[:_LONGEST_READ]
-    # With one digit for all, far more words are ones that were seen before.
-    words = (start if "/v" in start else start.translate(_ZEROS)).split(maxsplit=_MOST_WORDS)
-    if len(words) > _MOST_WORDS:
-        words[-1] = _MORE
-    pattern = " ".join(map(_masked_word, words))
-    return _NAMED_DATE.sub(MASK, pattern) if f"{MASK} {MASK}" in pattern else pattern
+    """Returns `took <*> for <*>` for `took 48 ms for 10.0.0.7`."""
+    pattern = _masked(text, _without_numbers_and_names)
+    if MASK in pattern:
+        return generalized(pattern)
+    return pattern
+
+
+def word_pattern_of(text: str) -> str:
+    """Returns the pattern before its phrases are masked, which has a word for each word of the text."""
+    return _masked(text, _without_numbers_and_names)
+
+
+@lru_cache(maxsize=4096)
+def generalized(pattern: str) -> str:
+    """Masks the names and phrases that are left in a pattern. A second call changes nothing more."""
+    if _is_a_path(pattern):
+        return pattern
+    while True:
+        masked = " ".join(map(_without_names, pattern.split(" ")))
+        masked = _mask_phrases(masked)
+        if masked == pattern:
+            return pattern
+        pattern = masked
+
+
+def pattern_test(pattern: str) -> Callable[[str], bool]:
+    """Returns a test of whether a text has this pattern.
+
+    A pattern that spells out a name or a unit asks for just that one, so only numbers are masked for it.
+    """
+    reduce = pattern_of
+    if generalized(pattern) != pattern:
+        reduce = _number_pattern_of
+    if ANY_WORD not in pattern:
+        return lambda text: reduce(text) == pattern
+    wanted = split_pattern(pattern)
+    return lambda text: _fits(split_pattern(reduce(text)), wanted)
 
 
 def split_pattern(pattern: str) -> list[str]:
@@ -74,14 +114,61 @@ def split_pattern(pattern: str) -> list[str]:
     return _SEPARATOR.split(pattern)
 
 
-def fits_pattern(text: str, pattern: str) -> bool:
-    own = pattern_of(text)
-    if own == pattern or ANY_WORD not in pattern:
-        return own == pattern
-    ours, theirs = split_pattern(own), split_pattern(pattern)
-    return len(ours) == len(theirs) and all(b in (a, ANY_WORD) for a, b in zip(ours, theirs, strict=True))
-
-
 def longest_literal(pattern: str) -> str:
     """Returns text that every value of the pattern holds."""
-    return max(re.split(rf"{re.escape(MASK)}|{ANY_WORD}|{_MORE}| ", pattern), key=len)
+    words: list[str] = _LITERAL.findall(_PLACEHOLDER.sub(" ", pattern))
+    return max(words, key=len, default="")
+
+
+def _fits(parts: list[str], wanted_parts: list[str]) -> bool:
+    if len(parts) != len(wanted_parts):
+        return False
+    return all(wanted in (part, ANY_WORD) for part, wanted in zip(parts, wanted_parts, strict=True))
+
+
+def _number_pattern_of(text: str) -> str:
+    return _masked(text, _without_numbers)
+
+
+def _masked(text: str, mask_word: Callable[[str], str]) -> str:
+    if "\n" in text and not text.lstrip().startswith(("{", "[\n", "[\r")):  # indented JSON is one message
+        return f" {MORE} ".join([_masked(line, mask_word) for line in _telling_lines(text)])
+    text = text[:_LONGEST_READ]
+    if "/v" not in text:  # the digit of /v2/ is kept
+        text = text.translate(_ZEROS)  # far more words are then in the cache
+    words = text.split(maxsplit=_MOST_WORDS)
+    if len(words) == 1 and _is_a_path(words[0]):
+        return _without_numbers(words[0])
+    if len(words) > _MOST_WORDS:
+        words[-1] = MORE
+    pattern = " ".join(map(mask_word, words))
+    if "<*> <*>" in pattern:
+        return _NAMED_DATE.sub(MASK, pattern)
+    return pattern
+
+
+def _is_a_path(text: str) -> bool:
+    """A value that is only a path keeps its names, since nothing else would be left of it."""
+    return text.startswith("/") and " " not in text
+
+
+def _telling_lines(text: str) -> list[str]:
+    """Returns the first line and, if a stack trace follows, the lines that name its error and root cause."""
+    text = text.strip()
+    first, _, others = text.partition("\n")
+    _, header, traceback = f"\n{text}".rpartition("\nTraceback")
+    if header:
+        # In Python's, the error is the first line after the indented frames.
+        error = _PYTHON_ERROR.search(traceback.partition("\n")[2])
+        if error:
+            return [first, error[0]]
+    errors = _ERROR_LINE.findall(others)
+    del errors[1:-1]
+    return [first, *errors]
+
+
+def _mask_phrases(pattern: str) -> str:
+    pattern = _RESTATED_SIZE.sub(r"\1", pattern)  # 2048 bytes (2 KB)
+    pattern = _UNIT.sub(MASK, pattern)  # 48 ms
+    pattern = _BOUND.sub(MASK, pattern)  # <1
+    return _LIST.sub(r"\1", pattern)  # 4, 8, 15

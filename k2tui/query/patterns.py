@@ -10,9 +10,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from k2tui.filters import Field, function_term, read_field
-from k2tui.filters.templates import ANY_WORD, pattern_of, split_pattern
+from k2tui.filters.templates import pattern_of
 from k2tui.filters.values import NULL_STRING, flattened
 from k2tui.query.base import MatchedBlock, Query, unsearched_note
+from k2tui.query.pattern_families import pattern_families
 from k2tui.query.search import Search
 from k2tui.units import plural
 
@@ -23,8 +24,6 @@ _LONGEST_PATTERN = 2000  # a longer one could not go into a filter
 _MOST_CHARACTERS = 8_000_000
 _REFINE_SECONDS = 1.0
 _BUCKETS = 256  # a history has between half this many and this many
-# Patterns that differ in one place only are joined if there are so many. A site has many routes by design.
-_FEWEST_WORDS, _FEWEST_SEGMENTS = 20, 100
 
 
 class Pattern(Struct, frozen=True):
@@ -167,18 +166,10 @@ def _joined(groups: Sequence[_Group]) -> _Group:
 
 
 def _with_words_joined(groups: dict[str, _Group]) -> dict[str, _Group]:
-    """Makes one `login by <word>` of many such as `login by ann`. No pattern goes into two."""
-    families: dict[str, list[str]] = {}
-    for pattern in groups if len(groups) >= _FEWEST_WORDS else ():
-        parts = split_pattern(pattern)
-        for place in range(0, len(parts), 2) if len(parts) > 1 and ANY_WORD not in pattern else ():
-            families.setdefault("".join([*parts[:place], ANY_WORD, *parts[place + 1 :]]), []).append(pattern)
+    """Makes one `login by <word>` of many such as `login by ann`."""
     joined = dict(groups)
-    large = [(name, members) for name, members in families.items() if len(members) >= _FEWEST_WORDS]
-    for name, members in sorted(large, key=lambda family: -len(family[1])):
-        is_route = f"/{ANY_WORD}" in name and len(members) < _FEWEST_SEGMENTS
-        if not is_route and name not in joined and all(map(joined.__contains__, members)):
-            joined[name] = _joined(list(map(joined.pop, members)))
+    for family in pattern_families(groups):
+        joined[family.pattern] = _joined([joined.pop(member) for member in family.members])
     return joined
 
 

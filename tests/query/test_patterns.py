@@ -10,6 +10,7 @@ from k2tui.filters import Field, compile_filter, parse
 from k2tui.model import Decoding, Record
 from k2tui.query import MatchedBlock, patterns
 from k2tui.query.patterns import Patterns
+from tests.benchmarks.grouping import groups_of
 
 
 def listing(records, name):
@@ -71,3 +72,46 @@ def test_patterns_past_the_limit_are_counted_as_left_out(monkeypatch):
     assert sum(each.count for each in found.patterns) + found.ungrouped == 1000
     assert found.ungrouped > 400
     assert "Left out" in found.caveats[0]
+
+
+@pytest.mark.parametrize(
+    ("template", "words"),
+    [
+        ("session closed for user {}", "ann news root"),
+        ("Failed password for {} from 10.0.0.7 port 22", "root git ftp mysql backup"),
+        ("Block {} stored in memory", "rdd_2_1 broadcast_9"),
+        ("could not resolve {} in time", "a.example.com 10.0.0.7 gateway"),
+        ("{}: told to run this job", "com.acme.sync.daily com.acme.backup org.kde.index"),
+        ("opened {} twice", "/etc/hosts /var/lib/app/7.db /home/ann/notes"),
+    ],
+)
+def test_messages_that_differ_in_a_name_are_one_pattern(template, words):
+    assert len(groups_of([template.format(word) for word in words.split()])) == 1
+
+
+@pytest.mark.parametrize(
+    ("template", "words"),
+    [
+        ("payment of order 7 was {}", "declined approved refunded captured void late"),
+        ("the user {} a new team", "created joined left"),
+        ("task 7 went from {} to DONE", "NEW RUNNING KILLED PENDING PAUSED"),
+        ("the amount of the order is {}", "7 undefined"),
+        ("found {} errors in the file", "7 no"),
+        ("sent the event {} to the queue", "order.paid order.created order.shipped"),
+        ("sent the event {} to the queue", "s3_put_failed s3_put_ok"),
+        ("job 7 was stopped by {}", "KeyError IOError OSError TypeError NameError"),
+        ("request was GET /api/{} from 10.0.0.7", "users orders carts items 7"),
+        ("the screen is now locked={}", "true false"),
+        ("{} service has started", "mail cron print"),
+    ],
+)
+def test_messages_that_differ_in_what_happened_stay_apart(template, words):
+    assert len(groups_of([template.format(word) for word in words.split()])) == len(words.split())
+
+
+def test_families_that_overlap_never_count_a_record_twice():
+    rng = Random(1)
+    words = ["ann", "bob", "cy", "7", "id_7", "ms", "a.com", "()", "failed", "<word>", "/tmp/a"]
+    for _ in range(20):
+        messages = ["user {} sent mail by {} {}".format(*rng.choices(words, k=3)) for _ in range(60)]
+        assert sum(map(len, groups_of(messages).values())) == len(messages)

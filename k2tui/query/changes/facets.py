@@ -12,10 +12,9 @@ from typing import Any, NamedTuple
 
 from k2tui.filters import Field, contents_of, function_term, term
 from k2tui.filters.fields import quote
-from k2tui.filters.templates import pattern_of
+from k2tui.filters.templates import MORE, generalized, word_pattern_of
 from k2tui.query.base import MatchedBlock
 from k2tui.query.changes.messages import (
-    MORE,
     Slot,
     bare_word,
     opening_of,
@@ -113,14 +112,22 @@ def _message_columns(field: Field, rows: Sequence[int], texts: Sequence[str]) ->
     if " " not in joined and "/" not in joined:
         return
     prose = {text: without_fields(text) for text in set(texts) if " " in text or "/" in text}
-    patterns = {text: pattern_of(words) for text, words in prose.items()}
+    patterns = {text: word_pattern_of(words) for text, words in prose.items()}
     have_pattern = list(map(patterns.__contains__, texts))
     rows, texts = list(compress(rows, have_pattern)), list(compress(texts, have_pattern))
     row_patterns = list(map(patterns.__getitem__, texts))
-    yield FacetColumn(Facet(field, Aspect.PATTERN), rows, row_patterns)
+    yield FacetColumn(Facet(field, Aspect.PATTERN), rows, list(map(_selectable, row_patterns)))
     if " " in joined:
-        yield FacetColumn(Facet(field, Aspect.OPENING), rows, list(map(opening_of, row_patterns)))
+        openings = map(opening_of, row_patterns)
+        yield FacetColumn(Facet(field, Aspect.OPENING), rows, list(map(_selectable, openings)))
         yield from _slot_columns(field, rows, list(map(prose.__getitem__, texts)), row_patterns)
+
+
+def _selectable(word_pattern: str) -> str:
+    """Returns the form that `Facet.term` selects exactly. Its regular expression needs every word."""
+    if MORE in word_pattern:
+        return word_pattern
+    return generalized(word_pattern)
 
 
 def _slot_columns(

@@ -4,9 +4,7 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
-from k2tui.filters.templates import MASK
-
-MORE = "…"
+from k2tui.filters.templates import MASK, MORE
 
 _OPENING_WORDS = 3
 _LONGEST_READ = 2000

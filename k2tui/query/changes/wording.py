@@ -1,10 +1,9 @@
 """Puts an event into a sentence, and writes the filter for its records."""
 
-from k2tui.filters.templates import MASK
+from k2tui.filters.templates import MASK, MORE
 from k2tui.query.changes.detections import ChangeKind, Detection, Place
 from k2tui.query.changes.facets import WHOLE_TEXT, Aspect, Facet, FacetValue
 from k2tui.query.changes.merging import Event
-from k2tui.query.changes.messages import MORE
 from k2tui.query.histogram import MINUTE
 from k2tui.units import format_duration, format_share
 
