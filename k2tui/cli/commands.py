@@ -155,6 +155,7 @@ _IN_HELP_ORDER = [
         "Inspect Cloudflare K2 streams. With no command, k2tui opens the app",
         [
             Option("--version", "show the version", action="version", version=f"k2tui {__version__}"),
+            Option("--resume", "reopen the last run that ended with unsaved marks or notes"),
             *_APP,
             _CONNECTION_TO_SEVERAL,
         ],

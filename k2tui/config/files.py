@@ -47,6 +47,10 @@ class Paths(Struct, frozen=True):
         return self.state / "journal"
 
     @property
+    def resume(self) -> Path:
+        return self.state / "resume"
+
+    @property
     def ledger(self) -> Path:
         return self.state / "redrives" / "ledger.sqlite"
 

@@ -20,6 +20,7 @@ from k2tui.tui.widgets.detail import DetailPane
 from k2tui.tui.widgets.records_pane import RecordsPane
 from k2tui.units import parse_window
 from k2tui.workspace.feed import RecordRef
+from k2tui.workspace.resume_file import EndedRun
 from k2tui.workspace.view import View
 from k2tui.workspace.workspace import Workspace
 
@@ -40,6 +41,7 @@ class Launch(Struct, frozen=True):
     filter: str | None = None  # even an empty one beats those of a saved investigation
     decoding: Decoding | None = None  # it beats the one that is remembered or saved
     demo: bool = False
+    resumed: EndedRun | None = None  # the run to reopen, in place of the streams and files
 
     def plan_at(self, now_ms: int) -> Plan:
         """Returns the plan with its times counted from K2's clock, which is not known at the start."""
@@ -51,6 +53,7 @@ class Outcome(Enum):
 
     QUIT = auto()
     DEMO = auto()  # the user has no token yet, and wants to look round
+    RESUME = auto()
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from k2tui.reading import Phase
 from k2tui.tui import status
 from k2tui.tui.actions import GROUPS
 from k2tui.tui.actions.reading import ReadActions
+from k2tui.tui.actions.resuming import ResumeActions
 from k2tui.tui.actions.searching import SearchActions
 from k2tui.tui.actions.session import SessionActions
 from k2tui.tui.context import Launch, ScreenContext
@@ -89,6 +90,8 @@ class MainScreen(Screen[None], inherit_bindings=False):
     def on_mount(self) -> None:
         session = SessionActions(self.context)
         after_first_frame(self, lambda: session.start(session.begin()))
+        if not self.context.launch.resumed:
+            after_first_frame(self, ResumeActions(self.context).offer)
         self.set_interval(_TICK_S, self._quick_tick)
         self.set_interval(_FULL_TICK_S, self.tick)
         self._show_status()

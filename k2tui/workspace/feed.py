@@ -18,6 +18,7 @@ from k2tui.query import CapturedStream, Workers
 from k2tui.reading import END_OF_FILE, MemoryBudget, Phase, Plan, Progress, Reader
 from k2tui.temporary import TempResources
 from k2tui.workspace.marks import Marks, RecordFinder
+from k2tui.workspace.resume_file import KeptStream
 
 
 class RecordRef(NamedTuple):
@@ -96,6 +97,9 @@ class FileLoad:
         self.feeds: dict[str, FileFeed] = {}  # by the name that the file gives each stream
         self.has_view = False
         self.error: K2tuiError | None = None
+        self.absolute_name = "-"  # stdin
+        if str(path) != "-":
+            self.absolute_name = str(path.absolute())
 
 
 class FileFeed(Feed):
@@ -124,6 +128,21 @@ class FileFeed(Feed):
             self.stream.close()
         else:  # the loader goes on for the other streams, and may add to this one too
             self._loading.add_done_callback(lambda _: self.stream.close())
+
+
+class MissingFeed(Feed):
+    """A resumed stream that cannot be read. It has no records, and holds the marks that were made on it."""
+
+    def __init__(self, kept: KeptStream, capture: Capture, error: K2tuiError) -> None:
+        super().__init__(kept.title, kept.plan, capture)
+        self.kept = kept
+        self._error = error
+
+    def snapshot(self) -> Progress:
+        return Progress(phase=Phase.FAILED, error=self._error)
+
+    def close(self) -> None:
+        self.stream.close()
 
 
 class StreamFeed(Feed):

@@ -16,7 +16,8 @@ from k2tui.query import Selection
 from k2tui.reading import Plan
 from k2tui.units import format_duration, format_size, plural
 from k2tui.workspace.feed import Feed, RecordRef
-from k2tui.workspace.marks import Mark
+from k2tui.workspace.marks import AbsentRecord, Mark
+from k2tui.workspace.resume_file import count_marks
 from k2tui.workspace.view import View
 
 SLOW_DOWNLOAD_S = 30
@@ -33,6 +34,7 @@ class SavedTab(Struct, frozen=True):
     strays: list[Mark] = []  # the marks whose records are not among the file's
     shows_neighbours: bool = False
     strays_are_masked: bool = False
+    notes_without_records: list[tuple[int, str]] = []  # the time and note of each such resumed mark
 
 
 class SavedView(Struct, frozen=True):
@@ -65,40 +67,58 @@ class SavedView(Struct, frozen=True):
 
 
 def _stream_of(view: View) -> str | None:
-    return view.title if len(view.feeds) == 1 else None
+    if len(view.feeds) > 1:
+        return None
+    return view.title
 
 
 def _saved_tab(view: View, cursor: tuple[str, int] | None, masking: Masking | None) -> SavedTab:
+    filter_text = None
+    if view.has_own_filter:
+        filter_text = TypedFilters(masking).masked(view.filter.expanded)
     columns = None
     if view.chosen_columns is not None:
         columns = [visible_text(str(column), masking) for column in view.chosen_columns]
-    strays = view.feeds[0].marks.visible_strays(masking) if len(view.feeds) == 1 else []
+    strays, notes_without_records = [], []
+    if len(view.feeds) == 1:
+        for mark in view.feeds[0].marks.visible_strays(masking):
+            if isinstance(mark.record, AbsentRecord):
+                notes_without_records.append((mark.record.timestamp_ms, mark.note))
+            else:
+                strays.append(mark)
     return SavedTab(
         _stream_of(view),
-        TypedFilters(masking).masked(view.filter.expanded) if view.has_own_filter else None,
+        filter_text,
         columns,
         cursor,
         view.asked,
         strays,
         view.viewport.shows_neighbours,
         any(isinstance(mark.record, MaskedRecord) for mark in strays),
+        notes_without_records,
     )
 
 
 def _cursor(ref: RecordRef | None, current: View, selection: Selection) -> tuple[str, int] | None:
-    if ref and selection.filter and selection.filter.is_empty:
-        return ref.feed.title, ref.row - ref.feed.capture.first_row
-    if ref is None or ref.feed not in current.feeds:
+    """Returns a selected record's stream, and how many of that stream's saved records come before it."""
+    if ref is None:
         return None
-    matches = current.search.rows(ref.feed.stream) if selection.filter else None
-    marks = sum(row < ref.row and row not in (matches or ()) for row in ref.feed.marks)
-    return ref.feed.title, marks + (matches.index_of(ref.row) if matches else 0)
+    if selection.filter and selection.filter.is_empty:
+        return ref.feed.title, ref.row - ref.feed.capture.first_row
+    if ref.feed not in current.feeds:
+        return None
+    earlier_marks = [row for row in ref.feed.marks if row < ref.row]
+    if selection.filter is None:
+        return ref.feed.title, len(earlier_marks)
+    matches = current.search.rows(ref.feed.stream)
+    return ref.feed.title, matches.index_of(ref.row) + sum(row not in matches for row in earlier_marks)
 
 
 def restore_tab(view: View, saved: SavedTab, feeds: Mapping[str, Feed], *, with_filter: bool) -> None:
     """Sets a tab up as it was, before its records arrive. `feeds` are the file's, by their names in it."""
     with suppress(FilterError):  # the file was edited by hand
-        view.chosen_columns = None if saved.columns is None else list(map(Field.parse, saved.columns))
+        if saved.columns is not None:
+            view.chosen_columns = list(map(Field.parse, saved.columns))
     with suppress(FilterError):
         if with_filter and saved.filter is not None:
             view.set_filter(parse(saved.filter, now_ms=0))
@@ -110,7 +130,8 @@ def restore_tab(view: View, saved: SavedTab, feeds: Mapping[str, Feed], *, with_
         strays = saved.strays
         if saved.strays_are_masked:
             strays = [Mark(MaskedRecord(*astuple(record)), note) for record, note in strays]
-        view.feeds[0].marks.add_strays(strays)
+        absent = [Mark(AbsentRecord(time_ms, b""), note) for time_ms, note in saved.notes_without_records]
+        view.feeds[0].marks.add_strays([*strays, *absent])
 
 
 def slow_downloads(feeds: Sequence[Feed]) -> str:
@@ -119,14 +140,14 @@ def slow_downloads(feeds: Sequence[Feed]) -> str:
     if not slow:
         return ""
     records = plural(sum(len(feed.capture) for feed in slow), "record")
-    source = slow[0].title if len(slow) == 1 else plural(len(slow), "stream")
+    source = slow[0].title
+    if len(slow) > 1:
+        source = plural(len(slow), "stream")
     seconds = max(feed.download_seconds for feed in slow)
     return f"{records} from {source} that took {format_duration(seconds)} to download"
 
 
 def unsaved_work(feeds: Sequence[Feed]) -> str:
     """Names the marks, notes and slow downloads that are not saved, or returns an empty string."""
-    marks = [note for feed in feeds for note in feed.marks.unsaved]
-    notes = sum(map(bool, marks))
-    counts = [plural(count, noun) for count, noun in ((notes, "note"), (len(marks) - notes, "mark")) if count]
-    return " and ".join(filter(None, [*counts, slow_downloads(feeds)]))
+    notes = [note for feed in feeds for note in feed.marks.unsaved]
+    return " and ".join(filter(None, [*count_marks(notes), slow_downloads(feeds)]))

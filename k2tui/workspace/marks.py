@@ -7,6 +7,7 @@ from hashlib import blake2b
 from typing import NamedTuple
 
 import msgspec
+from msgspec import Struct
 
 from k2tui.capture import Capture
 from k2tui.capture.visible import visible_record, visible_text
@@ -34,7 +35,8 @@ def fingerprints(capture: Capture, rows: Collection[int]) -> dict[int, Fingerpri
         return {}
     timestamps = sorted({capture.record_as_sent(row).timestamp_ms for row in sorted(kept)})
     searched = range(capture.rows_before(timestamps[0]), max(kept) + 1)
-    return {row: each for row, each in _stamped(capture, searched, timestamps, Counter()) if row in kept}
+    candidates = _stamped(capture, searched, timestamps, Counter())
+    return {row: fingerprint for row, fingerprint in candidates if row in kept}
 
 
 def _stamped(
@@ -66,15 +68,35 @@ class RecordFinder:
         capture.listeners.append(self._check)
 
     def expect(self, fingerprint: Fingerprint, on_found: Callable[[int], None]) -> None:
-        """Call it before the first record arrives."""
+        """Call it before the first record arrives, or else follow it with `check_again`."""
         self._wanted.setdefault(fingerprint, []).append(on_found)
 
+    def check_again(self) -> None:
+        """Searches the records that have already arrived."""
+        self._copies.clear()
+        self._checked_until = 0
+        self._check()
+
     def _check(self) -> None:
-        rows, self._checked_until = range(self._checked_until, self._capture.end_row), self._capture.end_row
-        if timestamps := sorted({each.timestamp_ms for each in self._wanted}):
+        rows = range(self._checked_until, self._capture.end_row)
+        self._checked_until = rows.stop
+        if timestamps := sorted({fingerprint.timestamp_ms for fingerprint in self._wanted}):
             for row, fingerprint in _stamped(self._capture, rows, timestamps, self._copies):
                 for on_found in self._wanted.pop(fingerprint, ()):
                     on_found(row)
+
+
+class AbsentRecord(Record, frozen=True):
+    """Stands for a resumed mark's record until that is found again. Only its time is known."""
+
+
+class KeptMark(Struct, frozen=True, omit_defaults=True):
+    """A mark without its record, as it is kept for `--resume`."""
+
+    fingerprint: Fingerprint
+    note: str = ""
+    is_saved: bool = False
+    row: int | None = None  # only in a file, whose rows keep their numbers
 
 
 class Mark(NamedTuple):
@@ -92,6 +114,8 @@ class Marks:
         self._awaited: dict[Fingerprint, Mark] = {}  # from an earlier read, and not yet found in this one
         self._unsaved: set[int | Fingerprint] = set()
         self._removed_notes: dict[int, str] = {}
+        self._fingerprints: dict[int, Fingerprint] = {}  # of marked rows, since finding one reads blocks
+        self.drafts: dict[int, Mark] = {}  # the notes that are being typed, by row
 
     def __len__(self) -> int:
         return len(self._stream.marks) + len(self._awaited)
@@ -116,13 +140,15 @@ class Marks:
             self.mark(row, self._removed_notes.pop(row, ""))
             return
         self._removed_notes[row] = note
-        self._stream.marks = {each: note for each, note in self._stream.marks.items() if each != row}
+        self._stream.marks = {other: note for other, note in self._stream.marks.items() if other != row}
         self._copies.pop(row, None)
         self._unsaved.discard(row)
 
     def clear(self) -> None:
         self._stream.marks = {}
-        self._copies, self._awaited, self._unsaved = {}, {}, set()
+        self._copies.clear()
+        self._awaited.clear()
+        self._unsaved.clear()
 
     @property
     def strays(self) -> list[Mark]:
@@ -138,10 +164,13 @@ class Marks:
 
     def visible_strays(self, masking: Masking | None) -> list[Mark]:
         decoding = self._stream.decoding.with_masking(masking)
-        return [
-            Mark(visible_record(record, decoding), visible_text(note, masking))
-            for record, note in self.strays
-        ]
+        marks = []
+        for record, note in self.strays:
+            shown = record
+            if not isinstance(record, AbsentRecord):
+                shown = visible_record(record, decoding)
+            marks.append(Mark(shown, visible_text(note, masking)))
+        return marks
 
     def visible_captured(self, masking: Masking | None) -> list[Mark]:
         decoding = self._stream.decoding.with_masking(masking)
@@ -160,43 +189,98 @@ class Marks:
     @property
     def unsaved(self) -> list[str]:
         """The note of each mark that was made or changed since the last save."""
-        return [
-            self._stream.marks[key] if isinstance(key, int) else self._awaited[key].note
-            for key in self._unsaved
-        ]
+        notes = []
+        for key in self._unsaved:
+            if isinstance(key, int):
+                notes.append(self._stream.marks[key])
+            else:
+                notes.append(self._awaited[key].note)
+        return notes
+
+    @property
+    def has_unsaved_work(self) -> bool:
+        return bool(self._unsaved or self.drafts)
 
     def set_saved(self) -> None:
         self._unsaved.clear()
 
     def take_over(self, old: "Marks") -> None:
         """Inherits the marks of an earlier read of the same stream, whose rows are numbered otherwise."""
-        known = fingerprints(old._stream.capture, old._stream.marks)
-        for row in old._stream.marks:
-            mark = old._mark(row)
-            self._await(known.get(row) or Fingerprint.of(mark.record), mark, is_saved=row not in old._unsaved)
+        for row, fingerprint in old._fingerprints_of(old._stream.marks).items():
+            self._await(fingerprint, old._mark(row), is_saved=row not in old._unsaved)
         for fingerprint, mark in old._awaited.items():
             self._await(fingerprint, mark, is_saved=fingerprint not in old._unsaved)
 
+    def kept(self, *, by_row: bool) -> list[KeptMark]:
+        """Returns every mark and draft without its record. `by_row` is for a file."""
+        notes = {**self._stream.marks, **{row: draft.note for row, draft in self.drafts.items()}}
+        marks = []
+        for row, fingerprint in self._fingerprints_of(notes, count_copies=not by_row).items():
+            is_saved = row not in self._unsaved and row not in self.drafts
+            marks.append(KeptMark(fingerprint, notes[row], is_saved, row if by_row else None))
+        for fingerprint, mark in self._awaited.items():
+            marks.append(KeptMark(fingerprint, mark.note, fingerprint not in self._unsaved))
+        return marks
+
+    def resume(self, marks: Iterable[KeptMark], on_found: Callable[[int], None]) -> None:
+        """Takes an ended run's marks. `on_found` gets the row of each, once its record is there."""
+        for kept in marks:
+            fingerprint = kept.fingerprint
+            if kept.row is not None and self._holds(kept.row, fingerprint):
+                self._put(kept.row, Mark(self._stream.capture.record_as_sent(kept.row), kept.note))
+                if not kept.is_saved:
+                    self._unsaved.add(kept.row)
+                on_found(kept.row)
+                continue
+            if fingerprint.copy < 0 and fingerprint in self._awaited:  # `add_strays` has it from the file
+                continue
+            while fingerprint in self._awaited:  # identical lines of a file, whose copies were not counted
+                fingerprint = fingerprint._replace(copy=fingerprint.copy + 1)
+            absent = AbsentRecord(fingerprint.timestamp_ms, b"")
+            self._await(fingerprint, Mark(absent, kept.note), is_saved=kept.is_saved)
+            self._finder.expect(fingerprint, on_found)
+        self._finder.check_again()
+
     def add_strays(self, marks: Iterable[Mark]) -> None:
         """Takes the saved marks whose records a file does not hold."""
-        self._awaited |= {
-            Fingerprint.of(mark.record)._replace(copy=-n): mark for n, mark in enumerate(marks, 1)
-        }
+        for number, mark in enumerate(marks, 1):
+            # No record has a negative `copy`, so these are distinct and are never found.
+            self._awaited[Fingerprint.of(mark.record)._replace(copy=-number)] = mark
+
+    def _holds(self, row: int, fingerprint: Fingerprint) -> bool:
+        capture = self._stream.capture
+        is_captured = capture.first_row <= row < capture.end_row
+        return is_captured and Fingerprint.of(capture.record_as_sent(row)).digest == fingerprint.digest
+
+    def _fingerprints_of(self, rows: Collection[int], *, count_copies: bool = True) -> dict[int, Fingerprint]:
+        """To count copies is to hash each record with that timestamp, which in a file may be every one."""
+        new_rows = [row for row in rows if row not in self._fingerprints]
+        if count_copies:
+            self._fingerprints |= fingerprints(self._stream.capture, new_rows)
+        for row in new_rows:
+            if row not in self._fingerprints:
+                mark = self.drafts.get(row) or self._mark(row)
+                self._fingerprints[row] = Fingerprint.of(mark.record)
+        return {row: self._fingerprints[row] for row in rows}
 
     def _mark(self, row: int) -> Mark:
         record = self._copies.get(row) or self._stream.capture.record_as_sent(row)
         return Mark(record, self._stream.marks[row])
 
     def _put(self, row: int, mark: Mark) -> None:
-        # A new object, so that a change can be seen.
+        # A new dict, since a view finds changes by comparing it with the one that it last saw.
         self._stream.marks = {**self._stream.marks, row: mark.note}
         self._copies[row] = mark.record
 
     def _await(self, fingerprint: Fingerprint, mark: Mark, *, is_saved: bool) -> None:
         def found(row: int) -> None:
-            if self._awaited.pop(fingerprint, None):
-                self._put(row, mark)
-                self._unsaved = {row if key == fingerprint else key for key in self._unsaved}
+            if not self._awaited.pop(fingerprint, None):
+                return
+            self._put(row, Mark(self._stream.capture.record_as_sent(row), mark.note))
+            self._fingerprints[row] = fingerprint
+            if fingerprint in self._unsaved:
+                self._unsaved.remove(fingerprint)
+                self._unsaved.add(row)
 
         self._awaited[fingerprint] = mark
         self._finder.expect(fingerprint, found)

@@ -20,7 +20,7 @@ from k2tui.printable import printable, printable_lines, shortened
 from k2tui.units import format_duration, format_size, iso, plural
 from k2tui.workspace.columns import summary_fields
 from k2tui.workspace.feed import FileFeed
-from k2tui.workspace.marks import Mark
+from k2tui.workspace.marks import AbsentRecord, Mark
 from k2tui.workspace.view import View
 
 _LONGEST_CELL, _LONGEST_CONTENT = 120, 4000  # characters
@@ -146,6 +146,8 @@ def _events(view: View, masking: Masking | None) -> list[_Event]:
 
 
 def _summary(decoding: Decoding, mark: Mark, columns: Sequence[Field]) -> str:
+    if isinstance(mark.record, AbsentRecord):
+        return "(record not found)"
     block = Block([mark.record])
     values = (
         (each, ", ".join(field_values(each, block, [0], decoding)[0])) for each in summary_fields(columns)
@@ -163,6 +165,9 @@ def _details(number: int, event: _Event) -> Iterator[str]:
     yield f"### {number}. {_text(event.stream)}, {_time(record)}".removesuffix(", ")
     if event.mark.note:
         yield f"Note: {_text(event.mark.note)}"
+    if isinstance(record, AbsentRecord):
+        yield "Its record was not found again when the run was resumed."
+        return
     if record.headers:
         yield _fenced("\n".join(printable(f"{name}: {value}") for name, value in record.headers.items()))
     decoded = decode(record.content, record.headers, event.decoding)

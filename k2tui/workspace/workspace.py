@@ -14,7 +14,7 @@ from k2tui.account.catalogue import Catalogue, Target
 from k2tui.background import outlast_cancellation
 from k2tui.capture import Capture, DiskCap
 from k2tui.config import Paths, Preferences, Settings
-from k2tui.errors import FileError, FilterError
+from k2tui.errors import FileError, FilterError, K2tuiError
 from k2tui.filters import EVERYTHING, Field, Filter, parse
 from k2tui.filters.typed import TypedFilters
 from k2tui.model import Decoding, Masking, Window
@@ -22,10 +22,12 @@ from k2tui.query import CapturedStream, Exported, FileFormat, Selection, Workers
 from k2tui.query.mask_settings import masking_of
 from k2tui.reading import MemoryBudget, Phase, Plan
 from k2tui.temporary import TempResources
-from k2tui.workspace.feed import Feed, FileFeed, FileLoad, RecordRef, StreamFeed, failure_of
+from k2tui.workspace.feed import Feed, FileFeed, FileLoad, MissingFeed, RecordRef, StreamFeed, failure_of
 from k2tui.workspace.investigation import SavedView, restore_tab
+from k2tui.workspace.keeper import RunKeeper
 from k2tui.workspace.marks import fingerprints
 from k2tui.workspace.position import Position, estimate, locate
+from k2tui.workspace.resume_file import KeptStream
 from k2tui.workspace.view import MergedView, View
 
 if TYPE_CHECKING:
@@ -56,18 +58,21 @@ class Workspace:
         self.resources = TempResources(paths.journal, paths.captures, self._tell)
         self.workers = Workers()
         self.catalogue = Catalogue(settings, on_notice=self._tell)
-        self._mask_fields = settings.mask_fields
+        self.mask_fields = settings.mask_fields
         self._real_filters: dict[Filter, Filter] = {}  # by the masked filter that has taken each one's place
         self.masking = self.masking_to_share() if settings.mask else None  # None while it is off
         self.typed = TypedFilters(self.masking)
+        self.keeper = RunKeeper(self, self._tell)
 
     async def __aenter__(self) -> Self:
         for resource in (self.resources, self.workers, self.catalogue):
             await self._closing.enter_async_context(resource)
+        self.keeper.start()
         return self
 
     async def __aexit__(self, *failure: Any) -> None:
         self._closing.push_async_callback(self._end_reads)
+        self._closing.callback(self.keeper.stop)  # it runs first, while the marks are still there
         await self._closing.__aexit__(*failure)
 
     @property
@@ -106,7 +111,7 @@ class Workspace:
         """Closes every tab, and goes over to another account or token."""
         self.close(self.feeds)
         self._disk.limit_bytes = settings.capture_limit
-        self._mask_fields = (*self._mask_fields, *settings.mask_fields)
+        self.mask_fields = (*self.mask_fields, *settings.mask_fields)
         self.set_masked(settings.mask or self.masking is not None)  # another profile never turns it off
         catalogue = Catalogue(settings, self.catalogue.budget, self._tell)
         self.catalogue = await self._closing.enter_async_context(catalogue)
@@ -134,7 +139,10 @@ class Workspace:
         # An earlier read that is still ending may hold the stream's last place for a subscription.
         ending = [task for task, stream_id in self._tasks.items() if stream_id == target.id]
         self._track(feed.start(ending), target.id)
-        if old := self.feed_of(target):
+        missing = [
+            old for old in self.feeds if isinstance(old, MissingFeed) and old.kept.stream_id == target.id
+        ]
+        if old := self.feed_of(target) or next(iter(missing), None):
             self._replace(old, feed)
         else:
             feed.stream.decoding = self.preferences.decoding(target.id)
@@ -143,10 +151,19 @@ class Workspace:
                 tab.chosen_columns = None if names is None else list(map(Field.parse, names))
         return feed
 
-    def open_files(self, paths: Sequence[Path], decoding: Decoding | None, *, with_filters: bool) -> None:
+    def add_missing(self, kept: KeptStream, error: K2tuiError) -> Feed:
+        """Opens a tab for a resumed stream that cannot be read, so that its notes are still shown."""
+        feed = MissingFeed(kept, self._capture(), error)
+        self._add(feed)
+        return feed
+
+    def open_files(
+        self, paths: Sequence[Path], decoding: Decoding | None, *, with_filters: bool
+    ) -> asyncio.Task[None]:
         """Opens a tab for each stream in the files, as it comes to them, and shows the first or `all`.
 
         A `decoding` beats the files' own. `with_filters` brings back a saved investigation's filters and tab.
+        Returns the task that loads them.
         """
 
         def open_stream(file: FileLoad, name: str) -> CapturedStream:
@@ -168,7 +185,9 @@ class Workspace:
                 if not file.feeds:
                     open_stream(file, file.path.name)  # an empty tab, to show the error in
 
-        self._track(task := asyncio.create_task(load()), "")
+        task = asyncio.create_task(load())
+        self._track(task, "")
+        return task
 
     async def save(
         self,
@@ -189,6 +208,7 @@ class Workspace:
         for feed in feeds:
             feed.marks.set_saved()
             feed.download_seconds = 0
+        self.keeper.update()
         return exported
 
     def show(self, view: View) -> None:
@@ -224,7 +244,7 @@ class Workspace:
 
     def masking_to_share(self) -> Masking:
         """Returns the masking for a file, whether or not the screen is masked."""
-        return masking_of(self._mask_fields, self.paths)
+        return masking_of(self.mask_fields, self.paths)
 
     def set_masked(self, is_masked: bool) -> None:
         """Masks every stream, or stops. Real values in the filters become pseudonyms, and later come back."""
@@ -232,11 +252,12 @@ class Workspace:
         self.typed = TypedFilters(self.masking)
         for feed in self.feeds:
             feed.capture.set_masking(self.masking)
-        self._adapt_filters()
+        self.adapt_filters()
         for view in self.views:
             view.catch_up()
 
-    def _adapt_filters(self) -> None:
+    def adapt_filters(self) -> None:
+        """Puts pseudonyms in every filter while masking is on, and the real values while it is off."""
         self.filter = self._adapted(self.filter)
         for view in self.views:
             if view.has_own_filter:
@@ -321,7 +342,7 @@ class Workspace:
         for tab in saved.tabs:
             if view := views.get(tab.stream):
                 restore_tab(view, tab, file.feeds, with_filter=with_filters)
-        self._adapt_filters()
+        self.adapt_filters()
         if view := (views.get(saved.current) if is_alone and with_filters else None) or self.view:
             self.show(view)
 

@@ -3,7 +3,7 @@
 Actions import their dialogs when they run, so that the first frame does not wait for them.
 """
 
-from k2tui.tui.actions import following, reading, searching, session, sharing, viewing
+from k2tui.tui.actions import following, reading, resuming, searching, session, sharing, viewing
 from k2tui.tui.actions.base import ActionGroup
 
 GROUPS: tuple[type[ActionGroup], ...] = (
@@ -15,4 +15,5 @@ GROUPS: tuple[type[ActionGroup], ...] = (
     sharing.ShareActions,
     viewing.PaneActions,
     session.SessionActions,
+    resuming.ResumeActions,
 )

@@ -222,7 +222,12 @@ class ReadActions(ActionGroup):
         view = self.workspace.view
         if self.sidebar.has_focus_within or view is None:
             return [self.sidebar.require_selected()]
-        return [feed.target for feed in view.feeds if feed.target]
+        targets = [feed.target for feed in view.feeds if feed.target]
+        if not targets:
+            raise UsageError(
+                "This tab's stream was not found.", "Press 1, and choose it there if it is listed."
+            )
+        return targets
 
     def _phase(self, target: Target) -> Phase | None:
         feed = self.workspace.feed_of(target)

@@ -9,6 +9,7 @@ from k2tui.errors import UsageError
 from k2tui.questions import QUESTIONS
 from k2tui.tui.actions.base import ActionGroup, command
 from k2tui.tui.actions.reading import ReadActions
+from k2tui.tui.actions.resuming import ResumeActions
 from k2tui.tui.actions.sharing import ShareActions
 from k2tui.tui.context import Outcome
 from k2tui.tui.text import bindings_of, key_of, spelled
@@ -87,6 +88,7 @@ class SessionActions(ActionGroup):
     @command("q", "Quit, asking first if there is unsaved work")
     async def quit(self) -> None:
         if await self._may_leave("Quit?"):
+            self.workspace.keeper.discard()
             self.quit_now()
 
     @command("ctrl+c", "Quit at once")
@@ -97,7 +99,7 @@ class SessionActions(ActionGroup):
         """Opens what the run was started with. A run with no token starts by asking for one."""
         workspace = self.workspace
         if workspace.settings.token or self.context.launch.files:
-            await ReadActions(self.context).begin()
+            await self._open()
             return
         from k2tui.tui.screens.connect import ConnectDialog
 
@@ -105,6 +107,13 @@ class SessionActions(ActionGroup):
         self.context.records.say(message("Not connected", "To look round first, run: k2tui demo", *keys))
         dialog = ConnectDialog(workspace.settings, workspace.paths, workspace.catalogue.budget)
         await self._use(await self.app.push_screen_wait(dialog))
+
+    async def _open(self) -> None:
+        resumed = self.context.launch.resumed
+        if resumed and not self.workspace.keeper.has_taken_over:
+            await ResumeActions(self.context).reopen(resumed)
+        else:
+            await ReadActions(self.context).begin()
 
     def _panes(self) -> dict[Widget, str]:
         """Returns everything that has keys for the palette, each with the start of its titles."""
@@ -125,6 +134,7 @@ class SessionActions(ActionGroup):
         if isinstance(connection, Settings):
             await self.workspace.connect(connection)
             self.sidebar.connect(self.workspace.catalogue)
-            await ReadActions(self.context).begin()
+            await self._open()
         elif connection:
+            self.workspace.keeper.discard()
             self.app.exit(Outcome.DEMO)

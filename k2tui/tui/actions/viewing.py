@@ -10,6 +10,7 @@ from k2tui.tui.actions.sharing import ShareActions
 from k2tui.tui.widgets.records_pane import record_title
 from k2tui.units import plural
 from k2tui.workspace.feed import RecordRef
+from k2tui.workspace.marks import Mark
 
 _NO_MARK = "No record is marked in that direction. Space marks one."
 
@@ -44,8 +45,17 @@ class ViewActions(ActionGroup):
         record = self.selected.record_as_sent  # a full capture may drop it while the user types
         old_note = feed.marks.note(row) or ""
         shown = visible_text(old_note, self.workspace.masking)
-        dialog = NoteDialog(record_title(view, self.selected), shown)
-        if (note := await self.app.push_screen_wait(dialog)) is not None:
+
+        def keep_draft(text: str) -> None:
+            feed.marks.drafts.pop(row, None)
+            if text and text != shown:
+                feed.marks.drafts[row] = Mark(record, text)
+
+        note = await self.app.push_screen_wait(
+            NoteDialog(record_title(view, self.selected), shown, keep_draft)
+        )
+        feed.marks.drafts.pop(row, None)  # not if the app ends first, so that the draft can be resumed
+        if note is not None:
             feed.marks.mark(row, old_note if note == shown else note, record)
 
     @command("right_square_bracket", "Go to the next marked record")

@@ -176,14 +176,18 @@ class TextDialog(Dialog[None]):
 
 
 class NoteDialog(Dialog[str]):
-    """Gives the note for a record. An empty one leaves just the mark."""
+    """Gives the note for a record. An empty one leaves just the mark. `on_typed` gets each draft of it."""
 
-    def __init__(self, title: str, note: str) -> None:
+    def __init__(self, title: str, note: str, on_typed: Callable[[str], None] = lambda draft: None) -> None:
         super().__init__(f"{title}: note", "Keep")
+        self._on_typed = on_typed
         self._box = Input(note, "what this record shows", compact=True, select_on_focus=False)
 
     def compose_body(self) -> ComposeResult:
         yield self._box
+
+    def on_mount(self) -> None:
+        self.watch(self._box, "value", lambda text: self._on_typed(text.strip()), init=False)
 
     async def submit(self) -> str:
         return self._box.value.strip()

@@ -13,6 +13,7 @@ from textual.containers import Vertical
 from textual.content import Content
 from textual.widgets import Static
 
+from k2tui.capture.visible import visible_text
 from k2tui.errors import TooManySubscriptions
 from k2tui.filters import Filter
 from k2tui.model import Window
@@ -39,6 +40,7 @@ _BORDER_DASHES = 4
 _MOST_FAILURES = 2
 _MOST_IDS = 3
 _LONGEST_ID = 20
+_MOST_STRAY_NOTES = 3
 _FIRST_MATCHES_S = 0.15  # the old rows stay this long at most, so that typing does not flash an empty list
 _TYPING_PAUSE_S = 0.15
 _WARNING = "$text-warning"
@@ -292,9 +294,22 @@ def _warnings(view: View, progress: Progress) -> Iterator[Content]:
         ended = [feed.stream for feed in view.feeds if feed.snapshot().phase is Phase.FINISHED]
         if caveats := stream_caveats(ended):
             yield safe(" ".join(caveats), _WARNING)
-    strays = sum(len(feed.marks.strays) for feed in view.feeds)
-    if strays and progress.phase not in (Phase.STARTING, Phase.SKIPPING, Phase.REPLAYING):
-        yield safe(f"Not among these records, but kept for a timeline: {plural(strays, 'mark')}.", MUTED)
+    if progress.phase not in (Phase.STARTING, Phase.SKIPPING, Phase.REPLAYING) or progress.trouble:
+        yield from _strays(view)
+
+
+def _strays(view: View) -> Iterator[Content]:
+    """Yields the notes whose records are not in the list, since they can be seen nowhere else on it."""
+    strays = [(feed, mark) for feed in view.feeds for mark in feed.marks.strays]
+    if not strays:
+        return
+    count = safe(f"Not among these records, but kept for a timeline: {plural(len(strays), 'mark')}.", MUTED)
+    noted = [(feed, mark.note) for feed, mark in strays if mark.note]
+    if len(noted) > _MOST_STRAY_NOTES:
+        count = Content.assemble(count, "  ", key_hints(("^p", "list the notes")))
+    yield count
+    for feed, note in noted[:_MOST_STRAY_NOTES]:
+        yield safe(f"✎ {visible_text(note, feed.decoding.masking)}", "$text-accent")
 
 
 def _state_of_read(view: View, progress: Progress) -> Iterator[Content]:
