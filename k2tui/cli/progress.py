@@ -43,7 +43,7 @@ class ProgressLine(ScanListener):
         if text not in self._said:
             self.say(text)
 
-    def read_ended(self, progress: Progress, matched: int) -> None:
+    def read_ended(self, progress: Progress, matched: int | None) -> None:
         if self.wants_cost and (progress.records or not progress.error):
             self.say(closing_line(progress, matched))
 
@@ -154,8 +154,11 @@ def _bar(progress: Progress) -> str:
     return " · ".join([*parts, format_size(progress.bytes)])
 
 
-def closing_line(progress: Progress, matched: int) -> str:
-    parts = [f"{plural(progress.records, 'record')} read, {matched:,} matched"]
+def closing_line(progress: Progress, matched: int | None) -> str:
+    counts = f"{plural(progress.records, 'record')} read"
+    if matched is not None:
+        counts += f", {matched:,} matched"
+    parts = [counts]
     if (covered := progress.covered) and covered.since_ms is not None:
         until = "now" if covered.until_ms is None else iso(covered.until_ms)
         parts.insert(0, f"{iso(covered.since_ms)} to {until}")

@@ -19,8 +19,8 @@ class ScanListener:
         """Returns a context that lasts as long as the read. `snapshot` gives its progress at any time."""
         return nullcontext()
 
-    def read_ended(self, progress: Progress, matched: int) -> None:
-        """Takes the final progress, however the read ended."""
+    def read_ended(self, progress: Progress, matched: int | None) -> None:
+        """Takes the final progress, however the read ended. `matched` is None if it applied no filter."""
 
     def token_wait(self) -> TokenWait:
         """Returns how to wait for a keyring that may be asking for a password."""

@@ -72,6 +72,7 @@ class Scan:
         self._sampler = SampleSearched(self.filter)
         self._sampled = self._sampler.answer(())
         self._has_said_why = False
+        self._is_capturing = False
 
     # Opening
 
@@ -226,6 +227,7 @@ class Scan:
     async def captured(self, names: Sequence[str] = ()) -> AsyncIterator[list[CapturedStream]]:
         """Opens the input, and reads its window, unfiltered, into a capture for each stream."""
         streams: dict[str, CapturedStream] = {}
+        self._is_capturing = True
 
         def open_stream(source: ScanInput, name: str) -> CapturedStream:
             if name not in streams:
@@ -392,7 +394,7 @@ class Scan:
             until = Window(None, None if self._limit_key is None else self._limit_key + 1)
             covered = progress.covered and progress.covered & until
             progress = replace(progress, ending=THE_LIMIT, covered=covered)
-        self.listener.read_ended(progress, self.matched)
+        self.listener.read_ended(progress, None if self._is_capturing else self.matched)
 
     def _say_filter_notes(self) -> None:
         for note in self._sampled.doubts.notes:

@@ -2,6 +2,7 @@
 
 import json
 import re
+from itertools import product
 from random import Random
 
 import pytest
@@ -13,7 +14,7 @@ from k2tui.query.trails.follower import MOST_HOPS, Follower
 from tests.cases.user import using
 from tests.cli.conftest import call
 from tests.support.captures import stream_of, workers
-from tests.trails.worlds import START_MS, World
+from tests.trails.worlds import START_MS, BriefUsers, World
 from tests.tui.running import REPLAY, settings_for
 
 __all__ = ["call", "stream_of", "workers"]
@@ -34,9 +35,9 @@ def in_order(records):
     return sorted(records, key=lambda pair: (pair[0], pair[1].timestamp_ms, pair[1].content))
 
 
-@pytest.mark.parametrize("seed", range(12))
-async def test_any_id_of_a_trail_leads_to_just_its_records(seed, stream_of, workers):
-    world, random = World(seed), Random(seed)
+@pytest.mark.parametrize(("kind", "seed"), [*product([World], range(10)), *product([BriefUsers], range(2))])
+async def test_any_id_of_a_trail_leads_to_just_its_records(kind, seed, stream_of, workers):
+    world, random = kind(seed), Random(seed)
     streams = [stream_of(records, name, block_records=1000) for name, records in world.streams.items()]
     for planted in random.sample(world.trails, 4):
         trail, found = await follow(streams, workers, random.choice(planted.ids))

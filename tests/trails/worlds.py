@@ -103,3 +103,29 @@ class World:
                     trail.records.append(("files", record))
             if self._is_batched:
                 self._add(None, "files", batch[-1][0] + 5, {"batch": content["batch"], "state": "stored"})
+
+
+class BriefUsers:
+    """Each user makes two requests within a minute, and the tenant stands beside the file in a path."""
+
+    def __init__(self, seed, requests=150):
+        random = Random(seed)
+        self.streams = {"api": [], "jobs": [], "files": []}
+        self.trails = []
+        for number, job in enumerate(random.sample(range(10**5, 10**6), requests)):
+            user, tenant = f"user{100 + number // 2}", f"acme-{number % 50}"
+            request, file = f"r{random.getrandbits(40):x}", str(UUID(int=random.getrandbits(128)))
+            steps = [
+                ("api", {"a": request, "b": user, "c": tenant}),
+                ("api", {"a": request, "msg": f"queued job {job}"}),
+                ("jobs", {"n": job, "b": user, "host": f"ip-10-0-{number % 70}"}),
+                ("jobs", {"n": job, "out": f"s3://bucket/{tenant}/{file}.mp4"}),
+                ("files", f"PUT /{tenant}/{file}.mp4 201"),
+            ]
+            trail = Planted([request, str(job), file], user, [])
+            for step, (stream, content) in enumerate(steps):
+                text = content if isinstance(content, str) else json.dumps(content)
+                record = Record(START_MS + number * 20_000 + step * 900, text.encode(), {})
+                self.streams[stream].append(record)
+                trail.records.append((stream, record))
+            self.trails.append(trail)

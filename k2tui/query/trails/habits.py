@@ -12,6 +12,7 @@ BRIEF_MS = 300_000  # an id that is gone within this time may belong to one piec
 
 _FEWEST_VALUES = 5  # to say anything of a place
 _FEWEST_RECURRING = 3
+_CONSTANT_RECORDS = 100
 _SHORTEST_NUMBER = 4
 _SHORTEST_UNSAMPLED_NUMBER = 6
 _SHORTEST_WORD_ID = 6
@@ -33,6 +34,8 @@ class Habits:
     def is_id(self, token: IdToken, event: TrailEvent) -> bool:
         """Whether the token names something, and is not a word, a measure or a time."""
         values = list(self._events[event.stream, token.place])
+        if values == [token.text] and self.count(event.stream, token) >= _CONSTANT_RECORDS:
+            return False  # such as the s3 of a URL
         if token.text.lstrip("-").isdigit():
             return _is_numbered_id(token.text, values, event.timestamp_ms)
         if has_digit(token.text) or "@" in token.text:

@@ -56,22 +56,46 @@ class Judge:
         if value.isdigit() and not all(self._is_id_in(event, value) for event in events):
             return "the same number is also a measure or a time"
 
+        if self._groups_other_trails(value, fellows):
+            return _SHARED
+
         own_places = self._places_of(value)
         is_sibling = bool(own_places & self._linking_places)  # such as a second job of the same request
         other_places = self._linking_places - own_places
         if is_sibling:  # it may well have files of its own, but not another request
             other_places &= self._places_of(candidate.via)
-        rivals = {
-            token.text
-            for event in events
-            for token in event.tokens
-            if token.place in other_places and token.text not in self._trail and token.text not in fellows
-        }
+        rivals = {token.text for event in events for token in event.tokens if token.place in other_places}
+        rivals = {text for text in rivals if text not in fellows and not self._is_of_trail(text)}
         if rivals or (not is_sibling and self._usually_has_several(candidate)):
             return "" if self._is_parent(candidate, events) else _SHARED
         if not self._linking_places and not self._is_brief(candidate, events):
             return "other trails may share it"
         return ""
+
+    def _groups_other_trails(self, value: str, fellows: Collection[str]) -> bool:
+        """Whether the id stands above several ids of one kind from its first record on, as a user's does.
+
+        Seen from a job, that kind may be the request, which is found in the same hop as the user.
+        """
+        events = self._sightings[value]
+        first = min(events, key=_time, default=None)
+        if first is None or any(self._is_of_trail(token.text) for token in first.tokens):
+            return False
+        own_places = self._places_of(value)
+        for other in {*self._trail, *fellows} - {value}:
+            other_events = self._sightings.get(other, ())
+            if len(other_events) < 2:
+                continue
+            places = self._places_of(other) - own_places
+            is_below = len(_values_in(other_events, own_places, like=value)) <= 1
+            has_several = len(_values_in(events, places, like=other)) > 1
+            if is_below and has_several and _values_in([first], places, like=other):
+                return True
+        return False
+
+    def _is_of_trail(self, text: str) -> bool:
+        """Whether a token is one of the trail's ids, or is made from one, as `1001-2` is from `1001`."""
+        return any(whole_value(value).search(text) for value in self._trail)
 
     def _usually_has_several(self, candidate: IdCandidate) -> bool:
         own_place = candidate.token.place
@@ -108,6 +132,12 @@ class Judge:
 
     def _trail_size(self) -> int:
         return sum(len(self._sightings[value]) for value in self._trail)
+
+
+def _values_in(events: Sequence[TrailEvent], places: Collection[str], *, like: str) -> set[str]:
+    """Returns the tokens that stand in these places. All that are made from `like` count as that one."""
+    texts = {token.text for event in events for token in event.tokens if token.place in places}
+    return {like if whole_value(like).search(text) else text for text in texts}
 
 
 def _time(event: TrailEvent) -> int:

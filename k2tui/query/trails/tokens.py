@@ -18,7 +18,7 @@ _WORD = re.compile(
     r"""(?P<skipped> \d{4}-\d\d-\d\d(?:T[\d:.]+Z?)? | \d\d?:\d\d(?::\d\d)?(?:[.,]\d+)? | \x1b\[[\d;]*m )
     | [\w.+-]{1,64}@[A-Za-z0-9-]+(?:\.[A-Za-z0-9-]+)+     # an e-mail address
     | \d{1,3}(?:\.\d{1,3}){3}                             # an IP address
-    | (?P<measure> v?\d+(?:\.\d+)+[A-Za-z]* | \d+(?:[mun]?s|[mhd]|[kKMG]?i?[bB])\b )
+    | (?P<measure> v?\d+(?:\.\d+)+[A-Za-z]* | \d{1,6}(?:[mun]?s|[mhd]|[kKMG]?i?[bB])\b(?!-\w) )
     | [A-Za-z0-9]+(?:[_-]+[A-Za-z0-9]+)*""",
     re.VERBOSE | re.ASCII,
 )
@@ -105,23 +105,26 @@ def _line_tokens(text: str, value: str) -> Iterator[IdToken]:
 
 def _text_tokens(text: str, place: str) -> Iterator[IdToken]:
     previous_word = ""
+    tokens_since = 0  # since that word, so that the two ids of /files/t-1/f-2 have different places
     for found in _WORD.finditer(text):
         word = found[0]
         if found.lastgroup or len(word) > _LONGEST_TOKEN:
             continue
         if len(word) == len(text):
-            word_place = place
-        else:
-            word_place = f"{place}: {previous_word}"
-            is_pair_value = text[found.start() - 1 : found.start()] == "="
-            is_key = text[found.end() : found.end() + 1] in ("=", ":")
-            if not (has_digit(word) or is_pair_value):
-                previous_word = word
-            if not (has_digit(word) or is_pair_value or (("-" in word or "_" in word) and not is_key)):
-                continue
-        # A traceparent header joins a trace's id to a span's, and other records hold each alone.
-        parts = _LONG_HEX.findall(word) if word.count("-") > 1 else []
-        if parts:
-            yield from (IdToken(part, f"{word_place} #{index}") for index, part in enumerate(parts))
-        else:
-            yield IdToken(word, word_place)
+            yield from _parts(word, place)
+            continue
+        is_value = has_digit(word) or text[found.start() - 1 : found.start()] == "="
+        is_key = text[found.end() : found.end() + 1] in ("=", ":")
+        is_joined = "-" in word or "_" in word
+        if is_value or (is_joined and not is_key):
+            yield from _parts(word, f"{place}: {previous_word} #{tokens_since}")
+            tokens_since += 1
+        if not is_value:
+            previous_word, tokens_since = word, 0
+
+
+def _parts(word: str, place: str) -> list[IdToken]:
+    """A traceparent header joins a trace's id to a span's, and other records hold each alone."""
+    if word.count("-") > 1 and (parts := _LONG_HEX.findall(word)):
+        return [IdToken(part, f"{place} #{index}") for index, part in enumerate(parts)]
+    return [IdToken(word, place)]
