@@ -95,7 +95,7 @@ async def _print_table(answer: SqlAnswer) -> None:
     async def flush() -> None:
         rows = [["NULL" if cell is None else printable(cell) for cell in row] for row in waiting]
         widths[:] = widths or [
-            min(max(map(cell_len, each)), _WIDEST_PADDED) for each in zip(*rows, strict=True)
+            min(max(map(cell_len, cells)), _WIDEST_PADDED) for cells in zip(*rows, strict=True)
         ]
         waiting.clear()
         await stdout.write("".join(_line(row, widths, answer) for row in rows).encode())

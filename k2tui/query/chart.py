@@ -12,15 +12,14 @@ from k2tui.filters import Field, read_field
 from k2tui.filters.values import FieldValues
 from k2tui.query.base import MatchedBlock, Query
 from k2tui.query.captures import LiveQuery
-from k2tui.query.distribution import MEASURES, Distribution
-from k2tui.query.fields import FieldList
+from k2tui.query.distribution import Distribution
 from k2tui.query.histogram import Histogram
 from k2tui.query.search import Search
 from k2tui.query.top import TopValues, ValueCounts
 
 MOST_SERIES = 7
 
-_BINS_A_BAR = 4096  # shared among its series
+_BINS_PER_BAR = 4096  # shared among its series
 _SAMPLE = 20_000  # matches that are enough to choose the top values from
 _ALL, _OTHER = -1, -2  # in place of a value's rank
 
@@ -42,21 +41,6 @@ class ChartSpec(Struct, frozen=True):
     @property
     def adds_up(self) -> bool:
         return self.measure in ("count", "sum")
-
-    def as_sql(self, fields: FieldList, bar_ms: int | None = None) -> str:
-        """Returns the chart as a query of the matches or, with no `bar_ms`, all the field's measures."""
-        from k2tui.query.sql.questions import measure_sql
-
-        seen = [each for each in fields.fields if each.field == self.field]
-        numbers = Distribution.of(value for each in seen for value in each.values)
-        return measure_sql(
-            self.field,
-            bucket_ms=bar_ms,
-            split=self.split,
-            measures=[self.measure] if bar_ms else MEASURES,
-            cast={kind for each in seen for kind in each.types} - {"null"} != {"number"},
-            durations=2 * numbers.durations > numbers.count,
-        )
 
 
 class Point(Struct, frozen=True):
@@ -103,11 +87,11 @@ class MeasureByTime(Query[_Cells]):
     def __init__(self, field: Field | None, split: Field | None, values: Iterable[str], bar_ms: int) -> None:
         self._field, self._split, self._bar_ms = field, split, bar_ms
         self._ranks = {value: rank for rank, value in enumerate(values)}
-        self._most_bins = _BINS_A_BAR // (len(self._ranks) + 2)
+        self._most_bins = _BINS_PER_BAR // (len(self._ranks) + 2)
 
     @property
     def reads_fields(self) -> bool:
-        return any(each and each.paths for each in (self._field, self._split))
+        return any(field and field.paths for field in (self._field, self._split))
 
     def answer(self, blocks: Iterable[MatchedBlock]) -> _Cells:
         cells, series_of = _Cells(), cache(self._series_of)
@@ -115,16 +99,15 @@ class MeasureByTime(Query[_Cells]):
         values: defaultdict[_Group, list[str]] = defaultdict(list)
         for matched in blocks:
             block, rows = matched.block, matched.rows
-            measured, split = (
-                read_field(each, block, rows, matched.decoding) if each else FieldValues([()] * len(rows), [])
-                for each in (self._field, self._split)
-            )
+            measured = _values_of(self._field, matched)
+            split = _values_of(self._split, matched)
             cells.unsearched += max(len({*measured.unsearched, *split.unsearched}), matched.unsearched)
             bars = [stamp // self._bar_ms for stamp in map(block.timestamps.__getitem__, rows)]
             groups = list(zip(bars, map(series_of, split.values), strict=True))
             records.update(groups)
-            for group, texts in zip(groups, measured.values, strict=True) if self._field else ():
-                values[group] += texts
+            if self._field:
+                for group, texts in zip(groups, measured.values, strict=True):
+                    values[group] += texts
         for (bar, ranks), count in records.items():
             numbers = Distribution(self._most_bins)
             numbers.add(Counter(values[bar, ranks]))
@@ -145,6 +128,12 @@ class MeasureByTime(Query[_Cells]):
     def _series_of(self, values: tuple[str, ...]) -> frozenset[int]:
         ranks = [self._ranks.get(value, _OTHER) for value in values] or [_OTHER]
         return frozenset([_ALL, *ranks] if self._split else [_ALL])
+
+
+def _values_of(field: Field | None, matched: MatchedBlock) -> FieldValues:
+    if field is None:
+        return FieldValues([()] * len(matched.rows), [])
+    return read_field(field, matched.block, matched.rows, matched.decoding)
 
 
 class _TopValuesOf:
@@ -216,15 +205,16 @@ class LiveChart:
         return Chart(points(_ALL), tuple(series), scanned, cells.unsearched, progress.error)
 
     def close(self) -> None:
-        for each in (self._top, self._measuring):
-            if each:
-                each.close()
+        for scan in (self._top, self._measuring):
+            if scan:
+                scan.close()
         self._source = self._top = self._measuring = None
 
     def _split_values(self) -> list[str] | None:
         search, split = self.search, self.spec.split
         streams = [
-            (each, each.decoding, search.filter.reads_marks and {*each.marks}) for each in search.streams
+            (stream, stream.decoding, search.filter.reads_marks and {*stream.marks})
+            for stream in search.streams
         ]
         if self._source != (search.filter, streams, split):
             self.close()

@@ -115,31 +115,32 @@ def arrange(
     """Returns bars with round bounds that cover `axis`, in milliseconds. The first and last are cut to it."""
     if not axis:
         return Histogram()
-    slice_ms = max(each.slice_ms for each in (*totals, *matches))
+    slice_ms = max(timeline.slice_ms for timeline in (*totals, *matches))
     size = next(
         size
         for size in _BARS_MS
         if size % slice_ms == 0 and axis[-1] // size - axis[0] // size < max(most_bars, 2)
     )
-    places = range(axis[0] // size, axis[-1] // size + 1)
-    all_counts = _by_bar(totals, size, places)
-    match_counts = _by_bar(matches, size, places) if matches else all_counts
-    holes = [_bounds(each) for each in unread]
+    numbers = range(axis[0] // size, axis[-1] // size + 1)
+    all_counts = _by_bar(totals, size, numbers)
+    match_counts = _by_bar(matches, size, numbers) if matches else all_counts
+    holes = [_bounds(window) for window in unread]
     bars = []
-    for place, total, matched in zip(places, all_counts, match_counts, strict=True):
-        since, until = max(place * size, axis.start), min((place + 1) * size, axis.stop)
-        whole = not any(start < until and stop > since for start, stop in holes)
-        settled = since in counted and until - 1 in counted
-        bars.append(Bar(since, until, max(total, matched), matched, whole, settled))  # either may be ahead
+    for number, total, matched in zip(numbers, all_counts, match_counts, strict=True):
+        since, until = max(number * size, axis.start), min((number + 1) * size, axis.stop)
+        is_read = not any(start < until and stop > since for start, stop in holes)
+        is_counted = since in counted and until - 1 in counted
+        # The scan for matches may be ahead of the one for totals.
+        bars.append(Bar(since, until, max(total, matched), matched, is_read, is_counted))
     return Histogram(tuple(bars), size, bool(matches))
 
 
-def _by_bar(timelines: Iterable[Timeline], size: int, places: range) -> list[int]:
-    counts = [0] * len(places)
+def _by_bar(timelines: Iterable[Timeline], size: int, numbers: range) -> list[int]:
+    counts = [0] * len(numbers)
     for timeline in timelines:
         for start_ms, count in timeline.counts.items():
-            if start_ms // size in places:
-                counts[start_ms // size - places.start] += count
+            if start_ms // size in numbers:
+                counts[start_ms // size - numbers.start] += count
     return counts
 
 

@@ -16,10 +16,9 @@ from k2tui.config import Paths
 from k2tui.demo import facts
 from k2tui.demo.story import Story
 from k2tui.emulator import LocalK2
-from k2tui.tui.actions.searching import SearchActions
 from tests.screenshots.tour import NOON_MS, demo_app, investigation, other_flows
 from tests.tui.harness import png, press, until
-from tests.tui.running import context, settled, view
+from tests.tui.running import settled, view
 
 FOLDER = Path(__file__).parents[2] / "screenshots"
 KEPT = ("timeline", "different", "sql", "health", "chart", "top-values", "diff", "redrive", "clean-up")
@@ -72,7 +71,8 @@ async def incident(pilot):
     await until(pilot, "other records")
     yield "different"
     await press(pilot, "escape", "ctrl+l")
-    SearchActions(context(pilot)).open_sql(P95_BY_PATH)
+    await press(pilot, ":")
+    pilot.app.screen.ask(P95_BY_PATH)
     await until(pilot, "/api/search")
     yield "sql"
 

@@ -5,12 +5,12 @@ import socket
 
 import pytest
 
-from k2tui.errors import SqlError
-from k2tui.filters import EVERYTHING, Field
+from k2tui.errors import SqlError, UsageError
+from k2tui.query.sql.charting import SqlPoint
 from k2tui.query.sql.completion import complete_sql
-from k2tui.query.sql.questions import measure_sql, ready_questions
 from k2tui.query.sql.sandbox import sandbox
 from k2tui.query.sql.tables import SqlTable
+from k2tui.query.sql.templates import sql_templates
 from tests.sql.conftest import records_of
 from tests.support.captures import START_MS
 
@@ -96,6 +96,15 @@ async def test_an_error_points_at_its_place(ask, shop, query, place, advice):
     assert advice in raised.value.advice
 
 
+async def test_times_in_text_need_no_cast_while_they_have_one_layout(ask, stream_of):
+    contents = [{"a": f"2026-01-01T0{n}:00:00+02:00", "b": f"2026-01-01T09:00:00{'.5' * n}Z"} for n in (1, 0)]
+    stream = stream_of(records_of(*contents, headers={"status": "200"}), "t")
+    query = "select min(a), max(coalesce(status, '100')) from t where a < '2026-01-01T05:00:00+02:00'"
+    assert await ask.column(query, stream) == ["2026-01-01T00:00:00+02:00"]
+    with pytest.raises(SqlError, match="b holds times as text"):
+        await ask("select max(b) from t", stream)
+
+
 async def test_a_sum_of_a_mixed_field_says_why_it_cannot_be(ask, stream_of):
     with pytest.raises(
         SqlError, match=r"x holds numbers and strings, so it is text\. For sums, use try_cast"
@@ -160,62 +169,92 @@ async def test_rows_keep_their_order_across_pages(ask):
             ("orders", 3),
         ),
         ("from (select _stream, _row from records) where _stream = 'payments'", ("payments", 0)),
-        ("select customer.city, count(*) from orders group by all order by 2", '.customer.city="Malmö"'),
-        (
-            'select "event-type" e, order_id from orders o group by e, 2 order by 2',
-            'h:event-type="made" .order_id=0',
-        ),
-        (
-            "select time_bucket(interval 2 seconds, _time) t, count(*) from orders group by t order by t",
-            "since:2026-09-23T12:00:00Z until:2026-09-23T12:00:02Z",
-        ),
-        ("select currency, sum(amount) from orders where amount > 2 group by 1 order by 1", [3, 5]),
-        ("select lower(currency) c, count(*) from orders group by c order by c", [1, 3, 5]),
-        ("select count(*) from orders where order_id < 2", [0, 1]),
-        ("select count(*) from orders anti join payments p on p.order.id = order_id", [3, 5]),
         ("select count(*) from orders group by currency", None),
         ("select amount from orders union all select 1", None),
     ],
 )
-async def test_a_row_leads_to_its_record_to_a_filter_or_to_a_query(ask, shop, query, origin):
+async def test_a_row_leads_to_its_record(ask, shop, query, origin):
     await ask(query, *shop, with_origins=True)
-    found = await ask.last.origin(0)
-    if isinstance(origin, str):
-        assert found.table == "orders"
-        assert found.as_filter(ask.database.columns(SqlTable(shop[:1])), EVERYTHING) == origin
-    elif isinstance(origin, list):
-        assert not found.table
-        assert [row["_row"] for row in await ask(found.query, *shop)] == origin
-    else:
-        assert found == origin
+    assert await ask.last.origin(0) == origin
 
 
-async def test_a_chart_has_a_line_for_each_measure_or_split(ask, shop):
+@pytest.mark.parametrize(
+    ("query", "table", "rows"),
+    [
+        ("select customer.city c, count(*) amount from orders where amount > 5 group by 1", "orders", [4, 5]),
+        ("select order_id from orders anti join payments p on p.order.id = order_id", "orders", [3, 5]),
+        ("select p.order.id from orders, payments p where p.order.id = '2'", "payments", [2, 3]),
+        ("select item.qty from orders, unnest(items) t(item) where item.qty > 3", "orders", [4, 5]),
+        ("select v from odd where _row in (0, 2)", "odd", [0, 2, 3]),
+        ("select mixed from odd where _row < 3", "odd", [0, 1, 2]),
+        ("select tag from odd limit 1", "odd", [0, 1, 2, 3]),
+    ],
+)
+async def test_a_columns_values_become_a_filter_for_just_their_records(
+    ask, shop, stream_of, query, table, rows
+):
+    contents = (
+        {"v": "2.10", "mixed": 7},
+        {"v": "2.1", "mixed": 'a "*'},
+        {"mixed": True},
+        {"v": None, "mixed": "a"},
+    )
+    streams = {stream.name: stream for stream in shop}
+    streams["odd"] = stream_of(records_of(*contents, headers={"Tag": "x y"}), "odd")
+    await ask(query, *streams.values())
+    [column] = ask.last.field_columns()
+    term = await ask.last.values_term(column)
+    assert column.table == table
+    assert await ask.column("select _row from matches", streams[table], matching=term) == rows
+
+
+async def test_too_many_values_for_a_filter_are_refused(ask, stream_of):
+    await ask("select id from t", stream_of(records_of(*({"id": n} for n in range(7000))), "t"))
+    with pytest.raises(UsageError, match="too many values"):
+        await ask.last.values_term(ask.last.field_columns()[0])
+
+
+async def test_a_chart_has_a_series_for_each_measure_or_split(ask, shop):
     await ask(
         "select time_bucket(interval 4 seconds, _time), currency, count(*) from orders group by all", *shop
     )
-    points = [(START_MS, 2, 2), (START_MS + 4000, 1, 1)]
+    points = [SqlPoint(START_MS, 2, 1), SqlPoint(START_MS + 4000, 1, 1)]
     assert (await ask.last.chart()).series == {"EUR": points, "USD": points}
     await ask("select _time, order_id, amount from orders", *shop, with_origins=True)
     assert list((await ask.last.chart()).series) == ["order_id", "amount"]
 
 
-async def test_the_queries_that_k2tui_writes_all_run(ask, shop):
-    await ask("from records", *shop)
-    tables = {stream.name: ask.database.columns(SqlTable([stream])) for stream in shop}
-    answers = {each.title: await ask(each.sql, *shop) for each in ready_questions(tables, "orders", 6000)}
-    assert [row["order_id"] for row in answers["order_id in orders, but never in payments"]] == [3, 5]
-    assert [(row["currency"], row["sum"]) for row in answers["Sum of amount by currency"]] == [
-        ("EUR", 10.5),
-        ("USD", 7.5),
-    ]
-    assert answers["Duplicates of order_id"] == []
-    query = measure_sql(
-        Field.parse(".items[].qty"), "orders", 60_000, Field.parse("h:event-type"), ["count", "p50", "sum"]
-    )
-    assert await ask(query, *shop) == [
-        {"time": "2026-09-23T12:00:00.000Z", "split": "made", "count": 12, "p50": 1, "sum": 21}
-    ]
+async def columns_of(ask, *streams):
+    await ask("from records", *streams)
+    return {stream.name: ask.database.columns(SqlTable([stream])) for stream in streams}
+
+
+async def test_the_templates_use_the_ids_that_streams_share(ask, shop):
+    tables = await columns_of(ask, *reversed(shop))
+    templates = sql_templates("payments", tables["payments"], tables)
+    unpaid, waits, duplicates, hours = [await ask(template.sql, *shop) for template in templates]
+    assert templates[0].title.endswith("order_id in orders, but never in payments")
+    assert [row["order_id"] for row in unpaid] == [3, 5]
+    assert {row["order_id"]: row["seconds"] for row in waits} == {0: 0, 1: 0, 2: 0, 4: 0}
+    assert [(row["id"], row["copies"]) for row in duplicates] == [("2", 2)]
+    assert [(row["this_hour"], row["yesterday"]) for row in hours] == [(5, None)]
+
+
+async def test_the_templates_of_one_stream_follow_its_own_id(ask, stream_of):
+    day = 86_400
+    jobs = {0: "a", 3600: "b", 3610: "b", 3620: "c", day + 3630: "c"}  # by the second
+    records = [records_of({"job": {"id": job}, "start": 1}, start=second)[0] for second, job in jobs.items()]
+    stream = stream_of(records, "work")
+    tables = await columns_of(ask, stream)
+    templates = sql_templates("work", tables["work"], tables)
+    unfinished, lengths, _, hours = [await ask(template.sql, stream) for template in templates]
+    assert [row["id"] for row in unfinished] == ["a"]
+    assert lengths == [{"id": "c", "seconds": day + 10}, {"id": "b", "seconds": 10}]
+    assert hours == [{"time": "2026-09-24T13:00:00.000Z", "this_hour": 1, "yesterday": 3}]
+
+
+async def test_names_are_completed(ask, shop):
+    tables = await columns_of(ask, *shop)
 
     def first(text):
         found = complete_sql(text.replace("|", ""), text.index("|"), tables, "orders")

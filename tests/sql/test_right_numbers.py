@@ -60,6 +60,21 @@ def test_numbers_in_text_are_refused_with_the_cast_that_works(sql, query, column
     assert sql(query.format(advised), PRICES)[1] == [[value] for value in expected]
 
 
+@pytest.mark.parametrize(
+    ("times", "bound"),
+    [
+        (["2026-01-01T10:00:00+02:00", "2026-01-01T09:00:00+00:00"], "2026-01-01T08:30:00+00:00"),
+        (["2026-01-01T08:00:00Z", "2026-01-01T09:00:00Z"], "2026-01-01 08:30"),
+    ],
+)
+def test_times_in_text_are_compared_as_the_filter_does_or_refused(sql, times, bound):
+    records = records_of(*({"due": time} for time in times))
+    status, _, said = sql(f"select _row from t where due > '{bound}'", records)
+    assert status == 2
+    assert "try_cast(due as timestamptz)" in said
+    assert sql(f"select _row from t where try_cast(due as timestamptz) > '{bound}'", records)[1] == [[1]]
+
+
 def test_protobufs_integers_and_avros_decimals_are_numbers(sql, tmp_path):
     files = descriptor_pb2.FileDescriptorSet()
     for module in (any_pb2, wrappers_pb2):
@@ -116,6 +131,12 @@ def test_a_name_that_stands_for_two_columns_is_refused_with_both(sql):
     assert 'Write UserId for "UserId", or userId_2 for "userId".' in said
     query = """select UserId, userId_2 from t where coalesce(http.status, "http.status") = 500"""
     assert sql(query, records)[1] == [["a", None], [None, "b"]]
+
+
+def test_a_field_named_like_its_table_is_not_taken_for_the_table(sql):
+    status, _, said = sql("select t.x from t", records_of({"t.x": 1}, {"t": {"x": 2}}))
+    assert status == 2
+    assert 'coalesce(t.x, "t.x")' in said
 
 
 def test_a_local_time_has_no_zone_and_duckdb_says_where_a_statement_ends(sql):

@@ -2,6 +2,7 @@
 
 import json
 import re
+from zoneinfo import ZoneInfo
 
 import duckdb
 import pytest
@@ -38,7 +39,7 @@ async def test_a_query_is_completed_mended_and_followed_to_its_records(app):
     async with app as pilot:
         await settled(pilot)
         await press(pilot, ":")
-        await until(pilot, 'Records over time, by "event-type"')
+        await until(pilot, "Duplicates of id in pay")
         await type_text(pilot, "select cit")
         await until(pilot, "tab  customer.city varchar")
         await press(pilot, "tab", *", count(idd) from p", "tab", *" group by all order by 1", "enter")
@@ -49,19 +50,21 @@ async def test_a_query_is_completed_mended_and_followed_to_its_records(app):
         await until(pilot, lambda: re.search(r"▸Lisbon +250\b", screen_text(pilot.app)))
         assert "Covers 1,000 records of pay" in screen_text(pilot.app)
         await press(pilot, "enter")
+        await until(pilot, "customer.city: Lisbon")
+        await press(pilot, "enter")
         await until(pilot, lambda: view(pilot).filter.text == '.customer.city="Lisbon"')
         await settled(pilot)
         assert len(listed(pilot)) == 250
 
-        await run(
-            pilot, "select version, count(*) from matches where id > 900 group by 1 order by 2", "▸4.12"
-        )
+        await run(pilot, "select id from matches where id > 990 order by 1", "▸992")
+        await press(pilot, "=")
+        await until(pilot, "id: every value")
         await press(pilot, "enter")
-        await until(pilot, "1 row in")
-        await press(pilot, "escape")
-        await until(pilot, "▸4.12")
-        await press(pilot, "enter")
-        await until(pilot, "1 row in")
+        await until(pilot, lambda: view(pilot).filter.text == '.customer.city="Lisbon" .id in (992,996)')
+        await settled(pilot)
+        assert len(listed(pilot)) == 2
+
+        await run(pilot, "select version from pay where id = 904", "1 row in")
         await press(pilot, "enter")
         await until(pilot, lambda: pilot.app.screen is context(pilot).screen)
         assert view(pilot).selected.record.json()["id"] == 904
@@ -88,9 +91,9 @@ async def test_long_answers_scroll_chart_cancel_and_export(app, tmp_path):
             pilot,
             "select time_bucket(interval 1 minute, _time) t, version, count(*) n from pay"
             " group by all order by all",
-            "● 4.11  ● 4.12",
+            re.compile(r" 4\.12 +8 [▁-█]{20}"),
         )
-        assert re.search("[⠁-⣿]{20}", screen_text(pilot.app))
+        await until(pilot, "12:00–12:01 UTC  n")
         await press(pilot, "e", "down", "enter")
         await until(pilot, "Saved 27 rows")
         [saved] = tmp_path.glob("query-*.ndjson")
@@ -109,6 +112,15 @@ async def test_long_answers_scroll_chart_cancel_and_export(app, tmp_path):
         assert table.select("id, customer.city, _headers.version, _content").fetchall()[2:] == [
             (2, "Porto", "4.12", '{"id":2,"customer":{"city":"Porto"}}')
         ]
+
+
+async def test_a_time_with_no_zone_is_not_shifted_to_the_zone_on_display(app):
+    async with app as pilot:
+        await settled(pilot)
+        context(pilot).records.set_zone(ZoneInfo("America/New_York"))
+        query = "select _time at time zone 'Asia/Tokyo' tokyo, _time, id from pay limit 2"
+        await run(pilot, query, "▸2026-09-23T21:00:00.000  2026-09-23T08:00:00.000-04:00")
+        await until(pilot, "21:00:00–21:00:01  id")
 
 
 def test_the_page_has_every_key_of_the_screen():

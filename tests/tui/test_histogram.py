@@ -139,7 +139,7 @@ async def test_each_search_keeps_its_chart_and_leaving_one_ends_its_scans(search
         await until(pilot, lambda: len(listeners) == idle and "count by" not in screen_text(pilot.app))
 
 
-async def test_on_the_all_tab_a_slow_value_is_found_among_the_others_and_asked_in_sql(tmp_path):
+async def test_on_the_all_tab_a_slow_value_is_found_among_the_others(tmp_path):
     for name, services in (("a.log", "abcde" * 2), ("b.log", "fgfghi")):
         lines = (
             f"time={iso(START_MS + n * 1000)} svc={service} took={'1.5s' if service == 'i' else '250µs'}\n"
@@ -152,8 +152,3 @@ async def test_on_the_all_tab_a_slow_value_is_found_among_the_others_and_asked_i
         await until(pilot, lambda: re.search(r"▸\(other\) +1,500 ", screen_text(pilot.app)))
         await press(pilot, "=")
         await until(pilot, lambda: re.search(r"▸i +1,500 ", screen_text(pilot.app)))
-        await press(pilot, ":")
-        await until(
-            pilot,
-            lambda: re.search(r"\bi\b.*1,?500", screen_text(pilot.app)) and "SQL" in screen_text(pilot.app),
-        )

@@ -72,9 +72,6 @@ async def test_the_slow_hour_is_traced_to_one_path(k2, demo):
         found = listed(pilot)
         slowest = max(record.json()["latency_ms"] for record in found)
         await until(pilot, lambda: re.search(rf"matches .* {slowest:,g} ", screen_text(pilot.app)))
-        await press(pilot, ":")
-        await until(pilot, "quantile_cont(latency_ms, 0.95)")
-        await until(pilot, f"{slowest:g}")
     began, ended = (k2.now_ms() - minutes * 60_000 for minutes in facts.SLOW_MINUTES_AGO)
     assert {record.json()["request"]["path"] for record in found} == {facts.SLOW_PATH}
     assert any(began < record.timestamp_ms < ended for record in found)
@@ -132,7 +129,7 @@ async def test_a_full_stream_is_freed_and_tailed(k2, demo):
 async def test_the_unpaid_orders_are_found_in_sql(demo):
     async with demo as pilot:
         await follow(pilot, UNPAID)
-        assert view(pilot).selected.record.json()["order_id"] == facts.UNPAID_ORDERS[0]
-        await press(pilot, ":", "escape")
+        assert [record.json()["order_id"] for record in listed(pilot)] == list(facts.UNPAID_ORDERS)
+        await press(pilot, ":")
         await until(pilot, f"{len(facts.UNPAID_ORDERS)} rows in")
         assert re.findall(r"\b48\d{4}\b", screen_text(pilot.app)) == list(map(str, facts.UNPAID_ORDERS))

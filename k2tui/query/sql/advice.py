@@ -54,7 +54,7 @@ def with_advice(
 
 
 def _casts(statement: SqlStatement, tables: TableColumns) -> Iterator[str]:
-    """A sentence for each column that the query names, and that holds numbers or durations as text."""
+    """A sentence for each column that the query names, and that holds numbers or times as text."""
     for columns in tables.values():
         for spelled, column in walk_columns(columns):
             if column.is_numeric_text and column.name.lower() in statement.uses.whole:

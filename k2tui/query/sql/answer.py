@@ -1,4 +1,4 @@
-"""A query's answer in the main process: its rows, in each form that they take, and what it rests on."""
+"""A query's answer in the main process: its rows in each output form, and what they cover."""
 
 import asyncio
 import codecs
@@ -17,14 +17,14 @@ from k2tui.query.captures import CapturedStream
 from k2tui.query.export import Exported, whole_file
 from k2tui.query.formats import Printed, csv_rows, cut_cells_note
 from k2tui.query.pool import Workers
-from k2tui.query.sql import results
+from k2tui.query.sql import charting, results
 from k2tui.query.sql.execution import StoredRows
-from k2tui.query.sql.groups import RowGroup
 from k2tui.query.sql.plans import TableColumns
 from k2tui.query.sql.schema import EVENT_LIST, SqlColumn, used_columns, walk_columns
 from k2tui.query.sql.spelling import sql_name
 from k2tui.query.sql.tables import SqlTable
 from k2tui.query.sql.uses import Uses
+from k2tui.query.sql.values import MOST_VALUES, FieldColumn, field_columns, values_term
 from k2tui.units import iso, plural
 
 T = TypeVar("T")
@@ -35,9 +35,10 @@ _MOST_NOTES = 4
 
 
 class SqlBasis(Struct, frozen=True):
-    """What an answer rests on."""
+    """The records and columns that an answer was made from."""
 
     tables: dict[str, SqlTable]  # those that it read
+    columns: TableColumns  # of those tables
     coverage: str
     shortfalls: list[str]  # on the records that the streams lack
     undecoded: str
@@ -57,7 +58,7 @@ class SqlAnswer:
         self.count = rows.count
         self.basis = basis
         self.lists_records = rows.has_origins
-        self.can_chart = results.can_chart(rows)
+        self.can_chart = charting.can_chart(rows)
         self._rows = rows
         self._runner = runner
 
@@ -80,11 +81,20 @@ class SqlAnswer:
     def cell_pieces(self) -> AsyncIterator[tuple[int, list[results.Cells]]]:
         return self._pieces(self.cells, _size_of_cells, self.count)
 
-    async def chart(self) -> results.SqlChart:
-        return await self._runner.scan(results.read_chart, self._rows)
+    async def chart(self) -> charting.SqlChart:
+        return await self._runner.scan(charting.read_chart, self._rows)
 
-    async def origin(self, index: int) -> tuple[str | None, int] | RowGroup | None:
-        return await self._runner.scan(results.read_origin, self._rows, self.text, index)
+    async def origin(self, index: int) -> tuple[str | None, int] | None:
+        """The stream and the row of the record that a row came from, if that is known."""
+        return await self._runner.scan(results.read_origin, self._rows, index)
+
+    def field_columns(self) -> list[FieldColumn]:
+        return field_columns(self.columns, self.basis.columns)
+
+    async def values_term(self, column: FieldColumn, index: int | None = None) -> str:
+        """A filter term for the records with any of a column's values, or with that of the row `index`."""
+        values = await self._runner.scan(results.read_values, self._rows, column.position, index, MOST_VALUES)
+        return values_term(column, values)
 
     async def write(
         self, form: str, write: WriteBytes, report: Callable[[int], None] = lambda rows: None
@@ -108,7 +118,8 @@ class SqlAnswer:
     async def export(self, path: Path, form: str, overwrite: bool, report: Callable[[int], None]) -> Exported:
         """Saves the rows in one of the forms of `write`. If cancelled, it leaves nothing behind."""
         with whole_file(path, overwrite=overwrite) as file:
-            file.write(codecs.BOM_UTF8 if form == "csv" else b"")
+            if form == "csv":
+                file.write(codecs.BOM_UTF8)
             lost = await self.write(form, lambda data: asyncio.to_thread(file.write, data), report)
             return Exported(path, self.count, file.tell(), (*self.basis.caveats, *lost))
 
@@ -148,40 +159,53 @@ async def hand_over(path: str, write: WriteBytes) -> None:
 
 def coverage(streams: Sequence[CapturedStream], records: int, span: Callable[[Window], str]) -> str:
     """A sentence on the records that an answer is from. Streams that cover different times are told apart."""
+    if not streams:
+        return ""
     by_time: dict[str, list[str]] = {}
     for stream in streams:
-        covered, (oldest, newest) = stream.covered or Window(), stream.capture.span or (None, None)
-        since = oldest if stream.capture.first_row else covered.since_ms or oldest
-        until = covered.until_ms or newest
-        time = "" if since is None or until is None else f", {span(Window(since, until))}"
+        window = _covered_window(stream)
+        time = f", {span(window)}" if window else ""
         by_time.setdefault(time, []).append(printable(stream.name) or "records")
-    parts = "; ".join(f"{' and '.join(names)}{time}" for time, names in by_time.items())
-    is_whole = all(stream.covered and not stream.caveats for stream in streams)
-    return f"Covers {plural(records, 'record')} of {parts}{', no known gaps' * is_whole}." if streams else ""
+    sentence = f"Covers {plural(records, 'record')} of "
+    sentence += "; ".join(f"{' and '.join(names)}{time}" for time, names in by_time.items())
+    if all(stream.covered and not stream.caveats for stream in streams):
+        sentence += ", no known gaps"
+    return f"{sentence}."
+
+
+def _covered_window(stream: CapturedStream) -> Window | None:
+    """The time that was read. Where that is not known, the times of the oldest and newest records."""
+    covered = stream.covered or Window()
+    oldest, newest = stream.capture.span or (None, None)
+    has_dropped_records = stream.capture.first_row > 0
+    since = oldest if has_dropped_records else covered.since_ms or oldest
+    until = covered.until_ms or newest
+    return None if since is None or until is None else Window(since, until)
 
 
 def utc_span(window: Window) -> str:
-    since, until = (re.sub(r"\.\d{3}", "", iso(each or 0)) for each in (window.since_ms, window.until_ms))
+    since, until = (re.sub(r"\.\d{3}", "", iso(end or 0)) for end in (window.since_ms, window.until_ms))
     return f"from {since} to {until}"
 
 
 def column_notes(tables: TableColumns, uses: Uses) -> list[str]:
     """Sentences on the columns that a query reads whose name or type is not simply that of their field."""
-    notes: dict[str, None] = {}
+    notes = []
     for table, columns in tables.items():
-        related = uses.adding(*_other_names(columns, uses), EVENT_LIST)
+        related = uses.adding(*_renamed_columns(columns, uses), EVENT_LIST)
         for spelled, column in walk_columns(used_columns(columns, related)):
-            if not (column.name == EVENT_LIST and EVENT_LIST in uses.names):
-                notes[column.note(spelled).replace("from TABLE", f"from {sql_name(table)}")] = None
-    found = list(filter(None, notes))
-    if len(found) > _MOST_NOTES + 1:
-        found[_MOST_NOTES:] = [
-            f"{len(found) - _MOST_NOTES} more columns are of such kinds. DESCRIBE shows all types."
-        ]
-    return found
+            if column.name == EVENT_LIST and EVENT_LIST in uses.names:
+                continue
+            note = column.note(spelled).replace("from TABLE", f"from {sql_name(table)}")
+            if note and note not in notes:
+                notes.append(note)
+    if len(notes) > _MOST_NOTES + 1:
+        rest = f"{len(notes) - _MOST_NOTES} more columns are of such kinds. DESCRIBE shows all types."
+        return [*notes[:_MOST_NOTES], rest]
+    return notes
 
 
-def _other_names(columns: Sequence[SqlColumn], uses: Uses) -> set[str]:
-    """The columns that were renamed, and that the user may have meant by a name in the query."""
-    renamed = (each for _, each in walk_columns(columns) if each.path and each.path[-1])
-    return {each.name.lower() for each in renamed if str(each.path[-1]).lower() in uses.names}
+def _renamed_columns(columns: Sequence[SqlColumn], uses: Uses) -> set[str]:
+    """The names of the columns whose keys the query names, since the user may have meant those."""
+    meant = (column for _, column in walk_columns(columns) if column.key and column.key.lower() in uses.names)
+    return {column.name.lower() for column in meant}

@@ -25,7 +25,7 @@ def column(name: str, kind: str, values: Sequence[Any]) -> ArrowColumns:
     import nanoarrow
 
     if kind == "int64":
-        with suppress(struct.error):  # this is five times as quick, but takes no None
+        with suppress(struct.error):  # five times as quick as `c_array`, but it refuses None
             data = memoryview(struct.pack(f"{len(values)}q", *values)).cast("q")
             return {(name, kind): _from_buffers(kind, len(values), [None, data])}
     return {(name, kind): nanoarrow.c_array(values, _schema(kind))}
@@ -42,7 +42,7 @@ def list_column(name: str, lists: Sequence[Any], elements: ArrowColumns) -> Arro
     validity = None
     if None in lists:
         validity = nanoarrow.c_buffer(list(map(is_not, lists, repeat(None))), _schema("bool_"))
-        lists = [each or () for each in lists]
+        lists = [items or () for items in lists]
     offsets = array("i", list(accumulate(map(len, lists), initial=0)))
     layout = tuple(elements)
     return {(name, layout): _from_buffers(layout, len(lists), [validity, offsets], [_struct(elements)])}

@@ -76,43 +76,49 @@ def complete_sql(
 ) -> SqlCompletion:
     """Columns are those of the tables that the query names, or of `usual_table` until it names one."""
     tokens = list(sql_tokens(text))
-    before = [each for each in tokens if each.start < cursor]
+    before = [token for token in tokens if token.start < cursor]
     start = end = cursor
-    typed = ""
     if before and before[-1].end >= cursor and before[-1].kind != "symbol":
-        if before[-1].kind not in ("word", "quoted"):
-            return SqlCompletion(cursor, cursor, [])
         current = before.pop()
-        is_whole = current.kind == "word" or current.text.count('"') % 2 == 0
-        start, end = current.start, current.end if is_whole else cursor
-        typed = text[start:cursor].strip('"').lower()
-    qualifiers: list[str] = []
+        if current.kind not in ("word", "quoted"):
+            return SqlCompletion(cursor, cursor, [])
+        start = current.start
+        if current.text.count('"') % 2 == 0:  # an open quote would take in the rest of the query
+            end = current.end
+    typed = text[start:cursor].strip('"').lower()
+    qualifiers: list[str] = []  # the names before a dot
     while len(before) > 1 and before[-1].text == "." and before[-2].name:
         qualifiers.insert(0, before[-2].name)
         del before[-2:]
+
     if before and before[-1].kind == "word" and before[-1].name in _BEFORE_TABLE:
         found = [SqlSuggestion(sql_name(name), "table") for name in tables]
     elif not before and not typed:
         found = []
     else:
-        found = _columns(_in_scope(tokens, tables) or {"": tables.get(usual_table, ())}, qualifiers)
+        scope = _in_scope(tokens, tables) or {"": tables.get(usual_table, ())}
+        found = _columns(scope, qualifiers)
         if typed and not qualifiers:
-            words = [
-                *map(SqlSuggestion, _PHRASES),
-                *(SqlSuggestion(f"{name}(", f"{rest})") for name, rest in _FUNCTIONS.items()),
-            ]
-            follows_value = not before or (
-                before[-1].name not in KEYWORDS and before[-1].text not in "(,=<>+-/|"
-            )
-            found = words + found if follows_value else found + words
-    ranked = sorted(found, key=lambda each: _rank(each.text, typed))
-    return SqlCompletion(start, end, [each for each in ranked if _rank(each.text, typed) < 2])
+            found = found + _words() if _expects_value(before) else _words() + found
+    matching = [suggestion for suggestion in found if _rank(suggestion.text, typed) < 2]
+    return SqlCompletion(start, end, sorted(matching, key=lambda suggestion: _rank(suggestion.text, typed)))
+
+
+def _words() -> list[SqlSuggestion]:
+    calls = [SqlSuggestion(f"{name}(", f"{arguments})") for name, arguments in _FUNCTIONS.items()]
+    return [*map(SqlSuggestion, _PHRASES), *calls]
+
+
+def _expects_value(before: list[SqlToken]) -> bool:
+    return bool(before) and (before[-1].name in KEYWORDS or before[-1].text in "(,=<>+-/|")
 
 
 def _rank(suggestion: str, typed: str) -> int:
     """0 if it starts as typed, 1 if one of its words does, and else 2."""
     plain = suggestion.replace('"', "").lower()
-    return 0 if plain.startswith(typed) else 1 if any(mark + typed in plain for mark in "._-(") else 2
+    if plain.startswith(typed):
+        return 0
+    return 1 if any(mark + typed in plain for mark in "._-(") else 2
 
 
 def _in_scope(
@@ -120,22 +126,24 @@ def _in_scope(
 ) -> dict[str, Sequence[SqlColumn]]:
     """The columns of each table that the query names, under its name and under its alias."""
     by_name = {name.lower(): columns for name, columns in tables.items()}
-    words = [each.name or each.text for each in tokens if each.name != "as"]
+    words = [token.name or token.text for token in tokens if token.name != "as"]
     scope: dict[str, Sequence[SqlColumn]] = {}
     for (previous, word), following in zip(pairwise(words), [*words[2:], ""], strict=False):
         if word in by_name and previous in {*_BEFORE_TABLE, ","}:
-            scope |= dict.fromkeys((word, following) if following not in KEYWORDS else (word,), by_name[word])
+            scope[word] = by_name[word]
+            if following not in KEYWORDS:
+                scope[following] = by_name[word]
     return scope
 
 
 def _columns(scope: Mapping[str, Sequence[SqlColumn]], qualifiers: list[str]) -> list[SqlSuggestion]:
-    columns = [column for each in scope.values() for column in each]
+    columns = [column for table in scope.values() for column in table]
     if qualifiers and qualifiers[0] in scope:
         columns, qualifiers = list(scope[qualifiers[0]]), qualifiers[1:]
     for name in qualifiers:
-        named = [each for each in columns if each.name.lower() == name]
+        named = [column for column in columns if column.name.lower() == name]
         # A name that no column has is most likely given to the elements of an unnested list.
-        structs = named or [each.element for each in columns if each.element]
-        columns = [member for each in structs for member in each.members]
-    types = {spelled: short_type(each) for spelled, each in walk_columns(columns) if each.name}
-    return [SqlSuggestion(*each) for each in types.items()]
+        structs = named or [column.element for column in columns if column.element]
+        columns = [member for struct in structs for member in struct.members]
+    types = {spelled: short_type(column) for spelled, column in walk_columns(columns) if column.name}
+    return [SqlSuggestion(spelled, kind) for spelled, kind in types.items()]

@@ -236,10 +236,11 @@ class SqlDatabase:
         damage = ""
         if undecoded := max([unloaded, *unsearched]):
             damage = f"{plural(undecoded, 'record')} could not be fully decoded, so some fields may be NULL."
-        notes = column_notes({name: self.columns(table, uses) for name, table in tables.items()}, uses)
+        columns = {name: self.columns(table, uses) for name, table in tables.items()}
+        notes = column_notes(columns, uses)
         if uses.everything and any(stream.only_named for shares in files.values() for stream in shares):
             notes.append(
                 f"There are over {MAX_COLUMNS:,} fields or headers, so * has only those that you name."
             )
         covered = coverage(streams, sum(len(table.rows) for table in loaded), span)
-        return SqlBasis(tables, covered, stream_caveats(streams), damage, notes)
+        return SqlBasis(tables, columns, covered, stream_caveats(streams), damage, notes)

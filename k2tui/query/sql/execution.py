@@ -14,6 +14,8 @@ from k2tui.query.sql.limits import within_limits
 from k2tui.query.sql.numeric_text import check_numeric_text
 from k2tui.query.sql.plans import TableColumns, create_empty_views
 from k2tui.query.sql.rewriting import (
+    ColumnSource,
+    column_sources,
     summarize_as_numbers,
     take_percentiles_as_doubles,
     typed_names,
@@ -77,6 +79,7 @@ class QueryJob(Struct, frozen=True):
 class ResultColumn(Struct, frozen=True):
     name: str
     type: str
+    source: ColumnSource | None = None
 
     @property
     def is_time(self) -> bool:
@@ -203,7 +206,8 @@ def _prepare(connection: SqlConnection, job: QueryJob, wants_origins: bool) -> _
         create_view(connection, name, select_records(connection, name, streams, tables[name]))
     text = job.text if tree == typed else tree_text(connection, tree)
     types = [column.type for column in _columns_of(connection, text)]
-    return _PreparedQuery(text, list(map(ResultColumn, names, types)), extended is not None)
+    columns = list(map(ResultColumn, names, types, column_sources(typed, names)))
+    return _PreparedQuery(text, columns, has_origins=extended is not None)
 
 
 def _view_columns(job: QueryJob, uses: Uses) -> TableColumns:

@@ -1,7 +1,12 @@
-"""Notes in a shape how many digits its numbers have, so that a column can be typed without losing any."""
+"""Notes in a shape how many digits its numbers have, so that a column can be typed without losing any.
 
-from collections.abc import Sequence
+It also notes which strings are numbers, durations or times, since those do not sort by value as text.
+"""
+
+import re
+from collections.abc import Iterable, Sequence
 from decimal import Decimal, InvalidOperation
+from itertools import islice
 
 from k2tui.decoding.documents import NUMBER
 from k2tui.query.sql.shapes import UNEVEN, Shape
@@ -11,6 +16,8 @@ _EXACT_IN_DOUBLE = 15  # digits
 _DIGITS_AS_ZEROS = bytes.maketrans(b"123456789E", b"000000000e")
 _SAMPLED_STRINGS = 64
 _MOST_PLACEHOLDERS = 8  # different strings, such as "" and "n/a", that may stand in for a number
+_ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,9})?)?(Z|[-+]\d\d(:?\d\d)?)?)?", re.ASCII)
+_UTC_OFFSET = re.compile(r":[0-9.]+([-+][0-9:]{2,5})$", re.MULTILINE)
 
 
 def note_integers(integers: Sequence[int], shape: Shape) -> bool:
@@ -49,8 +56,13 @@ def note_numbers(numbers: list[bytes], shape: Shape) -> None:
 
 
 def note_strings(values: Sequence[str | None], shape: Shape) -> None:
-    """Counts the strings that are numbers, durations or neither, and widens `shape` for the numbers."""
-    sample = set(filter(None, values[:_SAMPLED_STRINGS]))
+    """Counts the strings that are numbers, durations, times or words, and widens `shape` for them."""
+    sample = set(islice(filter(None, values), _SAMPLED_STRINGS))
+    if 2 * len(list(filter(_ISO_TIME.fullmatch, sample))) > len(sample):
+        strings = set(filter(None, values))
+        shape.times += len(strings)
+        shape.time_layouts |= time_layouts(strings)
+        return
     if len(sample) > _MOST_PLACEHOLDERS and not any(map(_is_amount, sample)):
         shape.words += len(values)  # most columns end here, which keeps loading quick
         return
@@ -64,6 +76,20 @@ def note_strings(values: Sequence[str | None], shape: Shape) -> None:
         note_numbers(list(map(str.encode, numbers)), shape)
     if durations:
         shape.widths.add(UNEVEN)
+
+
+def time_layouts(texts: Iterable[str]) -> set[str]:
+    """The layouts of the texts that are ISO times. Times of one layout sort by value as text.
+
+    A layout is a time with each digit as 0, followed by its offset from UTC, if it has one.
+    """
+    joined = "\n".join(texts)
+    zeroed = set(joined.encode().translate(_DIGITS_AS_ZEROS).decode().split("\n"))
+    layouts = set(filter(_ISO_TIME.fullmatch, zeroed))
+    if any(map(_UTC_OFFSET.search, layouts)):
+        offsets = set(_UTC_OFFSET.findall(joined))
+        return {layout + offset for layout in layouts for offset in offsets}
+    return layouts
 
 
 def _is_amount(text: str) -> bool:

@@ -1,8 +1,9 @@
 """Refuses a query that would order or round numbers which are held as text. It runs in a worker process.
 
 A header, or a field such as `"9.50"`, is a text column, so that it keeps its spelling. A filter compares it
-by value, but SQL would put it above `"120.00"`. To find where a query uses such a column, the column is
-marked with a collation, and the query's plan is searched for the mark.
+by value, but SQL would put it above `"120.00"`. The same goes for durations, and for times whose layouts
+differ. To find where a query uses such a column, the column is marked with a collation, and the query's plan
+is searched for the mark.
 """
 
 from collections.abc import Iterator, Sequence
@@ -12,11 +13,12 @@ from msgspec import Struct
 from k2tui.decoding.documents import NUMBER
 from k2tui.errors import SqlError
 from k2tui.query.sql import plans
+from k2tui.query.sql.numerals import time_layouts
 from k2tui.query.sql.plans import MARK, PlanNode, TableColumns
 from k2tui.query.sql.rewriting import PERCENTILES
 from k2tui.query.sql.sandbox import SqlConnection
 from k2tui.query.sql.schema import SqlColumn, numeric_cast, walk_columns
-from k2tui.query.sql.shapes import JSON, Shape
+from k2tui.query.sql.shapes import JSON, Shape, merged
 from k2tui.query.sql.spelling import sql_text
 from k2tui.query.sql.syntax import SyntaxTree, json_path_keys, tree_nodes, wrap_expression
 
@@ -30,7 +32,7 @@ _CHOICES = ("OPERATOR_COALESCE", "CASE_EXPR", "LOGICAL_UNION")
 
 
 class NumericText(Struct, frozen=True):
-    """Text that a query reads, and that holds numbers or durations: a column, or a key taken from JSON."""
+    """Text that a query reads, and that holds numbers, durations or times: a column, or a key in JSON."""
 
     spelled: str
     shape: Shape
@@ -56,13 +58,15 @@ def check_numeric_text(
         if any(scale < text.shape.scale for scale in _implicit_scales(own_plan)):
             raise _refusal(text, "rounded to be compared with a number")
         if any(_orderings(own_plan)) and not _sorts_by_value(text, texts, own_plan):
-            raise _refusal(text, "ordered letter by letter, with 9 above 10")
+            example = "with 9 above 10"
+            if text.shape.string_contents == "times":
+                example = "and not all that are compared have the same layout and zone"
+            raise _refusal(text, f"ordered letter by letter, {example}")
 
 
 def _refusal(text: NumericText, harm: str) -> SqlError:
-    held = "durations" if text.shape.durations > text.shape.quoted_numbers else "numbers"
     return SqlError(
-        f"{text.spelled} holds {held} as text, which would be {harm}.",
+        f"{text.spelled} holds {text.shape.string_contents} as text, which would be {harm}.",
         f"Write {numeric_cast(text.spelled, text.shape)}.",
     )
 
@@ -138,8 +142,8 @@ def _implicit_scales(plan: list[PlanNode]) -> list[int]:
 
 
 def _sorts_by_value(text: NumericText, texts: Sequence[NumericText], plan: list[PlanNode]) -> bool:
-    """Whether all the numbers that it is ordered among have one width, as HTTP statuses have."""
-    widths = set(text.shape.widths)
+    """Whether all the numbers that it is ordered among have one width, or all the times one layout."""
+    compared = merged([text.shape])
     meets_other_text = any(node.get("type") in _CHOICES for node in plan)
     for node in _orderings(plan):
         if plans.called_name(node) in PERCENTILES:  # of text, these do not give a value between two others
@@ -147,9 +151,13 @@ def _sorts_by_value(text: NumericText, texts: Sequence[NumericText], plan: list[
         for value in _ordered_values(node):
             constant = plans.text_constant(value)
             if constant is not None and NUMBER.fullmatch(constant):
-                widths.add(len(constant.partition(".")[0]))
-            elif constant is None and not _is_marked(value) and plans.type_of(value).get("id") == "VARCHAR":
+                compared.widths.add(len(constant.partition(".")[0]))
+            elif constant is not None:
+                compared.time_layouts |= time_layouts([constant])
+            elif not _is_marked(value) and plans.type_of(value).get("id") == "VARCHAR":
                 meets_other_text = True
     if meets_other_text:
-        widths.update(*(other.shape.widths for other in texts))
-    return Shape(widths=widths).sorts_as_text
+        for other in texts:
+            compared.widths |= other.shape.widths
+            compared.time_layouts |= other.shape.time_layouts
+    return compared.sorts_as_text

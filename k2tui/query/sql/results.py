@@ -1,4 +1,4 @@
-"""Reads a query's stored rows back: as cells, JSON, CSV, Parquet or a chart. It runs in a worker."""
+"""Reads a query's stored rows back: as cells, JSON, CSV, Arrow or Parquet. It runs in a worker."""
 
 import math
 from collections.abc import Callable
@@ -10,12 +10,11 @@ from io import BytesIO
 from typing import TYPE_CHECKING, Any
 
 import msgspec
-from msgspec import Raw, Struct
+from msgspec import Raw
 
 from k2tui.printable import printable_json
 from k2tui.query.formats import Printed, csv_rows
 from k2tui.query.sql.execution import RESULT_TABLE, ResultColumn, StoredRows, write_parquet
-from k2tui.query.sql.groups import RowGroup, row_group
 from k2tui.query.sql.sandbox import SqlConnection, sandbox
 from k2tui.query.sql.schema import ORIGIN_COLUMNS, OTHER_LIST, OTHER_VALUE, WHOLE_JSON
 from k2tui.query.sql.spelling import quoted_name
@@ -26,15 +25,13 @@ if TYPE_CHECKING:
 Cells = list[str | None]  # a row as text, with None for NULL
 Converter = Callable[[Any], Any]
 
-MAX_SERIES = 8
-_CHART_SLOTS = 1000
 _NESTED = {"list", "array", "struct", "map"}
 _AS_TEXT = {"interval", "time", "time with time zone", "date", "uuid", "blob", "bit", "timestamp_ns"}
 
 _encoder = msgspec.json.Encoder(decimal_format="number", enc_hook=str)
 
 
-def _opened(rows: StoredRows) -> AbstractContextManager[SqlConnection]:
+def opened(rows: StoredRows) -> AbstractContextManager[SqlConnection]:
     return sandbox(rows.files, database=rows.path, spill=f"{rows.path}.spill")
 
 
@@ -49,7 +46,7 @@ def _time_text(moment: datetime | str, zone: tzinfo | None, *, has_zone: bool) -
 
 
 def _converter(kind: "DuckDBPyType", zone: tzinfo | None) -> Converter | None:
-    """What makes a value that is not NULL fit for JSON. None if it is fit as it is."""
+    """The function that prepares a value of this type for JSON, or None if no change is needed."""
     if str(kind) == "JSON":
         return _json_value
     if kind.id in ("double", "float"):  # JSON would have null for these
@@ -78,11 +75,11 @@ def _json_value(text: str) -> Raw | str:
 
 
 def _converted(convert: Converter | None, values: Any) -> Any:
-    return [None if each is None else convert(each) for each in values] if convert else values
+    return [None if value is None else convert(value) for value in values] if convert else values
 
 
 def _object(value: dict[str, Any], members: dict[str, Converter | None]) -> Any:
-    """A struct that stands for a value of another type gives that value."""
+    """A struct as a dict, or else the value in the member that k2tui added: `_json`, `_value` or `_list`."""
     for name, convert in members.items():
         if convert and value[name] is not None:
             value[name] = convert(value[name])
@@ -91,7 +88,7 @@ def _object(value: dict[str, Any], members: dict[str, Converter | None]) -> Any:
 
 
 def _fetched(column: str, kind: "DuckDBPyType", longest: int) -> str:
-    """The expression that fetches a column. A time with a zone would need a zone database."""
+    """The expression that fetches a column. Times come without a zone, as DuckDB would need pytz for one."""
     if str(kind) == "VARCHAR" and longest:
         return f"left({column}, {longest})"
     if kind.id in _AS_TEXT:
@@ -102,7 +99,7 @@ def _fetched(column: str, kind: "DuckDBPyType", longest: int) -> str:
 
 def _fetch(rows: StoredRows, start: int, stop: int, zone: tzinfo | None, longest: int = 0) -> list[Any]:
     """The values of some rows, as a list for each column. Strings may be cut at `longest` characters."""
-    with _opened(rows) as connection:
+    with opened(rows) as connection:
         kinds = connection.sql(f"FROM {RESULT_TABLE}").types[: len(rows.columns)]
         selected = [_fetched(f"c{index}", kind, longest) for index, kind in enumerate(kinds)]
         found = connection.execute(
@@ -122,11 +119,9 @@ def read_cells(rows: StoredRows, start: int, stop: int, zone: tzinfo | None, lon
     """Rows as text, with lists and structs as JSON. A double has 12 digits: past those it is mostly noise."""
 
     def shown(value: object) -> str:
-        return (
-            f"{value:.12g}"
-            if isinstance(value, float) and abs(value) < 1e11
-            else _text(value)[: longest or None]
-        )
+        if isinstance(value, float) and abs(value) < 1e11:
+            return f"{value:.12g}"
+        return _text(value)[: longest or None]
 
     columns = [_converted(shown, values) for values in _fetch(rows, start, stop, zone, longest)]
     return list(map(list, zip(*columns, strict=True)))
@@ -151,7 +146,7 @@ def read_arrow(rows: StoredRows, count: int) -> bytes:
     names = unique_names(rows.columns)
     selected = ", ".join(f"c{index} AS {quoted_name(name)}" for index, name in enumerate(names))
     output = BytesIO()
-    with _opened(rows) as connection, StreamWriter.from_writable(output) as writer:
+    with opened(rows) as connection, StreamWriter.from_writable(output) as writer:
         writer.write_stream(connection.sql(f"SELECT {selected} FROM {RESULT_TABLE} WHERE rowid < {count}"))
     return output.getvalue()
 
@@ -166,7 +161,7 @@ def read_json(rows: StoredRows, start: int, stop: int) -> bytes:
 def read_csv(rows: StoredRows, start: int, stop: int) -> Printed:
     """Rows for a spreadsheet, in which NULL is an empty cell."""
     columns = _fetch(rows, start, stop, UTC)
-    return csv_rows([["" if each is None else _text(each) for each in column] for column in columns])
+    return csv_rows([["" if value is None else _text(value) for value in column] for column in columns])
 
 
 def copy_to_parquet(rows: StoredRows) -> str:
@@ -177,69 +172,28 @@ def copy_to_parquet(rows: StoredRows) -> str:
     return path
 
 
-def read_origin(rows: StoredRows, text: str, index: int) -> tuple[str | None, int] | RowGroup | None:
-    """Where a row of the query `text` came from: a record's stream and row, or a group of records."""
-    width, names = len(rows.columns), [column.name for column in rows.columns]
-    with _opened(rows) as connection:
-        query = f"SELECT COLUMNS(*)::VARCHAR FROM {RESULT_TABLE} WHERE rowid = {index}"
-        values = list(connection.execute(query).fetchall()[0])
-        if rows.has_origins:
-            stream, row = values[width : width + 2]
-        elif group := row_group(connection, text, values[:width]):
-            return group
-        else:
-            stream, row = (values[names.index(own)] if own in names else None for own in ORIGIN_COLUMNS)
+def read_origin(rows: StoredRows, index: int) -> tuple[str | None, int] | None:
+    """The stream and the row of the record that a row came from, if that is known."""
+    positions = {column.name: position for position, column in enumerate(rows.columns)}
+    if rows.has_origins:
+        positions |= {name: position for position, name in enumerate(ORIGIN_COLUMNS, len(rows.columns))}
+    if "_row" not in positions:
+        return None
+    selected = ", ".join(
+        f"c{positions[name]}::VARCHAR" if name in positions else "NULL" for name in ORIGIN_COLUMNS
+    )
+    with opened(rows) as connection:
+        query = f"SELECT {selected} FROM {RESULT_TABLE} WHERE rowid = {index}"
+        stream, row = connection.execute(query).fetchall()[0]
     return (stream, int(row)) if row and row.isdecimal() else None
 
 
-class SqlChart(Struct, frozen=True):
-    """Lines over time. Each point is a time, and the lowest and highest of the values near it."""
-
-    series: dict[str, list[tuple[int, float, float]]]
-    left_out: int  # series past MAX_SERIES, which are those with the lowest peaks
-
-
-def can_chart(rows: StoredRows) -> bool:
-    return rows.count > 1 and rows.columns[0].is_time and bool(_measures(rows))
-
-
-def _measures(rows: StoredRows) -> list[int]:
-    return [
-        index
-        for index, each in enumerate(rows.columns)
-        if each.is_number and each.name not in ("_row", "_size")
-    ]
-
-
-def read_chart(rows: StoredRows) -> SqlChart:
-    """A line for each column of numbers, split by the values of the columns that are not numbers or times."""
-    measures = _measures(rows)
-    splits = [index for index, each in enumerate(rows.columns) if not (each.is_number or each.is_time)]
-    with _opened(rows) as connection:
-        # In `select time, status, count(*)`, a number that makes the rows of one time differ is a split too.
-        if not splits and len(measures) > 1 and not rows.has_origins:
-            repeats = f"SELECT count(DISTINCT c0) < count(c0) FROM {RESULT_TABLE}"
-            splits = [measures.pop(0)] if connection.execute(repeats).fetchall()[0][0] else []
-        labels = [
-            f"coalesce(left(c{index}::VARCHAR, 60), 'NULL')" for index in splits if not rows.has_origins
-        ]
-        selects = [
-            f"SELECT epoch_ms(c0) AS ms, c{index}::DOUBLE AS y, {index} AS measure,"
-            f" concat_ws(' ', {', '.join(labels) or 'NULL'}) AS label FROM {RESULT_TABLE}"
-            for index in measures
-        ]
-        points = connection.execute(
-            f"""WITH points AS NOT MATERIALIZED (
-                FROM ({" UNION ALL ".join(selects)}) WHERE isfinite(y) AND ms IS NOT NULL),
-            span AS (SELECT min(ms) AS first, (max(ms) - min(ms)) // {_CHART_SLOTS} + 1 AS step FROM points),
-            shown AS (SELECT label, measure, count(*) OVER () AS total FROM points
-                GROUP BY label, measure ORDER BY max(abs(y)) DESC, label, measure LIMIT {MAX_SERIES})
-            SELECT label, measure, min(ms), min(y), max(y), any_value(total)
-            FROM points JOIN shown USING (label, measure), span
-            GROUP BY label, measure, (ms - first) // step ORDER BY 1, 2, 3"""
+def read_values(rows: StoredRows, position: int, index: int | None, most: int) -> list[str | None]:
+    """Up to `most` different values of a column, as text, in the order of the rows. Or just row `index`'s."""
+    condition = "true" if index is None else f"rowid = {index}"
+    with opened(rows) as connection:
+        found = connection.execute(
+            f"SELECT c{position}::VARCHAR FROM {RESULT_TABLE} WHERE {condition}"
+            f" GROUP BY 1 ORDER BY min(rowid) LIMIT {most}"
         ).fetchall()
-    series: dict[str, list[tuple[int, float, float]]] = {}
-    for label, measure, moment, low, high, _ in points:
-        name = rows.columns[measure].name if len(measures) > 1 or not label else ""
-        series.setdefault(f"{label} {name}".strip(), []).append((moment, low, high))
-    return SqlChart(series, max(points[0][-1] - MAX_SERIES, 0) if points else 0)
+    return [value for (value,) in found]

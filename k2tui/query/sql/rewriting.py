@@ -4,6 +4,7 @@ It runs in a worker process, on a connection that has the tables.
 """
 
 from copy import deepcopy
+from typing import NamedTuple
 
 from k2tui.query.sql.plans import TableColumns
 from k2tui.query.sql.sandbox import SqlConnection
@@ -35,6 +36,13 @@ _AFTER_SELECT_LIST = {
     "offset",
     ";",
 }
+
+
+class ColumnSource(NamedTuple):
+    """A column as a query names it, in lower case."""
+
+    table: str  # the one that it is most likely in
+    names: tuple[str, ...]  # from the outermost struct
 
 
 def _binds(connection: SqlConnection, tree: SyntaxTree) -> bool:
@@ -137,6 +145,28 @@ def typed_names(tree: SyntaxTree, text: str, names: list[str]) -> list[str]:
         if item["alias"] or item["type"] == "COLUMN_REF":
             typed[index] = names[index]
     return typed
+
+
+def column_sources(tree: SyntaxTree, names: list[str]) -> list[ColumnSource | None]:
+    """Where each of a query's columns, which have these `names`, is read from. None if it is computed."""
+    references = table_references(tree)
+    tables = {
+        (table["alias"] or table["table_name"]).lower(): table["table_name"].lower() for table in references
+    }
+    first_table = next(iter(tables.values()), "")
+    items = tree.get("select_list", [])
+    if len(items) != len(names) or any(item["type"] == "STAR" for item in items):  # or it is a UNION
+        return [ColumnSource(first_table, (name.lower(),)) for name in names]
+    sources: list[ColumnSource | None] = []
+    for item in items:
+        path = tuple(name.lower() for name in item.get("column_names", ()))
+        if not path:
+            sources.append(None)
+        elif len(path) > 1 and path[0] in tables:
+            sources.append(ColumnSource(tables[path[0]], path[1:]))
+        else:
+            sources.append(ColumnSource(first_table, path))
+    return sources
 
 
 def _select_items(text: str) -> list[str]:

@@ -79,7 +79,7 @@ class SqlColumn(Struct, frozen=True):
 
     @property
     def is_numeric_text(self) -> bool:
-        """Whether its type is text, although its values are numbers or durations."""
+        """Whether its type is text, although its values are numbers, durations or times."""
         return self.is_leaf and self.shape.holds_amounts and self.type == "VARCHAR"
 
     def note(self, spelled: str) -> str:
@@ -150,9 +150,11 @@ def _fraction_type(shape: Shape) -> str | None:
 
 
 def numeric_cast(spelled: str, shape: Shape) -> str:
-    """The expression that reads text of this shape as numbers or durations, with NULL for other values."""
-    if shape.durations > shape.quoted_numbers:
+    """The expression that reads text of this shape by value, with NULL where it has no such value."""
+    if shape.string_contents == "durations":
         return f"try_cast({spelled} as interval)"
+    if shape.string_contents == "times":
+        return f"try_cast({spelled} as timestamptz)"
     if shape.scale == 0 and shape.digits < _MIN_DECIMAL_DIGITS:
         return f"try_cast({spelled} as bigint)"
     return f"try_cast({spelled} as {(_fraction_type(shape) or 'double').lower()})"

@@ -41,9 +41,11 @@ class Shape(Struct):
     scale: int = 0  # the most digits after it
     fits_double: bool = True  # whether a double holds each number with no digit changed
     widths: set[int] = field(default_factory=set)  # each count of digits before the point, or UNEVEN
+    time_layouts: set[str] = field(default_factory=set)  # see `numerals.time_layouts`
     # How many different strings of each sort there are, summed over the batches that were loaded.
     quoted_numbers: int = 0
     durations: int = 0
+    times: int = 0
     words: int = 0
 
     def absorb(self, other: "Shape") -> None:
@@ -53,8 +55,10 @@ class Shape(Struct):
         self.scale = max(self.scale, other.scale)
         self.fits_double &= other.fits_double
         self.widths |= other.widths
+        self.time_layouts |= other.time_layouts
         self.quoted_numbers += other.quoted_numbers
         self.durations += other.durations
+        self.times += other.times
         self.words += other.words
         for key, member in other.members.items():
             self.add_member(key).absorb(member)
@@ -78,13 +82,21 @@ class Shape(Struct):
 
     @property
     def holds_amounts(self) -> bool:
-        """Whether it has numbers, or strings that are mostly numbers or durations."""
-        amounts = self.quoted_numbers + self.durations
+        """Whether it has numbers, or strings that are mostly numbers, durations or times."""
+        amounts = self.quoted_numbers + self.durations + self.times
         return bool(self.kinds & NUMBER_KINDS) or amounts >= max(self.words, 1)
 
     @property
+    def string_contents(self) -> str:
+        """Whether its strings are most often "numbers", "durations" or "times"."""
+        counts = {"numbers": self.quoted_numbers, "durations": self.durations, "times": self.times}
+        return max(counts, key=counts.__getitem__)
+
+    @property
     def sorts_as_text(self) -> bool:
-        """Whether its numbers are in order of value when they are sorted as text, as HTTP statuses are."""
+        """Whether sorting its values as text puts them in order of value, as with HTTP statuses."""
+        if self.string_contents == "times":
+            return len(self.time_layouts) == 1
         return len(self.widths) == 1 and UNEVEN not in self.widths
 
 

@@ -1,11 +1,10 @@
-"""SQL as text: its tokens, and how a name, a string or a filter's field is written in it."""
+"""SQL as text: its tokens, and how a name or a string is written in it."""
 
 import re
 from collections.abc import Iterator
 from pathlib import PurePath
 from typing import NamedTuple
 
-from k2tui.filters import Field
 from k2tui.printable import printable
 
 # DuckDB's reserved words, which a name must be quoted to use.
@@ -70,21 +69,6 @@ def sql_text(text: str) -> str:
 def column_name(key: str) -> str:
     """The name of a key's column, unless another column has it."""
     return printable(key) or "_"
-
-
-def sql_field(field: Field) -> str:
-    """The expression for a filter's field. It unnests each list of which the field means every element."""
-    if field.path is None:
-        return sql_name(column_name(field.name or ""))
-    spelled = "" if field.path and isinstance(field.path[0], str) else "_events" if field.path else "_content"
-    for step in field.path:
-        if isinstance(step, str):
-            spelled += ("." if spelled else "") + sql_name(column_name(step))
-        elif step is None:
-            spelled = f"unnest({spelled})"
-        else:
-            spelled += f"[{step + 1 if step >= 0 else step}]"
-    return spelled
 
 
 def table_name(stream_name: str) -> str:

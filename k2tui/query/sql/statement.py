@@ -88,7 +88,8 @@ def _uses(tree: SyntaxTree) -> Uses:
         names.update([first, *rest])
         nested.update(rest)
 
-    paths = {path[1:] if len(path) > 1 and path[0].lower() in tables else path for path in typed_paths}
+    # In the table `http`, `http.status` may be the column `status`, or a field of the column `http`.
+    paths = typed_paths | {path[1:] for path in typed_paths if len(path) > 1 and path[0].lower() in tables}
     everything = _reads_everything(nodes) or bool(whole & tables)  # a table's name reads the whole row
     return Uses(frozenset(names - {""}), frozenset(whole), frozenset(nested), frozenset(paths), everything)
 

@@ -14,7 +14,7 @@ class Uses:
     names: frozenset[str] = frozenset()  # every name in a reference to a column
     whole: frozenset[str] = frozenset()  # the last name of each reference, which is read with all it holds
     nested: frozenset[str] = frozenset()  # the names that may be fields of an object
-    paths: frozenset[tuple[str, ...]] = frozenset()  # each reference as it was typed, less its table's name
+    paths: frozenset[tuple[str, ...]] = frozenset()  # each reference as typed, and without its table's name
     everything: bool = False  # whether it reads every column, as `*` does
 
     def adding(self, *names: str) -> "Uses":

@@ -41,10 +41,13 @@ class SearchActions(ActionGroup):
 
     @command("colon", "Ask in SQL")
     def sql(self) -> None:
+        """Opens the SQL screen as it was left."""
+        from k2tui.tui.screens.sql.screen import SqlScreen
+
         self.require_valid_filter()
-        view, histogram = self.view, self.context.records.histogram
-        is_on_chart = histogram.has_focus and histogram.bar_ms  # which is then the starting point
-        self.open_sql(view.chart.spec.as_sql(view.search.fields(), histogram.bar_ms) if is_on_chart else "")
+        if not self.app.is_screen_installed("sql"):
+            self.app.install_screen(SqlScreen(self.context), "sql")
+        self.app.get_screen("sql", SqlScreen).open()
 
     @command("d", "Compare a marked record with another")
     def compare(self) -> None:
@@ -100,14 +103,6 @@ class SearchActions(ActionGroup):
         ]
         options.append(PickOption("the whole content", Field.json(())))
         return await self.app.push_screen_wait(PickDialog[Field]("Of which field?", options))
-
-    def open_sql(self, query: str = "") -> None:
-        """Opens the SQL screen as it was left, and runs `query` if there is one."""
-        from k2tui.tui.screens.sql.screen import SqlScreen
-
-        if not self.app.is_screen_installed("sql"):
-            self.app.install_screen(SqlScreen(self.context), "sql")
-        self.app.get_screen("sql", SqlScreen).open(query)
 
     def _act_on(self, chosen: "AnswerChoice | None") -> None:
         if isinstance(chosen, Field):

@@ -7,30 +7,29 @@ from decimal import Decimal
 from typing import ClassVar
 
 from msgspec.structs import replace
-from rich.segment import Segment
 from textual import events
 from textual.binding import Binding, BindingType
-from textual.geometry import Region
 from textual.message import Message
-from textual.strip import Strip
-from textual.widget import Widget
 
 from k2tui.errors import UsageError
 from k2tui.filters import Field, negated
 from k2tui.model import Window
-from k2tui.query import Histogram
+from k2tui.printable import printable
+from k2tui.query import Bar, Histogram
+from k2tui.query.base import unsearched_note
 from k2tui.query.chart import Chart, ChartSpec, LiveChart, Point, Series
 from k2tui.query.distribution import Distribution
 from k2tui.tui.text import Hints
-from k2tui.tui.themes import palette
-from k2tui.tui.widgets.histogram_picture import HistogramPicture, open_height
+from k2tui.tui.widgets.time_chart import CAUGHT_UP, ChartContent, TimeChart, figure
+from k2tui.units import plural
 
 _OFFERED_MEASURES = ("p95", "p50", "p99", "max", "min", "mean", "sum")
+_KEY_HINTS = ("←→ move · enter narrow · backspace widen", "enter narrow · backspace widen", "enter narrow")
 
 _Option = tuple[str, ChartSpec, Sequence[str]]  # its name, the chart that it gives, and its field's values
 
 
-class HistogramView(Widget, can_focus=True):
+class HistogramView(TimeChart, can_focus=True):
     DEFAULT_CSS = """
     HistogramView {
         height: 1;
@@ -65,34 +64,22 @@ class HistogramView(Widget, can_focus=True):
         super().__init__()
         self._histogram = Histogram()
         self._zone: tzinfo | None = UTC
-        self._cursor_ms: int | None = None  # a time and not a place, as bars come and go
-        self._held_series: Series | None = None  # found again by its value, as rows come and go
+        self._cursor_ms: int | None = None  # a time, since the bars' indexes change
+        self._held_series: Series | None = None  # found by its value, since the rows' order changes
         self._live: LiveChart | None = None  # that of the tab on show
         self._spec = ChartSpec()  # what is drawn, which follows the tab's
         self._chart: Chart | None = None  # None while it shows plain counts
-        self._lines: list[list[Segment]] = []
 
     @property
     def hints(self) -> Hints:
         """The keys that the footer offers, the most useful first."""
-        choices = [("m", "measure"), ("b", "split by")]
-        leading = (
-            [("=", "keep"), (":", "sql"), ("↑↓", "row"), *choices]
-            if self._series
-            else [*choices, (":", "sql")]
-        )
-        return [("enter", "narrow"), *leading, ("esc", "back")]
-
-    @property
-    def bar_ms(self) -> int:
-        return self._histogram.bar_ms
-
-    @property
-    def most_bars(self) -> int:
-        return self._picture.most_bars
+        hints = [("enter", "narrow")]
+        if self._series:
+            hints += [("=", "keep"), ("↑↓", "row")]
+        return [*hints, ("m", "measure"), ("b", "split by"), ("esc", "back")]
 
     def follow(self, live: LiveChart | None) -> None:
-        """Takes up the chart of the tab on show, as it is now set. One that is left stops scanning."""
+        """Shows this tab's chart with its current settings, and stops the scan of the one before."""
         spec = live.spec if live else ChartSpec()
         if (live, spec) != (self._live, self._spec):
             if self._live and (live is not self._live or spec == ChartSpec()):
@@ -120,10 +107,11 @@ class HistogramView(Widget, can_focus=True):
         self._pick("Chart a measure", options)
 
     def action_pick_split(self) -> None:
-        options: list[_Option] = (
-            [("nothing", replace(self._spec, split=None), ())] if self._spec.split else []
-        )
-        for field, values in sorted(self._fields(), key=lambda each: not 1 < len(each[1]) < 50):
+        options: list[_Option] = []
+        if self._spec.split:
+            options.append(("nothing", replace(self._spec, split=None), ()))
+        # Fields with a few values make the best splits, so they come first.
+        for field, values in sorted(self._fields(), key=lambda seen: not 1 < len(seen[1]) < 50):
             options.append((str(field), replace(self._spec, split=field), values))
         self._pick("Split the chart by", options)
 
@@ -173,7 +161,7 @@ class HistogramView(Widget, can_focus=True):
 
     def on_mouse_down(self, event: events.MouseDown) -> None:
         """Chooses a bar now, since by the click the focus may have changed the chart under the pointer."""
-        if (offset := event.get_content_offset(self)) is not None and (bar := self._picture.bar_at(offset.x)):
+        if (offset := event.get_content_offset(self)) is not None and (bar := self.bar_at(offset.x)):
             self._choose(bar.window)
 
     def focus_on_click(self) -> bool:
@@ -194,41 +182,85 @@ class HistogramView(Widget, can_focus=True):
 
     @property
     def _cursor(self) -> int:
-        """The place of the selected bar. Until the user moves it, that is the tallest."""
-        bars, time = self._histogram.bars, self._cursor_ms
-        if time is not None and (under := [at for at, bar in enumerate(bars) if time in bar.window]):
-            return under[0]
-        if not self._chart:
-            return max(range(len(bars)), key=lambda at: bars[at].matches, default=0)
-        rows = [each.points for each in self._series] or [self._chart.whole]
-        return max(range(len(bars)), key=lambda at: max(_size(points[at]) for points in rows), default=0)
+        """The index of the selected bar. Until the user moves it, that is the tallest."""
+        bars = self._histogram.bars
+        if self._cursor_ms is not None:
+            for index, bar in enumerate(bars):
+                if self._cursor_ms in bar.window:
+                    return index
+        if self._chart:
+            rows = [series.points for series in self._series] or [self._chart.whole]
+            heights = [max(map(_height, points)) for points in zip(*rows, strict=True)]
+        else:
+            heights = [Decimal(bar.matches) for bar in bars]
+        return heights.index(max(heights)) if heights else 0
 
     @property
     def _series_cursor(self) -> int:
-        """The place of the selected row. Until the user acts, that is the tallest at the cursor."""
-        values = [each.value for each in self._series]
+        """The index of the selected row. Until the user acts, that is the tallest at the cursor."""
+        values = [series.value for series in self._series]
         if self._held_series and self._held_series.value in values:
             return values.index(self._held_series.value)
         cursor = self._cursor
-        return max(range(len(values)), key=lambda row: _size(self._series[row].points[cursor]), default=0)
+        return max(range(len(values)), key=lambda row: _height(self._series[row].points[cursor]), default=0)
 
     @property
-    def _picture(self) -> HistogramPicture:
-        return HistogramPicture(
-            self._histogram, self._spec, self._chart, self._zone, self.size, palette(self.app)
+    def content(self) -> ChartContent:
+        cursor = self._cursor
+        return ChartContent(
+            self._histogram,
+            self._chart,
+            measure="" if self._spec == ChartSpec() else replace(self._spec, split=None).title,
+            has_own_scales=self._spec.adds_up,  # so that a rare value's spike stands out
+            zone=self._zone,
+            cursor=cursor,
+            series_cursor=self._series_cursor,
+            readout=self._readout(cursor),
+            hints=_KEY_HINTS,
+            warning=_warning(self._chart),
         )
 
-    def get_content_height(self, *_: object) -> int:
-        return open_height(self._chart)
+    def _readout(self, cursor: int) -> str:
+        if not self._histogram.bars:
+            return ""
+        bar, chart = self._histogram.bars[cursor], self._chart
+        if chart is None:
+            return _counts(bar, self._histogram.filtered)
+        words, point = printable(self._spec.title), chart.whole[cursor]
+        if chart.series:
+            words += ", a scale each" if self._spec.adds_up else ""
+        elif point.count:
+            value = figure(point, 20 if self._spec.adds_up else 7)
+            words += f": {value}, from {plural(point.count, 'number')}"
+        elif chart.scanned >= CAUGHT_UP:
+            words += ": no numbers"
+        if chart.scanned < CAUGHT_UP:
+            words += f", measuring {int(100 * chart.scanned)}%"
+        if not bar.read:
+            words += ", partly read" if bar.total else ", not read"
+        return words
 
-    def render_lines(self, crop: Region) -> list[Strip]:
-        self._lines = self._picture.lines(self._cursor, self._series_cursor)
-        return super().render_lines(crop)
 
-    def render_line(self, y: int) -> Strip:
-        segments = self._lines[y] if y < len(self._lines) else []
-        return Strip(segments).adjust_cell_length(self.size.width).simplify().apply_style(self.rich_style)
-
-
-def _size(point: Point) -> Decimal:
+def _height(point: Point) -> Decimal:
     return Decimal("-inf") if point.value is None else point.value
+
+
+def _counts(bar: Bar, is_filtered: bool) -> str:
+    if not bar.total and not bar.read:
+        return "not read"
+    if not bar.total:
+        return "no records" if bar.counted else "counting…"
+    counts = f"{bar.matches:,} of {bar.total:,} match" if is_filtered else plural(bar.total, "record")
+    if not bar.counted:
+        counts += " so far"
+    if not bar.read:
+        counts += ", partly read"
+    return counts
+
+
+def _warning(chart: Chart | None) -> str:
+    if chart and chart.error:
+        return chart.error.message
+    if chart and chart.unsearched:
+        return unsearched_note(chart.unsearched)
+    return ""

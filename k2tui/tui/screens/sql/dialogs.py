@@ -1,7 +1,8 @@
-"""The SQL screen's dialogs: one whole row, and the export of all of them."""
+"""The SQL screen's dialogs: one whole row, the choice of values to filter by, and the export of the rows."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
@@ -9,8 +10,11 @@ from textual.binding import Binding, BindingType
 from k2tui.errors import UsageError
 from k2tui.query import Exported
 from k2tui.query.sql.answer import SqlAnswer
+from k2tui.query.sql.results import Cells
+from k2tui.query.sql.values import FieldColumn
 from k2tui.tui.screens.dialog import ProgressDialog, Report, Row, TextDialog
 from k2tui.tui.screens.export import FormatDialog
+from k2tui.tui.screens.search import PickDialog, PickOption
 from k2tui.units import plural
 
 _LONGEST_SHOWN = 50_000
@@ -34,6 +38,27 @@ class RowDialog(TextDialog):
         body = self.query_one("#body")
         body.can_focus = True
         body.focus()
+
+
+class ValuesChoice(NamedTuple):
+    column: FieldColumn
+    all_rows: bool  # or only the row under the cursor
+
+
+def values_dialog(
+    columns: Sequence[FieldColumn], cells: Cells, rows: int, *, row_first: bool
+) -> PickDialog[ValuesChoice]:
+    """Offers each column's value in the row that has these `cells`, and its values in all the rows."""
+    of_row, of_all = [], []
+    for column in columns:
+        label, cell = column.field.label, cells[column.position]
+        shown = "NULL" if cell is None else cell
+        of_row.append(PickOption(f"{label}: {shown}", ValuesChoice(column, all_rows=False), "this row"))
+        if rows > 1:
+            choice = ValuesChoice(column, all_rows=True)
+            of_all.append(PickOption(f"{label}: every value", choice, f"all {rows:,} rows"))
+    options = [*of_row, *of_all] if row_first else [*of_all, *of_row]
+    return PickDialog[ValuesChoice]("Show the records with these values", options)
 
 
 class SqlExportDialog(FormatDialog):

@@ -24,7 +24,7 @@ _COLOURS = {"comment": "muted", "string": "success", "number": "primary", "symbo
 
 
 class SuggestionLine(Widget):
-    """What Tab would put in, and what comes after that. It covers nothing, so it can always be on show."""
+    """The completions that Tab cycles through, on a line of their own under the query."""
 
     DEFAULT_CSS = "SuggestionLine { height: 1; text-wrap: nowrap; text-overflow: ellipsis; }"
 
@@ -38,10 +38,10 @@ class SuggestionLine(Widget):
     def render(self) -> Content:
         first = max((self._chosen or 0) - 1, 0)
         parts = [safe("tab", KEY)]
-        for place, each in enumerate(self._completion.suggestions[first : first + 30], first):
-            name = safe(each.text, "bold reverse" if place == self._chosen else "$text-secondary")
-            gap = "" if each.text.endswith("(") or not each.detail else " "
-            parts.append(Content.assemble(name, safe(gap + each.detail, MUTED)))
+        for index, suggestion in enumerate(self._completion.suggestions[first : first + 30], first):
+            name = safe(suggestion.text, "bold reverse" if index == self._chosen else "$text-secondary")
+            gap = "" if suggestion.text.endswith("(") or not suggestion.detail else " "
+            parts.append(Content.assemble(name, safe(gap + suggestion.detail, MUTED)))
         return Content("  ").join(parts) if len(parts) > 1 else Content()
 
 
@@ -74,8 +74,9 @@ class SqlEditor(TextArea):
         self.suggestions = SuggestionLine()
         self._history = HistoryCursor(history)
         self._complete = complete
-        self._fault: tuple[str, int, int] | None = None  # the text that had it, and its start and end
-        self._cycle: tuple[str, SqlCompletion, int] | None = None  # the text since Tab, and which one it took
+        self._fault: tuple[str, int, int] | None = None  # a query, and where its error starts and ends
+        # After Tab: the query's text, the completions, and the index of the one that was put in.
+        self._cycle: tuple[str, SqlCompletion, int] | None = None
 
     def write(self, text: str) -> None:
         """Replaces the query, in a way that can be undone."""
@@ -146,7 +147,8 @@ class SqlEditor(TextArea):
         # Up goes on through the history from the end of a long query, until the cursor has been moved.
         is_untouched = self.cursor_at_end_of_text and (is_recalled or not self.selection.is_empty)
         if not (at_edge(self.cursor_location) or is_untouched):
-            (self.action_cursor_up if step < 0 else self.action_cursor_down)()
+            move = self.action_cursor_up if step < 0 else self.action_cursor_down
+            move()
         elif (recalled := self._history.step(self.text, step)) is not None:
             self.write(recalled)
         elif step > 0:

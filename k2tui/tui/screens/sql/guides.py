@@ -1,4 +1,4 @@
-"""What the SQL screen offers before anything is typed: ready questions, and the tables' columns."""
+"""What the SQL screen offers before anything is typed: templates, and the tables' columns."""
 
 from collections.abc import Callable, Sequence
 from typing import ClassVar
@@ -8,9 +8,9 @@ from textual.content import Content
 from textual.widgets import Static
 
 from k2tui.query.sql.completion import short_type
-from k2tui.query.sql.questions import ReadyQuestion
 from k2tui.query.sql.schema import OWN_COLUMNS, SqlColumn, walk_columns
 from k2tui.query.sql.tables import ALL_RECORDS, MATCHES
+from k2tui.query.sql.templates import SqlTemplate
 from k2tui.tui.text import MUTED, safe, safe_lines
 from k2tui.tui.themes import Palette
 from k2tui.tui.widgets.row_list import Cell, ListColumn, RowList
@@ -18,21 +18,21 @@ from k2tui.tui.widgets.row_list import Cell, ListColumn, RowList
 _MOST_LISTED_COLUMNS = 200
 
 
-class QuestionList(RowList[ReadyQuestion]):
-    DEFAULT_CSS = "QuestionList { height: 1fr; & > .note { border-top: solid $border-blurred; } }"
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("enter", "open", "Run the ready question")]
+class TemplateList(RowList[SqlTemplate]):
+    DEFAULT_CSS = "TemplateList { height: 1fr; & > .note { border-top: solid $border-blurred; } }"
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("enter", "open", "Run the template")]
 
     def __init__(self, ask: Callable[[str], None]) -> None:
         super().__init__()
         self._ask = ask
 
-    def key(self, item: ReadyQuestion) -> str:
+    def key(self, item: SqlTemplate) -> str:
         return item.title
 
     def columns(self, width: int) -> list[ListColumn]:
         return [ListColumn("Start from one of these, or type your own")]
 
-    def cells(self, item: ReadyQuestion, width: int, colours: Palette) -> Cell:
+    def cells(self, item: SqlTemplate, width: int, colours: Palette) -> Cell:
         return item.title, colours.text
 
     def note(self) -> Content:
@@ -51,9 +51,9 @@ class TableListing(Static):
         lines = []
         for name, records, columns in tables:
             fields = [
-                (spelled, each)
-                for spelled, each in walk_columns(columns)
-                if each.name and spelled not in OWN_COLUMNS and not each.members
+                (spelled, column)
+                for spelled, column in walk_columns(columns)
+                if column.name and spelled not in OWN_COLUMNS and not column.members
             ]
             lines.append(_line(name, "bold", f"{records:,}"))
             for spelled, column in fields[:_MOST_LISTED_COLUMNS]:

@@ -37,6 +37,7 @@ class SqlRows(ScrollView, can_focus=True, inherit_bindings=False):
         Binding("h,left", "sideways(-1)", "Move a column to the left"),
         Binding("l,right", "sideways(1)", "Move a column to the right"),
         Binding("enter", "screen.open_row", "Go to the row's records"),
+        Binding("equals_sign", "screen.show_values", "Show the records with a column's values"),
         Binding("space", "screen.show_row", "Show the whole row"),
         Binding("y", "screen.copy_row", "Copy the row as JSON"),
         Binding("c", "screen.toggle_chart", "Hide or show the chart"),
@@ -53,7 +54,7 @@ class SqlRows(ScrollView, can_focus=True, inherit_bindings=False):
         self._answer: SqlAnswer | None = None
         self._zone: tzinfo | None = UTC
         self._pages: dict[int, list[Cells]] = {}
-        self._needed: list[int] = []  # by each column's widest cell so far
+        self._needed: list[int] = []  # the width of each column's widest cell so far
         self._widths: list[int] = []
         self._is_fetching = False
 
@@ -61,13 +62,16 @@ class SqlRows(ScrollView, can_focus=True, inherit_bindings=False):
     async def first_page(answer: SqlAnswer, zone: tzinfo | None) -> list[Cells]:
         return await answer.cells(0, _PAGE_ROWS, zone, LONGEST_CELL)
 
-    def show(self, answer: SqlAnswer, zone: tzinfo | None, first_page: list[Cells], cursor: int = 0) -> None:
+    def show(self, answer: SqlAnswer, zone: tzinfo | None, first_page: list[Cells]) -> None:
         self.workers.cancel_node(self)
-        self._answer, self._zone, self._pages, self._is_fetching = answer, zone, {}, False
+        self._answer = answer
+        self._zone = zone
+        self._pages = {}
+        self._is_fetching = False
         self._needed = [1] * len(answer.columns)
         self._keep(0, first_page)
         self.scroll_to(0, 0, animate=False, immediate=True, force=True)
-        self._go(cursor)
+        self._go(0)
 
     @property
     def current(self) -> Cells | None:
@@ -102,7 +106,7 @@ class SqlRows(ScrollView, can_focus=True, inherit_bindings=False):
         """Goes to the next column's start, or half a screen if that is nearer."""
         starts = [sum(self._widths[:index]) + _GAP * index for index in range(len(self._widths))]
         distances = [step * (start - self.scroll_offset.x) for start in starts]
-        distance = min([self.size.width // 2, *(each for each in distances if each > 0)])
+        distance = min([self.size.width // 2, *(cells for cells in distances if cells > 0)])
         self.scroll_to(x=self.scroll_offset.x + step * distance, animate=False, immediate=True, force=True)
 
     def render_line(self, y: int) -> Strip:
@@ -110,21 +114,7 @@ class SqlRows(ScrollView, can_focus=True, inherit_bindings=False):
         index = self.scroll_offset.y + y - 1
         if answer is None or (y and index >= answer.count):
             return Strip.blank(width, self.rich_style)
-        cells: list[tuple[str, Style]] = [
-            (column.name, colours.muted + Style(bold=True)) for column in answer.columns
-        ]
-        if y and (row := self._row(index)):
-            inks = (
-                colours.primary if each.is_number else colours.secondary if each.is_time else colours.text
-                for each in answer.columns
-            )
-            cells = [
-                ("NULL", colours.faint) if cell is None else (cell, ink)
-                for cell, ink in zip(row, inks, strict=True)
-            ]
-        elif y:
-            cells = [("…", colours.faint)] * len(cells)
-            self._fetch_soon()
+        cells = self._cells(answer, index) if y else self._headings(answer)
         left, right, x = self.scroll_offset.x, self.scroll_offset.x + width - 1, 0
         segments: list[Segment] = []
         for (text, style), column, room in zip(cells, answer.columns, self._widths, strict=True):
@@ -139,9 +129,31 @@ class SqlRows(ScrollView, can_focus=True, inherit_bindings=False):
             line = line.apply_style(colours.cursor if self.has_focus else colours.resting_cursor)
         return line.apply_style(self.rich_style)
 
+    def _headings(self, answer: SqlAnswer) -> list[tuple[str, Style]]:
+        style = palette(self.app).muted + Style(bold=True)
+        return [(column.name, style) for column in answer.columns]
+
+    def _cells(self, answer: SqlAnswer, index: int) -> list[tuple[str, Style]]:
+        """The text and the style of each cell of a row. A row that has not arrived is fetched."""
+        colours = palette(self.app)
+        row = self._row(index)
+        if row is None:
+            self._fetch_soon()
+            return [("…", colours.faint)] * len(answer.columns)
+        cells = []
+        for cell, column in zip(row, answer.columns, strict=True):
+            if cell is None:
+                cells.append(("NULL", colours.faint))
+            elif column.is_number:
+                cells.append((cell, colours.primary))
+            else:
+                cells.append((cell, colours.secondary if column.is_time else colours.text))
+        return cells
+
     def _row(self, index: int) -> Cells | None:
         page, place = divmod(index, _PAGE_ROWS)
-        return next(iter(self._pages.get(page, [])[place:]), None)
+        rows = self._pages.get(page, [])
+        return rows[place] if place < len(rows) else None
 
     def _go(self, row: int) -> None:
         self.cursor = max(0, min(row, self._answer.count - 1 if self._answer else 0))
@@ -155,13 +167,15 @@ class SqlRows(ScrollView, can_focus=True, inherit_bindings=False):
             self.run_worker(self._fetch(self._answer))
 
     async def _fetch(self, answer: SqlAnswer) -> None:
-        """Fetches the pages in view. After a failure it stays marked as busy, so as not to fail for ever."""
+        """Fetches the pages in view. After a failure `_is_fetching` stays set, so that it is not retried."""
         while True:
             top = self.scroll_offset.y
             last = min(top + self.size.height, answer.count - 1)
             pages = range(top // _PAGE_ROWS, last // _PAGE_ROWS + 1)
-            if (page := next((each for each in pages if each not in self._pages), None)) is None:
+            missing = [page for page in pages if page not in self._pages]
+            if not missing:
                 break
+            page = missing[0]
             start = page * _PAGE_ROWS
             self._keep(page, await answer.cells(start, start + _PAGE_ROWS, self._zone, LONGEST_CELL))
             self.post_message(self.Moved())
@@ -170,7 +184,7 @@ class SqlRows(ScrollView, can_focus=True, inherit_bindings=False):
     def _keep(self, page: int, rows: list[Cells]) -> None:
         self._pages[page] = rows
         if len(self._pages) > _KEPT_PAGES:
-            del self._pages[max(self._pages, key=lambda each: abs(each - page))]
+            del self._pages[max(self._pages, key=lambda kept: abs(kept - page))]
         for index, cells in enumerate(zip(*rows, strict=True)):
             widest = max(cell_len(printable("NULL" if cell is None else cell)) for cell in set(cells))
             self._needed[index] = max(self._needed[index], widest)
@@ -178,17 +192,18 @@ class SqlRows(ScrollView, can_focus=True, inherit_bindings=False):
 
     def _lay_out(self) -> None:
         """Where room is short, headings are cut first, and then long values."""
-        headings = [cell_len(printable(each.name)) for each in self._answer.columns] if self._answer else []
+        columns = self._answer.columns if self._answer else []
+        headings = [cell_len(printable(column.name)) for column in columns]
+        pairs = list(zip(self._needed, headings, strict=True))
         room = self.size.width - _GAP * len(headings)
         for longest in (LONGEST_CELL, *range(_WIDEST_COLUMN, _SHORTEST_HEADING - 1, -4)):
-            widths = [
-                max(cells, min(each, longest)) for cells, each in zip(self._needed, headings, strict=True)
-            ]
+            widths = [max(cells, min(heading, longest)) for cells, heading in pairs]
             if sum(widths) <= room:
                 break
-        else:  # it scrolls anyway
-            widths = [min(max(pair), _WIDEST_COLUMN) for pair in zip(self._needed, headings, strict=True)]
-            widths[-1:] = map(max, widths[-1:], self._needed[-1:])
+        else:  # they cannot fit, so the rows scroll sideways
+            widths = [min(max(pair), _WIDEST_COLUMN) for pair in pairs]
+            if widths:
+                widths[-1] = max(widths[-1], self._needed[-1])
         self._widths = widths
         width = sum(self._widths) + _GAP * (len(self._widths) - 1) + 1
         self.virtual_size = Size(width, self._answer.count + 1 if self._answer else 0)
@@ -197,7 +212,10 @@ class SqlRows(ScrollView, can_focus=True, inherit_bindings=False):
 
 def _cropped(cell: Strip, start: int, end: int, style: Style) -> Strip:
     """The part of a cell in view. An edge that hides text is marked, or 60.25 would read as 60."""
-    start, end, mark = max(start, 0), min(end, cell.cell_length), Strip([Segment("…", style)])
-    before = [mark] if start and cell.crop(0, start).text.strip() and cell.crop(start).text.strip() else []
-    after = [mark] if cell.crop(end).text.strip() else []
+    start, end = max(start, 0), min(end, cell.cell_length)
+    mark = Strip([Segment("…", style)])
+    is_cut_at_start = cell.crop(0, start).text.strip() and cell.crop(start).text.strip()
+    is_cut_at_end = cell.crop(end).text.strip()
+    before = [mark] if is_cut_at_start else []
+    after = [mark] if is_cut_at_end else []
     return Strip.join([*before, cell.crop(start + len(before), end - len(after)), *after])

@@ -15,25 +15,26 @@ from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, Vertical, VerticalGroup, VerticalScroll
 from textual.content import Content
 from textual.screen import Screen
+from textual.widget import Widget
 from textual.widgets import Static, TextArea
 
 from k2tui.errors import K2tuiError, SqlError, UsageError
+from k2tui.filters import with_term
 from k2tui.query.sql.answer import SqlAnswer
 from k2tui.query.sql.completion import SqlCompletion, complete_sql
-from k2tui.query.sql.groups import RowGroup
-from k2tui.query.sql.questions import ready_questions
 from k2tui.query.sql.schema import SqlColumn
 from k2tui.query.sql.statement import SqlStatement
 from k2tui.query.sql.tables import MATCHES, SqlTable, sql_tables, streams_of
+from k2tui.query.sql.templates import sql_templates
 from k2tui.tui import times
 from k2tui.tui.clipboard import copy
 from k2tui.tui.context import ScreenContext
 from k2tui.tui.screens.help import HelpDialog
 from k2tui.tui.screens.sql.chart import SqlChartView
-from k2tui.tui.screens.sql.dialogs import RowDialog, SqlExportDialog
+from k2tui.tui.screens.sql.dialogs import RowDialog, SqlExportDialog, ValuesChoice, values_dialog
 from k2tui.tui.screens.sql.editor import SqlEditor
-from k2tui.tui.screens.sql.guides import QuestionList, TableListing
-from k2tui.tui.screens.sql.rows import SqlRows
+from k2tui.tui.screens.sql.guides import TableListing, TemplateList
+from k2tui.tui.screens.sql.rows import LONGEST_CELL, SqlRows
 from k2tui.tui.text import KEY, MUTED, Hints, bindings_of, explain, key_hints, progress_bar, safe
 from k2tui.tui.widgets.status_line import KeysLine, StatusLine
 from k2tui.units import plural, to_ms
@@ -43,7 +44,7 @@ _NARROW_BELOW, _SHORT_BELOW = 120, 32
 
 
 class SqlScreen(Screen[None], inherit_bindings=False):
-    """It is installed, so that its query and rows are still there after a visit to the records."""
+    """The app keeps one of these, so its query and rows are still there when the user returns to it."""
 
     DEFAULT_CSS = """
     SqlScreen {
@@ -62,7 +63,7 @@ class SqlScreen(Screen[None], inherit_bindings=False):
         Binding("q", "leave", "Return to the records"),
         Binding("colon", "edit(True)", "Type a new query"),
         Binding("i,tab,shift+tab", "edit(False)", "Edit the query"),
-        Binding("ctrl+o", "questions", "Show the ready questions"),
+        Binding("ctrl+o", "templates", "Show the templates"),
         Binding("f1,question_mark", "help", "Show the help"),
     ]
 
@@ -72,26 +73,26 @@ class SqlScreen(Screen[None], inherit_bindings=False):
         self._workspace = context.workspace
         self._editor = SqlEditor(lambda: context.workspace.preferences.queries, self._completion)
         self._message = Static(id="message")
-        self._rows, self._chart, self._questions = SqlRows(), SqlChartView(), QuestionList(self.ask)
-        self._pane = Vertical(self._questions, self._chart, self._rows, id="answer", classes="pane")
+        self._rows = SqlRows()
+        self._chart = SqlChartView()
+        self._templates = TemplateList(self.ask)
+        self._pane = Vertical(self._templates, self._chart, self._rows, id="answer", classes="pane")
         self._listing = TableListing()
         self._header, self._footer = StatusLine(id="header"), KeysLine(id="footer")
         self._columns: dict[str, list[SqlColumn]] = {}
         self._answer: SqlAnswer | None = None
-        self._earlier: list[tuple[SqlAnswer, int]] = []  # those that Enter led on from, with their cursors
-        self._opening_query: str | None = None
+        self._is_opening = False
         self._failed_text: str | None = None  # the query whose error is on show
         self._shows_chart = True
         self._loading: asyncio.Task[None] | None = None
         self._query: asyncio.Task[None] | None = None
         self._started = self._seconds = 0.0
         self._preloaded = 0  # the records that were captured when loading last began
-        self._loaded = (0, 0)  # the records loaded so far, and those to be
+        self._loaded = (0, 0)  # the records loaded so far, and the total to load
 
-    def open(self, query: str) -> None:
-        """Shows the screen, and runs `query` if there is one."""
+    def open(self) -> None:
         if self not in self.app.screen_stack:
-            self._opening_query = query
+            self._is_opening = True
             self.app.push_screen(self)
 
     def compose(self) -> ComposeResult:
@@ -108,9 +109,9 @@ class SqlScreen(Screen[None], inherit_bindings=False):
 
     def on_mount(self) -> None:
         self._say(Content())
-        self._show_pane(questions=True)
+        self._show_pane(templates=True)
         self.set_interval(0.1, self._show_status)
-        self.set_interval(1, self._keep_up)
+        self.set_interval(1, self._load_new_records)
 
     def on_resize(self) -> None:
         width, height = self.app.size
@@ -121,39 +122,35 @@ class SqlScreen(Screen[None], inherit_bindings=False):
             task.cancel()
 
     def on_screen_resume(self) -> None:
-        query, self._opening_query = self._opening_query, None
-        if query is not None:  # and not just back from a dialog
+        if self._is_opening:  # and not just back from a dialog
+            self._is_opening = False
             self._show_tables()
             self.action_edit(True)
             self._load_ahead()
-            if query:
-                self.ask(query)
 
     def ask(self, query: str) -> None:
         self._editor.write(query)
         self.set_focus(self._editor)
         self.action_run()
 
-    def action_run(self, *, keeps_last: bool = False) -> None:
+    def action_run(self) -> None:
         if not self._editor.text.strip():
-            self.action_questions()
+            self.action_templates()
             return
         if self._query:
             self._query.cancel()
         self._started = time.monotonic()
-        self._say(_basis(self._answer))
-        self._query = asyncio.create_task(self._run(self._editor.text, keeps_last))
+        self._say(_describe(self._answer))
+        self._query = asyncio.create_task(self._run(self._editor.text))
         self.run_worker(self._report_end(self._query))
         self._show_status()
 
     def action_back(self) -> None:
         if self._query and self._query.cancel():
             self._say(safe("Cancelled.", "$text-warning"))
-        elif self._answer and self._questions.display:
-            self._show_pane(questions=False)
+        elif self._answer and self._templates.display:
+            self._show_pane(templates=False)
             self._rows.focus()
-        elif self._earlier:
-            self.run_worker(self._return_to_earlier())
         else:
             self.action_leave()
 
@@ -167,12 +164,16 @@ class SqlScreen(Screen[None], inherit_bindings=False):
         if anew:
             self._editor.select_all()
 
-    def action_questions(self) -> None:
-        self._show_pane(questions=True)
-        self.set_focus(self._questions)
+    def action_templates(self) -> None:
+        self._show_pane(templates=True)
+        self.set_focus(self._templates)
 
     def action_help(self) -> None:
-        pane = SqlEditor if self._editor.has_focus else QuestionList if self._questions.display else SqlRows
+        pane: type[Widget] = SqlRows
+        if self._editor.has_focus:
+            pane = SqlEditor
+        elif self._templates.display:
+            pane = TemplateList
         self.app.push_screen(HelpDialog(type(self._main.screen), bindings_of(pane, SqlScreen)))
 
     def action_toggle_chart(self) -> None:
@@ -182,7 +183,7 @@ class SqlScreen(Screen[None], inherit_bindings=False):
                 "Start with: select time_bucket(interval 1 minute, _time), count(*)",
             )
         self._shows_chart = not self._shows_chart
-        self._show_pane(questions=False)
+        self._show_pane(templates=False)
 
     def action_export(self) -> None:
         if self._answer and not self._is_running:  # or the next answer would close this one
@@ -195,12 +196,16 @@ class SqlScreen(Screen[None], inherit_bindings=False):
         self._with_row(lambda line: copy(self.app, line, "the row"))
 
     def action_open_row(self) -> None:
-        if self._answer and self._answer.count and not self._is_running:
-            self.run_worker(self._open_row(self._answer, self._rows.cursor), group="row", exclusive=True)
+        if answer := self._answer_with_rows:
+            self.run_worker(self._open_row(answer, self._rows.cursor), group="row", exclusive=True)
+
+    def action_show_values(self) -> None:
+        if answer := self._answer_with_rows:
+            self.run_worker(self._show_values(answer, row_first=False), group="row", exclusive=True)
 
     @on(SqlEditor.Left)
     def _focus_answer(self) -> None:
-        self.set_focus(self._questions if self._questions.display else self._rows)
+        self.set_focus(self._templates if self._templates.display else self._rows)
 
     @on(SqlRows.Moved)
     def _mark_time(self) -> None:
@@ -215,7 +220,7 @@ class SqlScreen(Screen[None], inherit_bindings=False):
     @on(TextArea.Changed)
     def _drop_old_error(self) -> None:
         if self._failed_text not in (None, self._editor.text):
-            self._say(_basis(self._answer))
+            self._say(_describe(self._answer))
 
     @on(TextArea.Changed)
     def on_descendant_focus(self) -> None:
@@ -224,6 +229,13 @@ class SqlScreen(Screen[None], inherit_bindings=False):
     @property
     def _is_running(self) -> bool:
         return self._query is not None and not self._query.done()
+
+    @property
+    def _answer_with_rows(self) -> SqlAnswer | None:
+        """The answer, unless it is empty or is about to be replaced."""
+        if self._answer and self._answer.count and not self._is_running:
+            return self._answer
+        return None
 
     @property
     def _captured(self) -> int:
@@ -238,8 +250,11 @@ class SqlScreen(Screen[None], inherit_bindings=False):
     def _usual_table(self) -> str:
         """The table of what the main screen shows."""
         view = self._workspace.view
-        whole = (name for name, table in self._tables.items() if view and list(table.streams) == view.streams)
-        return next(whole, MATCHES) if view and view.filter.is_empty else MATCHES
+        if view and view.filter.is_empty:
+            for name, table in self._tables.items():
+                if list(table.streams) == view.streams:
+                    return name
+        return MATCHES
 
     def _completion(self, text: str, cursor: int) -> SqlCompletion:
         return complete_sql(text, cursor, self._columns, self._usual_table)
@@ -255,7 +270,7 @@ class SqlScreen(Screen[None], inherit_bindings=False):
             self._preloaded = self._captured
             self._loading = asyncio.create_task(self._load())
 
-    def _keep_up(self) -> None:
+    def _load_new_records(self) -> None:
         """A replay that is still running brings new records, and with them perhaps the first columns."""
         if self.is_current and self._captured > 1.1 * self._preloaded:
             self._load_ahead()
@@ -269,7 +284,7 @@ class SqlScreen(Screen[None], inherit_bindings=False):
             self._loaded = (0, 0)
         self._show_tables()
 
-    async def _run(self, text: str, keeps_last: bool) -> None:
+    async def _run(self, text: str) -> None:
         workspace = self._workspace
         span = partial(times.span, zone=self._main.zone, now=workspace.now_ms())
         workspace.preferences.add_query(text.strip())
@@ -279,25 +294,21 @@ class SqlScreen(Screen[None], inherit_bindings=False):
         answer = await workspace.sql.run(
             statement, self._tables, self._note_progress, with_origins=True, span=span
         )
-        left = [(self._answer, self._rows.cursor)] if self._answer else []
+        previous = self._answer
         try:
             await self._present(answer)
         except BaseException:
             answer.close()
             raise
         self._seconds = time.monotonic() - self._started
-        if keeps_last:
-            self._earlier += left
-        else:
-            for old, _ in (*left, *self._earlier):
-                old.close()
-            self._earlier = []
+        if previous:
+            previous.close()
         self._show_tables()
 
     def _refuse_unopened(self, statement: SqlStatement) -> None:
         """A query never starts a download, so a stream of the account is a table only once it is open."""
         listed = self._main.sidebar.streams.items if self._main.sidebar else ()
-        unopened = {each.name.lower() for each in listed} - set(map(str.lower, self._tables))
+        unopened = {stream.name.lower() for stream in listed} - set(map(str.lower, self._tables))
         for name, span in statement.tables.items():
             if name.lower() in unopened:
                 raise SqlError(
@@ -319,26 +330,18 @@ class SqlScreen(Screen[None], inherit_bindings=False):
             if isinstance(error, SqlError) and error.span:
                 self._editor.show_fault(text, error.span)
 
-    async def _present(self, answer: SqlAnswer, cursor: int = 0) -> None:
+    async def _present(self, answer: SqlAnswer) -> None:
         zone = self._main.zone
         first_page = await SqlRows.first_page(answer, zone)
         if answer.can_chart:
-            self._chart.show(await answer.chart(), zone if answer.columns[0].has_zone else UTC)
+            self._chart.show(await answer.chart(), zone, has_zone=answer.columns[0].has_zone)
         self._answer = answer
-        self._shows_chart = not answer.lists_records or len(answer.columns) <= 3  # few want a chart of `*`
-        self._show_pane(questions=False)
-        self._rows.show(answer, zone, first_page, cursor)
-        self._say(_basis(answer))
+        self._shows_chart = not answer.lists_records or len(answer.columns) <= 3  # not for `select *`
+        self._show_pane(templates=False)
+        self._rows.show(answer, zone, first_page)
+        self._say(_describe(answer))
         if self._editor.text == answer.text:  # or the user has gone on typing
             self.set_focus(self._rows)
-
-    async def _return_to_earlier(self) -> None:
-        if self._earlier:
-            left, (answer, cursor) = self._answer, self._earlier.pop()
-            self._editor.write(answer.text)
-            await self._present(answer, cursor)
-            if left:
-                left.close()
 
     def _with_row(self, use: Callable[[str], object]) -> None:
         async def fetch(answer: SqlAnswer, index: int) -> None:
@@ -346,20 +349,15 @@ class SqlScreen(Screen[None], inherit_bindings=False):
             if self.is_active:
                 use(line)
 
-        if self._answer and self._answer.count and not self._is_running:
-            self.run_worker(fetch(self._answer, self._rows.cursor), group="row", exclusive=True)
+        if answer := self._answer_with_rows:
+            self.run_worker(fetch(answer, self._rows.cursor), group="row", exclusive=True)
 
     async def _open_row(self, answer: SqlAnswer, index: int) -> None:
         origin = await answer.origin(index)
-        if origin is None:
-            raise UsageError(
-                "This row does not come from particular records.",
-                "Select _stream and _row, or each column that the query groups by.",
-            )
         if not self.is_active or answer is not self._answer:
             return
-        if isinstance(origin, RowGroup):
-            self._open_group(origin, answer)
+        if origin is None:
+            await self._show_values(answer, row_first=True)
             return
         name, row = origin
         feeds = [
@@ -374,49 +372,52 @@ class SqlScreen(Screen[None], inherit_bindings=False):
         self.action_leave()
         self._main.reveal(RecordRef(feeds[0], row))
 
-    def _open_group(self, group: RowGroup, answer: SqlAnswer) -> None:
-        """Filters the records list if a filter can say exactly which they are, and else lists them here."""
-        table = next(
-            (each for name, each in answer.basis.tables.items() if name.lower() == group.table), None
+    async def _show_values(self, answer: SqlAnswer, *, row_first: bool) -> None:
+        """Asks for a column, and filters the records to those that have its values."""
+        columns = answer.field_columns()
+        if not columns:
+            raise UsageError(
+                "No column of this answer is a field of the records.",
+                "Select a field such as an id, or _stream and _row.",
+            )
+        row = self._rows.cursor
+        [cells] = await answer.cells(row, row + 1, longest=LONGEST_CELL)
+        choice: ValuesChoice | None = await self.app.push_screen_wait(
+            values_dialog(columns, cells, answer.count, row_first=row_first)
         )
-        views = [each for each in self._workspace.views if table and each.streams == list(table.streams)]
-        text = group.as_filter(self._workspace.sql.columns(table), table.filter) if table and views else None
-        if text is not None:
-            self.action_leave()
-            self._main.show(views[0])
-            self._main.set_filter(text)
-        else:
-            self._editor.write(group.query)
-            self.action_run(keeps_last=True)
+        if choice is None:
+            return
+        table = answer.basis.tables[choice.column.table]
+        views = [view for view in self._workspace.views if view.streams == list(table.streams)]
+        if not views:
+            raise UsageError("Those records are no longer open.", "Press r to run the query again.")
+        term = await answer.values_term(choice.column, None if choice.all_rows else row)
+        self.action_leave()
+        self._main.show(views[0])
+        self._main.set_filter(with_term(table.filter.expanded, term))
 
     def _say(self, message: Content) -> None:
         self._failed_text = None
         self._message.display = bool(message)
         self._message.update(message)
 
-    def _show_pane(self, *, questions: bool) -> None:
-        self._questions.display, self._rows.display = questions, not questions
-        self._chart.display = (
-            not questions and self._shows_chart and bool(self._answer and self._answer.can_chart)
-        )
+    def _show_pane(self, *, templates: bool) -> None:
+        has_chart = self._shows_chart and self._answer is not None and self._answer.can_chart
+        self._templates.display = templates
+        self._rows.display = not templates
+        self._chart.display = has_chart and not templates
 
     def _show_tables(self) -> None:
-        """Brings the listing, the completions and the ready questions up to date with what is loaded."""
+        """Brings the listing, the completions and the templates up to date with what is loaded."""
         tables, usual = self._tables, self._usual_table
         self._columns = {name: self._workspace.sql.columns(table) for name, table in tables.items()}
-        streams = {
-            name: table.streams[0] for name, table in list(tables.items())[: len(self._workspace.feeds)]
-        }
-        spans = [span for stream in tables[usual].streams if (span := stream.capture.span)]
-        span_ms = max((end for _, end in spans), default=0) - min((start for start, _ in spans), default=0)
-        others = {
-            name: self._columns[name] for name, each in streams.items() if each not in tables[usual].streams
-        }
-        self._questions.set_items(ready_questions({usual: self._columns[usual], **others}, usual, span_ms))
+        stream_names = list(tables)[: len(self._workspace.feeds)]  # `records` and `matches` come after them
+        streams = {name: self._columns[name] for name in stream_names}
+        self._templates.set_items(sql_templates(usual, self._columns[usual], streams))
         self._editor.placeholder = safe(f"select count(*) from {usual}")
         self._editor.suggest()
-        shown = sorted(streams, key=lambda name: name != usual)
-        self._listing.show([(name, len(streams[name].capture), self._columns[name]) for name in shown])
+        listed = sorted(streams, key=lambda name: name != usual)
+        self._listing.show([(name, len(tables[name].streams[0].capture), streams[name]) for name in listed])
 
     def _show_status(self) -> None:
         if not self.is_current:
@@ -424,8 +425,8 @@ class SqlScreen(Screen[None], inherit_bindings=False):
         names = safe(", ".join(self._columns), MUTED)
         self._header.show([Content.assemble(("k2tui", KEY), "  ", ("SQL", "bold"), "  ", names)])
         self._footer.show([self._activity()], [key_hints(hint) for hint in self._hints()])
-        title, place = "Ready questions", ""
-        if self._answer and not self._questions.display:
+        title, place = "Templates", ""
+        if self._answer and not self._templates.display:
             title = f"{plural(self._answer.count, 'row')} in {self._seconds:.2f} s"
             place = f"{self._rows.cursor + 1:,} of {self._answer.count:,}" if self._rows.cursor else ""
         if (title, place) != (self._pane.border_title, self._pane.border_subtitle or ""):
@@ -436,18 +437,16 @@ class SqlScreen(Screen[None], inherit_bindings=False):
         if total:
             what = plural(total, "record") if self._is_running else "the fields"
             return progress_bar(done / total) + f" Loading {what}"
-        return (
-            safe(f"Running, {time.monotonic() - self._started:.1f} s", "$text-primary")
-            if self._is_running
-            else Content()
-        )
+        if self._is_running:
+            return safe(f"Running, {time.monotonic() - self._started:.1f} s", "$text-primary")
+        return Content()
 
     def _hints(self) -> Hints:
         """The keys that the footer offers. The first is shown last, and the most useful come next."""
         if self._is_running:
             return (("esc", "cancel"),)
         if self._editor.has_focus:
-            below = "questions" if self._questions.display else "rows"
+            below = "templates" if self._templates.display else "rows"
             return (
                 ("esc", "back"),
                 ("enter", "run"),
@@ -456,29 +455,22 @@ class SqlScreen(Screen[None], inherit_bindings=False):
                 ("^j", "new line"),
                 ("f1", "help"),
             )
-        if self._questions.display:
+        if self._templates.display:
             return ("esc", "back"), ("enter", "run"), ("i", "type"), ("?", "help")
-        chart = [("c", "chart")] if self._answer and self._answer.can_chart else []
-        sideways = [("→", "more columns")] if self._rows.is_cut else []
-        usual = ("space", "whole row"), ("^o", "questions"), ("?", "help")
-        return (
-            ("esc", "back"),
-            ("enter", "records"),
-            ("i", "edit"),
-            *sideways,
-            ("e", "export"),
-            *chart,
-            *usual,
-        )
+        hints = [("esc", "back"), ("enter", "records"), ("i", "edit")]
+        if self._rows.is_cut:
+            hints.append(("→", "more columns"))
+        hints += [("=", "these values"), ("e", "export")]
+        if self._answer and self._answer.can_chart:
+            hints.append(("c", "chart"))
+        return [*hints, ("space", "whole row"), ("^o", "templates"), ("?", "help")]
 
 
-def _basis(answer: SqlAnswer | None) -> Content:
+def _describe(answer: SqlAnswer | None) -> Content:
     """What an answer lacks, what it covers, and notes on its columns."""
     if answer is None:
         return Content()
-    lines = [safe(each, "$text-warning") for each in answer.basis.caveats]
-    lines += [
-        safe(answer.basis.coverage, MUTED),
-        *(safe(each, "$text-secondary") for each in answer.basis.notes),
-    ]
+    lines = [safe(caveat, "$text-warning") for caveat in answer.basis.caveats]
+    lines.append(safe(answer.basis.coverage, MUTED))
+    lines += [safe(note, "$text-secondary") for note in answer.basis.notes]
     return Content("\n").join(filter(None, lines))
