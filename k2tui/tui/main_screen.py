@@ -223,9 +223,10 @@ class MainScreen(Screen[None], inherit_bindings=False):
         source = "demo" if launch.demo else "file" if launch.files else workspace.settings.profile
         mode = safe("read-only  " if workspace.settings.read_only else "", "bold $text-warning")
         masked = safe("masked  " if workspace.masking else "", "bold $text-success")
+        bell = safe("bell on  " if workspace.bell else "", "bold $text-accent")
         before_tabs = " › " if source and workspace.tabs else ""
         return Content.assemble(
-            ("k2tui", KEY), "  ", masked, mode, safe(f"{source or ''}{before_tabs}", MUTED)
+            ("k2tui", KEY), "  ", masked, mode, bell, safe(f"{source or ''}{before_tabs}", MUTED)
         )
 
     def _footer_keys(self) -> Hints:

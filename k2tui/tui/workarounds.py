@@ -87,6 +87,12 @@ def retitle(widget: Widget, title: Content, subtitle: Content) -> None:
         widget.refresh(Region(-left, height - 1 - top, width, 1))
 
 
+def write_to_terminal(app: App[Any], escape_sequence: str) -> None:
+    """Textual has no public way to write one between its frames."""
+    if app._driver is not None and not app.is_headless:
+        app._driver.write(escape_sequence)
+
+
 def after_first_frame(widget: Widget, callback: Callable[[], object]) -> None:
     """While the app is starting, `call_after_refresh` may come before anything has been drawn."""
 

@@ -22,6 +22,7 @@ from k2tui.query import CapturedStream, Exported, FileFormat, Selection, Workers
 from k2tui.query.mask_settings import masking_of
 from k2tui.reading import MemoryBudget, Phase, Plan
 from k2tui.temporary import TempResources
+from k2tui.workspace.bell import Bell
 from k2tui.workspace.feed import Feed, FileFeed, FileLoad, MissingFeed, RecordRef, StreamFeed, failure_of
 from k2tui.workspace.investigation import SavedView, restore_tab
 from k2tui.workspace.keeper import RunKeeper
@@ -47,6 +48,7 @@ class Workspace:
         self.filter = EVERYTHING  # the one in force, which a view takes when it is first shown
         self.plan: Plan | None = None  # the latest that was asked for, which a newly opened stream takes
         self.compared: Window | None = None  # for which every stream was last read, to find what changed
+        self.bell: Bell | None = None  # None while it is off
         self._unheard: list[str] = []
         self._listener: Callable[[str], None] = self._unheard.append
         self._tasks: dict[asyncio.Task[None], str] = {}  # what the exit waits for; a read has its stream's id
@@ -258,12 +260,13 @@ class Workspace:
 
     def adapt_filters(self) -> None:
         """Puts pseudonyms in every filter while masking is on, and the real values while it is off."""
-        self.filter = self._adapted(self.filter)
+        self.filter = self.adapted(self.filter)
         for view in self.views:
             if view.has_own_filter:
-                view.set_filter(self._adapted(view.filter))
+                view.set_filter(self.adapted(view.filter))
 
-    def _adapted(self, wanted: Filter) -> Filter:
+    def adapted(self, wanted: Filter) -> Filter:
+        """Returns the filter that finds the same records under the present masking."""
         if self.masking is None:
             return self._real_filters.get(wanted, wanted)
         if self.typed.masked(wanted.expanded) == wanted.expanded:

@@ -3,7 +3,7 @@
 Actions import their dialogs when they run, so that the first frame does not wait for them.
 """
 
-from k2tui.tui.actions import following, reading, resuming, searching, session, sharing, viewing
+from k2tui.tui.actions import following, reading, resuming, ringing, searching, session, sharing, viewing
 from k2tui.tui.actions.base import ActionGroup
 
 GROUPS: tuple[type[ActionGroup], ...] = (
@@ -16,4 +16,5 @@ GROUPS: tuple[type[ActionGroup], ...] = (
     viewing.PaneActions,
     session.SessionActions,
     resuming.ResumeActions,
+    ringing.RingActions,
 )
