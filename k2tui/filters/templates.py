@@ -18,6 +18,7 @@ __all__ = [
     "ANY_WORD",
     "MASK",
     "MORE",
+    "SEPARATORS",
     "generalized",
     "longest_literal",
     "pattern_of",
@@ -27,24 +28,28 @@ __all__ = [
 ]
 
 MORE = "…"  # stands for text that was left out
+SEPARATORS = """ /="',:;()[]"""  # between the words that ANY_WORD can stand for
 
 _LONGEST_READ = 4000
 _MOST_WORDS = 60
 _MOST_REMEMBERED = 50_000
 _LONGEST_REMEMBERED = 100
-_ZEROS = str.maketrans("123456789", "0" * 9)
+_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
 
 _NAMED_DATE = re.compile(rf"\b(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun),? (?:<\*> )?)?(?:{MONTH})(?= <\*>,? <\*>)")
 _SIZE_UNIT = "[kKMGTP]i?B"
+_UNIT = f"{_SIZE_UNIT}|B|[nuµm]?s|m?secs?|mins?"
 _RESTATED_SIZE = re.compile(rf"(<\*> bytes) \(<\*>(?: {_SIZE_UNIT})?\)")
-_UNIT = re.compile(rf"<\*> (?:{_SIZE_UNIT}|B|[nuµm]?s|m?secs?|mins?)(?![^ ,;.)\]])")
+_QUANTITY = re.compile(rf"<\*> (?:{_UNIT})(?![^ ,;.)\]])")
 _BOUND = re.compile(r"(?<= )[<>~]<\*>(?![^ ,;.)\]])")
 _LIST = re.compile(r"(?<![^ \[({=:])((?:[^\W\d_]++[-_])?<\*>)(?:,? \1(?![^ ,;:.)\]}]))++")
+# A quick search that finds every pattern in which one of those four could match.
+_POSSIBLE_PHRASE = re.compile(rf"<\*>(?:,? [\w-]*+<|(?<=[<>~]<\*>)| (?:bytes|{_UNIT})\b)")
 
 _PYTHON_ERROR = re.compile(r"^\S.*", re.MULTILINE)
 _ERROR_LINE = re.compile(r"^(?:Caused by: |panic: |[\w.$]*(?:Error|Exception)\b).*", re.MULTILINE)
 
-_SEPARATOR = re.compile(r"""([ /="',:;()\[\]]+)""")
+_SEPARATOR = re.compile(f"([{re.escape(SEPARATORS)}]+)")
 _PLACEHOLDER = re.compile(rf"{re.escape(MASK)}|{ANY_WORD}")
 _LITERAL = re.compile(r"\w+")
 
@@ -64,15 +69,22 @@ class _WordCache(dict[str, str]):
         return masked
 
 
+def _mask_numbers_and_names(word: str) -> str:
+    word = mask_numbers(word)
+    if word.isalpha():
+        return word
+    return _without_names(word)
+
+
 _without_numbers = _WordCache(mask_numbers).__getitem__
 _without_names = _WordCache(mask_names).__getitem__
-_without_numbers_and_names = _WordCache(lambda word: _without_names(mask_numbers(word))).__getitem__
+_without_numbers_and_names = _WordCache(_mask_numbers_and_names).__getitem__
 
 
 def pattern_of(text: str) -> str:
     """Returns `took <*> for <*>` for `took 48 ms for 10.0.0.7`."""
     pattern = _masked(text, _without_numbers_and_names)
-    if MASK in pattern:
+    if "\n" in text or _POSSIBLE_PHRASE.search(pattern):
         return generalized(pattern)
     return pattern
 
@@ -135,7 +147,7 @@ def _masked(text: str, mask_word: Callable[[str], str]) -> str:
         return f" {MORE} ".join([_masked(line, mask_word) for line in _telling_lines(text)])
     text = text[:_LONGEST_READ]
     if "/v" not in text:  # the digit of /v2/ is kept
-        text = text.translate(_ZEROS)  # far more words are then in the cache
+        text = _with_zeros(text)
     words = text.split(maxsplit=_MOST_WORDS)
     if len(words) == 1 and _is_a_path(words[0]):
         return _without_numbers(words[0])
@@ -145,6 +157,11 @@ def _masked(text: str, mask_word: Callable[[str], str]) -> str:
     if "<*> <*>" in pattern:
         return _NAMED_DATE.sub(MASK, pattern)
     return pattern
+
+
+def _with_zeros(text: str) -> str:
+    """Makes every digit a 0, so that far more words are in the cache. Bytes translate faster than text."""
+    return text.encode("utf-8", "surrogatepass").translate(_ZEROS).decode("utf-8", "surrogatepass")
 
 
 def _is_a_path(text: str) -> bool:
@@ -169,6 +186,6 @@ def _telling_lines(text: str) -> list[str]:
 
 def _mask_phrases(pattern: str) -> str:
     pattern = _RESTATED_SIZE.sub(r"\1", pattern)  # 2048 bytes (2 KB)
-    pattern = _UNIT.sub(MASK, pattern)  # 48 ms
+    pattern = _QUANTITY.sub(MASK, pattern)  # 48 ms
     pattern = _BOUND.sub(MASK, pattern)  # <1
     return _LIST.sub(r"\1", pattern)  # 4, 8, 15

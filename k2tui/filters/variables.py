@@ -18,10 +18,11 @@ _UNSPACED_TEXT = re.compile(
     "([\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\uff66-\uff9f]+)"
 )
 
+_UUID = re.compile(r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
 _VARIABLE = re.compile(
     rf"""(?<![^\W_])(?:
       (?P<version>(?<=/)v[0-9]{{1,2}}(?=/|\Z))
-    | [0-9a-fA-F]{{8}}(?:-[0-9a-fA-F]{{4}}){{3}}-[0-9a-fA-F]{{12}}       # a UUID
+    | {_UUID.pattern}
     | (?<![\w.+-])[\w.+-]++@[\w-]++(?:\.[\w-]++)+                        # an email address
     | (?:[0-9a-fA-F]{{0,4}}+:){{2,7}}[0-9a-fA-F]{{1,4}}(?![^\W_])        # IPv6, or a MAC address
     | [0-9]++[/-](?:{MONTH})[/-][0-9]++
@@ -62,6 +63,13 @@ _EMPTY_VALUE = re.compile(r"""(?<![^=:])(?:\(\)|\[\]|""|'')(?=[,;.]?\Z)""")
 
 def mask_numbers(word: str) -> str:
     """Returns `ord_<*>` for `ord_8f2k`, and `<*>` for `10.0.0.7:443`."""
+    if word.isascii() and word.isalnum():  # the commonest new words, which need no search
+        if not word.isalpha():
+            return MASK
+        if word.islower() and word.strip("abcdef"):
+            return word
+    if _UUID.fullmatch(word):
+        return MASK
     if "?" in word:
         word = _QUERY_VALUE.sub(rf"\1{MASK}", word)
     word = word.replace(ANY_WORD, MASK)  # or else the pattern, as a filter, would match other words too
@@ -70,8 +78,6 @@ def mask_numbers(word: str) -> str:
 
 def mask_names(word: str) -> str:
     """Returns `<*>` for `db-<*>.example.com:<*>`. A second call changes nothing more."""
-    if word.isalpha():
-        return word
     while True:
         masked = _outside_unspaced_text(_mask_names, word)
         if masked == word:
@@ -89,7 +95,7 @@ def _outside_unspaced_text(mask: Callable[[str], str], word: str) -> str:
 
 def _mask_numbers(text: str) -> str:
     text = _VARIABLE.sub(_variable_replacement, text)
-    if MASK in text:
+    if text != MASK and MASK in text:
         text = _JOINED_MASKS.sub(MASK, text)
     return text
 

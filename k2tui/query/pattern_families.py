@@ -6,19 +6,20 @@ the word's place, since `order paid` and `order refunded` are different messages
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
-from k2tui.filters.templates import ANY_WORD, MASK, generalized, split_pattern
+from k2tui.filters.templates import ANY_WORD, MASK, SEPARATORS, generalized, split_pattern
 
 # The fewest members of a family, by what the word in which they differ seems to be.
 _FEWEST_SEGMENTS = 100  # of a path. A site has many routes by design
-_FEWEST_WORDS = 20
+FEWEST_WORDS = 20
 _FEWEST_OBJECTS = 5  # after a preposition
 _FEWEST_NAMES = 3  # after a noun such as `user`
 _FEWEST_IDS = 2  # where a number or an id has been seen
 
-_FEWEST_SHARED_WORDS = 3  # with fewer in common, a family takes _FEWEST_WORDS
+_FEWEST_SHARED_WORDS = 3  # with fewer in common, a family takes FEWEST_WORDS
 _MOST_OUTCOMES = 0.25  # the share of names that may look like outcomes, as `alfred` does
 
 _NOUNS = frozenset(["user", "username", "account", "tenant", "customer", "host", "hostname"])
@@ -66,6 +67,36 @@ def pattern_families(patterns: Collection[str]) -> list[PatternFamily]:
     return families
 
 
+@lru_cache(maxsize=8)
+def family_finder(families: tuple[str, ...]) -> Callable[[str], str | None]:
+    """Returns a function from a pattern to the one of `families` that it is a member of, if any."""
+    regex = re.compile("|".join(map(_family_regex, families)))
+
+    def family_of(pattern: str) -> str | None:
+        found = regex.fullmatch(pattern)
+        if found and found.lastindex:
+            return families[found.lastindex - 1]
+        return None
+
+    return family_of
+
+
+def may_overlap(family: str, other: str) -> bool:
+    """Whether some pattern would be a member of both."""
+    parts, other_parts = split_pattern(family), split_pattern(other)
+    if len(parts) != len(other_parts):
+        return False
+    return all(a == b or ANY_WORD in (a, b) for a, b in zip(parts, other_parts, strict=True))
+
+
+def _family_regex(family: str) -> str:
+    before, _, after = family.partition(ANY_WORD)
+    repeat = "+"
+    if not before or not after:  # `split_pattern` gives an empty word only at an end
+        repeat = "*"
+    return f"{re.escape(before)}([^{re.escape(SEPARATORS)}]{repeat}){re.escape(after)}"
+
+
 def _differing_in_one_word(patterns: list[Parts], places: range) -> Iterator[tuple[int, list[Parts]]]:
     """Yields each place with the patterns that differ only there. They all agree outside `places`.
 
@@ -93,7 +124,7 @@ def _fewest_members(members: Sequence[Parts], place: int) -> int:
     words = [parts[place] for parts in members]
     shared_words = sum(map(str.isalpha, before + after))
     if shared_words < _FEWEST_SHARED_WORDS:
-        return _FEWEST_WORDS
+        return FEWEST_WORDS
     if all(map(_PREFIXED_ID.fullmatch, words)):
         return _FEWEST_IDS
     if all(map(_APPLICATION_ID.fullmatch, words)):
@@ -102,16 +133,16 @@ def _fewest_members(members: Sequence[Parts], place: int) -> int:
     if MASK in words and not outcomes:
         return _FEWEST_IDS
     if not before or outcomes > _MOST_OUTCOMES * len(words):
-        return _FEWEST_WORDS
+        return FEWEST_WORDS
     previous_word = before[-2].lower()
     if previous_word in _NOUNS:
         return _FEWEST_NAMES
     if previous_word in _PREPOSITIONS:
         return _FEWEST_OBJECTS
-    return _FEWEST_WORDS
+    return FEWEST_WORDS
 
 
 def _family(members: Sequence[Parts], place: int) -> PatternFamily:
     parts = list(members[0])
     parts[place] = ANY_WORD
-    return PatternFamily("".join(parts), ["".join(member) for member in members])
+    return PatternFamily("".join(parts), sorted(map("".join, members)))

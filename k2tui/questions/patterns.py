@@ -8,7 +8,8 @@ from k2tui.capture import NO_TIME
 from k2tui.filters import Field
 from k2tui.printable import shortened
 from k2tui.query import Search
-from k2tui.query.patterns import Pattern, PatternCounts, PatternList, Patterns, pattern_lists
+from k2tui.query.pattern_counts import PatternCounts
+from k2tui.query.patterns import Pattern, PatternList, Patterns, list_patterns, pattern_lists
 from k2tui.questions.answer import Answer, AnswerColumn, AnswerRow, CellKind
 from k2tui.questions.base import Question, Scope, not_shown, with_scope
 from k2tui.units import plural
@@ -40,7 +41,7 @@ class PatternsQuestion(Question[PatternCounts]):
         return Patterns(self.field)
 
     def present(self, result: PatternCounts, scope: Scope) -> Answer:
-        return self._present_list(result.listing(self.field, self.limit))
+        return self._present_list(list_patterns(result, self.field, self.limit))
 
     async def answers(self, search: Search) -> AsyncGenerator[Answer]:
         async with aclosing(pattern_lists(search, self.field, self.limit or self.screen_limit)) as listings:

@@ -15,7 +15,7 @@ from k2tui.capture import Block
 from k2tui.filters import Field, compile_filter, parse
 from k2tui.model import Decoding, Record
 from k2tui.query import MatchedBlock
-from k2tui.query.patterns import Patterns
+from k2tui.query.patterns import Patterns, list_patterns
 
 
 def groups_of(messages):
@@ -24,7 +24,7 @@ def groups_of(messages):
     block = Block([Record(1, json.dumps({"message": message}).encode()) for message in messages])
     counts = Patterns(field).answer([MatchedBlock(block, range(len(block)))])
     groups = {}
-    for pattern in counts.listing(field).patterns:
+    for pattern in list_patterns(counts, field).patterns:
         rows = compile_filter(parse(pattern.filter, now_ms=0), Decoding())(block).rows
         assert len(rows) == pattern.count, pattern
         groups[pattern.pattern] = list(rows)

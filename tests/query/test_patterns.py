@@ -8,18 +8,18 @@ import pytest
 from k2tui.capture import Block
 from k2tui.filters import Field, compile_filter, parse
 from k2tui.model import Decoding, Record
-from k2tui.query import MatchedBlock, patterns
-from k2tui.query.patterns import Patterns
+from k2tui.query import MatchedBlock, pattern_counts
+from k2tui.query.patterns import Patterns, list_patterns
 from tests.benchmarks.grouping import groups_of
 
 
-def listing(records, name):
+def listing(records, name, size=100):
     query = Patterns(Field.parse(name))
     total = query.answer(())
-    for start in Random(0).sample(range(0, len(records), 100), -(-len(records) // 100)):
-        block = Block(records[start : start + 100])
+    for start in Random(0).sample(range(0, len(records), size), -(-len(records) // size)):
+        block = Block(records[start : start + size])
         total = query.merge(total, query.answer([MatchedBlock(block, range(len(block)))]))
-    return total.listing(query.field)
+    return list_patterns(total, query.field)
 
 
 def message(rng, row):
@@ -64,7 +64,7 @@ def test_messages_are_grouped_and_each_filter_finds_exactly_its_group(name, writ
 
 
 def test_patterns_past_the_limit_are_counted_as_left_out(monkeypatch):
-    monkeypatch.setattr(patterns, "MOST_PATTERNS", 50)
+    monkeypatch.setattr(pattern_counts, "MOST_PATTERNS", 50)
     rng = Random(2)
     texts = ["job 7 done" if row % 2 else "".join(rng.choices("ghijklmnop", k=9)) for row in range(1000)]
     found = listing([Record(1, text.encode()) for text in texts] + [Record(1, b"\0")], ".")
@@ -115,3 +115,19 @@ def test_families_that_overlap_never_count_a_record_twice():
     for _ in range(20):
         messages = ["user {} sent mail by {} {}".format(*rng.choices(words, k=3)) for _ in range(60)]
         assert sum(map(len, groups_of(messages).values())) == len(messages)
+
+
+@pytest.mark.parametrize("records_a_part", [100, 1000])
+def test_more_names_than_the_limit_are_still_counted_exactly(monkeypatch, records_a_part):
+    monkeypatch.setattr(pattern_counts, "MOST_PATTERNS", 150)
+    rng = Random(3)
+    records = []
+    for row in range(3000):
+        name = "".join(rng.choices("ghijklmnop", k=8))
+        text = rng.choice([f"login by {name} failed", f"{name} has left", "login by 7 failed", "idle"])
+        records.append(Record(1 + row, text.encode()))
+    found = listing(records, ".", records_a_part)
+    assert (found.distinct, found.ungrouped) == (3, 0)
+    for pattern in found.patterns:
+        rows = compile_filter(parse(pattern.filter, now_ms=0), Decoding())(Block(records)).rows
+        assert (pattern.count, sum(pattern.history), pattern.first_ms) == (len(rows), len(rows), 1 + rows[0])

@@ -11,7 +11,7 @@ from k2tui.filters import Field, compile_filter, negated, parse, read_field, wit
 from k2tui.model import Decoding, Record
 from k2tui.query import MatchedBlock, TopValues
 from k2tui.query.explain import contrast, explain
-from k2tui.query.patterns import Patterns
+from k2tui.query.patterns import Patterns, list_patterns
 from k2tui.tui.widgets.detail.subject import Header, Member
 
 START = 1_790_164_800_000
@@ -87,7 +87,7 @@ def test_top_values_and_patterns(first_seed):
                 holders = {row for row in range(COUNT) if value.value in shown[row]}
                 assert found_by(value.filter, block) == holders, (seed, value)
             assert len(found_by(ranking.without_filter, block)) == ranking.matches_without
-            for pattern in Patterns(field).answer(everything).listing(field).patterns:
+            for pattern in list_patterns(Patterns(field).answer(everything), field).patterns:
                 assert len(found_by(pattern.filter, block)) == pattern.count, (seed, pattern)
 
 
