@@ -58,7 +58,7 @@ class _Refused:
     value = None
 
 
-class TimeRules(Struct, frozen=True):
+class TimeRules(Struct, frozen=True, omit_defaults=True):
     """How to find the times of a plain log. The defaults are the usual fields, and UTC."""
 
     field: str = ""  # as the user wrote it

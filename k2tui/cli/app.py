@@ -150,6 +150,7 @@ def _launch(args: Namespace, files: tuple[Path, ...] = ()) -> "Launch":
     decoding = request.decoding.unmasked  # the workspace takes its masking from the settings
     launch = Launch(
         files=files,
+        file_times=request.file_times,
         filter=request.filter_text if request.filters else None,
         decoding=None if decoding == Decoding() else decoding,
     )

@@ -227,6 +227,7 @@ async def load_file(
     open_stream: Callable[[str], CapturedStream],
     on_view: Callable[[Raw], None] = lambda view: None,
     times: TimeRules = USUAL_TIMES,
+    on_notice: Callable[[str], None] = lambda text: None,
 ) -> None:
     """Fills the streams that `open_stream` makes, one for each name in the file.
 
@@ -242,3 +243,5 @@ async def load_file(
         async for part, parsed in answers:
             loader.add(part.answer, parsed.manifests)
     loader.finish()
+    for caveat in file.caveats:
+        on_notice(f"{file.source}: {caveat}")

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from textual.screen import Screen
 from textual.widget import Widget
 
+from k2tui.capture.time_fields import USUAL_TIMES, TimeRules
 from k2tui.filters import Field
 from k2tui.model import DEAD_LETTER_PREFIX, Decoding
 from k2tui.reading import Plan
@@ -36,6 +37,7 @@ class Launch(Struct, frozen=True):
     streams: tuple[str, ...] = ()  # with none, the one in the settings, if there is one
     all_streams: bool = False
     files: tuple[Path, ...] = ()  # these are shown with no account
+    file_times: TimeRules = USUAL_TIMES
     plan: Plan = Plan()  # for those streams or, failing that, for the first that the user opens
     times: tuple[str | None, str | None] = None, None  # the plan's window, as it was typed
     filter: str | None = None  # even an empty one beats those of a saved investigation

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from k2tui.account.catalogue import Catalogue, Target
 from k2tui.account.source import source_of
 from k2tui.capture import Capture, PackedBlock, pack_blocks
+from k2tui.capture.time_fields import USUAL_TIMES, TimeRules
 from k2tui.errors import K2tuiError
 from k2tui.model import Decoding, Gap, Record, Window
 from k2tui.query import CapturedStream, Workers
@@ -92,8 +93,9 @@ async def failure_of(filling: Awaitable[None]) -> K2tuiError | None:
 class FileLoad:
     """The loading of one file, which may hold several streams."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, times: TimeRules = USUAL_TIMES) -> None:
         self.path = path
+        self.times = times
         self.feeds: dict[str, FileFeed] = {}  # by the name that the file gives each stream
         self.has_view = False
         self.error: K2tuiError | None = None

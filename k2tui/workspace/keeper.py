@@ -107,6 +107,7 @@ class RunKeeper:
             read_only=settings.read_only,
             mask=workspace.masking is not None,
             mask_fields=tuple(dict.fromkeys(workspace.mask_fields)),
+            file_times=workspace.file_times,
         )
         if workspace.all:
             run = replace(run, all_tab=self._kept_tab(workspace.all))

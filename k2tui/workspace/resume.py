@@ -67,7 +67,7 @@ async def _open_files(workspace: Workspace, run: KeptRun) -> list[Feed]:
     decoding = None
     if len({kept.decoding for kept in run.streams}) == 1:
         decoding = run.streams[0].decoding
-    await asyncio.wait([workspace.open_files(paths, decoding, with_filters=False)])
+    await asyncio.wait([workspace.open_files(paths, decoding, run.file_times, with_filters=False)])
     loaded = [feed for feed in workspace.feeds if isinstance(feed, FileFeed)]
     feeds: list[Feed] = []
     for kept in run.streams:

@@ -13,6 +13,7 @@ import msgspec
 from msgspec import Struct
 
 from k2tui.background import in_thread
+from k2tui.capture.time_fields import USUAL_TIMES, TimeRules
 from k2tui.config import Paths
 from k2tui.config.files import read_text
 from k2tui.errors import FileError, UsageError
@@ -61,6 +62,7 @@ class KeptRun(Struct, frozen=True, omit_defaults=True):
     read_only: bool = False
     mask: bool = False
     mask_fields: tuple[str, ...] = ()
+    file_times: TimeRules = USUAL_TIMES
 
     @property
     def files(self) -> tuple[Path, ...]:

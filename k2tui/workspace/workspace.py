@@ -13,6 +13,7 @@ from msgspec import Raw
 from k2tui.account.catalogue import Catalogue, Target
 from k2tui.background import outlast_cancellation
 from k2tui.capture import Capture, DiskCap
+from k2tui.capture.time_fields import USUAL_TIMES, TimeRules
 from k2tui.config import Paths, Preferences, Settings
 from k2tui.errors import FileError, FilterError, K2tuiError
 from k2tui.filters import EVERYTHING, Field, Filter, parse
@@ -49,6 +50,7 @@ class Workspace:
         self.plan: Plan | None = None  # the latest that was asked for, which a newly opened stream takes
         self.compared: Window | None = None  # for which every stream was last read, to find what changed
         self.bell: Bell | None = None  # None while it is off
+        self.file_times = USUAL_TIMES  # how the open files were read
         self._unheard: list[str] = []
         self._listener: Callable[[str], None] = self._unheard.append
         self._tasks: dict[asyncio.Task[None], str] = {}  # what the exit waits for; a read has its stream's id
@@ -160,7 +162,12 @@ class Workspace:
         return feed
 
     def open_files(
-        self, paths: Sequence[Path], decoding: Decoding | None, *, with_filters: bool
+        self,
+        paths: Sequence[Path],
+        decoding: Decoding | None,
+        times: TimeRules = USUAL_TIMES,
+        *,
+        with_filters: bool,
     ) -> asyncio.Task[None]:
         """Opens a tab for each stream in the files, as it comes to them, and shows the first or `all`.
 
@@ -180,13 +187,17 @@ class Workspace:
             return feed.stream
 
         async def load() -> None:
-            for file in map(FileLoad, paths):
+            for path in paths:
+                file = FileLoad(path, times)
                 restore = partial(self._restore, file, with_filters=with_filters, is_alone=len(paths) == 1)
-                loading = load_file(file.path, self.workers, partial(open_stream, file), restore)
+                loading = load_file(
+                    file.path, self.workers, partial(open_stream, file), restore, times, self._tell
+                )
                 file.error = await failure_of(loading)
                 if not file.feeds:
                     open_stream(file, file.path.name)  # an empty tab, to show the error in
 
+        self.file_times = times
         task = asyncio.create_task(load())
         self._track(task, "")
         return task

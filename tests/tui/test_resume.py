@@ -6,6 +6,7 @@ from k2tui.capture import encode_lines
 from k2tui.config import Paths, Settings
 from k2tui.errors import FileError, UsageError
 from k2tui.model import Record
+from k2tui.scanning.request import time_rules_of
 from k2tui.workspace.resume_file import claim_latest, kept_runs
 from tests.masking.planted import EMAIL
 from tests.tui.harness import press, screen_text, type_text, until
@@ -121,6 +122,19 @@ async def test_the_notes_on_a_log_find_their_lines_even_if_it_was_trimmed(tmp_pa
     async with resumed() as pilot:
         await until(pilot, "Resumed 2 notes")
         assert marks(pilot) == expected
+
+
+async def test_a_log_is_opened_and_resumed_with_the_time_field_and_zone_that_were_given(tmp_path):
+    (path := tmp_path / "jobs.ndjson").write_text('{"sent":"1970-01-02 02:00"}\n{"sent":"1970-01-02 01:00"}')
+    times = [25 * 3_600_000, 24 * 3_600_000]
+    async with running(file=path, file_times=time_rules_of("sent", "+01:00")) as pilot:
+        await until(pilot, "newest first")
+        await note_rows(pilot, {1: "b"})
+        assert [record.timestamp_ms for record in listed(pilot)] == times
+    async with resumed() as pilot:
+        await until(pilot, "Resumed 1 note")
+        await settled(pilot)
+        assert [record.timestamp_ms for record in listed(pilot)] == times
 
 
 async def test_two_apps_keep_their_own_notes_and_a_damaged_file_is_named_and_kept(tmp_path):

@@ -110,7 +110,9 @@ class ReadActions(ActionGroup):
         context, workspace, launch = self.context, self.workspace, self.context.launch
         if launch.files:
             context.records.say(message("Reading the file…"))
-            workspace.open_files(launch.files, launch.decoding, with_filters=launch.filter is None)
+            workspace.open_files(
+                launch.files, launch.decoding, launch.file_times, with_filters=launch.filter is None
+            )
             return
         try:
             self._open(await self._launched_streams())
