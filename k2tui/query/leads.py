@@ -82,17 +82,19 @@ class TraitRanking:
     def _is_worth_folding(self, trait: Trait, better: list[Lead]) -> bool:
         """Whether `trait` says something that the leads which account for it, and their folds, do not."""
         lead = better[0]
-        if trait.form in (TraitForm.COMBINATION, TraitForm.SET) or len(lead.folded) >= _MOST_FOLDED:
+        if trait.form is TraitForm.SET or len(lead.folded) >= _MOST_FOLDED:
             return False
         if trait.contrast.is_rarer != lead.trait.contrast.is_rarer:
             return False  # where one value is commoner, the others are bound to be rarer
         if lead.trait.form is TraitForm.SET and trait.form is TraitForm.VALUE:
             return True
-        field = trait.fields[0]
-        if any(are_related(field, other) for known in better for other in known.trait.fields):
+        if any(_share_a_field(trait, known.trait) for known in better):
             return False
-        related = (other for other in lead.folded if are_related(field, other.fields[0]))
-        return not any(self._accounts_for(other, trait) for other in related)
+        folded = [other for known in better for other in known.folded]
+        if trait.form is TraitForm.COMBINATION:
+            # The lead may be only an effect of the best combination, so that one is shown.
+            return all(other.form is not TraitForm.COMBINATION for other in folded)
+        return not any(_share_a_field(trait, other) and self._accounts_for(other, trait) for other in folded)
 
     # Combining
 
@@ -150,8 +152,14 @@ class TraitRanking:
         return _score_within(both, part.matches, part.rest) > self.least
 
 
+def _share_a_field(trait: Trait, other: Trait) -> bool:
+    return any(are_related(field, other_field) for field in trait.fields for other_field in other.fields)
+
+
 def _score_within(trait: Trait, matches: int, rest: int) -> float:
     """Returns how much `trait` tells, in its own direction, among just the records that have these bits."""
     hits, others = (trait.matches & matches).bit_count(), (trait.rest & rest).bit_count()
     within = Contrast(hits, matches.bit_count(), others, rest.bit_count())
-    return within.score if within.is_rarer == trait.contrast.is_rarer else 0
+    if within.is_rarer != trait.contrast.is_rarer:
+        return 0
+    return within.score

@@ -16,6 +16,7 @@ from k2tui.filters.compare import shortest_number
 from k2tui.filters.fields import path_keys, quote
 from k2tui.filters.values import read_typed_field
 from k2tui.query.base import MatchedBlock, Query
+from k2tui.query.sql.spelling import sql_name
 
 _ENOUGH_RECORDS = 5000  # for one term
 _ROWS_A_BLOCK = 200
@@ -70,12 +71,17 @@ def _spellings_note(term: ast.Comparison, spellings: list[str]) -> str:
 
 
 def _two_fields_note(term: ast.Comparison) -> str:
-    operator = "is distinct from" if term.operator == "!=" else term.operator
-    left, right = term.field.label, term.value.removeprefix(".")
+    operator = term.operator.replace("!=", "is distinct from")
+    left, right = _sql_column(term.field), _sql_column(Field.parse(term.value))
     return (
         f"{term.value} is taken as text here, since a filter cannot compare two fields. "
         f"Ask in SQL: select * from records where {left} {operator} {right}"
     )
+
+
+def _sql_column(field: Field) -> str:
+    keys = path_keys(field.path) or [field.label]
+    return ".".join(map(sql_name, keys))
 
 
 class Misreadings(Query[Doubts]):
@@ -108,8 +114,9 @@ class Misreadings(Query[Doubts]):
             evidence = doubts.by_term.setdefault(term, _Evidence())
             if _is_enough(term, evidence):
                 continue
-            # The matches of a negated term are the records that do not have its value.
-            rows = range(len(matched.block)) if is_negated else matched.rows
+            rows = matched.rows
+            if is_negated:  # its matches are the records that do not have its value
+                rows = range(len(matched.block))
             evidence.records += len(rows)
             if NUMBER.fullmatch(term.value):
                 evidence.spellings |= _spellings(term, matched, rows)

@@ -11,7 +11,8 @@ from k2tui.filters.fields import snake_case
 
 _OUTCOME_NAME = re.compile(
     r"(?:\A|_)(?:level|lvl|severity|status|errors?|err|exceptions?|stack|stacktrace|traceback|message|msg"
-    r"|outcome|result|success|ok|failed|failure|reason|response_bytes|response_size|bytes_sent)(?:_|\Z)"
+    r"|logs|thrown|panic|outcome|result|success|ok|failed|failure|reason"
+    r"|response_bytes|response_size|bytes_sent)(?:_|\Z)"
 )
 _OUTCOME_VALUE = re.compile(r"fail|error|exception|timeout|declined|rejected", re.IGNORECASE)
 _DURATION_NAME = re.compile(

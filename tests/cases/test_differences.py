@@ -130,6 +130,29 @@ def test_the_cause_comes_before_the_slowness_that_it_brings(replay, slow, fail_r
     assert set(first["filter"].split()) == {'url="/pay"', "v=b2"}
 
 
+@pytest.mark.parametrize("effect", ["Logs", "Steps"])
+def test_the_cause_is_not_lost_behind_an_effect_that_every_failure_has(replay, effect):
+    def make(rng, _row):
+        url, version = rng.choice(["/cart", "/pay", "/home"]), rng.choice(["a1", "b2"])
+        fails = (url, version) == ("/pay", "b2") and rng.random() < 0.8
+        return status(fails) | {"url": url, "v": version, effect: [] if fails else [{"Name": "db"}]}
+
+    found = replay(make, "-f", FAILED, "--explain", "--json", count=1000).objects
+    place = {"Logs": 0, "Steps": 1}[effect]  # only logs are known by their name to be an effect
+    assert set(found[place]["filter"].split()) == {'url="/pay"', "v=b2"}
+
+
+def test_a_duration_is_one_range_and_not_each_of_its_values(replay):
+    def make(rng, _row):
+        fails = rng.random() < 0.1
+        zone = "a" if fails and rng.random() < 0.9 else rng.choice("bc")
+        times = {"latency": rng.random() + 3 * fails, "connect": f"{rng.randrange(30) + 900 * fails}ms"}
+        return status(fails) | {"zone": zone} | times
+
+    found = replay(make, "-f", FAILED, "--explain", "--json").objects
+    assert [finding["filter"] for finding in found if "connect" in finding["filter"]] == ["connect>=900ms"]
+
+
 def test_a_nested_record_has_a_few_findings_with_the_rest_folded_under_them(replay):
     def make(rng, row):
         fails = rng.random() < 0.1
@@ -138,8 +161,8 @@ def test_a_nested_record_has_a_few_findings_with_the_rest_folded_under_them(repl
         return status(fails) | {"Logs": [] if fails else [log], "Thrown": [thrown] if fails else []}
 
     done = replay(make, "-f", FAILED, "--explain", "--json")
-    assert [finding["filter"] for finding in leading(done)] == ["not .Logs[]=*"]
-    assert ".Thrown[]=*" in [finding["filter"] for finding in done.objects]
+    assert len(leading(done)) == 1
+    assert {"not .Logs[]=*", ".Thrown[]=*"} <= {finding["filter"] for finding in done.objects}
     assert not [finding for finding in done.objects if finding["filter"].startswith("not .Logs.")]
 
 
@@ -186,12 +209,17 @@ def test_a_typed_number_that_finds_several_spellings_says_so(replay):
 
 def change(_rng, row):
     titles = {"before": {"title": "a"}, "after": {"title": "b" if row % 100 == 0 else "a"}}
-    return titles | {"level": "info", "error": None, "used": row, "quota": 10}
+    return titles | {"level": "info", "error": None, "used": row, "quota": 10, "order": {"to": 5}}
 
 
 @pytest.mark.parametrize(
     ("text", "count"),
-    [("before.title!=after.title", 30), ("before.title=.after.title", 2970), ("used>quota", 2989)],
+    [
+        ("before.title!=after.title", 30),
+        ("before.title=.after.title", 2970),
+        ("used>quota", 2989),
+        ("used<order.to", 5),
+    ],
 )
 def test_comparing_two_fields_says_so_and_gives_sql_that_does_it(replay, call, text, count):  # noqa: F811
     said = replay(change, "-f", text, "--count").err
