@@ -12,6 +12,7 @@ import msgspec
 
 from k2tui.capture.block import NO_TIME
 from k2tui.capture.time_fields import SOURCE_PREFIX, TIME_PREFIX, TimeRules
+from k2tui.capture.times import ACCESS_LOG_TIME
 from k2tui.decoding.documents import REFUSALS, without_colour
 
 MOST_JOINED_LINES = 1000
@@ -30,7 +31,11 @@ _TIME_SHAPES = (
     r"[IWEF]\d{4} \d| *\d+\.\d{6}\]",  # glog's I1011 10:00:00, and the kernel's [  12.345678]
 )
 _WEEKDAY = r"(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]*,? )?"
-_LIKE_A_TIME = re.compile(rf"{TIME_PREFIX}\s*[\[(]?{_WEEKDAY}(?:{'|'.join(_TIME_SHAPES)})".encode())
+_LEADING_TIME = rf"{TIME_PREFIX}\s*[\[(]?{_WEEKDAY}(?:{'|'.join(_TIME_SHAPES)})"
+# The first two forms are the commonest starts of a timed line. They are here only for speed.
+_LIKE_A_TIME = re.compile(
+    rf"\d{{4}}-\d\d-\d\d[T ]|[^ ]++ [^ ]++ [^ ]++ \[{ACCESS_LOG_TIME}\]|{_LEADING_TIME}".encode()
+)
 _SOURCE = re.compile(SOURCE_PREFIX.encode())
 _OBJECT = re.compile(rb'\s*\{\s*"')
 _BRACKET = re.compile(rb"\s*[\[{]")
@@ -75,7 +80,8 @@ def _join_partial_lines(lines: list[bytes], parts: dict[int, list[bytes]]) -> No
 
 
 def _join_continuations(lines: list[bytes], rules: TimeRules, parts: dict[int, list[bytes]]) -> None:
-    rows = [row for row, line in enumerate(lines) if _is_continuation(line, rules)]
+    untimed = [row for row, found in enumerate(map(_LIKE_A_TIME.match, lines)) if not found]
+    rows = [row for row in untimed if _is_continuation(lines[row], rules)]
     head: int | None = None
     size, previous = 0, -2
     for row in rows:

@@ -146,18 +146,31 @@ def _are_strict_iso(texts: Sequence[str]) -> bool:
 
 
 def _written_time(found: re.Match[str], default_zone: str) -> int:
-    hour = int(found["hour"])
-    if found["half"] and hour <= 12:
-        hour = hour % 12 + (12 if found["half"] in "Pp" else 0)
-    zone = _zone_of(found, default_zone)
+    date, hour, minutes, half, fraction = found.group("date", "hour", "minutes", "half", "fraction")
+    second_ms = _second_ms(date, hour, minutes, half, _zone_of(found, default_zone))
+    if second_ms == NO_TIME or not fraction:
+        return second_ms
+    return second_ms + int(fraction[:3].ljust(3, "0"))
+
+
+@lru_cache(maxsize=256)  # neighbouring lines are often of one second
+def _second_ms(date: str, hour_text: str, minutes: str, half: str | None, zone: str) -> int:
+    """Returns the instant, or NO_TIME. `minutes` is like `:04` or `:04:59`, and `half` is A or P."""
+    if not zone:
+        return NO_TIME
+    hour = int(hour_text)
+    if half and hour <= 12:
+        hour %= 12
+        if half in "Pp":
+            hour += 12
     try:
-        moment = datetime.fromisoformat(f"{found['date'].replace('/', '-')}T{hour:02}{found['minutes']}")
-        seconds = int(moment.replace(tzinfo=zone_named(zone)).timestamp()) if zone else 0
+        moment = datetime.fromisoformat(f"{date.replace('/', '-')}T{hour:02}{minutes}")
+        seconds = int(moment.replace(tzinfo=zone_named(zone)).timestamp())
     except (ValueError, OverflowError, OSError, UsageError):
         return NO_TIME
     if not 0 < seconds < _END_EPOCH_S:
         return NO_TIME
-    return seconds * 1000 + int((found["fraction"] or "")[:3].ljust(3, "0"))
+    return seconds * 1000
 
 
 def _zone_of(found: re.Match[str], default_zone: str) -> str:

@@ -13,7 +13,7 @@ from typing import Any, Generic, NamedTuple, Self
 from msgspec import Raw, Struct
 from msgspec.structs import replace
 
-from k2tui.background import cancel_and_wait, in_background
+from k2tui.background import cancel_and_wait, in_background, run_together
 from k2tui.capture import Block, Chunk, PackedBlock, RecordFile
 from k2tui.capture.chunk import ParsedChunk
 from k2tui.capture.saved import Manifest, SavedStream
@@ -68,10 +68,10 @@ def _answer_chunk(chunk: Chunk, stage: FilterStage[A]) -> tuple[PartialAnswer[A]
 async def file_answers(
     file: RecordFile, stage: FilterStage[A], compute: Compute, width: int
 ) -> AsyncGenerator[tuple[PartialAnswer[A], ParsedChunk]]:
-    """Yields each chunk's answer in order, with `width` more in the making. Raises FileError at damage."""
+    """Yields each chunk's answer in order, with up to `width` in the making. Raises FileError at damage."""
     chunks = file.chunks()
     making: asyncio.Queue[asyncio.Task[Any] | None] = asyncio.Queue()
-    room = asyncio.Semaphore(width + 1)
+    room = asyncio.Semaphore(width)
 
     async def read() -> None:
         """Reads apart from the answering, or a pipe that goes quiet would hold back what it has sent."""
@@ -97,13 +97,15 @@ async def file_answers(
 class Offload:
     """Shares a command's work with `helpers` workers, once this process, and not its input, holds it up."""
 
-    def __init__(self, helpers: int = 1) -> None:
+    def __init__(self, helpers: int = 1, *, is_large: bool = False) -> None:
+        """With `is_large` the job is known to need the workers, so they start with its first call."""
         self.most_sent = 2 * helpers  # each worker's batch and its next
         self._workers = Workers(shared=helpers - 1)
+        self._is_large = is_large
         self._began: tuple[float, float] | None = None  # by the clock, and in processor time
         self._bytes_done_here = 0
         self._sent: dict[asyncio.Event, int] = {}  # each call's end, and the bytes done here before it
-        self._starting: asyncio.Task[int] | None = None
+        self._starting: asyncio.Task[None] | None = None
 
     async def __aenter__(self) -> Self:
         return self
@@ -114,9 +116,10 @@ class Offload:
 
     async def run(self, function: Callable[..., Any], body: bytearray | Chunk, *arguments: Any) -> Any:
         size = len(body)
-        if size <= _LARGEST_BODY and not self._starting and self._is_busy():
-            # The work goes on here until a worker has imported what it needs.
-            self._starting = asyncio.create_task(self._workers.run(len, (function, *arguments)))
+        if size <= _LARGEST_BODY and not self._starting and (self._is_large or self._is_busy()):
+            # The work goes on here until the workers have imported what they need.
+            calls = (self._start_worker(function, arguments) for _ in range(self._workers.width))
+            self._starting = asyncio.create_task(run_together(calls))
         while size > _LARGEST_BODY or not self._has_room():
             oldest = next(iter(self._sent), None)
             if not oldest or self._bytes_done_here + size - self._sent[oldest] <= _MOST_OVERTAKING_BYTES:
@@ -129,6 +132,9 @@ class Offload:
         finally:
             del self._sent[ended]
             ended.set()
+
+    async def _start_worker(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
+        await self._workers.run(len, (function, *arguments))  # unpickling them imports their modules
 
     def _has_room(self) -> bool:
         is_ready = self._starting and self._starting.done() and not self._starting.exception()
@@ -239,7 +245,7 @@ async def load_file(
     if file.manifest and bytes(file.manifest.view) != b"null":
         on_view(file.manifest.view)
     stage = FilterStage(Pack(), stream=file.name)
-    async with aclosing(file_answers(file, stage, workers.run, workers.width)) as answers:
+    async with aclosing(file_answers(file, stage, workers.run, 2 * workers.width)) as answers:
         async for part, parsed in answers:
             loader.add(part.answer, parsed.manifests)
     loader.finish()

@@ -23,12 +23,14 @@ from k2tui.query import CapturedStream, Count
 from k2tui.query.arrivals import FileLoader, FilterStage, FullOffload, Offload, PackedRecords, file_answers
 from k2tui.query.base import A, PartialAnswer, named_caveats, time_span
 from k2tui.query.merge import Producer, Put
+from k2tui.query.pool import usable_cores
 from k2tui.reading import END_OF_FILE, Phase, Progress, Reader
 
 _OpenStream = Callable[[str], CapturedStream]
 _Packed = PartialAnswer[list[PackedRecords]]
 
 _ANY_TIME = Window(-(2**63))  # with no window, the records' times would not be read
+_LARGE_BYTES = 50_000_000  # one core parses less in about the time that a worker takes to start
 
 
 class ScanInput(ABC):
@@ -132,6 +134,15 @@ class FileInput(ScanInput):
         self.untimed += parsed.untimed
         for manifest in parsed.manifests:
             self.caveats += named_caveats([(saved.name, saved.caveats) for saved in manifest.streams])
+
+
+def file_offload(paths: Iterable[Path], *, may_stop_early: bool) -> Offload:
+    """Has a worker for each core: while this process parses, it is slow to hand out the next chunk."""
+    size = 0
+    for path in paths:
+        with suppress(OSError):  # opening it reports that
+            size += path.stat().st_size
+    return Offload(usable_cores(), is_large=size > _LARGE_BYTES and not may_stop_early)
 
 
 async def file_inputs(

@@ -28,10 +28,17 @@ from k2tui.query.export import count_masked
 from k2tui.query.formats import LineFormat, Printed, cut_cells_note
 from k2tui.query.merge import FanIn, Liveness, Put, merged_by_time
 from k2tui.query.no_matches import SampleSearched, UntilMatch, no_matches_note, why_no_matches
-from k2tui.query.pool import usable_cores
 from k2tui.reading import THE_LIMIT, MemoryBudget, Phase, Plan, Progress, Reader, Source, Tuning
 from k2tui.scanning.cutoff import Cutoff
-from k2tui.scanning.inputs import FileInput, ScanInput, StreamInput, copy_pipe, file_inputs, time_held
+from k2tui.scanning.inputs import (
+    FileInput,
+    ScanInput,
+    StreamInput,
+    copy_pipe,
+    file_inputs,
+    file_offload,
+    time_held,
+)
 from k2tui.scanning.listener import ScanListener
 from k2tui.scanning.request import ScanRequest
 from k2tui.temporary import TempResources
@@ -135,7 +142,7 @@ class Scan:
         if self._workers:
             self._offload = FullOffload(self._workers)
         else:
-            self._offload = Offload(max(usable_cores() - 1, 1))
+            self._offload = file_offload(paths, may_stop_early=bool(self._limit))
         copies: dict[Path, Path] = {}
         rules = self.request.file_times
         times = filter(None, (self.request.since, self.request.until))
