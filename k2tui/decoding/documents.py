@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from json.encoder import encode_basestring
 from typing import Any
 from urllib.parse import unquote_plus
 
@@ -10,6 +11,7 @@ import msgspec
 from msgspec import Raw
 
 from k2tui.decoding.kinds import Json, TooDeep, count_values, split_values
+from k2tui.decoding.log_lines import log_fields, request_fields
 
 NUMBER = re.compile(r"(-?(?:0|[1-9][0-9]*+)(?:\.[0-9]++)?)(?:[eE]([-+]?[0-9]++))?")
 JSON_SCALAR = re.compile(rb'true|false|null|"(?:[^"\\]++|\\.)*+"|' + NUMBER.pattern.encode())
@@ -20,7 +22,7 @@ _DEEPEST_REPAIR = 12  # each level reads its part again
 _ESCAPES = re.compile(r'(?:\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])++')
 _read_leniently = json.JSONDecoder(strict=False).raw_decode
 _read_members = msgspec.json.Decoder(dict[str, Raw]).decode
-_string = json.JSONEncoder(ensure_ascii=False).encode
+_string = encode_basestring
 
 _OPENER = re.compile(rb"(?:\xef\xbb\xbf)?\s*+([\[{])")
 _TOKEN = re.compile(rb'"(?:[^"\\]++|\\.)*+"|[\[\]{}:,]|[^\s\[\]{}:,"]++|(".*)', re.DOTALL)
@@ -157,8 +159,8 @@ def without_colour(text: bytes) -> bytes:
 def text_document(data: bytes) -> bytes:
     """Returns the fields of plain text as a JSON object, or b"" if it has none.
 
-    Fields are `key=value` pairs, query strings, and JSON after a prefix. A repeated key has a list of its
-    values. If each of several lines has fields they are several events, and the result is a list.
+    Fields are `key=value` pairs, query strings, JSON after a prefix, and those of a log's layout. A repeated
+    key has a list of its values. If each of several lines has fields they are several events, in a list.
     """
     data = without_colour(data)
     if b"\n" in data:
@@ -174,9 +176,10 @@ def text_document(data: bytes) -> bytes:
 
 def _object_of(data: bytes) -> bytes:
     members: list[_Member] = []
+    text = whole_text = data.decode(errors="surrogateescape")
     if b"{" in data:
         data, members = _take_json(data)
-    text = data.decode(errors="surrogateescape")
+        text = data.decode(errors="surrogateescape")
     if "=" in text:
         pairs = [
             (key, literal or (_pair_value(other) if other else f'"{quoted}{bare}"'))
@@ -184,16 +187,30 @@ def _object_of(data: bytes) -> bytes:
             if key
         ]
         members = [*pairs, *_query_members(text), *members] if members or "?" in text else pairs
+    members = _layout_members(whole_text, members) + members
     if len(dict(members)) < len(members):
         members = _with_repeats_as_lists(members)
     return _encoded('{"' + ',"'.join(map('":'.join, members)) + "}") if members else b""
 
 
+def _layout_members(text: str, named: list[_Member]) -> list[_Member]:
+    """Returns the fields that the text has by its layout, given the members that it names itself."""
+    if request := request_fields(text):
+        # A parameter in the URL must not hide the request's own status, so such a key has both values.
+        return [(key, untyped_json(value)) for key, value in request.items()]
+    taken = dict(named)
+    return [(key, _string(value)) for key, value in log_fields(text).items() if key not in taken]
+
+
+def untyped_json(text: str) -> str:
+    """Returns a value that was found in text as JSON: a number or a boolean if it reads as one."""
+    return text if _IS_LITERAL(text) else _string(text)
+
+
 def _pair_value(written: str) -> str:
     if len(written) > 1 and written[0] == written[-1] and written[0] in "\"'":
         return _string(unescaped(written[1:-1]) if written[0] == '"' else written[1:-1])
-    value = _without_punctuation(written)
-    return value if _IS_LITERAL(value) else _string(value)
+    return untyped_json(_without_punctuation(written))
 
 
 def _without_punctuation(value: str) -> str:
