@@ -241,6 +241,17 @@ class Decoding(Struct, frozen=True, omit_defaults=True):
     unwrap: tuple[tuple[str | int, ...], ...] = ()  # the paths of JSON fields that hold base64 or JSON
     schema_data: bytes = b""  # the schema itself, as a saved file embeds it; `schema` then only names it
     masking: Masking | None = None  # it belongs to the run, so only `unmasked` can be saved
+    extract: tuple[str, ...] = ()  # each is [FIELD~]REGEX, whose named groups become fields
+
+    @property
+    def is_automatic(self) -> bool:
+        """Whether no format or field to decode was chosen."""
+        return self.unmasked == Decoding(extract=self.extract)
+
+    def over(self, saved: "Decoding") -> "Decoding":
+        """Returns what the options ask for, and where they ask for nothing, what was saved or remembered."""
+        chosen = saved if self.is_automatic else self
+        return msgspec.structs.replace(chosen, masking=self.masking, extract=self.extract or saved.extract)
 
     @property
     def unmasked(self) -> "Decoding":

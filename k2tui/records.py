@@ -61,6 +61,7 @@ def read(
     schema: FilePath | None = None,
     message: str | None = None,
     decode_fields: Sequence[str] = (),
+    extract: str | Sequence[str] = (),
     mask: bool | None = None,
     mask_fields: Sequence[str] = (),
     profile: str | None = None,
@@ -77,11 +78,13 @@ def read(
         files = [files]
     if not all(isinstance(name, str) for name in streams):
         raise UsageError("Each stream is an argument of its own.", 'Write read("orders", "payments").')
+    if isinstance(extract, str):
+        extract = [extract]
     if isinstance(mask_fields, str):
         mask_fields = [mask_fields]
     secret = None if token is None else Token(token)
     flags = Flags(None, account, secret, profile, endpoint, True, mask, tuple(mask_fields))
-    decoding = decoding_of(decode, None if schema is None else Path(schema), message, decode_fields)
+    decoding = decoding_of(decode, None if schema is None else Path(schema), message, decode_fields, extract)
     request = ScanRequest(
         streams=streams,
         all_streams=all_streams,

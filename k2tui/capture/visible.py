@@ -2,7 +2,8 @@
 
 Whatever shows or searches records gets its block from `visible`, through `StoredBlock.load`, `Capture.record`
 or a query's driver. It then reads headers from the block, and content and fields with `filters.contents_of`,
-or with `decoding.decode` for one record, under the same `Decoding`.
+or with `decoding.decode` for one record, under the same `Decoding`. Content is decoded, then masked if that
+is on, and only then are fields found in it or extracted from it (`filters.field_documents`).
 
 Only sending and lossless saving may go back to the bytes that were stored, by a name that ends in `as_sent`.
 tests/test_one_way_to_content.py lists the modules that do.
@@ -30,6 +31,13 @@ def visible_text(text: str, masking: Masking | None) -> str:
     from k2tui.masking import mask_text
 
     return mask_text(text, masking)
+
+
+def visible_fields(objects: list[bytes], masking: Masking) -> list[bytes]:
+    """Masks JSON objects of extracted fields, whose names may mark a secret that the content did not."""
+    from k2tui.masking import Masker
+
+    return Masker(masking).mask(objects)
 
 
 def visible_record(record: Record, decoding: Decoding) -> Record:

@@ -74,6 +74,7 @@ _DECODING = (
     Option("--schema FILE", "a Protobuf descriptor set or an Avro schema", type=Path),
     Option("--message NAME", "the Protobuf message's full name"),
     Option("--decode-field FIELD", "also decode a field that holds base64 or JSON", action="append"),
+    Option("--extract [FIELD~]REGEX", "make a field of each named group; repeatable", action="append"),
     Option("--mask", "replace secrets and personal data with pseudonyms", action=BooleanOptionalAction),
     Option("--mask-field FIELD", "mask this field too; repeatable", action="append"),
 )

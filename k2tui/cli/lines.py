@@ -6,7 +6,6 @@ from typing import Self
 
 from k2tui.decoding import Role, tokens
 from k2tui.filters import Field, Filter, highlights
-from k2tui.model import Decoding
 from k2tui.printable import printable
 from k2tui.query import MatchedBlock
 from k2tui.query.formats import LineFormat, Printed, as_base64, column_texts, decode_matches, times_of
@@ -59,7 +58,7 @@ class TextLines(LineFormat):
 
     def _contents(self, matched: MatchedBlock) -> list[bytes]:
         stored = matched.block.content_column.select(matched.rows)
-        if matched.decoding.masking or (not self.decode and matched.decoding == Decoding()):
+        if matched.decoding.masking or (not self.decode and matched.decoding.is_automatic):
             return stored
         pairs = zip(decode_matches(matched), stored, strict=True)
         return [decoded.data if decoded.complete else content for decoded, content in pairs]

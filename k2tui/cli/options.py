@@ -64,7 +64,7 @@ def request(args: Namespace) -> ScanRequest:
     from k2tui.scanning.request import ScanRequest, decoding_of, time_rules_of
 
     given = vars(args)
-    decoding = decoding_of(args.decode, args.schema, args.message, args.decode_field)
+    decoding = decoding_of(args.decode, args.schema, args.message, args.decode_field, args.extract)
     return ScanRequest(
         streams=given.get("streams", ()),
         all_streams=given.get("all_streams", False),

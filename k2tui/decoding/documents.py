@@ -262,7 +262,7 @@ def _json_members(value: bytes) -> Iterator[_Member]:
             parts = _read_members(each).items()
         except REFUSALS:
             parts = loose_parts(each, b"{")
-        yield from ((_string(key)[1:-1], str(part, "utf-8")) for key, part in parts)
+        yield from ((_string(key)[1:-1], str(part, "utf-8")) for key, part in parts if key is not None)
 
 
 def _with_repeats_as_lists(members: list[_Member]) -> list[_Member]:

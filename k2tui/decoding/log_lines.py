@@ -5,6 +5,9 @@ import re
 _LOG_FIELDS = ("level", "message", "host", "program")
 _REQUEST_FIELDS = ("client", "user", "method", "path", "protocol", "status", "bytes", "referer", "user_agent")
 LAYOUT_FIELDS = frozenset(_LOG_FIELDS + _REQUEST_FIELDS)
+CODED_LEVEL_FIRST_BYTES = b"IWEF<"  # of lines in which a letter or a number may stand for the level
+
+Spans = dict[str, tuple[int, int]]  # where the value of each field stands
 
 _IN_QUOTES = r'(?:[^"\\\n]++|\\.)*+'
 _ACCESS = re.compile(
@@ -71,7 +74,7 @@ _SYSLOG_SOURCE = re.compile(r" (?P<host>[\w.-]++) (?P<program>[\w./()-]++)(?P<pi
 
 def request_fields(line: str) -> dict[str, str]:
     """Returns the fields of a line in the common or combined format of access logs. `-` is no value."""
-    found = _ACCESS.match(line) if '] "' in line else None
+    found = _match_request(line)
     if found is None:
         return {}
     return {name: value for name, value in found.groupdict().items() if value and value != "-"}
@@ -82,38 +85,64 @@ def log_fields(text: str) -> dict[str, str]:
 
     A level is kept as it is written. Only glog's letter and syslog's number are spelled out.
     """
-    fields: dict[str, str] = {}
-    start = _read_header(text, fields)
-    if start and (message := text[start:].strip()):
-        fields["message"] = message
+    fields = {name: text[start:end] for name, (start, end) in _log_spans(text).items()}
+    level = fields.get("level", "")
+    if level.isdigit():
+        fields["level"] = _SYSLOG_LEVELS[int(level) % len(_SYSLOG_LEVELS)]
+    elif level in _GLOG_LEVELS:
+        fields["level"] = _GLOG_LEVELS[level]
     return fields
 
 
-def _read_header(text: str, fields: dict[str, str]) -> int:
-    """Adds what the header says to `fields`, and returns where it ends. That is 0 if there is none."""
+def layout_spans(text: str) -> Spans:
+    """Returns where the values of `request_fields` or else `log_fields` stand."""
+    if found := _match_request(text):
+        return {name: found.span(name) for name in request_fields(text)}
+    return _log_spans(text)
+
+
+def _match_request(line: str) -> re.Match[str] | None:
+    if '] "' not in line:
+        return None
+    return _ACCESS.match(line)
+
+
+def _log_spans(text: str) -> Spans:
+    spans: Spans = {}
+    header_end = _read_header(text, spans)
+    start, end = len(text) - len(text[header_end:].lstrip()), len(text.rstrip())
+    if header_end and start < end:
+        spans["message"] = start, end
+    return spans
+
+
+def _read_header(text: str, spans: Spans) -> int:
+    """Adds the header's fields to `spans`, and returns where it ends. That is 0 if there is none."""
     if glog := _GLOG.match(text):
-        fields["level"] = _GLOG_LEVELS[glog[1]]
+        spans["level"] = glog.span(1)
         return glog.end()
     position = 0
     if priority := _PRIORITY.match(text):
-        fields["level"] = _SYSLOG_LEVELS[int(priority[1]) % len(_SYSLOG_LEVELS)]
+        spans["level"] = priority.span(1)
         position = priority.end()
         if source := _SYSLOG_5424.match(text, position):
-            return _read_syslog(text, source, fields)
+            return _read_syslog(text, source, spans)
     if stamp := _STAMP.match(text, position):
         position = stamp.end()
         source = _SYSLOG_SOURCE.match(text, position)
         if source and _is_syslog(stamp[0], source):
-            return _read_syslog(text, source, fields)
+            return _read_syslog(text, source, spans)
         level = _LEVEL_IN_HEADER.match(text, position)
     elif stamp := _NUMERIC_STAMP.match(text, position):
         level = _LEVEL_IN_HEADER.match(text, stamp.end())
     else:
         level = _LEVEL_FIRST.match(text, position)
     if level:
-        fields["level"] = level[level.lastgroup or 0]
+        spans["level"] = level.span(level.lastgroup or 0)
         position = level.end()
-    return position and _message_start(text, position)
+    if not position:
+        return 0
+    return _message_start(text, position)
 
 
 def _is_syslog(stamp: str, source: re.Match[str]) -> bool:
@@ -123,12 +152,12 @@ def _is_syslog(stamp: str, source: re.Match[str]) -> bool:
     return bool(source["pid"]) or stamp[0].isalpha()
 
 
-def _read_syslog(text: str, source: re.Match[str], fields: dict[str, str]) -> int:
+def _read_syslog(text: str, source: re.Match[str], spans: Spans) -> int:
     for name in ("host", "program"):
         if source[name] != "-":
-            fields[name] = source[name]
+            spans[name] = source.span(name)
     if level := _LEVEL_FIRST.match(text, source.end()):
-        fields["level"] = level[level.lastgroup or 0]
+        spans["level"] = level.span(level.lastgroup or 0)
         return _message_start(text, level.end())
     return source.end()
 

@@ -13,6 +13,7 @@ from k2tui.filters.editing import (
     with_term,
     with_window,
 )
+from k2tui.filters.extraction import field_documents
 from k2tui.filters.fields import Field
 from k2tui.filters.lexer import bracketed, syntax
 from k2tui.filters.matcher import Matches, compile_filter, rows_within
@@ -32,6 +33,7 @@ __all__ = [
     "compile_filter",
     "complete",
     "contents_of",
+    "field_documents",
     "field_values",
     "function_term",
     "highlights",

@@ -14,10 +14,10 @@ import msgspec
 from k2tui.decoding.documents import NUMBER, value_text
 from k2tui.decoding.kinds import Json
 from k2tui.filters.ast import Comparison
+from k2tui.filters.paths import elements
 from k2tui.filters.prefilter import Digits, Needle, Prefilter, exactly, threshold
 from k2tui.filters.regex import TimedSearch, ignores_case, required_texts
-from k2tui.filters.templates import longest_literal, pattern_test
-from k2tui.filters.values import elements
+from k2tui.filters.templates import longest_literal, pattern_of, pattern_test
 from k2tui.units import ISO_TIME, duration_ns, instant_ns
 
 OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
@@ -84,8 +84,13 @@ def value_test(comparisons: Sequence[Comparison], *, typed: bool = True) -> Valu
     """
     first = comparisons[0]
     test: ValueTest
-    if first.function:
-        test = _OfType(first.value) if first.function == "type" else _of_pattern(first.value)
+    if first.function == "type":
+        test = _OfType(first.value)
+    elif first.function and first.operator.endswith("~"):
+        matching = _Matching(first.value)
+        test = _TextTest(lambda text: matching.passes_text(pattern_of(text)))
+    elif first.function and (first.quoted or first.value != "*"):
+        test = _of_pattern(first.value)
     elif first.operator in ("=", "!="):
         test = _Equal(comparisons, typed)
     elif first.operator in ("~", "!~"):

@@ -20,7 +20,10 @@ from k2tui.decoding.content import (
     decode,
 )
 from k2tui.decoding.documents import each_or_else, text_document, unescaped
+from k2tui.decoding.key_values import PAIR_MARKS, PairLists, keyed_document, may_have_pairs
 from k2tui.decoding.kinds import Json, Kind, has_bracket_run, is_meant_as_json, is_utf8
+from k2tui.decoding.log_lines import CODED_LEVEL_FIRST_BYTES, LAYOUT_FIELDS
+from k2tui.filters.fields import Field, path_keys
 from k2tui.filters.prefilter import Needle, Rows, among, exactly, passing_any, union, without
 from k2tui.model import Decoding, Format, Record
 
@@ -49,6 +52,8 @@ class _Part(Struct, array_like=True):
     column: tuple[memoryview, memoryview] | None = None
     text_rows: list[int] = []
     text_documents: tuple[memoryview, memoryview] | None = None
+    pair_rows: list[int] = []
+    pair_documents: tuple[memoryview, memoryview] | None = None
 
 
 _unpack_parts = msgspec.msgpack.Decoder(list[_Part]).decode
@@ -73,10 +78,12 @@ class Contents:
         self.rows = rows
         self.column = block.content_column if column is None else column
         self.is_json = False  # every row is known to be a JSON value
+        self.decoding = decoding
         self._format = decoding.format
         self._part = part or _Part([])
         self._typed = True
         self._texts = texts  # the documents of all the rows of text, if they were packed
+        self._with_pairs: dict[int, bytes] = {}
 
     @staticmethod
     def of_json(values: Sequence[Json], *, typed: bool) -> "Contents":
@@ -108,6 +115,14 @@ class Contents:
             return Kind.BINARY
         return self._part.incomplete.get(row) or classify(self.column[row], self._format).kind
 
+    def is_text(self, row: int) -> bool:
+        return self.kind(row) is Kind.TEXT
+
+    def text_rows(self, rows: Rows) -> Rows:
+        if self._texts:
+            return among(self._texts.rows, rows)
+        return list(filter(self.is_text, among(self._not_objects, rows)))
+
     def text(self, row: int) -> str:
         """Returns a row with JSON's escapes resolved, and a surrogate for each byte that is not UTF-8."""
         data = self.column[row]
@@ -118,7 +133,10 @@ class Contents:
         return unescaped(text) if is_json else text
 
     def documents(self, rows: Rows) -> list[bytes]:
-        """Returns for each of `rows` what `Decoded.document` would: valid JSON, or b"" for no fields."""
+        """Returns for each of `rows` what `Decoded.document` would: valid JSON, or b"" for no fields.
+
+        That is the content's own structure. `field_documents` adds the pairs' and the extracted fields.
+        """
         found: dict[int, bytes] = {}
         for column, held, typed in self.sources(rows):
             cells = column.select(held)
@@ -131,28 +149,82 @@ class Contents:
             found.update(zip(held, cells, strict=True))
         return [found.get(row, b"") for row in rows]
 
+    def keyed_documents(self, rows: Rows, lists: PairLists) -> list[bytes]:
+        """Returns `documents`, with key and value pairs as fields, and a batch as a list of its events."""
+        documents = self.documents(rows)
+        with_pairs = set(self.rows_with_pairs(rows))
+        if not with_pairs:
+            return documents
+        return [
+            keyed_document(document, lists) if row in with_pairs else document
+            for row, document in zip(rows, documents, strict=True)
+        ]
+
+    def rows_with_pairs(self, rows: Rows) -> Rows:
+        """Returns the rows of JSON that may hold lists of key and value pairs, or be a batch."""
+        if self._texts:
+            return among(self._part.pair_rows, rows)
+        if not rows or self._format in (Format.TEXT, Format.BINARY) or b"[" not in self.column.joined:
+            return []
+        marked: Rows = []
+        for mark in PAIR_MARKS:
+            marked = union(marked, exactly(mark).rows(self.column, without(rows, marked)))
+        marked = list(compress(marked, map(may_have_pairs, self.column.select(marked))))
+        return without(marked, self.text_rows(marked))
+
+    def documents_with_pairs(self, rows: Rows) -> list[bytes]:
+        """Returns the documents in which a path finds a pair, for some of `rows_with_pairs`."""
+        if self._packed_pairs is not None:
+            return self._packed_pairs.select(rows)
+        if new := [row for row in rows if row not in self._with_pairs]:
+            for row, document in zip(new, self.documents(new), strict=True):
+                self._with_pairs[row] = keyed_document(document, PairLists.OBJECTS)
+        return list(map(self._with_pairs.__getitem__, rows))
+
+    @cached_property
+    def _packed_pairs(self) -> Column | None:
+        if self._part.pair_documents is None:
+            return None
+        return PackedColumn(len(self.column), *self._part.pair_documents)
+
     def sources(
-        self, rows: Rows, keys: Sequence[Needle] = (), values: Sequence[Needle] = (), *, whole: bool = False
+        self, rows: Rows, field: Field | None = None, values: Sequence[Needle] = ()
     ) -> list[Documents]:
         """Returns where the fields of `rows` are: in the content itself, or in documents made from text.
 
-        To make a document is slow, so text may be left out unless it holds one of `keys` and of `values`.
-        With `whole`, a text's document is that text as a JSON string.
+        To make a document is slow, so text may be left out unless it may have `field` and one of `values`.
+        For the field `.`, a text's document is that text as a JSON string.
         """
         if self._format == Format.BINARY:
             return []
         if self.is_json:
             return [Documents(self.column, rows, self._typed)]
+        is_whole = field is not None and field.path == ()
         if self._texts:
             texts = self._texts._replace(rows=among(self._texts.rows, rows))
-            texts = self._documents_of(texts.rows, _as_string) if whole else texts
+            if is_whole:
+                texts = self._documents_of(texts.rows, _as_string)
             others = [] if len(texts.rows) == len(rows) else without(rows, texts.rows)
         else:
             unknown = among(self._not_objects, rows)
-            possible = unknown and self._holding(values, passing_any(keys, self.column, unknown))
-            texts = self._documents_of(self._text_rows(possible), _as_string if whole else text_document)
+            possible = unknown
+            if field and unknown:
+                possible = self._possible_texts(field, values, unknown)
+            texts = self._documents_of(self.text_rows(possible), _as_string if is_whole else text_document)
             others = without(rows, [*without(unknown, possible), *texts.rows])
         return [source for source in (Documents(self.column, others, True), texts) if source.rows]
+
+    def _possible_texts(self, field: Field, values: Sequence[Needle], rows: Rows) -> Rows:
+        last_keys = [path_keys(path)[-1] for path in field.paths if path_keys(path)]
+        if last_keys and all(last_keys) and LAYOUT_FIELDS.isdisjoint(last_keys):
+            rows = passing_any(list(map(exactly, last_keys)), self.column, rows)
+        possible = self.rows_holding(values, rows)
+        if "level" in last_keys and len(possible) < len(rows):
+            # A level that is written as a letter or a number is spelled out, on any line of the record.
+            starts = self._part.first_bytes or self.block.first_bytes
+            coded = [row for row in rows if starts[row] in CODED_LEVEL_FIRST_BYTES]
+            possible = union(possible, union(coded, exactly("\n").rows(self.column, rows)))
+        return possible
 
     @cached_property
     def _not_objects(self) -> Rows:
@@ -161,7 +233,7 @@ class Contents:
             return range(len(first_bytes))
         return [found.start() for found in _NOT_OBJECT.finditer(first_bytes)]
 
-    def _holding(self, values: Sequence[Needle], rows: Rows) -> Rows:
+    def rows_holding(self, values: Sequence[Needle], rows: Rows) -> Rows:
         """Returns the rows that may hold one of `values`, as it is or encoded in a query string."""
         if not values or not rows:
             return rows
@@ -169,9 +241,6 @@ class Contents:
         encoded = queries and union(*(exactly(sign).rows(self.column, queries) for sign in "%+"))
         coloured = exactly("\x1b").rows(self.column, rows)
         return union(passing_any(values, self.column, rows), union(encoded, coloured))
-
-    def _text_rows(self, rows: Rows) -> Rows:
-        return [row for row in rows if self.kind(row) is Kind.TEXT]
 
     def _documents_of(self, rows: Rows, convert: Callable[[bytes], bytes]) -> Documents:
         cells = [b""] * len(self.column) if rows else []
@@ -255,12 +324,18 @@ def pack_contents(block: Block, decoding: Decoding) -> bytes:
             if size > _MOST_PACKED:
                 return b""
             part.column = _packed(contents.column)
-        text_rows = contents._text_rows(among(contents._not_objects, contents.rows))
-        texts = contents._documents_of(text_rows, text_document)
+        texts = contents._documents_of(contents.text_rows(contents.rows), text_document)
         if texts.rows:
             part.text_rows, part.text_documents = list(texts.rows), _packed(texts.column)
+        if pair_rows := list(contents.rows_with_pairs(contents.rows)):
+            cells = [b""] * len(block)
+            for row, document in zip(pair_rows, contents.documents_with_pairs(pair_rows), strict=True):
+                cells[row] = document
+            part.pair_rows, part.pair_documents = pair_rows, _packed(Column(cells))
         parts.append(part)
-    return msgspec.msgpack.encode(parts) if any(part.column or part.text_rows for part in parts) else b""
+    if any(part.column or part.text_rows or part.pair_rows for part in parts):
+        return msgspec.msgpack.encode(parts)
+    return b""
 
 
 def _packed(column: Column) -> tuple[memoryview, memoryview]:

@@ -97,7 +97,7 @@ def negated(text: str) -> str:
 
 def function_term(function: str, field: Field, value: str) -> str:
     """Returns a term such as `type(amount)=string`."""
-    return f"{function}({field})={spelled_value(value)}"
+    return f"{function}({field.plain})={spelled_value(value)}"
 
 
 def spelled_value(value: str) -> str:

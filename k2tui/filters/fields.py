@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from k2tui.errors import FilterError
 from k2tui.printable import printable
@@ -21,6 +22,7 @@ _KEY = r"[\w@$][\w@$-]*+"
 _HEADER = r"[\w@$.:/+#%^'`*-]++"
 _STEP = rf"\.({_KEY}|{QUOTED})|\.?\[(-?[0-9]{{1,9}}|{QUOTED}|)\]"
 FIELD = rf"[hH]:(?:{_HEADER}|{QUOTED})|(?=\.)(?:{_STEP})++|{_KEY}(?:{_STEP})*+|{QUOTED}|\."
+FIELD_OR_PATTERN = rf"pattern\((?:{FIELD})\)|{FIELD}"
 
 
 class Field(Struct, frozen=True):
@@ -28,6 +30,7 @@ class Field(Struct, frozen=True):
 
     name: str | None = None  # of a header, in any case
     path: FieldPath | None = None
+    as_pattern: bool = False  # `pattern(message)`, whose values are the patterns of the field's
 
     @staticmethod
     def header(name: str) -> "Field":
@@ -40,11 +43,13 @@ class Field(Struct, frozen=True):
     @staticmethod
     def parse(text: str) -> "Field":
         text = text.strip()
-        if not re.fullmatch(FIELD, text, re.DOTALL):
+        if not re.fullmatch(FIELD_OR_PATTERN, text, re.DOTALL):
             raise FilterError(
                 f"{text[:80]!r} is not the name of a header or a field.",
                 'Write order_id, h:event-type, .customer.city, .items[].sku or ."odd key".',
             )
+        if text.startswith("pattern("):
+            return replace(Field.parse(text.removeprefix("pattern(")[:-1]), as_pattern=True)
         if text.startswith(("h:", "H:")):
             return Field.header(_plain(text[2:]))
         if text.startswith('"'):
@@ -52,6 +57,11 @@ class Field(Struct, frozen=True):
         if text.startswith("."):
             return Field.json(_steps(text))
         return Field(text, _steps(f".{text}"))
+
+    @property
+    def plain(self) -> "Field":
+        """The field itself, and not its pattern."""
+        return Field(self.name, self.path)
 
     @property
     def paths(self) -> tuple[FieldPath, ...]:
@@ -65,6 +75,8 @@ class Field(Struct, frozen=True):
     @property
     def label(self) -> str:
         """A column's heading: `event-type`, `customer.city`."""
+        if self.as_pattern:
+            return f"pattern({self.plain.label})"
         return self.name or str(self).removeprefix(".") or "."
 
     @property
@@ -82,6 +94,8 @@ class Field(Struct, frozen=True):
 
     def __str__(self) -> str:
         """Returns the name as a filter spells it."""
+        if self.as_pattern:
+            return f"pattern({self.plain})"
         if self.path is None:
             return f"h:{_spelled(self.name or '', _HEADER)}"
         if self.name is None:

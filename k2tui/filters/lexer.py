@@ -25,12 +25,11 @@ from k2tui.filters.ast import (
     Term,
     Text,
 )
-from k2tui.filters.fields import FIELD, QUOTED, Field, unquote
-from k2tui.filters.regex import compiled, unrolled_size
+from k2tui.filters.fields import FIELD, FIELD_OR_PATTERN, QUOTED, Field, unquote
+from k2tui.filters.regex import MAX_UNROLLED, compiled, unrolled_size
 from k2tui.units import CLOCK, parse_size
 
 MAX_LENGTH = 20_000
-MAX_UNROLLED = 50_000
 FILTER_NAME = r"\w[\w-]*"
 OPERATOR = r"==|!=|>=|<=|!~|[=>~]|<(?!/?[A-Za-z][\w:-]*>)"  # `<html>` is text
 
@@ -44,6 +43,7 @@ _KEYWORDS: dict[str, LexemeKind] = {
     **dict.fromkeys(("or", "OR", "||"), "or"),
     **dict.fromkeys(("not", "NOT", "!", "-"), "not"),
 }
+_FUNCTION_OPERATORS = {"type": ("=", "!="), "pattern": ("=", "!=", "~", "!~")}
 QUOTE_IT = "To search for it as text, put it in double quotes."
 
 
@@ -58,7 +58,7 @@ _PREFIX = _compile(r"(since|until|size|is|stream|SINCE|UNTIL|SIZE|IS|STREAM):")
 _DATE_AND_CLOCK = _compile(rf"[0-9]{{4}}-[0-9]{{2}}-[0-9]{{2}} {CLOCK}{_END}")
 _SIZE_OPERATOR = _compile(r"\s*(==|!=|>=|<=|[=<>]|)\s*")
 _COMPARISON = _compile(rf"(?P<field>{FIELD})\s*+(?P<operator>{OPERATOR})\s*+")
-LIST_START = _compile(rf"(?P<field>{FIELD})\s++(?P<negated>(?:not|NOT)\s++)?(?:in|IN)\s*+\(")
+LIST_START = _compile(rf"(?P<field>{FIELD_OR_PATTERN})\s++(?P<negated>(?:not|NOT)\s++)?(?:in|IN)\s*+\(")
 _HOLDS_START = _compile(r"holds\(")
 _ELEMENT_START = _compile(rf"(?P<field>{FIELD})(?<=\[\])\(")
 _FUNCTION = _compile(rf"(?P<function>type|pattern)\((?P<field>{FIELD})\)\s*+(?P<operator>{OPERATOR})\s*+")
@@ -199,7 +199,8 @@ class _Lexer:
         """Reads `FIELD in (…)`, which is short for comparisons joined by `or`."""
         field = _field(start)
         values = self._list_values(start, "level in (WARN, ERROR)")
-        parts = [Comparison(field, "=", value, quoted) for value, quoted in values]
+        function = "pattern" if field.as_pattern else ""
+        parts = [Comparison(field.plain, "=", value, quoted, function) for value, quoted in values]
         any_of = parts[0] if len(parts) == 1 else Or(tuple(parts))
         return Not(any_of) if start["negated"] else any_of
 
@@ -248,8 +249,10 @@ class _Lexer:
 
     def _function(self, found: re.Match[str]) -> Comparison:
         name, operator = found["function"], found["operator"].replace("==", "=")
-        if operator not in ("=", "!="):
-            raise FilterError(f"{name}() is compared with = or !=.", position=found.start("operator"))
+        *others, last = _FUNCTION_OPERATORS[name]
+        if operator not in _FUNCTION_OPERATORS[name]:
+            message = f"{name}() is compared with {', '.join(others)} or {last}."
+            raise FilterError(message, position=found.start("operator"))
         comparison = self._comparison(_field(found), operator)
         if name == "type" and comparison.value not in JSON_TYPES:
             choices = f"{', '.join(JSON_TYPES[:-1])} or {JSON_TYPES[-1]}"

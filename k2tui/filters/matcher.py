@@ -30,9 +30,10 @@ from k2tui.filters.compare import OPERATORS, fits_wildcard, regex_needles, value
 from k2tui.filters.contents import Contents, contents_of
 from k2tui.filters.fields import Field
 from k2tui.filters.holding import rows_holding
+from k2tui.filters.paths import Sought, header_values
 from k2tui.filters.prefilter import Needle, Rows, among, passing_any, union, without
 from k2tui.filters.regex import TimedSearch
-from k2tui.filters.values import follow, header_values, places
+from k2tui.filters.values import content_values
 from k2tui.model import Decoding, Window
 
 _Selector = Callable[[Contents, Rows], Rows]  # returns those of the rows that meet one condition
@@ -224,12 +225,11 @@ def _by_comparison(comparisons: Sequence[Comparison]) -> _Selector:
     """Selects by one comparison, or by several with `=` on one field, of which any will do."""
     field = comparisons[0].field
     tests = {typed: value_test(comparisons, typed=typed) for typed in (True, False)}
+    sought = Sought(tests[False].needles, {typed: test.json_prefilters for typed, test in tests.items()})
 
     def in_content(contents: Contents, rows: Rows) -> Rows:
         found: Rows = []
-        for path, (column, candidates, typed) in places(field, contents, rows, tests[False].needles):
-            candidates = passing_any(tests[typed].json_prefilters, column, candidates)
-            holders, values = follow(path, candidates, column.select(candidates))
+        for holders, values, typed in content_values(field, contents, rows, sought):
             found = union(found, list(dict.fromkeys(compress(holders, tests[typed].json(values)))))
         return found
 
@@ -248,8 +248,7 @@ def _by_element(term: Element) -> _Selector:
 
     def select(contents: Contents, rows: Rows) -> Rows:
         found: Rows = []
-        for path, (column, candidates, typed) in places(term.field, contents, rows, as_events=True):
-            holders, values = follow(path, candidates, column.select(candidates))
+        for holders, values, typed in content_values(term.field, contents, rows, as_events=True):
             each = Contents.of_json(values, typed=typed)
             found = union(found, list(dict.fromkeys(map(holders.__getitem__, inner(each, each.rows)))))
         return found

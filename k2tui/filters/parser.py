@@ -7,7 +7,8 @@ r"""Parses the filter language.
     bound       = ( "since:" | "until:" ) TIME          it holds for the whole filter, wherever it stands
     term        = field operator value
                 | ( "type" | "pattern" ) "(" field ")" ( "=" | "!=" ) value
-                | field [ "not" ] "in" "(" value { "," value } ")"
+                | "pattern(" field ")" ( "~" | "!~" ) value
+                | ( field | "pattern(" field ")" ) [ "not" ] "in" "(" value { "," value } ")"
                 | field "(" any ")"                     one element of a list: the field ends in []
                 | "holds(" value { "," value } ")"      any of these, whole, under any name
                 | "stream:" ( WORD | STRING )

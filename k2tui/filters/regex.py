@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     import regex
 
 MAX_SECONDS = 2.0  # of processor time, for one expression on one block of records
+MAX_UNROLLED = 50_000  # characters, with the repeats written out
 
 _SECONDS_PER_CHARACTER = 0.5e-6  # more is allowed for a large block
 _SECONDS_WITH_STACK = 0.15  # on one text, for an expression that takes memory as fast as it takes time
@@ -45,6 +46,11 @@ class TimedSearch:
 
     def __call__(self, text: str) -> bool:
         return self._timed(self._pattern.search, text) is not None
+
+    def named_groups(self, text: str) -> dict[str, str | None]:
+        """Returns those of the first match, if there is one."""
+        found = self._timed(self._pattern.search, text)
+        return found.groupdict() if found else {}
 
     def spans(self, text: str) -> list[tuple[int, int]]:
         def find_all(text: str, timeout: float) -> list[tuple[int, int]]:
@@ -109,6 +115,11 @@ def ignores_case(source: str) -> bool:
         elif piece[0].isupper() and not piece.lastgroup:
             return False
     return True
+
+
+def group_names(source: str) -> list[str]:
+    openings = [piece["open"] for piece in _PIECE.finditer(source) if piece["open"]]
+    return re.findall(r"<(\w+)>", "".join(openings))
 
 
 def unrolled_size(source: str) -> int:

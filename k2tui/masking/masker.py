@@ -9,6 +9,7 @@ from k2tui.masking import encodings
 from k2tui.masking.batch import Replacement, TextBatch
 from k2tui.masking.cards import Cards
 from k2tui.masking.forms import find_forms
+from k2tui.masking.layouts import chosen_layout_fields, with_layout_masked
 from k2tui.masking.named import NamedValues
 from k2tui.masking.pseudonyms import Pseudonyms, Secret
 from k2tui.model import Masking
@@ -28,11 +29,14 @@ class Masker:
         self._pseudonyms = Pseudonyms(masking.key)
         self._fields = masking.fields
         self._are_headers = are_headers
+        self._layout_fields = chosen_layout_fields(masking.fields)
         self._room = _MOST_INFLATED
 
     def mask(self, texts: Sequence[bytes], depth: int = 0) -> list[bytes]:
         if not texts:
             return []
+        if self._layout_fields and not depth:
+            texts = [with_layout_masked(text, self._layout_fields, self._pseudonyms) for text in texts]
         if not encodings.may_need_normalising(b"".join(texts)):
             return self._mask_batch(TextBatch(texts, depth))
         searched = list(map(encodings.normalised, texts))

@@ -22,7 +22,15 @@ _NAME_BACKWARDS = re.compile(
 _MOST_SOUGHT_APART = 12  # names, each of which takes a pass over the batch
 _ENCODED_BRACKETS = re.compile(rb"%[05][bBdD]\Z")
 _XML_ELEMENT = re.compile(rb'<([\w:.-]{1,80}+)>([^<"\0\x01]++)</')
-_NAME_THEN_VALUE = re.compile(rb'"(?:[nN]ame|[kK]ey)"\s*+:\s*+"([^"\0]{1,80}+)"\s*+,\s*+"[vV]alue"\s*+:')
+_NAME_THEN_VALUE = re.compile(
+    rb'"(?:[nN]ame|[kK]ey)"\s*+:\s*+"([^"\0]{1,80}+)"\s*+,\s*+'
+    rb'(?:"type"\s*+:\s*+"\w++"\s*+,\s*+)?"[vV]alue"\s*+:'
+)
+_VALUE_THEN_NAME = re.compile(
+    rb"""("[vV]alue"\s*+:) \s*+ (?:"[^"\0]*+" | \{(?:"[^"\0]*+"|[^{}"\0]){0,200}+\} | [-0-9.]++)
+    \s*+,\s*+ "(?:[nN]ame|[kK]ey)"\s*+:\s*+"([^"\0]{1,80}+)"\s*+[,}]""",
+    re.VERBOSE,
+)
 
 _MEMBER_VALUE = re.compile(rb""">?\s*+(?: "([^"\0]*+) | ([\[{]) | ([^\s"\0,:\[\]{}]++) )""", re.VERBOSE)
 _PAIR_VALUE = re.compile(
@@ -45,7 +53,20 @@ _PLAIN_WORD = re.compile(rb"[A-Za-z][a-z]{0,14}[.!]?")
 _NOT_SECRET = re.compile(
     rb"(?i:true|false|null|none|nil|undefined|\*++|[\[<]?(?:redacted|filtered)[\]>]?)|" + PSEUDONYM.pattern
 )
-_KEYS_OF_THE_VALUE = (b"", b"value", b"string", b"data", b"number", b"raw")
+_KEYS_OF_THE_VALUE = (
+    b"",
+    b"value",
+    b"string",
+    b"data",
+    b"number",
+    b"raw",
+    b"stringvalue",
+    b"string_value",
+    b"intvalue",
+    b"int_value",
+    b"bytesvalue",
+    b"bytes_value",
+)
 
 
 class NamedValues:
@@ -101,6 +122,8 @@ class NamedValues:
         if b'"value"' in spellings or b'"Value"' in spellings:
             for pair in _NAME_THEN_VALUE.finditer(batch.plain):
                 yield pair.end(), pair[1], True
+            for pair in _VALUE_THEN_NAME.finditer(batch.plain):
+                yield pair.end(1), pair[2], True
 
     def _may_matter(self, zeroed_name: bytes) -> bool:
         return (

@@ -45,7 +45,7 @@ class FilterStage(Struct, Generic[A], frozen=True):
     filter: Filter = EVERYTHING
     stream: str = ""  # for the blocks that name none
     decoding: Decoding = Decoding()
-    decodings: Mapping[str, Decoding] = {}  # by stream, in place of `decoding`
+    decodings: Mapping[str, Decoding] = {}  # by stream, as a file saved them
     window: Window = Window()  # what is read
 
     def __call__(self, blocks: Iterable[Block]) -> PartialAnswer[A]:
@@ -53,7 +53,9 @@ class FilterStage(Struct, Generic[A], frozen=True):
 
     def _matched(self, block: Block) -> MatchedBlock:
         block.stream = block.stream or self.stream
-        decoding = self.decodings.get(block.stream, self.decoding).with_masking(self.decoding.masking)
+        decoding = self.decoding
+        if saved := self.decodings.get(block.stream):
+            decoding = decoding.over(saved)
         block = visible(block, decoding)
         rows, unsearched = find_matches(block, self.filter, decoding)
         return MatchedBlock(block, rows, decoding, 0, self.window, unsearched)

@@ -200,7 +200,9 @@ def _saved_stream(
         covered = Window(covered.since_ms, end_ms and max(end_ms, covered.since_ms or end_ms))
     caveats = stream.caveats
     if masking:  # masked content is saved decoded, and a file's own caveat may quote a filter
-        decoding = Decoding(decoding.format if decoding.format in (Format.JSON, Format.TEXT) else Format.AUTO)
+        kept_format = decoding.format if decoding.format in (Format.JSON, Format.TEXT) else Format.AUTO
+        without_secrets = [text for text in decoding.extract if visible_text(text, masking) == text]
+        decoding = Decoding(kept_format, extract=tuple(without_secrets))
         caveats = [visible_text(caveat, masking) for caveat in caveats]
     if decoding.schema:
         decoding = replace(decoding, schema=Path(decoding.schema).name, schema_data=schema_bytes(decoding))

@@ -8,7 +8,7 @@ from zlib import crc32
 from msgspec import Struct, field
 
 from k2tui.capture import NO_TIME, Block
-from k2tui.filters import Contents, Field, contents_of
+from k2tui.filters import Contents, Field, contents_of, field_documents
 from k2tui.query.base import MatchedBlock, Query, time_span
 from k2tui.query.walker import CONTAINERS, FieldColumn, header_columns, json_columns, scalar_text
 
@@ -80,7 +80,7 @@ class FieldCounts:
         self.add_headers(block, rows, weight)
         for contents in parts:
             self.unsearched += len(contents.unsearched())
-            columns = json_columns(contents.rows, contents.documents(contents.rows))
+            columns = json_columns(contents.rows, field_documents(contents, contents.rows))
             self._add_columns(columns, block, weight)
 
     def add_headers(self, block: Block, rows: Sequence[int], weight: float) -> None:

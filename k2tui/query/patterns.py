@@ -8,8 +8,9 @@ from itertools import repeat
 from msgspec import Struct
 
 from k2tui.filters import Field, function_term, read_field
+from k2tui.filters.paths import flattened
 from k2tui.filters.templates import pattern_of
-from k2tui.filters.values import NULL_STRING, flattened
+from k2tui.filters.values import NULL_STRING
 from k2tui.query.base import MatchedBlock, Query, unsearched_note
 from k2tui.query.pattern_counts import PatternCounts, Sighting
 from k2tui.query.search import Search

@@ -11,9 +11,11 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from k2tui.capture import Block
 from k2tui.decoding import Kind, decode
 from k2tui.decoding.documents import REFUSALS
-from k2tui.filters import rows_within
+from k2tui.decoding.key_values import may_have_pairs
+from k2tui.filters import contents_of, field_documents, rows_within
 from k2tui.filters.prefilter import without
 from k2tui.model import Window
 from k2tui.query.base import MatchedBlock, Query, Reach
@@ -116,6 +118,9 @@ def _sampled(matched: MatchedBlock, row: int) -> bytes:
     record = matched.block.record(row)
     decoded = decode(record.content, record.headers, matched.decoding)
     document = decoded.document
+    if matched.decoding.extract or may_have_pairs(document):
+        [contents] = contents_of(Block([record]), [0], matched.decoding)
+        [document] = field_documents(contents, [0])
     text = decoded.data if decoded.kind is Kind.TEXT else b""
     is_cut = max(len(document), len(text)) > _LARGEST_WHOLE
     if len(document) > _LARGEST_WHOLE:

@@ -15,7 +15,7 @@ import msgspec
 from k2tui.decoding.documents import REFUSALS, each_or_else
 from k2tui.filters import Field
 from k2tui.filters.fields import FieldPath
-from k2tui.filters.values import flattened
+from k2tui.filters.paths import flattened
 
 DEEPEST = 12  # steps in a path; what lies deeper is not walked
 LONGEST_KEY = 200  # nor is what lies under a longer key

@@ -18,7 +18,7 @@ from k2tui.capture.file_bytes import open_input
 from k2tui.capture.saved import Manifest
 from k2tui.capture.time_fields import TimeRules
 from k2tui.errors import FileError, K2tuiError
-from k2tui.model import Decoding, Gap, Window
+from k2tui.model import Gap, Window
 from k2tui.query import CapturedStream, Count
 from k2tui.query.arrivals import FileLoader, FilterStage, FullOffload, Offload, PackedRecords, file_answers
 from k2tui.query.base import A, PartialAnswer, named_caveats, time_span
@@ -109,7 +109,7 @@ class FileInput(ScanInput):
         return replace(self._progress, phase=Phase.FAILED, error=self.error) if self.error else self._progress
 
     async def read(self, stage: FilterStage[A], put: Put[PartialAnswer[A]], *, ordered: bool) -> None:
-        if (manifest := self.file.manifest) and stage.decoding.unmasked == Decoding():
+        if manifest := self.file.manifest:
             stage = replace(stage, decodings={saved.name: saved.decoding for saved in manifest.streams})
         answers = file_answers(self.file, stage, self._offload.run, self._offload.most_sent)
         async with aclosing(answers):

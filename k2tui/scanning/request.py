@@ -147,10 +147,14 @@ def saved_filters() -> Mapping[str, str]:
 
 
 def decoding_of(
-    name: str | None, schema: Path | None, message: str | None, fields: Sequence[str]
+    name: str | None,
+    schema: Path | None,
+    message: str | None,
+    fields: Sequence[str],
+    extract: Sequence[str] = (),
 ) -> Decoding:
     """Returns the decoding that the options ask for. A schema that cannot be used is refused now."""
-    if not (name or schema or message or fields):
+    if not (name or schema or message or fields or extract):
         return Decoding()
     from k2tui.decoding import check
     from k2tui.decoding.decoders import WITHOUT_DECODER, decoder_names
@@ -165,6 +169,7 @@ def decoding_of(
         str(schema.absolute()) if schema else "",
         message or "",
         tuple(map(_content_path, fields)),
+        extract=_checked_extractions(extract),
     )
     check(chosen)
     return chosen
@@ -185,6 +190,18 @@ def time_rules_of(field: str | None, zone: str | None) -> TimeRules:
     if not paths or not isinstance(paths[0][0], str):
         raise UsageError("--time-field takes a named field of the content.", "Write it like meta.sent_at.")
     return TimeRules(field.strip(), tuple(paths), zone or "")
+
+
+def _checked_extractions(texts: Sequence[str]) -> tuple[str, ...]:
+    from k2tui.filters.extraction import Extraction, parse_extractions
+
+    for text in texts:
+        try:
+            Extraction.parse(text)
+        except FilterError as error:
+            raise FilterError(with_pointer(error.message, text, error.position), error.advice) from None
+    parse_extractions(tuple(texts))
+    return tuple(texts)
 
 
 def _content_path(text: str) -> tuple[str | int, ...]:

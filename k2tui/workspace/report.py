@@ -64,13 +64,18 @@ def view_command(view: View, now_ms: int, *, demo: bool = False) -> ViewCommand:
     if terms or any(feed.file.has_view for feed in files):  # even an empty filter replaces a saved one
         words += ["-f", terms[0] if len(terms) == 1 else " ".join(map(bracketed, terms))]
     decodings = [feed.decoding for feed in view.feeds if feed.decoding.unmasked != feed.stream.saved.decoding]
-    formats = {replace(feed.decoding, unwrap=()) for feed in view.feeds}
+    formats = {replace(feed.decoding, unwrap=(), extract=()) for feed in view.feeds}
     if decodings and len(formats) > 1:
         caveats.append("A command decodes all its streams alike. To share this, save the investigation.")
     elif decodings:
         words += _format_words(decodings[0])
     for path in dict.fromkeys(in_any_element(path) for each in decodings for path in each.unwrap):
         words += ["--decode-field", str(Field.json(path))]
+    for text in dict.fromkeys(text for decoding in decodings for text in decoding.extract):
+        if text.startswith("-"):  # or it would be taken for an option
+            words.append(f"--extract={text}")
+        else:
+            words += ["--extract", text]
     return ViewCommand(shlex.join(["k2tui", *words]), caveats).masked(view.feeds[0].decoding.masking)
 
 

@@ -41,12 +41,17 @@ def fields(text):
     ],
 )
 def test_a_header_gives_the_level_and_leaves_the_message(header, level):
-    for message in ("card declined - no INFO: try later", "java.io.IOException: closed\n\tat a.B.c(B.java:1)"):
+    for message in (
+        "card declined - no INFO: try later",
+        "java.io.IOException: closed\n\tat a.B.c(B.java:1)",
+    ):
         found = fields(f"{header}{message}\r\n")
         assert (found.get("level"), found["message"]) == (level, message)
 
 
-@pytest.mark.parametrize("text", ["an ERROR happened", "Error connecting", "200 OK", "INFORMAL talk", "3:2 won"])
+@pytest.mark.parametrize(
+    "text", ["an ERROR happened", "Error connecting", "200 OK", "INFORMAL talk", "3:2 won"]
+)
 def test_other_text_has_no_fields(text):
     assert fields(text) == {}
 
@@ -77,5 +82,9 @@ def test_access_logs():
         "user_agent": "curl/8 (x)",
         "page": 2,
     }
-    assert fields(rf'shop:443 {start} "\x16\x03" 400 -') == {"client": "10.0.0.7", "user": "ann", "status": 400}
+    assert fields(rf'shop:443 {start} "\x16\x03" 400 -') == {
+        "client": "10.0.0.7",
+        "user": "ann",
+        "status": 400,
+    }
     assert fields(f'{start} "GET /?status=open HTTP/2.0" 500 1')["status"] == [500, "open"]

@@ -27,7 +27,7 @@ BAIT = "a" * 80 + "!"
         (".a[](▲h:b=1)", "only text and fields"),
         (".a[](▲b=1 since:1h)", "only text and fields"),
         ("type(a)=▲text", "A type is string"),
-        ("pattern(a)▲>1", "with = or !="),
+        ("pattern(a)▲>1", "with =, !=, ~ or !~"),
         ("stream:▲", "name must follow"),
         ("a or▲", "A term must follow or"),
         ("a -▲", "A term must follow -"),

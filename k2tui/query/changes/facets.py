@@ -10,7 +10,7 @@ from enum import IntEnum, auto
 from itertools import compress
 from typing import Any, NamedTuple
 
-from k2tui.filters import Field, contents_of, function_term, term
+from k2tui.filters import Field, contents_of, field_documents, function_term, term
 from k2tui.filters.fields import quote
 from k2tui.filters.templates import MORE, generalized, word_pattern_of
 from k2tui.query.base import MatchedBlock
@@ -85,8 +85,8 @@ def field_columns(matched: MatchedBlock) -> tuple[list[FieldColumn], int]:
     unsearched = 0
     for contents in contents_of(block, rows, matched.decoding):
         unsearched += len(contents.unsearched())
-        columns += json_columns(contents.rows, contents.documents(contents.rows))
-        for source in contents.sources(contents.rows, whole=True):
+        columns += json_columns(contents.rows, field_documents(contents, contents.rows))
+        for source in contents.sources(contents.rows, Field.json(())):
             if not source.typed:
                 lines = list(map(contents.text, source.rows))
                 columns.append(FieldColumn(WHOLE_TEXT, "string", source.rows, lines))

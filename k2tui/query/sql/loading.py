@@ -11,13 +11,25 @@ from msgspec import Raw, Struct
 
 from k2tui.capture import StoredBlock
 from k2tui.decoding.documents import REFUSALS
-from k2tui.filters import Contents, contents_of
+from k2tui.decoding.key_values import PairLists, batch_columns, may_be_batch
+from k2tui.filters import Contents, contents_of, field_documents
 from k2tui.model import Decoding, Format
 from k2tui.query.sql import arrow
 from k2tui.query.sql.arrow import ArrowColumns
+from k2tui.query.sql.pattern_columns import CONTENT_PATTERN, patterned_key, patterns_of
 from k2tui.query.sql.sandbox import writing_connection
 from k2tui.query.sql.schema import BULKY_COLUMNS, EVENT_LIST
-from k2tui.query.sql.shapes import CONTENT, EVENTS, HEADERS, ROOTS, KeyPath, Shape, lacks_json_at, wide_paths
+from k2tui.query.sql.shapes import (
+    BATCH,
+    CONTENT,
+    EVENTS,
+    HEADERS,
+    ROOTS,
+    KeyPath,
+    Shape,
+    lacks_json_at,
+    wide_paths,
+)
 from k2tui.query.sql.shredding import Shredder, TooWide, json_decoder
 from k2tui.query.sql.uses import Uses
 
@@ -54,7 +66,8 @@ class TablePart(Struct, frozen=True):
         if uses.everything and not self.uses.everything:
             return False
         if self.uses.everything and not self.wide & ROOTS:  # it has every field and header
-            return uses.names & BULKY_COLUMNS <= self.uses.names
+            only_if_named = uses.names & BULKY_COLUMNS | set(filter(patterned_key, uses.names))
+            return only_if_named <= self.uses.names
         return uses.names <= self.uses.names
 
     def _has_wide_fields(self, uses: Uses) -> bool:
@@ -118,7 +131,15 @@ def _content_cells(contents: Contents) -> Iterable[bytes]:
 
 
 def _documents(contents: Contents) -> Iterable[bytes]:
-    return [document or b"null" for document in contents.documents(contents.rows)]
+    return [document or b"null" for document in field_documents(contents, contents.rows, PairLists.KEPT)]
+
+
+def _batches(contents: Contents) -> Iterable[bytes]:
+    """Returns each OTLP batch as one object, and null for any other record."""
+    rows = [row for row in contents.rows_with_pairs(contents.rows) if may_be_batch(contents.column[row])]
+    events = field_documents(contents, rows, PairLists.KEPT)
+    batches = dict(zip(rows, map(batch_columns, contents.documents(rows), events), strict=True))
+    return [batches.get(row) or b"null" for row in contents.rows]
 
 
 class _PartWriter:
@@ -129,9 +150,9 @@ class _PartWriter:
         self._prefix = prefix
         self._headers = Shredder(HEADERS, uses, wide)
         self._contents = Shredder(CONTENT, uses, wide)
-        self._shape = Shape(
-            members={str(HEADERS[0]): self._headers.shape, str(CONTENT[0]): self._contents.shape}
-        )
+        self._batches = Shredder(BATCH, uses, wide)
+        shredders = {HEADERS: self._headers, CONTENT: self._contents, BATCH: self._batches}
+        self._shape = Shape(members={str(root[0]): shredder.shape for root, shredder in shredders.items()})
         self._fitted: Callable[[bytes], Any] | None = None
         self._batch: list[tuple[int, Contents]] = []  # the first row of a block, and its contents
         self._batch_bytes = 0
@@ -186,7 +207,12 @@ class _PartWriter:
         if "_content" in self._uses.names:
             texts = [cell.decode(errors="backslashreplace") for cell in batch.gather(_content_cells)]
             columns |= arrow.column("_content", "string", texts)
-        columns |= self._split_contents(batch)
+            if CONTENT_PATTERN in self._uses.names:
+                columns |= arrow.column(CONTENT_PATTERN, "string", patterns_of(texts))
+        has_pairs = any(contents.rows_with_pairs(contents.rows) for _, contents in self._batch)
+        columns |= self._split_contents(batch, adds_no_fields=not (has_pairs or self._decoding.extract))
+        if has_pairs:
+            columns |= self._batches.split(list(map(self._decode_alone, batch.gather(_batches))))
         if wide := wide_paths(self._shape) - self._wide:
             raise TooWide(*wide)
 
@@ -213,9 +239,9 @@ class _PartWriter:
             columns |= arrow.column("_headers", "string", list(map(bytes.decode, cells)))
         return columns
 
-    def _split_contents(self, batch: _Batch) -> ArrowColumns:
+    def _split_contents(self, batch: _Batch, *, adds_no_fields: bool) -> ArrowColumns:
         """Tries the quickest way first: that each content is JSON, with no key that earlier ones lacked."""
-        may_be_json = self._decoding.format not in (Format.TEXT, Format.BINARY)
+        may_be_json = adds_no_fields and self._decoding.format not in (Format.TEXT, Format.BINARY)
         if (
             self._fitted
             and may_be_json

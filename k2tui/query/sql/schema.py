@@ -5,7 +5,9 @@ from collections.abc import Iterable, Iterator
 from msgspec import Struct
 from msgspec.structs import replace
 
+from k2tui.query.sql.pattern_columns import CONTENT_PATTERN, patterned_key
 from k2tui.query.sql.shapes import (
+    BATCH,
     BOOLEAN,
     CONTENT,
     HEADERS,
@@ -61,7 +63,7 @@ class SqlColumn(Struct, frozen=True):
             members = ", ".join(f"{quoted_name(member.name)} {member.type}" for member in self.members)
             return f"STRUCT({members})"
         if self.shape is _OWN_SHAPE:
-            return OWN_COLUMNS[self.name]
+            return OWN_COLUMNS[patterned_key(self.name) or self.name]
         return _leaf_type(self.shape)
 
     @property
@@ -89,6 +91,8 @@ class SqlColumn(Struct, frozen=True):
         if self.key is not None and self.name not in (column_name(self.key), EVENT_LIST):
             key = quoted_name(column_name(self.key))
             return f"The key {key} is named {spelled}, since its own name is taken."
+        if self.element and self.path[:1] == BATCH:
+            return ""  # the note on `_events` covers it
         if self.element:
             return self._list_note(spelled)
         if self.members:
@@ -175,10 +179,13 @@ def table_columns(records: Shape, uses: Uses = Uses()) -> list[SqlColumn]:  # no
 
     `uses` decides only the type of wide objects.
     """
+    records = _without_unnamed_patterns(records, uses)
     content = records.member(CONTENT[0])
     members = {key: as_used(member, key, uses) for key, member in content.members.items()}
     taken = {*OWN_COLUMNS, EVENT_LIST}
     fields = _member_columns(members, CONTENT, taken)
+    batch = {key: as_used(member, key, uses) for key, member in records.member(BATCH[0]).members.items()}
+    fields += _member_columns(batch, BATCH, taken)
     if events := _events_column(content, uses):
         fields.append(events)
     for key, shape in records.member(HEADERS[0]).members.items():
@@ -187,7 +194,20 @@ def table_columns(records: Shape, uses: Uses = Uses()) -> list[SqlColumn]:  # no
             name = f"h:{name}"
         fields.append(SqlColumn(unique_name(name, taken), shape, (*HEADERS, key)))
     time, *others = (SqlColumn(name, _OWN_SHAPE) for name in OWN_COLUMNS)
+    if CONTENT_PATTERN in uses.names:
+        others.append(SqlColumn(CONTENT_PATTERN, _OWN_SHAPE))
     return [time, *fields, *others]
+
+
+def _without_unnamed_patterns(shape: Shape, uses: Uses) -> Shape:
+    """Leaves out the patterns that were loaded for earlier queries."""
+    members = {
+        key: _without_unnamed_patterns(member, uses)
+        for key, member in shape.members.items()
+        if not patterned_key(key) or uses.names_key(key)
+    }
+    element = shape.element and _without_unnamed_patterns(shape.element, uses)
+    return replace(shape, members=members, element=element)
 
 
 def _events_column(content: Shape, uses: Uses) -> SqlColumn | None:

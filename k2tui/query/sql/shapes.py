@@ -21,8 +21,9 @@ NUMBER_KINDS = frozenset({INTEGER, NUMBER})
 KeyPath = tuple[str | None, ...]  # HEADERS or CONTENT, then keys, with None for the elements of a list
 HEADERS: KeyPath = ("headers",)
 CONTENT: KeyPath = ("content",)
+BATCH: KeyPath = ("batch",)  # an OTLP batch as one object, whose events are its CONTENT
 EVENTS: KeyPath = ("events",)  # only in a set of wide paths, where it stands for content that is a list
-ROOTS = frozenset({HEADERS, CONTENT})
+ROOTS = frozenset({HEADERS, CONTENT, BATCH})
 
 MAX_COLUMNS = 1000
 MAX_NESTED_COLUMNS = 300

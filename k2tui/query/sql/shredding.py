@@ -16,6 +16,7 @@ from msgspec import Raw, Struct
 from k2tui.query.sql import arrow, shapes
 from k2tui.query.sql.arrow import ArrowColumns
 from k2tui.query.sql.numerals import note_integers, note_numbers, note_strings
+from k2tui.query.sql.pattern_columns import pattern_column, patterned_key, patterns_of
 from k2tui.query.sql.schema import EVENT_LIST
 from k2tui.query.sql.shapes import EVENTS, KeyPath, Shape, keys_of
 from k2tui.query.sql.uses import Uses
@@ -160,6 +161,8 @@ class Shredder:
             else:
                 values = list(map(dict.get, objects, repeat(key)))
             columns |= self._split(values, shape.add_member(key), (*path, key))
+            if self._uses.names_key(name := pattern_column(key)):
+                columns |= self._split(patterns_of(values), shape.add_member(name), (*path, name))
         return columns
 
     def _keys_to_store(self, keys: list[str], path: KeyPath) -> list[str]:
@@ -202,7 +205,7 @@ def _fitted_type(shape: Shape, left_out: Iterable[str] = ()) -> Any:
     if shape.element:
         choices.append(list[_fitted_type(shape.element)])  # type: ignore[misc]
     if shapes.OBJECT in shape.kinds:
-        types = {key: _fitted_type(member) for key, member in shape.members.items()}
+        types = {key: _fitted_type(member) for key, member in shape.members.items() if not patterned_key(key)}
         types |= dict.fromkeys(left_out, Raw)
         if len(types) > _MOST_STRUCT_FIELDS:
             return Any

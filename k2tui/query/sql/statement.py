@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from k2tui.errors import SqlError
 from k2tui.printable import printable
+from k2tui.query.sql.pattern_columns import patterned_key, with_pattern_columns
 from k2tui.query.sql.sandbox import NO_FILES, sandbox, text_span
 from k2tui.query.sql.shapes import MAX_NESTING
 from k2tui.query.sql.syntax import (
@@ -41,6 +42,7 @@ def read_statement(text: str) -> SqlStatement:
         raise SqlError(f"The query is longer than {MAX_QUERY:,} characters.", "Put long lists in a filter.")
     if odd := re.search("[\0\ud800-\udfff]", text):  # DuckDB would take a NUL for the query's end
         raise SqlError(f"A query cannot hold {printable(odd[0])}.", "Use chr() for it.", span=odd.span())
+    text = with_pattern_columns(text)
     try:
         with sandbox(alone=True) as connection:
             tree = parse_tree(connection, text)
@@ -63,6 +65,9 @@ def _check(node: SyntaxTree, text: str) -> None:
     if kind == "TABLE_FUNCTION" and node["function"]["function_name"].lower() not in _TABLE_FUNCTIONS:
         advice = f"After FROM, the functions are {', '.join(_TABLE_FUNCTIONS)}."
         raise SqlError(NO_FILES, advice, span=_span(node, text))
+    if node.get("function_name") == "pattern":
+        advice = "Write pattern(message), or pattern(event.body) for a field of an event."
+        raise SqlError("pattern() takes the name of one field.", advice, span=_span(node, text))
     if kind == "COLUMN_REF" and len(node["column_names"]) > MAX_NESTING:
         raise SqlError(
             f"Fields more than {MAX_NESTING} levels deep have no columns.",
@@ -76,8 +81,10 @@ def _uses(tree: SyntaxTree) -> Uses:
     tables = {(node["alias"] or node["table_name"]).lower() for node in nodes if _is(node, "BASE_TABLE")}
     typed_paths = {path for node in nodes for path in _paths(node) if path}
     names = {name.lower() for path in typed_paths for name in path}
+    names |= set(filter(None, map(patterned_key, names)))
     whole = {path[-1].lower() for path in typed_paths}
     nested = {name.lower() for path in typed_paths for name in path[1:]}
+    nested |= set(filter(None, map(patterned_key, nested)))
     nested |= {key.lower() for node in nodes for key in json_path_keys(node)}
 
     # A filter reads both `http.status` and `"http.status"`. Both are loaded, to see if records have both.

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
+from k2tui.query.sql.pattern_columns import CONTENT_PATTERN
 from k2tui.query.sql.sandbox import SqlConnection
 from k2tui.query.sql.schema import (
     BULKY_COLUMNS,
@@ -95,6 +96,7 @@ def read_parquet(paths: Sequence[str]) -> str:
 
 def _select_stream(stream: StreamFiles, columns: Sequence[SqlColumn]) -> str:
     own = {name: name for name in OWN_COLUMNS}
+    own[CONTENT_PATTERN] = quoted_name(CONTENT_PATTERN)
     own["_time"] = _TIME
     own["_stream"] = sql_text(stream.name)
     own["_headers"] = f"_headers::JSON::{OWN_COLUMNS['_headers']}"

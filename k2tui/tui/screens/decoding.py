@@ -101,6 +101,7 @@ class DecodingDialog(Dialog[Decoding]):
             tuple(self._given.unwrap[index] for index in kept),
             self._given.schema_data if schema == self._given.schema else b"",
             self._given.masking,
+            self._given.extract,
         )
 
 

@@ -18,6 +18,7 @@ from k2tui.capture import NO_TIME, Block
 from k2tui.decoding import decode, needs_decoding
 from k2tui.errors import SearchError
 from k2tui.filters import EVERYTHING, Field, Filter, field_values
+from k2tui.filters.extraction import is_extracted, try_extractions
 from k2tui.model import DEAD_LETTER_PREFIX, Decoding, Record
 from k2tui.printable import printable
 from k2tui.query import Workers
@@ -39,6 +40,7 @@ _STEP_WIDTH = len("+999ms")
 _CONTENT_SHARE = 0.4
 _LEAST_CONTENT = 16
 _QUICK_BYTES = 4000
+_QUICK_SECONDS = 0.002  # for an extraction on one record
 _MOST_BYTES_AHEAD = 500_000  # a page of larger records is not worth reading on a guess
 _BOLD = Style(bold=True)
 _TROUBLE = re.compile(r"fail|error|fatal|denied", re.IGNORECASE)
@@ -344,9 +346,15 @@ def _is_quick(look: FeedLook, record: Record) -> bool:
         return True
     if len(record.content) > _QUICK_BYTES:
         return False
-    if not needs_decoding(record.content, record.headers, look.decoding):
-        return True
-    return decode(record.content, record.headers, look.decoding, _QUICK_BYTES).complete
+    is_encoded = needs_decoding(record.content, record.headers, look.decoding)
+    if is_encoded and not decode(record.content, record.headers, look.decoding, _QUICK_BYTES).complete:
+        return False
+    if any(is_extracted(field, look.decoding) for field in look.fields):
+        try:
+            try_extractions(record, look.decoding, _QUICK_SECONDS)
+        except SearchError:
+            return False
+    return True
 
 
 def _cell_values(look: FeedLook, records: Sequence[Record], zone: tzinfo | None) -> list[list[str]]:
