@@ -46,12 +46,13 @@ class Sequencer:
         self._start = start
         self._carried = carried
         self._started_at = tuning.clock()
-        self._is_after_restart = carried.expiry is not None
+        # Whether the first lag, set beside the records read, shows that none expired. A skipped batch may
+        # have been short, and after a restart lag leaves out what expired between the two subscriptions.
+        self._is_count_exact = carried.expiry is None
         if start.is_live or carried.expiry is None:
             carried.expiry = ExpiryWatch(start.retention_seconds)
         self._expiry = carried.expiry
         self._passed_records = 0  # a skipped batch counts as full
-        self._has_skipped = False
         self._last_delivered: BatchLease | None = None
         self._newest_ms: int | None = None  # of the batches that have been passed on in order
 
@@ -142,7 +143,7 @@ class Sequencer:
         """Takes a batch that is acked unread, because a later batch starts at `witness_ms`."""
         assert lease.first_ms is not None
         self._carried.has_used_timestamps = True
-        self._has_skipped = True
+        self._is_count_exact = False
         self._passed_records += lease.count
         self.order.note_hole(lease)  # it may have been short
         self.order.leases.remove(lease)
@@ -371,11 +372,8 @@ class Sequencer:
     def _waits_for_last_expiry_check(self, evidence: EndEvidence) -> bool:
         """Does the same before the read ends, since the log's last records may be the ones that expired."""
         is_at_end_of_stream = self.end_reason == END_OF_STREAM
-        # After a restart, lag does not count the records that expired between the two subscriptions.
-        is_lag_accounted_for = evidence.least_lag == 0 and not self._is_after_restart
-        has_all_that_lag_counted = is_at_end_of_stream and is_lag_accounted_for
-        is_count_exact = has_all_that_lag_counted and not self._has_skipped
-        if is_count_exact and self._expiry.reaches_retention_before(self.goal_ms, self.now_ms):
+        has_all_that_lag_counted = is_at_end_of_stream and self._is_count_exact and evidence.least_lag == 0
+        if has_all_that_lag_counted and self._expiry.reaches_retention_before(self.goal_ms, self.now_ms):
             # The records read are so old that lag counted them all, and any others are too new to expire.
             return False
         if is_at_end_of_stream:

@@ -180,6 +180,20 @@ def test_records_that_expire_between_two_subscriptions_are_a_gap(expired):
     assert ["expired" in gap.reason for gap in progress.gaps] == [True] * bool(expired)
 
 
+def test_short_batches_that_were_skipped_do_not_hide_that_the_last_records_expired():
+    async def expire_during_the_stall(_):
+        await asyncio.sleep(15)
+        k2.oldest = 400
+
+    behaviour = Behaviour(short=0.5, stall=(385, 20))
+    k2 = SimulatedK2(steady(400, MINUTE, ago_ms=2 * HOUR), behaviour, padding=500)
+    plan = Plan(Window(k2.stamps[360]), replay=True, follow=False)
+    places, progress = read(k2, plan, retention=3600, meanwhile=expire_during_the_stall, batch_records=10)
+
+    assert 399 not in places
+    assert ["expired" in gap.reason for gap in progress.gaps] == [True]
+
+
 def test_a_lull_among_records_that_are_past_their_retention_is_no_gap():
     k2 = SimulatedK2(steady(100, 10, ago_ms=5 * HOUR) + steady(100, 10, ago_ms=3 * HOUR), Behaviour())
 
