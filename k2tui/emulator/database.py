@@ -1,7 +1,7 @@
 """An account that is kept in SQLite, so that it outlives the process and its records take no memory.
 
 Each request is one transaction, committed before its reply is sent. The format is `_SCHEMA` and the
-`_Saved` structs; a change to either needs a new FORMAT_VERSION and a step that upgrades older folders.
+`_Saved` structs. Any change but a new field with a default needs a new FORMAT_VERSION, and an upgrade step.
 """
 
 import secrets
