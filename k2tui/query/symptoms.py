@@ -13,6 +13,7 @@ _OUTCOME_NAME = re.compile(
     r"(?:\A|_)(?:level|lvl|severity|status|errors?|err|exceptions?|stack|stacktrace|traceback|message|msg"
     r"|logs|thrown|panic|outcome|result|success|ok|failed|failure|reason"
     r"|response_bytes|response_size|bytes_sent)(?:_|\Z)"
+    r"|\A(?:body|bytes)\Z"  # an OTLP log's message, and an access log's size
 )
 _OUTCOME_VALUE = re.compile(r"fail|error|exception|timeout|declined|rejected", re.IGNORECASE)
 _DURATION_NAME = re.compile(

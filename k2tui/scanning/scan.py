@@ -19,7 +19,7 @@ from k2tui.capture.visible import visible_text
 from k2tui.config import Paths, Settings, load_settings
 from k2tui.errors import IncompleteRead, K2tuiError, UsageError
 from k2tui.filters import EVERYTHING, Filter
-from k2tui.model import Decoding, Gap, Window
+from k2tui.model import Gap, Window
 from k2tui.query import CapturedStream, Query, Reach, Selection, Workers
 from k2tui.query.arrivals import FilterStage, FullOffload, Offload, Pack
 from k2tui.query.base import A, PartialAnswer, named_caveats, time_span, unsearched_note
@@ -255,9 +255,8 @@ class Scan:
                 while filling.open:
                     await filling.get()
                 self.matched = self.searched
-            if self.request.decoding.unmasked != Decoding():
-                for stream in streams.values():
-                    stream.decoding = self.request.decoding  # in place of a file's own
+            for stream in streams.values():
+                stream.decoding = self.request.decoding.over(stream.decoding)  # a file may have its own
             if self._workers and (masking := self.request.decoding.masking):
                 # This also fills the cache of masked blocks, so the first question need not mask them again.
                 self.content = await count_masked(list(streams.values()), self._workers, Selection(), masking)

@@ -175,6 +175,9 @@ class Workspace:
         Returns the task that loads them.
         """
 
+        def decode_as_asked(stream: CapturedStream, asked: Decoding) -> None:
+            stream.decoding = asked.over(stream.decoding)
+
         def open_stream(file: FileLoad, name: str) -> CapturedStream:
             titles = (name if number == 1 else f"{name}_{number}" for number in count(1))
             title = next(each for each in titles if each not in [feed.title for feed in self.feeds])
@@ -183,7 +186,7 @@ class Workspace:
             if len(self.tabs) <= 2:
                 self.show(self.views[0])
             if decoding:  # once the loader has set the file's own
-                task.get_loop().call_soon(setattr, feed.stream, "decoding", decoding)
+                task.get_loop().call_soon(decode_as_asked, feed.stream, decoding)
             return feed.stream
 
         async def load() -> None:

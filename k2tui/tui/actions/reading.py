@@ -212,7 +212,8 @@ class ReadActions(ActionGroup):
             feed = workspace.read(
                 target, dead_letters if dead_letters and is_dead_letter_stream(target) else plan
             )
-            feed.stream.decoding = decoding or feed.decoding
+            if decoding:
+                feed.stream.decoding = decoding.over(feed.decoding)
             workspace.plan = plan
 
     def _show(self, targets: Sequence[Target]) -> None:
