@@ -1,5 +1,6 @@
 """A run of records held as columns: the unit that is compressed, stored and searched."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
 from operator import add
@@ -102,7 +103,9 @@ class Block:
     def notes_among(self, rows: Sequence[int]) -> dict[int, str]:
         """Returns the notes of the marked records among `rows`, by their places in `rows`."""
         notes = self.notes
-        return {place: notes[row] for place, row in enumerate(rows) if row in notes} if notes else {}
+        if not notes:
+            return {}
+        return {place: notes[row] for place, row in enumerate(rows) if row in notes}
 
     def cached(self) -> bytes:
         """Returns work that is worth keeping for the next time that the block is loaded."""
@@ -129,13 +132,17 @@ class Block:
         """Returns the records of `rows`, which rise."""
         if self._are_few(rows):
             return list(map(self.record, rows))
-        return self.records if len(rows) == len(self) else [self.records[row] for row in rows]
+        if len(rows) == len(self):
+            return self.records
+        return [self.records[row] for row in rows]
 
     def headers_at(self, row: int) -> dict[str, str]:
         return self.records[row].headers
 
     def headers_of(self, rows: Sequence[int]) -> list[dict[str, str]]:
-        return list(map(self.headers_at, rows)) if self._are_few(rows) else pick(self.headers, rows)
+        if self._are_few(rows):
+            return list(map(self.headers_at, rows))
+        return pick(self.headers, rows)
 
     def _are_few(self, rows: Sequence[int]) -> bool:
         """Unless rows are few, it is quicker to decode the whole block at once."""
@@ -237,8 +244,11 @@ class SentBlock(ColumnsFirst):
 
     def spellings(self, name: str) -> list[str]:
         """Decodes no header if the name is nowhere in their JSON. Names that start alike share a search."""
-        text, sought = self._plain_header_json, name.lower().encode(errors="replace")
-        for part in (sought[: len("content-")], sought) if text else ():
+        text = self._plain_header_json
+        if not text:
+            return super().spellings(name)
+        sought = name.lower().encode(errors="replace")
+        for part in (sought[: len("content-")], sought):
             if part in self._absent or text.rfind(part) < 0:
                 self._absent.add(part)
                 return []
@@ -248,7 +258,9 @@ class SentBlock(ColumnsFirst):
     def _plain_header_json(self) -> bytes:
         """The headers in lower case, or b"" if an escape or another script could hide a name in them."""
         text = self._header_json
-        return text.lower() if text.isascii() and b"\\" not in text else b""
+        if text.isascii() and b"\\" not in text:
+            return text.lower()
+        return b""
 
     @cached_property
     def headers(self) -> list[dict[str, str]]:
@@ -352,7 +364,7 @@ class BlockSubset(LazyBlock):
 
 def within_limits(block: Block, rows: Sequence[int]) -> Iterator[Block]:
     """Yields `rows` as blocks of up to BLOCK_RECORDS and BLOCK_BYTES. A larger record gets one to itself."""
-    pieces = -(-len(rows) // BLOCK_RECORDS)
+    pieces = math.ceil(len(rows) / BLOCK_RECORDS)
     for piece in range(pieces):
         part = _part(block, rows[piece * len(rows) // pieces : (piece + 1) * len(rows) // pieces])
         contents, headers = part.content_column.sizes, part.header_column.sizes
@@ -375,4 +387,6 @@ def _part(block: Block, rows: Sequence[int]) -> Block:
 
 
 def pick(column: list[T], rows: Sequence[int]) -> list[T]:
-    return column[rows.start : rows.stop] if isinstance(rows, range) else [column[row] for row in rows]
+    if isinstance(rows, range):
+        return column[rows.start : rows.stop]
+    return [column[row] for row in rows]

@@ -119,7 +119,9 @@ class Chunk(Struct, frozen=True):
     lines: LineChunk | FileRange
 
     def __len__(self) -> int:
-        return len(self.lines) if isinstance(self.lines, FileRange) else len(self.lines.data)
+        if isinstance(self.lines, FileRange):
+            return len(self.lines)
+        return len(self.lines.data)
 
     def parse(self, window: Window = Window()) -> ParsedChunk:  # noqa: B008
         """Returns the records in `window` that come before the first damaged line."""
@@ -136,18 +138,23 @@ class Chunk(Struct, frozen=True):
         parsed.count = len(whole)
         step = len(whole) // _SAMPLED_TIMES + 1
         parsed.sampled_times = [whole.time_at(row) for row in range(0, len(whole), step)]
-        rows = range(len(whole)) if window == Window() else _rows_within(window, whole, parsed)
+        rows: Sequence[int] = range(len(whole))
+        if window != Window():
+            rows = _rows_within(window, whole, parsed)
         for stream, its_rows in self._rows_by_stream(rows, streams).items():
             block = whole.part(its_rows)
-            block.stream, block.is_named = stream or "", stream is not None
+            block.stream = stream or ""
+            block.is_named = stream is not None
             parsed.blocks.append(block)
         return parsed
 
     def _rows_by_stream(
         self, rows: Sequence[int], streams: list[str | None]
     ) -> dict[str | None, Sequence[int]]:
-        if len(set(streams)) <= 1:
-            return {streams[0]: rows} if rows else {}
+        if not rows:
+            return {}
+        if len(set(streams)) == 1:
+            return {streams[0]: rows}
         groups = defaultdict[str | None, list[int]](list)
         for row in rows:
             groups[streams[row] or self.kind.name].append(row)
@@ -217,7 +224,9 @@ class Chunk(Struct, frozen=True):
             return None, manifest
         line = decode_line(text)
         self._saved_block([line])  # which checks its content and its stream
-        return line, line.manifest_for(self.kind.name) if line.k2tui else None
+        if line.k2tui:
+            return line, line.manifest_for(self.kind.name)
+        return line, None
 
     def _damage(self, number: int, line: bytes, error: Exception) -> FileError:
         if isinstance(self.lines, FileRange):
@@ -233,7 +242,9 @@ class Chunk(Struct, frozen=True):
                 f"{where} starts an array or a record of several lines.",
                 "Each line must be one record. Convert it with `jq -c '.[]'` (an array) or `jq -c .`.",
             )
-        cause = "it is not UTF-8" if isinstance(error, UnicodeError) else printable(str(error)[:200])
+        cause = printable(str(error)[:200])
+        if isinstance(error, UnicodeError):
+            cause = "it is not UTF-8"
         return FileError(f"{where} is not a saved record: {cause}.", _FORMAT_ADVICE)
 
 
@@ -243,7 +254,9 @@ def line_text(line: bytes) -> bytes:
     Any line may start with a byte order mark, since files get joined, or with the NULs that a crash leaves.
     """
     text = line.removesuffix(b"\n").removesuffix(b"\r").lstrip(b"\0").removeprefix(codecs.BOM_UTF8)
-    return b"" if text.isspace() else text
+    if text.isspace():
+        return b""
+    return text
 
 
 def _split(data: bytes, first_line: int) -> _Lines:
@@ -261,7 +274,8 @@ def _rows_within(window: Window, block: FileBlock, parsed: ParsedChunk) -> list[
     """Returns the rows whose time is in the window. Notes in `parsed` what it leaves out."""
     stamps = block.timestamps
     times = set(stamps) - {NO_TIME}
-    parsed.span = (min(times), max(times)) if times else None
+    if times:
+        parsed.span = min(times), max(times)
     parsed.untimed = stamps.count(NO_TIME)
     inside = {time for time in times if time in window}
     return list(compress(range(len(stamps)), map(inside.__contains__, stamps)))

@@ -67,7 +67,9 @@ class Column:
         """Returns the cells of `rows`, which rise."""
         if len(rows) == len(self):
             return self.cells
-        return list(map((self if len(rows) * 3 < len(self) else self.cells).__getitem__, rows))
+        if len(rows) * 3 < len(self):  # a packed column need not be split into cells for so few
+            return list(map(self.__getitem__, rows))
+        return list(map(self.cells.__getitem__, rows))
 
     def select_few(self, rows: Sequence[int]) -> list[bytes]:
         """Returns what `select` does, without working out where every other row starts."""
@@ -81,7 +83,9 @@ class Column:
     def rows_holding(self, text: bytes, joined: bytes) -> list[int]:
         """Returns the rows that hold `text` in `joined`: this column's own, or that with its case folded."""
         if len(text) > _LONGEST_FOR_RFIND:
-            return self._each_holding(text, joined.find, len(self)) if text in joined else []
+            if text not in joined:
+                return []
+            return self._search_row_by_row(text, joined.find, len(self))
         rows: list[int] = []
         position = joined.rfind(text)
         while position >= 0:
@@ -90,8 +94,8 @@ class Column:
                 position = joined.rfind(text, 0, self.offsets[row + 1])
                 continue
             rows.append(row)
-            if len(rows) == _SAMPLE and len(self) - row < _SAMPLE * 3:  # so common that leaps gain nothing
-                return self._each_holding(text, joined.rfind, row) + rows[::-1]
+            if len(rows) == _SAMPLE and len(self) - row < _SAMPLE * 3:  # it is in a third of the rows
+                return self._search_row_by_row(text, joined.rfind, row) + rows[::-1]
             position = joined.rfind(text, 0, self.offsets[row])
         return rows[::-1]
 
@@ -111,7 +115,7 @@ class Column:
             position = self.offsets[rows[-1] + 1]
         return rows
 
-    def _each_holding(self, text: bytes, find: Callable[[bytes, int, int], int], stop: int) -> list[int]:
+    def _search_row_by_row(self, text: bytes, find: Callable[[bytes, int, int], int], stop: int) -> list[int]:
         positions = map(find, repeat(text, stop), self.offsets, self.offsets[1:])
         return [row for row, position in enumerate(positions) if position >= 0]
 

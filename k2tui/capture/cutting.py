@@ -48,7 +48,9 @@ class Cutter(Struct, frozen=True):
         """Regroups bytes as they come."""
         chunks = split_lines(pieces, MAX_LINE_BYTES, first_line)
         if self.log_times is not None:
-            chunks = _whole_records(_with_pauses(chunks) if self.is_live else chunks, self.log_times)
+            if self.is_live:
+                chunks = _with_pauses(chunks)
+            chunks = _whole_records(chunks, self.log_times)
         try:
             yield from chunks
         except LineTooLong as error:
@@ -92,7 +94,9 @@ def _whole_records(chunks: Iterable[LineChunk], times: TimeRules) -> Iterator[Li
 
     try:
         for number, data in chunks:
-            size = _bytes_to_boundary(BytesIO(data), boundary) if held else 0
+            size = 0  # of the start of `data` that belongs to the held record
+            if held:
+                size = _bytes_to_boundary(BytesIO(data), boundary)
             held += data[:size]
             if size < len(data) or not data or len(held) > MAX_LINE_BYTES:
                 yield from release()

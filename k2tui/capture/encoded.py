@@ -20,7 +20,9 @@ def encoded_rows(block: Block, rows: Sequence[int], decoding: Decoding) -> Seque
     if needs_decoding(b"", {}, decoding):
         return rows
     encoded = _encoded_by_bytes(block, rows) | _encoded_by_headers(block, decoding)
-    return sorted(encoded.intersection(rows)) if encoded else []
+    if not encoded:
+        return []
+    return sorted(encoded.intersection(rows))
 
 
 def _encoded_by_bytes(block: Block, rows: Sequence[int]) -> set[int]:

@@ -60,9 +60,13 @@ def _without_leading_nuls(pieces: Iterator[bytes], source: str) -> Iterator[byte
 
 def _inflated(pieces: Iterable[bytes], codec: str, source: str) -> Iterator[bytes]:
     """Gathers the decompressor's small pieces into larger ones."""
+    if codec in ("xz", "bzip2"):
+        small_pieces = _unarchived(pieces, codec)
+    else:
+        small_pieces = decompressed(pieces, codec)
     output = bytearray()
     try:
-        for piece in _unarchived(pieces, codec) if codec in ("xz", "bzip2") else decompressed(pieces, codec):
+        for piece in small_pieces:
             output += piece
             while len(output) >= _INFLATED_BYTES:
                 yield bytes(output[:_INFLATED_BYTES])

@@ -48,8 +48,11 @@ def join_lines(lines: list[bytes], rules: TimeRules) -> tuple[list[bytes], Seque
     _join_continuations(lines, rules, parts)
     if not parts:
         return lines, range(len(lines))
-    starts = [row for row in range(len(lines)) if parts.get(row) != []]
-    return [b"".join(parts[row]) if row in parts else lines[row] for row in starts], starts
+    records = lines.copy()
+    for row, texts in parts.items():
+        records[row] = b"".join(texts)  # which is empty for a line that has joined another
+    starts = [row for row, record in enumerate(records) if record]
+    return list(filter(None, records)), starts
 
 
 def _add_part(parts: dict[int, list[bytes]], lines: list[bytes], head: int, row: int, text: bytes) -> None:
@@ -86,8 +89,9 @@ def _join_continuations(lines: list[bytes], rules: TimeRules, parts: dict[int, l
     size, previous = 0, -2
     for row in rows:
         if row != previous + 1:
-            head = row - 1 if row and _takes_continuations(lines[row - 1], rules) else None
-            size = 0
+            head, size = None, 0
+            if row and _takes_continuations(lines[row - 1], rules):
+                head = row - 1
         previous = row
         size += len(lines[row])
         if head is None:
@@ -115,7 +119,9 @@ def _takes_continuations(line: bytes, rules: TimeRules) -> bool:
 
 def _source_of(line: bytes) -> bytes:
     found = _SOURCE.match(without_colour(line))
-    return found[0].rstrip(b" |") if found else b""
+    if found:
+        return found[0].rstrip(b" |")
+    return b""
 
 
 def _is_json(line: bytes) -> bool:
@@ -150,7 +156,10 @@ class RecordBoundary:
     def is_before(self, line: bytes) -> bool:
         if found := _CRI.match(line):
             is_sure = self._whole_cri_lines >= _CRI_REACH
-            self._whole_cri_lines = self._whole_cri_lines + 1 if found[2] == b"F" else 0
+            if found[2] == b"F":
+                self._whole_cri_lines += 1
+            else:
+                self._whole_cri_lines = 0
             return is_sure
         self._continuations += 1
         self._continued_bytes += len(line)

@@ -44,11 +44,18 @@ class _ElementSplitter:
         self.count = 0
         self.in_array = False
 
+    @property
+    def _punctuation(self) -> str:
+        """The characters that may come next and are no part of an element."""
+        if self.in_array:
+            return ",]"
+        return "["
+
     def feed(self, data: bytes) -> bytes:
         """Returns a line for each element that is now whole."""
         text, place, lines = self.rest + data.decode("latin-1"), 0, []
         while (place := _skip(text, place)) < len(text):
-            if text[place] in (",]" if self.in_array else "["):
+            if text[place] in self._punctuation:
                 self.in_array = text[place] != "]"
                 place += 1
                 continue
@@ -66,7 +73,9 @@ class _ElementSplitter:
 
 def _skip(text: str, place: int) -> int:
     found = _BETWEEN.match(text, place)
-    return found.end() if found else place
+    if found:
+        return found.end()
+    return place
 
 
 def on_one_line(value: bytes) -> bytes:

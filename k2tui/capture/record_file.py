@@ -54,9 +54,11 @@ class RecordFile:
         in_bulk: bool = False,
         times: TimeRules = USUAL_TIMES,
     ) -> None:
-        is_stdin = str(path) == "-"
-        self.source = "The input" if is_stdin else printable(str(path))
-        self.name = "stdin" if is_stdin else _ENDINGS.sub("", Path(path).name) or Path(path).name
+        if str(path) == "-":
+            self.source, self.name = "The input", "stdin"
+        else:
+            self.source = printable(str(path))
+            self.name = _ENDINGS.sub("", Path(path).name) or Path(path).name
         self.check = FileCheck(self.source)
         self._path = copy or Path(path)
         self._saved_only = saved_only
@@ -122,7 +124,9 @@ class RecordFile:
     def chunks(self) -> Iterator[Chunk]:
         """Yields whole records, about a megabyte at a time."""
         kind = self._kind()
-        whole = FileRange.whole(self._path, self.source) if self._unit == "line" else None
+        whole = None
+        if self._unit == "line":
+            whole = FileRange.whole(self._path, self.source)
         parts: Iterable[LineChunk | FileRange]
         if whole is not None and len(whole) > self._chunk_bytes:
             self._pieces = iter(())  # which closes the file
@@ -133,6 +137,9 @@ class RecordFile:
             yield Chunk(kind, lines)
 
     def _kind(self) -> FileKind:
+        first_stream = None
+        if self._first and isinstance(self._first.stream, str):
+            first_stream = self._first.stream
         return FileKind(
             source=self.source,
             name=self.name,
@@ -140,12 +147,14 @@ class RecordFile:
             unit=self._unit,
             times=self._times,
             one_stream=self._saved_only,
-            first_stream=str(self._first.stream) if self._first and self.names_streams else None,
+            first_stream=first_stream,
         )
 
     def _cutter(self) -> Cutter:
-        joins_lines = self._is_plain and self._unit == "line"
-        return Cutter(self.source, self._chunk_bytes, self._times if joins_lines else None, self._is_live)
+        log_times = None
+        if self._is_plain and self._unit == "line":
+            log_times = self._times
+        return Cutter(self.source, self._chunk_bytes, log_times, self._is_live)
 
 
 def _peek(pieces: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:

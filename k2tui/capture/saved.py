@@ -86,7 +86,9 @@ class SavedLine(Struct, gc=False):
     @property
     def manifest(self) -> Manifest | None:
         """Raises ValueError or DecodeError."""
-        return _read_manifest(self.k2tui) if self.k2tui else None
+        if not self.k2tui:
+            return None
+        return _read_manifest(self.k2tui)
 
     def manifest_for(self, name: str) -> Manifest:
         """Returns its manifest. If that is of one stream and the line names none, the stream is `name`."""
@@ -161,9 +163,11 @@ def encode_rows(block: Block, rows: Sequence[int], stream: str | None = None) ->
     texts = each_or_else(bytes.decode, lambda _: None, contents)
     stamps, headers = pick(block.timestamps, rows), block.headers_of(rows)
     lines = list(map(_Line, stamps, headers, texts, repeat("utf8"), repeat(stream)))
-    for line, content in zip(lines, contents, strict=True) if None in texts else ():
-        if line.content is None:
-            line.content, line.encoding = binascii.b2a_base64(content, newline=False).decode(), "base64"
+    if None in texts:
+        for line, content in zip(lines, contents, strict=True):
+            if line.content is None:
+                line.content = binascii.b2a_base64(content, newline=False).decode()
+                line.encoding = "base64"
     for place, note in block.notes_among(rows).items():
         lines[place].marked, lines[place].note = True, note
     masked = [lines[place] for place in block.masked_among(rows)]

@@ -44,8 +44,13 @@ def pack_rows(block: Block, rows: Sequence[int]) -> list[PackedBlock]:
 
 
 def _packed(block: Block) -> PackedBlock:
-    times = set(block.timestamps) - {NO_TIME} if NO_TIME in block.span else block.span
-    return PackedBlock(block.pack(), len(block), *block.span, (min(times), max(times)) if times else None)
+    times = set(block.span)
+    if NO_TIME in times:
+        times = set(block.timestamps) - {NO_TIME}
+    span = None
+    if times:
+        span = min(times), max(times)
+    return PackedBlock(block.pack(), len(block), *block.span, span)
 
 
 class Extent(Struct, frozen=True, array_like=True, gc=False):
@@ -125,7 +130,9 @@ class Segments:
 
     @property
     def start(self) -> int:
-        return self._starts[0] if self._starts else self.end
+        if self._starts:
+            return self._starts[0]
+        return self.end
 
     @property
     def has_lost_oldest(self) -> bool:
@@ -219,7 +226,9 @@ class DecodedCache:
         """Returns None if the block's decoded form is wanted, and an empty extent if none is to be kept."""
         if decoding != self._decoding:
             return None
-        return self._extents.get(first_row, _NOTHING if self._is_full else None)
+        if self._is_full:
+            return self._extents.get(first_row, _NOTHING)
+        return self._extents.get(first_row)
 
     def put(self, first_row: int, decoding: Decoding, data: bytes) -> None:
         if decoding != self._decoding:
@@ -254,7 +263,9 @@ class Capture:
     """
 
     def __init__(self, folder: Path, cap: DiskCap | int, *, rolling: bool = False) -> None:
-        self.cap = cap if isinstance(cap, DiskCap) else DiskCap(cap)
+        if isinstance(cap, int):
+            cap = DiskCap(cap)
+        self.cap = cap
         self.rolling = rolling
         self._decoding = Decoding()
         self.gaps: dict[int, Gap] = {}  # by the row that follows the gap
@@ -329,9 +340,12 @@ class Capture:
 
     def mark(self, gap: Gap, row: int | None = None) -> None:
         """Notes that records may be missing or repeated before `row`, by default the next to come."""
-        row = self.end_row if row is None else row
+        if row is None:
+            row = self.end_row
         if (earlier := self.gaps.get(row)) is not None:
-            reason = earlier.reason if gap.reason in earlier.reason else f"{earlier.reason}; {gap.reason}"
+            reason = earlier.reason
+            if gap.reason not in reason:
+                reason += f"; {gap.reason}"
             gap = Gap(reason, earlier.after_ms, gap.before_ms)
         self.gaps[row] = gap
 
@@ -345,6 +359,9 @@ class Capture:
             raise IndexError(f"row {row} is not in the capture")
         index = bisect_right(self._rows, row) - 1
         decoding = decoding or self._decoding
+        masked = None
+        if decoding.masking:
+            masked = self.masked.get(self._rows[index], decoding)
         return StoredBlock(
             self._segments.extent(self._offsets[index], self._offsets[index + 1]),
             self._rows[index],
@@ -352,7 +369,7 @@ class Capture:
             self._oldest[index],
             self._newest[index],
             decoding,
-            self.masked.get(self._rows[index], decoding) if decoding.masking else None,
+            masked,
         )
 
     def record(self, row: int) -> Record:
@@ -432,7 +449,9 @@ class Capture:
         for column in (self._rows, self._offsets, self._oldest, self._newest, self._newest_before):
             del column[:dropped]
         self.gaps = {row: gap for row, gap in self.gaps.items() if row >= self.first_row}
-        self.span = (min(self._oldest), max(self._newest)) if self._oldest else None
+        self.span = None
+        if self._oldest:
+            self.span = min(self._oldest), max(self._newest)
 
     def _tell_listeners(self) -> None:
         for listener in self.listeners:

@@ -70,7 +70,9 @@ class TimeRules(Struct, frozen=True, omit_defaults=True):
         if line.lstrip().startswith(b"{"):
             return self._json_time(line)[0]
         found = self.find_in_text(line)
-        return time_in_text(found.string, found.end(), self.zone) if found else NO_TIME
+        if not found:
+            return NO_TIME
+        return time_in_text(found.string, found.end(), self.zone)
 
     def times_of(self, lines: Sequence[bytes]) -> list[int]:
         """Returns `time_of` each line. Lines whose time is where the first's is are read together."""
@@ -86,7 +88,9 @@ class TimeRules(Struct, frozen=True, omit_defaults=True):
             left = [row for row, fields in enumerate(decoded) if fields is _Refused]
         else:
             times = times_in_values([fields.value for fields in decoded], self.zone)
-            left = [] if all(times) else [row for row, time in enumerate(times) if time == NO_TIME]
+            if all(times):
+                return times
+            left = [row for row, time in enumerate(times) if time == NO_TIME]
         for row in left:
             times[row] = self.time_of(lines[row])
         return times
@@ -132,7 +136,9 @@ def _follow(value: Any, path: TimePath) -> object:
         if isinstance(value, list) and isinstance(step, str):
             value = value[0]
         value = value[step]
-    return value[0] if isinstance(value, list) else value
+    if isinstance(value, list):
+        return value[0]
+    return value
 
 
 @lru_cache(maxsize=64)

@@ -73,7 +73,9 @@ def zone_named(name: str) -> tzinfo | None:
     with suppress(KeyError, ValueError, OSError):
         if found := _OFFSET.fullmatch(_OFFSETS.get(name.upper(), name)):
             offset = timedelta(hours=int(found[2]), minutes=int(found[3] or 0))
-            return timezone(offset if found[1] == "+" else -offset)
+            if found[1] == "-":
+                offset = -offset
+            return timezone(offset)
         return ZoneInfo(name)
     raise UsageError(
         f"{name[:80]!r} is not a time zone that is known here.",
@@ -100,10 +102,14 @@ def time_in_value(value: object, zone: str) -> int:
     if found := _WRITTEN_TIME.match(text):
         # Go and Java add the zone's name to its offset. Any other ending may be a zone that is unknown here.
         is_whole = found.end() == len(text) or found.lastgroup in ("utc", "offset", "spaced")
-        return _written_time(found, zone) if is_whole else NO_TIME
+        if is_whole:
+            return _written_time(found, zone)
+        return NO_TIME
     if _ACCESS_LOG_TIME.fullmatch(text):
         return _access_log_time(text)
-    return _epoch_time(text) if _EPOCH_NUMBER.fullmatch(text) else NO_TIME
+    if _EPOCH_NUMBER.fullmatch(text):
+        return _epoch_time(text)
+    return NO_TIME
 
 
 def times_in_values(values: Sequence[Any], zone: str) -> list[int]:
@@ -137,7 +143,9 @@ def _ticks_a_second(epoch: int) -> int:
 def _common_ticks(epochs: Sequence[int]) -> int:
     """Returns the ticks a second that all the epochs have, or 0 if they differ."""
     ticks = _ticks_a_second(min(epochs))
-    return ticks if ticks == _ticks_a_second(max(epochs)) else 0
+    if ticks == _ticks_a_second(max(epochs)):
+        return ticks
+    return 0
 
 
 def _are_strict_iso(texts: Sequence[str]) -> bool:
@@ -180,9 +188,13 @@ def _zone_of(found: re.Match[str], default_zone: str) -> str:
     if found["offset"]:
         return found["offset"]
     if found["spaced"]:
-        return default_zone if _COUNT.match(found.string, found.start("spaced")) else found["spaced"]
+        if _COUNT.match(found.string, found.start("spaced")):
+            return default_zone
+        return found["spaced"]
     if found["name"]:
-        return default_zone if found["name"] in _DOUBTFUL_ZONES else found["name"]
+        if found["name"] in _DOUBTFUL_ZONES:
+            return default_zone
+        return found["name"]
     return default_zone or "UTC"
 
 
@@ -196,4 +208,6 @@ def _access_log_time(text: str) -> int:
 
 def _epoch_time(text: str) -> int:
     found = instant_ns(text)
-    return found // 10**6 if found and found < _END_EPOCH_S * 10**9 else NO_TIME
+    if found and found < _END_EPOCH_S * 10**9:
+        return found // 10**6
+    return NO_TIME

@@ -67,7 +67,9 @@ class StreamInput(ScanInput):
         self._reader: Reader | None = None
 
     def snapshot(self) -> Progress:
-        return self._reader.snapshot() if self._reader else Progress()
+        if self._reader:
+            return self._reader.snapshot()
+        return Progress()
 
     async def read(self, stage: FilterStage[A], put: Put[PartialAnswer[A]], *, ordered: bool) -> None:
         self.transform, self.needs_order, self._put = stage, ordered, put
@@ -106,7 +108,9 @@ class FileInput(ScanInput):
         self._progress = Progress(Phase.REPLAYING)
 
     def snapshot(self) -> Progress:
-        return replace(self._progress, phase=Phase.FAILED, error=self.error) if self.error else self._progress
+        if self.error:
+            return replace(self._progress, phase=Phase.FAILED, error=self.error)
+        return self._progress
 
     async def read(self, stage: FilterStage[A], put: Put[PartialAnswer[A]], *, ordered: bool) -> None:
         if manifest := self.file.manifest:
