@@ -4,18 +4,19 @@ from argparse import Namespace
 
 from k2tui.cli import options, stdout
 from k2tui.cli.answers import print_answer
+from k2tui.cli.check import Check
 from k2tui.cli.progress import ProgressLine
-from k2tui.errors import K2tuiError
 from k2tui.scanning.changes import read_changes
-from k2tui.units import plural
 
 
 async def changes(args: Namespace) -> None:
     stderr = ProgressLine()
     stderr.wants_cost = True  # it reads every stream unasked, and skipping may be billed
-    answer, scans = await stdout.while_open(read_changes(options.request(args), stderr, args.vs))
-    print_answer(answer, stderr, as_json=args.json, shortfall=scans[0].shortfall)
-    for scan in scans:
-        scan.finish()
-    if args.fail_if_any and answer.rows:
-        raise K2tuiError(f"Found {plural(len(answer.rows), 'change')}.")
+    with Check(args.fail_if_any, "change") as check:
+        answer, scans = await stdout.while_open(read_changes(options.request(args), stderr, args.vs))
+        check.count_found = lambda: len(answer.rows)
+        if not answer.summary:
+            check.doubt = "No stream had enough records to judge."
+        print_answer(answer, stderr, as_json=args.json, shortfall=scans[0].shortfall)
+        for scan in scans:
+            scan.finish()

@@ -107,7 +107,7 @@ _PRINTING = (
     *_RECORD_FORMS,
     Option("--limit N", "stop after N matches", type=whole_number(1)),
     Option("--timeout D", "stop after so long; a replay that is cut short exits 1", type=duration),
-    _FAIL_IF_EMPTY,
+    OptionGroup(_FAIL_IF_EMPTY, Option("--fail-if-any", "exit 1 if anything matched, or might have")),
 )
 _FILES = Option(
     "--file FILE", "read saved records or a log instead; repeatable; - is stdin", type=Path, action="append"
@@ -272,6 +272,7 @@ _IN_HELP_ORDER = [
             Option("query QUERY", "one SELECT, in DuckDB's dialect; without -s, it names the streams"),
             Option("-o --output FORM", f"print as: {', '.join(_SQL_OUTPUTS)}", choices=_SQL_OUTPUTS),
             Option("--json", "the same as -o json: an object a row"),
+            Option("--fail-if-any", "exit 1 if the query gave a row"),
             _FILES,
             _FILE_TIMES,
             _WINDOW,

@@ -10,6 +10,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from k2tui.cli import options, stdout
+from k2tui.cli.check import Check
 from k2tui.cli.output import print_text
 from k2tui.cli.progress import ProgressLine
 from k2tui.errors import K2tuiError, UsageError
@@ -24,14 +25,18 @@ _COLUMN = re.compile(r'(?:"(?:[^"\\]|\\.)*"|[^,])+')  # a comma may stand in a q
 
 
 async def tail(args: Namespace) -> None:
-    await _print_records(args, follow=True)
+    if args.fail_if_any and not (args.limit or args.timeout):
+        args.limit = 1  # or nothing would end it
+    with Check(args.fail_if_any, "matching record") as check:
+        await _print_records(args, check, follow=True)
 
 
 async def replay(args: Namespace) -> None:
-    if questions := _questions(args):
-        await _print_answers(args, questions)
-    else:
-        await _print_records(args, follow=False)
+    with Check(args.fail_if_any, "matching record") as check:
+        if questions := _questions(args):
+            await _print_answers(args, check, questions)
+        else:
+            await _print_records(args, check, follow=False)
 
 
 def _questions(args: Namespace) -> list[Question[Any]]:
@@ -46,7 +51,7 @@ def _questions(args: Namespace) -> list[Question[Any]]:
     return list(dict.fromkeys(questions))
 
 
-async def _print_answers(args: Namespace, questions: list[Question[Any]]) -> None:
+async def _print_answers(args: Namespace, check: Check, questions: list[Question[Any]]) -> None:
     from k2tui.cli.answers import labelled, print_answer
 
     form = options.output_form(args)
@@ -55,7 +60,11 @@ async def _print_answers(args: Namespace, questions: list[Question[Any]]) -> Non
     if form == "text" and not args.limit:
         questions = [dataclasses.replace(question, limit=question.text_limit) for question in questions]
     stderr = ProgressLine()
-    scan = Scan(replace(options.request(args), limit=args.limit if args.count else None), stderr)
+    request = options.request(args)
+    if args.count:
+        request = replace(request, limit=args.limit)
+    scan = Scan(request, stderr)
+    check.count_found = lambda: scan.matched
     answers = await stdout.while_open(ask_while_reading(scan, questions))
     for question, answer in zip(questions, answers, strict=True):
         if len(questions) > 1:
@@ -63,20 +72,36 @@ async def _print_answers(args: Namespace, questions: list[Question[Any]]) -> Non
         if form == "text" and question is not questions[0]:
             print_text("")
         print_answer(answer, stderr, as_json=form == "json", shortfall=scan.shortfall)
-    _finish(args, scan)
+    _finish(args, check, scan)
 
 
-async def _print_records(args: Namespace, *, follow: bool) -> None:
+async def _print_records(args: Namespace, check: Check, *, follow: bool) -> None:
     stderr = ProgressLine()
     scan = Scan(replace(options.request(args), follow=follow, limit=args.limit), stderr)
+    check.count_found = lambda: scan.matched
     form = line_format(args, scan.filter)
     async with scan.opened():
         await stdout.while_open(scan.write_lines(form, stderr.write_around))
-    _finish(args, scan)
+    _finish(args, check, scan)
 
 
-def _finish(args: Namespace, scan: Scan) -> None:
+def _doubt(scan: Scan) -> str:
+    """Says why there may be a match among the records that a finished scan did not see."""
+    if scan.unsearched:
+        return "A record that could not be fully searched may match."
+    if not scan.request.follow:
+        return ""
+    for source in scan.inputs:
+        progress = source.snapshot()
+        if progress.shortfall or not progress.covered:
+            return f"The tail of {source.name} had a gap, or had not caught up when it ended."
+    return ""
+
+
+def _finish(args: Namespace, check: Check, scan: Scan) -> None:
     scan.finish()
+    if not scan.matched:
+        check.doubt = _doubt(scan)
     if args.fail_if_empty and not scan.matched:
         raise K2tuiError("No record matched.")
 
@@ -98,4 +123,6 @@ def line_format(args: Namespace, wanted: Filter) -> LineFormat:
         raise UsageError(f"--columns cannot be used with -o {output}.", "It shapes text lines and CSV.")
     if output == "json":
         return SavedLines()
-    return DecodedLines() if output == "decoded" else ContentLines()
+    if output == "decoded":
+        return DecodedLines()
+    return ContentLines()

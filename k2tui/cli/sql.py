@@ -7,6 +7,7 @@ from contextlib import AsyncExitStack
 from rich.cells import cell_len
 
 from k2tui.cli import options, stdout
+from k2tui.cli.check import Check
 from k2tui.cli.output import say
 from k2tui.cli.progress import ProgressLine
 from k2tui.errors import SqlError, UsageError
@@ -22,9 +23,15 @@ from k2tui.units import plural
 
 _WIDEST_PADDED = 60  # a longer cell is printed whole, and pushes the rest of its own row along
 _ROWS_MEASURED = 1000
+_LONG_CELL = 10_000  # rows with such a cell are not kept waiting, since they would take much memory
 
 
 async def sql(args: Namespace) -> None:
+    with Check(args.fail_if_any, "row") as check:
+        await _print_rows(args, check)
+
+
+async def _print_rows(args: Namespace, check: Check) -> None:
     form = options.output_form(args)
     if form == "parquet" and stdout.is_terminal():
         raise UsageError("Parquet is not for a terminal.", "Add: > orders.parquet")
@@ -46,7 +53,7 @@ async def sql(args: Namespace) -> None:
             database.clock = scan.now_ms
             database.capture_limit = options.settings(args, saved_token=False).capture_limit
             tables = sql_tables(streams, wanted=scan.filter)
-            basis = await stdout.while_open(_answer(database, statement, tables, form, stderr))
+            basis = await stdout.while_open(_answer(database, statement, tables, form, stderr, check))
     except SqlError as error:
         if error.span is None:
             raise
@@ -57,6 +64,8 @@ async def sql(args: Namespace) -> None:
         if sentence:
             say(sentence)
     scan.finish()
+    if basis.undecoded and not check.count_found():
+        check.doubt = "A record that could not be fully decoded may have given a row."
 
 
 def _require_input(args: Namespace, names: list[str]) -> None:
@@ -68,16 +77,25 @@ def _require_input(args: Namespace, names: list[str]) -> None:
 
 
 async def _answer(
-    database: SqlDatabase, statement: SqlStatement, tables: dict[str, SqlTable], form: str, line: ProgressLine
+    database: SqlDatabase,
+    statement: SqlStatement,
+    tables: dict[str, SqlTable],
+    form: str,
+    line: ProgressLine,
+    check: Check,
 ) -> SqlBasis:
     def report(done: int, total: int) -> None:
-        line.show(
-            f"Loading {plural(total, 'record')}, {done / total:.0%}" if done < total else "Running the query"
-        )
+        if done < total:
+            line.show(f"Loading {plural(total, 'record')}, {done / total:.0%}")
+        else:
+            line.show("Running the query")
 
     if form == "parquet":
-        return (await database.write_parquet(statement, tables, report, stdout.write))[1]
+        count, basis = await database.write_parquet(statement, tables, report, stdout.write)
+        check.count_found = lambda: count
+        return basis
     answer = await database.run(statement, tables, report)
+    check.count_found = lambda: answer.count
     line.erase()
     if form == "text":
         await _print_table(answer)
@@ -102,11 +120,8 @@ async def _print_table(answer: SqlAnswer) -> None:
 
     async for _, rows in answer.cell_pieces():
         waiting += rows
-        if (
-            widths
-            or len(waiting) > _ROWS_MEASURED
-            or any(len(cell or "") > 10_000 for row in rows for cell in row)
-        ):
+        has_long_cell = not widths and any(len(cell or "") > _LONG_CELL for row in rows for cell in row)
+        if widths or has_long_cell or len(waiting) > _ROWS_MEASURED:
             await flush()
     await flush()
 
@@ -115,7 +130,10 @@ def _line(cells: Sequence[str], widths: Sequence[int], answer: SqlAnswer) -> str
     padded = []
     for cell, width, column in zip(cells, widths, answer.columns, strict=True):
         padding = " " * (width - (len(cell) if cell.isascii() else cell_len(cell)))
-        padded.append(padding + cell if column.is_number else cell + padding)
+        if column.is_number:
+            padded.append(padding + cell)
+        else:
+            padded.append(cell + padding)
     if not answer.columns[-1].is_number:
         padded[-1] = cells[-1]
     return "  ".join(padded) + "\n"
