@@ -212,7 +212,7 @@ class Records:
         if question not in QUESTIONS:
             raise UsageError(f"There is no question {question!r}.", f"There are: {', '.join(QUESTIONS)}.")
         asked = QUESTIONS[question].create(field, **parameters)
-        return self._thread.run(self._download.ask(asked, filter))
+        return self._thread.run(self._download.ask(asked, self._download.filter(filter)))
 
     def sql(self, query: str, filter: str = "") -> "SqlResult":
         """Runs a SELECT in which each stream is a table. `polars.DataFrame(result)` takes the result."""

@@ -287,6 +287,13 @@ _IN_HELP_ORDER = [
         ],
     ),
     Subcommand(
+        "mcp",
+        "mcp:mcp",
+        "Answer a coding agent over the Model Context Protocol, read-only and masked",
+        [_MAX_READ, OptionGroup(*_DECODING, title="content"), _CONNECTION_TO_SEVERAL],
+        ["mcp", "mcp --profile prod --mask-field .customer.name --max-read 5GB"],
+    ),
+    Subcommand(
         "produce",
         "produce:produce",
         "Send each line of stdin as a record",

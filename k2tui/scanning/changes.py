@@ -51,15 +51,15 @@ async def changes_in_download(
     download: Download, filter_text: str = "", vs_ms: int | None = None, limit: int | None = None
 ) -> Answer:
     """With `vs_ms`, it compares the filter's times, or else the usual span up to the end of the download."""
-    if vs_ms is None:
-        return await download.ask(ChangesQuestion(window=download.scan.window, limit=limit), filter_text)
     wanted = download.filter(filter_text)
+    if vs_ms is None:
+        return await download.ask(ChangesQuestion(window=download.scan.window, limit=limit), wanted)
     ends = [stream.capture.span[1] + 1 for stream in download.streams if stream.capture.span]
     ends += [stream.covered.until_ms or 0 for stream in download.streams if stream.covered]
     until_ms = wanted.window.until_ms or max(ends, default=now_ms())
     since_ms = wanted.window.since_ms or until_ms - min(parse_duration(USUAL_SINCE), vs_ms)
     question = ChangesQuestion(window=Window(since_ms, until_ms), vs_ms=vs_ms, limit=limit)
-    return await download.ask(question, with_window(wanted.expanded, Window(), {}))
+    return await download.ask(question, download.filter(with_window(wanted.expanded, Window(), {})))
 
 
 def _scope(scan: Scan) -> Scope:

@@ -50,7 +50,7 @@ def test_no_command_prints_a_secret(call, planted, orders, tmp_path):
         result = call(*words, *MASK)
         assert result.out or result.err, words
         assert leaks(result.out + result.err) == [], words
-    tried = {words[0] for words in runs} | {"", "demo", "open"}  # the app has a test of its own
+    tried = {words[0] for words in runs} | {"", "demo", "open", "mcp"}  # these have tests of their own
     assert {name for name, command in COMMANDS.items() if "--decode" in command.options} <= tried
 
 
