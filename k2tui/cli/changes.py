@@ -4,7 +4,7 @@ from argparse import Namespace
 
 from k2tui.cli import options, stdout
 from k2tui.cli.answers import print_answer
-from k2tui.cli.check import Check
+from k2tui.cli.check import FailIfAny
 from k2tui.cli.progress import ProgressLine
 from k2tui.scanning.changes import read_changes
 
@@ -12,7 +12,7 @@ from k2tui.scanning.changes import read_changes
 async def changes(args: Namespace) -> None:
     stderr = ProgressLine()
     stderr.wants_cost = True  # it reads every stream unasked, and skipping may be billed
-    with Check(args.fail_if_any, "change") as check:
+    with FailIfAny(args.fail_if_any, "change") as check:
         answer, scans = await stdout.while_open(read_changes(options.request(args), stderr, args.vs))
         check.count_found = lambda: len(answer.rows)
         if not answer.summary:

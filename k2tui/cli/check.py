@@ -9,7 +9,7 @@ from k2tui.errors import K2tuiError, UsageError
 from k2tui.units import plural
 
 
-class Check:
+class FailIfAny:
     """Surrounds a command. It passes only if the command found nothing, and could look at everything."""
 
     def __init__(self, is_on: bool, noun: str) -> None:

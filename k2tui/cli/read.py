@@ -10,7 +10,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from k2tui.cli import options, stdout
-from k2tui.cli.check import Check
+from k2tui.cli.check import FailIfAny
 from k2tui.cli.output import print_text
 from k2tui.cli.progress import ProgressLine
 from k2tui.errors import K2tuiError, UsageError
@@ -27,12 +27,12 @@ _COLUMN = re.compile(r'(?:"(?:[^"\\]|\\.)*"|[^,])+')  # a comma may stand in a q
 async def tail(args: Namespace) -> None:
     if args.fail_if_any and not (args.limit or args.timeout):
         args.limit = 1  # or nothing would end it
-    with Check(args.fail_if_any, "matching record") as check:
+    with FailIfAny(args.fail_if_any, "matching record") as check:
         await _print_records(args, check, follow=True)
 
 
 async def replay(args: Namespace) -> None:
-    with Check(args.fail_if_any, "matching record") as check:
+    with FailIfAny(args.fail_if_any, "matching record") as check:
         if questions := _questions(args):
             await _print_answers(args, check, questions)
         else:
@@ -51,7 +51,7 @@ def _questions(args: Namespace) -> list[Question[Any]]:
     return list(dict.fromkeys(questions))
 
 
-async def _print_answers(args: Namespace, check: Check, questions: list[Question[Any]]) -> None:
+async def _print_answers(args: Namespace, check: FailIfAny, questions: list[Question[Any]]) -> None:
     from k2tui.cli.answers import labelled, print_answer
 
     form = options.output_form(args)
@@ -75,7 +75,7 @@ async def _print_answers(args: Namespace, check: Check, questions: list[Question
     _finish(args, check, scan)
 
 
-async def _print_records(args: Namespace, check: Check, *, follow: bool) -> None:
+async def _print_records(args: Namespace, check: FailIfAny, *, follow: bool) -> None:
     stderr = ProgressLine()
     scan = Scan(replace(options.request(args), follow=follow, limit=args.limit), stderr)
     check.count_found = lambda: scan.matched
@@ -98,7 +98,7 @@ def _doubt(scan: Scan) -> str:
     return ""
 
 
-def _finish(args: Namespace, check: Check, scan: Scan) -> None:
+def _finish(args: Namespace, check: FailIfAny, scan: Scan) -> None:
     scan.finish()
     if not scan.matched:
         check.doubt = _doubt(scan)

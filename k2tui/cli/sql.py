@@ -7,7 +7,7 @@ from contextlib import AsyncExitStack
 from rich.cells import cell_len
 
 from k2tui.cli import options, stdout
-from k2tui.cli.check import Check
+from k2tui.cli.check import FailIfAny
 from k2tui.cli.output import say
 from k2tui.cli.progress import ProgressLine
 from k2tui.errors import SqlError, UsageError
@@ -27,11 +27,11 @@ _LONG_CELL = 10_000  # rows with such a cell are not kept waiting, since they wo
 
 
 async def sql(args: Namespace) -> None:
-    with Check(args.fail_if_any, "row") as check:
+    with FailIfAny(args.fail_if_any, "row") as check:
         await _print_rows(args, check)
 
 
-async def _print_rows(args: Namespace, check: Check) -> None:
+async def _print_rows(args: Namespace, check: FailIfAny) -> None:
     form = options.output_form(args)
     if form == "parquet" and stdout.is_terminal():
         raise UsageError("Parquet is not for a terminal.", "Add: > orders.parquet")
@@ -82,7 +82,7 @@ async def _answer(
     tables: dict[str, SqlTable],
     form: str,
     line: ProgressLine,
-    check: Check,
+    check: FailIfAny,
 ) -> SqlBasis:
     def report(done: int, total: int) -> None:
         if done < total:
