@@ -21,6 +21,8 @@ class ChosenFields:
                 self._anywhere.add(field.name.encode().lower())
             if field.keys and not are_headers:
                 self._paths.add(tuple(key.encode().lower() for key in field.keys))
+            if len(field.keys) > 1 and not are_headers:  # a log may have the whole path as one key
+                self._anywhere.add(".".join(field.keys).encode().lower())
         self._last_keys = {path[-1] for path in self._paths}
         self._zeroed = {name.translate(ZEROS) for name in self._anywhere | self._last_keys}
         # How far the JSON has been read, and the key under which each open bracket stands.

@@ -15,6 +15,7 @@ _MOST_STRAY_LEVELS = 4
 
 _RESERVED_AS_SPACES = bytes.maketrans(END + BLANK, b"  ")
 _ESCAPED_LETTER = re.compile(rb"\\\\|\\u00(2[dDeE]|3[0-9]|[46][1-9a-fA-F]|[57][0-9aA]|5[fF])")
+_AT_SIGN_AS_ENTITY = re.compile(rb"&#(?:0*64|[xX]0*40);")
 _ESCAPE_OUTSIDE_STRINGS = re.compile(rb'(?:[^"\\]++|"(?:[^"\\]++|\\.)*+"|\\[^"unrt/])*+\\', re.DOTALL)
 
 _PERCENT_ONWARDS = re.compile(rb"%[0-9a-fA-F]{2}[\w.~+%!*()-]*+")
@@ -31,7 +32,7 @@ _URL_SAFE = bytes.maketrans(b"-_", b"+/")
 def normalised(text: bytes) -> bytes:
     """Returns a text without the spellings that would keep its names and values from being recognised.
 
-    Those are terminal colours, letters written as escapes, and escapes outside any string.
+    Those are terminal colours, letters and `@` written as escapes, and escapes outside any string.
     """
     text = without_colour(text)
     if b"\\" in text:
@@ -41,11 +42,14 @@ def normalised(text: bytes) -> bytes:
             text = unescape(text)
         if b"\\u00" in text:
             text = _ESCAPED_LETTER.sub(_letter, text)
+    if b"&#" in text:
+        text = _AT_SIGN_AS_ENTITY.sub(b"@", text)
     return text.translate(_RESERVED_AS_SPACES)
 
 
 def may_need_normalising(joined: bytes) -> bool:
-    return any(byte in joined for byte in (b"\\", b"\x1b", END, BLANK))
+    has_entity = b"#" in joined and b"&#" in joined  # one byte is found many times faster than two
+    return has_entity or any(byte in joined for byte in (b"\\", b"\x1b", END, BLANK))
 
 
 def _letter(escape: re.Match[bytes]) -> bytes:
@@ -84,8 +88,9 @@ def percent_encode(text: bytes) -> bytes:
 
 def long_word_spans(batch: TextBatch) -> list[tuple[int, int]]:
     """Returns the runs of base64's characters that are long enough to be a token or to hold a secret."""
-    spans = [word.span() for word in _LONG_WORD.finditer(batch.plain.translate(_WORDS_AS_LETTERS))]
-    return [(start, end) for start, end in spans if not _HEX_ID.fullmatch(batch.plain, start, end)]
+    plain, is_hex_id = batch.plain, _HEX_ID.fullmatch
+    spans = map(re.Match.span, _LONG_WORD.finditer(plain.translate(_WORDS_AS_LETTERS)))
+    return [(start, end) for start, end in spans if not is_hex_id(plain, start, end)]
 
 
 def base64_decode(word: bytes) -> bytes:

@@ -4,6 +4,7 @@ Each search starts from a literal, because a regular expression that does not is
 """
 
 import re
+from base64 import b64decode
 from collections.abc import Iterator
 from urllib.parse import unquote_to_bytes
 
@@ -20,6 +21,8 @@ _JWT = re.compile(rb"eyJ(?<![A-Za-z0-9]eyJ)[\w-]{8,}+((?:\.[\w-]*+){2}(?:\.[\w-]
 _BEARER = re.compile(
     rb"earer(?<=[bB]earer)[ +]++((?=[\w.~+/-]{20}|[a-zA-Z_.-]*+[0-9])[\w.~+/-]{7,}[\w~+/-]=*+)"
 )
+_BASIC = re.compile(rb"Basic ((?:[A-Za-z0-9+/]{4})++(?:[A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?)(?![\w+/])")
+_USER_AND_PASSWORD = re.compile(rb"[!-9;-~]*+:[ -~]*+")
 _URL_PASSWORD = re.compile(rb'://[^\s:/"\0\x01]{0,200}+:(?![0-9]++[?#,])([^\s/"\0\x01]{1,500})@')
 _TOKEN_PREFIXES = [
     rb"[sr]k_(?:live|test)_\w{10,}|whsec_[\w+/]{16,}",  # Stripe
@@ -37,6 +40,7 @@ _DOTTED_TOKEN = re.compile(rb"\.(?:(?<=\bSG\.)[\w-]{16,}+\.|(?<=\bya29\.))[\w-]{
 
 _LABEL = rb"[a-zA-Z0-9\x80-\xbf\xc3-\xdf-]++"
 _DOMAIN = re.compile(rb"@(?!masked\.example\b|[0-9]++\.[0-9])(?:%b\.){1,10}[a-zA-Z]{2,24}+(?![0-9])" % _LABEL)
+_PERCENT, _AT, _DOT = b"%@."  # `in` finds a number many times faster than it finds bytes
 _NOT_DOMAINS = (b".png", b".jpg", b".jpeg", b".gif", b".svg", b".webp", b".js", b".service", b".socket")
 # Letters of two bytes may be mixed with ASCII. Wider ones count only alone, as prose in them has no spaces.
 _MAILBOX_BACKWARDS = re.compile(
@@ -70,7 +74,7 @@ _IBAN_LENGTH = {country: size for size, countries in _IBAN_LENGTHS.items() for c
 
 def find_forms(batch: TextBatch, long_words: list[tuple[int, int]]) -> list[Found]:
     plain = batch.plain
-    found = list(_tokens(plain, long_words))
+    found = [*_tokens(plain, long_words), *_tokens_after_schemes(plain)]
     if b"K" in plain:
         found += [(*key.span(), Secret.PRIVATE_KEY, key[0]) for key in _PRIVATE_KEY.finditer(plain)]
     if b"@" in plain:
@@ -83,9 +87,9 @@ def find_forms(batch: TextBatch, long_words: list[tuple[int, int]]) -> list[Foun
 
 def form_of(value: bytes) -> Secret | None:
     """Returns the kind of a whole value, so that it has one pseudonym under whichever name it is found."""
-    if b"@" in value and _EMAIL.fullmatch(value):
+    if _AT in value and _EMAIL.fullmatch(value):
         return Secret.EMAIL
-    if _TOKEN.fullmatch(value) or (b"." in value and _JWT.fullmatch(value)):
+    if _TOKEN.fullmatch(value) or (_DOT in value and _JWT.fullmatch(value)):
         return Secret.TOKEN
     if _PRIVATE_KEY.match(value):
         return Secret.PRIVATE_KEY
@@ -103,8 +107,14 @@ def _tokens(plain: bytes, long_words: list[tuple[int, int]]) -> Iterator[Found]:
     for token in _DOTTED_TOKEN.finditer(plain):
         start = token.start() - len(b"SG" if plain.endswith(b"SG", 0, token.start()) else b"ya29")
         yield start, token.end(), Secret.TOKEN, plain[start : token.end()]
-    if b"earer" in plain:
-        for token in _BEARER.finditer(plain):
+
+
+def _tokens_after_schemes(plain: bytes) -> Iterator[Found]:
+    kind = Secret.TOKEN
+    for token in _BEARER.finditer(plain):
+        yield token.start(1), token.end(), kind, token[1]
+    for token in _BASIC.finditer(plain):
+        if _USER_AND_PASSWORD.fullmatch(b64decode(token[1])):
             yield *token.span(1), Secret.TOKEN, token[1]
 
 
@@ -116,14 +126,18 @@ def _url_passwords(plain: bytes) -> Iterator[Found]:
 
 def _emails(batch: TextBatch, password_ends: set[int]) -> Iterator[Found]:
     plain, backwards, size = batch.plain, batch.backwards, len(batch.plain)
+    kind = Secret.EMAIL
     for domain in _DOMAIN.finditer(plain):
         at, end = domain.span()
         mailbox = _MAILBOX_BACKWARDS.match(backwards, size - at)
         if mailbox and at not in password_ends:
             start = size - mailbox.end()
             address = plain[start:end]
-            if not address.endswith(_NOT_DOMAINS):
-                yield start, end, Secret.EMAIL, unquote_to_bytes(address) if ord("%") in address else address
+            if address.endswith(_NOT_DOMAINS):
+                continue
+            if _PERCENT in address:
+                address = unquote_to_bytes(address)
+            yield start, end, kind, address
 
 
 def _ibans(batch: TextBatch) -> Iterator[Found]:

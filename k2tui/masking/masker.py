@@ -53,7 +53,8 @@ class Masker:
             (start, end, pseudonyms.of(kind, value))
             for start, end, kind, value in find_forms(batch, long_words)
         ]
-        found += NamedValues(batch, pseudonyms, self._fields, are_headers=self._are_headers).replacements()
+        named = NamedValues(batch, pseudonyms, self._fields, are_headers=self._are_headers)
+        found += named.replacements(already_found=found)
         found += self._inside(batch, batch.escaped_strings, encodings.unescape, encodings.escape)
         percent_encoded = encodings.percent_encoded_spans(batch)
         found += self._inside(batch, percent_encoded, encodings.percent_decode, encodings.percent_encode)

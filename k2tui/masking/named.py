@@ -9,6 +9,7 @@ from k2tui.masking.chosen import ChosenFields
 from k2tui.masking.encodings import unescape
 from k2tui.masking.forms import form_of
 from k2tui.masking.names import CHOSEN_FIELD, NameRule, rule_for
+from k2tui.masking.pairs import separate_names
 from k2tui.masking.pseudonyms import PSEUDONYM, Pseudonyms, Secret
 from k2tui.model import MaskedField
 
@@ -21,14 +22,9 @@ _NAME_BACKWARDS = re.compile(
 )
 _MOST_SOUGHT_APART = 12  # names, each of which takes a pass over the batch
 _ENCODED_BRACKETS = re.compile(rb"%[05][bBdD]\Z")
-_XML_ELEMENT = re.compile(rb'<([\w:.-]{1,80}+)>([^<"\0\x01]++)</')
-_NAME_THEN_VALUE = re.compile(
-    rb'"(?:[nN]ame|[kK]ey)"\s*+:\s*+"([^"\0]{1,80}+)"\s*+,\s*+'
-    rb'(?:"type"\s*+:\s*+"\w++"\s*+,\s*+)?"[vV]alue"\s*+:'
-)
-_VALUE_THEN_NAME = re.compile(
-    rb"""("[vV]alue"\s*+:) \s*+ (?:"[^"\0]*+" | \{(?:"[^"\0]*+"|[^{}"\0]){0,200}+\} | [-0-9.]++)
-    \s*+,\s*+ "(?:[nN]ame|[kK]ey)"\s*+:\s*+"([^"\0]{1,80}+)"\s*+[,}]""",
+_XML_ELEMENT = re.compile(
+    rb"""<([\w:.-]{1,80}+) (?:\s(?:[^<>"\0]|"[^<>"\0]*+"){0,200}+)? (?<!/)>
+    (?: <!\[CDATA\[ (?P<data>[^"\0\x01]{1,2000}?) \]\]> | (?P<text>[^<"\0\x01]++) ) </""",
     re.VERBOSE,
 )
 
@@ -41,6 +37,9 @@ _PAIR_VALUE = re.compile(
     re.VERBOSE,
 )
 _REST_OF_LINE = re.compile(rb"""[^"\r\n\0\x01]*+""")
+# In a connection string, a value may have spaces in it: `Server=db;Password=two words;`.
+_AFTER_SEMICOLON_BACKWARDS = re.compile(rb"=\w{1,80}+;")
+_TO_SEMICOLON = re.compile(rb"""\ [^;="\r\n\0\x01]{1,200}+(?=;)""")
 _COOKIES = re.compile(rb"""(?:;\ ?[^\s"\0\x01;]++)*+""")
 _PHONE_IN_TEXT = re.compile(rb"[+(0-9][0-9 ().-]*[0-9](?![\w%])")
 _SPACED_DIGITS = re.compile(rb"(?:[A-Z]{2})?[0-9]++(?: [0-9A-Z]{1,6}(?![\w=]))++")
@@ -48,6 +47,7 @@ _JSON_PART = re.compile(
     rb"""(["'])((?:(?!\1)[^\0])*+)\1?(\s*+:)? | [\[\]{}\0] | [-0-9][-+.0-9eE]*+""", re.VERBOSE
 )
 _SCHEME = re.compile(rb"(?i:bearer|basic|token|apikey|negotiate) ++")
+_PLAIN_STRING = rb'(?:(?<=:)\s*+"(%b)?([^"\0\x01]++)(?="))?' % _SCHEME.pattern
 _SCHEME_WITH_PARAMETERS = re.compile(rb"(?i:digest|oauth|hawk|signature|aws4-[\w-]++) ")
 _PLAIN_WORD = re.compile(rb"[A-Za-z][a-z]{0,14}[.!]?")
 _NOT_SECRET = re.compile(
@@ -66,6 +66,7 @@ _KEYS_OF_THE_VALUE = (
     b"int_value",
     b"bytesvalue",
     b"bytes_value",
+    b"values",
 )
 
 
@@ -79,10 +80,13 @@ class NamedValues:
         self._pseudonyms = pseudonyms
         self._chosen = ChosenFields(batch, fields, are_headers=are_headers)
         self._found: list[Replacement] = []
+        self._ends_by_start: dict[int, int] = {}  # of the values that were found by their form
         self._read_to = 0  # a name before this lies inside a value that is already masked
         self._passed_to: dict[NameRule, int] = {}  # likewise inside a value that the rule has turned down
 
-    def replacements(self) -> list[Replacement]:
+    def replacements(self, already_found: Sequence[Replacement]) -> list[Replacement]:
+        """Returns those for the named values, though it may leave out what is `already_found`."""
+        self._ends_by_start = {start: end for start, end, _ in already_found}
         for position, name, is_member in sorted(self._names()):
             rule = self._rule(name, position)
             if rule is None or position < max(self._read_to, self._passed_to.get(rule, 0)):
@@ -94,7 +98,7 @@ class NamedValues:
         if b"</" in self._batch.plain:
             for element in _XML_ELEMENT.finditer(self._batch.plain):
                 if rule := self._rule(element[1].rpartition(b":")[2], element.start()):
-                    self._mask(*element.span(2), rule)
+                    self._mask(*element.span(element.lastgroup or 0), rule)
         return self._found
 
     def _rule(self, name: bytes, position: int) -> NameRule | None:
@@ -111,19 +115,42 @@ class NamedValues:
         distinct_parts = END.join(set(zeroed.split(b",")))
         spellings = {spelling[::-1] for spelling in set(_NAME_BACKWARDS.findall(distinct_parts[::-1]))}
         wanted = [spelling for spelling in spellings if self._may_matter(_bare(spelling))]
+        positions: set[int] = set()
         if len(wanted) > _MOST_SOUGHT_APART:
-            wanted = [b""]  # every sign is looked at, in one pass
-        patterns = [re.escape(spelling) + rb"\s*+[:=]" if spelling else b"[:=]" for spelling in wanted]
-        for position in {sign.end() for pattern in patterns for sign in re.finditer(pattern, zeroed)}:
+            positions.update(sign.end() for sign in re.finditer(b"[:=]", zeroed))
+        else:
+            for spelling in wanted:
+                positions.update(self._mask_plain_strings(spelling, zeroed))
+        for position in positions:
             if found := batch.match_before(_NAME_BACKWARDS, position):
                 spelling = batch.joined[len(zeroed) - found.end(1) : len(zeroed) - found.start(1)]
                 name = _bare(spelling)
                 yield position, unescape(name) if b"\\" in name else name, spelling.startswith(b'"')
-        if b'"value"' in spellings or b'"Value"' in spellings:
-            for pair in _NAME_THEN_VALUE.finditer(batch.plain):
-                yield pair.end(), pair[1], True
-            for pair in _VALUE_THEN_NAME.finditer(batch.plain):
-                yield pair.end(1), pair[2], True
+        yield from separate_names(batch, distinct_parts, lambda name: self._may_matter(name.translate(ZEROS)))
+
+    def _mask_plain_strings(self, spelling: bytes, zeroed: bytes) -> list[int]:
+        """Masks the usual case in one loop: a JSON member whose value is a string with no escape in it.
+
+        Returns where the values start that it has left for `replacements`.
+        """
+        sign = re.escape(spelling) + rb"\s*+[:=]"
+        name = _bare(spelling)
+        rule = rule_for(name)
+        is_exact = spelling.startswith(b'"') and b"0" not in name and BLANK not in name
+        if rule is None or not is_exact or self._chosen.may_include(name):
+            return [found.end() for found in re.finditer(sign, zeroed)]
+        left = []
+        is_suitable, pseudonym_of = rule.value.match, self._pseudonyms.of
+        for member in re.finditer(sign + _PLAIN_STRING, self._batch.plain):
+            scheme, value = member.groups()
+            if value is None:
+                left.append(member.end())
+                continue
+            start, end = member.span(2)
+            is_new = self._ends_by_start.get(start) != end
+            if is_new and (scheme or is_suitable(value)) and not _NOT_SECRET.fullmatch(value):
+                self._found.append((start, end, pseudonym_of(form_of(value) or rule.kind, value)))
+        return left
 
     def _may_matter(self, zeroed_name: bytes) -> bool:
         return (
@@ -177,6 +204,8 @@ class NamedValues:
             longer = _PHONE_IN_TEXT.match(plain, start)
         elif rule.kind in (Secret.CARD, Secret.IBAN, Secret.IDENTITY):
             longer = _SPACED_DIGITS.match(plain, start)
+        elif self._batch.match_before(_AFTER_SEMICOLON_BACKWARDS, start):
+            longer = _TO_SEMICOLON.match(plain, end)
         if longer:
             return longer.end()
         value = plain[start:end]
@@ -197,7 +226,7 @@ class NamedValues:
                 key = part[2].lower()
             elif part[0] in (b"[", b"{"):
                 depth += 1
-                if depth > 2 and not rule.whole_object:
+                if depth > 4 and not rule.whole_object:
                     break
             elif part[0] in (b"]", b"}", b"\0"):
                 depth -= 1
@@ -213,14 +242,15 @@ class NamedValues:
     ) -> None:
         """Masks one value if it suits the rule. `in_quotes` makes a JSON string of the pseudonym."""
         value = self._batch.joined[start:end]
+        suitable = rule.value
         if self._batch.plain.startswith(BLANK, start):
             value = unescape(value)
         elif scheme := _SCHEME.match(value):  # it stays, and the token is masked as it would be elsewhere
             start, value = start + scheme.end(), value[scheme.end() :]
-            rule = rule._replace(value=CHOSEN_FIELD.value)  # however short it is
+            suitable = CHOSEN_FIELD.value  # however short it is
         if is_url_encoded and b"%" in value:
             value = unquote_to_bytes(value)
-        if not rule.value.match(value) or _NOT_SECRET.fullmatch(value):
+        if not suitable.match(value) or _NOT_SECRET.fullmatch(value):
             return
         pseudonym = self._pseudonyms.of(form_of(value) or rule.kind, value)
         self._found.append((start, end, b'"%b"' % pseudonym if in_quotes else pseudonym))

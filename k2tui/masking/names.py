@@ -24,6 +24,7 @@ _TOKEN = NameRule(Secret.TOKEN, _ANY)
 _COOKIE = NameRule(Secret.TOKEN, _ANY, to_line_end=True)
 # These names are also used for other things: `token: USDC`, `pass=3`, `PWD=/home`, `card: visa`.
 _PERHAPS_TOKEN = NameRule(Secret.TOKEN, _NOT_A_COUNT, whole_object=False)
+_TOKENS = _PERHAPS_TOKEN._replace(value=re.compile(rb"(?![0-9.]++\Z)(?s:.){6}"))  # or how many, as for an LLM
 _PERHAPS_PASSWORD = NameRule(Secret.PASSWORD, re.compile(rb"(?!/)(?s:.){4}"), whole_object=False)
 _CARD = NameRule(Secret.CARD, re.compile(rb"(?:[0-9][ +.-]?){12,19}0?\Z"), whole_object=False)
 _PHONE = NameRule(Secret.PHONE, _DIGITS, whole_object=False)
@@ -39,11 +40,12 @@ _RULES = [
     (r"private_?key(?:_pem)?", NameRule(Secret.PRIVATE_KEY, _ANY)),
     (r"cookie", _COOKIE),
     (rf"secret|credential|(?:{_KEYS})_?key|(?:access|refresh|auth|api|bearer|session)_?token", _TOKEN),
+    (r"_tokens", _TOKENS),
     (r"token|authori[sz]ation|signature|assertion|sess(?:ion)?_?key|phpsessid|jsessionid", _PERHAPS_TOKEN),
     (r"_(?:auth|sig|hmac|jwt|bearer|csrf|xsrf)|auth(?:orization)?_?code|code_?verifier", _PERHAPS_TOKEN),
     (r"card(?:_?(?:number|num|no))?|_pan|_cc(?:_?(?:number|num))?", _CARD),
     (r"phone(?:_?(?:number|num|no))?|_(?:mobile(?:number)?|tel|fax|msisdn)|_cell_number", _PHONE),
-    (r"_iban|bank_?account(?:_?number)?", _ACCOUNT),
+    (r"_iban|bank_?account|(?:account|acct)_?(?:number|num|no)", _ACCOUNT),
     (r"_ssn|social_?security(?:_?number)?|passport(?:_?(?:number|no))?|(?:national|tax)_?id", _IDENTITY),
 ]
 _COMPILED_RULES = [(re.compile(rf"(?:{pattern})s?\Z"), rule) for pattern, rule in _RULES]

@@ -1,6 +1,7 @@
 """Pseudonyms: how they are made, how they are recognised, and how they are counted for the user."""
 
 import re
+from binascii import hexlify
 from collections import Counter
 from collections.abc import Mapping
 from enum import Enum
@@ -33,6 +34,7 @@ class Secret(Enum):
         self.noun = noun
 
 
+_EMAIL, _CARD, _IBAN = Secret.EMAIL, Secret.CARD, Secret.IBAN  # looking one up takes as long as a hash
 _WORDS = b"|".join(kind.word for kind in Secret)
 _BRACKETED = re.compile(rb"\[(%b):[0-9a-f]{12}\]" % _WORDS)
 PSEUDONYM = re.compile(rb"\[(?:%b):[0-9a-f]{12}\]|[0-9a-f]{12}%b" % (_WORDS, re.escape(_EMAIL_DOMAIN)))
@@ -47,13 +49,13 @@ class Pseudonyms:
     def of(self, kind: Secret, value: bytes) -> bytes:
         """Returns a value's pseudonym. Spellings of one address, card or account all get the same."""
         hashed = self._keyed.copy()
-        if kind is Secret.EMAIL:
+        if kind is _EMAIL:
             hashed.update(value.lower())
-            return hashed.hexdigest().encode() + _EMAIL_DOMAIN
-        if kind is Secret.CARD or kind is Secret.IBAN:
+            return hexlify(hashed.digest()) + _EMAIL_DOMAIN
+        if kind is _CARD or kind is _IBAN:
             value = value.translate(None, b" +-.").upper()
         hashed.update(value)
-        return b"[%b:%b]" % (kind.word, hashed.hexdigest().encode())
+        return b"[%b:%b]" % (kind.word, hexlify(hashed.digest()))
 
 
 def count_pseudonyms(masked: bytes) -> Counter[str]:
