@@ -110,7 +110,9 @@ class AgentSession:
     @property
     def progress(self) -> Progress | None:
         """That of the read that is going on, if one is."""
-        return self._connection.kept.progress if self._connection else None
+        if self._connection is None:
+            return None
+        return self._connection.kept.progress
 
     async def call(self, tool: str, given: dict[str, Any]) -> ToolReply:
         if tool not in TOOLS:
@@ -189,7 +191,9 @@ class AgentSession:
             answer = await held.ask(RecordsQuestion(limit=arguments.limit), trail.within(Window()))
             reply = self._with_read(_answer_reply(answer), fetched, asked.window)
         ids = trail_ids(trail)
-        reply.summary = f"{answer.summary}. {ids.summary}" if answer.rows else no_trail_note(trail)
+        reply.summary = f"{answer.summary}. {ids.summary}"
+        if not answer.rows:
+            reply.summary = no_trail_note(trail)
         reply.caveats += ids.caveats
         reply.complete = reply.complete and ids.complete and not answer.is_cut
         known_ids = [{name: cell for name, cell in row.items() if cell is not None} for row in ids.rows]

@@ -29,7 +29,8 @@ class FailIfAny:
         if isinstance(error, K2tuiError):
             doubt = str(error)
         elif isinstance(error, BrokenPipeError):
-            doubt = "" if found else "The reader of the output went away."
+            if not found:
+                doubt = "The reader of the output went away."
         elif error:
             return
 

@@ -100,4 +100,6 @@ class HeldRecords:
         if not scope.is_complete:
             return []
         reasons = await why_captures_have_no_match(self.streams, self.workers, wanted)
-        return [no_matches_note(reasons)] if reasons else []
+        if not reasons:
+            return []
+        return [no_matches_note(reasons)]

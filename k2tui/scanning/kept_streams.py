@@ -119,6 +119,7 @@ class KeptStreams:
             await self._read([kept.read for kept in replacements], window, fetched)
             for kept, replacement in zip(broken, replacements, strict=True):
                 chosen[chosen.index(kept)] = replacement
+        await self._drop_narrower(chosen)
         return chosen
 
     async def _choose(self, target: Target, window: Window, fetched: Fetched) -> _Kept:
@@ -126,18 +127,18 @@ class KeptStreams:
         planned = window
         if window.until_ms is not None and window.until_ms > self._catalogue.clock.now_ms() - MARGIN_MS:
             planned = replace(window, until_ms=None)  # a read goes that far past its window anyway
-        is_second_try = False
-        for kept in [kept for kept in self._kept if kept.read.target.id == target.id]:
-            held = kept.read.window
-            if held & window == window:
-                if self._is_spent or not _needs_new_read(kept, window):
-                    kept.used_at = time.monotonic()
-                    return kept
-                is_second_try = kept.has_gaps
-                await self._drop(kept, "its last read fell short")
-            elif held & planned == held and not self._is_spent:
-                await self._drop(kept, "this window is wider than the one that was kept")
-        if (reason := self._why_dropped.pop(target.id, "")) and not self._is_spent:
+        own = [kept for kept in self._kept if kept.read.target.id == target.id]
+        holders = [kept for kept in own if _spans(kept.read.window, window)]
+        for kept in sorted(holders, key=lambda kept: not kept.read.has_replayed):
+            if self._is_spent or not _needs_new_read(kept, window):
+                kept.used_at = time.monotonic()
+                return kept
+        for kept in holders:
+            await self._drop(kept, "its last read fell short")
+        reason = self._why_dropped.pop(target.id, "")
+        if not reason and any(kept.read.has_replayed for kept in own):
+            reason = "the time that was kept does not hold this one"
+        if reason and not self._is_spent:
             fetched.notices.append(f"{target.name} was read again, since {reason}.")
         capture = Capture(self._resources.scratch(), self._cap)
         read = KeptRead(
@@ -150,8 +151,16 @@ class KeptStreams:
             self._workers,
             self._memory,
         )
-        self._kept.append(_Kept(read, is_second_try))
+        self._kept.append(_Kept(read, is_second_try=any(kept.has_gaps for kept in holders)))
         return self._kept[-1]
+
+    async def _drop_narrower(self, chosen: Sequence[_Kept]) -> None:
+        """Drops the captures that a wider one replaces. Until that is whole, they are still of use."""
+        whole = {kept.read.target.id: kept for kept in chosen if not kept.read.snapshot().shortfall}
+        for kept in list(self._kept):
+            wider = whole.get(kept.read.target.id, kept)
+            if wider is not kept and _spans(wider.read.window, kept.read.window):
+                await self._drop(kept, "")
 
     async def _make_room(self, chosen: Sequence[_Kept]) -> None:
         """Drops other captures, the least recently used first, until half of the disk limit is free."""
@@ -226,6 +235,10 @@ def _report_trouble(reads: Sequence[KeptRead], fetched: Fetched) -> None:
     if all(read.error and not read.snapshot().covered and not read.stream.capture for read in reads):
         raise K2tuiError("Nothing could be read, so there is no answer.", "\n".join(notices))
     fetched.notices += notices
+
+
+def _spans(outer: Window, inner: Window) -> bool:
+    return outer & inner == inner
 
 
 def _needs_new_read(kept: _Kept, window: Window) -> bool:

@@ -74,7 +74,9 @@ async def test_an_agent_investigates_the_demo_with_one_download_and_sees_no_secr
             assert (await call(tool, field=field, streams=["planted"]))["rows"]
         assert (await call("follow", value="ord_3", streams=["planted"]))["rows"]
         assert (await call("sql", query="select *, _content, _headers from planted"))["rows"]
-        assert "[" in await call("sql", query="select password::int from planted")  # it quotes the pseudonym
+        assert "order_id" in await call(
+            "sql", query="select _content::int from planted"
+        )  # the error quotes it
         assert "cannot read or write a file" in await call("sql", query="from read_text('pyproject.toml')")
 
     assert leaks("\n".join(texts)) == []

@@ -6,6 +6,7 @@ import json
 import pytest
 
 import k2tui
+from k2tui.background import cancel_and_wait
 from k2tui.errors import K2tuiError, UsageError
 from k2tui.model import Decoding
 from k2tui.scanning import kept_streams
@@ -69,11 +70,23 @@ async def test_a_wider_window_is_read_again_and_a_filters_own_times_widen_it(k2,
         wider = await ask("count", since="1d")
         assert count_of(wider) == 2
         assert wider["caveats"] == [
-            "orders was read again, since this window is wider than the one that was kept."
+            "orders was read again, since the time that was kept does not hold this one."
         ]
         assert len(stream.names()) == 1
         with pytest.raises(UsageError, match="outside `since` and `until`"):
             await ask("count", filter="until:9h", since="1h")
+
+
+async def test_a_wide_read_that_is_cancelled_costs_a_narrow_question_nothing(k2, orders, session):
+    async with session() as ask:
+        await ask("count", since="1h")
+        held = k2.hold("consume")
+        wide = asyncio.create_task(ask("count", since="7d"))
+        await eventually(held.reached.is_set)
+        await cancel_and_wait(wide)
+        narrow = await ask("count", since="30m")
+        held.release()
+    assert (narrow["complete"], narrow["downloaded"][:9]) == (True, "0 records")
 
 
 async def test_an_idle_stream_is_dropped_and_the_next_call_says_so(orders, session, home, monkeypatch):
