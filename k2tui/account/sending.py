@@ -28,7 +28,7 @@ def masked_refusal(what: str) -> K2tuiError:
     """Returns the error for a masked record that was about to be sent. `what` says which it is."""
     return K2tuiError(
         f"{what} is masked: it holds pseudonyms in place of the real values.",
-        "Nothing was sent. Use the original records. A command sends masked ones if you add --force.",
+        "No masked record was sent. Use the original records, or add --force to the command.",
     )
 
 

@@ -307,7 +307,7 @@ _IN_HELP_ORDER = [
             Option("--no-id", "add no k2kit-id header"),
             Option("--keep-ids", "keep saved k2kit-ids; consumers skip ids they have seen"),
             _RATE,
-            Option("--force", "send what looks like a mistake, such as indented JSON, as it is"),
+            Option("--force", "send what looks like a mistake, such as indented JSON or masked records"),
             _JSON,
             _CONNECTION,
         ],

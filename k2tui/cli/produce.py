@@ -25,6 +25,7 @@ from k2tui.account.sending import (
     add_stop_report,
     client_for_sending,
     derived_id,
+    masked_refusal,
 )
 from k2tui.api import Outgoing, StreamClient, check_record, with_new_id
 from k2tui.api.produce import MAX_RECORD_BYTES, all_have_room, new_ids
@@ -343,7 +344,8 @@ def _indented_json(subject: str) -> FileError:
 
 
 async def _from_file(args: Namespace, headers: dict[str, str]) -> Iterator[list[NumberedRecord]]:
-    read = partial(_saved_records, args.file, headers, keep_ids=args.keep_ids or ID_HEADER in headers)
+    keep_ids = args.keep_ids or ID_HEADER in headers
+    read = partial(_saved_records, args.file, headers, keep_ids=keep_ids, allows_masked=args.force)
     if not (str(args.file) == "-" or args.file.is_fifo() or args.file.is_char_device()):
         # Checked to its end first, so that a mended file can be sent again with no repeats.
         try:
@@ -354,7 +356,7 @@ async def _from_file(args: Namespace, headers: dict[str, str]) -> Iterator[list[
 
 
 def _saved_records(
-    path: Path, headers: dict[str, str], *, keep_ids: bool, ids: bool
+    path: Path, headers: dict[str, str], *, keep_ids: bool, ids: bool, allows_masked: bool
 ) -> Iterator[list[NumberedRecord]]:
     """Yields a saved file's records with `headers` added.
 
@@ -364,6 +366,8 @@ def _saved_records(
 
     salt = os.urandom(16)
     for block in RecordFile(path, saved_only=True).blocks():
+        if block.masked and not allows_masked:
+            raise masked_refusal(f"Line {block.line_numbers[min(block.masked)]}")
         old_ids = [""] * len(block) if keep_ids else [own.pop(ID_HEADER, "") for own in block.headers]
         for own in block.headers if headers else ():
             own.update(headers)

@@ -14,6 +14,7 @@ NAMES = (
     "again",
     "causes",
     "changes",
+    "masking",
     "sql",
     "consumer",
     "signals",

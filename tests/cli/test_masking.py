@@ -104,7 +104,7 @@ def test_masked_lines_stay_masked_and_are_sent_only_by_force(call, planted, orde
     saved.write_text(call("replay", "-s", "planted", "--mask", "--json").out)
     again = call("replay", "--file", saved, "-f", "status=500", "--json")
     assert {line["masked"] for line in again.objects} == {True}
-    for sending in (("redrive", "--to", "orders", "--yes"),):
+    for sending in (("redrive", "--to", "orders", "--yes"), ("produce", "-s", "orders")):
         before = len(list(orders.records()))
         refused = call(*sending, "--file", saved)
         assert (refused.status, len(list(orders.records()))) == (1, before)

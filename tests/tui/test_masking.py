@@ -79,6 +79,19 @@ async def test_a_typed_value_becomes_its_pseudonym_but_an_id_like_a_card_is_stil
     assert leaks(" ".join(Preferences(Paths.default(), print).history)) == []
 
 
+async def test_the_histories_of_filters_and_sql_are_masked(planted):
+    preferences = Preferences(Paths.default(), print)
+    preferences.add_history(EMAIL)
+    preferences.add_query(f"select '{EMAIL}'")
+    async with running(Settings(mask=True, mask_fields=FIELDS), file=planted, size=(160, 50)) as pilot:
+        await settled(pilot)
+        await press(pilot, "/", "up")
+        assert context(pilot).records.box.text.strip('"').endswith("@masked.example")
+        await press(pilot, "enter", ":", "up")
+        await until(pilot, "select '")
+        assert leaks(screen_text(pilot.app)) == []
+
+
 async def test_saving_counts_the_secrets_and_masks_them_though_the_screen_does_not(planted):
     async with running(Settings(mask_fields=FIELDS), file=planted, filter=EMAIL, size=(80, 24)) as pilot:
         await settled(pilot)

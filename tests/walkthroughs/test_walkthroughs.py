@@ -10,12 +10,13 @@ from k2tui.account import cleanup
 from k2tui.api import StreamClient
 from k2tui.demo import facts
 from k2tui.demo.story import Story
+from tests.support.docs import examples
 from tests.support.waiting import caught_up
 from tests.tui.harness import press, screen_text, until
 from tests.tui.running import REPLAY, listed, running, settings_for, settled, view
 from tests.walkthroughs.guide import follow, walkthroughs
 
-ORDER, DOUBLE_CHARGE, SPIKE, LATENCY, IN_COMMON, STUCK, REDRIVE, FULL, UNPAID = walkthroughs()
+ORDER, DOUBLE_CHARGE, SPIKE, LATENCY, IN_COMMON, STUCK, REDRIVE, FULL, UNPAID, SHARE = walkthroughs()
 SCALE = 0.02
 
 
@@ -133,3 +134,24 @@ async def test_the_unpaid_orders_are_found_in_sql(demo):
         await press(pilot, ":")
         await until(pilot, f"{len(facts.UNPAID_ORDERS)} rows in")
         assert re.findall(r"\b48\d{4}\b", screen_text(pilot.app)) == list(map(str, facts.UNPAID_ORDERS))
+
+
+async def test_an_investigation_is_shared_and_a_masked_hour_is_served(demo, run, spawn, tmp_path):
+    async with demo as pilot:
+        await follow(pilot, SHARE)
+    [saved] = tmp_path.glob("investigation-*")
+    shared = saved.read_text()
+    assert "@mail.example" not in shared
+    assert '"note":"sent late"' in shared
+
+    commands = examples("walkthroughs.md", "sh")[-1].splitlines()
+    (save, _, file), (serve, _, _) = (line.partition(" > ") for line in commands)
+    (tmp_path / file).write_text(run(*save.split()[1:]).out)
+    server = spawn(*serve.split()[1:], "--port", 0)
+    [export] = server.wait_until(lambda: server.lines)
+    local = dict(pair.split("=") for pair in export.split()[1:])
+    served = run("replay", "-s", facts.EMAILS, "-o", "content", env=local).out
+    pseudonyms = re.findall(r"\w+@masked\.example", served)
+    assert "@mail.example" not in served
+    assert pseudonyms
+    assert all(pseudonym in shared for pseudonym in pseudonyms)

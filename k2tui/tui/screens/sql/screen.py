@@ -18,6 +18,7 @@ from textual.screen import Screen
 from textual.widget import Widget
 from textual.widgets import Static, TextArea
 
+from k2tui.capture.visible import visible_text
 from k2tui.errors import K2tuiError, SqlError, UsageError
 from k2tui.filters import with_term
 from k2tui.query.sql.answer import SqlAnswer
@@ -71,7 +72,7 @@ class SqlScreen(Screen[None], inherit_bindings=False):
         super().__init__()
         self._main = context
         self._workspace = context.workspace
-        self._editor = SqlEditor(lambda: context.workspace.preferences.queries, self._completion)
+        self._editor = SqlEditor(self._history, self._completion)
         self._message = Static(id="message")
         self._rows = SqlRows()
         self._chart = SqlChartView()
@@ -258,6 +259,10 @@ class SqlScreen(Screen[None], inherit_bindings=False):
 
     def _completion(self, text: str, cursor: int) -> SqlCompletion:
         return complete_sql(text, cursor, self._columns, self._usual_table)
+
+    def _history(self) -> list[str]:
+        """An earlier query may hold a real value, which must not come up on a masked screen."""
+        return [visible_text(query, self._workspace.masking) for query in self._workspace.preferences.queries]
 
     def _note_progress(self, done: int, total: int) -> None:
         if not done:  # the first parts have been loaded, and have most of the columns
