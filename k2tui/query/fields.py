@@ -39,6 +39,7 @@ class FieldList(Struct, frozen=True):
     sampled: int = 0  # the records that were looked at
     crowded: bool = False  # there are more than MOST_FIELDS, and the rarest are left out
     unsearched: int = 0  # records whose content could not be fully decoded
+    is_mostly_text: bool = False
 
     @property
     def seen(self) -> Mapping[Field, Sequence[str]]:
@@ -69,7 +70,7 @@ class FieldCounts:
 
     def __init__(self) -> None:
         self.fields: dict[Field, _Sightings] = defaultdict(_Sightings)
-        self.sampled = self.unsearched = 0
+        self.sampled = self.unsearched = self._texts = 0
         self._records = 0.0  # the number of records that the sampled ones represent
         self._crowded = False
 
@@ -80,6 +81,7 @@ class FieldCounts:
         self.add_headers(block, rows, weight)
         for contents in parts:
             self.unsearched += len(contents.unsearched())
+            self._texts += len(contents.text_rows(contents.rows))
             columns = json_columns(contents.rows, field_documents(contents, contents.rows))
             self._add_columns(columns, block, weight)
 
@@ -90,6 +92,7 @@ class FieldCounts:
     def merge(self, other: "FieldCounts") -> None:
         self.sampled += other.sampled
         self.unsearched += other.unsearched
+        self._texts += other._texts
         self._records += other._records
         self._crowded |= other._crowded
         for name, theirs in other.fields.items():
@@ -112,7 +115,8 @@ class FieldCounts:
         kept = self._commonest(names, MOST_FIELDS)
         kept.sort(key=lambda name: name.path is not None)
         crowded = self._crowded or len(kept) < len(names)
-        return FieldList(tuple(map(self._seen, kept)), self.sampled, crowded, self.unsearched)
+        is_mostly_text = self._texts * 2 > self.sampled
+        return FieldList(tuple(map(self._seen, kept)), self.sampled, crowded, self.unsearched, is_mostly_text)
 
     def _seen(self, name: Field) -> SeenField:
         seen = self.fields[name]

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from k2tui.filters import Field, Filter
 from k2tui.filters.ast import Holds
+from k2tui.filters.extraction import extracted_names
 from k2tui.model import Window
 from k2tui.query import CapturedStream, FieldList, Search, Workers
 from k2tui.query.chart import ChartSpec, LiveChart
@@ -71,7 +72,8 @@ class View:
             return self.chosen_columns
         fields, (before, most, columns) = self.search.fields(), self._automatic
         if fields is not before or most != self.most_columns:
-            columns = automatic_columns(fields.fields, self.most_columns)
+            extract = tuple(text for feed in self.feeds for text in feed.decoding.extract)
+            columns = automatic_columns(fields, self.most_columns, extracted_names(extract))
             self._automatic = fields, self.most_columns, columns
         return columns
 

@@ -3,6 +3,7 @@ import json
 import pytest
 
 from k2tui.model import Record
+from tests.support import kinds_of_records as kinds
 
 DEAD_LETTER = [f"k2kit-dlq-{name}" for name in ("error", "attempts", "source-timestamp-ms")]
 
@@ -43,4 +44,20 @@ def request(number):
 )
 async def test_the_automatic_columns_say_what_a_record_is(view_of, record, expected):
     view = await view_of(list(map(record, range(1, 201))))
+    assert list(map(str, view.columns)) == expected
+
+
+@pytest.mark.parametrize(
+    ("kind", "expected"),
+    [
+        (kinds.logpush, [".Event.Response.Status", ".ScriptName", ".Event.Request.URL"]),
+        (kinds.otlp_log, [".severityText", '."http.status_code"', '."http.route"', ".body"]),
+        (kinds.access_log, [".status", ".path"]),
+        (kinds.change, [".op", ".after.state", ".source.table"]),
+        (kinds.text_log, [".level"]),
+        (lambda request: json.dumps({"a": {"id": request.id, "b": {"host": request.host}}}), [".a.b.host"]),
+    ],
+)
+async def test_the_automatic_columns_tell_common_kinds_of_records_apart(view_of, kind, expected):
+    view = await view_of(kinds.records(kind, per_minute=1))
     assert list(map(str, view.columns)) == expected

@@ -39,6 +39,8 @@ _SIZE_WIDTH = len("999 kB")
 _STEP_WIDTH = len("+999ms")
 _CONTENT_SHARE = 0.4
 _LEAST_CONTENT = 16
+_LONGEST_TITLE = 16  # of an automatic column, before it is cut to the last key
+_OPENS_NESTED = re.compile(rb'\{\s*"[^"]*"\s*:\s*(?:\[\s*)?\{')
 _QUICK_BYTES = 4000
 _QUICK_SECONDS = 0.002  # for an extraction on one record
 _MOST_BYTES_AHEAD = 500_000  # a page of larger records is not worth reading on a guess
@@ -50,6 +52,18 @@ _SOURCE_TIME = Field.header(f"{DEAD_LETTER_PREFIX}source-timestamp-ms")
 def heading(field: Field) -> str:
     label = "source time" if field == _SOURCE_TIME else field.label.removeprefix(DEAD_LETTER_PREFIX)
     return printable(label).upper()
+
+
+def _short_titles(headings: tuple[str, ...]) -> tuple[str, ...]:
+    """Returns `STATUS` for `EVENT.RESPONSE.STATUS`, unless another heading ends alike."""
+    last_keys = [name.strip('"').rpartition(".")[2] for name in headings]
+    titles = []
+    for name, last_key in zip(headings, last_keys, strict=True):
+        if len(name) > _LONGEST_TITLE and last_keys.count(last_key) == 1:
+            titles.append(last_key.strip('"'))
+        else:
+            titles.append(name.replace('"', ""))
+    return tuple(titles)
 
 
 class FeedLook(NamedTuple):
@@ -115,6 +129,8 @@ class LinePainter:
         }
         self._widths = widths
         self._room = max(look.width - _GUTTER - SCROLL_BAR, 0)
+        self._titles = look.headings if look.is_chosen else _short_titles(look.headings)
+        self._opens_nested: bool | None = None  # by the first records in view, so that columns hold still
         self._dated = False
         self._layout = _Layout()
         self._in_view: set[RecordRef] = set()
@@ -128,6 +144,8 @@ class LinePainter:
         self._keep([*lines, *self._ahead])
         self._read(refs)
         self._measure(ref for ref in refs if ref not in self._in_view)
+        if self._opens_nested is None and refs:
+            self._opens_nested = all(_OPENS_NESTED.match(self._cells[ref].record.content) for ref in refs)
         self._in_view, times = set(refs), (self._cells[ref].record.timestamp_ms for ref in refs)
         self._dated = any(time != NO_TIME and needs_date(time, now_ms) for time in times)
         time_cells = len(moment(now_ms, self.look.zone, dated=self._dated))
@@ -172,7 +190,7 @@ class LinePainter:
         titles = [
             " " * _GUTTER + self._time_cell("TIME (UTC)" if look.zone else "TIME (LOCAL)", "AFTER"),
             fit("STREAM", layout.stream),
-            *map(fit, look.headings, layout.columns),
+            *map(fit, self._titles, layout.columns),
             fit("SIZE", layout.size, right=True),
             content if layout.content or hidden else "",
         ]
@@ -261,8 +279,13 @@ class LinePainter:
             )
             stream = min(longest, max(self._room // 5, _NARROWEST))
         room = self._room - _span([time, stream] if stream else [time])
-        wanted = [min(max(self._widths.get(each, 0), cell_len(each)), _WIDEST) for each in look.headings]
+        wanted = [
+            min(max(self._widths.get(name, 0), cell_len(title)), _WIDEST)
+            for name, title in zip(look.headings, self._titles, strict=True)
+        ]
         is_crowded = look.is_chosen and _span([*wanted, _SIZE_WIDTH]) + 2 * _LEAST_CONTENT > room
+        if self._opens_nested and _span([*wanted, _SIZE_WIDTH]) + _LEAST_CONTENT > room:
+            is_crowded = True
         size = 0 if stream or is_crowded else _SIZE_WIDTH
         room -= size and size + _SPACING
         if look.is_chosen:
@@ -270,7 +293,10 @@ class LinePainter:
             columns = _fit_all(wanted, room - (_LEAST_CONTENT if keeps_content else _SPACING))
             content = room - _span(columns) if keeps_content else 0
         else:
-            columns = _fit_first(wanted, room - max(round(room * _CONTENT_SHARE), _LEAST_CONTENT))
+            least_content = _LEAST_CONTENT
+            if not self._opens_nested:  # the start of a nested record is mostly keys, and says little
+                least_content = max(round(room * _CONTENT_SHARE), _LEAST_CONTENT)
+            columns = _fit_first(wanted, room - least_content)
             content = max(room - _span(columns), 0)
         return _Layout(time, stream, tuple(columns), size, content)
 
@@ -367,6 +393,8 @@ def _cell_values(look: FeedLook, records: Sequence[Record], zone: tzinfo | None)
 
 
 def _written(field: Field, values: Sequence[str], record: Record, zone: tzinfo | None) -> str:
+    if len(set(values)) == 1 and len(field.path or ()) == 1:  # a batch's events often agree
+        values = values[:1]
     text = ", ".join(value[: 8 * _WIDEST] or '""' for value in values[:_WIDEST])
     if field == _SOURCE_TIME and text.isascii() and text.isdigit():
         return moment(int(text), zone, dated=needs_date(int(text), record.timestamp_ms))
