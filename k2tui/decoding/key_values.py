@@ -14,11 +14,15 @@ from msgspec import Raw
 
 from k2tui.decoding.documents import REFUSALS
 
-PAIR_MARKS = ('alue"', '"resource')  # JSON with pairs or a batch holds one of these
-
-_MEMBER_NAME = rb'"(?:[kK]ey|[nN]ame|[vV]alue|type)"\s*+:'
 _BATCH = re.compile(rb'"resource(?:Logs|Spans|Metrics|_logs|_spans|_metrics)"\s*+:\s*+\[')
-_PAIR_LIST = re.compile(rb"\[\s*+\{\s*+" + _MEMBER_NAME)
+# It starts with one literal character, so that a whole block is searched at little cost.
+_LIST_OF_PAIRS_OR_RESOURCES = re.compile(
+    rb"""\[ \s*+ \{ \s*+ "
+    (?: [kK]ey" | [vV]alue"
+      | (?:[nN]ame|type)" \s*+:\s*+ "(?:[^"\\]++|\\.)*+" \s*+,\s*+ "(?:[vV]alue|key)"
+      | resource" | scope_?(?:[lL]ogs|[sS]pans|[mM]etrics)" | schema_?[uU]rl" )""",
+    re.VERBOSE,
+)
 _INTEGER = re.compile(r"-?(?:0|[1-9][0-9]*)")
 
 _PAIR_NAMES = (("key", "value"), ("Key", "Value"), ("name", "value"), ("Name", "Value"))
@@ -54,7 +58,7 @@ class PairLists(Enum):
 
 
 def may_have_pairs(document: bytes) -> bool:
-    return bool(_PAIR_LIST.search(document) or _BATCH.search(document))
+    return b"[" in document and _LIST_OF_PAIRS_OR_RESOURCES.search(document) is not None
 
 
 def may_be_batch(document: bytes) -> bool:

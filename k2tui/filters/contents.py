@@ -20,7 +20,7 @@ from k2tui.decoding.content import (
     decode,
 )
 from k2tui.decoding.documents import each_or_else, text_document, unescaped
-from k2tui.decoding.key_values import PAIR_MARKS, PairLists, keyed_document, may_have_pairs
+from k2tui.decoding.key_values import PairLists, keyed_document, may_have_pairs
 from k2tui.decoding.kinds import Json, Kind, has_bracket_run, is_meant_as_json, is_utf8
 from k2tui.decoding.log_lines import CODED_LEVEL_FIRST_BYTES, LAYOUT_FIELDS
 from k2tui.filters.fields import Field, path_keys
@@ -30,6 +30,7 @@ from k2tui.model import Decoding, Format, Record
 _DECODED_AT_ONCE = 2_000_000
 _MOST_KEPT = 8_000_000  # decoded bytes that stay in memory with their block
 _MOST_PACKED = 64_000_000  # decoded bytes of one block
+_FEW = 4  # with under one row in so many, it is quicker to search each than the whole column
 _NOT_OBJECT = re.compile(rb"[^{]")
 _check_syntax = msgspec.json.Decoder(Raw).decode
 
@@ -164,12 +165,11 @@ class Contents:
         """Returns the rows of JSON that may hold lists of key and value pairs, or be a batch."""
         if self._texts:
             return among(self._part.pair_rows, rows)
-        if not rows or self._format in (Format.TEXT, Format.BINARY) or b"[" not in self.column.joined:
+        if not rows or self._format in (Format.TEXT, Format.BINARY):
             return []
-        marked: Rows = []
-        for mark in PAIR_MARKS:
-            marked = union(marked, exactly(mark).rows(self.column, without(rows, marked)))
-        marked = list(compress(marked, map(may_have_pairs, self.column.select(marked))))
+        if len(rows) * _FEW > len(self.column) and not may_have_pairs(self.column.joined):
+            return []
+        marked = list(compress(rows, map(may_have_pairs, self.column.select(rows))))
         return without(marked, self.text_rows(marked))
 
     def documents_with_pairs(self, rows: Rows) -> list[bytes]:
