@@ -4,7 +4,7 @@ from datetime import UTC
 
 from k2tui.capture.visible import visible_text
 from k2tui.errors import UsageError
-from k2tui.tui.actions.base import ActionGroup, command
+from k2tui.tui.actions.base import ActionGroup, command, palette_action
 from k2tui.tui.actions.reading import ReadActions
 from k2tui.tui.actions.sharing import ShareActions
 from k2tui.tui.widgets.records_pane import record_title
@@ -100,6 +100,16 @@ class ViewActions(ActionGroup):
 
         ref, feed = self.view.selected, self.feed
         dialog = DecodingDialog(feed.title, feed.decoding, ref.record_as_sent if ref else None)
+        if decoding := await self.app.push_screen_wait(dialog):
+            self.workspace.set_decoding(feed, decoding)
+            self.context.records.await_first_matches()
+
+    @palette_action("Extract fields with a regular expression")
+    async def extract_fields(self) -> None:
+        from k2tui.tui.screens.extraction import ExtractionDialog
+
+        ref, feed = self.view.selected, self.feed
+        dialog = ExtractionDialog(feed.title, feed.decoding, ref.record if ref else None)
         if decoding := await self.app.push_screen_wait(dialog):
             self.workspace.set_decoding(feed, decoding)
             self.context.records.await_first_matches()
