@@ -10,6 +10,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from k2tui.capture import Block
+from k2tui.capture.time_fields import TimeRules
 from k2tui.capture.visible import visible_text
 from k2tui.decoding import Kind, decode, glance, in_any_element, preview
 from k2tui.filters import Field, bracketed, field_values
@@ -54,6 +55,7 @@ def view_command(view: View, now_ms: int, *, demo: bool = False) -> ViewCommand:
     files = [feed for feed in view.feeds if isinstance(feed, FileFeed)]
     if files:
         words = ["open", *dict.fromkeys(_path_word(feed.file.path) for feed in files)]
+        words += _time_words(files[0].file.times)
         if len(files) == 1 and len(files[0].file.feeds) > 1:
             terms.append(f"stream:{spelled_value(files[0].title)}")
     else:
@@ -77,6 +79,15 @@ def view_command(view: View, now_ms: int, *, demo: bool = False) -> ViewCommand:
         else:
             words += ["--extract", text]
     return ViewCommand(shlex.join(["k2tui", *words]), caveats).masked(view.feeds[0].decoding.masking)
+
+
+def _time_words(times: TimeRules) -> list[str]:
+    words = []
+    if times.field:
+        words += ["--time-field", times.field]
+    if times.zone:
+        words += ["--time-zone", times.zone]
+    return words
 
 
 def _path_word(path: Path) -> str:

@@ -7,6 +7,7 @@ from k2tui.config import Paths, Settings
 from k2tui.errors import FileError, UsageError
 from k2tui.model import Record
 from k2tui.scanning.request import time_rules_of
+from k2tui.workspace.report import view_command
 from k2tui.workspace.resume_file import claim_latest, kept_runs
 from tests.masking.planted import EMAIL
 from tests.tui.harness import press, screen_text, type_text, until
@@ -131,6 +132,7 @@ async def test_a_log_is_opened_and_resumed_with_the_time_field_and_zone_that_wer
         await until(pilot, "newest first")
         await note_rows(pilot, {1: "b"})
         assert [record.timestamp_ms for record in listed(pilot)] == times
+        assert view_command(view(pilot), 0).text.endswith("--time-field sent --time-zone +01:00")
     async with resumed() as pilot:
         await until(pilot, "Resumed 1 note")
         await settled(pilot)
