@@ -117,6 +117,14 @@ class Block:
             return self.masked
         return frozenset(place for place, row in enumerate(rows) if row in self.masked)
 
+    def copy_of(self, rows: Sequence[int]) -> "Block":
+        """Returns a block of only `rows`, with what `pack` stores of them."""
+        if len(rows) == len(self):
+            return self
+        copy = ColumnBlock(pick(self.timestamps, rows), pick(self.contents, rows), pick(self.headers, rows))
+        copy.masked = self.masked_among(rows)
+        return copy
+
     def pack(self) -> bytes:
         contents = compress(_encode(self.timestamps)), compress(self.first_bytes), *self.content_column.pack()
         headers = compress(_encode(self.header_names)), *self.header_column.pack()
@@ -366,24 +374,16 @@ def within_limits(block: Block, rows: Sequence[int]) -> Iterator[Block]:
     """Yields `rows` as blocks of up to BLOCK_RECORDS and BLOCK_BYTES. A larger record gets one to itself."""
     pieces = math.ceil(len(rows) / BLOCK_RECORDS)
     for piece in range(pieces):
-        part = _part(block, rows[piece * len(rows) // pieces : (piece + 1) * len(rows) // pieces])
+        part = block.copy_of(rows[piece * len(rows) // pieces : (piece + 1) * len(rows) // pieces])
         contents, headers = part.content_column.sizes, part.header_column.sizes
         start = total = 0
         if sum(contents) + sum(headers) > BLOCK_BYTES:
             for row, size in enumerate(map(add, contents, headers)):
                 if total + size > BLOCK_BYTES and row > start:
-                    yield _part(part, range(start, row))
+                    yield part.copy_of(range(start, row))
                     start, total = row, 0
                 total += size
-        yield _part(part, range(start, len(part)))
-
-
-def _part(block: Block, rows: Sequence[int]) -> Block:
-    if len(rows) == len(block):
-        return block
-    part = ColumnBlock(pick(block.timestamps, rows), pick(block.contents, rows), pick(block.headers, rows))
-    part.masked = block.masked_among(rows)
-    return part
+        yield part.copy_of(range(start, len(part)))
 
 
 def pick(column: list[T], rows: Sequence[int]) -> list[T]:

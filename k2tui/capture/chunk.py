@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from msgspec import Struct, field
 
-from k2tui.capture.block import NO_TIME, ColumnBlock, pick
+from k2tui.capture.block import NO_TIME, Block, ColumnBlock, pick
 from k2tui.capture.column import Column
 from k2tui.capture.file_bytes import FileRange
 from k2tui.capture.multiline import join_lines
@@ -60,6 +60,16 @@ class _PlainBlock(FileBlock):
 
     def headers_at(self, row: int) -> dict[str, str]:
         return {}
+
+    def copy_of(self, rows: Sequence[int]) -> Block:
+        """Makes no empty headers for each record."""
+        if len(rows) == len(self):
+            return self
+        copy = _PlainBlock(pick(self.contents, rows), self._rules)
+        copy.timestamps = pick(self.timestamps, rows)
+        if isinstance(rows, range):
+            copy.first_bytes = self.first_bytes[rows.start : rows.stop]
+        return copy
 
     def time_at(self, row: int) -> int:
         return self._rules.time_of(self.content_column[row])
