@@ -12,7 +12,7 @@ import msgspec
 
 from k2tui.capture.block import NO_TIME
 from k2tui.capture.time_fields import SOURCE_PREFIX, TIME_PREFIX, TimeRules
-from k2tui.capture.times import ACCESS_LOG_TIME
+from k2tui.capture.times import ACCESS_LOG_TIME, DATE_AND_CLOCK
 from k2tui.decoding.documents import REFUSALS, without_colour
 
 MOST_JOINED_LINES = 1000
@@ -32,10 +32,13 @@ _TIME_SHAPES = (
 )
 _WEEKDAY = r"(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]*,? )?"
 _LEADING_TIME = rf"{TIME_PREFIX}\s*[\[(]?{_WEEKDAY}(?:{'|'.join(_TIME_SHAPES)})"
-# The first two forms are the commonest starts of a timed line. They are here only for speed.
-_LIKE_A_TIME = re.compile(
-    rf"\d{{4}}-\d\d-\d\d[T ]|[^ ]++ [^ ]++ [^ ]++ \[{ACCESS_LOG_TIME}\]|{_LEADING_TIME}".encode()
+_TIMED_STARTS = (
+    r"\d{4}-\d\d-\d\d[T ]",  # the commonest, which goes first for speed
+    rf"[^ ]++ [^ ]++ [^ ]++ \[{ACCESS_LOG_TIME}\]",
+    _LEADING_TIME,
+    rf"\S{{1,80}}[ :]{DATE_AND_CLOCK}",  # after one word, such as a thread's name or grep's file name
 )
+_LIKE_A_TIME = re.compile("|".join(_TIMED_STARTS).encode())
 _SOURCE = re.compile(SOURCE_PREFIX.encode())
 _OBJECT = re.compile(rb'\s*\{\s*"')
 _BRACKET = re.compile(rb"\s*[\[{]")

@@ -18,6 +18,7 @@ from k2tui.capture.plain import element_lines
 from k2tui.capture.saved import Manifest, SavedLine, decode_line, lone_manifest
 from k2tui.capture.time_fields import USUAL_TIMES, TimeRules
 from k2tui.decoding.documents import REFUSALS
+from k2tui.decoding.kinds import is_text
 from k2tui.errors import FileError
 from k2tui.files import LineChunk
 from k2tui.printable import printable
@@ -188,7 +189,7 @@ def _refuse_unreadable(head: bytes, source: str) -> None:
         raise FileError(f"{source} is UTF-16 text.", "Save it as UTF-8.")
     if head.startswith(b"PK\3\4"):
         raise FileError(f"{source} is a zip archive.", "Unpack it, and give the files that it holds.")
-    if b"\0" in _NULS_BEFORE_LINE.sub(b"\n", head[:1000]):
+    if _is_binary(head):
         raise FileError(f"{source} is not text.", "Give saved records, NDJSON, a JSON array or a text log.")
     if b"\r" in first.rstrip() and (first == head or b"}\r{" in first):
         raise FileError(f"{source} ends its lines with CR alone.", "Save it with LF or CRLF.")
@@ -196,6 +197,15 @@ def _refuse_unreadable(head: bytes, source: str) -> None:
         raise FileError(f"{source} has a comment or a code fence before its JSON.", "Delete that line.")
     if first.startswith(b'"time",'):
         raise FileError(f"{source} is CSV, which does not hold whole records.", "Export as NDJSON.")
+
+
+def _is_binary(head: bytes) -> bool:
+    """A log may have NULs before a line, where a crash left them, or a stray one in a line."""
+    sample = _NULS_BEFORE_LINE.sub(b"\n", head[:1000])
+    nuls = sample.count(b"\0")
+    if not nuls:
+        return False
+    return nuls > sample.count(b"\n") or not is_text(sample.replace(b"\0", b""))
 
 
 def _refuse_table(file_name: str, source: str) -> None:

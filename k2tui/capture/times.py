@@ -44,6 +44,7 @@ _WRITTEN_TIME = re.compile(
       | (?: \ (?:GMT|UTC) | (?=\ [-+]\d\d) )
         \ (?P<spaced> [-+](?:1[0-4]|0?\d) (?::?(?:00|30|45))? ) (?![.,]?\d)
       | \ ? [\[(]? (?P<name> (?:{_REGIONS})/[\w/+-]+ | (?:{_ABBREVIATIONS})\b ) [\])]?
+      | \ \(? (?P<long_name> (?:[A-Z][\w.]*\ ){{1,3}} (?:Standard|Daylight|Summer)\ Time ) \)?
     )?
     """,
     re.ASCII | re.VERBOSE,
@@ -195,6 +196,8 @@ def _zone_of(found: re.Match[str], default_zone: str) -> str:
         if found["name"] in _DOUBTFUL_ZONES:
             return default_zone
         return found["name"]
+    if found["long_name"]:
+        return default_zone
     return default_zone or "UTC"
 
 

@@ -29,6 +29,11 @@ GROUPS = [
         [b"2026-09-23 12:00:00 up", b"Sep 23 12:00:01 a", b"b"],
     ),
     (b"2026-09-23 12:00:00 up\nI0923 12:00:01 glog", [b"2026-09-23 12:00:00 up", b"I0923 12:00:01 glog"]),
+    (
+        b"2026-09-23 12:00:00 up\n[main] 2026-09-23 12:00:01 a",
+        [b"2026-09-23 12:00:00 up", b"[main] 2026-09-23 12:00:01 a"],
+    ),
+    (b"2026-09-23 12:00:00 a stray\0", None),
     (b"web | 2026-09-23 12:00:00 a\nweb | b\ndb  | c", [b"web | 2026-09-23 12:00:00 a\nweb | b", b"db  | c"]),
     (
         b"\n".join(CRI + line for line in (b"stdout P a ", b"stderr F x", b"stdout P b", b"stdout F c")),

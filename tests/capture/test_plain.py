@@ -141,6 +141,7 @@ def test_a_time_comes_from_a_usual_field(line, after_ms):
         "retry at 2026-09-23T12:00:00Z",
         "2026-09-23 12:00:00 -12 items",
         "2026-09-23 12:00:00 +1000 USD",
+        "2026-09-23 12:00:00 Pacific Standard Time up",
         "2026-09-23 12:00:00 Europe/Atlantis up",
         '{"time":"2026-09-23 12:00:00 Romance Standard Time"}',
         '{"date":"2026-09-23"}',
