@@ -67,8 +67,14 @@ class Subcommand(NamedTuple):
     @property
     def options(self) -> dict[str, Option]:
         """Its options, under each of their flags."""
-        groups = (each.options if isinstance(each, OptionGroup) else [each] for each in self.arguments)
-        return {flag: option for group in groups for option in group for flag in option.flags}
+        options = [option for argument in self.arguments for option in options_in(argument)]
+        return {flag: option for option in options for flag in option.flags}
+
+
+def options_in(argument: Option | OptionGroup) -> Sequence[Option]:
+    if isinstance(argument, OptionGroup):
+        return argument.options
+    return [argument]
 
 
 def did_you_mean(typed: str, known: Iterable[str]) -> str:
@@ -106,8 +112,10 @@ class Suggestions(list[str]):
 
 def start_text(text: str) -> str:
     """Returns `earliest`, `latest` or a valid time."""
+    if text.strip() in ("earliest", "latest"):
+        return text.strip()
     try:
-        return text.strip() if text.strip() in ("earliest", "latest") else time_text(text)
+        return time_text(text)
     except ArgumentTypeError as error:
         raise ArgumentTypeError(f"{error} It may also be earliest or latest.") from None
 
@@ -133,8 +141,9 @@ def whole_number(least: int, most: int = 10**18) -> Callable[[str], int]:
     def converted(text: str) -> int:
         if re.fullmatch(r"[0-9]{1,18}", text.strip()) and least <= int(text) <= most:
             return int(text)
-        bound = f"from {least} to {most}" if most < 10**18 else f"of {least} or more"
-        raise ArgumentTypeError(f"must be a whole number {bound}")
+        if most < 10**18:
+            raise ArgumentTypeError(f"must be a whole number from {least} to {most}")
+        raise ArgumentTypeError(f"must be a whole number of {least} or more")
 
     return converted
 

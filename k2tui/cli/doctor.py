@@ -41,7 +41,9 @@ async def doctor(args: Namespace) -> None:
         print_text(version)
     report.add("settings", ("name", "value", "source"), _settings_rows(settings))
     machine = [*_file_rows(settings), ("keyring", await _keyring())]
-    report.add("machine", ("name", "value"), [("version", version), *machine] if args.json else machine)
+    if args.json:
+        machine.insert(0, ("version", version))
+    report.add("machine", ("name", "value"), machine)
     async with catalogue:
         access = await check_access(catalogue, writes=True)
         grants = access.grants | {Permission.ANALYTICS: await try_metrics(catalogue, access)}
@@ -68,20 +70,27 @@ async def doctor(args: Namespace) -> None:
 
 
 class _Report:
-    """Prints each section as it is known, so that an error later on does not cost it."""
+    """Prints each section as it is known, so that it is shown even if a later one fails."""
 
     def __init__(self, token: Token | None, *, as_json: bool) -> None:
-        self._mask = token.mask if token else str
+        self._token = token
         self._as_json = as_json
 
     def add(self, section: str, keys: Sequence[str], rows: Iterable[Sequence[_Cell]]) -> None:
-        safe = [[self._mask(cell) if isinstance(cell, str) else cell for cell in row] for row in rows]
+        safe = [list(map(self._without_token, row)) for row in rows]
         if self._as_json:
             print_json({"section": section, **dict(zip(keys, row, strict=True))} for row in safe)
             return
-        words = _ANSWERS if section == "permissions" else {**_ANSWERS, None: "not set"}
+        words = dict(_ANSWERS)
+        if section != "permissions":
+            words[None] = "not set"
         cells = ([cell if isinstance(cell, str) else words[cell] for cell in row] for row in safe)
         print_text(f"\n{_TITLES[section]}\n{indent(aligned_table(cells), '  ')}")
+
+    def _without_token(self, cell: _Cell) -> _Cell:
+        if self._token and isinstance(cell, str):
+            return self._token.mask(cell)
+        return cell
 
 
 def _settings_rows(settings: Settings) -> Iterator[tuple[str, _Cell, str]]:
@@ -97,8 +106,12 @@ def _settings_rows(settings: Settings) -> Iterator[tuple[str, _Cell, str]]:
         "capture_limit": format_size(settings.capture_limit),
     }
     for name, value in values.items():
-        source = settings.sources.get(name)
-        yield name, value, f"from {source}" if source else "" if value is None else "by default"
+        if source := settings.sources.get(name):
+            yield name, value, f"from {source}"
+        elif value is None:
+            yield name, value, ""
+        else:
+            yield name, value, "by default"
 
 
 def _file_rows(settings: Settings) -> Iterator[tuple[str, str]]:

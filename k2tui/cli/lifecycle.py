@@ -24,9 +24,9 @@ from k2tui.files import WANTED_OPEN_FILES
 from k2tui.printable import printable_lines
 
 _SIGNAL_NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGBREAK")  # no system has all five
-_ENDING_SIGNALS = [each for each in signal.Signals if each.name in _SIGNAL_NAMES]
+_ENDING_SIGNALS = [number for number in signal.Signals if number.name in _SIGNAL_NAMES]
 
-# The watchdog counts ticks, not seconds, so that time spent suspended or starved is not held against us.
+# The watchdog counts ticks, not seconds, so that time spent suspended or starved does not count.
 _TICK_S = 0.1
 _STUCK_TICKS = 30  # without an answer from the event loop
 _HURRY_TICKS = 170  # after getting unstuck, there is still time for a delete's whole 10 s
@@ -123,8 +123,8 @@ class Shutdown:
 
     def _hurry(self) -> None:
         if not self._command.done():
-            for each in asyncio.all_tasks(self._loop):
-                each.cancel()
+            for task in asyncio.all_tasks(self._loop):
+                task.cancel()
             self._loop.call_later(_TICK_S, self._hurry)
 
     def _start_watchdog(self) -> None:
@@ -206,7 +206,9 @@ def _raise_file_limit() -> int:
     import resource
 
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = WANTED_OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, WANTED_OPEN_FILES)
+    wanted = WANTED_OPEN_FILES
+    if hard != resource.RLIM_INFINITY:
+        wanted = min(wanted, hard)
     if 0 <= soft < wanted:
         resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
     return wanted
@@ -227,7 +229,9 @@ def _report(error: BaseException) -> int:
     if isinstance(error, LeftBehind) and isinstance(error.__context__, Exception):
         _report(error.__context__)  # why the command was ending
     say(str(error))
-    return 2 if isinstance(error, UsageError) else 1
+    if isinstance(error, UsageError):
+        return 2
+    return 1
 
 
 def _report_stray(_: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
@@ -253,8 +257,10 @@ def _bug_report(frames: str, what: str) -> str:
 def _tracebacks(error: BaseException, seen: set[int]) -> Iterator[str]:
     """Yields the error's traceback, after those of the errors that led to it."""
     seen.add(id(error))
-    members = error.exceptions if isinstance(error, BaseExceptionGroup) else ()
-    for cause in (error.__cause__ or error.__context__, *members):
+    causes = [error.__cause__ or error.__context__]
+    if isinstance(error, BaseExceptionGroup):
+        causes += error.exceptions
+    for cause in causes:
         if cause is not None and id(cause) not in seen:
             yield from _tracebacks(cause, seen)
     frames = "".join(traceback.format_tb(error.__traceback__)) + getattr(error, "worker_frames", "")

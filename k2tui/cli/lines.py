@@ -36,13 +36,18 @@ class TextLines(LineFormat):
 
     def for_streams(self, names: Sequence[str], *, keyed: bool) -> Self:
         """Lines up the columns for a person. A script gets two spaces between them."""
-        width = max(map(len, names), default=0) if self.highlight else 0
+        width = 0
+        if self.highlight:
+            width = max(map(len, names), default=0)
         return replace(super().for_streams(names, keyed=keyed), name_width=width)
 
     def lines(self, matched: MatchedBlock) -> Printed:
         block, rows = matched.block, matched.rows
-        columns = [[printable(text) or "-" for text in column_texts(each, matched)] for each in self.columns]
-        columns = columns or [list(map(_text, self._contents(matched)))]
+        columns = []
+        for field in self.columns:
+            columns.append([printable(text) or "-" for text in column_texts(field, matched)])
+        if not columns:
+            columns.append(list(map(_text, self._contents(matched))))
         if self.headers:  # a row at a time, since a whole block's can take 5 MB
             columns.insert(0, [_pairs(block.headers_at(row)) for row in rows])
         if self.highlight:
@@ -64,13 +69,17 @@ class TextLines(LineFormat):
         return [decoded.data if decoded.complete else content for decoded, content in pairs]
 
     def _paint(self, text: str, role: Role) -> str:
-        return f"\x1b[{_SGR[role]}m{text}\x1b[0m" if self.highlight and text else text
+        if not (self.highlight and text):
+            return text
+        return f"\x1b[{_SGR[role]}m{text}\x1b[0m"
 
     def _coloured(self, text: str) -> str:
         if not self.highlight or len(text) > _LONGEST_COLOURED:
             return text
         matches = [(start, end, Role.MATCH) for start, end in highlights(self.highlight, text)]
-        parts = list(tokens(text)) if text.startswith(("{", '["', "[{")) else []
+        parts: list[_Span] = []
+        if text.startswith(("{", '["', "[{")):
+            parts = list(tokens(text))
         pieces, place = [], 0
         for start, end, role in sorted([*matches, *_outside(parts, matches)]):
             pieces += [text[place:start], self._paint(text[start:end], role)]

@@ -36,7 +36,9 @@ def _flags(args: Namespace) -> Flags:
 
 def token_wait() -> TokenWait:
     """On a terminal the user may be typing a password, so the wait has no deadline."""
-    return TokenWait((lambda waiting: say(f"{waiting} Ctrl+C cancels.")) if os.isatty(2) else None)
+    if not os.isatty(2):
+        return TokenWait()
+    return TokenWait(lambda waiting: say(f"{waiting} Ctrl+C cancels."))
 
 
 def catalogue(args: Namespace, budget: RequestBudget | None = None) -> Catalogue:
@@ -55,7 +57,9 @@ def resources() -> TempResources:
 def output_form(args: Namespace) -> str:
     if args.json and args.output not in (None, "json"):
         raise UsageError(f"--json cannot be used with -o {args.output}.", "--json is the same as -o json.")
-    return args.output or ("json" if args.json else "text")
+    if args.json:
+        return "json"
+    return args.output or "text"
 
 
 def request(args: Namespace) -> ScanRequest:
@@ -86,7 +90,9 @@ def request(args: Namespace) -> ScanRequest:
 
 def _files(args: Namespace) -> list[Path]:
     files = getattr(args, "file", None) or []
-    return [files] if isinstance(files, Path) else files
+    if isinstance(files, Path):
+        return [files]
+    return files
 
 
 @cache  # so that a damaged file is reported once

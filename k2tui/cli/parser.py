@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
-from k2tui.cli.arguments import Option, OptionGroup, Subcommand, did_you_mean
+from k2tui.cli.arguments import Option, OptionGroup, Subcommand, did_you_mean, options_in
 from k2tui.cli.commands import COMMANDS
 from k2tui.printable import printable_lines
 
@@ -36,6 +36,11 @@ class _Given(NamedTuple):
     flag: str
     value: str | None
 
+    def as_word(self) -> str:
+        if self.value is None:
+            return self.flag
+        return f"{self.flag}={self.value}"
+
 
 def parse(words: Sequence[str]) -> Namespace:
     """Returns the arguments, with the command's `run`. Wrong usage is reported, and exits with status 2."""
@@ -47,13 +52,13 @@ def parse(words: Sequence[str]) -> Namespace:
     if any(flag in _HELP.flags for flag, _ in given):
         parser.parse_args(["--help"])
     if (children := _children(command)) and (positionals or not command.run):
-        names = dict.fromkeys(child.name.split()[-1] for child in children.values())
-        guess = did_you_mean(positionals[0], children) if positionals else ""
-        parser.error(f"COMMAND must be one of: {', '.join(names)}.{guess}")
+        parser.error(_unknown_command(positionals, children))
     if fault := _fault(given, command.options):
         parser.error(fault)
-    options = [flag if value is None else f"{flag}={value}" for flag, value in given]
-    args, strays = parser.parse_known_args([*options, "--", *positionals] if positionals else options)
+    reordered = [option.as_word() for option in given]
+    if positionals:
+        reordered += ["--", *positionals]
+    args, strays = parser.parse_known_args(reordered)
     if strays and isinstance(getattr(args, "file", None), list) and _with_file_flags(words) != list(words):
         return parse(_with_file_flags(words))
     if strays and _with_file_flags(words) != list(words):
@@ -90,12 +95,11 @@ async def completion(args: Namespace) -> None:
 
 def build(command: Subcommand, make: Any = _Parser, file_completion: object = None) -> ArgumentParser:
     """Returns the parser of a command and those under it. shtab completes paths with `file_completion`."""
-    examples = [f"  {each}" if "k2tui " in each else f"  k2tui {each}" for each in command.examples]
     parser: ArgumentParser = make(
         prog=command.prog,
         usage=None if command.name else "k2tui [COMMAND] [options]",
         description=f"{command.summary}.",
-        epilog="\n".join(["examples:", *examples]) if examples else None,
+        epilog=_examples_text(command),
         formatter_class=RawDescriptionHelpFormatter,
         add_help=False,
     )
@@ -107,11 +111,31 @@ def build(command: Subcommand, make: Any = _Parser, file_completion: object = No
             group = parser.add_argument_group(argument.title, argument.note or None)
         elif isinstance(argument, OptionGroup):
             group = parser.add_mutually_exclusive_group(required=argument.required)
-        for option in argument.options if isinstance(argument, OptionGroup) else [argument]:
+        for option in options_in(argument):
             action = group.add_argument(*option.names, **option.keywords)
             if action.type is Path:
                 action.complete = file_completion
     return parser
+
+
+def _unknown_command(positionals: Sequence[str], children: dict[str, Subcommand]) -> str:
+    names = dict.fromkeys(child.name.split()[-1] for child in children.values())
+    message = f"COMMAND must be one of: {', '.join(names)}."
+    if positionals:
+        message += did_you_mean(positionals[0], children)
+    return message
+
+
+def _examples_text(command: Subcommand) -> str | None:
+    if not command.examples:
+        return None
+    lines = ["examples:"]
+    for example in command.examples:
+        if "k2tui " in example:
+            lines.append(f"  {example}")
+        else:
+            lines.append(f"  k2tui {example}")
+    return "\n".join(lines)
 
 
 def _add_children(parser: ArgumentParser, children: dict[str, Subcommand], file_completion: object) -> None:
@@ -138,15 +162,17 @@ def _children(parent: Subcommand) -> dict[str, Subcommand]:
 
 def _split(words: Sequence[str]) -> tuple[list[_Given], list[str]]:
     """Returns the options and the other words. A flag takes a value in all commands or in none."""
-    valued = {
-        flag for each in COMMANDS.values() for flag, option in each.options.items() if option.takes_value
-    }
+    valued: set[str] = set()
+    for command in COMMANDS.values():
+        valued.update(flag for flag, option in command.options.items() if option.takes_value)
     given, positionals, rest = [], [], deque(words)
     while rest and (word := rest.popleft()) != "--":
         if not (found := _OPTION.fullmatch(word)):
             positionals.append(word)
             continue
-        flag, value = found.group(1, 2) if found[1] else found.group(3, 4)
+        flag, value = found.group(1, 2)
+        if flag is None:
+            flag, value = found.group(3, 4)  # a short option
         if value is None and flag in valued and rest and _is_value(rest[0], flag):
             value = rest.popleft()
         given.append(_Given(flag, value))
@@ -162,7 +188,9 @@ def _fault(given: Sequence[_Given], options: dict[str, Option]) -> str | None:
     first: dict[Option, _Given] = {}
     for flag, value in given:
         if flag not in options:
-            named = f"option {flag}" if _SAFE_TO_QUOTE.fullmatch(flag) else "such option"
+            named = "such option"
+            if _SAFE_TO_QUOTE.fullmatch(flag):
+                named = f"option {flag}"
             return f"There is no {named}.{did_you_mean(flag, options)}"
         option = options[flag]
         if value is not None and not option.takes_value:

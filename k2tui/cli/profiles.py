@@ -71,15 +71,15 @@ async def ls(args: Namespace) -> None:
         profiles.set_default(checked_profile_name(args.use))
     saved = profiles.saved.items()
     if args.json:
-        print_json(
-            {"name": name, "default": name == profiles.default, **asdict(each)} for name, each in saved
-        )
+        for name, profile in saved:
+            print_json([{"name": name, "default": name == profiles.default, **asdict(profile)}])
     elif saved:
-        yes = {True: "yes", False: "no"}
-        rows = (
-            (name, yes[name == profiles.default], each.account_id, each.stream, yes[each.read_only], each.api)
-            for name, each in saved
-        )
+        yes_or_no = {True: "yes", False: "no"}
+        rows = []
+        for name, profile in saved:
+            is_default = yes_or_no[name == profiles.default]
+            is_read_only = yes_or_no[profile.read_only]
+            rows.append((name, is_default, profile.account_id, profile.stream, is_read_only, profile.api))
         columns = ("NAME", "DEFAULT", "ACCOUNT", "STREAM", "READ_ONLY", "API")
         print_table(columns, ([cell or "-" for cell in row] for row in rows))
     else:
@@ -90,10 +90,11 @@ async def _read_token(settings: Settings, *, piped: bool) -> Token:
     if stdin.is_terminal():
         say(f"Make a token at {TOKENS_PAGE} with the permissions that you need:")
         say(aligned_table((f"  {permission}", f"to {purpose}") for permission, purpose in PURPOSES.items()))
-        typed = await stdin.ask_secret(
-            f"API token (Enter for {_VARIABLE}):" if settings.token else "API token:"
-        )
-        return settings.token if settings.token and not typed else Token(typed)
+        if settings.token is None:
+            return Token(await stdin.ask_secret("API token:"))
+        if typed := await stdin.ask_secret(f"API token (Enter for {_VARIABLE}):"):
+            return Token(typed)
+        return settings.token
     if piped:
         data = await stdin.read_all(LONGEST_TOKEN)
         if len(data) > LONGEST_TOKEN:
@@ -113,16 +114,15 @@ async def _ask_where(settings: Settings, access: Access) -> Settings:
     """Asks which account or stream to try the token on, when it lists no account, or several."""
     accounts = {str(number): account for number, account in enumerate(access.accounts or (), 1)}
     if settings.account_id is None:
+        which = "Account id"
         if accounts:
-            say(
-                aligned_table(
-                    (f"  {number}", account.id, account.name) for number, account in accounts.items()
-                )
-            )
-        which = "Account, by its number or id" if accounts else "Account id"
+            rows = [(f"  {number}", account.id, account.name) for number, account in accounts.items()]
+            say(aligned_table(rows))
+            which = "Account, by its number or id"
         if answer := await stdin.ask(f"{which} (Enter if the token has only K2 Consume):"):
-            account_id = accounts[answer].id if answer in accounts else checked_id(answer, "account")
-            return replace(settings, account_id=account_id)
+            if answer in accounts:
+                return replace(settings, account_id=accounts[answer].id)
+            return replace(settings, account_id=checked_id(answer, "account"))
         if settings.stream is None and (answer := await stdin.ask("The id of a stream to try it on:")):
             return replace(settings, stream=checked_id(answer, "stream"))
     return settings

@@ -23,7 +23,7 @@ _REMEMBERED = 1000  # notices, so that a tail that runs for months does not keep
 
 
 class ProgressLine(ScanListener):
-    """A line on stderr that is drawn over and over, and gives way to anything that is said."""
+    """A line on stderr that is redrawn in place, and erased before anything else is printed."""
 
     def __init__(self) -> None:
         self.is_watched = os.isatty(2)
@@ -88,12 +88,9 @@ class ProgressLine(ScanListener):
         while True:
             await asyncio.sleep(_EVERY_S)
             progress = snapshot()
-            retrying.update(f"Retrying: {progress.trouble.message}" if progress.trouble else "")
-            behind.update(_behind(title, progress) if progress.behind else "")
-            unread = (
-                f"K2 is sending nothing, although by its lag up to {progress.unread:,} records are unread."
-            )
-            waiting.update(f"Waiting: {unread}" if progress.unread else "")
+            retrying.update(_retrying(progress))
+            behind.update(_behind(title, progress))
+            waiting.update(_waiting(progress))
             if progress.phase is not Phase.LIVE:
                 self.show(_bar(progress))
             elif self.is_watched and not was_live:
@@ -119,7 +116,10 @@ class _Notice:
 
     def update(self, text: str) -> None:
         now = time.monotonic()
-        self._since = (self._since or now) if text else None
+        if not text:
+            self._since = None
+        elif self._since is None:
+            self._since = now
         if self._since and now >= max(self._since + self._after_s, self._next_at):
             self._say(text)
             self._next_at, self._was_told = now + self._every_s, True
@@ -129,9 +129,27 @@ class _Notice:
                 self._say(self._over)
 
 
+def _retrying(progress: Progress) -> str:
+    if not progress.trouble:
+        return ""
+    return f"Retrying: {progress.trouble.message}"
+
+
 def _behind(title: str, progress: Progress) -> str:
-    place = "" if progress.newest_ms is None else f" The newest so far is from {iso(progress.newest_ms)}."
-    return f"Behind: records are coming to {title} faster than they can be read.{place}"
+    if not progress.behind:
+        return ""
+    text = f"Behind: records are coming to {title} faster than they can be read."
+    if progress.newest_ms is not None:
+        text += f" The newest so far is from {iso(progress.newest_ms)}."
+    return text
+
+
+def _waiting(progress: Progress) -> str:
+    if not progress.unread:
+        return ""
+    return (
+        f"Waiting: K2 is sending nothing, although by its lag up to {progress.unread:,} records are unread."
+    )
 
 
 def _bar(progress: Progress) -> str:
@@ -166,4 +184,10 @@ def closing_line(progress: Progress, matched: int | None) -> str:
         parts.append(f"{format_size(progress.bytes)} downloaded ({format_price(progress.billed_bytes)})")
     if progress.skipped_batches:
         parts.append(f"{plural(progress.skipped_batches, 'older batch')} skipped")
-    return " · ".join([*parts, progress.ending or ("failed" if progress.error else "stopped")])
+    if progress.ending:
+        parts.append(progress.ending)
+    elif progress.error:
+        parts.append("failed")
+    else:
+        parts.append("stopped")
+    return " · ".join(parts)

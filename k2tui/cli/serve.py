@@ -43,7 +43,9 @@ async def serve(args: Namespace) -> None:
         await _load_all(k2, args.load, args.stream)
         if args.stand_in:
             _write_stand_in(k2, args.stand_in)
-        kept = f"its data in {args.data}" if args.data else f"up to {format_size(MEMORY_CAP_BYTES)} in memory"
+        kept = f"up to {format_size(MEMORY_CAP_BYTES)} in memory"
+        if args.data:
+            kept = f"its data in {args.data}"
         say(f"A local K2 is at {k2.url}. It keeps {kept}; Ctrl+C ends it.")
         print_text(_setting_command(k2.env()))
         await activity()
@@ -93,7 +95,9 @@ async def _load(k2: LocalK2, path: Path, stream_name: str | None) -> list[str]:
     """Appends a file's records to each stream that has not had this very file. Returns the report."""
     file, digest = await in_background(lambda: (RecordFile(path, saved_only=True), _digest(path)))
     saved = file.manifest.streams if file.manifest else ()
-    unnamed = stream_name or (saved[0].name if len(saved) == 1 else "") or file.name
+    if not stream_name and len(saved) == 1:
+        stream_name = saved[0].name
+    unnamed = stream_name or file.name  # the stream for records that name none
     counts, blocks = Counter[Stream](), file.blocks(any_streams=True)
     while block := await in_background(lambda: next(blocks, None)):
         stream = _stream(k2, block.stream or unnamed)
@@ -103,21 +107,26 @@ async def _load(k2: LocalK2, path: Path, stream_name: str | None) -> list[str]:
             k2.require_room()
             stream.append((record.timestamp_ms, record.content, record.headers) for record in block.records)
     lines = []
-    for stream, count in counts.items() or [(_stream(k2, unnamed), 0)]:  # a quiet hour still has its stream
+    for stream, count in counts.items() or [
+        (_stream(k2, unnamed), 0)
+    ]:  # an empty file still creates its stream
         if digest in stream.loaded_files:
             lines.append(f"{stream.name} has had {file.source} already, so it was not loaded again.")
             continue
         stream.loaded_files += filter(None, [digest])
-        earlier = f", after {stream.log.end - count:,} others" if stream.log.end > count else ""
-        lines.append(f"Loaded {plural(count, 'record')} into {stream.name}{earlier}.")
-    for each in saved:
-        lines += [f"{each.name}: {caveat}" for caveat in each.caveats]
-        lines += [f"{each.name}: the file has {plural(len(each.gaps), 'gap')}."] if each.gaps else []
+        line = f"Loaded {plural(count, 'record')} into {stream.name}"
+        if stream.log.end > count:
+            line += f", after {stream.log.end - count:,} others"
+        lines.append(f"{line}.")
+    for saved_stream in saved:
+        lines += [f"{saved_stream.name}: {caveat}" for caveat in saved_stream.caveats]
+        if saved_stream.gaps:
+            lines.append(f"{saved_stream.name}: the file has {plural(len(saved_stream.gaps), 'gap')}.")
     return lines
 
 
 def _digest(path: Path) -> str:
-    """Returns what tells a file from others. A pipe can be read only once, and has none."""
+    """Returns the file's SHA-256, or "" for a pipe, which can be read only once."""
     if str(path) == "-" or not path.is_file():
         return ""
     with path.open("rb") as file:

@@ -65,7 +65,10 @@ async def _watch(catalogue: Catalogue, monitor: HealthMonitor, check: LimitCheck
     relist_at = time.monotonic() + _RELIST_S
     async with AsyncExitStack() as stack:
         stack.push_async_callback(cancel_and_wait, polling, checking)
-        show = _redrawing(stack) if os.isatty(1) and not args.json else _reprinting(monitor, args)
+        if os.isatty(1) and not args.json:
+            show = _redrawing(stack)
+        else:
+            show = _reprinting(monitor, args)
         while True:
             show(monitor.snapshot())
             if checking.done():
@@ -88,7 +91,7 @@ async def _first_breaches(monitor: HealthMonitor, check: LimitCheck) -> list[str
             watched = check.streams_in_doubt()
             await check.watch_unknown_ages()
             if any(target not in watched for target in check.streams_in_doubt()):
-                continue  # it came into doubt meanwhile, and gets a watch of its own
+                continue  # another stream's age became unknown meanwhile, so watch again
             if breaches := check.breaches(monitor.snapshot()):
                 return breaches
         await asyncio.sleep(_REDRAW_S)

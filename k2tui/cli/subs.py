@@ -37,16 +37,20 @@ async def ls(args: Namespace) -> None:
         listing = await catalogue.listing(target := await catalogue.resolve())
         await resources.report_half_placed(catalogue.client(target), catalogue.settings.account_id)
     if args.json:
-        # K2 gives lag as a string, which jq would take to be greater than any number.
-        print_json(
-            replace(each, lag=replace(each.lag, records=each.lag.count)) for each in listing.subscriptions
-        )
+        print_json(map(_with_numeric_lag, listing.subscriptions))
     else:
-        print_table(_COLUMNS, (_row(each, catalogue.clock.now_ms()) for each in listing.subscriptions))
+        now_ms = catalogue.clock.now_ms()
+        print_table(_COLUMNS, (_row(subscription, now_ms) for subscription in listing.subscriptions))
     if listing.lag_problem and listing.subscriptions:
         say(f"Lag is unknown. {listing.lag_problem}")
     if warning := crowding(len(listing.subscriptions)):
         say(f"{warning} Look for leaked ones with: k2tui subs prune")
+
+
+def _with_numeric_lag(subscription: Subscription) -> Subscription:
+    """K2 gives lag as a string, which jq would take to be greater than any number."""
+    lag = replace(subscription.lag, records=subscription.lag.count)
+    return replace(subscription, lag=lag)
 
 
 async def create(args: Namespace) -> None:
@@ -125,7 +129,7 @@ async def _remove_by_prefix(catalogue: Catalogue, target: Target, args: Namespac
         say(f"No subscription of {target.name} matches, so nothing was deleted.")
         return
     if not args.yes:
-        say(aligned_table([_COLUMNS, *(_row(each, now) for each in chosen)]))
+        say(aligned_table([_COLUMNS, *(_row(subscription, now) for subscription in chosen)]))
         await _confirm(chosen)
 
     def report(removal: Removal) -> None:
@@ -133,13 +137,15 @@ async def _remove_by_prefix(catalogue: Catalogue, target: Target, args: Namespac
         if args.json:
             print_json([_removal_json(removal)])
 
-    await remove_subscriptions(catalogue, [(target, each) for each in chosen], report)
+    await remove_subscriptions(catalogue, [(target, subscription) for subscription in chosen], report)
 
 
 async def _confirm(chosen: list[Subscription]) -> None:
     lasting = [subscription for subscription in chosen if not is_temporary(subscription.name)]
     if len(lasting) < len(chosen) or not stdin.is_terminal():
-        which = chosen[0].name if len(chosen) == 1 else plural(len(chosen), "subscription")
+        which = chosen[0].name
+        if len(chosen) > 1:
+            which = plural(len(chosen), "subscription")
         await stdin.confirm(f"delete {which}")
     for subscription in lasting:
         say(subscription_loss(subscription))
@@ -167,7 +173,10 @@ async def prune(args: Namespace) -> int:
     ):
         if not args.dry_run:
             catalogue.require_writable("delete subscriptions")
-        targets = await catalogue.all_targets() if args.all_streams else [await catalogue.resolve()]
+        if args.all_streams:
+            targets = await catalogue.all_targets()
+        else:
+            targets = [await catalogue.resolve()]
         report = await LeakFinder(catalogue, resources).find(
             targets, args.older_than, lambda _: say(f"Watching lag for {WATCH_SECONDS:.0f} s…")
         )
@@ -180,9 +189,8 @@ async def prune(args: Namespace) -> int:
             await _remove_leaks(catalogue, report.findings, removals, args)
         finally:
             if args.json:
-                print_json(
-                    _finding_json(each, removals.get(each.subscription.id)) for each in report.findings
-                )
+                for finding in report.findings:
+                    print_json([_finding_json(finding, removals.get(finding.subscription.id))])
     return 1 if report.problems else 0
 
 
@@ -205,15 +213,18 @@ async def _remove_leaks(
     else:
         if not args.yes:
             await stdin.confirm(f"delete {plural(len(chosen), 'subscription')}")
-        await remove_subscriptions(catalogue, [(each.target, each.subscription) for each in chosen], report)
+        leaks = [(finding.target, finding.subscription) for finding in chosen]
+        await remove_subscriptions(catalogue, leaks, report)
 
 
 def _say_removal(removal: Removal) -> None:
     name = f"{removal.subscription.name} from {removal.target.name}"
     if removal.error:
         say(f"Could not delete {name}. {removal.error.message}")
+    elif removal.already_gone:
+        say(f"Already gone: {name}.")
     else:
-        say(f"Already gone: {name}." if removal.already_gone else f"Deleted {name}.")
+        say(f"Deleted {name}.")
 
 
 def _removal_json(removal: Removal) -> dict[str, object]:
@@ -255,4 +266,6 @@ def _print_evidence(findings: Sequence[LeakFinding]) -> None:
 
 def _lag(subscription: Subscription) -> str:
     count = subscription.lag.count
-    return "lag unknown" if count is None else f"lag {count:,}"
+    if count is None:
+        return "lag unknown"
+    return f"lag {count:,}"

@@ -71,7 +71,7 @@ def _scope(scan: Scan) -> Scope:
     streams = [
         StreamCoverage(stream.name, stream.covered, tuple(entry.gap for entry in stream.gaps))
         for stream in saved
-        if names.count(stream.name) == 1  # of several files, no one speaks for the stream
+        if names.count(stream.name) == 1  # if several files hold a stream, none gives its whole coverage
     ]
     return replace(scope, streams=[*scope.streams, *streams])
 
@@ -92,5 +92,7 @@ async def _read_files_once(scan: Scan, vs_ms: int) -> Answer:
 def _earlier_request(scan: Scan, question: ChangesQuestion) -> ScanRequest:
     """Returns the request for the same streams earlier, with what is left of `max_read`."""
     window, request = question.earlier_window or Window(), scan.request
-    left = None if request.max_read is None else max(request.max_read - scan.snapshot().billed_bytes, 0)
+    left = None
+    if request.max_read is not None:
+        left = max(request.max_read - scan.snapshot().billed_bytes, 0)
     return replace(request, since=iso(window.since_ms or 0), until=iso(window.until_ms or 0), max_read=left)

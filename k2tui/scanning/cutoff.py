@@ -20,7 +20,9 @@ class Cutoff:
     def __init__(
         self, timeout_ms: int | None, max_read: int | None, progress: Callable[[], Progress]
     ) -> None:
-        self.deadline = None if timeout_ms is None else asyncio.get_running_loop().time() + timeout_ms / 1000
+        self.deadline: float | None = None
+        if timeout_ms is not None:
+            self.deadline = asyncio.get_running_loop().time() + timeout_ms / 1000
         self.advice = ""  # names the limit that stopped a read, once one has
         self._max_read = max_read
         self._progress = progress

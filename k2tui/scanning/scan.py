@@ -217,7 +217,10 @@ class Scan:
         names = [source.name for source in self.inputs] if self.names_streams else []
         form = form.for_streams(names, keyed=self._is_merged or bool(self._limit))
         producers = [partial(produce, source) for source in self.inputs]
-        merged = merged_by_time(producers, form, self._liveness if self._plan.follow else None)
+        if self._plan.follow:
+            merged = merged_by_time(producers, form, self._liveness)
+        else:
+            merged = merged_by_time(producers, form)
         cut = 0
         async with self._reading(), aclosing(merged):
             await write([form.heading()])
@@ -288,8 +291,12 @@ class Scan:
                     self._say_why_no_matches()
             await put(part)
 
-        window = self.window if query.reach is Reach.ALL else self.window & self.filter.window
-        watched: Query[Any] = query if wanted.is_empty else UntilMatch(query, self._sampler)
+        window = self.window
+        if query.reach is not Reach.ALL:
+            window &= self.filter.window
+        watched: Query[Any] = query
+        if not wanted.is_empty:
+            watched = UntilMatch(query, self._sampler)
         stage = FilterStage(watched, wanted, source.name, self.request.decoding, window=window)
         try:
             async with self._cutoff.guard():
@@ -298,7 +305,7 @@ class Scan:
             source.error = error
             if not self._is_merged:
                 raise
-            self.listener.say(str(error) if self._files else f"{source.name}: {error}")
+            self._say_failure(source, error)
             if not self.searched and all(other.error for other in self.inputs):
                 raise K2tuiError("None of them could be read, so there is no answer.") from None
 
@@ -316,7 +323,9 @@ class Scan:
         return Liveness(live, self.now_ms())
 
     def _within_limit(self, matches: int) -> int:
-        return min(matches, self._limit - self.matched) if self._limit else matches
+        if not self._limit:
+            return matches
+        return min(matches, self._limit - self.matched)
 
     def _count_lines(self, part: Printed, form: LineFormat) -> bytes:
         """Counts as matched those of the lines that the limit lets through, and returns them."""
@@ -324,7 +333,9 @@ class Scan:
         self.matched += count
         if self._limit and count:
             self._limit_key = part.keys[count - 1]
-        return part.data if count == part.count else b"".join(form.split(part.data)[:count])
+        if count == part.count:
+            return part.data
+        return b"".join(form.split(part.data)[:count])
 
     # Telling the user
 
@@ -350,9 +361,8 @@ class Scan:
             caveats.append(f"The window leaves out {plural(untimed, 'record')} with no time.")
         caveats += named_caveats([(source.name, source.caveats) for source in self._files])
         caveats += named_caveats([(source.name, [source.snapshot().caveat]) for source in self.inputs])
-        return [
-            visible_text(caveat, self.request.decoding.masking) for caveat in caveats
-        ]  # one may quote a filter
+        masking = self.request.decoding.masking  # a caveat may quote a filter
+        return [visible_text(caveat, masking) for caveat in caveats]
 
     def finish(self) -> None:
         """Raises IncompleteRead if the answer may lack records."""
@@ -368,7 +378,9 @@ class Scan:
     @asynccontextmanager
     async def _reading(self) -> AsyncIterator[None]:
         """Reports the progress meanwhile, and at the end says what the user must know of the reading."""
-        title = plural(len(self.inputs), "stream") if self._is_merged else self.inputs[0].name
+        title = self.inputs[0].name
+        if self._is_merged:
+            title = plural(len(self.inputs), "stream")
         try:
             with self.listener.following(title, self.snapshot):
                 async with self._offload, self._cutoff:
@@ -389,16 +401,27 @@ class Scan:
                 plan = replace(self._plan, window=self.window & self.filter.window)
                 self.listener.say(cost.describe(plan))
 
+    def _say_failure(self, source: ScanInput, error: K2tuiError) -> None:
+        if self._files:
+            self.listener.say(str(error))  # it names the file
+        else:
+            self.listener.say(f"{source.name}: {error}")
+
     def _say_gap(self, name: str, gap: Gap) -> None:
-        where = "here" if gap.after_ms is None else f"after {iso(gap.after_ms)}"
-        heading = f"Gap in {name}" if self._is_merged else "Gap"
+        where = "here"
+        if gap.after_ms is not None:
+            where = f"after {iso(gap.after_ms)}"
+        heading = "Gap"
+        if self._is_merged:
+            heading = f"Gap in {name}"
         self.listener.say(f"{heading}: {gap.reason}. Records may be missing or repeated {where}.")
 
     def _report_end(self) -> None:
         progress = self.snapshot()
         if self.matched == self._limit:
-            until = Window(None, None if self._limit_key is None else self._limit_key + 1)
-            covered = progress.covered and progress.covered & until
+            covered = progress.covered
+            if covered and self._limit_key is not None:
+                covered &= Window(None, self._limit_key + 1)
             progress = replace(progress, ending=THE_LIMIT, covered=covered)
         self.listener.read_ended(progress, None if self._is_capturing else self.matched)
 
