@@ -347,3 +347,13 @@ def _value_finder(comparison: Comparison) -> _Finder:
                     yield found.span()
 
     return find
+
+
+def only_value(wanted: Filter) -> str:
+    """Returns the value that a filter of one term looks for, such as an id. Otherwise it is empty."""
+    match wanted.conditions:
+        case [Text(text) | Holds((text, *_))]:
+            return text
+        case [Comparison(operator="=") as term] if term.quoted or "*" not in term.value:
+            return term.value
+    return ""

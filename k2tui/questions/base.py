@@ -86,6 +86,11 @@ class Question(ABC, Generic[QueryResult]):
     def title(self) -> str: ...
 
     @property
+    def name(self) -> str:
+        """The name that it is registered under, which is that of its module."""
+        return type(self).__module__.rpartition(".")[2]
+
+    @property
     def subject(self) -> Field | None:
         """The field that it is about, if it takes one."""
         return getattr(self, "field", None)

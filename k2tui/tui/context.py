@@ -13,6 +13,7 @@ from textual.widget import Widget
 
 from k2tui.capture.time_fields import USUAL_TIMES, TimeRules
 from k2tui.filters import Field
+from k2tui.filters.editing import only_value
 from k2tui.model import DEAD_LETTER_PREFIX, Decoding
 from k2tui.reading import Plan
 from k2tui.tui.sidebar import Sidebar
@@ -26,8 +27,12 @@ from k2tui.workspace.view import View
 from k2tui.workspace.workspace import Workspace
 
 _IN_RECORD = (
-    *(("=", "keep"), ("*", "follow"), ("#", "top values"), ("+", "column")),
-    *(("-", "drop"), ("y", "copy"), ("esc", "back")),
+    ("*", "follow"),
+    ("=", "keep"),
+    ("-", "drop"),
+    ("#", "top values"),
+    ("+", "column"),
+    ("esc", "back"),
 )
 
 
@@ -115,7 +120,7 @@ class ScreenContext:
         self.screen.set_focus(pane)
 
     def hints(self) -> Hints:
-        """Returns the few keys that matter at this moment, best first, for the footer and the help."""
+        """Returns the few keys that matter at this moment, best first, for the footer."""
         sidebar, view = self.sidebar, self.workspace.view
         if self.records.box.has_focus_within:
             return ("enter", "done"), ("^u", "clear")
@@ -128,42 +133,35 @@ class ScreenContext:
         if view is None:
             if not sidebar:
                 return ()
-            return ("1", "streams"), ("W", "what changed"), ("H", "health"), ("P", "profiles")
+            return ("W", "what changed"), ("1", "streams"), ("H", "health"), ("P", "profiles")
         return self._hints_in_list(view)
 
     def _hints_in_list(self, view: View) -> Hints:
         if view.viewport.shows_neighbours:
             return ("n", "next match"), ("N", "previous"), ("z", "only matches"), ("m", "note")
         record, sidebar = self.detail.record, self.sidebar
-        selected, is_filtered = view.selected, not view.filter.is_empty
         has_marks = any(feed.marks for feed in view.feeds)
-        is_on_mark = selected and selected.feed.marks.note(selected.row) is not None
         is_dead_letter = record and f"{DEAD_LETTER_PREFIX}error" in record.headers
+        is_filtered = not view.filter.is_empty
         has_matches = record and is_filtered
         offers = (
             ("B", "new subscription", record and view.viewport.place),
             ("R", "redrive", is_dead_letter and sidebar and len(view.feeds) == 1),
-            ("S", "save", is_on_mark),
-            ("e", "export", is_on_mark),
             ("*", "ids", view.trail),
-            ("/", "filter", not has_matches),
-            ("enter", "open", record),
+            ("e", "share", has_marks),
             ("W", "why", has_matches),
-            ("m", "note", has_matches or is_on_mark),
+            ("/", "filter", not has_matches),
+            ("W", "what changed", record and not is_filtered),
+            ("enter", "open", record),
+            ("*", "follow", has_matches and not view.trail and only_value(view.filter)),
+            ("m", "note", has_matches or has_marks),
             ("^l", "clear", is_filtered),
             ("r", "replay", sidebar and not has_matches),
-            ("#", "fields", record),
-            ("W", "what changed", record and not is_filtered),
             ("S", "save", has_marks),
-            (":", "sql", record),
-            ("M", "patterns", record),
+            ("e", "share", has_matches),
+            ("#", "fields", record),
             ("i", "histogram", record),
-            ("z", "neighbours", has_matches),
-            ("]", "next mark", has_marks),
-            ("d", "compare", has_marks),
-            ("e", "export", has_matches),
-            ("1", "streams", sidebar and not sidebar.display),
-            ("H", "health", sidebar),
-            (">", "next tab", self.workspace.all),
+            (":", "sql", record),
+            ("H", "health", sidebar and not record),
         )
         return list({key: words for key, words, applies in offers if applies}.items())

@@ -114,9 +114,7 @@ class Sidebar(Vertical):
         self._is_health_open = True
         try:
             row = await self.app.push_screen_wait(
-                HealthDialog(
-                    lambda: self._health, lambda: self._monitor.refresh(self.streams.items), type(self.screen)
-                )
+                HealthDialog(lambda: self._health, lambda: self._monitor.refresh(self.streams.items))
             )
         finally:
             self._is_health_open = False

@@ -37,7 +37,7 @@ async def test_the_hour_that_comes_twice_is_told_apart_and_a_shown_time_finds_it
 async def test_the_selection_and_the_view_hold_still_while_records_arrive(k2):
     stream = k2.add_stream("orders", [(k2.now_ms(), b"early %d" % number, {}) for number in range(100)])
     async with using(settings_for(k2, "orders"), plan=REPLAY) as user:
-        await user.sees("following")
+        await user.sees("newest ─")
         await user.press(*"kkk")
         await user.finds(detail=["early 96"])
         before = user.rows

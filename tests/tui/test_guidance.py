@@ -7,6 +7,7 @@ import pytest
 
 from k2tui.model import Window
 from k2tui.reading import Plan
+from k2tui.tui import help_pages
 from k2tui.units import iso
 from tests.tui.harness import press, screen_text, until
 from tests.tui.running import REPLAY, context, running, settings_for, settled
@@ -43,16 +44,46 @@ async def filtered(pilot, text):
 async def test_a_mark_adds_saving_to_the_footer_and_takes_no_key_away_from_the_search(k2):
     async with running(settings_for(k2, "edge_requests"), plan=REPLAY, size=NARROW) as pilot:
         await settled(pilot)
-        await until(pilot, lambda: "/ filter  enter open  r replay  # fields" in footer(pilot))
+        await until(pilot, lambda: "/ filter  W what changed  enter open" in footer(pilot))
         await press(pilot, "g", "space", "k")
-        await until(pilot, lambda: "S save  e export  / filter" in footer(pilot))
+        await until(pilot, lambda: "e share  / filter" in footer(pilot))
         await filtered(pilot, "response.status=502")
         await press(pilot, "G")
-        await until(pilot, lambda: "enter open  W why  m note" in footer(pilot))
-        await press(pilot, "?")
-        await until(pilot, "RIGHT NOW")
-        for words in ("Save the investigation", "Ask in SQL", "by pattern"):
-            await until(pilot, re.compile(f"RIGHT NOW((?!FILTERS).)*{words}", re.DOTALL))
+        await until(pilot, lambda: "e share  W why  enter open" in footer(pilot))
+
+
+@pytest.mark.parametrize(
+    ("keys", "page"),
+    [
+        ("", help_pages.RECORDS),
+        ("1", help_pages.STREAMS),
+        ("2", help_pages.SUBSCRIPTIONS),
+        ("/", help_pages.FILTER),
+        ("enter", help_pages.RECORD),
+        ("i", help_pages.HISTOGRAM),
+        ("W", help_pages.EXPLAIN),
+        ("ctrl+l W", help_pages.CHANGES),
+        ("#", help_pages.DESCRIBE),
+        ("enter #", help_pages.TOP),
+        ("M", help_pages.PATTERNS),
+        ("H", help_pages.HEALTH),
+        ("e", help_pages.SHARING),
+    ],
+    ids=lambda value: value if isinstance(value, str) else value.title,
+)
+async def test_each_screen_has_its_own_help_on_one_small_page(k2, keys, page):
+    async with running(settings_for(k2, "edge_requests"), plan=REPLAY, size=NARROW) as pilot:
+        await settled(pilot)
+        await filtered(pilot, "response.status=502")
+        await press(pilot, *keys.split())
+        await pilot.pause()
+        await press(pilot, "f1")
+        await until(pilot, f"Help: {page.title} ")
+        text = screen_text(pilot.app)
+        assert "For example: " in text
+        assert [key for key in page.keys.split() if f"│  {key} " not in text] == []
+        await press(pilot, "tab")
+        await until(pilot, "MOVING")
 
 
 async def test_a_finding_is_shown_whole_before_its_bars_are(k2):

@@ -40,7 +40,7 @@ async def test_health_flags_losses_stuck_consumers_dead_letters_and_silence_and_
         rows = r"mailer .*lost 40 records.*\n.*billing .*~38m +✗ stuck.*\n.*silent for 1.*\n.*new dead"
         await until(pilot, shows(pilot, rows))
         await press(pilot, "question_mark")
-        await until(pilot, "Close the health screen")
+        await until(pilot, "Help: health")
         await press(pilot, "escape")
         await until(pilot, "lost 40 records")
 

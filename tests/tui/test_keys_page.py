@@ -2,14 +2,13 @@
 
 import re
 
-from k2tui.tui.main_screen import MainScreen
 from k2tui.tui.screens.help import key_sections
 from k2tui.tui.text import spelled
 from tests.support.docs import page
 
 SECTIONS = {
     title: [(spelled(each.key), each.description) for each in bindings]
-    for title, bindings in key_sections(MainScreen).items()
+    for title, bindings in key_sections().items()
 }
 
 
@@ -19,6 +18,7 @@ def test_the_page_has_every_key_under_its_heading():
         rows = re.findall(r"^\| (`.+`) \| (.+) \|$", section, re.MULTILINE)
         if rows:
             listed[section.partition("\n")[0]] = [(re.findall("`(.+?)`", keys), does) for keys, does in rows]
+    del listed["Five things to know"]
     assert listed == SECTIONS
 
 

@@ -186,7 +186,7 @@ async def test_no_command_needs_records_to_be_safe(k2, saved, source):
     keys = [each.key.split(",")[0] for each in bindings_of(MainScreen) if each.key not in ("q", "ctrl+c")]
     app = running(file=saved([])) if source == "empty file" else running(settings_for(k2))
     async with app as pilot:
-        await until(pilot, "This file holds no records" if source == "empty file" else "Choose a stream")
+        await until(pilot, "This file holds no records" if source == "empty file" else "or read a stream")
         for key in [*keys, "j", "G", "space", "enter"]:
             await press(pilot, key, "escape")
         assert pilot.app.is_running

@@ -7,7 +7,7 @@ from contextlib import aclosing
 from k2tui.account.catalogue import Target
 from k2tui.errors import K2tuiError, UsageError
 from k2tui.filters import with_window
-from k2tui.filters.ast import Comparison, Holds, Text
+from k2tui.filters.editing import only_value
 from k2tui.model import Window
 from k2tui.reading import Phase
 from k2tui.tui.actions.base import ActionGroup, command
@@ -100,15 +100,8 @@ class FollowActions(ActionGroup):
     def _value(self) -> str:
         from k2tui.query.trails.follower import check_value
 
-        value = ""
-        if subject := self.context.detail.subject:
-            value = subject.text
-        elif len(self.view.filter.conditions) == 1:
-            match self.view.filter.conditions[0]:
-                case Text(text) | Holds((text, *_)):
-                    value = text
-                case Comparison(operator="=") as term if term.quoted or "*" not in term.value:
-                    value = term.value
+        subject = self.context.detail.subject
+        value = subject.text if subject else only_value(self.view.filter)
         if not value.strip():
             raise UsageError(
                 "There is no value to follow.", "Open a record, and move to a header or a field."

@@ -7,12 +7,13 @@ from textual.widget import Widget
 from k2tui.config import Settings
 from k2tui.errors import UsageError
 from k2tui.questions import QUESTIONS
+from k2tui.tui import help_pages
 from k2tui.tui.actions.base import ActionGroup, command
 from k2tui.tui.actions.reading import ReadActions
 from k2tui.tui.actions.resuming import ResumeActions
 from k2tui.tui.actions.sharing import ShareActions
 from k2tui.tui.context import Outcome
-from k2tui.tui.text import bindings_of, key_of, spelled
+from k2tui.tui.text import bindings_of, spelled
 from k2tui.tui.widgets.detail.views import ContentView
 from k2tui.tui.widgets.records_pane import message
 
@@ -51,9 +52,7 @@ class SessionActions(ActionGroup):
     def help(self) -> None:
         from k2tui.tui.screens.help import HelpDialog
 
-        bound = self.context.screen.active_bindings
-        now = [bound[key].binding for label, _ in self.context.hints() if (key := key_of(label)) in bound]
-        self.app.push_screen(HelpDialog(type(self.context.screen), now))
+        self.app.push_screen(HelpDialog(self._help_page(), self.context.screen))
 
     @command("ctrl+p", "Open the command palette")
     def palette(self) -> None:
@@ -114,6 +113,20 @@ class SessionActions(ActionGroup):
             await ResumeActions(self.context).reopen(resumed)
         else:
             await ReadActions(self.context).begin()
+
+    def _help_page(self) -> help_pages.HelpPage:
+        context, sidebar = self.context, self.context.sidebar
+        if context.records.box.has_focus_within:
+            return help_pages.FILTER
+        if context.records.histogram.has_focus:
+            return help_pages.HISTOGRAM
+        if context.detail.has_focus_within:
+            return help_pages.RECORD
+        if sidebar and sidebar.subscriptions.has_focus:
+            return help_pages.SUBSCRIPTIONS
+        if sidebar and (sidebar.streams.has_focus or self.workspace.view is None):
+            return help_pages.STREAMS
+        return help_pages.RECORDS
 
     def _panes(self) -> dict[Widget, str]:
         """Returns everything that has keys for the palette, each with the start of its titles."""

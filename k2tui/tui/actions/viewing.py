@@ -18,7 +18,7 @@ _NO_MARK = "No record is marked in that direction. Space marks one."
 class ViewActions(ActionGroup):
     TITLE = "View"
 
-    @command("f", "Follow the newest record")
+    @command("f", "Go to the newest record, and stay on it")
     def follow(self) -> None:
         self.view.viewport.follow()
 

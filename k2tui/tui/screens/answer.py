@@ -22,6 +22,7 @@ from k2tui.questions import QUESTIONS
 from k2tui.questions.answer import Answer, AnswerRow, CellKind
 from k2tui.questions.base import Question
 from k2tui.questions.export import save_answer
+from k2tui.tui import help_pages
 from k2tui.tui.clipboard import copy
 from k2tui.tui.screens.dialog import Dialog, Row
 from k2tui.tui.screens.export import FormatDialog
@@ -67,6 +68,7 @@ class AnswerDialog(Dialog[AnswerChoice]):
     def __init__(self, question: Question[Any], search: Search, zone: tzinfo | None, now_ms: int) -> None:
         super().__init__(question.title, None, classes="-full")
         self.question = question.for_screen()
+        self.help_page = help_pages.OF_QUESTIONS.get(question.name, help_pages.ANSWER)
         self.answer: Answer | None = None
         self.table = AnswerTable(zone, now_ms)
         self._search = search
@@ -102,7 +104,6 @@ class AnswerDialog(Dialog[AnswerChoice]):
                 ("+", "column"),
                 ("=", "has it"),
                 ("-", "lacks it"),
-                ("^y", "copy"),
             )
         hints = [("enter", "keep"), ("-", "drop"), ("y", "copy"), ("e", "export")]
         if self._time_column is not None:
@@ -208,7 +209,7 @@ class AnswerDialog(Dialog[AnswerChoice]):
 
     def _is_command(self, character: str) -> bool:
         """A sign is text only where it continues a name, as `-` does in `event-type`."""
-        if character not in ("#", "=", "-", "+", "/"):
+        if character not in ("#", "=", "-", "+", "/", "?"):
             return False
         typed = self._box.value.strip().lower()
         rows = self.answer.table if self.answer else ()
@@ -259,7 +260,7 @@ class AnswerDialog(Dialog[AnswerChoice]):
         return kinds.index(CellKind.TIME) if CellKind.TIME in kinds else None
 
     def _show_hints(self) -> None:
-        self.query_one("#hints", Static).update(key_hints(*self.hints()))
+        self.query_one("#hints", Static).update(key_hints(*self.hints(), ("?", "help")))
 
     def _about_text(self, answer: Answer) -> Content:
         summary = safe(answer.summary)

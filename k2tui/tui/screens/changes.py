@@ -35,6 +35,7 @@ class ChangesDialog(AnswerDialog):
 
     DEFAULT_CSS = "ChangesDialog.-full #dialog { width: 100%; max-width: 170; }"
     BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("enter", "choose", "Go to the records, with the chart at that time"),
         Binding("W", "why", "Ask what is different about these records"),
         Binding("m", "note", "Put the change into the post-mortem, as a note on its first record"),
         Binding("a", "whole_account", "Cover every stream of the account"),

@@ -31,6 +31,7 @@ from k2tui.account.cleanup import (
 from k2tui.background import cancel_and_wait
 from k2tui.errors import K2tuiError, UsageError
 from k2tui.temporary import Owner, TempResources
+from k2tui.tui import help_pages
 from k2tui.tui.screens.account_forms import delete_subscriptions
 from k2tui.tui.screens.dialog import Dialog
 from k2tui.tui.text import MUTED, key_hints, safe
@@ -174,6 +175,8 @@ class CleanUpDialog(Dialog[None]):
     }
     """
     AUTO_FOCUS = "LeakList"
+
+    help_page = help_pages.CLEAN_UP
 
     def __init__(
         self, catalogue: Catalogue, resources: TempResources, target: Target, targets: Sequence[Target]

@@ -15,6 +15,7 @@ from textual.widget import Widget
 from textual.widgets import Button, Input, ProgressBar, Static
 
 from k2tui.errors import K2tuiError, UsageError
+from k2tui.tui.help_pages import HelpPage
 from k2tui.tui.text import MUTED, Hints, explain, key_hints, safe, safe_lines
 
 Result = TypeVar("Result")
@@ -67,8 +68,11 @@ class Dialog(ModalScreen[Result | None]):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("escape", "cancel", "Close the dialog"),
         Binding("ctrl+s", "submit", "Confirm the dialog"),
+        Binding("question_mark,f1", "help", "Show the help", show=False),
     ]
     HINTS: ClassVar[Hints] = ()
+
+    help_page: HelpPage | None = None  # a dialog that only asks one thing has none
 
     def __init__(
         self, heading: str, confirm: str | None = "OK", *, danger: bool = False, classes: str = ""
@@ -108,6 +112,12 @@ class Dialog(ModalScreen[Result | None]):
         problem = self.query_one("#problem", Static)
         problem.display = error is not None
         problem.update(explain(error) if error else "")
+
+    def action_help(self) -> None:
+        from k2tui.tui.screens.help import HelpDialog
+
+        if self.help_page and not self._submitting:
+            self.app.push_screen(HelpDialog(self.help_page, self))
 
     @on(Button.Pressed, "#cancel")
     def action_cancel(self) -> None:

@@ -19,6 +19,7 @@ from k2tui.decoding import Role
 from k2tui.decoding.diff import Diff, Pair, compare
 from k2tui.model import Decoding, Record
 from k2tui.printable import printable
+from k2tui.tui import help_pages
 from k2tui.tui.screens.dialog import Dialog
 from k2tui.tui.text import MUTED, fit, safe
 from k2tui.tui.themes import palette
@@ -123,6 +124,8 @@ class DiffDialog(Dialog[None]):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("u,space", "toggle_same", "Hide or show what is the same"),
     ]
+
+    help_page = help_pages.DIFF
 
     def __init__(self, left: tuple[str, Record], right: tuple[str, Record], *decodings: Decoding) -> None:
         """`decodings` are one for both records, or one for each."""

@@ -17,6 +17,7 @@ from k2tui.errors import UsageError
 from k2tui.filters import EVERYTHING, Filter
 from k2tui.model import Masking
 from k2tui.query import Exported, FileFormat, Selection, check_destination, export, save_bytes
+from k2tui.tui import help_pages
 from k2tui.tui.screens.dialog import Confirm, Dialog, ProgressDialog, Report, Row
 from k2tui.tui.screens.mask_choice import MaskChoice
 from k2tui.tui.text import safe
@@ -148,6 +149,8 @@ def _count_marks(feeds: Sequence[Feed]) -> int:
 
 
 class ExportDialog(FormatDialog):
+    help_page = help_pages.SHARING
+
     def __init__(self, workspace: Workspace, view: View, command: Callable[[], ViewCommand]) -> None:
         self._workspace, self._view, self._command = workspace, view, command
         self._content = view.selected.record.content if view.selected else None
@@ -260,6 +263,8 @@ class ExportDialog(FormatDialog):
 
 class SaveDialog(FileDialog):
     """Saves every open stream and tab as one file, for `k2tui open`."""
+
+    help_page = help_pages.SHARING
 
     def __init__(self, workspace: Workspace, view: View) -> None:
         self._workspace, self._view = workspace, view

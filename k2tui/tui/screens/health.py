@@ -6,13 +6,12 @@ from typing import ClassVar
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.content import Content
-from textual.dom import DOMNode
 from textual.widgets import Static
 
 from k2tui.account.health import AccountHealth, HealthRow, SubscriptionHealth
+from k2tui.tui import help_pages
 from k2tui.tui.screens.dialog import Dialog
-from k2tui.tui.screens.help import HelpDialog
-from k2tui.tui.text import MUTED, bindings_of, key_hints, safe, safe_lines
+from k2tui.tui.text import MUTED, key_hints, safe, safe_lines
 from k2tui.tui.themes import Palette
 from k2tui.tui.widgets.row_list import Cell, ListColumn, RowList
 from k2tui.tui.widgets.subscriptions import outlook, trend_role
@@ -120,17 +119,15 @@ class HealthDialog(Dialog[HealthRow]):
     AUTO_FOCUS = "HealthList"
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("ctrl+r", "refresh", "Ask again"),
-        Binding("question_mark,f1", "help", "Show the help"),
         Binding("q,H", "cancel", "Close the health screen"),
     ]
 
-    def __init__(
-        self, snapshot: Callable[[], AccountHealth], refresh: Callable[[], None], main_screen: type[DOMNode]
-    ) -> None:
+    help_page = help_pages.HEALTH
+
+    def __init__(self, snapshot: Callable[[], AccountHealth], refresh: Callable[[], None]) -> None:
         super().__init__("Health", None, classes="-full")
         self._snapshot = snapshot
         self._ask_again = refresh
-        self._main_screen = main_screen
         self._shown: AccountHealth | None = None
         self._list = HealthList()
 
@@ -144,9 +141,6 @@ class HealthDialog(Dialog[HealthRow]):
 
     def action_refresh(self) -> None:
         self._ask_again()
-
-    def action_help(self) -> None:
-        self.app.push_screen(HelpDialog(self._main_screen, bindings_of(HealthList, HealthDialog)))
 
     def _show(self) -> None:
         if (health := self._snapshot()) is not self._shown:

@@ -1,17 +1,19 @@
-"""The help: the keys that matter now, the filter language in brief, and then every key."""
+"""The help: a page about the screen that the user is on, and behind it every key of the main screen."""
 
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import VerticalScroll
 from textual.content import Content
-from textual.dom import DOMNode
+from textual.screen import Screen
 from textual.widgets import Static
 
+from k2tui.tui.help_pages import FILTER_FORMS, HelpPage
+from k2tui.tui.main_screen import MainScreen
 from k2tui.tui.screens.dialog import Dialog
-from k2tui.tui.text import KEY, bindings_of, safe, spelled
+from k2tui.tui.text import KEY, bindings_of, key_hints, safe, spelled
 from k2tui.tui.widgets.detail import DetailPane
 from k2tui.tui.widgets.detail.views import ContentView, RowsView
 from k2tui.tui.widgets.filter_box import FilterBox, FilterInput
@@ -20,19 +22,6 @@ from k2tui.tui.widgets.records_table import RecordsTable
 from k2tui.tui.widgets.streams import StreamsPane
 from k2tui.tui.widgets.subscriptions import SubscriptionsPane
 
-FILTERS = (
-    ('timeout  "card declined"', "Text anywhere in a record"),
-    ("order_id=1001", "A header or a JSON field"),
-    ("h:event-type=order.*", "A header only; * is a wildcard"),
-    (".items[].qty>=10", "A JSON field only; [] is any element"),
-    ("trace-id=*", "It is present"),
-    (r"error~time.?out  /5\d\d/", "A regular expression"),
-    ("a b   a or b   -c   (a)", "And, or, not, a group"),
-    ("since:2h until:03:15", "Time bounds"),
-    ("level in (WARN, ERROR)", "Any of the values"),
-    ("size:>100k  is:badjson", "Size, or kind of content"),
-    ("stream:orders  is:marked", "The record's stream; it is marked"),
-)
 _PANES = {
     "In the records": (RecordsTable,),
     "In the filter box": (FilterInput, FilterBox),
@@ -42,66 +31,107 @@ _PANES = {
     "In the subscriptions": (SubscriptionsPane,),
     "In a dialog": (Dialog,),
 }
-_TWO_COLUMNS_FROM = 150
+_MOVING = (
+    ("j k ↓ ↑", "Move by a line"),
+    ("ctrl+d ctrl+u", "Move by half a page"),
+    ("pgdn pgup", "Move by a page"),
+    ("g G home end", "Go to the first or the last"),
+)
 
 
-def key_sections(main_screen: type[DOMNode]) -> dict[str, list[Binding]]:
-    """Returns every key, under its heading."""
+def key_sections() -> dict[str, list[Binding]]:
+    """Returns the main screen's keys under their headings, without those that only move a cursor."""
     sections: dict[str, list[Binding]] = {}
-    for binding in bindings_of(main_screen):
-        sections.setdefault(binding.group.description if binding.group else "", []).append(binding)
-    return sections | {title: bindings_of(*owners) for title, owners in _PANES.items()}
+    for binding in bindings_of(MainScreen):
+        assert binding.group
+        sections.setdefault(binding.group.description, []).append(binding)
+    for title, owners in _PANES.items():
+        sections[title] = [binding for binding in bindings_of(*owners) if binding.show]
+    return sections
+
+
+def keys_at_focus(screen: Screen[Any]) -> dict[str, Binding]:
+    """Returns what each key does where the focus is, by its label. The nearest binding wins."""
+    keys: dict[str, Binding] = {}
+    for node in (screen.focused or screen).ancestors_with_self:
+        for owner in type(node).__mro__:
+            if owner.__module__.startswith("k2tui.") and "BINDINGS" in vars(owner):
+                for binding in bindings_of(owner):
+                    for label in spelled(binding.key):
+                        keys.setdefault(label, binding)
+    return keys
 
 
 class HelpDialog(Dialog[None]):
     DEFAULT_CSS = """
     HelpDialog.-full {
-        #dialog { width: 80; height: 100%; max-height: 64; }
-        &.-two-columns #dialog { width: 150; }
-        #body { layout: horizontal; }
-        #body > Static { width: 1fr; }
-        #hints { padding: 0; }
+        #dialog { width: 80; height: 100%; max-height: 40; }
+        #body > Static { padding: 0 1; }
     }
     """
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("q,question_mark,enter", "cancel", "Close the help"),
+        Binding("q,question_mark,f1,enter", "cancel", "Close the help"),
+        Binding("tab,shift+tab", "turn", "Show every key, or this screen's page"),
         Binding("j", "scroll(1)", "Move down"),
         Binding("k", "scroll(-1)", "Move up"),
         Binding("ctrl+d,space", "scroll(10)", "Move further down"),
         Binding("ctrl+u", "scroll(-10)", "Move further up"),
     ]
-    HINTS = ("j k", "scroll"), ("space", "page"), ("esc", "close")
 
-    def __init__(self, main_screen: type[DOMNode], now: Sequence[Binding]) -> None:
-        """`now` are the keys that matter most where the user is, with which the help starts."""
-        super().__init__("Help", None, classes="-full")
-        self._sections = {"Right now": now, **key_sections(main_screen)}
+    def __init__(self, page: HelpPage, screen: Screen[Any]) -> None:
+        """`screen` is the one that the page is about."""
+        super().__init__(f"Help: {page.title}", None, classes="-full")
+        self._first_page = _page_text(page, keys_at_focus(screen))
+        self._text = Static(self._first_page)
+        self._shows_every_key = False
 
     def compose_body(self) -> ComposeResult:
-        sections = [
-            _section(title, [(" ".join(spelled(each.key)), each.description) for each in keys], 12)
-            for title, keys in self._sections.items()
-            if keys
-        ]
-        sections.insert(1, _section("Filters", FILTERS, 26))
-        if self.app.size.width < _TWO_COLUMNS_FROM:
-            yield Static(Content("\n").join(sections))
-        else:
-            self.add_class("-two-columns")
-            everywhere = len(sections) - len(_PANES)
-            yield Static(Content("\n").join(sections[:everywhere]))
-            yield Static(Content("\n").join(sections[everywhere:]))
+        yield self._text
 
     def on_mount(self) -> None:
         body = self.query_one("#body", VerticalScroll)
         body.can_focus = True
         body.focus()
+        self._show()
+
+    def action_turn(self) -> None:
+        self._shows_every_key = not self._shows_every_key
+        self._show()
 
     def action_scroll(self, lines: int) -> None:
         self.query_one("#body").scroll_relative(y=lines)
 
+    def _show(self) -> None:
+        if self._shows_every_key:
+            self._text.update(_every_key())
+            hints = key_hints(("tab", "back"), ("space", "next page"), ("esc", "close"))
+        else:
+            self._text.update(self._first_page)
+            hints = key_hints(("tab", "every key, and filters"), ("esc", "close"))
+        self.query_one("#hints", Static).update(hints)
+        self.query_one("#body").scroll_home()
 
-def _section(title: str, rows: Sequence[tuple[str, str]], least_width: int) -> Content:
-    width = max(least_width, *(len(keys) + 1 for keys, _ in rows))
-    lines = [Content.assemble(safe(keys.ljust(width), KEY), safe(does)) for keys, does in rows]
-    return Content("\n").join([Content(), safe(title.upper(), "bold $text-secondary"), *lines])
+
+def _page_text(page: HelpPage, keys: dict[str, Binding]) -> Content:
+    parts = [safe(page.about)]
+    if page.terms:
+        parts.append(_table(page.terms))
+    parts.append(safe("For example: ", "bold $text-secondary") + safe(page.example))
+    rows = [(label, keys[label].description) for label in page.keys.split() if label in keys]
+    if rows:
+        parts.append(_table(rows))
+    return Content("\n\n").join(parts)
+
+
+def _every_key() -> Content:
+    sections = {"Filters": _table(FILTER_FORMS), "Moving": _table(_MOVING)}
+    for title, bindings in key_sections().items():
+        rows = [(" ".join(spelled(binding.key)), binding.description) for binding in bindings]
+        sections[title] = _table(rows)
+    headed = [safe(title.upper(), "bold $text-secondary") + "\n" + table for title, table in sections.items()]
+    return Content("\n\n").join(headed)
+
+
+def _table(rows: Sequence[tuple[str, str]]) -> Content:
+    width = max(len(keys) for keys, _ in rows) + 2
+    return Content("\n").join(safe(keys.ljust(width), KEY) + safe(does) for keys, does in rows)

@@ -16,6 +16,7 @@ from k2tui.errors import K2tuiError, UsageError
 from k2tui.model import ID_HEADER, Window
 from k2tui.query import Selection, selected_records
 from k2tui.query.base import unsearched_note
+from k2tui.tui import help_pages
 from k2tui.tui.screens.dialog import Confirm, Dialog, ProgressDialog, Report, Row, TextDialog
 from k2tui.tui.text import safe
 from k2tui.tui.widgets.controls import DestinationInput, TickBox
@@ -30,6 +31,8 @@ class RedriveDialog(Dialog[int]):
 
     DEFAULT_CSS = "RedriveDialog.-covered #dialog { visibility: hidden; }"
     AUTO_FOCUS = "DestinationInput"
+
+    help_page = help_pages.REDRIVE
 
     def __init__(self, workspace: Workspace, feed: Feed, names: Sequence[str], row: int | None) -> None:
         """`names` are the account's streams, and `row` is the selected record's."""

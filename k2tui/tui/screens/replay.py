@@ -15,6 +15,7 @@ from k2tui.account.source import ReplayCost
 from k2tui.errors import UsageError
 from k2tui.model import Window
 from k2tui.reading import Plan
+from k2tui.tui import help_pages
 from k2tui.tui.screens.dialog import Dialog, Row
 from k2tui.tui.text import MUTED, clipped, safe
 from k2tui.tui.widgets.controls import TickBox
@@ -27,6 +28,8 @@ _FORMS = "A time is 30m, 2h, 7d, 03:15, 2026-10-11 or 2026-10-11T10:00Z."
 class ReplayDialog(Dialog[Plan]):
     DEFAULT_CSS = "ReplayDialog #forms { margin-bottom: 1; }"
     WITHOUT_METRICS = ""  # what stands in place of the size and the price
+
+    help_page = help_pages.REPLAY
 
     def __init__(
         self,

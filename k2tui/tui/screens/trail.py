@@ -8,6 +8,7 @@ from textual.widgets import Static
 
 from k2tui.query.trails.follower import Trail
 from k2tui.questions.follow import trail_ids
+from k2tui.tui import help_pages
 from k2tui.tui.clipboard import copy
 from k2tui.tui.screens.dialog import Dialog
 from k2tui.tui.text import safe
@@ -26,6 +27,8 @@ class TrailDialog(Dialog[str]):
         Binding("y", "copy", "Copy this id"),
     ]
     HINTS = ("enter", "drop or add"), ("y", "copy")
+
+    help_page = help_pages.TRAIL
 
     def __init__(self, trail: Trail) -> None:
         super().__init__("The trail's ids", None, classes="-full")

@@ -38,16 +38,16 @@ class HistogramView(TimeChart, can_focus=True):
     }
     """
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("left,h", "move(-1)", "Go to the bar before"),
-        Binding("right,l", "move(1)", "Go to the bar after"),
-        Binding("home,g", "move(-1000)", "Go to the first bar"),
-        Binding("end,G", "move(1000)", "Go to the last bar"),
+        Binding("left,h", "move(-1)", "Go to the bar before", show=False),
+        Binding("right,l", "move(1)", "Go to the bar after", show=False),
+        Binding("home,g", "move(-1000)", "Go to the first bar", show=False),
+        Binding("end,G", "move(1000)", "Go to the last bar", show=False),
         Binding("enter", "choose", "Narrow the time to this bar"),
         Binding("backspace", "widen", "Remove the filter's time bounds"),
-        Binding("m", "pick_measure", "Chart a measure of a number, such as its p95"),
+        Binding("plus,m", "pick_measure", "Chart a measure of a number, such as its p95"),
         Binding("b", "pick_split", "Split the chart by a field's top values"),
-        Binding("down,j", "move_series(1)", "Go to the next value of the split"),
-        Binding("up,k", "move_series(-1)", "Go to the value before"),
+        Binding("down,j", "move_series(1)", "Go to the next value of the split", show=False),
+        Binding("up,k", "move_series(-1)", "Go to the value before", show=False),
         Binding("equals_sign", "choose_series(False)", "Keep records with this value"),
         Binding("minus", "choose_series(True)", "Drop records with this value"),
     ]
@@ -76,7 +76,7 @@ class HistogramView(TimeChart, can_focus=True):
         hints = [("enter", "narrow")]
         if self._series:
             hints += [("=", "keep"), ("↑↓", "row")]
-        return [*hints, ("m", "measure"), ("b", "split by"), ("esc", "back")]
+        return [*hints, ("+", "measure"), ("b", "split by"), ("esc", "back")]
 
     def follow(self, live: LiveChart | None) -> None:
         """Shows this tab's chart with its current settings, and stops the scan of the one before."""

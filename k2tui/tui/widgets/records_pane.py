@@ -53,11 +53,10 @@ def message(headline: str, more: str = "", *hints: tuple[str, str]) -> Content:
 
 
 CHOOSE_A_STREAM = message(
-    "Choose a stream",
+    "See what changed in the account, or read a stream",
     "Nothing is read until you ask.",
+    ("W", "what changed"),
     ("enter", "read"),
-    ("r", "replay"),
-    ("W", "what changed?"),
     ("H", "health"),
 )
 
@@ -270,11 +269,11 @@ def _subtitle(view: View, room: int) -> Content:
     if not len(viewport):
         return Content()
     if viewport.following and view.progress().phase not in (Phase.FINISHED, Phase.FAILED, Phase.STOPPED):
-        return safe("following", MUTED)
+        return safe("newest", MUTED)
     place = safe(f"{viewport.index + 1:,} / {len(viewport):,}", MUTED)
     if not viewport.new:
         return place
-    new = Content.assemble((f"↓ {viewport.new:,} new", KEY), " · ", key_hints(("f", "follow")))
+    new = Content.assemble((f"↓ {viewport.new:,} new", KEY), " · ", key_hints(("f", "newest")))
     both = Content.assemble(new, " ─ ", place)
     return both if both.cell_length <= room else new
 

@@ -33,14 +33,14 @@ class RecordsTable(Widget, can_focus=True):
     }
     """
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("j,down", "move(1)", "Move down"),
-        Binding("k,up", "move(-1)", "Move up, and stop following"),
-        Binding("ctrl+d", "page(0.5)", "Move half a page down"),
-        Binding("ctrl+u", "page(-0.5)", "Move half a page up"),
-        Binding("pagedown", "page(1)", "Move a page down"),
-        Binding("pageup", "page(-1)", "Move a page up"),
-        Binding("g,home", "first", "Go to the first record"),
-        Binding("G,end", "last", "Go to the last record, and follow"),
+        Binding("j,down", "move(1)", "Move down", show=False),
+        Binding("k,up", "move(-1)", "Move up", show=False),
+        Binding("ctrl+d", "page(0.5)", "Move half a page down", show=False),
+        Binding("ctrl+u", "page(-0.5)", "Move half a page up", show=False),
+        Binding("pagedown", "page(1)", "Move a page down", show=False),
+        Binding("pageup", "page(-1)", "Move a page up", show=False),
+        Binding("g,home", "first", "Go to the first record", show=False),
+        Binding("G,end", "last", "Go to the newest record", show=False),
         Binding("enter", "open", "Open the record"),
         Binding("space", "mark", "Mark the record, or unmark it"),
     ]

@@ -22,14 +22,14 @@ Item = TypeVar("Item")
 Cell = tuple[str, Style]
 
 MOVES: list[BindingType] = [
-    Binding("j,down", "move(1)", "Move down"),
-    Binding("k,up", "move(-1)", "Move up"),
-    Binding("ctrl+d", "page(0.5)", "Move half a page down"),
-    Binding("ctrl+u", "page(-0.5)", "Move half a page up"),
-    Binding("pagedown", "page(1)", "Move a page down"),
-    Binding("pageup", "page(-1)", "Move a page up"),
-    Binding("g,home", "first", "Go to the first"),
-    Binding("G,end", "last", "Go to the last"),
+    Binding("j,down", "move(1)", "Move down", show=False),
+    Binding("k,up", "move(-1)", "Move up", show=False),
+    Binding("ctrl+d", "page(0.5)", "Move half a page down", show=False),
+    Binding("ctrl+u", "page(-0.5)", "Move half a page up", show=False),
+    Binding("pagedown", "page(1)", "Move a page down", show=False),
+    Binding("pageup", "page(-1)", "Move a page up", show=False),
+    Binding("g,home", "first", "Go to the first", show=False),
+    Binding("G,end", "last", "Go to the last", show=False),
 ]
 
 

@@ -44,7 +44,7 @@ class StreamsPane(RowList[Target]):
         Binding("E", "ask('change')", "Change the stream's settings"),
         Binding("D", "ask('delete')", "Delete the stream"),
     ]
-    HINTS = (("enter", "read"), ("r", "replay"), ("H", "health"), ("a", "add"), ("E", "edit"))
+    HINTS = (("W", "what changed"), ("enter", "read"), ("r", "replay"), ("H", "health"))
 
     @dataclass
     class Asked(Message):

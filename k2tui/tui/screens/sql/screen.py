@@ -15,7 +15,6 @@ from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, Vertical, VerticalGroup, VerticalScroll
 from textual.content import Content
 from textual.screen import Screen
-from textual.widget import Widget
 from textual.widgets import Static, TextArea
 
 from k2tui.capture.visible import visible_text
@@ -27,7 +26,7 @@ from k2tui.query.sql.schema import SqlColumn
 from k2tui.query.sql.statement import SqlStatement
 from k2tui.query.sql.tables import MATCHES, SqlTable, sql_tables, streams_of
 from k2tui.query.sql.templates import sql_templates
-from k2tui.tui import times
+from k2tui.tui import help_pages, times
 from k2tui.tui.clipboard import copy
 from k2tui.tui.context import ScreenContext
 from k2tui.tui.screens.help import HelpDialog
@@ -36,7 +35,7 @@ from k2tui.tui.screens.sql.dialogs import RowDialog, SqlExportDialog, ValuesChoi
 from k2tui.tui.screens.sql.editor import SqlEditor
 from k2tui.tui.screens.sql.guides import TableListing, TemplateList
 from k2tui.tui.screens.sql.rows import LONGEST_CELL, SqlRows
-from k2tui.tui.text import KEY, MUTED, Hints, bindings_of, explain, key_hints, progress_bar, safe
+from k2tui.tui.text import KEY, MUTED, Hints, explain, key_hints, progress_bar, safe
 from k2tui.tui.widgets.status_line import KeysLine, StatusLine
 from k2tui.units import plural, to_ms
 from k2tui.workspace.feed import RecordRef
@@ -170,12 +169,7 @@ class SqlScreen(Screen[None], inherit_bindings=False):
         self.set_focus(self._templates)
 
     def action_help(self) -> None:
-        pane: type[Widget] = SqlRows
-        if self._editor.has_focus:
-            pane = SqlEditor
-        elif self._templates.display:
-            pane = TemplateList
-        self.app.push_screen(HelpDialog(type(self._main.screen), bindings_of(pane, SqlScreen)))
+        self.app.push_screen(HelpDialog(help_pages.SQL, self))
 
     def action_toggle_chart(self) -> None:
         if not (self._answer and self._answer.can_chart):
