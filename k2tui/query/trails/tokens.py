@@ -6,6 +6,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from k2tui.decoding import Kind
+from k2tui.decoding.key_values import PairLists
 from k2tui.filters import Contents
 from k2tui.filters.holding import whole_value
 from k2tui.query.walker import DEEPEST, WrittenNumber, load_documents
@@ -37,7 +38,7 @@ def event_tokens(contents: Contents, row: int, value: str = "") -> list[IdToken]
     """
     tokens = _header_tokens(contents.block.headers_at(row))
     if contents.kind(row) in (Kind.JSON, Kind.BAD_JSON):
-        [document] = load_documents(contents.documents([row]))
+        [document] = load_documents(contents.keyed_documents([row], PairLists.DROPPED))
         content = _json_tokens(document, "", value, 0)
     else:
         content = _line_tokens(contents.text(row)[:_LONGEST_TEXT], value)
