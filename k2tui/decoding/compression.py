@@ -31,7 +31,7 @@ _MAGICS = {
 MAGIC = re.compile(b"|".join(b"(?P<%b>%b)" % (name.encode(), magic) for name, magic in _MAGICS.items()))
 MAGIC_FIRST_BYTES = b"\x1f\x28\x78\x04\xffB\xfd\x82"
 SMALL_ZLIB_FIRST_BYTES = b"\x08\x188HXh"  # these count only in data that is not all ASCII
-# zlib's other headers also begin text (`x^`, `HK`) and Protobuf, so what follows them has to bear them out.
+# zlib's other headers also begin text (`x^`, `HK`) and Protobuf, so the bytes after them must decompress.
 _SURE_ZLIB = (b"\x78\x01", b"\x78\x9c", b"\x78\xda")
 
 
@@ -61,7 +61,9 @@ def codec_of(start: bytes) -> str | None:
             zlib.decompressobj().decompress(start[:64])
         except zlib.error:
             return None
-        return None if start[:64].isascii() else "zlib"
+        if start[:64].isascii():
+            return None
+        return "zlib"
     return found and found.lastgroup
 
 
@@ -72,7 +74,12 @@ def decompress(content: bytes, codec: str, limit: int) -> Decompressed:
     is_framed = codec != "brotli" and (codec != "snappy" or content.startswith(_SNAPPY_START))
     pieces, size = [], 0
     try:
-        for output in decompressed([content], codec) if is_framed else [_at_once(content, codec, limit)]:
+        outputs: Iterable[bytes]
+        if is_framed:
+            outputs = decompressed([content], codec)
+        else:
+            outputs = [_at_once(content, codec, limit)]
+        for output in outputs:
             pieces.append(output)
             size += len(output)
             if size > limit:

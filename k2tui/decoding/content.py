@@ -99,8 +99,12 @@ class Decoded(Struct, frozen=True, gc=False):
             return b"[%b]" % b",".join(split_values(self.data))
         if self.kind is Kind.TEXT:
             return text_document(self.data)
-        document = repaired(self.data) if self.kind in (Kind.JSON, Kind.BAD_JSON) else b""
-        return document if document.startswith((b"{", b"[")) else b""
+        if self.kind not in (Kind.JSON, Kind.BAD_JSON):
+            return b""
+        document = repaired(self.data)
+        if document.startswith((b"{", b"[")):
+            return document
+        return b""
 
     @property
     def label(self) -> str:
@@ -157,14 +161,17 @@ def decode(
         decoded = _read_text(data, steps, declared.charset, decoding.format)
     if decoding.unwrap and (decoded.has_fields or decoded.events):
         decoded = _unwrap(decoded, decoding.unwrap, limit)
-    return replace(decoded, compressed=True) if steps else decoded
+    if steps:
+        return replace(decoded, compressed=True)
+    return decoded
 
 
 def glance(content: bytes, headers: Mapping[str, str], decoding: Decoding) -> Decoded:
     """Returns enough of `decode` for a preview, in a time that does not depend on the record's size."""
     if decoding.masking:
         as_text = decoding.format in (Format.TEXT, Format.BINARY)
-        headers, decoding = {}, Decoding(decoding.format if as_text else Format.AUTO)
+        headers = {}
+        decoding = Decoding(decoding.format) if as_text else _PLAIN
     declared = _declared(headers)
     source = _binary_format(content, declared, decoding)
     limit = _GLANCE_REWRITTEN if source or decoding.unwrap else GLANCE_BYTES
@@ -177,16 +184,19 @@ def glance(content: bytes, headers: Mapping[str, str], decoding: Decoding) -> De
     if needs_decoding(content, headers, _PLAIN):  # a charset or a prefix, which is quick to undo
         return decode(content, headers, replace(decoding, unwrap=()))
     cut_short = not content[-64:].rstrip().endswith((b"}", b"]"))
-    kind = Kind.TEXT if decoding.format == Format.TEXT else _kind_of_part(content[:GLANCE_BYTES], cut_short)
-    return Decoded(content, kind, complete=False)
+    if decoding.format == Format.TEXT:
+        return Decoded(content, Kind.TEXT, complete=False)
+    return Decoded(content, _kind_of_part(content[:GLANCE_BYTES], cut_short), complete=False)
 
 
 def classify(data: bytes, chosen: str = Format.AUTO, steps: tuple[str, ...] = ()) -> Decoded:
     """Tells what kind of content `data` is, with nothing more to be undone."""
     if not data:
         return Decoded(data, Kind.EMPTY, steps)
-    if chosen == Format.TEXT or chosen == Format.BINARY:
-        return Decoded(data, Kind.TEXT if chosen == Format.TEXT else Kind.BINARY, steps)
+    if chosen == Format.TEXT:
+        return Decoded(data, Kind.TEXT, steps)
+    if chosen == Format.BINARY:
+        return Decoded(data, Kind.BINARY, steps)
     if may_be_json(data):
         try:
             if count := count_values(data):
@@ -203,13 +213,17 @@ def unwrap_string(text: str, limit: int = MAX_DECODED) -> Decoded | None:
     """Returns what a JSON string or a header holds as JSON or base64, or None if it holds neither."""
     if text.lstrip().startswith(("{", "[", '"')):
         inner = classify(text.encode(errors="backslashreplace"))
-        return inner if inner.has_fields or inner.events else None
+        if inner.has_fields or inner.events:
+            return inner
+        return None
     digits = text.translate(_URL_SAFE)
     try:
         content = b64decode(digits + "=" * (-len(digits) % 4), validate=True)
     except ValueError:
         return None
-    return decode(content, {}, limit=limit) if content else None
+    if content:
+        return decode(content, {}, limit=limit)
+    return None
 
 
 def without_encoding_headers(headers: dict[str, str]) -> dict[str, str]:
@@ -224,7 +238,9 @@ def _declared(headers: Mapping[str, str]) -> _Declared:
             content_type = value
         elif len(name) == 16 and name.lower() == "content-encoding":
             encoding = value
-    return _read_headers(content_type, encoding) if content_type or encoding else _NOTHING_DECLARED
+    if content_type or encoding:
+        return _read_headers(content_type, encoding)
+    return _NOTHING_DECLARED
 
 
 @lru_cache(maxsize=256)
@@ -243,7 +259,9 @@ def _read_headers(content_type: str, encoding: str) -> _Declared:
             charset = charset or _charset(name)
         elif name not in _NO_ENCODINGS:
             layers.append(_CODEC_NAMES.get(name, name))
-    return _Declared(tuple(layers), None if charset in ("utf-8", "ascii") else charset, source)
+    if charset in ("utf-8", "ascii"):
+        charset = None
+    return _Declared(tuple(layers), charset, source)
 
 
 def _charset(name: str) -> str | None:
@@ -252,7 +270,9 @@ def _charset(name: str) -> str | None:
         known = codecs.lookup(name).name
     except (LookupError, ValueError):
         return None
-    return known if re.match(r"utf-(8$|16|32)|ascii|iso|cp|mac|koi|euc|gb|big5|shift", known) else None
+    if re.match(r"utf-(8$|16|32)|ascii|iso|cp|mac|koi|euc|gb|big5|shift", known):
+        return known
+    return None
 
 
 def _decompress(
@@ -269,20 +289,28 @@ def _decompress(
             result, start = after_prefix, REGISTRY_PREFIX_BYTES
     if result.problem and _is_plain_after_all(data, start, result, declared, decoding):
         return None
-    return ((codec[:40], _REGISTRY) if start else (codec[:40],)), result
+    if start:
+        return (codec[:40], _REGISTRY), result
+    return (codec[:40],), result
 
 
 def _codec_by_magic(data: bytes) -> tuple[str, int] | None:
     """Returns the codec, and where its bytes start: at once, or after a schema registry's prefix."""
     prefix = _BEFORE_MAGIC.match(data)
     codec = prefix and codec_of(data[prefix.end() : prefix.end() + 64])
-    return (codec, prefix.end()) if prefix and codec else None
+    if prefix and codec:
+        return (codec, prefix.end())
+    return None
 
 
 def _declared_codec(data: bytes, declared: _Declared, undone: int) -> str | None:
-    codec = declared.codecs[undone] if undone < len(declared.codecs) and data else None
-    # These always have magic bytes. Without them, the header has outlived a decompression on the way.
-    return None if codec in ("gzip", "zstd", "zlib") and is_text(data) else codec
+    if undone >= len(declared.codecs) or not data:
+        return None
+    codec = declared.codecs[undone]
+    # These always have magic bytes. Without them, a proxy has decompressed the data and left the header.
+    if codec in ("gzip", "zstd", "zlib") and is_text(data):
+        return None
+    return codec
 
 
 def _is_plain_after_all(
@@ -296,7 +324,7 @@ def _is_plain_after_all(
             return True  # such a header begins other content far more often than damaged zlib
         source = _binary_format(data, declared, decoding)
         if source and _convert(data, (), source, decoding).complete:
-            return True  # one value in some thousands starts like magic bytes
+            return True  # a valid value can start with the magic bytes by chance
     if result.data:
         return False
     kind = classify(data).kind
@@ -306,8 +334,12 @@ def _is_plain_after_all(
 def _binary_format(data: bytes, declared: _Declared, decoding: Decoding) -> str | None:
     """Returns the name of the decoder that `data` needs, if any."""
     if decoding.format != Format.AUTO:
-        return None if decoding.format in WITHOUT_DECODER else decoding.format
-    return declared.format or (Format.AVRO if data.startswith(_AVRO_MAGICS) else None)
+        if decoding.format in WITHOUT_DECODER:
+            return None
+        return decoding.format
+    if not declared.format and data.startswith(_AVRO_MAGICS):
+        return Format.AVRO
+    return declared.format
 
 
 def _read_text(data: bytes, steps: tuple[str, ...], charset: str | None, chosen: str) -> Decoded:
@@ -329,7 +361,9 @@ def _read_text(data: bytes, steps: tuple[str, ...], charset: str | None, chosen:
     decoded = classify(text.encode(), chosen, (*steps, charset.upper()))
     if faults:
         return replace(decoded, problem=f"Some bytes are not {charset.upper()}.", complete=False)
-    return plain if wide and decoded.kind is Kind.BINARY else decoded
+    if wide and decoded.kind is Kind.BINARY:
+        return plain
+    return decoded
 
 
 def _differs_from_utf8(data: bytes, charset: str) -> bool:
@@ -341,8 +375,12 @@ def _differs_from_utf8(data: bytes, charset: str) -> bool:
 def _kind_of_part(data: bytes, cut_short: bool) -> Kind:
     """Judges content by its start alone."""
     if is_meant_as_json(data):
-        return Kind.BAD_JSON if cut_short else Kind.JSON
-    return Kind.TEXT if is_text(data) else Kind.BINARY
+        if cut_short:
+            return Kind.BAD_JSON
+        return Kind.JSON
+    if is_text(data):
+        return Kind.TEXT
+    return Kind.BINARY
 
 
 def _convert(data: bytes, steps: tuple[str, ...], source: str, decoding: Decoding) -> Decoded:
@@ -389,7 +427,7 @@ def _unwrap(decoded: Decoded, paths: tuple[JsonPath, ...], limit: int) -> Decode
     if text != original:
         unwrapped = classify(text.encode(), Format.JSON, (*decoded.steps, _UNWRAPPED))
         decoded = replace(unwrapped, converted_from=decoded.converted_from)
-    return replace(decoded, problem=problem or decoded.problem) if problem else decoded
+    return replace(decoded, problem=problem or decoded.problem)
 
 
 def _as_json(inner: Decoded) -> str:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from k2tui.decoding.content import Decoded, decode
 from k2tui.decoding.kinds import Kind
-from k2tui.decoding.outline import Outline
+from k2tui.decoding.outline import Node, Outline
 from k2tui.decoding.showing import resolve_escapes
 from k2tui.model import Decoding, Record
 
@@ -67,7 +67,9 @@ def _readable(pair: Pair) -> Pair:
     resolved = Pair(
         resolve_escapes(pair.name), *(side and resolve_escapes(side) for side in (pair.left, pair.right))
     )
-    return resolved if resolved.differs == pair.differs else pair
+    if resolved.differs == pair.differs:
+        return resolved
+    return pair
 
 
 def _first(entries: Iterator[tuple[str, str]]) -> list[tuple[str, str]]:
@@ -84,14 +86,23 @@ def _fields(decoded: Decoded) -> Iterator[tuple[str, str]]:
             outline.grow(1000)
             continue
         node = outline.node(index)
-        if node.key is None:
-            step = f"[{node.position}]" if index else ""
-        else:
-            step = "." + (node.key[1:-1] if node.key[1:-1].replace("-", "_").isidentifier() else node.key)
-        paths[node.depth :] = [(paths[node.depth - 1] if index else "") + step[:_LONGEST_NAME]]
+        path = ""
+        if index:
+            path = paths[node.depth - 1] + _step(node)[:_LONGEST_NAME]
+        paths[node.depth :] = [path]
         if not node.is_branch:
             yield paths[-1][-_LONGEST_NAME:] or ".", outline.text[node.start : node.end]
         index += 1
+
+
+def _step(node: Node) -> str:
+    """Returns what the node adds to its parent's path: `[2]`, `.name` or `."odd name"`."""
+    if node.key is None:
+        return f"[{node.position}]"
+    bare = node.key[1:-1]
+    if bare.replace("-", "_").isidentifier():
+        return f".{bare}"
+    return f".{node.key}"
 
 
 def _lines(data: bytes) -> Iterator[tuple[str, str]]:

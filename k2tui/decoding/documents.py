@@ -79,7 +79,9 @@ def value_text(value: bytes) -> str:
     text = value.decode(errors="surrogateescape")
     if text.startswith('"'):
         text = text[1:-1]
-    return unescaped(text) if "\\" in text else text
+    if "\\" in text:
+        return unescaped(text)
+    return text
 
 
 def split_events(data: bytes) -> Sequence[Json]:
@@ -90,7 +92,9 @@ def split_events(data: bytes) -> Sequence[Json]:
 def repaired(data: bytes) -> bytes:
     """Returns valid JSON with whatever can be made out in `data`. Several events become a list."""
     events = [_repaired(bytes(event).strip(), 0) for event in split_events(data)]
-    return events[0] if len(events) == 1 else b"[%b]" % b",".join(events)
+    if len(events) == 1:
+        return events[0]
+    return b"[%b]" % b",".join(events)
 
 
 def _repaired(value: bytes, depth: int) -> bytes:
@@ -116,7 +120,7 @@ def _encoded(json_text: str) -> bytes:
 def loose_parts(value: bytes, opener: bytes) -> Iterator[tuple[str | None, bytes]]:
     """Yields the keys and values that can be made out in JSON that is bad, cut short or very deep.
 
-    The record that kills a consumer is just the one that somebody will look for by its id.
+    A record that breaks a consumer is often bad JSON, and it must still be found by its id.
     """
     start = _OPENER.match(value)
     if not start or start[1] != opener:
@@ -126,7 +130,8 @@ def loose_parts(value: bytes, opener: bytes) -> Iterator[tuple[str | None, bytes
     while (token := _TOKEN.search(value, position)) and not token[1]:
         text, position = token[0], token.end()
         if text == b":":
-            key, part = value_text(part) if part.startswith(b'"') else None, b""
+            key = value_text(part) if part.startswith(b'"') else None
+            part = b""
         elif text in b",]}":
             if part:
                 yield key, part
@@ -149,11 +154,15 @@ def _end_of_brackets(value: bytes, position: int) -> int:
     while depth and (bracket := _TO_BRACKET.match(value, position)):
         depth += 1 if bracket[1] else -1
         position = bracket.end()
-    return len(value) if depth else position
+    if depth:
+        return len(value)
+    return position
 
 
 def without_colour(text: bytes) -> bytes:
-    return _COLOUR.sub(b"", text) if b"\x1b" in text else text
+    if b"\x1b" in text:
+        return _COLOUR.sub(b"", text)
+    return text
 
 
 def text_document(data: bytes) -> bytes:
@@ -181,16 +190,25 @@ def _object_of(data: bytes) -> bytes:
         data, members = _take_json(data)
         text = data.decode(errors="surrogateescape")
     if "=" in text:
-        pairs = [
-            (key, literal or (_pair_value(other) if other else f'"{quoted}{bare}"'))
-            for key, literal, quoted, bare, other in _PAIR.findall(text)
-            if key
-        ]
-        members = [*pairs, *_query_members(text), *members] if members or "?" in text else pairs
+        members = _pair_members(text) + members
     members = _layout_members(whole_text, members) + members
     if len(dict(members)) < len(members):
         members = _with_repeats_as_lists(members)
-    return _encoded('{"' + ',"'.join(map('":'.join, members)) + "}") if members else b""
+    if not members:
+        return b""
+    return _encoded('{"' + ',"'.join(map('":'.join, members)) + "}")
+
+
+def _pair_members(text: str) -> list[_Member]:
+    members = []
+    for key, literal, quoted, bare, other in _PAIR.findall(text):
+        if other:
+            members.append((key, _pair_value(other)))
+        elif key:  # otherwise it is a query string
+            members.append((key, literal or f'"{quoted}{bare}"'))
+    if "?" in text:
+        members += _query_members(text)
+    return members
 
 
 def _layout_members(text: str, named: list[_Member]) -> list[_Member]:
@@ -204,12 +222,17 @@ def _layout_members(text: str, named: list[_Member]) -> list[_Member]:
 
 def untyped_json(text: str) -> str:
     """Returns a value that was found in text as JSON: a number or a boolean if it reads as one."""
-    return text if _IS_LITERAL(text) else _string(text)
+    if _IS_LITERAL(text):
+        return text
+    return _string(text)
 
 
 def _pair_value(written: str) -> str:
     if len(written) > 1 and written[0] == written[-1] and written[0] in "\"'":
-        return _string(unescaped(written[1:-1]) if written[0] == '"' else written[1:-1])
+        inside = written[1:-1]
+        if written[0] == '"':
+            inside = unescaped(inside)
+        return _string(inside)
     return untyped_json(_without_punctuation(written))
 
 
@@ -230,8 +253,11 @@ def _query_members(text: str) -> Iterator[_Member]:
     for query in _QUERY.findall(text):
         for parameter in _without_punctuation(query.removesuffix("\\")).split("&"):
             key, equals, value = parameter.partition("=")
-            if key and equals:
-                yield _string(key)[1:-1], value if _IS_LITERAL(value) else _string(unquote_plus(value))
+            if not (key and equals):
+                continue
+            if not _IS_LITERAL(value):
+                value = _string(unquote_plus(value))
+            yield _string(key)[1:-1], value
 
 
 def _take_json(data: bytes) -> tuple[bytes, list[_Member]]:
@@ -256,17 +282,29 @@ def _take_json(data: bytes) -> tuple[bytes, list[_Member]]:
 
 def _json_members(value: bytes) -> Iterator[_Member]:
     """Yields the members of a valid object, or of each object in a list."""
-    for each in [value] if value.startswith(b"{") else [part for _, part in loose_parts(value, b"[")]:
+    objects = [value]
+    if not value.startswith(b"{"):
+        objects = [element for _, element in loose_parts(value, b"[")]
+    for json_object in objects:
         parts: Iterable[tuple[str | None, Json]]
         try:
-            parts = _read_members(each).items()
+            parts = _read_members(json_object).items()
         except REFUSALS:
-            parts = loose_parts(each, b"{")
-        yield from ((_string(key)[1:-1], str(part, "utf-8")) for key, part in parts if key is not None)
+            parts = loose_parts(json_object, b"{")
+        for key, part in parts:
+            if key is not None:
+                yield _string(key)[1:-1], str(part, "utf-8")
 
 
 def _with_repeats_as_lists(members: list[_Member]) -> list[_Member]:
-    values: dict[str, list[str]] = {}
+    by_key: dict[str, list[str]] = {}
     for key, value in members:
-        values.setdefault(key, []).append(value)
-    return [(key, each[0] if len(each) == 1 else f"[{','.join(each)}]") for key, each in values.items()]
+        by_key.setdefault(key, []).append(value)
+    return [(key, one_or_list(values)) for key, values in by_key.items()]
+
+
+def one_or_list(values: Sequence[str]) -> str:
+    """Returns a lone JSON value as it is, and several as a JSON list."""
+    if len(values) == 1:
+        return values[0]
+    return f"[{','.join(values)}]"

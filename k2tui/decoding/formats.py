@@ -99,12 +99,16 @@ def _cbor_reader() -> Callable[[BytesIO], object]:
 
     def decimal(value: Any, is_key: bool) -> Decimal | str:
         exponent, mantissa = value
-        number = Decimal(f"{mantissa:d}e{exponent:d}")  # text refuses a giant number at once
-        return str(number) if is_key else number
+        number = Decimal(f"{mantissa:d}e{exponent:d}")  # converting to text refuses a huge number quickly
+        if is_key:
+            return str(number)
+        return number
 
     def big_integer(negative: bool, digits: bytes, is_key: bool) -> int | str:
         number = ~int.from_bytes(digits) if negative else int.from_bytes(digits)
-        return str(number) if is_key else number  # as keys, thousands can be made to share one hash
+        if is_key:  # integer keys can be chosen so that their hashes collide
+            return str(number)
+        return number
 
     def converted_if_valid(tag: int, value: object, immutable: bool) -> object:
         try:

@@ -25,7 +25,9 @@ def _spelled_out(value: object) -> str:
     if isinstance(value, float) and not math.isfinite(value):
         return f'"{json.dumps(value)}"'
     if isinstance(value, Decimal):
-        return str(value) if value.is_finite() else f'"{value}"'
+        if value.is_finite():
+            return str(value)
+        return f'"{value}"'
     return _encode(value)
 
 
@@ -34,7 +36,9 @@ def _key_text(key: object) -> str:
         # Not as JSON, whose quotes would be escaped again at each level of a key within a key.
         return _encode(repr(key))
     text = _spelled_out(key)
-    return text if text.startswith('"') else f'"{text}"'
+    if text.startswith('"'):
+        return text
+    return f'"{text}"'
 
 
 def _as_string(value: object) -> str:
@@ -42,7 +46,9 @@ def _as_string(value: object) -> str:
         raise TypeError("the encoder cannot write a decimal as a number")
     if isinstance(value, bytes):
         return b64encode(value).decode()
-    return value.isoformat() if isinstance(value, date | time) else str(value)
+    if isinstance(value, date | time):
+        return value.isoformat()
+    return str(value)
 
 
 _encode = json.JSONEncoder(

@@ -52,7 +52,9 @@ def count_values(data: bytes) -> int:
             if steps.count(1) * 2 == len(steps):
                 raise TooDeep
             return 0
-    return len(split_values(data)) if is_utf8(data) else 0
+    if is_utf8(data):
+        return len(split_values(data))
+    return 0
 
 
 def split_values(data: bytes) -> Sequence[Json]:
@@ -77,7 +79,9 @@ def split_values(data: bytes) -> Sequence[Json]:
 
 def _readable(data: bytes) -> bytes:
     """Returns `data` at the same length without escaped surrogates: msgspec refuses a lone one."""
-    return _SURROGATE.sub(rb"\\u0", data) if b"\\" in data else data
+    if b"\\" in data:
+        return _SURROGATE.sub(rb"\\u0", data)
+    return data
 
 
 def is_utf8(data: bytes) -> bool:

@@ -164,4 +164,6 @@ def _read_syslog(text: str, source: re.Match[str], spans: Spans) -> int:
 
 def _message_start(text: str, position: int) -> int:
     skipped = _BEFORE_MESSAGE.match(text, position)
-    return skipped.end() if skipped else position
+    if skipped:
+        return skipped.end()
+    return position

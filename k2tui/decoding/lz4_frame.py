@@ -46,7 +46,9 @@ class Lz4Frame:
             return None
         flags = self._pending[4]
         size = _SHORTEST_HEADER + 8 * bool(flags & _HAS_SIZE) + 4 * bool(flags & _HAS_DICTIONARY_ID)
-        return flags if self._take(size) else None
+        if self._take(size):
+            return flags
+        return None
 
     def _read_block(self, flags: int) -> bytes | None:
         """Returns the next block's data, or None if it has not all arrived."""

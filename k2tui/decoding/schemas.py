@@ -23,6 +23,7 @@ AVRO_SINGLE_OBJECT = b"\xc3\x01"  # and then a fingerprint of 8 bytes
 
 _MAKE_DESCRIPTOR_SET = "Make one with: protoc --include_imports --descriptor_set_out=FILE your.proto"
 _GIVE_AVSC = "Give the .avsc file that the producer writes with."
+_VARINT_TYPE, _FIXED_32_TYPE = 0, 5  # wire types of Protobuf
 _DEEPEST_RAW = 10  # as in protoc
 _AVRO_SYNC_BYTES = 16
 _AVRO_CODECS = {"zstandard": "zstd"}
@@ -53,7 +54,8 @@ def schema_bytes(decoding: Decoding) -> bytes:
     """Returns the schema itself: the embedded one, or else its file's. Raises FileError."""
     if decoding.schema_data or not decoding.schema:
         return decoding.schema_data
-    path, advice = decoding.schema, _GIVE_AVSC if decoding.format == Format.AVRO else _MAKE_DESCRIPTOR_SET
+    path = decoding.schema
+    advice = _GIVE_AVSC if decoding.format == Format.AVRO else _MAKE_DESCRIPTOR_SET
     try:
         with Path(path).expanduser().open("rb") as file:
             data = file.read(MAX_SCHEMA_BYTES + 1)
@@ -162,7 +164,7 @@ def _message_value(message: Any) -> object:
         if isinstance(part, str | bytes | int | float):
             return part
         if hasattr(part, "items"):
-            return {key: part_value(each) for key, each in part.items()}
+            return {key: part_value(value) for key, value in part.items()}
         return list(map(part_value, part))
 
     with suppress(ValueError, TypeError, json_format.Error, messages.DecodeError):
@@ -175,7 +177,9 @@ def _message_value(message: Any) -> object:
     }
     for name in parts:
         message.ClearField(name)
-    return parts if is_well_known else converted(message) | parts
+    if is_well_known:
+        return parts
+    return converted(message) | parts
 
 
 def _with_integers(value: Any, message_type: Any) -> Any:
@@ -203,7 +207,9 @@ def _with_integers(value: Any, message_type: Any) -> Any:
 def _field_with_integers(value: Any, field: Any) -> Any:
     if isinstance(value, list):
         return [_field_with_integers(item, field) for item in value]
-    return _with_integers(value, field.message_type) if field.message_type else int(value)
+    if field.message_type:
+        return _with_integers(value, field.message_type)
+    return int(value)
 
 
 @lru_cache(maxsize=1024)
@@ -230,21 +236,29 @@ def _raw_fields(fields: Any, depth: int) -> dict[str, object]:
     values: dict[int, list[object]] = {}
     for field in fields:
         values.setdefault(field.field_number, []).append(_raw_value(field.wire_type, field.data, depth))
-    return {str(number): each[0] if len(each) == 1 else each for number, each in values.items()}
+    message: dict[str, object] = {}
+    for number, repeats in values.items():
+        message[str(number)] = repeats[0] if len(repeats) == 1 else repeats
+    return message
 
 
 def _raw_value(wire_type: int, data: Any, depth: int) -> object:
     from google.protobuf.message import DecodeError
 
     if isinstance(data, int):  # a fixed-size one may be a float or an integer, so its bits are shown
-        return data if wire_type == 0 else f"0x{data:0{8 if wire_type == 5 else 16}x}"
+        if wire_type == _VARINT_TYPE:
+            return data
+        digits = 8 if wire_type == _FIXED_32_TYPE else 16
+        return f"0x{data:0{digits}x}"
     if not isinstance(data, bytes):
         return _raw_fields(data, depth + 1)
     text = data.decode(errors="surrogateescape")
     if not text.isprintable() and depth < _DEEPEST_RAW:  # protoc would take "hi" for a message
         with suppress(DecodeError):
             return _raw_message(data, depth + 1)
-    return text if text.isprintable() or re.sub(r"\s", " ", text).isprintable() else data
+    if text.isprintable() or re.sub(r"\s", " ", text).isprintable():
+        return text
+    return data
 
 
 @lru_cache(maxsize=32)
@@ -285,7 +299,10 @@ def _protobuf_class(decoding: Decoding) -> Any:
         name = own[0]
     if name not in messages:
         fault = f"{path} has no message named {name!r}." if name else f"{path} holds several messages."
-        raise UsageError(fault, f"Name one of: {', '.join(own[:20])}{', …' if own[20:] else ''}")
+        choices = own[:20]
+        if len(own) > len(choices):
+            choices.append("…")
+        raise UsageError(fault, f"Name one of: {', '.join(choices)}")
     return GetMessageClass(messages[name])
 
 
@@ -362,7 +379,7 @@ def _with_our_logical_types(schema: Any) -> Any:
     changed = {key: _with_our_logical_types(schema[key]) for key in ("items", "values") if key in schema}
     if "fields" in schema:
         changed["fields"] = [
-            each | {"type": _with_our_logical_types(each["type"])} for each in schema["fields"]
+            field | {"type": _with_our_logical_types(field["type"])} for field in schema["fields"]
         ]
     if "logicalType" in schema:
         changed["logicalType"] = f"k2tui-{schema['logicalType']}"
@@ -381,7 +398,9 @@ def _register_logical_types() -> None:
             return value
 
     def time_of_day(convert: Callable[..., object], value: int, *schemas: object) -> object:
-        return value if value < 0 else convert(value, *schemas)
+        if value < 0:
+            return value
+        return convert(value, *schemas)
 
     readers: dict[str, Callable[..., object]] = {
         **LOGICAL_READERS,

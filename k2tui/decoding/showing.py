@@ -37,7 +37,9 @@ class Role(StrEnum):
 
 def resolve_escapes(json_text: str) -> str:
     r"""Resolves escapes such as `\u00f6` and `\/`. Those of quotes, backslashes and controls stay."""
-    return _ESCAPE.sub(_resolved, json_text) if "\\" in json_text else json_text
+    if "\\" in json_text:
+        return _ESCAPE.sub(_resolved, json_text)
+    return json_text
 
 
 def _resolved(escape: re.Match[str]) -> str:
@@ -45,7 +47,9 @@ def _resolved(escape: re.Match[str]) -> str:
         character: str = json.loads(f'"{escape[0]}"')
     except ValueError:
         return escape[0]
-    return character if character not in '"\\' and printable(character) == character else escape[0]
+    if character not in '"\\' and printable(character) == character:
+        return character
+    return escape[0]
 
 
 def one_line(json_text: str) -> str:
@@ -65,7 +69,9 @@ def preview(decoded: Decoded, width: int) -> str:
         line = one_line(text)
     else:
         line = _EDGE_SPACES.sub(lambda spaces: "␣" * len(spaces[0]), printable(text))
-    return line if len(decoded.data) <= size else line + "…"
+    if len(decoded.data) <= size:
+        return line
+    return line + "…"
 
 
 def tokens(json_text: str) -> Iterator[tuple[int, int, Role]]:

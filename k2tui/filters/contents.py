@@ -102,7 +102,10 @@ class Contents:
         """Returns the rows that are damaged, withheld or past a limit. Depth matters only to fields."""
         if self._part.first_bytes:
             return among(list(self._part.incomplete), self.rows)
-        return union(among(self.block.withheld, self.rows), self._too_deep() if for_fields else [])
+        withheld = among(self.block.withheld, self.rows)
+        if for_fields:
+            return union(withheld, self._too_deep())
+        return withheld
 
     def _too_deep(self) -> Rows:
         rows = without(self.rows, self._texts.rows) if self._texts else self.rows
@@ -131,7 +134,9 @@ class Contents:
         if "\\" not in text or self._format in (Format.TEXT, Format.BINARY):
             return text
         is_json = self.is_json or is_meant_as_json(data) or self.kind(row) in (Kind.JSON, Kind.BAD_JSON)
-        return unescaped(text) if is_json else text
+        if is_json:
+            return unescaped(text)
+        return text
 
     def documents(self, rows: Rows) -> list[bytes]:
         """Returns for each of `rows` what `Decoded.document` would: valid JSON, or b"" for no fields.
@@ -243,10 +248,19 @@ class Contents:
         return union(passing_any(values, self.column, rows), union(encoded, coloured))
 
     def _documents_of(self, rows: Rows, convert: Callable[[bytes], bytes]) -> Documents:
-        cells = [b""] * len(self.column) if rows else []
+        if not rows:
+            return Documents(Column([]), [], False)
+        cells = [b""] * len(self.column)
         for row, data in zip(rows, self.column.select(rows), strict=True):
             cells[row] = convert(data)
-        return Documents(Column(cells), range(len(cells)) if len(rows) == len(cells) else rows, False)
+        return Documents(Column(cells), _as_range(rows, len(cells)), False)
+
+
+def _as_range(rows: Rows, count: int) -> Rows:
+    """Returns a range if `rows` are all of a block's `count` rows, since that is quicker to intersect."""
+    if len(rows) == count:
+        return range(count)
+    return rows
 
 
 def _as_string(data: bytes) -> bytes:
@@ -255,7 +269,9 @@ def _as_string(data: bytes) -> bytes:
 
 def _document(data: bytes) -> bytes:
     decoded = classify(data)
-    return b"" if decoded.kind is Kind.TEXT else decoded.document
+    if decoded.kind is Kind.TEXT:
+        return b""
+    return decoded.document
 
 
 def contents_of(block: Block, rows: Rows, decoding: Decoding) -> Iterator[Contents]:
@@ -268,9 +284,11 @@ def contents_of(block: Block, rows: Rows, decoding: Decoding) -> Iterator[Conten
     encoded = encoded_rows(block, rows, decoding)
     if plain := without(rows, encoded):
         yield Contents(block, plain, decoding)
-    for part, column in _kept_or_decoded(block, encoded, decoding) if encoded else ():
+    if not encoded:
+        return
+    for part, column in _kept_or_decoded(block, encoded, decoding):
         if held := among(part.rows, rows):
-            yield Contents(block, rows if len(held) == len(rows) else held, decoding, part, column)
+            yield Contents(block, _as_range(held, len(block)), decoding, part, column)
 
 
 def _kept_or_decoded(block: Block, rows: Rows, decoding: Decoding) -> Iterator[tuple[_Part, Column]]:
@@ -281,16 +299,21 @@ def _kept_or_decoded(block: Block, rows: Rows, decoding: Decoding) -> Iterator[t
     parts, size = [], 0
     for part, column in _decoded(block, rows, decoding):
         size += sum(column.sizes)
-        parts = [*parts, (part, column)] if size <= _MOST_KEPT else []
+        parts.append((part, column))
+        if size > _MOST_KEPT:
+            parts.clear()
         yield part, column
-    _kept[block] = decoding, rows if parts else [], parts
+    if not parts:
+        rows = []
+    _kept[block] = decoding, rows, parts
 
 
 def _decoded(block: Block, rows: Rows, decoding: Decoding) -> Iterator[tuple[_Part, Column]]:
     needs_headers = any(map(block.spellings, ENCODING_HEADERS))
     part, cells, size = _Part([]), [b""] * len(block), 0
     for row in rows:
-        decoded = decode(block.content_column[row], block.headers_at(row) if needs_headers else {}, decoding)
+        headers = block.headers_at(row) if needs_headers else {}
+        decoded = decode(block.content_column[row], headers, decoding)
         cells[row] = decoded.data
         part.rows.append(row)
         if decoded.compressed:
@@ -346,8 +369,14 @@ def _packed(column: Column) -> tuple[memoryview, memoryview]:
 def _unpacked(block: Block, rows: Rows, decoding: Decoding) -> Iterator[Contents]:
     count = len(block)
     for part in _unpack_parts(block.decoded):
-        if held := rows if len(part.rows) == count else among(part.rows, rows):
-            column = PackedColumn(count, *part.column) if part.column else block.content_column
-            texts = PackedColumn(count, *part.text_documents) if part.text_documents else column
-            text_rows = range(count) if len(part.text_rows) == count else part.text_rows
-            yield Contents(block, held, decoding, part, column, Documents(texts, text_rows, False))
+        held = among(part.rows, rows) if len(part.rows) < count else rows
+        if not held:
+            continue
+        column = block.content_column
+        if part.column:
+            column = PackedColumn(count, *part.column)
+        texts = column
+        if part.text_documents:
+            texts = PackedColumn(count, *part.text_documents)
+        documents = Documents(texts, _as_range(part.text_rows, count), False)
+        yield Contents(block, held, decoding, part, column, documents)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from k2tui.capture.block import Block
 from k2tui.capture.visible import visible_fields
-from k2tui.decoding.documents import loose_parts, untyped_json, value_text, without_colour
+from k2tui.decoding.documents import loose_parts, one_or_list, untyped_json, value_text, without_colour
 from k2tui.decoding.key_values import PairLists
 from k2tui.decoding.kinds import Json
 from k2tui.errors import FilterError, SearchError
@@ -225,9 +225,7 @@ def _as_members(found: Iterable[_Groups], masking: Masking | None) -> list[bytes
 def _as_object(groups: _Groups) -> bytes:
     members = []
     for name, values in groups.items():
-        value = ",".join(map(untyped_json, values))
-        if len(values) > 1:
-            value = f"[{value}]"
+        value = one_or_list(list(map(untyped_json, values)))
         members.append(f"{encode_basestring(name)}:{value}")
     return f"{{{','.join(members)}}}".encode(errors="backslashreplace")
 

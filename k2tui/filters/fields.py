@@ -100,7 +100,9 @@ class Field(Struct, frozen=True):
             return f"h:{_spelled(self.name or '', _HEADER)}"
         if self.name is None:
             return "." + "".join(map(_spelled_step, self.path)).removeprefix(".")
-        return self.name if len(self.path) > 1 else _spelled(self.name, _KEY)
+        if len(self.path) > 1:
+            return self.name
+        return _spelled(self.name, _KEY)
 
 
 def path_keys(path: FieldPath | None) -> list[str]:
@@ -116,7 +118,13 @@ def snake_case(name: str) -> str:
 def quote(text: str) -> str:
     """Returns `text` in double quotes, on one line and safe for a terminal."""
     escaped = text.replace("\\", "\\\\").replace('"', '\\"')
-    return '"' + "".join(c if printable(c) == c else f"\\u{{{ord(c):x}}}" for c in escaped) + '"'
+    return '"' + "".join(map(_spelled_character, escaped)) + '"'
+
+
+def _spelled_character(character: str) -> str:
+    if printable(character) == character:
+        return character
+    return f"\\u{{{ord(character):x}}}"
 
 
 def unquote(quoted: str) -> str:
@@ -124,7 +132,9 @@ def unquote(quoted: str) -> str:
 
 
 def _plain(name: str) -> str:
-    return unquote(name) if name.startswith('"') else name
+    if name.startswith('"'):
+        return unquote(name)
+    return name
 
 
 def _steps(text: str) -> FieldPath:
@@ -140,10 +150,14 @@ def _steps(text: str) -> FieldPath:
 
 
 def _spelled(name: str, bare: str) -> str:
-    return name if re.fullmatch(bare, name) else quote(name)
+    if re.fullmatch(bare, name):
+        return name
+    return quote(name)
 
 
 def _spelled_step(step: PathStep) -> str:
     if isinstance(step, str):
         return f".{_spelled(step, _KEY)}"
-    return "[]" if step is None else f"[{step}]"
+    if step is None:
+        return "[]"
+    return f"[{step}]"

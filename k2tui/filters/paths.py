@@ -46,7 +46,9 @@ def header_values(name: str, block: Block, rows: Rows) -> tuple[Rows, list[str]]
         values = block.header_values(name)
         if len(rows) < len(block):
             values = list(map(values.__getitem__, rows))
-    holders = list(compress(rows, map(is_not, values, repeat(None)))) if None in values else rows
+    holders = rows
+    if None in values:
+        holders = list(compress(rows, map(is_not, values, repeat(None))))
     return holders, [value for value in values if value is not None]
 
 
@@ -83,7 +85,9 @@ def _follow_with_pairs(path: FieldPath, contents: Contents, rows: Rows) -> Itera
         rows = without(rows, batches)
     holders, values = follow(path, rows, contents.column.select(rows))
     yield FoundValues(holders, values, True)
-    if holders is not rows and (keyed := without(contents.rows_with_pairs(rows), holders)):
+    if holders is rows:  # every row has one value
+        return
+    if keyed := without(contents.rows_with_pairs(rows), holders):
         yield FoundValues(*follow(path, keyed, contents.documents_with_pairs(keyed)), True)
 
 
@@ -92,7 +96,9 @@ def follow(path: FieldPath, rows: Rows, documents: Sequence[bytes]) -> tuple[Row
 
     A key reaches into each element of a list. Several events are a list, and so is a lone one.
     """
-    values: Sequence[Json] = documents if path else list(map(_whole, documents))
+    if not path:
+        return _present(rows, list(map(_whole, documents)))
+    values: Sequence[Json] = documents
     for place, step in enumerate(path):
         if isinstance(step, str):
             rows, values = _members(step, rows, values, is_root=not place)
@@ -102,9 +108,9 @@ def follow(path: FieldPath, rows: Rows, documents: Sequence[bytes]) -> tuple[Row
             if step is None:
                 rows, values = flattened(rows, lists)
             else:
-                values = [items[step] if -len(items) <= step < len(items) else b"" for items in lists]
+                values = [_element_at(step, items) for items in lists]
         rows, values = _present(rows, values)
-    return (rows, values) if path else _present(rows, values)
+    return rows, values
 
 
 def elements(value: bytes) -> Sequence[Json]:
@@ -127,14 +133,24 @@ def flattened(rows: Rows, lists: Sequence[Sequence[T]]) -> tuple[list[int], list
     return list(chain.from_iterable(map(repeat, rows, map(len, lists)))), list(chain.from_iterable(lists))
 
 
+def _element_at(index: int, items: Sequence[Json]) -> Json:
+    if -len(items) <= index < len(items):
+        return items[index]
+    return b""
+
+
 def _present(rows: Rows, values: Sequence[Json]) -> tuple[Rows, Sequence[Json]]:
-    return (rows, values) if all(values) else (list(compress(rows, values)), list(filter(None, values)))
+    if all(values):
+        return (rows, values)
+    return (list(compress(rows, values)), list(filter(None, values)))
 
 
 def _whole(document: bytes) -> bytes:
     """Returns the value of the field `.`, or b"" if the document is plainly not one JSON value."""
     value = document.strip()
-    return value if JSON_SCALAR.fullmatch(value) or value[:1] + value[-1:] in (b"{}", b"[]") else b""
+    if JSON_SCALAR.fullmatch(value) or value[:1] + value[-1:] in (b"{}", b"[]"):
+        return value
+    return b""
 
 
 def _members(key: str, rows: Rows, values: Sequence[Json], *, is_root: bool) -> tuple[Rows, Sequence[Json]]:
@@ -146,7 +162,7 @@ def _members(key: str, rows: Rows, values: Sequence[Json], *, is_root: bool) -> 
     def in_object(value: bytes) -> _Found:
         return _Found(dict(loose_parts(value, b"{")).get(key, b""))
 
-    def in_each(value: bytes) -> _Found:
+    def in_events(value: bytes) -> _Found:
         nonlocal several
         several = True
         if decoder and is_root:
@@ -162,7 +178,7 @@ def _members(key: str, rows: Rows, values: Sequence[Json], *, is_root: bool) -> 
             parts = [value]
         return _Found([member.value for member in each_or_else(read, in_object, parts)])
 
-    found = list(map(attrgetter("value"), each_or_else(read, in_each, values)))
+    found = list(map(attrgetter("value"), each_or_else(read, in_events, values)))
     if not several:
         return rows, found
     return flattened(rows, [value if isinstance(value, list) else [value] for value in found])

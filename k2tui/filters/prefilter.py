@@ -25,16 +25,22 @@ _WORTHWHILE = 5  # if it keeps more than one row in so many, it costs more than 
 def among(found: Rows, rows: Rows) -> Rows:
     if isinstance(rows, range) and rows.step == 1:
         return found[bisect_left(found, rows.start) : bisect_left(found, rows.stop)]
-    return sorted(set(found).intersection(rows)) if found else []
+    if found:
+        return sorted(set(found).intersection(rows))
+    return []
 
 
 def union(first: Rows, second: Rows) -> Rows:
     # The sort only has to merge two runs.
-    return sorted([*first, *without(second, first)]) if first and second else first or second
+    if first and second:
+        return sorted([*first, *without(second, first)])
+    return first or second
 
 
 def without(rows: Rows, unwanted: Rows) -> Rows:
-    return list(filterfalse(set(unwanted).__contains__, rows)) if rows and unwanted else rows
+    if rows and unwanted:
+        return list(filterfalse(set(unwanted).__contains__, rows))
+    return rows
 
 
 class Prefilter(Protocol):
@@ -44,16 +50,19 @@ class Prefilter(Protocol):
 
 def passing_any(prefilters: Sequence[Prefilter], column: Column, rows: Rows) -> Rows:
     """Returns the rows that at least one keeps. With no prefilters, that is all of them."""
-    return reduce(union, [each.possible_rows(column, rows) for each in prefilters]) if prefilters else rows
+    if not prefilters:
+        return rows
+    return reduce(union, [prefilter.possible_rows(column, rows) for prefilter in prefilters])
 
 
 class Needle:
     """Text to be found. To ignore case, its own letters replace their other cases in what is searched."""
 
     def __init__(self, text: str, *, ignore_case: bool) -> None:
-        self._folds = {
-            other: cases[0] for cases in map(_cases, set(text) if ignore_case else ()) for other in cases[1:]
-        }
+        self._folds: dict[str, str] = {}  # from each other case of a letter to the one that is sought
+        if ignore_case:
+            for cases in map(_cases, set(text)):
+                self._folds |= dict.fromkeys(cases[1:], cases[0])
         self._text = self._folded(text)
         # A surrogate stands for a stray byte or for half an escaped pair, and is found only in decoded text.
         self._encoded = None if re.search("[\ud800-\udfff]", text) else self._text.encode()
@@ -76,7 +85,7 @@ class Needle:
         if len(rows) * _FEW < len(column):
             return [rows[index] for index in self.rows(Column(column.select(rows)), range(len(rows)))]
         if not all(any(map(column.joined.__contains__, forms)) for forms in self._last_bytes):
-            return []  # headers have so few letters that this often spares their search
+            return []  # a character is missing, which is quick to see and common in headers
         return among(column.rows_holding(self._encoded, self._folded_bytes(column)), rows)
 
     def doubtful_rows(self, column: Column, rows: Rows) -> Rows:
@@ -108,19 +117,21 @@ class Needle:
     @cached_property
     def _last_bytes(self) -> set[bytes]:
         """For each of its characters, the byte that ends each of its cases."""
-        forms = {each: each for each in self._text}
+        forms = {character: character for character in self._text}
         for other, own in self._folds.items():
             forms[own] += other
-        return {bytes(form.encode()[-1] for form in each) for each in forms.values()}
+        return {bytes(form.encode()[-1] for form in cases) for cases in forms.values()}
 
     @cached_property
     def _doubtful(self) -> re.Pattern[bytes]:
         characters = sorted({*self._text, *self._folds})
-        codes = {each.encode("utf-16-be", "surrogatepass")[:2].hex() for each in characters}
+        codes = {character.encode("utf-16-be", "surrogatepass")[:2].hex() for character in characters}
         endings = [f"u(?:{'|'.join(codes)})", *filter(None, map(_SHORT_ESCAPES.get, characters))]
         if start := _ESCAPE_ENDING.match(self._text):
             endings.append(f"(?:u[0-9a-f]{{0,3}})?{re.escape(start[0])}")
-        return re.compile(rb"\\" if "\\" in characters else rf"\\(?i:{'|'.join(endings)})".encode())
+        if "\\" in characters:
+            return re.compile(rb"\\")
+        return re.compile(rf"\\(?i:{'|'.join(endings)})".encode())
 
 
 @lru_cache(maxsize=1024)
@@ -146,7 +157,9 @@ class Digits(Needle):
         self._doubtful = re.compile(rb"\\u00[2-6]")
 
     def possible_rows(self, column: Column, rows: Rows) -> Rows:
-        return rows if _FRACTION_AND_EXPONENT.search(column.joined) else super().possible_rows(column, rows)
+        if _FRACTION_AND_EXPONENT.search(column.joined):
+            return rows
+        return super().possible_rows(column, rows)
 
 
 class _Threshold:
@@ -173,13 +186,23 @@ def threshold(comparison: Comparison) -> Sequence[Prefilter]:
     """Returns a prefilter for a comparison such as `ms>500`, or none if its path or number is not plain."""
     paths = comparison.field.paths
     bound = re.fullmatch(r"([0-9]{1,18})(?:\.[0-9]+)?", comparison.value)
-    key = paths[0][-1] if len(paths) == 1 and paths[0] else None
-    if not bound or not isinstance(key, str) or not re.fullmatch(r"[\w-]{1,64}", key):
+    if not bound or len(paths) != 1 or not paths[0]:
         return ()
-    whole, above = bound[1], comparison.operator.startswith(">")
-    failing = [rf"[0-9]{{0,{len(whole) - 1}}}+|-[1-9][0-9]*+" if above else rf"[0-9]{{{len(whole) + 1},}}+"]
-    for place, digit in enumerate(whole):
+    key = paths[0][-1]
+    if not isinstance(key, str) or not re.fullmatch(r"[\w-]{1,64}", key):
+        return ()
+    return [_Threshold(key, _failing_numbers(bound[1], above=comparison.operator.startswith(">")))]
+
+
+def _failing_numbers(bound: str, *, above: bool) -> str:
+    """Returns a pattern for the whole numbers below `bound` if `above`, and else for those over it."""
+    if above:
+        failing = [rf"[0-9]{{0,{len(bound) - 1}}}+|-[1-9][0-9]*+"]  # shorter, or negative
+    else:
+        failing = [rf"[0-9]{{{len(bound) + 1},}}+"]  # longer
+    for place, digit in enumerate(bound):  # as long, and first different at this place
         lower, _, higher = "0123456789".partition(digit)
-        if others := lower if above else higher:
-            failing.append(rf"{whole[:place]}[{others}][0-9]{{{len(whole) - place - 1}}}")
-    return [_Threshold(key, "|".join(failing))]
+        others = lower if above else higher
+        if others:
+            failing.append(rf"{bound[:place]}[{others}][0-9]{{{len(bound) - place - 1}}}")
+    return "|".join(failing)

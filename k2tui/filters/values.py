@@ -114,7 +114,9 @@ def _gather(found: dict[int, tuple[str, ...]], holders: Rows, texts: list[str]) 
 
 def _shown(value: bytes) -> str:
     text = value_text(value)
-    return NULL_STRING if text == "null" and value != b"null" else text
+    if text == "null" and value != b"null":
+        return NULL_STRING
+    return text
 
 
 def content_values(
