@@ -7,12 +7,15 @@ keeps its own value, and the pair is then reached as `tags.env`.
 import re
 from collections.abc import Iterator
 from enum import Enum, auto
+from itertools import islice
 from typing import Any
 
 import msgspec
 from msgspec import Raw
 
 from k2tui.decoding.documents import REFUSALS
+
+MAX_GROWTH = 50  # how many times its own size a batch may become as events
 
 _BATCH = re.compile(rb'"resource(?:Logs|Spans|Metrics|_logs|_spans|_metrics)"\s*+:\s*+\[')
 # It starts with one literal character, so that a whole block is searched at little cost.
@@ -100,7 +103,18 @@ def batch_columns(document: bytes, keyed: bytes) -> bytes:
 
 
 def _is_batch(value: _Object) -> bool:
-    return not _BATCH_KEYS.keys().isdisjoint(value) and any(True for _ in _batch_events(value))
+    """A batch that would grow too much, as each event gets a copy of its resource, is left as one event."""
+    if _BATCH_KEYS.keys().isdisjoint(value):
+        return False
+    event_count = sum(1 for _ in islice(_batch_events(value), MAX_GROWTH + 1))
+    if event_count <= MAX_GROWTH:
+        return event_count > 0
+    room = MAX_GROWTH * len(_encode(value))
+    for around, events in _scopes(value):
+        room -= len(_encode(around)) * len(events)
+        if room < 0:
+            return False
+    return True
 
 
 def _keyed_events(value: Any, lists: PairLists) -> Iterator[Any]:
@@ -117,15 +131,22 @@ def _keyed_events(value: Any, lists: PairLists) -> Iterator[Any]:
 
 def _batch_events(batch: _Object) -> Iterator[_Object]:
     """Yields each span, log record or metric, together with its resource and its scope."""
+    for around, events in _scopes(batch):
+        for event in events:
+            if "body" in event:
+                yield around | event | {"body": _unwrapped(event["body"])}
+            else:
+                yield around | event
+
+
+def _scopes(batch: _Object) -> Iterator[tuple[_Object, list[_Object]]]:
+    """Yields what the events of each scope share, and those events."""
     envelope = {key: value for key, value in batch.items() if key not in _BATCH_KEYS}
     for batch_key, (scopes_key, events_key) in _BATCH_KEYS.items():
         for resource in _objects(batch, batch_key):
             for scope in _objects(resource, scopes_key):
-                around = envelope | _only("resource", resource) | _only("scope", scope)
-                for event in _objects(scope, events_key):
-                    if "body" in event:
-                        event = event | {"body": _unwrapped(event["body"])}
-                    yield around | event
+                if events := _objects(scope, events_key):
+                    yield envelope | _only("resource", resource) | _only("scope", scope), events
 
 
 def _resources(batch: _Object) -> Iterator[_Object]:
