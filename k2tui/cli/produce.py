@@ -6,7 +6,6 @@ K2 cannot delete a record, so input that looks like a mistake is refused before 
 import asyncio
 import codecs
 import json
-import math
 import os
 import re
 import shlex
@@ -64,13 +63,19 @@ async def produce(args: Namespace) -> None:
         else:
             if stdin.is_terminal() and not args.raw:
                 say(f"Each line that you type is sent as a record. End with {stdin.END_OF_INPUT}.")
-            batches = (source.whole if args.raw else source.lines)(iter(stdin.read_some, b""))
+            pieces = iter(stdin.read_some, b"")
+            if args.raw:
+                batches = source.whole(pieces)
+            else:
+                batches = source.lines(pieces)
         sender = await _send(batches, source, client, target, args)
     if args.raw and not sender.added:
         say("The input is empty, so nothing was sent. To send an empty record, add --force.")
         return
-    skipped = f", and skipped {plural(source.blank, 'blank line')}" if source.blank else ""
-    say(f"Sent {plural(sender.added, 'record')} to {target.name}{skipped}.")
+    outcome = f"Sent {plural(sender.added, 'record')} to {target.name}"
+    if source.blank:
+        outcome += f", and skipped {plural(source.blank, 'blank line')}"
+    say(f"{outcome}.")
     if ID_HEADER in headers and sender.added > 1:
         say(f"They share one {ID_HEADER}, so a consumer that skips repeats will handle only the first.")
 
@@ -89,8 +94,13 @@ async def _send(
         if not stdin.is_terminal():  # or it would write over what is being typed
             progress.show(f"{plural(stored, 'record')} stored")
 
+    def place_of(line_number: int) -> str:
+        if args.raw:
+            return "the input"
+        return f"line {line_number}"
+
     def stop_report() -> str:
-        text = sender.receipt.explain(("the input" if args.raw else "line {}").format, more=pump.has_more)
+        text = sender.receipt.explain(place_of, more=pump.has_more)
         # Only an id that was made for this one record shows that it is stored.
         if source.adds_ids and not args.file and (new_id := sender.first_id_in_doubt):
             return f"{_how_to_check(args, target, new_id, client.clock.now_ms())}\n{text}"
@@ -104,15 +114,22 @@ async def _send(
             add_stop_report(error, stop_report())
             raise
         except asyncio.CancelledError:
-            cut = " The input ends in an unfinished line, which was not sent." if source.is_cut else ""
-            doubt = f" {IN_DOUBT_ADVICE}" if sender.receipt.in_doubt.count else ""
-            progress.say(f"Interrupted.{cut}{doubt}\n{stop_report()}")
+            progress.say(f"{_interruption(source, sender)}\n{stop_report()}")
             raise
         finally:
             progress.erase()
             if args.json:
                 print_json([{"stream": target.name, **sender.receipt.as_json(more=pump.has_more)}])
     return sender
+
+
+def _interruption(source: "_StdinSource", sender: Sender) -> str:
+    text = "Interrupted."
+    if source.is_cut:
+        text += " The input ends in an unfinished line, which was not sent."
+    if sender.receipt.in_doubt.count:
+        text += f" {IN_DOUBT_ADVICE}"
+    return text
 
 
 def _checked_headers(pairs: Iterable[tuple[str, str]], *, force: bool) -> dict[str, str]:
@@ -131,7 +148,10 @@ def _checked_headers(pairs: Iterable[tuple[str, str]], *, force: bool) -> dict[s
 
 def _how_to_check(args: Namespace, target: Target, record_id: str, now_ms: int) -> str:
     given = {"--profile": args.profile, "--account": args.account, "--endpoint": args.endpoint}
-    words = ["k2tui", "replay", "-s", target.id, *chain(*(each for each in given.items() if each[1]))]
+    words = ["k2tui", "replay", "-s", target.id]
+    for flag, value in given.items():
+        if value:
+            words += [flag, value]
     words += ["--since", iso(now_ms - _LOOK_BACK_MS), "--header", f"{ID_HEADER}={record_id}", "--count"]
     return f"If this prints 1, all that are in doubt are stored: sleep 60; {shlex.join(words)}"
 
@@ -165,7 +185,7 @@ class _Pump:
                 await self._sender.settle()
                 raise
             with suppress(FileError):
-                await self._move_one(_LAST_READ_S)  # what was read has left the pipe for good
+                await self._move_one(_LAST_READ_S)  # input that was read cannot be put back
             await self._sender.flush()
             raise
         except FileError:
@@ -173,19 +193,27 @@ class _Pump:
             raise
         finally:
             if self._reading and not self._reading.cancel():
-                self._reading.exception()  # it is past where we stopped
+                self._reading.exception()  # marks as retrieved an error in input that will not be sent
 
     async def _move_all(self) -> None:
-        now, due = asyncio.get_running_loop().time, math.inf
+        now = asyncio.get_running_loop().time
+        flush_at: float | None = None  # None while no record is waiting
         stored = self._sender.receipt.stored
         while not self._input_ended:
             self._reading = self._reading or in_background(lambda: next(self._batches, None))
-            await self._move_one(None if due == math.inf else max(due - now(), 0))
-            if stored != self._sender.receipt.stored:  # requests are filling, and leave unasked
-                stored, due = self._sender.receipt.stored, math.inf
-            if now() >= due:
+            timeout = None
+            if flush_at is not None:
+                timeout = max(flush_at - now(), 0)
+            await self._move_one(timeout)
+            if stored != self._sender.receipt.stored:  # full requests are being sent, so none needs a flush
+                stored = self._sender.receipt.stored
+                flush_at = None
+            if flush_at is not None and now() >= flush_at:
                 await self._sender.flush()
-            due = min(due, now() + LONGEST_WAIT_S) if self._sender.unsent else math.inf
+            if not self._sender.unsent:
+                flush_at = None
+            elif flush_at is None:
+                flush_at = now() + LONGEST_WAIT_S
         if self._unterminated and stdin.is_pipe():
             await asyncio.sleep(_SIGNAL_GRACE_S)
         self._has_added_all = True
@@ -223,7 +251,9 @@ class _StdinSource:
                 check_record(record := Outgoing(bytes(data), self._headers))
             except RecordRefused as error:
                 raise _refused("The input", error) from None
-            self.unterminated.append((1, with_new_id(record) if self.adds_ids else record))
+            if self.adds_ids:
+                record = with_new_id(record)
+            self.unterminated.append((1, record))
         yield []
 
     def lines(self, pieces: Iterable[bytes]) -> Iterator[list[NumberedRecord]]:
@@ -267,7 +297,9 @@ class _StdinSource:
         headers = self._headers
         ids = new_ids(len(numbered)) if self.adds_ids else []
         if not all_have_room([Outgoing(max(lines, key=len, default=b""), headers)]):
-            yield from _each_checked([(number, Outgoing(line, headers)) for number, line in numbered], ids)
+            yield from _checked_one_by_one(
+                [(number, Outgoing(line, headers)) for number, line in numbered], ids
+            )
         elif ids:
             pairs = zip(numbered, ids, strict=True)
             yield [(number, Outgoing(line, {**headers, ID_HEADER: new})) for (number, line), new in pairs]
@@ -281,7 +313,7 @@ def _require_lines(head: bytes) -> None:
     if encoding := _wide_encoding(start):
         advice = f"Convert it with `iconv -f {encoding} -t UTF-8`, or send it whole with --raw."
         raise FileError(f"The input is {encoding} text.", f"{advice} {_INSIST}")
-    text = codecs.utf_8_decode(start, "replace", False)[0]  # a character cut at the end is no fault
+    text = codecs.utf_8_decode(start, "replace", False)[0]  # ignores a character that is cut at the end
     if "\ufffd" in text and _CONTROL.search(text):
         advice = "Unpack it first, or send it whole with --raw. Saved records go with --file, packed or not."
         raise FileError("The input is compressed or binary, and not lines of text.", f"{advice} {_INSIST}")
@@ -327,11 +359,15 @@ def _leading_json(text: str) -> tuple[object, int]:
 
     One that goes on past the end of `text` is given as Ellipsis.
     """
+    if not text.startswith(("{", "[")):
+        return None, 0
     try:
-        return json.JSONDecoder().raw_decode(text) if text.startswith(("{", "[")) else (None, 0)
+        return json.JSONDecoder().raw_decode(text)
     except json.JSONDecodeError as error:  # the last line may be cut anywhere
         goes_on = error.pos == len(text) or error.lineno > text.count("\n") > 2
-        return (..., len(text)) if goes_on else (None, 0)
+        if goes_on:
+            return ..., len(text)
+        return None, 0
     except (ValueError, RecursionError):
         return None, 0
 
@@ -360,7 +396,7 @@ def _saved_records(
 ) -> Iterator[list[NumberedRecord]]:
     """Yields a saved file's records with `headers` added.
 
-    Consumers would skip an old id, so it goes unless it is kept. Records that shared one share the new one.
+    Without `keep_ids` each id is replaced, since consumers would skip it. Equal ids stay equal.
     """
     from k2tui.capture import RecordFile
 
@@ -368,9 +404,13 @@ def _saved_records(
     for block in RecordFile(path, saved_only=True).blocks():
         if block.masked and not allows_masked:
             raise masked_refusal(f"Line {block.line_numbers[min(block.masked)]}")
-        old_ids = [""] * len(block) if keep_ids else [own.pop(ID_HEADER, "") for own in block.headers]
-        for own in block.headers if headers else ():
-            own.update(headers)
+        if keep_ids:
+            old_ids = [""] * len(block)
+        else:
+            old_ids = [own.pop(ID_HEADER, "") for own in block.headers]
+        if headers:
+            for own in block.headers:
+                own.update(headers)
         new = _replacing(old_ids, salt) if ids else []
         records = list(map(Outgoing, block.contents, block.headers))
         numbered = list(zip(block.line_numbers, records, strict=True))
@@ -379,7 +419,7 @@ def _saved_records(
                 own.setdefault(ID_HEADER, new_id)
             yield numbered
         else:
-            yield from _each_checked(numbered, new)
+            yield from _checked_one_by_one(numbered, new)
 
 
 def _replacing(old_ids: list[str], salt: bytes) -> list[str]:
@@ -388,7 +428,7 @@ def _replacing(old_ids: list[str], salt: bytes) -> list[str]:
     return [derived_id(salt, old.encode()) if old.strip() else random for old, random in pairs]
 
 
-def _each_checked(records: list[NumberedRecord], ids: list[str]) -> Iterator[list[NumberedRecord]]:
+def _checked_one_by_one(records: list[NumberedRecord], ids: list[str]) -> Iterator[list[NumberedRecord]]:
     """Yields records that may be near K2's limits, with their `ids` where there is room.
 
     If K2 would refuse one, those before it are yielded first.
@@ -400,8 +440,9 @@ def _each_checked(records: list[NumberedRecord], ids: list[str]) -> Iterator[lis
         except RecordRefused as error:
             yield good
             raise _refused(f"Line {number}", error) from None
-        needs_id = new_id and ID_HEADER not in record.headers
-        good.append((number, with_new_id(record, new_id) if needs_id else record))
+        if new_id and ID_HEADER not in record.headers:
+            record = with_new_id(record, new_id)
+        good.append((number, record))
     yield good
 
 
