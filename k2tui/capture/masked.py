@@ -64,6 +64,9 @@ class MaskedBlock(ColumnsFirst):
     def masked(self) -> frozenset[int]:
         return frozenset(range(len(self)))
 
+    def masked_among(self, rows: Sequence[int]) -> frozenset[int]:
+        return frozenset(range(len(rows)))
+
     @property
     def withheld(self) -> Sequence[int]:
         return self._contents.withheld

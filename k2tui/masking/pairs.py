@@ -22,9 +22,9 @@ _PYTHON_PAIR = re.compile(rb"""'(?:(?<=[(\[]')|(?<=[(\[]b'))([\w.-]{1,80}+)',(?=
 _FLAG_IN_TEXT = re.compile(rb"--(?<![\w-]--)([a-z][\w-]{0,80}+) (?=[^\s-])")  # --password x
 _FLAG_IN_LIST = re.compile(rb'"--([a-z][\w-]{0,80}+)"\s*+,(?=\s*+"[^-])')  # ["--password", "x"]
 _FORM_PART = re.compile(rb'form-data; name="([^"\0]{1,80}+)"\r?\n\r?\n')
-# For each, a sign without which it cannot match, and whether its value is JSON.
+# For each, a short pattern without which it cannot match, and whether its value is JSON.
 _PATTERNS = (
-    (b"[", _JSON_PAIR, True),
+    (rb'\[\s*"', _JSON_PAIR, True),
     (b'"--', _FLAG_IN_LIST, True),
     (b"'", _PYTHON_PAIR, False),
     (b"--", _FLAG_IN_TEXT, False),
@@ -36,7 +36,7 @@ _MOST_MEMBERS_BETWEEN = 6
 def separate_names(batch: TextBatch, sample: bytes, matters: Callable[[bytes], bool]) -> Iterator[Name]:
     """Yields each such name that `matters`. `sample` is a far shorter text that has all the batch's signs."""
     for sign, pattern, is_json in _PATTERNS:
-        if sign not in sample:
+        if not re.search(sign, sample):
             continue
         for found in pattern.finditer(batch.plain):
             if matters(found[1]):

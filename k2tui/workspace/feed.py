@@ -60,14 +60,14 @@ class Feed(ABC):
 
     @abstractmethod
     def close(self) -> None:
-        """Deletes the capture, and gives back whatever else the feed holds."""
+        """Deletes the capture, and releases whatever else the feed holds."""
 
     def evidence(self) -> Progress:
-        """Returns the snapshot, with all the time that it answers for, which may start before its records."""
+        """Returns the snapshot, with `covered` widened to any earlier time that is known to be empty."""
         return self.snapshot()
 
     def merged_evidence(self) -> Progress:
-        """Returns the evidence as it limits the time that several streams all cover."""
+        """Returns `evidence` for the `all` tab, where time before a stream was created counts as covered."""
         return self.evidence()
 
     @property
@@ -84,7 +84,7 @@ async def failure_of(filling: Awaitable[None]) -> K2tuiError | None:
         await filling
     except K2tuiError as error:
         return error
-    except Exception as bug:  # noqa: BLE001 - it must not pass for a quiet stream
+    except Exception as bug:  # noqa: BLE001 - otherwise the stream would just look quiet
         asyncio.get_running_loop().call_exception_handler({"message": "A feed failed", "exception": bug})
         return K2tuiError("The read ended because of a bug in k2tui.", "What was captured is kept.")
     return None
@@ -114,14 +114,18 @@ class FileFeed(Feed):
 
     def snapshot(self) -> Progress:
         span, error = self.capture.span, self.file.error
-        is_loaded = self._loading.done() and not error
+        phase, ending = Phase.REPLAYING, ""
+        if error:
+            phase = Phase.FAILED
+        elif self._loading.done():
+            phase, ending = Phase.FINISHED, END_OF_FILE
         return Progress(
-            phase=Phase.FAILED if error else Phase.FINISHED if is_loaded else Phase.REPLAYING,
+            phase=phase,
             records=len(self.capture),
             reached_ms=span and span[1],
             newest_ms=span and span[1],
             covered=self.stream.saved.covered or (span and Window(span[0], span[1] + 1)),
-            ending=END_OF_FILE if is_loaded else "",
+            ending=ending,
             error=error,
         )
 
@@ -220,7 +224,7 @@ class StreamFeed(Feed):
         return await self._workers.run(function, *arguments)
 
     async def put(self, shaped: Sequence[PackedBlock]) -> bool:
-        # A tail is about what is new, but a replay that dropped its start would answer wrongly.
+        # A full capture drops its oldest records only once live. A replay would otherwise lose its start.
         self.capture.rolling = self.reader.is_live
         if not self.reader.is_live:
             self.download_seconds = time.monotonic() - self._began

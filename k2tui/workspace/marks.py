@@ -16,7 +16,7 @@ from k2tui.query import CapturedStream
 
 
 class Fingerprint(NamedTuple):
-    """What tells a record from all others in its stream. K2 gives records no id or offset."""
+    """Identifies a record in its stream. K2 gives records no id or offset."""
 
     timestamp_ms: int
     digest: str
@@ -135,7 +135,7 @@ class Marks:
             self._unsaved.add(row)
 
     def toggle(self, row: int) -> None:
-        """Marks the row or unmarks it. A note that goes with its mark comes back with it."""
+        """Marks the row or unmarks it. Marking it again restores its note."""
         if (note := self.note(row)) is None:
             self.mark(row, self._removed_notes.pop(row, ""))
             return
@@ -217,7 +217,10 @@ class Marks:
         marks = []
         for row, fingerprint in self._fingerprints_of(notes, count_copies=not by_row).items():
             is_saved = row not in self._unsaved and row not in self.drafts
-            marks.append(KeptMark(fingerprint, notes[row], is_saved, row if by_row else None))
+            if by_row:
+                marks.append(KeptMark(fingerprint, notes[row], is_saved, row))
+            else:
+                marks.append(KeptMark(fingerprint, notes[row], is_saved))
         for fingerprint, mark in self._awaited.items():
             marks.append(KeptMark(fingerprint, mark.note, fingerprint not in self._unsaved))
         return marks

@@ -11,7 +11,7 @@ from itertools import islice
 from k2tui.query.search import MatchingRows
 from k2tui.workspace.feed import Feed, RecordRef
 
-_GALLOP = 8
+_STEP_GROWTH = 8
 _MOST_KNOWN = 1000
 
 
@@ -41,10 +41,15 @@ class MergedRows:
     def rows_at(self, ref: RecordRef) -> list[int]:
         """Returns each feed's first row that is not before `ref`."""
         time_ms, own_place, _ = self.order(ref)
-        return [
-            ref.row if feed is ref.feed else feed.capture.rows_before(time_ms + (place < own_place))
-            for place, feed in enumerate(self._feeds)
-        ]
+        rows = []
+        for place, feed in enumerate(self._feeds):
+            if feed is ref.feed:
+                rows.append(ref.row)
+            elif place < own_place:  # an earlier feed's records of the same millisecond come first
+                rows.append(feed.capture.rows_before(time_ms + 1))
+            else:
+                rows.append(feed.capture.rows_before(time_ms))
+        return rows
 
     def index_of(self, ref: RecordRef) -> int:
         """Returns the number of listed records before `ref`, which need not be listed itself."""
@@ -81,25 +86,30 @@ class MergedRows:
             return self._split_at(ref)
         time_ms = self._time_at(index)
         split, through = self._before(time_ms), self._before(time_ms + 1)
-        for place, most in enumerate(through):  # the records of that very millisecond go feed by feed
+        for place, most in enumerate(through):  # records with exactly that key are listed feed by feed
             split[place] = min(split[place] + index - sum(split), most)
         return split
 
     def _time_at(self, index: int) -> int:
-        """Returns the merge key of the record at `index`: gallops out from the last, and then bisects."""
+        """Returns the merge key of the record at `index`, by exponential search from the last result."""
         low, high, step = self._near_ms, self._near_ms + 1, 1
         while sum(self._before(low)) > index:
-            low, high, step = low - step, low, step * _GALLOP
+            low, high, step = low - step, low, step * _STEP_GROWTH
         while sum(self._before(high)) <= index:
-            low, high, step = high, high + step, step * _GALLOP
+            low, high, step = high, high + step, step * _STEP_GROWTH
         while high - low > 1:
             middle = (low + high) // 2
-            low, high = (middle, high) if sum(self._before(middle)) <= index else (low, middle)
+            if sum(self._before(middle)) <= index:
+                low = middle
+            else:
+                high = middle
         self._near_ms = low
         return low
 
     def _before(self, time_ms: int) -> list[int]:
-        return [
-            rows.index_of(feed.capture.rows_before(time_ms)) if rows else 0
-            for feed, rows in self._parts.items()
-        ]
+        """Returns how many listed records of each feed have a merge key below `time_ms`."""
+        counts = [0] * len(self._feeds)
+        for place, (feed, rows) in enumerate(self._parts.items()):
+            if rows:
+                counts[place] = rows.index_of(feed.capture.rows_before(time_ms))
+        return counts

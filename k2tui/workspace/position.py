@@ -34,7 +34,7 @@ class Position(Struct, frozen=True):
 async def locate(
     subscription_id: str, catalogue: Catalogue, target: Target, reader: Reader, capture: Capture
 ) -> Position | None:
-    """Returns None if this read has ended, or gives no idea how far back to go."""
+    """Returns the consumer's position, or None if the read has ended or is too short to estimate it."""
     if reader.snapshot().phase.has_ended:
         return None
     try:
@@ -55,7 +55,9 @@ async def locate(
     waiting = f"{name} has {plural(lag, 'record')} to go"
     if end_row - behind >= capture.first_row:
         approximate = behind > unbroken
-        where = "from about here, as the capture lacks some" if approximate else "from here"
+        where = "from here"
+        if approximate:
+            where = "from about here, as the capture lacks some"
         culprit = "K2 acks whole batches, so what holds it up is this record or one soon after."
         return Position(f"{waiting}, {where}. {culprit}", end_row - behind, approximate)
     holds_whole_stream = reader.plan.replay and reader.plan.window.since_ms is None and not capture.first_row
@@ -102,7 +104,7 @@ async def estimate(
 
 
 def start_point(capture: Capture, row: int, *, after: bool) -> StartPoint:
-    """Returns how to know a captured record again, among any others of its produce call that are the same."""
+    """Identifies a captured record by its content, and by how many identical ones come before it."""
     record = capture.record_as_sent(row)
     earlier = map(capture.record_as_sent, range(row - 1, capture.first_row - 1, -1))
     same_call = takewhile(lambda other: other.timestamp_ms == record.timestamp_ms, earlier)
@@ -143,10 +145,11 @@ def _further_back(
     consumer: Subscription, target: Target, capture: Capture, plan: Plan, now_ms: int
 ) -> Plan | None:
     """Plans a replay from the capture's rate or, with too few records for a rate, one that is much longer."""
-    span_ms = capture.span[1] - capture.span[0] if capture.span else 0
-    if capture.span and len(capture) >= _ENOUGH_FOR_A_RATE and span_ms >= _SLACK_MS:
+    oldest_ms, newest_ms = capture.span or (0, 0)
+    span_ms = newest_ms - oldest_ms
+    if len(capture) >= _ENOUGH_FOR_A_RATE and span_ms >= _SLACK_MS:
         rate = 1000 * len(capture) / span_ms
-        evidence = AgeEvidence(timestamps_since_ms=capture.span[0], records_per_second=rate)
+        evidence = AgeEvidence(timestamps_since_ms=oldest_ms, records_per_second=rate)
         return Plan(Window(now_ms - _reach_ms(_age(consumer, target, evidence, now_ms))), replay=True)
     if not plan.replay or plan.window.since_ms is None:
         return None

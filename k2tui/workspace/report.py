@@ -4,13 +4,11 @@ import heapq
 import re
 import shlex
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from k2tui.capture import Block
-from k2tui.capture.time_fields import TimeRules
 from k2tui.capture.visible import visible_text
 from k2tui.decoding import Kind, decode, glance, in_any_element, preview
 from k2tui.filters import Field, bracketed, field_values
@@ -54,63 +52,94 @@ def view_command(view: View, now_ms: int, *, demo: bool = False) -> ViewCommand:
     terms, caveats = [view.filter.expanded.strip()], []
     files = [feed for feed in view.feeds if isinstance(feed, FileFeed)]
     if files:
-        words = ["open", *dict.fromkeys(_path_word(feed.file.path) for feed in files)]
-        words += _time_words(files[0].file.times)
+        words = _opening_words(files)
         if len(files) == 1 and len(files[0].file.feeds) > 1:
             terms.append(f"stream:{spelled_value(files[0].title)}")
     else:
-        words = [*(["demo"] if demo else []), *_reading_words(view, now_ms)]
+        words = _reading_words(view, now_ms)
+        if demo:
+            words.insert(0, "demo")
         if view.filter.reads_marks:
             caveats.append("A command has no marks. To share those, save the investigation.")
-    terms = [each for each in terms if each]
+
+    terms = [term for term in terms if term]
+    if len(terms) > 1:
+        terms = list(map(bracketed, terms))
     if terms or any(feed.file.has_view for feed in files):  # even an empty filter replaces a saved one
-        words += ["-f", terms[0] if len(terms) == 1 else " ".join(map(bracketed, terms))]
+        words += ["-f", " ".join(terms)]
+
     decodings = [feed.decoding for feed in view.feeds if feed.decoding.unmasked != feed.stream.saved.decoding]
     formats = {replace(feed.decoding, unwrap=(), extract=()) for feed in view.feeds}
     if decodings and len(formats) > 1:
         caveats.append("A command decodes all its streams alike. To share this, save the investigation.")
     elif decodings:
         words += _format_words(decodings[0])
-    for path in dict.fromkeys(in_any_element(path) for each in decodings for path in each.unwrap):
+    words += _field_words(decodings)
+    command = ViewCommand(shlex.join(["k2tui", *words]), caveats)
+    return command.masked(view.feeds[0].decoding.masking)
+
+
+def _field_words(decodings: Sequence[Decoding]) -> list[str]:
+    words = []
+    for path in dict.fromkeys(in_any_element(path) for decoding in decodings for path in decoding.unwrap):
         words += ["--decode-field", str(Field.json(path))]
     for text in dict.fromkeys(text for decoding in decodings for text in decoding.extract):
         if text.startswith("-"):  # or it would be taken for an option
             words.append(f"--extract={text}")
         else:
             words += ["--extract", text]
-    return ViewCommand(shlex.join(["k2tui", *words]), caveats).masked(view.feeds[0].decoding.masking)
-
-
-def _time_words(times: TimeRules) -> list[str]:
-    words = []
-    if times.field:
-        words += ["--time-field", times.field]
-    if times.zone:
-        words += ["--time-zone", times.zone]
     return words
 
 
-def _path_word(path: Path) -> str:
-    return "-" if str(path) == "-" else str(path.absolute())
+def _opening_words(files: Sequence[FileFeed]) -> list[str]:
+    words = ["open", *dict.fromkeys(feed.file.absolute_name for feed in files)]
+    times = files[0].file.times
+    if times.field:
+        words += ["--time-field", times.field]
+    if times.zone:
+        words.append(f"--time-zone={times.zone}")  # an offset may start with a minus sign
+    return words
 
 
 def _reading_words(view: View, now_ms: int) -> list[str]:
-    windows = [feed.snapshot().covered or feed.plan.window for feed in view.feeds]
-    newest = max((feed.capture.span[1] for feed in view.feeds if feed.capture.span), default=now_ms)
-    starts = [each.since_ms for each in windows if each.since_ms is not None]
-    ends = [max(now_ms, newest + 1) if each.until_ms is None else each.until_ms for each in windows]
-    window = Window(min(starts) if len(starts) == len(windows) else None, max(ends)) & view.filter.window
-    targets = [feed.target for feed in view.feeds if feed.target]
-    return [
-        *(word for target in targets for word in ("-s", target.name if target.stream else target.id)),
-        *(["--replay"] if window.since_ms is None else ["--since", iso(window.since_ms)]),
-        *("--until", iso(window.until_ms or now_ms)),
-    ]
+    words = []
+    for feed in view.feeds:
+        if feed.target and feed.target.stream:
+            words += ["-s", feed.target.name]
+        elif feed.target:  # its name may be a binding, which means nothing in another folder
+            words += ["-s", feed.target.id]
+    window = _window_read(view, now_ms) & view.filter.window
+    if window.since_ms is None:
+        words.append("--replay")
+    else:
+        words += ["--since", iso(window.since_ms)]
+    return [*words, "--until", iso(window.until_ms or now_ms)]
+
+
+def _window_read(view: View, now_ms: int) -> Window:
+    """Returns the time that any of the feeds covers. One that is still live ends now."""
+    newest_ms = max((feed.capture.span[1] for feed in view.feeds if feed.capture.span), default=now_ms)
+    starts, ends = [], []
+    for feed in view.feeds:
+        window = feed.snapshot().covered or feed.plan.window
+        if window.since_ms is not None:
+            starts.append(window.since_ms)
+        if window.until_ms is None:
+            ends.append(max(now_ms, newest_ms + 1))
+        else:
+            ends.append(window.until_ms)
+    if len(starts) < len(view.feeds):
+        return Window(None, max(ends))
+    return Window(min(starts), max(ends))
 
 
 def _format_words(decoding: Decoding) -> list[str]:
     options = {"--decode": decoding.format, "--schema": decoding.schema, "--message": decoding.message}
-    return [word for option in options.items() if option[1] not in ("", Format.AUTO) for word in option]
+    words = []
+    for flag, value in options.items():
+        if value not in ("", Format.AUTO):
+            words += [flag, value]
+    return words
 
 
 class _Event(NamedTuple):
@@ -140,10 +169,10 @@ def timeline(
     parts = [
         f"# Timeline: {plural(len(events), 'record')} from {_text(streams)}",
         "\n".join(f"| {' | '.join(map(_text, row))} |" for row in table),
-        *(f"> {_text(each)}" for each in caveats),
+        *(f"> {_text(caveat)}" for caveat in caveats),
         "## To see it again",
         _fenced(command.text, "sh"),
-        *(f"> {_text(each)}" for each in command.caveats),
+        *(f"> {_text(caveat)}" for caveat in command.caveats),
         "## The records",
         *(part for number, event in enumerate(events, 1) for part in _details(number, event)),
     ]
@@ -165,10 +194,14 @@ def _summary(decoding: Decoding, mark: Mark, columns: Sequence[Field]) -> str:
     if isinstance(mark.record, AbsentRecord):
         return "(record not found)"
     block = Block([mark.record])
-    values = (
-        (each, ", ".join(field_values(each, block, [0], decoding)[0])) for each in summary_fields(columns)
-    )
-    parts = [f"{each.label}={value}" if each != columns[0] else value for each, value in values if value]
+    parts = []
+    for field in summary_fields(columns):
+        [values] = field_values(field, block, [0], decoding)
+        value = ", ".join(values)
+        if value and field == columns[0]:
+            parts.append(value)
+        elif value:
+            parts.append(f"{field.label}={value}")
     decoded = glance(mark.record.content, mark.record.headers, decoding)
     if decoded.kind is Kind.TEXT or (decoded.kind is Kind.JSON and not parts):
         parts.append(preview(decoded, _LONGEST_CELL))
@@ -191,20 +224,27 @@ def _details(number: int, event: _Event) -> Iterator[str]:
         yield f"Its content is not shown: {_text(decoded.label)}, {format_size(len(record.content))}."
         return
     text = decoded.data[: 4 * _LONGEST_CONTENT + 4].decode(errors="surrogateescape")
-    yield _fenced(text[:_LONGEST_CONTENT], "json" if decoded.kind is Kind.JSON else "")
+    language = ""
+    if decoded.kind is Kind.JSON:
+        language = "json"
+    yield _fenced(text[:_LONGEST_CONTENT], language)
     if len(text) > _LONGEST_CONTENT:
         yield f"That is its first {_LONGEST_CONTENT:,} characters, of {format_size(len(decoded.data))}."
 
 
 def _time(record: Record) -> str:
-    return iso(record.timestamp_ms) if record.timestamp_ms else ""  # a plain file's line may have none
+    if not record.timestamp_ms:  # a line of a plain file may have no time
+        return ""
+    return iso(record.timestamp_ms)
 
 
 def _after(record: Record, first_ms: int) -> str:
     if not (first_ms and record.timestamp_ms):
         return ""
     seconds = (record.timestamp_ms - first_ms) / 1000
-    return f"{seconds:+.3f}s" if seconds < 600 else f"+{format_duration(seconds)}"
+    if seconds < 600:
+        return f"{seconds:+.3f}s"
+    return f"+{format_duration(seconds)}"
 
 
 def _text(text: str) -> str:

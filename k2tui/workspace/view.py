@@ -82,8 +82,8 @@ class View:
         """The widest bounds that the reads were given."""
         windows = [feed.plan.window for feed in self.feeds]
         return Window(
-            min((each.since_ms for each in windows if each.since_ms is not None), default=None),
-            max((each.until_ms for each in windows if each.until_ms is not None), default=None),
+            min((window.since_ms for window in windows if window.since_ms is not None), default=None),
+            max((window.until_ms for window in windows if window.until_ms is not None), default=None),
         )
 
     @property
@@ -121,7 +121,11 @@ class View:
         if not (ref := self.selected):
             return None
         matches = self.viewport.matches
-        index = matches.index_of(ref) + (ref in matches if step > 0 else -1)
+        index = matches.index_of(ref)  # of the selected record if it matches, and else of the next match
+        if step < 0:
+            index -= 1
+        elif ref in matches:
+            index += 1
         return next(iter(matches.between(index, index + 1)), None)
 
     def next_mark(self, step: int) -> RecordRef | None:
@@ -146,7 +150,9 @@ class View:
         if self.viewport.following:
             return {}
         resting = self.viewport.resting
-        rows = self.viewport.captured.rows_at(resting) if resting else [0] * len(self.feeds)
+        rows = [0] * len(self.feeds)
+        if resting:
+            rows = self.viewport.captured.rows_at(resting)
         return dict(zip(self.streams, rows, strict=True))
 
 

@@ -1,5 +1,6 @@
 """Which records of a tab are in view, and which is selected, while records come and go."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
@@ -30,7 +31,7 @@ ListItem = RecordRef | StreamGap | ConsumerPlace
 
 
 class Viewport:
-    """A cursor that holds on to a record and its line, since indexes change as a scan spreads."""
+    """A cursor that remembers a record and its screen line, since indexes change as a scan finds matches."""
 
     def __init__(self, feeds: Sequence[Feed], search: Search) -> None:
         self._search = search
@@ -38,13 +39,13 @@ class Viewport:
         self.shows_neighbours = False
         self.place: ConsumerPlace | None = None
         self._anchor: RecordRef | None = None  # if the filter hides it, the next one shown is selected
-        self._line: int | None = 0  # None is the middle
+        self._line: int | None = 0  # the selected record's line in the view; None is the middle
         self._last_seen: RecordRef | None = None
         self.set_feeds(feeds)
         self.following = self._is_live
 
     def set_feeds(self, feeds: Sequence[Feed]) -> None:
-        """Lets go of the records of any feed that is not among `feeds`."""
+        """Forgets the selection and the consumer's place if their feed is not among `feeds`."""
         self._feeds = feeds
         self._is_live = any(feed.target for feed in feeds)  # a file opens at its start, and nothing is new
         self.matches = MergedRows({feed: self._search.rows(feed.stream) for feed in feeds})
@@ -63,13 +64,17 @@ class Viewport:
         """The selected record's index, or -1 if there is no record."""
         if self.following:
             index = max(self._seen - 1, 0)
+        elif self._anchor:
+            index = self._rows.index_of(self._anchor)
         else:
-            index = self._rows.index_of(self._anchor) if self._anchor else 0
+            index = 0
         return min(index, len(self) - 1)
 
     @property
     def selected(self) -> RecordRef | None:
-        held = self._last_seen if self.following else self._anchor
+        held = self._anchor
+        if self.following:
+            held = self._last_seen
         if held and held in self._rows:
             return held
         return next(iter(self._rows.between(self.index, self.index + 1)), None)
@@ -77,12 +82,19 @@ class Viewport:
     @property
     def resting(self) -> RecordRef | None:
         """Where the user left the selection, whether or not the filter shows it. None while following."""
-        return None if self.following else self._anchor
+        if self.following:
+            return None
+        return self._anchor
 
     @property
     def top(self) -> int:
         """The index of the first record in view."""
-        line = self.height - 1 if self.following else self.height // 2 if self._line is None else self._line
+        if self.following:
+            line = self.height - 1
+        elif self._line is None:
+            line = self.height // 2
+        else:
+            line = self._line
         return self._clamped_top(self.index - min(line, self.height - 1))
 
     @property
@@ -98,12 +110,18 @@ class Viewport:
         if len(lines) <= self.height or not (selected := self.selected):
             return lines
         line = lines.index(selected)
-        needed = len(lines) if self.index == len(self) - 1 else line + 1  # a last gap must be seen too
-        return lines[min(max(needed - self.height, 0), line) :][: self.height]
+        # Markers have made too many lines. Scroll just far enough to keep the selected record in view.
+        needed = line + 1
+        if self.index == len(self) - 1:
+            needed = len(lines)  # and a gap after the last record too
+        first = min(max(needed - self.height, 0), line)
+        return lines[first : first + self.height]
 
     def page_beyond(self, *, below: bool) -> list[RecordRef]:
         """The records that a page down, or up, would bring into view."""
-        start = self.top + (self.height if below else -self.height)
+        start = self.top - self.height
+        if below:
+            start = self.top + self.height
         return self._rows.between(start, start + self.height)
 
     def steps_ms(self, items: Sequence[ListItem]) -> dict[ListItem, int]:
@@ -131,9 +149,12 @@ class Viewport:
         if not (count := len(self)):
             return
         index = min(max(index, 0), count - 1)
-        line = index - self._clamped_top(self.top if top is None else top)
+        if top is None:
+            top = self.top
+        line = index - self._clamped_top(top)
         self.following = False
-        [self._anchor], self._line = self._rows.between(index, index + 1), min(max(line, 0), self.height - 1)
+        [self._anchor] = self._rows.between(index, index + 1)
+        self._line = min(max(line, 0), self.height - 1)
 
     def move(self, rows: int) -> None:
         if rows < 0 or not self.following:
@@ -153,8 +174,10 @@ class Viewport:
     def go_to(self, ref: RecordRef) -> None:
         """Selects that record, or the next one shown. If it is out of view, it is put in the middle."""
         index = self._rows.index_of(ref)
-        in_view = self.top <= index < self.top + self.height
-        self.select(index, None if in_view else index - self.height // 2)
+        if self.top <= index < self.top + self.height:
+            self.select(index)
+        else:
+            self.select(index, index - self.height // 2)
 
     def reveal(self, ref: RecordRef) -> None:
         """Selects that record, among its neighbours if the filter hides it."""
@@ -162,8 +185,10 @@ class Viewport:
         self.go_to(ref)
 
     def rest_on(self, ref: RecordRef) -> None:
-        """Holds on to a record in the middle of the list, even if it is yet to be loaded or found."""
-        self.following, self._anchor, self._line = False, ref, None
+        """Selects a record and puts it in the middle of the list, even if it is yet to be loaded or found."""
+        self.following = False
+        self._anchor = ref
+        self._line = None
 
     def toggle_neighbours(self) -> None:
         self.hold()
@@ -172,19 +197,23 @@ class Viewport:
             self.select(self.index, self.index - self.height // 2)
 
     def catch_up(self) -> None:
-        """Only this moves a view that follows, so that a key acts on the record that the user can see."""
+        """Moves a following view to the newest record. Nothing else does, so keys act on what is drawn."""
         if self.following:
             self._see_all()
 
     @property
     def _rows(self) -> MergedRows:
-        return self.captured if self.shows_neighbours else self.matches
+        if self.shows_neighbours:
+            return self.captured
+        return self.matches
 
     @property
     def _seen(self) -> int:
         """The number of listed records up to the last that was there when it last caught up."""
         last = self._last_seen
-        return self._rows.index_of(last) + (last in self._rows) if last else 0
+        if last is None:
+            return 0
+        return self._rows.index_of(last) + (last in self._rows)
 
     def _see_all(self) -> None:
         lasts = [RecordRef(feed, feed.capture.end_row - 1) for feed in self._feeds if feed.capture]
@@ -196,19 +225,16 @@ class Viewport:
     def _with_markers(self, top: int) -> Iterator[ListItem]:
         """Yields the lines from `top`. Of a stream's gaps between two shown records, it gives the last."""
         rows = self._rows
-        markers: list[dict[int, ListItem]] = [
-            {
-                rows.index_of(RecordRef(feed, row)): StreamGap(feed.title, gap)
-                for row, gap in feed.capture.gaps.items()
-            }
-            for feed in self._feeds
-            if feed.capture.gaps
-        ]
+        markers: defaultdict[int, list[ListItem]] = defaultdict(list)  # by the index of the record after them
+        for feed in self._feeds:
+            gaps = {rows.index_of(RecordRef(feed, row)): gap for row, gap in feed.capture.gaps.items()}
+            for index, gap in gaps.items():
+                markers[index].append(StreamGap(feed.title, gap))
         if self.place:
-            markers.append({rows.index_of(self.place.ref): self.place})
+            markers[rows.index_of(self.place.ref)].append(self.place)
         refs = rows.between(top, top + self.height)
         for index, ref in enumerate(refs, top):
-            yield from (each[index] for each in markers if index in each)
+            yield from markers[index]
             yield ref
-        if refs and (end := top + len(refs)) == len(self):
-            yield from (each[end] for each in markers if end in each)
+        if refs and top + len(refs) == len(self):
+            yield from markers[len(self)]

@@ -1,10 +1,9 @@
-"""Everything that the app has open, held outside the app so that it is given back however that ends."""
+"""Everything that the app has open, held outside the app so that it is cleaned up however the app ends."""
 
 import asyncio
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AsyncExitStack, suppress
 from functools import partial
-from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -51,9 +50,9 @@ class Workspace:
         self.compared: Window | None = None  # for which every stream was last read, to find what changed
         self.bell: Bell | None = None  # None while it is off
         self.file_times = USUAL_TIMES  # how the open files were read
-        self._unheard: list[str] = []
-        self._listener: Callable[[str], None] = self._unheard.append
-        self._tasks: dict[asyncio.Task[None], str] = {}  # what the exit waits for; a read has its stream's id
+        self._early_notices: list[str] = []
+        self._listener: Callable[[str], None] = self._early_notices.append
+        self._tasks: dict[asyncio.Task[None], str] = {}  # the exit waits for these; for a read, its stream id
         self._memory = MemoryBudget(_READ_MEMORY_BYTES)
         self._disk = DiskCap(settings.capture_limit)
         self._closing = AsyncExitStack()
@@ -64,7 +63,9 @@ class Workspace:
         self.catalogue = Catalogue(settings, on_notice=self._tell)
         self.mask_fields = settings.mask_fields
         self._real_filters: dict[Filter, Filter] = {}  # by the masked filter that has taken each one's place
-        self.masking = self.masking_to_share() if settings.mask else None  # None while it is off
+        self.masking: Masking | None = None  # None while it is off
+        if settings.mask:
+            self.masking = self.masking_to_share()
         self.typed = TypedFilters(self.masking)
         self.keeper = RunKeeper(self, self._tell)
 
@@ -89,7 +90,9 @@ class Workspace:
 
     @property
     def views(self) -> list[View]:
-        return [self.all, *self.tabs] if self.all else self.tabs
+        if self.all:
+            return [self.all, *self.tabs]
+        return self.tabs
 
     @property
     def sql(self) -> "SqlDatabase":
@@ -108,8 +111,8 @@ class Workspace:
     def listen(self, listener: Callable[[str], None]) -> None:
         """Sends notices for the user to `listener`, starting with any that came before."""
         self._listener = listener
-        while self._unheard:
-            listener(self._unheard.pop(0))
+        while self._early_notices:
+            listener(self._early_notices.pop(0))
 
     async def connect(self, settings: Settings) -> None:
         """Closes every tab, and goes over to another account or token."""
@@ -150,9 +153,11 @@ class Workspace:
             self._replace(old, feed)
         else:
             feed.stream.decoding = self.preferences.decoding(target.id)
-            tab, names = self._add(feed), self.preferences.columns(target.id)
-            with suppress(FilterError):  # the file was edited by hand
-                tab.chosen_columns = None if names is None else list(map(Field.parse, names))
+            tab = self._add(feed)
+            names = self.preferences.columns(target.id)
+            if names is not None:
+                with suppress(FilterError):  # the file was edited by hand
+                    tab.chosen_columns = list(map(Field.parse, names))
         return feed
 
     def add_missing(self, kept: KeptStream, error: K2tuiError) -> Feed:
@@ -171,7 +176,7 @@ class Workspace:
     ) -> asyncio.Task[None]:
         """Opens a tab for each stream in the files, as it comes to them, and shows the first or `all`.
 
-        A `decoding` beats the files' own. `with_filters` brings back a saved investigation's filters and tab.
+        A `decoding` overrides the files' own. `with_filters` restores an investigation's filters and tab.
         Returns the task that loads them.
         """
 
@@ -179,8 +184,7 @@ class Workspace:
             stream.decoding = asked.over(stream.decoding)
 
         def open_stream(file: FileLoad, name: str) -> CapturedStream:
-            titles = (name if number == 1 else f"{name}_{number}" for number in count(1))
-            title = next(each for each in titles if each not in [feed.title for feed in self.feeds])
+            title = self._unused_title(name)
             feed = file.feeds[name] = FileFeed(title, self._capture(), file, task)
             self._add(feed)
             if len(self.tabs) <= 2:
@@ -229,21 +233,27 @@ class Workspace:
 
     def show(self, view: View) -> None:
         self.view = view
-        self.set_filter(view.filter if view.has_own_filter else self.filter)
+        if view.has_own_filter:
+            self.filter = view.filter
+        view.set_filter(self.filter)
         view.catch_up()
 
     def close(self, feeds: Iterable[Feed]) -> None:
-        """Closes the tabs of `feeds`, and gives back their subscriptions and their disk."""
+        """Closes the tabs of `feeds`, and deletes their subscriptions and captures."""
         closed = list(map(self.view_of, feeds))
-        earlier = self.views[: self.views.index(self.view) + 1] if self.view else []
+        earlier = []  # the tab on show, and those to its left
+        if self.view:
+            earlier = self.views[: self.views.index(self.view) + 1]
         self.tabs = [tab for tab in self.tabs if tab not in closed]
         self._merge_tabs()
         for tab in closed:
             tab.search.close()
             self._close_feed(tab.feeds[0])
         self.view = None
-        if view := next((each for each in (*reversed(earlier), *self.views) if each in self.views), None):
-            self.show(view)
+        for view in (*reversed(earlier), *self.views):
+            if view in self.views:
+                self.show(view)
+                break
 
     def set_filter(self, wanted: Filter) -> None:
         self.filter = wanted
@@ -264,7 +274,10 @@ class Workspace:
 
     def set_masked(self, is_masked: bool) -> None:
         """Masks every stream, or stops. Real values in the filters become pseudonyms, and later come back."""
-        self.masking = self.masking_to_share() if is_masked else None
+        if is_masked:
+            self.masking = self.masking_to_share()
+        else:
+            self.masking = None
         self.typed = TypedFilters(self.masking)
         for feed in self.feeds:
             feed.capture.set_masking(self.masking)
@@ -311,6 +324,15 @@ class Workspace:
     def _tell(self, notice: str) -> None:
         self._listener(notice)
 
+    def _unused_title(self, name: str) -> str:
+        """Returns `name`, or the first of `name_2`, `name_3` and so on that no tab has."""
+        taken = {feed.title for feed in self.feeds}
+        title, number = name, 1
+        while title in taken:
+            number += 1
+            title = f"{name}_{number}"
+        return title
+
     def _capture(self) -> Capture:
         capture = Capture(self.resources.scratch(), self._disk)
         capture.set_masking(self.masking)
@@ -339,7 +361,9 @@ class Workspace:
                 for fingerprint in fingerprints(old.capture, [ref.row]).values():
                     new.finder.expect(fingerprint, partial(_restore_place, view, new))
             if old in view.feeds:
-                view.set_feeds([new if feed is old else feed for feed in view.feeds])
+                feeds = list(view.feeds)
+                feeds[feeds.index(old)] = new
+                view.set_feeds(feeds)
         self._close_feed(old)
 
     def _close_feed(self, feed: Feed) -> None:
@@ -355,13 +379,17 @@ class Workspace:
             self._tell(str(error))
             return
         views: dict[str | None, View | None] = {name: self.view_of(feed) for name, feed in file.feeds.items()}
-        views[None] = self.all if is_alone else None
+        if is_alone:  # with other files open, `all` is not the tab that this file saved
+            views[None] = self.all
         for tab in saved.tabs:
             if view := views.get(tab.stream):
                 restore_tab(view, tab, file.feeds, with_filter=with_filters)
         self.adapt_filters()
-        if view := (views.get(saved.current) if is_alone and with_filters else None) or self.view:
-            self.show(view)
+        shown = self.view
+        if is_alone and with_filters:
+            shown = views.get(saved.current) or shown
+        if shown:
+            self.show(shown)
 
     def _track(self, task: asyncio.Task[None], stream_id: str) -> None:
         self._tasks[task] = stream_id
