@@ -112,9 +112,9 @@ async def _print_table(answer: SqlAnswer) -> None:
 
     async def flush() -> None:
         rows = [["NULL" if cell is None else printable(cell) for cell in row] for row in waiting]
-        widths[:] = widths or [
-            min(max(map(cell_len, cells)), _WIDEST_PADDED) for cells in zip(*rows, strict=True)
-        ]
+        if not widths:
+            for cells in zip(*rows, strict=True):
+                widths.append(min(max(map(cell_len, cells)), _WIDEST_PADDED))
         waiting.clear()
         await stdout.write("".join(_line(row, widths, answer) for row in rows).encode())
 
@@ -129,7 +129,8 @@ async def _print_table(answer: SqlAnswer) -> None:
 def _line(cells: Sequence[str], widths: Sequence[int], answer: SqlAnswer) -> str:
     padded = []
     for cell, width, column in zip(cells, widths, answer.columns, strict=True):
-        padding = " " * (width - (len(cell) if cell.isascii() else cell_len(cell)))
+        cell_width = len(cell) if cell.isascii() else cell_len(cell)
+        padding = " " * (width - cell_width)
         if column.is_number:
             padded.append(padding + cell)
         else:

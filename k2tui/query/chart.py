@@ -36,7 +36,9 @@ class ChartSpec(Struct, frozen=True):
     @property
     def title(self) -> str:
         measure = f"{self.measure} of {self.field.label}" if self.field else "count"
-        return f"{measure} by {self.split.label}" if self.split else measure
+        if self.split:
+            return f"{measure} by {self.split.label}"
+        return measure
 
     @property
     def adds_up(self) -> bool:
@@ -126,8 +128,11 @@ class MeasureByTime(Query[_Cells]):
         cells.numbers.setdefault(cell, Distribution(self._most_bins)).merge(numbers)
 
     def _series_of(self, values: tuple[str, ...]) -> frozenset[int]:
+        """The ranks of the series that count a record with these values of the split."""
+        if not self._split:
+            return frozenset([_ALL])
         ranks = [self._ranks.get(value, _OTHER) for value in values] or [_OTHER]
-        return frozenset([_ALL, *ranks] if self._split else [_ALL])
+        return frozenset([_ALL, *ranks])
 
 
 def _values_of(field: Field | None, matched: MatchedBlock) -> FieldValues:
@@ -143,13 +148,13 @@ class _TopValuesOf:
         self._search, self._field = search, field
         self._counting: LiveQuery[ValueCounts] | None = None
         self._values: list[str] | None = None
-        self.filters: dict[str, str] = {}  # that find just the records with each value
-        self._matches_then = -1
+        self.filters: dict[str, str] = {}  # for each value, the filter that finds its records
+        self._matches_when_chosen = -1
 
     def latest(self) -> list[str] | None:
         """Returns None until they are known. They are chosen again each time that the matches double."""
         search = self._search
-        if not self._counting and len(search) > 2 * self._matches_then:
+        if not self._counting and len(search) > 2 * self._matches_when_chosen:
             self._counting = search.ask(TopValues(self._field, search.filter), spread=True)
         if counting := self._counting:
             is_enough = counting.answer.matching.records >= _SAMPLE
@@ -160,7 +165,7 @@ class _TopValuesOf:
                 if self._values is None or set(top) != set(self._values):
                     self._values = top
             if is_enough:
-                self._matches_then = len(search)
+                self._matches_when_chosen = len(search)
                 self.close()
         return self._values
 
@@ -176,7 +181,7 @@ class LiveChart:
     def __init__(self, search: Search, spec: ChartSpec) -> None:
         self.search = search
         self.spec = spec  # a change of its measure alone needs no new scan
-        self._source: object = None
+        self._source: object = None  # what `_top` and `_measuring` were started on
         self._top: _TopValuesOf | None = None
         self._question: object = None
         self._measuring: LiveQuery[_Cells] | None = None
@@ -220,4 +225,6 @@ class LiveChart:
             self.close()
             self._source = search.filter, streams, split
             self._top = _TopValuesOf(search, split) if split else None
-        return self._top.latest() if self._top else []
+        if self._top:
+            return self._top.latest()
+        return []

@@ -1,4 +1,4 @@
-"""Counts records by time, and arranges the counts as bars that know which of their time was never read."""
+"""Counts records by time, and arranges the counts as bars. A bar says whether all its time was read."""
 
 import math
 from bisect import bisect_left
@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
 
+from k2tui.capture.block import pick
 from k2tui.model import Window
 from k2tui.query.base import MatchedBlock, Query
 
@@ -38,13 +39,14 @@ class Timeline:
     def add(self, matched: MatchedBlock) -> None:
         block, rows, span = matched.block, matched.rows, matched.span
         oldest, newest = block.span
-        length = (newest if span.until_ms is None else span.until_ms) - (span.since_ms or oldest)
+        until_ms = newest if span.until_ms is None else span.until_ms
+        length = until_ms - (span.since_ms or oldest)
         self._widen(next(size for size in _SLICES_MS if length <= size * _MOST_SLICES))
         size = self.slice_ms
         if oldest // size == newest // size:  # so its timestamps need not be read
             self.counts[oldest - oldest % size] += len(rows)
             return
-        stamps = sorted(block.timestamps if len(rows) == len(block) else [block.timestamps[n] for n in rows])
+        stamps = sorted(pick(block.timestamps, rows))
         start = 0
         while start < len(stamps):
             slice_start = stamps[start] - stamps[start] % size
@@ -63,7 +65,9 @@ class Timeline:
 
     def _widen(self, slice_ms: int) -> None:
         if slice_ms > self.slice_ms:
-            narrow, self.counts, self.slice_ms = self.counts, Counter(), slice_ms
+            narrow = self.counts
+            self.counts = Counter()
+            self.slice_ms = slice_ms
             self._include(narrow)
 
     def _include(self, counts: Counter[int]) -> None:
@@ -146,4 +150,6 @@ def _by_bar(timelines: Iterable[Timeline], size: int, numbers: range) -> list[in
 
 def _bounds(window: Window) -> tuple[float, float]:
     since, until = window.since_ms, window.until_ms
-    return -math.inf if since is None else since, math.inf if until is None else until
+    start = -math.inf if since is None else since
+    stop = math.inf if until is None else until
+    return start, stop

@@ -18,10 +18,12 @@ __all__ = ["call", "stream_of", "workers"]
 
 def records_of(*contents, headers=None, start=0):
     """One a second. A content that is not bytes or text is written as JSON."""
-    encoded = (each if isinstance(each, bytes | str) else json.dumps(each) for each in contents)
+    encoded = (content if isinstance(content, bytes | str) else json.dumps(content) for content in contents)
     return [
-        Record(START_MS + 1000 * number, each.encode() if isinstance(each, str) else each, headers or {})
-        for number, each in enumerate(encoded, start)
+        Record(
+            START_MS + 1000 * number, content.encode() if isinstance(content, str) else content, headers or {}
+        )
+        for number, content in enumerate(encoded, start)
     ]
 
 

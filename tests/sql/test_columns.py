@@ -98,7 +98,7 @@ def _leaves(value, keys=()):
     if isinstance(value, dict):
         return [leaf for key in sorted(value) for leaf in _leaves(value[key], (*keys, key))]
     if isinstance(value, list):
-        return [leaf for each in value for leaf in _leaves(each, keys)]
+        return [leaf for element in value for leaf in _leaves(element, keys)]
     return [] if value is None else [(keys, str(value).lower().removesuffix(".0"))]
 
 
@@ -106,7 +106,7 @@ def _leaves(value, keys=()):
 async def test_no_value_is_lost_however_the_types_mix(ask, stream_of, seed):
     random = Random(seed)
     values = [[{key: _any_value(random) for key in "xyz"} for _ in range(3 ** (seed + 1))] for _ in range(2)]
-    streams = [stream_of(records_of(*each), name) for each, name in zip(values, "ab", strict=True)]
+    streams = [stream_of(records_of(*half), name) for half, name in zip(values, "ab", strict=True)]
     rows = await ask("select x, y, z from records", *streams)
     assert list(map(_leaves, rows)) == list(map(_leaves, values[0] + values[1]))
 
@@ -125,10 +125,12 @@ async def test_a_change_after_a_long_steady_run_is_noticed(ask, stream_of, query
         {"o": {'quo"te': 10}},
     ]
     values = [value for change in changes for value in (*steady, *steady, *steady, change, *steady[:2])]
-    stream = stream_of(records_of(*({**each, "pad": "x" * 90_000} for each in values)), "t", block_records=3)
+    stream = stream_of(
+        records_of(*({**value, "pad": "x" * 90_000} for value in values)), "t", block_records=3
+    )
     rows = await ask(query, stream)
     assert [sorted(text for _, text in _leaves(row)) for row in rows] == [
-        sorted(text for _, text in _leaves(each)) for each in values
+        sorted(text for _, text in _leaves(value)) for value in values
     ]
 
 

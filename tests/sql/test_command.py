@@ -18,7 +18,7 @@ UNPAID = "select order_id from orders o where not exists (from payments p where 
 def shop(k2):
     now = k2.now_ms()
     orders = [b'{"order_id":%d,"amount":%d.10,"note":"=1+%d\\u001b"}' % (n, n, n) for n in range(1, 5)]
-    k2.add_stream("orders").append([(now - (4 - n) * 3_600_000, each, {}) for n, each in enumerate(orders)])
+    k2.add_stream("orders").append([(now - (4 - n) * 3_600_000, order, {}) for n, order in enumerate(orders)])
     k2.add_stream("payments").append([(now - 1000, b'{"order":{"id":%d}}' % n, {}) for n in (1, 3)])
     k2.add_stream("other")
 

@@ -258,7 +258,7 @@ async def test_names_are_completed(ask, shop):
 
     def first(text):
         found = complete_sql(text.replace("|", ""), text.index("|"), tables, "orders")
-        return [each.text for each in found.suggestions[:1]]
+        return [suggestion.text for suggestion in found.suggestions[:1]]
 
     assert first("select am|") == ["amount"]
     assert first("select cit|") == ["customer.city"]

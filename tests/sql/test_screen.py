@@ -128,5 +128,5 @@ def test_the_page_has_every_key_of_the_screen():
         re.findall(r"`(.+?)`", page("sql.md").partition("## In the app")[2].partition("\n## ")[0])
     )
     moves = {"j", "k", "ctrl+d", "ctrl+u", "pgup", "pgdn", "g", "G", "home", "end"}  # as in every list
-    keys = {key for each in bindings_of(SqlScreen, SqlEditor, SqlRows) for key in spelled(each.key)}
+    keys = {key for binding in bindings_of(SqlScreen, SqlEditor, SqlRows) for key in spelled(binding.key)}
     assert keys - moves - listed_keys == set()

@@ -77,9 +77,9 @@ def check_shared_names(
         for named, other in permutations(alike, 2):
             if named[0].startswith("h:") or _lowered(named) not in typed or _lowered(other) in typed:
                 continue
-            if f"h:{other[0].lower()}" not in uses.names and _has_only(
-                connection, table, streams, other, named
-            ):
+            if f"h:{other[0].lower()}" in uses.names:
+                continue
+            if _has_only(connection, table, streams, other, named):
                 raise SqlError(
                     f"Some records have {_spelled(named)}, and others have {_spelled(other)} in its place.",
                     f"A filter reads both. Write coalesce({_spelled(named)}, {_spelled(other)}).",

@@ -113,7 +113,9 @@ class SqlAnswer:
             async for done, data in self.json_pieces(self.count):
                 await write(data)
                 report(done)
-        return [cut_cells_note(cut)] if cut else []
+        if cut:
+            return [cut_cells_note(cut)]
+        return []
 
     async def export(self, path: Path, form: str, overwrite: bool, report: Callable[[int], None]) -> Exported:
         """Saves the rows in one of the forms of `write`. If cancelled, it leaves nothing behind."""
@@ -177,10 +179,13 @@ def _covered_window(stream: CapturedStream) -> Window | None:
     """The time that was read. Where that is not known, the times of the oldest and newest records."""
     covered = stream.covered or Window()
     oldest, newest = stream.capture.span or (None, None)
-    has_dropped_records = stream.capture.first_row > 0
-    since = oldest if has_dropped_records else covered.since_ms or oldest
+    since = covered.since_ms or oldest
+    if stream.capture.first_row > 0:  # a full capture has dropped the earlier records
+        since = oldest
     until = covered.until_ms or newest
-    return None if since is None or until is None else Window(since, until)
+    if since is None or until is None:
+        return None
+    return Window(since, until)
 
 
 def utc_span(window: Window) -> str:

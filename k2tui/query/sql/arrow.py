@@ -71,9 +71,9 @@ def write_batches(batches: list[ArrowColumns], path: str) -> None:
 def _schema(kind: str | tuple[ArrowLayout, ...]) -> Any:
     import nanoarrow
 
-    return nanoarrow.c_schema(
-        getattr(nanoarrow, kind)() if isinstance(kind, str) else nanoarrow.list_(_struct_schema(kind))
-    )
+    if isinstance(kind, str):
+        return nanoarrow.c_schema(getattr(nanoarrow, kind)())
+    return nanoarrow.c_schema(nanoarrow.list_(_struct_schema(kind)))
 
 
 @lru_cache(maxsize=256)

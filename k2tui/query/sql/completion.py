@@ -68,7 +68,9 @@ class SqlCompletion(NamedTuple):
 def short_type(column: SqlColumn) -> str:
     if column.element:
         return "list"
-    return "struct" if column.members else column.type.partition("(")[0].lower()
+    if column.members:
+        return "struct"
+    return column.type.partition("(")[0].lower()
 
 
 def complete_sql(
@@ -99,7 +101,10 @@ def complete_sql(
         scope = _in_scope(tokens, tables) or {"": tables.get(usual_table, ())}
         found = _columns(scope, qualifiers)
         if typed and not qualifiers:
-            found = found + _words() if _expects_value(before) else _words() + found
+            if _expects_value(before):
+                found = found + _words()
+            else:
+                found = _words() + found
     matching = [suggestion for suggestion in found if _rank(suggestion.text, typed) < 2]
     return SqlCompletion(start, end, sorted(matching, key=lambda suggestion: _rank(suggestion.text, typed)))
 
@@ -118,7 +123,9 @@ def _rank(suggestion: str, typed: str) -> int:
     plain = suggestion.replace('"', "").lower()
     if plain.startswith(typed):
         return 0
-    return 1 if any(mark + typed in plain for mark in "._-(") else 2
+    if any(mark + typed in plain for mark in "._-("):
+        return 1
+    return 2
 
 
 def _in_scope(

@@ -129,7 +129,9 @@ class SqlDatabase:
         report: LoadReport,
     ) -> Exported:
         """Saves the chosen records as Parquet, stream by stream, with all the columns that SQL gives them."""
-        wanted = parse("is:marked", now_ms=0) if selection.marked else selection.filter or EVERYTHING
+        wanted = selection.filter or EVERYTHING
+        if selection.marked:
+            wanted = parse("is:marked", now_ms=0)
         statement = await self.read("select * exclude (_headers, _content), _headers, _content from records")
         tables = {ALL_RECORDS: SqlTable(streams, wanted)}
         with whole_file(path, overwrite=overwrite) as file:
@@ -182,7 +184,9 @@ class SqlDatabase:
             return stored, basis
 
     def _cap(self, streams: Sequence[CapturedStream]) -> DiskCap:
-        return streams[0].capture.cap if streams else DiskCap(self.capture_limit)
+        if streams:
+            return streams[0].capture.cap
+        return DiskCap(self.capture_limit)
 
     def _free_bytes(self, cap: DiskCap) -> int:
         """What the captures, the loaded columns and the answers that are still open leave of the limit."""

@@ -37,7 +37,7 @@ def with_exact_decimals(connection: SqlConnection, tree: SyntaxTree) -> SyntaxTr
             return _with_casts(connection, tree, narrower, probes=False)
         narrower = _narrower_types(plan)
     raise SqlError(
-        f"Numbers that the query combines would be rounded, as they need over {MAX_DECIMAL_DIGITS} digits.",
+        "The query combines decimals of different scales, and DuckDB would round the finer ones.",
         "Round the finer one with round(x, 6), or cast them to double.",
     )
 

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -111,15 +110,22 @@ class _Batch:
 
     def __init__(self, parts: list[tuple[int, Contents]]) -> None:
         self._contents = [contents for _, contents in parts]
-        runs = (_at(contents, range(first, first + len(contents.block))) for first, contents in parts)
-        rows = list(chain.from_iterable(runs))
+        rows: list[int] = []
+        for first_row, contents in parts:
+            rows += _at(contents, range(first_row, first_row + len(contents.block)))
         self.rows = sorted(rows)
         # A block's plain rows come before its encoded ones, so the rows may be out of order.
-        self._order = None if rows == self.rows else sorted(range(len(rows)), key=rows.__getitem__)
+        self._order: list[int] = []
+        if rows != self.rows:
+            self._order = sorted(range(len(rows)), key=rows.__getitem__)
 
     def gather(self, read: Callable[[Contents], Iterable[Any]]) -> list[Any]:
-        values = list(chain.from_iterable(map(read, self._contents)))
-        return list(map(values.__getitem__, self._order)) if self._order else values
+        values: list[Any] = []
+        for contents in self._contents:
+            values += read(contents)
+        if self._order:
+            return list(map(values.__getitem__, self._order))
+        return values
 
 
 def _header_cells(contents: Contents) -> Iterable[bytes]:
@@ -242,12 +248,10 @@ class _PartWriter:
     def _split_contents(self, batch: _Batch, *, adds_no_fields: bool) -> ArrowColumns:
         """Tries the quickest way first: that each content is JSON, with no key that earlier ones lacked."""
         may_be_json = adds_no_fields and self._decoding.format not in (Format.TEXT, Format.BINARY)
-        if (
-            self._fitted
-            and may_be_json
-            and (values := _all_decoded(self._fitted, batch.gather(_content_cells)))
-        ):
-            return self._contents.split(values)
+        if self._fitted and may_be_json:
+            values = _all_decoded(self._fitted, batch.gather(_content_cells))
+            if values:
+                return self._contents.split(values)
         documents = batch.gather(_documents)
         if self._fitted and (values := _all_decoded(self._fitted, documents)):
             return self._contents.split(values)
@@ -276,7 +280,9 @@ def _all_decoded(decode: Callable[[bytes], Any], documents: list[bytes]) -> list
 
 def _at(contents: Contents, values: Sequence[int]) -> Iterable[int]:
     """Of a value for each row of the block, those for the rows that `contents` holds."""
-    return values if len(contents.rows) == len(values) else map(values.__getitem__, contents.rows)
+    if len(contents.rows) == len(values):
+        return values
+    return map(values.__getitem__, contents.rows)
 
 
 def _is_mostly_text(contents: Contents) -> bool:
@@ -285,7 +291,9 @@ def _is_mostly_text(contents: Contents) -> bool:
 
 
 def _integer(text: str) -> int | Raw:
-    return int(text) if len(text) < 20 else Raw(text)
+    if len(text) < 20:
+        return int(text)
+    return Raw(text)
 
 
 def _well_formed(value: Any) -> Any:
@@ -294,4 +302,6 @@ def _well_formed(value: Any) -> Any:
         return {_well_formed(key): _well_formed(member) for key, member in value.items()}
     if isinstance(value, list):
         return list(map(_well_formed, value))
-    return value.encode(errors="backslashreplace").decode() if isinstance(value, str) else value
+    if isinstance(value, str):
+        return value.encode(errors="backslashreplace").decode()
+    return value

@@ -4,7 +4,7 @@ It also notes which strings are numbers, durations or times, since those do not 
 """
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from decimal import Decimal, InvalidOperation
 from itertools import islice
 
@@ -28,14 +28,17 @@ def note_integers(integers: Sequence[int], shape: Shape) -> bool:
         return False
     shape.digits = max(shape.digits, len(str(largest)))
     shape.fits_double &= largest <= 2**53
-    shape.widths |= {UNEVEN} if lowest < 0 else {len(str(lowest)), len(str(highest))}
+    if lowest < 0:
+        shape.widths.add(UNEVEN)
+    else:
+        shape.widths |= {len(str(lowest)), len(str(highest))}
     return True
 
 
-def note_numbers(numbers: list[bytes], shape: Shape) -> None:
+def note_numbers(numbers: Collection[str], shape: Shape) -> None:
     """Widens `shape` for numbers as they were written."""
     # With each digit as 0, thousands of numbers share a few layouts, and only those need be looked at.
-    layouts = set(b" ".join(numbers).translate(_DIGITS_AS_ZEROS).split())
+    layouts = set(" ".join(numbers).encode().translate(_DIGITS_AS_ZEROS).split())
     has_exponents = any(b"e" in layout for layout in layouts)
     for layout in layouts:
         if b"e" in layout:
@@ -49,7 +52,7 @@ def note_numbers(numbers: list[bytes], shape: Shape) -> None:
         if has_exponents:
             _note_exponents(numbers, shape)
         if shape.fits_double and (has_exponents or max(map(len, layouts)) > _EXACT_IN_DOUBLE):
-            shape.fits_double = all(map(_fits_double, map(bytes.decode, numbers)))
+            shape.fits_double = all(map(_fits_double, numbers))
     except InvalidOperation:  # an exponent of over 18 digits
         shape.digits = 10**18
         shape.fits_double = False
@@ -73,7 +76,7 @@ def note_strings(values: Sequence[str | None], shape: Shape) -> None:
     shape.durations += durations
     shape.words += len(strings) - len(numbers) - durations
     if numbers:
-        note_numbers(list(map(str.encode, numbers)), shape)
+        note_numbers(numbers, shape)
     if durations:
         shape.widths.add(UNEVEN)
 
@@ -96,10 +99,10 @@ def _is_amount(text: str) -> bool:
     return bool(NUMBER.fullmatch(text)) or duration_ns(text) is not None
 
 
-def _note_exponents(numbers: list[bytes], shape: Shape) -> None:
+def _note_exponents(numbers: Iterable[str], shape: Shape) -> None:
     for text in numbers:
-        if b"e" in text.lower():
-            number = Decimal(text.decode())
+        if "e" in text.lower():
+            number = Decimal(text)
             shape.digits = max(shape.digits, number.adjusted() + 1)
             shape.scale = max(shape.scale, -int(number.as_tuple().exponent))
 

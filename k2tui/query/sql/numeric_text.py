@@ -85,7 +85,9 @@ def _text_columns(tables: TableColumns) -> Iterator[NumericText]:
 def _json_keys(tree: SyntaxTree, shapes: Sequence[Shape]) -> Iterator[NumericText]:
     """The fields of wide objects that hold numbers, and that the query takes from their JSON with `->>`."""
     keys = {found[-1] for node in tree_nodes(tree) if (found := json_path_keys(node))}
-    waiting = [(shape, "", False) for shape in shapes] if keys else []
+    if not keys:
+        return
+    waiting = [(shape, "", False) for shape in shapes]
     while waiting:
         shape, key, is_in_json = waiting.pop()
         if is_in_json and key in keys and shape.holds_amounts:

@@ -27,7 +27,9 @@ def pattern_column(key: str) -> str:
 def patterned_key(name: str) -> str | None:
     """Returns `body` for `pattern(body)`, and None for any other column's name."""
     found = _COLUMN.fullmatch(name)
-    return found[1] if found else None
+    if found:
+        return found[1]
+    return None
 
 
 def with_pattern_columns(query: str) -> str:

@@ -43,7 +43,9 @@ def _null_of(column: SqlColumn, marked_ids: set[int]) -> str:
     if id(column) not in marked_ids:
         return f"NULL::{column.type}"
     text = f"(NULL::VARCHAR COLLATE {MARK})"
-    return f"map([''], [{text}])" if column.name == "_headers" else text
+    if column.name == "_headers":
+        return f"map([''], [{text}])"
+    return text
 
 
 def with_try_casts(tree: SyntaxTree) -> SyntaxTree:
@@ -71,7 +73,9 @@ def implicit_casts(plan: list[PlanNode]) -> Iterator[tuple[PlanNode, PlanType]]:
 
 def called_name(node: PlanNode) -> str:
     """The function or aggregate that a node calls, or an empty string."""
-    return str(node["qname"]["path"][-1]) if "qname" in node else ""
+    if "qname" in node:
+        return str(node["qname"]["path"][-1])
+    return ""
 
 
 def type_of(expression: PlanNode) -> PlanType:
@@ -92,7 +96,9 @@ def exact_scale(plan_type: PlanType) -> int | None:
     """How many digits an integer or decimal type keeps after the point. None for any other type."""
     if plan_type.get("id") == "DECIMAL":
         return int(type_details(plan_type)["scale"])
-    return 0 if plan_type.get("id", "").endswith(("INT", "INTEGER")) else None
+    if plan_type.get("id", "").endswith(("INT", "INTEGER")):
+        return 0
+    return None
 
 
 def text_constant(expression: PlanNode) -> str | None:
@@ -100,4 +106,6 @@ def text_constant(expression: PlanNode) -> str | None:
     while expression.get("type") == "OPERATOR_CAST":
         expression = expression["children"][0]
     value = expression.get("value", {}).get("value")
-    return value if isinstance(value, str) else None
+    if isinstance(value, str):
+        return value
+    return None

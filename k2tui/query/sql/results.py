@@ -41,8 +41,8 @@ def _time_text(moment: datetime | str, zone: tzinfo | None, *, has_zone: bool) -
         return str(moment)
     if has_zone:
         moment = moment.replace(tzinfo=UTC).astimezone(zone)
-    text = moment.isoformat(timespec="microseconds" if moment.microsecond % 1000 else "milliseconds")
-    return text.replace("+00:00", "Z")
+    precision = "microseconds" if moment.microsecond % 1000 else "milliseconds"
+    return moment.isoformat(timespec=precision).replace("+00:00", "Z")
 
 
 def _converter(kind: "DuckDBPyType", zone: tzinfo | None) -> Converter | None:
@@ -75,7 +75,9 @@ def _json_value(text: str) -> Raw | str:
 
 
 def _converted(convert: Converter | None, values: Any) -> Any:
-    return [None if value is None else convert(value) for value in values] if convert else values
+    if convert is None:
+        return values
+    return [None if value is None else convert(value) for value in values]
 
 
 def _object(value: dict[str, Any], members: dict[str, Converter | None]) -> Any:
@@ -94,7 +96,9 @@ def _fetched(column: str, kind: "DuckDBPyType", longest: int) -> str:
     if kind.id in _AS_TEXT:
         return f"{column}::VARCHAR"
     naive = str(kind).replace("TIMESTAMP WITH TIME ZONE", "TIMESTAMP")
-    return column if naive == str(kind) else f"{column}::{naive}"
+    if naive == str(kind):
+        return column
+    return f"{column}::{naive}"
 
 
 def _fetch(rows: StoredRows, start: int, stop: int, zone: tzinfo | None, longest: int = 0) -> list[Any]:
@@ -112,7 +116,9 @@ def _fetch(rows: StoredRows, start: int, stop: int, zone: tzinfo | None, longest
 
 
 def _text(value: object) -> str:
-    return value if isinstance(value, str) else _encoder.encode(value).decode()
+    if isinstance(value, str):
+        return value
+    return _encoder.encode(value).decode()
 
 
 def read_cells(rows: StoredRows, start: int, stop: int, zone: tzinfo | None, longest: int) -> list[Cells]:
@@ -179,13 +185,14 @@ def read_origin(rows: StoredRows, index: int) -> tuple[str | None, int] | None:
         positions |= {name: position for position, name in enumerate(ORIGIN_COLUMNS, len(rows.columns))}
     if "_row" not in positions:
         return None
-    selected = ", ".join(
-        f"c{positions[name]}::VARCHAR" if name in positions else "NULL" for name in ORIGIN_COLUMNS
-    )
+    stream_column = f"c{positions['_stream']}" if "_stream" in positions else "NULL"
+    selected = f"{stream_column}::VARCHAR, c{positions['_row']}::VARCHAR"
     with opened(rows) as connection:
         query = f"SELECT {selected} FROM {RESULT_TABLE} WHERE rowid = {index}"
         stream, row = connection.execute(query).fetchall()[0]
-    return (stream, int(row)) if row and row.isdecimal() else None
+    if row and row.isdecimal():
+        return (stream, int(row))
+    return None
 
 
 def read_values(rows: StoredRows, position: int, index: int | None, most: int) -> list[str | None]:

@@ -24,18 +24,7 @@ from k2tui.query.sql.syntax import (
 )
 
 PERCENTILES = {"quantile_cont", "median", "mad"}  # those that can give a value between two others
-_AFTER_SELECT_LIST = {
-    "from",
-    "where",
-    "group",
-    "having",
-    "window",
-    "qualify",
-    "order",
-    "limit",
-    "offset",
-    ";",
-}
+_AFTER_SELECT_LIST = set("from where group having window qualify order limit offset ;".split())  # noqa: SIM905
 
 
 class ColumnSource(NamedTuple):
@@ -89,9 +78,8 @@ def summarize_as_numbers(connection: SqlConnection, tree: SyntaxTree, tables: Ta
     table = source["query"].get("from_table", {}).get("table_name")
     if not table:
         return False
-    if without_places(source["query"]) != without_places(
-        parse_tree(connection, f"FROM {quoted_name(table)}")
-    ):
+    whole_table = parse_tree(connection, f"FROM {quoted_name(table)}")
+    if without_places(source["query"]) != without_places(whole_table):
         return False
     columns = next((columns for name, columns in tables.items() if name.lower() == table.lower()), ())
     casts = [
@@ -177,7 +165,9 @@ def _select_items(text: str) -> list[str]:
         if token.kind == "comment":
             continue
         # A word starts a clause only outside brackets, and not in `a.from` or `is distinct from`.
-        word = "" if depth or previous in (".", "distinct", "within") else token.text.lower()
+        word = token.text.lower()
+        if depth or previous in (".", "distinct", "within"):
+            word = ""
         previous = token.text.lower()
         if token.text in ("(", "[", "{"):
             depth += 1

@@ -69,7 +69,9 @@ class SqlColumn(Struct, frozen=True):
     @property
     def key(self) -> str | None:
         """The key of its field or header, as the records spell it."""
-        return self.path[-1] if self.path else None
+        if self.path:
+            return self.path[-1]
+        return None
 
     @property
     def is_leaf(self) -> bool:

@@ -122,7 +122,9 @@ def keys_of(path: KeyPath) -> KeyPath:
 
 
 def column_limit(path: KeyPath) -> int:
-    return MAX_COLUMNS if path in ROOTS else MAX_NESTED_COLUMNS
+    if path in ROOTS:
+        return MAX_COLUMNS
+    return MAX_NESTED_COLUMNS
 
 
 def wide_paths(records: Shape) -> set[KeyPath]:

@@ -1,6 +1,6 @@
 """Splits JSON values into a column for each path and kind, and notes their shape as it goes.
 
-It works on a column of values at a time, so that the loops are Python's own C code.
+It works on a column of values at a time, so that the loops run in C.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -53,7 +53,7 @@ class Shredder:
         self._uses = uses
         self._wide = wide
         self._takes_all = (uses.everything or EVENT_LIST in uses.names) and root not in wide
-        self._left_out: set[str] = set()  # top-level keys that were seen and not stored
+        self._top_keys: dict[str, None] = {}  # stored or not, in the order in which they were seen
 
     def takes(self, key: str) -> bool:
         """Whether a top-level key is to be stored."""
@@ -61,7 +61,7 @@ class Shredder:
 
     def fitted_decoder(self) -> Callable[[bytes], Any]:
         """A decoder that refuses any key not seen so far. It makes Structs, in half the time of dicts."""
-        return json_decoder(_fitted_type(self.shape, self._left_out))
+        return json_decoder(_fitted_type(self.shape, self._top_keys))
 
     def split(self, values: Sequence[Any]) -> ArrowColumns:
         """A value that is neither an object nor a list has no fields, and is left out."""
@@ -91,7 +91,9 @@ class Shredder:
         if len(path) > shapes.MAX_NESTING and types - _SCALARS.keys():
             raise TooWide(keys_of(path))
         if int in types:
-            integers = values if len(found) == 1 else [value for value in values if type(value) is int]
+            integers = values
+            if len(found) > 1:
+                integers = [value for value in values if type(value) is int]
             if not note_integers(integers, shape):
                 values = [Raw(str(value)) if type(value) is int else value for value in values]
                 types = types - {int} | {Raw}
@@ -127,7 +129,9 @@ class Shredder:
         shape.kinds.add(shapes.LIST)
         shape.element = shape.element or Shape()
         elements = list(chain.from_iterable(filter(None, lists)))
-        columns = self._split(elements, shape.element, (*path, None)) if elements else {}
+        columns: ArrowColumns = {}
+        if elements:
+            columns = self._split(elements, shape.element, (*path, None))
         columns = columns or arrow.true_column("none", len(elements))  # a struct needs a member
         return arrow.list_column(_stored_name(shapes.LIST, path), lists, columns)
 
@@ -168,8 +172,8 @@ class Shredder:
     def _keys_to_store(self, keys: list[str], path: KeyPath) -> list[str]:
         if path == self._root:
             stored = list(filter(self.takes, keys))
-            if len(self._left_out) <= _MOST_STRUCT_FIELDS:
-                self._left_out |= set(keys).difference(stored)
+            if len(self._top_keys) <= _MOST_STRUCT_FIELDS:
+                self._top_keys |= dict.fromkeys(keys)
         elif self._is_wide(path):
             stored = list(filter(self._uses.names_nested_key, keys))
         else:
@@ -183,8 +187,8 @@ def _scalar_column(python_type: type, values: Sequence[Any], shape: Shape, path:
     """Raises ValueError, and leaves `shape` as it was, if the type is `str` and a value is not."""
     kind, arrow_type = _SCALARS[python_type]
     if python_type is Raw:
-        note_numbers(list(map(bytes, filter(None, values))), shape)
-        values = [value and str(value, "ascii") for value in values]
+        values = _number_texts(values)
+        note_numbers(list(filter(None, values)), shape)
     columns = arrow.column(_stored_name(kind, path), arrow_type, values)
     if python_type is str:
         note_strings(values, shape)
@@ -192,21 +196,32 @@ def _scalar_column(python_type: type, values: Sequence[Any], shape: Shape, path:
     return columns
 
 
+def _number_texts(numbers: Sequence[Raw | None]) -> Sequence[str | None]:
+    """Each number as it was written. Splitting one JSON array is three times as quick as converting each."""
+    joined = msgspec.json.encode(numbers).decode()[1:-1]
+    texts = joined.split(",")
+    if "null" in joined:
+        return [None if text == "null" else text for text in texts]
+    return texts
+
+
 def _only(python_type: type, values: Sequence[Any]) -> list[Any]:
     """The values, with None in place of each that has another type."""
     return [value if type(value) is python_type else None for value in values]
 
 
-def _fitted_type(shape: Shape, left_out: Iterable[str] = ()) -> Any:
-    """The msgspec type for values of this shape. The keys `left_out` are allowed, and are not parsed."""
+def _fitted_type(shape: Shape, allowed_keys: Iterable[str] = ()) -> Any:
+    """The msgspec type for values of this shape. Those `allowed_keys` that it lacks are not parsed."""
     if not shape.kinds or shape.kinds - {shapes.OBJECT, shapes.LIST}:
         return Any
     choices: list[Any] = [None]
     if shape.element:
         choices.append(list[_fitted_type(shape.element)])  # type: ignore[misc]
     if shapes.OBJECT in shape.kinds:
-        types = {key: _fitted_type(member) for key, member in shape.members.items() if not patterned_key(key)}
-        types |= dict.fromkeys(left_out, Raw)
+        types = dict.fromkeys(allowed_keys, Raw)  # msgspec is quickest with fields in the records' order
+        types |= {
+            key: _fitted_type(member) for key, member in shape.members.items() if not patterned_key(key)
+        }
         if len(types) > _MOST_STRUCT_FIELDS:
             return Any
         keys = {f"f{number}": key for number, key in enumerate(types)}

@@ -42,7 +42,9 @@ class SqlToken(NamedTuple):
         """The name that a word or a quoted token stands for, in lower case. It is empty for other tokens."""
         if self.kind == "quoted":
             return self.text[1:].removesuffix('"').replace('""', '"').lower()
-        return self.text.lower() if self.kind == "word" else ""
+        if self.kind == "word":
+            return self.text.lower()
+        return ""
 
 
 def sql_tokens(text: str) -> Iterator[SqlToken]:

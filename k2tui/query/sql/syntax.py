@@ -116,7 +116,9 @@ def function_name(node: SyntaxTree) -> str:
 
 def string_constant(node: SyntaxTree) -> str | None:
     literal = node.get("literal", {})
-    return str(literal["text"]) if literal.get("kind") == "STRING" else None
+    if literal.get("kind") == "STRING":
+        return str(literal["text"])
+    return None
 
 
 def json_path_keys(node: SyntaxTree) -> list[str]:
@@ -129,7 +131,9 @@ def json_path_keys(node: SyntaxTree) -> list[str]:
         return []
     if path and path.startswith(("$", "/")):
         return re.findall(r'[^$./"\[\]]+', path)
-    return [path] if path else []
+    if path:
+        return [path]
+    return []
 
 
 def table_references(tree: Any, defined: frozenset[str] = frozenset()) -> Iterator[SyntaxTree]:

@@ -248,8 +248,10 @@ class TableLoader:
             if any(part.uses.everything for part in table.parts.values()):
                 continue
             if runs := table.missing(table.stream.capture.end_row, everything):
-                replaces_part = runs[0].stop in table.parts
-                missing.append((table, runs[0] if replaces_part else runs[0][:_SMALL_PART_ROWS]))
+                rows = runs[0]
+                if rows.stop not in table.parts:  # an existing part can only be replaced whole
+                    rows = rows[:_SMALL_PART_ROWS]
+                missing.append((table, rows))
         await self._load_rows(missing, everything, lambda done, total: None, lambda: False)
 
     async def _load_rows(

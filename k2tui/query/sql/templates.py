@@ -87,8 +87,9 @@ def sql_templates(table: str, columns: Sequence[SqlColumn], streams: TableColumn
                 _FIRST_TO_LAST.format(key=key, table=source),
             ),
         ]
-    has_producer_id = any(column.name == ID_HEADER for column in columns)
-    identity = sql_name(ID_HEADER) if has_producer_id else key or "_content"
+    identity = key or "_content"
+    if any(column.name == ID_HEADER for column in columns):
+        identity = sql_name(ID_HEADER)
     return [
         *templates,
         SqlTemplate(f"Duplicates of {identity} in {table}", _DUPLICATES.format(key=identity, table=source)),

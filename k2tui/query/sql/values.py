@@ -46,7 +46,9 @@ def _find_leaf(columns: Sequence[SqlColumn], names: tuple[str, ...]) -> tuple[Ke
     leaves = list(_leaves(columns, (), ()))
     matches = [(path, leaf) for leaf_names, path, leaf in leaves if leaf_names == names]
     matches = matches or [(path, leaf) for leaf_names, path, leaf in leaves if leaf_names[-1] == names[-1]]
-    return matches[0] if len(matches) == 1 else None
+    if len(matches) == 1:
+        return matches[0]
+    return None
 
 
 def _leaves(
@@ -91,4 +93,6 @@ def _spelled(value: str, kinds: set[str]) -> str:
     """Text is quoted, so that "2.10" does not find "2.1"."""
     is_number = bool(kinds & NUMBER_KINDS and NUMBER.fullmatch(value))
     is_boolean = BOOLEAN in kinds and value in ("true", "false")
-    return value if is_number or is_boolean else quote(value)
+    if is_number or is_boolean:
+        return value
+    return quote(value)

@@ -166,4 +166,6 @@ class StoredValues(Struct, frozen=True):
 
 
 def _first_not_null(choices: list[str]) -> str:
-    return choices[0] if len(choices) == 1 else f"coalesce({', '.join(choices)})"
+    if len(choices) == 1:
+        return choices[0]
+    return f"coalesce({', '.join(choices)})"

@@ -89,7 +89,9 @@ class HistogramView(TimeChart, can_focus=True):
             self.refresh(layout=True)
 
     def show(self, histogram: Histogram, zone: tzinfo | None = UTC) -> None:
-        chart = self._live.snapshot(histogram) if self._live and self._spec != ChartSpec() else None
+        chart = None
+        if self._live and self._spec != ChartSpec():
+            chart = self._live.snapshot(histogram)
         if (histogram, chart, zone) != (self._histogram, self._chart, self._zone):
             height = self.get_content_height()
             self._histogram, self._chart, self._zone = histogram, chart, zone
@@ -127,7 +129,9 @@ class HistogramView(TimeChart, can_focus=True):
         self.app.push_screen(PickDialog[ChartSpec](heading, listed), use)
 
     def _fields(self) -> list[tuple[Field, Sequence[str]]]:
-        return list(self._live.search.fields().seen.items()) if self._live else []
+        if self._live:
+            return list(self._live.search.fields().seen.items())
+        return []
 
     def action_move_series(self, steps: int) -> None:
         if self._series:
@@ -178,7 +182,9 @@ class HistogramView(TimeChart, can_focus=True):
 
     @property
     def _series(self) -> Sequence[Series]:
-        return self._chart.series if self._chart else ()
+        if self._chart:
+            return self._chart.series
+        return ()
 
     @property
     def _cursor(self) -> int:
@@ -193,7 +199,9 @@ class HistogramView(TimeChart, can_focus=True):
             heights = [max(map(_height, points)) for points in zip(*rows, strict=True)]
         else:
             heights = [Decimal(bar.matches) for bar in bars]
-        return heights.index(max(heights)) if heights else 0
+        if heights:
+            return heights.index(max(heights))
+        return 0
 
     @property
     def _series_cursor(self) -> int:
@@ -228,7 +236,8 @@ class HistogramView(TimeChart, can_focus=True):
             return _counts(bar, self._histogram.filtered)
         words, point = printable(self._spec.title), chart.whole[cursor]
         if chart.series:
-            words += ", a scale each" if self._spec.adds_up else ""
+            if self._spec.adds_up:
+                words += ", a scale each"
         elif point.count:
             value = figure(point, 20 if self._spec.adds_up else 7)
             words += f": {value}, from {plural(point.count, 'number')}"
@@ -242,15 +251,21 @@ class HistogramView(TimeChart, can_focus=True):
 
 
 def _height(point: Point) -> Decimal:
-    return Decimal("-inf") if point.value is None else point.value
+    if point.value is None:
+        return Decimal("-inf")
+    return point.value
 
 
 def _counts(bar: Bar, is_filtered: bool) -> str:
     if not bar.total and not bar.read:
         return "not read"
     if not bar.total:
-        return "no records" if bar.counted else "counting…"
-    counts = f"{bar.matches:,} of {bar.total:,} match" if is_filtered else plural(bar.total, "record")
+        if bar.counted:
+            return "no records"
+        return "counting…"
+    counts = plural(bar.total, "record")
+    if is_filtered:
+        counts = f"{bar.matches:,} of {bar.total:,} match"
     if not bar.counted:
         counts += " so far"
     if not bar.read:

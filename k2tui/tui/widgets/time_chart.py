@@ -54,7 +54,9 @@ class ChartContent:
 
     @property
     def series(self) -> Sequence[Series]:
-        return self.chart.series if self.chart else ()
+        if self.chart:
+            return self.chart.series
+        return ()
 
 
 class TimeChart(Widget):
@@ -149,7 +151,9 @@ class _Picture:
         """The width of what is left of the bars."""
         if not self._is_open:
             return 0
-        return LEGEND_CELLS if self._content.series else _SCALE_CELLS
+        if self._content.series:
+            return LEGEND_CELLS
+        return _SCALE_CELLS
 
     @property
     def _bar_cells(self) -> int:
@@ -193,7 +197,8 @@ class _Picture:
         lines = []
         for index, (series, ink) in enumerate(zip(content.series, inks, strict=False)):
             values = [point.value for point in series.points]
-            heights = _heights(values, *(_scale(values) if content.has_own_scales else shared_scale))
+            low, peak = _scale(values) if content.has_own_scales else shared_scale
+            heights = _heights(values, low, peak)
             name = series.value or "(empty)"
             if series.value is None:
                 name, ink = "(other)", colours.muted
@@ -278,7 +283,9 @@ class _Picture:
             clock_end = _SECONDS_END
         clock = iso(timestamp_ms, zone)[_CLOCK_START:clock_end]
         days = {iso(end, zone)[:10] for end in (self._bars[0].since_ms, self._bars[-1].until_ms)}
-        return f"{month_and_day(timestamp_ms, zone)} {clock}" if dated and len(days) > 1 else clock
+        if dated and len(days) > 1:
+            return f"{month_and_day(timestamp_ms, zone)} {clock}"
+        return clock
 
     def _zone_suffix(self) -> str:
         if not self._content.names_zone:
@@ -291,7 +298,9 @@ def figure(point: Point, cells: int) -> str:
     if point.value is None:
         return "-"
     number = format_number(point.value, cells)
-    return f"≈{number}" if point.is_approximate else number
+    if point.is_approximate:
+        return f"≈{number}"
+    return number
 
 
 def _levels_per_series(series: Sequence[Series]) -> int:

@@ -11,7 +11,6 @@ from k2tui.query import Bar, Histogram
 from k2tui.query.chart import Chart, Point, Series
 from k2tui.query.sql.charting import SqlChart, SqlPoint
 from k2tui.tui.widgets.time_chart import LEGEND_CELLS, ChartContent, TimeChart
-from k2tui.units import plural
 
 _LONE_BAR_MS = 1000
 
@@ -60,8 +59,11 @@ class SqlChartView(TimeChart):
         readout = printable(", ".join(chart.measures))
         if has_own_scales:
             readout += ", a scale each"
-        if any(point.count > 1 for one in series for point in one.points):
+        if any(point.count > 1 for drawn in series for point in drawn.points):
             readout += ", the peak of each bar's rows"
+        warning = ""
+        if chart.left_out:
+            warning = f"{chart.left_out:,} lower series not drawn"
         self._arranged = ChartContent(
             histogram,
             Chart(series=tuple(series), scanned=1),
@@ -69,7 +71,7 @@ class SqlChartView(TimeChart):
             zone=self._zone,
             names_zone=self._has_zone,
             readout=readout,
-            warning=f"{plural(chart.left_out, 'lower row')} of bars not drawn" if chart.left_out else "",
+            warning=warning,
         )
 
 

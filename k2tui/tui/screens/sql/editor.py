@@ -42,7 +42,9 @@ class SuggestionLine(Widget):
             name = safe(suggestion.text, "bold reverse" if index == self._chosen else "$text-secondary")
             gap = "" if suggestion.text.endswith("(") or not suggestion.detail else " "
             parts.append(Content.assemble(name, safe(gap + suggestion.detail, MUTED)))
-        return Content("  ").join(parts) if len(parts) > 1 else Content()
+        if len(parts) > 1:
+            return Content("  ").join(parts)
+        return Content()
 
 
 class SqlEditor(TextArea):
@@ -142,12 +144,14 @@ class SqlEditor(TextArea):
         self.suggest()
 
     def action_move(self, step: int) -> None:
-        at_edge = self.navigator.is_first_wrapped_line if step < 0 else self.navigator.is_last_wrapped_line
+        if step < 0:
+            at_edge, move = self.navigator.is_first_wrapped_line, self.action_cursor_up
+        else:
+            at_edge, move = self.navigator.is_last_wrapped_line, self.action_cursor_down
         is_recalled = self._history.is_on(self.text)
         # Up goes on through the history from the end of a long query, until the cursor has been moved.
         is_untouched = self.cursor_at_end_of_text and (is_recalled or not self.selection.is_empty)
         if not (at_edge(self.cursor_location) or is_untouched):
-            move = self.action_cursor_up if step < 0 else self.action_cursor_down
             move()
         elif (recalled := self._history.step(self.text, step)) is not None:
             self.write(recalled)

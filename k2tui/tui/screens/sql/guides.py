@@ -36,7 +36,9 @@ class TemplateList(RowList[SqlTemplate]):
         return item.title, colours.text
 
     def note(self) -> Content:
-        return safe_lines(self.current.sql, MUTED) if self.current and self.has_focus else Content()
+        if self.current and self.has_focus:
+            return safe_lines(self.current.sql, MUTED)
+        return Content()
 
     def action_open(self) -> None:
         if self.current:

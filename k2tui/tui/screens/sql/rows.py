@@ -153,7 +153,9 @@ class SqlRows(ScrollView, can_focus=True, inherit_bindings=False):
     def _row(self, index: int) -> Cells | None:
         page, place = divmod(index, _PAGE_ROWS)
         rows = self._pages.get(page, [])
-        return rows[place] if place < len(rows) else None
+        if place < len(rows):
+            return rows[place]
+        return None
 
     def _go(self, row: int) -> None:
         self.cursor = max(0, min(row, self._answer.count - 1 if self._answer else 0))

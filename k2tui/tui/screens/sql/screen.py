@@ -427,7 +427,8 @@ class SqlScreen(Screen[None], inherit_bindings=False):
         title, place = "Templates", ""
         if self._answer and not self._templates.display:
             title = f"{plural(self._answer.count, 'row')} in {self._seconds:.2f} s"
-            place = f"{self._rows.cursor + 1:,} of {self._answer.count:,}" if self._rows.cursor else ""
+            if self._rows.cursor:
+                place = f"{self._rows.cursor + 1:,} of {self._answer.count:,}"
         if (title, place) != (self._pane.border_title, self._pane.border_subtitle or ""):
             self._pane.border_title, self._pane.border_subtitle = title, place
 
