@@ -37,7 +37,7 @@ def with_exact_decimals(connection: SqlConnection, tree: SyntaxTree) -> SyntaxTr
             return _with_casts(connection, tree, narrower, probes=False)
         narrower = _narrower_types(plan)
     raise SqlError(
-        "The query combines decimals of different scales, and DuckDB would round the finer ones.",
+        "The query combines decimals of different scales, and the finer ones would be rounded.",
         "Round the finer one with round(x, 6), or cast them to double.",
     )
 

@@ -91,9 +91,7 @@ class Shredder:
         if len(path) > shapes.MAX_NESTING and types - _SCALARS.keys():
             raise TooWide(keys_of(path))
         if int in types:
-            integers = values
-            if len(found) > 1:
-                integers = [value for value in values if type(value) is int]
+            integers = values if len(found) == 1 else [value for value in values if type(value) is int]
             if not note_integers(integers, shape):
                 values = [Raw(str(value)) if type(value) is int else value for value in values]
                 types = types - {int} | {Raw}
