@@ -5,6 +5,7 @@ from k2tui.errors import UsageError
 from k2tui.tui.actions.base import ActionGroup, palette_action
 from k2tui.tui.actions.sharing import ShareActions
 from k2tui.tui.context import Outcome
+from k2tui.tui.text import safe
 from k2tui.tui.times import brief
 from k2tui.tui.widgets.records_pane import message
 from k2tui.units import format_duration, now_ms, plural
@@ -68,4 +69,7 @@ class ResumeActions(ActionGroup):
         offer += " To reopen that run, press ctrl+p and choose Resume, or run k2tui --resume."
         if earlier:
             offer += f" {plural(len(earlier), 'earlier run')} can be resumed after it."
-        self.app.notify(offer, severity="warning", timeout=_NOTICE_S)
+        self.context.records.offer = safe(offer, "$text-warning")
+        is_pane_free = self.workspace.settings.token and not self.context.screen.has_class("-reading")
+        if self.context.launch.files or not is_pane_free:
+            self.app.notify(offer, severity="warning", timeout=_NOTICE_S)

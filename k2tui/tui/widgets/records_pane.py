@@ -82,6 +82,7 @@ class RecordsPane(Vertical):
         self.histogram = HistogramView()
         self.table = RecordsTable(workspace)
         self.is_refiltering = False
+        self.offer = Content()  # of a run to resume, which is shown while no stream is open
         self._workspace = workspace
         self._advance = StatusLine(id="advance")
         self._warning = Static(id="warning")
@@ -112,7 +113,7 @@ class RecordsPane(Vertical):
             self._change_tab(view)
         self.box.set_typed(self._workspace.typed)
         if view is None:
-            self.table.say(self._idle_note)
+            self.table.say(Content("\n\n").join(filter(None, [self._idle_note, self.offer])))
         elif not self.is_refiltering:
             found = view.search.snapshot()
             view.most_columns = max(self.size.width // _CELLS_A_HEADER, 1)
@@ -304,7 +305,7 @@ def _strays(view: View) -> Iterator[Content]:
         return
     count = safe(f"Not among these records, but kept for a timeline: {plural(len(strays), 'mark')}.", MUTED)
     noted = [(feed, mark.note) for feed, mark in strays if mark.note]
-    if len(noted) > _MOST_STRAY_NOTES:
+    if noted:
         count = Content.assemble(count, "  ", key_hints(("^p", "list the notes")))
     yield count
     for feed, note in noted[:_MOST_STRAY_NOTES]:
