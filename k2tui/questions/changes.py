@@ -129,9 +129,14 @@ class ChangesQuestion(Question[AccountCounts]):
         unread = [watch.stream.name for watch in judged if not watch.coverage and watch.stream.caveats]
         reports = [watch.report for watch in judged if watch.report and watch.stream.name not in unread]
         covered = {watch.stream.name: watch.coverage for watch in judged if watch.coverage}
-        caveats = named_caveats([(watch.stream.name, watch.stream.caveats) for watch in judged])
-        if waiting := [watch.stream.name for watch in watches if not watch.report]:
-            caveats.insert(0, f"Still reading: {', '.join(waiting)}.")
+        caveats = named_caveats(
+            [(watch.stream.name, watch.stream.caveats if watch.report else ()) for watch in watches]
+        )
+        waiting = [watch.stream for watch in watches if not watch.report]
+        if counting := [stream.name for stream in waiting if not stream.is_loading]:
+            caveats.insert(0, f"Still comparing: {', '.join(counting)}.")
+        if loading := [stream.name for stream in waiting if stream.is_loading]:
+            caveats.insert(0, f"Still reading: {', '.join(loading)}.")
         records = sum(len(watch.stream.capture) + 1 for watch in watches)
         unseen = sum((1 - watch.judged_share) * (len(watch.stream.capture) + 1) for watch in watches)
         scope = Scope(

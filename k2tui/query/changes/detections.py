@@ -11,6 +11,7 @@ from k2tui.query.changes.facets import Facet, FacetValue
 _HARMFUL_WORD = re.compile(
     r"error|(?<![a-z])err(?![a-z])|fail|exception|traceback|fatal|panic|crit(?:ical|\b)|timed?[ _-]?out"
     r"|refus|denied|declin|reject|unavail|unable|cannot|could ?not|invalid|abort|crash|exceeded|throttl"
+    r"|unreach|unhealthy|overload|deadlock|corrupt|bad[ _-]?gateway|out[ _-]of[ _-]memory|no space"
     r"|\A(?:5[0-3]\d|429|5xx)\Z",
     re.IGNORECASE,
 )
@@ -81,3 +82,8 @@ class Detection(Struct, frozen=True):
 
 def is_harmful(value: FacetValue) -> bool:
     return _HARMFUL_WORD.search(str(value)) is not None
+
+
+def is_blank(value: FacetValue) -> bool:
+    """Whether it is how a header or a line of text, which have no types, say null."""
+    return str(value).lower() in ("", "-", "null", "nil", "<nil>", "undefined", "nan") or value == "None"

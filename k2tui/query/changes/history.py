@@ -5,8 +5,9 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from itertools import accumulate, compress, pairwise
+from itertools import accumulate, compress, islice, pairwise
 from operator import sub
+from statistics import median
 from typing import NamedTuple
 
 from k2tui.query.changes.axis import Axis, Coverage
@@ -14,13 +15,14 @@ from k2tui.query.changes.counting import FacetCounts, StreamCounts
 from k2tui.query.changes.facets import Aspect, Facet, FacetValue
 from k2tui.query.changes.rotation import rotates
 from k2tui.query.changes.sampling import code_of
-from k2tui.query.changes.shifts import ShareSeries, Shift
+from k2tui.query.changes.shifts import ShareSeries, Shift, clump_size
 
 CHART_PARTS = 36
 
 _FEWEST_RECORDS, _MOST_VALUES = 5, 150  # of the values that are laid out
 _MANY_VALUES = 50
 _MOST_SEGMENTS = 40
+_CLUMP_VALUES = 15
 
 
 class SampledRows(NamedTuple):
@@ -39,11 +41,11 @@ class SampledRows(NamedTuple):
         chosen = list(passes)
         return SampledRows(list(compress(self.rows, chosen)), list(compress(self.cells, chosen)))
 
-    def series(self, passes: Iterable[bool], cell_count: int) -> ShareSeries:
+    def series(self, passes: Iterable[bool], cell_count: int, clump_size: float = 1) -> ShareSeries:
         edges = [bisect_left(self.cells, cell) for cell in range(cell_count + 1)]
         sums = [0, *accumulate(passes)]
         hits = [sums[stop] - sums[start] for start, stop in pairwise(edges)]
-        return ShareSeries(hits, list(map(sub, edges[1:], edges)))
+        return ShareSeries(hits, list(map(sub, edges[1:], edges)), clump_size)
 
 
 class History:
@@ -75,6 +77,7 @@ class History:
         }
         self._values: dict[Facet, dict[FacetValue, list[int]]] = {}
         self._rotates: dict[Facet, bool] = {}
+        self._clump_sizes: dict[Facet, float] = {}
         self._missed: dict[Facet, list[int]] = {}
         self._segments: dict[Facet, dict[FacetValue, SampledRows]] = {}
         self.totals = self.by_cell(counts.records.items())
@@ -164,9 +167,18 @@ class History:
         if facet not in self._missed:
             self._missed[facet] = self.by_cell(self._counted(facet).missed.items())
         hits = self.values(facet).get(value) or [0] * len(self.axis)
-        return self.shares(
-            [count or missed / 2 for count, missed in zip(hits, self._missed[facet], strict=True)]
-        )
+        hits_or_missed = [
+            count or missed / 2 for count, missed in zip(hits, self._missed[facet], strict=True)
+        ]
+        return self.shares(hits_or_missed, self._clump_size(facet))
+
+    def _clump_size(self, facet: Facet) -> float:
+        """Returns that of the facet's usual value, since a rare value's own series cannot show it."""
+        if facet not in self._clump_sizes:
+            commonest = islice(self.values(facet).values(), _CLUMP_VALUES)
+            sizes = [clump_size(self.shares(hits), self.axis.lasting // 2) for hits in commonest]
+            self._clump_sizes[facet] = median(sizes or [1])
+        return self._clump_sizes[facet]
 
     def is_many_valued(self, facet: Facet) -> bool:
         """Whether it is like a user or a tenant, and not like a region or a status."""
@@ -187,8 +199,8 @@ class History:
         codes = self.counts.sample.codes[facet]
         return map(code_of(value).__ne__, map(codes.__getitem__, self.sampled.rows))
 
-    def shares(self, hits: Sequence[float]) -> ShareSeries:
-        return ShareSeries(list(map(min, hits, self.totals)), self.totals)
+    def shares(self, hits: Sequence[float], clump_size: float = 1) -> ShareSeries:
+        return ShareSeries(list(map(min, hits, self.totals)), self.totals, clump_size)
 
     @cached_property
     def sampled(self) -> SampledRows:

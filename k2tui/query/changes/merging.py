@@ -10,6 +10,7 @@ from k2tui.query.changes.detections import ChangeKind, Detection
 from k2tui.query.changes.facets import WHOLE_TEXT, Aspect, Facet
 from k2tui.query.changes.history import History
 from k2tui.query.changes.narrowing import concerned_rows, narrowed
+from k2tui.query.changes.shifts import SURE_SCORE
 
 _MOST_ASIDES = 2
 _MOST_NARROWED = 10  # detections that stand only if they have a place
@@ -21,6 +22,7 @@ _SHAPE_KINDS = (
     ChangeKind.NULLS,
 )
 _ECHO_KINDS = (ChangeKind.ROSE, ChangeKind.FELL, ChangeKind.DROP)  # these mostly follow from something else
+_RECOVERY_KINDS = (*_ECHO_KINDS, ChangeKind.SURGE, ChangeKind.REPEATS, ChangeKind.STOPPED)
 
 
 class Event(NamedTuple):
@@ -30,6 +32,7 @@ class Event(NamedTuple):
 
 
 def merge_detections(history: History, detections: Sequence[Detection]) -> list[Event]:
+    detections = [found for found in detections if not _is_slight_and_over(found)]
     doubtful = sorted((found for found in detections if found.needs_place), key=lambda found: -found.score)
     placed = [found for found in doubtful[:_MOST_NARROWED] if narrowed(history, found).places]
     sure = [
@@ -43,6 +46,13 @@ def merge_detections(history: History, detections: Sequence[Detection]) -> list[
         else:
             cluster.append(detection)
     return [_event(history, cluster) for cluster in clusters]
+
+
+def _is_slight_and_over(detection: Detection) -> bool:
+    """Spans with two ends are many, so chance makes more of them. One that did no harm must be surer."""
+    if detection.until_ms is None or detection.facet is None:
+        return False
+    return detection.kind.rank >= ChangeKind.STOPPED.rank and detection.score < 2 * SURE_SCORE
 
 
 def _order(detection: Detection) -> tuple[float, ...]:
@@ -106,9 +116,10 @@ def _is_an_echo(history: History, detection: Detection, detections: Sequence[Det
 
 def _belongs(history: History, detection: Detection, cluster: Sequence[Detection]) -> bool:
     first = cluster[0]
-    if _are_close(history, detection.at_ms, first.at_ms) or _are_close(
-        history, detection.at_ms, first.until_ms
-    ):
+    if _are_close(history, detection.at_ms, first.at_ms):
+        return True
+    may_be_recovery = detection.kind in _RECOVERY_KINDS or detection.facet == first.facet
+    if may_be_recovery and _are_close(history, detection.at_ms, first.until_ms):
         return True
     if not _overlap(detection, first):
         return False
@@ -133,6 +144,8 @@ def _is_part_of(history: History, part: Detection, whole: Detection) -> bool:
 
 def _event(history: History, cluster: list[Detection]) -> Event:
     cluster = _with_rename(cluster)
+    if cluster[0].kind in (ChangeKind.ROSE, ChangeKind.FELL):
+        cluster.sort(key=_ratio, reverse=True)  # when one value falls, the shares of the others rise a little
     headline = cluster[0] if cluster[0].places else narrowed(history, cluster[0])
     said = [place.facet for place in (*headline.places, headline.message) if place]
     asides: list[Detection] = []
@@ -143,6 +156,12 @@ def _event(history: History, cluster: list[Detection]) -> Event:
             asides.append(detection)
     is_release = any(place.is_new for place in headline.places) or any(map(_is_release, cluster))
     return Event(headline, tuple(asides), is_release)
+
+
+def _ratio(detection: Detection) -> int:
+    """Returns how many times a share doubled or halved. A share under a hundredth counts as that much."""
+    low, high = sorted([detection.before, detection.after])
+    return round(math.log2(max(high, 0.01) / max(low, 0.01)))
 
 
 def _is_release(detection: Detection) -> bool:
@@ -157,9 +176,17 @@ def _is_said(
     facets = [*said, *(known.facet for known in told), *(known.successor for known in told)]
     if detection.kind is ChangeKind.REPEATS and any(known.kind is ChangeKind.REPEATS for known in told):
         return True
+    if any(_is_a_twin(detection, known) for known in told):
+        return True
     if not detection.statistic and any(_is_within(detection.facet, facet) for facet in facets):
         return True
     return any(_is_part_of(history, detection, known) for known in told if not known.statistic)
+
+
+def _is_a_twin(first: Detection, second: Detection) -> bool:
+    """Whether two fields say one thing, as a name and its code do."""
+    pairs = (first.before, second.before), (first.after, second.after)
+    return first.kind is second.kind and all(math.isclose(*pair, rel_tol=0.01) for pair in pairs)
 
 
 def _with_rename(cluster: list[Detection]) -> list[Detection]:

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from k2tui.query.changes.detections import ChangeKind, Detection, Place
 from k2tui.query.changes.facets import Facet
 from k2tui.query.changes.history import History, SampledRows
-from k2tui.query.changes.shifts import SURE_SCORE, Shift, find_shifts
+from k2tui.query.changes.shifts import SURE_SCORE, ShareSeries, Shift, clump_size, find_shifts
 
 _FEWEST_READINGS, _MOST_READINGS = 60, 4000
 _FEWEST_SIZES = 8  # a number with fewer different values is a code, and values.py judges it
@@ -41,6 +41,7 @@ class _Readings(NamedTuple):
 
     values: Sequence[float]
     cells: Sequence[int]
+    clump_size: float = 1
 
     @classmethod
     def of(cls, history: History, facet: Facet, rows: SampledRows) -> "_Readings":
@@ -54,6 +55,10 @@ class _Readings(NamedTuple):
     def thinned(self, most: int) -> "_Readings":
         step = len(self.values) // most + 1
         return _Readings(self.values[::step], self.cells[::step])
+
+    def above(self, threshold: float, cell_count: int) -> ShareSeries:
+        are_above = map(threshold.__lt__, self.values)
+        return SampledRows((), self.cells).series(are_above, cell_count, self.clump_size)
 
     def within(self, start: int, stop: int) -> Sequence[float]:
         return self.values[bisect_left(self.cells, start) : bisect_left(self.cells, stop)]
@@ -108,13 +113,14 @@ def _number_detection(history: History, facet: Facet, most_searches: int) -> Det
     # Of many small segments, one may rise at first by chance. A counter for each host rises at every step.
     if _counts_up(whole) or any(_mostly_rises(readings.values, lag=1) for _, readings in segments):
         return None
-    overall = _find_move(history, whole, whole_earlier, _PROBES)
+    clump = _clump_size(history, whole)
+    overall = _find_move(history, whole._replace(clump_size=clump), whole_earlier, _PROBES)
     local: list[tuple[float, Detection]] = []
     for place, readings in segments:
         then = None
         if earlier and (earlier_rows := earlier.segments(place.facet).get(place.value)):
             then = _Readings.of(earlier, facet, earlier_rows)
-        move = _find_move(history, readings, then, _SEGMENT_PROBES)
+        move = _find_move(history, readings._replace(clump_size=clump), then, _SEGMENT_PROBES)
         if move and move.score >= SURE_SCORE and _is_only_here(history, facet, place, move):
             rows = history.segments(place.facet)[place.value]
             weight = len(rows.within(move.start, move.stop)) * _size(move.before, move.after) ** 2
@@ -122,6 +128,15 @@ def _number_detection(history: History, facet: Facet, most_searches: int) -> Det
     if local:
         return max(local, key=lambda pair: pair[0])[1]
     return overall and _detection(history, facet, whole, overall)
+
+
+def _clump_size(history: History, readings: _Readings) -> float:
+    """Returns how many readings are as good as one, as when a session repeats its user's number."""
+    if not readings.values:
+        return 1
+    ordered = sorted(readings.values)
+    sides = (readings.above(_quantile(ordered, fraction), len(history.axis)) for fraction in (0.1, 0.9))
+    return max(clump_size(series, history.axis.lasting // 2) for series in sides)
 
 
 def _segments(history: History, facet: Facet) -> Iterator[tuple[Place, SampledRows]]:
@@ -163,7 +178,8 @@ def _counts_up(readings: _Readings) -> bool:
 
 
 def _mostly_rises(values: Sequence[float], lag: int) -> bool:
-    return len(values) >= 20 and sum(map(gt, values[lag:], values)) >= 0.9 * (len(values) - lag)
+    rises, falls = sum(map(gt, values[lag:], values)), sum(map(gt, values, values[lag:]))
+    return len(values) >= 20 and rises >= 9 * falls and rises >= (len(values) - lag) / 4
 
 
 def _quantile(ordered: Sequence[float], fraction: float) -> float:
@@ -173,18 +189,20 @@ def _quantile(ordered: Sequence[float], fraction: float) -> float:
 def _find_move(
     history: History, readings: _Readings, earlier: _Readings | None, probes: Sequence[_Probe]
 ) -> _Move | None:
-    if len(readings.values) < _FEWEST_READINGS:
+    # Readings from a few moments, such as a job's, are not independent of each other.
+    if len(readings.values) < _FEWEST_READINGS or len(set(readings.cells)) < len(history.axis) / 6:
         return None
     ordered = sorted(readings.values)
-    rows = SampledRows((), readings.cells)
     moves = []
     for probe in probes:
         threshold = _quantile(ordered, probe.threshold)
-        series = rows.series(map(threshold.__lt__, readings.values), len(history.axis))
+        series = readings.above(threshold, len(history.axis))
         for shift in find_shifts(series, history.axis.lasting):
             if move := _judge(history, readings, shift, probe):
                 moves.append(move)
     best = max(moves, key=lambda move: (move.probe.quantile == 0.5, move.score), default=None)
+    if best and best.kind is ChangeKind.SHIFT:
+        best = _sharpened(history, readings, best)
     if earlier is None or len(earlier.values) < _FEWEST_READINGS:
         return best
     if best is None:
@@ -196,14 +214,24 @@ def _find_move(
     return best if difference / (_quantile(now, best.probe.quantile) - best.before or 1) > 0.5 else None
 
 
+def _sharpened(history: History, readings: _Readings, move: _Move) -> _Move:
+    """Searches again with a threshold between the two levels, which shows best when the number moved."""
+    threshold = (move.before + move.after) / 2
+    if move.before > 0 and move.after > 0:
+        threshold = math.sqrt(move.before * move.after)
+    series = readings.above(threshold, len(history.axis))
+    for shift in find_shifts(series, history.axis.lasting):
+        again = _judge(history, readings, shift, move.probe)
+        if again and again.kind is move.kind and again.score > move.score:
+            move = again
+    return move
+
+
 def _move_throughout(history: History, readings: _Readings, earlier: _Readings) -> _Move | None:
     """Returns the change from the whole of `earlier` to the whole of `readings`."""
     cell_count = len(history.axis)
     threshold = median([*readings.values, *earlier.values])
-    now, then = (
-        SampledRows((), side.cells).series(map(threshold.__lt__, side.values), cell_count)
-        for side in (readings, earlier)
-    )
+    now, then = readings.above(threshold, cell_count), earlier.above(threshold, cell_count)
     normal = sorted(earlier.values)
     before, after = median(normal), median(readings.values)
     for shift in find_shifts(now, history.axis.lasting, then):

@@ -1,6 +1,7 @@
 """Recognises values that rotate, by how they come and go."""
 
 from collections.abc import Iterable, Sequence
+from itertools import pairwise
 
 from k2tui.query.changes.shifts import ShareSeries
 
@@ -20,8 +21,11 @@ def rotates(shares: Iterable[ShareSeries], lasting: int) -> bool:
             continue
         start, stop = seen[0], seen[-1] + 1
         usual = share.share(start, stop)
-        is_born = usual * share.inside(0, start)[1] >= _TELLING_ABSENCE
-        is_dead = usual * share.inside(stop, len(share))[1] >= _TELLING_ABSENCE
+        # A value that comes in clumps, as a small tenant does, is often absent for a while.
+        least_absence = 2 * max((later - earlier - 1 for earlier, later in pairwise(seen)), default=0)
+        is_born = start > least_absence and usual * share.inside(0, start)[1] >= _TELLING_ABSENCE
+        expected_later = usual * share.inside(stop, len(share))[1]
+        is_dead = len(share) - stop > least_absence and expected_later >= _TELLING_ABSENCE
         births += [start] * is_born
         deaths += [stop] * is_dead
         has_passing_value |= is_born and is_dead

@@ -60,10 +60,22 @@ def _spikes(history: History, hits: Sequence[int]) -> list[range]:
     least_share = max(_SPIKE_SHARE, 8 * median(shares))
     pairs = zip(hits, shares, strict=True)
     spikes = list(runs(count >= _SPIKE_RECORDS and share >= least_share for count, share in pairs))
-    in_spikes = sum(hits[cell] for spike in spikes for cell in spike)
     are_short = all(len(spike) < history.axis.lasting for spike in spikes)
+    if median(hits) == 0:
+        spikes = [_with_edges(spike, hits) for spike in spikes]
+    in_spikes = sum(hits[cell] for spike in spikes for cell in spike)
     is_scattered = len(spikes) >= 3 and in_spikes < 0.8 * sum(hits)  # such runs are chance
     return spikes if are_short and not is_scattered else []
+
+
+def _with_edges(spike: range, hits: Sequence[int]) -> range:
+    """Adds the cell on each side if it has the value too, since a spike seldom begins with a cell."""
+    start, stop = spike.start, spike.stop
+    if start > 0 and hits[start - 1]:
+        start -= 1
+    if stop < len(hits) and hits[stop]:
+        stop += 1
+    return range(start, stop)
 
 
 def _names_a_user(history: History, facet: Facet) -> bool:

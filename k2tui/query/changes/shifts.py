@@ -20,12 +20,17 @@ _SEARCH_STEPS = 4
 _PARTS = 8  # of a span, in which its steadiness is measured
 _FEWEST_GROUPS = 6  # from which a dispersion is estimated
 _ENOUGH_HITS = 10
+_LARGEST_CLUMP = 30
 
 
 class ShareSeries:
-    """In each cell, `hits` of `totals` records had some property."""
+    """In each cell, `hits` of `totals` records had some property.
 
-    def __init__(self, hits: Sequence[float], totals: Sequence[float]) -> None:
+    `clump_size` is how many records count as one observation, since they come together, as a session's do.
+    """
+
+    def __init__(self, hits: Sequence[float], totals: Sequence[float], clump_size: float = 1) -> None:
+        self.clump_size = clump_size
         self.hits = hits
         self.totals = totals
         self._hit_sums = [0, *accumulate(hits)]
@@ -35,7 +40,7 @@ class ShareSeries:
         return len(self.hits)
 
     def complement(self) -> "ShareSeries":
-        return ShareSeries(list(map(sub, self.totals, self.hits)), self.totals)
+        return ShareSeries(list(map(sub, self.totals, self.hits)), self.totals, self.clump_size)
 
     def inside(self, start: int, stop: int) -> tuple[float, float]:
         """Returns the hits and the total of these cells."""
@@ -123,7 +128,7 @@ def _rise_within(series: ShareSeries, edge_cells: int) -> Shift | None:
 
 def _rise_throughout(series: ShareSeries, earlier: ShareSeries) -> Shift | None:
     """Returns the rise from the whole of `earlier` to the whole of `series`."""
-    joined = ShareSeries([*earlier.hits, *series.hits], [*earlier.totals, *series.totals])
+    joined = ShareSeries([*earlier.hits, *series.hits], [*earlier.totals, *series.totals], series.clump_size)
     if _g(joined, len(earlier), len(joined)) < LEAST_SCORE:
         return None
     rise = _measure(joined, len(earlier), len(joined), len(series))
@@ -209,17 +214,17 @@ def _extended(series: ShareSeries, start: int, stop: int) -> tuple[int, int]:
     foot = max(4 * low, high / 10)
     if foot < high / 2:
         sums = [0, *accumulate(reversed(_gains(series, low, foot)[:start]))]
-        start -= sums.index(max(sums))
+        if max(sums) > 3 * (series.clump_size - 1):
+            start -= sums.index(max(sums))
     hits, total = series.inside(stop, len(series))
-    is_over = (
-        evidence_of_more(*series.inside(start, stop), hits, total) > 12 and hits / total < (low + high) / 2
-    )
+    evidence = evidence_of_more(*series.inside(start, stop), hits, total) / series.clump_size
+    is_over = evidence > 12 and hits / total < (low + high) / 2
     return start, stop if is_over and len(series) - stop > 1 else len(series)
 
 
 def _measure(series: ShareSeries, start: int, stop: int, edge_cells: int) -> Shift:
     inside, outside = series.inside(start, stop), series.outside(start, stop)
-    before, after = outside[0] / (outside[1] or 1), inside[0] / (inside[1] or 1)
+    before, after = _levels(series, start, stop)
     excess = inside[0] - before * inside[1]
     length = stop - start
     # In a sparse series, an edge needs more cells to show.
@@ -240,6 +245,21 @@ def _measure(series: ShareSeries, start: int, stop: int, edge_cells: int) -> Shi
     )
 
 
+def _levels(series: ShareSeries, start: int, stop: int) -> tuple[float, float]:
+    """Returns the share outside the span and inside it, without the cells that a change began or ended in."""
+    inside, outside = series.inside(start, stop), series.outside(start, stop)
+    last = stop if stop == len(series) else stop - 1
+    inner, outer = series.inside(start + 1, last), series.outside(start - 1, stop + 1)
+    # Those cells lie between the two shares. If they do not, they hold much of the change, and must count.
+    after = inside[0] / (inside[1] or 1)
+    if stop - start > 4 and inner[1]:
+        after = max(after, inner[0] / inner[1])
+    before = outside[0] / (outside[1] or 1)
+    if outer[1]:
+        before = min(before, outer[0] / outer[1])
+    return before, after
+
+
 def _normal_groups(series: ShareSeries, start: int, stop: int, size: int) -> list[tuple[float, float]]:
     """Returns the hits and total of each run of `size` cells outside the span."""
     firsts = [*range(start - size, -1, -size), *range(stop, len(series) - size + 1, size)]
@@ -250,8 +270,8 @@ def _normal_groups(series: ShareSeries, start: int, stop: int, size: int) -> lis
 def _dispersion(series: ShareSeries, start: int, stop: int) -> float:
     """Returns how many times the binomial variance the series has, over spans about as long as this one."""
     longest = max(min(stop - start, (len(series) - (stop - start)) // _FEWEST_GROUPS), 1)
-    dispersion = 1.0
-    for size in {longest, max(longest // 2, 1)}:
+    dispersion = series.clump_size
+    for size in {longest, max(longest // 2, 1), max(longest // 4, 1)}:
         groups = _normal_groups(series, start, stop, size)
         if len(groups) > _FEWEST_GROUPS + 2:  # one odd moment must not hide a change
             residuals = _squared_residuals(groups)
@@ -259,6 +279,14 @@ def _dispersion(series: ShareSeries, start: int, stop: int) -> float:
         if len(groups) > 1:
             dispersion = max(dispersion, sum(_squared_residuals(groups)) / (len(groups) - 1))
     return dispersion
+
+
+def clump_size(series: ShareSeries, cells: int) -> float:
+    """Returns the dispersion between neighbouring runs of so many cells, which a step or a drift hardly adds to."""
+    groups = _normal_groups(series, 0, 0, cells)
+    differences = sorted(sum(_squared_residuals(pair)) for pair in pairwise(groups))
+    del differences[-2:]  # the two edges of a change
+    return min(max(sum(differences) / (len(differences) or 1), 1), _LARGEST_CLUMP)
 
 
 def _squared_residuals(groups: Sequence[tuple[float, float]]) -> list[float]:

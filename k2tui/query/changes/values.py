@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from operator import add
 
 from k2tui.filters.fields import FieldPath
-from k2tui.query.changes.detections import ChangeKind, Detection, is_harmful
+from k2tui.query.changes.detections import ChangeKind, Detection, is_blank, is_harmful
 from k2tui.query.changes.facets import LONGEST_VALUE, Aspect, Facet, FacetValue, is_a_time
 from k2tui.query.changes.history import History
 from k2tui.query.changes.rotation import rotates
@@ -87,8 +87,7 @@ def _facet_detections(history: History, with_jobs: History, facet: Facet) -> Ite
     is_measure = is_many_valued and facet in history.counts.sample.numbers
     least_step = _USER_STEP if is_many_valued or history.counts.is_crowded else 0
     least_size = least_step * sum(sorted(history.totals)[: history.axis.lasting])
-    if history.rotates(facet):  # then only a value that dwarfs the others tells anything
-        least_size = 5 * sum(sorted(sizes.values())[-2:-1])
+    passing = _passing_values(history, facet)
     for value, size in sizes.items():
         if size < _FEWEST_RECORDS or len(str(value)) > LONGEST_VALUE or is_a_time(value):
             continue
@@ -98,18 +97,39 @@ def _facet_detections(history: History, with_jobs: History, facet: Facet) -> Ite
             and (found := list(_harm_detections(with_jobs, facet, value)))
         ):
             yield from found
-        elif size >= least_size:
+        elif size >= least_size and value not in passing:
             series, shifts = _shifts(history, facet, value)
             for shift in shifts:
-                kind = _judge_value(history, facet, shift, least_step, is_many_valued=is_many_valued)
+                kind = _judge_value(history, facet, value, shift, least_step, is_many_valued=is_many_valued)
                 if kind:
                     yield _detection(history, kind, shift, series, facet, value)
 
 
+def _passing_values(history: History, facet: Facet) -> set[FacetValue]:
+    """Returns the values of a facet that rotates, but for one that dwarfs the others."""
+    if not history.rotates(facet):
+        return set()
+    # Shares are added up, and not records, or the value that was current during a surge would stand out.
+    weights = {
+        value: sum(count / total for count, total in zip(hits, history.totals, strict=True) if total)
+        for value, hits in history.values(facet).items()
+    }
+    least_weight = 5 * sum(sorted(weights.values())[-2:-1])
+    return {value for value in history.seen_values(facet) if weights.get(value, 0) < least_weight}
+
+
 def _judge_value(
-    history: History, facet: Facet, shift: Shift, least_step: float, *, is_many_valued: bool
+    history: History,
+    facet: Facet,
+    value: FacetValue,
+    shift: Shift,
+    least_step: float,
+    *,
+    is_many_valued: bool,
 ) -> ChangeKind | None:
     kind = _judge(history, shift, least_step)
+    if kind and shift.is_rise and is_blank(value):
+        return ChangeKind.NULLS
     if is_many_valued and facet in history.counts.sample.numbers:
         # One size among many, such as an amount of 0, or else one id. It must take a good part of the stream.
         return ChangeKind.ROSE if kind and shift.after >= 3 * _USER_STEP and shift.is_rise else None

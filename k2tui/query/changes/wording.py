@@ -18,7 +18,7 @@ _SENTENCES = {
     ChangeKind.FIELD_GONE: "{name} is gone: {change}",
     ChangeKind.FIELD_NEW: "{name} is new: {change}",
     ChangeKind.TYPE: "{name} became {article} {value}: {change}",
-    ChangeKind.NULLS: "{name} is null: {change}",
+    ChangeKind.NULLS: "{name} is {value}: {change}",
     ChangeKind.REPEATS: "{name} repeats: {change}",
     ChangeKind.STOPPED: "{subject} stopped: {change}",
     ChangeKind.NEW: "{subject} is new: {change}",
@@ -30,6 +30,10 @@ _SENTENCES = {
 _IN_PART = {
     ChangeKind.RENAMED: "{name} is giving way to {successor}: {change}",
     ChangeKind.FIELD_GONE: "{name} is in fewer records: {change}",
+}
+_OF_PRESENCE = {
+    ChangeKind.ROSE: "{name} is in more records: {change}",
+    ChangeKind.FELL: "{name} is in fewer records: {change}",
 }
 
 
@@ -51,13 +55,15 @@ def _sentence(detection: Detection, duration: str = "") -> str:
     facet, value = detection.facet, detection.value
     is_rise = detection.after > detection.before
     template = _SENTENCES[detection.kind]
+    if facet and facet.aspect is Aspect.TYPE and value is None:
+        template = _OF_PRESENCE.get(detection.kind, template)
     if detection.after > detection.before / 20:
         template = _IN_PART.get(detection.kind, template)
     sentence = template.format(
         change=f"{_amount(detection, detection.before)} → {_amount(detection, detection.after)}",
         name=facet and _name(facet),
         subject=_subject(facet, value) if facet else "traffic",
-        value=value,
+        value=value or "empty",
         article="an" if value in ("array", "object") else "a",
         successor=detection.successor and _name(detection.successor),
         statistic=detection.statistic,
@@ -76,7 +82,7 @@ def _sentence(detection: Detection, duration: str = "") -> str:
 
 def _name(facet: Facet) -> str:
     if facet.slot:
-        return f"the number in {_quoted(facet.slot.text())}"
+        return f"the last number in {_quoted(facet.slot.text())}"
     if facet.field == WHOLE_TEXT:
         return "plain text" if facet.aspect is Aspect.TYPE else "message"
     return facet.field.label
@@ -116,7 +122,7 @@ def _quoted(value: FacetValue) -> str:
 
 def _amount(detection: Detection, amount: float) -> str:
     if detection.facet is None:
-        return f"{_rounded(amount)}/h"
+        return f"{_rounded(round(amount, 1))}/h"
     if detection.statistic:
         return _rounded(amount)
     return format_share(amount).replace(".0%", "%")
