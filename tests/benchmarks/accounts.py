@@ -1,4 +1,4 @@
-"""Generated accounts for the benchmark of `changes`: three unlike kinds, with noise and perhaps one incident.
+"""Generated accounts for the benchmark of `changes`: four unlike kinds, with noise and perhaps one incident.
 
 An event is first a dict of roles, such as `route` and `latency`. An incident changes those, and then the
 account's kind writes the event as a record, under names that differ from one account to the next.
@@ -16,6 +16,7 @@ from k2tui.model import Gap, Record, Window
 MINUTE = 60_000
 MINUTES = 180
 KINDS = ("nested", "flat", "text")
+HELD_OUT_KIND = "fleet"
 
 _PLACES = ["osaka", "lyon", "porto", "tulsa", "perth", "quito", "accra", "turku", "pune", "leeds"]
 _PLATFORMS = ["ios", "android", "web", "roku", "tizen", "xbox", "kiosk"]
@@ -348,6 +349,53 @@ class Service:
         return f"{prefix} {event['text']} in {event['latency']:.0f}ms {pairs}".encode(), {}
 
 
+class Fleet(Service):
+    """Devices that upload in batches, with most fields in headers. Nothing is to be tuned on this kind."""
+
+    device = None
+
+    def volumes(self, rate):
+        """Returns a slow tide with an hourly ripple, and minutes that are heavy-tailed."""
+        tide, shape = self.random.uniform(0.1, 0.8), self.random.choice((4, 10, 40))
+        volumes = []
+        for minute in range(MINUTES):
+            level = tide * (self._daylight(minute) - self._daylight(MINUTES / 2))
+            ripple = 1 + 0.2 * math.cos(2 * math.pi * minute / 60)
+            volumes.append(rate * math.exp(level) * ripple * self.random.gammavariate(shape, 1 / shape))
+        return volumes
+
+    def _event(self, minute, mix):
+        """Most events come from the same device as the one before."""
+        event = super()._event(minute, mix)
+        if self.device and self.random.random() < 0.6:
+            event |= self.device
+        self.device = {role: event[role] for role in ("user", "tenant", "place", "platform", "version")}
+        return event
+
+    def _write_fleet(self, event):
+        headers = {
+            "ce-id": event["id"].upper(),
+            "ce-time": event["time"],
+            "ce-source": f"//fleet/{event['place']}",
+            "ce-type": f"com.example.{event['route']}.v1",
+            "grpc-status": "UNAVAILABLE" if event["failure"] else "OK",
+            "firmware": f"fw{event['version']}",
+            "model": event["platform"],
+            "operator": event["tenant"],
+            "upload-window": event["batch"],
+            "attempt": str(1 + int(self.random.expovariate(3))),
+        }
+        reading = self._named(event, "amount", "currency", "coupon")
+        document = {
+            "device": event["user"],
+            "readings": [reading],
+            "rtt": f"{event['latency'] / 1000:.3f}s",
+            "odometer": self.handled[event["place"]] * 17,
+            "diagnostic": f"[{self.sequence % 4}] agent: {event['text']}",
+        }
+        return json.dumps(document).encode(), headers
+
+
 def _logfmt(value):
     return value if isinstance(value, str) and " " not in value else json.dumps(value)
 
@@ -409,7 +457,8 @@ def generate(seed, kind, incident_kind=None, volumes=None):
     streams = []
     for name, rate in rates.items():
         own_incident = incident if incident and incident.stream == name else None
-        service = Service(random, kind, start_ms, own_incident)
+        producer = Fleet if kind == HELD_OUT_KIND else Service
+        service = producer(random, kind, start_ms, own_incident)
         records = service.records(volumes(random) if volumes else service.volumes(rate))
         streams.append(_as_read(random, name, records, window, may_lack=own_incident is None))
     letters = _dead_letters(random, start_ms, incident if incident_kind == "dead letters" else None)

@@ -10,11 +10,12 @@ from k2tui.capture import Block
 from k2tui.model import Window
 from k2tui.query.base import MatchedBlock
 from k2tui.query.changes import CountChanges, StreamRead, coverages, judge_stream, ranked_changes
-from tests.benchmarks.accounts import INCIDENTS, KINDS, MINUTE, generate
+from tests.benchmarks.accounts import HELD_OUT_KIND, INCIDENTS, KINDS, MINUTE, generate
 
 LEAST_FOUND, MOST_FALSE_ALARMS = 0.93, 1 / 12
 
-_QUIET_ACCOUNTS = 18  # of each kind
+_QUIET_ACCOUNTS, _QUIET_HELD_OUT = 24, 12
+_FIRST_HELD_OUT_SEED = 7000
 
 
 class Case(NamedTuple):
@@ -25,13 +26,14 @@ class Case(NamedTuple):
 
 
 def cases():
-    """Each kind of account has every incident twice, and some quiet days. Every third is held out."""
-    incidents = [*INCIDENTS, *INCIDENTS, *[None] * _QUIET_ACCOUNTS]
-    return [
-        Case(seed, kind, incident, (seed + seed // len(INCIDENTS) * (incident is not None) + place) % 3 == 2)
-        for place, kind in enumerate(KINDS)
-        for seed, incident in enumerate(incidents)
-    ]
+    """Has every incident in two of the kinds that were tuned on, and in the kind that is held out."""
+    tuning = [*INCIDENTS, *INCIDENTS, *[None] * _QUIET_ACCOUNTS]
+    held_out = [*INCIDENTS, *[None] * _QUIET_HELD_OUT]
+    for seed, incident in enumerate(tuning):
+        kind = KINDS[(seed + seed // len(INCIDENTS)) % len(KINDS)]
+        yield Case(seed, kind, incident, is_held_out=False)
+    for seed, incident in enumerate(held_out, _FIRST_HELD_OUT_SEED):
+        yield Case(seed, HELD_OUT_KIND, incident, is_held_out=True)
 
 
 def counted_streams(account, block_records=1000):

@@ -158,6 +158,34 @@ def test_a_new_message_in_plain_text(line):
     assert selected(records, row) == [record for record in records if b"replica" in record.content]
 
 
+def test_a_host_and_a_version_in_a_line_with_no_fields():
+    def log(event, minute, random):
+        host = f"web-{random.randrange(5)}"
+        version = "v2.10" if minute >= AT else "v2.9"
+        ms = event["ms"] * (5 if host == "web-3" and minute >= 60 else 1)
+        return [f"{host} shop {version} answered in {ms:.0f} ms"]
+
+    records = traffic(log)
+    slowness, release = ask({"app": records}).rows
+    assert slowness["summary"].endswith('only with "web-3"')
+    assert selected(records, slowness) == [
+        record for record in records[60 * 25 :] if b"web-3" in record.content
+    ]
+    assert release["summary"] == '"v2.10" is new: 0% → 100%'
+
+
+def test_a_flood_is_found_among_sessions_which_are_no_change():
+    def sessions(event, minute, random):
+        event |= {"user": random.randrange(10**6), "tenant": f"t{int(40 * random.random() ** 2)}"}
+        if minute >= AT and random.random() < 0.5:
+            event["tenant"] = "t30"
+        length = 1 + int(random.expovariate(1 / 7))
+        return [event | {"id": request(random)["id"], "ms": request(random)["ms"]} for _ in range(length)]
+
+    [row] = ask({"edge": traffic(sessions, rate=lambda minute: 6)}).rows
+    assert row["summary"].startswith("tenant t30 ")
+
+
 def test_a_status_and_a_time_in_an_access_log():
     def log(event, minute, random):
         status = 502 if minute >= AT and random.random() < 0.1 else 200

@@ -175,7 +175,7 @@ class StreamCounts:
         counts.records += len(rows)
         if is_measure:
             return
-        if facet.aspect is Aspect.VALUE and not facet.slot and _may_be_ids(values):
+        if facet.aspect is Aspect.VALUE and not facet.is_number_in_text and _may_be_ids(values):
             self.ids.add(facet, values, map(seconds.__getitem__, rows))
         if facet.aspect is Aspect.VALUE and facet.field == WHOLE_TEXT and not facet.slot:
             return

@@ -5,7 +5,7 @@ A facet is one of those for one field, such as the type of `amount` or the patte
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from enum import IntEnum, auto
 from itertools import compress
 from typing import Any, NamedTuple
@@ -17,6 +17,7 @@ from k2tui.query.base import MatchedBlock
 from k2tui.query.changes.messages import (
     Slot,
     bare_word,
+    label_regex,
     opening_of,
     pattern_regex,
     slots_of,
@@ -33,6 +34,8 @@ LONGEST_VALUE = 300
 _DATE = re.compile(r"(?<!\d)20\d\d[-/]?[01]\d[-/]?[0-3]\d")
 _NUMBER_WORD = re.compile(r"-?\d{1,15}(?:\.\d+)?[a-zA-Zµ%]{0,3}")
 
+_LABEL = re.compile(r"(?![\d-]*\Z)[\w.@-]{2,64}")  # not a date, nor a time of day
+
 
 class Aspect(IntEnum):
     TYPE = auto()
@@ -44,10 +47,20 @@ class Aspect(IntEnum):
 class Facet(NamedTuple):
     field: Field
     aspect: Aspect
-    slot: Slot | None = None  # if it is a number within the field's text
+    slot: Slot | None = None  # if it is a word within the field's text
+
+    @property
+    def is_label(self) -> bool:
+        return self.slot is not None and self.slot.is_label
+
+    @property
+    def is_number_in_text(self) -> bool:
+        return self.slot is not None and not self.slot.is_label
 
     def term(self, value: FacetValue | None = None) -> str:
         """Returns a filter for the records in which the facet has `value`, or any value."""
+        if self.is_label and value is not None:
+            return f"{self.field}~{quote(label_regex(str(value)))}"
         if self.slot:
             ending = r"\d" if value is None else re.escape(str(value)) + r"(?![\w]|\.\d)"
             return f"{self.field}~{quote(self.slot.regex(ending))}"
@@ -142,6 +155,17 @@ def _slot_columns(
     for slot, words_by_row in found.items():
         words = list(map(bare_word, words_by_row.values()))
         are_numbers = list(map(_NUMBER_WORD.fullmatch, words))
-        if any(are_numbers):
-            held = list(compress(words_by_row, are_numbers))
-            yield FacetColumn(Facet(field, Aspect.VALUE, slot), held, list(compress(words, are_numbers)))
+        if slot.anchor and any(are_numbers):
+            yield _slot_column(field, slot, words_by_row, words, are_numbers)
+        if not all(are_numbers):
+            labels = map(_LABEL.fullmatch, words)
+            are_labels = [label and not number for label, number in zip(labels, are_numbers, strict=True)]
+            if any(are_labels):
+                yield _slot_column(field, slot._replace(is_label=True), words_by_row, words, are_labels)
+
+
+def _slot_column(
+    field: Field, slot: Slot, rows: Iterable[int], words: Sequence[str], are_kept: Sequence[object]
+) -> FacetColumn:
+    kept_rows, kept_words = list(compress(rows, are_kept)), list(compress(words, are_kept))
+    return FacetColumn(Facet(field, Aspect.VALUE, slot), kept_rows, kept_words)

@@ -162,11 +162,19 @@ class History:
         sizes.update(self.earlier.seen_values(facet) if self.earlier else {})
         return sizes
 
+    def value_hits(self, facet: Facet, value: FacetValue) -> list[int]:
+        """Returns the value's records in each cell. A label counts wherever it stands in the text."""
+        facets = [facet]
+        if facet.is_label:
+            facets = [other for other in self.facets if other.is_label and other.field == facet.field]
+        counts = [self.values(other)[value] for other in facets if value in self.values(other)]
+        return [sum(in_cell) for in_cell in zip([0] * len(self.axis), *counts, strict=True)]
+
     def value_shares(self, facet: Facet, value: FacetValue) -> ShareSeries:
         """Returns the value's share. A cell that did not keep it gets half of the most that it may hold."""
         if facet not in self._missed:
             self._missed[facet] = self.by_cell(self._counted(facet).missed.items())
-        hits = self.values(facet).get(value) or [0] * len(self.axis)
+        hits = self.value_hits(facet, value)
         hits_or_missed = [
             count or missed / 2 for count, missed in zip(hits, self._missed[facet], strict=True)
         ]

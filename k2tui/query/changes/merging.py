@@ -135,7 +135,8 @@ def _is_part_of(history: History, part: Detection, whole: Detection) -> bool:
     if part.facet is None or whole.facet is None:
         return part.facet is whole.facet
     if part.statistic or whole.statistic:
-        return part.kind is whole.kind and part.places == whole.places and part.until_ms == whole.until_ms
+        is_alike = part.kind is whole.kind or bool(part.statistic and whole.statistic and part.places)
+        return is_alike and part.places == whole.places and part.until_ms == whole.until_ms
     ours, theirs = concerned_rows(history, part), concerned_rows(history, whole)
     if not part.has_ceased:
         ours.intersection_update(history.sampled.within(*history.cells_of(part.at_ms, part.until_ms)))

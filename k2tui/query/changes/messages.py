@@ -1,4 +1,4 @@
-"""What is counted of a message: its pattern, the opening of that, and the numbers among its words."""
+"""What is counted of a message: its pattern, the opening of that, and its numbers and labels."""
 
 import re
 from functools import lru_cache
@@ -8,17 +8,19 @@ from k2tui.filters.templates import MASK, MORE
 
 _OPENING_WORDS = 3
 _LONGEST_READ = 2000
-_MOST_SLOTS = 6
+_MOST_SLOTS = 10
 _FIELDS_IN_TEXT = re.compile(r"""(?<!\S)(?:[\w.-]++=(?:"[^"]*+"|\S*+)\s*+)++|\{".*\}""")
 _PUNCTUATION = "()[],;:\"'"
+_PHRASE = re.compile(r"(?<![^ ])[^\W\d_]+ [^\W\d_]+ [^\W\d_]+[,;:.]?(?![^ ])")
 _LETTER = re.compile(r"[^\W\d_]")
 
 
 class Slot(NamedTuple):
-    """The place of a number in a message: `distance` words after the word `anchor`, which is a pattern's."""
+    """A masked word of a message: `distance` words after the word `anchor`, which is a pattern's."""
 
-    anchor: str
+    anchor: str  # empty if no word comes before
     distance: int
+    is_label: bool = False  # it holds a host, a version or an id, and not a number
 
     def text(self, value: str = MASK) -> str:
         return " ".join([self.anchor, *[MASK] * (self.distance - 1), value])
@@ -38,7 +40,10 @@ def without_fields(text: str) -> str:
 
 @lru_cache(maxsize=4096)
 def opening_of(pattern: str) -> str:
-    """Returns the start of a pattern, which messages share even if they go on with a name."""
+    """Returns a pattern's first three words in a row, which messages share whatever comes before or after."""
+    if phrase := _PHRASE.search(pattern):
+        before, after = pattern[: phrase.start()], pattern[phrase.end() :]
+        return " ".join(filter(None, [before and MORE, phrase[0], after and MORE]))
     words = pattern.split(" ")
     plain = [place for place, word in enumerate(words) if word.strip(_PUNCTUATION).isalpha()]
     if len(plain) < _OPENING_WORDS or plain[_OPENING_WORDS - 1] == len(words) - 1:
@@ -48,22 +53,31 @@ def opening_of(pattern: str) -> str:
 
 @lru_cache(maxsize=4096)
 def slots_of(pattern: str) -> tuple[tuple[Slot, int], ...]:
-    """Returns where the pattern may have numbers, each with its word's index from the end of the message."""
+    """Returns the pattern's masked words, each with its index from the end of the message."""
     words = pattern.split(" ")
     slots: dict[Slot, int] = {}
-    anchor = None
+    anchor = plain_anchor = -1  # the place of the last word with letters, and of the last with no mask too
     for place, word in enumerate(words):
-        if word.strip(_PUNCTUATION + "%") == MASK and anchor is not None:
-            slots[Slot(words[anchor], place - anchor)] = place - len(words)
-        elif word == MORE:
-            anchor = None
-        elif _LETTER.search(word) and not word.lstrip(_PUNCTUATION).startswith("/"):  # paths are too many
+        has_letters = _LETTER.search(word) is not None
+        # A label such as `eu-<*>` must have one slot, whichever other label comes before it.
+        start = plain_anchor if has_letters else anchor
+        anchor_word = words[start] if start >= 0 else ""
+        if MASK in word and "/" not in word and anchor_word != MORE:
+            slots[Slot(anchor_word, place - start)] = place - len(words)
+        is_a_path = word.lstrip(_PUNCTUATION).startswith("/")  # paths are too many to be anchors
+        if word == MORE or (has_letters and not is_a_path):
             anchor = place
+            if MASK not in word:
+                plain_anchor = place
     return tuple(slots.items())[-_MOST_SLOTS:]
 
 
 def bare_word(word: str) -> str:
     return word.strip(_PUNCTUATION).rstrip(".")
+
+
+def label_regex(label: str) -> str:
+    return rf"(^|[^\w.@-]){re.escape(label)}(?![\w@-]|\.\w)"
 
 
 def pattern_regex(pattern: str) -> str:

@@ -88,7 +88,8 @@ def _best_place(
     candidates = [
         candidate
         for facet in history.counts.sample.codes
-        if facet.field not in fields and facet not in known and history.is_message(facet) == is_message
+        if facet.is_label or facet.field not in fields
+        if facet not in known and history.is_message(facet) == is_message
         for candidate in _candidates(history, sides, facet, start)
     ]
     return max(candidates, key=lambda candidate: candidate[0])[1] if candidates else None
@@ -97,7 +98,7 @@ def _best_place(
 def _candidates(history: History, sides: _Sides, facet: Facet, start: int) -> Iterator[tuple[float, Place]]:
     """Yields the facet's value that has most of the change, if there is one, with how much it tells."""
     change = len(sides.more) - sides.scale * len(sides.fewer)
-    if facet.aspect is Aspect.TYPE or facet.slot or change <= 0:
+    if facet.aspect is Aspect.TYPE or facet.is_number_in_text or change <= 0:
         return
     codes = history.counts.sample.codes[facet]
     more, fewer = (Counter(map(codes.__getitem__, rows)) for rows in (sides.more, sides.fewer))
@@ -117,7 +118,7 @@ def _candidates(history: History, sides: _Sides, facet: Facet, start: int) -> It
     tells_apart = g >= _LEAST_G and others <= _MOST_USUAL_SHARE * len(sides.others)
     # Dead letters may have nothing to be contrasted with.
     if tells_apart or (is_message and len(sides.others) < 30):
-        earlier_cells = values[value][: max(start - history.axis.lasting, 0)]
+        earlier_cells = history.value_hits(facet, value)[: max(start - history.axis.lasting, 0)]
         is_new = sum(history.totals[: len(earlier_cells)]) >= 100 and not any(earlier_cells)
         is_new = is_new and not history.is_many_valued(facet)
         # It has all of the change if what is left elsewhere may be chance.

@@ -141,7 +141,7 @@ def _clump_size(history: History, readings: _Readings) -> float:
 
 def _segments(history: History, facet: Facet) -> Iterator[tuple[Place, SampledRows]]:
     for dimension in history.dimensions:
-        if dimension.field != facet.field or (facet.slot and not dimension.slot):
+        if dimension.field != facet.field or (facet.slot and not dimension.is_number_in_text):
             for value, rows in history.segments(dimension).items():
                 yield Place(dimension, value), rows
 

@@ -47,7 +47,7 @@ def _spiking_cells(history: History, facet: Facet) -> tuple[set[int], set[int]]:
         third = len(hits) / 3
         if len(spikes) >= 3 and spikes[0].start < third and spikes[-1].stop > 2 * third:
             jobs |= cells
-        elif spikes and _names_a_user(history, facet) and _adds_records(history, hits, cells):
+        elif spikes and names_a_user(history, facet) and _adds_records(history, hits, cells):
             bursts |= cells
     return bursts, jobs
 
@@ -78,9 +78,10 @@ def _with_edges(spike: range, hits: Sequence[int]) -> range:
     return range(start, stop)
 
 
-def _names_a_user(history: History, facet: Facet) -> bool:
-    is_in_most = history.counts.facets[facet].records * 2 >= history.counts.records.total()
-    if facet.aspect is not Aspect.VALUE or not is_in_most or facet.slot:
+def names_a_user(history: History, facet: Facet) -> bool:
+    counted = history.counts.facets.get(facet)
+    is_in_most = counted is not None and counted.records * 2 >= history.counts.records.total()
+    if facet.aspect is not Aspect.VALUE or not is_in_most or facet.is_number_in_text:
         return False
     return not history.is_message(facet) and (
         history.is_many_valued(facet) or len(history.values(facet)) >= 15

@@ -282,7 +282,7 @@ def _dispersion(series: ShareSeries, start: int, stop: int) -> float:
 
 
 def clump_size(series: ShareSeries, cells: int) -> float:
-    """Returns the dispersion between neighbouring runs of so many cells, which a step or a drift hardly adds to."""
+    """Returns the dispersion between neighbouring runs of so many cells, to which a drift adds little."""
     groups = _normal_groups(series, 0, 0, cells)
     differences = sorted(sum(_squared_residuals(pair)) for pair in pairwise(groups))
     del differences[-2:]  # the two edges of a change

@@ -12,6 +12,7 @@ from k2tui.query.changes.detections import ChangeKind, Detection, is_blank, is_h
 from k2tui.query.changes.facets import LONGEST_VALUE, Aspect, Facet, FacetValue, is_a_time
 from k2tui.query.changes.history import History
 from k2tui.query.changes.rotation import rotates
+from k2tui.query.changes.routines import names_a_user
 from k2tui.query.changes.shifts import SURE_SCORE, ShareSeries, Shift, find_shifts
 from k2tui.query.histogram import DAY, HOUR
 
@@ -134,7 +135,9 @@ def _judge_value(
         # One size among many, such as an amount of 0, or else one id. It must take a good part of the stream.
         return ChangeKind.ROSE if kind and shift.after >= 3 * _USER_STEP and shift.is_rise else None
     if kind is None:
-        return ChangeKind.ROSE if _is_brief_outage(history, shift) else None
+        if _is_brief_outage(history, shift) and not names_a_user(history, facet):
+            return ChangeKind.ROSE
+        return None
     if _may_follow_the_clock(history, shift):
         return None
     if is_many_valued and shift.is_rise and not history.is_message(facet):

@@ -81,6 +81,8 @@ def _sentence(detection: Detection, duration: str = "") -> str:
 
 
 def _name(facet: Facet) -> str:
+    if facet.slot and facet.is_label:
+        return f"the last word in {_quoted(facet.slot.text())}"
     if facet.slot:
         return f"the last number in {_quoted(facet.slot.text())}"
     if facet.field == WHOLE_TEXT:
@@ -104,6 +106,8 @@ def _place_name(place: Place) -> str:
 def _subject(facet: Facet, value: FacetValue | None) -> str:
     if value is None:
         return _name(facet)
+    if facet.is_label:
+        return _quoted(value)
     if facet.slot:
         return _quoted(facet.slot.text(str(value)))
     text = str(value)
@@ -115,6 +119,8 @@ def _quoted(value: FacetValue) -> str:
     text = " ".join(str(value).split())
     while text.startswith(f"{MASK} "):  # a line's time
         text = text.removeprefix(f"{MASK} ")
+    while len(text) > _LONGEST_VALUE and MASK in text.partition(" ")[0] and " " in text:  # or its host
+        text = text.partition(" ")[2]
     if len(text) > _LONGEST_VALUE:
         text = text[: _LONGEST_VALUE - 1] + MORE
     return f"'{text}'" if '"' in text else f'"{text}"'
