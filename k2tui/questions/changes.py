@@ -142,7 +142,10 @@ class ChangesQuestion(Question[AccountCounts]):
         scope = Scope(
             filter=search.filter, caveats=caveats, is_complete=not caveats, share_read=1 - unseen / records
         )
-        return with_scope(self._answer_of(reports, covered, scope, unread), scope)
+        answer = self._answer_of(reports, covered, scope, unread)
+        if waiting and not answer.summary:
+            answer = replace(answer, summary="No stream is compared yet")
+        return with_scope(answer, scope)
 
     def _reads(
         self, counts: Mapping[str, StreamCounts], streams: Sequence[StreamCoverage]

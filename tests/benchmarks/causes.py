@@ -43,7 +43,7 @@ def _block(rng, is_incident):
     return Block(records)
 
 
-def _fill(capture, blocks):
+def fill_capture(capture, blocks):
     """The incident is a hundredth of the records, a third of the way in."""
     rng = Random(1)
     usual = [_block(rng, False) for _ in range(_DIFFERENT_BLOCKS)]
@@ -83,7 +83,7 @@ async def _run(count):
 
     with TemporaryDirectory() as folder:
         stream = CapturedStream(Capture(Path(folder), 10**11))
-        _fill(stream.capture, count // _BLOCK)
+        fill_capture(stream.capture, count // _BLOCK)
         print(f"{count:,} records; the time to the first right answer")
         async with Workers() as workers:
             search, met = Search([stream], workers), []

@@ -37,6 +37,8 @@ def narrowed(history: History, detection: Detection) -> Detection:
     start, _ = history.cells_of(detection.at_ms, detection.until_ms)
     places: list[Place] = []
     message = _best_place(history, sides, [detection.facet], start, is_message=True)
+    if message and detection.facet and detection.facet.is_label and not is_harmful(message.value):
+        message = None  # it is only the line that the label stands in
     while len(places) < _MOST_PLACES:
         place = _best_place(history, sides, [detection.facet, *(known.facet for known in places)], start)
         if place is None:
