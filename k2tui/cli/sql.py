@@ -15,6 +15,7 @@ from k2tui.printable import printable, with_pointer
 from k2tui.query import CapturedStream, Workers
 from k2tui.query.sql.answer import SqlAnswer, SqlBasis
 from k2tui.query.sql.database import SqlDatabase
+from k2tui.query.sql.pattern_columns import span_as_typed
 from k2tui.query.sql.results import Cells
 from k2tui.query.sql.statement import SqlStatement
 from k2tui.query.sql.tables import ALL_RECORDS, MATCHES, SqlTable, sql_tables
@@ -57,7 +58,8 @@ async def _print_rows(args: Namespace, check: FailIfAny) -> None:
     except SqlError as error:
         if error.span is None:
             raise
-        raise SqlError(with_pointer(error.message, args.query, *error.span), error.advice) from None
+        span = span_as_typed(args.query, error.span)
+        raise SqlError(with_pointer(error.message, args.query, *span), error.advice) from None
     finally:
         stderr.erase()
     for sentence in (*basis.notes, basis.undecoded, basis.coverage):

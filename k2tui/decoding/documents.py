@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Raw
 
 from k2tui.decoding.kinds import Json, TooDeep, count_values, split_values
-from k2tui.decoding.log_lines import log_fields, request_fields
+from k2tui.decoding.log_lines import PARAMETER_NAMES, log_fields, request_fields
 
 NUMBER = re.compile(r"(-?(?:0|[1-9][0-9]*+)(?:\.[0-9]++)?)(?:[eE]([-+]?[0-9]++))?")
 JSON_SCALAR = re.compile(rb'true|false|null|"(?:[^"\\]++|\\.)*+"|' + NUMBER.pattern.encode())
@@ -191,7 +191,7 @@ def _object_of(data: bytes) -> bytes:
         text = data.decode(errors="surrogateescape")
     if "=" in text:
         members = _pair_members(text) + members
-    members = _layout_members(whole_text, members) + members
+    members = _with_layout_members(whole_text, members)
     if len(dict(members)) < len(members):
         members = _with_repeats_as_lists(members)
     if not members:
@@ -211,13 +211,13 @@ def _pair_members(text: str) -> list[_Member]:
     return members
 
 
-def _layout_members(text: str, named: list[_Member]) -> list[_Member]:
-    """Returns the fields that the text has by its layout, given the members that it names itself."""
+def _with_layout_members(text: str, named: list[_Member]) -> list[_Member]:
+    """Returns the fields that the text has by its layout, and then the members that it names itself."""
     if request := request_fields(text):
-        # A parameter in the URL must not hide the request's own status, so such a key has both values.
-        return [(key, untyped_json(value)) for key, value in request.items()]
+        own = [(key, untyped_json(value)) for key, value in request.items()]
+        return own + [(PARAMETER_NAMES[key] if key in request else key, value) for key, value in named]
     taken = dict(named)
-    return [(key, _string(value)) for key, value in log_fields(text).items() if key not in taken]
+    return [(key, _string(value)) for key, value in log_fields(text).items() if key not in taken] + named
 
 
 def untyped_json(text: str) -> str:

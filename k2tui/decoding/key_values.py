@@ -38,6 +38,8 @@ _BATCH_KEYS = {
     "resource_spans": ("scope_spans", "spans"),
     "resource_metrics": ("scope_metrics", "metrics"),
 }
+# The keys that lead from a batch to its events, and so are not in the paths of their fields.
+KEYS_AROUND_EVENTS = frozenset(key for outer, inner in _BATCH_KEYS.items() for key in (outer, *inner))
 # OTLP wraps each value in an object that names its type.
 _WRAPPERS = {
     spelling: kind

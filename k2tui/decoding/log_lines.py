@@ -4,7 +4,10 @@ import re
 
 _LOG_FIELDS = ("level", "message", "host", "program")
 _REQUEST_FIELDS = ("client", "user", "method", "path", "protocol", "status", "bytes", "referer", "user_agent")
-LAYOUT_FIELDS = frozenset(_LOG_FIELDS + _REQUEST_FIELDS)
+# The new name of a parameter, such as `?status=open`, whose own name is that of a field of the request.
+PARAMETER_NAMES = {name: f"query_{name}" for name in _REQUEST_FIELDS}
+# The fields that a line can have although their names are not in it.
+LAYOUT_FIELDS = frozenset([*_LOG_FIELDS, *_REQUEST_FIELDS, *PARAMETER_NAMES.values()])
 CODED_LEVEL_FIRST_BYTES = b"IWEF<"  # of lines in which a letter or a number may stand for the level
 
 Spans = dict[str, tuple[int, int]]  # where the value of each field stands

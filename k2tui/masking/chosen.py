@@ -2,10 +2,17 @@
 
 import re
 from collections.abc import Sequence
+from itertools import dropwhile
 
+from k2tui.decoding.key_values import KEYS_AROUND_EVENTS
+from k2tui.decoding.log_lines import PARAMETER_NAMES
 from k2tui.masking.batch import ZEROS, TextBatch
 from k2tui.model import MaskedField
 
+_AROUND_EVENTS = {key.lower().encode() for key in KEYS_AROUND_EVENTS}
+_RENAMED_PARAMETERS: dict[tuple[str, ...], str] = {
+    (new_name,): name for name, new_name in PARAMETER_NAMES.items()
+}
 _STRUCTURE = re.compile(rb'"([^"\0]*+)"(\s*+:)?|[\[\]{}\0]')
 
 
@@ -19,6 +26,8 @@ class ChosenFields:
         for field in fields:
             if field.name is not None and (are_headers or field.keys):
                 self._anywhere.add(field.name.encode().lower())
+            if parameter := _RENAMED_PARAMETERS.get(field.keys):
+                self._anywhere.add(parameter.encode())
             if field.keys and not are_headers:
                 self._paths.add(tuple(key.encode().lower() for key in field.keys))
             if len(field.keys) > 1 and not are_headers:  # a log may have the whole path as one key
@@ -41,11 +50,20 @@ class ChosenFields:
             return True
         if name not in self._last_keys:
             return False
+        if (name,) in self._paths and self._is_key_of_pair(position):
+            return True  # a pair is a top-level field, wherever its list stands
         keys = (*self._keys_around(position), name)
+        if tuple(dropwhile(_AROUND_EVENTS.__contains__, keys)) in self._paths:
+            return True
         if self._batch.depth:  # this JSON was inside a string, so the start of its path is not known
             return any(path[-len(keys) :] == keys[-len(path) :] for path in self._paths)
         # A decoded field may have put more keys in front of the path.
         return any(path == keys or (len(path) > 1 and path == keys[-len(path) :]) for path in self._paths)
+
+    def _is_key_of_pair(self, position: int) -> bool:
+        """The position of a pair's key is that of its value."""
+        before = self._batch.plain[max(position - 20, 0) : position]
+        return before.rstrip(b": \t\r\n").lower().endswith(b'"value"')
 
     def _keys_around(self, position: int) -> list[bytes]:
         start = self._batch.text_start(position)

@@ -154,6 +154,8 @@ def test_a_pattern_is_a_field(on_file):
     query = "select pattern(_content) as p, 'pattern(x)' as text from logs where message is null"
     assert run("sql", query, "--json").objects == [{"p": "other <*>", "text": "pattern(x)"}]
     assert "takes the name of one field" in run("sql", "select pattern(level || 'a') from logs").err
+    _, line, pointer, *_ = run("sql", "select pattern(level), nope from logs").err.splitlines()
+    assert pointer.index("^^^^") == line.index("nope")
 
 
 def test_with_masking_no_new_field_shows_a_real_value(on_file):
@@ -174,3 +176,16 @@ def test_with_masking_no_new_field_shows_a_real_value(on_file):
         assert [value for value in real if value in shown] == real
         assert [value for value in real if value in masked] == []
     assert count(run, "client=203.0.113.9 status=200", *masking) == 1
+
+
+def test_a_field_can_be_masked_by_the_path_that_describe_shows(on_file):
+    request = Request(Random(1), START_MS)
+    run = on_file(
+        otlp_log(request), '::1 - ann [11/Oct/2026:10:00:00 +0000] "GET /?user=bobby HTTP/1.1" 200 1'
+    )
+    masking = [f"--mask-field={path}" for path in ('."host.name"', ".body", ".scope.name", ".query_user")]
+    real = [f'"{request.host}"', request.message, "shop.http", "bobby"]
+    shown, masked = run("replay").out, run("replay", *masking).out
+    assert [value for value in real if value in shown] == real
+    assert [value for value in real if value in masked] == []
+    assert request.path in masked

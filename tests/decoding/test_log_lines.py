@@ -87,4 +87,5 @@ def test_access_logs():
         "user": "ann",
         "status": 400,
     }
-    assert fields(f'{start} "GET /?status=open HTTP/2.0" 500 1')["status"] == [500, "open"]
+    found = fields(f'{start} "GET /?status=open HTTP/2.0" 500 1')
+    assert (found["status"], found["query_status"]) == (500, "open")

@@ -6,6 +6,7 @@ from difflib import get_close_matches
 
 from k2tui.errors import SqlError
 from k2tui.printable import printable
+from k2tui.query.sql.pattern_columns import patterned_key
 from k2tui.query.sql.plans import TableColumns
 from k2tui.query.sql.schema import numeric_cast, walk_columns
 from k2tui.query.sql.spelling import sql_name, sql_tokens, table_name
@@ -63,6 +64,8 @@ def _casts(statement: SqlStatement, tables: TableColumns) -> Iterator[str]:
 
 
 def _near_columns(name: str, text: str, tables: TableColumns) -> str:
+    if patterned_key(name):
+        return "pattern() takes a field of a stream's table. Call it in the query that reads that table."
     spellings: dict[str, list[str]] = {}  # by the column's own name
     for columns in tables.values():
         for spelled, column in walk_columns(columns):

@@ -34,16 +34,35 @@ def patterned_key(name: str) -> str | None:
 
 def with_pattern_columns(query: str) -> str:
     """Returns the query with a column in place of each call of `pattern` on a field."""
+    for call, column in reversed(_calls(query)):
+        query = query[: call.start()] + column + query[call.end() :]
+    return query
+
+
+def span_as_typed(query: str, span: tuple[int, int]) -> tuple[int, int]:
+    """Returns the place in `query` of a span of `with_pattern_columns(query)`."""
+    start, end = span
+    for call, column in _calls(query):
+        growth = len(column) - len(call[0])
+        if start >= call.start() + len(column):
+            start -= growth
+        if end > call.start():
+            end = max(end - growth, call.end())
+    return start, end
+
+
+def _calls(query: str) -> list[tuple[re.Match[str], str]]:
+    """Returns each call with the column that replaces it."""
     if not _CALL.search(query):
-        return query
-    for token in reversed(list(sql_tokens(query))):  # so that strings and comments are left alone
+        return []
+    calls = []
+    for token in sql_tokens(query):  # so that strings and comments are left alone
         if call := _CALL.match(query, token.start):
             name = call["name"]
             if name.startswith('"'):
                 name = name[1:-1].replace('""', '"')
-            column = call["parents"] + quoted_name(pattern_column(name))
-            query = query[: call.start()] + column + query[call.end() :]
-    return query
+            calls.append((call, call["parents"] + quoted_name(pattern_column(name))))
+    return calls
 
 
 def patterns_of(values: Sequence[Any]) -> list[Any]:

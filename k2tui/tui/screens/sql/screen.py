@@ -22,6 +22,7 @@ from k2tui.errors import K2tuiError, SqlError, UsageError
 from k2tui.filters import with_term
 from k2tui.query.sql.answer import SqlAnswer
 from k2tui.query.sql.completion import SqlCompletion, complete_sql
+from k2tui.query.sql.pattern_columns import span_as_typed
 from k2tui.query.sql.schema import SqlColumn
 from k2tui.query.sql.statement import SqlStatement
 from k2tui.query.sql.tables import MATCHES, SqlTable, sql_tables, streams_of
@@ -327,7 +328,7 @@ class SqlScreen(Screen[None], inherit_bindings=False):
             self._failed_text = text
             self.set_focus(self._editor)
             if isinstance(error, SqlError) and error.span:
-                self._editor.show_fault(text, error.span)
+                self._editor.show_fault(text, span_as_typed(text, error.span))
 
     async def _present(self, answer: SqlAnswer) -> None:
         zone = self._main.zone
