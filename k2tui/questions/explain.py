@@ -13,11 +13,14 @@ from k2tui.questions.answer import Answer, AnswerColumn, AnswerRow, CellKind
 from k2tui.questions.base import Question, Scope, not_shown, with_scope
 from k2tui.units import format_share, plural
 
-_COLUMNS = (
+_MOST_FOLDED_SHOWN = 2  # on the screen, under one finding
+
+_SHARES = (
     AnswerColumn("MATCHES", CellKind.SHARE, has_bar=True),
     AnswerColumn("REST", CellKind.SHARE, has_bar=True),
-    AnswerColumn("FILTER"),
 )
+_FILTER = AnswerColumn("FILTER")
+_FINDING = AnswerColumn("FINDING")
 _NOTE = AnswerColumn("NOTE", is_optional=True)
 
 
@@ -38,45 +41,76 @@ class ExplainQuestion(Question[Sides]):
         return contrast(scope.filter)
 
     def present(self, result: Sides, scope: Scope) -> Answer:
-        return self._present_explanation(explain(result, scope.filter))
+        return self._with_filters(explain(result, scope.filter))
 
     async def answers(self, search: Search) -> AsyncGenerator[Answer]:
         async with aclosing(explanations(search)) as improving:
             async for explanation, share in improving:
-                yield with_scope(self._present_explanation(explanation), Scope.of_search(search, share))
+                yield with_scope(_in_words(explanation), Scope.of_search(search, share))
 
-    def _present_explanation(self, explanation: Explanation) -> Answer:
+    def _with_filters(self, explanation: Explanation) -> Answer:
+        """Lists every finding by its filter, which the next command can take."""
         findings = explanation.all_findings[: self.limit]
-        weaker = len(explanation.all_findings) - len(findings)
-        matches, others = plural(explanation.matches, "match"), plural(explanation.rest, "other record")
         has_remarks = any(map(_remark, findings))
-        return Answer(
-            columns=[*_COLUMNS, _NOTE] if has_remarks else _COLUMNS,
-            table=[_row(finding, has_remarks=has_remarks) for finding in findings],
-            summary=f"{matches} against {others}",
-            why_empty=explanation.why_none if explanation.matches else "",
-            caveats=[*not_shown(weaker, "weaker finding"), *explanation.caveats],
-            is_cut=weaker > 0,
-        )
+        columns = [*_SHARES, _FILTER]
+        if has_remarks:
+            columns.append(_NOTE)
+        rows = []
+        for finding in findings:
+            texts: list[str | None] = [finding.filter]
+            if has_remarks:
+                texts.append(_remark(finding) or None)
+            rows.append(_row(finding, texts))
+        return _answer(explanation, columns, rows)
+
+
+def _in_words(explanation: Explanation) -> Answer:
+    """Lists the few leading findings for the screen, each above the best of those that go with it."""
+    rows = []
+    for finding in explanation.findings:
+        words = finding.words
+        if finding.is_symptom:
+            words = f"symptom: {words}"
+        rows.append(_row(finding, [words]))
+        for folded in finding.folded[:_MOST_FOLDED_SHOWN]:
+            rows.append(_row(folded, [f"  └ {folded.words}"]))
+    return _answer(explanation, [*_SHARES, _FINDING], rows)
+
+
+def _answer(explanation: Explanation, columns: list[AnswerColumn], rows: list[AnswerRow]) -> Answer:
+    weaker = len(explanation.all_findings) - len(rows)
+    matches, others = plural(explanation.matches, "match"), plural(explanation.rest, "other record")
+    why_empty = ""
+    if explanation.matches:
+        why_empty = explanation.why_none
+    return Answer(
+        columns=columns,
+        table=rows,
+        summary=f"{matches} against {others}",
+        why_empty=why_empty,
+        caveats=[*not_shown(weaker, "weaker finding"), *explanation.caveats],
+        is_cut=weaker > 0,
+    )
 
 
 def _remark(finding: Finding) -> str:
     if finding.is_symptom:
         return "symptom"
-    return f"goes with {finding.goes_with}" if finding.goes_with else ""
+    if finding.goes_with:
+        return f"goes with {finding.goes_with}"
+    return ""
 
 
-def _row(finding: Finding, *, has_remarks: bool) -> AnswerRow:
+def _row(finding: Finding, texts: list[str | None]) -> AnswerRow:
     matches, rest = format_share(finding.matches), format_share(finding.rest)
     note = f"{finding.filter} holds for {matches} of the matches and {rest} of the rest."
     if finding.is_symptom:
         note += " It looks like part of the outcome, and not its cause."
     elif finding.goes_with:
         note += f" It goes with {finding.goes_with}, and adds little to that."
-    remarks = [_remark(finding) or None] if has_remarks else []
     return AnswerRow(
         key=finding.filter,
-        cells=[finding.matches, finding.rest, finding.filter, *remarks],
+        cells=[finding.matches, finding.rest, *texts],
         data={
             "filter": finding.filter,
             "matches": finding.matches,

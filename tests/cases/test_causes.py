@@ -146,12 +146,25 @@ async def test_the_app_explains_a_zero_and_then_the_matches_and_enter_narrows(re
         await user.sees(lambda: user.listed == cause)
         await apply(user, "status>=500")
         await user.press("W")
+        await user.sees('version is "4.12" and plan is pro')
         await user.sees("holds for")
         await user.press("-")
         await user.sees(lambda: user.listed == [each for each in failed if each not in cause])
-        await apply(user, "")
+
+
+async def test_the_app_words_a_few_findings_and_folds_the_rest_under_them():
+    records = []
+    for row in range(600):
+        fails = row % 10 == 0
+        place = {name: f"{name}-{int(fails)}" for name in ("region", "host", "rack", "pool", "zone")}
+        content = {"status": 500 if fails else 200, "took_ms": row % 7 + 900 * fails, **place}
+        records.append(Record(START + row, json.dumps(content).encode()))
+    async with opened(records, size=(80, 24)) as user:
+        await apply(user, "status=500")
         await user.press("W")
-        await user.sees("needs a filter")
+        await user.sees("region is region-1")
+        await user.sees("└ host is host-1")
+        await user.sees("Not shown: 3 weaker findings")
 
 
 async def test_the_app_puts_the_newest_pattern_first_and_enter_keeps_its_records(requests):
