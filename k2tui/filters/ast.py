@@ -97,12 +97,12 @@ class Filter(Struct, frozen=True, cache_hash=True):
     def reads_fields(self) -> bool:
         """Whether it looks for fields in the content."""
         return any(
-            isinstance(each, Comparison | Element) and cost(each) for each, _ in terms(self.conditions)
+            isinstance(term, Comparison | Element) and cost(term) for term, _ in terms(self.conditions)
         )
 
     @property
     def reads_marks(self) -> bool:
-        return any(each == Is("marked") for each, _ in terms(self.conditions))
+        return any(term == Is("marked") for term, _ in terms(self.conditions))
 
     @property
     def is_empty(self) -> bool:
@@ -115,7 +115,9 @@ EVERYTHING = Filter()
 def combine(wanted: Filter, grep: str | None = None, headers: Iterable[tuple[str, str]] = ()) -> Filter:
     """Returns `wanted` narrowed by the --grep and --header options. Its text stays as it is."""
     exact = [ExactHeader(name, value) for name, value in headers]
-    parts = [Grep(grep)] if grep else []
+    parts = []
+    if grep:
+        parts.append(Grep(grep))
     return structs.replace(wanted, conditions=(*exact, *parts, *wanted.conditions))
 
 
@@ -148,10 +150,12 @@ def narrowing(new: Filter, old: Filter) -> Filter | None:
     if new.window & old.window != new.window:
         return None
     own = set(new.conditions)
-    if not all(each in own or any(_implies(ours, each) for ours in own) for each in old.conditions):
-        return None
+    for earlier in old.conditions:
+        if earlier not in own and not any(_implies(condition, earlier) for condition in own):
+            return None
     known = set(old.conditions)
-    return structs.replace(new, conditions=tuple(each for each in new.conditions if each not in known))
+    added = tuple(condition for condition in new.conditions if condition not in known)
+    return structs.replace(new, conditions=added)
 
 
 def _implies(stricter: Condition, looser: Condition) -> bool:

@@ -103,7 +103,9 @@ def value_test(comparisons: Sequence[Comparison], *, typed: bool = True) -> Valu
         test = _measure_order(first, _duration_reader(first))
     else:
         test = _StringOrder(first, typed)
-    return _Opposite(test) if first.operator.startswith("!") else test
+    if first.operator.startswith("!"):
+        return _Opposite(test)
+    return test
 
 
 def regex_needles(source: str) -> list[Needle]:
@@ -115,7 +117,14 @@ def _duration_reader(comparison: Comparison) -> Callable[[str], Decimal | None]:
     named = _UNIT_IN_NAME.search(comparison.field.last_key)
     if not named:
         return duration_ns
-    return lambda text: duration_ns(f"{text}{named.lastgroup}" if NUMBER.fullmatch(text) else text)
+    unit = named.lastgroup
+
+    def read(text: str) -> Decimal | None:
+        if NUMBER.fullmatch(text):
+            return duration_ns(f"{text}{unit}")
+        return duration_ns(text)
+
+    return read
 
 
 def fits_wildcard(text: str, pattern: str) -> bool:
@@ -269,7 +278,9 @@ def _exact(text: str) -> _Exact | None:
         return 0, digits, digits
     exponent = _UNROUNDED.add(Decimal(found[2] or 0), digits.adjusted())
     digits = _UNROUNDED.scaleb(digits, -digits.adjusted())
-    return (1, exponent, digits) if digits > 0 else (-1, _UNROUNDED.minus(exponent), digits)
+    if digits > 0:
+        return (1, exponent, digits)
+    return (-1, _UNROUNDED.minus(exponent), digits)
 
 
 def shortest_number(text: str) -> str | None:
@@ -284,7 +295,9 @@ def shortest_number(text: str) -> str | None:
         digits = f"{Decimal(text):f}"
     if "." in digits:
         digits = digits.rstrip("0").removesuffix(".")
-    return "0" if digits == "-0" else digits
+    if digits == "-0":
+        return "0"
+    return digits
 
 
 def _measure_order(comparison: Comparison, measure: Callable[[str], int | Decimal | None]) -> ValueTest:
@@ -303,7 +316,10 @@ class _StringOrder(ValueTest):
         return self._holds(text, self._bound)
 
     def _passes_whole(self, value: bytes) -> bool:
-        is_text = value.startswith(b'"') if self._typed else not value.startswith((b"[", b"{"))
+        if self._typed:
+            is_text = value.startswith(b'"')
+        else:
+            is_text = not value.startswith((b"[", b"{"))
         return is_text and super()._passes_whole(value)
 
 
@@ -330,7 +346,9 @@ class _TextTest(ValueTest):
 
 def _of_pattern(pattern: str) -> ValueTest:
     literal = longest_literal(pattern)
-    return _TextTest(pattern_test(pattern), [exactly(literal)] if literal else ())
+    if not literal:
+        return _TextTest(pattern_test(pattern))
+    return _TextTest(pattern_test(pattern), [exactly(literal)])
 
 
 class _Matching(ValueTest):

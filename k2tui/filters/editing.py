@@ -75,7 +75,9 @@ def term(field: Field, value: str | None, *, negate: bool = False, is_text: bool
     else:
         spelled = spelled_text(value)
     text = f"{field}={spelled}"
-    return negated(text) if negate else text
+    if negate:
+        return negated(text)
+    return text
 
 
 def spelling_term(field: Field, text: str) -> str:
@@ -92,7 +94,9 @@ def negated(text: str) -> str:
         return text[tokens[1].start :]
     if len(tokens) > 1:
         return f"not {bracketed(text)}"
-    return f"not {text}" if text[0].isdigit() else f"-{text}"
+    if text[0].isdigit():
+        return f"not {text}"
+    return f"-{text}"
 
 
 def function_term(function: str, field: Field, value: str) -> str:
@@ -102,7 +106,9 @@ def function_term(function: str, field: Field, value: str) -> str:
 
 def spelled_value(value: str) -> str:
     """Returns `value` bare where it can be, since a number or `true` in quotes matches only a string."""
-    return value if value == NULL_STRING or _BARE_VALUE.fullmatch(value) else quote(value)
+    if value == NULL_STRING or _BARE_VALUE.fullmatch(value):
+        return value
+    return quote(value)
 
 
 def spelled_text(text: str) -> str:
@@ -124,7 +130,9 @@ def with_term(text: str, term: str) -> str:
         return with_term(bracketed(text), term)
     while tokens and tokens[-1].kind in ("since", "until", "and"):
         tokens.pop()
-    place = tokens[-1].end if tokens else 0
+    place = 0
+    if tokens:
+        place = tokens[-1].end
     if "/" in text and re.search(r"/[\s)&|]", term):  # it would make a regular expression of an earlier /word
         place = 0
     return " ".join(filter(None, [text[:place].strip(), term, text[place:].strip()]))
@@ -137,7 +145,9 @@ def inlined(text: str, named: Mapping[str, str]) -> str:
         if token.kind == "named" and token.value in named:
             others = dict(named)
             inner = inlined(others.pop(token.value), others)
-            text = text[: token.start] + (bracketed(inner) if len(tokens) > 1 else inner) + text[token.end :]
+            if len(tokens) > 1:
+                inner = bracketed(inner)
+            text = text[: token.start] + inner + text[token.end :]
     return text
 
 
@@ -181,7 +191,9 @@ def _written(text: str, tokens: list[Lexeme]) -> str:
     words = []
     for before, token in zip([None, *tokens], tokens, strict=False):
         joined = before is None or before.end == token.start or before.kind == "("
-        words.append(("" if joined else " ") + text[token.start : token.end])
+        if not joined:
+            words.append(" ")
+        words.append(text[token.start : token.end])
     return "".join(words)
 
 
@@ -201,9 +213,10 @@ def complete(
 ) -> Completion:
     nearby = max(cursor - _LOOK_BACK, 0)
     if found := _TYPE_TEST.search(text, nearby, cursor):
-        return Completion(found.start(1), cursor, [each for each in JSON_TYPES if each.startswith(found[1])])
+        types = [name for name in JSON_TYPES if name.startswith(found[1])]
+        return Completion(found.start(1), cursor, types)
     found = _OPEN_LIST.search(text, nearby, cursor) or next(
-        each for each in _TERM.finditer(text[:cursor]) if each.end() == cursor
+        match for match in _TERM.finditer(text[:cursor]) if match.end() == cursor
     )
     typed, prefix = found["word"], found.groupdict().get("prefix")
     try:
@@ -211,16 +224,24 @@ def complete(
         for field in lists:
             seen = _inside(field, seen)
         if prefix:
-            choices = streams if prefix == "stream:" else _AFTER_PREFIX[prefix]
+            if prefix == "stream:":
+                choices = streams
+            else:
+                choices = _AFTER_PREFIX[prefix]
             options = [option for option in choices if option.lower().startswith(typed.lower())]
         elif found["field"]:
             options = _values(Field.parse(found["field"]), typed, seen)
+        elif lists:
+            options = _names(typed, seen, [])
         else:
-            options = _names(typed, seen, [] if lists else [*_AFTER_PREFIX, *(f"@{name}" for name in named)])
+            options = _names(typed, seen, [*_AFTER_PREFIX, *(f"@{name}" for name in named)])
     except FilterError:
         options = []
     rest = re.match(r"[\w.-]*", text[cursor:])
-    return Completion(found.start("word"), cursor + (rest.end() if rest and typed else 0), options)
+    end = cursor
+    if rest and typed:
+        end += rest.end()
+    return Completion(found.start("word"), end, options)
 
 
 def _open_lists(text: str) -> list[Field]:
@@ -238,25 +259,32 @@ def _inside(field: Field, seen: Seen) -> Seen:
     """Returns the fields of a list's elements, named from the element."""
     outer = path_keys(field.path)
     return {
-        Field.json(path_keys(each.path)[len(outer) :]): values
-        for each, values in seen.items()
-        if each.path is not None and path_keys(each.path)[: len(outer)] == outer
+        Field.json(path_keys(inner.path)[len(outer) :]): values
+        for inner, values in seen.items()
+        if inner.path is not None and path_keys(inner.path)[: len(outer)] == outer
     }
 
 
 def _values(field: Field, typed: str, seen: Seen) -> list[str]:
     start = typed.lower()
     if typed.startswith('"'):
-        start = unquote(typed if re.fullmatch(QUOTED, typed) else f'{typed}"').lower()
-    values = dict.fromkeys(value for each in seen if covers(field, each) for value in seen[each])
-    first = [value for value in values if value.lower().startswith(start)]
-    return [spelled_value(value) for value in first or [each for each in values if start in each.lower()]]
+        if not re.fullmatch(QUOTED, typed):
+            typed += '"'
+        start = unquote(typed).lower()
+    values = dict.fromkeys(value for known in seen if covers(field, known) for value in seen[known])
+    fitting = [value for value in values if value.lower().startswith(start)]
+    if not fitting:
+        fitting = [value for value in values if start in value.lower()]
+    return list(map(spelled_value, fitting))
 
 
 def _names(typed: str, seen: Seen, others: list[str]) -> list[str]:
     """Returns the names that start as typed or else, so that `city` finds `.customer.city`, that hold it."""
     is_explicit = typed.startswith((".", "h:"))
-    names = dict.fromkeys(f"{field if is_explicit else field.shortest()}=" for field in seen)
+    fields = list(seen)
+    if not is_explicit:
+        fields = [field.shortest() for field in fields]
+    names = dict.fromkeys(f"{field}=" for field in fields)
     options = [*names, *others]
     start = typed.lower()
     first = [option for option in options if option.lower().startswith(start)]
@@ -335,7 +363,10 @@ def _value_finder(comparison: Comparison) -> _Finder:
     may_be_alone = comparison.operator == "=" and not comparison.value.startswith("*")
 
     def find(text: str) -> Iterator[_Span]:
-        if may_be_alone and test.passes_text(text[1:-1] if re.fullmatch(QUOTED, text) else text):
+        bare = text
+        if may_be_alone and re.fullmatch(QUOTED, text):
+            bare = text[1:-1]
+        if may_be_alone and test.passes_text(bare):
             yield 0, len(text)
         for start, end in (found.span(1) for found in member.finditer(text)):
             for found in re.compile(value).finditer(text, start, end):  # the value, or each in its list

@@ -62,7 +62,10 @@ class _Guess(NamedTuple):
 
 def suggestions(wanted: Filter, evidence: Evidence) -> list[str]:
     """Returns sentences on why `wanted` matched nothing. The last may give the filter that was meant."""
-    text = wanted.expanded if "@" in wanted.text else wanted.text.strip()
+    if "@" in wanted.text:
+        text = wanted.expanded
+    else:
+        text = wanted.text.strip()
     if len(text) > _LONGEST or not wanted.conditions:
         return []
     advisor = _Advisor(evidence)
@@ -90,7 +93,8 @@ def _translated(text: str) -> str:
 def _condition(text: str) -> Condition | None:
     with suppress(FilterError):
         conditions = parse(text, now_ms=0).conditions
-        return conditions[0] if len(conditions) == 1 else None
+        if len(conditions) == 1:
+            return conditions[0]
     return None
 
 
@@ -114,12 +118,18 @@ class _Advisor:
             written = text[token.start : token.end]
             if token.term is None or self.count(f"{prefix}{written}{' )' * prefix.count('(')}"):
                 continue
-            guess = None if prefix else self._best_guess(token.term, written)
+            if prefix:
+                guess = None
+            else:
+                guess = self._best_guess(token.term, written)
             if guess and written == text and guess.text.startswith("("):
                 mended = guess.text[1:-1]  # alone, it needs no brackets
             elif guess:
                 mended = mended[: token.start] + guess.text + mended[token.end :]
-            notes.append(guess.why if guess else self._what_there_is(token.term, written, bool(prefix)))
+            if guess:
+                notes.append(guess.why)
+            else:
+                notes.append(self._what_there_is(token.term, written, bool(prefix)))
         return list(dict.fromkeys(filter(None, reversed(notes)))), mended
 
     def why_not_together(self, wanted: Filter) -> list[str]:
@@ -173,7 +183,10 @@ class _Advisor:
     def _text_guesses(self, text: str, *, is_quoted: bool) -> Iterator[_Guess]:
         if found := re.fullmatch(r"([\w.-]+):(>=|<=|>|<|)(?!//)(.+)", text):
             field = _parsed_field(found[1])
-            value = found[3] if re.fullmatch(QUOTED, found[3]) else _bare(found[3])
+            if re.fullmatch(QUOTED, found[3]):
+                value = found[3]
+            else:
+                value = _bare(found[3])
             if field and (self._values(field) is not None or self._near_fields(field)):
                 why = f"{text} is searched as text: a field is compared with {found[2] or '='}."
                 yield _Guess(f"{field}{found[2] or '='}{value}", why, self._values(field) is not None)
@@ -186,7 +199,10 @@ class _Advisor:
         if re.search(r"\\[dwsb.]|\.[*+]|^\^|\$$|\[.+\]|\|", text):
             yield _Guess(f"/{text}/", "A regular expression goes between slashes.")
         if re.search(r"[*%]", text) and (pieces := [piece for piece in re.split(r"[*%]+", text) if piece]):
-            pattern = quote(pieces[0]) if len(pieces) == 1 else f"/{'.*'.join(map(re.escape, pieces))}/"
+            if len(pieces) == 1:
+                pattern = quote(pieces[0])
+            else:
+                pattern = f"/{'.*'.join(map(re.escape, pieces))}/"
             yield _Guess(_unquoted(pattern), "Text has no wildcards, and is found anywhere in a record.")
         if text != text.lower():
             yield _Guess(_unquoted(quote(text.lower())), "A capital makes case count.")
@@ -283,13 +299,17 @@ class _Advisor:
             return ""  # a list of other ids would not help
         listed = ", ".join(spelled_value(value[:40]) for value in known[:_MOST_LISTED])
         is_all = len(known) <= _MOST_LISTED and self._evidence.is_whole
-        return f"{term.field} {'is only ever' if is_all else 'has values such as'} {listed}."
+        if is_all:
+            return f"{term.field} is only ever {listed}."
+        return f"{term.field} has values such as {listed}."
 
     def _wrapped(self, field: Field) -> str:
         """Returns a sentence on a string that holds JSON or base64 in which `field` seems to be."""
         key = f'"{field.last_key}"'.encode(errors="replace")
         for outer, values in self._seen.items():
-            inner = unwrap_string(values[0], 100_000) if values and outer.path else None
+            inner = None
+            if values and outer.path:
+                inner = unwrap_string(values[0], 100_000)
             if inner and inner.has_fields and key in inner.data:
                 advice = f"Press b on that, or add --decode-field {outer}"
                 return f"{field.last_key} is inside the string {outer}. {advice}"
@@ -298,7 +318,9 @@ class _Advisor:
     def _values(self, field: Field) -> list[str] | None:
         """Returns the field's commonest values, or None if it was not seen."""
         known = [values for seen, values in self._seen.items() if covers(field, seen)]
-        return list(dict.fromkeys(chain.from_iterable(known))) if known or field.path == () else None
+        if known or field.path == ():
+            return list(dict.fromkeys(chain.from_iterable(known)))
+        return None
 
     def _near_fields(self, field: Field) -> list[Field]:
         """Compares whole names and their last keys, since a field is often deeper than one remembers."""
@@ -324,7 +346,9 @@ def _sought_terms(text: str) -> Iterator[tuple[Lexeme, str]]:
     for token in tokenize(text):
         outer, prefix = opened[-1]
         if token.kind == "(":
-            element = text[token.start : token.end] if token.field else ""
+            element = ""
+            if token.field:
+                element = text[token.start : token.end]
             opened.append((outer != is_negated, prefix + element))
         elif token.kind == ")" and len(opened) > 1:
             opened.pop()
@@ -338,9 +362,14 @@ def _near_value(value: str, known: list[str]) -> str | None:
     lowered = {text.lower(): text for text in known}
     if value.lower() in lowered or re.search(r"\d", value):
         return lowered.get(value.lower())
-    near = get_close_matches(value.lower(), lowered, n=1, cutoff=0.7 if len(known) < _FEW_VALUES else 0.85)
+    cutoff = 0.85
+    if len(known) < _FEW_VALUES:
+        cutoff = 0.7
+    near = get_close_matches(value.lower(), lowered, n=1, cutoff=cutoff)
     # `timeout` is a part of `gateway timeout`, and not a misspelling of it.
-    return lowered[near[0]] if near and " " not in near[0].replace(value.lower(), "") else None
+    if near and " " not in near[0].replace(value.lower(), ""):
+        return lowered[near[0]]
+    return None
 
 
 def _parsed_field(text: str) -> Field | None:
@@ -350,7 +379,9 @@ def _parsed_field(text: str) -> Field | None:
 
 
 def _bare(value: str) -> str:
-    return value if re.fullmatch(r"[^\s()\"'=<>~&]+", value) else quote(value)
+    if re.fullmatch(r"[^\s()\"'=<>~&]+", value):
+        return value
+    return quote(value)
 
 
 def _unquoted(text: str) -> str:
@@ -361,10 +392,19 @@ def _unquoted(text: str) -> str:
 
 
 def _written(term: Comparison, field: Field | None = None, value: str | None = None) -> str:
-    value = term.value if value is None else value
-    return f"{field or term.field}{term.operator}{quote(value) if term.quoted else _bare(value)}"
+    if value is None:
+        value = term.value
+    start = f"{field or term.field}{term.operator}"
+    if term.quoted:
+        return start + quote(value)
+    return start + _bare(value)
 
 
 def _any_of(field: Field, values: Iterable[str]) -> str:
-    spelled = (value if re.fullmatch(r"[\w.*-]+", value) else spelled_value(value) for value in values)
-    return f"{field} in ({', '.join(spelled)})"
+    return f"{field} in ({', '.join(map(_list_item, values))})"
+
+
+def _list_item(value: str) -> str:
+    if re.fullmatch(r"[\w.*-]+", value):
+        return value
+    return spelled_value(value)

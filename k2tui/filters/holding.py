@@ -35,8 +35,13 @@ def rows_holding(value: str, contents: Contents, rows: Rows) -> Rows:
 
 
 def holds_term(values: Iterable[str]) -> str:
-    spelled = [value if re.fullmatch(r"[\w.:@+/-]+", value) else quote(value) for value in values]
-    return f"holds({', '.join(spelled)})"
+    return f"holds({', '.join(map(_spelled, values))})"
+
+
+def _spelled(value: str) -> str:
+    if re.fullmatch(r"[\w.:@+/-]+", value):
+        return value
+    return quote(value)
 
 
 def _is_letter_or_digit(character: str) -> bool:

@@ -95,7 +95,9 @@ def bracketed(text: str) -> str:
     """Returns valid `text` as one term. A space keeps a last word such as `f(` from taking the bracket."""
     text = text.strip()
     last = tokenize(text)[-1]
-    return f"({text} )" if "(" in text[last.start :] else f"({text})"
+    if "(" in text[last.start :]:
+        return f"({text} )"
+    return f"({text})"
 
 
 @lru_cache(maxsize=1)
@@ -130,7 +132,9 @@ def faults_at(position: int) -> Iterator[None]:
     try:
         yield
     except UsageError as error:
-        within = error.position if isinstance(error, FilterError) else 0
+        within = 0
+        if isinstance(error, FilterError):
+            within = error.position
         raise FilterError(error.message, error.advice, position=position + within) from None
 
 
@@ -148,17 +152,12 @@ class _Lexer:
         start = self.position
         if keyword := self._take(_KEYWORD):
             return Lexeme(_KEYWORDS[keyword[0]], start, self.position)
-        prefix = self._take(_PREFIX)
-        name = prefix[1].lower() if prefix else ""
-        if name in ("since", "until"):
-            time = self._time()
-            return Lexeme("since" if name == "since" else "until", start, self.position, time)
+        if prefix := self._take(_PREFIX):
+            return self._prefixed(prefix[1].lower(), start)
         term: Condition
-        if name:
-            term = self._size() if name == "size" else self._fact() if name == "is" else self._stream()
-        elif found := self._take(_ELEMENT_START):
+        if found := self._take(_ELEMENT_START):
             return Lexeme("(", start, self.position, field=_field(found))
-        elif found := self._take(_HOLDS_START):
+        if found := self._take(_HOLDS_START):
             term = self._holds(found)
         elif found := self._take(LIST_START):
             term = self._list(found)
@@ -166,6 +165,22 @@ class _Lexer:
             return Lexeme("named", start, self.position, named[1])
         else:
             term = self._term()
+        return Lexeme("term", start, self.position, term=term)
+
+    def _prefixed(self, name: str, start: int) -> Lexeme:
+        """Reads what follows a prefix such as `since:` or `size:`."""
+        if name in ("since", "until"):
+            time = self._time()
+            if name == "since":
+                return Lexeme("since", start, self.position, time)
+            return Lexeme("until", start, self.position, time)
+        term: Condition
+        if name == "size":
+            term = self._size()
+        elif name == "is":
+            term = self._fact()
+        else:
+            term = self._stream()
         return Lexeme("term", start, self.position, term=term)
 
     def _time(self) -> str:
@@ -177,7 +192,9 @@ class _Lexer:
 
     def _size(self) -> Size:
         found = self._take(_SIZE_OPERATOR)
-        operator = found[1].replace("==", "=") if found else ""
+        operator = ""
+        if found:
+            operator = found[1].replace("==", "=")
         if self._peek(_AT_END):
             raise self._fault("A size must follow.", "For example size:>100k or size:<=512.")
         start, size = self.position, self._word()
@@ -201,8 +218,12 @@ class _Lexer:
         values = self._list_values(start, "level in (WARN, ERROR)")
         function = "pattern" if field.as_pattern else ""
         parts = [Comparison(field.plain, "=", value, quoted, function) for value, quoted in values]
-        any_of = parts[0] if len(parts) == 1 else Or(tuple(parts))
-        return Not(any_of) if start["negated"] else any_of
+        any_of: Condition = parts[0]
+        if len(parts) > 1:
+            any_of = Or(tuple(parts))
+        if start["negated"]:
+            return Not(any_of)
+        return any_of
 
     def _holds(self, start: re.Match[str]) -> Holds:
         values = [value for value, _ in self._list_values(start, "holds(ord_1001, job_77)")]
@@ -291,8 +312,10 @@ class _Lexer:
                 raise self._fault("A space must follow the closing quote.", r"Write \" for a quote inside.")
         elif self.text[start] in "=<>~":
             raise self._fault("There are two operators here.", "Put a value that starts so in double quotes.")
+        elif is_regex:
+            value = self._word(_REGEX_PIECE)
         else:
-            value = self._word(_REGEX_PIECE if is_regex else _WORD_PIECE)
+            value = self._word(_WORD_PIECE)
         if is_regex:
             self._check_regex(value, start + quoted)
         return Comparison(field, operator, value, quoted and not is_regex)
@@ -319,7 +342,9 @@ class _Lexer:
         return unquote(found[0])
 
     def _string_or_word(self) -> str:
-        return self._string() if self._peek_quote() else self._word()
+        if self._peek_quote():
+            return self._string()
+        return self._word()
 
     def _word(self, pieces: re.Pattern[str] = _WORD_PIECE) -> str:
         """Takes the text up to a space, && or ||, or a `)` that the word did not open."""

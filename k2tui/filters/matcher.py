@@ -61,8 +61,8 @@ class Matcher:
         self._reads_content = wanted.reads_content
         self._reads_fields = wanted.reads_fields
         # What can be told without the content goes first, so that only the rows that are left get decoded.
-        self._on_outside = _all(each for each in wanted.conditions if not cost(each))
-        self._on_content = _all(each for each in wanted.conditions if cost(each))
+        self._on_outside = _all(part for part in wanted.conditions if not cost(part))
+        self._on_content = _all(part for part in wanted.conditions if cost(part))
 
     def __call__(self, block: Block, rows: Rows | None = None) -> Matches:
         """Searches `rows`, or else all. Raises SearchError if a regular expression runs away."""
@@ -85,7 +85,8 @@ def compile_filter(wanted: Filter, decoding: Decoding) -> Matcher:
 
 def rows_within(window: Window, block: Block, rows: Rows | None = None) -> Rows:
     """Returns those of `rows`, or of all the block's, whose time is in `window`."""
-    rows = range(len(block)) if rows is None else rows
+    if rows is None:
+        rows = range(len(block))
     if window == Window() or not rows:
         return rows
     stamps = block.timestamps
@@ -173,8 +174,13 @@ def _by_text(term: Text) -> _Selector:
 
     def select(contents: Contents, rows: Rows) -> Rows:
         found = _holding(needle, contents.column, rows, lambda row: needle.is_in(contents.text(row)))
-        rest = without(rows, found) if len(found) * 2 > len(rows) else rows
-        return union(found, in_headers(contents.block, rest)) if rest else found
+        if len(found) * 2 > len(rows):
+            rest = without(rows, found)
+        else:
+            rest = rows
+        if rest:
+            return union(found, in_headers(contents.block, rest))
+        return found
 
     return select
 
@@ -214,9 +220,8 @@ def _by_regex(term: Regex) -> _Selector:
         others = passing_any(needles, contents.block.header_column, without(rows, found))
         texts = [_header_texts(contents.block, row) for row in others]
         passing = set(filter(search, set(chain.from_iterable(texts))))
-        return union(
-            found, [row for row, each in zip(others, texts, strict=True) if not passing.isdisjoint(each)]
-        )
+        in_headers = [row for row, held in zip(others, texts, strict=True) if not passing.isdisjoint(held)]
+        return union(found, in_headers)
 
     return select
 
@@ -235,10 +240,13 @@ def _by_comparison(comparisons: Sequence[Comparison]) -> _Selector:
 
     def select(contents: Contents, rows: Rows) -> Rows:
         found: Rows = []
-        for name in contents.block.spellings(field.name) if field.name is not None else ():
-            holders, texts = header_values(name, contents.block, rows)
-            found = union(found, list(compress(holders, tests[True].texts(texts))))
-        return union(found, in_content(contents, rows)) if field.paths and len(found) < len(rows) else found
+        if field.name is not None:
+            for name in contents.block.spellings(field.name):
+                holders, texts = header_values(name, contents.block, rows)
+                found = union(found, list(compress(holders, tests[True].texts(texts))))
+        if field.paths and len(found) < len(rows):
+            return union(found, in_content(contents, rows))
+        return found
 
     return select
 
@@ -249,8 +257,9 @@ def _by_element(term: Element) -> _Selector:
     def select(contents: Contents, rows: Rows) -> Rows:
         found: Rows = []
         for holders, values, typed in content_values(term.field, contents, rows, as_events=True):
-            each = Contents.of_json(values, typed=typed)
-            found = union(found, list(dict.fromkeys(map(holders.__getitem__, inner(each, each.rows)))))
+            elements = Contents.of_json(values, typed=typed)
+            passing = inner(elements, elements.rows)
+            found = union(found, list(dict.fromkeys(map(holders.__getitem__, passing))))
         return found
 
     return select
@@ -266,17 +275,22 @@ def _by_size(term: Size) -> _Selector:
 
 def _by_fact(term: Is) -> _Selector:
     def select(contents: Contents, rows: Rows) -> Rows:
-        if term.fact in ("marked", "compressed"):
-            return among(contents.block.marked if term.fact == "marked" else contents.compressed, rows)
+        if term.fact == "marked":
+            return among(contents.block.marked, rows)
+        if term.fact == "compressed":
+            return among(contents.compressed, rows)
         return list(compress(rows, map(_KINDS[term.fact].__eq__, map(contents.kind, rows))))
 
     return select
 
 
 def _by_stream(term: InStream) -> _Selector:
-    return lambda contents, rows: (
-        rows if fits_wildcard(contents.block.stream.lower(), term.name.lower()) else []
-    )
+    def select(contents: Contents, rows: Rows) -> Rows:
+        if fits_wildcard(contents.block.stream.lower(), term.name.lower()):
+            return rows
+        return []
+
+    return select
 
 
 def _by_grep(term: Grep) -> _Selector:

@@ -96,7 +96,10 @@ class _Parser:
         self.rewritten: dict[Lexeme, str] = {}
 
     def whole(self) -> tuple[Condition, ...]:
-        conditions = self._any() if self.tokens else ()
+        if self.tokens:
+            conditions = self._any()
+        else:
+            conditions = ()
         if extra := self._next():
             raise FilterError("This bracket was never opened.", position=extra.start)
         return conditions
@@ -141,8 +144,12 @@ class _Parser:
         self.context.depth += 1
         if self.context.depth > MAX_NESTING:
             raise FilterError(f"The filter is nested more than {MAX_NESTING} deep.", position=token.start)
-        rule = self._negation if token.kind == "not" else self._group if token.kind == "(" else self._named
-        conditions = rule(token)
+        if token.kind == "not":
+            conditions = self._negation(token)
+        elif token.kind == "(":
+            conditions = self._group(token)
+        else:
+            conditions = self._named(token)
         self.context.depth -= 1
         return conditions
 
@@ -181,7 +188,10 @@ class _Parser:
             with faults_at(start.start + len("since:")):
                 pair = parse_window(start.value, token.value, context.now_ms, context.zone, context.held)
             moment = pair.until_ms or moment
-        context.window &= Window(since_ms=moment) if token.kind == "since" else Window(until_ms=moment)
+        if token.kind == "since":
+            context.window &= Window(since_ms=moment)
+        else:
+            context.window &= Window(until_ms=moment)
         context.bounds += 1
         self.rewritten[token] = f"{token.kind}:{iso(moment)}"
         since, until = context.window.since_ms, context.window.until_ms
@@ -195,7 +205,10 @@ class _Parser:
         context, name = self.context, token.value
         if not context.named.get(name, "").strip():
             near = get_close_matches(name, context.named, n=1)
-            advice = f"Did you mean @{near[0]}?" if near else QUOTE_IT
+            if near:
+                advice = f"Did you mean @{near[0]}?"
+            else:
+                advice = QUOTE_IT
             raise FilterError(f"No filter is named @{name}.", advice, position=token.start)
         if name in context.expanding:
             raise FilterError(f"@{name} refers to itself.", position=token.start)
@@ -218,11 +231,16 @@ class _Parser:
             word = self.text[found.start : found.end]
             return FilterError(f"A filter cannot start with {word}.", QUOTE_IT, position=found.start)
         before = self.tokens[self.index - 1]
-        position = found.start if found else len(self.text)
+        if found:
+            position = found.start
+        else:
+            position = len(self.text)
         return FilterError(f"A term must follow {self.text[before.start : before.end]}", position=position)
 
     def _next(self) -> Lexeme | None:
-        return self.tokens[self.index] if self.index < len(self.tokens) else None
+        if self.index < len(self.tokens):
+            return self.tokens[self.index]
+        return None
 
     def _accept(self, kind: str) -> bool:
         token = self._next()
@@ -238,4 +256,6 @@ def _suits_element(term: Condition) -> bool:
 
 
 def _joined(conditions: tuple[Condition, ...]) -> Condition:
-    return conditions[0] if len(conditions) == 1 else And(conditions)
+    if len(conditions) == 1:
+        return conditions[0]
+    return And(conditions)

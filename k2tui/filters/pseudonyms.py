@@ -70,15 +70,17 @@ def with_numbers_too(text: str, numbers: Mapping[str, str]) -> str:
         if real != written:
             term = token.term
             is_negative = isinstance(term, Not) or (isinstance(term, Comparison) and term.operator[0] == "!")
-            text = (
-                f"{text[: token.start]}({written} {'and' if is_negative else 'or'} {real}){text[token.end :]}"
-            )
+            joiner = "and" if is_negative else "or"
+            text = f"{text[: token.start]}({written} {joiner} {real}){text[token.end :]}"
     return text
 
 
 def pseudonym_for(field: Field, value: str, masking: Masking) -> str:
     """Returns what a record would show if its `field` held `value`."""
-    keys = path_keys(field.path) if field.path is not None else [field.name or ""]
+    if field.path is not None:
+        keys = path_keys(field.path)
+    else:
+        keys = [field.name or ""]
     document: object = value
     for key in reversed(keys):
         document = {key: document}
@@ -111,9 +113,13 @@ def _rewritten(token: Lexeme, outer_keys: list[str], masking: Masking) -> str:
         return f"/{first.source}/"
     assert isinstance(first, Comparison)
     values = [_spelled(term) for term in new if isinstance(term, Comparison)]
-    if isinstance(token.term, Not | Or):
-        return f"{first.field} {'not in' if isinstance(token.term, Not) else 'in'} ({', '.join(values)})"
-    name = f"{first.function}({first.field})" if first.function else first.field
+    if isinstance(token.term, Not):
+        return f"{first.field} not in ({', '.join(values)})"
+    if isinstance(token.term, Or):
+        return f"{first.field} in ({', '.join(values)})"
+    name = str(first.field)
+    if first.function:
+        name = f"{first.function}({name})"
     return f"{name}{first.operator}{values[0]}"
 
 
@@ -130,7 +136,10 @@ def _masked_term(term: Condition, outer_keys: list[str], masking: Masking) -> Co
         return replace(term, value=_masked_regex(term.value, masking))
     if term.function or term.operator not in ("=", "!=") or ("*" in term.value and not term.quoted):
         return replace(term, value=mask_text(term.value, masking))
-    field = Field.json([*outer_keys, *path_keys(term.field.path)]) if outer_keys else term.field
+    if outer_keys:
+        field = Field.json([*outer_keys, *path_keys(term.field.path)])
+    else:
+        field = term.field
     return replace(term, value=pseudonym_for(field, term.value, masking))
 
 

@@ -41,8 +41,11 @@ class TimedSearch:
         self._source = source
         self._pattern = compiled(source)
         self._deadline = process_time() + (seconds or MAX_SECONDS)
-        # The library stacks up each turn of a repeated group, and has no other limit that can be set.
-        self._longest = _SECONDS_WITH_STACK if re.search(r"(?:\)|\\[XR])[*+{]", source) else inf
+        # The library's stack grows with each repeat of a group, and only a timeout can limit it.
+        if re.search(r"(?:\)|\\[XR])[*+{]", source):
+            self._longest = _SECONDS_WITH_STACK
+        else:
+            self._longest = inf
 
     def __call__(self, text: str) -> bool:
         return self._timed(self._pattern.search, text) is not None
@@ -50,7 +53,9 @@ class TimedSearch:
     def named_groups(self, text: str) -> dict[str, str | None]:
         """Returns those of the first match, if there is one."""
         found = self._timed(self._pattern.search, text)
-        return found.groupdict() if found else {}
+        if found:
+            return found.groupdict()
+        return {}
 
     def spans(self, text: str) -> list[tuple[int, int]]:
         def find_all(text: str, timeout: float) -> list[tuple[int, int]]:
@@ -95,7 +100,7 @@ def compiled(source: str) -> "regex.Pattern[str]":
                 "There are (?:…), (?P<name>…), look-ahead, look-behind and the flags a, i, m and s.",
                 position=piece.start(),
             )
-    # The library would take the `{d}` in `/id={d}/` as leave to match roughly.
+    # A lone `{` is escaped, or the library would read the `{d}` in `/id={d}/` as fuzzy matching.
     plain = "".join(r"\{" if piece[0] == "{" else piece[0] for piece in pieces)
     try:
         return regex.compile(plain, regex.IGNORECASE if ignores_case(source) else 0, cache_pattern=False)
@@ -147,10 +152,12 @@ def required_texts(source: str) -> list[str]:
     if any(piece["flags"] for piece in pieces):
         return []
     branches = "".join(_literal_characters(pieces)).split("\n")
-    # Beyond ASCII a character may stand for a byte. For i, k and s the library knows of further cases.
+    # A non-ASCII character may stand for a raw byte. Ignoring case, i, k and s also match non-ASCII ones.
     breaks = r"[^ -hjl-rt-~]" if ignores_case(source) else r"[^ -~]"
     texts = [max(re.split(breaks, branch), key=len) for branch in branches]
-    return texts if all(texts) and len(texts) <= _MOST_REQUIRED else []
+    if all(texts) and len(texts) <= _MOST_REQUIRED:
+        return texts
+    return []
 
 
 def _literal_characters(pieces: list[re.Match[str]]) -> Iterator[str]:
@@ -165,5 +172,7 @@ def _literal_characters(pieces: list[re.Match[str]]) -> Iterator[str]:
             yield "\n"
         elif piece.lastgroup is None and text not in ".^$\n":
             yield text
+        elif re.fullmatch(r"\\[ -/:-@\[-`{-~]", text):  # escaped punctuation
+            yield text[1]
         else:
-            yield text[1] if re.fullmatch(r"\\[ -/:-@\[-`{-~]", text) else "\0"
+            yield "\0"

@@ -105,7 +105,9 @@ def find_matches(
     block: Block, wanted: Filter, decoding: Decoding, candidates: Sequence[int] | None = None
 ) -> Matches:
     """Returns the matches among `candidates`, or among all rows. Reads nothing that it need not."""
-    rows = range(len(block)) if candidates is None else candidates
+    rows = candidates
+    if rows is None:
+        rows = range(len(block))
     if not rows or wanted.is_empty or (not wanted.conditions and all(t in wanted.window for t in block.span)):
         return Matches(rows)
     match = compile_filter(wanted, decoding)
@@ -146,7 +148,9 @@ def answer_part(
 def time_span(times: Iterable[int]) -> tuple[int, ...]:
     """Returns the oldest and the newest of the times that are known, or () if none is."""
     known = set(times) - {NO_TIME}
-    return (min(known), max(known)) if known else ()
+    if known:
+        return (min(known), max(known))
+    return ()
 
 
 def unsearched_note(count: int) -> str:
@@ -159,5 +163,8 @@ def named_caveats(caveats: Sequence[tuple[str, Sequence[str]]]) -> list[str]:
     for name, sentences in caveats:
         for sentence in filter(None, sentences):
             is_true_of_all = all(sentence in others for _, others in caveats)
-            named.append(sentence if is_true_of_all else f"{name}: {sentence}")
+            if is_true_of_all:
+                named.append(sentence)
+            else:
+                named.append(f"{name}: {sentence}")
     return list(dict.fromkeys(named))

@@ -91,7 +91,9 @@ class _StreamScan:
         """Returns the work on the block from `start` to `stop`, or None if it needs none."""
         wanted, known = self._selection.filter or EVERYTHING, self._known
         window = wanted.window
-        candidates = None if self._selection.filter else 0
+        candidates = None
+        if not self._selection.filter:
+            candidates = 0  # only marked records are selected
         if known and start in known.rows and start not in known.matches.unsearched:
             wanted, candidates = known.rest, known.matches.rows.bits(start, stop)
         marked = self._marked[bisect_left(self._marked, start) : bisect_left(self._marked, stop)]
@@ -104,10 +106,12 @@ class _StreamScan:
                 return None
             candidates = 0
         span = Window(*self.capture.span or ())
+        if self._reach is not Reach.ALL:
+            span &= window
         return BlockTask(
             stored,
             self._name,
-            span if self._reach is Reach.ALL else span & window,
+            span,
             wanted,
             candidates,
             {row - start: self._notes[row] for row in marked},
@@ -192,7 +196,8 @@ class BlockScan(Generic[A]):
                     scan.note_answered(start, stop)
                     if start < scan.end_at_start:
                         self.backlog -= stop - start
-                self.unsearched += part.unsearched if part else 0
+                if part:
+                    self.unsearched += part.unsearched
                 self._jobs_at_once = min(self._jobs_at_once + 1, self._workers.width + 1)
                 yield part
         finally:
@@ -204,7 +209,10 @@ class BlockScan(Generic[A]):
     def _next_job(self) -> _ScanJob | None:
         if self._follow:
             self._queue_new_blocks()
-        other = self._earlier if self._turn is self._later else self._later
+        if self._turn is self._later:
+            other = self._earlier
+        else:
+            other = self._later
         queue = self._turn or other
         self._turn = other
         steps: list[_Step] = []

@@ -74,7 +74,11 @@ class CapturedStream:
     @property
     def covered(self) -> Window | None:
         """The time for which the capture has every record, apart from its gaps."""
-        return self.saved.covered or (self._progress().covered if self._progress else None)
+        if self.saved.covered:
+            return self.saved.covered
+        if self._progress:
+            return self._progress().covered
+        return None
 
     @property
     def is_loading(self) -> bool:
@@ -103,7 +107,8 @@ class CapturedStream:
         return live
 
     def release(self, live: "LiveQuery[Any]") -> None:
-        if users := self._users.pop(live, 1) - 1:
+        users = self._users.pop(live, 1) - 1
+        if users:
             self._users[live] = users
             return
         live.close()
@@ -134,7 +139,10 @@ class CapturedStream:
         self.capture.close()
 
     def _key(self, kind: type, wanted: Filter) -> _SharedKey:
-        marks = frozenset(self.marks) if wanted.reads_marks else None
+        if wanted.reads_marks:
+            marks = frozenset(self.marks)
+        else:
+            marks = None
         return kind, frozenset(wanted.conditions), wanted.window, self.decoding, marks
 
 
@@ -183,7 +191,9 @@ class LiveQuery(Generic[A]):
         self._total = query.answer(())
         self._spread = spread
         self._patience = patience
-        self._early_query = deepcopy(early_query or query) if spread else query  # `merge` may change a query
+        self._early_query = query
+        if spread:
+            self._early_query = deepcopy(early_query or query)  # `merge` may change a query
         self._early = self._early_query.answer(())
         self._early_share = 0.0
         self._arrived = asyncio.Event()
@@ -194,12 +204,16 @@ class LiveQuery(Generic[A]):
 
     @property
     def answer(self) -> A:
-        return self._early if self._is_early else self._total
+        if self._is_early:
+            return self._early
+        return self._total
 
     @property
     def share(self) -> float:
         """With `spread`, the share of the records that `answer` is from: 0 for none yet, and 1 for all."""
-        return self._early_share if self._is_early else 1.0
+        if self._is_early:
+            return self._early_share
+        return 1.0
 
     @property
     def _is_early(self) -> bool:
@@ -289,7 +303,10 @@ class LiveQuery(Generic[A]):
 
     async def _answer_sample(self, size: int) -> None:
         query = deepcopy(self._early_query)
-        window = Window() if query.reach is Reach.ALL else self.filter.window
+        if query.reach is Reach.ALL:
+            window = Window()
+        else:
+            window = self.filter.window
         sample = even_sample([stream.capture for stream in self._streams], window, size)
         if sample.share > _LARGEST_SAMPLED_SHARE:
             return

@@ -43,7 +43,10 @@ class NumberSummary(Struct, frozen=True):
         numbers: dict[str, int | float] = {}
         for name in MEASURES:
             figure = getattr(self, name)
-            numbers[name] = int(figure) if figure == int(figure) else float(figure)
+            if figure == int(figure):
+                numbers[name] = int(figure)
+            else:
+                numbers[name] = float(figure)
         return {"count": self.count, **numbers, "percentile_error": self.error}
 
 
@@ -93,13 +96,12 @@ class Distribution:
         """Takes values, each with its count. Numbers and durations count whether or not they were quoted."""
         texts = list(filter(_NUMBER.fullmatch, counts))
         repeats = list(map(counts.__getitem__, texts))
-        has_other_values = len(texts) < len(counts)
-        candidates = list(filter(_MAY_BE_DURATION.fullmatch, counts)) if has_other_values else []
-        for text in candidates:
-            if (ns := duration_ns(text)) is not None:
-                texts.append(str(ns.scaleb(-6)))
-                repeats.append(counts[text])
-                self.durations += counts[text]
+        if len(texts) < len(counts):
+            for text in filter(_MAY_BE_DURATION.fullmatch, counts):
+                if (ns := duration_ns(text)) is not None:
+                    texts.append(str(ns.scaleb(-6)))
+                    repeats.append(counts[text])
+                    self.durations += counts[text]
         self.others += sum(counts.values()) - sum(repeats)
         if texts:
             numbers = list(map(Decimal, texts))
@@ -124,7 +126,9 @@ class Distribution:
         if self.count and not self._summary:
             p50, p95, p99 = self._percentiles(0.5, 0.95, 0.99)
             is_rounded = self._dropped_bits or max(-self._min, self._max) > 2 << _MANTISSA_BITS
-            error = 2.0 ** (self._dropped_bits - _MANTISSA_BITS) if is_rounded else 0
+            error: float = 0
+            if is_rounded:
+                error = 2.0 ** (self._dropped_bits - _MANTISSA_BITS)
             mean = Context(prec=20).divide(self._sum, self.count)
             self._summary = NumberSummary(
                 self.count, self._min, p50, p95, p99, self._max, mean, self._sum, error
@@ -184,7 +188,10 @@ class Distribution:
         percentiles = []
         for share in shares:
             rank, part = divmod(Decimal(str(share)) * (self.count - 1), 1)
-            next_rank = rank + 1 if part else rank
+            if part:
+                next_rank = rank + 1
+            else:
+                next_rank = rank
             below = self._bounds(keys[bisect_right(ranks, rank)])
             above = self._bounds(keys[bisect_right(ranks, next_rank)])
             low, high = (start + (end - start) * part for start, end in zip(below, above, strict=True))
@@ -194,7 +201,9 @@ class Distribution:
     def _bounds(self, key: int) -> list[Decimal]:
         """Returns the least and the greatest number that a bin can hold."""
         near, far = _floats([key, key | ~self._mask])
-        return sorted(Decimal(repr(end)) for end in (near, far if near else 0.0))
+        if not near:
+            far = 0.0
+        return sorted(Decimal(repr(end)) for end in (near, far))
 
 
 def _bits(floats: Iterable[float]) -> Sequence[int]:
@@ -218,7 +227,9 @@ def _roundest(low: Decimal, high: Decimal) -> Decimal:
 
 def format_number(number: Decimal, cells: int = 27) -> str:
     """Returns `1,234.567`. To fit `cells`, it drops decimals as far as three digits, then writes `1.23k`."""
-    size = number.adjusted() if number else 0
+    size = 0
+    if number:
+        size = number.adjusted()
     if -7 < size < 21:
         most_decimals, fewest_decimals = max(3, 3 - size), max(0, 2 - size)
         for decimals in range(most_decimals, fewest_decimals - 1, -1):
@@ -227,7 +238,9 @@ def format_number(number: Decimal, cells: int = 27) -> str:
             if len(text) <= cells:
                 return text
     rounded = Context(prec=3).plus(number)
-    thousands = rounded.adjusted() // 3 if rounded else 0
+    thousands = 0
+    if rounded:
+        thousands = rounded.adjusted() // 3
     if 0 <= thousands <= 4:
         return f"{float(rounded.scaleb(-3 * thousands)):g}{' kMGT'[thousands]}".rstrip()
     return f"{float(rounded):.2g}"

@@ -75,8 +75,10 @@ class Explanation(Struct, frozen=True):
         if not self.compared and not self.has_text:
             return "These records have no other header, field or text that could be compared."
         compared = plural(self.compared, "field")
-        if self.has_text:
-            compared = f"the text or its {compared}" if self.compared else "the text"
+        if self.has_text and self.compared:
+            compared = f"the text or its {compared}"
+        elif self.has_text:
+            compared = "the text"
         if small := self.largest_difference:
             return (
                 f"No difference in {compared} is large. The largest is where {small.words}: "
@@ -164,7 +166,10 @@ def _finding(trait: Trait, goes_with: str = "") -> Finding:
     matches, rest = trait.contrast.match_share, trait.contrast.rest_share
     words = trait.words
     if trait.contrast.is_rarer:
-        words = f"records where {words} are {'missing' if matches * 20 <= rest else 'rarer'}"
+        if matches * 20 <= rest:
+            words = f"records where {words} are missing"
+        else:
+            words = f"records where {words} are rarer"
     is_symptom = trait.role is TraitRole.SYMPTOM
     return Finding(trait.filter, matches, rest, goes_with, is_symptom, words, trait.contrast.is_rarer)
 
@@ -175,7 +180,10 @@ async def explanations(search: Search) -> AsyncGenerator[tuple[Explanation, floa
     A quick answer is left out unless it has a finding, since it is too small to show that there is none.
     """
     wanted, status = search.filter, search.snapshot()
-    query = contrast(wanted, status.matches, status.total) if status.done else contrast(wanted)
+    if status.done:
+        query = contrast(wanted, status.matches, status.total)
+    else:
+        query = contrast(wanted)
     early_query = contrast(wanted, most=_QUICK_SAMPLE)
     has_answered = False
     async with aclosing(search.refine(query, _PATIENCE_SECONDS, early_query)) as scan:

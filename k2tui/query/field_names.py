@@ -8,7 +8,10 @@ from k2tui.filters.fields import path_keys
 
 def field_keys(field: Field) -> list[str]:
     """Returns the field's keys in lower case, with `a.b` as two whether it is a path or one name."""
-    keys = [field.name or ""] if field.path is None else path_keys(field.path)
+    if field.path is None:
+        keys = [field.name or ""]
+    else:
+        keys = path_keys(field.path)
     return [part for key in keys for part in key.lower().split(".")]
 
 

@@ -76,16 +76,24 @@ class LineFormat(Query[list[Printed]]):
     def answer(self, blocks: Iterable[MatchedBlock]) -> list[Printed]:
         parts, of_file = [], []
         for matched in blocks:
-            part = self._masked_lines(matched) if matched.rows else Printed()
+            if matched.rows:
+                part = self._masked_lines(matched)
+            else:
+                part = Printed()
             part.count = len(matched.rows)
             if self.keyed:
                 part.newest_ms = matched.block.span[1]
-                keys = list(accumulate(matched.block.timestamps, max)) if matched.rows else []
+                if matched.rows:
+                    keys = list(accumulate(matched.block.timestamps, max))
+                else:
+                    keys = []
                 part.keys = [keys[row] for row in matched.rows]
             parts.append(part)
             if isinstance(stored := matched.block.as_sent, FileBlock):
                 of_file.append((stored, matched.rows))
-        return [self._in_file_order(parts, of_file)] if len(of_file) > 1 else parts
+        if len(of_file) > 1:
+            return [self._in_file_order(parts, of_file)]
+        return parts
 
     def _masked_lines(self, matched: MatchedBlock) -> Printed:
         if self.masking is None:
@@ -170,26 +178,40 @@ class CsvLines(LineFormat):
 
     def heading(self) -> bytes:
         labels = [column.label for column in self.columns]
-        titles = ["time", *["stream"] * self.named, *labels, *["content"] * self.content]
-        return codecs.BOM_UTF8 * self.byte_order_mark + _csv([_cells(titles)])
+        titles = ["time"]
+        if self.named:
+            titles.append("stream")
+        titles += labels
+        if self.content:
+            titles.append("content")
+        heading = _csv([_cells(titles)])
+        if self.byte_order_mark:
+            return codecs.BOM_UTF8 + heading
+        return heading
 
     def split(self, data: bytes) -> list[bytes]:
         return _CSV_ROW.findall(data)
 
     def lines(self, matched: MatchedBlock) -> Printed:
         block, rows = matched.block, matched.rows
-        columns = [times_of(matched), *[[block.stream] * len(rows)] * self.named]
+        columns = [times_of(matched)]
+        if self.named:
+            columns.append([block.stream] * len(rows))
         columns += [column_texts(column, matched) for column in self.columns]
         if self.content:
-            columns.append(
-                [
-                    as_base64(block.content_column[row])
-                    if decoded.kind is Kind.BINARY or decoded.damaged
-                    else decoded.data[: 4 * (LONGEST_CELL + 1)].decode(errors="surrogateescape")
-                    for row, decoded in zip(rows, decode_matches(matched), strict=True)
-                ]
-            )
+            columns.append(_content_texts(matched))
         return csv_rows(columns)
+
+
+def _content_texts(matched: MatchedBlock) -> list[str]:
+    most_bytes = 4 * (LONGEST_CELL + 1)  # enough to tell that a cell is too long
+    texts = []
+    for row, decoded in zip(matched.rows, decode_matches(matched), strict=True):
+        if decoded.kind is Kind.BINARY or decoded.damaged:
+            texts.append(as_base64(matched.block.content_column[row]))
+        else:
+            texts.append(decoded.data[:most_bytes].decode(errors="surrogateescape"))
+    return texts
 
 
 def csv_rows(columns: Sequence[list[str]]) -> Printed:
@@ -238,12 +260,16 @@ def decode_matches(matched: MatchedBlock) -> list[Decoded]:
 def _json_value(decoded: Decoded) -> bytes:
     """Returns whole JSON on one line, and several events as a list. Returns b"" for anything else."""
     is_json = decoded.has_fields or (decoded.events and decoded.complete)
-    return on_one_line(decoded.document.removeprefix(codecs.BOM_UTF8)) if is_json else b""
+    if is_json:
+        return on_one_line(decoded.document.removeprefix(codecs.BOM_UTF8))
+    return b""
 
 
 def _whole_text(decoded: Decoded) -> str | None:
     try:
-        return decoded.data.decode() if decoded.complete and decoded.kind is not Kind.BINARY else None
+        if decoded.complete and decoded.kind is not Kind.BINARY:
+            return decoded.data.decode()
+        return None
     except UnicodeDecodeError:
         return None
 
@@ -251,13 +277,17 @@ def _whole_text(decoded: Decoded) -> str | None:
 def _cells(texts: list[str]) -> list[str]:
     """Makes texts safe as cells. Most columns need no change, which is quick to tell of them all at once."""
     is_plain = not "".join(texts).encode(errors="surrogatepass").translate(None, _PRINTABLE_ASCII)
-    return texts if is_plain and not any(map(_FORMULA.match, texts)) else list(map(_cell, texts))
+    if is_plain and not any(map(_FORMULA.match, texts)):
+        return texts
+    return list(map(_cell, texts))
 
 
 def _cell(text: str) -> str:
     if not text.isprintable():
         text = _BETWEEN_BREAKS.sub(lambda part: printable(part[0]), text[: LONGEST_CELL + 1])
-    return "'" + text if _FORMULA.match(text) and not _NEGATIVE_NUMBER.fullmatch(text) else text
+    if _FORMULA.match(text) and not _NEGATIVE_NUMBER.fullmatch(text):
+        return "'" + text
+    return text
 
 
 def _csv(rows: Iterable[Sequence[str]]) -> bytes:

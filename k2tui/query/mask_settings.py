@@ -23,4 +23,6 @@ def masking_asked_for(flags: Flags) -> Masking | None:
     environ = {"K2TUI_PROFILE": os.environ.get("K2TUI_PROFILE", "")}
     paths = Paths.default()
     settings = load_settings(own_flags, environ, paths, saved_token=False)
-    return masking_of(settings.mask_fields, paths) if settings.mask else None
+    if settings.mask:
+        return masking_of(settings.mask_fields, paths)
+    return None

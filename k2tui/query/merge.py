@@ -161,13 +161,17 @@ class TimeMerge:
         while self._arrivals and (is_crowded or self._arrivals[0][0] <= seconds - HOLD_SECONDS):
             self._overdue = max(self._overdue, self._arrivals.popleft()[1])
         given_up = max(self._overdue + 1, live.now_ms - DELIVERY_MS)
-        bound, first = min(
-            (max(held.reached, given_up) if index in live.inputs else held.reached, index)
-            for index, held in enumerate(self._held)
-        )
+        reached = [held.reached for held in self._held]
+        for index in live.inputs:
+            reached[index] = max(reached[index], given_up)
+        bound = min(reached)
+        first = reached.index(bound)
         lines = []
         for index, held in enumerate(self._held):
-            lines += held.take(bound + (index <= first), self._split)
+            if index <= first:  # no earlier input can still bring a line with the key `bound`
+                lines += held.take(bound + 1, self._split)
+            else:
+                lines += held.take(bound, self._split)
         lines.sort(key=itemgetter(0))
         cut, self._cut = self._cut, 0
         return Printed(
@@ -193,7 +197,10 @@ async def merged_by_time(
                 else:
                     merge.add(index, parts, time.monotonic())
                 del parts  # or a batch's lines would be kept until the next has come
-            ready = merge.take(liveness(), time.monotonic()) if liveness else merge.take()
+            if liveness:
+                ready = merge.take(liveness(), time.monotonic())
+            else:
+                ready = merge.take()
             if ready.count or ready.cut:
                 yield [ready]
             for index in filter(merge.has_room, inputs.open):

@@ -101,16 +101,23 @@ def _packed(matched: MatchedBlock, row: int) -> bytes:
 
 def why_no_matches(wanted: Filter, searched: Searched) -> list[str]:
     """Returns a sentence for each likely cause. The last may give the filter that was meant."""
-    from k2tui.filters.hints import Evidence, suggestions  # few commands ever need it
-
     if wrong_time := _outside(wanted.window, searched):
         return [wrong_time]
     blocks = list(_blocks(searched))
-    sampled = sum(len(matched.block) for matched in blocks)
-    if not sampled:
-        return [] if wanted.window == Window() else ["No record is in these times."]
+    if not blocks:
+        if wanted.window == Window():
+            return []
+        return ["No record is in these times."]
     if misread := Misreadings(wanted).answer(blocks).two_field_notes:
         return misread
+    return _guesses(wanted, searched, blocks)
+
+
+def _guesses(wanted: Filter, searched: Searched, blocks: list[MatchedBlock]) -> list[str]:
+    """Tries the filter, and others like it, on the sample in `blocks`."""
+    from k2tui.filters.hints import Evidence, suggestions  # few commands ever need it
+
+    sampled = sum(len(matched.block) for matched in blocks)
     deadline = time.process_time() + _TRIAL_SECONDS
 
     def count(guess: Filter) -> int:
@@ -125,7 +132,10 @@ def why_no_matches(wanted: Filter, searched: Searched) -> list[str]:
             if wanted.conditions:
                 return ["It has matches, but not in these times."]
             return ["No record is in these times."]
-        binary = count(Filter(conditions=(ast.Is("binary"),))) if wanted.reads_content else 0
+        if wanted.reads_content:
+            binary = count(Filter(conditions=(ast.Is("binary"),)))
+        else:
+            binary = 0
         hints = suggestions(wanted, evidence)
     except SearchError:
         return []
@@ -166,7 +176,8 @@ def _blocks(searched: Searched) -> Iterator[MatchedBlock]:
         stream, record = _decode(packed)
         streams.setdefault(stream, []).append(record)
         decoded = decode(record.content, record.headers, searched.decodings[stream])
-        room -= len(decoded.data) if decoded.kind is not Kind.BINARY else 0
+        if decoded.kind is not Kind.BINARY:
+            room -= len(decoded.data)
         if room < 0:
             break
     for stream, records in streams.items():

@@ -95,7 +95,10 @@ class Reservoir(Struct):
             sizes = accumulate(len(packed) for _, packed in self.kept[: self.most])
             fitting = [size for size in sizes if size <= self.most_bytes]
             self.threshold, _ = self.kept[len(fitting)]
-            self.size = fitting[-1] if fitting else 0
+            if fitting:
+                self.size = fitting[-1]
+            else:
+                self.size = 0
             del self.kept[len(fitting) :]
 
 
@@ -121,7 +124,9 @@ def _sampled(matched: MatchedBlock, row: int) -> bytes:
     if matched.decoding.extract or may_have_pairs(document):
         [contents] = contents_of(Block([record]), [0], matched.decoding)
         [document] = field_documents(contents, [0])
-    text = decoded.data if decoded.kind is Kind.TEXT else b""
+    text = b""
+    if decoded.kind is Kind.TEXT:
+        text = decoded.data
     is_cut = max(len(document), len(text)) > _LARGEST_WHOLE
     if len(document) > _LARGEST_WHOLE:
         document = json.dumps(_cut_down(_parsed(document), 0)).encode()
@@ -147,12 +152,16 @@ def _parsed(document: bytes) -> Any:
 
 
 def _cut_down(value: Any, depth: int) -> Any:
-    most = _MOST_PARTS if depth < _DEEPEST else 0
+    most = 0
+    if depth < _DEEPEST:
+        most = _MOST_PARTS
     if isinstance(value, dict):
         return {key: _cut_down(part, depth + 1) for key, part in islice(value.items(), most)}
     if isinstance(value, list):
         return [_cut_down(part, depth + 1) for part in value[:most]]
-    return value[:_LONGEST_STRING] if isinstance(value, str) else value
+    if isinstance(value, str):
+        return value[:_LONGEST_STRING]
+    return value
 
 
 class Sides(Struct):
@@ -163,7 +172,7 @@ class Sides(Struct):
 class Sample(Query[Sides]):
     """Samples up to `most` matches, and as many of the records in `window` that do not match.
 
-    If it knows roughly how many there will be of matched, it decodes few records that it will not keep.
+    If it knows roughly how many there will be on each side, it decodes few records that it will not keep.
     """
 
     reach = Reach.ALL

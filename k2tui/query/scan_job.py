@@ -61,7 +61,10 @@ class _Job:
             block.set_marks(task.notes)
             if task.sampled is None:
                 self._attach_decoded(block, task, place)
-                yield _matched(block, task, None if task.candidates is None else from_bits(task.candidates))
+                candidates = None
+                if task.candidates is not None:
+                    candidates = from_bits(task.candidates)
+                yield _matched(block, task, candidates)
             else:
                 yield _matched_sample(block, task, task.sampled)
             if task.stored.masked is None and (data := block.cached()):

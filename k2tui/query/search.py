@@ -70,7 +70,9 @@ class MatchingRows:
     def _dropped_matches(self, found: MatchSet) -> int:
         """Returns the number of matches among the rows that a rolling capture has dropped."""
         first = self.capture.first_row
-        return found.rows.count_before(first) if first else 0
+        if first:
+            return found.rows.count_before(first)
+        return 0
 
 
 class _StreamSearch:
@@ -78,11 +80,16 @@ class _StreamSearch:
 
     def __init__(self, stream: CapturedStream, workers: Workers, wanted: Filter, near: int | None) -> None:
         self.stream = stream
-        start = stream.capture.end_row if near is None else near
-        self.matches = None if wanted.is_empty else stream.share(FindRows(wanted), workers, wanted, start)
+        if near is None:
+            near = stream.capture.end_row
+        self.matches: LiveQuery[MatchSet] | None = None
+        self._timed: list[LiveQuery[Any]] = []
+        if not wanted.is_empty:
+            self.matches = stream.share(FindRows(wanted), workers, wanted, near)
+            self._timed.append(self.matches)
         self.traffic = stream.share(CountByTime(), workers, Filter(window=wanted.window))
         self.fields = stream.share(SampledFields(), workers, EVERYTHING)
-        self._timed: list[LiveQuery[Any]] = [self.matches, self.traffic] if self.matches else [self.traffic]
+        self._timed.append(self.traffic)
         self.queries = [*self._timed, self.fields]
 
     def release(self) -> None:
@@ -92,7 +99,9 @@ class _StreamSearch:
     def progress(self) -> ScanProgress:
         self.stream.capture.forget_deleted()  # each frame starts here, before it reads any record
         total = len(self.stream.capture)
-        return self.matches.progress() if self.matches else ScanProgress(total, total)
+        if self.matches:
+            return self.matches.progress()
+        return ScanProgress(total, total)
 
     @property
     def counted_time(self) -> Window:
@@ -120,8 +129,16 @@ class _StreamSearch:
                 since = min(since, oldest)
             if until:
                 until = max(until, newest + 1)
-        yield Window(None, captured.start if since is None else since)
-        yield Window(captured.stop if until is None else until, None)
+        if since is None:
+            since = captured.start
+        if until is None:
+            until = captured.stop
+        yield Window(None, since)
+        yield Window(until, None)
+        yield from self._gap_times()
+
+    def _gap_times(self) -> Iterator[Window]:
+        capture = self.stream.capture
         for row, gap in capture.gaps.items():
             after, before = gap.after_ms, gap.before_ms
             if after is None and capture.first_row < row <= capture.end_row:
@@ -164,7 +181,10 @@ class Search:
             _StreamSearch(stream, self.workers, wanted, (near or {}).get(stream)) for stream in self.streams
         ]
         for search in self._searches:
-            self._rows[search.stream].found = search.matches.answer if search.matches else None
+            if search.matches:
+                self._rows[search.stream].found = search.matches.answer
+            else:
+                self._rows[search.stream].found = None
         for search in earlier:
             search.release()
 
@@ -259,16 +279,20 @@ class Search:
         for search in self._searches:
             search.forget_dropped()
         captured, window = range(min(times), max(times) + 1), self.filter.window
-        start = captured.start if asked.since_ms is None else min(captured.start, asked.since_ms)
-        stop = captured.stop if asked.until_ms is None else max(captured.stop, asked.until_ms)
+        start, stop = captured.start, captured.stop
+        if window.since_ms is not None:
+            start = window.since_ms
+        elif asked.since_ms is not None:
+            start = min(start, asked.since_ms)
+        if window.until_ms is not None:
+            stop = window.until_ms
+        elif asked.until_ms is not None:
+            stop = max(stop, asked.until_ms)
         return arrange(
             [search.traffic.answer for search in self._searches],
             [search.matches.answer.timeline for search in self._searches if search.matches],
             most_bars,
-            axis=range(
-                start if window.since_ms is None else window.since_ms,
-                stop if window.until_ms is None else window.until_ms,
-            ),
+            axis=range(start, stop),
             unread=[time for search in self._searches for time in search.unread_times(captured)],
             counted=reduce(and_, (search.counted_time for search in self._searches)),
         )

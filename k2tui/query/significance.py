@@ -51,7 +51,9 @@ class Contrast(NamedTuple):
         """
         if not self.is_rarer:
             return self.score
-        return self.score * (1.01 if self.rest_share < _MINORITY else 0.6)
+        if self.rest_share < _MINORITY:
+            return self.score * 1.01
+        return self.score * 0.6
 
     @property
     def is_large(self) -> bool:
@@ -137,7 +139,9 @@ class RangeSearch(NamedTuple):
 def _roundest(end: float, score: Callable[[float], float]) -> float:
     """Returns the number near `end` with the fewest digits that scores nearly as well."""
     good_enough = score(end) - min(_ROUNDING_LOSS, score(end) / 10)
-    magnitude = math.floor(math.log10(abs(end))) if end else 0
+    magnitude = 0
+    if end:
+        magnitude = math.floor(math.log10(abs(end)))
     for exponent in range(magnitude + 1, max(magnitude - 6, -300), -1):
         whole = math.floor(end / 10.0**exponent)
         rounded = max(float(f"{whole}e{exponent}"), float(f"{whole + 1}e{exponent}"), key=score)

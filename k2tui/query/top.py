@@ -136,7 +136,10 @@ class ValueCounts:
 
     def __init__(self, query: "TopValues") -> None:
         self.all = _Counts()
-        self.matching = _Counts() if query.is_filtered else self.all
+        if query.is_filtered:
+            self.matching = _Counts()
+        else:
+            self.matching = self.all
         self.unsearched = 0
         self.has_literals = False  # some values are numbers or booleans in JSON
         self._query = query
@@ -154,7 +157,9 @@ class ValueCounts:
         """Returns the values that the matches hold most often, and those that they lack."""
         matching, everything = self.matching, self.all
         counts = matching.by_value
-        top = nlargest(len(counts) if limit is None else limit, counts.items(), key=_COUNT)
+        if limit is None:
+            limit = len(counts)
+        top = nlargest(limit, counts.items(), key=_COUNT)
         top.sort(key=lambda item: (-item[1], item[0]))
         commonest = [value for value, _ in top]
         ambiguous = self._ambiguous_numbers()
@@ -235,7 +240,9 @@ class TopValues(Query[ValueCounts]):
 
     @property
     def reach(self) -> Reach:  # type: ignore[override]
-        return Reach.ALL if self._reads_other_times else Reach.WINDOW
+        if self._reads_other_times:
+            return Reach.ALL
+        return Reach.WINDOW
 
     @property
     def reads_fields(self) -> bool:
@@ -281,7 +288,10 @@ class TopValues(Query[ValueCounts]):
         return TypedValues(FieldValues(values, unsearched), has_literals)
 
     def _count(self, matched: MatchedBlock, counts: ValueCounts) -> None:
-        window = Window() if self._reads_other_times else self.filter.window
+        if self._reads_other_times:
+            window = Window()
+        else:
+            window = self.filter.window
         rows = rows_within(window, matched.block)
         (values, unsearched), has_literals = self._read(matched, rows)
         by_row = dict(zip(rows, values, strict=True))

@@ -131,7 +131,10 @@ class TraitSearch:
                 self.left_out[field] = Omission.TOO_MANY
             else:
                 # A bare name means a header and a field alike.
-                name = field.shortest() if labels[field.label.lower()] == 1 else field
+                if labels[field.label.lower()] == 1:
+                    name = field.shortest()
+                else:
+                    name = field
                 parent = fields.get(Field.json((field.path or ())[:-1]))
                 traits += self._shape_traits(fields[field], name, parent)
                 traits += self._scalar_traits(fields[field], name)
@@ -180,7 +183,10 @@ class TraitSearch:
                 yield self._trait(f".~{word}", f'the text has "{word}"', _CONTENT, TraitForm.WORD, holders)
         # A line with many fields is told better by those than by its pattern.
         plain = [row for row in rows if records[row].document.count(b'":') <= 2]
-        role = TraitRole.SYMPTOM if self._symptoms.is_about_outcome else TraitRole.CAUSE
+        if self._symptoms.is_about_outcome:
+            role = TraitRole.SYMPTOM
+        else:
+            role = TraitRole.CAUSE
         for trait in self._pattern_traits(plain, [texts[row] for row in plain], _CONTENT, _CONTENT):
             if not self._is_sought(trait.filter):
                 yield trait._replace(role=role)
@@ -325,7 +331,10 @@ class TraitSearch:
         if not 1 < len(set(probe)) < len(probe) * 0.8:
             return
         patterns = {text: pattern_of(text) for text in set(texts)}
-        label = "the text" if field == _CONTENT else field.label
+        if field == _CONTENT:
+            label = "the text"
+        else:
+            label = field.label
         for pattern, holders in self._groups(rows, list(map(patterns.__getitem__, texts))).items():
             is_a_value = MASK not in pattern and pattern in patterns and len(pattern) <= LONGEST_VALUE
             if field == _CONTENT or not is_a_value:
@@ -397,7 +406,10 @@ class TraitSearch:
             digits[row] = one
         matches, rest = int(digits[: self._matches], 2), int(digits[self._matches :], 2)
         contrast = Contrast(matches.bit_count(), self._matches, rest.bit_count(), self._rest)
-        role = TraitRole.SYMPTOM if self._symptoms.is_outcome(field, text) else TraitRole.CAUSE
+        if self._symptoms.is_outcome(field, text):
+            role = TraitRole.SYMPTOM
+        else:
+            role = TraitRole.CAUSE
         return Trait(text, words, (field,), form, matches, rest, contrast, role)
 
 
@@ -445,12 +457,16 @@ def _are_versions(texts: set[str]) -> bool:
 
 
 def _number(text: str) -> float | None:
-    return float(text) if NUMBER.fullmatch(text) else None
+    if NUMBER.fullmatch(text):
+        return float(text)
+    return None
 
 
 def _milliseconds(text: str) -> float | None:
     length = duration_ns(text)
-    return None if length is None else float(length / 10**6)
+    if length is None:
+        return None
+    return float(length / 10**6)
 
 
 def _bound_text(number: float, unit: str) -> str:

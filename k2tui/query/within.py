@@ -18,7 +18,10 @@ class WithinWindow(Query[tuple[A, int]]):
     def __init__(self, query: Query[A], window: Window, wanted: Filter) -> None:
         self._query = query
         self._window = window
-        self._reach = Reach.WINDOW if wanted.window & window == window else Reach.ALL
+        if wanted.window & window == window:
+            self._reach = Reach.WINDOW
+        else:
+            self._reach = Reach.ALL
 
     @property
     def reach(self) -> Reach:  # type: ignore[override]
