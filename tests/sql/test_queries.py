@@ -105,6 +105,15 @@ async def test_times_in_text_need_no_cast_while_they_have_one_layout(ask, stream
         await ask("select max(b) from t", stream)
 
 
+async def test_order_by_all_reads_only_the_selected_columns(ask, stream_of):
+    stream = stream_of(records_of({"n": 2, "mixed": 1}, {"n": 1, "mixed": "n/a"}), "t")
+    assert await ask.column("select n from t order by all", stream) == [1, 2]
+    assert ask.last.basis.notes == []
+    assert await ask.column("select _row from t order by columns('^n')", stream) == [1, 0]
+    assert "mixed" in (await ask("from t order by all", stream))[0]
+    assert "mixed" in (await ask("select columns(*) from t order by all", stream))[0]
+
+
 async def test_a_sum_of_a_mixed_field_says_why_it_cannot_be(ask, stream_of):
     with pytest.raises(
         SqlError, match=r"x holds numbers and strings, so it is text\. For sums, use try_cast"

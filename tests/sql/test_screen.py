@@ -123,6 +123,13 @@ async def test_a_time_with_no_zone_is_not_shifted_to_the_zone_on_display(app):
         await until(pilot, "21:00:00–21:00:01  id")
 
 
+async def test_measures_share_a_scale_unless_one_would_be_flat(app):
+    async with app as pilot:
+        await settled(pilot)
+        await run(pilot, "select _time, id a, id * 99 b from pay limit 5", "a, b, a scale each")
+        await run(pilot, "select _time, id a, id * 2 c from pay limit 5", re.compile(r"UTC  a, c +│"))
+
+
 def test_the_page_has_every_key_of_the_screen():
     listed_keys = set(
         re.findall(r"`(.+?)`", page("sql.md").partition("## In the app")[2].partition("\n## ")[0])

@@ -125,6 +125,7 @@ def _paths(node: SyntaxTree) -> list[tuple[str, ...]]:
 def _reads_everything(nodes: list[SyntaxTree]) -> bool:
     subqueries = [node["subquery"]["node"] for node in nodes if node.get("subquery_type") == "EXISTS"]
     unread = {id(item) for subquery in subqueries for item in _unread_items(subquery)}
+    unread |= {id(node) for node in nodes if _is_order_by_all(node)}
     for node in nodes:
         if _is(node, "STAR", "POSITIONAL_REFERENCE", "PIVOT") and id(node) not in unread:
             return True
@@ -133,6 +134,11 @@ def _reads_everything(nodes: list[SyntaxTree]) -> bool:
         if _is(node, "BASE_TABLE") and node["column_name_alias"]:
             return True
     return False
+
+
+def _is_order_by_all(node: SyntaxTree) -> bool:
+    """ALL is parsed as a `COLUMNS(*)` that has no place in the text. It reads only the select list."""
+    return _is(node, "STAR") and node["columns"] and node["query_location_length"] == 0
 
 
 def _unread_items(subquery: SyntaxTree) -> list[SyntaxTree]:

@@ -13,6 +13,7 @@ from k2tui.query.sql.charting import SqlChart, SqlPoint
 from k2tui.tui.widgets.time_chart import LEGEND_CELLS, ChartContent, TimeChart
 
 _LONE_BAR_MS = 1000
+_MOST_PEAK_RATIO = 10  # on one scale, a series that is lower than this would be flat
 
 
 class SqlChartView(TimeChart):
@@ -55,7 +56,7 @@ class SqlChartView(TimeChart):
         chart = self._chart
         histogram = _bars(chart, max(self.size.width - LEGEND_CELLS, 2))
         series = [Series(name, _points(points, histogram)) for name, points in chart.series.items()]
-        has_own_scales = len(chart.measures) > 1  # they may be in different units
+        has_own_scales = _needs_own_scales(chart)
         readout = printable(", ".join(chart.measures))
         if has_own_scales:
             readout += ", a scale each"
@@ -73,6 +74,14 @@ class SqlChartView(TimeChart):
             readout=readout,
             warning=warning,
         )
+
+
+def _needs_own_scales(chart: SqlChart) -> bool:
+    """Measures of a like size share a scale, so that they can be compared. Others may be in other units."""
+    if len(chart.measures) == 1 or not chart.series:
+        return False
+    peaks = [max(abs(point.value) for point in points) for points in chart.series.values()]
+    return max(peaks) > _MOST_PEAK_RATIO * min(peaks)
 
 
 def _bars(chart: SqlChart, most_bars: int) -> Histogram:
