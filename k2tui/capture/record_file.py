@@ -25,6 +25,7 @@ from k2tui.printable import printable
 
 _CHUNK_BYTES = 1 << 20
 _BULK_BYTES = 1_900_000  # from 2 MB, a command maps fresh pages for each chunk
+_BULK_FILE_BYTES = 20_000_000  # a larger file is parsed by workers, and each chunk costs a trip to one
 _TELLING_LINES = 5
 
 _COMPRESSED = "gz|zst|lz4|sz|br|xz|bz2"
@@ -123,7 +124,7 @@ class RecordFile:
         self.check.finish()
 
     def chunks(self) -> Iterator[Chunk]:
-        """Yields whole records, about a megabyte at a time."""
+        """Yields whole records, a megabyte or two at a time."""
         kind = self._kind()
         whole = None
         if self._unit == "line":
@@ -131,6 +132,8 @@ class RecordFile:
         parts: Iterable[LineChunk | FileRange]
         if whole is not None and len(whole) > self._chunk_bytes:
             self._pieces = iter(())  # which closes the file
+            if len(whole) > _BULK_FILE_BYTES:
+                self._chunk_bytes = _BULK_BYTES
             parts = self._cutter().cut_ranges(whole)
         else:
             parts = self._cutter().cut_pieces(self._pieces)

@@ -99,10 +99,10 @@ async def file_answers(
 class Offload:
     """Shares a command's work with `helpers` workers, once this process, and not its input, holds it up."""
 
-    def __init__(self, helpers: int = 1, *, is_large: bool = False) -> None:
+    def __init__(self, helpers: int = 1, *, is_large: bool = False, low_priority: bool = True) -> None:
         """With `is_large` the job is known to need the workers, so they start with its first call."""
         self.most_sent = 2 * helpers  # each worker's batch and its next
-        self._workers = Workers(shared=helpers - 1)
+        self._workers = Workers(shared=helpers - 1, low_priority=low_priority)
         self._is_large = is_large
         self._began: tuple[float, float] | None = None  # by the clock, and in processor time
         self._bytes_done_here = 0

@@ -50,14 +50,16 @@ class _Died(SearchError):
     pass
 
 
-def _spawn() -> subprocess.Popen[bytes]:
+def _spawn(*, low_priority: bool) -> subprocess.Popen[bytes]:
     """Starts a worker in its own process group, so that Ctrl+C reaches only the parent."""
     command = [sys.executable, "-P", "-X", "faulthandler", str(Path(__file__).with_name("worker.py"))]
     environment = _KEEP_FREED_MEMORY | os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
     environment.pop("CLOUDFLARE_API_TOKEN", None)
     pipes: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     if sys.platform == "win32":
-        flags = subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.BELOW_NORMAL_PRIORITY_CLASS
+        flags = subprocess.CREATE_NEW_PROCESS_GROUP
+        if low_priority:
+            flags |= subprocess.BELOW_NORMAL_PRIORITY_CLASS
         return subprocess.Popen(command, env=environment, creationflags=flags, **pipes)
     process = subprocess.Popen(command, env=environment, process_group=0, **pipes)
     if sys.platform == "linux":
@@ -66,8 +68,9 @@ def _spawn() -> subprocess.Popen[bytes]:
         for pipe in filter(None, (process.stdin, process.stdout)):
             with suppress(OSError):  # or a batch crosses in a hundred pieces, and a replay is 3% slower
                 fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
-    with suppress(OSError):
-        os.setpriority(os.PRIO_PROCESS, process.pid, os.getpriority(os.PRIO_PROCESS, 0) + 10)
+    if low_priority:
+        with suppress(OSError):
+            os.setpriority(os.PRIO_PROCESS, process.pid, os.getpriority(os.PRIO_PROCESS, 0) + 10)
     return process
 
 
@@ -81,8 +84,9 @@ class _Job:
 class _Process:
     """One worker process, and the thread that waits on its pipes so that the event loop never does."""
 
-    def __init__(self, lanes: _Lane) -> None:
+    def __init__(self, lanes: _Lane, *, low_priority: bool) -> None:
         self.lanes = lanes
+        self._low_priority = low_priority
         self.job: _Job | None = None
         self.thread = ThreadPoolExecutor(1, "k2tui-worker")
         self._process: subprocess.Popen[bytes] | None = None
@@ -128,7 +132,7 @@ class _Process:
 
     def _start(self) -> subprocess.Popen[bytes]:
         try:
-            process = self._process = _spawn()
+            process = self._process = _spawn(low_priority=self._low_priority)
         except OSError as error:
             raise SearchError(
                 f"A worker process could not be started: {error.strerror}.",
@@ -162,12 +166,14 @@ class Workers:
     The pool is tied to no event loop: its threads deal the work.
     """
 
-    def __init__(self, shared: int | None = None, patience: float | None = 120) -> None:
+    def __init__(
+        self, shared: int | None = None, patience: float | None = 120, *, low_priority: bool = True
+    ) -> None:
         shared = max(usable_cores() - 1, 1) if shared is None else shared
         lanes = [_Lane.INGEST, _Lane.SCAN, *[_Lane.INGEST | _Lane.SCAN] * shared]
         self.width = 1 + shared  # how many calls of one kind can run at once
         self._patience = patience
-        self._processes = [_Process(lane) for lane in lanes]
+        self._processes = [_Process(lane, low_priority=low_priority) for lane in lanes]
         self._waiting: dict[_Lane, deque[_Job]] = {_Lane.INGEST: deque(), _Lane.SCAN: deque()}
         self._lock = threading.Lock()
         self._is_closed = False

@@ -141,12 +141,15 @@ class FileInput(ScanInput):
 
 
 def file_offload(paths: Iterable[Path], *, may_stop_early: bool) -> Offload:
-    """Has a worker for each core: while this process parses, it is slow to hand out the next chunk."""
+    """Has a worker for each core: while this process parses, it is slow to hand out the next chunk.
+
+    They do all the work, so at a low priority the command would crawl on a busy machine.
+    """
     size = 0
     for path in paths:
         with suppress(OSError):  # opening it reports that
             size += path.stat().st_size
-    return Offload(usable_cores(), is_large=size > _LARGE_BYTES and not may_stop_early)
+    return Offload(usable_cores(), is_large=size > _LARGE_BYTES and not may_stop_early, low_priority=False)
 
 
 async def file_inputs(
