@@ -15,6 +15,7 @@ NAMES = (
     "causes",
     "changes",
     "masking",
+    "files",
     "sql",
     "consumer",
     "signals",
