@@ -294,12 +294,15 @@ class TopValues(Query[ValueCounts]):
             window = self.filter.window
         rows = rows_within(window, matched.block)
         (values, unsearched), has_literals = self._read(matched, rows)
+        counts.unsearched += max(len(unsearched), matched.unsearched)
+        counts.has_literals |= has_literals
+        if not unsearched and counts.matching is counts.all:
+            counts.all.add(values)
+            return
         by_row = dict(zip(rows, values, strict=True))
         for row in unsearched:
             if not by_row[row]:  # it cannot be said to lack the field
                 del by_row[row]
-        counts.unsearched += max(len(unsearched), matched.unsearched)
-        counts.has_literals |= has_literals
         counts.all.add(list(by_row.values()))
         if counts.matching is not counts.all:
             counts.matching.add([by_row[row] for row in matched.rows if row in by_row])
