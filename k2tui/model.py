@@ -230,6 +230,12 @@ class MaskedField(Struct, frozen=True):
 class Masking(Struct, frozen=True):
     key: MaskKey
     fields: tuple[MaskedField, ...] = ()
+    known: tuple[
+        tuple[str, str], ...
+    ] = ()  # secrets with no form and their pseudonyms, for filters and notes
+
+    def __repr__(self) -> str:
+        return f"Masking(fields={self.fields})"
 
 
 class Decoding(Struct, frozen=True, omit_defaults=True):

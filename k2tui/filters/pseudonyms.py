@@ -16,6 +16,9 @@ from k2tui.masking import Masker, mask_text
 from k2tui.model import MaskedField, Masking
 
 _LONG_NUMBER = re.compile(r"(?<![0-9])[0-9]{13,19}(?![0-9])")
+# Under a secret field's name, a pattern that spells out a word gives part of the secret away. One that is
+# only a scheme, or has a pseudonym's bracket, is meant for the masked value.
+_PART_OF_A_VALUE = re.compile(r"(?![^\[]*\[|\W*(?i:bearer|basic)\W*\Z).*?\w{4}")
 _ESCAPED_PUNCTUATION = re.compile(r"\\([^\w\s])")
 
 
@@ -132,15 +135,24 @@ def _masked_term(term: Condition, outer_keys: list[str], masking: Masking) -> Co
         return Regex(_masked_regex(term.source, masking))
     if not isinstance(term, Comparison) or term.function == "type":
         return term
-    if term.operator.endswith("~"):
-        return replace(term, value=_masked_regex(term.value, masking))
-    if term.function or term.operator not in ("=", "!=") or ("*" in term.value and not term.quoted):
-        return replace(term, value=mask_text(term.value, masking))
+    field = term.field
     if outer_keys:
         field = Field.json([*outer_keys, *path_keys(term.field.path)])
-    else:
-        field = term.field
-    return replace(term, value=pseudonym_for(field, term.value, masking))
+    return replace(term, value=_masked_value(term, field, masking))
+
+
+def _masked_value(term: Comparison, field: Field, masking: Masking) -> str:
+    is_regex = term.operator.endswith("~")
+    has_wildcard = "*" in term.value and not term.quoted
+    if (is_regex or has_wildcard) and not term.function and _PART_OF_A_VALUE.match(term.value):
+        pseudonym = pseudonym_for(field, term.value, masking)
+        if pseudonym.startswith("["):
+            return re.escape(pseudonym) if is_regex else pseudonym
+    if is_regex:
+        return _masked_regex(term.value, masking)
+    if term.function or term.operator not in ("=", "!=") or has_wildcard:
+        return mask_text(term.value, masking)
+    return dict(masking.known).get(term.value) or pseudonym_for(field, term.value, masking)
 
 
 def _masked_regex(source: str, masking: Masking) -> str:

@@ -1,6 +1,7 @@
 """Masks texts: finds secrets by name and by form, then does the same inside whatever is encoded."""
 
 import binascii
+import re
 from collections.abc import Callable, Sequence
 
 from k2tui.decoding.compression import codec_of, decompress
@@ -11,7 +12,7 @@ from k2tui.masking.cards import Cards
 from k2tui.masking.forms import find_forms
 from k2tui.masking.layouts import chosen_layout_fields, with_layout_masked
 from k2tui.masking.named import NamedValues
-from k2tui.masking.pseudonyms import Pseudonyms, Secret
+from k2tui.masking.pseudonyms import PSEUDONYM, Pseudonyms, Secret
 from k2tui.model import Masking
 
 _DEEPEST = 8  # encodings within encodings; what lies deeper is masked whole
@@ -125,4 +126,15 @@ def mask_text(text: str, masking: Masking | None) -> str:
         return text
     data = text.encode(errors="backslashreplace")
     [masked] = Masker(masking).mask([data], depth=1)
-    return text if masked == data else masked.decode(errors="replace")
+    if masked != data:
+        text = masked.decode(errors="replace")
+    return _without_known(text, dict(masking.known))
+
+
+def _without_known(text: str, pseudonyms: dict[str, str]) -> str:
+    """Replaces each known secret that stands whole, and leaves the pseudonyms that the text already has."""
+    if not pseudonyms:
+        return text
+    secrets = "|".join(map(re.escape, sorted(pseudonyms, key=len, reverse=True)))
+    pattern = rf"{PSEUDONYM.pattern.decode()}|(?<![^\W_])(?:{secrets})(?![^\W_])"
+    return re.sub(pattern, lambda found: pseudonyms.get(found[0], found[0]), text)

@@ -36,8 +36,7 @@ class RunKeeper:
         self._is_discarded = False
         self._has_failed = False
         self._secret_filters: set[Filter] = set()
-        self._cleared_filters: set[Filter] = set()  # no secret has been found in these so far
-        self._checked_filters: set[Filter] = set()  # those of them that were compared with a match
+        self._cleared_filters: dict[Filter, int] = {}  # with the number of matches that showed no secret
 
     @property
     def is_keeping(self) -> bool:
@@ -148,25 +147,22 @@ class RunKeeper:
         return tab
 
     def _check_filter(self, view: View) -> None:
-        """Decides whether the filter may be kept. It stays undecided while its first match is sought."""
-        from k2tui.workspace.secret_filters import names_secret, quotes_secret
+        """Decides whether the filter may be kept. A new one stays undecided while its matches are sought."""
+        from k2tui.workspace.secret_filters import MOST_MATCHES_READ, has_recognised_secret, secrets_sought
 
-        wanted = view.filter
-        if wanted in self._secret_filters or wanted in self._checked_filters:
+        wanted, search = view.filter, view.search.snapshot()
+        matches = min(search.matches, MOST_MATCHES_READ)
+        if wanted in self._secret_filters or matches <= self._cleared_filters.get(wanted, -1):
             return
         masking = self._masking()
         has_token = self._without_token(wanted.expanded) != wanted.expanded
-        if wanted not in self._cleared_filters and (has_token or names_secret(wanted, masking)):
+        if has_token or has_recognised_secret(wanted, masking):
             self._secret_filters.add(wanted)
-        elif matches := view.viewport.matches.between(0, 1):
-            [match] = matches
-            if quotes_secret(wanted, match.record, match.feed.decoding, masking):
+        elif search.done or matches == MOST_MATCHES_READ:
+            if secrets_sought(view, masking):
                 self._secret_filters.add(wanted)
             else:
-                self._checked_filters.add(wanted)
-                self._cleared_filters.add(wanted)
-        elif view.search.snapshot().done:
-            self._cleared_filters.add(wanted)
+                self._cleared_filters[wanted] = matches
 
     def _masking(self) -> Masking:
         """Only whether a value is masked matters here, so any key will do."""

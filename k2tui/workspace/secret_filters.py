@@ -1,44 +1,87 @@
-"""Tells whether a filter or a column holds a secret, so that it is not written to disk unasked."""
+"""Finds the secrets in a filter, so that they are not shown, shared or written to disk unasked."""
 
 import re
+from collections.abc import Iterator
 
 from k2tui.capture.visible import visible_record, visible_text
 from k2tui.decoding import decode
 from k2tui.filters import Filter
-from k2tui.filters.ast import Comparison, terms
-from k2tui.filters.pseudonyms import pseudonym_for, with_pseudonyms
-from k2tui.model import Decoding, Masking, Record
+from k2tui.filters.ast import Comparison, Holds, Regex, Text, terms
+from k2tui.filters.pseudonyms import with_pseudonyms
+from k2tui.masking.pseudonyms import Pseudonyms, Secret
+from k2tui.model import Masking, Record
+from k2tui.workspace.view import View
 
-_WORD = re.compile(r"[\w-]{4,}")
+MOST_MATCHES_READ = 500
+
+_ENOUGH_RECORDS = 5  # a value that masking takes out of so many, and leaves in none, is a secret
+_SHORTEST_SECRET = 4
+_WORD = re.compile(r"[\w-]+")
 _WITHHELD = b"[withheld: "
 
 
-def names_secret(wanted: Filter, masking: Masking) -> bool:
-    """Whether the filter has a value that masking recognises, or any value for a secret field."""
+def has_recognised_secret(wanted: Filter, masking: Masking) -> bool:
+    """Whether the filter has a value that masking knows by its form, or by its field's name."""
     text = wanted.expanded
-    if with_pseudonyms(text, masking) != text or visible_text(text, masking) != text:
-        return True
-    for term, _ in terms(wanted.conditions):
-        if not isinstance(term, Comparison) or term.function or term.value == "*":
-            continue
-        if pseudonym_for(term.field, term.value, masking) != term.value:
-            return True
-    return False
+    return with_pseudonyms(text, masking) != text or visible_text(text, masking) != text
 
 
-def quotes_secret(wanted: Filter, match: Record, decoding: Decoding, masking: Masking) -> bool:
-    """Whether masking takes a word of the filter out of a record that it matches.
+def secrets_sought(view: View, masking: Masking) -> dict[str, str]:
+    """Returns the filter's values that masking takes out of the matching records, with their pseudonyms.
 
-    That finds a secret with no known form, such as a session key, which the filter seeks as plain text.
+    That finds a secret with no known form, such as a session key that a trail has followed.
     """
-    masked = visible_record(match, decoding.with_masking(masking))
-    if masked.content.startswith(_WITHHELD):
-        return False
-    real_text = _text_of(match, decode(match.content, match.headers, decoding).data)
-    masked_text = _text_of(masked, masked.content)
-    words = _WORD.findall(wanted.expanded.lower())
-    return any(word in real_text and word not in masked_text for word in words)
+    undecided = {value: 0 for value in _values(view.filter) if len(value) >= _SHORTEST_SECRET}
+    secrets: dict[str, str] = {}
+    for index in range(min(len(view.viewport.matches), MOST_MATCHES_READ)):
+        if not undecided:
+            break
+        [ref] = view.viewport.matches.between(index, index + 1)
+        record, decoding = ref.record, ref.feed.decoding
+        real_text = _text_of(record, decode(record.content, record.headers, decoding).data)
+        held = [value for value in undecided if value.lower() in real_text]
+        if not held:
+            continue
+        masked = visible_record(record, decoding.with_masking(masking))
+        if masked.content.startswith(_WITHHELD):
+            continue
+        masked_text = _text_of(masked, masked.content)
+        for value in held:
+            if value.lower() in masked_text:
+                secrets.pop(value, None)
+                del undecided[value]
+                continue
+            secrets[value] = _pseudonym_in(masked_text, value, masking)
+            undecided[value] += 1
+            if undecided[value] == _ENOUGH_RECORDS:
+                del undecided[value]
+    return secrets
+
+
+def _values(wanted: Filter) -> Iterator[str]:
+    """Yields the texts that a matching record may hold."""
+    for term, is_negated in terms(wanted.conditions):
+        if is_negated:
+            continue
+        if isinstance(term, Text):
+            yield term.text
+        elif isinstance(term, Holds):
+            yield from term.values
+        elif isinstance(term, Regex):
+            yield from _WORD.findall(term.source)
+        elif isinstance(term, Comparison) and term.operator in ("=", "~"):
+            yield from term.value.split("*")
 
 
 def _text_of(record: Record, content: bytes) -> str:
     return " ".join([*record.headers, *record.headers.values(), content.decode(errors="replace")]).lower()
+
+
+def _pseudonym_in(masked_text: str, value: str, masking: Masking) -> str:
+    """Returns the value's pseudonym in the text. A part of a secret gets one that no record has."""
+    pseudonyms, data = Pseudonyms(masking.key), value.encode(errors="replace")
+    for kind in Secret:
+        pseudonym = pseudonyms.of(kind, data).decode()
+        if pseudonym in masked_text:
+            return pseudonym
+    return pseudonyms.of(Secret.FIELD, data).decode()

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from msgspec import Raw
+from msgspec.structs import replace
 
 from k2tui.account.catalogue import Catalogue, Target
 from k2tui.background import outlast_cancellation
@@ -270,7 +271,15 @@ class Workspace:
 
     def masking_to_share(self) -> Masking:
         """Returns the masking for a file, whether or not the screen is masked."""
-        return masking_of(self.mask_fields, self.paths)
+        from k2tui.workspace.secret_filters import secrets_sought
+
+        masking = masking_of(self.mask_fields, self.paths)
+        if self.masking:
+            return replace(masking, known=self.masking.known)
+        known: dict[str, str] = {}
+        for view in self.views:
+            known |= secrets_sought(view, masking)
+        return replace(masking, known=tuple(known.items()))
 
     def set_masked(self, is_masked: bool) -> None:
         """Masks every stream, or stops. Real values in the filters become pseudonyms, and later come back."""

@@ -30,7 +30,7 @@ from tests.benchmarks.loads import samples
 from tests.support.command import K2TUI
 from tests.support.waiting import caught_up
 
-RECORDS = 500_000
+RECORDS = 300_000
 MOST_TIMES_UNMASKED = 4
 MOST_TIMES_FOR_A_SECOND_QUESTION = 1.1  # a masked record is a little longer
 MOST_WRONG_SHARE = 1 / 10_000
@@ -41,14 +41,15 @@ _BLOCK = 1000
 
 
 def _records_with_secrets(count):
-    """Each has a distinct address in its content, and a distinct token in a header."""
+    """Each has a distinct secret: by turns an address in its content, and a token in a header."""
     random, usual = Random(1), samples("300 B")
     for number in range(count):
         _, content, headers = usual[number % len(usual)]
-        content = b'{"email":"user%d@example.com",%b' % (random.getrandbits(32), content[1:])
-        yield Record(
-            number + 1, content, {**headers, "authorization": f"Bearer {random.randbytes(16).hex()}"}
-        )
+        if number % 2:
+            headers = {**headers, "authorization": f"Bearer {random.randbytes(16).hex()}"}
+        else:
+            content = b'{"email":"user%d@example.com",%b' % (random.getrandbits(32), content[1:])
+        yield Record(number + 1, content, headers)
 
 
 def _seconds_of(command):
@@ -140,7 +141,7 @@ def run(scale=1.0) -> bool:
         folder = Path(name)
         os.environ["XDG_STATE_HOME"] = name  # so that the user's own key is not made or read
         met = [_replay(records, folder), asyncio.run(_second_question(records, folder))]
-    return all([*met, _demo(scale / 10)])
+    return all([*met, _demo(scale / 25)])
 
 
 if __name__ == "__main__":

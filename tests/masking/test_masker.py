@@ -195,5 +195,6 @@ def test_a_typed_value_becomes_its_pseudonym_and_then_matches(typed):
 
 
 def test_a_filter_with_no_real_value_is_left_as_typed():
+    assert with_pseudonyms("h:authorization~^Bearer", MASKING) == "h:authorization~^Bearer"
     typed = f"password=* order_id={CARD} (status >= 500 or /time.?out/) since:2h type(phone)=string"
     assert with_pseudonyms(typed, MASKING) == typed

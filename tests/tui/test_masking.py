@@ -9,7 +9,7 @@ from textual.widgets import Input
 from k2tui.capture import encode_lines
 from k2tui.config import Paths, Preferences, Settings
 from k2tui.model import Record
-from tests.masking.planted import BY_NAME, CARD, EMAIL, leaks, planted_records
+from tests.masking.planted import BY_NAME, CARD, CHOSEN, EMAIL, leaks, planted_records
 from tests.tui.harness import press, screen_text, type_text, until, until_gone
 from tests.tui.running import REPLAY, context, listed, running, settings_for, settled, view
 
@@ -77,6 +77,20 @@ async def test_a_typed_value_becomes_its_pseudonym_but_an_id_like_a_card_is_stil
         assert len(listed(pilot)) == 2
         assert leaks(context(pilot).records.box.text) == []
     assert leaks(" ".join(Preferences(Paths.default(), print).history)) == []
+
+
+async def test_a_secret_with_no_form_that_a_filter_seeks_is_masked_there_too(planted):
+    key = BY_NAME["X-Api-Key"]
+    sought = f'holds({key}, grault42, ord_0) or "{CHOSEN}" or password~xyzzy'
+    async with running(Settings(mask_fields=FIELDS), file=planted, filter=sought, size=(200, 50)) as pilot:
+        await settled(pilot)
+        view(pilot).feeds[0].marks.mark(0, f"revoke {key}")
+        assert leaks(await save_as(pilot, "e", "timeline.md", "[x] Mask")) == []
+        await press(pilot, "X")
+        assert leaks(screen_text(pilot.app)) == []
+        await settled(pilot)
+        assert "ord_0" in view(pilot).filter.text
+        assert len(listed(pilot)) > 30  # by the key's pseudonym
 
 
 async def test_the_histories_of_filters_and_sql_are_masked(planted):
