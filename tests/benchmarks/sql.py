@@ -47,8 +47,8 @@ def _saved_file(folder, shape, count):
         order = json.loads(content)
         amounts[order["city"]] += [order["amount"]] * rounds
     return path, {
-        city: quantiles(each * (1 + (len(each) < 2)), n=20, method="inclusive")[-1]
-        for city, each in amounts.items()
+        city: quantiles(values * (1 + (len(values) < 2)), n=20, method="inclusive")[-1]
+        for city, values in amounts.items()
     }
 
 
@@ -123,7 +123,7 @@ def _app_rows(call, env, scale):
         yield Row(f"First query on {count:,} records", first, "s", 19 * scale + 1, app.cpu_seconds() - cpu)
         print(f"The other fields were loaded {_seconds_until_idle(app):.1f} s later, with the screen free")
         later = [_ask(app, query) for query in _LATER]
-        print("Later queries:", ", ".join(f"{each:.2f} s" for each in later))
+        print("Later queries:", ", ".join(f"{seconds:.2f} s" for seconds in later))
         yield Row(f"A later query, worst of {len(later)}", max(later), "s", 1)
         app.seconds_for(f":\x1b[200~{_SPILLING} -- \x1b[201~\r", "Running")
         keys = []
