@@ -49,6 +49,7 @@ class _Part(Struct, array_like=True):
     rows: list[int]
     first_bytes: bytes = b""  # of the decoded column; empty if the rows are read as they are stored
     incomplete: dict[int, Kind] = {}
+    problems: dict[int, str] = {}  # why each of those is incomplete
     compressed: list[int] = []
     column: tuple[memoryview, memoryview] | None = None
     text_rows: list[int] = []
@@ -320,7 +321,7 @@ def _decoded(block: Block, rows: Rows, decoding: Decoding) -> Iterator[tuple[_Pa
             part.compressed.append(row)
         if not decoded.complete:
             part.incomplete[row] = decoded.kind
-            block.problems[row] = decoded.problem or ""
+            block.problems[row] = part.problems[row] = decoded.problem or ""
         size += len(decoded.data)
         if size > _DECODED_AT_ONCE or row == rows[-1]:
             part.first_bytes = bytes([cell[0] if cell else 0 for cell in cells])
@@ -372,6 +373,7 @@ def _unpacked(block: Block, rows: Rows, decoding: Decoding) -> Iterator[Contents
         held = among(part.rows, rows) if len(part.rows) < count else rows
         if not held:
             continue
+        block.problems.update(part.problems)
         column = block.content_column
         if part.column:
             column = PackedColumn(count, *part.column)

@@ -21,6 +21,7 @@ from k2tui.query.base import (
     Query,
     Reach,
 )
+from k2tui.query.content_report import ContentReport
 from k2tui.query.even_sample import EvenSample
 from k2tui.query.matches import MatchSet
 from k2tui.query.pool import Workers
@@ -150,6 +151,7 @@ class BlockScan(Generic[A]):
     ) -> None:
         self.dropped = 0  # rows that a rolling capture dropped before they were reached
         self.unsearched = 0
+        self.content = ContentReport()
         self.backlog = sum(len(stream.capture) for stream in streams)  # of these rows, those still to be read
         self.streams: dict[CapturedStream, _StreamScan] = {}
         self._query = query
@@ -198,6 +200,7 @@ class BlockScan(Generic[A]):
                         self.backlog -= stop - start
                 if part:
                     self.unsearched += part.unsearched
+                    self.content.merge(part.content)
                 self._jobs_at_once = min(self._jobs_at_once + 1, self._workers.width + 1)
                 yield part
         finally:

@@ -18,6 +18,7 @@ from k2tui.filters import EVERYTHING, Filter, narrowing
 from k2tui.model import Decoding, Window
 from k2tui.query.base import A, Query, Reach, named_caveats
 from k2tui.query.block_scan import BlockScan, KnownMatches, Selection
+from k2tui.query.content_report import ContentReport
 from k2tui.query.even_sample import even_sample
 from k2tui.query.matches import FindRows
 from k2tui.query.pool import Workers
@@ -227,6 +228,11 @@ class LiveQuery(Generic[A]):
         if self.error is not None and not isinstance(self.error, K2tuiError):
             raise self.error  # a bug, which must not pass for a scan that never ends
         return ScanProgress(self._scan.scanned, self._records, self._scan.unsearched, self.error)
+
+    @property
+    def content(self) -> ContentReport:
+        """What could not be decoded, of the records that it has been through."""
+        return self._scan.content
 
     def answered_rows(self, stream: CapturedStream) -> range:
         """Returns the rows that have been scanned."""

@@ -49,6 +49,12 @@ class ContentReport(Struct):
 
             sentences += masked_sentences(self.masked)
         if self.undecoded:
-            count = plural(self.undecoded, "record")
-            sentences.append(f"{count} could not be decoded. {printable(self.first_problem)}")
+            sentences.append(self.undecoded_note)
         return sentences
+
+    @property
+    def undecoded_note(self) -> str:
+        """Says how many records could not be decoded, and why the first could not. Empty if all could."""
+        if not self.undecoded:
+            return ""
+        return f"{plural(self.undecoded, 'record')} could not be decoded. {printable(self.first_problem)}"

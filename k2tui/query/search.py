@@ -14,6 +14,7 @@ from k2tui.filters import EVERYTHING, Filter
 from k2tui.model import Window
 from k2tui.query.base import A, Query
 from k2tui.query.captures import CapturedStream, LiveQuery, ScanProgress, stream_caveats
+from k2tui.query.content_report import ContentReport
 from k2tui.query.fields import FieldCounts, FieldList, SampledFields
 from k2tui.query.histogram import CountByTime, Histogram, arrange
 from k2tui.query.matches import FindRows, MatchSet
@@ -211,6 +212,15 @@ class Search:
             if search.matches:
                 doubts.merge(search.matches.answer.doubts)
         return doubts.notes
+
+    @property
+    def content(self) -> ContentReport:
+        """What the filter could not decode."""
+        report = ContentReport()
+        for search in self._searches:
+            if search.matches:
+                report.merge(search.matches.content)
+        return report
 
     def snapshot(self) -> SearchStatus:
         parts = [search.progress() for search in self._searches]

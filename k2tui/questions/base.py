@@ -50,6 +50,7 @@ class Scope(Struct, frozen=True, kw_only=True):
     records: int = 0
     matches: int = 0
     unsearched: int = 0  # records that the filter could search only in part
+    undecoded_note: str = ""  # why some records could not be decoded
     caveats: Sequence[str] = ()  # sentences on the read, which hold for any question
     is_complete: bool = True  # the read has all the records that were asked for
     share_read: float = 1.0  # the share of them that the query has been through
@@ -65,6 +66,7 @@ class Scope(Struct, frozen=True, kw_only=True):
             records=status.total,
             matches=status.matches,
             unsearched=status.unsearched,
+            undecoded_note=search.content.undecoded_note,
             caveats=[*caveats, *search.filter_notes],
             is_complete=not caveats,
             share_read=share_read,
@@ -134,7 +136,10 @@ class Question(ABC, Generic[QueryResult]):
                         share = progress.scanned / progress.total
                     if share >= needed_share:
                         share, needed_share = 1.0, _CAUGHT_UP_SHARE
-                    yield self.answer(live.answer, Scope.of_search(search, share))
+                    scope = Scope.of_search(search, share)
+                    if not scope.undecoded_note:
+                        scope = replace(scope, undecoded_note=live.content.undecoded_note)
+                    yield self.answer(live.answer, scope)
                 if progress.done:
                     await asyncio.sleep(_REFRESH_SECONDS)
         finally:
@@ -150,6 +155,8 @@ def with_scope(answer: Answer, scope: Scope) -> Answer:
     caveats = list(scope.caveats)
     if scope.unsearched:
         caveats.append(unsearched_note(scope.unsearched))
+    if scope.undecoded_note:
+        caveats.append(scope.undecoded_note)
     return replace(
         answer,
         caveats=list(dict.fromkeys([*caveats, *answer.caveats])),

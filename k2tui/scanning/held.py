@@ -88,7 +88,13 @@ class HeldRecords:
                 if part:
                     result = query.merge(result, part.answer)
                     matches += part.matched
-        return result, replace(scope, records=scan.scanned, matches=matches, unsearched=scan.unsearched)
+        return result, replace(
+            scope,
+            records=scan.scanned,
+            matches=matches,
+            unsearched=scan.unsearched,
+            undecoded_note=scan.content.undecoded_note,
+        )
 
     async def _notes_on_filter(self, scope: Scope) -> list[str]:
         """Says why nothing matched, or which terms probably do not mean what was intended."""

@@ -30,6 +30,7 @@ def test_it_downloads_once_for_many_questions_and_prints_nothing(account, home, 
             "matches": 400,
             "total": 400,
             "cut": False,
+            "filter": "stream:orders",
         }
         assert ".amount" in [row["field"] for row in records.describe().rows]
         assert "2.1" in records.explain("status>=500 stream:orders").rows[0]["filter"]
