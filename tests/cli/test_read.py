@@ -221,7 +221,7 @@ def test_describe_gives_the_fields_of_the_matches(replay):
     }
 
 
-def test_files_are_merged_by_time_and_a_line_with_no_time_stays_in_its_place(call, tmp_path):
+def test_files_are_merged_by_time_and_a_line_with_no_time_stays_under_its_own(call, tmp_path):
     (tmp_path / "app.log").write_text("2026-09-23T12:00:00.500Z boom\n  at b\n2026-09-23T12:00:02Z up\n")
     (tmp_path / "pay.ndjson.gz").write_bytes(gzip.compress(encode_lines(payments(2))))
     both = "replay", "--file", "app.log", "--file", "pay.ndjson.gz"
@@ -229,13 +229,12 @@ def test_files_are_merged_by_time_and_a_line_with_no_time_stays_in_its_place(cal
     assert [(each["stream"], each["timestamp_ms"]) for each in saved.objects] == [
         ("pay", START_MS),
         ("app", START_MS + 500),
-        ("app", 0),
         ("pay", START_MS + 1000),
         ("app", START_MS + 2000),
     ]
-    assert call(*both).out.splitlines()[2] == f"{'':24}  app    at b"
+    assert saved.objects[1]["content"].endswith("boom\n  at b")
     assert call("replay", "--file", "-", "--json", stdin=saved.out).out == saved.out
-    assert call("replay", "--file", "-", "-f", "stream:app", "--count", stdin=saved.out).out == "3\n"
+    assert call("replay", "--file", "-", "-f", "stream:app", "--count", stdin=saved.out).out == "2\n"
 
 
 @pytest.mark.parametrize(
@@ -275,6 +274,6 @@ def test_a_window_holds_its_start_and_not_its_end(replay):
 
 
 def test_a_window_says_that_it_leaves_out_lines_with_no_time(call):
-    result = call("replay", "--file", "-", "--until", "2027-01-01", "--count", stdin=f"{TIME} a\n b\n c\n")
+    result = call("replay", "--file", "-", "--until", "2027-01-01", "--count", stdin=f"b\nc\n{TIME} a\n")
     assert result.out == "1\n"
     assert "leaves out 2 records with no time" in result.err
