@@ -33,12 +33,14 @@ _PIPE_BYTES = 1 << 20
 _KEPT_STDERR_LINES = 40
 # A traceback's places and the name of its error, but no message, which could hold part of a record.
 _SAFE_TO_REPORT = re.compile(r'  File ".*", line \d+.*|Fatal Python error: [\w ]+|[\w.]+Error\b')
-# Or glibc hands each block's memory back and takes it again, which adds a fifth to a scan.
+# Otherwise glibc frees each block's memory and allocates it again, which adds a fifth to a scan.
 _KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": "16000000", "MALLOC_TRIM_THRESHOLD_": "16000000"}
 
 
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    if sys.platform == "linux":
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 class _Lane(Flag):
@@ -144,11 +146,10 @@ class _Process:
     def _death_error(self, status: int) -> _Died:
         lines = (line.decode(errors="replace") for line in self._stderr.result())
         trace = "\n".join(found[0] for found in map(_SAFE_TO_REPORT.match, lines) if found)
-        advice = f"This is a bug: please report it with these lines.\n{trace}"
-        return _Died(
-            f"A worker process died (exit status {status}).",
-            advice if trace else "The system may have run out of memory. Try again.",
-        )
+        advice = "The system may have run out of memory. Try again."
+        if trace:
+            advice = f"This is a bug: please report it with these lines.\n{trace}"
+        return _Died(f"A worker process died (exit status {status}).", advice)
 
     def _reap(self) -> None:
         if process := self._process:
@@ -163,13 +164,14 @@ class Workers:
 
     One process only takes records in, one only scans, and `shared` more do either, so neither job starves.
     A call may be made twice. One that takes over `patience` seconds is taken to be stuck, and is stopped.
-    The pool is tied to no event loop: its threads deal the work.
+    The pool is tied to no event loop: its threads hand out the work.
     """
 
     def __init__(
         self, shared: int | None = None, patience: float | None = 120, *, low_priority: bool = True
     ) -> None:
-        shared = max(usable_cores() - 1, 1) if shared is None else shared
+        if shared is None:
+            shared = max(usable_cores() - 1, 1)
         lanes = [_Lane.INGEST, _Lane.SCAN, *[_Lane.INGEST | _Lane.SCAN] * shared]
         self.width = 1 + shared  # how many calls of one kind can run at once
         self._patience = patience
@@ -190,7 +192,7 @@ class Workers:
             for process in self._processes:
                 if process.job:
                     process.job.is_abandoned = True
-        self._deal()
+        self._dispatch()
         for process in self._processes:
             process.close()
 
@@ -205,7 +207,7 @@ class Workers:
     async def _call(self, lane: _Lane, function: Callable[..., T], arguments: tuple[Any, ...]) -> T:
         job = _Job((function, arguments))
         self._waiting[lane].append(job)
-        self._deal()
+        self._dispatch()
         outcome = asyncio.wrap_future(job.outcome)
         try:
             await self._wait_for(job, outcome)
@@ -241,7 +243,7 @@ class Workers:
                 if process.job is job:
                     process.kill()
 
-    def _deal(self) -> None:
+    def _dispatch(self) -> None:
         with self._lock:
             for lane, jobs in self._waiting.items():
                 while jobs and self._is_closed:
@@ -259,5 +261,5 @@ class Workers:
             outcome = None, error
         with self._lock:
             process.job = None
-        self._deal()
+        self._dispatch()
         job.outcome.set_result(outcome)
