@@ -1,1 +1,1 @@
-"""The parts of the screen. Values come down to them and past-tense messages go up."""
+"""The parts of the screen. Each is given values to show, and posts a message when the user acts."""

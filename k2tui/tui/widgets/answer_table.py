@@ -54,7 +54,9 @@ class AnswerTable(RowList[AnswerRow]):
     def note(self) -> Content:
         if self.current:
             return safe(self.current.note, MUTED)
-        return safe(self._answer.why_empty if self._answer.share_read == 1 else "Nothing so far.")
+        if self._answer.share_read == 1:
+            return safe(self._answer.why_empty)
+        return safe("Nothing so far.")
 
     def columns(self, width: int) -> list[ListColumn]:
         if width not in self._layouts:
@@ -76,7 +78,8 @@ class AnswerTable(RowList[AnswerRow]):
             cells[column.title] = self._text(column, value, widths.get(column.title, 0)), style
             if column.has_bar:
                 bar = share_bar(value or 0, widths.get(_bar_title(index), 0))
-                cells[_bar_title(index)] = bar, colours.muted if item.is_minor else bar_colour
+                bar_style = colours.muted if item.is_minor else bar_colour
+                cells[_bar_title(index)] = bar, bar_style
                 bar_colour = colours.secondary
         return cells
 
@@ -86,7 +89,9 @@ class AnswerTable(RowList[AnswerRow]):
         if value == "" and not column.is_optional:
             return "(empty)"
         text = cell_text(column.kind, value, time=self._time, history_cells=width)
-        return text.translate(_LOWER_BARS) if column.kind is CellKind.HISTORY else text
+        if column.kind is CellKind.HISTORY:
+            return text.translate(_LOWER_BARS)
+        return text
 
     def _time(self, timestamp_ms: int) -> str:
         return brief(timestamp_ms, self._zone, self._now_ms, dated=self._is_dated)
@@ -115,7 +120,10 @@ class AnswerTable(RowList[AnswerRow]):
                 if widths[index] < _NARROWEST_TEXT:
                     del widths[index]
         texts = [index for index in widths if columns[index].kind is CellKind.TEXT]
-        while spare() < 0 and texts and widths[widest := max(texts, key=widths.__getitem__)] > _NARROWEST_BAR:
+        while spare() < 0 and texts:
+            widest = max(texts, key=lambda index: widths[index])
+            if widths[widest] <= _NARROWEST_BAR:
+                break
             widths[widest] -= 1
         return widths
 
@@ -138,5 +146,5 @@ class AnswerTable(RowList[AnswerRow]):
 
 
 def _bar_title(index: int) -> str:
-    """A list's columns are told apart by their titles, and a bar has none to show."""
+    """Returns a blank title that no other column has, since columns are looked up by title."""
     return " " * (index + 1)

@@ -26,7 +26,10 @@ class TickBox(Checkbox):
         super().__init__(safe(label), value, id=id, compact=True)
 
     def render(self) -> Content:
-        box = safe("[x]", "bold $text-success") if self.value else safe("[ ]", MUTED)
+        if self.value:
+            box = safe("[x]", "bold $text-success")
+        else:
+            box = safe("[ ]", MUTED)
         return box + super().render()[len(box) :]
 
 
@@ -39,7 +42,7 @@ class Choice(Widget, Generic[Value], can_focus=True):
     ]
 
     class Changed(Message):
-        """The user, and not the program, has chosen another."""
+        """The user has chosen another option. Setting `value` does not post it."""
 
     def __init__(self, labels: Mapping[Value, str]) -> None:
         super().__init__()
@@ -57,12 +60,14 @@ class Choice(Widget, Generic[Value], can_focus=True):
         self.refresh()
 
     def render(self) -> Content:
-        return Content("\n").join(
-            safe(f"● {label}", KEY if self.has_focus else "")
-            if value == self.value and not self.is_disabled
-            else safe(f"○ {label}", MUTED)
-            for value, label in self._labels.items()
-        )
+        chosen_style = KEY if self.has_focus else ""
+        lines = []
+        for value, label in self._labels.items():
+            if value == self.value and not self.is_disabled:
+                lines.append(safe(f"● {label}", chosen_style))
+            else:
+                lines.append(safe(f"○ {label}", MUTED))
+        return Content("\n").join(lines)
 
     def action_move(self, steps: int) -> None:
         self.value = self._values[(self._place + steps) % len(self._values)]

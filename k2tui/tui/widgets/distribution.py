@@ -45,10 +45,12 @@ class DistributionView(Widget):
                 break
         lines = []
         for place, (name, *figures) in enumerate(rows):
-            label = safe((name if place else "").ljust(_LABEL_CELLS - 2), MUTED)
-            lines.append(
-                label + safe("".join(map(str.rjust, figures, widths)), "bold" if place == 1 else MUTED)
-            )
+            if place == 0:  # the headings
+                name = ""
+            label = safe(name.ljust(_LABEL_CELLS - 2), MUTED)
+            style = "bold" if place == 1 else MUTED
+            text = "".join(map(str.rjust, figures, widths))
+            lines.append(label + safe(text, style))
         return lines
 
     def _plot(self) -> list[Content]:
@@ -62,10 +64,11 @@ class DistributionView(Widget):
             colour = "$text-primary" if name == "matches" else "$text-secondary"
             for level in reversed(range(levels)):
                 bars = "".join(bar_cell(count / tallest, level, levels) for count in counts)
-                label = safe(("" if level else name).ljust(_LABEL_CELLS), MUTED)
-                lines.append(label + safe(bars, colour))
+                label = name if level == 0 else ""
+                lines.append(safe(label.ljust(_LABEL_CELLS), MUTED) + safe(bars, colour))
 
-        axis = ("log axis" if is_logarithmic else "").ljust(_LABEL_CELLS)
+        axis = "log axis" if is_logarithmic else ""
+        axis = axis.ljust(_LABEL_CELLS)
         label_cells = 0 if edges[-1] > 1.1 * edges[0] else 17  # close edges need all their digits
         for tick in range(_TICKS):
             cell = cells * tick // (_TICKS - 1)

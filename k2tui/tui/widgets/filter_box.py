@@ -88,7 +88,8 @@ class _FilterColours(Highlighter):
         if box.is_attached:
             colours = palette(box.app)
             for start, end, is_name in syntax(box.value):
-                text.stylize(colours.secondary if is_name else colours.accent, start, end)
+                style = colours.secondary if is_name else colours.accent
+                text.stylize(style, start, end)
             if box.fault_at is not None:
                 text.stylize(colours.error, box.fault_at)
                 text.stylize("underline", box.fault_at, box.fault_at + 1)
@@ -125,7 +126,9 @@ class FilterInput(Input):
 
     def write(self, text: str, cursor: int | None = None) -> None:
         self.value = text
-        self.cursor_position = len(text) if cursor is None else cursor
+        if cursor is None:
+            cursor = len(text)
+        self.cursor_position = cursor
 
     def column_of(self, position: int) -> int:
         """Where a character of the text is drawn. It may be out of view."""
@@ -166,7 +169,8 @@ class FilterInput(Input):
 
     async def action_accept(self) -> None:
         """Submits the filter or, if a field's name was just completed, offers that field's values."""
-        needs_value = self._offered and self.value[: self.cursor_position].endswith(("=", ":"))
+        completes_name = self.value[: self.cursor_position].endswith(("=", ":"))
+        needs_value = self._offered is not None and completes_name
         self.close_menu()
         if needs_value:
             self.action_complete(1)
@@ -248,7 +252,7 @@ class FilterBox(VerticalGroup, can_focus_children=False):
         self.filter = EVERYTHING
         self._preferences = preferences
         self._clock = clock
-        self.held: Window | None = None  # the time that open files span, in which a time of day is taken
+        self.held: Window | None = None  # the span of the open files, which gives a time of day its date
         self.streams: Sequence[str] = ()  # to complete `stream:` with
         self._input = FilterInput(self._typed_filters.masked(text), self._history, self._completion)
         self._note = Static(id="note")
@@ -291,7 +295,7 @@ class FilterBox(VerticalGroup, can_focus_children=False):
         self._show_note()
 
     def set_typed(self, typed: TypedFilters) -> None:
-        """Takes up a change of masking. The workspace has changed the valid filters already."""
+        """Applies a change of masking to the text. The workspace has already changed valid filters."""
         if typed is not self._typed_filters:
             self._typed_filters = typed
             self._hide_real_values()
@@ -304,7 +308,10 @@ class FilterBox(VerticalGroup, can_focus_children=False):
     def add_term(self, term: str) -> None:
         """Adds a term to the filter in force, without working out its relative times again."""
         is_new = not set(parse(term, now_ms=0).conditions) <= set(self.filter.conditions)
-        self._replace(with_term(self.filter.text, term) if is_new else self.filter.text)
+        text = self.filter.text
+        if is_new:
+            text = with_term(text, term)
+        self._replace(text)
 
     def set_window(self, window: Window) -> None:
         self._replace(with_window(self.filter.text, window, self._preferences.filters))
@@ -328,8 +335,10 @@ class FilterBox(VerticalGroup, can_focus_children=False):
         from k2tui.tui.screens.named_filters import NamedFilters
 
         def use(text: str | None) -> None:
-            self.apply(self.text if text is None else text)  # a name in it may have been forgotten
-            if text is not None:
+            if text is None:
+                self.apply(self.text)  # a named filter that it uses may have been deleted
+            else:
+                self.apply(text)
                 self.post_message(self.Left())
 
         self.app.push_screen(NamedFilters(self._preferences, self._typed_filters.masked), use)
@@ -369,7 +378,7 @@ class FilterBox(VerticalGroup, can_focus_children=False):
         return list(map(self._typed_filters.masked, self._preferences.history))
 
     def _hide_real_values(self) -> None:
-        """While the user types, the box keeps the real values, though the filter has their pseudonyms."""
+        """Replaces real values in the box with their pseudonyms. They stay while the user types."""
         masked = self._typed_filters.masked(self.text)
         if masked != self.text:
             self._input.write(masked)
@@ -405,7 +414,9 @@ class FilterBox(VerticalGroup, can_focus_children=False):
             self.filter = self._typed_filters.parse(self.text, parse_text)
         except FilterError as fault:
             self._fault = fault
-        self._input.fault_at = self._fault.position if self._fault else None
+        self._input.fault_at = None
+        if self._fault:
+            self._input.fault_at = self._fault.position
 
     def _show_note(self) -> None:
         """Updates the note. It is one line while the user types, so that the records do not move."""
@@ -417,7 +428,8 @@ class FilterBox(VerticalGroup, can_focus_children=False):
             note = _not_applied(self._fault, self.filter)
         else:
             remarks = _remarks(self.filter.window, self.zone, self._status)
-            note = Content(" · " if typing else "\n").join(remarks)
+            separator = " · " if typing else "\n"
+            note = Content(separator).join(remarks)
             if typing and not note:
                 note = _HINTS
         self._note.display = bool(note)
@@ -436,13 +448,18 @@ def _pointing(error: K2tuiError, column: int, width: int) -> Content:
 
 
 def _not_applied(error: K2tuiError, applied: Filter) -> Content:
-    shown = "No filter is applied." if applied.is_empty else f"Showing {quoted_filter(applied)}"
+    if applied.is_empty:
+        shown = "No filter is applied."
+    else:
+        shown = f"Showing {quoted_filter(applied)}"
     return Content("\n").join([_cause_and_advice("", error), safe(shown, _WARNING)])
 
 
 def _remarks(window: Window, zone: tzinfo | None, status: SearchStatus) -> list[Content]:
     """For a valid filter: what its times were taken to mean, and why the search may be incomplete."""
-    lines = [safe(_bounds(window, zone), MUTED)] if window != Window() else []
+    lines = []
+    if window != Window():
+        lines.append(safe(_bounds(window, zone), MUTED))
     if status.error:
         lines.insert(0, _cause_and_advice("", status.error))
     elif status.unsearched:
@@ -453,11 +470,15 @@ def _remarks(window: Window, zone: tzinfo | None, status: SearchStatus) -> list[
 
 def _bounds(window: Window, zone: tzinfo | None) -> str:
     """`since 2026-10-11 02:00:00Z until 03:15:00Z`: a date that would be repeated is left out."""
-    words, last_date = [], ""
+    words = []
+    last_date = ""
     for name, moment in (("since", window.since_ms), ("until", window.until_ms)):
         if moment is not None:
             date, _, clock = iso(moment, zone).replace(".000", "").partition("T")
-            words += [name, clock] if date == last_date else [name, date, clock]
+            words.append(name)
+            if date != last_date:
+                words.append(date)
+            words.append(clock)
             last_date = date
     return " ".join(words)
 

@@ -67,7 +67,7 @@ class HistogramView(TimeChart, can_focus=True):
         self._cursor_ms: int | None = None  # a time, since the bars' indexes change
         self._held_series: Series | None = None  # found by its value, since the rows' order changes
         self._live: LiveChart | None = None  # that of the tab on show
-        self._spec = ChartSpec()  # what is drawn, which follows the tab's
+        self._spec = ChartSpec()  # the settings that are drawn, copied from `_live`
         self._chart: Chart | None = None  # None while it shows plain counts
 
     @property
@@ -94,7 +94,9 @@ class HistogramView(TimeChart, can_focus=True):
             chart = self._live.snapshot(histogram)
         if (histogram, chart, zone) != (self._histogram, self._chart, self._zone):
             height = self.get_content_height()
-            self._histogram, self._chart, self._zone = histogram, chart, zone
+            self._histogram = histogram
+            self._chart = chart
+            self._zone = zone
             self.refresh(layout=height != self.get_content_height())
 
     def on_unmount(self) -> None:
@@ -140,12 +142,15 @@ class HistogramView(TimeChart, can_focus=True):
             self.refresh()
 
     def action_choose_series(self, drop: bool) -> None:
-        series = self._series[self._series_cursor] if self._series else self._held_series
+        series = self._held_series
+        if self._series:
+            series = self._series[self._series_cursor]
         if not (series and self._spec.split):
             raise UsageError("The chart is not split by a field.", "Press b to split it.")
         named = [shown.filter for shown in self._series if shown.value is not None]
         if series.value is not None:
-            self.post_message(self.ValueChosen(negated(series.filter) if drop else series.filter))
+            term = negated(series.filter) if drop else series.filter
+            self.post_message(self.ValueChosen(term))
         elif named and drop:
             self.post_message(self.ValueChosen(f"({' or '.join(named)})"))
         elif named:  # so that the next commonest values get rows
@@ -215,10 +220,13 @@ class HistogramView(TimeChart, can_focus=True):
     @property
     def content(self) -> ChartContent:
         cursor = self._cursor
+        measure = ""
+        if self._spec != ChartSpec():
+            measure = replace(self._spec, split=None).title
         return ChartContent(
             self._histogram,
             self._chart,
-            measure="" if self._spec == ChartSpec() else replace(self._spec, split=None).title,
+            measure=measure,
             has_own_scales=self._spec.adds_up,  # so that a rare value's spike stands out
             zone=self._zone,
             cursor=cursor,
@@ -231,22 +239,27 @@ class HistogramView(TimeChart, can_focus=True):
     def _readout(self, cursor: int) -> str:
         if not self._histogram.bars:
             return ""
-        bar, chart = self._histogram.bars[cursor], self._chart
+        bar = self._histogram.bars[cursor]
+        chart = self._chart
         if chart is None:
             return _counts(bar, self._histogram.filtered)
-        words, point = printable(self._spec.title), chart.whole[cursor]
+        words = printable(self._spec.title)
+        point = chart.whole[cursor]
         if chart.series:
             if self._spec.adds_up:
                 words += ", a scale each"
         elif point.count:
-            value = figure(point, 20 if self._spec.adds_up else 7)
+            cells = 20 if self._spec.adds_up else 7
+            value = figure(point, cells)
             words += f": {value}, from {plural(point.count, 'number')}"
         elif chart.scanned >= CAUGHT_UP:
             words += ": no numbers"
         if chart.scanned < CAUGHT_UP:
             words += f", measuring {int(100 * chart.scanned)}%"
-        if not bar.read:
-            words += ", partly read" if bar.total else ", not read"
+        if not bar.read and bar.total:
+            words += ", partly read"
+        elif not bar.read:
+            words += ", not read"
         return words
 
 

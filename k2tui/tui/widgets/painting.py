@@ -61,7 +61,9 @@ class Phrase(NamedTuple):
         return Phrase(self.text, roles)
 
     def matched(self, filter: Filter) -> "Phrase":
-        return self if filter.is_empty else self.highlighted(highlights(filter, self.text))
+        if filter.is_empty:
+            return self
+        return self.highlighted(highlights(filter, self.text))
 
 
 @cache
@@ -86,26 +88,37 @@ def paint(phrase: Phrase, width: int, styles: dict[Role, Style]) -> list[Segment
         return []
     text, roles = phrase
     is_simple = not _MAY_JOIN.search(text)  # Rich takes five times as long to measure and cut
-    spare = width - (len(text) if is_simple else cell_len(text))
+    if is_simple:
+        spare = width - len(text)
+    else:
+        spare = width - cell_len(text)
     if spare < 0:
-        text = (text[: width - 1] if is_simple else set_cell_size(text, width - 1)) + "…"
+        if is_simple:
+            text = text[: width - 1] + "…"
+        else:
+            text = set_cell_size(text, width - 1) + "…"
         roles = [*roles[: len(text) - 1], Role.MUTED]
     if not is_simple:
         roles = _by_whole_character(text, roles)
-    segments, start = [], 0
+    segments = []
+    start = 0
     for role, run in groupby(roles):
         end = start + len(list(run))
         segments.append(Segment(text[start:end], styles[role]))
         start = end
     if not is_simple:
         return Segment.adjust_line_length(segments, width, styles[Role.PLAIN])
-    return [*segments, Segment(" " * spare, styles[Role.PLAIN])] if spare > 0 else segments
+    if spare > 0:
+        segments.append(Segment(" " * spare, styles[Role.PLAIN]))
+    return segments
 
 
 def _by_whole_character(text: str, roles: list[Role]) -> list[Role]:
+    """Returns `roles` with one role for all the code points of each grapheme."""
     whole: list[Role] = []
     for start, end, _ in split_graphemes(text)[0]:
-        whole += [Role.MATCH if Role.MATCH in roles[start:end] else roles[start]] * (end - start)
+        role = Role.MATCH if Role.MATCH in roles[start:end] else roles[start]
+        whole += [role] * (end - start)
     return whole
 
 
@@ -123,7 +136,7 @@ def content_cell(
     A line of text that is too long starts after its own timestamp, as the list has a column for the time.
     """
     decoded = glance(record.content, record.headers, decoding)
-    if decoded.kind is Kind.EMPTY:  # its headers are all that tells it from the next
+    if decoded.kind is Kind.EMPTY:  # with no content to show, show the headers
         pairs = " ".join(map("=".join, record.headers.items()))
         return paint(
             Phrase.joined(_tag(decoded), _value(pairs, width, filter, Role.MUTED)),
@@ -131,16 +144,24 @@ def content_cell(
             role_styles(palette),
         )
     is_text = decoded.kind is Kind.TEXT
-    reach = width + _LONGEST_STAMP * is_text
-    text = preview(decoded, reach if filter.is_empty else max(reach, _LOOK_AHEAD_CELLS))
-    matches = [] if filter.is_empty or decoded.kind is Kind.BINARY else highlights(filter, text)
+    reach = width
+    if is_text:
+        reach += _LONGEST_STAMP
+    if not filter.is_empty:
+        reach = max(reach, _LOOK_AHEAD_CELLS)
+    text = preview(decoded, reach)
+    matches = []
+    if not filter.is_empty and decoded.kind is not Kind.BINARY:
+        matches = highlights(filter, text)
     tag = _tag(decoded)
     room = width - len(tag.text)
-    stamp = _STAMP.match(text) if is_text and record.timestamp_ms != NO_TIME and len(text) > room else None
-    start = _start_of_view(
-        text, matches if scrolls_text or not is_text else [], room, stamp.end() if stamp else 0
-    )
-    shown = text[: start + (room + 1) * (1 if text.isascii() else 4)]
+    start = 0
+    if is_text and record.timestamp_ms != NO_TIME and len(text) > room and (stamp := _STAMP.match(text)):
+        start = stamp.end()
+    if scrolls_text or not is_text:
+        start = _start_of_view(text, matches, room, start)
+    characters_per_cell = 1 if text.isascii() else 4
+    shown = text[: start + (room + 1) * characters_per_cell]
     phrase = _coloured(shown, decoded.kind).highlighted(matches)
     if start:
         phrase = Phrase.joined(Phrase.of("…", Role.MUTED), phrase.part(start))
@@ -165,9 +186,14 @@ def _tag(decoded: Decoded) -> Phrase:
     if decoded.kind in (Kind.BINARY, Kind.EMPTY):
         words = [*decoded.steps, decoded.kind]
     else:
-        words = [decoded.steps[0]] if decoded.compressed else []
-        words += [f"{decoded.events:,} events"] if decoded.events else []
-    return Phrase.of(f"‹{' '.join(words)}› " if words else "", Role.NOTE)
+        words = []
+        if decoded.compressed:
+            words.append(decoded.steps[0])
+        if decoded.events:
+            words.append(f"{decoded.events:,} events")
+    if not words:
+        return Phrase.of("")
+    return Phrase.of(f"‹{' '.join(words)}› ", Role.NOTE)
 
 
 def _start_of_view(text: str, matches: list[tuple[int, int]], room: int, usual: int) -> int:
@@ -175,7 +201,8 @@ def _start_of_view(text: str, matches: list[tuple[int, int]], room: int, usual: 
     if not matches:
         return usual
     start, end = min(matches)
-    if start >= usual and cell_len(text[usual:end]) + bool(usual) < room:
+    ellipsis_cells = 1 if usual else 0
+    if start >= usual and cell_len(text[usual:end]) + ellipsis_cells < room:
         return usual
     if cell_len(text[:end]) < room:
         return 0
@@ -189,9 +216,12 @@ def _start_of_view(text: str, matches: list[tuple[int, int]], room: int, usual: 
 def _coloured(text: str, kind: Kind) -> Phrase:
     if kind in (Kind.JSON, Kind.BAD_JSON):
         return Phrase.of_json(text)
-    return Phrase.of(text, Role.MUTED if kind is Kind.BINARY else Role.PLAIN)
+    if kind is Kind.BINARY:
+        return Phrase.of(text, Role.MUTED)
+    return Phrase.of(text)
 
 
 def bar_cell(height: float, level: int = 0, levels: int = 1) -> str:
     """Returns one line, counted from the bottom, of an upright bar whose `height` is from 0 to 1."""
-    return " ▁▂▃▄▅▆▇█"[min(max(ceil(height * 8 * levels) - 8 * level, 0), 8)]
+    eighths = ceil(height * 8 * levels) - 8 * level
+    return " ▁▂▃▄▅▆▇█"[min(max(eighths, 0), 8)]

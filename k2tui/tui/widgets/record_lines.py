@@ -34,7 +34,11 @@ SCROLL_BAR = 1
 
 _GUTTER = _SPACING = 2
 _SPACE = " " * _SPACING
-_NARROWEST, _READABLE, _READABLE_FIRST, _WIDEST = 8, 14, 26, 48
+# Widths of a column, in cells.
+_NARROWEST = 8
+_READABLE = 14
+_READABLE_FIRST = 26
+_WIDEST = 48
 _SIZE_WIDTH = len("999 kB")
 _STEP_WIDTH = len("+999ms")
 _CONTENT_SHARE = 0.4
@@ -50,7 +54,9 @@ _SOURCE_TIME = Field.header(f"{DEAD_LETTER_PREFIX}source-timestamp-ms")
 
 
 def heading(field: Field) -> str:
-    label = "source time" if field == _SOURCE_TIME else field.label.removeprefix(DEAD_LETTER_PREFIX)
+    label = field.label.removeprefix(DEAD_LETTER_PREFIX)
+    if field == _SOURCE_TIME:
+        label = "source time"
     return printable(label).upper()
 
 
@@ -130,7 +136,8 @@ class LinePainter:
         self._widths = widths
         self._room = max(look.width - _GUTTER - SCROLL_BAR, 0)
         self._titles = look.headings if look.is_chosen else _short_titles(look.headings)
-        self._opens_nested: bool | None = None  # by the first records in view, so that columns hold still
+        # Whether the records start with a nested object. It is decided once, so that columns hold still.
+        self._opens_nested: bool | None = None
         self._dated = False
         self._layout = _Layout()
         self._in_view: set[RecordRef] = set()
@@ -139,20 +146,23 @@ class LinePainter:
         self._painted: dict[ShownLine, Strip] = {}
 
     def prepare(self, lines: Sequence[ShownLine], now_ms: int) -> bool:
-        """Takes the lines that are in view. Returns whether the columns have moved."""
+        """Reads the lines in view and lays out the columns. Returns whether the columns have moved."""
         refs = _refs(lines)
         self._keep([*lines, *self._ahead])
         self._read(refs)
         self._measure(ref for ref in refs if ref not in self._in_view)
         if self._opens_nested is None and refs:
             self._opens_nested = all(_OPENS_NESTED.match(self._cells[ref].record.content) for ref in refs)
-        self._in_view, times = set(refs), (self._cells[ref].record.timestamp_ms for ref in refs)
+        self._in_view = set(refs)
+        times = (self._cells[ref].record.timestamp_ms for ref in refs)
         self._dated = any(time != NO_TIME and needs_date(time, now_ms) for time in times)
         time_cells = len(moment(now_ms, self.look.zone, dated=self._dated))
         if self.look.shows_steps:
             time_cells += _SPACING + _STEP_WIDTH
-        before, self._layout = self._layout, self._share(time_cells)
-        if moved := self._layout != before:
+        before = self._layout
+        self._layout = self._share_width(time_cells)
+        moved = self._layout != before
+        if moved:
             self._painted.clear()
         return moved
 
@@ -170,7 +180,9 @@ class LinePainter:
         return next((ref for ref in self._in_view if self._cells[ref].values is None), None)
 
     async def read_aside(self, ref: RecordRef, workers: Workers) -> None:
-        record, look = self._cells[ref].record, self.look
+        """Reads a large record's column values in a worker process."""
+        record = self._cells[ref].record
+        look = self.look
         try:
             (values,) = await workers.scan(_cell_values, look.feeds[ref.feed], [record], look.zone)
         except SearchError:
@@ -181,30 +193,36 @@ class LinePainter:
             self._painted = {line: strip for line, strip in self._painted.items() if line.item != ref}
 
     def heading(self) -> Strip:
-        look, layout = self.look, self._layout
+        look = self.look
+        layout = self._layout
         hidden = len(look.headings) - len(layout.columns)
         title = "WHAT" if layout.stream else "CONTENT"
-        content = f"{title}  ({plural(hidden, 'column')} hidden)" if hidden else title
-        if hidden and len(content) > layout.content:
-            content = f"{title}  +{hidden} more" if layout.content else f"+{hidden}"
+        time_title = "TIME (UTC)" if look.zone else "TIME (LOCAL)"
         titles = [
-            " " * _GUTTER + self._time_cell("TIME (UTC)" if look.zone else "TIME (LOCAL)", "AFTER"),
+            " " * _GUTTER + self._time_cell(time_title, "AFTER"),
             fit("STREAM", layout.stream),
             *map(fit, self._titles, layout.columns),
             fit("SIZE", layout.size, right=True),
-            content if layout.content or hidden else "",
+            _content_title(title, hidden, layout.content),
         ]
         text = fit(_SPACE.join(filter(None, titles)), look.width)
         return Strip([Segment(text, self._plain.muted + _BOLD)], look.width)
 
     def line(self, line: ShownLine) -> Strip:
         if line not in self._painted:
-            colours = self._focused if line.focused else self._selected if line.selected else self._plain
-            signs = ("▸" if line.selected else " ") + (" " if line.note is None else "●")
-            segments = [Segment(signs, colours.primary), *self._body(line, colours)]
+            if line.focused:
+                colours = self._focused
+            elif line.selected:
+                colours = self._selected
+            else:
+                colours = self._plain
+            cursor = "▸" if line.selected else " "
+            mark = " " if line.note is None else "●"
+            segments = [Segment(cursor + mark, colours.primary), *self._body(line, colours)]
             if line.note or not (isinstance(line.item, RecordRef) and self._layout.content):
                 segments = Segment.adjust_line_length(segments, self.look.width - SCROLL_BAR, colours.text)
-            bar = Segment("▐" if line.has_thumb else " ", self._plain.muted)
+            thumb = "▐" if line.has_thumb else " "
+            bar = Segment(thumb, self._plain.muted)
             self._painted[line] = Strip([*segments, bar], self.look.width)
         return self._painted[line]
 
@@ -233,30 +251,27 @@ class LinePainter:
     def _record(self, ref: RecordRef, line: ShownLine, wanted: Filter, colours: Palette) -> list[Segment]:
         record, values = self._cells[ref]
         note = line.note
-        look, layout = self.look, self._layout
-        stamp = record.timestamp_ms
-        time = "" if stamp == NO_TIME else moment(stamp, look.zone, dated=self._dated)
+        look = self.look
+        layout = self._layout
+        time = ""
+        if record.timestamp_ms != NO_TIME:
+            time = moment(record.timestamp_ms, look.zone, dated=self._dated)
         segments = [Segment(self._time_cell(time, step_text(line.step_ms)) + _SPACE, colours.muted)]
         if layout.stream:
             ink = colours.text + self._inks[ref.feed]
             segments.append(Segment(fit(ref.feed.title, layout.stream) + _SPACE, ink))
-        # A note takes the place of the size and the content, and of the columns as far as it must.
-        room, columns = layout.content + (layout.size and layout.size + _SPACING), list(layout.columns)
-        if note and columns and values:
-            unused = columns[-1] - cell_len(printable(values[len(columns) - 1]))
-            taken = max(min(unused, cell_len(note) - room), 0)
-            columns[-1], room = columns[-1] - taken, room + taken
-        while note and columns and (lacking := min(cell_len(note), _READABLE_FIRST) - room) > 0:
-            if columns[-1] - lacking >= _NARROWEST:
-                columns[-1], room = columns[-1] - lacking, room + lacking
-            else:
-                room += columns.pop() + _SPACING
+        room = layout.content
+        if layout.size:
+            room += layout.size + _SPACING
+        columns = list(layout.columns)
+        if note:
+            columns, room = _make_room_for_note(note, values, columns, room)
         for place, (value, width) in enumerate(zip(values or repeat("…"), columns, strict=False)):
-            style = colours.error if _TROUBLE.search(value) else colours.text if place else colours.accent
+            style = _value_style(value, colours, is_first=place == 0)
             segments += [*value_cell(value, width, wanted, colours, style), Segment(_SPACE, style)]
         summary = " ".join(filter(None, (values or ())[len(look.headings) :]))
         if width := _summary_width(summary, room, note):
-            style = colours.error if _TROUBLE.search(summary) else colours.accent
+            style = _value_style(summary, colours, is_first=True)
             segments += value_cell(summary, width, wanted, colours, style)
             segments.append(Segment(_SPACE[: room - width], style))
             room = max(room - width - _SPACING, 0)
@@ -266,19 +281,23 @@ class LinePainter:
             size = fit(format_size(len(record.content)), layout.size, right=True)
             segments.append(Segment(size + _SPACE, colours.muted))
         # In a timeline most lines match the same id, and the start of a log line is what tells them apart.
-        decoding, room = look.feeds[ref.feed].decoding, min(room, layout.content)
+        decoding = look.feeds[ref.feed].decoding
+        room = min(room, layout.content)
         return segments + content_cell(
             record, decoding, wanted, room, colours, scrolls_text=not layout.stream
         )
 
-    def _share(self, time: int) -> _Layout:
-        look, stream = self.look, 0
+    def _share_width(self, time: int) -> _Layout:
+        """Shares a line's width among its parts, given the width of the time."""
+        look = self.look
+        room = self._room - _span([time])
+        stream = 0
         if len(look.feeds) > 1:
             longest = max(
                 cell_len(printable(name)) for name in ("STREAM", *(feed.title for feed in look.feeds))
             )
             stream = min(longest, max(self._room // 5, _NARROWEST))
-        room = self._room - _span([time, stream] if stream else [time])
+            room -= _span([stream])
         wanted = [
             min(max(self._widths.get(name, 0), cell_len(title)), _WIDEST)
             for name, title in zip(look.headings, self._titles, strict=True)
@@ -286,12 +305,18 @@ class LinePainter:
         is_crowded = look.is_chosen and _span([*wanted, _SIZE_WIDTH]) + 2 * _LEAST_CONTENT > room
         if self._opens_nested and _span([*wanted, _SIZE_WIDTH]) + _LEAST_CONTENT > room:
             is_crowded = True
-        size = 0 if stream or is_crowded else _SIZE_WIDTH
-        room -= size and size + _SPACING
+        size = 0
+        if not stream and not is_crowded:
+            size = _SIZE_WIDTH
+            room -= size + _SPACING
         if look.is_chosen:
-            keeps_content = _span([min(width, _READABLE) for width in wanted]) + _LEAST_CONTENT <= room
-            columns = _fit_all(wanted, room - (_LEAST_CONTENT if keeps_content else _SPACING))
-            content = room - _span(columns) if keeps_content else 0
+            readable = [min(width, _READABLE) for width in wanted]
+            if _span(readable) + _LEAST_CONTENT <= room:
+                columns = _fit_all(wanted, room - _LEAST_CONTENT)
+                content = room - _span(columns)
+            else:
+                columns = _fit_all(wanted, room - _SPACING)
+                content = 0
         else:
             least_content = _LEAST_CONTENT
             if not self._opens_nested:  # the start of a nested record is mostly keys, and says little
@@ -308,12 +333,14 @@ class LinePainter:
         quick = defaultdict[Feed, dict[RecordRef, Record]](dict)
         for ref in refs:
             if ref not in self._cells:
-                self._cells[ref] = _Cells(record := ref.record, None)
+                record = ref.record
+                self._cells[ref] = _Cells(record, None)
                 if _is_quick(self.look.feeds[ref.feed], record):
                     quick[ref.feed][ref] = record
         for feed, records in quick.items():
             found = _cell_values(self.look.feeds[feed], list(records.values()), self.look.zone)
-            self._cells |= {ref: _Cells(records[ref], each) for ref, each in zip(records, found, strict=True)}
+            for ref, values in zip(records, found, strict=True):
+                self._cells[ref] = _Cells(records[ref], values)
 
     def _measure(self, refs: Iterable[RecordRef]) -> None:
         for ref in refs:
@@ -321,11 +348,52 @@ class LinePainter:
                 self._widths[title] = max(self._widths.get(title, 0), cell_len(printable(value)))
 
 
+def _content_title(title: str, hidden: int, width: int) -> str:
+    """Returns the heading of the content, which also says how many columns are hidden."""
+    if not hidden:
+        return title if width else ""
+    in_full = f"{title}  ({plural(hidden, 'column')} hidden)"
+    if len(in_full) <= width:
+        return in_full
+    if width:
+        return f"{title}  +{hidden} more"
+    return f"+{hidden}"
+
+
+def _value_style(value: str, colours: Palette, *, is_first: bool) -> Style:
+    if _TROUBLE.search(value):
+        return colours.error
+    if is_first:
+        return colours.accent
+    return colours.text
+
+
+def _make_room_for_note(
+    note: str, values: list[str] | None, columns: list[int], room: int
+) -> tuple[list[int], int]:
+    """Narrows or drops the last columns until the note can be read. Returns their widths and its room."""
+    if columns and values:
+        unused = columns[-1] - cell_len(printable(values[len(columns) - 1]))
+        taken = max(min(unused, cell_len(note) - room), 0)
+        columns[-1] -= taken
+        room += taken
+    needed = min(cell_len(note), _READABLE_FIRST)
+    while columns and room < needed:
+        lacking = needed - room
+        if columns[-1] - lacking >= _NARROWEST:
+            columns[-1] -= lacking
+            room += lacking
+        else:
+            room += columns.pop() + _SPACING
+    return columns, room
+
+
 def _stream_ink(place: int, count: int, page: Style) -> Style:
     """Returns a stream's colour: hues are evenly apart and off red, and neighbours differ in lightness."""
     hue = 0.08 + 0.8 * ((0.6 + place / count) % 1)
     is_light = bool(page.bgcolor and Color.from_rich_color(page.bgcolor).brightness > 0.5)
-    lightness = ((0.24, 0.34) if is_light else (0.66, 0.8))[place % 2]
+    lightnesses = (0.24, 0.34) if is_light else (0.66, 0.8)
+    lightness = lightnesses[place % 2]
     return Style(color=Color.from_hsl(hue, 0.8, lightness).rich_color)
 
 
@@ -334,13 +402,15 @@ def _refs(lines: Sequence[ShownLine]) -> list[RecordRef]:
 
 
 def _summary_width(summary: str, room: int, note: str | None) -> int:
-    """A summary gives way to a note, but not to a stub of the content that is too short to read."""
+    """The width left by a note, or all the room if the content would get too little to be read."""
     if note:
         room -= cell_len(note) + _SPACING
     width = min(cell_len(printable(summary)), _WIDEST, room)
     if not note and width and room - width < _NARROWEST:
         return room
-    return width if width >= min(len(summary), _NARROWEST) else 0
+    if width < min(len(summary), _NARROWEST):
+        return 0
+    return width
 
 
 def _span(widths: Sequence[int]) -> int:
@@ -348,13 +418,18 @@ def _span(widths: Sequence[int]) -> int:
 
 
 def _fit_first(wanted: list[int], room: int) -> list[int]:
-    """Fits automatic columns: a few that can be read beat many that cannot. The first has first claim."""
-    widths = [min(width, _READABLE if place else _READABLE_FIRST) for place, width in enumerate(wanted)]
+    """Fits automatic columns. The last are dropped until the rest are readable; the first grows first."""
+    if not wanted:
+        return []
+    widths = [min(wanted[0], _READABLE_FIRST)]
+    widths += [min(width, _READABLE) for width in wanted[1:]]
     while len(widths) > 1 and _span(widths) > room:
         widths.pop()
     for place in range(len(widths)):
         widths[place] = min(wanted[place], widths[place] + room - _span(widths))
-    return widths if widths and widths[0] >= min(wanted[0], _NARROWEST) else []
+    if widths[0] < min(wanted[0], _NARROWEST):
+        return []
+    return widths
 
 
 def _fit_all(wanted: list[int], room: int) -> list[int]:
@@ -363,7 +438,9 @@ def _fit_all(wanted: list[int], room: int) -> list[int]:
         widths = [min(width, widest) for width in wanted]
         if _span(widths) <= room:
             return widths
-    return _fit_all(wanted[:-1], room) if wanted else []
+    if not wanted:
+        return []
+    return _fit_all(wanted[:-1], room)
 
 
 def _is_quick(look: FeedLook, record: Record) -> bool:
@@ -385,7 +462,8 @@ def _is_quick(look: FeedLook, record: Record) -> bool:
 
 def _cell_values(look: FeedLook, records: Sequence[Record], zone: tzinfo | None) -> list[list[str]]:
     """For each record, the text of each field."""
-    block, rows = Block(records), range(len(records))
+    block = Block(records)
+    rows = range(len(records))
     values = {field: field_values(field, block, rows, look.decoding) for field in look.fields}
     return [
         [_written(field, values[field][row], records[row], zone) for field in look.fields] for row in rows

@@ -14,7 +14,7 @@ from textual.content import Content
 from textual.widgets import Static
 
 from k2tui.capture.visible import visible_text
-from k2tui.errors import TooManySubscriptions
+from k2tui.errors import K2tuiError, TooManySubscriptions
 from k2tui.filters import Filter
 from k2tui.model import Window
 from k2tui.query import Search, SearchStatus
@@ -48,8 +48,12 @@ _WARNING = "$text-warning"
 
 def message(headline: str, more: str = "", *hints: tuple[str, str]) -> Content:
     """Words for the middle of an empty pane."""
-    lines = [safe(headline, "bold"), *([safe(more, MUTED)] if more else [])]
-    return Content("\n").join([*lines, Content(), key_hints(*hints)] if hints else lines)
+    lines = [safe(headline, "bold")]
+    if more:
+        lines.append(safe(more, MUTED))
+    if hints:
+        lines += [Content(), key_hints(*hints)]
+    return Content("\n").join(lines)
 
 
 CHOOSE_A_STREAM = message(
@@ -62,7 +66,10 @@ CHOOSE_A_STREAM = message(
 
 
 def record_title(view: View, ref: RecordRef) -> str:
-    return f"Record {ref.row + 1:,}" + (f" of {ref.feed.title}" if len(view.feeds) > 1 else "")
+    title = f"Record {ref.row + 1:,}"
+    if len(view.feeds) > 1:
+        title += f" of {ref.feed.title}"
+    return title
 
 
 class RecordsPane(Vertical):
@@ -201,7 +208,7 @@ class RecordsPane(Vertical):
         self.table.attach(view)
 
     def _inform_box(self, view: View, progress: Progress) -> None:
-        """A filter's times rest on K2's clock or on the span of the files, which are known only later."""
+        """Gives the box the stream names, and has it reread times if the clock or the files' span changed."""
         self.box.streams = [feed.title for feed in view.feeds]
         held = self.box.held
         if view.feeds[0].target is None and progress.phase.has_ended:
@@ -209,7 +216,8 @@ class RecordsPane(Vertical):
             held = Window.spanning(times)
         is_skewed = self._workspace.catalogue.clock.offset_ms != 0
         if (is_skewed, held) != (self._is_skewed, self.box.held):
-            self._is_skewed, self.box.held = is_skewed, held
+            self._is_skewed = is_skewed
+            self.box.held = held
             self.box.reread()
 
     def _why_empty(self, view: View, found: SearchStatus) -> Content:
@@ -225,14 +233,16 @@ class RecordsPane(Vertical):
 
     def _no_matches(self, search: Search, found: SearchStatus) -> Content:
         """Says what was searched. The likely causes follow in a later call, once they are known."""
-        streams = [(each, each.decoding) for each in search.streams]
-        asked = search.filter, streams, found.total.bit_length()  # so again when the records have doubled
+        streams = [(stream, stream.decoding) for stream in search.streams]
+        # With `bit_length`, the causes are looked for again each time the records have doubled.
+        asked = search.filter, streams, found.total.bit_length()
         if asked != self._causes_asked_for:
-            self._causes = self._causes if self._causes_asked_for[:2] == asked[:2] else []
+            if self._causes_asked_for[:2] != asked[:2]:
+                self._causes = []
             self._causes_asked_for = asked
             self._find_causes(search, search.filter)
         searched = f"Searched {plural(found.scanned, 'captured record')} for {quoted_filter(search.filter)}"
-        causes = Content("\n").join(safe(each, "$text-primary") for each in self._causes)
+        causes = Content("\n").join(safe(cause, "$text-primary") for cause in self._causes)
         parts = message("No matches", searched), causes, key_hints(("^l", "clear the filter"))
         return Content("\n\n").join(filter(None, parts))
 
@@ -248,14 +258,18 @@ class RecordsPane(Vertical):
 
 
 def _is_searching(found: SearchStatus) -> bool:
-    """The search of a live stream is always a little behind, which is not worth a word."""
+    """Whether over 1% is left to search. The search of a live stream is always a little behind."""
     return found.scanned < 0.99 * found.total
 
 
 def _title(view: View) -> Content:
     found = view.search.snapshot()
-    count = f"{found.total:,}" if view.filter.is_empty else f"{found.matches:,} of {found.total:,}"
-    facts = [count + (f" in {len(view.feeds)} streams" if len(view.feeds) > 1 else "")]
+    count = f"{found.total:,}"
+    if not view.filter.is_empty:
+        count = f"{found.matches:,} of {count}"
+    if len(view.feeds) > 1:
+        count += f" in {len(view.feeds)} streams"
+    facts = [count]
     if _is_searching(found) and not found.error:
         facts.append(f"{100 * found.scanned // found.total}% searched")
     if view.viewport.shows_neighbours:
@@ -276,7 +290,9 @@ def _subtitle(view: View, room: int) -> Content:
         return place
     new = Content.assemble((f"↓ {viewport.new:,} new", KEY), " · ", key_hints(("f", "newest")))
     both = Content.assemble(new, " ─ ", place)
-    return both if both.cell_length <= room else new
+    if both.cell_length > room:
+        return new
+    return both
 
 
 def _warnings(view: View, progress: Progress) -> Iterator[Content]:
@@ -347,21 +363,29 @@ def _failures(view: View) -> Iterator[Content]:
     causes = [f"✗ {', '.join(titles)}: {cause}" for cause, titles in names.items()]
     if len(causes) > _MOST_FAILURES:
         causes = [f"✗ These failed, and their tabs say why: {', '.join(chain(*names.values()))}"]
-    return (safe(each, "$text-error") for each in causes)
+    return (safe(cause, "$text-error") for cause in causes)
+
+
+def _failure(error: K2tuiError, *, is_stream: bool) -> Content:
+    hints = [("q", "quit")]
+    if is_stream:
+        hints = [("t", "tail"), ("r", "replay")]
+    if isinstance(error, TooManySubscriptions):
+        hints.insert(0, ("C", "clean up"))
+    return Content("\n\n").join([explain(error), key_hints(*hints)])
 
 
 def _nothing_captured(view: View, progress: Progress) -> Content:
     feed = view.feeds[0]
-    name = feed.title if len(view.feeds) == 1 else plural(len(view.feeds), "stream")
+    name = feed.title
+    if len(view.feeds) != 1:
+        name = plural(len(view.feeds), "stream")
     if progress.error:
-        hints = [("t", "tail"), ("r", "replay")] if feed.target else [("q", "quit")]
-        if isinstance(progress.error, TooManySubscriptions):
-            hints.insert(0, ("C", "clean up"))
-        return Content("\n\n").join([explain(progress.error), key_hints(*hints)])
+        return _failure(progress.error, is_stream=feed.target is not None)
     if feed.target is None:
-        return message(
-            "This file holds no records." if progress.phase is Phase.FINISHED else "Reading the file…"
-        )
+        if progress.phase is Phase.FINISHED:
+            return message("This file holds no records.")
+        return message("Reading the file…")
     if progress.phase is Phase.SKIPPING:
         return message("Skipping older records…", "K2 cannot seek, so batches are passed over unread.")
     if progress.phase in (Phase.STARTING, Phase.REPLAYING):
@@ -374,9 +398,8 @@ def _nothing_captured(view: View, progress: Progress) -> Content:
             f"Waiting for records on {name}", more, ("r", "replay earlier ones"), ("p", "send one")
         )
     headline = "The stream is empty" if feed.plan.window == Window() else "No records in that time"
-    return message(
-        headline, "New ones will appear here." if feed.plan.follow else "", ("r", "replay another time")
-    )
+    more = "New ones will appear here." if feed.plan.follow else ""
+    return message(headline, more, ("r", "replay another time"))
 
 
 def _starts_before_capture(view: View) -> bool:

@@ -64,11 +64,15 @@ class RecordsTable(Widget, can_focus=True):
 
     @property
     def viewport(self) -> Viewport | None:
-        """It is also false while it has no records."""
-        return self.view.viewport if self.view else None
+        """The view's viewport, if there is a view. One with no records is falsy too."""
+        if self.view:
+            return self.view.viewport
+        return None
 
     def attach(self, view: View | None) -> None:
-        self.view, self._painter, self._widths = view, None, {}
+        self.view = view
+        self._painter = None
+        self._widths = {}
         self.update()
         self.refresh()
 
@@ -80,7 +84,8 @@ class RecordsTable(Widget, can_focus=True):
 
     def update(self) -> None:
         """Draws the lines that have changed."""
-        before, self._lines = self._lines, self._lines_in_view()
+        before = self._lines
+        self._lines = self._lines_in_view()
         if bool(before) != bool(self._lines):
             self.set_class(not self._lines, "-empty")
         if self._prepare_painter() or len(before) != len(self._lines):
@@ -155,7 +160,9 @@ class RecordsTable(Widget, can_focus=True):
             self.capture_mouse()
             self.on_mouse_move(event)
             return
-        item = self._lines[event.y - 1].item if 0 < event.y <= len(self._lines) else None
+        if not 0 < event.y <= len(self._lines):
+            return
+        item = self._lines[event.y - 1].item
         if self.viewport and isinstance(item, RecordRef) and self.view and item.feed in self.view.feeds:
             self.viewport.go_to(item)
             self.moved()
@@ -186,13 +193,18 @@ class RecordsTable(Widget, can_focus=True):
     def _shown(
         self, viewport: Viewport, items: Sequence[ListItem], thumb: Container[int] = ()
     ) -> list[ShownLine]:
-        selected, lines = viewport.selected, []
-        steps = viewport.steps_ms(items) if self.view and self.view.shows_steps else {}
+        selected = viewport.selected
+        steps = {}
+        if self.view and self.view.shows_steps:
+            steps = viewport.steps_ms(items)
+        lines = []
         for y, item in enumerate(items):
-            note, is_neighbour = None, False
+            note = None
+            is_neighbour = False
             if isinstance(item, RecordRef):
                 note = item.feed.marks.note(item.row)
-                note = note and visible_text(note, self._workspace.masking)
+                if note:
+                    note = visible_text(note, self._workspace.masking)
                 is_neighbour = viewport.shows_neighbours and item not in viewport.matches
             is_selected = item == selected
             is_focused = is_selected and self.has_focus

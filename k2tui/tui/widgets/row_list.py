@@ -48,7 +48,9 @@ class _Lines(ScrollView, can_focus=False, inherit_bindings=False):
         self._draw = draw
 
     def row_at(self, y: int) -> int:
-        return y + self.scroll_offset.y - self.heading_lines if y >= self.heading_lines else -1
+        if y < self.heading_lines:
+            return -1
+        return y + self.scroll_offset.y - self.heading_lines
 
     def render_line(self, y: int) -> Strip:
         width = self.scrollable_content_region.width
@@ -89,7 +91,7 @@ class RowList(Vertical, Generic[Item], can_focus=True):
         raise NotImplementedError
 
     def sign(self, item: Item) -> str:
-        """Returns a character to put before the line. Under the cursor it makes the arrow larger."""
+        """Returns a character to put before the line. On the cursor's line, any sign is drawn as ▶."""
         return ""
 
     def note(self) -> Content:
@@ -101,7 +103,9 @@ class RowList(Vertical, Generic[Item], can_focus=True):
 
     @property
     def current(self) -> Item | None:
-        return self.items[self._cursor] if self.items else None
+        if not self.items:
+            return None
+        return self.items[self._cursor]
 
     def compose(self) -> ComposeResult:
         yield self._lines
@@ -113,10 +117,15 @@ class RowList(Vertical, Generic[Item], can_focus=True):
     def set_items(self, items: Sequence[Item], *, stay_on_top: bool = False) -> None:
         """Replaces the rows. The cursor keeps its item or, with `stay_on_top`, its place on the first row."""
         place = self._cursor
-        before = None if self.current is None or (stay_on_top and not place) else self.key(self.current)
+        current_key = None
+        if self.current is not None and not (stay_on_top and place == 0):
+            current_key = self.key(self.current)
         keys = [self.key(item) for item in items]
         self.items = items
-        self._cursor = keys.index(before) if before in keys else max(0, min(self._cursor, len(keys) - 1))
+        if current_key in keys:
+            self._cursor = keys.index(current_key)
+        else:
+            self._cursor = max(0, min(place, len(keys) - 1))
         self._lines.virtual_size = Size(0, len(items) + self._lines.heading_lines)
         self.set_class(not items, "-empty")
         self.redraw()
@@ -124,7 +133,8 @@ class RowList(Vertical, Generic[Item], can_focus=True):
             self.call_after_refresh(self._reveal)
 
     def select(self, key: str) -> None:
-        self._go(next((at for at, item in enumerate(self.items) if self.key(item) == key), self._cursor))
+        rows = (row for row, item in enumerate(self.items) if self.key(item) == key)
+        self._go(next(rows, self._cursor))
 
     def redraw(self) -> None:
         note = self.note()
@@ -171,16 +181,21 @@ class RowList(Vertical, Generic[Item], can_focus=True):
     def _draw(self, row: int, width: int) -> list[Segment]:
         if row >= len(self.items):
             return []
-        colours, columns = palette(self.app), self.columns(width)
+        colours = palette(self.app)
+        columns = self.columns(width)
         if row < 0:
             titles = {column.title: (column.title, colours.muted) for column in columns}
             return [Segment(" "), *_laid_out(titles, columns, width - 1)]
-        item, is_current = self.items[row], row == self._cursor
-        own = self.sign(item)
-        sign = Segment(("▶" if is_current else own) if own else "▸" if is_current else " ", colours.primary)
-        line = [sign, *_laid_out(self.cells(item, width, colours), columns, width - 1)]
-        fill = colours.cursor if self.has_focus or not self.can_focus else colours.resting_cursor
-        return list(Segment.apply_style(line, fill)) if is_current else line
+        item = self.items[row]
+        sign = self.sign(item)
+        cells = _laid_out(self.cells(item, width, colours), columns, width - 1)
+        if row != self._cursor:
+            return [Segment(sign or " ", colours.primary), *cells]
+        arrow = "▶" if sign else "▸"
+        fill = colours.cursor
+        if self.can_focus and not self.has_focus:
+            fill = colours.resting_cursor
+        return list(Segment.apply_style([Segment(arrow, colours.primary), *cells], fill))
 
 
 def _laid_out(cells: dict[str, Cell] | Cell, columns: Sequence[ListColumn], width: int) -> list[Segment]:
@@ -192,7 +207,8 @@ def _laid_out(cells: dict[str, Cell] | Cell, columns: Sequence[ListColumn], widt
         share = -(-spare // widths.count(0))
         widths[widths.index(0)] = share
         spare -= share
-    return [
-        Segment(fit(cells[column.title][0], room, right=column.right) + " ", cells[column.title][1])
-        for column, room in zip(columns, widths, strict=True)
-    ]
+    segments = []
+    for column, room in zip(columns, widths, strict=True):
+        text, style = cells[column.title]
+        segments.append(Segment(fit(text, room, right=column.right) + " ", style))
+    return segments

@@ -28,7 +28,7 @@ _TAB_SIGNS = {
 class StatusLine(Widget):
     DEFAULT_CSS = "StatusLine { height: 1; padding: 0 1; text-wrap: nowrap; text-overflow: ellipsis; }"
 
-    _RIGHT_HEAD_START = 0
+    _RIGHT_HEAD_START = 0  # how many parts the right side may add before the left side's first turn
 
     def __init__(self, *, id: str) -> None:
         super().__init__(id=id)
@@ -45,14 +45,17 @@ class StatusLine(Widget):
         """The sides take turns to add a part, each until one of its own does not fit."""
         turns = [(place + self._RIGHT_HEAD_START, 0, place) for place in range(1, len(self._left))]
         turns += [(place, 1, place) for place in range(1, len(self._right))]
-        counts = [1, 1]
+        counts = [1, 1]  # the parts shown on the left (side 0) and on the right (side 1)
         for _, side, place in sorted(turns):
-            more = [count + (each == side) for each, count in enumerate(counts)]
+            more = counts.copy()
+            more[side] += 1
             if counts[side] == place and self._space(*self._ends(*more)) >= _LEAST_SPACE:
                 counts = more
         start, end = self._ends(*counts)
-        room = self.size.width - (end.cell_length + 1 if end else 0)
-        return Content.assemble(start.truncate(room, ellipsis=True, pad=True), " " if end else "", end)
+        if end:
+            end = Content.assemble(" ", end)
+        room = self.size.width - end.cell_length
+        return Content.assemble(start.truncate(room, ellipsis=True, pad=True), end)
 
     def on_click(self, event: Click) -> None:
         if label := event.style.meta.get("key"):
@@ -95,10 +98,14 @@ class TabsLine(StatusLine):
         state: Sequence[Content],
     ) -> None:
         self._views = list(views)
-        if current is None or len(views) == 1:
-            tabs = safe(current.title if current else "", "bold")
+        if current is None:
+            tabs = Content()
+        elif len(views) == 1:
+            tabs = safe(current.title, "bold")
         else:
-            room = self.size.width - lead.cell_length - (state[0].cell_length if state else 0) - _LEAST_SPACE
+            room = self.size.width - lead.cell_length - _LEAST_SPACE
+            if state:
+                room -= state[0].cell_length
             labels = [_tab(view, place, is_current=view is current) for place, view in enumerate(views)]
             tabs = _around(labels, views.index(current), room)
         self.show([lead + tabs, *extras], state)
@@ -109,8 +116,11 @@ class TabsLine(StatusLine):
 
 
 def _tab(view: View, place: int, *, is_current: bool) -> Content:
-    name = safe(view.title, "bold underline" if is_current else MUTED).truncate(_LONGEST_TAB, ellipsis=True)
-    sign = "" if is_current or len(view.feeds) > 1 else _TAB_SIGNS.get(view.progress().phase, "")
+    style = "bold underline" if is_current else MUTED
+    name = safe(view.title, style).truncate(_LONGEST_TAB, ellipsis=True)
+    sign: str | tuple[str, str] = ""
+    if not is_current and len(view.feeds) <= 1:
+        sign = _TAB_SIGNS.get(view.progress().phase, "")
     return Content.assemble(sign, name).stylize(Style.from_meta({"tab": place}))
 
 
@@ -118,9 +128,14 @@ def _around(tabs: Sequence[Content], current: int, room: int) -> Content:
     """Joins as many tabs as fit, leaving out those furthest from the current one."""
     start, stop = 0, len(tabs)
     while True:
-        before = [safe("‹ …", MUTED).stylize(Style.from_meta({"tab": start - 1}))] if start else []
-        after = [safe("… ›", MUTED).stylize(Style.from_meta({"tab": stop}))] if stop < len(tabs) else []
-        parts = [*before, *tabs[start:stop], *after]
+        parts = list(tabs[start:stop])
+        if start > 0:
+            parts.insert(0, safe("‹ …", MUTED).stylize(Style.from_meta({"tab": start - 1})))
+        if stop < len(tabs):
+            parts.append(safe("… ›", MUTED).stylize(Style.from_meta({"tab": stop})))
         if stop - start == 1 or sum(part.cell_length + len(_BAR) for part in parts) - len(_BAR) <= room:
             return _BAR.join(parts)
-        start, stop = (start + 1, stop) if current - start >= stop - current else (start, stop - 1)
+        if current - start >= stop - current:
+            start += 1
+        else:
+            stop -= 1

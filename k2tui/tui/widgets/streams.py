@@ -62,14 +62,19 @@ class StreamsPane(RowList[Target]):
     def show(self, listed: Sequence[Target] | None, problem: K2tuiError | None = None) -> None:
         """Shows the account's streams. `listed` is None until they have been listed."""
         is_first = self.listed is None
-        self.listed, self.problem = listed, problem
-        self.border_title = "Streams" if listed is None else f"Streams {len(listed)}/{MAX_STREAMS}"
+        self.listed = listed
+        self.problem = problem
+        if listed is None:
+            self.border_title = "Streams"
+        else:
+            self.border_title = f"Streams {len(listed)}/{MAX_STREAMS}"
         self._fill()
         if is_first and self.reading:
             self.select(self.reading.id)
 
     def show_health(self, health: AccountHealth, open_ids: Collection[str]) -> None:
-        self._health, self._open_ids = health, open_ids
+        self._health = health
+        self._open_ids = open_ids
         self.redraw()
 
     def show_reading(self, target: Target | None) -> None:
@@ -94,7 +99,9 @@ class StreamsPane(RowList[Target]):
         return item.id
 
     def sign(self, item: Target) -> str:
-        return "●" if item.id in self._open_ids or (self.reading and item.id == self.reading.id) else ""
+        if item.id in self._open_ids or (self.reading and item.id == self.reading.id):
+            return "●"
+        return ""
 
     def columns(self, width: int) -> list[ListColumn]:
         """Returns the columns. A long name makes the sparkline narrower."""
@@ -103,7 +110,8 @@ class StreamsPane(RowList[Target]):
         if has_traffic and width >= _FITS_BARS:
             longest = max((len(_label(target)) for target in self.items), default=0)
             bars = min(max(width - longest - 13, 4), 12)
-            columns.append(ListColumn("1h" if self._is_metered else " ", bars))
+            title = "1h" if self._is_metered else " "
+            columns.append(ListColumn(title, bars))
         return [*columns, ListColumn("LAG", 4, True), ListColumn("", 4, True)]
 
     @property
@@ -113,21 +121,25 @@ class StreamsPane(RowList[Target]):
     def cells(self, item: Target, width: int, colours: Palette) -> dict[str, Cell]:
         health = self._health.streams.get(item.id)
         columns = self.columns(width)
-        worst = health.worst if health else None
         ink = colours.text if _label(item) == item.name else colours.warning
-        lag = ""
-        if worst:
-            lag = "?" if worst.lag is None else format_count(worst.lag)
+        bars = ""
+        lag = verdict = ("", colours.muted)
+        if health:
+            bars = health.traffic.bars(columns[1].width)
+            lag = _lag_cell(health, colours)
+            verdict = _verdict(health, colours)
         return {
-            columns[1].title: (health.traffic.bars(columns[1].width) if health else "", colours.secondary),
+            columns[1].title: (bars, colours.secondary),
             "NAME": (_label(item), ink + Style(bold=bool(self.sign(item)))),
-            "LAG": (lag, colours.text if worst and worst.lag else colours.muted),
-            "": _verdict(health, colours) if health else ("", colours.muted),
+            "LAG": lag,
+            "": verdict,
         }
 
     def redraw(self) -> None:
-        stream = self.current and self.current.stream
-        self.border_subtitle = _settings(stream) if stream and self.has_focus else ""
+        if self.has_focus and self.current and self.current.stream:
+            self.border_subtitle = _settings(self.current.stream)
+        else:
+            self.border_subtitle = ""
         super().redraw()
 
     def note(self) -> Content:
@@ -135,7 +147,10 @@ class StreamsPane(RowList[Target]):
             needs = f"The list needs an account and a token with {Permission.CONFIG_READ}."
             return Content.assemble(safe(needs, MUTED), "\n", key_hints(("O", "open by id")))
         if self.problem:
-            cause = safe(self.problem.message, "$text-error") if self.items else explain(self.problem)
+            if self.items:
+                cause = safe(self.problem.message, "$text-error")
+            else:
+                cause = explain(self.problem)
             return Content.assemble(cause, "\n", key_hints(("ctrl+r", "try again")))
         if self.items:
             return Content()
@@ -152,8 +167,19 @@ class StreamsPane(RowList[Target]):
 
 def _label(target: Target) -> str:
     """Returns its name, with a ! if anyone may be able to send it records."""
-    is_open = target.stream and http_access(target.stream) in ("public", "unknown")
-    return f"{target.name} !" if is_open else target.name
+    if target.stream and http_access(target.stream) in ("public", "unknown"):
+        return f"{target.name} !"
+    return target.name
+
+
+def _lag_cell(health: StreamHealth, colours: Palette) -> Cell:
+    worst = health.worst
+    if not worst:
+        return "", colours.muted
+    if worst.lag is None:
+        return "?", colours.muted
+    style = colours.text if worst.lag else colours.muted
+    return format_count(worst.lag), style
 
 
 def _verdict(health: StreamHealth, colours: Palette) -> Cell:
@@ -170,11 +196,18 @@ def _verdict(health: StreamHealth, colours: Palette) -> Cell:
         return "", colours.muted
     age_ms = worst.age.measured_ms or worst.age.least_ms
     if age_ms >= _KEEPING_UP_MS or (worst.age.measured_ms and not worst.sign):
-        is_bad = worst.is_urgent or trend_role(worst) == "error"
-        return worst.behind, colours.error if is_bad else colours.warning
-    return worst.sign, colours.error if worst.is_urgent else getattr(colours, trend_role(worst))
+        if worst.is_urgent or trend_role(worst) == "error":
+            return worst.behind, colours.error
+        return worst.behind, colours.warning
+    if worst.is_urgent:
+        return worst.sign, colours.error
+    return worst.sign, getattr(colours, trend_role(worst))
 
 
 def _settings(stream: Stream) -> Content:
-    inputs = filter(None, [_HTTP[http_access(stream)], "worker" if stream.worker_binding.enabled else ""])
+    inputs = []
+    if http := _HTTP[http_access(stream)]:
+        inputs.append(http)
+    if stream.worker_binding.enabled:
+        inputs.append("worker")
     return safe(f"kept {retention_text(stream.retention_seconds)} · {'+'.join(inputs)}")

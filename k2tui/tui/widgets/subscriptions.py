@@ -75,10 +75,15 @@ class SubscriptionsPane(RowList[SubscriptionHealth]):
     def chosen(self) -> list[Subscription]:
         """The marked ones or, if there are none, the one under the cursor."""
         marked = [item.subscription for item in self.items if self.key(item) in self._marks]
-        return marked or ([self.current.subscription] if self.current else [])
+        if not marked and self.current:
+            return [self.current.subscription]
+        return marked
 
     def show(self, stream: StreamHealth | None) -> None:
-        is_another = (stream and stream.target.id) != (self.stream and self.stream.target.id)
+        if stream and self.stream:
+            is_another = stream.target.id != self.stream.target.id
+        else:
+            is_another = stream is not self.stream
         self.stream = stream
         items = stream.subscriptions if stream else []
         self._marks &= set(map(self.key, items))
@@ -105,19 +110,31 @@ class SubscriptionsPane(RowList[SubscriptionHealth]):
             columns.append(ListColumn("AGE", 4, True))
         longest_lag = max((len(_lag_text(item.lag)) for item in self.items), default=0)
         columns.append(ListColumn("LAG", max(longest_lag, len("LAG")), True))
-        columns.append(ListColumn("TREND", 9) if width >= _FITS_TREND else ListColumn("", 1))
+        if width >= _FITS_TREND:
+            columns.append(ListColumn("TREND", 9))
+        else:
+            columns.append(ListColumn("", 1))
         return columns
 
     def cells(self, item: SubscriptionHealth, width: int, colours: Palette) -> dict[str, Cell]:
-        sign, words, role = item.sign, f"{item.sign} {item.pace}", trend_role(item)
         if item.may_be_leaked:
-            sign, words, role = "?", "leaked?", "warning"
-        name, ink = item.subscription.name, colours.muted if item.is_temporary else colours.text
+            sign = "?"
+            words = "leaked?"
+            role = "warning"
+        else:
+            sign = item.sign
+            words = f"{item.sign} {item.pace}"
+            role = trend_role(item)
+        ink = colours.muted if item.is_temporary else colours.text
+        lag_ink = colours.muted if item.lag is None else ink
+        name = (item.subscription.name, ink)
+        if self._run_id in item.subscription.name:
+            name = ("this k2tui", colours.accent)
         return {
-            "NAME": ("this k2tui", colours.accent) if self._run_id in name else (name, ink),
+            "NAME": name,
             "START": (item.subscription.start_at.type, colours.muted),
             "AGE": (self._age(item.subscription), colours.muted),
-            "LAG": (_lag_text(item.lag), colours.muted if item.lag is None else ink),
+            "LAG": (_lag_text(item.lag), lag_ink),
             "TREND": (words, getattr(colours, role)),
             "": (sign, getattr(colours, role)),
         }
@@ -125,10 +142,13 @@ class SubscriptionsPane(RowList[SubscriptionHealth]):
     def note(self) -> Content:
         if self.stream is None:
             return safe("Each stream's readers are shown here.", MUTED)
-        view, stale_s = self.stream.view, self.stream.lag_age_seconds or 0
+        view = self.stream.view
+        stale_s = self.stream.lag_age_seconds or 0
         if view.subscriptions is None:
             return _why_unlisted(view.problem)
-        lines = self._about(self.current) if self.current and self.has_focus else []
+        lines = []
+        if self.current and self.has_focus:
+            lines = self._about(self.current)
         if not view.subscriptions:
             lines += [safe("Nothing subscribes to this stream.", MUTED), key_hints(("a", "add one"))]
         elif view.problem:
@@ -154,13 +174,18 @@ class SubscriptionsPane(RowList[SubscriptionHealth]):
         self.post_message(self.Asked(action))
 
     def _age(self, subscription: Subscription) -> str:
-        return format_duration((self.stream.now_ms - subscription.created_ms) / 1000) if self.stream else ""
+        if not self.stream:
+            return ""
+        return format_duration((self.stream.now_ms - subscription.created_ms) / 1000)
 
     def _about(self, item: SubscriptionHealth) -> list[Content]:
-        subscription, colour = item.subscription, f"$text-{trend_role(item)}"
+        subscription = item.subscription
+        colour = f"$text-{trend_role(item)}"
         lag = "lag unknown" if item.lag is None else f"lag {item.lag:,}"
         may_be_cut = len(subscription.name) > _UNCUT_NAME and self._run_id not in subscription.name
-        lines = [safe(subscription.name)] if may_be_cut else []
+        lines = []
+        if may_be_cut:
+            lines.append(safe(subscription.name))
         lines.append(safe(f"{self._age(subscription)} old, from {subscription.start_at.type}", MUTED))
         lines.append(Content.assemble(lag, " ", (_lag_bars(item.trend.lags[-_MOST_BARS:]), colour)))
         if item.behind:
@@ -174,8 +199,10 @@ class SubscriptionsPane(RowList[SubscriptionHealth]):
     def _warning(self) -> Content:
         count = len(self.items)
         leaks = sum(item.may_be_leaked for item in self.items)
-        if count >= CROWDED:
-            words = f"{MAX_SUBSCRIPTIONS - count} left" if count < MAX_SUBSCRIPTIONS else "full"
+        if count >= MAX_SUBSCRIPTIONS:
+            words = "full"
+        elif count >= CROWDED:
+            words = f"{MAX_SUBSCRIPTIONS - count} left"
         elif leaks:
             words = f"{leaks} leaked?"
         else:
@@ -188,19 +215,25 @@ def _why_unlisted(problem: K2tuiError | None) -> Content:
     if isinstance(problem, AccessDenied):
         needs = f"The list needs a token with {Permission.CONFIG_READ} or {Permission.CONSUME}."
         return Content.assemble(safe(problem.message, "$text-error"), "\n", safe(needs, MUTED))
-    return explain(problem) if problem else safe("Loading…", MUTED)
+    if problem:
+        return explain(problem)
+    return safe("Loading…", MUTED)
 
 
 def _crowding_style(count: int) -> str:
     if count >= MAX_SUBSCRIPTIONS:
         return "bold $text-error"
-    return "bold $text-warning" if count >= CROWDED else ""
+    if count >= CROWDED:
+        return "bold $text-warning"
+    return ""
 
 
 def _lag_text(lag: int | None) -> str:
     if lag is None:
         return "unknown"
-    return f"{lag:,}" if lag < 1_000_000 else format_count(lag)
+    if lag < 1_000_000:
+        return f"{lag:,}"
+    return format_count(lag)
 
 
 def _lag_bars(lags: Sequence[int]) -> str:

@@ -83,7 +83,9 @@ class TimeChart(Widget):
         levels = _LEVELS
         if content.series:
             levels = len(content.series) * _levels_per_series(content.series)
-        return levels + 2 + bool(content.warning)
+        if content.warning:
+            return levels + 3
+        return levels + 2
 
     def render_lines(self, crop: Region) -> list[Strip]:
         self._lines = self._picture.lines()
@@ -133,9 +135,11 @@ class _Picture:
         return None
 
     def lines(self) -> list[list[Segment]]:
-        colours, content = self._colours, self._content
+        colours = self._colours
+        content = self._content
         if not self._bars:
-            return [[Segment("No records to chart yet" if self._is_open else "", colours.muted)]]
+            note = "No records to chart yet" if self._is_open else ""
+            return [[Segment(note, colours.muted)]]
         if not self._is_open:
             return [[*self._drawn(self._whole(1)[0], None), Segment(self._caption(), colours.muted)]]
         lines = self._split() if content.series else self._whole(_LEVELS)
@@ -148,7 +152,7 @@ class _Picture:
 
     @property
     def _label_cells(self) -> int:
-        """The width of what is left of the bars."""
+        """The width of the labels on the left of the bars."""
         if not self._is_open:
             return 0
         if self._content.series:
@@ -160,12 +164,14 @@ class _Picture:
         return self._width - (self._label_cells or cell_len(self._caption()))
 
     def _bar_of_each_cell(self) -> list[int]:
-        count, cells = len(self._bars), self._bar_cells
+        count = len(self._bars)
+        cells = self._bar_cells
         return [cell * count // cells for cell in range(cells)]
 
     def _whole(self, levels: int) -> list[_ChartLine]:
         """The lines of the matches' bars. If there is room, a line for all records has a scale of its own."""
-        colours, chart = self._colours, self._content.chart
+        colours = self._colours
+        chart = self._content.chart
 
         def label(text: str) -> list[Segment]:
             return [Segment(fit(text, _SCALE_CELLS - 1, right=True) + " ", colours.muted)]
@@ -190,7 +196,8 @@ class _Picture:
 
     def _split(self) -> list[_ChartLine]:
         """A row of bars for each series, after its name and its value at the cursor."""
-        colours, content = self._colours, self._content
+        colours = self._colours
+        content = self._content
         levels = _levels_per_series(content.series)
         inks = cycle([colours.secondary, colours.success, colours.accent, colours.warning, colours.primary])
         shared_scale = _scale([point.value for series in content.series for point in series.points])
@@ -201,10 +208,12 @@ class _Picture:
             heights = _heights(values, low, peak)
             name = series.value or "(empty)"
             if series.value is None:
-                name, ink = "(other)", colours.muted
+                name = "(other)"
+                ink = colours.muted
             is_selected = index == content.series_cursor
+            pointer = "▸" if is_selected else " "
             legend = [
-                Segment("▸" if is_selected else " ", colours.primary),
+                Segment(pointer, colours.primary),
                 Segment(fit(name, LEGEND_CELLS - 10), ink + Style(bold=is_selected)),
                 Segment(fit(figure(series.points[content.cursor], 5), 8, right=True) + " ", colours.text),
             ]
@@ -215,7 +224,8 @@ class _Picture:
 
     def _drawn(self, line: _ChartLine, cursor: int | None) -> list[Segment]:
         """The cells of one line of bars."""
-        colours, chart = self._colours, self._content.chart
+        colours = self._colours
+        chart = self._content.chart
         is_measuring = chart is not None and chart.scanned < CAUGHT_UP
         cells = []
         for bar, height in zip(self._bars, line.heights, strict=True):
@@ -223,8 +233,13 @@ class _Picture:
                 least = 1e-9  # so that the lowest value still has a bar
                 cells.append(Segment(bar_cell(height or least, line.level, line.levels), line.ink))
             elif bar.read or bar.total:
-                sign = _ZERO if bar.counted and not is_measuring else _UNCOUNTED
-                cells.append(Segment(" " if line.level else sign, colours.faint))
+                if line.level:
+                    sign = " "
+                elif bar.counted and not is_measuring:
+                    sign = _ZERO
+                else:
+                    sign = _UNCOUNTED
+                cells.append(Segment(sign, colours.faint))
             else:
                 cells.append(Segment(_UNREAD, colours.faint))
         if cursor is not None:
@@ -234,28 +249,35 @@ class _Picture:
 
     def _axis(self) -> list[Segment]:
         """A pointer at the cursor, and the time of each end that it leaves room for."""
-        colours, bar_of_cell = self._colours, self._bar_of_each_cell()
+        colours = self._colours
+        bar_of_cell = self._bar_of_each_cell()
         selected = [cell for cell, index in enumerate(bar_of_cell) if index == self._content.cursor]
         before = selected[len(selected) // 2] if selected else 0
         after = max(len(bar_of_cell) - before - 1, 0)
         start = self._time(self._bars[0].since_ms)
         end = self._time(self._bars[-1].until_ms) + self._zone_suffix()
+        if len(start) >= before:
+            start = ""
+        if len(end) >= after:
+            end = ""
         return [
-            Segment((start if len(start) < before else "").ljust(before), colours.muted),
+            Segment(start.ljust(before), colours.muted),
             Segment("▲", colours.primary),
-            Segment((end if len(end) < after else "").rjust(after), colours.muted),
+            Segment(end.rjust(after), colours.muted),
         ]
 
     def _description(self) -> list[Segment]:
-        colours, content = self._colours, self._content
+        colours = self._colours
+        content = self._content
         bar = self._bars[content.cursor]
         until = self._time(bar.until_ms, dated=self._histogram.bar_ms >= _DAY_MS)
         when = f"{self._time(bar.since_ms)}–{until}{self._zone_suffix()}  "
         room = self._width - len(when) - cell_len(content.readout)
         hint = next((hint for hint in content.hints if len(hint) + 2 <= room), "")
+        readout_style = colours.text if bar.read else colours.warning
         return [
             Segment(when, colours.text + Style(bold=True)),
-            Segment(content.readout, colours.text if bar.read else colours.warning),
+            Segment(content.readout, readout_style),
             Segment(hint.rjust(room), colours.muted),
         ]
 
@@ -276,7 +298,8 @@ class _Picture:
 
     def _time(self, timestamp_ms: int, *, dated: bool = True) -> str:
         """A time as exact as the bars are, with the date if they are not all on one day."""
-        zone, clock_end = self._content.zone, _MINUTES_END
+        zone = self._content.zone
+        clock_end = _MINUTES_END
         if self._histogram.bar_ms < 1000:
             clock_end = _MILLISECONDS_END
         elif self._histogram.bar_ms < 60_000:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     import regex
 
 _NOTHING = Phrase.of("")
-_STEP = 200  # nodes found at a time, and so the furthest that keys are looked at to line values up
+_STEP = 200  # nodes parsed at a time, and the most keys that are measured to line values up
 _WIDEST_ALIGNED_KEY = 22
 _LEAF_ROLES = {'"': Role.STRING, "t": Role.KEYWORD, "f": Role.KEYWORD, "n": Role.KEYWORD}
 _LEAF_ROLES |= {"[": Role.NUMBER, "{": Role.MUTED}
@@ -37,14 +37,16 @@ class Excerpt(NamedTuple):
     end: int
     role: Role | None = Role.PLAIN  # None: JSON, to be coloured token by token
     resolves: bool = False  # whether JSON escapes are shown as the characters that they stand for
-    key: str = ""  # what comes before it in the record, by which a comparison knows it
+    key: str = ""  # its JSON key and a colon, which a filter's comparison needs to highlight it
 
     @classmethod
     def of(cls, text: str, role: Role | None = Role.PLAIN) -> "Excerpt":
         return cls(text, 0, len(text), role)
 
     def shown(self, text: str) -> str:
-        return printable(resolve_escapes(text) if self.resolves else text)
+        if self.resolves:
+            text = resolve_escapes(text)
+        return printable(text)
 
 
 class Lines:
@@ -90,9 +92,11 @@ class PlainLines(Lines):
             start = self.value(start).end + 1
 
     def value(self, line: int) -> Excerpt:
-        if self._last.start != line:  # every row of a long line asks, and its end is far away
+        if self._last.start != line:  # cached, since each row of a long line would search for its end
             end = self.text.find("\n", line)
-            self._last = Excerpt(self.text, line, end if end >= 0 else len(self.text), self._role)
+            if end < 0:
+                end = len(self.text)
+            self._last = Excerpt(self.text, line, end, self._role)
         return self._last
 
 
@@ -123,7 +127,8 @@ class TreeLines(Lines):
         self._chosen_folds.clear()
 
     def walk(self, start: int) -> Iterator[int | None]:
-        outline, line = self.outline, max(start, self._first)
+        outline = self.outline
+        line = max(start, self._first)
         while True:
             while not outline.done and len(outline) < line + _STEP:
                 outline.grow(_STEP)
@@ -139,15 +144,19 @@ class TreeLines(Lines):
                 line += 1
 
     def value(self, line: int) -> Excerpt:
-        node, text = self.outline.node(line), self.outline.text
+        node = self.outline.node(line)
+        text = self.outline.text
         if not node.is_branch:
             role = _LEAF_ROLES.get(text[node.start], Role.NUMBER)
-            return Excerpt(text, node.start, node.end, role, True, f"{node.key[:300]}:" if node.key else "")
+            key = f"{node.key[:300]}:" if node.key else ""
+            return Excerpt(text, node.start, node.end, role, resolves=True, key=key)
         if self.is_folded(line):
             return Excerpt.of(one_line(text[node.start : min(node.end, node.start + 2000)]), None)
         branch = self.outline.branch(line)
         size = f"{branch.size:,}" if branch else "…"
-        return Excerpt.of(f"[{size}]" if text[node.start] == "[" else f"{{{size}}}", Role.MUTED)
+        if text[node.start] == "[":
+            return Excerpt.of(f"[{size}]", Role.MUTED)
+        return Excerpt.of(f"{{{size}}}", Role.MUTED)
 
     def indent(self, line: int, width: int) -> int:
         if not line:
@@ -161,10 +170,18 @@ class TreeLines(Lines):
         if not line:
             return _NOTHING
         node = self.outline.node(line)
-        fold = "  " if not node.is_branch else "▸ " if self.is_folded(line) else "▾ "
+        if not node.is_branch:
+            fold = "  "
+        elif self.is_folded(line):
+            fold = "▸ "
+        else:
+            fold = "▾ "
         guides = _guides(node, width)
         key = fit(_key(node), self.indent(line, width) - len(guides) - 4) + "  "
-        name = Phrase.of(key, Role.MUTED) if node.key is None else Phrase.of(key, Role.KEY).matched(filter)
+        if node.key is None:
+            name = Phrase.of(key, Role.MUTED)
+        else:
+            name = Phrase.of(key, Role.KEY).matched(filter)
         return Phrase.joined(Phrase.of(guides, Role.GUIDE), Phrase.of(fold, Role.MUTED), name)
 
     def margin(self, line: int, width: int) -> Phrase:
@@ -191,7 +208,9 @@ def _key(node: Node) -> str:
     key = printable(resolve_escapes(node.key[:300]))
     bare = key[1:-1]
     # Quotes stay on a key that would be lost without them, or be taken for an index.
-    return bare if bare and bare == bare.strip() and not bare.isdigit() else key
+    if bare and bare == bare.strip() and not bare.isdigit():
+        return bare
+    return key
 
 
 class ContentPosition(NamedTuple):
@@ -232,8 +251,10 @@ class LineRows:
         return self.lines.text
 
     def reset(self, width: int, wrap: bool) -> None:
-        self._width, self._wrap = width, wrap
-        self._lines, self._starts = array("i"), array("i")
+        self._width = width
+        self._wrap = wrap
+        self._lines = array("i")
+        self._starts = array("i")
         self.overhang = 0
         self.redo_from(0)
 
@@ -252,7 +273,8 @@ class LineRows:
 
     def row_at(self, place: ContentPosition) -> int:
         """Returns the last row so far that starts at or before `place`."""
-        first, after = bisect_left(self._lines, place.line), bisect_right(self._lines, place.line)
+        first = bisect_left(self._lines, place.line)
+        after = bisect_right(self._lines, place.line)
         if first == after:
             return max(first - 1, 0)
         return max(bisect_right(self._starts, place.offset, first, after) - 1, first)
@@ -270,9 +292,10 @@ class LineRows:
             start = min(start + left, value.end)
             before = max(value.start, start - room)
             stop = after = min(value.end, start + room * _CHARACTERS_PER_CELL)
-        label = (
-            self.lines.margin(line, self._width) if offset else self.lines.label(line, self._width, filter)
-        )
+        if offset:
+            label = self.lines.margin(line, self._width)
+        else:
+            label = self.lines.label(line, self._width, filter)
         return Phrase.joined(label, _phrase(value, before, start, stop, after, filter))
 
     def _lay_out(self, first: int) -> Iterator[None]:
@@ -303,6 +326,7 @@ class LineRows:
 
 
 def _is_tiny(value: Excerpt) -> bool:
+    """Whether the value is sure to fit in a row of any width."""
     if value.end - value.start > _NARROWEST:
         return False
     text = value.source[value.start : value.end]
@@ -310,17 +334,25 @@ def _is_tiny(value: Excerpt) -> bool:
 
 
 def _phrase(value: Excerpt, before: int, start: int, stop: int, after: int, filter: Filter) -> Phrase:
-    """Returns `start` to `stop`, coloured with the rows around it in view, so that a match may span rows."""
+    """Returns the text from `start` to `stop`, coloured.
+
+    The text from `before` to `after` is searched too, so that a match may span rows.
+    """
     source = value.source
-    head, body = value.shown(source[before:start]), value.shown(source[start:stop])
+    head = value.shown(source[before:start])
+    body = value.shown(source[start:stop])
     text = head + body + value.shown(source[stop:after])
     if value.role:
         phrase = Phrase.of(text, value.role)
     elif before - value.start > _LONGEST_COLOURED:
         phrase = Phrase.of(text)
     else:
-        in_string = source[value.start : before].replace("\\\\", "").replace('\\"', "").count('"') % 2
-        phrase = Phrase.of_json('"' * in_string + text).part(in_string)
+        unescaped = source[value.start : before].replace("\\\\", "").replace('\\"', "")
+        starts_in_string = unescaped.count('"') % 2 == 1
+        if starts_in_string:
+            phrase = Phrase.of_json('"' + text).part(1)
+        else:
+            phrase = Phrase.of_json(text)
     if value.role not in (Role.MUTED, Role.NOTE):
         key = value.shown(value.key) if before == value.start else ""
         phrase = Phrase.joined(Phrase.of(key), phrase).matched(filter).part(len(key))
@@ -333,7 +365,8 @@ def _end_of_row(value: Excerpt, start: int, room: int) -> int:
     stop = min(value.end, start + room)
     text = value.source[start : min(value.end, stop + 1)]
     if not (text.isascii() and text.isprintable()) or (has_escapes and "\\" in text):
-        stop, used = start, 0
+        stop = start
+        used = 0
         style = Excerpt("", 0, 0, resolves=value.resolves)
         horizon = min(value.end, start + room * _CHARACTERS_PER_CELL)
         for character in _characters(has_escapes).findall(value.source[start:horizon]):
@@ -345,16 +378,22 @@ def _end_of_row(value: Excerpt, start: int, room: int) -> int:
                 return stop
     if stop == value.end:
         return stop
-    return value.source.rfind(" ", (start + stop) // 2, stop) + 1 or stop
+    space = value.source.rfind(" ", (start + stop) // 2, stop)
+    if space >= 0:
+        return space + 1
+    return stop
 
 
 @cache
 def _characters(has_escapes: bool) -> "regex.Pattern[str]":
+    """Returns a pattern for one character as it is drawn: a grapheme, or perhaps a JSON escape."""
     import regex
 
-    escape = r"\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|\\u[0-9a-fA-F]{4}|\\.|"
+    escape = ""
+    if has_escapes:
+        escape = r"\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|\\u[0-9a-fA-F]{4}|\\.|"
     # A variation selector widens a digit, even the last one of an escape.
-    return regex.compile(rf"(?:{escape if has_escapes else ''}\X)[\p{{M}}\u200d]*")
+    return regex.compile(rf"(?:{escape}\X)[\p{{M}}\u200d]*")
 
 
 @lru_cache(8192)
@@ -400,10 +439,20 @@ class HexRows:
         digits, letters = [], []
         for offset, byte in enumerate(data):
             is_letter = 32 <= byte < 127
-            role = Role.STRING if is_letter else Role.PLAIN if byte else Role.MUTED
-            role = Role.MATCH if start + offset in matched else role
-            digits += [Phrase.of(f"{byte:02x}", role), Phrase.of("  " if offset % 8 == 7 else " ")]
-            letters.append(Phrase.of(chr(byte), role) if is_letter else Phrase.of("·", Role.MUTED))
+            if start + offset in matched:
+                role = Role.MATCH
+            elif is_letter:
+                role = Role.STRING
+            elif byte:
+                role = Role.PLAIN
+            else:
+                role = Role.MUTED
+            space = "  " if offset % 8 == 7 else " "
+            digits += [Phrase.of(f"{byte:02x}", role), Phrase.of(space)]
+            if is_letter:
+                letters.append(Phrase.of(chr(byte), role))
+            else:
+                letters.append(Phrase.of("·", Role.MUTED))
         numbers = Phrase.joined(*digits)
         padding = Phrase.of(" " * (self._per_row * 3 + self._per_row // 8 - len(numbers.text)))
         return Phrase.joined(Phrase.of(f"{start:0{self._digits}x}  ", Role.MUTED), numbers, padding, *letters)

@@ -102,10 +102,14 @@ class DetailPane(Vertical):
             self._content.highlight(filter)
         same_record = record == self.record
         if not same_record or decoding != self._decoding:
-            self.record, self._title, self._decoding = record, title, decoding
-            if not same_record:
+            self.record = record
+            self._title = title
+            self._decoding = decoding
+            if same_record:
+                self._decode(self._content.place)
+            else:
                 self._show_headers()
-            self._decode(self._content.place if same_record else None)
+                self._decode(None)
         elif title != self._title:
             self._title = title
             self._show_titles()
@@ -128,10 +132,11 @@ class DetailPane(Vertical):
     def copy(self) -> None:
         """Copies the value under the cursor if there is one, or else the content."""
         if subject := self.subject:
-            self._copy_aside(lambda: (subject.text, f"the value of {subject.exact_field.label}"))
+            self._copy_in_thread(lambda: (subject.text, f"the value of {subject.exact_field.label}"))
         elif self.record:
             as_text = self.mode in (ContentMode.PRETTY, ContentMode.RAW)
-            self._copy_aside(partial(content_to_copy, self.record, self._decoding if as_text else None))
+            decoding = self._decoding if as_text else None
+            self._copy_in_thread(partial(content_to_copy, self.record, decoding))
 
     def action_choose_term(self, negate: bool) -> None:
         self.post_message(self.TermChosen(self._required_subject().term(negate)))
@@ -152,14 +157,14 @@ class DetailPane(Vertical):
             self.post_message(self.DecodingChanged(subject.toggled_in(self._decoding)))
 
     @on(RowsView.RanOff)
-    def _cross_over(self, message: RowsView.RanOff) -> None:
+    def _focus_other_view(self, message: RowsView.RanOff) -> None:
         if message.view is self._headers and message.direction > 0:
             self._content.focus()
         elif message.view is self._content and message.direction < 0 and self._headers.display:
             self._headers.focus()
 
     @work
-    async def _copy_aside(self, text_and_name: Callable[[], tuple[str, str]]) -> None:
+    async def _copy_in_thread(self, text_and_name: Callable[[], tuple[str, str]]) -> None:
         copy(self.app, *await asyncio.to_thread(text_and_name))
 
     @property
@@ -182,11 +187,11 @@ class DetailPane(Vertical):
             elif (seen := glance(*stored)).complete and not seen.problem:
                 self._decoded = seen
             else:
-                self._decode_aside(record, place)
+                self._decode_in_thread(record, place)
         self._show_content(place)
 
     @work(group="decode")
-    async def _decode_aside(self, record: Record, place: ContentPosition | None) -> None:
+    async def _decode_in_thread(self, record: Record, place: ContentPosition | None) -> None:
         await asyncio.sleep(_PAUSE_S)
         self._decoded = await asyncio.to_thread(decode, record.content, record.headers, self._decoding)
         self._show_content(place)
@@ -200,10 +205,12 @@ class DetailPane(Vertical):
     def _show_content(self, place: ContentPosition | None = None) -> None:
         if self.record and self._decoded:
             rows = content_rows(self.record.content, self._decoded, self.mode)
+        elif self.record:
+            rows = LineRows(PlainLines("Decoding…", Role.NOTE))
         else:
-            rows = LineRows(PlainLines("Decoding…" if self.record else "No record is selected.", Role.NOTE))
+            rows = LineRows(PlainLines("No record is selected.", Role.NOTE))
         self._content.show(rows, place)
-        problem = self._decoded and self._decoded.problem
+        problem = self._decoded.problem if self._decoded else None
         if problem or self._fault.display:
             self._fault.display = bool(problem)
             self._fault.update(safe(f"✗ {problem}", "$text-error"))
@@ -219,15 +226,22 @@ class DetailPane(Vertical):
         title = Content.assemble(
             safe(self._title), safe(f" ─ {_facts(self.record, self._decoded)}", "not bold")
         )
-        view = self.mode if self._content.wrap else f"{self.mode}, not wrapped"
-        subject, room = self.subject, self.size.width - len(view) - 12
-        path = clipped(str(subject.exact_field), room) + " ─ " if subject else ""
+        view = str(self.mode)
+        if not self._content.wrap:
+            view += ", not wrapped"
+        path = ""
+        if subject := self.subject:
+            room = self.size.width - len(view) - 12
+            path = clipped(str(subject.exact_field), room) + " ─ "
         retitle(self, title, Content.assemble(safe(path), ("v ", KEY), safe(view, MUTED)))
 
 
 def _facts(record: Record, decoded: Decoded | None) -> str:
     """Returns its format, size and number of headers, since a short pane shows only the first few."""
-    headers = record.headers and plural(len(record.headers), "header")
-    return " · ".join(
-        fact for fact in (decoded and decoded.label, format_size(len(record.content)), headers) if fact
-    )
+    facts = []
+    if decoded and decoded.label:
+        facts.append(decoded.label)
+    facts.append(format_size(len(record.content)))
+    if record.headers:
+        facts.append(plural(len(record.headers), "header"))
+    return " · ".join(facts)

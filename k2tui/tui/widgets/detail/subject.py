@@ -38,7 +38,7 @@ class Member:
 
     @property
     def field(self) -> Field:
-        """Its path through any element of a list, since other records hold theirs in another order."""
+        """Its path, with any index in place of a list's index, since the order differs among records."""
         return Field.json(in_any_element(self.outline.path(self.index)))
 
     @property
@@ -49,7 +49,9 @@ class Member:
     def text(self) -> str:
         """A string's characters, and any other value as it was written."""
         written = self.outline.value(self.index)
-        return json.loads(written) if self._is_string else written
+        if self._is_string:
+            return str(json.loads(written))
+        return written
 
     @property
     def _is_string(self) -> bool:
@@ -67,7 +69,7 @@ class Member:
         return self.text.startswith("[encoded:") or unwrap_string(self.text, limit=1) is not None
 
     def toggled_in(self, decoding: Decoding) -> Decoding:
-        """Returns `decoding` with this field decoded too or, if it or a field around it is, no longer."""
+        """Returns `decoding` with this field unwrapped. If it or a parent already is, undoes that."""
         path = self.outline.path(self.index)
         around = [known for known in decoding.unwrap if _lies_in(path, known)]
         innermost = max(around, key=len, default=None)
@@ -96,7 +98,8 @@ def content_to_copy(record: Record, decoding: Decoding | None) -> tuple[str, str
         decoded = decode(record.content, record.headers, replace(decoding, unwrap=()))
         is_whole = decoded.complete or not decoded.steps
         if is_whole and decoded.kind is not Kind.BINARY and _is_pasteable(decoded.data):
-            return decoded.data.decode(), "the decoded content" if decoded.steps else "the content"
+            name = "the decoded content" if decoded.steps else "the content"
+            return decoded.data.decode(), name
     return b64encode(record.content).decode(), "the content as base64"
 
 

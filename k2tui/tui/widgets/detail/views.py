@@ -39,17 +39,17 @@ from k2tui.tui.widgets.detail.subject import Header, Member
 from k2tui.tui.widgets.painting import Phrase, paint, role_styles
 from k2tui.tui.widgets.row_list import MOVES
 
-_SLICE_S = 0.006
+_SLICE_S = 0.006  # how long a layout job runs before it lets the app handle events
 _ROWS_AHEAD = 500
-_ROWS_LOOKED_AT = 200  # for a match, before the rest of the text is asked whether it has one
-_SURE_STEPS = 2 * _ROWS_LOOKED_AT  # enough to lay those rows out and look at each
-_PIECE = 20_000  # characters
+_ROWS_LOOKED_AT = 200  # rows searched for a match before checking that the text has one at all
+_SURE_STEPS = 2 * _ROWS_LOOKED_AT  # steps that run without a pause: enough to search those rows
+_PIECE = 20_000  # characters searched in one step
 _TOP = ContentPosition(0, 0)
 _EMPTY = "‹empty›"
 _WIDEST_ALIGNED_NAME = 20  # a longer one squeezes only its own value
 _WHY_DEAD = f"{DEAD_LETTER_PREFIX}error"
 
-# Work that may take longer than a frame. It yields whenever it can be set aside.
+# Work that may take longer than a frame. It yields wherever it can be paused.
 LayoutJob = Iterator[None]
 
 
@@ -92,8 +92,12 @@ class RowsView(ScrollView, can_focus=True, inherit_bindings=False):
 
     @property
     def place(self) -> ContentPosition | None:
-        """Where the cursor is, or is on its way back to."""
-        return self._sought or (self.rows.place(self.cursor) if self.cursor < len(self.rows) else None)
+        """Where the cursor is or, while the rows are being laid out, where it will be."""
+        if self._sought:
+            return self._sought
+        if self.cursor < len(self.rows):
+            return self.rows.place(self.cursor)
+        return None
 
     def show(self, rows: RowLayout, place: ContentPosition | None = None) -> None:
         """Lays `rows` out afresh, with the cursor at `place`, or else on the first match."""
@@ -118,7 +122,8 @@ class RowsView(ScrollView, can_focus=True, inherit_bindings=False):
 
     def _start_on_match(self) -> None:
         self._job = chain(self._seeking(_TOP, 0, ahead=0), self._to_first_match(), self._growing(_ROWS_AHEAD))
-        self._sought, self._is_unmoved = _TOP, True
+        self._sought = _TOP
+        self._is_unmoved = True
         self._work()
         self.refresh()
 
@@ -152,7 +157,10 @@ class RowsView(ScrollView, can_focus=True, inherit_bindings=False):
         if not self.wrap:
             self.wrap = True
             self.show(self.rows, self.place)
-        self._start(chain(self._job if self._job and self._sought else (), self._finding(step)), self._sought)
+        job = self._finding(step)
+        if self._job and self._sought:  # the cursor must reach its place before the search starts
+            job = chain(self._job, job)
+        self._start(job, self._sought)
 
     def on_click(self, click: Click) -> None:
         self._start(self._moving(self.scroll_offset.y + click.y))
@@ -161,7 +169,8 @@ class RowsView(ScrollView, can_focus=True, inherit_bindings=False):
         width = self.scrollable_content_region.width - 1
         if width > 0 and width != self._width:
             self._width = width
-            self.show(self.rows, None if self._is_unmoved else self.place)
+            place = None if self._is_unmoved else self.place
+            self.show(self.rows, place)
         elif not self._job:
             self._job = self._moving(self.cursor)
             self._work()
@@ -182,21 +191,30 @@ class RowsView(ScrollView, can_focus=True, inherit_bindings=False):
         return super().render_lines(crop)
 
     def render_line(self, y: int) -> Strip:
-        colours, row = palette(self.app), self.scroll_offset.y + y
+        colours = palette(self.app)
+        row = self.scroll_offset.y + y
         if row >= len(self.rows):
             return Strip.blank(self.size.width, self._page)
         phrase = self.rows.draw(row, self.left, self.filter)
         at_cursor = row == self.cursor and self.has_focus
-        gutter = Segment("▌" if at_cursor else " ", colours.primary)
+        sign = " "
+        background = self._page
+        if at_cursor:
+            sign = "▌"
+            background += colours.cursor
+        gutter = Segment(sign, colours.primary)
         strip = Strip([gutter, *paint(phrase, self._width, role_styles(colours))], self._width + 1)
-        return strip.apply_style(self._page + colours.cursor if at_cursor else self._page)
+        return strip.apply_style(background)
 
     def _start(self, job: LayoutJob, sought: ContentPosition | None = None) -> None:
         """Starts `job` in place of any other, since the user's last key is what counts."""
-        self._job, self._sought, self._is_unmoved = job, sought, False
+        self._job = job
+        self._sought = sought
+        self._is_unmoved = False
         self._work()
 
     def _work(self) -> None:
+        """Runs the job for a slice of time, and sets a timer for the rest."""
         # The next key acts on what is under the cursor, which must not depend on how busy the machine is.
         sure_steps = _SURE_STEPS if self.has_focus and self._is_unmoved else 0
         deadline = perf_counter() + _SLICE_S
@@ -215,9 +233,11 @@ class RowsView(ScrollView, can_focus=True, inherit_bindings=False):
         self._work()
 
     def _measure(self) -> None:
-        """Sets the height to scroll through. Records that fit all claim the same, to save a layout."""
-        fills_pane = not self.styles.is_auto_height
-        size = Size(self._width + 1, max(len(self.rows), self.size.height if fills_pane else 0))
+        """Sets the height to scroll through. It is at least the pane's, so short records need no layout."""
+        height = len(self.rows)
+        if not self.styles.is_auto_height:
+            height = max(height, self.size.height)
+        size = Size(self._width + 1, height)
         if size != self.virtual_size:
             self.virtual_size = size
             self.refresh()
@@ -225,7 +245,8 @@ class RowsView(ScrollView, can_focus=True, inherit_bindings=False):
     def _put_cursor(self, row: int, top: int | None = None) -> None:
         self.cursor = max(min(row, len(self.rows) - 1), 0)
         self._measure()
-        top = self.scroll_offset.y if top is None else top
+        if top is None:
+            top = self.scroll_offset.y
         top = min(max(top, self.cursor - max(self.size.height, 1) + 1), self.cursor)
         self.scroll_to(y=top, animate=False, immediate=True, force=True)
         if self.has_focus:
@@ -244,7 +265,7 @@ class RowsView(ScrollView, can_focus=True, inherit_bindings=False):
 
     def _moving_to_end(self) -> LayoutJob:
         for step, _ in enumerate(self._growing(float("inf"))):
-            if step % 500 == 499:  # shows the way going by, without drawing every row of it
+            if step % 500 == 499:  # scrolls now and then, to show progress
                 self._put_cursor(len(self.rows))
             yield
         self._put_cursor(len(self.rows))
@@ -261,12 +282,21 @@ class RowsView(ScrollView, can_focus=True, inherit_bindings=False):
         yield from self._growing(row + ahead)
 
     def _to_first_match(self) -> LayoutJob:
-        for row in () if self.filter.is_empty else count():
+        if self.filter.is_empty:
+            return
+        for row in count():
             yield from self._growing(row + self.size.height)
-            if row >= len(self.rows) or (row == _ROWS_LOOKED_AT and not (yield from self._has_match())):
+            if row >= len(self.rows):
                 return
+            if row == _ROWS_LOOKED_AT:
+                has_match = yield from self._has_match()
+                if not has_match:
+                    return
             if self._matches_at(row):
-                self._put_cursor(row, top=0 if row < self.size.height else row - self.size.height // 3)
+                top = 0
+                if row >= self.size.height:
+                    top = row - self.size.height // 3
+                self._put_cursor(row, top)
                 return
             yield
 
@@ -293,7 +323,8 @@ class RowsView(ScrollView, can_focus=True, inherit_bindings=False):
                 return
             row += step
             yield
-        self.notify(f"No match {'below' if step > 0 else 'above'} the cursor.", timeout=2)
+        side = "below" if step > 0 else "above"
+        self.notify(f"No match {side} the cursor.", timeout=2)
 
 
 class ContentMode(StrEnum):
@@ -317,7 +348,9 @@ def content_rows(stored: bytes, decoded: Decoded, mode: ContentMode) -> RowLayou
     if mode is ContentMode.PRETTY and (decoded.has_fields or decoded.events):
         return LineRows(TreeLines(decoded.document.decode()))
     text = decoded.data.decode(errors="surrogateescape")
-    return LineRows(PlainLines(text, None if decoded.kind in (Kind.JSON, Kind.BAD_JSON) else Role.PLAIN))
+    if decoded.kind in (Kind.JSON, Kind.BAD_JSON):
+        return LineRows(PlainLines(text, role=None))
+    return LineRows(PlainLines(text))
 
 
 class ContentView(RowsView):
@@ -329,13 +362,17 @@ class ContentView(RowsView):
     @property
     def subject(self) -> Member | None:
         """The JSON value under the cursor."""
-        tree, place = self._tree, self.place
-        return Member(tree.outline, place.line) if tree and place and place.line < len(tree.outline) else None
+        tree = self._tree
+        place = self.place
+        if tree and place and place.line < len(tree.outline):
+            return Member(tree.outline, place.line)
+        return None
 
     @property
     def _tree(self) -> TreeLines | None:
-        lines = self.rows.lines if isinstance(self.rows, LineRows) else None
-        return lines if isinstance(lines, TreeLines) else None
+        if isinstance(self.rows, LineRows) and isinstance(self.rows.lines, TreeLines):
+            return self.rows.lines
+        return None
 
     def action_fold(self) -> None:
         if (tree := self._tree) and (place := self.place) and tree.outline.node(place.line).is_branch:
@@ -356,7 +393,8 @@ class ContentView(RowsView):
         super().action_find(step)
 
     def action_left(self) -> None:
-        tree, place = self._tree, self.place
+        tree = self._tree
+        place = self.place
         if self.left or not tree or not place:
             super().action_left()
         elif tree.outline.node(place.line).is_branch and not tree.is_folded(place.line):
@@ -404,16 +442,21 @@ class HeaderLines(Lines):
 
     def label(self, line: int, width: int, filter: Filter) -> Phrase:
         name = fit(self._names[line], self.indent(line, width) - 2) + "  "
-        return Phrase.of(name, Role.KEYWORD if self._headers[line].name else Role.NOTE).matched(filter)
+        role = Role.KEYWORD if self._headers[line].name else Role.NOTE
+        return Phrase.of(name, role).matched(filter)
 
 
 def _value(header: Header, unwrap: bool) -> Excerpt:
     if unwrap and (inner := unwrap_string(header.text, GLANCE_BYTES)):
-        text = (
-            inner.data.hex(" ") if inner.kind is Kind.BINARY else inner.data.decode(errors="surrogateescape")
-        )
-        return Excerpt.of(f"‹decoded{'' if inner.complete else ' in part'}› {text}", Role.STRING)
-    return Excerpt.of(header.text) if header.text else Excerpt.of(_EMPTY, Role.NOTE)
+        if inner.kind is Kind.BINARY:
+            text = inner.data.hex(" ")
+        else:
+            text = inner.data.decode(errors="surrogateescape")
+        tag = "‹decoded›" if inner.complete else "‹decoded in part›"
+        return Excerpt.of(f"{tag} {text}", Role.STRING)
+    if not header.text:
+        return Excerpt.of(_EMPTY, Role.NOTE)
+    return Excerpt.of(header.text)
 
 
 class HeadersView(RowsView):
@@ -424,11 +467,14 @@ class HeadersView(RowsView):
 
     @property
     def subject(self) -> Header | None:
-        return self._headers[place.line] if self._headers and (place := self.place) else None
+        if self._headers and (place := self.place):
+            return self._headers[place.line]
+        return None
 
     def show_headers(self, headers: dict[str, str]) -> None:
         """Shows the headers in the order sent, except that the reason for a dead letter comes first."""
-        self._headers = [Header(name, headers[name]) for name in sorted(headers, key=_WHY_DEAD.__ne__)]
+        names = sorted(headers, key=lambda name: name != _WHY_DEAD)
+        self._headers = [Header(name, headers[name]) for name in names]
         self.display = bool(headers)
         self.show(LineRows(HeaderLines(self._headers, self._unwrapped)))
 
