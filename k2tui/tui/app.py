@@ -1,4 +1,4 @@
-"""The app: its look, and its main screen. What must be given back belongs to the workspace."""
+"""The app: its themes and its main screen. The workspace, not the app, owns what needs cleaning up."""
 
 from pathlib import Path
 from typing import ClassVar
@@ -31,8 +31,9 @@ class BaseApp(GuardedApp[AppResult]):
 
     def get_css_variables(self) -> dict[str, str]:
         variables = super().get_css_variables()
-        if self.current_theme not in (DARK, LIGHT):  # the borders of Textual's own can hardly be seen
-            page, ink = Color.parse(variables["background"]), Color.parse(variables["foreground"])
+        if self.current_theme not in (DARK, LIGHT):  # the borders of Textual's themes can hardly be seen
+            page = Color.parse(variables["background"])
+            ink = Color.parse(variables["foreground"])
             variables["border-blurred"] = self.theme_variables["border-blurred"] = page.blend(ink, 0.3).hex
         return variables
 
@@ -48,7 +49,7 @@ class K2App(BaseApp[Outcome], inherit_bindings=False):
         super().__init__()
         self._workspace = workspace
         self._launch = launch
-        # Without colour, what a colour meant is judged against the dark theme's page.
+        # With NO_COLOR, colours become reverse or dim by comparison with the dark theme's background.
         if workspace.preferences.theme in self.available_themes and not self.no_color:
             self.theme = workspace.preferences.theme
 

@@ -45,14 +45,16 @@ class Launch(Struct, frozen=True):
     file_times: TimeRules = USUAL_TIMES
     plan: Plan = Plan()  # for those streams or, failing that, for the first that the user opens
     times: tuple[str | None, str | None] = None, None  # the plan's window, as it was typed
-    filter: str | None = None  # even an empty one beats those of a saved investigation
-    decoding: Decoding | None = None  # it beats the one that is remembered or saved
+    filter: str | None = None  # even an empty one overrides those of a saved investigation
+    decoding: Decoding | None = None  # it overrides the one that is remembered or saved
     demo: bool = False
     resumed: EndedRun | None = None  # the run to reopen, in place of the streams and files
 
     def plan_at(self, now_ms: int) -> Plan:
         """Returns the plan with its times counted from K2's clock, which is not known at the start."""
-        return replace(self.plan, window=parse_window(*self.times, now_ms)) if any(self.times) else self.plan
+        if not any(self.times):
+            return self.plan
+        return replace(self.plan, window=parse_window(*self.times, now_ms))
 
 
 class Outcome(Enum):
@@ -107,9 +109,10 @@ class ScreenContext:
 
     def toggle_column(self, field: Field) -> None:
         if view := self.workspace.view:
-            columns = view.columns
-            kept = [each for each in columns if each != field]
-            self.workspace.set_columns(view, kept if field in columns else [*kept, field])
+            columns = [column for column in view.columns if column != field]
+            if field not in view.columns:
+                columns.append(field)
+            self.workspace.set_columns(view, columns)
             self.redraw()
 
     def focus_records(self) -> None:
@@ -121,11 +124,14 @@ class ScreenContext:
 
     def hints(self) -> Hints:
         """Returns the few keys that matter at this moment, best first, for the footer."""
-        sidebar, view = self.sidebar, self.workspace.view
+        sidebar = self.sidebar
+        view = self.workspace.view
         if self.records.box.has_focus_within:
             return ("enter", "done"), ("^u", "clear")
+        if sidebar and sidebar.streams.has_focus:
+            return sidebar.streams.HINTS
         if sidebar and sidebar.has_focus_within:
-            return sidebar.streams.HINTS if sidebar.streams.has_focus else sidebar.subscriptions.HINTS
+            return sidebar.subscriptions.HINTS
         if self.detail.has_focus_within:
             return _IN_RECORD
         if self.records.histogram.has_focus:
@@ -139,11 +145,13 @@ class ScreenContext:
     def _hints_in_list(self, view: View) -> Hints:
         if view.viewport.shows_neighbours:
             return ("n", "next match"), ("N", "previous"), ("z", "only matches"), ("m", "note")
-        record, sidebar = self.detail.record, self.sidebar
+        record = self.detail.record
+        sidebar = self.sidebar
         has_marks = any(feed.marks for feed in view.feeds)
-        is_dead_letter = record and f"{DEAD_LETTER_PREFIX}error" in record.headers
+        is_dead_letter = record is not None and f"{DEAD_LETTER_PREFIX}error" in record.headers
         is_filtered = not view.filter.is_empty
-        has_matches = record and is_filtered
+        has_matches = record is not None and is_filtered
+        # Each is a key, its words, and the condition on which it is offered.
         offers = (
             ("B", "new subscription", record and view.viewport.place),
             ("R", "redrive", is_dead_letter and sidebar and len(view.feeds) == 1),

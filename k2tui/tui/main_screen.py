@@ -66,14 +66,15 @@ class MainScreen(Screen[None], inherit_bindings=False):
         self._sidebar: Sidebar | None = None
         if not launch.files:
             self._sidebar = Sidebar(workspace.catalogue, workspace.resources, lambda: workspace.feeds)
-        self._records, self._detail = RecordsPane(workspace, launch.filter or ""), DetailPane()
+        self._records = RecordsPane(workspace, launch.filter or "")
+        self._detail = DetailPane()
         panes = self._sidebar, self._records, self._detail
         self.context = ScreenContext(self, workspace, launch, *panes, redraw=self.tick)
         self._groups = {group.__name__: group(self.context) for group in GROUPS}
         self._reading = ReadActions(self.context)
         self._header = TabsLine(id="header")
         self._footer = KeysLine(id="footer")
-        self._crowded_out = WeakSet[Feed]()
+        self._crowded_out = WeakSet[Feed]()  # those for which a clean-up has been offered
 
     def compose(self) -> ComposeResult:
         settings = self._workspace.settings
@@ -117,14 +118,16 @@ class MainScreen(Screen[None], inherit_bindings=False):
         self._show_status()
 
     def _quick_tick(self) -> None:
-        """A replay flies past unread, and drawing it often would only hold up the download and the keys."""
+        """Draws the records, except during a replay, when that would slow the download and the keys."""
         view = self._workspace.view
         if not (view and view.viewport and view.progress().phase is Phase.REPLAYING):
             self._show_records()
 
     def on_descendant_focus(self) -> None:
-        sidebar, view = self._sidebar, self._workspace.view
-        in_sidebar, in_detail = bool(sidebar and sidebar.has_focus_within), self._detail.has_focus_within
+        sidebar = self._sidebar
+        view = self._workspace.view
+        in_sidebar = bool(sidebar and sidebar.has_focus_within)
+        in_detail = self._detail.has_focus_within
         self.update_classes({"-in-sidebar": in_sidebar, "-in-detail": in_detail})
         if in_detail and view:
             view.viewport.hold()  # or the next record to arrive would take this one's place
@@ -180,18 +183,22 @@ class MainScreen(Screen[None], inherit_bindings=False):
 
     def _show_records(self) -> None:
         view = self._workspace.view
-        feed = view.feeds[0] if view and len(view.feeds) == 1 else None
+        feed = None
+        target = None
         if view:
             self.add_class("-reading")
-        if self._sidebar and self._sidebar.reading != (feed and feed.target):
-            self._sidebar.reading = feed.target if feed else None
+            if len(view.feeds) == 1:
+                feed = view.feeds[0]
+                target = feed.target
+        if self._sidebar and self._sidebar.reading != target:
+            self._sidebar.reading = target
         self._records.update()
         self._show_record()
         if feed and isinstance(feed.snapshot().error, TooManySubscriptions):
             self._offer_clean_up(feed)
 
     def _offer_clean_up(self, feed: Feed) -> None:
-        """A stream with no place for our subscription leads straight to its clean-up, once."""
+        """Opens the clean-up, once, for a stream that is at its limit of subscriptions."""
         if self._sidebar and feed not in self._crowded_out:
             self._crowded_out.add(feed)
             self._sidebar.clean_up(feed.target)
@@ -205,29 +212,45 @@ class MainScreen(Screen[None], inherit_bindings=False):
             self._detail.show(None, "", Decoding(), EVERYTHING)
 
     def _show_status(self) -> None:
-        workspace, zone, now = self._workspace, self._records.zone, self._workspace.now_ms()
-        view, state, coverage = workspace.view, [], []
+        workspace = self._workspace
+        view = workspace.view
+        zone = self._records.zone
+        now = workspace.now_ms()
+        state = []
+        coverage = []
         self._records.show_progress()
         if view:
             progress = view.progress()
             state = status.state(progress, now)
             failed = sum(feed.snapshot().phase is Phase.FAILED for feed in view.feeds)
             coverage = status.coverage(progress, [feed.capture for feed in view.feeds], zone, now, failed)
-        keys = [_NEXT_TAB] if workspace.all else []
-        keys += [_HIDDEN_PANES] if self._sidebar and not self._sidebar.display else []
+        keys = []
+        if workspace.all:
+            keys.append(_NEXT_TAB)
+        if self._sidebar and not self._sidebar.display:
+            keys.append(_HIDDEN_PANES)
         self._header.show_tabs(self._whereabouts(), workspace.views, view, keys, state)
         self._footer.show(coverage, [key_hints(hint) for hint in self._footer_keys()])
 
     def _whereabouts(self) -> Content:
-        workspace, launch = self._workspace, self.context.launch
-        source = "demo" if launch.demo else "file" if launch.files else workspace.settings.profile
-        mode = safe("read-only  " if workspace.settings.read_only else "", "bold $text-warning")
-        masked = safe("masked  " if workspace.masking else "", "bold $text-success")
-        bell = safe("bell on  " if workspace.bell else "", "bold $text-accent")
-        before_tabs = " › " if source and workspace.tabs else ""
-        return Content.assemble(
-            ("k2tui", KEY), "  ", masked, mode, bell, safe(f"{source or ''}{before_tabs}", MUTED)
-        )
+        """Returns the start of the top line: the modes that are on, and where the records come from."""
+        workspace = self._workspace
+        modes = []
+        if workspace.masking:
+            modes.append(safe("masked  ", "bold $text-success"))
+        if workspace.settings.read_only:
+            modes.append(safe("read-only  ", "bold $text-warning"))
+        if workspace.bell:
+            modes.append(safe("bell on  ", "bold $text-accent"))
+        if self.context.launch.demo:
+            source = "demo"
+        elif self.context.launch.files:
+            source = "file"
+        else:
+            source = workspace.settings.profile or ""
+        if source and workspace.tabs:
+            source += " › "
+        return Content.assemble(("k2tui", KEY), "  ", *modes, safe(source, MUTED))
 
     def _footer_keys(self) -> Hints:
         if self._records.box.has_focus_within:  # where letters are text

@@ -92,7 +92,8 @@ class Sidebar(Vertical):
 
     def reload(self) -> None:
         self._list_streams()
-        self._monitor.refresh([self.selected] if self.selected else [])
+        targets = [self.selected] if self.selected else []
+        self._monitor.refresh(targets)
 
     @work(group="dialog")
     async def clean_up(self, target: Target | None = None) -> None:
@@ -144,13 +145,16 @@ class Sidebar(Vertical):
         await self._monitor.run()
 
     def _live_captures(self) -> dict[str, LiveCapture]:
+        """Returns the captures that are tailing and up to date, by stream id, to count traffic from."""
         captures = {}
         for feed in self._feeds():
             progress = feed.snapshot()
             covered = progress.covered
             is_current = not (progress.behind or progress.trouble or progress.unread or progress.error)
             if feed.target and covered and covered.until_ms is None and is_current:
-                oldest_ms = feed.capture.span[0] if feed.capture.span else self._catalogue.clock.now_ms()
+                oldest_ms = self._catalogue.clock.now_ms()
+                if span := feed.capture.span:
+                    oldest_ms = span[0]
                 captures[feed.target.id] = LiveCapture(feed.capture, covered.since_ms or oldest_ms)
         return captures
 
@@ -170,11 +174,13 @@ class Sidebar(Vertical):
         self._show_health()
 
     def _show_health(self) -> None:
-        targets, selected = self.streams.items, self.selected
+        targets = self.streams.items
+        selected = self.selected
         self._monitor.lag.watch(targets, selected, trends=self._is_health_open)
         open_ids = {feed.target.id for feed in self._feeds() if feed.target}
         # The panes show how old their figures are, so they are redrawn even when nothing else changes.
-        tick = time.monotonic() // (1 if self._is_health_open else _REDRAW_SECONDS)
+        period_s = 1 if self._is_health_open else _REDRAW_SECONDS
+        tick = time.monotonic() // period_s
         inputs = (self._monitor.changes, targets, open_ids, tick)
         if inputs != self._shown:
             self._shown = inputs
@@ -214,17 +220,21 @@ class Sidebar(Vertical):
     async def _act_on_streams(self, asked: StreamsPane.Asked) -> None:
         from k2tui.tui.screens.account_forms import OpenStreamForm, StreamForm, delete_stream
 
-        catalogue, show = self._catalogue, self.app.push_screen_wait
+        catalogue = self._catalogue
+        show = self.app.push_screen_wait
         if asked.action == "read" and self.selected:
             self.post_message(self.StreamOpened(self.selected))
         elif asked.action in ("read", "find"):
             if target := await show(OpenStreamForm(catalogue, self.names)):
                 self.post_message(self.StreamOpened(target))
         elif asked.action == "delete":
-            if await delete_stream(self.app, catalogue, target := self.require_selected()):
+            target = self.require_selected()
+            if await delete_stream(self.app, catalogue, target):
                 self.streams.forget(target)
         else:
             catalogue.require_writable(f"{asked.action} a stream")
-            old = await catalogue.stream(self.require_selected()) if asked.action == "change" else None
+            old = None
+            if asked.action == "change":
+                old = await catalogue.stream(self.require_selected())
             if stream := await show(StreamForm(catalogue, old)):
                 self._list_streams(then_select=stream.id)

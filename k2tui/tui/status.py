@@ -26,8 +26,11 @@ _STATES = {
 
 def state(progress: Progress, now: int) -> list[Content]:
     """Each state has a word and a sign of its own, so that colour is never needed."""
-    age = None if progress.newest_ms is None else max(now - progress.newest_ms, 0)
-    newest = [] if age is None else [safe(f"newest {_age(age)} ago", MUTED)]
+    age = None
+    newest = []
+    if progress.newest_ms is not None:
+        age = max(now - progress.newest_ms, 0)
+        newest.append(safe(f"newest {_age(age)} ago", MUTED))
     rate = [_rate(progress.rate)] if progress.rate else []
     if progress.trouble:
         return [safe("↻ reconnecting", f"bold {_WARNING}"), *newest]
@@ -65,10 +68,11 @@ def coverage(
 ) -> list[Content]:
     """What the captures hold, what they lack, and what they cost. `failed` counts the reads that failed."""
     working = len(captures) - failed
-    some_failed = failed and working
+    some_failed = failed > 0 and working > 0
     if progress.covered is None:
-        is_timeless = progress.phase is Phase.FINISHED and progress.records
-        covers = "The records have no times" if is_timeless else "Covers nothing yet"
+        covers = "Covers nothing yet"
+        if progress.phase is Phase.FINISHED and progress.records:
+            covers = "The records have no times"
     elif len(captures) == 1:
         covers = f"Covers {span(progress.covered, zone, now)}"
     elif some_failed:
@@ -102,8 +106,12 @@ def _cost(progress: Progress) -> Content:
 
 
 def _age(milliseconds: int) -> str:
-    return f"{milliseconds / 1000:.1f}s" if milliseconds < 9950 else format_duration(milliseconds / 1000)
+    if milliseconds < 9950:
+        return f"{milliseconds / 1000:.1f}s"
+    return format_duration(milliseconds / 1000)
 
 
 def _rate(rate: float) -> Content:
-    return safe(f"{rate:.1f}/s" if rate < 9.95 else f"{rate:,.0f}/s", MUTED)
+    if rate < 9.95:
+        return safe(f"{rate:.1f}/s", MUTED)
+    return safe(f"{rate:,.0f}/s", MUTED)

@@ -40,12 +40,16 @@ _KEY_LABELS = {
 
 def safe(text: str, style: str = "") -> Content:
     """One line for a Static, a Label, an option or a border title. `style` may name theme colours."""
-    return Content.styled(printable(text), style) if style else Content(printable(text))
+    if style:
+        return Content.styled(printable(text), style)
+    return Content(printable(text))
 
 
 def safe_lines(text: str, style: str = "") -> Content:
-    """The same, but line feeds stay."""
-    return Content.styled(printable_lines(text), style) if style else Content(printable_lines(text))
+    """Like `safe`, but line feeds stay."""
+    if style:
+        return Content.styled(printable_lines(text), style)
+    return Content(printable_lines(text))
 
 
 def fit(text: str, width: int, *, right: bool = False) -> str:
@@ -57,11 +61,13 @@ def fit(text: str, width: int, *, right: bool = False) -> str:
     spare = width - cell_len(shown)
     if spare < 0 or len(text) > enough:
         return set_cell_size(shown, width - 1) + "…"
-    return " " * spare + shown if right else shown + " " * spare
+    if right:
+        return " " * spare + shown
+    return shown + " " * spare
 
 
 def clipped(text: str, width: int) -> str:
-    """The same, without the padding."""
+    """Like `fit`, without the padding."""
     return fit(text, width).rstrip()
 
 
@@ -69,13 +75,20 @@ def with_stand_ins(text: str, keep: str = "") -> str:
     """For a text box: one character stands for each unsafe one not in `keep`, so that positions hold."""
     if text.isprintable():
         return text
-    return "".join(each if each in keep or printable(each) == each else "\ufffd" for each in text)
+    characters = list(text)
+    for index, character in enumerate(characters):
+        if character not in keep and printable(character) != character:
+            characters[index] = "\ufffd"
+    return "".join(characters)
 
 
 def share_bar(share: float, cells: int) -> str:
     """Returns a bar that fills `cells` at a share of 1, and shows any share above 0."""
     whole, half = divmod(ceil(share * cells * 2), 2)
-    return "━" * whole + "╸" * half
+    bar = "━" * whole
+    if half:
+        bar += "╸"
+    return bar
 
 
 def progress_bar(fraction: float) -> Content:
@@ -91,7 +104,9 @@ def progress_bar(fraction: float) -> Content:
 def explain(error: K2tuiError) -> Content:
     """An error's cause, and under it what to do."""
     cause = safe_lines(error.message, "bold $text-error")
-    return Content("\n").join([cause, safe_lines(error.advice)]) if error.advice else cause
+    if not error.advice:
+        return cause
+    return Content("\n").join([cause, safe_lines(error.advice)])
 
 
 @cache
@@ -100,12 +115,12 @@ def key_hints(*hints: tuple[str, str]) -> Content:
 
     A digit is put in brackets, or `1 streams` would read as a count.
     """
-    return Content("  ").join(
-        Content.assemble(safe(f"[{key}]" if key.isdigit() else key, KEY), " ", safe(does, MUTED)).stylize(
-            Style.from_meta({"key": key})
-        )
-        for key, does in hints
-    )
+    parts = []
+    for key, does in hints:
+        label = f"[{key}]" if key.isdigit() else key
+        hint = Content.assemble(safe(label, KEY), " ", safe(does, MUTED))
+        parts.append(hint.stylize(Style.from_meta({"key": key})))
+    return Content("  ").join(parts)
 
 
 def bindings_of(*owners: type[DOMNode]) -> list[Binding]:
@@ -127,4 +142,6 @@ def key_of(label: str) -> str:
 
 def _symbol(key: str) -> str:
     character = key_to_character(key)
-    return character if character and character.isprintable() and not character.isspace() else key
+    if character and character.isprintable() and not character.isspace():
+        return character
+    return key

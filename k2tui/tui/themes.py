@@ -100,7 +100,9 @@ def palette(app: App[Any]) -> Palette:
 def _palette(app: App[Any], theme_name: str) -> Palette:
     theme = app.available_themes[theme_name]
     ours = theme in (DARK, LIGHT)
-    variables = theme.to_color_system().generate() | (theme.variables if ours else {})
+    variables = theme.to_color_system().generate()
+    if ours:
+        variables |= theme.variables
     background = Color.parse(variables["background"])
     foreground = background + Color.parse(variables["foreground"])
 
@@ -111,10 +113,10 @@ def _palette(app: App[Any], theme_name: str) -> Palette:
         return Style(color=colour.rich_color)
 
     def fill(name: str, share: float) -> Style:
+        if ours:
+            return Style(bgcolor=colour(name).rich_color)
         # Other themes' cursors are too strong to read coloured text on.
-        return Style(
-            bgcolor=(colour(name) if ours else background.blend(colour("primary"), share)).rich_color
-        )
+        return Style(bgcolor=background.blend(colour("primary"), share).rich_color)
 
     roles = ("primary", "secondary", "accent", "success", "warning", "error")
     return Palette(

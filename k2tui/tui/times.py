@@ -18,18 +18,24 @@ def needs_date(timestamp_ms: int, now: int) -> bool:
 def moment(timestamp_ms: int, zone: tzinfo | None, *, dated: bool) -> str:
     """Returns the time in a form that `since:` reads back as the same instant."""
     text = iso(timestamp_ms, zone)
-    return text if dated or "T" not in text else text[11:].removesuffix("Z")
+    if dated or "T" not in text:
+        return text
+    return text[11:].removesuffix("Z")
 
 
 def month_and_day(timestamp_ms: int, zone: tzinfo | None) -> str:
     """Returns a date such as `Oct 9`."""
     date, _, clock = iso(timestamp_ms, zone).partition("T")
-    return f"{calendar.month_abbr[int(date[5:7])]} {int(date[8:])}" if clock else date
+    if not clock:
+        return date  # beyond the calendar
+    return f"{calendar.month_abbr[int(date[5:7])]} {int(date[8:])}"
 
 
 def zone_name(timestamp_ms: int, zone: tzinfo | None) -> str:
     """Returns `UTC`, or the zone's offset at that moment."""
-    return "UTC" if zone is UTC else iso(timestamp_ms, zone)[23:]
+    if zone is UTC:
+        return "UTC"
+    return iso(timestamp_ms, zone)[23:]
 
 
 def brief(timestamp_ms: int, zone: tzinfo | None, now: int, *, dated: bool) -> str:
@@ -37,17 +43,23 @@ def brief(timestamp_ms: int, zone: tzinfo | None, now: int, *, dated: bool) -> s
     date, _, clock = iso(timestamp_ms, zone).partition("T")
     if not clock:
         return date  # beyond the calendar
-    return f"{_day(timestamp_ms, zone, now)} {clock[:5]}" if dated else clock[:8]
+    if dated:
+        return f"{_day(timestamp_ms, zone, now)} {clock[:5]}"
+    return clock[:8]
 
 
 def span(window: Window, zone: tzinfo | None, now: int) -> str:
     """Returns both ends of a window and its zone, with a date only where it is needed."""
     since, until = window.since_ms, window.until_ms
     dated = any(end is not None and needs_date(end, now) for end in (since, until))
-    start = "the start" if since is None else brief(since, zone, now, dated=dated)
+    start = "the start"
+    if since is not None:
+        start = brief(since, zone, now, dated=dated)
     name = zone_name(until or since or now, zone)
+    if until is None and since is None:
+        return f"{start} – now"
     if until is None:
-        return f"{start} – now" if since is None else f"{start} {name} – now"
+        return f"{start} {name} – now"
     end = brief(until, zone, now, dated=dated)
     if since is not None and _day(since, zone, now) == _day(until, zone, now):
         end = end.rpartition(" ")[2]
@@ -56,8 +68,9 @@ def span(window: Window, zone: tzinfo | None, now: int) -> str:
 
 def _day(timestamp_ms: int, zone: tzinfo | None, now: int) -> str:
     """Returns `Oct 9`, or the full date if the year is not obvious."""
-    is_near = abs(now - timestamp_ms) < _HALF_A_YEAR_MS
-    return month_and_day(timestamp_ms, zone) if is_near else iso(timestamp_ms, zone)[:10]
+    if abs(now - timestamp_ms) < _HALF_A_YEAR_MS:
+        return month_and_day(timestamp_ms, zone)
+    return iso(timestamp_ms, zone)[:10]
 
 
 def step_text(step_ms: int | None) -> str:

@@ -46,19 +46,26 @@ AppResult = TypeVar("AppResult")
 _LONGEST_NOTICE = 600
 _ERROR_NOTICE_S = 12
 _SAME_BUG_S = 60
-_PASSES_AN_INPUT = 3  # up to its binding, up with what that posts, and through a dialog that this opens
+# An input takes this many passes over the message queues: one to reach its binding, one for the
+# message that the binding posts, and one for a dialog that the message opens.
+_PASSES_AN_INPUT = 3
 _SHUTDOWN_S = 3
 
 
 class _Colourless(LineFilter):
-    """Textual answers NO_COLOR with shades of grey. This sends no colour, and keeps what colour meant."""
+    """For NO_COLOR, turns fills into reverse and faint text into dim. Textual would send greys."""
 
     def __init__(self, page: Color) -> None:
         super().__init__()
         self._page = page.brightness
 
     def apply(self, segments: list[Segment], background: Color) -> list[Segment]:
-        return [Segment(text, style and _colourless(style, self._page)) for text, style, _ in segments]
+        plain = []
+        for text, style, _ in segments:
+            if style:
+                style = _colourless(style, self._page)
+            plain.append(Segment(text, style))
+        return plain
 
 
 @lru_cache(1024)
@@ -78,7 +85,8 @@ class _StandIns(Highlighter):
 
 def retitle(widget: Widget, title: Content, subtitle: Content) -> None:
     """Setting `border_title` draws the whole widget again, and all that is in it. This draws one line."""
-    (left, top), (width, height) = widget.content_offset, widget.outer_size
+    left, top = widget.content_offset
+    width, height = widget.outer_size
     if title != widget._border_title:
         widget._border_title = title
         widget.refresh(Region(-left, -top, width, 1))
@@ -225,7 +233,8 @@ class GuardedApp(App[AppResult]):
                 self.call_later(node.screen.dismiss)  # a dialog that could not be built
 
     def _note_bug(self, error: Exception) -> None:
-        place, now = _place_of(error), time.monotonic()
+        place = _place_of(error)
+        now = time.monotonic()
         self.bugs.setdefault(place, error)
         if now >= self._quiet_until.get(place, now):  # one in a timer comes again and again
             self._quiet_until[place] = now + _SAME_BUG_S
@@ -234,7 +243,7 @@ class GuardedApp(App[AppResult]):
 
     def _tell(self, text: str) -> None:
         """Shows an error, unless it is on show: a notice draws the screen again, which may fail again."""
-        if _as_notice(text) not in (each.message for each in self._notifications):
+        if _as_notice(text) not in (notice.message for notice in self._notifications):
             self.notify(text, severity="error", timeout=_ERROR_NOTICE_S)
 
     def _crash(self, error: Exception) -> None:
@@ -298,7 +307,9 @@ class GuardedApp(App[AppResult]):
                 await self._settle(self.get_widget_at(event.x, event.y)[0])
 
     async def _press(self, key: Key) -> None:
-        box = self.focused if self.focused and self.focused.check_consume_key("a", "a") else None
+        box = None  # the focused widget, if it takes text
+        if self.focused and self.focused.check_consume_key("a", "a"):
+            box = self.focused
         if box and key.is_printable and box.check_consume_key(key.key, key.character):
             await super().on_event(key)
             await _drained(box)
@@ -308,15 +319,16 @@ class GuardedApp(App[AppResult]):
         if not (is_direct and await self._check_bindings(key.key)):
             await super().on_event(key)
         elif len(self._waiting_keys) == 1 and self.focused:
-            # Its refresh would reach the screen by messages, each waiting its turn behind a download.
+            # Draws now, since a refresh sent by messages would wait behind a download's tasks.
             self.screen._dirty_widgets.add(self.focused)
             self.screen._on_timer_update()
         await self._settle()
 
     async def _settle(self, clicked: Widget | None = None) -> None:
         """Waits until the last input has had its effect."""
-        for node in clicked.ancestors_with_self if clicked else ():
-            await _drained(node)
+        if clicked:
+            for node in clicked.ancestors_with_self:
+                await _drained(node)
         for _ in range(_PASSES_AN_INPUT):
             await asyncio.sleep(0)
             for node in (self.focused or self.screen).ancestors_with_self:
@@ -334,20 +346,23 @@ class GuardedApp(App[AppResult]):
         markup: bool = False,
     ) -> None:
         shown = _as_notice(message)
-        for earlier in [each for each in self._notifications if each.message == shown]:
+        for earlier in [notice for notice in self._notifications if notice.message == shown]:
             self._unnotify(earlier)  # or a key that is held down would fill the screen
         super().notify(shown, title=printable(title), severity=severity, timeout=timeout, markup=False)
 
 
 def _as_notice(text: str) -> str:
-    return printable_lines(text[:_LONGEST_NOTICE]) + ("…" if len(text) > _LONGEST_NOTICE else "")
+    notice = printable_lines(text[:_LONGEST_NOTICE])
+    if len(text) > _LONGEST_NOTICE:
+        notice += "…"
+    return notice
 
 
 def _place_of(error: Exception) -> str:
     """Returns `ValueError at store.py:12`. The error's message is left out, since it may hold a token."""
     frames = traceback.extract_tb(error.__traceback__)
     ours = [
-        each for each in frames if "k2tui" in Path(each.filename).parts[-4:] and each.filename != __file__
+        frame for frame in frames if "k2tui" in Path(frame.filename).parts[-4:] and frame.filename != __file__
     ]
     where = [f"{Path(frame.filename).name}:{frame.lineno}" for frame in (ours or frames)[-1:]]
     return " at ".join([type(error).__name__, *where])

@@ -89,10 +89,13 @@ class ActionGroup:
     @property
     def stream(self) -> Target | None:
         """The stream under the sidebar's cursor while the user is there, and else the selected record's."""
-        sidebar, view = self.context.sidebar, self.workspace.view
+        sidebar = self.context.sidebar
+        view = self.workspace.view
         if sidebar and (sidebar.has_focus_within or view is None):
             return sidebar.selected
-        return self.feed.target if view else None
+        if view:
+            return self.feed.target
+        return None
 
     @property
     def view(self) -> View:
@@ -104,7 +107,9 @@ class ActionGroup:
     @property
     def feed(self) -> Feed:
         """The selected record's feed, or else the tab's first."""
-        return ref.feed if (ref := self.view.selected) else self.view.feeds[0]
+        if ref := self.view.selected:
+            return ref.feed
+        return self.view.feeds[0]
 
     @property
     def view_with_records(self) -> View:

@@ -18,7 +18,7 @@ from k2tui.workspace.feed import Feed, RecordRef
 from k2tui.workspace.view import View
 
 _SHORTEST_HISTORY_MS = 15 * 60_000  # a tail that holds less has nothing to be compared with
-_DEMO_SINCE = "12h"  # which holds all of its story
+_DEMO_SINCE = "12h"  # long enough to hold all of the demo's incidents
 
 
 class ChangeActions(ActionGroup):
@@ -45,6 +45,7 @@ class ChangeActions(ActionGroup):
                 return
 
     def _has_history(self, view: View) -> bool:
+        """Whether the tab holds enough to compare: any feed is a replay, or a tail that is old enough."""
         starts = [feed.window.since_ms for feed in view.feeds if not feed.plan.replay]
         if len(starts) < len(view.feeds):
             return True
@@ -62,13 +63,15 @@ class ChangeActions(ActionGroup):
 
     async def _read_account(self) -> bool:
         """Reads the streams that are not open for long enough. Returns False if the user declines."""
-        workspace, is_demo = self.workspace, self.context.launch.demo
+        workspace = self.workspace
+        is_demo = self.context.launch.demo
         targets = self.sidebar.streams.listed or await workspace.catalogue.all_targets()
         if not targets:
             raise UsageError("The account has no streams.", "Create one with a.")
-        since_ms = workspace.now_ms() - parse_duration(_DEMO_SINCE if is_demo else USUAL_SINCE)
+        since = _DEMO_SINCE if is_demo else USUAL_SINCE
+        since_ms = workspace.now_ms() - parse_duration(since)
         plan: Plan | None = Plan(Window(since_ms), replay=True)
-        if not is_demo:  # which costs nothing
+        if not is_demo:  # reading the demo costs nothing, so there is no price to confirm
             dialog = AccountChangesDialog(workspace.catalogue, targets, None, self.context.zone)
             plan = await self.app.push_screen_wait(dialog)
         if plan is None:
@@ -86,14 +89,20 @@ class ChangeActions(ActionGroup):
 
     def _conditions(self, change: Change) -> str:
         typed = with_window(self.view.filter.expanded, Window(), {})
-        return " ".join(filter(None, [typed and bracketed(typed), change.conditions]))
+        if typed:
+            typed = bracketed(typed)
+        return " ".join(filter(None, [typed, change.conditions]))
 
     def _go_to(self, change: Change, *, with_times: bool) -> None:
         """Leaves the times out of the filter unless asked, so that the chart shows before and after."""
-        feed, conditions = self._feed(change), self._conditions(change)
-        view, capture = self.workspace.view_of(feed), feed.capture
+        feed = self._feed(change)
+        capture = feed.capture
+        conditions = self._conditions(change)
+        if with_times:
+            conditions = with_window(conditions, change.window, {})
+        view = self.workspace.view_of(feed)
         self.context.show(view)
-        self.context.set_filter(with_window(conditions, change.window, {}) if with_times else conditions)
+        self.context.set_filter(conditions)
         view.chart.spec = ChartSpec("p95", change.number) if change.number else ChartSpec()
         if capture:
             row = min(capture.rows_before(change.at_ms), capture.end_row - 1)
@@ -102,13 +111,13 @@ class ChangeActions(ActionGroup):
 
     async def _note(self, change: Change) -> None:
         feed = self._feed(change)
-        row = await self._telling_row(feed, change)
+        row = await self._row_to_note(feed, change)
         earlier = feed.marks.note(row) or ""
         if change.summary not in earlier:
             feed.marks.mark(row, f"{earlier} {change.summary}".strip())
         self.app.notify(f"Noted on a record of {feed.title}. In the list, e writes the notes as a timeline.")
 
-    async def _telling_row(self, feed: Feed, change: Change) -> int:
+    async def _row_to_note(self, feed: Feed, change: Change) -> int:
         """Returns the change's first record or, if something stopped, the last one before."""
         text = self._conditions(change)
         has_ceased = change.window.since_ms is None or change.kind is ChangeKind.SILENCE
@@ -122,4 +131,6 @@ class ChangeActions(ActionGroup):
         rows = live.answer.rows
         if not len(rows):
             raise UsageError("No record of this change is captured, so there is none to put a note on.")
-        return rows[len(rows) - 1 if has_ceased else 0]
+        if has_ceased:
+            return rows[len(rows) - 1]
+        return rows[0]

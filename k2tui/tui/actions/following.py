@@ -34,7 +34,8 @@ class FollowActions(ActionGroup):
         from k2tui.workspace.trail import LiveTrail
 
         workspace = self.workspace
-        origin, bounds = view.selected, view.filter.window
+        origin = view.selected
+        bounds = view.filter.window
         window = self.feed.window & bounds
         targets = await self._every_stream()
         if unread := [target for target in targets if not workspace.holds(target, window)]:

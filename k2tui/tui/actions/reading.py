@@ -29,7 +29,7 @@ class ReadActions(ActionGroup):
         from k2tui.tui.screens.dialog import Confirm
 
         targets = self._chosen_streams()
-        not_live = [each for each in targets if self._phase(each) is not Phase.LIVE]
+        not_live = [target for target in targets if self._phase(target) is not Phase.LIVE]
         loss = self._loss(not_live)
         if loss and not await self.app.push_screen_wait(Confirm("Start a tail?", loss, "Tail", danger=True)):
             return
@@ -41,8 +41,11 @@ class ReadActions(ActionGroup):
     async def replay(self) -> None:
         from k2tui.tui.screens.replay import ReplayDialog
 
-        targets, workspace = self._chosen_streams(), self.workspace
-        window = None if workspace.filter.window == Window() else workspace.filter.window
+        targets = self._chosen_streams()
+        workspace = self.workspace
+        window = None
+        if workspace.filter.window != Window():
+            window = workspace.filter.window
         dialog = ReplayDialog(workspace.catalogue, targets, window, self.context.zone, self._loss(targets))
         if plan := await self.app.push_screen_wait(dialog):
             self._read(targets, plan)
@@ -58,7 +61,10 @@ class ReadActions(ActionGroup):
             raise UsageError("This read has ended.", "Press t to tail, or r to replay.")
         resumes = any(feed.snapshot().phase is Phase.STOPPED for feed in running)
         for feed in running:
-            (feed.reader.resume if resumes else feed.reader.stop)()
+            if resumes:
+                feed.reader.resume()
+            else:
+                feed.reader.stop()
 
     @command("ctrl+r", "Refresh the streams and subscriptions")
     def refresh(self) -> None:
@@ -78,7 +84,9 @@ class ReadActions(ActionGroup):
         from k2tui.tui.screens.account_forms import StartForm, placing_dialog
         from k2tui.tui.screens.dialog import TextDialog
 
-        workspace, sidebar, (feed, row) = self.workspace, self.sidebar, self.selected
+        workspace = self.workspace
+        sidebar = self.sidebar
+        feed, row = self.selected
         if feed.target is None:
             raise UsageError("That record is from a file.", "Open its stream to start a subscription there.")
         workspace.catalogue.require_writable("create a subscription")
@@ -107,7 +115,9 @@ class ReadActions(ActionGroup):
 
     async def begin(self) -> None:
         """Opens the files or the streams that the run was started with, if there are any."""
-        context, workspace, launch = self.context, self.workspace, self.context.launch
+        context = self.context
+        workspace = self.workspace
+        launch = context.launch
         if launch.files:
             context.records.say(message("Reading the file…"))
             workspace.open_files(
@@ -125,7 +135,9 @@ class ReadActions(ActionGroup):
             self.choose_a_stream()
 
     async def _launched_streams(self) -> list[Target]:
-        catalogue, settings, launch = self.workspace.catalogue, self.workspace.settings, self.context.launch
+        catalogue = self.workspace.catalogue
+        settings = self.workspace.settings
+        launch = self.context.launch
         # The command line's streams are not looked for in another profile, or in place of one that was typed.
         is_launch = self.workspace.plan is None and settings.stream in (None, *launch.streams[:1])
         names = launch.streams if is_launch else ()
@@ -133,7 +145,10 @@ class ReadActions(ActionGroup):
         if not (wants_all or names or settings.stream or settings.endpoint):
             return []
         self.context.records.say(message("Finding the stream…"))
-        targets = await (catalogue.all_targets() if wants_all else catalogue.resolve_many(names))
+        if wants_all:
+            targets = await catalogue.all_targets()
+        else:
+            targets = await catalogue.resolve_many(names)
         with suppress(TimeoutError):  # an id is enough to read by
             async with asyncio.timeout(_NAMING_S):
                 targets = await asyncio.gather(*map(catalogue.describe, targets))
@@ -150,14 +165,14 @@ class ReadActions(ActionGroup):
             self.context.records.say(message("Every tab is closed", "", ("q", "quit")))
 
     def open(self, target: Target) -> None:
-        """Goes to the stream's tab, first reading it in the present window unless there is a read to see."""
+        """Goes to the stream's tab. Starts a read if there is none, or if the last ended with no records."""
         feed = self.workspace.feed_of(target)
         if feed is None or (not feed.capture and feed.snapshot().phase.has_ended):
             self._open([target])
         self._show([target])
 
     def try_again(self, freed: Target) -> None:
-        """Starts a read again that found no place for its subscription, now that there is one."""
+        """Restarts a read that failed at the limit of subscriptions, now that some are deleted."""
         feed = self.workspace.feed_of(freed)
         if feed and isinstance(feed.snapshot().error, TooManySubscriptions) and not feed.capture:
             self.workspace.read(freed, feed.plan)
@@ -183,7 +198,8 @@ class ReadActions(ActionGroup):
             self.app.notify(position.message)
         elif feed and feed in self.workspace.feeds:
             ref = RecordRef(feed, position.row)
-            label = f"{subscription.name} is {'about ' if position.approximate else ''}here"
+            where = "about here" if position.approximate else "here"
+            label = f"{subscription.name} is {where}"
             self._show([target])
             self.view.viewport.place = ConsumerPlace(
                 ref, label, position.message, subscription.name, position.approximate
@@ -198,27 +214,34 @@ class ReadActions(ActionGroup):
         return False
 
     def _open(self, targets: Sequence[Target]) -> None:
-        """Reads streams in the present window. With none, dead letters are read whole, or none would show."""
+        """Reads streams with the present plan. If that is a tail, dead-letter streams are replayed."""
         if targets:
             plan = self.workspace.plan or self.context.launch.plan_at(self.workspace.now_ms())
-            self._read(targets, plan, dead_letters=Plan(replay=True) if plan == Plan() else None)
+            dead_letters = Plan(replay=True) if plan == Plan() else None
+            self._read(targets, plan, dead_letters)
 
     def _read(self, targets: Sequence[Target], plan: Plan, dead_letters: Plan | None = None) -> None:
         from k2tui.account.redrive import is_dead_letter_stream
 
         workspace = self.workspace
-        decoding = self.context.launch.decoding if workspace.plan is None else None  # only for the first
+        decoding = None
+        if workspace.plan is None:  # the command line's decoding is only for the first read
+            decoding = self.context.launch.decoding
         for target in targets:
-            feed = workspace.read(
-                target, dead_letters if dead_letters and is_dead_letter_stream(target) else plan
-            )
+            if dead_letters and is_dead_letter_stream(target):
+                feed = workspace.read(target, dead_letters)
+            else:
+                feed = workspace.read(target, plan)
             if decoding:
                 feed.stream.decoding = decoding.over(feed.decoding)
             workspace.plan = plan
 
     def _show(self, targets: Sequence[Target]) -> None:
         feed = self.workspace.feed_of(targets[0])
-        self.context.show(self.workspace.view_of(feed) if feed and len(targets) == 1 else self.view)
+        if feed and len(targets) == 1:
+            self.context.show(self.workspace.view_of(feed))
+        else:
+            self.context.show(self.view)
 
     def _chosen_streams(self) -> list[Target]:
         """The stream under the sidebar's cursor while the user is there, and else all in the tab."""

@@ -32,7 +32,8 @@ class ResumeActions(ActionGroup):
     def list_notes(self) -> None:
         from k2tui.tui.screens.dialog import TextDialog
 
-        now, lines = self.workspace.now_ms(), []
+        now = self.workspace.now_ms()
+        lines = []
         for feed in self.workspace.feeds:
             for marks, remark in (
                 (feed.marks.strays, " (not among these records)"),

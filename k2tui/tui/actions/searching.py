@@ -32,8 +32,12 @@ class SearchActions(ActionGroup):
     @command("i", "Open the histogram")
     def histogram(self) -> None:
         records = self.context.records
-        if any(feed.capture for feed in self.view.feeds):
-            self.context.screen.set_focus(records.table if records.histogram.has_focus else records.histogram)
+        if not any(feed.capture for feed in self.view.feeds):
+            return
+        if records.histogram.has_focus:
+            self.context.screen.set_focus(records.table)
+        else:
+            self.context.screen.set_focus(records.histogram)
 
     @command("number_sign,F", "List the headers and fields, for top values and columns")
     async def fields(self) -> None:
@@ -69,7 +73,10 @@ class SearchActions(ActionGroup):
     async def explain(self) -> None:
         self.require_valid_filter()
         view = self.workspace.view
-        await self.ask("changes" if view is None or view.filter.is_empty else "explain")
+        if view is None or view.filter.is_empty:
+            await self.ask("changes")
+        else:
+            await self.ask("explain")
 
     @command("M", "Group the messages by pattern")
     async def message_patterns(self) -> None:
@@ -109,7 +116,8 @@ class SearchActions(ActionGroup):
             self.context.toggle_column(chosen)
         elif isinstance(chosen, ChartSpec):  # a new measure keeps the split, and a new split the measure
             kept = self.view.chart.spec
-            self.view.chart.spec = replace(chosen if chosen.field else kept, split=chosen.split or kept.split)
+            measure = chosen if chosen.field else kept
+            self.view.chart.spec = replace(measure, split=chosen.split or kept.split)
             self.context.screen.set_focus(self.context.records.histogram)
         elif isinstance(chosen, str):
             self.context.narrow(chosen)
@@ -117,6 +125,6 @@ class SearchActions(ActionGroup):
 
 def _message_field(listing: FieldList) -> Field:
     """Returns the field that most records' message is in, or else the whole content."""
-    common = [each.field for each in listing.fields if each.share >= 0.5 and "string" in each.types]
+    common = [seen.field for seen in listing.fields if seen.share >= 0.5 and "string" in seen.types]
     named = (field for name in _MESSAGE_NAMES for field in common if field.last_key.lower() == name)
     return next(named, Field.json(())).shortest()

@@ -44,7 +44,8 @@ class SessionActions(ActionGroup):
         if self.app.no_color:
             raise UsageError("NO_COLOR is set, so every theme would look the same.")
         names = sorted(self.app.available_themes, key=lambda name: (not name.startswith("k2-"), name))
-        options = [PickOption(name, name, "in use" * (name == self.app.theme)) for name in names]
+        notes = {self.app.theme: "in use"}
+        options = [PickOption(name, name, notes.get(name, "")) for name in names]
         if name := await self.app.push_screen_wait(PickDialog[str]("Theme", options)):
             self.app.theme = name
 
@@ -115,7 +116,8 @@ class SessionActions(ActionGroup):
             await ReadActions(self.context).begin()
 
     def _help_page(self) -> help_pages.HelpPage:
-        context, sidebar = self.context, self.context.sidebar
+        context = self.context
+        sidebar = context.sidebar
         if context.records.box.has_focus_within:
             return help_pages.FILTER
         if context.records.histogram.has_focus:

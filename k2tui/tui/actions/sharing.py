@@ -40,7 +40,9 @@ class ShareActions(ActionGroup):
         from k2tui.tui.screens.export import ExportDialog
 
         self.require_valid_filter()
-        view = self.view if any(feed.marks for feed in self.view.feeds) else self.view_with_records
+        view = self.view
+        if not any(feed.marks for feed in view.feeds):
+            view = self.view_with_records
         self.app.push_screen(ExportDialog(self.workspace, view, self._command))
 
     @command("S", "Save the investigation: every tab, with its records and notes")
@@ -61,9 +63,11 @@ class ShareActions(ActionGroup):
     def redrive(self) -> None:
         from k2tui.tui.screens.redrive import RedriveDialog
 
-        workspace, ref = self.workspace, self.view_to_query.selected
+        workspace = self.workspace
+        ref = self.view_to_query.selected
         workspace.catalogue.require_writable("send records")
-        self.app.push_screen(RedriveDialog(workspace, self.feed, self._names, ref.row if ref else None))
+        row = ref.row if ref else None
+        self.app.push_screen(RedriveDialog(workspace, self.feed, self._names, row))
 
     async def may_drop(self, feeds: Sequence[Feed], question: str) -> bool:
         """Returns whether the feeds may be closed. If that would lose work, it asks, and offers to save."""
@@ -72,7 +76,11 @@ class ShareActions(ActionGroup):
         from k2tui.tui.screens.export import UnsavedDialog
 
         wants_saving = await self.app.push_screen_wait(UnsavedDialog(question, loss))
-        return await self.save() if wants_saving else wants_saving is False
+        if wants_saving is None:  # the user cancelled
+            return False
+        if wants_saving:
+            return await self.save()
+        return True
 
     def _send(self, record: Record | None) -> None:
         from k2tui.tui.screens.send import SendDialog
@@ -83,7 +91,9 @@ class ShareActions(ActionGroup):
 
     @property
     def _names(self) -> list[str]:
-        return self.context.sidebar.names if self.context.sidebar else []
+        if sidebar := self.context.sidebar:
+            return sidebar.names
+        return []
 
     def _command(self) -> ViewCommand:
         return view_command(self.view, self.workspace.now_ms(), demo=self.context.launch.demo)

@@ -1,6 +1,7 @@
 """The keys that move through the records, the tabs and the panes, and change how records are shown."""
 
 from datetime import UTC
+from typing import TYPE_CHECKING
 
 from k2tui.capture.visible import visible_text
 from k2tui.errors import UsageError
@@ -11,6 +12,9 @@ from k2tui.tui.widgets.records_pane import record_title
 from k2tui.units import plural
 from k2tui.workspace.feed import RecordRef
 from k2tui.workspace.marks import Mark
+
+if TYPE_CHECKING:
+    from textual.widget import Widget
 
 _NO_MARK = "No record is marked in that direction. Space marks one."
 
@@ -40,7 +44,8 @@ class ViewActions(ActionGroup):
     async def note(self) -> None:
         from k2tui.tui.screens.dialog import NoteDialog
 
-        view, (feed, row) = self.view, self.selected
+        view = self.view
+        feed, row = self.selected
         view.viewport.hold()
         record = self.selected.record_as_sent  # a full capture may drop it while the user types
         old_note = feed.marks.note(row) or ""
@@ -55,8 +60,10 @@ class ViewActions(ActionGroup):
             NoteDialog(record_title(view, self.selected), shown, keep_draft)
         )
         feed.marks.drafts.pop(row, None)  # not if the app ends first, so that the draft can be resumed
+        if note == shown:  # unchanged, so keep the real text and not its masked form
+            note = old_note
         if note is not None:
-            feed.marks.mark(row, old_note if note == shown else note, record)
+            feed.marks.mark(row, note, record)
 
     @command("right_square_bracket", "Go to the next marked record")
     def next_mark(self) -> None:
@@ -92,14 +99,17 @@ class ViewActions(ActionGroup):
 
     @command("T", "Show times in UTC or in local time")
     def switch_zone(self) -> None:
-        self.context.records.set_zone(None if self.context.zone else UTC)
+        zone = None if self.context.zone else UTC
+        self.context.records.set_zone(zone)
 
     @command("V", "Choose how this stream's content is decoded")
     async def choose_decoding(self) -> None:
         from k2tui.tui.screens.decoding import DecodingDialog
 
-        ref, feed = self.view.selected, self.feed
-        dialog = DecodingDialog(feed.title, feed.decoding, ref.record_as_sent if ref else None)
+        ref = self.view.selected
+        feed = self.feed
+        sample = ref.record_as_sent if ref else None
+        dialog = DecodingDialog(feed.title, feed.decoding, sample)
         if decoding := await self.app.push_screen_wait(dialog):
             self.workspace.set_decoding(feed, decoding)
             self.context.records.await_first_matches()
@@ -108,8 +118,10 @@ class ViewActions(ActionGroup):
     async def extract_fields(self) -> None:
         from k2tui.tui.screens.extraction import ExtractionDialog
 
-        ref, feed = self.view.selected, self.feed
-        dialog = ExtractionDialog(feed.title, feed.decoding, ref.record if ref else None)
+        ref = self.view.selected
+        feed = self.feed
+        sample = ref.record if ref else None
+        dialog = ExtractionDialog(feed.title, feed.decoding, sample)
         if decoding := await self.app.push_screen_wait(dialog):
             self.workspace.set_decoding(feed, decoding)
             self.context.records.await_first_matches()
@@ -202,10 +214,13 @@ class PaneActions(ActionGroup):
         self.context.screen.toggle_class("-zoomed")
 
     def _step(self, direction: int) -> None:
-        """Textual's own ring would pass over a pane that is hidden until it has the focus."""
+        """Focuses the next pane or the one before. Textual's focus chain would skip hidden panes."""
         context = self.context
-        panes = [context.records, *([context.detail] if context.detail.record else [])]
-        panes += [context.sidebar.streams, context.sidebar.subscriptions] if context.sidebar else []
+        panes: list[Widget] = [context.records]
+        if context.detail.record:
+            panes.append(context.detail)
+        if context.sidebar:
+            panes += [context.sidebar.streams, context.sidebar.subscriptions]
         now = next((place for place, pane in enumerate(panes) if pane.has_focus_within), 0)
         pane = panes[(now + direction) % len(panes)]
         if pane is context.detail:

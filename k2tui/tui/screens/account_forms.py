@@ -74,9 +74,10 @@ class StreamForm(Dialog[Stream]):
     """Creates a stream, or changes `stream`. Only the settings that the user touched are sent."""
 
     def __init__(self, catalogue: Catalogue, stream: Stream | None = None) -> None:
-        super().__init__(
-            f"Change {stream.name}" if stream else "Create a stream", "Save" if stream else "Create"
-        )
+        if stream:
+            super().__init__(f"Change {stream.name}", "Save")
+        else:
+            super().__init__("Create a stream", "Create")
         self._catalogue = catalogue
         self._stream = stream
         old = stream or _BLANK
@@ -109,18 +110,22 @@ class StreamForm(Dialog[Stream]):
             if not await self._may_shorten(self._stream, change.retention_seconds):
                 return None
             stream = await self._catalogue.update_stream(self._catalogue.target(self._stream), change)
-        self.app.notify(f"{'Changed' if self._stream else 'Created'} {stream.name}.")
+        verb = "Changed" if self._stream else "Created"
+        self.app.notify(f"{verb} {stream.name}.")
         return stream
 
     def _change(self) -> StreamChange:
         old = self._stream or _BLANK
         access = _if_changed(self._access.value, http_access(old))
+        authentication = None
+        if access in ("private", "public"):
+            authentication = access == "private"
         return StreamChange(
             retention_seconds=_if_changed(
                 parse_duration(self._retention.value) // 1000, old.retention_seconds
             ),
             http=_if_changed(self._access.value != "off", old.http.enabled),
-            authentication=access == "private" if access in ("private", "public") else None,
+            authentication=authentication,
             origins=_if_changed(tuple(self._origins.value.replace(",", " ").split()), origins(old)),
             worker_binding=_if_changed(self._binding.value, old.worker_binding.enabled),
         )
@@ -176,10 +181,10 @@ class SubscriptionForm(Dialog[str]):
         if name.lower() in self._taken:  # K2 would hand back the old one, wherever it has got to
             raise NameTaken(f"{self._target.name} already has {name}.", "Choose another name.")
         subscription_id = await self._catalogue.create_subscription(self._target, name, self._start.value)
-        caution = (
-            " Its name marks it as temporary, so a clean-up may delete it." if is_temporary(name) else ""
-        )
-        self.app.notify(f"Created {name}.{caution}")
+        notice = f"Created {name}."
+        if is_temporary(name):
+            notice += " Its name marks it as temporary, so a clean-up may delete it."
+        self.app.notify(notice)
         return subscription_id
 
 
@@ -193,8 +198,8 @@ async def delete_subscriptions(
     """Deletes all or, if the user declines any question, none. Call it in a worker."""
     catalogue.require_writable("delete a subscription")
     subscriptions = [subscription for _, subscription in chosen]
-    temporary = [each for each in subscriptions if is_temporary(each.name)]
-    if any(resources.owner(each.name) is Owner.THIS_RUN for each in temporary):
+    temporary = [subscription for subscription in subscriptions if is_temporary(subscription.name)]
+    if any(resources.owner(subscription.name) is Owner.THIS_RUN for subscription in temporary):
         raise UsageError(
             "This k2tui is reading from that subscription.", "It is deleted when you leave the stream."
         )
@@ -203,16 +208,18 @@ async def delete_subscriptions(
         count = plural(len(temporary), "temporary subscription")
         loss = f"This deletes {some_names(temporary)}.\n\n{_RISK}"
         questions.append(Confirm(f"Delete {count}", loss, "Delete", danger=True))
-    questions += [
-        ConfirmByName(f"Delete {each.name} from {target.name}", subscription_loss(each), each.name)
-        for target, each in chosen
-        if not is_temporary(each.name)
-    ]
+    for target, subscription in chosen:
+        if not is_temporary(subscription.name):
+            heading = f"Delete {subscription.name} from {target.name}"
+            questions.append(ConfirmByName(heading, subscription_loss(subscription), subscription.name))
     for question in questions:
         if not await app.push_screen_wait(question):
             return
     await remove_subscriptions(catalogue, chosen, on_removal)
-    app.notify(f"Deleted {plural(len(chosen), 'subscription') if chosen[1:] else subscriptions[0].name}.")
+    if len(chosen) > 1:
+        app.notify(f"Deleted {plural(len(chosen), 'subscription')}.")
+    else:
+        app.notify(f"Deleted {subscriptions[0].name}.")
 
 
 class StartChoice(NamedTuple):
@@ -236,7 +243,9 @@ class StartForm(Dialog[StartChoice]):
         unhandled: UnhandledRecords | None,
     ) -> None:
         super().__init__(f"Begin a subscription to {target.name}", "Create")
-        self._catalogue, self._target, self._unhandled = catalogue, target, unhandled
+        self._catalogue = catalogue
+        self._target = target
+        self._unhandled = unhandled
         self._time = moment(record.timestamp_ms, zone, dated=True)
         self._start = Choice(_AT_OR_AFTER)
         self._saves = TickBox("Save them to this file, to send again", value=True)
@@ -244,7 +253,8 @@ class StartForm(Dialog[StartChoice]):
 
     def compose_body(self) -> ComposeResult:
         unhandled = self._unhandled
-        yield _name_row(_next_name(unhandled.consumer) if unhandled else "")
+        name = _next_name(unhandled.consumer) if unhandled else ""
+        yield _name_row(name)
         yield Row("Record", Static(safe(self._time)))
         yield Row("Start", self._start)
         if unhandled and unhandled.rows:
@@ -274,7 +284,9 @@ class StartForm(Dialog[StartChoice]):
         if not (unhandled and unhandled.rows and self._saves.value):
             return StartChoice(name, self._start.value)
         saved_note = await self._save(unhandled)
-        return StartChoice(name, self._start.value, saved_note) if saved_note else None
+        if not saved_note:
+            return None
+        return StartChoice(name, self._start.value, saved_note)
 
     async def _save(self, unhandled: UnhandledRecords) -> str:
         """Returns a note on the file, or nothing if it was not written."""
@@ -314,10 +326,12 @@ def placing_dialog(
                     words.append(f"retrying: {progress.trouble.message}")
                 elif is_skipping and progress.seconds_left is not None:
                     words.append(f"{format_duration(progress.seconds_left)} left")
-                report(round(100 * (progress.fraction or 0)), 100 if is_skipping else None, " · ".join(words))
+                total = 100 if is_skipping else None
+                report(round(100 * (progress.fraction or 0)), total, " · ".join(words))
                 await asyncio.sleep(0.1)
 
-        showing, placing = asyncio.create_task(show()), asyncio.create_task(placer.run())
+        showing = asyncio.create_task(show())
+        placing = asyncio.create_task(placer.run())
         track(placing)
         try:
             return await placing

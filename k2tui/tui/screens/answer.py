@@ -132,7 +132,8 @@ class AnswerDialog(Dialog[AnswerChoice]):
     def action_copy(self) -> None:
         row = self.table.current
         if row and row.text is not None:
-            copy(self.app, row.text, "the path" if row.field else "the value")
+            what = "the path" if row.field else "the value"
+            copy(self.app, row.text, what)
         elif term := self._current_filter():
             copy(self.app, term, "the filter")
 
@@ -165,7 +166,10 @@ class AnswerDialog(Dialog[AnswerChoice]):
             is_numeric = bool(self.answer.distributions)
         else:  # the key came before the first counts, so the stream's sample of values decides
             is_numeric = Distribution.of(self._search.fields().seen.get(field, ())).is_numeric
-        self.dismiss(ChartSpec("p95", field) if is_numeric else ChartSpec(split=field))
+        if is_numeric:
+            self.dismiss(ChartSpec("p95", field))
+        else:
+            self.dismiss(ChartSpec(split=field))
 
     def action_split(self) -> None:
         if self._field:
@@ -193,13 +197,17 @@ class AnswerDialog(Dialog[AnswerChoice]):
     def _field(self) -> Field | None:
         """The field of the row under the cursor, or else the one that the question is about."""
         row = self.table.current
-        return row.field if row and row.field else self.question.subject
+        if row and row.field:
+            return row.field
+        return self.question.subject
 
     def _current_filter(self) -> str | None:
         row = self.table.current
-        if row and row.filter is None and row.note:
+        if not row:
+            return None
+        if row.filter is None and row.note:
             self.show_problem(UsageError(row.note))
-        return row.filter if row else None
+        return row.filter
 
     # Searching the rows
 
@@ -225,7 +233,9 @@ class AnswerDialog(Dialog[AnswerChoice]):
             return name != typed, not name.endswith(typed)
 
         rows = sorted((row for row in answer.table if typed.lower() in row.key.lower()), key=closeness)
-        return rows or list(filter(None, [self.question.row_for(typed, answer)]))
+        if not rows and (typed_row := self.question.row_for(typed, answer)):
+            return [typed_row]
+        return rows
 
     # Showing the answer
 
@@ -256,8 +266,11 @@ class AnswerDialog(Dialog[AnswerChoice]):
 
     @property
     def _time_column(self) -> int | None:
-        kinds = [column.kind for column in self.answer.columns] if self.answer else []
-        return kinds.index(CellKind.TIME) if CellKind.TIME in kinds else None
+        if self.answer:
+            for index, column in enumerate(self.answer.columns):
+                if column.kind is CellKind.TIME:
+                    return index
+        return None
 
     def _show_hints(self) -> None:
         self.query_one("#hints", Static).update(key_hints(*self.hints(), ("?", "help")))
@@ -282,7 +295,9 @@ def _negated(term: str) -> str:
         return f"-{term}"
     if term.startswith("-") and len(tokenize(term[1:])) == 1:
         return term[1:]
-    return f"not {term if len(tokens) == 1 else bracketed(term)}"
+    if len(tokens) == 1:
+        return f"not {term}"
+    return f"not {bracketed(term)}"
 
 
 class AnswerExportDialog(FormatDialog):

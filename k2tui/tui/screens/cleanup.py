@@ -108,19 +108,30 @@ class LeakList(RowList[LeakFinding | LeakVerdict]):
     def cells(self, item: LeakFinding | LeakVerdict, width: int, colours: Palette) -> dict[str, Cell] | Cell:
         if isinstance(item, LeakVerdict):
             return f"{item.title} ({len(self._group(item))})", colours.primary + Style(bold=True)
-        removal, lag = self._removals.get(item.subscription.id), item.subscription.lag.count
-        mark, ink, outcome = "[ ]", colours.text, colours.muted
+        removal = self._removals.get(item.subscription.id)
+        mark = "[ ]"
+        ink = colours.text
+        evidence_ink = colours.muted
         if self._is_gone(item):
-            mark, ink, outcome = " ✓", colours.muted, colours.success
+            mark = " ✓"
+            ink = colours.muted
+            evidence_ink = colours.success
         elif self._is_marked(item):
-            mark, ink = "[x]", colours.warning
+            mark = "[x]"
+            ink = colours.warning
+        if item.owner is Owner.THIS_RUN:
+            mark = ""
+        if removal and removal.error:
+            evidence_ink = colours.error
+        lag = item.subscription.lag.count
+        lag_text = "unknown" if lag is None else f"{lag:,}"
         return {
-            "": (mark if item.owner is not Owner.THIS_RUN else "", ink),
+            "": (mark, ink),
             "STREAM": (item.target.name, colours.muted),
             "NAME": (item.subscription.name, ink),
             "AGE": (format_duration(item.age_seconds), colours.muted),
-            "LAG": ("unknown" if lag is None else f"{lag:,}", colours.muted),
-            "EVIDENCE": (self._evidence(item), colours.error if removal and removal.error else outcome),
+            "LAG": (lag_text, colours.muted),
+            "EVIDENCE": (self._evidence(item), evidence_ink),
         }
 
     def note(self) -> Content:
@@ -128,7 +139,9 @@ class LeakList(RowList[LeakFinding | LeakVerdict]):
         if isinstance(item, LeakFinding):
             name = safe(f"{item.target.name} › {item.subscription.name}", "bold")
             return Content.assemble(name, "\n", safe(self._evidence(item), MUTED))
-        return safe(_MEANINGS[item], MUTED) if item else Content()
+        if item:
+            return safe(_MEANINGS[item], MUTED)
+        return Content()
 
     def action_open(self) -> None:
         item = self.current
@@ -222,10 +235,9 @@ class CleanUpDialog(Dialog[None]):
     async def submit(self) -> None:
         chosen = [(finding.target, finding.subscription) for finding in self._list.marked]
         if not chosen:
-            advice = (
-                "Wait for the evidence." if self._watching_until else "Mark some with Space, or press Esc."
-            )
-            raise UsageError("Nothing is marked.", advice)
+            if self._watching_until:
+                raise UsageError("Nothing is marked.", "Wait for the evidence.")
+            raise UsageError("Nothing is marked.", "Mark some with Space, or press Esc.")
         await delete_subscriptions(
             self.app, self._catalogue, self._resources, chosen, self._list.show_removal
         )
@@ -262,16 +274,28 @@ class CleanUpDialog(Dialog[None]):
         self._watching_until = time.monotonic() + WATCH_SECONDS
 
     def _show(self, report: LeakReport | None) -> None:
-        self._report, self._watching_until = report, None
-        self._list.show(report.findings if report else ())
-        self.show_problem(_unlisted(report.problems) if report and report.problems else None)
+        self._report = report
+        self._watching_until = None
+        problem = None
+        if report is None:
+            self._list.show(())
+        else:
+            self._list.show(report.findings)
+            if report.problems:
+                problem = _unlisted(report.problems)
+        self.show_problem(problem)
 
     @on(LeakList.MarksChanged)
     def _show_status(self) -> None:
         marked = len(self._list.marked)
-        self.query_one("#confirm", Button).label = f"Delete {marked}" if marked else "Delete"
-        self.query_one("#confirm").refresh(layout=True)
-        action = ("enter", "delete") if marked else ("esc", "go back")
+        button = self.query_one("#confirm", Button)
+        if marked:
+            button.label = f"Delete {marked}"
+            action = ("enter", "delete")
+        else:
+            button.label = "Delete"
+            action = ("esc", "go back")
+        button.refresh(layout=True)
         self.query_one("#hints", Static).update(key_hints(action, ("space", "mark"), ("tab", "options")))
         style = "$text-warning" if self._watching_until else MUTED
         self.query_one("#status", Static).update(safe(self._status(marked), style))
@@ -279,7 +303,8 @@ class CleanUpDialog(Dialog[None]):
     def _status(self, marked: int) -> str:
         if self._report is None:
             return "Listing the subscriptions…"
-        left, deleted = self._list.left, self._list.deleted
+        left = self._list.left
+        deleted = self._list.deleted
         here = sum(finding.target.id == self._target.id for finding in left)
         if self._watching_until:
             seconds = max(1, math.ceil(self._watching_until - time.monotonic()))
@@ -293,5 +318,6 @@ class CleanUpDialog(Dialog[None]):
 
 
 def _unlisted(problems: Sequence[tuple[Target, K2tuiError]]) -> K2tuiError:
-    names, error = ", ".join(target.name for target, _ in problems), problems[0][1]
+    names = ", ".join(target.name for target, _ in problems)
+    _, error = problems[0]
     return K2tuiError(f"Could not look at {names}. {error.message}", error.advice)

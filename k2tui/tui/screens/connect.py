@@ -55,7 +55,7 @@ class KeyringDialog(Dialog[Connection]):
     """A dialog that may have to wait for the keyring. Esc or Cancel then ends only the wait."""
 
     _waits: tuple[TokenWait, ...] = ()
-    _has_told = False
+    _has_told = False  # whether the dialog now says that it is waiting
 
     async def ask_keyring(self, call: Callable[[TokenWait], T]) -> T:
         def tell(waiting: str) -> None:
@@ -130,20 +130,23 @@ class ConnectDialog(KeyringDialog):
         if isinstance(problem, KeyringUnavailable):
             self._offer_this_run(problem)
         else:
-            self.show_problem(problem and ConfigError(problem.message))
+            if problem:
+                self.show_problem(ConfigError(problem.message))
             self._try_keyring()
 
     async def submit(self) -> Settings | None:
         settings = self._typed()
-        name = (
-            checked_profile_name(self._profile.value.strip() or DEFAULT_PROFILE) if self._keep.value else None
-        )
+        name = None
+        if self._keep.value:
+            name = checked_profile_name(self._profile.value.strip() or DEFAULT_PROFILE)
         async with Catalogue(settings, self._budget) as catalogue:
             access = await check_access(catalogue)
         self._require_account(access)
         access.require_usable()
         settings = replace(settings, account_id=access.account_id)
-        connected = await self._save(settings, name) if name and self._keep.value else settings
+        connected: Settings | None = settings
+        if name and self._keep.value:
+            connected = await self._save(settings, name)
         if connected and (lacks := access.lacks()):
             self.app.notify("\n".join(lacks), severity="warning", timeout=12)
         return connected
@@ -177,17 +180,25 @@ class ConnectDialog(KeyringDialog):
     def _typed(self) -> Settings:
         if not self._token.value.strip():
             raise UsageError("There is no token yet.", "Paste one, or try the demo, which needs none.")
-        old, account, stream = self._settings, self._account.value.strip(), self._stream.value.strip() or None
-        chose_read_only = self._read_only.value and not old.read_only
+        old = self._settings
+        token = Token(self._token.value)
+        account_id = None
+        if typed_account := self._account.value.strip():
+            account_id = checked_id(typed_account, "account")
+        stream = self._stream.value.strip() or None
+        endpoint = old.endpoint if old.stream in (None, stream) else None
+        sources = dict(old.sources)
+        if self._read_only.value and not old.read_only:
+            sources["read_only"] = "the connect screen"
         return replace(
             old,
-            token=Token(self._token.value),
+            token=token,
             token_problem=None,
-            account_id=checked_id(account, "account") if account else None,
+            account_id=account_id,
             stream=stream,
-            endpoint=old.endpoint if old.stream in (None, stream) else None,
+            endpoint=endpoint,
             read_only=self._read_only.value,
-            sources=old.sources | ({"read_only": "the connect screen"} if chose_read_only else {}),
+            sources=sources,
         )
 
     def _require_account(self, access: Access) -> None:
@@ -220,8 +231,10 @@ class ConnectDialog(KeyringDialog):
 
 
 def _instructions(settings: Settings) -> Content:
-    where = f"Give a token for {settings.api_base_url}" if settings.api_base_url else "Make a token at"
-    lines = [safe(where), *([] if settings.api_base_url else [safe(TOKENS_PAGE, "$text-secondary")])]
+    if settings.api_base_url:
+        lines = [safe(f"Give a token for {settings.api_base_url}")]
+    else:
+        lines = [safe("Make a token at"), safe(TOKENS_PAGE, "$text-secondary")]
     lines.append(safe("with these permissions. The first two are enough to inspect."))
     for permission, purpose in PURPOSES.items():
         lines.append(Content.assemble(safe(f"  {permission:<24}", "bold"), safe(f"to {purpose}", MUTED)))
@@ -306,7 +319,9 @@ class ProfilesDialog(KeyringDialog):
         settings = await self.ask_keyring(
             partial(switch_profile, self._settings, self._list.current, self._paths)
         )
-        return settings if settings.token else await self._connect(settings)
+        if settings.token:
+            return settings
+        return await self._connect(settings)
 
     @work
     async def action_add(self) -> None:

@@ -93,20 +93,31 @@ class DecodingDialog(Dialog[Decoding]):
     def _chosen(self) -> Decoding:
         chosen = str(self.query_one(Select).value)
         kept = [index for fields in self.query(SelectionList) for index in sorted(fields.selected)]
-        schema = self.query_one("#schema", Input).value.strip() if _schema_hint(chosen) else ""
+        schema = ""
+        if _schema_hint(chosen):
+            schema = self.query_one("#schema", Input).value.strip()
+        message = ""
+        if chosen == Format.PROTOBUF:
+            message = self.query_one("#message", Input).value.strip()
+        schema_data = b""
+        if schema == self._given.schema:
+            schema_data = self._given.schema_data
         return Decoding(
             chosen,
             schema,
-            self.query_one("#message", Input).value.strip() if chosen == Format.PROTOBUF else "",
+            message,
             tuple(self._given.unwrap[index] for index in kept),
-            self._given.schema_data if schema == self._given.schema else b"",
+            schema_data,
             self._given.masking,
             self._given.extract,
         )
 
 
 def _schema_hint(name: str) -> str:
-    return "" if name in _CHOICES else decoder_named(name).schema_hint
+    """Returns what schema file the format takes, or nothing if it takes none."""
+    if name in _CHOICES:
+        return ""
+    return decoder_named(name).schema_hint
 
 
 def _tried(sample: Record, decoding: Decoding) -> Content:

@@ -13,6 +13,7 @@ from textual.events import ScreenResume, ScreenSuspend
 from textual.screen import ModalScreen
 from textual.widget import Widget
 from textual.widgets import Button, Input, ProgressBar, Static
+from textual.widgets.button import ButtonVariant
 
 from k2tui.errors import K2tuiError, UsageError
 from k2tui.tui.help_pages import HelpPage
@@ -103,10 +104,12 @@ class Dialog(ModalScreen[Result | None]):
                     yield from self.compose_buttons()
 
     def compose_buttons(self) -> ComposeResult:
-        if self._confirm:
-            danger = self.has_class("-danger")
-            yield Button(safe(self._confirm), "error" if danger else "primary", id="confirm", compact=True)
-        yield Button("Cancel" if self._confirm else "Close", id="cancel", compact=True)
+        if not self._confirm:
+            yield Button("Close", id="cancel", compact=True)
+            return
+        variant: ButtonVariant = "error" if self.has_class("-danger") else "primary"
+        yield Button(safe(self._confirm), variant, id="confirm", compact=True)
+        yield Button("Cancel", id="cancel", compact=True)
 
     def show_problem(self, error: K2tuiError | None) -> None:
         problem = self.query_one("#problem", Static)
@@ -205,7 +208,9 @@ class NoteDialog(Dialog[str]):
 
 class Confirm(Dialog[bool]):
     def __init__(self, heading: str, question: str, confirm: str, *, danger: bool = False) -> None:
-        super().__init__(heading, f"{confirm} (ctrl+s)" if danger else confirm, danger=danger)
+        if danger:
+            confirm += " (ctrl+s)"
+        super().__init__(heading, confirm, danger=danger)
         self._question = safe_lines(question)
 
     def compose_body(self) -> ComposeResult:

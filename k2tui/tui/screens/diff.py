@@ -56,7 +56,8 @@ class DiffTable(ScrollView, can_focus=True):
         self.refresh()
 
     def render_line(self, y: int) -> Strip:
-        colours, width = palette(self.app), self.scrollable_content_region.width
+        colours = palette(self.app)
+        width = self.scrollable_content_region.width
         name_width = min(self._name_width, width // 3) + 4
         side_width = (width - name_width - 2) // 2
         index = self.scroll_offset.y + y - 1
@@ -69,19 +70,31 @@ class DiffTable(ScrollView, can_focus=True):
             segments = [Segment(f"{row} ", colours.muted), Segment("─" * width, colours.faint)]
         else:
             styles = role_styles(colours)
-            sign = " " if not row.differs else "+" if row.left is None else "-" if row.right is None else "≠"
-            name = Phrase.of(_tail(row.name, name_width - 4) or '""', Role.KEY if row.differs else Role.MUTED)
-            segments = [Segment(f"{sign} ", colours.warning), *paint(name, name_width - 2, styles)]
+            name_role = Role.KEY if row.differs else Role.MUTED
+            name = Phrase.of(_tail(row.name, name_width - 4) or '""', name_role)
+            segments = [Segment(f"{_sign(row)} ", colours.warning), *paint(name, name_width - 2, styles)]
             for side, ink in zip(_sides(row, side_width), (colours.error, colours.success), strict=True):
                 side_styles = styles | {Role.MATCH: ink + Style(bold=True, underline=True)}
                 segments += [*paint(side, side_width, side_styles), Segment("  ")]
         return Strip(segments).adjust_cell_length(width).apply_style(self.rich_style)
 
 
+def _sign(pair: Pair) -> str:
+    if not pair.differs:
+        return " "
+    if pair.left is None:
+        return "+"
+    if pair.right is None:
+        return "-"
+    return "≠"
+
+
 def _tail(name: str, width: int) -> str:
-    """The end of a path says the most."""
+    """Cuts the start off a long path, since its last keys tell it from the others."""
     name = printable(name)
-    return name if len(name) <= width else "…" + name[len(name) - width + 1 :]
+    if len(name) <= width:
+        return name
+    return "…" + name[len(name) - width + 1 :]
 
 
 def _sides(pair: Pair, width: int) -> list[Phrase]:
@@ -93,21 +106,24 @@ def _sides(pair: Pair, width: int) -> list[Phrase]:
     same_end = _same_words(left[same:][::-1], right[same:][::-1])
     fits = max(len(left), len(right)) <= width or same < width // 2
     start = 0 if fits else max(same - _BEFORE_DIFFERENCE, 0)
-    return [
-        Phrase.of("‹none›", Role.NOTE)
-        if value is None
-        else Phrase.joined(
-            Phrase.of("…" if start else "", Role.MUTED),
+    ellipsis = "…" if start else ""
+
+    def side(value: str | None) -> Phrase:
+        if value is None:
+            return Phrase.of("‹none›", Role.NOTE)
+        end = len(value) - same_end
+        return Phrase.joined(
+            Phrase.of(ellipsis, Role.MUTED),
             Phrase.of(printable(value[start:same])),
-            Phrase.of(printable(value[same : len(value) - same_end][: 4 * width]), Role.MATCH),
-            Phrase.of(printable(value[len(value) - same_end :][:width])),
+            Phrase.of(printable(value[same:end][: 4 * width]), Role.MATCH),
+            Phrase.of(printable(value[end:][:width])),
         )
-        for value in (pair.left, pair.right)
-    ]
+
+    return [side(pair.left), side(pair.right)]
 
 
 def _same_words(left: str, right: str) -> int:
-    """How far both start alike, short of a word that only begins the same."""
+    """Returns the length of the common prefix, without a few letters that begin two different words."""
     same = 0  # a thousand characters at a time, since a value may be a megabyte
     while same + 1000 < len(left) and left[same : same + 1000] == right[same : same + 1000]:
         same += 1000
@@ -115,7 +131,9 @@ def _same_words(left: str, right: str) -> int:
         same += 1
     word = re.search(r"(?<![^\W\d])[^\W\d]{1,7}\Z", left[max(same - 8, 0) : same])
     goes_on = left[same : same + 1].isalpha() or right[same : same + 1].isalpha()
-    return same - len(word[0]) if word and goes_on else same
+    if word and goes_on:
+        return same - len(word[0])
+    return same
 
 
 class DiffDialog(Dialog[None]):
@@ -130,7 +148,8 @@ class DiffDialog(Dialog[None]):
     def __init__(self, left: tuple[str, Record], right: tuple[str, Record], *decodings: Decoding) -> None:
         """`decodings` are one for both records, or one for each."""
         super().__init__("Compare two records", None, classes="-full")
-        self._titles, self._records = (left[0], right[0]), (left[1], right[1])
+        self._titles = (left[0], right[0])
+        self._records = (left[1], right[1])
         self._decodings = decodings
         self._diff: Diff | None = None
         self._hides_same = False
@@ -158,10 +177,7 @@ class DiffDialog(Dialog[None]):
         if not self._diff:
             return
         rows: list[Pair | str] = [
-            Pair(
-                "time",
-                *(None if each.timestamp_ms == NO_TIME else iso(each.timestamp_ms) for each in self._records),
-            ),
+            Pair("time", *map(_time, self._records)),
             Pair("size", *(f"{len(record.content):,} B" for record in self._records)),
         ]
         for heading, pairs in (("Headers", self._diff.headers), ("Content", self._diff.content)):
@@ -170,6 +186,13 @@ class DiffDialog(Dialog[None]):
         self.query_one(DiffTable).show(rows)
 
 
+def _time(record: Record) -> str | None:
+    if record.timestamp_ms == NO_TIME:
+        return None
+    return iso(record.timestamp_ms)
+
+
 def _count(pairs: list[Pair], noun: str) -> str:
     differing = sum(pair.differs for pair in pairs)
-    return f"{differing:,} of {plural(len(pairs), noun)} {'differs' if differing == 1 else 'differ'}"
+    verb = "differs" if differing == 1 else "differ"
+    return f"{differing:,} of {plural(len(pairs), noun)} {verb}"

@@ -54,7 +54,7 @@ class _Scope(Enum):
 
 
 class FileDialog(Dialog[Exported]):
-    """A dialog that asks for a file's name, and for leave to replace a file. Subclasses give `write`."""
+    """A dialog that asks for a file's name, and asks before replacing a file. Subclasses give `write`."""
 
     AUTO_FOCUS = "Choice, Input"
     UNIT = "record"  # what it counts
@@ -72,6 +72,7 @@ class FileDialog(Dialog[Exported]):
 
     @property
     def form_named(self) -> str | None:
+        """The format that the ending of the typed name stands for, if any."""
         return _FORM_BY_SUFFIX.get(Path(self.name_box.value.strip()).suffix.lower())
 
     async def write(self, path: Path, overwrite: bool) -> Exported | None:
@@ -152,12 +153,15 @@ class ExportDialog(FormatDialog):
     help_page = help_pages.SHARING
 
     def __init__(self, workspace: Workspace, view: View, command: Callable[[], ViewCommand]) -> None:
-        self._workspace, self._view, self._command = workspace, view, command
+        self._workspace = workspace
+        self._view = view
+        self._command = command
         self._content = view.selected.record.content if view.selected else None
         self._scope = Choice(self._scopes())
         self._secrets = MaskChoice(workspace, view.streams)
         has_notes = any(feed.marks.notes for feed in view.feeds)
-        super().__init__("Export", view.title, _FORMS, _MARKDOWN if has_notes else None)
+        first_form = _MARKDOWN if has_notes else None
+        super().__init__("Export", view.title, _FORMS, first_form)
 
     def compose_body(self) -> ComposeResult:
         yield Row("Records", self._scope)
@@ -182,11 +186,13 @@ class ExportDialog(FormatDialog):
         return Selection(scope.filter_in(self._view), marked=scope is _Scope.MARKED)
 
     def _scopes(self) -> dict[_Scope, str]:
-        status, scopes = self._view.search.snapshot(), {}
+        status = self._view.search.snapshot()
+        scopes = {}
         if marks := _count_marks(self._view.feeds):
             scopes[_Scope.MARKED] = f"Marked ({marks:,})"
         if not self._view.filter.is_empty:
-            scopes[_Scope.MATCHING] = f"Matching ({status.matches:,}{'' if status.done else ' so far'})"
+            so_far = "" if status.done else " so far"
+            scopes[_Scope.MATCHING] = f"Matching ({status.matches:,}{so_far})"
         scopes[_Scope.ALL] = f"All that are captured ({status.total:,})"
         if self._content is not None:
             what = "masked content" if self._workspace.masking else "exact bytes"
@@ -206,13 +212,16 @@ class ExportDialog(FormatDialog):
             super().match_name_to_form()
 
     async def write(self, path: Path, overwrite: bool) -> Exported | None:
-        view, scope, form = self._view, self._scope.value, self.form
+        view = self._view
+        scope = self._scope.value
+        form = self.form
         if self._content is not None and scope is _Scope.BYTES:
             return save_bytes(self._content, path, overwrite=overwrite)
         self._follow_choices()
         if not await self._secrets.is_settled():
             return None
-        selection, masking = self._selection, self._secrets.masking
+        selection = self._selection
+        masking = self._secrets.masking
         if form == _MARKDOWN:
             return self._write_timeline(path, overwrite, masking)
         if form == _PARQUET:
@@ -256,9 +265,8 @@ class ExportDialog(FormatDialog):
         saved = save_bytes(page, path, overwrite=overwrite)
         for feed in view.feeds:
             feed.marks.set_saved()
-        return Exported(
-            path, _count_marks(view.feeds), saved.size, masked=("It is masked.",) if masking else ()
-        )
+        masked = ("It is masked.",) if masking else ()
+        return Exported(path, _count_marks(view.feeds), saved.size, masked=masked)
 
 
 class SaveDialog(FileDialog):
@@ -267,9 +275,11 @@ class SaveDialog(FileDialog):
     help_page = help_pages.SHARING
 
     def __init__(self, workspace: Workspace, view: View) -> None:
-        self._workspace, self._view = workspace, view
+        self._workspace = workspace
+        self._view = view
         feeds = workspace.feeds
-        records, marks = sum(len(feed.capture) for feed in feeds), _count_marks(feeds)
+        records = sum(len(feed.capture) for feed in feeds)
+        marks = _count_marks(feeds)
         form = FileFormat.NDJSON if records <= _MOST_UNCOMPRESSED else FileFormat.ZSTD
         super().__init__("Save the investigation", "Save", _stamped("investigation") + form)
         source = feeds[0].title if len(feeds) == 1 else plural(len(feeds), "stream")

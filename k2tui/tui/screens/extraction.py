@@ -55,9 +55,8 @@ class ExtractionDialog(Dialog[Decoding]):
         decoding = self._chosen()
         parse_extractions(decoding.extract)
         if self._sample:
-            await asyncio.to_thread(
-                try_extractions, self._sample, decoding, _TRIAL_SECONDS
-            )  # refuses a slow one
+            # This raises for an expression that is too slow.
+            await asyncio.to_thread(try_extractions, self._sample, decoding, _TRIAL_SECONDS)
         return decoding
 
     @on(Input.Changed)
@@ -79,7 +78,9 @@ class ExtractionDialog(Dialog[Decoding]):
 def _tried(sample: Record | None, decoding: Decoding) -> Content:
     try:
         parse_extractions(decoding.extract)
-        found = try_extractions(sample, decoding, _TRIAL_SECONDS) if sample else {}
+        found = {}
+        if sample:
+            found = try_extractions(sample, decoding, _TRIAL_SECONDS)
     except K2tuiError as error:
         return safe(f"{error.message} {error.advice}", MUTED)
     return Content("\n").join(_lines(extracted_names(decoding.extract), found))

@@ -38,16 +38,20 @@ class HealthList(RowList[HealthRow]):
         self.set_items(rows, stay_on_top=True)
 
     def key(self, item: HealthRow) -> str:
-        return f"{item.stream.target.id} {item.only.subscription.id if item.only else ''}"
+        subscription_id = item.only.subscription.id if item.only else ""
+        return f"{item.stream.target.id} {subscription_id}"
 
     def columns(self, width: int) -> list[ListColumn]:
         """A narrow window leaves the expiry and the figure's age to the lines under the list."""
-        is_wide = width >= _WIDE
         has_notes = bool(self._widths.get("NOTE"))
-        name_width = width // (5 if has_notes else 4)
+        name_width = width // 5 if has_notes else width // 4
         widest = {"STREAM": name_width, "SUBSCRIPTION": name_width, "TRAFFIC": _bars(width)}
-        left_out = ("NOTE",) if is_wide else ("NOTE", "EXPIRES", "AS OF")
-        padding = 1 if is_wide else 0
+        if width >= _WIDE:
+            left_out = ["NOTE"]
+            padding = 1
+        else:
+            left_out = ["NOTE", "EXPIRES", "AS OF"]
+            padding = 0
         columns = []
         for title, needed in self._widths.items():
             if needed and title not in left_out:
@@ -59,16 +63,20 @@ class HealthList(RowList[HealthRow]):
 
     def cells(self, item: HealthRow, width: int, colours: Palette) -> dict[str, Cell]:
         only = item.only
-        ink = colours.text if only and not only.is_temporary else colours.muted
-        alarm = colours.error if only and only.is_urgent else None
+        ink = colours.muted
         styles = {
             "STREAM": colours.text,
-            "TREND": getattr(colours, trend_role(only)) if only else ink,
-            "EXPIRES": alarm or colours.muted,
+            "EXPIRES": colours.muted,
             "TRAFFIC": colours.secondary,
             "AS OF": colours.muted,
-            "NOTE": alarm or colours.warning,
+            "NOTE": colours.warning,
         }
+        if only:
+            styles["TREND"] = getattr(colours, trend_role(only))
+            if not only.is_temporary:
+                ink = colours.text
+            if only.is_urgent:
+                styles["EXPIRES"] = styles["NOTE"] = colours.error
         texts = item.cells(_bars(width))
         return {title: (text, styles.get(title, ink)) for title, text in texts.items()}
 
@@ -87,7 +95,9 @@ class HealthList(RowList[HealthRow]):
             facts.append(f"Traffic: {stream.traffic.summary}.")
         if stream.lag_age_seconds is not None:
             facts.append(f"Lag as of {format_duration(stream.lag_age_seconds)} ago.")
-        lines.append(safe(stream.view.problem.message if stream.view.problem else " ".join(facts), MUTED))
+        if stream.view.problem:
+            facts = [stream.view.problem.message]
+        lines.append(safe(" ".join(facts), MUTED))
         return Content("\n").join(lines)
 
     def action_open(self) -> None:

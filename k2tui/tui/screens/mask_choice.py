@@ -24,7 +24,7 @@ _POLL_S = 0.05
 
 
 class MaskChoice(HorizontalGroup):
-    """The box is ticked once something is found, unless the user has chosen. While `X` is on it must be."""
+    """Ticks itself when a secret is found, unless the user has chosen. It is locked while masking is on."""
 
     DEFAULT_CSS = "MaskChoice > Static { width: 1fr; height: 1; text-wrap: nowrap; text-overflow: ellipsis; }"
 
@@ -45,10 +45,12 @@ class MaskChoice(HorizontalGroup):
         yield from (self._box, self._found)
 
     def follow(self, selection: Selection, *, prefers_masked: bool = False) -> None:
-        """Takes the records that are to be saved. With `prefers_masked`, masked comes first in any case."""
+        """Counts the secrets in `selection`. With `prefers_masked`, the box is ticked even if it has none."""
         self._prefers_masked = prefers_masked
         if selection != self._selection:
-            self._selection, self._report, self._is_counted = selection, ContentReport(), False
+            self._selection = selection
+            self._report = ContentReport()
+            self._is_counted = False
             self.run_worker(self._count(selection), exclusive=True)
         self._show()
 
@@ -103,7 +105,8 @@ class MaskChoice(HorizontalGroup):
             with self._box.prevent(TickBox.Changed):
                 self._box.value = bool(found or self._prefers_masked)
         if found:
-            self._found.update(safe(found if self._is_counted else f"so far {found}", "$text-warning"))
+            words = found if self._is_counted else f"so far {found}"
+            self._found.update(safe(words, "$text-warning"))
         elif self._is_counted:
             self._found.update(safe("none was recognised", MUTED))
         else:

@@ -65,7 +65,8 @@ class NamedFilters(Dialog[str]):
     ]
 
     def __init__(self, preferences: Preferences, masked: Callable[[str], str] = str) -> None:
-        super().__init__("Named filters", "Use" if preferences.filters else None)
+        confirm = "Use" if preferences.filters else None
+        super().__init__("Named filters", confirm)
         self._preferences = preferences
         self._filters = sorted((name, masked(text)) for name, text in preferences.filters.items())
         self._list = OptionList(compact=True)

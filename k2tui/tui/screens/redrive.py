@@ -48,8 +48,11 @@ class RedriveDialog(Dialog[int]):
         self._choices: list[tuple[str, frozenset[int] | None]] = []  # rows, or None for the filter's matches
         if feed.marks:
             self._choices.append((f"Marked ({len(feed.marks):,})", frozenset(feed.marks)))
-        which = f"({len(search):,})" if len(view.feeds) == 1 else f"in {feed.title}"
-        self._choices.append((f"{'All' if search.filter.is_empty else 'Matching'} {which}", None))
+        kind = "All" if search.filter.is_empty else "Matching"
+        if len(view.feeds) == 1:
+            self._choices.append((f"{kind} ({len(search):,})", None))
+        else:
+            self._choices.append((f"{kind} in {feed.title}", None))
         if row is not None:
             self._choices.append(("Only the selected one", frozenset([row])))
 
@@ -143,10 +146,13 @@ class RedriveDialog(Dialog[int]):
         copies = {row: fingerprint.copy for row, fingerprint in fingerprints(capture, rows).items()}
         await redrive.add([capture.record_as_sent(row) for row in copies], list(copies.values()))
         dropped = len(rows) - len(copies)
-        return [f"Left out: {dropped:,} that the full capture has dropped."] if dropped else []
+        if dropped:
+            return [f"Left out: {dropped:,} that the full capture has dropped."]
+        return []
 
     async def _add_matches(self, redrive: Redrive, report: Report) -> list[str]:
-        feed, search = self._feed, self._search
+        feed = self._feed
+        search = self._search
         matches = selected_records(feed.stream, search.workers, Selection(search.filter), as_sent=True)
         async with aclosing(matches):
             async for records in matches:

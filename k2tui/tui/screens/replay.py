@@ -44,22 +44,32 @@ class ReplayDialog(Dialog[Plan]):
         self._clock = catalogue.clock.now_ms
         self._zone = zone
         self._loss = loss
-        self._retention = len(targets) == 1 and targets[0].stream and targets[0].stream.retention_seconds
-        self._targets, self._catalogue = targets, catalogue
+        self._retention = 0
+        if len(targets) == 1 and targets[0].stream:
+            self._retention = targets[0].stream.retention_seconds
+        self._targets = targets
+        self._catalogue = catalogue
         self._cost: ReplayCost | None = None
         self._has_asked_cost = False
-        usual_since = self.usual_since(targets)
-        since, window = (self._written(window.since_ms), window) if window else (usual_since, Window())
+        if window:
+            since = self._written(window.since_ms)
+        else:
+            since = self.usual_since(targets)
+            window = Window()
         self._since = Input(since, "the oldest record", id="since", compact=True)
         self._until = Input(self._written(window.until_ms), "now", id="until", compact=True)
         self._skip = TickBox("Skip what is older without downloading it", True)
 
     def usual_since(self, targets: Sequence[Target]) -> str:
-        return "" if all(map(is_dead_letter_stream, targets)) else _USUAL_SINCE
+        if all(map(is_dead_letter_stream, targets)):
+            return ""
+        return _USUAL_SINCE
 
     def words(self, targets: Sequence[Target]) -> tuple[str, str]:
         """Returns the heading and the label of the button."""
-        return f"Replay {targets[0].name if len(targets) == 1 else plural(len(targets), 'stream')}", "Replay"
+        if len(targets) == 1:
+            return f"Replay {targets[0].name}", "Replay"
+        return f"Replay {plural(len(targets), 'stream')}", "Replay"
 
     def introduction(self) -> Content:
         return safe(_FORMS, MUTED)
@@ -94,9 +104,12 @@ class ReplayDialog(Dialog[Plan]):
             except UsageError as error:
                 note = safe(error.message, "$text-warning")
             self.query_one(f"#{box.id}-row .hint", Static).update(note)
-        cost = self.WITHOUT_METRICS if self._has_asked_cost and not self._cost else ""
-        with suppress(UsageError):
-            cost = self._cost.describe(self._plan()) if self._cost else cost
+        cost = ""
+        if self._cost:
+            with suppress(UsageError):
+                cost = self._cost.describe(self._plan())
+        elif self._has_asked_cost:
+            cost = self.WITHOUT_METRICS
         self.query_one("#cost", Static).update(safe(cost))
         self.query_one("#cost").display = bool(cost)
 
@@ -104,8 +117,10 @@ class ReplayDialog(Dialog[Plan]):
         return self._plan()
 
     def _plan(self) -> Plan:
-        since, until = self._instant(self._since), self._instant(self._until)
-        if since is not None and since >= (self._clock() if until is None else until):
+        since = self._instant(self._since)
+        until = self._instant(self._until)
+        end = self._clock() if until is None else until
+        if since is not None and since >= end:
             raise UsageError(
                 "That window holds no time.", "Since must be before Until. A duration counts back from now."
             )
@@ -113,20 +128,26 @@ class ReplayDialog(Dialog[Plan]):
 
     def _instant(self, box: Input) -> int | None:
         """Until is read together with Since, so that 10:00 to 10:30 falls on one day."""
-        until = self._until.value.strip() if box is self._until else ""
-        since = self._since.value.strip() if box is self._since or is_time_of_day(until) else ""
-        window = parse_window(since or None, until or None, self._clock(), self._zone)
-        return window.since_ms if box is self._since else window.until_ms
+        since = self._since.value.strip()
+        if box is self._since:
+            return parse_window(since or None, None, self._clock(), self._zone).since_ms
+        until = self._until.value.strip()
+        if not is_time_of_day(until):
+            since = ""
+        return parse_window(since or None, until or None, self._clock(), self._zone).until_ms
 
     def _understood(self, box: Input) -> str:
         """The instant in the box or, if it is already written out there, how long ago that is."""
-        instant, now = self._instant(box), self._clock()
+        instant = self._instant(box)
+        now = self._clock()
         if instant is not None and instant < now and self._written(instant) == box.value.strip():
             return f"{format_duration((now - instant) / 1000)} ago"
         return self._written(instant)
 
     def _written(self, timestamp_ms: int | None) -> str:
-        return "" if timestamp_ms is None else iso(timestamp_ms, self._zone).replace(".000", "")
+        if timestamp_ms is None:
+            return ""
+        return iso(timestamp_ms, self._zone).replace(".000", "")
 
 
 class FindDialog(ReplayDialog):

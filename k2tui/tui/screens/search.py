@@ -106,7 +106,9 @@ class _Options(RowList[PickOption]):
         return {"title": (item.title, colours.text), "note": (item.note, colours.primary + Style(bold=True))}
 
     def note(self) -> Content:
-        return Content() if self.items else safe("Nothing has those words.", MUTED)
+        if self.items:
+            return Content()
+        return safe("Nothing has those words.", MUTED)
 
 
 class PickDialog(SearchDialog[Result]):
@@ -117,7 +119,7 @@ class PickDialog(SearchDialog[Result]):
 
     def __init__(self, heading: str, options: Sequence[PickOption]) -> None:
         self._options = options
-        self._list = _Options(max((cell_len(each.note) for each in options), default=0))
+        self._list = _Options(max((cell_len(option.note) for option in options), default=0))
         super().__init__(heading, self._list, "type to search")
 
     def on_mount(self) -> None:
@@ -125,10 +127,14 @@ class PickDialog(SearchDialog[Result]):
         self.search("")
 
     def search(self, typed: str) -> None:
-        """Goes by words, the earlier the better. A fuzzy match would find nearly anything in a sentence."""
-        places = [[each.title.lower().find(word) for word in typed.lower().split()] for each in self._options]
-        found = sorted((sum(each), number) for number, each in enumerate(places) if -1 not in each)
-        self._list.set_items([self._options[number] for _, number in found])
+        """Lists the options that have every typed word, first those that have them earliest."""
+        words = typed.lower().split()
+        found = []
+        for number, option in enumerate(self._options):
+            offsets = [option.title.lower().find(word) for word in words]
+            if -1 not in offsets:
+                found.append((sum(offsets), number))
+        self._list.set_items([self._options[number] for _, number in sorted(found)])
         self._list.action_first()
 
     def action_choose(self) -> None:

@@ -38,9 +38,8 @@ class SendDialog(Dialog[Target]):
                 "This record is masked, so a copy would send pseudonyms.",
                 "If masking is on, press X to stop it. A masked file does not hold the real values.",
             )
-        super().__init__(
-            "Send an edited copy" if record else "Send a record", "Send (ctrl+s)", classes="-wide"
-        )
+        heading = "Send an edited copy" if record else "Send a record"
+        super().__init__(heading, "Send (ctrl+s)", classes="-wide")
         self._catalogue = catalogue
         self._to = target.name if target else ""
         self._names = names
@@ -51,13 +50,19 @@ class SendDialog(Dialog[Target]):
             original_id = first_id(record.headers)
             trace = {ORIGINAL_ID_HEADER: original_id} if original_id else {}
             record = Record(0, record.content, without_dead_letter_headers(record).headers | trace)
-        self._too_large = record.content if len(record.content) > MAX_EDITED_BYTES else None
+        content = record.content
+        self._too_large: bytes | None = None  # content that is sent as it is, with no editor
+        if len(content) > MAX_EDITED_BYTES:
+            self._too_large = content
+            content = b""
         headers = {name: value for name, value in record.headers.items() if name != ID_HEADER}
-        self._draft = Draft.of(Outgoing(b"" if self._too_large else record.content, headers))
+        self._draft = Draft.of(Outgoing(content, headers))
         self._last_try: tuple[Outgoing, Outgoing] | None = None
 
     def compose_body(self) -> ComposeResult:
-        hint = "A dead letter goes back to the stream that it came from." if self._is_dead_letter else ""
+        hint = ""
+        if self._is_dead_letter:
+            hint = "A dead letter goes back to the stream that it came from."
         yield Row("To", DestinationInput(self._to, self._names), hint)
         headers = TextArea(self._draft.headers, id="headers", compact=True, placeholder="NAME=VALUE")
         yield Row("Headers", headers, f"One on each line. A new {ID_HEADER} is added.")
@@ -89,7 +94,9 @@ class SendDialog(Dialog[Target]):
         return target
 
     def _typed(self) -> Outgoing:
-        content = "" if self._too_large else self.query_one("#content", TextArea).text
+        content = ""
+        if not self._too_large:
+            content = self.query_one("#content", TextArea).text
         headers = self.query_one("#headers", TextArea).text
         record = Draft(content, headers, self.query_one(TickBox).value).record()
         return Outgoing(self._too_large or record.content, record.headers)
