@@ -97,7 +97,7 @@ def _opening_words(files: Sequence[FileFeed]) -> list[str]:
     if times.field:
         words += ["--time-field", times.field]
     if times.zone:
-        words.append(f"--time-zone={times.zone}")  # an offset may start with a minus sign
+        words += ["--time-zone", times.zone]
     return words
 
 
