@@ -47,6 +47,7 @@ class Answer(Struct, frozen=True, kw_only=True):
 
     columns: Sequence[AnswerColumn] = ()
     table: Sequence[AnswerRow] = ()
+    unfolded: "Answer | None" = None  # with every row, if `table` shows only the best few
     summary: str = ""  # such as "4 patterns in 1,000 records"
     why_empty: str = ""  # why there is no row
     caveats: list[str] = []  # sentences on whatever was left out, cut, sampled or not read
@@ -59,7 +60,8 @@ class Answer(Struct, frozen=True, kw_only=True):
     @property
     def rows(self) -> list[dict[str, Any]]:
         """The rows as `--json` prints them."""
-        return [row.data for row in self.table if row.data is not None]
+        table = (self.unfolded or self).table
+        return [row.data for row in table if row.data is not None]
 
     def __repr__(self) -> str:
         from k2tui.questions.text import answer_text

@@ -4,6 +4,8 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from k2tui.errors import UsageError
 from k2tui.filters import Filter
 from k2tui.query import Search
@@ -46,7 +48,7 @@ class ExplainQuestion(Question[Sides]):
     async def answers(self, search: Search) -> AsyncGenerator[Answer]:
         async with aclosing(explanations(search)) as improving:
             async for explanation, share in improving:
-                yield with_scope(_in_words(explanation), Scope.of_search(search, share))
+                yield with_scope(self._in_words(explanation), Scope.of_search(search, share))
 
     def _with_filters(self, explanation: Explanation) -> Answer:
         """Lists every finding by its filter, which the next command can take."""
@@ -61,36 +63,35 @@ class ExplainQuestion(Question[Sides]):
             if has_remarks:
                 texts.append(_remark(finding) or None)
             rows.append(_row(finding, texts))
-        return _answer(explanation, columns, rows)
+        weaker = len(explanation.all_findings) - len(rows)
+        matches, others = plural(explanation.matches, "match"), plural(explanation.rest, "other record")
+        why_empty = ""
+        if explanation.matches:
+            why_empty = explanation.why_none
+        return Answer(
+            columns=columns,
+            table=rows,
+            summary=f"{matches} against {others}",
+            why_empty=why_empty,
+            caveats=[*not_shown(weaker, "weaker finding"), *explanation.caveats],
+            is_cut=weaker > 0,
+        )
 
-
-def _in_words(explanation: Explanation) -> Answer:
-    """Lists the few leading findings for the screen, each above the best of those that go with it."""
-    rows = []
-    for finding in explanation.findings:
-        words = finding.words
-        if finding.is_symptom:
-            words = f"symptom: {words}"
-        rows.append(_row(finding, [words]))
-        for folded in finding.folded[:_MOST_FOLDED_SHOWN]:
-            rows.append(_row(folded, [f"  └ {folded.words}"]))
-    return _answer(explanation, [*_SHARES, _FINDING], rows)
-
-
-def _answer(explanation: Explanation, columns: list[AnswerColumn], rows: list[AnswerRow]) -> Answer:
-    weaker = len(explanation.all_findings) - len(rows)
-    matches, others = plural(explanation.matches, "match"), plural(explanation.rest, "other record")
-    why_empty = ""
-    if explanation.matches:
-        why_empty = explanation.why_none
-    return Answer(
-        columns=columns,
-        table=rows,
-        summary=f"{matches} against {others}",
-        why_empty=why_empty,
-        caveats=[*not_shown(weaker, "weaker finding"), *explanation.caveats],
-        is_cut=weaker > 0,
-    )
+    def _in_words(self, explanation: Explanation) -> Answer:
+        """Shows the few leading findings, each above the best of those that go with it. Export gets all."""
+        rows = []
+        for finding in explanation.findings:
+            words = finding.words
+            if finding.is_symptom:
+                words = f"symptom: {words}"
+            rows.append(_row(finding, [words]))
+            for folded in finding.folded[:_MOST_FOLDED_SHOWN]:
+                rows.append(_row(folded, [f"  └ {folded.words}"]))
+        whole = self._with_filters(explanation)
+        summary = whole.summary
+        if len(whole.table) > len(rows):
+            summary += f" · {plural(len(whole.table) - len(rows), 'weaker finding')} in the export"
+        return replace(whole, columns=[*_SHARES, _FINDING], table=rows, unfolded=whole, summary=summary)
 
 
 def _remark(finding: Finding) -> str:

@@ -15,7 +15,8 @@ def save_answer(answer: Answer, path: Path, *, as_csv: bool, overwrite: bool) ->
     """Writes the table as CSV, or else what `--json` prints."""
     caveats = list(answer.caveats)
     if as_csv:
-        printed = csv_rows([list(column) for column in zip(*text_rows(answer), strict=True)])
+        rows = text_rows(answer.unfolded or answer)
+        printed = csv_rows([list(column) for column in zip(*rows, strict=True)])
         data = codecs.BOM_UTF8 + printed.data
         if printed.cut:
             caveats.append(cut_cells_note(printed.cut))

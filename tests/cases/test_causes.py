@@ -10,6 +10,7 @@ import pytest
 from k2tui.capture import encode_lines
 from k2tui.demo.story import Story
 from k2tui.model import Record
+from k2tui.questions.export import save_answer
 from tests.cases.user import opened
 from tests.cli.conftest import call  # noqa: F401
 from tests.query.test_explain import START, logs
@@ -152,7 +153,7 @@ async def test_the_app_explains_a_zero_and_then_the_matches_and_enter_narrows(re
         await user.sees(lambda: user.listed == [each for each in failed if each not in cause])
 
 
-async def test_the_app_words_a_few_findings_and_folds_the_rest_under_them():
+async def test_the_app_words_a_few_findings_and_folds_the_rest_under_them(tmp_path):
     records = []
     for row in range(600):
         fails = row % 10 == 0
@@ -164,7 +165,10 @@ async def test_the_app_words_a_few_findings_and_folds_the_rest_under_them():
         await user.press("W")
         await user.sees("region is region-1")
         await user.sees("└ host is host-1")
-        await user.sees("Not shown: 3 weaker findings")
+        await user.sees("3 weaker findings in the export")
+        for as_csv, lines in ((True, 7), (False, 6)):
+            save_answer(user.app.screen.answer, tmp_path / "findings", as_csv=as_csv, overwrite=True)
+            assert len((tmp_path / "findings").read_bytes().splitlines()) == lines
 
 
 async def test_the_app_puts_the_newest_pattern_first_and_enter_keeps_its_records(requests):

@@ -91,7 +91,7 @@ async def test_a_finding_is_shown_whole_before_its_bars_are(k2):
         await settled(pilot)
         await filtered(pilot, "response.status=502")
         await press(pilot, "W")
-        await until(pilot, re.compile(r'0% +\.request\.path="/api/checkout/confirm/card" '))
+        await until(pilot, re.compile(r'0% +request\.path is "/api/checkout/confirm/card" '))
 
 
 async def test_a_time_that_is_already_written_out_is_explained_by_its_age(k2):
