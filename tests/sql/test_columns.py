@@ -9,6 +9,7 @@ from statistics import quantiles
 
 import pytest
 
+from k2tui.errors import SqlError
 from k2tui.model import Record
 from k2tui.query.sql.tables import sql_tables
 from tests.sql.conftest import records_of
@@ -195,9 +196,35 @@ async def test_one_odd_record_leaves_an_object_and_a_list_usable(ask, stream_of)
 
 async def test_records_of_several_events_are_unnested(ask, stream_of):
     stream = stream_of(records_of({"ms": 1}, [{"ms": 2}, {"ms": 4}], '{"ms":8}\n{"ms":16}\n'), "t")
-    assert await ask.column("select count(ms) from t", stream) == [1]
+    assert await ask.column("select count(*) from t", stream) == [3]
     assert "from t, unnest(_events) t(event)" in ask.last.basis.notes[0]
     assert await ask.column("select sum(event.ms) from t, unnest(_events) u(event)", stream) == [31]
+
+
+@pytest.mark.parametrize("width", [0, 400])
+async def test_a_column_is_refused_if_lists_of_events_have_its_field_too(ask, stream_of, width):
+    wide = {f"key{number}": 1 for number in range(width)}
+    lone = {"s": 500, "n": 1, "user": {"id": 7, "city": "Faro"}}
+    stream = stream_of(records_of(lone, [{"s": 500, "n": None, "user": {"id": 8}, **wide}], [1]), "t")
+    assert len(await ask("from t", stream)) == 3
+    refused = {
+        "select count(*) from t where s = 500": "s",
+        "select sum(t.s) from t where n = 1 or n is null": "s",
+        "select count(*) from (from t) where user.id = 8": "user.id",
+        "select event.s as s from t, unnest(_events) u(event) where s = 500": "s",
+    }
+    for query, field in refused.items():
+        with pytest.raises(SqlError, match="Some records are lists of events") as refusal:
+            await ask(query, stream)
+        assert f"Write event.{field}, with: from t, unnest(_events) t(event)" in refusal.value.advice
+    answered = {
+        "select count(*) from t, unnest(_events) t(event) where event.s = 500": 2,
+        "select sum(s) from (select event.s as s from t, unnest(_events) u(event))": 1000,
+        "select count(*) as s from t order by s": 3,
+        "select count(*) from t where n = 1 and user.city = 'Faro'": 1,
+    }
+    for query, number in answered.items():
+        assert await ask.column(query, stream) == [number]
 
 
 async def test_own_columns_and_content_of_every_kind(ask, stream_of):

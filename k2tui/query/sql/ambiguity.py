@@ -7,7 +7,8 @@ from k2tui.errors import SqlError
 from k2tui.query.sql import plans
 from k2tui.query.sql.plans import TableColumns
 from k2tui.query.sql.sandbox import SqlConnection
-from k2tui.query.sql.schema import WHOLE_JSON, SqlColumn, walk_columns
+from k2tui.query.sql.schema import EVENT_LIST, WHOLE_JSON, SqlColumn, walk_columns
+from k2tui.query.sql.shapes import BATCH, CONTENT, Shape, merged
 from k2tui.query.sql.spelling import column_name, quoted_name, sql_name
 from k2tui.query.sql.syntax import SyntaxTree, tree_nodes
 from k2tui.query.sql.uses import Uses
@@ -117,6 +118,58 @@ def _lowered(names: Names) -> Names:
 
 def _spelled(names: Names) -> str:
     return ".".join(map(sql_name, names))
+
+
+def check_events(
+    connection: SqlConnection,
+    tree: SyntaxTree,
+    tables: TableColumns,
+    shapes: dict[str, Shape],
+    uses: Uses,
+) -> None:
+    """A filter finds a field in each event of a record that is a list, but its column is NULL there.
+
+    Raises SqlError if the query reads such a column. `shapes` are the tables'. It replaces the tables' views.
+    """
+    for table, columns in tables.items():
+        events = shapes[table].member(CONTENT[0]).member(None)
+        for column, names in _fields_also_in(events, columns, uses):
+            # The name may be only an alias, as in `select event.ms as ms`.
+            if plans.reads_column(connection, tree, tables, column):
+                raise SqlError(
+                    f"Some records are lists of events that have {_spelled(names)}, "
+                    "which its column leaves out.",
+                    f"Write event.{_spelled(names)}, with: "
+                    f"from {sql_name(table)}, unnest({EVENT_LIST}) t(event). That has a row for each event.",
+                )
+
+
+def _fields_also_in(
+    events: Shape, columns: Sequence[SqlColumn], uses: Uses
+) -> Iterator[tuple[SqlColumn, Names]]:
+    """Each column that the query may name and that `events` have too, with the names of the field."""
+    fields = {
+        column.name.lower(): column
+        for column in columns
+        if column.key is not None and column.name != EVENT_LIST and column.path[:1] != BATCH
+    }
+    for first, *rest in sorted(uses.paths):
+        column = fields.get(first.lower())
+        if column is None or first.lower().startswith("h:"):
+            continue
+        shape = _with_elements(events).member(column.key)
+        for name in rest:
+            members = _with_elements(shape).members
+            shape = merged(members[key] for key in members if column_name(key).lower() == name.lower())
+        if shape.kinds:
+            yield column, (column.name, *rest)
+
+
+def _with_elements(shape: Shape) -> Shape:
+    """Adds the values in its lists, at any depth, since a filter's path passes through lists."""
+    if shape.element is None:
+        return shape
+    return merged([shape, _with_elements(shape.element)])
 
 
 def check_wide_objects(connection: SqlConnection, tree: SyntaxTree, tables: TableColumns) -> None:

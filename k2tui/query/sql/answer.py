@@ -24,7 +24,7 @@ from k2tui.query.sql.schema import EVENT_LIST, SqlColumn, used_columns, walk_col
 from k2tui.query.sql.spelling import sql_name
 from k2tui.query.sql.tables import SqlTable
 from k2tui.query.sql.uses import Uses
-from k2tui.query.sql.values import MOST_VALUES, FieldColumn, field_columns, values_term
+from k2tui.query.sql.values import MOST_VALUES, FilterableColumn, field_columns, values_term
 from k2tui.units import iso, plural
 
 T = TypeVar("T")
@@ -88,10 +88,10 @@ class SqlAnswer:
         """The stream and the row of the record that a row came from, if that is known."""
         return await self._runner.scan(results.read_origin, self._rows, index)
 
-    def field_columns(self) -> list[FieldColumn]:
+    def field_columns(self) -> list[FilterableColumn]:
         return field_columns(self.columns, self.basis.columns)
 
-    async def values_term(self, column: FieldColumn, index: int | None = None) -> str:
+    async def values_term(self, column: FilterableColumn, index: int | None = None) -> str:
         """A filter term for the records with any of a column's values, or with that of the row `index`."""
         values = await self._runner.scan(results.read_values, self._rows, column.position, index, MOST_VALUES)
         return values_term(column, values)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from k2tui.query.sql.ambiguity import check_case, check_shared_names, check_wide_objects
+from k2tui.query.sql.ambiguity import check_case, check_events, check_shared_names, check_wide_objects
 from k2tui.query.sql.decimals import with_exact_decimals
 from k2tui.query.sql.limits import within_limits
 from k2tui.query.sql.numeric_text import check_numeric_text
@@ -23,6 +23,7 @@ from k2tui.query.sql.rewriting import (
 )
 from k2tui.query.sql.sandbox import SqlConnection, sandbox, sql_error
 from k2tui.query.sql.schema import ORIGIN_COLUMNS
+from k2tui.query.sql.shapes import merged
 from k2tui.query.sql.spelling import quoted_name, sql_text
 from k2tui.query.sql.syntax import parse_tree, semicolons, tree_text
 from k2tui.query.sql.uses import Uses
@@ -195,6 +196,8 @@ def _prepare(connection: SqlConnection, job: QueryJob, wants_origins: bool) -> _
     check_wide_objects(connection, tree, tables)
     if not is_summary:
         check_numeric_text(connection, tree, tables, [stream.shape for stream in job.streams])
+    shapes = {name: merged(stream.shape for stream in streams) for name, streams in job.tables.items()}
+    check_events(connection, tree, tables, shapes, job.uses)
 
     extended = None
     if wants_origins:

@@ -64,7 +64,7 @@ class TablePart(Struct, frozen=True):
     def _has_columns(self, uses: Uses) -> bool:
         if uses.everything and not self.uses.everything:
             return False
-        if self.uses.everything and not self.wide & ROOTS:  # it has every field and header
+        if self.uses.everything and not self.wide & {*ROOTS, EVENTS}:  # it has every field and header
             only_if_named = uses.names & BULKY_COLUMNS | set(filter(patterned_key, uses.names))
             return only_if_named <= self.uses.names
         return uses.names <= self.uses.names

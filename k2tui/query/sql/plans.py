@@ -20,6 +20,7 @@ TableColumns = Mapping[str, Sequence[SqlColumn]]  # by the table's name
 
 # A collation that changes nothing. DuckDB carries it from a column to all text that is made from the column.
 MARK = "posix"
+_SOUGHT_COLUMN = "k2tui: the sought column"
 
 
 def create_empty_views(
@@ -57,9 +58,26 @@ def with_try_casts(tree: SyntaxTree) -> SyntaxTree:
     return copy
 
 
-def plan_nodes(connection: SqlConnection, tree: SyntaxTree) -> list[PlanNode]:
+def reads_column(
+    connection: SqlConnection, tree: SyntaxTree, tables: TableColumns, sought: SqlColumn
+) -> bool:
+    """Whether the query's rows may depend on a column. It replaces the tables' views.
+
+    Each column becomes a value that DuckDB cannot foresee, so that it drops only those that nothing reads.
+    """
+    for name, columns in tables.items():
+        values = []
+        for number, column in enumerate(columns):
+            label = _SOUGHT_COLUMN if column is sought else number
+            values.append(f"('{label}' || range)::{column.type} AS {quoted_name(column.name)}")
+        create_view(connection, name, f"SELECT {', '.join(values)} FROM range(2)")
+    plan = plan_nodes(connection, tree, optimize=True)
+    return not plan or any(node.get("value") == _SOUGHT_COLUMN for node in plan)
+
+
+def plan_nodes(connection: SqlConnection, tree: SyntaxTree, *, optimize: bool = False) -> list[PlanNode]:
     """Every node of the query's plan. There are none if the query is wrong, which running it will report."""
-    request = "SELECT json_serialize_plan(?, optimize := false)"
+    request = f"SELECT json_serialize_plan(?, optimize := {optimize})"
     serialized = connection.execute(request, [tree_text(connection, tree)]).fetchall()[0][0]
     return list(tree_nodes(json.loads(serialized).get("plans")))
 

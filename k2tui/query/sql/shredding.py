@@ -114,7 +114,8 @@ class Shredder:
         shape.kinds.add(shapes.JSON)
         texts = [None if value is None else msgspec.json.encode(value).decode() for value in values]
         columns = arrow.column(_stored_name(shapes.JSON, path), "string", texts)
-        if not self._uses.nested or len(path) > shapes.MAX_NESTING:
+        are_events = path == self._root or keys_of(path) == EVENTS
+        if not (self._uses.nested or are_events) or len(path) > shapes.MAX_NESTING:
             return columns
         types = set(map(type, values))
         if dict in types:
@@ -172,6 +173,8 @@ class Shredder:
             stored = list(filter(self.takes, keys))
             if len(self._top_keys) <= _MOST_STRUCT_FIELDS:
                 self._top_keys |= dict.fromkeys(keys)
+        elif self._is_wide(path) and keys_of(path) == EVENTS:  # to tell if they have a column's key too
+            stored = [key for key in keys if self._uses.names_key(key) or self._uses.names_nested_key(key)]
         elif self._is_wide(path):
             stored = list(filter(self._uses.names_nested_key, keys))
         else:

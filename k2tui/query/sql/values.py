@@ -16,7 +16,7 @@ from k2tui.query.sql.shapes import BOOLEAN, NUMBER_KINDS, KeyPath
 MOST_VALUES = MAX_LENGTH // 3  # more could not fit in a filter, even with one digit each
 
 
-class FieldColumn(NamedTuple):
+class FilterableColumn(NamedTuple):
     """A column of an answer that is a field or a header of a table."""
 
     position: int  # among the answer's columns
@@ -25,7 +25,7 @@ class FieldColumn(NamedTuple):
     kinds: set[str]
 
 
-def field_columns(columns: Sequence[ResultColumn], tables: TableColumns) -> list[FieldColumn]:
+def field_columns(columns: Sequence[ResultColumn], tables: TableColumns) -> list[FilterableColumn]:
     """Those of an answer's `columns` that hold a field's values as they are. `tables` are those it read."""
     found = []
     for position, column in enumerate(columns):
@@ -36,7 +36,7 @@ def field_columns(columns: Sequence[ResultColumn], tables: TableColumns) -> list
             if match := _find_leaf(tables[table], source_names):
                 path, leaf = match
                 field = Field.header(str(path[1])) if leaf.is_header else Field.json(path[1:])
-                found.append(FieldColumn(position, table, field, leaf.shape.kinds))
+                found.append(FilterableColumn(position, table, field, leaf.shape.kinds))
                 break
     return found
 
@@ -67,7 +67,7 @@ def _leaves(
             yield from _leaves(column.members, own_names, own_path)
 
 
-def values_term(column: FieldColumn, values: Sequence[str | None]) -> str:
+def values_term(column: FilterableColumn, values: Sequence[str | None]) -> str:
     """A filter term for the records whose field has one of the values. None is a missing or null value."""
     field = column.field
     spelled = [_spelled(value, column.kinds) for value in values if value is not None]

@@ -11,7 +11,7 @@ from k2tui.errors import UsageError
 from k2tui.query import Exported
 from k2tui.query.sql.answer import SqlAnswer
 from k2tui.query.sql.results import Cells
-from k2tui.query.sql.values import FieldColumn
+from k2tui.query.sql.values import FilterableColumn
 from k2tui.tui.screens.dialog import ProgressDialog, Report, Row, TextDialog
 from k2tui.tui.screens.export import FormatDialog
 from k2tui.tui.screens.search import PickDialog, PickOption
@@ -41,12 +41,12 @@ class RowDialog(TextDialog):
 
 
 class ValuesChoice(NamedTuple):
-    column: FieldColumn
+    column: FilterableColumn
     all_rows: bool  # or only the row under the cursor
 
 
 def values_dialog(
-    columns: Sequence[FieldColumn], cells: Cells, rows: int, *, row_first: bool
+    columns: Sequence[FilterableColumn], cells: Cells, rows: int, *, row_first: bool
 ) -> PickDialog[ValuesChoice]:
     """Offers each column's value in the row that has these `cells`, and its values in all the rows."""
     of_row, of_all = [], []
