@@ -20,6 +20,7 @@ PURPOSES = {
 }
 
 _INVALID_REQUEST = 10204
+_STREAM_NOT_FOUND = 10200
 _NO_STREAM = "0" * 32
 _NO_RECORDS = ProduceRequest(b'{"records":[]}', 0)
 
@@ -60,10 +61,12 @@ class Access(Struct, frozen=True):
             raise denial
         if self.accounts:
             return  # The token is valid. It may have only Consume, which cannot be tried without a stream.
+        if self.account_id:
+            cause = "it cannot list this account's streams"
+        else:
+            cause = "it does not say which account it is for"
         raise ConfigError(
-            "K2 refused the token, or it cannot list this account's streams."
-            if self.account_id
-            else "K2 refused the token, or it does not say which account it is for.",
+            f"K2 refused the token, or {cause}.",
             "Check the token and give the account id. If it has only K2 Consume, give a stream's id too.",
         )
 
@@ -92,7 +95,8 @@ async def check_access(catalogue: Catalogue, *, writes: bool = False) -> Access:
             accounts = await catalogue.control.accounts()
 
     target = await _sample_stream(catalogue, streams, can_list=bool(read.allowed))
-    untried = Grant(None, "not tried in read-only mode" if writes else "not tried")
+    reason = "not tried in read-only mode" if writes else "not tried"
+    untried = Grant(None, reason)
     grants = {
         Permission.CONFIG_READ: read,
         Permission.CONSUME: untried,
@@ -109,7 +113,7 @@ async def check_access(catalogue: Catalogue, *, writes: bool = False) -> Access:
         grants[Permission.PRODUCE] = await _try_produce(catalogue, streams, target)
         if account_id and read.allowed:
             change = catalogue.control.update_stream(account_id, _NO_STREAM, worker_binding=True)
-            grants[Permission.CONFIG_WRITE] = await _try(change, passes_with=10200)
+            grants[Permission.CONFIG_WRITE] = await _try(change, passes_with=_STREAM_NOT_FOUND)
         elif read.allowed is None:
             grants[Permission.CONFIG_WRITE] = read
     return Access(grants, account_id, accounts, streams)
@@ -125,13 +129,16 @@ async def try_metrics(catalogue: Catalogue, access: Access) -> Grant:
 
 
 async def _sample_stream(catalogue: Catalogue, streams: list[Stream], *, can_list: bool) -> Target | None:
+    """Returns a stream to try permissions on: the one in the settings, or else the first."""
     if catalogue.settings.stream or catalogue.settings.endpoint:
         try:
             return await catalogue.resolve()
         except (AccessDenied, ConfigError):
             if can_list:
                 raise
-    return catalogue.target(streams[0]) if streams else None
+    if streams:
+        return catalogue.target(streams[0])
+    return None
 
 
 async def _try_produce(catalogue: Catalogue, streams: list[Stream], chosen: Target | None) -> Grant:
@@ -142,7 +149,9 @@ async def _try_produce(catalogue: Catalogue, streams: list[Stream], chosen: Targ
     if streams or not chosen:
         return Grant(None, "there is no stream with a private HTTP input to try it on")
     grant = await _try(catalogue.client(chosen).send(_NO_RECORDS), _INVALID_REQUEST)
-    return Grant(None, "this stream takes its records, but may be public") if grant.allowed else grant
+    if grant.allowed:
+        return Grant(None, "this stream takes its records, but may be public")
+    return grant
 
 
 async def _try(request: Awaitable[object], passes_with: int | None = None) -> Grant:

@@ -80,7 +80,9 @@ async def read_log_start(
         first = await client.retry.run(partial(own.first_records, _SAMPLE_RECORDS))
         listed = await catalogue.lags(target)
     held = next((found.lag.count for found in listed if found.id == own.id), None)
-    return None if held is None else LogStart(listed, held, first)
+    if held is None:
+        return None
+    return LogStart(listed, held, first)
 
 
 class AgeEvidence(Struct, frozen=True):
@@ -105,7 +107,9 @@ class AgeEstimator:
         self._view = view
         self._evidence = evidence
         self._now_ms = view.measured_ms or 0
-        self._retention_ms = 1000 * view.target.stream.retention_seconds if view.target.stream else None
+        self._retention_ms: int | None = None
+        if view.target.stream:
+            self._retention_ms = 1000 * view.target.stream.retention_seconds
         self._recent = {key: samples[-TREND_HISTORY:] for key, samples in view.samples.items()}
         self._rises = {key: _total_rise(samples) for key, samples in self._recent.items()}
 
@@ -143,6 +147,7 @@ class AgeEstimator:
         if lag == 0:
             return self._now_ms
         times = [self._evidence.read_up_to_ms.get(subscription.id)]
+        # A witness is any subscription of the stream whose lag shows how many records have arrived.
         for witness in self._view.subscriptions or ():
             witnessed = self._recent.get(witness.id)
             if not witnessed:
@@ -181,18 +186,23 @@ class AgeEstimator:
     def _loss(self, subscription: Subscription, lag: int) -> Age | None:
         """Returns the age of a subscription whose lag counts more records than the stream holds."""
         start = self._evidence.log_start
-        lag_then = start.lag_of(subscription.id) if start else None
-        if start is None or lag_then is None or not start.records < lag_then <= lag:
+        if start is None:
+            return None
+        lag_then = start.lag_of(subscription.id)
+        if lag_then is None or not start.records < lag_then <= lag:
             return None
         oldest_ms = self._since(start.first[0].timestamp_ms) if start.first else 0
         least_ms = max(self._retention_ms or 0, oldest_ms)
         return Age(least_ms, basis=Basis.GROWTH, guess_ms=least_ms, lost=lag_then - start.records)
 
     def _by_metrics(self, subscription: Subscription, lag: int) -> Age | None:
+        """Returns the age by K2's metrics, corrected by the newer lag, or None if they lack one."""
         backlog = self._evidence.backlogs.get(subscription.id)
         if backlog is None or (backlog.records and backlog.age_ms is None):
             return None
-        age_ms = (backlog.age_ms or 0) if backlog.records else 0
+        age_ms = 0
+        if backlog.records and backlog.age_ms:
+            age_ms = backlog.age_ms
         most_ms = age_ms + self._since(self._evidence.backlogs_ms or self._now_ms)
         if lag <= backlog.records:
             # The metrics are late, so a consumer that has since read much of that backlog is less far behind.
@@ -207,7 +217,9 @@ class AgeEstimator:
                 most_ms += round(age_ms * _SAMPLING_ERROR)
             else:
                 most_ms += METRICS_DELAY_MS  # it may have stopped since
-            return Age(age_ms, most_ms, age_ms if backlog.records else None, Basis.METRICS)
+            if not backlog.records:
+                return Age(age_ms, most_ms, basis=Basis.METRICS)
+            return Age(age_ms, most_ms, age_ms, Basis.METRICS)
         age = self._at_least(subscription, lag)
         return replace(age, least_ms=max(age.least_ms, age_ms), basis=Basis.METRICS, may_have_lost=True)
 
@@ -256,7 +268,9 @@ class AgeEstimator:
         else:
             return age.most_ms
         guess_ms = max(guess_ms, age.least_ms)
-        return guess_ms if age.most_ms is None else min(guess_ms, age.most_ms)
+        if age.most_ms is not None:
+            guess_ms = min(guess_ms, age.most_ms)
+        return guess_ms
 
 
 def _at_most(age: Age, most_ms: int) -> Age:

@@ -85,7 +85,8 @@ class Catalogue:
     @property
     def control(self) -> AccountClient:
         if self._control is None:
-            token, base = self.settings.require_token(), self.settings.api_base_url
+            token = self.settings.require_token()
+            base = self.settings.api_base_url
             if base is None and is_loopback(self.settings.endpoint or ""):
                 raise ConfigError(
                     "The endpoint is on this machine, so Cloudflare's API is not called.",
@@ -120,7 +121,8 @@ class Catalogue:
     async def account_id(self) -> str:
         """Returns the account that is set or, failing that, the only one that the token can see."""
         async with self._finding_account:
-            self._account_id = self._account_id or await self._only_account()
+            if not self._account_id:
+                self._account_id = await self._only_account()
         return self._account_id
 
     async def streams(self) -> list[Stream]:
@@ -141,7 +143,9 @@ class Catalogue:
 
     async def resolve(self, text: str | None = None) -> Target:
         """Returns the stream with this id, name or wrangler binding. None means the one in the settings."""
-        return (await self.resolve_many([] if text is None else [text]))[0]
+        texts = [] if text is None else [text]
+        targets = await self.resolve_many(texts)
+        return targets[0]
 
     async def resolve_many(self, texts: Sequence[str]) -> list[Target]:
         """Returns each of these streams once, in the order given, from a single list of the account.
@@ -156,7 +160,9 @@ class Catalogue:
                 streams = await self.streams()
             except (AccessDenied, ConfigError) as error:
                 refusal = error
-        wrangler = None if all(map(is_id, texts)) else self._wrangler()
+        wrangler = None
+        if not all(map(is_id, texts)):
+            wrangler = self._wrangler()
         targets = [await self._find(text, streams, wrangler, refusal) for text in texts]
         return list({target.id: target for target in targets}.values())
 
@@ -166,7 +172,9 @@ class Catalogue:
         """Returns the stream that `text` means. `refusal` is why `streams` could not be listed."""
         if is_id(text):
             listed = next((stream for stream in streams if stream.id == text.lower()), None)
-            return self.target(listed) if listed else await self._by_id(text.lower(), text.lower())
+            if listed:
+                return self.target(listed)
+            return await self._by_id(text.lower(), text.lower())
         bound = wrangler.stream_id(text) if wrangler else None
         named = next((stream for stream in streams if stream.name.lower() == text.lower()), None)
         if wrangler and (bound or not named):
@@ -187,7 +195,9 @@ class Catalogue:
             return Target(found.id, found.name, endpoint, found)
         if bound:
             return await self._by_id(bound, text)
-        names = [stream.name for stream in streams] + list(wrangler.bindings if wrangler else ())
+        names = [stream.name for stream in streams]
+        if wrangler:
+            names += wrangler.bindings
         shown = self.settings.require_token().mask(text)
         raise StreamNotFound(
             f"There is no stream named {shown}.", _near_names(text, names, "k2tui streams ls")
@@ -242,8 +252,10 @@ class Catalogue:
 
     async def subscription(self, target: Target, text: str, *, with_lag: bool = True) -> Subscription:
         """Returns the one with this id, or this name in any case. Only lag needs the control plane."""
-        listed = self.subscriptions(target) if with_lag else self.client(target).subscriptions()
-        subscriptions = await listed
+        if with_lag:
+            subscriptions = await self.subscriptions(target)
+        else:
+            subscriptions = await self.client(target).subscriptions()
         wanted = text.strip().lower()
         known = {subscription.name.lower(): subscription for subscription in subscriptions}
         known |= {subscription.id: subscription for subscription in subscriptions}
@@ -276,7 +288,7 @@ class Catalogue:
 
     async def update_stream(self, target: Target, change: StreamChange) -> Stream:
         self.require_writable("change a stream")
-        stream = await self.stream(target)  # afresh, or we would undo a colleague's change
+        stream = await self.stream(target)  # fetched again, or a colleague's change would be undone
         change.check(stream)
         return await self.control.update_stream(
             await self.account_id(),
@@ -325,7 +337,9 @@ class Catalogue:
             return self.target(await self.control.stream(await self.account_id(), stream_id))
         except (AccessDenied, ConfigError) as error:
             error.advice += "\nThe API is not Cloudflare's, so the stream's URL has to come from it"
-            error.advice += " or from --endpoint." if _is_chosen(self.settings, stream_id, name) else "."
+            if _is_chosen(self.settings, stream_id, name):
+                error.advice += " or from --endpoint"
+            error.advice += "."
             raise
 
 
@@ -344,7 +358,9 @@ def _is_chosen(settings: Settings, stream_id: str, name: str) -> bool:
 
 def _given_endpoint(settings: Settings, stream_id: str, name: str) -> str | None:
     """Returns `--endpoint` if it is this stream's. A redrive's other stream must not be sent there."""
-    return settings.endpoint if _is_chosen(settings, stream_id, name) else None
+    if _is_chosen(settings, stream_id, name):
+        return settings.endpoint
+    return None
 
 
 def _checked_reference(text: str) -> str:
@@ -363,4 +379,6 @@ def _ids_in(url: str | None) -> list[str]:
 def _near_names(text: str, names: Sequence[str], command: str) -> str:
     close = get_close_matches(text.lower(), [name.lower() for name in names])
     near = [name for name in names if name.lower() in close or text.lower() in name.lower()]
-    return f"Did you mean {' or '.join(near[:5])}?" if near else f"`{command}` lists them."
+    if near:
+        return f"Did you mean {' or '.join(near[:5])}?"
+    return f"`{command}` lists them."

@@ -79,7 +79,9 @@ def crowding(count: int) -> str | None:
     """Returns a warning for a stream that is running out of subscriptions."""
     if count >= MAX_SUBSCRIPTIONS:
         return f"All {MAX_SUBSCRIPTIONS} subscriptions are taken, so nothing new can read this stream."
-    return f"{count} of {MAX_SUBSCRIPTIONS} subscriptions are taken." if count >= CROWDED else None
+    if count >= CROWDED:
+        return f"{count} of {MAX_SUBSCRIPTIONS} subscriptions are taken."
+    return None
 
 
 def judge_lag(
@@ -153,7 +155,8 @@ class _Watch:
         verdict, evidence = judge_lag(subscription.id, self.samples, self.yardstick_id)
         has_yardstick_grown = _growths(self.samples).get(self.yardstick_id, 0) > 0
         if verdict is LeakVerdict.ABANDONED and self.saw_a_record and not has_yardstick_grown:
-            verdict, evidence = LeakVerdict.UNPROVEN, "records came, but K2 did not update lag"
+            verdict = LeakVerdict.UNPROVEN
+            evidence = "records came, but K2 did not update lag"
         return replace(finding, subscription=subscription, verdict=verdict, evidence=evidence)
 
 
@@ -217,12 +220,15 @@ class LeakFinder:
         now = self._catalogue.clock.now_ms()
         age_ms = now - subscription.created_ms
         older_than_ms = now - parse_time(older_than, now)
-        verdict, is_suspect = LeakVerdict.UNPROVEN, False
+        verdict = LeakVerdict.UNPROVEN
+        is_suspect = False
         owner = self._resources.owner(subscription.name)
         if not is_temporary(subscription.name):
-            verdict, evidence = LeakVerdict.OTHER, "not a temporary name"
+            verdict = LeakVerdict.OTHER
+            evidence = "not a temporary name"
         elif owner is Owner.DEAD:
-            verdict, evidence = LeakVerdict.DEAD, "made here by a k2tui that has ended"
+            verdict = LeakVerdict.DEAD
+            evidence = "made here by a k2tui that has ended"
         elif owner is Owner.THIS_RUN:
             evidence = "this k2tui is reading from it"
         elif owner is Owner.ALIVE:
@@ -230,12 +236,14 @@ class LeakFinder:
         elif age_ms < older_than_ms:
             evidence = f"younger than {format_duration(older_than_ms / 1000)}"
         else:
-            evidence, is_suspect = "watching its lag…", True
+            evidence = "watching its lag…"
+            is_suspect = True
         return LeakFinding(target, subscription, verdict, evidence, age_ms / 1000, owner), is_suspect
 
     async def _watch_suspects(
         self, findings: list[LeakFinding], suspects: dict[str, Target]
     ) -> list[LeakFinding]:
+        """Returns `findings`, with each suspect judged by how its lag changes and how far behind it is."""
         targets = list({target.id: target for target in suspects.values()}.values())
         affordable = self._catalogue.budget.remaining // 2 // len(targets)
         count = max(2, min(_MOST_SAMPLES, affordable))
@@ -246,7 +254,8 @@ class LeakFinder:
         judged = {finding.subscription.id: finding for finding in findings}
         unread = defaultdict[str, list[LeakFinding]](list)  # by stream id
         for subscription_id, target in suspects.items():
-            finding = judged[subscription_id] = watches[target.id].judge(judged[subscription_id])
+            finding = watches[target.id].judge(judged[subscription_id])
+            judged[subscription_id] = finding
             if finding.verdict is LeakVerdict.ABANDONED:
                 unread[target.id].append(finding)
         backlogs = await self._backlogs([finding for own in unread.values() for finding in own])
@@ -283,13 +292,18 @@ class LeakFinder:
             is_within_reach = (subscription.lag.count or 0) <= _MOST_READ_RECORDS
             return is_within_reach and not is_settled
 
-        if any(map(needs_timestamps, subscriptions, estimate())) and (
-            stamps := await self._timestamps(target)
-        ):
+        stamps = []
+        if any(map(needs_timestamps, subscriptions, estimate())):
+            stamps = await self._timestamps(target)
+
+        def timestamp_at(lag: int) -> int | None:
+            if lag > _MOST_READ_RECORDS:
+                return None
             # The unread records are the log's last. If the read stops short, they only seem older.
-            evidence = replace(
-                evidence, timestamp_at=lambda lag: min(stamps[-lag:]) if lag <= _MOST_READ_RECORDS else None
-            )
+            return min(stamps[-lag:])
+
+        if stamps:
+            evidence = replace(evidence, timestamp_at=timestamp_at)
         return estimate()
 
     async def _backlogs(self, findings: Sequence[LeakFinding]) -> dict[str, Backlog]:
@@ -326,11 +340,12 @@ class LeakFinder:
         return self._resources.subscription(client, "tail", start_at, account_id, sweep=False)
 
     async def _watch(self, target: Target, count: int) -> _Watch:
+        """Samples the stream's lag `count` times, beside a yardstick (see `judge_lag`)."""
         watch = _Watch(target)
         yardstick = None
         pause_s = WATCH_SECONDS / (count - 1)
         async with AsyncExitStack() as stack:
-            # A full stream has no room for a yardstick, but its leaks serve as one for each other.
+            # A full stream has no room for a yardstick. Its leaks are then compared with each other.
             with suppress(ServiceError, FileError):
                 yardstick = await stack.enter_async_context(self._subscribe(target, "latest"))
                 watch.yardstick_id = yardstick.id
@@ -393,7 +408,9 @@ async def remove_subscriptions(
 
 def subscription_loss(subscription: Subscription) -> str:
     lag = subscription.lag.count
-    behind = "Its lag is unknown" if lag is None else f"It has {plural(lag, 'record')} still to read"
+    behind = "Its lag is unknown"
+    if lag is not None:
+        behind = f"It has {plural(lag, 'record')} still to read"
     return (
         f"This deletes {subscription.name} and its position in the stream, for good. {behind}. "
         "Whatever reads from it will fail, and a new one can start only at the earliest or latest record."

@@ -10,7 +10,7 @@ import time
 from collections import Counter
 from enum import StrEnum
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, chain
 
 from msgspec import Struct
 
@@ -62,18 +62,25 @@ async def examine(catalogue: Catalogue, resources: TempResources, target: Target
         metrics = await _metrics_check(catalogue, target, unread.id)
         pairs = await probe.read_peeking(unread, min(len(read.hashes), read.size))
     peeked = [again.hashes for _, again in pairs]
-    log = _from_first_of(read.hashes, peeked[0] if peeked else [])
+    log = []
+    if peeked:
+        log = _from_first_of(read.hashes, peeked[0])
     has_expired = len(log) < len(read.hashes)
+    side_by_side: list[Exchange] = []
+    alone = replayed = repeat = None
     async with subscribe() as subscription:
-        side_by_side = await probe.read_side_by_side(subscription, read) if log else ([], None)
-    replayed = await probe.replay(len(log)) if log else None
+        if log:
+            side_by_side, alone = await probe.read_side_by_side(subscription, read)
+    if log:
+        replayed = await probe.replay(len(log))
     async with subscribe() as subscription:
-        repeat = await probe.read_after_nack(subscription) if log else None
+        if log:
+            repeat = await probe.read_after_nack(subscription)
     is_one_sequence = lag.status != "unsupported"
     return [
         _order_check(log, peeked),
         _lease_check(pairs),
-        _side_by_side_check(log, *side_by_side),
+        _side_by_side_check(log, side_by_side, alone),
         _repeat_check(repeat),
         _stall_check(read, probe.stalls_s),
         _late_check(read),
@@ -93,14 +100,18 @@ async def examine(catalogue: Catalogue, resources: TempResources, target: Target
 
 def _from_first_of(log: list[int], later: list[int]) -> list[int]:
     """Returns `log` from where a later read began, since its oldest records may have expired in between."""
-    return log[log.index(later[0]) :] if later and later[0] in log else []
+    if later and later[0] in log:
+        return log[log.index(later[0]) :]
+    return []
 
 
 def _order_check(log: list[int], batches: list[list[int]]) -> Check:
     check = partial(Check, "Batches follow the log, whatever the worker")
-    if len(batches) < 2 or not log:
-        return check(Verdict.UNTESTED, _TOO_FEW if len(batches) < 2 else _EXPIRED)
-    pairs = list(zip(log, (each for batch in batches for each in batch), strict=False))
+    if len(batches) < 2:
+        return check(Verdict.UNTESTED, _TOO_FEW)
+    if not log:
+        return check(Verdict.UNTESTED, _EXPIRED)
+    pairs = list(zip(log, chain.from_iterable(batches), strict=False))
     if wrong := sum(plain != other for plain, other in pairs):
         detail = f"{wrong:,} of {len(pairs):,} records were out of place, so a replay's order is not safe"
         return check(Verdict.FAILS, detail)
@@ -119,8 +130,9 @@ def _lease_check(pairs: list[tuple[Exchange, Exchange]]) -> Check:
 
 def _side_by_side_check(log: list[int], batches: list[Exchange], alone: Exchange | None) -> Check:
     check = partial(Check, "Consumes side by side leave no hole between them")
-    leased = Counter(each for batch in batches for each in batch.hashes)
-    total, afterwards = leased.total(), alone.hashes if alone else []
+    leased = Counter(record_hash for batch in batches for record_hash in batch.hashes)
+    total = leased.total()
+    afterwards = alone.hashes if alone else []
     if log and log[0] not in leased and log[0] not in afterwards:
         return check(Verdict.UNTESTED, _EXPIRED)
     covered = 0
@@ -141,7 +153,7 @@ def _repeat_check(repeat: tuple[Exchange, Exchange] | None) -> Check:
     check = partial(Check, "A nacked batch comes again first, and whole")
     if repeat is None or len(repeat[0].hashes) < 2:
         return check(Verdict.UNTESTED, _TOO_FEW)
-    nacked, again = repeat[0].hashes, repeat[1].hashes
+    nacked, again = (exchange.hashes for exchange in repeat)
     if again == nacked:
         return check(Verdict.HOLDS, f"all {len(nacked)} records came back when one was asked for")
     if again == nacked[:1]:
@@ -229,7 +241,7 @@ def _key_order_check(batches: list[Exchange]) -> Check:
     check = partial(Check, "A reply opens with its batch id and first time")
     if not batches:
         return check(Verdict.UNTESTED, _TOO_FEW)
-    if all(each.head and each.head.batch_id and each.head.first_ms is not None for each in batches):
+    if all(batch.head and batch.head.batch_id and batch.head.first_ms is not None for batch in batches):
         return check(Verdict.HOLDS, "so --since can skip what comes before it")
     return check(Verdict.DIFFERS, "its keys are in another order, so --since downloads more")
 
@@ -245,7 +257,7 @@ def _length_check(batches: list[Exchange]) -> Check:
 
 class _LagSeen(Struct, frozen=True):
     status: str | None = None  # None: K2 would not say
-    fall: int | None = None
+    fall: int | None = None  # by how much the read subscription's lag is below the unread one's
     seconds: float = 0
 
 
@@ -256,19 +268,23 @@ async def _measure_lag(
     for attempt in range(_LAG_TRIES):
         await asyncio.sleep(attempt * _LAG_PAUSE_S)
         try:
-            lags = {each.id: each.lag for each in await catalogue.lags(target)}
+            lags = {listed.id: listed.lag for listed in await catalogue.lags(target)}
         except (ServiceError, ConfigError):
             return _LagSeen()
         # Both come from one reply, so records that arrive meanwhile add to both.
-        ahead, behind = lags.get(read_id, Lag()), lags.get(unread_id, Lag())
-        fall = None if ahead.count is None or behind.count is None else behind.count - ahead.count
+        ahead = lags.get(read_id, Lag())
+        behind = lags.get(unread_id, Lag())
+        fall = None
+        if ahead.count is not None and behind.count is not None:
+            fall = behind.count - ahead.count
         if fall == acked or ahead.status == "unsupported":
             break
     return _LagSeen(ahead.status, fall, time.monotonic() - began)
 
 
 def _lag_checks(lag: _LagSeen, acked: int, *, has_expired: bool) -> list[Check]:
-    shown, single = partial(Check, "Config Read shows lag"), partial(Check, "The log is one sequence")
+    shown = partial(Check, "Config Read shows lag")
+    single = partial(Check, "The log is one sequence")
     exact = partial(Check, "Lag falls by exactly what is acked")
     no_lag = exact(Verdict.UNTESTED, "no lag")
     if lag.status is None:
@@ -283,12 +299,16 @@ def _lag_checks(lag: _LagSeen, acked: int, *, has_expired: bool) -> list[Check]:
             return [unknown, single(Verdict.DIFFERS, "it may be several, so k2tui reads all of it"), no_lag]
         return [unknown, single(Verdict.UNTESTED, "only lag can show it"), no_lag]
     detail = f"it fell by {lag.fall:,} for {acked:,} acked, within {lag.seconds:.1f} s"
-    if has_expired or not acked:
-        fall = exact(Verdict.UNTESTED, _EXPIRED if has_expired else _TOO_FEW)
+    if has_expired:
+        fall = exact(Verdict.UNTESTED, _EXPIRED)
+    elif not acked:
+        fall = exact(Verdict.UNTESTED, _TOO_FEW)
     elif lag.fall < acked:
         fall = exact(Verdict.DIFFERS, f"{detail}; it is late, so a consumer may be further on than shown")
+    elif lag.fall == acked:
+        fall = exact(Verdict.HOLDS, detail)
     else:
-        fall = exact(Verdict.HOLDS if lag.fall == acked else Verdict.FAILS, detail)
+        fall = exact(Verdict.FAILS, detail)
     return [
         shown(Verdict.HOLDS, "K2 says it is available"),
         single(Verdict.HOLDS, "K2 can measure its lag"),
@@ -329,11 +349,14 @@ def _clock_check(created_ms: int, earliest_ms: int, latest_ms: int, offset_ms: i
 
 def _access_check(target: Target) -> Check:
     check = partial(Check, "K2 says whether the HTTP input is public")
-    if target.stream is None or not target.stream.http.enabled:
-        return check(Verdict.UNTESTED, "the input is off" if target.stream else _NO_CONFIG_READ)
+    if target.stream is None:
+        return check(Verdict.UNTESTED, _NO_CONFIG_READ)
+    if not target.stream.http.enabled:
+        return check(Verdict.UNTESTED, "the input is off")
     if target.stream.http.authentication is None:
         return check(Verdict.DIFFERS, "it does not, so k2tui shows that as unknown")
-    return check(Verdict.HOLDS, "it is public" if target.stream.is_public else "it is private")
+    access = "public" if target.stream.is_public else "private"
+    return check(Verdict.HOLDS, f"it is {access}")
 
 
 def _measurements(exchanges: list[Exchange]) -> list[Check]:

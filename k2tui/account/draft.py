@@ -32,12 +32,10 @@ class Draft(Struct, frozen=True):
         plain = printable_lines(content) == content and all(printable(line) == line for line in lines)
         if plain and not any("=" in name or is_misspelt_header(name) for name in record.headers):
             return cls(content, "\n".join(lines))
-        lines = [
-            printable(
-                re.sub(r"[=:\s]", _escape, _escape_backslashes(name)) + "=" + _escape_backslashes(value)
-            )
-            for name, value in record.headers.items()
-        ]
+        lines = []
+        for name, value in record.headers.items():
+            escaped_name = re.sub(r"[=:\s]", _escape, _escape_backslashes(name))
+            lines.append(printable(f"{escaped_name}={_escape_backslashes(value)}"))
         return cls(printable_lines(_escape_backslashes(content)), "\n".join(lines), escapes=True)
 
     def record(self) -> Outgoing:
@@ -63,7 +61,9 @@ class Draft(Struct, frozen=True):
 
     def _bytes(self, text: str) -> bytes:
         data = text.encode(errors="surrogateescape")
-        return _ESCAPE.sub(_unescape, data) if self.escapes else data
+        if self.escapes:
+            return _ESCAPE.sub(_unescape, data)
+        return data
 
 
 def _escape_backslashes(text: str) -> str:

@@ -29,6 +29,19 @@ _SIGNS = {
     Direction.STUCK: "✗",
     Direction.FALLING_BEHIND: "▲",
 }
+_SUBSCRIPTION_KEYS = (
+    "subscription",
+    "lag",
+    "age_ms",
+    "age_at_least_ms",
+    "age_at_most_ms",
+    "age_from",
+    "expires_in_ms",
+    "lost",
+    "trend",
+    "temporary",
+    "may_be_leaked",
+)
 
 
 class Severity(NamedTuple):
@@ -106,7 +119,27 @@ class SubscriptionHealth(Struct, frozen=True):
             return ""
         if self.expires_in_ms is None:
             return "may have lost records"
-        return "may lose records" if self.expires_in_ms else "may be losing records"
+        if self.expires_in_ms == 0:
+            return "may be losing records"
+        return "may lose records"
+
+    def as_json(self) -> dict[str, object]:
+        """Returns its part of what `status --json` prints. The keys are `_SUBSCRIPTION_KEYS`."""
+        age = self.age
+        basis = age.basis.name.lower() if age.basis else None
+        return {
+            "subscription": self.subscription.name,
+            "lag": self.lag,
+            "age_ms": age.measured_ms,
+            "age_at_least_ms": age.least_ms,
+            "age_at_most_ms": age.most_ms,
+            "age_from": basis,
+            "expires_in_ms": self.expires_in_ms,
+            "lost": age.lost,
+            "trend": self.trend.direction.name.lower(),
+            "temporary": self.is_temporary,
+            "may_be_leaked": self.may_be_leaked,
+        }
 
     def cells(self) -> dict[str, str]:
         """Returns its text under the titles of the columns that describe one subscription."""
@@ -117,9 +150,10 @@ class SubscriptionHealth(Struct, frozen=True):
             expires = "now"
         else:
             expires = f"~{format_duration(self.expires_in_ms / 1000)}"
+        lag = "unknown" if self.lag is None else f"{self.lag:,}"
         return {
             "SUBSCRIPTION": self.subscription.name,
-            "LAG": "unknown" if self.lag is None else f"{self.lag:,}",
+            "LAG": lag,
             "BEHIND": self.behind or unknown,
             "TREND": f"{self.sign} {self.pace}".strip(),
             "EXPIRES": expires,
@@ -128,7 +162,7 @@ class SubscriptionHealth(Struct, frozen=True):
 
 class StreamHealth(Struct, frozen=True):
     view: LagView
-    subscriptions: Sequence[SubscriptionHealth] = ()  # consumers first, so that leaks cannot bury them
+    subscriptions: Sequence[SubscriptionHealth] = ()  # consumers first, and then temporary ones
     traffic: Traffic = Traffic()
     now_ms: int = 0
 
@@ -160,14 +194,18 @@ class StreamHealth(Struct, frozen=True):
     @property
     def silent_ms(self) -> int | None:
         """For how long a busy stream has taken nothing. For a dead-letter stream, silence is no fault."""
-        return None if is_dead_letter_stream(self.target) else self.traffic.silent_ms
+        if is_dead_letter_stream(self.target):
+            return None
+        return self.traffic.silent_ms
 
     @property
     def severity(self) -> Severity:
         """How bad its traffic is, whatever its consumers do."""
         if self.silent_ms is not None:
             return Severity(seconds=self.silent_ms / 1000)
-        return _DEAD_LETTERS if self.has_new_dead_letters else _NOT_A_CONSUMER
+        if self.has_new_dead_letters:
+            return _DEAD_LETTERS
+        return _NOT_A_CONSUMER
 
     @property
     def warnings(self) -> list[str]:
@@ -176,8 +214,10 @@ class StreamHealth(Struct, frozen=True):
             warnings.append(f"new dead letters: {self.traffic.taken}")
         if self.silent_ms is not None:
             warnings.append(f"silent for {format_duration(self.silent_ms / 1000)}")
-        if self.view.problem:
-            warnings.append("not listed" if self.view.subscriptions is None else "out of date")
+        if self.view.problem and self.view.subscriptions is None:
+            warnings.append("not listed")
+        elif self.view.problem:
+            warnings.append("out of date")
         if len(self.subscriptions) >= CROWDED:
             warnings.append(f"{len(self.subscriptions)}/{MAX_SUBSCRIPTIONS} taken")
         access = http_access(self.target.stream) if self.target.stream else None
@@ -198,7 +238,9 @@ class HealthRow(Struct, frozen=True):
     @property
     def only(self) -> SubscriptionHealth | None:
         """The row's subscription, if it has exactly one."""
-        return self.members[0] if len(self.members) == 1 else None
+        if len(self.members) == 1:
+            return self.members[0]
+        return None
 
     @property
     def is_behind(self) -> bool:
@@ -211,8 +253,10 @@ class HealthRow(Struct, frozen=True):
     @property
     def notes(self) -> list[str]:
         notes = []
-        if self.leaks:
-            notes.append("leaked?" if self.only else f"{self.leaks} leaked?")
+        if self.leaks and self.only:
+            notes.append("leaked?")
+        elif self.leaks:
+            notes.append(f"{self.leaks} leaked?")
         if self.only and not self.only.is_temporary and self.only.loss:
             notes.append(self.only.loss)
         if self.is_first:
@@ -232,26 +276,20 @@ class HealthRow(Struct, frozen=True):
 
     def as_json(self) -> dict[str, object]:
         """Returns what `status --json` prints."""
-        only, stream = self.only, self.stream
-        age = only.age if only else Age()
-        return {
-            "stream": stream.target.name,
-            "subscription": only and only.subscription.name,
-            "lag": only and only.lag,
-            "age_ms": age.measured_ms,
-            "age_at_least_ms": only and age.least_ms,
-            "age_at_most_ms": age.most_ms,
-            "age_from": age.basis and age.basis.name.lower(),
-            "expires_in_ms": only and only.expires_in_ms,
-            "lost": only and age.lost,
-            "trend": only and only.trend.direction.name.lower(),
-            "temporary": only and only.is_temporary,
-            "may_be_leaked": only and only.may_be_leaked,
-            "public": stream.target.stream and stream.target.stream.is_public,
+        stream = self.stream
+        row: dict[str, object] = {"stream": stream.target.name}
+        if self.only:
+            row |= self.only.as_json()
+        else:  # the same keys, all null
+            row |= dict.fromkeys(_SUBSCRIPTION_KEYS)
+        public = stream.target.stream.is_public if stream.target.stream else None
+        error = stream.view.problem.message if stream.view.problem else None
+        return row | {
+            "public": public,
             "new_dead_letters": stream.has_new_dead_letters,
             "silent_ms": stream.silent_ms,
             "measured_ms": stream.view.measured_ms,
-            "error": stream.view.problem and stream.view.problem.message,
+            "error": error,
         }
 
     def cells(self, bars: int = BARS) -> dict[str, str]:
@@ -261,12 +299,15 @@ class HealthRow(Struct, frozen=True):
         else:
             name = f"({len(self.members)} temporary)" if self.members else "-"
             own = {"SUBSCRIPTION": name, "LAG": "", "BEHIND": "", "TREND": "", "EXPIRES": ""}
-        as_of = self.stream.lag_age_seconds
+        traffic = self.stream.traffic.bars(bars) if self.is_first else ""
+        as_of = ""
+        if self.stream.lag_age_seconds is not None:
+            as_of = format_duration(self.stream.lag_age_seconds)
         return {
             "STREAM": self.stream.target.name,
             **own,
-            "TRAFFIC": self.stream.traffic.bars(bars) if self.is_first else "",
-            "AS OF": "" if as_of is None else format_duration(as_of),
+            "TRAFFIC": traffic,
+            "AS OF": as_of,
             "NOTE": ", ".join(self.notes),
         }
 

@@ -79,8 +79,12 @@ class Trend(Struct, frozen=True):
             rate = (lags[-1] - lags[0]) / (samples[-1][0] - samples[0][0] or 1)
         if not rate:
             largest_fall = max(earlier - later for earlier, later in pairwise(lags[-_SLOPE_SAMPLES:]))
-            return cls(Direction.KEEPING_UP if lags[-1] <= largest_fall else Direction.STEADY, lags)
-        return cls(Direction.FALLING_BEHIND if rate > 0 else Direction.CATCHING_UP, lags, rate)
+            if lags[-1] <= largest_fall:
+                return cls(Direction.KEEPING_UP, lags)
+            return cls(Direction.STEADY, lags)
+        if rate > 0:
+            return cls(Direction.FALLING_BEHIND, lags, rate)
+        return cls(Direction.CATCHING_UP, lags, rate)
 
     @property
     def lag(self) -> int | None:
@@ -92,7 +96,9 @@ class Trend(Struct, frozen=True):
 
     @property
     def catch_up_seconds(self) -> float | None:
-        return self.lags[-1] / -self.per_second if self.per_second < 0 else None
+        if self.per_second >= 0:
+            return None
+        return self.lags[-1] / -self.per_second
 
 
 def _clear_slope(samples: Sequence[LagSample]) -> float:
@@ -104,7 +110,9 @@ def _clear_slope(samples: Sequence[LagSample]) -> float:
         return 0.0
     fit = correlation(times, lags) ** 2
     is_clear = fit * (len(samples) - 2) > _SIGNIFICANCE**2 * (1 - fit)  # Student's t, squared
-    return linear_regression(times, lags).slope if is_clear else 0.0
+    if not is_clear:
+        return 0.0
+    return linear_regression(times, lags).slope
 
 
 class LagView(Struct, frozen=True):
@@ -164,7 +172,9 @@ class LagMonitor:
 
     @property
     def spare_requests(self) -> int:
-        reserve = len(self.targets) + _USER_REQUESTS if self._serves_reads else 0
+        reserve = 0
+        if self._serves_reads:
+            reserve = len(self.targets) + _USER_REQUESTS
         return self._catalogue.budget.remaining - reserve
 
     def view(self, target: Target) -> LagView:
@@ -254,7 +264,9 @@ class LagMonitor:
         view = self.view(target)
         if _lagging(view):
             return 3
-        return 0.3 if view.subscriptions == [] else 1
+        if view.subscriptions == []:
+            return 0.3
+        return 1
 
     async def _ask(self, target: Target, *, spends: bool) -> None:
         """Updates a stream's view. Unless it `spends` a request, the subscriptions come without lag."""
@@ -275,7 +287,10 @@ class LagMonitor:
                 change["problem"] = None
             except K2tuiError as error:
                 # A token with Config Read alone is refused the data plane, and is still a good one.
-                change["problem"] = paused if reason is paused and isinstance(error, AccessDenied) else error
+                if reason is paused and isinstance(error, AccessDenied):
+                    change["problem"] = paused
+                else:
+                    change["problem"] = error
         self._update(replace(self.view(target), **change))
 
     def _record(self, target: Target, subscriptions: list[Subscription]) -> None:

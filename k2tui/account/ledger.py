@@ -137,7 +137,8 @@ class Ledger:
             while not self._try_lock(lock):
                 await asyncio.sleep(_LOCK_POLL_SECONDS)
         try:
-            self._entries, self._loaded_rows = {}, set()
+            self._entries = {}
+            self._loaded_rows = set()
             yield
         finally:
             lock.release()
@@ -165,7 +166,10 @@ class Ledger:
 
     def settle(self, rows: Sequence[int], *, stored: bool) -> None:
         """Marks a request's rows as sent or, if K2 refused it, deletes them so that earlier rows count."""
-        change = f"update requests set state = '{LetterState.SENT}'" if stored else "delete from requests"
+        if stored:
+            change = f"update requests set state = '{LetterState.SENT}'"
+        else:
+            change = "delete from requests"
         with self._opened() as database:
             database.executemany(f"{change} where id = ?", [(row,) for row in rows])
 

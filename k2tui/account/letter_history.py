@@ -10,11 +10,11 @@ from k2tui.model import Record
 
 
 class LetterHistory:
-    """Also counts the letters that may have been sent although the ledger does not show it."""
+    """Looks letters up in the ledger, and counts those that may have been sent without its showing it."""
 
     def __init__(self, ledger: Ledger, *, from_file: bool) -> None:
-        self.unknown_origins = 0  # letters of a file that have no id, and so may be others after mending
-        self.near_version_1_rows = 0  # letters that such a row may name by other bytes
+        self.unknown_origins = 0  # letters from a file with no id, which mending would make unrecognisable
+        self.near_version_1_rows = 0  # letters from the times of a version 1 row, which may be in it, mended
         self._ledger = ledger
         self._from_file = from_file
         self._origin_keys = OriginKeys()

@@ -90,7 +90,8 @@ class LimitCheck:
             return []
         lines = []
         for row in health.rows():
-            stream, consumer = row.stream, row.only
+            stream = row.stream
+            consumer = row.only
             if row.is_first and stream.view.problem:
                 lines.append(f"{stream.target.name}: its subscriptions could not be listed.")
             if consumer and consumer in self._limits.consumers(stream):
@@ -121,7 +122,7 @@ class LimitCheck:
             for share in _SAMPLE_SHARES[-max(requests - 1, 1) :]:
                 await asyncio.sleep(started + share * seconds - now())
                 with suppress(ServiceError, ConfigError):
-                    await self._catalogue.lags(target)  # the monitor is told of every answer
+                    await self._catalogue.lags(target)  # the monitor gets the answer through `on_lags`
                 in_doubt = self._in_doubt(target)
                 if requests > 1 and any(consumer.trend.is_unread for consumer in in_doubt):
                     await self._monitor.read_log_start(target)
@@ -129,10 +130,12 @@ class LimitCheck:
                     return
 
     def _faults(self, stream: StreamHealth, consumer: SubscriptionHealth) -> list[str]:
-        max_lag, max_age_ms = self._limits.max_lag, self._limits.max_age_ms
+        max_lag = self._limits.max_lag
+        max_age_ms = self._limits.max_age_ms
         if consumer.lag is None:
-            advice = f" {Permission.CONFIG_READ} would tell." if stream.view.is_lag_denied else ""
-            return [f"its lag is unknown.{advice}"]
+            if stream.view.is_lag_denied:
+                return [f"its lag is unknown. {Permission.CONFIG_READ} would tell."]
+            return ["its lag is unknown."]
         faults = []
         if max_lag is not None and consumer.lag > max_lag:
             faults.append(f"its lag is {consumer.lag:,}, over {max_lag:,}.")
@@ -155,4 +158,6 @@ class LimitCheck:
             cause = "K2's metrics do not count them all, so some may have expired."
         else:
             cause = "K2's metrics are too late to tell."
-        return f"{cause} A watch with {Permission.CONSUME} might tell." if self._lacks_consume else cause
+        if self._lacks_consume:
+            cause += f" A watch with {Permission.CONSUME} might tell."
+        return cause

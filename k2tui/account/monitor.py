@@ -236,7 +236,7 @@ class HealthMonitor:
         return StreamHealth(view, subscriptions, self._traffic(view), now_ms)
 
     def _count_one_capture(self, captures: Mapping[str, LiveCapture], now_ms: int) -> None:
-        """Counts the one that is most overdue. It reads blocks, so twenty at once would hold up the keys."""
+        """Recounts the traffic of the most overdue capture. Counting all at once would hold up the keys."""
         self._counted = {key: self._counted.get(key, (0, Traffic())) for key in captures}
         key = min(self._counted, key=lambda key: self._counted[key][0], default=None)
         if key and now_ms - self._counted[key][0] >= _RECOUNT_CAPTURE_MS:
@@ -269,7 +269,9 @@ class HealthMonitor:
         growth = Traffic.from_growth(view)
         buckets = self._metrics.traffic.get(view.target.id)
         if buckets is None or self._metrics.traffic_ms is None:
-            return counted if counted.levels else growth
+            if counted.levels:
+                return counted
+            return growth
         metered = Traffic.from_metrics(buckets, self._metrics.traffic_ms)
         # A capture and lag are up to date, so they overrule the metrics on whether records are coming.
         silent_ms = metered.silent_ms
@@ -299,7 +301,9 @@ def _subscription_health(
     else:
         may_be_leaked = False
 
-    unread_for_ms = estimator.unread_for_ms(subscription) if len(trend.lags) >= 3 else None
+    unread_for_ms = None
+    if len(trend.lags) >= 3:
+        unread_for_ms = estimator.unread_for_ms(subscription)
     # After an earlier fall, only time shows that the consumer has stopped and is not between two acks.
     if unread_for_ms is not None and (unread_for_ms >= _STUCK_MS or not trend.shows_reading):
         trend = replace(trend, is_unread=True)

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -16,7 +16,8 @@ from k2tui.temporary import TemporarySubscription
 
 _WORKERS = 3
 _SLOW_BATCH_S = 3.0  # a batch that takes longer is not followed by a larger one
-_FIRST_SIZE, _GROWTH = 80, 5
+_FIRST_SIZE = 80  # records
+_GROWTH = 5  # each batch is so many times the one before
 _MOST_BATCHES = 12
 _PAUSE_S = 0.5
 _LONGEST_REPLAY_S = 60
@@ -96,10 +97,13 @@ class Probe:
 
     async def read_plainly(self, subscription: TemporarySubscription) -> PlainRead:
         """Reads in growing batches, until it has more than the workers could take side by side."""
-        read, may_grow, has_failed = PlainRead(), True, False
+        read = PlainRead()
+        may_grow = True
+        has_failed = False
         while len(read.batches) < _MOST_BATCHES:
             # A worker that holds a batch gets it whole, so more than one record shows a late consume.
-            size, failures = 1 if has_failed else read.size, self._failures
+            size = 1 if has_failed else read.size
+            failures = self._failures
             exchange = await self._consume(subscription, "plain", size)
             if not exchange.batch_id:
                 exchange = await self._wait_for_more(subscription, size, read)
@@ -109,7 +113,8 @@ class Probe:
             read.hashes += exchange.hashes
             read.stamps += exchange.stamps
             read.late_consumes += len(exchange.hashes) > size
-            read.failures, has_failed = self._failures, self._failures > failures
+            read.failures = self._failures
+            has_failed = self._failures > failures
             if has_failed:
                 await asyncio.sleep(_PAUSE_S)
             read.batches.append(exchange)
@@ -126,10 +131,16 @@ class Probe:
     async def _wait_for_more(
         self, subscription: TemporarySubscription, size: int, read: PlainRead
     ) -> Exchange:
+        """Asks again after an empty reply, for as long as a replay would wait at this lag."""
         lag = (await self._source.lag(subscription.id)).count
-        at_zero = 0 if read.hashes else TUNING.quiet_at_zero_lag  # lag that has fallen to zero shows the end
-        with_lag = TUNING.quiet_despite_lag if lag else at_zero
-        patience_s = TUNING.quiet_without_lag if lag is None else with_lag
+        if lag is None:
+            patience_s = TUNING.quiet_without_lag
+        elif lag:
+            patience_s = TUNING.quiet_despite_lag
+        elif read.hashes:  # lag that has fallen to zero shows the end
+            patience_s = 0
+        else:
+            patience_s = TUNING.quiet_at_zero_lag
         exchange = await self._consume(subscription, "plain", size, patience_s)
         if not exchange.head:
             read.withheld = lag or 0
@@ -160,7 +171,7 @@ class Probe:
                 for number in range(_WORKERS)
             ]
         batches = [task.result() for task in asking if task.result().hashes]
-        if set(read.hashes) <= {each for batch in batches for each in batch.hashes}:
+        if set(read.hashes) <= {record_hash for batch in batches for record_hash in batch.hashes}:
             return batches, None
         return batches, await self._consume(subscription, "alone", _FIRST_SIZE, TUNING.quiet_without_lag)
 
@@ -199,12 +210,18 @@ class Probe:
             async with subscription.open_batch(worker, size) as reply:
                 wait_s = time.monotonic() - began
                 head = wire.read_head(await reply.read(wire.HEAD_BYTES))
-                batch = None if hang_up and head else wire.decode_batch(await reply.read())
-                records = batch.records if batch else []
+                batch_id = None
+                records: Sequence[Record] = []
+                if not (hang_up and head):
+                    batch = wire.decode_batch(await reply.read())
+                    batch_id = batch.id
+                    records = batch.records
+                if records and not head:
+                    head = wire.Head()
                 return Exchange(
                     asked=size,
-                    head=head or (wire.Head() if records else None),
-                    batch_id=batch.id if batch else None,
+                    head=head,
+                    batch_id=batch_id,
                     hashes=list(map(_hash, records)),
                     stamps=[record.timestamp_ms for record in records],
                     size=len(reply.body),

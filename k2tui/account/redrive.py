@@ -58,18 +58,24 @@ def likely_destination(source: Target | None, names: Sequence[str]) -> str:
 
 def window_caveat(window: Window, source: Target, now_ms: int) -> str:
     """Says which of the stream's dead letters a read of `window` leaves out. It is empty if none."""
-    oldest_ms = now_ms - source.stream.retention_seconds * 1000 if source.stream else 0
+    oldest_ms = 0
+    if source.stream:
+        oldest_ms = now_ms - source.stream.retention_seconds * 1000
     ends = []
     if window.since_ms is not None and window.since_ms > oldest_ms:
         ends.append(f"before {iso(window.since_ms)}")
     if window.until_ms is not None and window.until_ms < now_ms:
         ends.append(f"from {iso(window.until_ms)} on")
-    return f"The window leaves out any dead letters {' or '.join(ends)}." if ends else ""
+    if not ends:
+        return ""
+    return f"The window leaves out any dead letters {' or '.join(ends)}."
 
 
 def filter_choice(filter_text: str) -> str:
     """Returns the preview's line for letters that were chosen by a filter, which may be empty."""
-    return f"Filter: {printable(filter_text)}" if filter_text else "No filter is applied."
+    if not filter_text:
+        return "No filter is applied."
+    return f"Filter: {printable(filter_text)}"
 
 
 class RedriveOptions(Struct, frozen=True):
@@ -107,7 +113,8 @@ class Redrive:
         self._catalogue = catalogue
         self._resources = resources
         self._options = options
-        self._ledger = Ledger(ledger_path, source.id if source else "", destination.id)
+        source_id = source.id if source else ""
+        self._ledger = Ledger(ledger_path, source_id, destination.id)
         self._history = LetterHistory(self._ledger, from_file=from_file)
 
         # The letters to send, and what the preview says of them.
@@ -331,7 +338,10 @@ class Redrive:
     async def _send_all(self, sender: Sender) -> None:
         salted = self._mark_to_send_again() if self._options.again else None
         for first_place, letters, keys in self._blocks():
-            entries = [salted] * len(keys) if salted else self._history.look_up(keys, letters.span)
+            if salted:
+                entries = [salted] * len(keys)
+            else:
+                entries = self._history.look_up(keys, letters.span)
             await sender.add(self._queue(first_place, letters, keys, entries))
             await asyncio.sleep(0)
         await sender.flush()
@@ -349,7 +359,8 @@ class Redrive:
         dropped = self._dropped_names(letters)
         records = []
         for index, letter in enumerate(letters.records):
-            key, entry = keys[index], entries[index]
+            key = keys[index]
+            entry = entries[index]
             if entry.state is _SENT:
                 self._sent_meanwhile += 1
                 continue
@@ -363,9 +374,10 @@ class Redrive:
         plain = Outgoing(letter.content, headers)
         if self._options.keep_ids:
             return plain
-        record_id = entry.fixed_id.hex() or new_id(
-            own_id(letter.headers), key, self.destination.id, entry.salt
-        )
+        if entry.fixed_id:
+            record_id = entry.fixed_id.hex()
+        else:
+            record_id = new_id(own_id(letter.headers), key, self.destination.id, entry.salt)
         id_headers = {ID_HEADER: record_id}
         if ORIGINAL_ID_HEADER not in dropped and (original_id := first_id(headers)):
             id_headers[ORIGINAL_ID_HEADER] = original_id
@@ -432,8 +444,10 @@ class Redrive:
         with suppress(FileError):
             for place in sorted(place for place in places if 0 < place <= len(self._letters)):
                 letter = visible_record(self._letters.record(place - 1), Decoding(masking=self.masking))
-                identity = f"  {ID_HEADER}={printable(letter.id[:64])}" if letter.id else ""
-                lines.append(f"  no. {place}  {iso(letter.timestamp_ms)}{identity}")
+                line = f"  no. {place}  {iso(letter.timestamp_ms)}"
+                if letter.id:
+                    line += f"  {ID_HEADER}={printable(letter.id[:64])}"
+                lines.append(line)
         return lines
 
 

@@ -40,7 +40,8 @@ class SentRange(Struct, frozen=True):
     last: int = 0
 
     def __add__(self, later: "SentRange") -> "SentRange":
-        return SentRange(self.count + later.count, self.first if self.count else later.first, later.last)
+        first = self.first if self.count else later.first
+        return SentRange(self.count + later.count, first, later.last)
 
 
 class Receipt(Struct, frozen=True):
@@ -70,11 +71,12 @@ class Receipt(Struct, frozen=True):
         return "\n".join(lines)
 
     def as_json(self, *, more: bool) -> dict[str, int | None]:
+        not_sent_from = self.next_place if more else None
         return {
             "stored": self.stored.count,
             "in_doubt": self.in_doubt.count,
             "in_doubt_from": self.in_doubt.first or None,
-            "not_sent_from": self.next_place if more else None,
+            "not_sent_from": not_sent_from,
         }
 
 
@@ -169,7 +171,8 @@ class Sender:
     async def _dispatch(self, *, partial_too: bool) -> None:
         # Only one request is packed ahead, since headers can make it a thousand times the input's size.
         while True:
-            self._ready = self._ready or self._pack(partial_too)
+            if self._ready is None:
+                self._ready = self._pack(partial_too)
             if self._ready is None:
                 return
             request, span = self._ready

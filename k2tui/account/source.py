@@ -17,7 +17,7 @@ from k2tui.units import format_price, format_size
 
 
 def source_of(catalogue: Catalogue, resources: TempResources, target: Target) -> Source:
-    """Returns the stream as the reader takes it, which knows nothing of accounts."""
+    """Returns the stream as a `Source`, since the reader knows nothing of accounts."""
 
     async def lag(subscription_id: str) -> Lag:
         with suppress(ServiceError, ConfigError):  # a token with K2 Consume alone reads just as well
@@ -60,9 +60,13 @@ class ReplayCost(Struct, frozen=True):
     def describe(self, plan: Plan) -> str:
         """Says what the replay will download and cost. K2 bills the batches that are skipped too."""
         since = plan.window.since_ms
-        until = plan.window.until_ms if plan.skip else None
-        billed = self._bytes_before(self.now_ms if until is None else until)
-        skipped = self._bytes_before(since) if since is not None and plan.skip else 0
+        until = plan.window.until_ms
+        if until is None or not plan.skip:
+            until = self.now_ms
+        billed = self._bytes_before(until)
+        skipped = 0
+        if since is not None and plan.skip:
+            skipped = self._bytes_before(since)
         price = format_price(billed)
         if skipped and price != format_price(billed - skipped):
             price += f", counting the {format_size(skipped)} that is skipped"

@@ -34,9 +34,9 @@ class StreamChange(Struct, frozen=True):
             raise UsageError("That retention is too short.", "K2 keeps records for 1h to 30d.")
         if self.origins is not None:
             _check_origins(self.origins)
-        http = _either(self.http, stream.http.enabled if stream else False)
-        binding = _either(self.worker_binding, stream.worker_binding.enabled if stream else True)
-        if not (http or binding):
+        had_http = stream is not None and stream.http.enabled
+        had_binding = stream is None or stream.worker_binding.enabled
+        if not (_either(self.http, had_http) or _either(self.worker_binding, had_binding)):
             raise UsageError("A stream needs an input.", "Leave the HTTP input or the Worker binding on.")
 
     def http_input(self, stream: Stream | None) -> HttpInput | None:
@@ -47,13 +47,12 @@ class StreamChange(Struct, frozen=True):
         # An input that was off lets nobody in, so turning it on asks for a token unless told otherwise.
         turned_on = self.http and not old.enabled
         authentication = self.authentication
-        if authentication is None:
-            authentication = True if turned_on or stream is None else old.authentication
-        return HttpInput(
-            enabled=_either(self.http, old.enabled),
-            authentication=authentication,
-            cors=old.cors if self.origins is None else Cors(self.origins),
-        )
+        if authentication is None and (turned_on or stream is None):
+            authentication = True
+        elif authentication is None:
+            authentication = old.authentication
+        cors = old.cors if self.origins is None else Cors(self.origins)
+        return HttpInput(enabled=_either(self.http, old.enabled), authentication=authentication, cors=cors)
 
 
 def checked_stream_name(name: str) -> str:
@@ -80,7 +79,9 @@ def http_access(stream: Stream) -> HttpAccess:
 def origins(stream: Stream) -> tuple[str, ...]:
     """Returns the sites whose pages may produce."""
     cors = stream.http.cors
-    return ("*",) if cors is None or cors.origins is None else cors.origins
+    if cors is None or cors.origins is None:
+        return ("*",)
+    return cors.origins
 
 
 def _either(chosen: bool | None, otherwise: bool) -> bool:
@@ -110,5 +111,7 @@ def stream_loss(stream: Stream, subscriptions: Sequence[Subscription] | None) ->
 
 
 def some_names(subscriptions: Sequence[Subscription], most: int = 8) -> str:
-    more = f" and {len(subscriptions) - most} more" if len(subscriptions) > most else ""
-    return ", ".join(subscription.name for subscription in subscriptions[:most]) + more
+    names = ", ".join(subscription.name for subscription in subscriptions[:most])
+    if len(subscriptions) > most:
+        names += f" and {len(subscriptions) - most} more"
+    return names

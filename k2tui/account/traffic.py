@@ -73,7 +73,8 @@ class Traffic(Struct, frozen=True):
     @classmethod
     def from_growth(cls, view: LagView) -> Self:
         """Returns the traffic shown by the lag that grows fastest and never falls."""
-        best, best_rate = cls(), 0.0
+        best = cls()
+        best_rate = 0.0
         for history in view.samples.values():
             samples = history[-BARS - 1 :]
             if len(samples) < 2:
@@ -131,4 +132,6 @@ def _silence_in_capture(live: LiveCapture, now_ms: int) -> int | None:
         return None
     counts = _counts(live.capture, since_ms, newest_ms + 1, _BUSY_PERIODS)
     expected = sum(counts) * silent_ms / (newest_ms - since_ms)
-    return silent_ms if all(counts) and expected >= _ENOUGH_FOR_A_RATE else None
+    if all(counts) and expected >= _ENOUGH_FOR_A_RATE:
+        return silent_ms
+    return None

@@ -25,10 +25,14 @@ class Registration(NamedTuple):
         from k2tui.errors import UsageError
         from k2tui.filters import Field
 
-        if self.takes_field != (field is not None):
-            raise UsageError(f"{self.name} takes {'a' if self.takes_field else 'no'} field.")
+        if self.takes_field and field is None:
+            raise UsageError(f"{self.name} takes a field.")
+        if not self.takes_field and field is not None:
+            raise UsageError(f"{self.name} takes no field.")
+        if isinstance(field, str):
+            field = Field.parse(field)
         if field is not None:
-            parameters["field"] = Field.parse(field) if isinstance(field, str) else field
+            parameters["field"] = field
         definition = getattr(import_module(f"{__name__}.{self.name}"), self.class_name)
         question: Question[Any] = definition(**parameters)
         return question

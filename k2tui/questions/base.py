@@ -23,7 +23,7 @@ QueryResult = TypeVar("QueryResult")
 NOT_SHOWN = "Not shown: "
 
 _REFRESH_SECONDS = 0.2
-_CAUGHT_UP_SHARE = 0.99  # after a whole answer, new records up to the rest of this do not make it partial
+_CAUGHT_UP_SHARE = 0.99  # once an answer has been complete, it stays so while this share is scanned
 
 
 class StreamCoverage(Struct, frozen=True):
@@ -135,7 +135,8 @@ class Question(ABC, Generic[QueryResult]):
                     if share == 1 and progress.total:
                         share = progress.scanned / progress.total
                     if share >= needed_share:
-                        share, needed_share = 1.0, _CAUGHT_UP_SHARE
+                        share = 1.0
+                        needed_share = _CAUGHT_UP_SHARE
                     scope = Scope.of_search(search, share)
                     if not scope.undecoded_note:
                         scope = replace(scope, undecoded_note=live.content.undecoded_note)
@@ -167,4 +168,6 @@ def with_scope(answer: Answer, scope: Scope) -> Answer:
 
 def not_shown(count: int, noun: str) -> list[str]:
     """Returns the caveat on rows that the limit left out, if there are any."""
-    return [f"{NOT_SHOWN}{plural(count, noun)}."] if count > 0 else []
+    if count <= 0:
+        return []
+    return [f"{NOT_SHOWN}{plural(count, noun)}."]

@@ -65,7 +65,8 @@ class ChangesQuestion(Question[AccountCounts]):
 
     @property
     def earlier_window(self) -> Window | None:
-        since_ms, until_ms = self.window.since_ms, self.window.until_ms
+        since_ms = self.window.since_ms
+        until_ms = self.window.until_ms
         if self.vs_ms is None or since_ms is None or until_ms is None:
             return None
         return Window(since_ms - self.vs_ms, until_ms - self.vs_ms)
@@ -114,7 +115,8 @@ class ChangesQuestion(Question[AccountCounts]):
                     await asyncio.sleep(_POLL_SECONDS)
                 answer = self._live_answer(watches, search)
                 if answer != shown:
-                    yield (shown := answer)
+                    shown = answer
+                    yield answer
         finally:
             for watch in watches:
                 watch.close()
@@ -129,9 +131,11 @@ class ChangesQuestion(Question[AccountCounts]):
         unread = [watch.stream.name for watch in judged if not watch.coverage and watch.stream.caveats]
         reports = [watch.report for watch in judged if watch.report and watch.stream.name not in unread]
         covered = {watch.stream.name: watch.coverage for watch in judged if watch.coverage}
-        caveats = named_caveats(
-            [(watch.stream.name, watch.stream.caveats if watch.report else ()) for watch in watches]
-        )
+        caveats_by_stream = []
+        for watch in watches:
+            own = watch.stream.caveats if watch.report else ()
+            caveats_by_stream.append((watch.stream.name, own))
+        caveats = named_caveats(caveats_by_stream)
         waiting = [watch.stream for watch in watches if not watch.report]
         if counting := [stream.name for stream in waiting if not stream.is_loading]:
             caveats.insert(0, f"Still comparing: {', '.join(counting)}.")
@@ -153,10 +157,11 @@ class ChangesQuestion(Question[AccountCounts]):
         """Returns what is known of each stream. A file's streams may have other names than the file."""
         reads = {name: StreamRead(own, None) for name, own in counts.items()}
         for stream in streams:
-            own, covered = counts.get(stream.name) or StreamCounts(), stream.covered
+            own = counts.get(stream.name) or StreamCounts()
+            covered = stream.covered
             if covered and covered.until_ms is None:
                 covered = Window(covered.since_ms, self.clock() - DELIVERY_MS)
-            if covered == Window.spanning(own.span):  # a plain file's, which says no more than its records
+            if covered == Window.spanning(own.span):  # a plain file covers only its records' span
                 covered = None
             if stream.covered or stream.name in counts or not counts:
                 reads[stream.name] = StreamRead(own, covered, stream.gaps)
@@ -168,7 +173,7 @@ class ChangesQuestion(Question[AccountCounts]):
             return {}
         reads = self._reads(result.earlier, scope.streams)
         if not any(read.counts.records for read in reads.values()):
-            return {}  # that more likely lacks history than traffic
+            return {}  # more likely nothing is retained from then than that nothing was sent
         return {
             name: Baseline(reads[name].counts, coverage, self.vs_ms)
             for name, coverage in coverages(reads, window).items()
@@ -192,24 +197,31 @@ class ChangesQuestion(Question[AccountCounts]):
         caveats = named_caveats([(report.stream, report.caveats) for report in reports])
         if unread:
             caveats.append(f"Not read, so not compared: {', '.join(unread)}.")
-        if sparse := [
+        sparse = [
             f"{report.stream} ({plural(report.records, 'record')})" for report in reports if report.is_sparse
-        ]:
+        ]
+        if sparse:
             caveats.append(f"Too sparse or too brief to judge: {', '.join(sparse)}.")
-        if short := [
+        short = [
             f"{name} ({span_text(length)})"
             for name, length in lengths.items()
             if length < _SHORT_SHARE * longest_ms
-        ]:
+        ]
+        if short:
             caveats.append(f"Compared over less time, as no more was retained or read: {', '.join(short)}.")
         if gapped := [name for name in lengths if covered[name].gaps]:
             caveats.append(f"The time of a gap in the read was left out: {', '.join(gapped)}.")
         shown = changes[: self.limit]
+        summary = ""
+        why_empty = "Nothing could be compared."
+        if judged:
+            summary = f"{plural(len(changes), 'change')} in {compared}"
+            why_empty = f"No change was found in {compared}."
         return Answer(
             columns=_COLUMNS,
             table=[_row(change, scope.filter) for change in shown],
-            summary=f"{plural(len(changes), 'change')} in {compared}" if judged else "",
-            why_empty=f"No change was found in {compared}." if judged else "Nothing could be compared.",
+            summary=summary,
+            why_empty=why_empty,
             caveats=[*caveats, *not_shown(len(changes) - len(shown), "lesser change")],
             is_cut=len(shown) < len(changes),
         )
@@ -217,7 +229,9 @@ class ChangesQuestion(Question[AccountCounts]):
 
 def _row(change: Change, wanted: Filter) -> ChangeRow:
     typed = with_window(wanted.expanded, Window(), {})
-    terms = [f"stream:{spelled_value(change.stream)}", typed and bracketed(typed), change.conditions]
+    if typed:
+        typed = bracketed(typed)
+    terms = [f"stream:{spelled_value(change.stream)}", typed, change.conditions]
     selection = with_window(" ".join(filter(None, terms)), change.window, {})
     return ChangeRow(
         key=f"{change.stream} {change.kind} {change.conditions}",

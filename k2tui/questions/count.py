@@ -20,7 +20,9 @@ class CountQuestion(Question[int]):
         return Count()
 
     def present(self, result: int, scope: Scope) -> Answer:
-        count = result if self.limit is None else min(result, self.limit)
+        count = result
+        if self.limit is not None:
+            count = min(result, self.limit)
         data = {"count": count, "records": scope.records, "unsearched": scope.unsearched}
         return Answer(
             columns=[AnswerColumn("COUNT", CellKind.COUNT)],

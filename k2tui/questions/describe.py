@@ -18,8 +18,8 @@ from k2tui.units import plural
 
 _EXAMPLES = 3
 _LONGEST_EXAMPLE = 24
-# A field came late or went early if it was absent for this share of the time, in which this many records
-# would have had it.
+# A field's first or last time is highlighted if the field was absent for over this share of the time,
+# and over this many records would have had it at its usual rate.
 _TELLING_SHARE = 0.05
 _TELLING_RECORDS = 20
 
@@ -53,7 +53,8 @@ class DescribeQuestion(Question[FieldCounts]):
         span = (min(times), max(times)) if times else None
         headers = sum(seen.header is not None for seen in listing.fields)
         counts = f"{plural(headers, 'header')} and {plural(len(listing.fields) - headers, 'field')}"
-        among = plural(listing.sampled, "record" if scope.filter.is_empty else "match")
+        noun = "record" if scope.filter.is_empty else "match"
+        among = plural(listing.sampled, noun)
         caveats = []
         if listing.crowded:
             caveats.append(f"There are more fields than these, which are the {MOST_FIELDS} commonest.")
@@ -72,7 +73,9 @@ class DescribeQuestion(Question[FieldCounts]):
         async with aclosing(super().answers(search)) as answers:
             async for answer in answers:
                 listed = {row.field for row in answer.table}
-                share = 0.0 if answer.complete and not answer.caveats else None
+                share = None  # unknown
+                if answer.complete and not answer.caveats:
+                    share = 0.0
                 others = [seen.field for seen in search.fields().fields if seen.field not in listed]
                 unlisted = [_unlisted_row(field, share, answer) for field in others]
                 yield replace(answer, table=[*answer.table, *unlisted])
@@ -95,10 +98,16 @@ class DescribeQuestion(Question[FieldCounts]):
             notable.add(_TYPES.title)
         if span and scope.share_read == 1:
             for column, time, edge in zip((_FIRST, _LAST), times, span, strict=True):
-                absence = 0 if time is None else abs(time - edge) / (span[1] - span[0] + 1)
+                if time is None:
+                    continue
+                absence = abs(time - edge) / (span[1] - span[0] + 1)
                 if absence > _TELLING_SHARE and absence * seen.share * listing.sampled > _TELLING_RECORDS:
                     notable.add(column.title)
-        values = "Many values" if seen.varied else plural(len(seen.values), "value")
+        note = ""
+        if seen.varied and examples:
+            note = f"Many values: {example_text}"
+        elif examples:
+            note = f"{plural(len(seen.values), 'value')}: {example_text}"
         return AnswerRow(
             key=str(seen.field),
             cells=[str(seen.field), ",".join(seen.types), seen.share, *times, example_text],
@@ -113,7 +122,7 @@ class DescribeQuestion(Question[FieldCounts]):
             filter=term(seen.field, None),
             text=str(seen.field),
             field=seen.field,
-            note=f"{values}: {example_text}" if examples else "",
+            note=note,
             notable=frozenset(notable),
         )
 

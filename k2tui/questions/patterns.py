@@ -54,8 +54,11 @@ class PatternsQuestion(Question[PatternCounts]):
         caveats = []
         if listing.without:
             caveats.append(f"{plural(listing.without, 'match')} had no {self.field}.")
+        columns = [_COUNT, _PATTERN]
+        if has_times:
+            columns = [_COUNT, _OVER_TIME, _FIRST_SEEN, _PATTERN]
         return Answer(
-            columns=[_COUNT, _OVER_TIME, _FIRST_SEEN, _PATTERN] if has_times else [_COUNT, _PATTERN],
+            columns=columns,
             table=[_row(pattern, listing, has_times=has_times) for pattern in listing.patterns],
             summary=f"{plural(listing.distinct, 'pattern')} in {plural(listing.records, 'record')}",
             caveats=[*caveats, *not_shown(rarer, "rarer pattern"), *listing.caveats],
@@ -65,7 +68,9 @@ class PatternsQuestion(Question[PatternCounts]):
 
 def _row(pattern: Pattern, listing: PatternList, *, has_times: bool) -> AnswerRow:
     times = [pattern.history, pattern.first_ms] if has_times else []
-    is_new = pattern.first_ms - listing.first_ms > _NEW_AFTER * (listing.last_ms - listing.first_ms)
+    notable = set()
+    if pattern.first_ms - listing.first_ms > _NEW_AFTER * (listing.last_ms - listing.first_ms):
+        notable = {_OVER_TIME.title, _FIRST_SEEN.title}
     return AnswerRow(
         key=pattern.filter,
         cells=[pattern.count, *times, pattern.pattern],
@@ -78,5 +83,5 @@ def _row(pattern: Pattern, listing: PatternList, *, has_times: bool) -> AnswerRo
         },
         filter=pattern.filter,
         note=f"For example: {shortened(pattern.example, _LONGEST_EXAMPLE)}",
-        notable=frozenset([_OVER_TIME.title, _FIRST_SEEN.title] if is_new else []),
+        notable=frozenset(notable),
     )

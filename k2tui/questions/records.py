@@ -79,5 +79,6 @@ class RecordsQuestion(Question[_LinesByStream]):
         summary = f"{plural(scope.matches, 'match')} of {plural(scope.records, 'record')}"
         caveats = []
         if hidden := scope.matches - len(lines):
-            caveats = not_shown(hidden, "older match" if self.newest else "newer match")
+            noun = "older match" if self.newest else "newer match"
+            caveats = not_shown(hidden, noun)
         return Answer(table=table, summary=summary, caveats=caveats, is_cut=hidden > 0)

@@ -42,8 +42,10 @@ class TopQuestion(Question[ValueCounts]):
         table = [self._row(value, ranking) for value in values]
         distributions = result.distributions
         if distributions and table and table[0].data:  # on the first row, so that every row is still a value
-            summaries = {name: numbers.summary() for name, numbers in distributions.items()}
-            figures = {name: summary.as_json() if summary else None for name, summary in summaries.items()}
+            figures: dict[str, object] = {}
+            for name, numbers in distributions.items():
+                summary = numbers.summary()
+                figures[name] = summary.as_json() if summary else None
             table[0].data["distribution"] = {"matches": figures["all"]} | figures
 
         caveats = []
@@ -58,10 +60,13 @@ class TopQuestion(Question[ValueCounts]):
         among = plural(ranking.records, "record")
         if is_filtered:
             among = f"{plural(ranking.matching_records, 'match')} of {among}"
+        found = plural(ranking.distinct, "value")
+        if ranking.forgotten:
+            found = f"Over {found}"
         return Answer(
             columns=_columns(ranking, is_filtered=is_filtered),
             table=table,
-            summary=f"{'Over ' if ranking.forgotten else ''}{plural(ranking.distinct, 'value')} in {among}",
+            summary=f"{found} in {among}",
             caveats=caveats,
             is_cut=rarer > 0,
             distributions=distributions,
@@ -78,14 +83,16 @@ class TopQuestion(Question[ValueCounts]):
             note = "This value is too long to be kept whole. Filter on a part of it."
             return AnswerRow(key=f"={value.value}", cells=[f"{value.value}…", *figures], data=data, note=note)
         ratio = _ratio(value.matches, value.total, ranking)
-        is_notable = ratio >= _NOTABLE_RATIO or value.matches == 0
+        notable = set()
+        if ratio >= _NOTABLE_RATIO or value.matches == 0:
+            notable.add(_RATIO.title)
         return AnswerRow(
             key=f"={value.value}",
             cells=[value.value, *figures],
             data=data,
             filter=value.filter,
             text=value.value,
-            notable=frozenset([_RATIO.title] if is_notable else []),
+            notable=frozenset(notable),
         )
 
     def _missing_row(self, ranking: Ranking, *, is_filtered: bool) -> AnswerRow:
