@@ -1,4 +1,4 @@
-"""Waits that cancellation and signals treat specially: for calls that may never return, and for clean-up."""
+"""Helpers that wait for threads and tasks without hanging the exit or cutting a clean-up short."""
 
 import asyncio
 import signal
@@ -33,7 +33,7 @@ def in_background(blocking: Callable[[], T]) -> asyncio.Future[T]:
 
 
 def wait_unless_signalled(result: Future[T], timeout: float) -> T:
-    """For code that blocks an event loop, which hears no signal meanwhile.
+    """Waits for `result` on a thread whose event loop is blocked, and so cannot handle signals.
 
     SIGINT and SIGTERM are handled as they would have been, and also end the wait with InterruptedError.
     """
@@ -60,7 +60,7 @@ async def cancel_and_wait(*tasks: asyncio.Task[Any] | None) -> None:
 
 
 async def run_together(coroutines: Iterable[Coroutine[Any, Any, None]]) -> None:
-    """Is a TaskGroup that raises the first error itself, and not a group of errors."""
+    """Like a TaskGroup, but raises the first error itself, and not a group of errors."""
     tasks = list(map(asyncio.create_task, coroutines))
     try:
         await asyncio.gather(*tasks)

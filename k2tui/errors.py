@@ -37,7 +37,9 @@ class K2tuiError(Exception):
         self.advice = advice
 
     def __str__(self) -> str:
-        return f"{self.message}\n{self.advice}" if self.advice else self.message
+        if self.advice:
+            return f"{self.message}\n{self.advice}"
+        return self.message
 
 
 class UsageError(K2tuiError):

@@ -69,7 +69,8 @@ def split_lines(pieces: Iterable[bytes], max_bytes: int, first_line: int = 1) ->
 
     Raises LineTooLong rather than hold more than `max_bytes` of an unfinished line.
     """
-    number, unfinished = first_line, bytearray()
+    number = first_line
+    unfinished = bytearray()
     for piece in pieces:
         if end := piece.rfind(b"\n") + 1:
             if len(unfinished) + piece.find(b"\n") > max_bytes:

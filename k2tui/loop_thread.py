@@ -113,7 +113,8 @@ class LoopThread:
                 if threading.current_thread() is threading.main_thread():
                     for number in _ENDING_SIGNALS:
                         if signal.getsignal(number) is signal.SIG_DFL:
-                            restore.callback(signal.signal, number, signal.signal(number, interrupt))
+                            previous = signal.signal(number, interrupt)
+                            restore.callback(signal.signal, number, previous)
                 try:
                     yield
                 finally:

@@ -81,7 +81,9 @@ class Record(Struct, frozen=True, gc=False):
     def id(self) -> str | None:
         """The producer's `k2kit-id`. A blank one counts as none."""
         value = self.headers.get(ID_HEADER)
-        return value if value and not value.isspace() else None
+        if not value or value.isspace():
+            return None
+        return value
 
     def text(self) -> str:
         return self.content.decode()
@@ -115,7 +117,9 @@ class Window(Struct, frozen=True):
     @classmethod
     def spanning(cls, timestamps: Collection[int]) -> "Window | None":
         """Returns the least window that holds them all, or None if there are none."""
-        return cls(min(timestamps), max(timestamps) + 1) if timestamps else None
+        if not timestamps:
+            return None
+        return cls(min(timestamps), max(timestamps) + 1)
 
     def __contains__(self, timestamp_ms: int) -> bool:
         return (self.since_ms is None or timestamp_ms >= self.since_ms) and (
@@ -182,8 +186,9 @@ class Lag(Struct, frozen=True):
     @property
     def count(self) -> int | None:
         """An upper bound on the records not yet acked, or None when it is unknown."""
-        known = self.status == "available" and re.fullmatch(r"[0-9]{1,30}", str(self.records))
-        return int(known[0]) if known else None
+        if self.status != "available" or not re.fullmatch(r"[0-9]{1,30}", str(self.records)):
+            return None
+        return int(str(self.records))
 
 
 class Subscription(Struct, frozen=True):
@@ -230,9 +235,8 @@ class MaskedField(Struct, frozen=True):
 class Masking(Struct, frozen=True):
     key: MaskKey
     fields: tuple[MaskedField, ...] = ()
-    known: tuple[
-        tuple[str, str], ...
-    ] = ()  # secrets with no form and their pseudonyms, for filters and notes
+    # Secrets that no pattern would find, each with its pseudonym, for masking filters and notes.
+    known: tuple[tuple[str, str], ...] = ()
 
     def __repr__(self) -> str:
         return f"Masking(fields={self.fields})"

@@ -18,16 +18,22 @@ def _escape(found: re.Match[str]) -> str:
     code = ord(found[0])
     if 0xDC80 <= code <= 0xDCFF:  # a byte that was not UTF-8, kept by surrogateescape
         return rf"\x{code - 0xDC00:02x}"
-    return _NAMED.get(found[0]) or (rf"\x{code:02x}" if code < 0x80 else rf"\u{code:04x}")
+    if found[0] in _NAMED:
+        return _NAMED[found[0]]
+    if code < 0x80:
+        return rf"\x{code:02x}"
+    return rf"\u{code:04x}"
 
 
 def printable(text: str) -> str:
     """`text` on one line, with nothing in it that a terminal would obey."""
-    return text if text.isprintable() else _UNSAFE.sub(_escape, text)
+    if text.isprintable():
+        return text
+    return _UNSAFE.sub(_escape, text)
 
 
 def printable_lines(text: str) -> str:
-    """The same, but line feeds stay."""
+    """Like `printable`, but line feeds stay."""
     return "\n".join(map(printable, text.split("\n")))
 
 
@@ -60,7 +66,9 @@ def aligned_table(rows: Iterable[Sequence[str]]) -> str:
 
 def shortened(text: str, most: int) -> str:
     """`text` in at most `most` characters, ending with an ellipsis if it was cut."""
-    return text if len(text) <= most else text[: most - 1] + "…"
+    if len(text) <= most:
+        return text
+    return text[: most - 1] + "…"
 
 
 def with_pointer(message: str, text: str, start: int, end: int = 0) -> str:

@@ -84,7 +84,10 @@ def read(
         mask_fields = [mask_fields]
     secret = None if token is None else Token(token)
     flags = Flags(None, account, secret, profile, endpoint, True, mask, tuple(mask_fields))
-    decoding = decoding_of(decode, None if schema is None else Path(schema), message, decode_fields, extract)
+    schema_path = None if schema is None else Path(schema)
+    decoding = decoding_of(decode, schema_path, message, decode_fields, extract)
+    if isinstance(max_read, str):
+        max_read = parse_size(max_read)
     request = ScanRequest(
         streams=streams,
         all_streams=all_streams,
@@ -96,7 +99,7 @@ def read(
         skip=skip,
         named_filters=saved_filters,
         decoding=decoding.with_masking(masking_asked_for(flags)),
-        max_read=parse_size(max_read) if isinstance(max_read, str) else max_read,
+        max_read=max_read,
     )
     return Records(request, partial=partial)
 
@@ -172,7 +175,8 @@ class Records:
         """Returns the number of matches."""
         answer = self.ask("count", filter=filter)
         count = MatchCount(answer.rows[0]["count"])
-        count.caveats, count.complete = answer.caveats, answer.complete
+        count.caveats = answer.caveats
+        count.complete = answer.complete
         return count
 
     def top(self, field: str, filter: str = "", *, limit: int = 20) -> Answer:
@@ -225,7 +229,7 @@ class Records:
         return map(itemgetter(1), heapq.merge(*streams, key=itemgetter(0)))
 
     def _keyed_matches(self, stream: CapturedStream, wanted: Filter) -> Iterator[tuple[int, StreamRecord]]:
-        """Yields each match after the newest timestamp so far, which never falls as timestamps may."""
+        """Yields each match with a key to merge by: the newest timestamp so far, which never falls."""
         newest_ms = -(2**63)
         for batch in self._thread.iterate(self._download.matches(stream, wanted)):
             for record in batch:

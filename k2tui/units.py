@@ -56,7 +56,7 @@ def to_ms(moment: datetime) -> int:
 
 
 def in_zone(moment: datetime, zone: tzinfo | None) -> datetime:
-    """Is `astimezone`, where None and a naive moment mean the local zone, for any year on any system."""
+    """Like `astimezone`, where None and a naive moment mean the local zone, for any year on any system."""
     try:
         return moment.astimezone(zone)
     except OSError:  # Windows knows the local zone only from 1970 to 3000, so its offset today is used
@@ -66,7 +66,8 @@ def in_zone(moment: datetime, zone: tzinfo | None) -> datetime:
 
 def duration_ns(text: str) -> Decimal | None:
     """Returns the length of a duration such as `485ms`, `1.5h`, `1h30m` or `PT1.5S`, if it is one."""
-    text = text[2:].lower() if text.startswith("PT") else text
+    if text.startswith("PT"):
+        text = text[2:].lower()
     if not _DURATION.fullmatch(text):
         return None
     return sum(
@@ -94,17 +95,23 @@ def parse_time(text: str, now: int, zone: tzinfo | None = UTC, held: Window | No
     if is_time_of_day(text):
         return _last_time_of_day(text, now, zone, held)
     if re.fullmatch(r"[0-9]{10} ?s|[0-9]{13} ?ms|[0-9]{16} ?[uµμ]s|[0-9]{19} ?ns", text):
+        digits = text[:13] if text[:13].isdigit() else text[:10]
         raise UsageError(
             f"{text!r} would mean {int(text[:10]) // 31_557_600} years ago.",
-            f"For an epoch, give the digits alone: {text[:13] if text[:13].isdigit() else text[:10]}.",
+            f"For an epoch, give the digits alone: {digits}.",
         )
-    if re.fullmatch(r"[0-9]{10}(\.[0-9]{1,9})?|[0-9]{13}", text):
-        return int(text) if len(text) == 13 and text.isdigit() else math.ceil(Decimal(text) * 1000)
+    if re.fullmatch(r"[0-9]{13}", text):  # an epoch in milliseconds
+        return int(text)
+    if re.fullmatch(r"[0-9]{10}(\.[0-9]{1,9})?", text):  # an epoch in seconds
+        return math.ceil(Decimal(text) * 1000)
     if re.fullmatch(r"[0-9.]+", text):
         raise UsageError(
             f"The time {text[:80]!r} is a bare number, but not an epoch of 10 or 13 digits.", _TIME_ADVICE
         )
-    moment = _written_time(text) if duration_ns(text) is None else now - parse_duration(text)
+    if duration_ns(text) is None:
+        moment = _written_time(text)
+    else:
+        moment = now - parse_duration(text)
     if moment not in _CALENDAR:
         raise UsageError(f"The time {text!r} is beyond the calendar.")
     return moment
@@ -114,7 +121,11 @@ def parse_window(
     since: str | None, until: str | None, now: int, zone: tzinfo | None = UTC, held: Window | None = None
 ) -> Window:
     """Reads two times as `parse_time` does, but at 10:15 takes 10:00 to 10:30 as both today's."""
-    start, end = (None if text is None else parse_time(text, now, zone, held) for text in (since, until))
+    start = end = None
+    if since is not None:
+        start = parse_time(since, now, zone, held)
+    if until is not None:
+        end = parse_time(until, now, zone, held)
     if start is not None and end is not None and end <= start and is_time_of_day(until or ""):
         following = _times_of_day(until or "", start, zone)[1]
         if following - start <= 12 * 3_600_000:  # else the two are more likely the wrong way round
@@ -126,12 +137,17 @@ def instant_ns(text: str) -> int | None:
     """Returns the instant in an ISO 8601 time, which is in UTC if it has no zone, or in an epoch."""
     if found := ISO_TIME.fullmatch(text):
         clock, fraction, offset = found.groups()
+        if len(clock) == 10:  # only a date
+            clock += "T00"
         try:
-            moment = datetime.fromisoformat(f"{clock}{'T00' if len(clock) == 10 else ''}{offset or 'Z'}")
+            moment = datetime.fromisoformat(clock + (offset or "Z"))
         except ValueError:
             return None
-        return (moment - _EPOCH) // _SECOND * 10**9 + (int(fraction[:9].ljust(9, "0")) if fraction else 0)
-    if found := _EPOCH_NUMBER.fullmatch(text):  # in seconds, or in thousandths of the unit before
+        nanoseconds = (moment - _EPOCH) // _SECOND * 10**9
+        if fraction:
+            nanoseconds += int(fraction[:9].ljust(9, "0"))
+        return nanoseconds
+    if found := _EPOCH_NUMBER.fullmatch(text):  # in seconds, milliseconds, microseconds or nanoseconds
         return int("".join(found.groups(""))[:19].ljust(19, "0"))
     return None
 
@@ -141,9 +157,14 @@ def is_time_of_day(text: str) -> bool:
 
 
 def _written_time(text: str) -> int:
-    written = _MOMENT.fullmatch(f"{text}T00:00Z" if _DATE.fullmatch(text) else text.upper())
+    if _DATE.fullmatch(text):
+        written = f"{text}T00:00Z"
+    else:
+        written = text.upper()
+    if not _MOMENT.fullmatch(written):
+        raise UsageError(f"{text!r} is not a time.", _TIME_ADVICE)
     try:
-        moment = datetime.fromisoformat(written[0] if written else "")
+        moment = datetime.fromisoformat(written)
     except ValueError:
         raise UsageError(f"{text!r} is not a time.", _TIME_ADVICE) from None
     if moment.tzinfo is None:
@@ -152,14 +173,20 @@ def _written_time(text: str) -> int:
 
 
 def _last_time_of_day(text: str, now: int, zone: tzinfo | None, held: Window | None) -> int:
-    """If a file holds no such time, the one on its last day is meant, unless another is just outside it."""
+    """Returns the last such time before `now` or, for a file, the last in its span `held`.
+
+    If the span has none, it is one within three hours of the span, or else the one on the span's last day.
+    """
     if held is None or held.since_ms is None or held.until_ms is None or held.until_ms not in _CALENDAR:
         return _times_of_day(text, now, zone)[0]
     last, following = _times_of_day(text, held.until_ms - 1, zone)
-    before, after = held.since_ms - last, following - held.until_ms
+    before = held.since_ms - last
+    after = following - held.until_ms
     if min(before, after) < 3 * 3_600_000:
         return last if before <= after else following
-    return following if iso(following, zone)[:10] == iso(held.until_ms - 1, zone)[:10] else last
+    if iso(following, zone)[:10] == iso(held.until_ms - 1, zone)[:10]:
+        return following
+    return last
 
 
 def _times_of_day(text: str, moment: int, zone: tzinfo | None) -> tuple[int, int]:
@@ -168,8 +195,9 @@ def _times_of_day(text: str, moment: int, zone: tzinfo | None) -> tuple[int, int
     On a day when the zone's offset changes, it may show it twice or never.
     """
     text = text.strip().upper()
+    padded = f"0{text}" if text[1] == ":" else text
     try:
-        clock = clock_time.fromisoformat(f"0{text}" if text[1] == ":" else text)
+        clock = clock_time.fromisoformat(padded)
     except ValueError:
         raise UsageError(f"{text!r} is not a time of day.", "Write it like 03:15 or 21:04:59.250.") from None
     zone = clock.tzinfo or zone
@@ -190,8 +218,11 @@ def parse_size(text: str) -> int:
     if not found:
         raise UsageError(f"{text!r} is not a size.", "Give bytes, or a number and a unit: 100k, 2MB.")
     number, prefix, binary = found.groups()
-    power = "kmgt".index(prefix.lower()) + 1 if prefix else 0
-    return int(Decimal(number) * (1024 if binary else 1000) ** power)
+    if not prefix:
+        return int(Decimal(number))
+    power = "kmgt".index(prefix.lower()) + 1
+    base = 1024 if binary else 1000
+    return int(Decimal(number) * base**power)
 
 
 def iso(timestamp_ms: int, zone: tzinfo | None = UTC) -> str:
@@ -216,8 +247,11 @@ def format_size(size: float) -> str:
     for larger in ("kB", "MB", "GB", "TB"):
         if size < 999.5:
             break
-        size, unit = size / 1000, larger
-    return f"{size:.1f} {unit}" if size < 9.95 and unit != "B" else f"{size:.0f} {unit}"
+        size /= 1000
+        unit = larger
+    if size < 9.95 and unit != "B":
+        return f"{size:.1f} {unit}"
+    return f"{size:.0f} {unit}"
 
 
 def format_count(number: float) -> str:
@@ -225,7 +259,8 @@ def format_count(number: float) -> str:
     unit = ""
     for larger in "kMGT":
         if number >= 999.5:
-            number, unit = number / 1000, larger
+            number /= 1000
+            unit = larger
     if number >= 9.95 or (not unit and number == int(number)):
         return f"{number:.0f}{unit}"
     return f"{number:.1f}{unit}"
@@ -264,10 +299,13 @@ def format_duration(seconds: float) -> str:
 def format_price(record_bytes: int) -> str:
     """Returns K2's list price for reading so much."""
     price = record_bytes * USD_PER_BYTE
-    return f"about ${price:.2f}" if price >= 0.005 else "under $0.01"
+    if price < 0.005:
+        return "under $0.01"
+    return f"about ${price:.2f}"
 
 
 def plural(count: int, noun: str) -> str:
     """Returns a count with its noun: `1 record`, `1,204 records`, `2 matches`."""
-    suffix = "" if count == 1 else "es" if noun.endswith("ch") else "s"
-    return f"{count:,} {noun}{suffix}"
+    if count != 1:
+        noun += "es" if noun.endswith("ch") else "s"
+    return f"{count:,} {noun}"

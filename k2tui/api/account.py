@@ -55,7 +55,9 @@ class AccountClient(Client):
         self._retry = retry
         self._metrics_budget = RequestBudget(_QUERIES_ALLOWED)
         self._datasets_per_request = metrics.MOST_DATASETS
-        url = CLOUDFLARE_API if base_url is None else checked_url(base_url, "API base URL")
+        url = CLOUDFLARE_API
+        if base_url is not None:
+            url = checked_url(base_url, "API base URL")
         self._transport = Transport(url, token, clock)
 
     async def accounts(self) -> list[Account]:
@@ -209,7 +211,7 @@ class AccountClient(Client):
                 limited = self._metrics_budget if path == _GRAPHQL else self.budget
                 limited.block(error.retry_after or 0)
                 if isinstance(error, AccessDenied):
-                    # A good token gets a passing 10000 now and then.
+                    # Now and then Cloudflare refuses a good token with 10000, so that is retried once.
                     error.retryable = error.code == 10000 and next(denials) == 1
                 elif method == "POST" and path != _GRAPHQL and error.may_have_acted:
                     error.retryable = False
@@ -226,7 +228,9 @@ def _is_query_refused(error: ServiceError) -> bool:
 
 def _path(account_id: str, stream_id: str | None = None) -> str:
     streams = f"/accounts/{checked_id(account_id, 'account')}/k2/streams"
-    return streams if stream_id is None else f"{streams}/{checked_id(stream_id, 'stream')}"
+    if stream_id is None:
+        return streams
+    return f"{streams}/{checked_id(stream_id, 'stream')}"
 
 
 def _settings(

@@ -41,7 +41,9 @@ class Connections:
         self._base_url = base_url
         self._host = urlsplit(base_url).netloc
         self._mask = mask
-        self._proxy = None if is_local else _proxy_for(self._host)  # plain http would show a proxy the token
+        self._proxy: str | None = None
+        if not is_local:  # plain http would show a proxy the token
+            self._proxy = _proxy_for(self._host)
         self._idle: list[httpx.AsyncHTTPTransport] = []
         self._most_idle = max(connection_limit() // MAX_STREAMS, 1)  # each stream has a pool of its own
         self._is_closed = False
@@ -109,6 +111,7 @@ class Connections:
 
     @contextmanager
     def _translated(self) -> Iterator[None]:
+        """Raises httpx's and the system's network errors as `Unreachable`."""
         try:
             yield
         except (httpx.RequestError, httpx.InvalidURL, OSError) as failure:  # httpx lets TLS errors through
@@ -121,7 +124,8 @@ class Connections:
             if not sent and "certificate" in cause.lower():
                 advice = _UNTRUSTED_ADVICE.format(host=self._host)
             error = Unreachable(f"{what} {self._host}{route}: {cause}", advice)
-            error.sent, error.timed_out = sent, isinstance(failure, httpx.TimeoutException)
+            error.sent = sent
+            error.timed_out = isinstance(failure, httpx.TimeoutException)
             raise error from None
 
 
@@ -157,4 +161,6 @@ def _proxy_for(host: str) -> str | None:
         return None
     proxies = getproxies()
     proxy = proxies.get("https") or proxies.get("all")
-    return proxy if not proxy or "://" in proxy else f"http://{proxy}"
+    if proxy and "://" not in proxy:
+        return f"http://{proxy}"
+    return proxy

@@ -83,13 +83,17 @@ class MetricsReply(Struct, Generic[Group]):
 
     def groups(self, mask: Callable[[str], str]) -> dict[str, list[Group]]:
         """Returns the groups of each dataset, by its alias. Raises if any part of the query was refused."""
-        accounts = self.data.viewer.accounts if self.data and self.data.viewer else None
+        accounts = None
+        if self.data and self.data.viewer:
+            accounts = self.data.viewer.accounts
         answers = accounts[0] if accounts else None
         if answers and not self.errors:
             return {alias: groups for alias, groups in answers.items() if groups is not None}
         if not self.errors and accounts != []:
             raise bad_reply("it holds neither metrics nor an error")
-        failure = self.errors[0] if self.errors else _Failure("the token has no access to this account")
+        failure = _Failure("the token has no access to this account")
+        if self.errors:
+            failure = self.errors[0]
         message = f"K2 metrics: {server_words(failure.message, mask)}"
         if _DENIAL.search(f"{failure.message} {(failure.extensions or {}).get('code')}"):
             denial = AccessDenied(message, f"Give the token {Permission.ANALYTICS} at {TOKENS_PAGE}")

@@ -130,9 +130,13 @@ def prepare_records(values: object, headers: Mapping[str, str], *, ids: bool) ->
 
 def _checked(records: list[Outgoing], *, ids: bool) -> list[Outgoing]:
     if not all_have_room(records):
+        checked = []
         for record in records:
             check_record(record)
-        return [with_new_id(record) if ids and not _has_id(record.headers) else record for record in records]
+            if ids and not _has_id(record.headers):
+                record = with_new_id(record)
+            checked.append(record)
+        return checked
     if ids:
         for record, new_id in zip(records, new_ids(len(records)), strict=True):
             if not _has_id(record.headers):
@@ -148,7 +152,8 @@ def _as_outgoing(value: object, headers: Mapping[str, str]) -> Outgoing:
     """Returns a record with its own copy of the headers, so that an id can be added."""
     own: Mapping[str, str] = {}
     if isinstance(value, Outgoing | Record):
-        own, value = value.headers, value.content
+        own = value.headers
+        value = value.content
     try:
         return Outgoing(_content(value), {**headers, **own})
     except (TypeError, ValueError, RecursionError) as error:
@@ -199,7 +204,8 @@ class RequestPacker:
         if not self._encoded:
             return None
         request = ProduceRequest(b"".join((_OPENING, b",".join(self._encoded), _CLOSING)), len(self._encoded))
-        self._encoded, self.size = [], 0
+        self._encoded = []
+        self.size = 0
         return request
 
     def pack(self, records: Iterable[Outgoing]) -> Iterator[ProduceRequest]:

@@ -81,7 +81,9 @@ class RequestBudget:
         now = self._clock()
         while self._sent and self._sent[0] <= now - RATE_PERIOD_S:
             self._sent.popleft()
-        return 0 if now < self._blocked_until else self.limit - len(self._sent)
+        if now < self._blocked_until:
+            return 0
+        return self.limit - len(self._sent)
 
     def block(self, seconds: float) -> None:
         self._blocked_until = max(self._blocked_until, self._clock() + seconds)

@@ -63,7 +63,10 @@ class StreamClient(Client):
         clock: K2Clock | None = None,
     ) -> None:
         self.stream_id = checked_id(stream_id, "stream")
-        self.endpoint = default_endpoint(stream_id) if endpoint is None else checked_url(endpoint, "endpoint")
+        if endpoint is None:
+            self.endpoint = default_endpoint(stream_id)
+        else:
+            self.endpoint = checked_url(endpoint, "endpoint")
         self.retry = retry or RetryPolicy()
         self._transport = Transport(self.endpoint, token, clock)
 
@@ -101,8 +104,11 @@ class StreamClient(Client):
 
     async def send(self, request: ProduceRequest, *, gzip: bool = False) -> None:
         """Makes one produce call. After any error but `UnknownOutcome`, none of its records is stored."""
-        body = await asyncio.to_thread(compress, request.body, 1) if gzip else request.body
-        headers = {"Content-Encoding": "gzip"} if gzip else None
+        body = request.body
+        headers = None
+        if gzip:
+            body = await asyncio.to_thread(compress, request.body, 1)
+            headers = {"Content-Encoding": "gzip"}
 
         async def attempt() -> None:
             try:
@@ -161,7 +167,9 @@ class StreamClient(Client):
                 return wire.decode_batch(await reply.read())
 
         batch = await self.retry.run(attempt)
-        return None if batch.id is None else batch
+        if batch.id is None:
+            return None
+        return batch
 
     def open_batch(
         self, subscription_id: str, worker_id: str, max_records: int

@@ -82,10 +82,12 @@ class Reply:
         self.encoding = headers.get("content-encoding", "").lower()  # how it was compressed on the way
         if self.encoding not in ("", "identity", "gzip"):
             raise bad_reply("it is compressed in a way that was not asked for")
-        is_packed = self.encoding == "gzip"
-        stated = headers.get("content-length")
-        self._chunks = _inflated(chunks) if is_packed else chunks
-        self.length = int(stated) if stated and not is_packed else None  # of the whole body, if it is known
+        self._chunks = chunks
+        self.length: int | None = None  # of the whole body, if it is known
+        if self.encoding == "gzip":
+            self._chunks = _inflated(chunks)
+        elif stated := headers.get("content-length"):
+            self.length = int(stated)
         self.body = bytearray()
         self.complete = False
 
@@ -189,20 +191,27 @@ class Transport:
             sent["Authorization"] = f"Bearer {self.token.reveal()}"
         if body is not None:
             sent["Content-Type"] = "application/json"
-        content = body if body is None or isinstance(body, bytes) else msgspec.json.encode(body)
+        if body is None or isinstance(body, bytes):
+            content = body
+        else:
+            content = msgspec.json.encode(body)
         asked_ms = self.clock.local_ms()
         async with self._connections.send(method, path, sent, content, urgent=urgent) as (response, chunks):
             if response.is_success or "json" in response.headers.get("content-type", ""):
                 # Any other reply may be a proxy's, with a clock of its own.
                 self.clock.observe_date(response.headers.get("date", ""), asked_ms)
-            reply, status = Reply(response, chunks), response.status_code
-            start = await reply.read(_LONGEST_REFUSAL if status >= 300 else 1024)
+            reply = Reply(response, chunks)
+            status = response.status_code
+            start_bytes = _LONGEST_REFUSAL if status >= 300 else 1024
+            start = await reply.read(start_bytes)
             if error := refusal(status, response.headers, start[:_LONGEST_REFUSAL], permission, self.mask):
                 raise error
             yield reply
 
     def mask(self, text: str) -> str:
-        return self.token.mask(text) if self.token else text
+        if self.token:
+            return self.token.mask(text)
+        return text
 
 
 class Client:

@@ -123,7 +123,9 @@ def decode(body: bytes | bytearray, decoder: msgspec.json.Decoder[T]) -> T:
             raise cut_short() from None
         if opening == b"<":
             raise bad_reply("it is an HTML page") from None
-        raise bad_reply(str(error) if opening else "it is empty") from None
+        if not opening:
+            raise bad_reply("it is empty") from None
+        raise bad_reply(str(error)) from None
 
 
 def decode_batch(body: bytes | bytearray) -> LeasedBatch:
@@ -149,7 +151,9 @@ def read_head(start: bytes | bytearray) -> Head | None:
     if stamp and (opening := _opening(start[: stamp.end()])):
         fingerprint = hash(bytes(start[opened.end() : opened.end() + 512]))
         return Head(opening.batch_id, opening.leased_until_ms, opening.records[0].timestamp_ms, fingerprint)
-    return Head() if _opening(start[: opened.end()]) else None
+    if _opening(start[: opened.end()]):
+        return Head()
+    return None
 
 
 def _opening(start: bytes | bytearray) -> _Opening | None:

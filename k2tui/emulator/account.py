@@ -60,7 +60,8 @@ class Account:
         granted = set(permissions)
         token = "-".join(["local-k2", *sorted(granted, key=PERMISSIONS.index), "token"])
         if granted >= {"read", "write", "consume", "produce"}:
-            token, granted = FULL_TOKEN, set(PERMISSIONS)
+            token = FULL_TOKEN
+            granted = set(PERMISSIONS)
         if "write" in granted:
             granted.add("read")
         self.tokens[token] = frozenset(granted)

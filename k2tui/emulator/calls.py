@@ -77,8 +77,10 @@ def find_route(method: str, path: str) -> tuple[Route, dict[str, str]]:
 
 
 def body_limit(route: Route) -> int:
-    """A binding's limit is on the records' own bytes, which the stand-in checks. Their JSON is longer."""
-    return _LONGEST_JSON_ESCAPE * MAX_REQUEST_BYTES if route == "send" else MAX_REQUEST_BYTES
+    """Returns the most bytes in a body. A binding's limit is on the records, and their JSON is longer."""
+    if route == "send":
+        return _LONGEST_JSON_ESCAPE * MAX_REQUEST_BYTES
+    return MAX_REQUEST_BYTES
 
 
 class Call(Struct, frozen=True):
@@ -96,7 +98,9 @@ class Call(Struct, frozen=True):
     @property
     def token(self) -> str | None:
         scheme, _, token = self.headers.get("authorization", "").partition(" ")
-        return token if scheme.lower() == "bearer" and token else None
+        if scheme.lower() == "bearer" and token:
+            return token
+        return None
 
     def checked_id(self, what: str) -> str:
         if not re.fullmatch(r"[0-9a-f]{32}", self.ids[what]):

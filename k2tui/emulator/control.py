@@ -60,10 +60,12 @@ class _Paging(Struct):
 
 
 def _merged(settings: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
-    return settings | {
-        name: _merged(settings.get(name, {}), value) if isinstance(value, dict) else value
-        for name, value in given.items()
-    }
+    merged = dict(settings)
+    for name, value in given.items():
+        if isinstance(value, dict):
+            value = _merged(settings.get(name, {}), value)
+        merged[name] = value
+    return merged
 
 
 def _changed(settings: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
@@ -92,7 +94,9 @@ class _RateLimit:
             if len(self._recent) > limit:
                 self._blocked_until_ms = now_ms + _RATE_WINDOW_MS
         blocked_ms = self._blocked_until_ms - now_ms
-        return rate_limited(math.ceil(blocked_ms / 1000)) if blocked_ms > 0 else None
+        if blocked_ms > 0:
+            return rate_limited(math.ceil(blocked_ms / 1000))
+        return None
 
 
 class ControlPlane:
@@ -102,7 +106,8 @@ class ControlPlane:
         self._account = account
         self._switches = switches
         self._endpoint = endpoint
-        self._requests, self._queries = _RateLimit(), _RateLimit()
+        self._requests = _RateLimit()
+        self._queries = _RateLimit()
         self._measured_lags = WeakKeyDictionary[Subscription, tuple[int, int]]()  # when, and how many records
 
     def answer(self, call: Call) -> Reply:
@@ -139,8 +144,9 @@ class ControlPlane:
     def _accounts(self, call: Call) -> Reply:
         if self._switches.accounts == "refused":
             raise Refusal(9109)
-        account = {"id": self._account.id, "name": "Local K2", "type": "standard"}
-        return self._page(call, [account] if self._switches.accounts == "listed" else [])
+        if self._switches.accounts != "listed":
+            return self._page(call, [])
+        return self._page(call, [{"id": self._account.id, "name": "Local K2", "type": "standard"}])
 
     def _verify_user_token(self, call: Call) -> Reply:
         raise Refusal(1000)  # every token here is an account token, and those fail this check
@@ -191,8 +197,10 @@ class ControlPlane:
             records = stream.log.end - subscription.committed
             self._measured_lags[subscription] = (now, records)
         records += self._switches.lag_excess
-        lag = {"status": status, "records": str(records) if status == "available" else None}
-        return {} if status == "missing" else {"lag": lag}
+        if status == "missing":
+            return {}
+        count = str(records) if status == "available" else None
+        return {"lag": {"status": status, "records": count}}
 
     def _stream(self, call: Call) -> Stream:
         return self._account.stream(call.checked_id("stream"))

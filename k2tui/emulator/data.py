@@ -71,7 +71,9 @@ class DataPlane:
         if call.route in ("produce", "preflight"):
             if not stream.settings["http"]["enabled"]:
                 raise Refusal(10200)
-            return self._produce(call, stream) if call.route == "produce" else Reply(204)
+            if call.route == "preflight":
+                return Reply(204)
+            return self._produce(call, stream)
         self._authorize(call, "consume")
         if call.route == "consume":
             return self._consume(call, stream, fault)
@@ -99,8 +101,9 @@ class DataPlane:
 
     def _send(self, call: Call) -> Reply:
         """Does what a Worker's binding does: it needs no token, and no HTTP input."""
-        wanted, streams = call.ids["stream"].lower(), self._account.streams.values()
-        stream = next((each for each in streams if wanted in (each.id, each.name.lower())), None)
+        wanted = call.ids["stream"].lower()
+        streams = self._account.streams.values()
+        stream = next((stream for stream in streams if wanted in (stream.id, stream.name.lower())), None)
         if stream is None:
             raise Refusal(10200, "The local K2 has no such stream. Make it with `k2tui streams create NAME`")
         if not stream.settings["worker_binding"]["enabled"]:
@@ -125,7 +128,9 @@ class DataPlane:
         if not re.match(_NAME, call.query["name"]):
             raise Refusal(10204, "Invalid request: that is not a subscription name")
         subscription = stream.subscription(call.query["name"])
-        return success([subscription.view()] if subscription else [])
+        if subscription is None:
+            return success([])
+        return success([subscription.view()])
 
     def _get_subscription(self, call: Call, stream: Stream) -> Reply:
         return success(self._subscription(stream, call.checked_id("subscription")).view())
@@ -175,10 +180,16 @@ class DataPlane:
             subscription.reserve(read.worker_id, reserved)
         if run.count:
             reply = self._batch(subscription.grant(read.worker_id, self._account.new_id(), run.count), run)
+        elif fault == 10214:
+            reply = Refusal(10214).reply("consume")
         else:
-            reply = Refusal(10214).reply("consume") if fault == 10214 else _NO_BATCH
-        seconds = switches.read_seconds * switches.random.uniform(0.5, 1.5) if switches.read_seconds else 0
-        return structs.replace(reply, delay=seconds + run.count * switches.record_seconds if reserved else 0)
+            reply = _NO_BATCH
+        seconds = 0.0
+        if switches.read_seconds:
+            seconds = switches.read_seconds * switches.random.uniform(0.5, 1.5)
+        if not reserved:
+            return reply
+        return structs.replace(reply, delay=seconds + run.count * switches.record_seconds)
 
     def _next_run(self, stream: Stream, subscription: Subscription, most: int) -> tuple[int, int]:
         """Returns the position of the oldest record that is not leased, and how many can be read from it."""
@@ -204,7 +215,11 @@ class DataPlane:
 
     def _batch(self, lease: Lease, run: Run) -> Reply:
         fields = b'"batch_id":"%b","leased_until_ms":%d' % (lease.batch_id.encode(), self._renew(lease))
-        before, after = (b"", b"," + fields) if self._switches.records_first else (fields + b",", b"")
+        before = after = b""
+        if self._switches.records_first:
+            after = b"," + fields
+        else:
+            before = fields + b","
         opening = b'{"success":true,"errors":[],"messages":[],"result":{%b"records":[' % before
         closing = b"]%b}}" % after
 
@@ -261,7 +276,8 @@ def _checked_records(call: Call, now_ms: int) -> list[Entry]:
 def _headers_size(index: int, headers: dict[str, str]) -> int:
     total = 0
     for name, value in headers.items():
-        name_bytes, value_bytes = len(name.encode()), len(value.encode())
+        name_bytes = len(name.encode())
+        value_bytes = len(value.encode())
         total += name_bytes + value_bytes
         if name_bytes > MAX_NAME_BYTES or value_bytes > MAX_VALUE_BYTES or total > MAX_HEADER_BYTES:
             raise Refusal(
@@ -280,8 +296,10 @@ def cors_headers(call: Call, stream: Stream | None) -> dict[str, str]:
     allowed = stream.settings["http"].get("cors", {}).get("origins", ["*"])
     if allowed != ["*"] and origin not in allowed:
         return {}
+    if allowed == ["*"]:
+        origin = "*"
     return {
-        "Access-Control-Allow-Origin": "*" if allowed == ["*"] else origin,
+        "Access-Control-Allow-Origin": origin,
         "Access-Control-Allow-Methods": "POST",
         "Access-Control-Allow-Headers": "Authorization, Content-Type, Content-Encoding",
         "Vary": "Origin",

@@ -26,12 +26,12 @@ _CHUNK_BYTES = 1 << 18  # so that a small consume reads little more than it send
 _SCHEMA = f"""
     begin;
     create table streams (id text primary key, state text not null);  -- a _SavedStream, as JSON
-    create table chunks (  -- the records before position `stop`: K2's JSON for subscription, one a line
+    create table chunks (  -- the records before position `stop`: K2's JSON for each, one a line
         stream text not null, stop integer not null, stored_ms integer not null, records blob not null,
         primary key (stream, stop)
     );
     create index chunks_by_age on chunks (stream, stored_ms, stop);
-    create table traffic (  -- bytes of content in subscription five minutes
+    create table traffic (  -- bytes of content in each five minutes
         stream text not null, start_ms integer not null, input text not null, bytes integer not null,
         primary key (stream, start_ms, input)
     ) without rowid;
@@ -125,14 +125,16 @@ class StoredLog(Log):
 
 
 def _chunks(segment: Segment) -> Iterator[list[bytes]]:
-    chunk, size = [], 0
+    chunk = []
+    size = 0
     for start in range(0, len(segment), 1000):
         for record in segment[start : start + 1000]:
             chunk.append(record)
             size += len(record)
             if size >= _CHUNK_BYTES:
                 yield chunk
-                chunk, size = [], 0
+                chunk = []
+                size = 0
     if chunk:
         yield chunk
 
@@ -144,7 +146,7 @@ class StoredAccount(Account):
         super().__init__(clock, seed=secrets.randbits(128))  # ids must not repeat those of an earlier run
         self._folder = folder
         self._is_changing = False
-        self._saved: dict[str, str] = {}  # subscription stream's state as the database has it
+        self._saved: dict[str, str] = {}  # each stream's state as the database has it
         self._database = _open(folder)
         try:
             self._restore()
@@ -195,15 +197,19 @@ class StoredAccount(Account):
     def _restore(self) -> None:
         """Loads the saved state. Existing `Stream` objects are reused, since callers hold them."""
         self._saved = dict(self._database.execute("select id, state from streams order by rowid"))
-        known, self.streams = self.streams, {}
+        known = self.streams
+        self.streams = {}
         for stream_id, state in self._saved.items():
             saved = json.decode(state, type=_SavedStream)
             stream = known.get(stream_id) or Stream(self, stream_id, saved.name, {})
             self.streams[stream_id] = stream
             stream.settings = saved.settings
             stream.subscriptions = {}
-            stream.created_ms, stream.modified_ms = saved.created_ms, saved.modified_ms
-            stream.log.first, stream.log.end, stream.log.size = saved.first, saved.end, saved.size
+            stream.created_ms = saved.created_ms
+            stream.modified_ms = saved.modified_ms
+            stream.log.first = saved.first
+            stream.log.end = saved.end
+            stream.log.size = saved.size
             stream.loaded_files = saved.loaded_files
             for subscription in saved.subscriptions:
                 leases = {worker_id: Lease(*lease) for worker_id, lease in subscription.leases.items()}
@@ -274,7 +280,9 @@ def _open(folder: Path) -> sqlite3.Connection:
             database.executescript(_SCHEMA)
     except (sqlite3.Error, UnusableFolder) as error:
         database.close()
-        raise error if isinstance(error, UnusableFolder) else _unusable(folder, error) from None
+        if isinstance(error, UnusableFolder):
+            raise
+        raise _unusable(folder, error) from None
     return database
 
 

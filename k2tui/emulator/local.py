@@ -45,7 +45,10 @@ class LocalK2:
     ) -> None:
         self.switches = Switches(Random(seed))
         self.audit = Audit()
-        self._account = Account(clock, seed) if data is None else StoredAccount(clock, Path(data))
+        if data is None:
+            self._account = Account(clock, seed)
+        else:
+            self._account = StoredAccount(clock, Path(data))
         self.account_id = self._account.id
         self.token = self.token_for(*PERMISSIONS)
         for permission in PERMISSIONS:  # so that a client in another process can try a partial token
@@ -144,7 +147,8 @@ class LocalK2:
         folder.mkdir(parents=True, exist_ok=True)
         (folder / _STAND_IN).write_bytes(files(__package__).joinpath("stand_in.mjs").read_bytes())
         # Not wrangler.json, which would replace a project's own if its folder were given.
-        (path := folder / "k2-local.json").write_bytes(json.format(json.encode(config)) + b"\n")
+        path = folder / "k2-local.json"
+        path.write_bytes(json.format(json.encode(config)) + b"\n")
         return path
 
     def now_ms(self) -> int:

@@ -97,12 +97,15 @@ class Repeated:
         return rounds * self._offsets[-1] + self._offsets[rest]
 
     def _timestamps(self, rows: range) -> list[int]:
-        since, length = self._span_ms.start, self._span_ms.stop - self._span_ms.start
-        count, spread = max(self._count, 1), self._disorder_ms + 1
+        since = self._span_ms.start
+        length = self._span_ms.stop - since
+        count = max(self._count, 1)
+        spread = self._disorder_ms + 1
         return [since + row * length // count - row * _SCATTER % spread for row in rows]
 
     def _format(self, rows: range) -> list[bytes]:
-        templates, stamps = self._templates, self._timestamps(rows)
+        templates = self._templates
+        stamps = self._timestamps(rows)
         chosen = [templates[row % len(templates)] for row in rows]
         values = zip(stamps, rows, strict=True) if self._numbered else stamps
         return list(map(mod, chosen, values))  # `template % values` for each, without a loop in Python
@@ -122,7 +125,9 @@ class Run:
         if isinstance(segment, Repeated):
             offset = segment.offset
         else:
-            segment, start, stop = segment[start:stop], 0, stop - start
+            segment = segment[start:stop]
+            stop -= start
+            start = 0
             offset = [0, *accumulate(len(record) + 1 for record in segment)].__getitem__
         limit = offset(start) + most_bytes - self.size
         end = bisect_right(range(stop + 1), limit, lo=start, key=offset) - 1
@@ -182,7 +187,9 @@ class Log:
     def end_at(self, moment_ms: int) -> int:
         """Returns how long the log was at that moment."""
         growths = bisect_right(self._stored_at, moment_ms)
-        return self._stored_end[growths - 1] if growths else 0
+        if not growths:
+            return 0
+        return self._stored_end[growths - 1]
 
     def expire(self, position: int) -> None:
         """Drops the records before `position`."""
@@ -229,10 +236,12 @@ class Log:
         step = _FIRST_STEP
         while start < stop:
             index = bisect_right(self._starts, start) - 1
-            base, segment = self._starts[index], self._segments[index]
+            base = self._starts[index]
+            segment = self._segments[index]
             end = min(start + step, stop, base + len(segment))
             yield segment, start - base, end - base
-            start, step = end, step * 2
+            start = end
+            step *= 2
 
 
 def _memory(segment: Segment) -> int:

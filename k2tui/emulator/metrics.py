@@ -103,7 +103,9 @@ class _Datasets:
             unread = range(max(subscription.committed, stream.log.first), stream.log.end)
             if unread and timestamp(unread[0]) < span_ms.start:
                 unread = unread[bisect_left(unread, span_ms.start, key=timestamp) :]
-            age_ms = max(self._account.now_ms() - timestamp(unread[0]), 0) if unread else 0
+            age_ms = 0
+            if unread:
+                age_ms = max(self._account.now_ms() - timestamp(unread[0]), 0)
             return {"records": len(unread), "timeMs": age_ms}
 
         return [{"max": lag}][:limit]

@@ -48,9 +48,10 @@ class Audit:
         self.requests[call.route] += 1
         self.control_requests += call.is_control
         self.calls.append(structs.replace(call, body=call.body[:_KEPT_BODY_BYTES]))
-        subscription = stream.subscriptions.get(call.ids.get("subscription", "")) if stream else None
-        if subscription and call.route in ("consume", "ack", "nack", "extend"):
-            self.touched[subscription.name] += 1
+        if stream and call.route in ("consume", "ack", "nack", "extend"):
+            subscription = stream.subscriptions.get(call.ids.get("subscription", ""))
+            if subscription:
+                self.touched[subscription.name] += 1
 
     def calls_to(self, route: Route) -> list[Call]:
         return [call for call in list(self.calls) if call.route == route]
@@ -147,8 +148,13 @@ class Server:
             raise Refusal(fault)
         if call.route == "unknown":
             raise Refusal(7003)
-        reply = self._control.answer(call) if call.is_control else self._data.answer(call, fault)
-        return Refusal(10212).reply(call.route) if fault == 10212 else reply
+        if call.is_control:
+            reply = self._control.answer(call)
+        else:
+            reply = self._data.answer(call, fault)
+        if fault == 10212:  # the request has taken effect, but the client is told that this is unknown
+            return Refusal(10212).reply(call.route)
+        return reply
 
     def _postpone(self, call: Call, seconds: float | None) -> None:
         if seconds is None:
@@ -173,20 +179,24 @@ class Server:
     async def _send(
         self, request: web.BaseRequest, response: web.StreamResponse, reply: Reply, *, cut: bool
     ) -> None:
-        switches, body = self._switches, reply.body
+        switches = self._switches
+        body = reply.body
         if isinstance(body, bytes):
             body = LazyBody(len(body), iter([body]))
         response.set_status(reply.status)
         response.headers["Content-Type"] = reply.content_type
         response.headers["Date"] = formatdate(self._account.now_ms() / 1000, usegmt=True)
-        pieces, length = body.pieces, body.length
+        pieces = body.pieces
+        length = body.length
         if switches.gzip and length and "gzip" in request.headers.get("Accept-Encoding", ""):
             response.headers["Content-Encoding"] = "gzip"
             pieces = _gzipped(pieces)
         if cut or ("Content-Encoding" in response.headers and not switches.chunked):
             whole = b"".join(pieces)
             length = len(whole)
-            pieces = iter([whole[: length // 2] if cut else whole])
+            if cut:
+                whole = whole[: length // 2]
+            pieces = iter([whole])
         if not switches.chunked:
             response.content_length = length
         response.headers.update(reply.headers)
@@ -228,9 +238,8 @@ async def _receive(request: web.BaseRequest) -> Call:
     route, ids = find_route(request.method, request.path)
     body = bytearray()
     async for chunk in request.content.iter_any():
-        if len(body) <= body_limit(
-            route
-        ):  # the rest is read and dropped, so that the client reads the refusal
+        # Past the limit it is read and dropped, so that the client goes on to read the refusal.
+        if len(body) <= body_limit(route):
             body += chunk
     headers = {name.lower(): value for name, value in request.headers.items()}
     return Call(route, request.path, ids, dict(request.query), headers, bytes(body))

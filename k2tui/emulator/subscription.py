@@ -52,7 +52,9 @@ class Subscription:
 
     def next_run(self) -> tuple[int, int]:
         """Returns where the next batch starts, and how far it may go."""
-        return self.returned[0] if self.returned else (self.cursor, sys.maxsize)
+        if self.returned:
+            return self.returned[0]
+        return self.cursor, sys.maxsize
 
     def reserve(self, worker_id: str, count: int) -> None:
         """Sets the first `count` records of the next run aside for a worker's read."""
@@ -62,7 +64,8 @@ class Subscription:
             if start + count < stop:
                 heappush(self.returned, (start + count, stop))
         else:
-            start, self.cursor = self.cursor, self.cursor + count
+            start = self.cursor
+            self.cursor += count
         self.reserved[worker_id] = (start, start + count)
 
     def grant(self, worker_id: str, batch_id: str, count: int) -> Lease:
