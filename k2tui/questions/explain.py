@@ -103,7 +103,8 @@ def _remark(finding: Finding) -> str:
 
 
 def _row(finding: Finding, texts: list[str | None]) -> AnswerRow:
-    matches, rest = format_share(finding.matches), format_share(finding.rest)
+    matches = format_share(finding.matches)
+    rest = format_share(finding.rest)
     note = f"{finding.filter} holds for {matches} of the matches and {rest} of the rest."
     if finding.is_symptom:
         note += " It looks like part of the outcome, and not its cause."

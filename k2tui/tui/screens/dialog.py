@@ -114,7 +114,10 @@ class Dialog(ModalScreen[Result | None]):
     def show_problem(self, error: K2tuiError | None) -> None:
         problem = self.query_one("#problem", Static)
         problem.display = error is not None
-        problem.update(explain(error) if error else "")
+        if error:
+            problem.update(explain(error))
+        else:
+            problem.update("")
 
     def action_help(self) -> None:
         from k2tui.tui.screens.help import HelpDialog
@@ -289,8 +292,11 @@ class ProgressDialog(Dialog[Result]):
 
     async def _finish(self, job: asyncio.Task[Result]) -> None:
         await asyncio.wait([job])
+        if job.cancelled():
+            self.dismiss(None)
+            return
         try:
-            self.dismiss(None if job.cancelled() else job.result())
+            self.dismiss(job.result())
         except K2tuiError as error:
             self.show_problem(error)
             self.query_one("#cancel", Button).label = "Close"

@@ -95,7 +95,10 @@ class FileDialog(Dialog[Exported]):
             return None
         if exported := await self.write(path, overwrite):
             notice = "\n".join([self.summary(exported), *exported.masked, *exported.caveats])
-            self.app.notify(notice, severity="warning" if exported.caveats else "information")
+            if exported.caveats:
+                self.app.notify(notice, severity="warning")
+            else:
+                self.app.notify(notice)
         return exported
 
     async def with_progress(self, path: Path, job: Callable[..., Awaitable[Exported]]) -> Exported | None:

@@ -117,11 +117,12 @@ class RedriveDialog(Dialog[int]):
         rate = self.query_one("#rate", Input).value.strip()
         if rate and not re.fullmatch(r"[1-9][0-9]{0,8}", rate):
             raise UsageError("That is not a rate.", "Give a whole number of 1 or more, or leave it empty.")
+        per_second = int(rate) if rate else None
         names = self.query_one("#drop", Input).value.split(",")
         return RedriveOptions(
             keep_ids=self.query_one("#keep", TickBox).value,
             again=self.query_one("#again", TickBox).value,
-            rate=int(rate) if rate else None,
+            rate=per_second,
             drop_headers={name.strip() for name in names if name.strip()},
         )
 

@@ -198,7 +198,8 @@ class RecordsPane(Vertical):
             self._workspace.set_filter(self.box.filter)
         self.is_refiltering = False
         self.histogram.display = view is not None
-        self.histogram.follow(view.chart if view else None)
+        chart = view.chart if view else None
+        self.histogram.follow(chart)
         if view is None:
             self._advance.display = self._warning.display = False
             retitle(self, Content("Records"), Content())

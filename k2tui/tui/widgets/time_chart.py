@@ -337,4 +337,12 @@ def _scale(values: Sequence[Decimal | None]) -> tuple[Decimal, Decimal]:
 
 
 def _heights(values: Sequence[Decimal | None], low: Decimal, peak: Decimal) -> list[float | None]:
-    return [None if value is None else float((value - low) / (peak - low or 1)) for value in values]
+    """Each value as a share of the scale from `low` to `peak`."""
+    span = (peak - low) or 1
+    heights: list[float | None] = []
+    for value in values:
+        if value is None:
+            heights.append(None)
+        else:
+            heights.append(float((value - low) / span))
+    return heights
