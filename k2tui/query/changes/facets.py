@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from k2tui.filters import Field, contents_of, field_documents, function_term, term
 from k2tui.filters.fields import quote
-from k2tui.filters.templates import MORE, generalized, word_pattern_of
+from k2tui.filters.templates import MASK, MORE, generalized, word_pattern_of
 from k2tui.query.base import MatchedBlock
 from k2tui.query.changes.messages import (
     Slot,
@@ -133,12 +133,13 @@ def _message_columns(field: Field, rows: Sequence[int], texts: Sequence[str]) ->
     if " " in joined:
         openings = map(opening_of, row_patterns)
         yield FacetColumn(Facet(field, Aspect.OPENING), rows, list(map(_selectable, openings)))
-        yield from _slot_columns(field, rows, list(map(prose.__getitem__, texts)), row_patterns)
+        if any(MASK in pattern for pattern in patterns.values()):
+            yield from _slot_columns(field, rows, list(map(prose.__getitem__, texts)), row_patterns)
 
 
 def _selectable(word_pattern: str) -> str:
     """Returns the form that `Facet.term` selects exactly. Its regular expression needs every word."""
-    if MORE in word_pattern:
+    if MORE in word_pattern or MASK not in word_pattern:
         return word_pattern
     return generalized(word_pattern)
 

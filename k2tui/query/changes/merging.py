@@ -10,6 +10,7 @@ from k2tui.query.changes.detections import ChangeKind, Detection
 from k2tui.query.changes.facets import WHOLE_TEXT, Aspect, Facet
 from k2tui.query.changes.history import History
 from k2tui.query.changes.narrowing import concerned_rows, narrowed
+from k2tui.query.changes.routines import names_a_user
 from k2tui.query.changes.shifts import SURE_SCORE
 
 _MOST_ASIDES = 2
@@ -45,12 +46,20 @@ def merge_detections(history: History, detections: Sequence[Detection]) -> list[
             clusters.append([detection])
         else:
             cluster.append(detection)
-    return [_event(history, cluster) for cluster in clusters]
+    events = [_event(history, cluster) for cluster in clusters]
+    return [event for event in events if not _is_a_users_burst(history, event.headline)]
+
+
+def _is_a_users_burst(history: History, detection: Detection) -> bool:
+    start, stop = history.cells_of(detection.at_ms, detection.until_ms)
+    if detection.kind is not ChangeKind.ROSE or stop - start >= history.axis.lasting:
+        return False
+    return any(names_a_user(history, place.facet) for place in detection.places)
 
 
 def _is_slight_and_over(detection: Detection) -> bool:
     """Spans with two ends are many, so chance makes more of them. One that did no harm must be surer."""
-    if detection.until_ms is None or detection.facet is None:
+    if detection.until_ms is None:
         return False
     return detection.kind.rank >= ChangeKind.STOPPED.rank and detection.score < 2 * SURE_SCORE
 

@@ -54,6 +54,8 @@ def opening_of(pattern: str) -> str:
 @lru_cache(maxsize=4096)
 def slots_of(pattern: str) -> tuple[tuple[Slot, int], ...]:
     """Returns the pattern's masked words, each with its index from the end of the message."""
+    if MASK not in pattern:
+        return ()
     words = pattern.split(" ")
     slots: dict[Slot, int] = {}
     anchor = plain_anchor = -1  # the place of the last word with letters, and of the last with no mask too

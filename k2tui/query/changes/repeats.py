@@ -11,9 +11,10 @@ from k2tui.query.changes.numbers import may_be_an_id
 from k2tui.query.changes.shifts import ShareSeries, find_shifts
 
 _FEWEST_REPEATS = 15
-_MOST_USUAL_SHARE = 0.05
+_MOST_USUAL_SHARE = 0.02
 _LEAST_SHARE = 0.01
 _LEAST_ODDS = 5
+_LEAST_SCORE = 60  # a few busy users on a thin stream reach less
 _MOST_COPIES = 5  # a value that comes more often is one busy user, and not a record that was sent again
 
 
@@ -28,7 +29,8 @@ def repeat_detections(history: History) -> Iterator[Detection]:
             # Values from a limited set, such as users, repeat more and more. That has no edge.
             is_sudden = shift.edge_odds >= _LEAST_ODDS and shift.before <= _MOST_USUAL_SHARE
             is_large = shift.is_rise and shift.after >= _LEAST_SHARE and shift.excess >= _FEWEST_REPEATS
-            if is_sudden and is_large and shift.odds >= _LEAST_ODDS and shift.rivals < 2:
+            is_sure = shift.odds >= _LEAST_ODDS and shift.score >= _LEAST_SCORE and shift.rivals < 2
+            if is_sudden and is_large and is_sure:
                 at_ms, until_ms = history.axis.since_ms(shift.start), history.axis.until_ms(shift.stop)
                 chart = history.chart(series)
                 yield Detection(

@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 from k2tui.query.changes.detections import ChangeKind, Detection
 from k2tui.query.changes.history import History
 from k2tui.query.changes.routines import runs
-from k2tui.query.changes.shifts import ShareSeries, Shift, find_shifts
+from k2tui.query.changes.shifts import SURE_SCORE, ShareSeries, Shift, find_shifts
 from k2tui.query.histogram import HOUR
 
 _LEAST_RATIO = 3
+_LULL_REACH = 9  # times as long as a change must last
 _FEWEST_RECORDS, _FEWEST_LETTERS = 30, 8
 # As a share of so many chances in a cell, a count is in effect Poisson.
 _CHANCES = 10**10
@@ -47,6 +48,8 @@ def _judge(history: History, shift: Shift, *, has_letters: bool) -> ChangeKind |
     lasts = history.lasts(shift, history.axis.lasting)
     if not (is_large and lasts) or shift.rivals or shift.excess < _FEWEST_RECORDS:
         return None
+    if shift.after and shift.score < SURE_SCORE:  # real traffic swings more than its past shows
+        return None
     if shift.is_rise:
         return ChangeKind.SURGE
     return ChangeKind.DROP if shift.after else ChangeKind.SILENCE
@@ -71,8 +74,19 @@ def _silence(history: History, series: ShareSeries, earlier: ShareSeries | None)
     )
     if expected < _FEWEST_RECORDS or fewest * len(run) / length < 8:
         return None
+    if len(run) < history.axis.lasting and _has_other_lulls(history, run, expected):
+        return None
     if earlier:
         then, chances = earlier.inside(run.start, run.stop)
         if chances and then < expected / 10:
             return None
     return _detection(history, ChangeKind.SILENCE, run.start, run.stop, (usual, 0), expected)
+
+
+def _has_other_lulls(history: History, run: range, expected: float) -> bool:
+    """Whether the stream was nearly silent for as long at another time nearby, as bursty traffic is."""
+    reach = _LULL_REACH * history.axis.lasting
+    earlier_starts = range(max(run.start - reach, 0), run.start - len(run))
+    later_starts = range(run.stop + 1, min(run.stop + reach, len(history.axis) - len(run)))
+    sums = (sum(history.totals[start : start + len(run)]) for start in (*earlier_starts, *later_starts))
+    return any(records < expected / 8 for records in sums)
