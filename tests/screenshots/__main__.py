@@ -88,6 +88,12 @@ async def take_pictures(k2):
             async for scene in flow(pilot):
                 if scene in KEPT:
                     await save(pilot, scene)
+    async with demo_app(k2, (132, 24)) as pilot:
+        await settled(pilot)
+        await press(pilot, "W")
+        await until(pilot, "latency_ms rose")
+        await until(pilot, lambda: pilot.app.screen.answer.share_read == 1)
+        await save(pilot, "changes")
     first, *rest = (frame.convert("RGB").quantize(dither=Image.Dither.NONE) for frame in frames)
     first.save(FOLDER / "investigation.gif", save_all=True, append_images=rest, duration=SCENE_MS, loop=0)
     async with demo_app(k2, (80, 24)) as pilot:

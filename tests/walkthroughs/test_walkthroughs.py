@@ -16,7 +16,7 @@ from tests.tui.harness import press, screen_text, until
 from tests.tui.running import REPLAY, listed, running, settings_for, settled, view
 from tests.walkthroughs.guide import follow, walkthroughs
 
-ORDER, DOUBLE_CHARGE, SPIKE, LATENCY, IN_COMMON, STUCK, REDRIVE, FULL, UNPAID, SHARE = walkthroughs()
+CHANGED, ORDER, DOUBLE_CHARGE, SPIKE, LATENCY, IN_COMMON, STUCK, REDRIVE, FULL, UNPAID, SHARE = walkthroughs()
 SCALE = 0.02
 
 
@@ -28,6 +28,15 @@ def demo(k2, tmp_path, monkeypatch):
     monkeypatch.setattr(cleanup, "WATCH_SECONDS", 0.01)
     yield running(settings_for(k2, facts.ORDERS), size=(80, 24), plan=REPLAY, demo=True)
     assert all(name.startswith(("k2tui-", "billing-2")) for name in k2.audit.touched)
+
+
+async def test_one_key_finds_the_failing_version(demo):
+    async with demo as pilot:
+        await follow(pilot, CHANGED)
+        services = {tuple(record.json()["service"].values()) for record in listed(pilot)}
+        [mark] = view(pilot).selected.feed.marks.captured
+    assert all({facts.FAILING_VERSION, facts.FAILING_REGION} <= set(service) for service in services)
+    assert facts.FAILING_VERSION in mark.note
 
 
 async def test_one_orders_events_are_exported(demo, tmp_path):
