@@ -14,7 +14,7 @@ async def test_from_the_first_screen_to_the_records(k2):
     k2.add_stream("beacons", entries(beacons))
     async with running(settings_for(k2), size=(100, 30)) as pilot:
         workspace = context(pilot).workspace
-        await until(pilot, "what changed?")
+        await until(pilot, "W what changed")
         await press(pilot, "W")
         await until(pilot, "This reads 2 streams")
         await until(pilot, "to download")

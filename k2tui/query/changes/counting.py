@@ -8,6 +8,7 @@ from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import compress
+from operator import itemgetter
 from typing import Any
 from zlib import crc32
 
@@ -175,6 +176,10 @@ class StreamCounts:
         counts.records += len(rows)
         if is_measure:
             return
+        if facet.aspect is Aspect.TYPE:  # a column has one type
+            for start_ms, count in cutter.count_rows(rows):
+                counts.add(start_ms, Counter({values[0]: count}), self._most_values)
+            return
         if facet.aspect is Aspect.VALUE and not facet.is_number_in_text and _may_be_ids(values):
             self.ids.add(facet, values, map(seconds.__getitem__, rows))
         if facet.aspect is Aspect.VALUE and facet.field == WHOLE_TEXT and not facet.slot:
@@ -244,13 +249,25 @@ class _CellCutter:
     def cut(self, rows: Sequence[int], values: Sequence[Any]) -> Iterator[tuple[int, Sequence[Any]]]:
         """Yields each cell's start and values. A value that a row has several times comes once."""
         self._prepare(rows)
-        if self._has_repeats:
-            rows, values = zip(*dict.fromkeys(zip(rows, values, strict=True)), strict=True)
-            self._prepare(rows)
         if self._order:
-            values = list(map(values.__getitem__, self._order))
+            rows, values = (list(map(column.__getitem__, self._order)) for column in (rows, values))
         for start_ms, part in self._slices:
-            yield start_ms, values[part]
+            if self._has_repeats:
+                pairs = dict.fromkeys(zip(rows[part], values[part], strict=True))
+                yield start_ms, list(map(itemgetter(1), pairs))
+            else:
+                yield start_ms, values[part]
+
+    def count_rows(self, rows: Sequence[int]) -> Iterator[tuple[int, int]]:
+        """Yields each cell's start, and how many different rows it has."""
+        self._prepare(rows)
+        if self._order:
+            rows = list(map(rows.__getitem__, self._order))
+        for start_ms, part in self._slices:
+            if self._has_repeats:
+                yield start_ms, len(set(rows[part]))
+            else:
+                yield start_ms, part.stop - part.start
 
     def _prepare(self, rows: Sequence[int]) -> None:
         if rows == self._rows:
