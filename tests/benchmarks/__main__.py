@@ -14,6 +14,7 @@ NAMES = (
     "again",
     "causes",
     "changes",
+    "changes_speed",
     "masking",
     "files",
     "sql",
