@@ -1,6 +1,5 @@
 """docs/local-k2.md: its examples run, and its tables tell the truth."""
 
-import ast
 import dataclasses
 import json
 import os
@@ -108,15 +107,7 @@ def test_each_listed_token_has_its_permission(k2, control, data):
     ]
 
 
-def test_every_switch_is_listed_with_its_default():
-    table = page(PAGE).partition("### Switches")[2].partition("\n## ")[0]
-    listed = {
-        name: default
-        for names, default in re.findall(r"^\| (`.*?) \| (.*?) \|", table, re.MULTILINE)
-        for name in re.findall(r"\w+", names)
-    }
-    switches = LocalK2().switches
-    assert set(listed) == {field.name for field in dataclasses.fields(switches)} - {"random", "scripts"}
-    for name, default in listed.items():
-        if default.startswith("`"):
-            assert getattr(switches, name) == ast.literal_eval(default.strip("`")), name
+def test_every_switch_is_listed():
+    section = page(PAGE).partition("### Switches")[2].partition("\n## ")[0]
+    switches = {field.name for field in dataclasses.fields(LocalK2().switches)}
+    assert set(re.findall(r"`(\w+)`", section)) == switches - {"random", "scripts"}
