@@ -3,7 +3,7 @@
 `k2tui.read` is the Python interface. It is loaded on first use, so that `import k2tui` takes no time.
 """
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["Answer", "Records", "read"]
 
 TYPE_CHECKING = False  # type checkers know this name, and importing typing would be most of the start-up
