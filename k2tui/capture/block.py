@@ -178,6 +178,10 @@ class Block:
         """The oldest timestamp and the newest. The block must not be empty."""
         return min(self.timestamps), max(self.timestamps)
 
+    def extreme_times(self) -> list[int]:
+        """Returns `timestamps`, or only the oldest and the newest if each record has a time."""
+        return self.timestamps
+
     @cached_property
     def headers(self) -> list[dict[str, str]]:
         return [record.headers for record in self.records]

@@ -7,7 +7,8 @@ from functools import cached_property
 from io import BytesIO
 from itertools import compress
 from operator import itemgetter
-from typing import NamedTuple
+from types import NoneType
+from typing import Any, NamedTuple
 
 from msgspec import Struct, field
 
@@ -33,6 +34,7 @@ class FileBlock(ColumnBlock):
 
     line_numbers: Sequence[int]  # in a FileRange, they count from its own first line
     is_named = False  # its lines name their stream
+    place: "BlockPlace | None" = None  # if it is the one block of a FileRange
 
     def part(self, rows: Sequence[int]) -> "FileBlock":
         if len(rows) == len(self):
@@ -66,13 +68,23 @@ class _PlainBlock(FileBlock):
         if len(rows) == len(self):
             return self
         copy = _PlainBlock(pick(self.contents, rows), self._rules)
-        copy.timestamps = pick(self.timestamps, rows)
+        if self._has_timestamps:
+            copy.timestamps = pick(self.timestamps, rows)
         if isinstance(rows, range):
             copy.first_bytes = self.first_bytes[rows.start : rows.stop]
         return copy
 
     def time_at(self, row: int) -> int:
         return self._rules.time_of(self.content_column[row])
+
+    def extreme_times(self) -> list[int]:
+        if self._has_timestamps:
+            return self.timestamps
+        return self._rules.extreme_times_of(self.contents)
+
+    @property
+    def _has_timestamps(self) -> bool:
+        return "timestamps" in vars(self)
 
     @cached_property
     def timestamps(self) -> list[int]:
@@ -156,6 +168,8 @@ class Chunk(Struct, frozen=True):
             block.stream = stream or ""
             block.is_named = stream is not None
             parsed.blocks.append(block)
+        if isinstance(self.lines, FileRange) and len(parsed.blocks) == 1:
+            parsed.blocks[0].place = BlockPlace(self, window, len(parsed.blocks[0]))
         return parsed
 
     def _rows_by_stream(
@@ -203,12 +217,15 @@ class Chunk(Struct, frozen=True):
             [line.content.encode() if line.encoding == "utf8" else line.stored for line in saved],
             [line.headers or {} for line in saved],
         )
-        streams = [line.stream if isinstance(line.stream, str) else None for line in saved]
+        streams: list[Any] = [line.stream for line in saved]
+        if not set(map(type, streams)) <= {str, NoneType}:
+            streams = [stream if isinstance(stream, str) else None for stream in streams]
         if self.kind.one_stream and streams.count(self.kind.first_stream) < len(streams):
             raise _OtherStream
-        marked = [(row, line.note) for row, line in enumerate(saved) if line.marked or line.note]
+        flagged = [(row, line) for row, line in enumerate(saved) if line.marked or line.note or line.masked]
+        marked = [(row, line.note) for row, line in flagged if line.marked or line.note]
         block.set_marks({row: note if isinstance(note, str) else "" for row, note in marked})
-        block.masked = frozenset([row for row, line in enumerate(saved) if line.masked is True])
+        block.masked = frozenset([row for row, line in flagged if line.masked is True])
         return block, streams
 
     def _read_until_damage(self, lines: _Lines, parsed: ParsedChunk) -> tuple[list[SavedLine], list[int]]:
@@ -256,6 +273,21 @@ class Chunk(Struct, frozen=True):
         if isinstance(error, UnicodeError):
             cause = "it is not UTF-8"
         return FileError(f"{where} is not a saved record: {cause}.", _FORMAT_ADVICE)
+
+
+class BlockPlace(Struct, frozen=True):
+    """Where a block is in its file, so that it can be parsed again and need not be stored."""
+
+    chunk: Chunk
+    window: Window
+    count: int
+
+    def read(self) -> FileBlock:
+        blocks = self.chunk.parse(self.window).blocks
+        if list(map(len, blocks)) != [self.count]:
+            source = self.chunk.kind.source
+            raise FileError(f"{source} was changed while it was being read.", "Read a copy of it.")
+        return blocks[0]
 
 
 def line_text(line: bytes) -> bytes:

@@ -26,6 +26,8 @@ from k2tui.printable import printable
 _CHUNK_BYTES = 1 << 20
 _BULK_BYTES = 1_900_000  # from 2 MB, a command maps fresh pages for each chunk
 _BULK_FILE_BYTES = 20_000_000  # a larger file is parsed by workers, and each chunk costs a trip to one
+_LARGEST_RANGE_BYTES = 6_000_000  # SQL writes a file for each range, which costs as much as 1,000 records
+_FEWEST_RANGES = 16  # so that the workers finish together
 _TELLING_LINES = 5
 
 _COMPRESSED = "gz|zst|lz4|sz|br|xz|bz2"
@@ -65,6 +67,7 @@ class RecordFile:
         self._path = copy or Path(path)
         self._saved_only = saved_only
         self._times = times
+        self._in_bulk = in_bulk
         self._chunk_bytes = _BULK_BYTES if in_bulk else _CHUNK_BYTES
         self._is_live = not in_bulk and (str(self._path) == "-" or self._path.is_fifo())
 
@@ -124,7 +127,7 @@ class RecordFile:
         self.check.finish()
 
     def chunks(self) -> Iterator[Chunk]:
-        """Yields whole records, a megabyte or two at a time."""
+        """Yields whole records, a few megabytes at a time."""
         kind = self._kind()
         whole = None
         if self._unit == "line":
@@ -132,7 +135,9 @@ class RecordFile:
         parts: Iterable[LineChunk | FileRange]
         if whole is not None and len(whole) > self._chunk_bytes:
             self._pieces = iter(())  # which closes the file
-            if len(whole) > _BULK_FILE_BYTES:
+            if self._in_bulk:
+                self._chunk_bytes = min(max(len(whole) // _FEWEST_RANGES, _BULK_BYTES), _LARGEST_RANGE_BYTES)
+            elif len(whole) > _BULK_FILE_BYTES:
                 self._chunk_bytes = _BULK_BYTES
             parts = self._cutter().cut_ranges(whole)
         else:

@@ -14,6 +14,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from k2tui.capture.block import NO_TIME, Block, LazyBlock, within_limits
+from k2tui.capture.chunk import BlockPlace
 from k2tui.capture.visible import visible
 from k2tui.errors import CaptureFull, FileError
 from k2tui.files import folder_advice
@@ -32,6 +33,7 @@ class PackedBlock(Struct, frozen=True, gc=False):
     oldest_ms: int
     newest_ms: int
     span: tuple[int, int] | None  # the same two, of the records that have a time
+    place: BlockPlace | None = None  # if its records were left in their file
 
 
 def pack_blocks(blocks: Iterable[Block]) -> list[PackedBlock]:
@@ -40,17 +42,24 @@ def pack_blocks(blocks: Iterable[Block]) -> list[PackedBlock]:
 
 
 def pack_rows(block: Block, rows: Sequence[int]) -> list[PackedBlock]:
-    return list(map(_packed, within_limits(block, rows)))
+    return [_packed(part.pack(), len(part), part.timestamps) for part in within_limits(block, rows)]
 
 
-def _packed(block: Block) -> PackedBlock:
-    times = set(block.span)
-    if NO_TIME in times:
-        times = set(block.timestamps) - {NO_TIME}
+def left_in_file(place: BlockPlace, extreme_times: list[int]) -> PackedBlock:
+    """Returns a block's place, for a capture that no filter will search. It may be over BLOCK_RECORDS."""
+    placeholder = b"\0"  # a capture tells its blocks apart by their offsets
+    return _packed(placeholder, place.count, extreme_times, place)
+
+
+def _packed(data: bytes, count: int, times: list[int], place: BlockPlace | None = None) -> PackedBlock:
+    oldest, newest = min(times), max(times)
+    known = {oldest, newest}
+    if NO_TIME in known:
+        known = set(times) - {NO_TIME}
     span = None
-    if times:
-        span = min(times), max(times)
-    return PackedBlock(block.pack(), len(block), *block.span, span)
+    if known:
+        span = min(known), max(known)
+    return PackedBlock(data, count, oldest, newest, span, place)
 
 
 class Extent(Struct, frozen=True, array_like=True, gc=False):
@@ -90,6 +99,7 @@ class StoredBlock(Struct, frozen=True, array_like=True, gc=False):
     newest_ms: int
     decoding: Decoding = Decoding()
     masked: Extent | None = None  # its masked form, if that has been kept
+    place: BlockPlace | None = None  # if its records are in their file, and not at `extent`
 
     @property
     def end_row(self) -> int:
@@ -102,7 +112,11 @@ class StoredBlock(Struct, frozen=True, array_like=True, gc=False):
 
     def load(self) -> Block:
         """Returns the block as the user sees it. The first use of a column may raise FileError."""
-        block = LazyBlock(self.extent.read, self.count)
+        block: Block
+        if self.place:
+            block = self.place.read()
+        else:
+            block = LazyBlock(self.extent.read, self.count)
         block.span = self.oldest_ms, self.newest_ms
         return visible(block, self.decoding, self._read_masked)
 
@@ -273,6 +287,7 @@ class Capture:
         self.listeners: list[Callable[[], None]] = []  # called after rows are added or dropped
         self.decoded = DecodedCache(folder, ".decoded", self.cap)
         self.masked = DecodedCache(folder, ".masked", self.cap)
+        self._places: dict[int, BlockPlace] = {}  # by first row, of the blocks that were left in a file
         self._was_deleted = False
         self._folder = folder
         self._segments = Segments(folder, ".blocks", max(self.cap.limit_bytes // _SEGMENTS, 1))
@@ -328,6 +343,8 @@ class Capture:
         try:
             for block in blocks:
                 self._store(block.data)
+                if block.place:
+                    self._places[self.end_row] = block.place
                 self._rows.append(self.end_row + block.count)
                 self._offsets.append(self._segments.end)
                 self._oldest.append(block.oldest_ms)
@@ -370,6 +387,7 @@ class Capture:
             self._newest[index],
             decoding,
             masked,
+            self._places.get(self._rows[index]),
         )
 
     def record(self, row: int) -> Record:

@@ -14,6 +14,7 @@ from k2tui.capture.times import (
     ACCESS_LOG_TIME,
     DATE_AND_CLOCK,
     EPOCH,
+    extreme_times_in_values,
     time_in_text,
     time_in_value,
     times_in_values,
@@ -76,6 +77,13 @@ class TimeRules(Struct, frozen=True, omit_defaults=True):
 
     def times_of(self, lines: Sequence[bytes]) -> list[int]:
         """Returns `time_of` each line. Lines whose time is where the first's is are read together."""
+        return self._times_of(lines, times_in_values)
+
+    def extreme_times_of(self, lines: Sequence[bytes]) -> list[int]:
+        """Returns `times_of`, or only the oldest and the newest if each line has a time."""
+        return self._times_of(lines, extreme_times_in_values)
+
+    def _times_of(self, lines: Sequence[bytes], convert: Callable[[list[Any], str], list[int]]) -> list[int]:
         if not lines or not lines[0].startswith(b"{"):
             return list(map(self.time_of, lines))
         first_time, rank = self._json_time(lines[0])
@@ -87,7 +95,7 @@ class TimeRules(Struct, frozen=True, omit_defaults=True):
             times = [NO_TIME] * len(lines)
             left = [row for row, fields in enumerate(decoded) if fields is _Refused]
         else:
-            times = times_in_values([fields.value for fields in decoded], self.zone)
+            times = convert([fields.value for fields in decoded], self.zone)
             if all(times):
                 return times
             left = [row for row, time in enumerate(times) if time == NO_TIME]

@@ -118,12 +118,32 @@ def times_in_values(values: Sequence[Any], zone: str) -> list[int]:
     kinds = set(map(type, values))
     if kinds == {int} and (ticks := _common_ticks(values)):
         return [value * 1000 // ticks for value in values]
+    if moments := _strict_moments(values, kinds):
+        times = [(moment - _START) // _MILLISECOND for moment in moments]
+        if _are_in_range(times):
+            return times
+    return [time_in_value(value, zone) for value in values]
+
+
+def extreme_times_in_values(values: Sequence[Any], zone: str) -> list[int]:
+    """Returns `times_in_values`, or only the oldest and the newest if all are times and that is quicker."""
+    if moments := _strict_moments(values, set(map(type, values))):
+        times = [(moment - _START) // _MILLISECOND for moment in (min(moments), max(moments))]
+        if _are_in_range(times):
+            return times
+    return times_in_values(values, zone)
+
+
+def _strict_moments(values: Sequence[Any], kinds: set[type]) -> list[datetime]:
+    """Returns an empty list unless all the values are valid times in strict ISO 8601."""
     if kinds == {str} and _are_strict_iso(values):
         with suppress(ValueError):
-            times = [(moment - _START) // _MILLISECOND for moment in map(datetime.fromisoformat, values)]
-            if min(times) > 0 and max(times) < _END_EPOCH_S * 1000:
-                return times
-    return [time_in_value(value, zone) for value in values]
+            return list(map(datetime.fromisoformat, values))
+    return []
+
+
+def _are_in_range(times: list[int]) -> bool:
+    return min(times) > 0 and max(times) < _END_EPOCH_S * 1000
 
 
 def in_milliseconds(stamps: list[int]) -> list[int]:
@@ -150,8 +170,11 @@ def _common_ticks(epochs: Sequence[int]) -> int:
 
 
 def _are_strict_iso(texts: Sequence[str]) -> bool:
-    shapes = "\n".join(texts).encode().translate(_DIGITS_TO_ZERO).split(b"\n")
-    return all(map(_STRICT_ISO.fullmatch, set(shapes)))
+    joined = "\n".join([*texts, ""]).encode().translate(_DIGITS_TO_ZERO)
+    first = joined[: len(texts[0]) + 1]
+    if joined == first * len(texts):  # which is usual, and saves splitting them
+        joined = first
+    return all(map(_STRICT_ISO.fullmatch, set(joined.split(b"\n")[:-1])))
 
 
 def _written_time(found: re.Match[str], default_zone: str) -> int:

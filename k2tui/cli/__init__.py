@@ -1,5 +1,6 @@
 """The command line: parses the arguments, then imports and runs the one command that was asked for."""
 
+import atexit
 import gc
 import signal
 import sys
@@ -13,6 +14,7 @@ def main() -> None:
     # Where click is installed, httpx would load its own command line, a fifth of our time to start.
     sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
     gc.set_threshold(50_000)  # imports, batches and frames all make many containers and few cycles
+    atexit.register(gc.freeze)  # or the exit would search all that the imports made for cycles
     sys.setswitchinterval(0.001)  # threads that write, draw or feed workers wait this long for their turn
     try:
         from k2tui.cli.parser import parse

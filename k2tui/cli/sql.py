@@ -13,6 +13,7 @@ from k2tui.cli.progress import ProgressLine
 from k2tui.errors import SqlError, UsageError
 from k2tui.printable import printable, with_pointer
 from k2tui.query import CapturedStream, Workers
+from k2tui.query.arrivals import ONLY_PACK
 from k2tui.query.sql.answer import SqlAnswer, SqlBasis
 from k2tui.query.sql.database import SqlDatabase
 from k2tui.query.sql.pattern_columns import span_as_typed
@@ -36,7 +37,7 @@ async def _print_rows(args: Namespace, check: FailIfAny) -> None:
     form = options.output_form(args)
     if form == "parquet" and stdout.is_terminal():
         raise UsageError("Parquet is not for a terminal.", "Add: > orders.parquet")
-    workers = Workers(patience=None)
+    workers = Workers(patience=None, low_priority=not args.file)  # on a file, they do all the work
     stderr = ProgressLine()
     scan = Scan(options.request(args), stderr, workers)
     try:
@@ -50,7 +51,10 @@ async def _print_rows(args: Namespace, check: FailIfAny) -> None:
             if statement.tables or args.streams or args.all_streams or args.file:
                 names = [name for name in statement.tables if name.lower() not in (ALL_RECORDS, MATCHES)]
                 _require_input(args, names)
-                streams = await stack.enter_async_context(scan.captured(names))
+                preparation = ONLY_PACK
+                if args.file:
+                    preparation = database.preloading(statement, scan.filter)
+                streams = await stack.enter_async_context(scan.captured(names, preparation))
             database.clock = scan.now_ms
             database.capture_limit = options.settings(args, saved_token=False).capture_limit
             tables = sql_tables(streams, wanted=scan.filter)

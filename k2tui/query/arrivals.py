@@ -167,6 +167,7 @@ class PackedRecords(NamedTuple):
     stream: str
     blocks: list[PackedBlock]
     notes: dict[int, str]  # by each marked record's place among these
+    prepared: Any = None  # what else a subclass of Pack has made of them
 
 
 class Pack(Query[list[PackedRecords]]):
@@ -179,22 +180,43 @@ class Pack(Query[list[PackedRecords]]):
         ]
 
 
+KeepPrepared = Callable[[CapturedStream, int, Any], None]  # the number is the records' first row
+
+
+class Preparation(NamedTuple):
+    """Work that is done on a file's records while a worker has them parsed, and what takes its results."""
+
+    pack: Pack
+    keep: KeepPrepared
+
+
+ONLY_PACK = Preparation(Pack(), lambda stream, first_row, prepared: None)
+
+
 class FileLoader:
     """Puts one file's records into a capture for each stream in it, with all that the file says of them."""
 
-    def __init__(self, file: RecordFile, open_stream: Callable[[str], CapturedStream]) -> None:
+    def __init__(
+        self,
+        file: RecordFile,
+        open_stream: Callable[[str], CapturedStream],
+        keep: KeepPrepared = ONLY_PACK.keep,
+    ) -> None:
         self.streams: dict[str, CapturedStream] = {}
         self._file = file
         self._open_stream = open_stream
+        self._keep = keep
         self._described: dict[str, SavedStream] = {}
         self._describe(filter(None, [file.manifest]))
 
     def add(self, packed: Iterable[PackedRecords], manifests: Iterable[Manifest] = ()) -> None:
         self._describe(manifests)
-        for name, blocks, notes in packed:
+        for name, blocks, notes, prepared in packed:
             stream = self._stream(name)
             first_row = stream.capture.end_row
             stream.capture.append(blocks)
+            if prepared:
+                self._keep(stream, first_row, prepared)
             if notes:
                 stream.marks = {**stream.marks, **{first_row + row: note for row, note in notes.items()}}
 

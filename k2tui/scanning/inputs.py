@@ -20,7 +20,15 @@ from k2tui.capture.time_fields import TimeRules
 from k2tui.errors import FileError, K2tuiError
 from k2tui.model import Gap, Window
 from k2tui.query import CapturedStream, Count
-from k2tui.query.arrivals import FileLoader, FilterStage, FullOffload, Offload, PackedRecords, file_answers
+from k2tui.query.arrivals import (
+    FileLoader,
+    FilterStage,
+    FullOffload,
+    KeepPrepared,
+    Offload,
+    PackedRecords,
+    file_answers,
+)
 from k2tui.query.base import A, PartialAnswer, named_caveats, time_span
 from k2tui.query.merge import Producer, Put
 from k2tui.query.pool import usable_cores
@@ -47,7 +55,7 @@ class ScanInput(ABC):
         """Gives `put` the stage's answer for each run of records in its window."""
 
     @abstractmethod
-    async def capture(self, read: Producer[_Packed], open_stream: _OpenStream) -> None:
+    async def capture(self, read: Producer[_Packed], open_stream: _OpenStream, keep: KeepPrepared) -> None:
         """Stores what `read` takes from this input, with its gaps, in the captures of its streams."""
 
 
@@ -76,7 +84,7 @@ class StreamInput(ScanInput):
         self._reader = self._make_reader(self, stage.window)
         await self._reader.run()
 
-    async def capture(self, read: Producer[_Packed], open_stream: _OpenStream) -> None:
+    async def capture(self, read: Producer[_Packed], open_stream: _OpenStream, keep: KeepPrepared) -> None:
         async def store(part: _Packed) -> None:
             capture.append(block for packed in part.answer for block in packed.blocks)
 
@@ -123,11 +131,11 @@ class FileInput(ScanInput):
         self.caveats += self.file.caveats
         self._progress = replace(self._progress, phase=Phase.FINISHED, ending=END_OF_FILE)
 
-    async def capture(self, read: Producer[_Packed], open_stream: _OpenStream) -> None:
+    async def capture(self, read: Producer[_Packed], open_stream: _OpenStream, keep: KeepPrepared) -> None:
         async def store(part: _Packed) -> None:
             loader.add(part.answer, self._manifests)
 
-        loader = FileLoader(self.file, open_stream)
+        loader = FileLoader(self.file, open_stream, keep)
         await read(store)
         loader.finish()
 

@@ -21,7 +21,7 @@ from k2tui.errors import IncompleteRead, K2tuiError, UsageError
 from k2tui.filters import EVERYTHING, Filter
 from k2tui.model import Gap, Window
 from k2tui.query import CapturedStream, Query, Reach, Selection, Workers
-from k2tui.query.arrivals import FilterStage, FullOffload, Offload, Pack
+from k2tui.query.arrivals import ONLY_PACK, FilterStage, FullOffload, Offload, Preparation
 from k2tui.query.base import A, PartialAnswer, named_caveats, time_span, unsearched_note
 from k2tui.query.content_report import ContentReport
 from k2tui.query.export import count_masked
@@ -234,7 +234,9 @@ class Scan:
             self.listener.say(cut_cells_note(cut))
 
     @asynccontextmanager
-    async def captured(self, names: Sequence[str] = ()) -> AsyncIterator[list[CapturedStream]]:
+    async def captured(
+        self, names: Sequence[str] = (), preparation: Preparation = ONLY_PACK
+    ) -> AsyncIterator[list[CapturedStream]]:
         """Opens the input, and reads its window, unfiltered, into a capture for each stream."""
         streams: dict[str, CapturedStream] = {}
         self._is_capturing = True
@@ -248,8 +250,8 @@ class Scan:
 
         async def fill(source: ScanInput, _: Put[None]) -> None:
             async with turn:
-                read = partial(self._read, source, Pack(), EVERYTHING)
-                await source.capture(read, partial(open_stream, source))
+                read = partial(self._read, source, preparation.pack, EVERYTHING)
+                await source.capture(read, partial(open_stream, source), preparation.keep)
 
         async with self.opened(names) as resources, AsyncExitStack() as stack:
             cap = DiskCap(self.settings(saved_token=False).capture_limit)

@@ -11,8 +11,9 @@ from typing import Self, TypeVar
 from k2tui.capture import DiskCap
 from k2tui.config.settings import DEFAULT_CAPTURE_LIMIT
 from k2tui.errors import SqlError
-from k2tui.filters import EVERYTHING, parse
+from k2tui.filters import EVERYTHING, Filter, parse
 from k2tui.model import Window
+from k2tui.query.arrivals import Preparation
 from k2tui.query.block_scan import Selection
 from k2tui.query.captures import CapturedStream, stream_caveats
 from k2tui.query.export import Exported, whole_file
@@ -30,6 +31,7 @@ from k2tui.query.sql.answer import (
 from k2tui.query.sql.execution import QueryJob, store_parquet, store_rows
 from k2tui.query.sql.limits import disk_error, folder_bytes
 from k2tui.query.sql.loading import warm_up
+from k2tui.query.sql.preloading import PackAndLoad, PreloadedPart
 from k2tui.query.sql.schema import SqlColumn, table_columns
 from k2tui.query.sql.shapes import MAX_COLUMNS, merged
 from k2tui.query.sql.statement import SqlStatement, read_statement
@@ -70,6 +72,17 @@ class SqlDatabase:
         if start_loader:
             return (await asyncio.gather(reading, self._runner.scan(warm_up)))[0]
         return await reading
+
+    def preloading(self, statement: SqlStatement, wanted: Filter) -> Preparation:
+        """Returns what loads one query's columns from files while they are captured."""
+
+        def keep(stream: CapturedStream, first_row: int, preloaded: PreloadedPart) -> None:
+            self._loader.table(stream).add_preloaded(first_row, preloaded)
+            if self._free_bytes(stream.capture.cap) < 0:
+                raise disk_error(stream.capture.cap.limit_bytes)
+
+        pack = PackAndLoad(statement.uses, self._scratch(), keeps_records=not wanted.is_empty)
+        return Preparation(pack, keep)
 
     async def load(self, tables: dict[str, SqlTable], report: LoadReport) -> None:
         """Loads every field ahead of the queries that will want it, and pauses while a query runs."""

@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec import Raw, Struct
 
-from k2tui.capture import StoredBlock
+from k2tui.capture import Block, StoredBlock
 from k2tui.decoding.documents import REFUSALS
 from k2tui.decoding.key_values import PairLists, batch_columns, may_be_batch
 from k2tui.filters import Contents, contents_of, field_documents
@@ -32,7 +32,7 @@ from k2tui.query.sql.shapes import (
 from k2tui.query.sql.shredding import Shredder, TooWide, json_decoder
 from k2tui.query.sql.uses import Uses
 
-_BATCH_BYTES = 250_000  # the values of a small batch stay in the processor's cache while they are split
+BATCH_BYTES = 250_000  # the values of a small batch stay in the processor's cache while they are split
 _LARGEST_BATCH_BYTES = 6_000_000  # for a block that expands when it is decoded
 _FILE_BYTES = 32_000_000
 
@@ -56,6 +56,7 @@ class TablePart(Struct, frozen=True):
     wide: frozenset[KeyPath]
     is_text: bool  # most of its records are not JSON, so its fields do not say all that they hold
     record_bytes: int  # the most that the records of a batch took on average, decoded
+    row_offset: int = 0  # what its files' `_row` lacks, if they were written before its place was known
 
     def serves(self, uses: Uses, wide: frozenset[KeyPath]) -> bool:
         """Whether it holds every value that a query with these `uses` could read."""
@@ -96,9 +97,26 @@ def load_part(
     blocks: list[StoredBlock], decoding: Decoding, uses: Uses, wide: frozenset[KeyPath], prefix: str
 ) -> TablePart:
     """Writes the columns that `uses` asks for, to files whose paths start with `prefix`."""
+    rows = range(blocks[0].first_row, blocks[-1].end_row)
+
+    def read() -> Iterable[tuple[int, Block]]:
+        return ((stored.first_row, stored.load()) for stored in blocks)
+
+    return write_part(read, rows, decoding, uses, wide, prefix)
+
+
+def write_part(
+    read: Callable[[], Iterable[tuple[int, Block]]],
+    rows: range,
+    decoding: Decoding,
+    uses: Uses,
+    wide: frozenset[KeyPath],
+    prefix: str,
+) -> TablePart:
+    """`read` gives each block of `rows` after its first row. It is called again if an object proves wide."""
     while True:
         try:
-            return _PartWriter(decoding, uses, wide, prefix).write(blocks)
+            return _PartWriter(decoding, uses, wide, prefix).write(read(), rows)
         except TooWide as found:
             wide |= found.paths
             if CONTENT in found.paths:
@@ -167,27 +185,28 @@ class _PartWriter:
         self._files: list[str] = []
         self._undecoded = self._record_bytes = 0
 
-    def write(self, blocks: list[StoredBlock]) -> TablePart:
+    def write(self, blocks: Iterable[tuple[int, Block]], rows: range) -> TablePart:
         is_text = None
-        for stored in blocks:
-            block = stored.load()
+        for first_row, block in blocks:
             for contents in contents_of(block, range(len(block)), self._decoding):
                 if is_text is None:
                     is_text = _is_mostly_text(contents)
                     if is_text and self._uses.everything:
                         self._uses = self._uses.adding("_content")
-                self._batch.append((stored.first_row, contents))
+                self._batch.append((first_row, contents))
                 self._batch_bytes += len(contents.column.joined)
                 self._undecoded += len(contents.unsearched())
                 if self._batch_bytes > _LARGEST_BATCH_BYTES:
                     self._end_batch()
-            self._batch_bytes += sum(block.header_column.sizes) + 24 * len(block)
-            if self._batch_bytes > _BATCH_BYTES:
+            self._batch_bytes += 24 * len(block)
+            if self._reads_headers(block.header_names):
+                self._batch_bytes += sum(block.header_column.sizes)
+            if self._batch_bytes > BATCH_BYTES:
                 self._end_batch()
         self._end_batch()
         self._end_file()
         return TablePart(
-            rows=range(blocks[0].first_row, blocks[-1].end_row),
+            rows=rows,
             files=self._files,
             disk_bytes=sum(Path(path).stat().st_size for path in self._files),
             undecoded=self._undecoded,
@@ -208,7 +227,7 @@ class _PartWriter:
             if self._uses.everything or name in self._uses.names:
                 columns |= arrow.column(name, "int64", batch.gather(read))
         header_names = {name for _, contents in self._batch for name in contents.block.header_names}
-        if "_headers" in self._uses.names or any(map(self._headers.takes, header_names)):
+        if self._reads_headers(header_names):
             columns |= self._split_headers(batch.gather(_header_cells), header_names)
         if "_content" in self._uses.names:
             texts = [cell.decode(errors="backslashreplace") for cell in batch.gather(_content_cells)]
@@ -229,6 +248,9 @@ class _PartWriter:
         self._batch, self._batch_bytes = [], 0
         if self._unwritten_bytes > _FILE_BYTES:
             self._end_file()
+
+    def _reads_headers(self, names: Iterable[str]) -> bool:
+        return "_headers" in self._uses.names or any(map(self._headers.takes, names))
 
     def _end_file(self) -> None:
         if self._unwritten:

@@ -16,6 +16,7 @@ from k2tui.query.captures import CapturedStream
 from k2tui.query.matches import FindRows
 from k2tui.query.pool import Workers
 from k2tui.query.sql.loading import TablePart, load_part
+from k2tui.query.sql.preloading import PreloadedPart
 from k2tui.query.sql.schema import BULKY_COLUMNS, unique_name
 from k2tui.query.sql.shapes import ROOTS, KeyPath, Shape, merged, wide_paths
 from k2tui.query.sql.spelling import table_name
@@ -156,6 +157,17 @@ class StreamTable:
             raise
         if old:
             self._drop(old)
+        self._add(part)
+
+    def add_preloaded(self, first_row: int, preloaded: PreloadedPart) -> None:
+        """Takes a part that was made as its file was read. Joined files may differ in their decoding."""
+        part, decoding = preloaded
+        if decoding != self.decoding:
+            self.decoding = decoding
+            self.clear()
+        self._add(replace(part, rows=range(first_row, first_row + len(part.rows)), row_offset=first_row))
+
+    def _add(self, part: TablePart) -> None:
         self.parts[part.rows.stop] = part
         self._shape = None
         self.wide |= part.wide
@@ -168,8 +180,9 @@ class StreamTable:
 
     async def files(self, wanted: Filter) -> StreamFiles:
         """What a query needs to read the loaded records that match a filter."""
-        paths = [path for row in sorted(self.parts) for path in self.parts[row].files]
-        record_bytes = max((part.record_bytes for part in self.parts.values()), default=0)
+        parts = [self.parts[row] for row in sorted(self.parts)]
+        paths = {path: part.row_offset for part in parts for path in part.files}
+        record_bytes = max((part.record_bytes for part in parts), default=0)
         only_named = self.wide & ROOTS
         whole = StreamFiles(self.stream.name, self.shape, paths, self.rows.start, only_named, record_bytes)
         if wanted.is_empty or not self.rows:

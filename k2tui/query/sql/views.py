@@ -33,7 +33,7 @@ class StreamFiles(Struct, frozen=True):
 
     name: str
     shape: Shape
-    files: list[str]
+    files: dict[str, int]  # in order, each with what is to be added to its `_row`
     first_row: int  # earlier rows have been dropped from the capture
     only_named: frozenset[KeyPath]  # HEADERS or CONTENT, if too wide for `*` to cover
     record_bytes: int  # about the size of its largest records
@@ -74,7 +74,9 @@ def select_records(
     for index, stream in enumerate(streams):
         if not stream.files:
             continue
-        condition = f"_row >= {stream.first_row}"
+        condition = "true"
+        if stream.first_row:
+            condition = f"_row >= {stream.first_row}"
         if stream.matches is not None:
             variable = f"{table} {index}"
             connection.execute(f"SET VARIABLE {quoted_name(variable)} = ?::BIT", [stream.matches])
@@ -105,7 +107,11 @@ def _select_stream(stream: StreamFiles, columns: Sequence[SqlColumn]) -> str:
     for column in columns:
         value = own.get(column.name) or stored.read(column)
         values.append(f"{value} AS {quoted_name(column.name)}")
-    return f"SELECT {', '.join(values)} FROM {read_parquet(stream.files)}"
+    source = read_parquet(list(stream.files))
+    if any(stream.files.values()):
+        offset = f"{list(stream.files.values())}[file_index::BIGINT + 1]"
+        source = f"(SELECT * REPLACE (_row + {offset} AS _row) FROM {source})"
+    return f"SELECT {', '.join(values)} FROM {source}"
 
 
 class StoredValues(Struct, frozen=True):
