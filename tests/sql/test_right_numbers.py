@@ -133,6 +133,14 @@ def test_a_name_that_stands_for_two_columns_is_refused_with_both(sql):
     assert sql(query, records)[1] == [["a", None], [None, "b"]]
 
 
+def test_a_condition_is_refused_if_a_header_of_that_name_has_another_value(sql):
+    records = records_of({"s": 200, "price": 1.5}, headers={"s": "500", "price": "1.50"})
+    status, _, said = sql("select count(*) from t where s in (500, 503)", records)
+    assert status == 2
+    assert 'Write ".s" for the field, and "h:s" for the header.' in said
+    assert sql('select s from t where ".s" = 200 and price = 1.5', records)[1] == [[200]]
+
+
 def test_a_field_named_like_its_table_is_not_taken_for_the_table(sql):
     status, _, said = sql("select t.x from t", records_of({"t.x": 1}, {"t": {"x": 2}}))
     assert status == 2

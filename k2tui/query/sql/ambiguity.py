@@ -1,6 +1,7 @@
 """Refuses a query in which a name would read other values than the user means. It runs in a worker."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import pairwise, permutations
 
 from k2tui.errors import SqlError
@@ -10,7 +11,7 @@ from k2tui.query.sql.sandbox import SqlConnection
 from k2tui.query.sql.schema import EVENT_LIST, WHOLE_JSON, SqlColumn, walk_columns
 from k2tui.query.sql.shapes import BATCH, CONTENT, Shape, merged
 from k2tui.query.sql.spelling import column_name, quoted_name, sql_name
-from k2tui.query.sql.syntax import SyntaxTree, tree_nodes
+from k2tui.query.sql.syntax import SyntaxTree, function_name, tree_nodes
 from k2tui.query.sql.uses import Uses
 from k2tui.query.sql.views import StreamFiles, loaded_columns, select_records, view_columns
 
@@ -64,27 +65,52 @@ def _case_refusal(prefix: str, first: SqlColumn, later: SqlColumn) -> SqlError:
 
 
 def check_shared_names(
-    connection: SqlConnection, table: str, streams: Sequence[StreamFiles], uses: Uses
+    connection: SqlConnection, tree: SyntaxTree, table: str, streams: Sequence[StreamFiles], uses: Uses
 ) -> None:
     """In a filter, `http.status` is a header, a top-level key and a path. In SQL, those are three columns.
 
     Raises SqlError if the query names one of them, and some record has only one that it does not name.
+    It also does if the query tests a field as a filter would, and some record's header has another value.
     """
     by_filter_name: dict[str, list[Names]] = {}
     for names, filter_name in _filter_names(loaded_columns(streams, uses)):
         by_filter_name.setdefault(filter_name, []).append(names)
     typed = {tuple(name.lower() for name in path) for path in uses.paths}
+    tested = set(_tested_names(tree))
     for alike in by_filter_name.values():
         for named, other in permutations(alike, 2):
             if named[0].startswith("h:") or _lowered(named) not in typed or _lowered(other) in typed:
                 continue
             if f"h:{other[0].lower()}" in uses.names:
                 continue
-            if _has_only(connection, table, streams, other, named):
+            first, second = _spelled(named), _spelled(other)
+            has_row = partial(_has_row, connection, table, streams, {named, other})
+            if has_row(f"{second} IS NOT NULL AND {first} IS NULL"):
                 raise SqlError(
-                    f"Some records have {_spelled(named)}, and others have {_spelled(other)} in its place.",
-                    f"A filter reads both. Write coalesce({_spelled(named)}, {_spelled(other)}).",
+                    f"Some records have {first}, and others have {second} in its place.",
+                    f"A filter reads both. Write coalesce({first}, {second}).",
                 )
+            if other[0].startswith("h:") and named[0].lower() in tested and has_row(_differ(first, second)):
+                raise SqlError(
+                    f"Some records have a field and a header named {first}, with different values.",
+                    f"A filter tests both. Write {quoted_name('.' + named[0])} for the field, "
+                    f"and {second} for the header.",
+                )
+
+
+def _tested_names(tree: SyntaxTree) -> Iterator[str]:
+    """The lower-case names of the columns that the query compares with a constant."""
+    for node in tree_nodes(tree):
+        if str(node.get("type")).startswith("COMPARE_") or "~~" in function_name(node):  # `~~` is LIKE
+            parts = list(tree_nodes(node))
+            if any(part.get("class") == "CONSTANT" for part in parts):
+                yield from (part["column_names"][-1].lower() for part in parts if "column_names" in part)
+
+
+def _differ(field: str, header: str) -> str:
+    """The condition that they differ both as text and as numbers."""
+    same_number = f"try_cast({field} AS DOUBLE) = try_cast({header} AS DOUBLE)"
+    return f"{field}::VARCHAR <> {header} AND ({same_number}) IS NOT TRUE"
 
 
 def _filter_names(
@@ -100,15 +126,14 @@ def _filter_names(
             yield from _filter_names(column.members, (*names, column.name), (*keys, column.key))
 
 
-def _has_only(
-    connection: SqlConnection, table: str, streams: Sequence[StreamFiles], present: Names, missing: Names
+def _has_row(
+    connection: SqlConnection, table: str, streams: Sequence[StreamFiles], read: set[Names], condition: str
 ) -> bool:
-    """Whether a record has a value in the column `present`, and none in the column `missing`."""
-    paths = frozenset({_lowered(present), _lowered(missing)})
+    """Whether a record meets a condition on the columns `read`."""
+    paths = frozenset(map(_lowered, read))
     names = frozenset(name for path in paths for name in path)
     columns = view_columns(streams, Uses(names, nested=names, paths=paths))
     records = select_records(connection, table, streams, columns)
-    condition = f"{_spelled(present)} IS NOT NULL AND {_spelled(missing)} IS NULL"
     return bool(connection.execute(f"SELECT 1 FROM ({records}) WHERE {condition} LIMIT 1").fetchall())
 
 

@@ -181,13 +181,13 @@ def _prepare(connection: SqlConnection, job: QueryJob, wants_origins: bool) -> _
         for function, kind in _CLOCK_FUNCTIONS.items():
             now = f"to_timestamp({job.now_ms} / 1000)::{kind}"
             connection.execute(f'CREATE TEMPORARY MACRO "{function}"() AS {now}')
+    typed = parse_tree(connection, job.text)
     for name, streams in job.tables.items():
         check_case(loaded_columns(streams, job.uses), job.uses)
-        check_shared_names(connection, name, streams, job.uses)
+        check_shared_names(connection, typed, name, streams, job.uses)
 
     tables = _view_columns(job, job.uses)
     create_empty_views(connection, tables)
-    typed = parse_tree(connection, job.text)
     names = typed_names(typed, job.text, [column.name for column in _columns_of(connection, job.text)])
     tree = deepcopy(typed)
     is_summary = summarize_as_numbers(connection, tree, tables)

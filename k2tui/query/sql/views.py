@@ -50,10 +50,14 @@ def view_columns(streams: Sequence[StreamFiles], uses: Uses) -> list[SqlColumn]:
     unnamed_bulky = BULKY_COLUMNS - uses.names
     columns = [column for column in loaded_columns(streams, uses) if column.name not in unnamed_bulky]
 
-    # A header can always be named as a filter names it.
+    # A header or a field can always be named as a filter names it.
     free_names = uses.names - {column.name.lower() for column in columns}
     headers = [column for column in columns if column.is_header and f"h:{column.key}" in free_names]
     columns += [replace(header, name=f"h:{header.key}") for header in headers]
+    fields = [
+        column for column in columns if not column.is_header and f".{column.name.lower()}" in free_names
+    ]
+    columns += [replace(field, name=f".{field.name}") for field in fields if field.key is not None]
 
     only_named = {root for stream in streams for root in stream.only_named}
     columns = [
