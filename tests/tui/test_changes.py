@@ -57,3 +57,20 @@ async def test_a_tabs_changes_follow_new_records(k2, monkeypatch):
         await until(pilot, "No change was found in 1 stream")
         await press(pilot, "a")
         await until(pilot, "This reads 2 streams")
+
+
+async def test_a_masked_change_leads_to_its_records(k2):
+    def flood(event, random):
+        if random.random() < 0.4:
+            event["user"] = "bob@corp.example"
+
+    k2.add_stream("logins", entries(traffic(between(flood), start=k2.now_ms() - 180 * MINUTE)))
+    async with running(settings_for(k2, "logins"), plan=REPLAY) as pilot:
+        await settled(pilot)
+        await press(pilot, "X", "W")
+        await until(pilot, "@masked.example surged")
+        assert "bob@" not in screen_text(pilot.app)
+        await press(pilot, "enter")
+        await until(pilot, lambda: "@masked.example" in view(pilot).filter.text)
+        await settled(pilot)
+        assert 500 < len(listed(pilot)) < 700
