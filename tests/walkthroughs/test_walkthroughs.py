@@ -103,7 +103,9 @@ async def test_the_sickest_consumer_is_got_past_its_poison_record(k2, demo, tmp_
         await follow(pilot, STUCK)
         viewport = view(pilot).viewport
         assert viewport.selected.row - viewport.place.ref.row == facts.RECORDS_BEFORE_POISON
-    assert [saved.read_bytes() for saved in tmp_path.iterdir()] == [facts.POISON]
+    [culprit], [left_out] = tmp_path.glob("*.bin"), tmp_path.glob("*.ndjson")
+    assert culprit.read_bytes() == facts.POISON
+    assert len(left_out.read_bytes().splitlines()) >= facts.RECORDS_BEFORE_POISON
     orders = k2.streams[facts.ORDERS]
     poison = [content for _, content, _ in orders.records()].index(facts.POISON)
     new_id, delivered = orders.subscription("billing-2").id, []
