@@ -25,6 +25,10 @@ _OFFSETS = {
 _DOUBTFUL_ZONES = (
     "CST", "IST", "AST", "SST", "GST", "ChST", "ET", "CT", "MT", "PT", "AMT", "ART", "BRST", "CLT", "CLST",
     "COT", "PET", "UYT", "VET", "TRT", "IRST", "NPT", "BDT", "MMT", "ICT", "MYT", "PHT", "MEZ", "MESZ",
+    "ALMT", "ANAT", "AQTT", "AZOT", "AZOST", "AZT", "BNT", "BTT", "CHADT", "CHAST", "CVT", "FJT", "FKT",
+    "GYT", "HOVT", "IRDT", "IRKT", "KGT", "KRAT", "LHDT", "LHST", "MAGT", "MVT", "NOVT", "OMST", "ORAT",
+    "PETT", "PGT", "PYST", "PYT", "QYZT", "SAKT", "SAMT", "SLST", "TAHT", "TJT", "TLT", "TMT", "ULAT",
+    "UZT", "VLAT", "VUT", "WGST", "WGT", "YAKT", "YEKT",
 )  # fmt: skip
 _ABBREVIATIONS = "|".join([*_OFFSETS, *_DOUBTFUL_ZONES])
 _REGIONS = "Africa|America|Antarctica|Arctic|Asia|Atlantic|Australia|Canada|Etc|Europe|Indian|Pacific|US"

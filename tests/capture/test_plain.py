@@ -137,6 +137,7 @@ def test_a_time_comes_from_a_usual_field(line, after_ms):
         '{"time":"2026-13-45T12:00:00Z"}',
         "Sep 23 12:00:00 host sshd: no year",
         "2026-09-23 12:00:00 CST, which is Chicago's or Shanghai's",
+        "2026-09-23 12:00:00 ALMT, whose offset changed in 2024",
         '{"msg":"cut","time":"2026-09-23T12:00',
         "retry at 2026-09-23T12:00:00Z",
         "2026-09-23 12:00:00 -12 items",
