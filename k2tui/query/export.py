@@ -10,7 +10,7 @@ from contextlib import aclosing, closing, contextmanager
 from enum import StrEnum
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO
+from typing import IO, BinaryIO
 
 import msgspec
 from msgspec import Raw, Struct
@@ -156,7 +156,7 @@ class _LineWriter:
         self._later_lines.close()
 
 
-def _write(file: BinaryIO, form: FileFormat, data: bytes) -> None:
+def _write(file: IO[bytes], form: FileFormat, data: bytes) -> None:
     """Compresses each piece apart: both formats allow pieces to be joined."""
     if form is FileFormat.GZIP:
         data = gzip.compress(data, compresslevel=3, mtime=0)

@@ -3,6 +3,7 @@
 import os
 import signal
 import string
+import sys
 import termios
 import time
 import unicodedata
@@ -15,6 +16,8 @@ from textual.drivers.linux_driver import LinuxDriver
 from textual.events import Key
 from textual.keys import KEY_NAME_REPLACEMENTS
 from textual.message import Message
+
+assert sys.platform != "win32"  # tells mypy to skip this module there
 
 _LOOK_EVERY_S = 0.5
 # A terminal that sends only a key's code does not tell its keyboard's layout, so the commonest is assumed.
