@@ -34,8 +34,10 @@ bench: .venv/dev.stamp
 screenshots: .venv/dev.stamp
 	$(BIN)/python -m tests.screenshots
 
+# cryptography is left unpinned on Intel Macs, where pyproject.toml asks for an older one.
 pins: .venv/dev.stamp
-	$(BIN)/pip list --format=freeze --exclude k2tui --exclude pip --exclude setuptools > constraints.txt
+	$(BIN)/pip list --format=freeze --exclude k2tui --exclude pip --exclude setuptools \
+		| sed "/^cryptography==/s/$$/; sys_platform != 'darwin' or platform_machine != 'x86_64'/" > constraints.txt
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
