@@ -29,6 +29,17 @@ K2tuiError
 Extra fields are keywords with defaults, so that an error survives the trip from a worker process.
 """
 
+import shlex
+import sys
+
+
+def install_advice(extra: str) -> str:
+    """Names k2tui's own Python, since after `pipx install` a bare `pip` belongs to another."""
+    python = sys.executable
+    if sys.platform != "win32":
+        python = shlex.quote(python)
+    return f"Run: {python} -m pip install 'k2tui[{extra}]'"
+
 
 class K2tuiError(Exception):
     def __init__(self, message: str, advice: str = "") -> None:

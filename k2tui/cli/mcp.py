@@ -7,12 +7,12 @@ from importlib.util import find_spec
 from k2tui.cli import options, stdin
 from k2tui.cli.lifecycle import crash_report
 from k2tui.cli.output import say
-from k2tui.errors import ConfigError
+from k2tui.errors import ConfigError, install_advice
 
 
 async def mcp(args: Namespace) -> None:
     if find_spec("mcp") is None:
-        raise ConfigError("`k2tui mcp` needs the mcp extra.", "Run: pip install 'k2tui[mcp]'")
+        raise ConfigError("`k2tui mcp` needs the mcp extra.", install_advice("mcp"))
     from k2tui.agents.server import AgentServer
     from k2tui.agents.session import AgentSession
 

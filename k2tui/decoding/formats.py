@@ -14,6 +14,7 @@ import msgspec
 from k2tui.decoding import schemas
 from k2tui.decoding.decoders import MAX_CONVERTED, Converted, Decoder, DecoderUnavailable
 from k2tui.decoding.kinds import MAX_DEPTH
+from k2tui.errors import install_advice
 from k2tui.model import Decoding
 
 # String references, fractions, patterns and MIME can cost far more to build than to send; a set has no order.
@@ -30,7 +31,7 @@ def _cbor(data: bytes, _: Decoding) -> object:
     try:
         read = _cbor_reader()
     except ImportError:
-        raise DecoderUnavailable("CBOR needs a library. Run: pip install 'k2tui[cbor]'") from None
+        raise DecoderUnavailable(f"CBOR needs a library. {install_advice('cbor')}") from None
     return _with_short_floats(schemas.read_whole(read, data), data, b"\xfa")
 
 

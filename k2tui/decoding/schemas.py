@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from k2tui.decoding.compression import decompress
-from k2tui.errors import ConfigError, FileError, UsageError
+from k2tui.errors import ConfigError, FileError, UsageError, install_advice
 from k2tui.model import Decoding, Format
 from k2tui.units import format_size
 
@@ -87,7 +87,7 @@ def _needing_libraries() -> Iterator[None]:
         yield
     except ImportError:
         raise ConfigError(
-            "Protobuf and Avro need libraries that are not installed.", "Run: pip install 'k2tui[schemas]'"
+            "Protobuf and Avro need libraries that are not installed.", install_advice("schemas")
         ) from None
 
 

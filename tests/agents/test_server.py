@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import shlex
 import signal
 import subprocess
 import sys
@@ -152,7 +153,8 @@ def test_without_the_extra_it_says_what_to_install():
     )
     ran = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, input="")
     assert (ran.returncode, ran.stdout) == (1, "")
-    assert "pip install 'k2tui[mcp]'" in ran.stderr
+    advised = shlex.split(ran.stderr.partition("Run: ")[2])
+    assert advised == [sys.executable, "-m", "pip", "install", "k2tui[mcp]"]
 
 
 def test_the_configuration_in_the_manual_starts_the_server():
