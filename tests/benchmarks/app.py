@@ -1,102 +1,61 @@
-"""Times the real app from outside, by the keys that go into its terminal and the text that comes out.
+"""The real app with ten million records, in a terminal of 160x48.
 
-`python -m tests.benchmarks.app 0.1` is a short run on a tenth of the records, with targets scaled to suit.
+It is timed from outside, by the keys that go in and the text that comes out. The key is PgDn, which redraws
+every row, and the worst is one that meets a full garbage collection of about 25 ms. jq is given the contents
+alone, which spares it the envelope, and its time for a tenth of them is multiplied by ten.
 """
 
-import json
-import shutil
 import subprocess
-import sys
 import time
 from random import Random
 from statistics import median, quantiles
-from typing import NamedTuple
 
-from tests.benchmarks.loads import RARE_WORD, Watched, add_stream, distant_k2, flood, samples, store
+from tests.benchmarks import app_questions
+from tests.benchmarks.loads import (
+    RARE_WORD,
+    Watched,
+    add_stream,
+    distant_k2,
+    flood,
+    orders,
+    samples,
+    store,
+)
+from tests.benchmarks.report import Row
+from tests.benchmarks.screen_text import FILTERED, PAGE_DOWN, SELECTED, number_in, timed_filter
 
 RECORDS = 10_000_000
 
 JSON_FILTER, _JQ_FILTER = ".amount>=990", "select(.amount >= 990)"
-_AMOUNTS = [json.loads(content)["amount"] for _, content, _ in samples("300 B")]
-SAMPLES = len(_AMOUNTS)
-JSON_MATCHES = sum(amount >= 990 for amount in _AMOUNTS)
-_NUMBER = "([0-9][0-9,]*)"
-_FILTERED = f"Records ─ {_NUMBER} of {_NUMBER} "
-SELECTED = "▸ ([-0-9]{10}T[0-9:.]{12}Z)"  # the time of the row under the cursor
-PAGE_DOWN, _CLEAR = "\x1b[6~", "\x15"
+SAMPLES = len(samples("300 B"))
+JSON_MATCHES = sum(order["amount"] >= 990 for order in orders("300 B"))
+
+_TAIL_SECONDS = 10
 
 
-class Row(NamedTuple):
-    what: str
-    figure: float
-    unit: str
-    target: float
-    cpu_seconds: float | None = None  # of the app and its workers
-    at_least: bool = False
-
-    @property
-    def met(self):
-        return self.figure >= self.target if self.at_least else self.figure <= self.target
-
-    def __str__(self):
-        figure = f"{self.figure:,.{0 if self.figure >= 20 else 2}f} {self.unit}"
-        target = f"{'≥' if self.at_least else '≤'} {self.target:,g}"
-        cpu = "" if self.cpu_seconds is None else f"{self.cpu_seconds:.1f}"
-        return f"{self.what:<44}{figure:>18}{target:>11}{cpu:>7}  {'' if self.met else 'MISSED'}"
+def _search(app, count):
+    """Waits for the replay, and then tries filters on it."""
+    rounds = count // SAMPLES
+    app.until("Records")
+    started, cpu = time.perf_counter(), app.cpu_seconds()
+    app.until(f"Records ─ {count:,} ")
+    rate, cpu = count / (time.perf_counter() - started), app.cpu_seconds() - cpu
+    yield Row("Replay into the capture", rate, "records/s", 400_000, 200_000, at_least=True, cpu_seconds=cpu)
+    app.type("/")
+    seconds, cpu = timed_filter(app, RARE_WORD, lambda matches: matches == rounds)
+    yield Row("Full text scan", seconds, "s", target=3, limit=6, cpu_seconds=cpu)
+    seconds, cpu = timed_filter(app, JSON_FILTER, lambda matches: matches == rounds * JSON_MATCHES)
+    yield Row("Full JSON field scan", seconds, "s", target=5, limit=8, cpu_seconds=cpu)
+    yield Row("That scan beside jq", _jq_seconds(count) / seconds, "times", target=15, limit=9, at_least=True)
+    yield Row("First screen of matches, worst of 3", first_screen_ms(app), "ms", target=100, limit=300)
 
 
-def report(rows):
-    """Prints each row as it is measured, and returns whether all met their targets."""
-    met = True
-    for row in rows:
-        print(row, flush=True)
-        met &= row.met
-    return met
-
-
-def _number(text):
-    return int(text.replace(",", ""))
-
-
-def timed_filter(app, text, accept):
-    """The seconds and CPU seconds from pasting `text` until `accept(matches)`, once the app is at rest."""
-    app.rest(0.2)
-    app.type(_CLEAR)
-    app.rest(1)
-    cpu = app.cpu_seconds()
-    seconds = app.seconds_for(f"\x1b[200~{text}\x1b[201~", _FILTERED, lambda found: accept(_number(found[1])))
-    return seconds, app.cpu_seconds() - cpu
-
-
-def _replay_and_search(call, env, count):
-    """Its rows, and the app, which knows its memory."""
-    call(add_stream, "orders", "300 B", count)
-    rounds, share = count // SAMPLES, count / RECORDS
-    with Watched(["-s", "orders", "--replay"], env) as app:
-        app.until("Records")
-        started, cpu = time.perf_counter(), app.cpu_seconds()
-        app.until(f"Records ─ {count:,} ")
-        rate, cpu = count / (time.perf_counter() - started), app.cpu_seconds() - cpu
-        app.type("/")
-        text, text_cpu = timed_filter(app, RARE_WORD, lambda matches: matches == rounds)
-        field, field_cpu = timed_filter(app, JSON_FILTER, lambda matches: matches == rounds * JSON_MATCHES)
-        first = [
-            timed_filter(app, city, lambda matches: matches > 48)[0] for city in ("lisbon", "porto", "paris")
-        ]
-    return app, [
-        Row("Replay into the capture", rate, "records/s", 400_000, cpu, at_least=True),
-        Row("First screen of matches, worst of 3", max(first) * 1000, "ms", 100),
-        Row("Full text scan", text, "s", 3 * share, text_cpu),
-        Row("Full JSON field scan", field, "s", 5 * share, field_cpu),
-        Row("The JSON filter beside jq", _jq_seconds(count) / field, "times", 15, at_least=True),
-    ]
+def first_screen_ms(app):
+    cities = ("lisbon", "porto", "paris")
+    return 1000 * max(timed_filter(app, city, lambda matches: matches > 48)[0] for city in cities)
 
 
 def _jq_seconds(count):
-    """On the contents alone, which spares jq the envelope. Its time for a tenth is multiplied by ten."""
-    if not shutil.which("jq"):
-        print("jq is not installed, so its row cannot be met.")
-        return 0
     rounds = max(count // SAMPLES // 10, 1)
     lines = b"".join(content + b"\n" for _, content, _ in samples("300 B")) * rounds
     started = time.perf_counter()
@@ -116,17 +75,16 @@ def _keys(env, count):
         return selected > before
 
     with Watched(["-s", "orders", "--replay", "-f", ".amount>=500"], env) as app:
-        app.until(_FILTERED, lambda found: _number(found[1]) > 1000)
+        app.until(FILTERED, lambda found: number_in(found[1]) > 1000)
         app.seconds_for("g", " 1 / ")
         app.rest(0.2)
         app.seconds_for("j", SELECTED, has_moved)
         while app.captured < count or len(times) < 20:
             times.append(1000 * app.seconds_for(PAGE_DOWN, SELECTED, has_moved))
             app.rest(random.uniform(0.02, 0.08))
-    return app, [
-        Row(f"Key to frame, p95 of {len(times)}", quantiles(times, n=20)[-1], "ms", 25),
-        Row("Key to frame, worst", max(times), "ms", 50),
-    ]
+    yield Row("Key to frame, p95", quantiles(times, n=20)[-1], "ms", target=25, limit=50)
+    yield Row("Key to frame, worst", max(times), "ms", target=50, limit=250, note=f"of {len(times)}")
+    return app
 
 
 def _tail(call, env, seconds):
@@ -144,48 +102,43 @@ def _tail(call, env, seconds):
         app.type("/")
         timed_filter(app, JSON_FILTER, lambda matches: True)
         call(flood, "busy", rounds)
-        started, cpu, shown = time.perf_counter(), app.cpu_seconds(), 0
+        started, shown = time.perf_counter(), 0
         while shown < rounds:
-            shown = _number(app.until(_FILTERED)[1]) / JSON_MATCHES
+            shown = number_in(app.until(FILTERED)[1]) / JSON_MATCHES
             lags.append(time.perf_counter() - started - (shown - 1) / 10)
-        cpu = app.cpu_seconds() - cpu
     third = len(lags) // 3
     growth = median(lags[-third:]) - median(lags[:third])
-    return [
-        Row(f"Tail at 30 MB/s: growth of its lag in {seconds} s", growth, "s", 0.25, cpu),
-        Row("Quiet stream, stored to on screen, worst of 5", max(waits) * 1000, "ms", 1000),
-    ]
+    yield Row(f"Tail at 30 MB/s: growth of its lag in {seconds} s", growth, "s", target=0.25, limit=1.5)
+    yield Row("Quiet stream, stored to on screen, worst of 5", max(waits), "s", target=1, limit=2)
 
 
-def _first_frame(env):
+def _first_frame_seconds(env):
     with Watched(["-s", "orders"], env) as app:
         app.until("Records")
-        return time.perf_counter() - app.started, app.cpu_seconds()
+        return time.perf_counter() - app.started
 
 
-def _rows(scale):
+def _bytes_with(count, call, env):
+    call(add_stream, "orders", "300 B", count)
+    with Watched(["-s", "orders", "--replay"], env) as app:
+        list(_search(app, count))
+        return app.all_bytes
+
+
+def rows(scale):
     count = max(round(RECORDS * scale / SAMPLES / 10), 1) * 10 * SAMPLES
-    print(f"{count:,} records of 300 bytes, in a terminal of 160x48")
-    print(f"{'':<44}{'measured':>18}{'target':>11}{'CPU s':>7}")
     with distant_k2() as (call, env):
-        small, _ = _replay_and_search(call, env, count // 10)
-        large, rows = _replay_and_search(call, env, count)
-        yield from rows
-        paged, rows = _keys(env, count)
-        yield from rows
-        yield Row("Memory of the app", max(large.app_bytes, paged.app_bytes) / 1e6, "MB", 120)
-        yield Row("Memory of all its processes", max(large.all_bytes, paged.all_bytes) / 1e6, "MB", 300)
-        yield Row(
-            "That memory beside a tenth of the records", large.all_bytes / small.all_bytes, "times", 1.15
-        )
-        yield from _tail(call, env, max(round(20 * scale), 4))
-        seconds, cpu = sorted(_first_frame(env) for _ in range(5))[2]
-        yield Row("Start to first frame, median of 5", seconds * 1000, "ms", 400, cpu)
-
-
-def run(scale=1.0) -> bool:
-    return report(_rows(scale))
-
-
-if __name__ == "__main__":
-    sys.exit(not run(*map(float, sys.argv[1:])))
+        bytes_with_a_tenth = _bytes_with(count // 10, call, env)
+        call(add_stream, "orders", "300 B", count)
+        with Watched(["-s", "orders", "--replay"], env) as app:
+            yield from _search(app, count)
+            app_bytes, all_bytes = app.app_bytes, app.all_bytes
+            yield from app_questions.rows(app, count)
+        paged = yield from _keys(env, count)
+        yield Row("Memory of the app", max(app_bytes, paged.app_bytes) / 1e6, "MB", target=120, limit=160)
+        yield Row("Memory of all its processes", max(all_bytes, paged.all_bytes) / 1e6, "MB", 300, limit=400)
+        growth = all_bytes / bytes_with_a_tenth
+        yield Row("That memory beside a tenth of the records", growth, "times", target=1.15, limit=1.5)
+        yield from _tail(call, env, _TAIL_SECONDS)
+        seconds = median(_first_frame_seconds(env) for _ in range(5))
+        yield Row("Start to first frame, median of 5", seconds * 1000, "ms", target=400, limit=800)

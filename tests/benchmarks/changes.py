@@ -1,9 +1,11 @@
-"""How often `changes` finds a planted incident, and how often it speaks when there is none.
+"""How often `changes` finds a planted incident or speaks when there is none, and what the command costs.
 
-`python -m tests.benchmarks.changes tuning` leaves out the third of the accounts that is held out.
+A third of the accounts, of a kind of their own, were held out while the method was tuned. To leave them out
+while you tune, run `python -m tests.benchmarks.changes`.
 """
 
-import sys
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from typing import NamedTuple
 
 from k2tui.capture import Block
@@ -11,9 +13,11 @@ from k2tui.model import Window
 from k2tui.query.base import MatchedBlock
 from k2tui.query.changes import CountChanges, StreamRead, coverages, judge_stream, ranked_changes
 from tests.benchmarks.accounts import HELD_OUT_KIND, INCIDENTS, KINDS, MINUTE, generate
+from tests.benchmarks.costs import command_cost
+from tests.benchmarks.loads import INCIDENT, add_stream, distant_k2
+from tests.benchmarks.report import Row
 
-LEAST_FOUND, MOST_FALSE_ALARMS = 0.93, 1 / 12
-
+_RECORDS, _STREAMS = 1_000_000, 5
 _QUIET_ACCOUNTS, _QUIET_HELD_OUT = 24, 12
 _FIRST_HELD_OUT_SEED = 7000
 
@@ -69,29 +73,55 @@ def is_right(changes, incident, window):
     )
 
 
-def _measure(title, chosen):
-    found, quiet = [], []
-    for case in chosen:
-        account = generate(case.seed, case.kind, case.incident)
-        changes = changes_in(counted_streams(account))
-        right = is_right(changes, account.incident, account.window)
-        (found if case.incident else quiet).append(right)
-        if not right:
-            print(
-                f"  wrong: {case.kind} {case.seed}, {case.incident}: {[change.summary for change in changes]}"
-            )
-    alarms = quiet.count(False)
-    print(f"{title}: found {sum(found)} of {len(found)} incidents; false alarms in {alarms} of {len(quiet)}")
-    return sum(found) >= LEAST_FOUND * len(found) and alarms <= MOST_FALSE_ALARMS * len(quiet)
+def _is_judged_right(case):
+    account = generate(case.seed, case.kind, case.incident)
+    changes = changes_in(counted_streams(account))
+    right = is_right(changes, account.incident, account.window)
+    if not right:
+        print(f"  wrong: {case.kind} {case.seed}, {case.incident}: {[change.summary for change in changes]}")
+    return right
 
 
-def run(parts=("tuning", "held-out")) -> bool:
-    met = [
-        _measure(part, [case for case in cases() if case.is_held_out == (part == "held-out")])
-        for part in parts
-    ]
-    return all(met)
+def _accuracy(title, chosen):
+    with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
+        verdicts = dict(zip(chosen, pool.map(_is_judged_right, chosen), strict=True))
+    found = [right for case, right in verdicts.items() if case.incident]
+    alarms = [not right for case, right in verdicts.items() if not case.incident]
+    if found:
+        share, note = 100 * sum(found) / len(found), f"{sum(found)} of {len(found)}"
+        yield Row(f"Incidents found, {title}", share, "%", target=93, limit=85, at_least=True, note=note)
+    if alarms:
+        share, note = 100 * sum(alarms) / len(alarms), f"{sum(alarms)} of {len(alarms)}"
+        yield Row(f"Quiet accounts with a false alarm, {title}", share, "%", target=8.34, limit=17, note=note)
+
+
+def _command(count):
+    with distant_k2() as (call, env):
+        for number in range(_STREAMS):
+            call(add_stream, f"stream_{number}", "300 B", count // _STREAMS)
+        describe = command_cost("replay", "--all-streams", "--describe", env=env)
+        changes = command_cost("changes", "--since", "7d", env=env)
+    assert INCIDENT["producer"].encode() in changes.output, changes.output
+    yield Row(
+        "A million records in five streams, beside --describe",
+        changes.seconds / describe.seconds,
+        "times",
+        target=2,
+        limit=6,
+        cpu_seconds=changes.cpu_seconds,
+        note=f"{changes.seconds:.1f} s, and --describe {describe.seconds:.1f} s",
+    )
+    yield Row("Its memory", changes.megabytes, "MB", target=300, limit=450)
+
+
+def rows(scale):
+    """A scale under 1 takes that share of the accounts."""
+    step = max(round(1 / scale), 1)
+    yield from _accuracy("tuned on", [case for case in cases() if not case.is_held_out][::step])
+    yield from _accuracy("held out", [case for case in cases() if case.is_held_out][::step])
+    yield from _command(round(_RECORDS * scale))
 
 
 if __name__ == "__main__":
-    sys.exit(not (run(sys.argv[1:]) if sys.argv[1:] else run()))
+    for row in _accuracy("tuned on", [case for case in cases() if not case.is_held_out]):
+        print(row.line())

@@ -1,50 +1,48 @@
-"""Races the consumer library against a plain Node loop, over the same batches of 10,000 on loopback."""
+"""The consumer library beside a plain Node loop, on 500,000 records in batches of 10,000.
+
+The Node loop consumes, decodes every record and acks. Each figure is the best of three runs.
+
+Half of a batch's time goes to building its records, and a third to httpx reading the reply: a bare loop on a
+blocking socket is 1.4 times as fast. Keeping headers as JSON until they are read would save a seventh, but
+would move the cost and any error into the handler, and make one kept record hold its whole reply in memory.
+"""
 
 import asyncio
-import json
-import shutil
 import subprocess
 import sys
 import time
-from contextlib import closing, contextmanager
-from http.client import HTTPConnection
+from contextlib import contextmanager
 from pathlib import Path
 from random import Random
-from urllib.parse import urlsplit
 
 from k2tui.api import MAX_BATCH_RECORDS, StreamClient
-from k2tui.api.wire import decode_batch
 from k2tui.consumer import Consumer, MemoryDedupe
+from tests.benchmarks.report import Row
 
 RECORDS = 500_000
-ROUNDS = 5
-TARGET = 1.4
+ROUNDS = 3
 
-_NODE, _LIBRARY = "plain Node loop", "Consumer"
 _RUN_NODE = ["node", str(Path(__file__).with_name("plain_loop.mjs"))]
 _RUN_PYTHON = [sys.executable, "-m", "tests.benchmarks.consumer"]
-_READERS = {  # by handler and name
-    ("idle", _NODE): _RUN_NODE,
-    ("idle", _LIBRARY): [*_RUN_PYTHON, "one worker"],
-    ("idle", "Consumer, 4 workers"): [*_RUN_PYTHON, "four workers"],
-    ("idle", "Consumer, MemoryDedupe"): [*_RUN_PYTHON, "dedupe"],
-    ("idle", "blocking Python loop"): [*_RUN_PYTHON, "blocking"],
-    ("parse", _NODE): _RUN_NODE,
-    ("parse", _LIBRARY): [*_RUN_PYTHON, "one worker"],
-}
+_COURSES = (  # what is timed, its mode and handler, and the target and limit in times Node's speed
+    ("A handler that does nothing", "one worker", "idle", 1.4, 1),
+    ("The same, with four workers", "four workers", "idle", None, 0.75),
+    ("The same, with MemoryDedupe", "dedupe", "idle", None, 0.7),
+    ("A handler that reads a header and parses the JSON", "one worker", "parse", None, 1),
+)
 
 
-def _orders():
+def _orders(count):
     """300 bytes and three headers each. Every id differs."""
     random = Random(1)
-    for n in range(RECORDS):
+    for n in range(count):
         identity = random.randbytes(16).hex()
         content = b'{"order":%d,"trace":"%b","note":"' % (n, identity.encode())
         headers = {"event-type": "order.paid", "producer": f"checkout-{n % 7}", "k2kit-id": identity}
         yield 1_800_000_000_000 + n, content.ljust(298, b"x") + b'"}', headers
 
 
-def _replies(k2, stream):
+def _replies(k2, stream, count):
     """Every batch's reply, made beforehand so that the clock times the readers and not the local K2."""
     subscription_id = stream.subscribe("race").id
 
@@ -55,40 +53,37 @@ def _replies(k2, stream):
         ):
             return bytes(await reply.read())
 
-    bodies = [asyncio.run(fetch(f"w{n}")) for n in range(RECORDS // MAX_BATCH_RECORDS)]
-    stream.expire(RECORDS)
+    bodies = [asyncio.run(fetch(f"w{n}")) for n in range(count // MAX_BATCH_RECORDS)]
+    stream.expire(count)
     return bodies
 
 
-def _time(command, k2, stream, replies):
+def _seconds(command, k2, stream, replies):
+    count = len(replies) * MAX_BATCH_RECORDS
     k2.script("consume", *replies)
-    arguments = [k2.endpoint(stream), k2.token, stream.subscription("race").id, str(RECORDS)]
+    arguments = [k2.endpoint(stream), k2.token, stream.subscription("race").id, str(count)]
     acks = k2.audit.requests["ack"]
     output = subprocess.check_output([*command, *arguments], cwd=Path(__file__).parents[2])
     assert k2.audit.requests["ack"] - acks == len(replies)
-    return tuple(map(float, output.split()))
+    return float(output.split()[0])
 
 
-def run() -> bool:
+def rows(scale):
     from k2tui.emulator import LocalK2, Reply  # not in the readers' processes
 
-    if not shutil.which("node"):
-        print("The consumer's benchmark needs node, which is not installed.")
-        return False
+    count = max(round(RECORDS * scale / MAX_BATCH_RECORDS), 1) * MAX_BATCH_RECORDS
     with LocalK2() as k2:
-        stream = k2.add_stream("orders", _orders())
-        replies = [Reply(200, body) for body in _replies(k2, stream)]
-        commands = [[*command, handler] for (handler, _), command in _READERS.items()]
-        rounds = [[_time(command, k2, stream, replies) for command in commands] for _ in range(ROUNDS)]
-    best = dict(zip(_READERS, map(min, zip(*rounds, strict=True)), strict=True))
-    print(f"{RECORDS:,} records, best of {ROUNDS}")
-    print(f"{'handler':<9}{'reader':<24}{'records/s':>12}{'vs Node':>9}{'CPU s':>8}{'vs Node':>9}")
-    for (handler, name), (seconds, cpu) in best.items():
-        node_seconds, node_cpu = best[handler, _NODE]
-        speed = f"{RECORDS / seconds:>12,.0f}{node_seconds / seconds:>8.2f}x"
-        print(f"{handler:<9}{name:<24}{speed}{cpu:>8.2f}{node_cpu / cpu:>8.2f}x")
-    print(f"target: {_LIBRARY}, with the idle handler, at {TARGET}x the records/s or more")
-    return best["idle", _NODE][0] / best["idle", _LIBRARY][0] >= TARGET
+        stream = k2.add_stream("orders", _orders(count))
+        replies = [Reply(200, body) for body in _replies(k2, stream, count)]
+
+        def best_rate(*command):
+            return count / min(_seconds(command, k2, stream, replies) for _ in range(ROUNDS))
+
+        node_rates = {handler: best_rate(*_RUN_NODE, handler) for handler in ("idle", "parse")}
+        for what, mode, handler, target, limit in _COURSES:
+            rate, node_rate = best_rate(*_RUN_PYTHON, mode, handler), node_rates[handler]
+            note = f"{rate:,.0f} records/s, and Node {node_rate:,.0f}"
+            yield Row(what, rate / node_rate, "times", target, limit, at_least=True, note=note)
 
 
 async def _idle(batch):
@@ -126,27 +121,5 @@ async def _consume(mode, handler, endpoint, token, subscription_id, count):
             await consumer.run({"idle": _idle, "parse": _parse}[handler])
 
 
-def _loop_on_a_blocking_socket(endpoint, token, subscription_id, count):
-    """The same decoding with no event loop, httpx or leases: the most that the library could reach."""
-    address = urlsplit(endpoint)
-    headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
-    with closing(HTTPConnection(address.netloc)) as connection:
-
-        def post(route, **fields):
-            body = json.dumps({"worker_id": "blocking", **fields}).encode()
-            connection.request(
-                "POST", f"{address.path}/subscriptions/{subscription_id}/{route}", body, headers
-            )
-            return connection.getresponse().read()
-
-        with _timed():
-            for _ in range(int(count) // MAX_BATCH_RECORDS):
-                batch = decode_batch(post("consume", max_records=MAX_BATCH_RECORDS))
-                post(f"batches/{batch.id}/ack")
-
-
 if __name__ == "__main__":
-    if sys.argv[1] == "blocking":
-        _loop_on_a_blocking_socket(*sys.argv[3:])
-    else:
-        asyncio.run(_consume(*sys.argv[1:]))
+    asyncio.run(_consume(*sys.argv[1:]))

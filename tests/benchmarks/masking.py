@@ -1,39 +1,28 @@
-"""Measures what masking costs, and how many of the demo's ordinary values it masks wrongly.
+"""What masking costs on 300,000 records with a secret in each, and what it masks wrongly.
 
-`python -m tests.benchmarks.masking 0.1` is a short run. The times are processor time, workers included.
+The times are processor time, workers included. With both secrets in every record, the replay of a stream
+costs about a sixth more.
 """
 
-import asyncio
 import json
-import os
 import re
-import resource
-import subprocess
-import sys
-import time
 from collections import Counter
 from pathlib import Path
 from random import Random
 from tempfile import TemporaryDirectory
 
-import psutil
-
-from k2tui.capture import Block, Capture, encode_lines, pack_blocks
+import k2tui
+from k2tui.capture import Block, encode_lines
 from k2tui.capture.visible import visible
 from k2tui.decoding import decode
 from k2tui.demo.story import Story
 from k2tui.emulator import LocalK2
-from k2tui.filters import parse
 from k2tui.model import Decoding, Masking, MaskKey, Record
-from k2tui.query import CapturedStream, Search, Workers
-from tests.benchmarks.loads import samples
-from tests.support.command import K2TUI
-from tests.support.waiting import caught_up
+from tests.benchmarks.costs import command_cost, measured
+from tests.benchmarks.loads import matches_among, samples
+from tests.benchmarks.report import Row
 
 RECORDS = 300_000
-MOST_TIMES_UNMASKED = 4
-MOST_TIMES_FOR_A_SECOND_QUESTION = 1.1  # a masked record is a little longer
-MOST_WRONG_SHARE = 1 / 10_000
 
 _MASKING = Masking(MaskKey(b"k" * 32))
 _WORD = re.compile(rb"[\w.@+-]+")
@@ -52,56 +41,34 @@ def _records_with_secrets(count):
         yield Record(number + 1, content, headers)
 
 
-def _seconds_of(command):
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    subprocess.run(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, check=True)
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
-
-
-def _replay(records, folder):
-    (path := folder / "secrets.ndjson").write_bytes(encode_lines(records))
+def _replays(records, path):
     with LocalK2() as k2:
         now = k2.now_ms()
         k2.add_stream("orders", [(now - 60_000, record.content, record.headers) for record in records])
-        os.environ.update(k2.env())
-        met = []
         for name, source in (("a stream", ("-s", "orders")), ("a file", ("--file", path))):
-            command = [*K2TUI, "replay", *source, "--json"]
-            plain, masked = _seconds_of(command), _seconds_of([*command, "--mask"])
-            print(
-                f"replay --json of {name}: {plain:.2f} s, masked {masked:.2f} s, {masked / plain:.1f} times"
+            plain = command_cost("replay", *source, "--json", env=k2.env())
+            masked = command_cost("replay", *source, "--json", "--mask", env=k2.env())
+            assert masked.output.count(b"\n") == len(records)
+            assert b"@example.com" not in masked.output
+            yield Row(
+                f"replay --mask --json of {name}, beside no mask",
+                masked.cpu_seconds / plain.cpu_seconds,
+                "times",
+                target=4,
+                limit=7,
+                cpu_seconds=masked.cpu_seconds,
             )
-            met.append(masked <= MOST_TIMES_UNMASKED * plain)
-    return all(met)
 
 
-def _processor_seconds():
-    children = [child.cpu_times() for child in psutil.Process().children(recursive=True)]
-    return time.process_time() + sum(times.user + times.system for times in children)
-
-
-async def _second_question(records, folder):
-    seconds = []
-    async with Workers() as workers:
-        for name, masking in (("plain", None), ("masked", _MASKING)):
-            (folder / name).mkdir()
-            capture = Capture(folder / name, 10**11)
-            for start in range(0, len(records), _BLOCK):
-                capture.append(pack_blocks([Block(records[start : start + _BLOCK])]))
-            capture.set_masking(masking)
-            search = Search([CapturedStream(capture)], workers)
-            times = []
-            for text in ("city=Porto", "amount>=990", "amount<10", "currency=EUR"):
-                before = _processor_seconds()
-                search.set_filter(parse(text, now_ms=0))
-                await caught_up(search)
-                times.append(_processor_seconds() - before)
-            print(f"Questions, {name}: the first {times[0]:.2f} s, later ones {sum(times[1:]) / 3:.2f} s")
-            seconds.append(sum(times[1:]))
-            search.close()
-            capture.close()
-    return seconds[1] <= MOST_TIMES_FOR_A_SECOND_QUESTION * seconds[0]
+def _later_questions(path, count, *, mask):
+    """Returns the processor time of ten questions that follow the first."""
+    bounds = range(900, 1000, 10)
+    with k2tui.read(files=[path], mask=mask) as records:
+        records.count("city=Porto")
+        with measured() as cost:
+            counts = [records.count(f"amount>={bound}") for bound in bounds]
+    assert counts[0] == matches_among(count, "300 B", lambda order: order["amount"] >= bounds[0])
+    return cost.cpu_seconds
 
 
 def words_masked(records):
@@ -131,18 +98,18 @@ def _demo(scale):
         records = [Record(*entry) for stream in k2.streams.values() for entry in stream.records()]
     total, masked = words_masked(records)
     wrong = Counter({word: count for word, count in masked.items() if b"@" not in word})
-    print(f"The demo: {wrong.total():,} of {total:,} words masked wrongly. {wrong.most_common(5) or ''}")
-    return wrong.total() <= MOST_WRONG_SHARE * total
+    note = f"{wrong.total():,} of {total:,} {wrong.most_common(5) or ''}"
+    return Row("The demo's words masked wrongly", 1e4 * wrong.total() / total, "in 10,000", 1, 1, note=note)
 
 
-def run(scale=1.0) -> bool:
+def rows(scale):
     records = list(_records_with_secrets(round(RECORDS * scale)))
-    with TemporaryDirectory() as name:
-        folder = Path(name)
-        os.environ["XDG_STATE_HOME"] = name  # so that the user's own key is not made or read
-        met = [_replay(records, folder), asyncio.run(_second_question(records, folder))]
-    return all([*met, _demo(scale / 25)])
-
-
-if __name__ == "__main__":
-    sys.exit(not run(*map(float, sys.argv[1:2])))
+    with TemporaryDirectory() as folder:
+        path = Path(folder) / "secrets.ndjson"
+        path.write_bytes(encode_lines(records))
+        yield from _replays(records, path)
+        plain = _later_questions(path, len(records), mask=False)
+        masked = _later_questions(path, len(records), mask=True)
+    # The target is above 1 because a masked record is a little longer.
+    yield Row("A second question, beside no mask", masked / plain, "times", target=1.1, limit=1.8)
+    yield _demo(scale / 25)

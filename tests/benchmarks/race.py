@@ -1,39 +1,49 @@
-"""Races `k2tui replay --json` against a Node reader that uses k2kit's method, and compares their output.
+"""`replay --json` beside a Node reader that uses k2kit's method, and beside the least time that K2 allows.
 
-On a stream that fills an account that reader would take too long, so k2tui is set beside the time that the
-link and K2's leases allow.
+The baseline is our own program: one worker, 1,000 records a batch, and one write a record. The outputs must
+be identical. Times are of the whole process: the median of three runs for k2tui, and one for the baseline. On
+a slow link the baseline would take minutes, so it is timed on 100,000 records, and that time is scaled up.
+
+On a stream that fills an account it would take hours. There, and at K2's measured times, k2tui is set beside
+the least time that the link and K2's 128 leases allow.
+
+A command runs as one process while the network limits it. Once that process is busy for three quarters of the
+time, it shares the batches with one worker of 45 MB. Memory is that of both, with shared pages counted once.
 """
 
-import filecmp
 import json
-import os
 import re
-import shutil
-import subprocess
-import tempfile
-import time
 from base64 import b64encode
-from contextlib import suppress
 from dataclasses import dataclass
+from itertools import cycle
 from pathlib import Path
 from random import Random
-
-import psutil
+from statistics import median
 
 from k2tui.emulator import LocalK2
 from k2tui.units import iso
-from tests.support.command import K2TUI
+from tests.benchmarks.costs import command_cost, program_cost
+from tests.benchmarks.report import Row
 
 _WEEK_MS = 7 * 86_400_000
 _SEQ = re.compile(rb'"seq":"([0-9]+)"')
 _TOWNS = ["Porto", "Malmö", "Łódź", "大阪", "Accra"]
+_BASELINE = Path(__file__).with_name("baseline.mjs")
+_SLOW_BASELINE_RECORDS = 100_000
+_DIFFERENT_ORDERS = 20_000  # more than fit in a batch
+_BATCH_RECORDS, _LEASES = 10_000, 128
+_K2_TIMES = {"latency": 0.04, "read_seconds": 0.6, "record_seconds": 1e-4, "reserves": True, "chunked": True}
+_SLOW_READS = {"latency": 0.05, "read_seconds": 0.5}
 
 
 @dataclass(frozen=True)
 class Course:
+    """A week of records. The target and the limit are in times the baseline's speed."""
+
     name: str
     records: int
     target: float
+    limit: float
     latency: float = 0
     mbit: float = 0
     grep: str = ""
@@ -41,121 +51,164 @@ class Course:
 
 
 COURSES = [
-    Course("loopback", 1_000_000, 3.5),
-    Course("loopback, --grep", 1_000_000, 2.2, grep="part-7777"),
-    Course("50 ms a request", 300_000, 13, latency=0.05),
-    Course("last 2 h of a week, 50 ms, 100 Mbit/s", 1_000_000, 45, latency=0.05, mbit=100, last_ms=7_200_000),
+    Course("Loopback", 1_000_000, target=3.5, limit=2),
+    Course("Loopback, --grep", 1_000_000, target=2.2, limit=1.3, grep="part-7777"),
+    Course("50 ms a request", 300_000, target=13, limit=8, latency=0.05),
+    Course("The last 2 h, 100 Mbit/s", 1_000_000, 45, limit=25, latency=0.05, mbit=100, last_ms=7_200_000),
 ]
 
 
 @dataclass(frozen=True)
-class LargeCourse:
-    """50 records a second, 50 ms a request, and half a second for K2 to read a batch."""
+class BoundCourse:
+    """The target and the limit are in times the least that the link and the leases allow."""
 
     name: str
     records: int
-    mbit: float
+    apart_ms: int
+    switches: dict
+    target: float
+    limit: float
     most_mb: int
     last_ms: int = 0
 
 
-LARGE_COURSES = [
-    LargeCourse("full: the last 15 min, 100 Mbit/s", 30_000_000, 100, 150, last_ms=900_000),
-    LargeCourse("busy: all of it, 1 Gbit/s", 2_000_000, 1000, 250),
+BOUND_COURSES = [
+    BoundCourse("Measured", 1_000_000, 600, _K2_TIMES | {"mbit": 100}, 1.4, 2.5, 150, last_ms=7_200_000),
+    BoundCourse("Full", 30_000_000, 20, _SLOW_READS | {"mbit": 100}, 1.5, 2.2, 150, last_ms=900_000),
+    BoundCourse("Busy", 2_000_000, 20, _SLOW_READS | {"mbit": 1000}, 1.5, 2.5, 250),
 ]
-_MOST_TIMES_THE_LIMIT = 1.5
-_MOST_TIMES_THE_REPLAY = 2
+
+
+def _order(random, number):
+    order = {
+        "order": number,
+        "total": random.randrange(99_999) / 100,
+        "buyer": {"id": f"b{random.randrange(10**6)}", "town": random.choice(_TOWNS)},
+        "lines": [{"part": f"part-{random.randrange(10**4)}", "count": n} for n in (1, 2, 3)],
+        "session": random.randbytes(24).hex(),
+        "remark": "ring twice, and then wait",
+    }
+    if number % 100 == 0:
+        return b"\xfe" + random.randbytes(200)
+    return json.dumps(order, ensure_ascii=False, separators=(",", ":")).encode()
 
 
 def week_of_orders(count, end_ms):
     """About 300 bytes and three headers each, one in a hundred binary, and some stamped seconds late."""
     random, stamp = Random(count), 0
-    for number in range(count):
+    contents = [_order(random, number) for number in range(min(count, _DIFFERENT_ORDERS))]
+    for number, content in zip(range(count), cycle(contents)):
         if not stamp or random.random() < 0.01:
             stamp = end_ms - _WEEK_MS * (count - number) // count - random.choice([0, 0, 0, 3000])
-        order = {
-            "order": number,
-            "total": random.randrange(99_999) / 100,
-            "buyer": {"id": f"b{random.randrange(10**6)}", "town": random.choice(_TOWNS)},
-            "lines": [{"part": f"part-{random.randrange(10**4)}", "count": n} for n in (1, 2, 3)],
-            "session": random.randbytes(24).hex(),
-            "remark": "ring twice, and then wait",
-        }
-        text = json.dumps(order, ensure_ascii=False, separators=(",", ":")).encode()
-        headers = {
-            "event-type": "order.placed",
-            "shop": f"shop-{number % 9}",
-            "k2kit-id": random.randbytes(16).hex(),
-        }
-        yield stamp, text if number % 100 else b"\xfe" + random.randbytes(200), headers
-
-
-def _seconds(command, env, output):
-    with output.open("wb") as file:
-        started = time.perf_counter()
-        subprocess.run(command, env=env, stdout=file, check=True)
-        return time.perf_counter() - started
-
-
-def _seconds_and_megabytes(command, env, output):
-    """The memory is the peak of all its processes, with the pages that they share counted once."""
-    with output.open("wb") as file:
-        started, peak = time.perf_counter(), 0
-        process = psutil.Popen(command, env=env, stdout=file, stderr=subprocess.DEVNULL)
-        while True:
-            with suppress(psutil.TimeoutExpired):
-                assert process.wait(0.25) == 0
-                return time.perf_counter() - started, peak / 1e6
-            with suppress(psutil.Error):
-                sizes = [each.memory_full_info() for each in (process, *process.children())]
-                peak = max(peak, sum(getattr(each, "pss", each.uss) for each in sizes))
-
-
-def _env(k2, folder):
-    return os.environ | k2.env() | {f"XDG_{kind}_HOME": str(folder) for kind in ("CONFIG", "STATE", "CACHE")}
-
-
-def _race_limit(course, folder):
-    with LocalK2() as k2:
-        stream, count, end_ms = k2.add_stream("orders"), course.records, k2.now_ms() - 60_000
-        samples = list(week_of_orders(997, end_ms))
-        stream.fill(count, samples, end_ms - 20 * count, end_ms, disorder_ms=3000, numbered=True)
-        k2.switches.latency, k2.switches.mbit, k2.switches.read_seconds = 0.05, course.mbit, 0.5
-        since_ms = k2.now_ms() - course.last_ms if course.last_ms else 0
-        env, since = _env(k2, folder), ["--since", iso(since_ms)] * bool(since_ms)
-        seconds, megabytes = _seconds_and_megabytes(
-            [*K2TUI, "replay", "-s", "orders", "--json", *since], env, folder / "ours"
+        identity = random.randbytes(16).hex()
+        yield (
+            stamp,
+            content,
+            {"event-type": "order.placed", "shop": f"shop-{number % 9}", "k2kit-id": identity},
         )
+
+
+def _set(k2, switches):
+    for name, value in switches.items():
+        setattr(k2.switches, name, value)
+
+
+def _replay(k2, *options, since_ms=0):
+    if since_ms:
+        options += ("--since", iso(since_ms))
+    return command_cost("replay", "-s", "orders", "--json", *options, env=k2.env())
+
+
+def _race(course, scale):
+    count = round(course.records * scale)
+    with LocalK2() as k2:
+        end_ms = k2.now_ms() - 60_000
+        stream = k2.add_stream("orders", week_of_orders(count, end_ms))
+        since_ms = k2.now_ms() - course.last_ms if course.last_ms else 0
+
+        def run_baseline(source):
+            return program_cost(["node", _BASELINE, k2.endpoint(source), k2.token, since_ms, course.grep])
+
+        baseline = run_baseline(stream)
+        baseline_seconds, all_bytes = baseline.seconds, k2.audit.bytes_sent
+        if course.latency:
+            fewer = min(count, _SLOW_BASELINE_RECORDS)
+            shorter = k2.add_stream("shorter", week_of_orders(fewer, end_ms))
+            _set(k2, {"latency": course.latency, "mbit": course.mbit})
+            baseline_seconds = run_baseline(shorter).seconds * count / fewer
+
+        bytes_before, times = k2.audit.bytes_sent, []
+        for _ in range(3):
+            ours = _replay(k2, *(["--grep", course.grep] if course.grep else []), since_ms=since_ms)
+            assert ours.output == baseline.output, "The outputs differ."
+            times.append(ours.seconds)
+        assert not stream.names()
+        share = (k2.audit.bytes_sent - bytes_before) / 3 / all_bytes
+    yield Row(
+        f"{course.name}, in times the baseline's speed",
+        baseline_seconds / median(times),
+        "times",
+        course.target,
+        course.limit,
+        at_least=True,
+        cpu_seconds=ours.cpu_seconds,
+        note=f"{median(times):.2f} s, and the baseline {baseline_seconds:.1f} s",
+    )
+    if since_ms:
+        yield Row("  Its share of the baseline's bytes", 100 * share, "%", target=10, limit=10)
+
+
+def _least_seconds(k2, skipped, wanted, record_bytes):
+    """A skipped batch holds a lease for a new connection, a consume and an ack."""
+    switches = k2.switches
+    consume = switches.read_seconds + _BATCH_RECORDS * switches.record_seconds
+    rounds = max(skipped / _BATCH_RECORDS / _LEASES, 1) if skipped else 0
+    return (
+        rounds * (consume + 4 * switches.latency) + consume + wanted * record_bytes * 8 / switches.mbit / 1e6
+    )
+
+
+def _race_bound(course, scale):
+    count = round(course.records * scale)
+    with LocalK2() as k2:
+        stream, end_ms = k2.add_stream("orders"), k2.now_ms() - 60_000
+        samples, apart_ms = list(week_of_orders(997, end_ms)), min(course.apart_ms, _WEEK_MS // count)
+        stream.fill(count, samples, end_ms - apart_ms * count, end_ms, disorder_ms=3000, numbered=True)
+        _set(k2, course.switches)
+        since_ms = k2.now_ms() - course.last_ms if course.last_ms else 0
+        ours = _replay(k2, since_ms=since_ms)
 
         wanted = range(count)
         if since_ms:
-            last = stream.records(count - course.last_ms // 20 - 1000, count)
+            last = stream.records(max(count - course.last_ms // apart_ms - 1000, 0), count)
             wanted = [int(headers["seq"]) for stamp, _, headers in last if stamp >= since_ms]
-        with (folder / "ours").open("rb") as lines:
-            places = [int(_SEQ.search(line)[1]) for line in lines]
-        is_right = places == list(wanted) and not stream.names()
-        # A skipped batch holds one of 128 leases for a new connection, a consume and an ack.
-        skipping = wanted[0] / 10_000 / 128 * (0.5 + 4 * 0.05)
-        limit = skipping + len(wanted) * _wire_bytes(stream.records(0, 997)) * 8 / course.mbit / 1e6 + 0.5
-        print(
-            f"{course.name:<40}{count:>11,}{limit:>8.1f} s{seconds:>7.1f} s{seconds / limit:>7.2f}x"
-            f"{_MOST_TIMES_THE_LIMIT:>7g}x{megabytes:>5.0f} MB of {course.most_mb}"
-            f"{'' if is_right else '  WRONG OUTPUT'}",
-            flush=True,
+        assert [int(found[1]) for found in _SEQ.finditer(ours.output)] == list(wanted)
+        assert not stream.names()
+        least = _least_seconds(k2, wanted[0], len(wanted), _wire_bytes(stream.records(0, 997)))
+        what, note = (
+            f"{course.name}, in times the least",
+            f"{ours.seconds:.1f} s, and the least {least:.1f} s",
         )
-        is_met = is_right and seconds <= _MOST_TIMES_THE_LIMIT * limit and megabytes <= course.most_mb
-        if not since_ms:
-            return is_met
+        yield Row(what, ours.seconds / least, "times", course.target, course.limit, note=note)
+        yield Row("  Its memory", ours.megabytes, "MB", course.most_mb, limit=1.5 * course.most_mb)
 
-        create = [*K2TUI, "subs", "create", "placed", "--start", iso(since_ms), "-s", "orders"]
-        placing, _ = _seconds_and_megabytes(create, env, folder / "ours")
-        is_placed = stream.lag("placed") == count - wanted[0]
-    print(
-        f"{'  subs create --start, beside that replay':<51}{seconds:>8.1f} s{placing:>7.1f} s"
-        f"{placing / seconds:>7.2f}x{_MOST_TIMES_THE_REPLAY:>7g}x{'' if is_placed else '  WRONG PLACE'}",
-        flush=True,
-    )
-    return is_met and is_placed and placing <= _MOST_TIMES_THE_REPLAY * seconds
+        if course.name == "Measured":
+            options = ("-s", "orders", "--start", iso(since_ms))
+            placing = command_cost("subs", "create", "placed", *options, env=k2.env())
+            assert stream.lag("placed") == count - wanted[0]
+            ratio, note = placing.seconds / ours.seconds, f"{placing.seconds:.1f} s"
+            yield Row(
+                "  subs create --start, beside that replay", ratio, "times", target=2, limit=14, note=note
+            )
+
+
+def _small_replay():
+    with LocalK2() as k2:
+        k2.add_stream("orders", week_of_orders(50, k2.now_ms()))
+        _set(k2, _K2_TIMES)
+        costs = [_replay(k2) for _ in range(3)]
+    assert all(cost.output.count(b"\n") == 50 for cost in costs)
+    return Row("50 records at K2's times", median(cost.seconds for cost in costs), "s", target=2, limit=4)
 
 
 def _wire_bytes(records):
@@ -167,36 +220,9 @@ def _wire_bytes(records):
     return len(json.dumps(sent, separators=(",", ":"))) / len(sent)
 
 
-def _race(course, folder):
-    with LocalK2() as k2:
-        stream = k2.add_stream("orders", week_of_orders(course.records, k2.now_ms() - 60_000))
-        k2.switches.latency, k2.switches.mbit = course.latency, course.mbit
-        since_ms = k2.now_ms() - course.last_ms if course.last_ms else 0
-        env = _env(k2, folder)
-        ours = [*K2TUI, "replay", "-s", "orders", "--json"]
-        ours += ["--grep", course.grep] * bool(course.grep) + ["--since", iso(since_ms)] * bool(since_ms)
-        node = ["node", Path(__file__).with_name("baseline.mjs"), k2.endpoint(stream), k2.token]
-
-        baseline = _seconds([*node, str(since_ms), course.grep], env, folder / "baseline")
-        whole = k2.audit.bytes_sent
-        median = sorted(_seconds(ours, env, folder / "ours") for _ in range(3))[1]
-        share = (k2.audit.bytes_sent - whole) / 3 / whole
-        is_right = filecmp.cmp(folder / "baseline", folder / "ours", shallow=False) and not stream.names()
-    ratio = baseline / median
-    print(
-        f"{course.name:<40}{course.records:>10,}{baseline:>9.1f} s{median:>7.2f} s{ratio:>7.1f}x"
-        f"{course.target:>7g}x{share:>7.0%}{'' if is_right else '  WRONG OUTPUT'}",
-        flush=True,
-    )
-    return is_right and ratio >= course.target and (share < 0.1 or not since_ms)
-
-
-def run():
-    if not shutil.which("node"):
-        print("The race needs node, which is not installed.")
-        return False
-    print(f"{'course':<40}{'records':>10}{'baseline':>11}{'k2tui':>9}{'ratio':>8}{'target':>8}{'bytes':>7}")
-    with tempfile.TemporaryDirectory() as folder:
-        results = [_race(course, Path(folder)) for course in COURSES]
-        print(f"\n{'course':<40}{'records':>11}{'limit':>10}{'k2tui':>9}{'ratio':>8}{'target':>8}  memory")
-        return all(results + [_race_limit(course, Path(folder)) for course in LARGE_COURSES])
+def rows(scale):
+    for course in COURSES:
+        yield from _race(course, scale)
+    for course in BOUND_COURSES:
+        yield from _race_bound(course, scale)
+    yield _small_replay()

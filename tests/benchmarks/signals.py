@@ -1,4 +1,7 @@
-"""Ends a thousand runs at random moments by random signals, and counts what is left after one more run."""
+"""What is left after 1,000 runs are ended by random signals at random moments, and one more run.
+
+The server has 10% faults, and a third of the runs get a second signal soon after the first.
+"""
 
 import os
 import signal
@@ -13,6 +16,7 @@ from random import Random
 import psutil
 
 from k2tui.emulator import LocalK2
+from tests.benchmarks.report import Row
 from tests.support.command import K2TUI
 from tests.support.terminal import Terminal
 
@@ -50,20 +54,23 @@ def _one_run(seed, env, longest):
 def _processes_left(folder):
     """Those that inherited the runs' environment: k2tui, or a worker. Each gets a moment to end."""
     ours = [
-        each
-        for each in psutil.process_iter(["environ"])
-        if (each.info["environ"] or {}).get("XDG_STATE_HOME") == folder
+        process
+        for process in psutil.process_iter(["environ"])
+        if (process.info["environ"] or {}).get("XDG_STATE_HOME") == folder
     ]
     return psutil.wait_procs(ours, timeout=5)[1]
 
 
-def run():
+def rows(scale):
+    runs = max(round(RUNS * scale), 1)
     with LocalK2() as k2, tempfile.TemporaryDirectory() as folder:
         stream = k2.add_stream("orders")
         stream.fill(100_000, [(0, b'{"n":1}', {})], k2.now_ms() - 86_400_000, k2.now_ms())
         stream.subscribe("billing")
         k2.switches.latency, k2.switches.faults = 0.02, 0.1
-        k2.switches.request_limit = 100 * RUNS  # or the later runs would be refused before they had read
+        k2.switches.request_limit = 100 * max(
+            runs, RUNS
+        )  # or the later runs would be refused before they had read
         env = os.environ | k2.env() | {f"XDG_{kind}_HOME": folder for kind in ("CONFIG", "STATE", "CACHE")}
         last_run = [*K2TUI, "replay", "-s", "orders", "--count"]
         started = time.perf_counter()
@@ -71,16 +78,15 @@ def run():
         longest = time.perf_counter() - started
 
         with ThreadPoolExecutor(3) as pool:
-            endings = Counter(pool.map(lambda seed: _one_run(seed, env, longest), range(RUNS)))
+            endings = Counter(pool.map(lambda seed: _one_run(seed, env, longest), range(runs)))
         processes = _processes_left(folder)
         k2.switches.faults = 0
         subprocess.run(last_run, env=env, check=True, stdout=subprocess.DEVNULL)
 
         left = [name for name in stream.names() if name != "billing"]
         captures = list(Path(folder).glob("k2tui/captures/*/"))
-        print(
-            f"{RUNS:,} runs ended by {dict(endings)}, with {len(k2.audit.touched):,} subscriptions read from"
-        )
-        print(f"left running: {len(processes)} processes")
-        print(f"left after one more run: {len(left)} subscriptions, {len(captures)} captures")
-        return not (left or captures or processes) and "billing" not in k2.audit.touched
+        assert "billing" not in k2.audit.touched
+    yield Row("Left running", len(processes), "processes", target=0, limit=0, note=str(dict(endings)))
+    yield Row("Subscriptions left after one more run", len(left), "", target=0, limit=0)
+    yield Row("Captures left after one more run", len(captures), "", target=0, limit=0)
+    assert [*left, *captures, *processes] == []  # at any scale

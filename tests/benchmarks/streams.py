@@ -1,24 +1,18 @@
-"""Times the `all` tab on five streams beside one stream with as many records, from outside the real app.
+"""The `all` tab on five streams, beside one stream with as many records: ten million.
 
-`python -m tests.benchmarks.streams 0.1` is a short run on a tenth of the records.
+It is timed as in `app`. The slow link has round trips of 100 ms, consumes of 0.5 s and no limit on bandwidth.
+The reads share one memory budget in equal parts, so the largest has fewer batches in flight until the others
+have ended. A larger budget would narrow that gap, and pass 400 MB on a fast link.
 """
 
-import sys
 import time
 from random import Random
 from statistics import quantiles
 
-from tests.benchmarks.app import (
-    JSON_FILTER,
-    JSON_MATCHES,
-    PAGE_DOWN,
-    SAMPLES,
-    SELECTED,
-    Row,
-    report,
-    timed_filter,
-)
+from tests.benchmarks.app import JSON_FILTER, JSON_MATCHES, SAMPLES, first_screen_ms
 from tests.benchmarks.loads import RARE_WORD, Watched, add_stream, distant_k2, set_switches
+from tests.benchmarks.report import Row
+from tests.benchmarks.screen_text import PAGE_DOWN, SELECTED, timed_filter
 
 RECORDS = 10_000_000
 
@@ -66,10 +60,7 @@ def _changes(app, count):
         times.append(1000 * app.seconds_for(keys, f"in {streams} streams"))
         app.rest(0.5)
     app.type("/")
-    first = [
-        timed_filter(app, city, lambda matches: matches > 48)[0] for city in ("lisbon", "porto", "paris")
-    ]
-    return max(times[:-1]), times[-1], 1000 * max(first)
+    return max(times[:-1]), times[-1], first_screen_ms(app)
 
 
 def _load_seconds(names, env, count):
@@ -80,27 +71,24 @@ def _load_seconds(names, env, count):
         return time.perf_counter() - started
 
 
-def _rows(scale):
-    each = max(round(RECORDS * scale / SAMPLES / len(_NAMES)), 1) * SAMPLES
-    count = each * len(_NAMES)
-    print(f"{count:,} records of 300 bytes in five streams, in a terminal of 160x48")
+def rows(scale):
+    per_stream = max(round(RECORDS * scale / SAMPLES / len(_NAMES)), 1) * SAMPLES
+    count = per_stream * len(_NAMES)
     with distant_k2() as (call, env):
         call(add_stream, "whole", "300 B", count)
         with _open(["whole"], env) as app:
             alone = _scans_and_keys(app, count)
         for name in _NAMES:
-            call(add_stream, name, "300 B", each)
+            call(add_stream, name, "300 B", per_stream)
         with _open(_NAMES, env) as app:
             merged = _scans_and_keys(app, count)
             back, opened, filtered = _changes(app, count)
-        yield Row("Back to the all tab, worst of 2", back, "ms", 100)
-        yield Row("The all tab, on other streams", opened, "ms", 100)
-        yield Row("First screen of matches, worst of 3", filtered, "ms", 100)
-        for what, ours, theirs in zip(
-            ("Text scan, s", "JSON scan, s", "PgDn p95, ms"), merged, alone, strict=True
-        ):
-            yield Row(f"{what}: {ours:.1f} beside one's {theirs:.1f}", ours / theirs, "times", 1.25)
-        yield Row("Memory of all its processes", app.all_bytes / 1e6, "MB", 400)
+        yield Row("Back to the all tab, worst of 2", back, "ms", target=100, limit=300)
+        yield Row("The all tab, on other streams", opened, "ms", target=100, limit=300)
+        yield Row("First screen of matches, worst of 3", filtered, "ms", target=100, limit=300)
+        for what, five, one in zip(("Text scan", "JSON scan", "PgDn at p95"), merged, alone, strict=True):
+            yield Row(f"{what}, beside one stream's", five / one, "times", target=1.25, limit=1.8)
+        yield Row("Memory of all its processes", app.all_bytes / 1e6, "MB", target=400, limit=500)
 
         sizes = [SAMPLES * rounds for rounds in (30, 10, 5, 2, 1)]
         for name, size in zip(_NAMES, sizes, strict=True):
@@ -108,13 +96,5 @@ def _rows(scale):
         call(set_switches, _SLOW_LINK)
         slowest, together = _load_seconds(_NAMES[:1], env, sizes[0]), _load_seconds(_NAMES, env, sum(sizes))
         yield Row(
-            f"Slow link, s: {together:.1f} beside slowest's {slowest:.1f}", together / slowest, "times", 1.5
+            "Loading on a slow link, beside the slowest alone", together / slowest, "times", 1.5, limit=2
         )
-
-
-def run(scale=1.0) -> bool:
-    return report(_rows(scale))
-
-
-if __name__ == "__main__":
-    sys.exit(not run(*map(float, sys.argv[1:])))

@@ -1,8 +1,8 @@
-"""A short run of random use. `python -m tests.benchmarks random_use` is the long one."""
+"""A short run of random use. `python -m tests.random_use` is the long one."""
 
 import pytest
 
-from tests.benchmarks.random_use import run_session
+from tests.random_use.session import run_session
 
 PLANTED = """
 import k2tui.tui.app, tests.random_use.session

@@ -19,6 +19,7 @@ TEXTS = [
     *("select kind, count(*) from records group by all", "select _time, ms from orders", "from logs where"),
     *("out.csv", "saved.ndjson", "..", '{"a":[1,2]}', "a=1\r\nb=2\n", "@name", "((", '"', "\\", " ", ""),
     *("[/b] [red]x", "\x1b[2J\x00\u202e", "注文 👩‍🚒", "x" * 3000, "2026-10-11T10:00:00Z"),
+    *("req_70007", "holds(req_70007, job_80007)", "pattern(.)", "ann@example.com", "(?P<n>[0-9]+)", "(?P<"),
 ]
 _ODD = [record for record in RECORDS.values() if len(record.content) < 50_000]
 _SPAN_MS = 3_600_000
@@ -47,11 +48,27 @@ def _dead_letter(random, at):
     return at, content, headers | {"k2kit-dlq-error": "boom"}
 
 
+def _with_a_story(records):
+    """Gives each order a request, a job and an address. In the last third, a new version fails."""
+    for number, (at, content, headers) in enumerate(records):
+        order = json.loads(content)
+        order |= {"request": f"req_{70_000 + number // 2}", "job": f"job_{80_000 + (number + 1) // 4}"}
+        order |= {"email": f"user{number % 50}@example.com", "version": "1.4"}
+        if number > len(records) * 2 / 3:
+            order["version"], headers["kind"] = "1.5", "failed"
+        yield at, json.dumps(order).encode(), headers
+
+
 def start(k2, random):
     """Fills the account, and returns the settings and the launch of one way to start the app."""
     now = k2.now_ms()
-    for name, make, count in (("orders", _order, 400), ("logs", _log, 100), ("orders_dlq", _dead_letter, 5)):
-        k2.add_stream(name, [make(random, now - _SPAN_MS + n * _SPAN_MS // count) for n in range(count)])
+
+    def spread(make, count):
+        return [make(random, now - _SPAN_MS + n * _SPAN_MS // count) for n in range(count)]
+
+    k2.add_stream("orders", _with_a_story(spread(_order, 400)))
+    k2.add_stream("logs", spread(_log, 100))
+    k2.add_stream("orders_dlq", spread(_dead_letter, 5))
     k2.add_stream("odd", [(now - 1000, record.content, record.headers) for record in _ODD])
     k2.add_stream("empty")
     full = k2.add_stream("full")
