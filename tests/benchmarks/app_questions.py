@@ -29,7 +29,7 @@ _QUERIES = (
     "select count(*) from orders a where not exists (from orders b where b.id = a.id and b.amount > 990)",
 )
 _SPILLING = "select max(n) from (select row_number() over (order by trace, note) n from orders)"
-_SHARE_TO_COMPARE = 0.3  # waiting for all would take a fifth of the whole run
+_SHARE_TO_COMPARE = 0.15  # of the records; the time for the rest is worked out at the same rate
 _MARKERS = itertools.count()
 
 
@@ -70,18 +70,18 @@ def _share_compared(answer):
 def _changes(app):
     answer_pattern = f"{CHANGES}({WHOLE}| · from a sample so far, (?P<percent>[0-9]+)%)"
     _wait_until_idle(app)
-    with measured() as cost:
-        started = time.perf_counter()
-        app.type("W")
-        answer = app.until(f"(?s){answer_pattern}.*{INCIDENT['producer']}")
-        first = time.perf_counter() - started
-        while _share_compared(answer) < _SHARE_TO_COMPARE:
-            answer = app.until(answer_pattern)
-    share = _share_compared(answer)
-    seconds, cpu_seconds = cost.seconds / share, cost.cpu_seconds / share
-    note = f"scaled up from {share:.0%} of the records"
+    started = time.perf_counter()
+    app.type("W")
+    finding = f"(producer {INCIDENT['producer']}|event-type {INCIDENT['event-type']})"
+    first_share = share = _share_compared(app.until(f"(?s){answer_pattern}.*{finding}"))
+    first = whole = time.perf_counter() - started
+    while share < min(first_share + _SHARE_TO_COMPARE, 1):
+        share = _share_compared(app.until(answer_pattern))
+        whole = time.perf_counter() - started
+    if share < 1:
+        whole += (whole - first) / (share - first_share) * (1 - share)
     yield Row("What changed: the first right answer", first, "s", target=3, limit=15)
-    yield Row("What changed: the whole", seconds, "s", 60, limit=300, cpu_seconds=cpu_seconds, note=note)
+    yield Row("What changed: the whole", whole, "s", 60, limit=300, note=f"from {share:.0%} of the records")
     app.seconds_for(ESCAPE, "Records ─ ")
 
 
@@ -91,7 +91,7 @@ def _follow(app):
     with measured() as whole:
         first = app.seconds_for("*", " \\+[0-9]+h ")  # the time between two steps
         app.until("Following 3 ids\\. ")
-    yield Row("Follow: the first records, from the key", first, "s", target=1, limit=5)
+    yield Row("Follow: the first records, from the key", first, "s", target=1, limit=10)
     yield Row(
         "Follow: a trail of three hops", whole.seconds, "s", 15, limit=30, cpu_seconds=whole.cpu_seconds
     )

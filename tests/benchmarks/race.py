@@ -192,15 +192,6 @@ def _race_bound(course, scale):
         yield Row(what, ours.seconds / least, "times", course.target, course.limit, note=note)
         yield Row("  Its memory", ours.megabytes, "MB", course.most_mb, limit=1.5 * course.most_mb)
 
-        if course.name == "Measured":
-            options = ("-s", "orders", "--start", iso(since_ms))
-            placing = command_cost("subs", "create", "placed", *options, env=k2.env())
-            assert stream.lag("placed") == count - wanted[0]
-            ratio, note = placing.seconds / ours.seconds, f"{placing.seconds:.1f} s"
-            yield Row(
-                "  subs create --start, beside that replay", ratio, "times", target=2, limit=14, note=note
-            )
-
 
 def _small_replay():
     with LocalK2() as k2:

@@ -32,7 +32,7 @@ from tests.benchmarks.report import Row
 from tests.benchmarks.screen_text import CLEAR_FILTER, CLEAR_LINE, ESCAPE, EXPLAINED, WHOLE, new_filter
 from tests.support.command import K2TUI
 
-USUAL_RECORDS = {"50 B": 100_000, "gzip": 30_000, "900 kB": 32, "300 B": 100_000}
+USUAL_RECORDS = {"50 B": 50_000, "gzip": 30_000, "900 kB": 32, "300 B": 50_000}
 
 _TARGET_SECONDS = 3
 _LIMIT_SECONDS = 6
