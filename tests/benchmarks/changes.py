@@ -1,7 +1,7 @@
 """How often `changes` finds a planted incident or speaks when there is none, and what the command costs.
 
-A third of the accounts, of a kind of their own, were held out while the method was tuned. To leave them out
-while you tune, run `python -m tests.benchmarks.changes`.
+A third of the accounts, of a kind of their own, were held out while the method was tuned, and `make bench`
+judges those. `python -m tests.benchmarks.changes` judges the rest, and is the one to run while you tune.
 """
 
 from concurrent.futures import ProcessPoolExecutor
@@ -117,7 +117,6 @@ def _command(count):
 def rows(scale):
     """A scale under 1 takes that share of the accounts."""
     step = max(round(1 / scale), 1)
-    yield from _accuracy("tuned on", [case for case in cases() if not case.is_held_out][::step])
     yield from _accuracy("held out", [case for case in cases() if case.is_held_out][::step])
     yield from _command(round(_RECORDS * scale))
 
