@@ -118,17 +118,20 @@ def _first_frame_seconds(env):
         return time.perf_counter() - app.started
 
 
-def _bytes_with(count, call, env):
+def _on_a_tenth(count, call, env):
+    """Yields the row that is too slow to take at full size, and returns the memory before it."""
     call(add_stream, "orders", "300 B", count)
     with Watched(["-s", "orders", "--replay"], env) as app:
         list(_search(app, count))
-        return app.all_bytes
+        all_bytes = app.all_bytes
+        yield app_questions.whole_changes(app)
+    return all_bytes
 
 
 def rows(scale):
     count = max(round(RECORDS * scale / SAMPLES / 10), 1) * 10 * SAMPLES
     with distant_k2() as (call, env):
-        bytes_with_a_tenth = _bytes_with(count // 10, call, env)
+        bytes_with_a_tenth = yield from _on_a_tenth(count // 10, call, env)
         call(add_stream, "orders", "300 B", count)
         with Watched(["-s", "orders", "--replay"], env) as app:
             yield from _search(app, count)

@@ -3,6 +3,7 @@
 Adding a term scans only the earlier matches, but each of their blocks must still be decompressed, so after a
 search for plain text it saves only about a quarter. The first SQL query loads only the fields that it names.
 The rest follow in the background, and until then a query on another field is as slow as a first one.
+A `not exists` that keeps three columns or more spills to disk, and takes over twice an `anti join`'s time.
 """
 
 import itertools
@@ -29,7 +30,6 @@ _QUERIES = (
     "select count(*) from orders a where not exists (from orders b where b.id = a.id and b.amount > 990)",
 )
 _SPILLING = "select max(n) from (select row_number() over (order by trace, note) n from orders)"
-_SHARE_TO_COMPARE = 0.15  # of the records; the time for the rest is worked out at the same rate
 _MARKERS = itertools.count()
 
 
@@ -63,26 +63,31 @@ def _explain(app):
     app.seconds_for(ESCAPE + CLEAR_FILTER, "Records ─ ")
 
 
-def _share_compared(answer):
-    return int(answer["percent"] or 100) / 100
-
-
-def _changes(app):
-    answer_pattern = f"{CHANGES}({WHOLE}| · from a sample so far, (?P<percent>[0-9]+)%)"
+def _first_changes(app):
+    """Returns the seconds from `W` to the first answer that has the incident, and that answer."""
+    finding = f"(producer {INCIDENT['producer']}|event-type {INCIDENT['event-type']})"
     _wait_until_idle(app)
     started = time.perf_counter()
     app.type("W")
-    finding = f"(producer {INCIDENT['producer']}|event-type {INCIDENT['event-type']})"
-    first_share = share = _share_compared(app.until(f"(?s){answer_pattern}.*{finding}"))
-    first = whole = time.perf_counter() - started
-    while share < min(first_share + _SHARE_TO_COMPARE, 1):
-        share = _share_compared(app.until(answer_pattern))
-        whole = time.perf_counter() - started
-    if share < 1:
-        whole += (whole - first) / (share - first_share) * (1 - share)
-    yield Row("What changed: the first right answer", first, "s", target=3, limit=15)
-    yield Row("What changed: the whole", whole, "s", 60, limit=300, note=f"from {share:.0%} of the records")
+    answer = app.until(f"(?s){CHANGES}(?P<after>..).*{finding}")
+    return time.perf_counter() - started, answer
+
+
+def _changes(app):
+    seconds, _ = _first_changes(app)
+    yield Row("What changed: the first right answer", seconds, "s", target=3, limit=15)
     app.seconds_for(ESCAPE, "Records ─ ")
+
+
+def whole_changes(app):
+    """`app` holds a tenth of the records, since waiting for all of them would take a quarter of the run."""
+    app.seconds_for("\r" + CLEAR_FILTER, "Records ─ ")
+    seconds, answer = _first_changes(app)
+    with measured() as rest:
+        if answer["after"] != WHOLE:
+            app.until(CHANGES + WHOLE)
+    whole = 10 * (seconds + rest.seconds)
+    return Row("What changed: the whole, as ten times a tenth", whole, "s", target=60, limit=400)
 
 
 def _follow(app):

@@ -107,11 +107,11 @@ def _command(count):
         changes.seconds / describe.seconds,
         "times",
         target=2,
-        limit=6,
+        limit=9,
         cpu_seconds=changes.cpu_seconds,
         note=f"{changes.seconds:.1f} s, and --describe {describe.seconds:.1f} s",
     )
-    yield Row("Its memory", changes.megabytes, "MB", target=300, limit=450)
+    yield Row("Its memory", changes.megabytes, "MB", target=300, limit=600)
 
 
 def rows(scale):

@@ -9,6 +9,7 @@ the least time that the link and K2's 128 leases allow.
 
 A command runs as one process while the network limits it. Once that process is busy for three quarters of the
 time, it shares the batches with one worker of 45 MB. Memory is that of both, with shared pages counted once.
+A merge takes more: up to 180 MB for two streams, and about twice that for twenty.
 """
 
 import json

@@ -24,8 +24,8 @@ def _open(names, env):
     return Watched([*(word for name in names for word in ("-s", name)), "--replay"], env)
 
 
-def _pages(app):
-    """The milliseconds from each of 200 presses of PgDn to its frame."""
+def _pages(app, matches):
+    """The milliseconds from each of up to 200 presses of PgDn to its frame."""
     random, times, selected = Random(1), [], ""
 
     def has_moved(found):
@@ -36,7 +36,7 @@ def _pages(app):
     app.seconds_for("\rg", " 1 / ")
     app.rest(0.3)
     app.seconds_for(PAGE_DOWN, SELECTED, has_moved)
-    for _ in range(200):
+    for _ in range(min(200, matches // 50)):
         app.rest(random.uniform(0.02, 0.06))
         times.append(1000 * app.seconds_for(PAGE_DOWN, SELECTED, has_moved))
     return times
@@ -48,7 +48,7 @@ def _scans_and_keys(app, count):
     app.type("/")
     text, _ = timed_filter(app, RARE_WORD, lambda matches: matches == count // SAMPLES)
     field, _ = timed_filter(app, JSON_FILTER, lambda matches: matches == count // SAMPLES * JSON_MATCHES)
-    return text, field, quantiles(_pages(app), n=20)[-1]
+    return text, field, quantiles(_pages(app, count // SAMPLES * JSON_MATCHES), n=20)[-1]
 
 
 def _changes(app, count):
