@@ -30,6 +30,10 @@ def demo(k2, tmp_path, monkeypatch):
     assert all(name.startswith(("k2tui-", "billing-2")) for name in k2.audit.touched)
 
 
+def without_addresses(record):
+    return record.timestamp_ms, record.headers, re.sub(rb'[^"]+@\w+\.example', b"", record.content)
+
+
 async def test_one_key_finds_the_failing_version(demo):
     async with demo as pilot:
         await follow(pilot, CHANGED)
@@ -63,7 +67,11 @@ async def test_a_double_charge_is_followed_across_streams_and_written_up(demo, t
     async with running(file=saved) as pilot:
         await settled(pilot)
         await until(pilot, "charged twice")
-        assert (listed(pilot), view(pilot).selected.feed.title) == (found, facts.EMAIL_DEAD_LETTERS)
+        reopened = listed(pilot)
+        assert view(pilot).selected.feed.title == facts.EMAIL_DEAD_LETTERS
+    # The receipt holds an address, so the form ticked Mask.
+    assert "@mail.example" not in saved.read_text()
+    assert list(map(without_addresses, reopened)) == list(map(without_addresses, found))
 
 
 async def test_the_spike_is_traced_to_one_version(k2, demo):
