@@ -22,7 +22,7 @@ check: lint test
 # The tests again, with each dependency at the lower bound that pyproject.toml gives it.
 lowest:
 	$(PYTHON) -m venv --clear .venv-lowest
-	sed -nE 's/>=/==/g; /^(dependencies|mcp|redis|schemas) =/,/]$$/p' pyproject.toml \
+	sed -nE 's/>=/==/g; /^dependencies =/,/^dev =/p' pyproject.toml \
 		| grep -oE '[a-z0-9-]+==[0-9.]+' > .venv-lowest/bounds.txt
 	grep -E '^(pytest|hypothesis|syrupy)' constraints.txt >> .venv-lowest/bounds.txt
 	.venv-lowest/bin/pip install --quiet --disable-pip-version-check -c .venv-lowest/bounds.txt -e '.[dev]'
