@@ -83,7 +83,15 @@ def read(
     if isinstance(mask_fields, str):
         mask_fields = [mask_fields]
     secret = None if token is None else Token(token)
-    flags = Flags(None, account, secret, profile, endpoint, True, mask, tuple(mask_fields))
+    flags = Flags(
+        account=account,
+        token=secret,
+        profile=profile,
+        endpoint=endpoint,
+        read_only=True,
+        mask=mask,
+        mask_fields=tuple(mask_fields),
+    )
     schema_path = None if schema is None else Path(schema)
     decoding = decoding_of(decode, schema_path, message, decode_fields, extract)
     if isinstance(max_read, str):

@@ -85,7 +85,7 @@ async def check_access(catalogue: Catalogue, *, writes: bool = False) -> Access:
         streams = await catalogue.streams()
         read = Grant(True)
     except AccessDenied as denial:
-        read = Grant(False, denial.message, denial)
+        read = Grant(allowed=False, note=denial.message, denial=denial)
     except ConfigError:
         read = Grant(None, "no account id is set")
 
@@ -108,7 +108,9 @@ async def check_access(catalogue: Catalogue, *, writes: bool = False) -> Access:
     else:
         grants[Permission.CONSUME] = Grant(None, "there is no stream to try it on")
     if read.allowed is False:
-        grants[Permission.CONFIG_WRITE] = Grant(False, f"it would include {Permission.CONFIG_READ}")
+        grants[Permission.CONFIG_WRITE] = Grant(
+            allowed=False, note=f"it would include {Permission.CONFIG_READ}"
+        )
     if writes and not catalogue.settings.read_only:
         grants[Permission.PRODUCE] = await _try_produce(catalogue, streams, target)
         if account_id and read.allowed:
@@ -159,7 +161,7 @@ async def _try(request: Awaitable[object], passes_with: int | None = None) -> Gr
     try:
         await request
     except AccessDenied as denial:
-        return Grant(False, denial.message, denial)
+        return Grant(allowed=False, note=denial.message, denial=denial)
     except ServiceError as error:
         if not (isinstance(error, K2Error) and passes_with and error.code == passes_with):
             return Grant(None, error.message)

@@ -132,7 +132,7 @@ class AgeEstimator:
             read_up_to_ms = subscription.created_ms
         # A bound beyond the retention is of no use: the records that it allows for would have expired.
         if read_up_to_ms is not None and self._since(read_up_to_ms) < (self._retention_ms or math.inf):
-            age = _at_most(age, self._since(read_up_to_ms))
+            age = _with_upper_bound(age, self._since(read_up_to_ms))
         return replace(age, guess_ms=self._guess_ms(subscription, lag, age))
 
     def read_up_to_ms(self, subscription: Subscription) -> int | None:
@@ -273,7 +273,7 @@ class AgeEstimator:
         return guess_ms
 
 
-def _at_most(age: Age, most_ms: int) -> Age:
+def _with_upper_bound(age: Age, most_ms: int) -> Age:
     """Adds an upper bound from lag. Lag is up to date, so it replaces an older figure that contradicts it."""
     if most_ms < max(age.least_ms, age.measured_ms or 0):
         return Age(most_ms=most_ms, basis=Basis.GROWTH)

@@ -32,7 +32,7 @@ class LiveCapture(NamedTuple):
     def timestamp_at(self, lag: int, measured_ms: int) -> int | None:
         """Returns the timestamp of the record that was `lag` from the end at `measured_ms`, if held."""
         with suppress(FileError):
-            row = self.capture.rows_before(measured_ms) - lag
+            row = self.capture.first_row_from(measured_ms) - lag
             if row >= self.capture.first_row:
                 return self.capture.record(row).timestamp_ms
         return None
@@ -100,7 +100,7 @@ class Traffic(Struct, frozen=True):
 def _counts(capture: Capture, since_ms: int, until_ms: int, periods: int) -> list[int]:
     """Returns the number of records in each of so many equal periods."""
     span_ms = until_ms - since_ms
-    edges = [capture.rows_before(since_ms + span_ms * period // periods) for period in range(periods + 1)]
+    edges = [capture.first_row_from(since_ms + span_ms * period // periods) for period in range(periods + 1)]
     return [end - start for start, end in pairwise(edges)]
 
 

@@ -404,7 +404,7 @@ class Capture:
         stored = self.block_at(row)
         return self._merge_keys(stored)[row - stored.first_row]
 
-    def rows_before(self, key: int) -> int:
+    def first_row_from(self, key: int) -> int:
         """Returns the first row whose merge key is `key` or more, or `end_row` if there is none."""
         index = bisect_left(self._newest_before, key, 1) - 1
         if index == len(self._newest):

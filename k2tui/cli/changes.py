@@ -11,7 +11,8 @@ from k2tui.scanning.changes import read_changes
 
 async def changes(args: Namespace) -> None:
     stderr = ProgressLine()
-    stderr.wants_cost = True  # it reads every stream unasked, and skipping may be billed
+    # Show the cost even with no terminal: every stream is read by default, and skipping may be billed.
+    stderr.shows_cost = True
     with FailIfAny(args.fail_if_any, "change") as check:
         answer, scans = await stdout.while_open(read_changes(options.request(args), stderr, args.vs))
         check.count_found = lambda: len(answer.rows)

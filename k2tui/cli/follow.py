@@ -18,7 +18,8 @@ async def follow(args: Namespace) -> None:
     check_value(args.value)
     line_format(args, EVERYTHING)  # refuses bad options before anything is downloaded
     stderr = ProgressLine()
-    stderr.wants_cost = True  # it reads every stream unasked, and skipping may be billed
+    # Show the cost even with no terminal: every stream is read by default, and skipping may be billed.
+    stderr.shows_cost = True
     async with open_download(options.request(args).with_account_defaults(), stderr) as download:
         trail = await download.trail(args.value, Window())
         wanted = trail.within(Window())

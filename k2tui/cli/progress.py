@@ -27,7 +27,7 @@ class ProgressLine(ScanListener):
 
     def __init__(self) -> None:
         self.is_watched = os.isatty(2)
-        self.wants_cost = self.is_watched
+        self.shows_cost = self.is_watched  # the estimate before a read, and the totals after it
         # A pager or jq further down the pipe writes to the same terminal, and would garble the bar.
         self._has_bar = self.is_watched and not stdout.is_pipe() and os.environ.get("TERM") != "dumb"
         self._drawn = 0  # characters
@@ -44,7 +44,7 @@ class ProgressLine(ScanListener):
             self.say(text)
 
     def read_ended(self, progress: Progress, matched: int | None) -> None:
-        if self.wants_cost and (progress.records or not progress.error):
+        if self.shows_cost and (progress.records or not progress.error):
             self.say(closing_line(progress, matched))
 
     def token_wait(self) -> TokenWait:

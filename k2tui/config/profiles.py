@@ -29,7 +29,9 @@ def checked_profile_name(text: str) -> str:
 def other_api(url: str | None) -> str | None:
     """Returns an API's base URL in one spelling, or None for Cloudflare's own."""
     url = (url or "").strip().rstrip("/")
-    return None if url in ("", CLOUDFLARE_API) else url
+    if url in ("", CLOUDFLARE_API):
+        return None
+    return url
 
 
 # Unknown keys are refused because a mistyped `read_only` must not pass for a safe profile.
@@ -135,7 +137,9 @@ class Profiles:
             if file.default is not None and checked_profile_name(file.default) not in file.profiles:
                 raise ValueError(f"its default, {file.default}, is not one of its profiles.")
         self.saved = file.profiles
-        self.default = file.default or (DEFAULT_PROFILE if DEFAULT_PROFILE in self.saved else None)
+        self.default = file.default
+        if not self.default and DEFAULT_PROFILE in self.saved:
+            self.default = DEFAULT_PROFILE
         return text
 
     @contextmanager

@@ -61,7 +61,9 @@ class Settings(Struct, frozen=True):
 
     def wrangler(self) -> Wrangler | None:
         """Returns the project's wrangler file, with a notice if wrangler would use another account."""
-        found = find_wrangler(self.folder, self.wrangler_env) if self.folder else None
+        if not self.folder:
+            return None
+        found = find_wrangler(self.folder, self.wrangler_env)
         if found and found.account_id and self.account_id not in (None, found.account_id):
             notice = (
                 f"wrangler uses the account {found.account_id}, from {found.path}, but k2tui uses "
@@ -138,16 +140,21 @@ def load_settings(
         (saved, profile.account_id),
     )
     stream = pick("stream", ("--stream", flags.stream), variable("K2_STREAM_ID"), (saved, profile.stream))
-    is_profiles_stream = api == profile.api and stream == profile.stream
-    endpoint = pick(
-        "endpoint", ("--endpoint", flags.endpoint), (saved, profile.endpoint if is_profiles_stream else None)
-    )
+    saved_endpoint = None
+    if api == profile.api and stream == profile.stream:  # it is the endpoint of that stream alone
+        saved_endpoint = profile.endpoint
+    endpoint = pick("endpoint", ("--endpoint", flags.endpoint), (saved, saved_endpoint))
     limit = pick("capture_limit", variable("K2TUI_CAPTURE_LIMIT"), (saved, str(profile.capture_limit or "")))
     secret = pick(
         "token", ("--token", flags.token.reveal() if flags.token else None), variable("CLOUDFLARE_API_TOKEN")
     )
-    if flags.read_only or profile.read_only:
-        sources.by_setting["read_only"] = "--read-only" if flags.read_only else saved
+    if flags.read_only:
+        sources.by_setting["read_only"] = "--read-only"
+    elif profile.read_only:
+        sources.by_setting["read_only"] = saved
+    mask = flags.mask
+    if mask is None:
+        mask = bool(profile.mask or flags.mask_fields)
 
     settings = Settings(
         token=checked("token", Token, secret) if secret else None,
@@ -157,7 +164,7 @@ def load_settings(
         api_base_url=api,
         profile=name,
         read_only=flags.read_only or profile.read_only,
-        mask=bool(profile.mask or flags.mask_fields) if flags.mask is None else flags.mask,
+        mask=mask,
         mask_fields=(*profile.mask_fields, *flags.mask_fields),
         capture_limit=checked("capture_limit", parse_size, limit) if limit else DEFAULT_CAPTURE_LIMIT,
         sources=sources.by_setting,
@@ -166,7 +173,9 @@ def load_settings(
     )
     if name and saved_token and not secret:
         settings = _with_saved_token(settings, profiles, name)
-    return settings if account else _with_wrangler_account(settings)
+    if not account:
+        settings = _with_wrangler_account(settings)
+    return settings
 
 
 def signed_out(current: Settings) -> Settings:

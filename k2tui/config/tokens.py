@@ -144,5 +144,7 @@ def _ask(question: Callable[["KeyringBackend"], T], wait: TokenWait, token: Toke
         message = str(error)
     except Exception as error:  # noqa: BLE001 - each backend raises its own platform's errors
         cause = str(error) or type(error).__name__
-        message = f"The keyring failed: {token.mask(cause) if token else cause}"
+        if token:
+            cause = token.mask(cause)
+        message = f"The keyring failed: {cause}"
     raise KeyringUnavailable(message, f"Unlock it and try again, {_WITHOUT_A_KEYRING}")

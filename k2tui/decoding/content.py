@@ -151,9 +151,12 @@ def decode(
         names, (inner, problem, damaged) = layer
         steps, undone = (*steps, *names), undone + 1
         if problem:
-            is_readable = inner and not _binary_format(inner, declared, decoding)
-            kind = _kind_of_part(inner, damaged) if is_readable else Kind.BINARY
-            return Decoded(inner or data, kind, steps, problem, False, damaged, compressed=True)
+            kind = Kind.BINARY
+            if inner and not _binary_format(inner, declared, decoding):
+                kind = _kind_of_part(inner, damaged)
+            return Decoded(
+                inner or data, kind, steps, problem, complete=False, damaged=damaged, compressed=True
+            )
         data = inner
     if source := _binary_format(data, declared, decoding):
         decoded = _convert(data, steps, source, decoding)
@@ -206,7 +209,9 @@ def classify(data: bytes, chosen: str = Format.AUTO, steps: tuple[str, ...] = ()
             return Decoded(data, Kind.JSON, steps, problem, complete=False)
     if chosen == Format.JSON or is_meant_as_json(data):
         return Decoded(data, Kind.BAD_JSON, steps, f"Bad JSON: {json_fault(data)}.")
-    return Decoded(data, Kind.TEXT if is_text(data) else Kind.BINARY, steps)
+    if is_text(data):
+        return Decoded(data, Kind.TEXT, steps)
+    return Decoded(data, Kind.BINARY, steps)
 
 
 def unwrap_string(text: str, limit: int = MAX_DECODED) -> Decoded | None:

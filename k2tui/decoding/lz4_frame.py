@@ -64,8 +64,10 @@ class Lz4Frame:
             return None
         # The block goes into a frame of its own, after the data that it may refer to.
         history = self._history
-        before = (len(history) | _UNCOMPRESSED).to_bytes(4, "little") + history if history else b""
-        frame = _LINKED_HEADER + before + block[: 4 + size] + _END_MARK
+        history_block = b""
+        if history:
+            history_block = (len(history) | _UNCOMPRESSED).to_bytes(4, "little") + history
+        frame = _LINKED_HEADER + history_block + block[: 4 + size] + _END_MARK
         output = bytes(cramjam.lz4.decompress(frame))
         if not flags & _INDEPENDENT_BLOCKS:
             self._history = output[-_HISTORY_BYTES:]

@@ -149,4 +149,8 @@ class Outline:
 
     def _name(self, index: int) -> str | None:
         key = self.node(index).key
-        return key and (json.loads(key) if "\\" in key else key[1:-1])
+        if not key:
+            return key
+        if "\\" in key:
+            return str(json.loads(key))
+        return key[1:-1]

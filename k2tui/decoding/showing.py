@@ -32,6 +32,7 @@ class Role(StrEnum):
     GUIDE = "guide"
     NOTE = "note"  # k2tui's own words among the content
     FAULT = "fault"
+    JSON = "json"  # JSON text whose tokens have yet to be given roles of their own
     MATCH = "match"
 
 

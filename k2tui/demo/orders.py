@@ -142,7 +142,9 @@ class Orders:
             first = self._first_ids[-1] + period * _LIVE_ORDERS_A_PERIOD
             return range(first, first + _LIVE_ORDERS_A_PERIOD)
         index = period - self.history.start
-        return range(self._first_ids[index], self._first_ids[index + 1]) if index >= 0 else range(0)
+        if index < 0:
+            return range(0)
+        return range(self._first_ids[index], self._first_ids[index + 1])
 
     def count(self, period: int) -> int:
         due, held_back = self._shipping(period)
@@ -191,7 +193,10 @@ class Orders:
         on_bad_version, declined = self._failing(period)
         faulty = self._faulty_baskets(ids)
         # Live traffic must not pause, but in history a period's last payment has to fall within it.
-        gap_ms = (PERIOD_MS - (20_000 if period < 0 else 0)) / len(ids)
+        span_ms = PERIOD_MS
+        if period < 0:
+            span_ms -= 20_000
+        gap_ms = span_ms / len(ids)
         for index, order in enumerate(ids):
             draw = random.getrandbits(20)  # one draw for all of the order's details, which is quicker
             basket = faulty.get(order) or self._baskets[draw % _BASKETS]
@@ -244,12 +249,17 @@ class Orders:
         events: list[_Event] = []
         for checkout in self.checkouts(period, random):
             order, basket = checkout.order, checkout.basket
-            taken_by = facts.BAD_VERSION if checkout.error == _SPIKE_ERROR else version
+            checkout_version = facts.BAD_VERSION if checkout.error == _SPIKE_ERROR else version
             created = basket.created % (order, checkout.customer)
-            events.append((checkout.created_at, created, "order.created", taken_by))
+            events.append((checkout.created_at, created, "order.created", checkout_version))
             for attempt, at in enumerate(checkout.failed_at, 1):
                 events.append(
-                    (at, basket.declined % (order, attempt, checkout.error), "payment.failed", taken_by)
+                    (
+                        at,
+                        basket.declined % (order, attempt, checkout.error),
+                        "payment.failed",
+                        checkout_version,
+                    )
                 )
             if checkout.paid_at is not None:
                 paid = basket.paid % (order, len(checkout.failed_at) + 1, checkout.took_ms)
@@ -277,7 +287,9 @@ def _payment_id(order: int, attempt: int) -> bytes:
 def _charged_attempts(checkout: Checkout) -> range:
     """Returns the attempts that took money: the last or, for the order that was charged twice, all."""
     last = len(checkout.failed_at) + 1
-    return range(1 if checkout.order == facts.DOUBLE_CHARGED_ORDER else last, last + 1)
+    if checkout.order == facts.DOUBLE_CHARGED_ORDER:
+        return range(1, last + 1)
+    return range(last, last + 1)
 
 
 class Payments:

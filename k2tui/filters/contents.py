@@ -218,7 +218,7 @@ class Contents:
                 possible = self._possible_texts(field, values, unknown)
             texts = self._documents_of(self.text_rows(possible), _as_string if is_whole else text_document)
             others = without(rows, [*without(unknown, possible), *texts.rows])
-        return [source for source in (Documents(self.column, others, True), texts) if source.rows]
+        return [source for source in (Documents(self.column, others, typed=True), texts) if source.rows]
 
     def _possible_texts(self, field: Field, values: Sequence[Needle], rows: Rows) -> Rows:
         last_keys = [path_keys(path)[-1] for path in field.paths if path_keys(path)]
@@ -250,11 +250,11 @@ class Contents:
 
     def _documents_of(self, rows: Rows, convert: Callable[[bytes], bytes]) -> Documents:
         if not rows:
-            return Documents(Column([]), [], False)
+            return Documents(Column([]), [], typed=False)
         cells = [b""] * len(self.column)
         for row, data in zip(rows, self.column.select(rows), strict=True):
             cells[row] = convert(data)
-        return Documents(Column(cells), _as_range(rows, len(cells)), False)
+        return Documents(Column(cells), _as_range(rows, len(cells)), typed=False)
 
 
 def _as_range(rows: Rows, count: int) -> Rows:
@@ -380,5 +380,5 @@ def _unpacked(block: Block, rows: Rows, decoding: Decoding) -> Iterator[Contents
         texts = column
         if part.text_documents:
             texts = PackedColumn(count, *part.text_documents)
-        documents = Documents(texts, _as_range(part.text_rows, count), False)
+        documents = Documents(texts, _as_range(part.text_rows, count), typed=False)
         yield Contents(block, held, decoding, part, column, documents)

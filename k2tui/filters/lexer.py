@@ -103,9 +103,11 @@ def bracketed(text: str) -> str:
 @lru_cache(maxsize=1)
 def syntax(text: str) -> list[tuple[int, int, bool]]:
     """Returns where each name or keyword starts and ends, and whether it is a name, up to any fault."""
+    if len(text) > MAX_LENGTH:
+        return []
     spans = []
     with suppress(FilterError):
-        for token in _Lexer(text if len(text) <= MAX_LENGTH else ""):
+        for token in _Lexer(text):
             if token.field:
                 spans += [(token.start, token.end - 1, True), (token.end - 1, token.end, False)]
             elif isinstance(token.term, Holds):

@@ -81,14 +81,14 @@ def _follow_with_pairs(path: FieldPath, contents: Contents, rows: Rows) -> Itera
     """Looks among key and value pairs only where the path leads nowhere, so most JSON is read only once."""
     if not isinstance(path[0], str):
         batches = [row for row in contents.rows_with_pairs(rows) if may_be_batch(contents.column[row])]
-        yield FoundValues(*follow(path, batches, contents.documents_with_pairs(batches)), True)
+        yield FoundValues(*follow(path, batches, contents.documents_with_pairs(batches)), typed=True)
         rows = without(rows, batches)
     holders, values = follow(path, rows, contents.column.select(rows))
-    yield FoundValues(holders, values, True)
+    yield FoundValues(holders, values, typed=True)
     if holders is rows:  # every row has one value
         return
     if keyed := without(contents.rows_with_pairs(rows), holders):
-        yield FoundValues(*follow(path, keyed, contents.documents_with_pairs(keyed)), True)
+        yield FoundValues(*follow(path, keyed, contents.documents_with_pairs(keyed)), typed=True)
 
 
 def follow(path: FieldPath, rows: Rows, documents: Sequence[bytes]) -> tuple[Rows, Sequence[Json]]:

@@ -132,7 +132,7 @@ def content_values(
         cells[row] = document
     column = Column(cells)
     texts = contents.text_rows(rows)
-    sources = [Documents(column, without(rows, texts), True)]
+    sources = [Documents(column, without(rows, texts), typed=True)]
     if as_events or path_keys(field.path):
-        sources.append(Documents(column, texts, False))
+        sources.append(Documents(column, texts, typed=False))
     return values_in(field, contents, sources, sought)

@@ -70,8 +70,10 @@ def percent_encoded_spans(batch: TextBatch) -> list[tuple[int, int]]:
     """Returns each name, value or part of a path that has a %XX in it."""
     spans = []
     for rest in _PERCENT_ONWARDS.finditer(batch.plain):
-        before = batch.match_before(_PERCENT_BACKWARDS, rest.start())
-        spans.append((rest.start() - len(before[0] if before else b""), rest.end()))
+        start, end = rest.span()
+        if before := batch.match_before(_PERCENT_BACKWARDS, start):
+            start -= len(before[0])
+        spans.append((start, end))
     return spans
 
 

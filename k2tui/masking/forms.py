@@ -105,7 +105,10 @@ def _tokens(plain: bytes, long_words: list[tuple[int, int]]) -> Iterator[Found]:
             if token[1]:  # the pattern also takes a start with no dots, so as not to read it again
                 yield *token.span(), Secret.TOKEN, token[0]
     for token in _DOTTED_TOKEN.finditer(plain):
-        start = token.start() - len(b"SG" if plain.endswith(b"SG", 0, token.start()) else b"ya29")
+        prefix = b"ya29"  # the match starts after the token's prefix
+        if plain.endswith(b"SG", 0, token.start()):
+            prefix = b"SG"
+        start = token.start() - len(prefix)
         yield start, token.end(), Secret.TOKEN, plain[start : token.end()]
 
 
@@ -146,7 +149,9 @@ def _ibans(batch: TextBatch) -> Iterator[Found]:
         size = _IBAN_LENGTH.get(batch.plain[start : start + 2])
         if size is None:
             continue
-        end = start + size + ((size - 1) // 4 if b" " in shape[0] else 0)
+        end = start + size
+        if b" " in shape[0]:
+            end += (size - 1) // 4  # the spaces between groups of four
         iban = batch.plain[start:end].replace(b" ", b"")
         if end <= shape.end() and not batch.plain[end : end + 1].isalnum() and _has_iban_checksum(iban):
             yield start, end, Secret.IBAN, iban

@@ -164,7 +164,7 @@ class NamedValues:
         if value[1] is not None:
             self._mask(*value.span(1), rule)
         elif value[2]:
-            self._container(value.start(2), rule)
+            self._mask_container(value.start(2), rule)
         else:
             self._mask(*value.span(3), rule, in_quotes=True)
 
@@ -183,14 +183,16 @@ class NamedValues:
         is_in_json_string = value.lastgroup != "single" and batch.is_in_json(position)
         is_in_json_string = is_in_json_string and batch.is_in_quotes(position)
         if value.lastgroup == "list":
-            self._container(start, rule, within_string=is_in_json_string)
+            self._mask_container(start, rule, within_string=is_in_json_string)
         elif not is_in_json_string:  # otherwise the quote ends the string that holds the name
             self._mask(start, end, rule)
 
     def _is_in_pseudonym(self, position: int) -> bool:
         """Whether the colon before `position` is the one in a pseudonym such as `[token:3f9c01d2e4b5]`."""
         start = self._batch.plain.rfind(b"[", max(position - 12, 0), position)
-        pseudonym = PSEUDONYM.match(self._batch.plain, start) if start >= 0 else None
+        if start < 0:
+            return False
+        pseudonym = PSEUDONYM.match(self._batch.plain, start)
         return pseudonym is not None and pseudonym.end() > position
 
     def _end_of_bare_value(self, start: int, end: int, rule: NameRule) -> int:
@@ -214,13 +216,15 @@ class NamedValues:
             length += 1
         return start + length
 
-    def _container(self, start: int, rule: NameRule, *, within_string: bool = False) -> None:
+    def _mask_container(self, start: int, rule: NameRule, *, within_string: bool = False) -> None:
         """Masks the strings and numbers in a list or an object, and keeps its keys."""
         plain = self._batch.plain
-        end = plain.find(b'"', start) if within_string else -1
+        end = len(plain)
+        if within_string and (closing_quote := plain.find(b'"', start)) >= 0:
+            end = closing_quote
         depth, key = 0, b""
         read_to = start
-        for part in _JSON_PART.finditer(plain, start, end if end >= 0 else len(plain)):
+        for part in _JSON_PART.finditer(plain, start, end):
             read_to = part.end()
             if part[3]:
                 key = part[2].lower()
@@ -233,8 +237,10 @@ class NamedValues:
                 if not depth or part[0] == b"\0":
                     break
             elif rule.whole_object or key in _KEYS_OF_THE_VALUE:
-                is_number = part[1] is None
-                self._mask(*part.span(0 if is_number else 2), rule, in_quotes=is_number and not within_string)
+                if part[1] is None:  # a number
+                    self._mask(*part.span(), rule, in_quotes=not within_string)
+                else:
+                    self._mask(*part.span(2), rule)
         self._read_to = read_to if rule.whole_object else start  # other members may have telling names
 
     def _mask(
@@ -253,7 +259,9 @@ class NamedValues:
         if not suitable.match(value) or _NOT_SECRET.fullmatch(value):
             return
         pseudonym = self._pseudonyms.of(form_of(value) or rule.kind, value)
-        self._found.append((start, end, b'"%b"' % pseudonym if in_quotes else pseudonym))
+        if in_quotes:
+            pseudonym = b'"%b"' % pseudonym
+        self._found.append((start, end, pseudonym))
         self._read_to = max(self._read_to, end)
 
 

@@ -72,8 +72,12 @@ def describe_counts(counts: Mapping[str, int]) -> str:
     phrases = []
     for kind in kinds:
         count = counts[kind.name]
-        ending = "es" if kind.noun.endswith("s") else "s"
-        phrases.append(f"{count:,} {kind.noun}{'' if count == 1 else ending}")
+        if count == 1:
+            phrases.append(f"1 {kind.noun}")
+        elif kind.noun.endswith("s"):
+            phrases.append(f"{count:,} {kind.noun}es")
+        else:
+            phrases.append(f"{count:,} {kind.noun}s")
     return ", ".join(phrases)
 
 

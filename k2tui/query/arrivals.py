@@ -143,9 +143,12 @@ class Offload:
         return bool(is_ready) and len(self._sent) < self.most_sent
 
     def _is_busy(self) -> bool:
-        now = time.monotonic(), time.process_time()
-        self._began = self._began or now
-        passed, spent = now[0] - self._began[0], now[1] - self._began[1]
+        now, processor_now = time.monotonic(), time.process_time()
+        if self._began is None:
+            self._began = now, processor_now
+        began, processor_began = self._began
+        passed = now - began
+        spent = processor_now - processor_began
         return passed >= _BUSY_SECONDS and spent >= _BUSY_SHARE * passed
 
 
@@ -228,7 +231,7 @@ class FileLoader:
             for saved in stream.saved.gaps:
                 row = saved.row
                 if row is None and saved.gap.before_ms is not None:
-                    row = capture.rows_before(saved.gap.before_ms)
+                    row = capture.first_row_from(saved.gap.before_ms)
                 capture.mark(saved.gap, row and min(max(row, 0), capture.end_row))
 
     def _describe(self, manifests: Iterable[Manifest]) -> None:

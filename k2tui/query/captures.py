@@ -165,9 +165,9 @@ class ScanProgress(Struct, frozen=True):
 class LiveQuery(Generic[A]):
     """Keeps `answer` up to date as records arrive. It starts at once, in the running event loop.
 
-    Without `spread`, an unfinished answer is for the rows scanned so far. With it, such an answer is never
-    shown, since it would favour some streams and times. If the scan will take more than `patience` seconds,
-    `answer` is first that of an even sample of the records, for which `early_query` may stand in.
+    By default, an unfinished answer is for the rows scanned so far, and so favours some streams and times.
+    With `spread`, that answer is never shown. Instead, if the scan will take more than `patience`
+    seconds, `answer` is first that of an even sample of the records, for which `early_query` may stand in.
     """
 
     def __init__(

@@ -167,7 +167,8 @@ class Search:
         self.filter = EVERYTHING
         self._searches: list[_StreamSearch] = []
         self._rows: dict[CapturedStream, MatchingRows] = {}
-        self._fields: tuple[object, FieldList] = None, FieldList()
+        self._fields = FieldList()
+        self._fields_made_from: object = None
         self.set_streams(streams)
 
     def set_streams(self, streams: Sequence[CapturedStream]) -> None:
@@ -241,7 +242,10 @@ class Search:
                 await search.matches.wait(lambda rows=rows: len(rows) >= count)  # type: ignore[misc]
 
     def ask(self, query: Query[A], *, spread: bool = False) -> LiveQuery[A]:
-        """Starts a query under the present filter. The caller closes it."""
+        """Starts a query under the present filter. The caller closes it.
+
+        With `spread`, an unfinished answer is from an even sample, and not from the rows scanned so far.
+        """
         return LiveQuery(query, self.streams, self.workers, self.filter, spread=spread)
 
     async def refine(
@@ -313,12 +317,13 @@ class Search:
             (search.fields, search.fields.answer.sampled, len(search.fields.answer.fields))
             for search in self._searches
         ]
-        if state != self._fields[0]:
+        if state != self._fields_made_from:
             total = FieldCounts()
             for search in self._searches:
                 total.merge(search.fields.answer)
-            self._fields = state, total.listing()
-        return self._fields[1]
+            self._fields = total.listing()
+            self._fields_made_from = state
+        return self._fields
 
     def close(self) -> None:
         for search in self._searches:

@@ -497,7 +497,11 @@ class Scheduler:
         return awaits_ack and last.is_alone and self._workers.is_suspect(last.worker) and not self.is_behind
 
     def _next_batch(self, unanswered: list[BatchLease]) -> BatchLease | None:
-        """Chooses the size of the next batch and whether to peek at it, or returns None to wait."""
+        """Chooses the size of the next batch and whether to peek at it, or returns None to wait.
+
+        Records before the cutoff are not wanted. A batch that `pace` does not expect to reach the cutoff is
+        peeked at, which reads only its first timestamp. Any other batch is downloaded.
+        """
         pace = self.pace
         in_flight = sum(lease.count for lease in unanswered)
         count = pace.count_that_fits(pace.peek_count())
@@ -514,7 +518,7 @@ class Scheduler:
             lone_count = pace.download_count(self._memory_bytes())
             count = self._leaving_last_record(pace.count_that_fits(lone_count), in_flight)
             if self._may_go_side_by_side(count, in_flight):
-                is_peek = not pace.may_reach(in_flight, cutoff_ms)
+                is_peek = not pace.may_reach(in_flight, cutoff_ms)  # it starts before the cutoff
             elif unanswered:
                 return None
             else:

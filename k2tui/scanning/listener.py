@@ -10,7 +10,7 @@ from k2tui.reading import Progress
 class ScanListener:
     """Ignores everything. A front end overrides what it shows."""
 
-    wants_cost = False  # to be told a replay's size and price before it starts, which takes one request
+    shows_cost = False  # if True, `say` gets a replay's size and price before it starts, for one more request
 
     def say(self, text: str) -> None:
         """Takes something that the user should know: a gap, a caveat, a price."""

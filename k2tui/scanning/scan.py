@@ -120,7 +120,7 @@ class Scan:
     ) -> None:
         if self.window & self.filter.window != Window():
             self._resolve_times(await catalogue.now_ms(targets[0]))
-        if self.listener.wants_cost and self._plan.replay:
+        if self.listener.shows_cost and self._plan.replay:
             await self._say_cost(catalogue, targets)
         self.now_ms = catalogue.clock.now_ms
         memory = MemoryBudget()

@@ -77,4 +77,4 @@ class Bell:
 
     def _start_if_caught_up(self, feed: Feed) -> None:
         if feed.snapshot().phase not in (Phase.STARTING, Phase.SKIPPING, Phase.REPLAYING):
-            self._next_rows[feed] = feed.capture.rows_before(self._since_ms[feed])
+            self._next_rows[feed] = feed.capture.first_row_from(self._since_ms[feed])

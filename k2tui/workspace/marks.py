@@ -34,12 +34,12 @@ def fingerprints(capture: Capture, rows: Collection[int]) -> dict[int, Fingerpri
     if not kept:
         return {}
     timestamps = sorted({capture.record_as_sent(row).timestamp_ms for row in sorted(kept)})
-    searched = range(capture.rows_before(timestamps[0]), max(kept) + 1)
-    candidates = _stamped(capture, searched, timestamps, Counter())
+    searched = range(capture.first_row_from(timestamps[0]), max(kept) + 1)
+    candidates = _fingerprints_at(capture, searched, timestamps, Counter())
     return {row: fingerprint for row, fingerprint in candidates if row in kept}
 
 
-def _stamped(
+def _fingerprints_at(
     capture: Capture, rows: range, timestamps: Sequence[int], copies: Counter[Fingerprint]
 ) -> Iterator[tuple[int, Fingerprint]]:
     """Yields the rows that have one of the sorted `timestamps`. `copies` counts the records seen so far."""
@@ -51,9 +51,9 @@ def _stamped(
             block = stored.load().as_sent
             for offset, timestamp_ms in enumerate(block.timestamps):
                 if timestamp_ms in wanted:
-                    first = Fingerprint.of(block.record(offset))
-                    yield stored.first_row + offset, first._replace(copy=copies[first])
-                    copies[first] += 1
+                    first_copy = Fingerprint.of(block.record(offset))
+                    yield stored.first_row + offset, first_copy._replace(copy=copies[first_copy])
+                    copies[first_copy] += 1
         row = stored.end_row
 
 
@@ -81,7 +81,7 @@ class RecordFinder:
         rows = range(self._checked_until, self._capture.end_row)
         self._checked_until = rows.stop
         if timestamps := sorted({fingerprint.timestamp_ms for fingerprint in self._wanted}):
-            for row, fingerprint in _stamped(self._capture, rows, timestamps, self._copies):
+            for row, fingerprint in _fingerprints_at(self._capture, rows, timestamps, self._copies):
                 for on_found in self._wanted.pop(fingerprint, ()):
                     on_found(row)
 

@@ -46,9 +46,9 @@ class MergedRows:
             if feed is ref.feed:
                 rows.append(ref.row)
             elif place < own_place:  # an earlier feed's records of the same millisecond come first
-                rows.append(feed.capture.rows_before(time_ms + 1))
+                rows.append(feed.capture.first_row_from(time_ms + 1))
             else:
-                rows.append(feed.capture.rows_before(time_ms))
+                rows.append(feed.capture.first_row_from(time_ms))
         return rows
 
     def index_of(self, ref: RecordRef) -> int:
@@ -111,5 +111,5 @@ class MergedRows:
         counts = [0] * len(self._feeds)
         for place, (feed, rows) in enumerate(self._parts.items()):
             if rows:
-                counts[place] = rows.index_of(feed.capture.rows_before(time_ms))
+                counts[place] = rows.index_of(feed.capture.first_row_from(time_ms))
         return counts

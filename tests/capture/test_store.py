@@ -172,7 +172,7 @@ def test_merge_keys_are_the_newest_time_so_far(capture_of, stamps, block_records
     capture, keys = capture_of(), list(accumulate(stamps, max))
     add(capture, [Record(stamp, b"") for stamp in stamps], block_records)
     assert [capture.merge_key(row) for row in range(len(stamps))] == keys
-    assert [capture.rows_before(key) for key in range(32)] == [bisect_left(keys, key) for key in range(32)]
+    assert [capture.first_row_from(key) for key in range(32)] == [bisect_left(keys, key) for key in range(32)]
 
 
 def test_records_are_not_added_to_a_capture_whose_folder_was_deleted(capture_of, tmp_path):

@@ -1,4 +1,8 @@
-"""Turns blocks of records into the Parquet files that tables are made from. It runs in worker processes."""
+"""Turns blocks of records into the Parquet files that tables are made from. It runs in worker processes.
+
+A batch here is the records that are split into columns together. An OTLP batch is one record that holds many
+events. An object is wide if it has too many fields to get a column for each.
+"""
 
 import json
 from collections.abc import Callable, Iterable, Sequence
@@ -37,8 +41,8 @@ _LARGEST_BATCH_BYTES = 6_000_000  # for a block that expands when it is decoded
 _FILE_BYTES = 32_000_000
 
 _NUMBER_COLUMNS: dict[str, Callable[[Contents], Iterable[int]]] = {
-    "_time": lambda contents: _at(contents, contents.block.timestamps),
-    "_size": lambda contents: _at(contents, contents.block.content_column.sizes),
+    "_time": lambda contents: _for_rows(contents, contents.block.timestamps),
+    "_size": lambda contents: _for_rows(contents, contents.block.content_column.sizes),
 }
 
 _decode = json_decoder()
@@ -130,7 +134,7 @@ class _Batch:
         self._contents = [contents for _, contents in parts]
         rows: list[int] = []
         for first_row, contents in parts:
-            rows += _at(contents, range(first_row, first_row + len(contents.block)))
+            rows += _for_rows(contents, range(first_row, first_row + len(contents.block)))
         self.rows = sorted(rows)
         # A block's plain rows come before its encoded ones, so the rows may be out of order.
         self._order: list[int] = []
@@ -158,7 +162,7 @@ def _documents(contents: Contents) -> Iterable[bytes]:
     return [document or b"null" for document in field_documents(contents, contents.rows, PairLists.KEPT)]
 
 
-def _batches(contents: Contents) -> Iterable[bytes]:
+def _otlp_documents(contents: Contents) -> Iterable[bytes]:
     """Returns each OTLP batch as one object, and null for any other record."""
     rows = [row for row in contents.rows_with_pairs(contents.rows) if may_be_batch(contents.column[row])]
     events = field_documents(contents, rows, PairLists.KEPT)
@@ -174,10 +178,10 @@ class _PartWriter:
         self._prefix = prefix
         self._headers = Shredder(HEADERS, uses, wide)
         self._contents = Shredder(CONTENT, uses, wide)
-        self._batches = Shredder(BATCH, uses, wide)
-        shredders = {HEADERS: self._headers, CONTENT: self._contents, BATCH: self._batches}
+        self._otlp_batches = Shredder(BATCH, uses, wide)
+        shredders = {HEADERS: self._headers, CONTENT: self._contents, BATCH: self._otlp_batches}
         self._shape = Shape(members={str(root[0]): shredder.shape for root, shredder in shredders.items()})
-        self._fitted: Callable[[bytes], Any] | None = None
+        self._fitted_decoder: Callable[[bytes], Any] | None = None
         self._batch: list[tuple[int, Contents]] = []  # the first row of a block, and its contents
         self._batch_bytes = 0
         self._unwritten: list[ArrowColumns] = []
@@ -237,9 +241,10 @@ class _PartWriter:
         has_pairs = any(contents.rows_with_pairs(contents.rows) for _, contents in self._batch)
         columns |= self._split_contents(batch, adds_no_fields=not (has_pairs or self._decoding.extract))
         if has_pairs:
-            columns |= self._batches.split(list(map(self._decode_alone, batch.gather(_batches))))
-        if wide := wide_paths(self._shape) - self._wide:
-            raise TooWide(*wide)
+            otlp_values = list(map(self._decode_alone, batch.gather(_otlp_documents)))
+            columns |= self._otlp_batches.split(otlp_values)
+        if newly_wide := wide_paths(self._shape) - self._wide:
+            raise TooWide(*newly_wide)  # `write_part` starts again, and keeps those objects as JSON
 
         count = len(batch.rows)
         self._unwritten.append(columns)
@@ -270,16 +275,16 @@ class _PartWriter:
     def _split_contents(self, batch: _Batch, *, adds_no_fields: bool) -> ArrowColumns:
         """Tries the quickest way first: that each content is JSON, with no key that earlier ones lacked."""
         may_be_json = adds_no_fields and self._decoding.format not in (Format.TEXT, Format.BINARY)
-        if self._fitted and may_be_json:
-            values = _all_decoded(self._fitted, batch.gather(_content_cells))
+        if self._fitted_decoder and may_be_json:
+            values = _all_decoded(self._fitted_decoder, batch.gather(_content_cells))
             if values:
                 return self._contents.split(values)
         documents = batch.gather(_documents)
-        if self._fitted and (values := _all_decoded(self._fitted, documents)):
+        if self._fitted_decoder and (values := _all_decoded(self._fitted_decoder, documents)):
             return self._contents.split(values)
         values = _all_decoded(_decode, documents) or list(map(self._decode_alone, documents))
         columns = self._contents.split(values)
-        self._fitted = self._contents.fitted_decoder()
+        self._fitted_decoder = self._contents.fitted_decoder()
         return columns
 
     def _decode_alone(self, document: bytes) -> Any:
@@ -300,8 +305,8 @@ def _all_decoded(decode: Callable[[bytes], Any], documents: list[bytes]) -> list
         return None
 
 
-def _at(contents: Contents, values: Sequence[int]) -> Iterable[int]:
-    """Of a value for each row of the block, those for the rows that `contents` holds."""
+def _for_rows(contents: Contents, values: Sequence[int]) -> Iterable[int]:
+    """Picks the values of `contents.rows` from `values`, which has one for each row of the block."""
     if len(contents.rows) == len(values):
         return values
     return map(values.__getitem__, contents.rows)

@@ -155,15 +155,15 @@ def _fraction_type(shape: Shape) -> str | None:
     return None
 
 
-def numeric_cast(spelled: str, shape: Shape) -> str:
-    """The expression that reads text of this shape by value, with NULL where it has no such value."""
+def numeric_cast(expression: str, shape: Shape) -> str:
+    """Returns SQL that casts text of this shape to a number, time or interval, or to NULL if it is none."""
     if shape.string_contents == "durations":
-        return f"try_cast({spelled} as interval)"
+        return f"try_cast({expression} as interval)"
     if shape.string_contents == "times":
-        return f"try_cast({spelled} as timestamptz)"
+        return f"try_cast({expression} as timestamptz)"
     if shape.scale == 0 and shape.digits < _MIN_DECIMAL_DIGITS:
-        return f"try_cast({spelled} as bigint)"
-    return f"try_cast({spelled} as {(_fraction_type(shape) or 'double').lower()})"
+        return f"try_cast({expression} as bigint)"
+    return f"try_cast({expression} as {(_fraction_type(shape) or 'double').lower()})"
 
 
 def unique_name(name: str, taken: set[str]) -> str:

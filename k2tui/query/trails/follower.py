@@ -148,14 +148,18 @@ class Follower:
 
     def _count(self, value: str) -> int | None:
         events = self._sightings.get(value)
-        return None if events is None or len(events) > MOST_RECORDS else len(events)
+        if events is None or len(events) > MOST_RECORDS:
+            return None
+        return len(events)
 
     async def _search(self, values: Iterable[str]) -> Habits:
         """Finds the events of the values that are new. The first scan also takes the sample."""
         new = [value for value in values if value not in self._sightings]
         if self._habits and not new:
             return self._habits
-        sampled = {} if self._habits else {stream.name: len(stream.capture) for stream in self._streams}
+        sampled = {}
+        if not self._habits:
+            sampled = {stream.name: len(stream.capture) for stream in self._streams}
         query = FindValues(new, sampled)
         found = Sightings()
         scan = BlockScan(query, self._streams, self._workers, Selection(Filter(window=self._window)))

@@ -98,4 +98,7 @@ def _is_epoch(text: str, timestamp_ms: int) -> bool:
     if len(text) not in (10, 13, 16, 19):
         return False
     moment_ms = int(text[:13].ljust(13, "0"))
-    return abs(moment_ms - timestamp_ms) < (_NEAR_MS if len(text) < 19 else 86_400_000)
+    near_ms = _NEAR_MS
+    if len(text) == 19:  # nanoseconds, or a 64-bit id: only a number within a day is taken for a time
+        near_ms = 86_400_000
+    return abs(moment_ms - timestamp_ms) < near_ms

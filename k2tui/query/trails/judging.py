@@ -67,7 +67,9 @@ class Judge:
         rivals = {token.text for event in events for token in event.tokens if token.place in other_places}
         rivals = {text for text in rivals if text not in fellows and not self._is_of_trail(text)}
         if rivals or (not is_sibling and self._usually_has_several(candidate)):
-            return "" if self._is_parent(candidate, events) else _SHARED
+            if self._is_parent(candidate, events):
+                return ""
+            return _SHARED
         if not self._linking_places and not self._is_brief(candidate, events):
             return "other trails may share it"
         return ""

@@ -94,14 +94,19 @@ def _holds(node: Any, value: str) -> bool:
 
 
 def _line_tokens(text: str, value: str) -> Iterator[IdToken]:
-    """Several lines are a batch if another has a different token in the place where `value` stands."""
+    """Yields the tokens of all lines or, if the lines are separate events, only of those that hold `value`.
+
+    They are separate events if some line has a different token in the place where `value` stands.
+    """
     lines = text.splitlines()
     tokens = [list(_text_tokens(line, "")) for line in lines]
     holders = [index for index, line in enumerate(lines) if value and whole_value(value).search(line)]
     places = {token.place for index in holders for token in tokens[index] if value in token.text}
     is_batch = any(token.place in places and value not in token.text for line in tokens for token in line)
-    for index in holders if is_batch else range(len(lines)):
-        yield from tokens[index]
+    if is_batch:
+        tokens = [tokens[index] for index in holders]
+    for line_tokens in tokens:
+        yield from line_tokens
 
 
 def _text_tokens(text: str, place: str) -> Iterator[IdToken]:

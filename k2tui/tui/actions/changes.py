@@ -105,7 +105,7 @@ class ChangeActions(ActionGroup):
         self.context.set_filter(conditions)
         view.chart.spec = ChartSpec("p95", change.number) if change.number else ChartSpec()
         if capture:
-            row = min(capture.rows_before(change.at_ms), capture.end_row - 1)
+            row = min(capture.first_row_from(change.at_ms), capture.end_row - 1)
             view.viewport.rest_on(RecordRef(feed, row))
         self.context.focus_records()
 

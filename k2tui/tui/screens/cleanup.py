@@ -100,9 +100,9 @@ class LeakList(RowList[LeakFinding | LeakVerdict]):
         if self._has_several_streams:
             columns.append(ListColumn("STREAM", max(8, width // 9)))
             name_width -= 4
-        columns += [ListColumn("NAME", name_width), ListColumn("AGE", 4, True)]
+        columns += [ListColumn("NAME", name_width), ListColumn("AGE", 4, right=True)]
         if width >= _FITS_LAG:
-            columns.append(ListColumn("LAG", 11, True))
+            columns.append(ListColumn("LAG", 11, right=True))
         return [*columns, ListColumn("EVIDENCE")]
 
     def cells(self, item: LeakFinding | LeakVerdict, width: int, colours: Palette) -> dict[str, Cell] | Cell:

@@ -120,7 +120,7 @@ class FormatDialog(FileDialog):
         self._forms = forms
         self.form_choice = Choice(forms)
         self.form_choice.value = first or self.form_choice.value
-        super().__init__(heading, "Export", _stamped(name) + self.form_choice.value)
+        super().__init__(heading, "Export", _file_stem(name) + self.form_choice.value)
 
     @property
     def form(self) -> str:
@@ -143,7 +143,7 @@ class FormatDialog(FileDialog):
             self.form_choice.value = self.form
 
 
-def _stamped(name: str) -> str:
+def _file_stem(name: str) -> str:
     stamp = re.sub(r"[-:]", "", iso(now_ms())[:19]).replace("T", "-")
     return re.sub(r"[^\w-]", "_", name.partition(".")[0][:64]) + f"-{stamp}"
 
@@ -284,7 +284,7 @@ class SaveDialog(FileDialog):
         records = sum(len(feed.capture) for feed in feeds)
         marks = _count_marks(feeds)
         form = FileFormat.NDJSON if records <= _MOST_UNCOMPRESSED else FileFormat.ZSTD
-        super().__init__("Save the investigation", "Save", _stamped("investigation") + form)
+        super().__init__("Save the investigation", "Save", _file_stem("investigation") + form)
         source = feeds[0].title if len(feeds) == 1 else plural(len(feeds), "stream")
         scopes = {_Scope.ALL: f"Everything: {plural(records, 'record')} from {source}"}
         if not view.filter.is_empty:

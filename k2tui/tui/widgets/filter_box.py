@@ -257,7 +257,7 @@ class FilterBox(VerticalGroup, can_focus_children=False):
         self._input = FilterInput(self._typed_filters.masked(text), self._history, self._completion)
         self._note = Static(id="note")
         self._fields = FieldList()
-        self._status = SearchStatus(0, 0, 0, 0, True, None)
+        self._status = SearchStatus(matches=0, scanned=0, total=0, unsearched=0, done=True, error=None)
         self._fault: FilterError | None = None
         self.read_at: tuple[int, tzinfo | None] = (clock(), self.zone)
         self._read_text = ""

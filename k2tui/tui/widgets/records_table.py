@@ -15,6 +15,7 @@ from textual.widget import Widget
 from k2tui.capture.visible import visible_text
 from k2tui.tui.themes import palette
 from k2tui.tui.widgets.record_lines import SCROLL_BAR, FeedLook, LinePainter, ListLook, ShownLine, heading
+from k2tui.tui.widgets.row_list import STEPS
 from k2tui.workspace.columns import summary_fields
 from k2tui.workspace.feed import RecordRef
 from k2tui.workspace.view import MergedView, View
@@ -33,12 +34,7 @@ class RecordsTable(Widget, can_focus=True):
     }
     """
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("j,down", "move(1)", "Move down", show=False),
-        Binding("k,up", "move(-1)", "Move up", show=False),
-        Binding("ctrl+d", "page(0.5)", "Move half a page down", show=False),
-        Binding("ctrl+u", "page(-0.5)", "Move half a page up", show=False),
-        Binding("pagedown", "page(1)", "Move a page down", show=False),
-        Binding("pageup", "page(-1)", "Move a page up", show=False),
+        *STEPS,
         Binding("g,home", "first", "Go to the first record", show=False),
         Binding("G,end", "last", "Go to the newest record", show=False),
         Binding("enter", "open", "Open the record"),

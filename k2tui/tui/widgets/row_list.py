@@ -21,13 +21,16 @@ from k2tui.tui.themes import Palette, palette
 Item = TypeVar("Item")
 Cell = tuple[str, Style]
 
-MOVES: list[BindingType] = [
+STEPS: list[BindingType] = [
     Binding("j,down", "move(1)", "Move down", show=False),
     Binding("k,up", "move(-1)", "Move up", show=False),
     Binding("ctrl+d", "page(0.5)", "Move half a page down", show=False),
     Binding("ctrl+u", "page(-0.5)", "Move half a page up", show=False),
     Binding("pagedown", "page(1)", "Move a page down", show=False),
     Binding("pageup", "page(-1)", "Move a page up", show=False),
+]
+MOVES: list[BindingType] = [
+    *STEPS,
     Binding("g,home", "first", "Go to the first", show=False),
     Binding("G,end", "last", "Go to the last", show=False),
 ]

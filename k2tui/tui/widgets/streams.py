@@ -53,9 +53,9 @@ class StreamsPane(RowList[Target]):
     def __init__(self) -> None:
         super().__init__(classes="pane")
         self.border_title = "Streams"
-        self.listed: Sequence[Target] | None = None
+        self.listed: Sequence[Target] | None = None  # None until the first listing
         self.problem: K2tuiError | None = None
-        self.reading: Target | None = None
+        self.reading: Target | None = None  # the stream whose records are shown
         self._open_ids: Collection[str] = ()
         self._health = AccountHealth()
 
@@ -112,7 +112,7 @@ class StreamsPane(RowList[Target]):
             bars = min(max(width - longest - 13, 4), 12)
             title = "1h" if self._is_metered else " "
             columns.append(ListColumn(title, bars))
-        return [*columns, ListColumn("LAG", 4, True), ListColumn("", 4, True)]
+        return [*columns, ListColumn("LAG", 4, right=True), ListColumn("", 4, right=True)]
 
     @property
     def _is_metered(self) -> bool:

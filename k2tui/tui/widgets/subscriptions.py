@@ -107,9 +107,9 @@ class SubscriptionsPane(RowList[SubscriptionHealth]):
         if width >= _FITS_START:
             columns.append(ListColumn("START", 8))
         if width >= _FITS_AGE:
-            columns.append(ListColumn("AGE", 4, True))
+            columns.append(ListColumn("AGE", 4, right=True))
         longest_lag = max((len(_lag_text(item.lag)) for item in self.items), default=0)
-        columns.append(ListColumn("LAG", max(longest_lag, len("LAG")), True))
+        columns.append(ListColumn("LAG", max(longest_lag, len("LAG")), right=True))
         if width >= _FITS_TREND:
             columns.append(ListColumn("TREND", 9))
         else:

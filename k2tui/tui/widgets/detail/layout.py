@@ -35,12 +35,12 @@ class Excerpt(NamedTuple):
     source: str
     start: int
     end: int
-    role: Role | None = Role.PLAIN  # None: JSON, to be coloured token by token
+    role: Role = Role.PLAIN
     resolves: bool = False  # whether JSON escapes are shown as the characters that they stand for
     key: str = ""  # its JSON key and a colon, which a filter's comparison needs to highlight it
 
     @classmethod
-    def of(cls, text: str, role: Role | None = Role.PLAIN) -> "Excerpt":
+    def of(cls, text: str, role: Role = Role.PLAIN) -> "Excerpt":
         return cls(text, 0, len(text), role)
 
     def shown(self, text: str) -> str:
@@ -81,7 +81,7 @@ class Lines:
 class PlainLines(Lines):
     """The lines of a text. A line's number is its offset in the text."""
 
-    def __init__(self, text: str, role: Role | None = Role.PLAIN) -> None:
+    def __init__(self, text: str, role: Role = Role.PLAIN) -> None:
         self.text = text
         self._role = role
         self._last = Excerpt(text, -1, -1)
@@ -151,7 +151,7 @@ class TreeLines(Lines):
             key = f"{node.key[:300]}:" if node.key else ""
             return Excerpt(text, node.start, node.end, role, resolves=True, key=key)
         if self.is_folded(line):
-            return Excerpt.of(one_line(text[node.start : min(node.end, node.start + 2000)]), None)
+            return Excerpt.of(one_line(text[node.start : min(node.end, node.start + 2000)]), Role.JSON)
         branch = self.outline.branch(line)
         size = f"{branch.size:,}" if branch else "…"
         if text[node.start] == "[":
@@ -342,7 +342,7 @@ def _phrase(value: Excerpt, before: int, start: int, stop: int, after: int, filt
     head = value.shown(source[before:start])
     body = value.shown(source[start:stop])
     text = head + body + value.shown(source[stop:after])
-    if value.role:
+    if value.role is not Role.JSON:
         phrase = Phrase.of(text, value.role)
     elif before - value.start > _LONGEST_COLOURED:
         phrase = Phrase.of(text)
@@ -361,7 +361,7 @@ def _phrase(value: Excerpt, before: int, start: int, stop: int, after: int, filt
 
 def _end_of_row(value: Excerpt, start: int, room: int) -> int:
     """Returns where the row from `start` ends: after a space if one is near, never inside a character."""
-    has_escapes = value.resolves or value.role is None
+    has_escapes = value.resolves or value.role is Role.JSON
     stop = min(value.end, start + room)
     text = value.source[start : min(value.end, stop + 1)]
     if not (text.isascii() and text.isprintable()) or (has_escapes and "\\" in text):

@@ -349,7 +349,7 @@ def content_rows(stored: bytes, decoded: Decoded, mode: ContentMode) -> RowLayou
         return LineRows(TreeLines(decoded.document.decode()))
     text = decoded.data.decode(errors="surrogateescape")
     if decoded.kind in (Kind.JSON, Kind.BAD_JSON):
-        return LineRows(PlainLines(text, role=None))
+        return LineRows(PlainLines(text, Role.JSON))
     return LineRows(PlainLines(text))
 
 
@@ -398,13 +398,13 @@ class ContentView(RowsView):
         if self.left or not tree or not place:
             super().action_left()
         elif tree.outline.node(place.line).is_branch and not tree.is_folded(place.line):
-            self._set_folded(place.line, True)
+            self._set_folded(place.line, folded=True)
         elif (parent := tree.outline.parent(place.line)) > 0:
             self.action_move(self.rows.row_at(ContentPosition(parent, 0)) - self.cursor)
 
     def action_right(self) -> None:
         if (tree := self._tree) and (place := self.place) and tree.is_folded(place.line):
-            self._set_folded(place.line, False)
+            self._set_folded(place.line, folded=False)
         else:
             super().action_right()
 
