@@ -85,15 +85,15 @@ def parse_duration(text: str) -> int:
     return total
 
 
-def parse_time(text: str, now: int, zone: tzinfo | None = UTC, held: Window | None = None) -> int:
+def parse_time(text: str, now: int, zone: tzinfo | None = UTC, file_span: Window | None = None) -> int:
     """Returns the instant meant by a duration before `now`, a date, a zoned time, an epoch or a time of day.
 
     A date is midnight UTC. A time of day is in `zone`, where None is the local zone. It is the last such
-    time before `now` or, for a file, the last in the span `held`.
+    time before `now` or, for a file, the last in `file_span`.
     """
     text = text.strip()
     if is_time_of_day(text):
-        return _last_time_of_day(text, now, zone, held)
+        return _last_time_of_day(text, now, zone, file_span)
     if re.fullmatch(r"[0-9]{10} ?s|[0-9]{13} ?ms|[0-9]{16} ?[uµμ]s|[0-9]{19} ?ns", text):
         digits = text[:13] if text[:13].isdigit() else text[:10]
         raise UsageError(
@@ -118,14 +118,14 @@ def parse_time(text: str, now: int, zone: tzinfo | None = UTC, held: Window | No
 
 
 def parse_window(
-    since: str | None, until: str | None, now: int, zone: tzinfo | None = UTC, held: Window | None = None
+    since: str | None, until: str | None, now: int, zone: tzinfo | None = UTC, file_span: Window | None = None
 ) -> Window:
     """Reads two times as `parse_time` does, but at 10:15 takes 10:00 to 10:30 as both today's."""
     start = end = None
     if since is not None:
-        start = parse_time(since, now, zone, held)
+        start = parse_time(since, now, zone, file_span)
     if until is not None:
-        end = parse_time(until, now, zone, held)
+        end = parse_time(until, now, zone, file_span)
     if start is not None and end is not None and end <= start and is_time_of_day(until or ""):
         following = _times_of_day(until or "", start, zone)[1]
         if following - start <= 12 * 3_600_000:  # else the two are more likely the wrong way round
@@ -172,19 +172,24 @@ def _written_time(text: str) -> int:
     return to_ms(moment)
 
 
-def _last_time_of_day(text: str, now: int, zone: tzinfo | None, held: Window | None) -> int:
-    """Returns the last such time before `now` or, for a file, the last in its span `held`.
+def _last_time_of_day(text: str, now: int, zone: tzinfo | None, file_span: Window | None) -> int:
+    """Returns the last such time before `now` or, for a file, the last in `file_span`.
 
     If the span has none, it is one within three hours of the span, or else the one on the span's last day.
     """
-    if held is None or held.since_ms is None or held.until_ms is None or held.until_ms not in _CALENDAR:
+    if (
+        file_span is None
+        or file_span.since_ms is None
+        or file_span.until_ms is None
+        or file_span.until_ms not in _CALENDAR
+    ):
         return _times_of_day(text, now, zone)[0]
-    last, following = _times_of_day(text, held.until_ms - 1, zone)
-    before = held.since_ms - last
-    after = following - held.until_ms
+    last, following = _times_of_day(text, file_span.until_ms - 1, zone)
+    before = file_span.since_ms - last
+    after = following - file_span.until_ms
     if min(before, after) < 3 * 3_600_000:
         return last if before <= after else following
-    if iso(following, zone)[:10] == iso(held.until_ms - 1, zone)[:10]:
+    if iso(following, zone)[:10] == iso(file_span.until_ms - 1, zone)[:10]:
         return following
     return last
 

@@ -110,7 +110,9 @@ def test_times_of_day_land_on_the_day_that_was_meant(since, until, held_hours, h
     def window(offsets):
         return Window(*(None if each is None else TEN_UTC + each * HOUR for each in offsets))
 
-    assert units.parse_window(since, until, TEN_UTC, held=held_hours and window(held_hours)) == window(hours)
+    assert units.parse_window(since, until, TEN_UTC, file_span=held_hours and window(held_hours)) == window(
+        hours
+    )
 
 
 def test_times_are_shown_to_the_millisecond_with_their_zone():
@@ -176,7 +178,7 @@ def test_a_time_of_day_that_a_file_lacks_is_on_its_last_day_or_just_outside_it(h
     midnight = TEN_UTC - 10 * HOUR
     start = midnight + round(held_hours * HOUR)
     held = Window(start, start + 60_000)
-    assert units.parse_time(text, TEN_UTC + 200 * HOUR, held=held) == midnight + hours * HOUR
+    assert units.parse_time(text, TEN_UTC + 200 * HOUR, file_span=held) == midnight + hours * HOUR
 
 
 def test_a_share_is_never_rounded_to_none_or_all():

@@ -156,7 +156,7 @@ class LagMonitor:
     ) -> None:
         """With `serves_reads`, it leaves a request for each stream, so that all can be read at once."""
         self.targets: Sequence[Target] = ()
-        self.changes = 0  # how often a view has changed
+        self.changes = 0  # rises whenever a view changes, so that a caller knows when to redraw
         self._catalogue = catalogue
         self._clock = clock
         self._serves_reads = serves_reads
@@ -164,7 +164,8 @@ class LagMonitor:
         self.wants_trends = False
         self._views: dict[str, LagView] = {}
         self._asked_at: dict[str, float] = {}
-        self._routine_at = self._focused_at = -math.inf
+        self._next_routine_at = -math.inf
+        self._focus_changed_at = -math.inf
         self._denial: K2tuiError | None = None
         self._turns = asyncio.Semaphore(_CONCURRENT_REQUESTS)
         self._wake = asyncio.Event()
@@ -185,7 +186,7 @@ class LagMonitor:
         if (targets, focus, trends) == (self.targets, self._focus, self.wants_trends):
             return
         if focus != self._focus:
-            self._focused_at = self._clock()
+            self._focus_changed_at = self._clock()
         self.targets = targets
         self._focus = focus
         self.wants_trends = trends
@@ -213,7 +214,7 @@ class LagMonitor:
         due = [target for target in self.targets if self._wait_for_turn(target) <= 0]
         due.sort(key=lambda target: (target != self._focus, target.id in self._asked_at))
         stale = [target for target in self.targets if self._staleness(target) >= _FRESH_S]
-        if not due and stale and self._clock() >= self._routine_at:
+        if not due and stale and self._clock() >= self._next_routine_at:
             due = [max(stale, key=lambda target: self._staleness(target) * self._interest(target))]
         spare = self.spare_requests
         # With too little to spare for all, a stream that has figures keeps them and waits for its turn.
@@ -222,9 +223,9 @@ class LagMonitor:
         await asyncio.gather(*(self._ask(target, spends=place < spare) for place, target in enumerate(due)))
         if due:
             pause = _PACING_S / max(self.spare_requests, 1)
-            self._routine_at = self._clock() + min(max(pause, _SHORTEST_PAUSE_S), _LONGEST_PAUSE_S)
+            self._next_routine_at = self._clock() + min(max(pause, _SHORTEST_PAUSE_S), _LONGEST_PAUSE_S)
         waits = [self._wait_for_turn(target) for target in self.targets]
-        waits.append(max(self._routine_at - self._clock(), 1))
+        waits.append(max(self._next_routine_at - self._clock(), 1))
         return max(min(waits), 0)
 
     @property
@@ -246,7 +247,7 @@ class LagMonitor:
     def _wait_for_turn(self, target: Target) -> float:
         """Returns the seconds until a poll that goes before the routine ones, or infinity."""
         asked_at = self._asked_at.get(target.id)
-        if asked_at is None or (target == self._focus and asked_at < self._focused_at - _FRESH_S):
+        if asked_at is None or (target == self._focus and asked_at < self._focus_changed_at - _FRESH_S):
             return 0
         view = self.view(target)
         is_shown = target == self._focus or (self.wants_trends and target.id in self._furthest_behind)

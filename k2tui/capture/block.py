@@ -255,7 +255,10 @@ class SentBlock(ColumnsFirst):
         return _headers_decoder.decode(self._sent[row].headers)
 
     def spellings(self, name: str) -> list[str]:
-        """Decodes no header if the name is nowhere in their JSON. Names that start alike share a search."""
+        """Returns the header names that are `name` in any case, and decodes none if the JSON lacks it.
+
+        The name's start is sought first, so that one search rules out all the `content-` headers.
+        """
         text = self._plain_header_json
         if not text:
             return super().spellings(name)

@@ -223,7 +223,7 @@ def _is_pair(element: Any, key_name: str, allowed: set[str]) -> bool:
 
 
 def _gathered(pairs: list[_Pair]) -> _Object:
-    """A key with several different values has a list of them."""
+    """Returns the pairs as an object. A key with several different values has a list of them."""
     gathered = dict(pairs)
     if len(gathered) == len(pairs):
         return gathered

@@ -90,7 +90,7 @@ def value_test(comparisons: Sequence[Comparison], *, typed: bool = True) -> Valu
         matching = _Matching(first.value)
         test = _TextTest(lambda text: matching.passes_text(pattern_of(text)))
     elif first.function and (first.quoted or first.value != "*"):
-        test = _of_pattern(first.value)
+        test = _pattern_value_test(first.value)
     elif first.operator in ("=", "!="):
         test = _Equal(comparisons, typed)
     elif first.operator in ("~", "!~"):
@@ -344,7 +344,7 @@ class _TextTest(ValueTest):
         return self._passes(text)
 
 
-def _of_pattern(pattern: str) -> ValueTest:
+def _pattern_value_test(pattern: str) -> ValueTest:
     literal = longest_literal(pattern)
     if not literal:
         return _TextTest(pattern_test(pattern))

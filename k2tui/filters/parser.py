@@ -52,10 +52,10 @@ def parse(
     now_ms: int,
     zone: tzinfo | None = UTC,
     named: Mapping[str, str] = _NO_NAMES,
-    held: Window | None = None,
+    file_span: Window | None = None,
 ) -> Filter:
-    """Raises FilterError. `zone` and `held` place a time of day, as in `units.parse_time`."""
-    context = _Context(now_ms, zone, held, named, length=len(text))
+    """Raises FilterError. `zone` and `file_span` place a time of day, as in `units.parse_time`."""
+    context = _Context(now_ms, zone, file_span, named, length=len(text))
     parser = _Parser(text, context)
     conditions = parser.whole()
     return Filter(text, conditions, context.window, parser.expanded(), context.has_time_of_day)
@@ -74,7 +74,7 @@ class _Context(Struct):
 
     now_ms: int
     zone: tzinfo | None
-    held: Window | None
+    file_span: Window | None
     named: Mapping[str, str]
     length: int
     window: Window = Window()
@@ -182,11 +182,11 @@ class _Parser:
     def _bound(self, token: Lexeme) -> None:
         context = self.context
         with faults_at(token.start + len("since:")):
-            moment = parse_time(token.value, context.now_ms, context.zone, context.held)
+            moment = parse_time(token.value, context.now_ms, context.zone, context.file_span)
         context.has_time_of_day |= is_time_of_day(token.value)
         if token.kind == "until" and (start := self._since):
             with faults_at(start.start + len("since:")):
-                pair = parse_window(start.value, token.value, context.now_ms, context.zone, context.held)
+                pair = parse_window(start.value, token.value, context.now_ms, context.zone, context.file_span)
             moment = pair.until_ms or moment
         if token.kind == "since":
             context.window &= Window(since_ms=moment)

@@ -79,7 +79,7 @@ def values_in(
 
 def _follow_with_pairs(path: FieldPath, contents: Contents, rows: Rows) -> Iterator[FoundValues]:
     """Looks among key and value pairs only where the path leads nowhere, so most JSON is read only once."""
-    if not isinstance(path[0], str):
+    if not isinstance(path[0], str):  # an index such as `.[0]`, for which an OTLP batch is a list of events
         batches = [row for row in contents.rows_with_pairs(rows) if may_be_batch(contents.column[row])]
         yield FoundValues(*follow(path, batches, contents.documents_with_pairs(batches)), typed=True)
         rows = without(rows, batches)

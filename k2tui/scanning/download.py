@@ -41,11 +41,12 @@ class Download(HeldRecords):
 
     def filter(self, text: str) -> Filter:
         """Parses a filter. Relative times count from K2's clock, and times of day from the records' days."""
-        held = None
+        file_span = None
         if self.scan.request.files:
-            held = Window.spanning([time for stream in self.streams for time in stream.capture.span or ()])
+            times = [time for stream in self.streams for time in stream.capture.span or ()]
+            file_span = Window.spanning(times)
         request = replace(self.scan.request, filters=[text], grep=(), headers=())
-        return request.filter(self.scan.now_ms() or now_ms(), held)
+        return request.filter(self.scan.now_ms() or now_ms(), file_span)
 
     async def sql(self, query: str, filter_text: str = "") -> "SqlResult":
         from k2tui.query.sql.ask import ask_sql

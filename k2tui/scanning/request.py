@@ -65,9 +65,9 @@ class ScanRequest(Struct, frozen=True, kw_only=True):
             return USUAL_SINCE
         return iso(asked.until_ms - parse_duration(USUAL_SINCE))
 
-    def window(self, now_ms: int, held: Window | None = None) -> Window:
-        """Returns the window of `since` and `until`. `held` is the time that the files cover, if any."""
-        window = parse_window(self.since, self.until, now_ms, held=held)
+    def window(self, now_ms: int, file_span: Window | None = None) -> Window:
+        """Returns the window of `since` and `until`. `file_span` is the time that the files cover, if any."""
+        window = parse_window(self.since, self.until, now_ms, file_span=file_span)
         since, until = window.since_ms, window.until_ms
         if since is not None and until is not None and until <= since:
             raise UsageError(
@@ -86,14 +86,14 @@ class ScanRequest(Struct, frozen=True, kw_only=True):
             return texts[0]
         return " ".join(map(bracketed, texts))
 
-    def filter(self, now_ms: int, held: Window | None = None) -> "Filter":
-        """Returns `filters`, `grep` and `headers` as one filter."""
+    def filter(self, now_ms: int, file_span: Window | None = None) -> "Filter":
+        """Returns `filters`, `grep` and `headers` as one filter. `file_span` dates a time of day."""
         from k2tui.filters import combine
 
         for text in self.filters:
             # Each is parsed alone first, so that a fault is shown in its own text.
-            self._parse(text, now_ms, held)
-        combined = self._parse(self.filter_text, now_ms, held)
+            self._parse(text, now_ms, file_span)
+        combined = self._parse(self.filter_text, now_ms, file_span)
         grep, headers = self.exact_terms
         for text in grep:
             combined = combine(combined, grep=text)
@@ -124,14 +124,14 @@ class ScanRequest(Struct, frozen=True, kw_only=True):
     def _typed_masking(self) -> Masking | None:
         return self.decoding.masking if self.pseudonymises_filters else None
 
-    def _parse(self, text: str, now_ms: int, held: Window | None) -> "Filter":
+    def _parse(self, text: str, now_ms: int, file_span: Window | None) -> "Filter":
         from k2tui.filters import parse
         from k2tui.filters.typed import TypedFilters
 
         typed = TypedFilters(self._typed_masking)
         named = typed.named(self.named_filters()) if text else {}
         try:
-            return typed.parse(text, partial(parse, now_ms=now_ms, named=named, held=held))
+            return typed.parse(text, partial(parse, now_ms=now_ms, named=named, file_span=file_span))
         except FilterError as error:
             pointed = with_pointer(error.message, typed.masked(text), error.position)
             raise FilterError(pointed, error.advice) from None

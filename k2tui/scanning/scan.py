@@ -64,7 +64,7 @@ class Scan:
         self.no_matches = ""  # why nothing matched, if that is known
         self.filter_notes: list[str] = []  # on terms that probably do not mean what was intended
         self.now_ms: Callable[[], int] = lambda: 0  # K2's clock; files have none
-        self.held: Window | None = None  # the time that the files cover, if a time of day needed it
+        self.file_span: Window | None = None  # the time that the files cover, if a time of day needed it
         self.scratch: Callable[[], Path]  # makes a folder that is deleted when the scan is closed
         self.inputs: Sequence[ScanInput] = []
         self._files: list[FileInput] = []  # the same, if they are files
@@ -150,15 +150,15 @@ class Scan:
             # A time of day means the last such time that the files hold, so they are read twice.
             pipes = [path for path in paths if not path.is_file()]
             copies = {pipe: await copy_pipe(pipe, resources.scratch() / "input") for pipe in pipes}
-            self.held = await time_held([copies.get(path, path) for path in paths], self._offload, rules)
+            self.file_span = await time_held([copies.get(path, path) for path in paths], self._offload, rules)
             self._resolve_times(now_ms())
         self.inputs = self._files = await file_inputs(
             paths, self._offload, copies, rules, saved_only=saved_only
         )
 
     def _resolve_times(self, now: int) -> None:
-        self.filter = self.request.filter(now, self.held)
-        self.window = self.request.window(now, self.held)
+        self.filter = self.request.filter(now, self.file_span)
+        self.window = self.request.window(now, self.file_span)
 
     async def _targets(self, catalogue: Catalogue, names: Sequence[str]) -> list[Target]:
         if not self.request.all_streams:
@@ -437,8 +437,8 @@ class Scan:
         if self._has_said_why or (self._plan.follow and not self.searched):
             return
         self._has_said_why = True
-        if held := time_span(time for source in self._files for time in source.span):
-            self._sampled.times = held  # with the records outside the window
+        if file_span := time_span(time for source in self._files for time in source.span):
+            self._sampled.times = file_span  # with the records outside the window
         wanted = replace(self.filter, window=self.window & self.filter.window)
         if reasons := why_no_matches(wanted, self._sampled):
             self.no_matches = no_matches_note(reasons, so_far=self._plan.follow)

@@ -129,10 +129,11 @@ class ViewActions(ActionGroup):
     @command("X", "Mask secrets and personal data, or stop")
     def toggle_masking(self) -> None:
         workspace = self.workspace
-        self.context.records.apply_filter()  # the box's last message may still be on its way
+        self.context.records.apply_filter()  # an edit in the filter box may not have been applied yet
         workspace.set_masked(workspace.masking is None)
-        self.context.records.is_refiltering = False  # or the old rows would stay a moment longer
-        self.app.clear_notifications()
+        # A new filter leaves the old rows on screen until its first matches come. They may be unmasked.
+        self.context.records.is_refiltering = False
+        self.app.clear_notifications()  # they may quote a record
         if self.app.is_screen_installed("sql"):  # it keeps its last query and answer
             screen = self.app.get_screen("sql")
             self.app.uninstall_screen(screen)

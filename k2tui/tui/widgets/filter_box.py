@@ -252,7 +252,7 @@ class FilterBox(VerticalGroup, can_focus_children=False):
         self.filter = EVERYTHING
         self._preferences = preferences
         self._clock = clock
-        self.held: Window | None = None  # the span of the open files, which gives a time of day its date
+        self.file_span: Window | None = None  # the span of the open files, which gives a time of day its date
         self.streams: Sequence[str] = ()  # to complete `stream:` with
         self._input = FilterInput(self._typed_filters.masked(text), self._history, self._completion)
         self._note = Static(id="note")
@@ -261,7 +261,7 @@ class FilterBox(VerticalGroup, can_focus_children=False):
         self._fault: FilterError | None = None
         self.read_at: tuple[int, tzinfo | None] = (clock(), self.zone)
         self._read_text = ""
-        self._read()
+        self._parse_text()
 
     @property
     def text(self) -> str:
@@ -301,7 +301,7 @@ class FilterBox(VerticalGroup, can_focus_children=False):
             self._hide_real_values()
 
     def reread(self) -> None:
-        """Works out the filter's times again, from the present moment and `held`."""
+        """Works out the filter's times again, from the present moment and `file_span`."""
         self.read_at = (self._clock(), self.zone)
         self._refilter()
 
@@ -399,18 +399,18 @@ class FilterBox(VerticalGroup, can_focus_children=False):
 
     def _refilter(self) -> None:
         before = self.filter
-        self._read()
+        self._parse_text()
         if (before.expanded, before.conditions) != (self.filter.expanded, self.filter.conditions):
             self.post_message(self.Changed(self.filter))
         self._show_note()
 
-    def _read(self) -> None:
+    def _parse_text(self) -> None:
         now, zone = self.read_at
         self._read_text = self.text
         self._fault = None
         try:
             named = self._typed_filters.named(self._preferences.filters)
-            parse_text = partial(parse, now_ms=now, zone=zone, named=named, held=self.held)
+            parse_text = partial(parse, now_ms=now, zone=zone, named=named, file_span=self.file_span)
             self.filter = self._typed_filters.parse(self.text, parse_text)
         except FilterError as fault:
             self._fault = fault

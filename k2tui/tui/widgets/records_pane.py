@@ -88,7 +88,7 @@ class RecordsPane(Vertical):
         self.box = FilterBox(workspace.preferences, filter_text, workspace.now_ms, workspace.typed)
         self.histogram = HistogramView()
         self.table = RecordsTable(workspace)
-        self.is_refiltering = False
+        self.is_refiltering = False  # while True, the old rows stay until a new search has its first page
         self.offer = Content()  # of a run to resume, which is shown while no stream is open
         self._workspace = workspace
         self._advance = StatusLine(id="advance")
@@ -98,8 +98,8 @@ class RecordsPane(Vertical):
         self._causes_asked_for: tuple[object, ...] = ()
         self.border_title = "Records"
         self._is_skewed = False  # whether K2's clock is known to differ from this machine's
-        self._agreed = self.box.filter  # the filter that the box and the workspace last both had
-        workspace.set_filter(self._agreed)
+        self._applied_filter = self.box.filter  # the filter that the box and the workspace last both had
+        workspace.set_filter(self._applied_filter)
 
     @property
     def zone(self) -> tzinfo | None:
@@ -116,7 +116,7 @@ class RecordsPane(Vertical):
     def update(self) -> None:
         """Draws the list as the workspace now has it."""
         view = self._workspace.view
-        if view is not self.table.view or self._workspace.filter != self._agreed:
+        if view is not self.table.view or self._workspace.filter != self._applied_filter:
             self._change_tab(view)
         self.box.set_typed(self._workspace.typed)
         if view is None:
@@ -159,9 +159,9 @@ class RecordsPane(Vertical):
     @on(FilterBox.Changed)
     def apply_filter(self) -> None:
         """Gives the workspace the filter that is in the box."""
-        if self.table.view is self._workspace.view and self.box.filter != self._agreed:
-            self._agreed = self.box.filter
-            self._workspace.set_filter(self._agreed)
+        if self.table.view is self._workspace.view and self.box.filter != self._applied_filter:
+            self._applied_filter = self.box.filter
+            self._workspace.set_filter(self._applied_filter)
             self.await_first_matches()
 
     def await_first_matches(self) -> None:
@@ -194,7 +194,7 @@ class RecordsPane(Vertical):
     def _change_tab(self, view: View | None) -> None:
         if self.table.view:
             self.table.view.filter_read_at = self.box.read_at
-        elif self.box.filter != self._agreed:  # it was typed while the first tab was opening
+        elif self.box.filter != self._applied_filter:  # it was typed while the first tab was opening
             self._workspace.set_filter(self.box.filter)
         self.is_refiltering = False
         self.histogram.display = view is not None
@@ -205,20 +205,20 @@ class RecordsPane(Vertical):
             retitle(self, Content("Records"), Content())
         elif view.filter != self.box.filter:
             self.box.restore(view.filter, view.filter_read_at or self.box.read_at)
-        self._agreed = self._workspace.filter
+        self._applied_filter = self._workspace.filter
         self.table.attach(view)
 
     def _inform_box(self, view: View, progress: Progress) -> None:
         """Gives the box the stream names, and has it reread times if the clock or the files' span changed."""
         self.box.streams = [feed.title for feed in view.feeds]
-        held = self.box.held
+        file_span = self.box.file_span
         if view.feeds[0].target is None and progress.phase.has_ended:
             times = [time for feed in self._workspace.feeds for time in feed.capture.span or ()]
-            held = Window.spanning(times)
+            file_span = Window.spanning(times)
         is_skewed = self._workspace.catalogue.clock.offset_ms != 0
-        if (is_skewed, held) != (self._is_skewed, self.box.held):
+        if (is_skewed, file_span) != (self._is_skewed, self.box.file_span):
             self._is_skewed = is_skewed
-            self.box.held = held
+            self.box.file_span = file_span
             self.box.reread()
 
     def _why_empty(self, view: View, found: SearchStatus) -> Content:
