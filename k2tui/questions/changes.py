@@ -1,6 +1,7 @@
 """What changed, when, and for whom? The method is in query/changes."""
 
 import asyncio
+import math
 import time
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -211,6 +212,13 @@ class ChangesQuestion(Question[AccountCounts]):
             caveats.append(f"Compared over less time, as no more was retained or read: {', '.join(short)}.")
         if gapped := [name for name in lengths if covered[name].gaps]:
             caveats.append(f"The time of a gap in the read was left out: {', '.join(gapped)}.")
+        sampled = [
+            f"{report.stream} ({math.floor(100 * report.counted_share)}%)"
+            for report in judged
+            if report.counted_share < 1
+        ]
+        if sampled:
+            caveats.append(f"Volumes are exact, but values are from an even sample: {', '.join(sampled)}.")
         shown = changes[: self.limit]
         summary = ""
         why_empty = "Nothing could be compared."

@@ -50,7 +50,7 @@ def between(alter, first=AT, last=180):
     return lambda event, minute, random: alter(event, random) if first <= minute < last else None
 
 
-def counted(question, streams, order=list):
+def counted(question, streams, order=list, span=Window()):  # noqa: B008
     query = question.query(Scope())
     blocks = []
     for name, records in streams.items():
@@ -59,7 +59,7 @@ def counted(question, streams, order=list):
             block.stream = name
     total = query.answer(())
     for block in order(blocks):
-        total = query.merge(total, query.answer([MatchedBlock(block, range(len(block)))]))
+        total = query.merge(total, query.answer([MatchedBlock(block, range(len(block)), span=span)]))
     return total
 
 
@@ -298,6 +298,25 @@ def test_an_earlier_window_is_taken_for_normal():
     assert changes(nightly) == []
     [row] = changes(lambda *given: nightly(*given) or fail_in_osaka(given[0], given[2]))
     assert row["summary"].endswith("with colo osaka, throughout")
+
+
+def test_a_busy_stream_is_sampled_and_keeps_its_volumes_its_rare_errors_and_its_repeats():
+    def trouble(event, minute, random):
+        event["status"] = 200
+        if 30 <= minute < 60 and random.random() < 0.005:
+            event["status"] = 503
+        if minute >= 150 and random.random() < 0.05:
+            return [event, event | {"ms": request(random)["ms"]}]
+        return None
+
+    records = traffic(trouble, rate=lambda minute: 600 * (not 100 <= minute < 110))
+    question, scope = ChangesQuestion(), Scope(streams=[StreamCoverage("edge", WINDOW)])
+    answer = question.answer(counted(question, {"edge": records}, span=WINDOW), scope)
+    silence, errors, repeats = answer.rows
+    assert (silence["kind"], round(silence["before"])) == ("silence", 36_000)
+    assert errors["summary"].startswith("status 503: 0% → 0.")
+    assert (repeats["kind"], round(repeats["after"], 2)) == ("repeats", 0.05)
+    assert answer.caveats == ["Volumes are exact, but values are from an even sample: edge (50%)."]
 
 
 def test_counts_are_bounded_with_many_fields_and_many_values():

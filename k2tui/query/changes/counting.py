@@ -13,7 +13,7 @@ from typing import Any
 from zlib import crc32
 
 from k2tui.capture import NO_TIME
-from k2tui.filters import Field
+from k2tui.filters import Field, contents_of
 from k2tui.model import DEAD_LETTER_PREFIX, Window
 from k2tui.query.base import MatchedBlock, Query, time_span
 from k2tui.query.changes.axis import MOST_CELLS, cell_width
@@ -28,7 +28,15 @@ from k2tui.query.changes.facets import (
     field_columns,
     is_a_time,
 )
-from k2tui.query.changes.sampling import IdSample, RowSample, id_seconds, likely_step
+from k2tui.query.changes.sampling import MOST_ID_FIELDS, IdSample, RowSample, id_seconds, likely_step
+from k2tui.query.changes.thinning import (
+    USUAL_MOST_STEP,
+    block_step,
+    content_ids,
+    header_ids,
+    likely_id_fields,
+    thinned,
+)
 from k2tui.query.histogram import MINUTE
 
 MOST_FIELDS = 250
@@ -85,6 +93,7 @@ class StreamCounts:
         self.width_ms = cell_width(0)
         self.span: tuple[int, ...] = ()  # the oldest time and the newest
         self.records: Counter[int] = Counter()  # by the start of their cell
+        self.counted: Counter[int] = Counter()  # those of them whose fields were counted
         self.facets: dict[Facet, FacetCounts] = defaultdict(FacetCounts)
         self.sample = RowSample()
         self.ids = IdSample()
@@ -105,7 +114,7 @@ class StreamCounts:
     def has_dead_letters(self) -> bool:
         return any((facet.field.name or "").startswith(DEAD_LETTER_PREFIX) for facet in self.facets)
 
-    def add(self, matched: MatchedBlock) -> None:
+    def add(self, matched: MatchedBlock, most_step: int) -> None:
         timestamps = matched.block.timestamps
         rows = matched.rows
         if NO_TIME in timestamps:
@@ -116,21 +125,37 @@ class StreamCounts:
         times = list(map(timestamps.__getitem__, rows))
         self.span = time_span([*self.span, min(times), max(times)])
         self._fit_width(matched, times)
-        starts = [time - time % self.width_ms for time in timestamps]
+        width_ms = self.width_ms
+        starts = [time - time % width_ms for time in timestamps]
         self.records.update(map(starts.__getitem__, rows))
-        columns = self._read_columns(matched._replace(rows=rows))
+        expected_records = _expected_records(matched, times)
+        step = block_step(len(rows), expected_records, most_step)
+        counted_rows = thinned(rows, step, seed=sum(times))
+        self.counted.update(map(starts.__getitem__, counted_rows))
+        columns, unsearched = self._read_columns(matched._replace(rows=counted_rows))
         cutter = _CellCutter(starts)
-        seconds = id_seconds(timestamps)
         for column in columns:
-            self._count(column, cutter, seconds)
-        step = likely_step(_expected_records(matched, times))
-        self.sample.merge(RowSample.of(rows, timestamps, columns, step))
+            self._count(column, cutter)
+        id_columns = list(filter(_may_be_ids, columns))
+        seconds = id_seconds(timestamps)
+        if step == 1:
+            self.unsearched += unsearched
+            for column in id_columns:
+                self.ids.add(column.facet, column.values, map(seconds.__getitem__, column.rows))
+        else:
+            self._read_all_ids(matched._replace(rows=rows), id_columns, seconds)
+        sample = RowSample.of(
+            counted_rows, timestamps, columns, max(likely_step(expected_records) // step, 1)
+        )
+        sample.step *= step
+        self.sample.merge(sample)
         self._bound()
 
     def merge(self, other: "StreamCounts") -> None:
         self.widen(other.width_ms)
         self.span = time_span([*self.span, *other.span])
         self.records.update(_regrouped(other.records, self.width_ms))
+        self.counted.update(_regrouped(other.counted, self.width_ms))
         for facet, counts in other.facets.items():
             self.facets[facet].merge(counts, self.width_ms, self._most_values)
         self.sample.merge(other.sample)
@@ -145,6 +170,7 @@ class StreamCounts:
         if width_ms > self.width_ms:
             self.width_ms = width_ms
             self.records = _regrouped(self.records, width_ms)
+            self.counted = _regrouped(self.counted, width_ms)
             for facet, narrow in self.facets.items():
                 self.facets[facet] = FacetCounts()
                 self.facets[facet].merge(narrow, width_ms, self._most_values)
@@ -161,16 +187,29 @@ class StreamCounts:
         while len({time // self.width_ms for time in times}) > MOST_CELLS:
             self.widen(2 * self.width_ms)
 
-    def _read_columns(self, matched: MatchedBlock) -> list[FacetColumn]:
+    def _read_columns(self, matched: MatchedBlock) -> tuple[list[FacetColumn], int]:
+        """Returns the columns of the fields that are kept, and how many rows could not be decoded."""
         columns, unsearched = field_columns(matched)
-        self.unsearched += unsearched
         held: Counter[Field] = Counter()
         for column in columns:
             held[column.field] += len(column.rows)
         kept = self._fields_to_keep(held, len(matched.rows))
-        return [part for column in columns if column.field in kept for part in facet_columns(column)]
+        parts = [part for column in columns if column.field in kept for part in facet_columns(column)]
+        return parts, unsearched
 
-    def _count(self, column: FacetColumn, cutter: "_CellCutter", seconds: Sequence[int]) -> None:
+    def _read_all_ids(
+        self, matched: MatchedBlock, sampled: Iterable[FacetColumn], seconds: Sequence[int]
+    ) -> None:
+        """Adds every row's ids, in the fields that look like ids among the `sampled` rows."""
+        fields = likely_id_fields(sampled)[:MOST_ID_FIELDS]
+        columns = list(header_ids(fields, matched.block, matched.rows))
+        for contents in contents_of(matched.block, matched.rows, matched.decoding):
+            self.unsearched += len(contents.unsearched())
+            columns += content_ids(fields, contents)
+        for field, rows, texts in columns:
+            self.ids.add_encoded(Facet(field, Aspect.VALUE), texts, map(seconds.__getitem__, rows))
+
+    def _count(self, column: FacetColumn, cutter: "_CellCutter") -> None:
         facet, rows, values, is_measure = column
         counts = self.facets[facet]
         counts.records += len(rows)
@@ -180,8 +219,6 @@ class StreamCounts:
             for start_ms, count in cutter.count_rows(rows):
                 counts.add(start_ms, Counter({values[0]: count}), self._most_values)
             return
-        if facet.aspect is Aspect.VALUE and not facet.is_number_in_text and _may_be_ids(values):
-            self.ids.add(facet, values, map(seconds.__getitem__, rows))
         if facet.aspect is Aspect.VALUE and facet.field == WHOLE_TEXT and not facet.slot:
             return
         if isinstance(values[0], str) and max(map(len, values)) > LONGEST_VALUE:
@@ -211,7 +248,7 @@ class StreamCounts:
             for facet, counts in self.facets.items()
             if facet.aspect is Aspect.TYPE
         }
-        fields = self._fields_to_keep(held, self.records.total())
+        fields = self._fields_to_keep(held, self.counted.total())
         ranked = sorted(self.facets, key=lambda facet: -self.facets[facet].records)
         rare_slots = set([facet for facet in ranked if facet.slot][_MOST_SLOTS:])
         kept = [facet for facet in ranked if facet.field in fields and facet not in rare_slots]
@@ -228,10 +265,12 @@ def _expected_records(matched: MatchedBlock, times: Sequence[int]) -> float:
     return len(times) * ((until_ms or max(times)) - since_ms) / (max(times) - min(times) + 1)
 
 
-def _may_be_ids(values: Sequence[FacetValue]) -> bool:
+def _may_be_ids(column: FacetColumn) -> bool:
     """Whether most of the values differ, even if each was sent twice or three times."""
-    probe = values[:_PROBE]
-    if isinstance(probe[0], int) and max(map(abs, probe)) < _LEAST_NUMERIC_ID:  # type: ignore[arg-type]
+    if column.is_measure or column.facet.aspect is not Aspect.VALUE or column.facet.is_number_in_text:
+        return False
+    probe = column.values[:_PROBE]
+    if isinstance(probe[0], int) and max(map(abs, probe)) < _LEAST_NUMERIC_ID:
         return False
     return len(set(probe)) >= 0.3 * len(probe) and not is_a_time(probe[0])
 
@@ -292,16 +331,27 @@ class AccountCounts:
 
 
 class CountChanges(Query[AccountCounts]):
-    """Counts the records in `window`, and apart from them those in `earlier`, if there is such a window."""
+    """Counts the records in `window`, and apart from them those in `earlier`, if there is such a window.
+
+    Where a stream is busy, the fields of as few as one record in `most_step` are counted.
+    """
 
     rest_seconds = 1.0
 
-    def __init__(self, window: Window = Window(), earlier: Window | None = None) -> None:  # noqa: B008
+    def __init__(
+        self,
+        window: Window = Window(),  # noqa: B008
+        earlier: Window | None = None,
+        most_step: int = USUAL_MOST_STEP,
+    ) -> None:
         self._window = window
         self._earlier = earlier
-        self._widths: dict[
-            str, int
-        ] = {}  # that each stream's cells have reached, so that workers start there
+        self._most_step = most_step
+        # The width that each stream's cells have reached, so that workers start there.
+        self._widths: dict[str, int] = {}
+
+    def with_most_step(self, most_step: int) -> "CountChanges":
+        return CountChanges(self._window, self._earlier, most_step)
 
     @property
     def reads_fields(self) -> bool:
@@ -312,9 +362,9 @@ class CountChanges(Query[AccountCounts]):
         for matched in blocks:
             stream = matched.block.stream
             counts.streams[stream].widen(self._widths.get(stream, 0))
-            counts.streams[stream].add(_within(matched, self._window))
+            counts.streams[stream].add(_within(matched, self._window), self._most_step)
             if self._earlier:
-                counts.earlier[stream].add(_within(matched, self._earlier))
+                counts.earlier[stream].add(_within(matched, self._earlier), self._most_step)
         return counts
 
     def merge(self, total: AccountCounts, part: AccountCounts) -> AccountCounts:

@@ -80,7 +80,8 @@ class History:
         self._clump_sizes: dict[Facet, float] = {}
         self._missed: dict[Facet, list[int]] = {}
         self._segments: dict[Facet, dict[FacetValue, SampledRows]] = {}
-        self.totals = self.by_cell(counts.records.items())
+        self.volumes = self.by_cell(counts.records.items())
+        self.totals = self.by_cell(counts.counted.items())  # the records of which shares are taken
 
     def without(self, starts: set[int]) -> "History":
         """Returns the history without the cells that start at these times."""
@@ -128,6 +129,10 @@ class History:
     def cell_at(self, time_ms: int) -> int | None:
         time_ms += self._earlier_by_ms
         return self._cells.get(time_ms - time_ms % self.axis.width_ms)
+
+    def volume_of(self, counted: float, cell: int) -> float:
+        """Returns how many of a cell's records so many counted ones stand for."""
+        return counted * self.volumes[cell] / (self.totals[cell] or 1)
 
     def by_cell(self, counts: Iterable[tuple[int, int]]) -> list[int]:
         """Adds up counts that are each beside a time."""

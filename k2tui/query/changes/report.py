@@ -61,6 +61,7 @@ class StreamReport(Struct, frozen=True):
     changes: tuple[Change, ...] = ()
     is_sparse: bool = False  # there was too little to judge, so that no change is no all-clear
     caveats: tuple[str, ...] = ()
+    counted_share: float = 1  # of the records, whose values were compared
 
 
 def judge_stream(
@@ -85,7 +86,14 @@ def judge_stream(
     ]
     changes = tuple(_change(stream, history.axis, event) for event in merge_detections(with_jobs, detections))
     compared = records + (baseline.counts.records.total() if baseline else 0)
-    return StreamReport(stream, records, changes, compared < FEWEST_RECORDS and not changes, _caveats(counts))
+    counted = counts.counted.total()
+    if baseline:
+        counted += baseline.counts.counted.total()
+    is_sparse = compared < FEWEST_RECORDS and not changes
+    counted_share = 1.0
+    if counted < compared:
+        counted_share = counted / compared
+    return StreamReport(stream, records, changes, is_sparse, _caveats(counts), counted_share)
 
 
 def _history(counts: StreamCounts, coverage: Coverage, baseline: Baseline | None, share: float) -> History:

@@ -80,7 +80,7 @@ def _with_edges(spike: range, hits: Sequence[int]) -> range:
 
 def names_a_user(history: History, facet: Facet) -> bool:
     counted = history.counts.facets.get(facet)
-    is_in_most = counted is not None and counted.records * 2 >= history.counts.records.total()
+    is_in_most = counted is not None and counted.records * 2 >= history.counts.counted.total()
     if facet.aspect is not Aspect.VALUE or not is_in_most or facet.is_number_in_text:
         return False
     return not history.is_message(facet) and (
@@ -90,6 +90,6 @@ def names_a_user(history: History, facet: Facet) -> bool:
 
 def _adds_records(history: History, hits: Sequence[int], cells: set[int]) -> bool:
     """Whether the other records went on as usual. In an outage, a value takes their place."""
-    others = sum(history.totals[cell] - hits[cell] for cell in cells)
-    nearby = history.totals[max(min(cells) - history.axis.lasting, 0) : max(cells) + history.axis.lasting]
+    others = sum(history.volumes[cell] - history.volume_of(hits[cell], cell) for cell in cells)
+    nearby = history.volumes[max(min(cells) - history.axis.lasting, 0) : max(cells) + history.axis.lasting]
     return others >= 0.4 * len(cells) * median(nearby)

@@ -15,21 +15,28 @@ from k2tui.query.changes.facets import Aspect, Facet, FacetColumn, FacetValue
 from k2tui.units import duration_ns
 
 ABSENT = 0  # the code of a row that lacks a facet
+MOST_ID_FIELDS = 8
 
 _MOST_ROWS = 40_000
 _LARGEST_FIRST_STEP = 16
 _MOST_CELLS = 1_600_000
 _MOST_COLUMNS = 200
 _MOST_IDS = 30_000
-_MOST_ID_FIELDS = 8
 _TIME_BITS = 32  # of an id's entry, which hold its time in seconds
 _NUMBER_WITH_UNIT = re.compile(r"(-?\d{1,15}(?:\.\d+)?)([a-zA-Zµ%]{0,3})")
 
 
 def codes_of(values: Iterable[FacetValue]) -> Iterator[int]:
     """Returns a hash of each value that is the same in every process."""
-    encoded = map(str.encode, map(str, values), repeat("utf-8"), repeat("replace"))
-    return map(crc32, encoded, repeat(1))
+    return _codes_of_encoded(_encoded(values))
+
+
+def _encoded(values: Iterable[FacetValue]) -> Iterator[bytes]:
+    return map(str.encode, map(str, values), repeat("utf-8"), repeat("replace"))
+
+
+def _codes_of_encoded(texts: Iterable[bytes]) -> Iterator[int]:
+    return map(crc32, texts, repeat(1))
 
 
 def code_of(value: FacetValue) -> int:
@@ -183,7 +190,10 @@ class IdSample:
         self.limit = 1 << 64
 
     def add(self, facet: Facet, values: Sequence[FacetValue], seconds: Iterable[int]) -> None:
-        shifted = map(lshift, codes_of(values), repeat(_TIME_BITS))
+        self.add_encoded(facet, _encoded(values), seconds)
+
+    def add_encoded(self, facet: Facet, texts: Iterable[bytes], seconds: Iterable[int]) -> None:
+        shifted = map(lshift, _codes_of_encoded(texts), repeat(_TIME_BITS))
         self._include({facet: map(add, shifted, seconds)})
 
     def merge(self, other: "IdSample") -> None:
@@ -198,9 +208,9 @@ class IdSample:
     def _include(self, entries: "dict[Facet, Any]") -> None:
         for facet, added in entries.items():
             self.entries.setdefault(facet, array("Q")).extend(filter(self.limit.__gt__, added))
-        if len(self.entries) > _MOST_ID_FIELDS:
+        if len(self.entries) > MOST_ID_FIELDS:
             ranked = sorted(self.entries.items(), key=lambda item: -len(item[1]))
-            self.entries = dict(ranked[:_MOST_ID_FIELDS])
+            self.entries = dict(ranked[:MOST_ID_FIELDS])
         while max(map(len, self.entries.values()), default=0) > _MOST_IDS:
             self._lower_limit(self.limit // 2)
 

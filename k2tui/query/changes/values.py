@@ -201,10 +201,10 @@ def _is_brief_outage(history: History, shift: Shift) -> bool:
         return False
     reach = history.axis.lasting
     nearby = [
-        *history.totals[max(shift.start - reach, 0) : shift.start],
-        *history.totals[shift.stop :][:reach],
+        *history.volumes[max(shift.start - reach, 0) : shift.start],
+        *history.volumes[shift.stop :][:reach],
     ]
-    others = (1 - shift.after) * sum(history.totals[shift.start : shift.stop]) / length
+    others = (1 - shift.after) * sum(history.volumes[shift.start : shift.stop]) / length
     return others <= (1 - shift.after / 3) * _mean(nearby)
 
 

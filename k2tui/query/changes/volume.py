@@ -27,7 +27,7 @@ def volume_detections(history: History) -> Iterator[Detection]:
 
 
 def _rates(history: History) -> ShareSeries:
-    return ShareSeries(history.totals, [fraction * _CHANCES for fraction in history.fractions_read])
+    return ShareSeries(history.volumes, [fraction * _CHANCES for fraction in history.fractions_read])
 
 
 def _detection(
@@ -57,7 +57,7 @@ def _judge(history: History, shift: Shift, *, has_letters: bool) -> ChangeKind |
 
 def _silence(history: History, series: ShareSeries, earlier: ShareSeries | None) -> Detection | None:
     """Returns a run of empty cells that is far longer than any other, where the stream is seldom so quiet."""
-    empty = sorted(runs(total == 0 for total in history.totals), key=len)
+    empty = sorted(runs(total == 0 for total in history.volumes), key=len)
     if not empty or empty[-1].start == 0:
         return None
     run = empty.pop()
@@ -88,5 +88,5 @@ def _has_other_lulls(history: History, run: range, expected: float) -> bool:
     reach = _LULL_REACH * history.axis.lasting
     earlier_starts = range(max(run.start - reach, 0), run.start - len(run))
     later_starts = range(run.stop + 1, min(run.stop + reach, len(history.axis) - len(run)))
-    sums = (sum(history.totals[start : start + len(run)]) for start in (*earlier_starts, *later_starts))
+    sums = (sum(history.volumes[start : start + len(run)]) for start in (*earlier_starts, *later_starts))
     return any(records < expected / 8 for records in sums)

@@ -8,6 +8,7 @@ from k2tui.query.captures import CapturedStream, LiveQuery
 from k2tui.query.changes.axis import Coverage
 from k2tui.query.changes.counting import AccountCounts, CountChanges, StreamCounts
 from k2tui.query.changes.report import StreamReport, judge_stream
+from k2tui.query.changes.thinning import step_for
 from k2tui.query.search import Search
 
 _REFRESH_SECONDS = 10  # between two judgements, as records arrive
@@ -30,7 +31,14 @@ class StreamWatch:
     def start_if_loaded(self) -> None:
         if self._live is None and not self.stream.is_loading:
             search = self._search
-            self._live = LiveQuery(self._query, [self.stream], search.workers, search.filter, spread=True)
+            self._live = LiveQuery(
+                self._query.with_most_step(step_for(len(self.stream.capture))),
+                [self.stream],
+                search.workers,
+                search.filter,
+                spread=True,
+                early_query=self._query.with_most_step(1),  # its records are a sample already
+            )
         if self._live and (error := self._live.progress().error):
             raise error
 
