@@ -22,7 +22,7 @@ def _palette(words):
 ROUTES = {
     "What changed": [_HOME, ["ctrl+l", "W"], ["ctrl+s"], []],
     "a change's records": [_HOME, ["ctrl+l", "W"], ["ctrl+s"], [], ["m"], ["enter"]],
-    "explain": [_HOME, _filter("kind=failed"), ["W"], []],
+    "explain": [_HOME, _filter("kind=failed"), ["W"], [], []],
     "describe": [_HOME, ["#"], []],
     "top": [_HOME, ["#"], [">ms", "enter"], []],
     "patterns": [_HOME, ["M"], []],
