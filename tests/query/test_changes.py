@@ -144,6 +144,21 @@ def test_a_short_outage_is_found_when_it_is_over():
     assert selected(records, row) == [record for record in records if b": 503," in record.content]
 
 
+@pytest.mark.parametrize("kind", ["silence", "errors"])
+@pytest.mark.parametrize("starts", [(60, 130), (60, 160), (30, 90, 150)])
+def test_an_outage_that_comes_again_is_found_each_time(kind, starts):
+    def in_spells(event, minute, random):
+        if not any(start <= minute < start + 20 for start in starts):
+            return None
+        if kind == "silence":
+            return []
+        return [event | {"status": random.choice([200, 503])}]
+
+    rows = sorted(ask({"edge": traffic(in_spells)}).rows, key=lambda row: row["at_ms"])
+    assert [row["kind"] for row in rows] == [kind] * len(starts)
+    assert [(row["at_ms"] - START) / MINUTE for row in rows] == pytest.approx(starts, abs=3)
+
+
 @pytest.mark.parametrize("line", ["{text}", "{text} colo={colo} os={os}"])
 def test_a_new_message_in_plain_text(line):
     def log(event, minute, random):

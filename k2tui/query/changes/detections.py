@@ -79,6 +79,10 @@ class Detection(Struct, frozen=True):
         kinds = (ChangeKind.STOPPED, ChangeKind.FIELD_GONE, ChangeKind.RENAMED)
         return self.kind in kinds and not self.is_a_lack
 
+    def overlaps(self, other: "Detection") -> bool:
+        pairs = ((self, other), (other, self))
+        return all(first.until_ms is None or second.at_ms <= first.until_ms for first, second in pairs)
+
 
 def is_harmful(value: FacetValue) -> bool:
     return _HARMFUL_WORD.search(str(value)) is not None

@@ -91,10 +91,6 @@ def _are_close(history: History, first_ms: int | None, second_ms: int | None) ->
     return busy_cells <= history.axis.lasting
 
 
-def _overlap(first: Detection, second: Detection) -> bool:
-    return all(a.until_ms is None or b.at_ms <= a.until_ms for a, b in ((first, second), (second, first)))
-
-
 def _is_within(inner: Facet | None, outer: Facet | None) -> bool:
     if inner is None or outer is None:
         return False
@@ -110,7 +106,7 @@ def _is_an_echo(history: History, detection: Detection, detections: Sequence[Det
     if facet is None or facet.aspect is Aspect.TYPE or detection.kind is ChangeKind.ERRORS:
         return False
     for other in detections:
-        if other is detection or not _overlap(detection, other):
+        if other is detection or not detection.overlaps(other):
             continue
         has_new_shape = other.kind in _SHAPE_KINDS and _is_within(facet, other.facet)
         if has_new_shape and _are_close(history, detection.at_ms, other.at_ms):
@@ -130,7 +126,7 @@ def _belongs(history: History, detection: Detection, cluster: Sequence[Detection
     may_be_recovery = detection.kind in _RECOVERY_KINDS or detection.facet == first.facet
     if may_be_recovery and _are_close(history, detection.at_ms, first.until_ms):
         return True
-    if not _overlap(detection, first):
+    if not detection.overlaps(first):
         return False
     if detection.kind in _ECHO_KINDS:
         for known in cluster:

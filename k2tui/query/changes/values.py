@@ -7,6 +7,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from operator import add
 
+from msgspec.structs import replace
+
 from k2tui.filters.fields import FieldPath
 from k2tui.query.changes.detections import ChangeKind, Detection, is_blank, is_harmful
 from k2tui.query.changes.facets import LONGEST_VALUE, Aspect, Facet, FacetValue, is_a_time
@@ -14,6 +16,7 @@ from k2tui.query.changes.history import History
 from k2tui.query.changes.rotation import rotates
 from k2tui.query.changes.routines import names_a_user
 from k2tui.query.changes.shifts import SURE_SCORE, ShareSeries, Shift, find_shifts
+from k2tui.query.changes.spells import each_alone, raised_spells
 from k2tui.query.histogram import DAY, HOUR
 
 _FEWEST_RECORDS = 15
@@ -92,11 +95,7 @@ def _facet_detections(history: History, with_jobs: History, facet: Facet) -> Ite
     for value, size in sizes.items():
         if size < _FEWEST_RECORDS or len(str(value)) > LONGEST_VALUE or is_a_time(value):
             continue
-        if (
-            is_harmful(value)
-            and not is_measure
-            and (found := list(_harm_detections(with_jobs, facet, value)))
-        ):
+        if is_harmful(value) and not is_measure and (found := _harm_detections(with_jobs, facet, value)):
             yield from found
         elif size >= least_size and value not in passing:
             series, shifts = _shifts(history, facet, value)
@@ -161,7 +160,20 @@ def _shifts(history: History, facet: Facet, value: FacetValue) -> tuple[ShareSer
     return series, find_shifts(series, history.axis.lasting, earlier)
 
 
-def _harm_detections(history: History, facet: Facet, value: FacetValue) -> Iterator[Detection]:
+def _harm_detections(history: History, facet: Facet, value: FacetValue) -> list[Detection]:
+    """Returns each long spell of a failure that repeated, and its other shifts over the whole window."""
+    series = history.value_shares(facet, value)
+    spells = []
+    for alone in each_alone(history, raised_spells(history, series)):
+        for found in _harm_shifts(alone, facet, value):
+            start, stop = history.cells_of(found.at_ms, found.until_ms)
+            if found.after > found.before and stop - start >= history.axis.lasting:
+                spells.append(replace(found, chart=history.chart(series)))
+    others = [found for found in _harm_shifts(history, facet, value) if not any(map(found.overlaps, spells))]
+    return [*spells, *others]
+
+
+def _harm_shifts(history: History, facet: Facet, value: FacetValue) -> Iterator[Detection]:
     series, shifts = _shifts(history, facet, value)
     for shift in shifts:
         lasts = history.axis.cells_spanned(shift.start, shift.stop) >= history.axis.brief

@@ -2,10 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
+from msgspec.structs import replace
+
 from k2tui.query.changes.detections import ChangeKind, Detection
 from k2tui.query.changes.history import History
 from k2tui.query.changes.routines import runs
 from k2tui.query.changes.shifts import SURE_SCORE, ShareSeries, Shift, find_shifts
+from k2tui.query.changes.spells import each_alone, silent_spells
 from k2tui.query.histogram import HOUR
 
 _LEAST_RATIO = 3
@@ -15,7 +18,17 @@ _FEWEST_RECORDS, _FEWEST_LETTERS = 30, 8
 _CHANCES = 10**10
 
 
-def volume_detections(history: History) -> Iterator[Detection]:
+def volume_detections(history: History) -> list[Detection]:
+    """Returns each of a stream's repeated silences, and then what differs over the whole window."""
+    silences = []
+    for alone in each_alone(history, silent_spells(history)):
+        for found in _detections(alone):
+            if found.kind is ChangeKind.SILENCE:
+                silences.append(replace(found, chart=_hourly_chart(history)))
+    return [*silences, *_detections(history)]
+
+
+def _detections(history: History) -> Iterator[Detection]:
     series = _rates(history)
     earlier = _rates(history.earlier) if history.earlier else None
     has_letters = history.counts.has_dead_letters
@@ -30,13 +43,20 @@ def _rates(history: History) -> ShareSeries:
     return ShareSeries(history.volumes, [fraction * _CHANCES for fraction in history.fractions_read])
 
 
+def _hourly(history: History, share: float) -> float:
+    return share * _CHANCES * HOUR / history.axis.width_ms / history.share
+
+
+def _hourly_chart(history: History) -> list[float]:
+    return [_hourly(history, share) for share in history.chart(_rates(history))]
+
+
 def _detection(
     history: History, kind: ChangeKind, start: int, stop: int, shares: Sequence[float], score: float
 ) -> Detection:
-    axis, series = history.axis, _rates(history)
-    to_hourly = _CHANCES * HOUR / axis.width_ms / history.share
-    before, after = (share * to_hourly for share in shares)
-    chart = [rate * to_hourly for rate in history.chart(series)]
+    axis = history.axis
+    before, after = (_hourly(history, share) for share in shares)
+    chart = _hourly_chart(history)
     return Detection(kind, axis.since_ms(start), axis.until_ms(stop), before, after, score, chart)
 
 
