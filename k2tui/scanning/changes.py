@@ -27,7 +27,11 @@ async def read_changes(
     scan = Scan(request, listener)
     if vs_ms is None:
         async with scan.opened():
-            question = ChangesQuestion(window=scan.window)
+            window = scan.window
+            if not request.files:
+                # With the end known, a stream's size can be estimated from its first block.
+                window &= Window(None, scan.now_ms())
+            question = ChangesQuestion(window=window)
             counts = await scan.answer(question.query(scope_of(scan)))
         return question.answer(counts, _scope(scan)), [scan]
     ChangesQuestion(vs_ms=vs_ms).check(scan.filter)

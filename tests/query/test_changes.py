@@ -127,6 +127,24 @@ def test_an_event_is_one_line_with_its_time_and_its_records(kind):
     assert bool(selected(records, row)) == (kind != "silence")
 
 
+@pytest.mark.parametrize(
+    ("shipped", "with_carrier", "words"),
+    [(0.1, 1, "event shipped fell: "), (0.4, 0.2, "carrier ")],
+)
+def test_a_field_that_follows_the_mix_of_events_is_not_blamed(shipped, with_carrier, words):
+    def orders(event, minute, random):
+        is_late = minute >= AT
+        if random.random() >= (shipped if is_late else 0.4):
+            event.update(event=random.choice(["created", "paid"]), currency="EUR")
+        else:
+            event.update(event="shipped")
+            if not is_late or random.random() < with_carrier:
+                event.update(carrier=random.choice(["dhl", "ups"]))
+
+    [row] = ask({"orders": traffic(orders)}).rows
+    assert row["summary"].startswith(words)
+
+
 def test_a_creep_is_dated_from_its_start():
     def creep(event, minute, random):
         event["ms"] *= 1 + max(minute - 70, 0) / 40

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from k2tui.query.changes.detections import ChangeKind, Detection
 from k2tui.query.changes.facets import WHOLE_TEXT, Aspect, Facet
 from k2tui.query.changes.history import History
+from k2tui.query.changes.mix import traced_to_mix
 from k2tui.query.changes.narrowing import concerned_rows, narrowed
 from k2tui.query.changes.routines import names_a_user
 from k2tui.query.changes.shifts import SURE_SCORE
@@ -152,7 +153,9 @@ def _event(history: History, cluster: list[Detection]) -> Event:
     cluster = _with_rename(cluster)
     if cluster[0].kind in (ChangeKind.ROSE, ChangeKind.FELL):
         cluster.sort(key=_ratio, reverse=True)  # when one value falls, the shares of the others rise a little
-    headline = cluster[0] if cluster[0].places else narrowed(history, cluster[0])
+    headline = traced_to_mix(history, cluster[0])
+    if not headline.places:
+        headline = narrowed(history, headline)
     said = [place.facet for place in (*headline.places, headline.message) if place]
     asides: list[Detection] = []
     for detection in cluster[1:]:
