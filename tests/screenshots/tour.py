@@ -77,7 +77,7 @@ async def other_flows(pilot):
     await press(pilot, "escape")
     await until(pilot, "Preview")
     await press(pilot, "escape", "?")
-    await until(pilot, "FILTERS")
+    await until(pilot, "Help: the records")
     yield "help"
     await press(pilot, "escape", "ctrl+p", *"copy")
     await until(pilot, "Copy this view")
@@ -89,7 +89,7 @@ async def other_flows(pilot):
     await press(pilot, "1", "O", *facts.HTTP_LOGS, "enter")
     await until(pilot, lambda: view(pilot).title == facts.HTTP_LOGS)
     await settled(pilot)
-    await press(pilot, "i", "m", *"p95 lat", "enter", "b", *"path", "enter")
+    await press(pilot, "i", "+", *"p95 lat", "enter", "b", *"path", "enter")
     await _until_done(pilot, f"▸{facts.SLOW_PATH}")
     yield "chart"
     await press(pilot, "=")

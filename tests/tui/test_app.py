@@ -42,7 +42,7 @@ async def test_browsing_creates_nothing_and_enter_tails_the_chosen_stream(k2, or
     async with running(settings_for(k2)) as pilot:
         await until(pilot, "Streams 2/20")
         await press(pilot, "j", "tab", "shift+tab")
-        await until(pilot, "or read a stream")
+        await until(pilot, "See what changed")
         assert not k2.audit.requests["create_subscription"]
         await press(pilot, "enter")
         await until(pilot, "Waiting for records on orders")

@@ -38,7 +38,8 @@ async def test_from_the_first_screen_to_the_records(k2):
 
         await press(pilot, "ctrl+l", "W")
         await until(pilot, "2 changes in 2 streams")
-        await press(pilot, "down", "W")
+        assert "▸2" in screen_text(pilot.app)  # where the user left it
+        await press(pilot, "W")
         await until(pilot, "What is different")
         assert "since:" in view(pilot).filter.text
 

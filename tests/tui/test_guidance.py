@@ -123,7 +123,7 @@ async def test_a_timeline_across_streams_says_what_each_record_is(k2):
         await settled(pilot)
         await filtered(pilot, "req_0000")
         await until(pilot, "edge_requests  502 /api/checkout/confirm/card  ")
-        await until(pilot, "app_logs       web-3  … ERROR [billing] the charge failed")
+        await until(pilot, "app_logs       … ERROR [billing] the charge failed")
         await press(pilot, "g", "m")
         await until(pilot, "Keep")
         await press(pilot, *"the first one to fail", "enter")

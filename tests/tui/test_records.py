@@ -118,7 +118,7 @@ async def test_a_click_on_a_key_in_the_footer_presses_it(saved):
         await click("^l clear")
         await until(pilot, "Records ─ 10 ")
         await click("help")
-        await until(pilot, "─ Help ─")
+        await until(pilot, "─ Help: ")
 
 
 async def test_the_columns_of_large_records_are_filled_in_by_a_worker(saved):
@@ -186,7 +186,7 @@ async def test_no_command_needs_records_to_be_safe(k2, saved, source):
     keys = [each.key.split(",")[0] for each in bindings_of(MainScreen) if each.key not in ("q", "ctrl+c")]
     app = running(file=saved([])) if source == "empty file" else running(settings_for(k2))
     async with app as pilot:
-        await until(pilot, "This file holds no records" if source == "empty file" else "or read a stream")
+        await until(pilot, "This file holds no records" if source == "empty file" else "See what changed")
         for key in [*keys, "j", "G", "space", "enter"]:
             await press(pilot, key, "escape")
         assert pilot.app.is_running

@@ -87,7 +87,7 @@ async def test_flows(demo, compare, size):
 @SIZES
 async def test_health(demo, compare, size):
     async with running(settings_for(demo), size=size, demo=True) as pilot:
-        await until(pilot, "or read a stream")
+        await until(pilot, "See what changed")
         await press(pilot, "H")
         await until(pilot, "by K2's metrics")
         await compare(pilot, "health")

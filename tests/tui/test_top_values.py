@@ -36,7 +36,7 @@ async def test_a_values_share_of_the_matches_stands_beside_its_share_of_all(sear
         await until(pilot, "2 values in 160 matches of 2,000 records")
         row = r"4\.12 +120 +75\.0% \S+ +160 +8\.0% \S+ +9\.4×"
         await until(pilot, re.compile(row))
-        assert await result_of(pilot, "enter") == "h:version=4.12"
+        assert await result_of(pilot, "enter") == 'h:version="4.12"'
         await until(pilot, lambda: len(search.streams[0].capture.listeners) == listening)
 
 
@@ -76,7 +76,7 @@ async def test_the_rows_are_exported_as_a_table_or_as_json(search_of, tmp_path):
         '"\'=1+1","1","33.3%"',
     ]
     first_line = (tmp_path / "top.ndjson").read_text().splitlines()[0]
-    assert first_line == '{"value":"a","matches":2,"total":2,"cut":false}'
+    assert first_line == '{"value":"a","matches":2,"total":2,"cut":false,"filter":"h:v=a"}'
 
 
 async def test_it_says_when_it_counts_the_elements_of_lists(search_of):

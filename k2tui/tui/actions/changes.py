@@ -1,6 +1,7 @@
 """`W` with no filter: chooses the streams to compare, shows what changed, and goes on to its records."""
 
 from collections.abc import Awaitable, Callable
+from weakref import WeakKeyDictionary
 
 from k2tui.errors import UsageError
 from k2tui.filters import bracketed, parse, with_window
@@ -12,13 +13,16 @@ from k2tui.query.matches import FindRows
 from k2tui.questions.changes import USUAL_SINCE, ChangesQuestion
 from k2tui.reading import Plan
 from k2tui.tui.actions.base import ActionGroup
-from k2tui.tui.screens.changes import AccountChangesDialog, ChangesDialog, NextStep
+from k2tui.tui.screens.changes import AccountChangesDialog, ChangesDialog, NextStep, ShownChanges
 from k2tui.units import parse_duration
 from k2tui.workspace.feed import Feed, RecordRef
 from k2tui.workspace.view import View
 
 _SHORTEST_HISTORY_MS = 15 * 60_000  # a tail that holds less has nothing to be compared with
 _DEMO_SINCE = "12h"  # long enough to hold all of the demo's incidents
+
+# So that going to a change's records and back does not wait for every stream to be compared again.
+_last_shown = WeakKeyDictionary[View, tuple[object, ShownChanges]]()
 
 
 class ChangeActions(ActionGroup):
@@ -32,7 +36,10 @@ class ChangeActions(ActionGroup):
             return
         while True:
             dialog = self._dialog()
+            view, asked = self.view, self._what_is_asked()
             await self.app.push_screen_wait(dialog)
+            if shown := dialog.shown:
+                _last_shown[view] = asked, shown
             if dialog.choice is None:
                 return
             step, change = dialog.choice
@@ -58,8 +65,19 @@ class ChangeActions(ActionGroup):
             self.context.show(workspace.views[0])
             self.context.set_filter("")
         question = ChangesQuestion(window=window or Window(), clock=workspace.now_ms)
-        can_widen = self.context.sidebar is not None and not self.context.launch.demo
-        return ChangesDialog(question, self.view.search, self.context.zone, self._note, can_widen=can_widen)
+        widen_hint = ""
+        if self.context.sidebar and not self.context.launch.demo:
+            widen_hint = "all streams" if window is None else "other times"
+        asked, earlier = _last_shown.get(self.view, (None, None))
+        if asked != self._what_is_asked():
+            earlier = None
+        search, zone = self.view.search, self.context.zone
+        return ChangesDialog(question, search, zone, self._note, widen_hint=widen_hint, earlier=earlier)
+
+    def _what_is_asked(self) -> object:
+        """Returns all that the answer depends on, apart from the records that keep arriving."""
+        view = self.view
+        return self.workspace.compared, view.filter, [(stream, stream.decoding) for stream in view.streams]
 
     async def _read_account(self) -> bool:
         """Reads the streams that are not open for long enough. Returns False if the user declines."""

@@ -12,6 +12,7 @@ from k2tui.account.catalogue import Target
 from k2tui.errors import K2tuiError
 from k2tui.query import Search
 from k2tui.query.changes import Change
+from k2tui.questions.answer import Answer
 from k2tui.questions.changes import USUAL_SINCE, ChangeRow, ChangesQuestion
 from k2tui.tui.screens.answer import AnswerDialog
 from k2tui.tui.screens.replay import ReplayDialog
@@ -28,6 +29,11 @@ class NextStep(Enum):
 class ChangeChoice(NamedTuple):
     step: NextStep
     change: Change | None = None
+
+
+class ShownChanges(NamedTuple):
+    answer: Answer
+    row_key: str  # of the row under the cursor
 
 
 class ChangesDialog(AnswerDialog):
@@ -48,17 +54,36 @@ class ChangesDialog(AnswerDialog):
         zone: tzinfo | None,
         note: Callable[[Change], Awaitable[None]],
         *,
-        can_widen: bool,
+        widen_hint: str,
+        earlier: ShownChanges | None,
     ) -> None:
+        """`widen_hint` is empty if there is no account to read. `earlier` stands in for a new answer."""
         super().__init__(question, search, zone, question.clock())
         self.choice: ChangeChoice | None = None
         self._note = note
-        self._can_widen = can_widen
+        self._widen_hint = widen_hint
+        self._earlier = earlier
+
+    def on_mount(self) -> None:
+        if self._earlier:
+            super().show(self._earlier.answer)
+            self.table.select(self._earlier.row_key)
+
+    def show(self, answer: Answer) -> None:
+        if answer.share_read == 1 or not self._earlier:
+            super().show(answer)
+
+    @property
+    def shown(self) -> ShownChanges | None:
+        """What is on show, if every stream has been compared."""
+        if self.answer and self.answer.share_read == 1 and self.table.current:
+            return ShownChanges(self.answer, self.table.current.key)
+        return None
 
     def hints(self) -> Hints:
         hints = [("enter", "records"), ("W", "why"), ("m", "note")]
-        if self._can_widen:
-            hints.append(("a", "all streams"))
+        if self._widen_hint:
+            hints.append(("a", self._widen_hint))
         return [*hints, ("y", "copy")]
 
     @property
@@ -75,7 +100,7 @@ class ChangesDialog(AnswerDialog):
             self._choose(NextStep.WHY)
 
     def action_whole_account(self) -> None:
-        if self._can_widen:
+        if self._widen_hint:
             self._choose(NextStep.WHOLE_ACCOUNT)
 
     def action_drop(self) -> None:

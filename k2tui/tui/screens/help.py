@@ -65,7 +65,7 @@ def keys_at_focus(screen: Screen[Any]) -> dict[str, Binding]:
 class HelpDialog(Dialog[None]):
     DEFAULT_CSS = """
     HelpDialog.-full {
-        #dialog { width: 80; height: 100%; max-height: 40; }
+        #dialog { width: 80; height: 100%; max-height: 28; }
         #body > Static { padding: 0 1; }
     }
     """

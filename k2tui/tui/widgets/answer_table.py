@@ -33,17 +33,19 @@ class AnswerTable(RowList[AnswerRow]):
         self._now_ms = now_ms
         self._answer = Answer()
         self._is_dated = False
+        self._has_seconds = True
         self._wanted_cells: list[int] = []  # for each column, the width that cuts nothing
         self._layouts: dict[int, list[ListColumn]] = {}  # by the table's width
 
     def show(self, answer: Answer, rows: Sequence[AnswerRow]) -> None:
         """Shows `rows`, which are the answer's own after any search or sorting."""
         self._answer = answer
-        self._is_dated = False
+        times: list[int] = []
         for index, column in enumerate(answer.columns):
             if column.kind is CellKind.TIME:
-                times = (row.cells[index] for row in rows if row.cells[index] is not None)
-                self._is_dated |= any(needs_date(time, self._now_ms) for time in times)
+                times += [row.cells[index] for row in rows if row.cells[index] is not None]
+        self._is_dated = any(needs_date(time, self._now_ms) for time in times)
+        self._has_seconds = any(time % 60_000 for time in times)
         self._wanted_cells = [self._measure(index, rows) for index in range(len(answer.columns))]
         self._layouts.clear()
         self.set_items(rows, stay_on_top=True)
@@ -94,7 +96,10 @@ class AnswerTable(RowList[AnswerRow]):
         return text
 
     def _time(self, timestamp_ms: int) -> str:
-        return brief(timestamp_ms, self._zone, self._now_ms, dated=self._is_dated)
+        text = brief(timestamp_ms, self._zone, self._now_ms, dated=self._is_dated)
+        if self._is_dated or self._has_seconds:
+            return text
+        return text.removesuffix(":00")
 
     def _measure(self, index: int, rows: Sequence[AnswerRow]) -> int:
         column = self._answer.columns[index]
@@ -113,7 +118,7 @@ class AnswerTable(RowList[AnswerRow]):
 
         for index, column in enumerate(columns):
             if column.kind is CellKind.HISTORY:
-                widths[index] = max(min(room // 6, 24), widths[index])
+                widths[index] = max(min(room // 8, 24), widths[index])
         for index in reversed(range(len(columns))):
             if columns[index].is_optional and spare() < 0:
                 widths[index] += spare()

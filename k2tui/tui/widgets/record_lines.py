@@ -45,6 +45,7 @@ _CONTENT_SHARE = 0.4
 _LEAST_CONTENT = 16
 _LONGEST_TITLE = 16  # of an automatic column, before it is cut to the last key
 _OPENS_NESTED = re.compile(rb'\{\s*"[^"]*"\s*:\s*(?:\[\s*)?\{')
+_LOG_LINE_START = 60
 _QUICK_BYTES = 4000
 _QUICK_SECONDS = 0.002  # for an extraction on one record
 _MOST_BYTES_AHEAD = 500_000  # a page of larger records is not worth reading on a guess
@@ -269,7 +270,7 @@ class LinePainter:
         for place, (value, width) in enumerate(zip(values or repeat("…"), columns, strict=False)):
             style = _value_style(value, colours, is_first=place == 0)
             segments += [*value_cell(value, width, wanted, colours, style), Segment(_SPACE, style)]
-        summary = " ".join(filter(None, (values or ())[len(look.headings) :]))
+        summary = _summary((values or ())[len(look.headings) :], record)
         if width := _summary_width(summary, room, note):
             style = _value_style(summary, colours, is_first=True)
             segments += value_cell(summary, width, wanted, colours, style)
@@ -399,6 +400,18 @@ def _stream_ink(place: int, count: int, page: Style) -> Style:
 
 def _refs(lines: Sequence[ShownLine]) -> list[RecordRef]:
     return [line.item for line in lines if isinstance(line.item, RecordRef)]
+
+
+def _summary(values: Sequence[str], record: Record) -> str:
+    """Joins the values, without those that end the one before, or that the start of a log line shows."""
+    shown = ""
+    if not record.content.startswith((b"{", b"[")):
+        shown = record.content[:_LOG_LINE_START].decode(errors="replace")
+    summary = ""
+    for value in values:
+        if value and not summary.endswith(f".{value}") and value not in shown.split():
+            summary = f"{summary} {value}".lstrip()
+    return summary
 
 
 def _summary_width(summary: str, room: int, note: str | None) -> int:
