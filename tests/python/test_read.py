@@ -39,6 +39,7 @@ def test_it_downloads_once_for_many_questions_and_prints_nothing(account, home, 
         result = records.sql("select version, sum(amount) as total from orders group by all order by 1")
         totals = [sum(n % 7 for n in range(400) if (n % 5 == 0) == fails) for fails in (False, True)]
         assert [row["total"] for row in result.rows] == totals
+        assert str(result).split() == f"version total 2.0 {totals[0]} 2.1 {totals[1]}".split()
         assert (result.complete, result.caveats) == (True, [])
         assert duckdb.from_arrow(result).fetchall() == [("2.0", totals[0]), ("2.1", totals[1])]
 

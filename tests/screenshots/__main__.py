@@ -18,18 +18,28 @@ from k2tui.demo.story import Story
 from k2tui.emulator import LocalK2
 from tests.screenshots.tour import NOON_MS, demo_app, investigation, other_flows
 from tests.tui.harness import png, press, until
-from tests.tui.running import settled, view
+from tests.tui.running import running, settings_for, settled, view
 
 FOLDER = Path(__file__).parents[2] / "screenshots"
-KEPT = ("timeline", "different", "sql", "health", "chart", "top-values", "diff", "redrive", "clean-up")
+KEPT = (
+    "changes",
+    "timeline",
+    "different",
+    "sql",
+    "health",
+    "chart",
+    "top-values",
+    "diff",
+    "redrive",
+    "clean-up",
+)
 CAPTIONS = {
-    "health": "H  shows every consumer, worst first",
-    "customer": "/  finds the order of a customer who was charged twice",
-    "everywhere": "*  looks for its id in every stream",
-    "timeline": "One timeline across streams, with a note from  m",
-    "failures": "The requests that failed",
-    "different": "W  says what they have in common",
-    "sql": ":  asks in SQL",
+    "first": "Paged, with no lead",
+    "changes": "W  says what changed, when and for whom",
+    "records": "Enter  goes to the records, with the chart at that time",
+    "different": "W  with a filter says what they have in common",
+    "timeline": "*  follows one order through every stream",
+    "share": "e  writes the post-mortem, with secrets masked",
 }
 P95_BY_PATH = """select time_bucket(interval 15 minute, _time), request.path, quantile_cont(latency_ms, 0.95)
 from http_logs group by all order by all"""
@@ -44,58 +54,70 @@ async def save(pilot, name):
 
 async def incident(pilot):
     """Yields the name of each scene of the animation while it is on screen."""
+    await until(pilot, "See what changed")
+    await pilot.pause(2)  # for the metrics
+    yield "first"
+    await press(pilot, "W")
+    await until(pilot, "latency_ms rose")
+    await until(pilot, lambda: pilot.app.screen.answer.share_read == 1)
+    yield "changes"
+    await press(pilot, "enter")
+    await settled(pilot)
+    yield "records"
+    await go_to_tab(pilot, facts.HTTP_LOGS)
+    await press(pilot, "ctrl+l", *"/response.status>=500", "enter")
+    await settled(pilot)
+    await press(pilot, "W")
+    await until(pilot, "other records")
+    yield "different"
+    await press(pilot, "escape", "ctrl+l", "/", *str(facts.DOUBLE_CHARGED_ORDER), "enter", "*")
+    await until(pilot, "to download")
+    await press(pilot, "enter")
+    await until(pilot, "Following ")
+    await settled(pilot)
+    await press(pilot, *"gjjjm", *"charged twice, after a retry", "enter", *"jjj")
+    await settled(pilot)
+    pilot.app.clear_notifications()
+    yield "timeline"
+    await press(pilot, *"m", *"no receipt", "enter", "e")
+    await until(pilot, "e-mail address")
+    yield "share"
+
+
+async def other_screens(pilot):
     await settled(pilot)
     await press(pilot, "H")
     await until(pilot, "billing")
     await pilot.pause(2)  # for the metrics
     yield "health"
-    await press(pilot, "escape", "/", *facts.DOUBLE_CHARGED_CUSTOMER, "enter")
+    await press(pilot, "escape", "1", "O", *facts.HTTP_LOGS, "enter")
+    await until(pilot, lambda: view(pilot).title == facts.HTTP_LOGS)
     await settled(pilot)
-    yield "customer"
-    await press(pilot, "enter", "*")
-    await until(pilot, "to download")
-    yield "everywhere"
-    await press(pilot, "enter")
-    await until(pilot, "8 of")
-    await settled(pilot)
-    await press(pilot, *"jjjm", *"charged twice, after a retry", "enter", *"jjj")
-    await settled(pilot)
-    pilot.app.clear_notifications()
-    yield "timeline"
-    while view(pilot).title != facts.HTTP_LOGS:
-        await press(pilot, ">")
-    await press(pilot, "ctrl+l", *"/response.status>=500", "enter")
-    await settled(pilot)
-    yield "failures"
-    await press(pilot, "W")
-    await until(pilot, "other records")
-    yield "different"
-    await press(pilot, "escape", "ctrl+l")
     await press(pilot, ":")
     pilot.app.screen.ask(P95_BY_PATH)
     await until(pilot, "/api/search")
     yield "sql"
 
 
+async def go_to_tab(pilot, title):
+    while view(pilot).title != title:
+        await press(pilot, ">")
+
+
 async def take_pictures(k2):
-    async with demo_app(k2, (132, 36)) as pilot:
-        frames = []
+    frames = []
+    async with running(settings_for(k2), size=(132, 32), demo=True) as pilot:
         async for scene in incident(pilot):
             await (save(pilot, scene) if scene in KEPT else pilot.pause(_REDRAWN_S))
             frames.append(Image.open(io.BytesIO(png(pilot.app, CAPTIONS[scene], zoom=0.75))))
-    async with demo_app(k2, (132, 36)) as pilot:
-        for flow in (investigation, other_flows):
-            async for scene in flow(pilot):
-                if scene in KEPT:
-                    await save(pilot, scene)
-    async with demo_app(k2, (132, 24)) as pilot:
-        await settled(pilot)
-        await press(pilot, "W")
-        await until(pilot, "latency_ms rose")
-        await until(pilot, lambda: pilot.app.screen.answer.share_read == 1)
-        await save(pilot, "changes")
     first, *rest = (frame.convert("RGB").quantize(dither=Image.Dither.NONE) for frame in frames)
     first.save(FOLDER / "investigation.gif", save_all=True, append_images=rest, duration=SCENE_MS, loop=0)
+    for flows in ((investigation, other_flows), (other_screens,)):
+        async with demo_app(k2, (132, 36)) as pilot:
+            for flow in flows:
+                async for scene in flow(pilot):
+                    if scene in KEPT:
+                        await save(pilot, scene)
     async with demo_app(k2, (80, 24)) as pilot:
         pilot.app.theme = "k2-light"
         await settled(pilot)

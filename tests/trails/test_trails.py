@@ -46,6 +46,20 @@ async def test_any_id_of_a_trail_leads_to_just_its_records(kind, seed, stream_of
         assert trail.caveats == ()
 
 
+async def test_the_id_of_a_dead_letter_does_not_make_its_trail_look_shared(stream_of, workers):
+    sessions, bills = [], []
+    for number in range(40):
+        at, session = START_MS + number * 60_000, f"ses_{number + 10}a"
+        for step, state in enumerate(["started", "ended"]):
+            content = json.dumps({"id": session, "state": state}).encode()
+            sessions.append(Record(at + step, content, {"k2kit-id": f"{number:07x}{step}"}))
+        content = json.dumps({"bill": f"bill_{number + 10}b", "session": session}).encode()
+        bills.append(Record(at + 9, content, {"k2kit-id": f"{number:07x}f"}))
+    streams = [stream_of(sessions, "sessions"), stream_of(bills, "bills"), stream_of([bills[7]], "bills_dlq")]
+    _, found = await follow(streams, workers, "bill_17b")
+    assert [record for _, record in found] == [*sessions[14:16], bills[7], bills[7]]
+
+
 async def test_it_says_when_it_meets_a_limit(stream_of, workers):
     def link(number):
         content = {f"step{number}": f"id_{number}x7f", f"step{number + 1}": f"id_{number + 1}x7f"}

@@ -12,6 +12,7 @@ from k2tui.model import Record, Window
 from k2tui.reading import Plan
 from k2tui.tui.screens.redrive import RedriveDialog
 from k2tui.workspace.workspace import Workspace
+from tests.support.captures import filter_of
 from tests.support.terminal import Terminal
 from tests.support.waiting import caught_up, eventually
 from tests.tui.harness import press, reversed_text, screen_text, show, until
@@ -96,6 +97,15 @@ async def test_a_stray_enter_sends_nothing_and_marks_come_first(k2, parts, order
         await press(pilot, "ctrl+s")
         await until(pilot, lambda: pilot.app.results == [2])
     assert [headers["k2kit-id"] for _, _, headers in orders.records()] == ["id-0", "id-4"]
+
+
+async def test_a_note_for_the_post_mortem_does_not_come_before_the_filter(parts):
+    workspace, dialog = parts
+    workspace.feeds[0].marks.mark(1, "the first time-out")
+    workspace.set_filter(filter_of("timeout"))
+    await caught_up(workspace.view.search)
+    async with show(dialog()) as pilot:
+        await until(pilot, "Matching (3)")
 
 
 async def test_without_colour_the_preview_shows_only_its_own_buttons_and_fills_one(parts, monkeypatch):

@@ -9,11 +9,14 @@ from typing import Any
 
 from k2tui.errors import UsageError
 from k2tui.filters import EVERYTHING, Filter
+from k2tui.printable import aligned_table
 from k2tui.query.captures import CapturedStream
 from k2tui.query.sql.database import SqlDatabase
 from k2tui.query.sql.results import unique_names
 from k2tui.query.sql.tables import sql_tables
 from k2tui.units import plural
+
+_PRINTED_ROWS = 50
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,17 @@ class SqlResult:
     def rows(self) -> list[dict[str, Any]]:
         """Each row as `json.loads` reads it. A decimal becomes a float; Arrow keeps all its digits."""
         return [json.loads(line) for line in self.json_lines.splitlines()]
+
+    def __str__(self) -> str:
+        """The first rows as a table, and then the caveats."""
+        table = [self.columns]
+        for line in self.json_lines.splitlines()[:_PRINTED_ROWS]:
+            row = json.loads(line, parse_float=str)  # as text, so that a decimal keeps its digits
+            table.append(["NULL" if value is None else str(value) for value in row.values()])
+        lines = [aligned_table(table)]
+        if self.total > len(table) - 1:
+            lines.append(f"… of {plural(self.total, 'row')}")
+        return "\n".join([*lines, *self.caveats])
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         """Gives the rows, with their SQL types, to polars, pandas, pyarrow or DuckDB."""

@@ -32,10 +32,9 @@ class Judge:
         self._habits = habits
         self._trail = set(trail)
         self._sightings = sightings
-        # An id in one record alone links nothing, and each record may have another.
         self._linking_places = set[str]()
         for value in trail:
-            if len(sightings[value]) > 1:
+            if _links_records(sightings[value]):
                 self._linking_places |= self._places_of(value)
 
     def why_plainly_shared(self, candidate: IdCandidate) -> str:
@@ -86,7 +85,7 @@ class Judge:
         own_places = self._places_of(value)
         for other in {*self._trail, *fellows} - {value}:
             other_events = self._sightings.get(other, ())
-            if len(other_events) < 2:
+            if not _links_records(other_events):
                 continue
             places = self._places_of(other) - own_places
             is_below = len(_values_in(other_events, own_places, like=value)) <= 1
@@ -134,6 +133,17 @@ class Judge:
 
     def _trail_size(self) -> int:
         return sum(len(self._sightings[value]) for value in self._trail)
+
+
+def _links_records(events: Sequence[TrailEvent]) -> bool:
+    """Whether an id is in different records, and not just in one and its copies, such as a dead letter.
+
+    Each record may have such an id of its own, so a different one does not show a different trail.
+    """
+    contents = set()
+    for event in events:
+        contents.add(frozenset(token for token in event.tokens if not token.place.startswith("h:")))
+    return len(contents) > 1
 
 
 def _values_in(events: Sequence[TrailEvent], places: Collection[str], *, like: str) -> set[str]:

@@ -46,13 +46,16 @@ class RedriveDialog(Dialog[int]):
         self._search = search = view.search
         self._sending: asyncio.Task[Any] | None = None
         self._choices: list[tuple[str, frozenset[int] | None]] = []  # rows, or None for the filter's matches
-        if feed.marks:
-            self._choices.append((f"Marked ({len(feed.marks):,})", frozenset(feed.marks)))
         kind = "All" if search.filter.is_empty else "Matching"
         if len(view.feeds) == 1:
             self._choices.append((f"{kind} ({len(search):,})", None))
         else:
             self._choices.append((f"{kind} in {feed.title}", None))
+        if feed.marks:
+            # A note is for the post-mortem, so marks that all have one do not come before a filter.
+            are_notes = not search.filter.is_empty and all(map(feed.marks.note, feed.marks))
+            marked = f"Marked ({len(feed.marks):,})", frozenset(feed.marks)
+            self._choices.insert(1 if are_notes else 0, marked)
         if row is not None:
             self._choices.append(("Only the selected one", frozenset([row])))
 
