@@ -302,6 +302,8 @@ class GuardedApp(App[AppResult]):
             return
         with suppress(NoScreen):  # the widget under the mouse has gone since the last frame
             await super().on_event(event)
+        if isinstance(event, Paste):
+            await self._settle()
         if isinstance(event, MouseDown | MouseUp):
             with suppress(NoWidget):
                 await self._settle(self.get_widget_at(event.x, event.y)[0])
@@ -315,7 +317,9 @@ class GuardedApp(App[AppResult]):
             await _drained(box)
             return
         # Outside a text box a key goes straight to its binding, which saves a turn of the loop per ancestor.
-        is_direct = (key.is_printable or not box) and key.key not in self._bindings.key_to_bindings
+        # So does a control key in one, or ctrl+u could clear the text that is pasted after it.
+        is_for_box = box and not (key.is_printable or key.key.startswith("ctrl+"))
+        is_direct = not is_for_box and key.key not in self._bindings.key_to_bindings
         if not (is_direct and await self._check_bindings(key.key)):
             await super().on_event(key)
         elif len(self._waiting_keys) == 1 and self.focused:

@@ -109,7 +109,7 @@ class AnswerDialog(Dialog[AnswerChoice]):
         if self._time_column is not None:
             hints.append(("o", "newest first"))
         elif self.question.subject:
-            hints += [("i", "chart"), ("b", "split by")]
+            hints += [("i", "chart"), ("b", "split")]
         return hints
 
     # The keys
@@ -228,14 +228,23 @@ class AnswerDialog(Dialog[AnswerChoice]):
         if not typed:
             return list(answer.table)
 
-        def closeness(row: AnswerRow) -> tuple[bool, bool]:
-            name = row.field.label if row.field else row.key
-            return name != typed, not name.endswith(typed)
+        def distance(row: AnswerRow) -> tuple[bool, bool]:
+            return _distance(row.field.label if row.field else row.key, typed)
 
-        rows = sorted((row for row in answer.table if typed.lower() in row.key.lower()), key=closeness)
-        if not rows and (typed_row := self.question.row_for(typed, answer)):
+        rows = sorted((row for row in answer.table if typed.lower() in row.key.lower()), key=distance)
+        if not rows and (typed_row := self.question.row_for(self._completed(typed), answer)):
             return [typed_row]
         return rows
+
+    def _completed(self, typed: str) -> str:
+        """Until the answer is whole, returns the known field that `typed` is a part of, if there is one."""
+        if self.answer and self.answer.share_read == 1:
+            return typed
+        known = [seen.field for seen in self._search.fields().fields]
+        found = [field for field in known if typed.lower() in str(field).lower()]
+        if not found:
+            return typed
+        return str(min(found, key=lambda field: _distance(field.label, typed)))
 
     # Showing the answer
 
@@ -287,6 +296,11 @@ class AnswerDialog(Dialog[AnswerChoice]):
         if answer.suggests_patterns:
             lines.append(Content("Nearly all differ: ") + key_hints(("p", "group them by pattern")))
         return Content("\n").join(lines)
+
+
+def _distance(name: str, typed: str) -> tuple[bool, bool]:
+    """Sorts the very name first, and then those that end with it."""
+    return name != typed, not name.endswith(typed)
 
 
 def _negated(term: str) -> str:
