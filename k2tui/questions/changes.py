@@ -134,7 +134,9 @@ class ChangesQuestion(Question[AccountCounts]):
         covered = {watch.stream.name: watch.coverage for watch in judged if watch.coverage}
         caveats_by_stream = []
         for watch in watches:
-            own = watch.stream.caveats if watch.report else ()
+            own = []
+            if watch.report:
+                own = watch.stream.caveats
             caveats_by_stream.append((watch.stream.name, own))
         caveats = named_caveats(caveats_by_stream)
         waiting = [watch.stream for watch in watches if not watch.report]

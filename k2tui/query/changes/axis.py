@@ -67,7 +67,9 @@ class Axis:
 
     def until_ms(self, stop: int) -> int | None:
         """Returns when the cells before `stop` end, or None if they are the last."""
-        return None if stop == len(self) else self.starts[stop - 1] + self.width_ms
+        if stop == len(self):
+            return None
+        return self.starts[stop - 1] + self.width_ms
 
     def cells_spanned(self, start: int, stop: int) -> int:
         """Returns the length of a span in cells, counting up to as many again that were left out of it."""

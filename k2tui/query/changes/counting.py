@@ -315,7 +315,10 @@ class _CellCutter:
         self._has_repeats = len(set(rows)) < len(rows)
         unsorted = list(map(self._starts.__getitem__, rows))
         starts = sorted(unsorted)
-        self._order = None if starts == unsorted else sorted(range(len(rows)), key=unsorted.__getitem__)
+        if starts == unsorted:
+            self._order = None
+        else:
+            self._order = sorted(range(len(rows)), key=unsorted.__getitem__)
         self._slices = []
         first = 0
         while first < len(starts):

@@ -31,6 +31,7 @@ FacetValue = str | int
 WHOLE_TEXT = Field.json(())
 LONGEST_VALUE = 300
 
+_BOOLEAN_TEXTS = {True: "true", False: "false"}
 _DATE = re.compile(r"(?<!\d)20\d\d[-/]?[01]\d[-/]?[0-3]\d")
 _NUMBER_WORD = re.compile(r"-?\d{1,15}(?:\.\d+)?[a-zA-Zµ%]{0,3}")
 
@@ -62,7 +63,10 @@ class Facet(NamedTuple):
         if self.is_label and value is not None:
             return f"{self.field}~{quote(label_regex(str(value)))}"
         if self.slot:
-            ending = r"\d" if value is None else re.escape(str(value)) + r"(?![\w]|\.\d)"
+            if value is None:
+                ending = r"\d"
+            else:
+                ending = re.escape(str(value)) + r"(?![\w]|\.\d)"
             return f"{self.field}~{quote(self.slot.regex(ending))}"
         if value is None and self.field == WHOLE_TEXT:
             return "is:text"
@@ -111,7 +115,7 @@ def facet_columns(column: FieldColumn) -> Iterator[FacetColumn]:
     yield FacetColumn(Facet(field, Aspect.TYPE), rows, [json_type] * len(rows))
     facet = Facet(field, Aspect.VALUE)
     if json_type == "boolean":
-        yield FacetColumn(facet, rows, ["true" if value else "false" for value in values])
+        yield FacetColumn(facet, rows, list(map(_BOOLEAN_TEXTS.__getitem__, values)))
     elif json_type == "string":
         yield FacetColumn(facet, rows, values)
         yield from _message_columns(field, rows, values)

@@ -101,14 +101,19 @@ class History:
         """Its own facets and those of `earlier`, the commonest first."""
         records = {facet: counted.records for facet, counted in self.counts.facets.items()}
         own = sorted(records, key=lambda facet: (-records[facet], str(facet)))
-        return list(dict.fromkeys([*own, *(self.earlier.facets if self.earlier else ())]))
+        if self.earlier:
+            return list(dict.fromkeys([*own, *self.earlier.facets]))
+        return own
 
     def _counted(self, facet: Facet) -> FacetCounts:
         return self.counts.facets.get(facet) or FacetCounts()
 
     def cells_of(self, since_ms: int, until_ms: int | None) -> tuple[int, int]:
         starts = self.axis.starts
-        stop = len(starts) if until_ms is None else bisect_left(starts, until_ms)
+        if until_ms is None:
+            stop = len(starts)
+        else:
+            stop = bisect_left(starts, until_ms)
         return bisect_left(starts, since_ms - since_ms % self.axis.width_ms), stop
 
     def lasts(self, shift: Shift, cells: int) -> bool:
@@ -123,8 +128,14 @@ class History:
         return list(pairwise([*(self.cells_of(time_ms, None)[0] for time_ms in times), len(self.axis)]))
 
     def chart(self, series: ShareSeries) -> list[float]:
-        parts = [series.inside(start, stop) for start, stop in self.chart_parts()]
-        return [hits / total if total else math.nan for hits, total in parts]
+        shares = []
+        for start, stop in self.chart_parts():
+            hits, total = series.inside(start, stop)
+            if total:
+                shares.append(hits / total)
+            else:
+                shares.append(math.nan)
+        return shares
 
     def cell_at(self, time_ms: int) -> int | None:
         time_ms += self._earlier_by_ms
@@ -164,7 +175,8 @@ class History:
     def seen_values(self, facet: Facet) -> dict[FacetValue, int]:
         """Returns the records of each value, here and in `earlier`."""
         sizes = Counter({value: sum(hits) for value, hits in self.values(facet).items()})
-        sizes.update(self.earlier.seen_values(facet) if self.earlier else {})
+        if self.earlier:
+            sizes.update(self.earlier.seen_values(facet))
         return sizes
 
     def value_hits(self, facet: Facet, value: FacetValue) -> list[int]:

@@ -70,8 +70,13 @@ def _order(detection: Detection) -> tuple[float, ...]:
     facet = detection.facet
     if facet is None:
         return detection.kind.rank, 0
-    depth = len(facet.field.path or ()) if facet.aspect is Aspect.TYPE else 0
-    size = 0 if detection.statistic else round(math.log(abs(detection.after - detection.before), 3))
+    depth = 0
+    if facet.aspect is Aspect.TYPE:
+        depth = len(facet.field.path or ())
+    if detection.statistic:
+        size = 0
+    else:
+        size = round(math.log(abs(detection.after - detection.before), 3))
     return (
         detection.kind.rank,
         detection.needs_place,

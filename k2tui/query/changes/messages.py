@@ -62,8 +62,13 @@ def slots_of(pattern: str) -> tuple[tuple[Slot, int], ...]:
     for place, word in enumerate(words):
         has_letters = _LETTER.search(word) is not None
         # A label such as `eu-<*>` must have one slot, whichever other label comes before it.
-        start = plain_anchor if has_letters else anchor
-        anchor_word = words[start] if start >= 0 else ""
+        if has_letters:
+            start = plain_anchor
+        else:
+            start = anchor
+        anchor_word = ""
+        if start >= 0:
+            anchor_word = words[start]
         if MASK in word and "/" not in word and anchor_word != MORE:
             slots[Slot(anchor_word, place - start)] = place - len(words)
         is_a_path = word.lstrip(_PUNCTUATION).startswith("/")  # paths are too many to be anchors

@@ -15,6 +15,7 @@ from k2tui.query.changes.shifts import evidence_of_more
 
 _MOST_PLACES = 2
 _LEAST_SHARE = 0.85  # of the change, that a place must have
+_LEAST_MESSAGE_SHARE = 0.6
 _MOST_USUAL_SHARE = 0.7  # of the other records
 _LEAST_G = 15
 _UNNARROWED = (ChangeKind.SILENCE, ChangeKind.SHIFT, ChangeKind.CREEP, ChangeKind.REPEATS)
@@ -31,7 +32,9 @@ class _Sides(NamedTuple):
 
 def narrowed(history: History, detection: Detection) -> Detection:
     """Returns the detection with up to two values that its records share, and with their message."""
-    sides = None if detection.kind in _UNNARROWED or detection.has_ceased else _sides(history, detection)
+    if detection.kind in _UNNARROWED or detection.has_ceased:
+        return detection
+    sides = _sides(history, detection)
     if sides is None:
         return detection
     start, _ = history.cells_of(detection.at_ms, detection.until_ms)
@@ -94,7 +97,9 @@ def _best_place(
         if facet not in known and history.is_message(facet) == is_message
         for candidate in _candidates(history, sides, facet, start)
     ]
-    return max(candidates, key=lambda candidate: candidate[0])[1] if candidates else None
+    if candidates:
+        return max(candidates, key=lambda candidate: candidate[0])[1]
+    return None
 
 
 def _candidates(history: History, sides: _Sides, facet: Facet, start: int) -> Iterator[tuple[float, Place]]:
@@ -107,7 +112,10 @@ def _candidates(history: History, sides: _Sides, facet: Facet, start: int) -> It
     code = max(more, key=lambda code: more[code] - sides.scale * fewer[code])
     share = (more[code] - sides.scale * fewer[code]) / change
     is_message = history.is_message(facet)
-    if share < (0.6 if is_message else _LEAST_SHARE):
+    least_share = _LEAST_SHARE
+    if is_message:
+        least_share = _LEAST_MESSAGE_SHARE
+    if share < least_share:
         return
     values = history.values(facet)
     value = next((value for value in values if code_of(value) == code), None)
@@ -128,5 +136,7 @@ def _candidates(history: History, sides: _Sides, facet: Facet, start: int) -> It
         is_all = (1 - share) * change <= max(3 * math.sqrt(usual_elsewhere), 0.02 * change)
         place = Place(facet, value, is_all=is_all, is_new=is_new)
         # Of messages, the whole pattern of an error tells most.
-        bonus = 10 * is_harmful(value) + (facet.aspect is Aspect.PATTERN) if is_message else 0
+        bonus = 0
+        if is_message:
+            bonus = 10 * is_harmful(value) + (facet.aspect is Aspect.PATTERN)
         yield bonus + share + g / (2 * len(sides.more) + g), place

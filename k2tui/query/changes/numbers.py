@@ -21,7 +21,7 @@ from k2tui.query.changes.shifts import SURE_SCORE, ShareSeries, Shift, clump_siz
 _FEWEST_READINGS, _MOST_READINGS = 60, 4000
 _FEWEST_SIZES = 8  # a number with fewer different values is a code, and values.py judges it
 _MOST_NUMBERS, _MOST_SEGMENT_SEARCHES = 60, 800
-_LEAST_RATIO, _LEAST_TAIL_RATIO = 1.7, 3
+_LEAST_RATIO, _LEAST_TAIL_RATIO = 1.7, 3.0
 _CHUNKS = 30  # of time, to whose medians a step and a ramp are fitted
 
 
@@ -105,7 +105,9 @@ def _is_measure(history: History, facet: Facet) -> bool:
 def _number_detection(history: History, facet: Facet, most_searches: int) -> Detection | None:
     whole = _Readings.of(history, facet, history.sampled)
     earlier = history.earlier
-    whole_earlier = _Readings.of(earlier, facet, earlier.sampled) if earlier else None
+    whole_earlier = None
+    if earlier:
+        whole_earlier = _Readings.of(earlier, facet, earlier.sampled)
     segments = [
         (place, _Readings.of(history, facet, rows).thinned(_MOST_READINGS))
         for place, rows in islice(_segments(history, facet), most_searches)
@@ -148,7 +150,9 @@ def _segments(history: History, facet: Facet) -> Iterator[tuple[Place, SampledRo
 
 def _size(before: float, after: float) -> float:
     """Returns the size of a change: the logarithm of its ratio, where it has one."""
-    return abs(math.log(after / before)) if before * after > 0 else 1.0
+    if before * after > 0:
+        return abs(math.log(after / before))
+    return 1.0
 
 
 def _is_only_here(history: History, facet: Facet, place: Place, move: _Move) -> bool:
@@ -158,7 +162,10 @@ def _is_only_here(history: History, facet: Facet, place: Place, move: _Move) -> 
         return _Readings.of(history, facet, history.sampled.where(history.lacking(place.facet, place.value)))
 
     others = elsewhere(history)
-    start = (move.start + move.stop) // 2 if move.kind is ChangeKind.CREEP else move.start
+    if move.kind is ChangeKind.CREEP:
+        start = (move.start + move.stop) // 2
+    else:
+        start = move.start
     inside = others.within(start, move.stop)
     outside = others.beyond(move.start, move.stop)
     if not outside and history.earlier:
@@ -211,7 +218,9 @@ def _find_move(
     if not then:
         return best
     difference = _quantile(now, best.probe.quantile) - _quantile(then, best.probe.quantile)
-    return best if difference / (_quantile(now, best.probe.quantile) - best.before or 1) > 0.5 else None
+    if difference / (_quantile(now, best.probe.quantile) - best.before or 1) > 0.5:
+        return best
+    return None
 
 
 def _sharpened(history: History, readings: _Readings, move: _Move) -> _Move:
@@ -259,7 +268,10 @@ def _judge(history: History, readings: _Readings, shift: Shift, probe: _Probe) -
     if not is_tail and shift.stop == len(axis) and (creep := _creep(history, readings, shift)):
         return creep
     before, after = _quantile(normal, probe.quantile), _quantile(inside, probe.quantile)
-    least_ratio = _LEAST_TAIL_RATIO if is_tail else _LEAST_RATIO
+    if is_tail:
+        least_ratio = _LEAST_TAIL_RATIO
+    else:
+        least_ratio = _LEAST_RATIO
     least_cells = axis.lasting
     length = shift.stop - shift.start
     is_a_burst = len(inside) / length > 2 * len(normal) / (len(axis) - length)
@@ -318,7 +330,10 @@ def _detection(history: History, facet: Facet, readings: _Readings, move: _Move)
     chart = []
     for start, stop in history.chart_parts():
         values = sorted(readings.within(start, stop))
-        chart.append(_quantile(values, move.probe.quantile) if values else math.nan)
+        if values:
+            chart.append(_quantile(values, move.probe.quantile))
+        else:
+            chart.append(math.nan)
     at_ms, until_ms = history.axis.since_ms(move.start), history.axis.until_ms(move.stop)
     return Detection(
         move.kind,

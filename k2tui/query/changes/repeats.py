@@ -24,7 +24,9 @@ def repeat_detections(history: History) -> Iterator[Detection]:
         if is_prose or not may_be_an_id(history, facet):
             continue
         series = _repeats(history, facet)
-        earlier = _repeats(history.earlier, facet) if history.earlier else None
+        earlier = None
+        if history.earlier:
+            earlier = _repeats(history.earlier, facet)
         for shift in find_shifts(series, history.axis.lasting, earlier):
             # Values from a limited set, such as users, repeat more and more. That has no edge.
             is_sudden = shift.edge_odds >= _LEAST_ODDS and shift.before <= _MOST_USUAL_SHARE

@@ -78,16 +78,20 @@ def judge_stream(
     bursts, jobs = bursts_and_jobs(history)
     with_jobs = history.without(bursts)
     steady = with_jobs.without(jobs)
+    for_volumes = steady
+    if counts.has_dead_letters:
+        for_volumes = history
     detections = [
-        *volume_detections(history if counts.has_dead_letters else steady),
+        *volume_detections(for_volumes),
         *value_detections(steady, with_jobs),
         *number_detections(steady),
         *repeat_detections(steady),
     ]
     changes = tuple(_change(stream, history.axis, event) for event in merge_detections(with_jobs, detections))
-    compared = records + (baseline.counts.records.total() if baseline else 0)
+    compared = records
     counted = counts.counted.total()
     if baseline:
+        compared += baseline.counts.records.total()
         counted += baseline.counts.counted.total()
     is_sparse = compared < FEWEST_RECORDS and not changes
     counted_share = 1.0
@@ -120,6 +124,12 @@ def _caveats(counts: StreamCounts) -> tuple[str, ...]:
 
 def _change(stream: str, axis: Axis, event: Event) -> Change:
     detection = event.headline
+    window = Window(detection.at_ms, detection.until_ms)
+    if detection.has_ceased:
+        window = Window(None, detection.until_ms)
+    number = None
+    if detection.facet and detection.statistic and not detection.facet.slot:
+        number = detection.facet.field
     return Change(
         stream,
         detection.at_ms,
@@ -127,10 +137,8 @@ def _change(stream: str, axis: Axis, event: Event) -> Change:
         detection.kind,
         summary(event, axis.since_ms(0)),
         conditions(detection),
-        Window(None if detection.has_ceased else detection.at_ms, detection.until_ms),
-        detection.facet.field
-        if detection.facet and detection.statistic and not detection.facet.slot
-        else None,
+        window,
+        number,
         detection.before,
         detection.after,
         _without_holes(detection.chart),
@@ -147,7 +155,8 @@ def _without_holes(chart: Sequence[float]) -> list[float]:
     last = known[0]
     filled = []
     for value in chart:
-        last = value if math.isfinite(value) else last
+        if math.isfinite(value):
+            last = value
         filled.append(last - lowest)
     return filled
 

@@ -31,7 +31,10 @@ def rotates(shares: Iterable[ShareSeries], lasting: int) -> bool:
         has_passing_value |= is_born and is_dead
         changing += records * (is_born or is_dead)
     turnovers = min(_count_moments(births, lasting), _count_moments(deaths, lasting))
-    return changing >= everything / 4 and turnovers >= (2 if has_passing_value else 3)
+    fewest_turnovers = 3
+    if has_passing_value:
+        fewest_turnovers = 2
+    return changing >= everything / 4 and turnovers >= fewest_turnovers
 
 
 def _count_moments(cells: Sequence[int], lasting: int) -> int:

@@ -42,7 +42,9 @@ def _spiking_cells(history: History, facet: Facet) -> tuple[set[int], set[int]]:
     bursts: set[int] = set()
     jobs: set[int] = set()
     for value, hits in history.values(facet).items():
-        spikes = [] if is_harmful(value) else _spikes(history, hits)
+        if is_harmful(value):
+            continue
+        spikes = _spikes(history, hits)
         cells = {cell for spike in spikes for cell in spike}
         third = len(hits) / 3
         if len(spikes) >= 3 and spikes[0].start < third and spikes[-1].stop > 2 * third:
@@ -65,7 +67,9 @@ def _spikes(history: History, hits: Sequence[int]) -> list[range]:
         spikes = [_with_edges(spike, hits) for spike in spikes]
     in_spikes = sum(hits[cell] for spike in spikes for cell in spike)
     is_scattered = len(spikes) >= 3 and in_spikes < 0.8 * sum(hits)  # such runs are chance
-    return spikes if are_short and not is_scattered else []
+    if are_short and not is_scattered:
+        return spikes
+    return []
 
 
 def _with_edges(spike: range, hits: Sequence[int]) -> range:

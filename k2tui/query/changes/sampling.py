@@ -54,8 +54,9 @@ def _written_number(text: str) -> float:
     found = _NUMBER_WITH_UNIT.fullmatch(text)
     if found is None:
         return math.nan
-    length = duration_ns(text) if found[2] else None
-    return float(found[1]) if length is None else float(length) / 1e6
+    if found[2] and (length := duration_ns(text)) is not None:
+        return float(length) / 1e6
+    return float(found[1])
 
 
 def _numbers(column: FacetColumn, values: Sequence[Any]) -> Iterable[float] | None:
@@ -100,7 +101,10 @@ class RowSample:
                 indexes = dict(zip(last_rows, range(len(last_rows)), strict=True))
                 held = list(filter(indexes.__contains__, chosen))
                 held_indexes = list(map(indexes.__getitem__, held))
-                held_places = None if len(held) == len(chosen) else list(map(places.__getitem__, held))
+                if len(held) == len(chosen):
+                    held_places = None
+                else:
+                    held_places = list(map(places.__getitem__, held))
             if held:
                 sample._add_column(column, held_places, list(map(column.values.__getitem__, held_indexes)))
         return sample
@@ -174,7 +178,10 @@ def _append(
         if facet not in ours:
             ours[facet] = blank * our_rows
     for facet, cells in ours.items():
-        cells.extend(theirs[facet][kept] if facet in theirs else blank * their_rows)
+        if facet in theirs:
+            cells.extend(theirs[facet][kept])
+        else:
+            cells.extend(blank * their_rows)
 
 
 def id_seconds(timestamps: Iterable[int]) -> list[int]:

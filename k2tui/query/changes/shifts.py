@@ -54,7 +54,9 @@ class ShareSeries:
 
     def share(self, start: int, stop: int) -> float:
         hits, total = self.inside(start, stop)
-        return hits / total if total else 0.0
+        if total:
+            return hits / total
+        return 0.0
 
 
 class Shift(NamedTuple):
@@ -93,7 +95,9 @@ def find_shifts(series: ShareSeries, edge_cells: int, earlier: ShareSeries | Non
     """
     rise = _find_rise(series, edge_cells, earlier)
     fall = _find_rise(series.complement(), edge_cells, earlier and earlier.complement())
-    shifts = [rise] if rise else []
+    shifts = []
+    if rise:
+        shifts.append(rise)
     if fall:
         shifts.append(fall.mirrored())
     return shifts
@@ -107,7 +111,9 @@ def _find_rise(series: ShareSeries, edge_cells: int, earlier: ShareSeries | None
         inside = series.inside(rise.start, rise.stop)
         normal = earlier.inside(rise.start, rise.stop)
         is_usual = normal[1] > 0 and _odds_ratio(inside, normal) < min(math.sqrt(rise.odds), 3)
-        return None if is_usual else rise
+        if is_usual:
+            return None
+        return rise
     return _rise_throughout(series, earlier) or _missing_dip(series, earlier, edge_cells)
 
 
@@ -123,7 +129,9 @@ def _rise_within(series: ShareSeries, edge_cells: int) -> Shift | None:
     if _odds_ratio(series.inside(start, stop), series.outside(start, stop)) < LEAST_ODDS:
         return None
     rise = _measure(series, start, stop, edge_cells)
-    return rise if rise.score >= LEAST_SCORE else None
+    if rise.score >= LEAST_SCORE:
+        return rise
+    return None
 
 
 def _rise_throughout(series: ShareSeries, earlier: ShareSeries) -> Shift | None:
@@ -132,7 +140,9 @@ def _rise_throughout(series: ShareSeries, earlier: ShareSeries) -> Shift | None:
     if _g(joined, len(earlier), len(joined)) < LEAST_SCORE:
         return None
     rise = _measure(joined, len(earlier), len(joined), len(series))
-    return rise._replace(start=0, stop=len(series)) if rise.score >= LEAST_SCORE else None
+    if rise.score >= LEAST_SCORE:
+        return rise._replace(start=0, stop=len(series))
+    return None
 
 
 def _missing_dip(series: ShareSeries, earlier: ShareSeries, edge_cells: int) -> Shift | None:
@@ -150,7 +160,9 @@ def _missing_dip(series: ShareSeries, earlier: ShareSeries, edge_cells: int) -> 
 def evidence_of_more(hits: float, total: float, other_hits: float, other_total: float) -> float:
     """Returns the G statistic if the first share is the larger, and otherwise 0."""
     contrast = Contrast(round(hits), round(total), round(other_hits), round(other_total))
-    return 0.0 if contrast.is_rarer else contrast.score
+    if contrast.is_rarer:
+        return 0.0
+    return contrast.score
 
 
 def _g(series: ShareSeries, start: int, stop: int) -> float:
@@ -219,7 +231,9 @@ def _extended(series: ShareSeries, start: int, stop: int) -> tuple[int, int]:
     hits, total = series.inside(stop, len(series))
     evidence = evidence_of_more(*series.inside(start, stop), hits, total) / series.clump_size
     is_over = evidence > 12 and hits / total < (low + high) / 2
-    return start, stop if is_over and len(series) - stop > 1 else len(series)
+    if is_over and len(series) - stop > 1:
+        return start, stop
+    return start, len(series)
 
 
 def _measure(series: ShareSeries, start: int, stop: int, edge_cells: int) -> Shift:
@@ -248,7 +262,10 @@ def _measure(series: ShareSeries, start: int, stop: int, edge_cells: int) -> Shi
 def _levels(series: ShareSeries, start: int, stop: int) -> tuple[float, float]:
     """Returns the share outside the span and inside it, without the cells that a change began or ended in."""
     inside, outside = series.inside(start, stop), series.outside(start, stop)
-    last = stop if stop == len(series) else stop - 1
+    if stop == len(series):
+        last = stop
+    else:
+        last = stop - 1
     inner, outer = series.inside(start + 1, last), series.outside(start - 1, stop + 1)
     # Those cells lie between the two shares. If they do not, they hold much of the change, and must count.
     after = inside[0] / (inside[1] or 1)
@@ -318,7 +335,9 @@ def _count_rivals(series: ShareSeries, start: int, stop: int, least_share: float
     for first, end in ((0, start - length // 2), (stop + length // 2, len(series))):
         while first + length <= end:
             hits, total = series.inside(first, first + length)
-            is_rival = total >= least_total and hits > least_share * total
-            rivals += is_rival
-            first += 2 * length if is_rival else 1
+            if total >= least_total and hits > least_share * total:
+                rivals += 1
+                first += 2 * length
+            else:
+                first += 1
     return rivals

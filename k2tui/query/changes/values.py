@@ -61,8 +61,17 @@ def _passing_fields(history: History) -> set[FieldPath]:
 
 
 def _shape_detections(history: History, facet: Facet) -> Iterator[Detection]:
-    least_step = _USER_STEP if history.counts.is_crowded else 0
-    earlier = history.earlier.shares(_presence(history.earlier, facet)) if history.earlier else None
+    least_step = 0.0
+    if history.counts.is_crowded:
+        least_step = _USER_STEP
+    yield from _presence_detections(history, facet, least_step)
+    yield from _type_detections(history, facet, least_step)
+
+
+def _presence_detections(history: History, facet: Facet, least_step: float) -> Iterator[Detection]:
+    earlier = None
+    if history.earlier:
+        earlier = history.earlier.shares(_presence(history.earlier, facet))
     series = history.shares(_presence(history, facet))
     for shift in find_shifts(series, history.axis.lasting, earlier):
         kind = _judge(history, shift, least_step)
@@ -72,13 +81,18 @@ def _shape_detections(history: History, facet: Facet) -> Iterator[Detection]:
             kind = ChangeKind.FIELD_NEW
         if kind:
             yield _detection(history, kind, shift, series, facet)
+
+
+def _type_detections(history: History, facet: Facet, least_step: float) -> Iterator[Detection]:
     types = history.seen_values(facet)
     if len(types) < 2:
         return
     for name in types:
         series, shifts = _shifts(history, facet, name)
         for shift in shifts:
-            kind = _judge(history, shift, least_step) if shift.is_rise else None
+            if not shift.is_rise:
+                continue
+            kind = _judge(history, shift, least_step)
             if kind and name == "null":
                 yield _detection(history, ChangeKind.NULLS, shift, series, facet, name)
             elif kind is ChangeKind.NEW:
@@ -89,7 +103,9 @@ def _facet_detections(history: History, with_jobs: History, facet: Facet) -> Ite
     sizes = history.seen_values(facet)
     is_many_valued = facet.aspect is Aspect.VALUE and history.is_many_valued(facet)
     is_measure = is_many_valued and facet in history.counts.sample.numbers
-    least_step = _USER_STEP if is_many_valued or history.counts.is_crowded else 0
+    least_step = 0.0
+    if is_many_valued or history.counts.is_crowded:
+        least_step = _USER_STEP
     least_size = least_step * sum(sorted(history.totals)[: history.axis.lasting])
     passing = _passing_values(history, facet)
     for value, size in sizes.items():
@@ -132,7 +148,9 @@ def _judge_value(
         return ChangeKind.NULLS
     if is_many_valued and facet in history.counts.sample.numbers:
         # One size among many, such as an amount of 0, or else one id. It must take a good part of the stream.
-        return ChangeKind.ROSE if kind and shift.after >= 3 * _USER_STEP and shift.is_rise else None
+        if kind and shift.after >= 3 * _USER_STEP and shift.is_rise:
+            return ChangeKind.ROSE
+        return None
     if kind is None:
         if _is_brief_outage(history, shift) and not names_a_user(history, facet):
             return ChangeKind.ROSE
@@ -156,7 +174,9 @@ def _may_follow_the_clock(history: History, shift: Shift) -> bool:
 
 def _shifts(history: History, facet: Facet, value: FacetValue) -> tuple[ShareSeries, list[Shift]]:
     series = history.value_shares(facet, value)
-    earlier = history.earlier.value_shares(facet, value) if history.earlier else None
+    earlier = None
+    if history.earlier:
+        earlier = history.earlier.value_shares(facet, value)
     return series, find_shifts(series, history.axis.lasting, earlier)
 
 
@@ -194,13 +214,20 @@ def _judge(history: History, shift: Shift, least_step: float) -> ChangeKind | No
     if low * _ALL_BUT_NONE <= high:
         if step < max(_NOVEL_STEP, least_step):
             return None
-        return ChangeKind.NEW if shift.is_rise else ChangeKind.STOPPED
+        if shift.is_rise:
+            return ChangeKind.NEW
+        return ChangeKind.STOPPED
     is_steep = shift.is_abrupt or shift.odds >= 4 * _LEAST_ODDS
     if shift.score < SURE_SCORE:
         return None
-    if not is_steep or step < max(_USUAL_STEP if shift.odds < 10 else 2 * _NOVEL_STEP, least_step):
+    needed_step = _USUAL_STEP
+    if shift.odds >= 10:
+        needed_step = 2 * _NOVEL_STEP
+    if not is_steep or step < max(needed_step, least_step):
         return None
-    return ChangeKind.ROSE if shift.is_rise else ChangeKind.FELL
+    if shift.is_rise:
+        return ChangeKind.ROSE
+    return ChangeKind.FELL
 
 
 def _is_brief_outage(history: History, shift: Shift) -> bool:

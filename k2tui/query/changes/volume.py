@@ -30,7 +30,9 @@ def volume_detections(history: History) -> list[Detection]:
 
 def _detections(history: History) -> Iterator[Detection]:
     series = _rates(history)
-    earlier = _rates(history.earlier) if history.earlier else None
+    earlier = None
+    if history.earlier:
+        earlier = _rates(history.earlier)
     has_letters = history.counts.has_dead_letters
     if not has_letters and (silence := _silence(history, series, earlier)):
         yield silence
@@ -63,7 +65,9 @@ def _detection(
 def _judge(history: History, shift: Shift, *, has_letters: bool) -> ChangeKind | None:
     if has_letters:
         is_harm = shift.is_rise and shift.excess >= _FEWEST_LETTERS and shift.odds >= _LEAST_RATIO
-        return ChangeKind.DEAD_LETTERS if is_harm and shift.rivals < 2 else None
+        if is_harm and shift.rivals < 2:
+            return ChangeKind.DEAD_LETTERS
+        return None
     is_large = shift.odds >= _LEAST_RATIO and shift.edge_odds >= 0.8 * _LEAST_RATIO
     lasts = history.lasts(shift, history.axis.lasting)
     if not (is_large and lasts) or shift.rivals or shift.excess < _FEWEST_RECORDS:
@@ -72,7 +76,9 @@ def _judge(history: History, shift: Shift, *, has_letters: bool) -> ChangeKind |
         return None
     if shift.is_rise:
         return ChangeKind.SURGE
-    return ChangeKind.DROP if shift.after else ChangeKind.SILENCE
+    if shift.after:
+        return ChangeKind.DROP
+    return ChangeKind.SILENCE
 
 
 def _silence(history: History, series: ShareSeries, earlier: ShareSeries | None) -> Detection | None:
@@ -81,7 +87,9 @@ def _silence(history: History, series: ShareSeries, earlier: ShareSeries | None)
     if not empty or empty[-1].start == 0:
         return None
     run = empty.pop()
-    longest_other = len(empty[-1]) if empty else 0
+    longest_other = 0
+    if empty:
+        longest_other = len(empty[-1])
     if len(run) < max(history.axis.brief, 3 * longest_other + 1):
         return None
     # The time just before is the measure, since the night may be far quieter than the day.

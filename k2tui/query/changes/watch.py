@@ -44,7 +44,9 @@ class StreamWatch:
 
     @property
     def share(self) -> float:
-        return self._live.share if self._live else 0.0
+        if self._live:
+            return self._live.share
+        return 0.0
 
     @property
     def counts(self) -> StreamCounts:

@@ -53,7 +53,15 @@ def summary(event: Event, since_ms: int) -> str:
 
 def _sentence(detection: Detection, duration: str = "") -> str:
     facet, value = detection.facet, detection.value
-    is_rise = detection.after > detection.before
+    subject = "traffic"
+    if facet:
+        subject = _subject(facet, value)
+    article = "a"
+    if value in ("array", "object"):
+        article = "an"
+    moved, direction = "fell", "down"
+    if detection.after > detection.before:
+        moved, direction = "rose", "up"
     template = _SENTENCES[detection.kind]
     if facet and facet.aspect is Aspect.TYPE and value is None:
         template = _OF_PRESENCE.get(detection.kind, template)
@@ -62,22 +70,29 @@ def _sentence(detection: Detection, duration: str = "") -> str:
     sentence = template.format(
         change=f"{_amount(detection, detection.before)} → {_amount(detection, detection.after)}",
         name=facet and _name(facet),
-        subject=_subject(facet, value) if facet else "traffic",
+        subject=subject,
         value=value or "empty",
-        article="an" if value in ("array", "object") else "a",
+        article=article,
         successor=detection.successor and _name(detection.successor),
         statistic=detection.statistic,
-        moved="rose" if is_rise else "fell",
-        direction="up" if is_rise else "down",
+        moved=moved,
+        direction=direction,
     )
     if detection.places:
-        extent = "all" if all(place.is_all for place in detection.places) else "mostly"
         names = " and ".join(map(_place_name, detection.places))
-        sentence += f", {'only' if detection.statistic else extent} with {names}"
+        sentence += f", {_extent(detection)} with {names}"
     sentence += duration
     if detection.message:
         sentence += f", saying {_quoted(detection.message.value)}"
     return sentence
+
+
+def _extent(detection: Detection) -> str:
+    if detection.statistic:
+        return "only"
+    if all(place.is_all for place in detection.places):
+        return "all"
+    return "mostly"
 
 
 def _name(facet: Facet) -> str:
@@ -86,7 +101,9 @@ def _name(facet: Facet) -> str:
     if facet.slot:
         return f"the last number in {_quoted(facet.slot.text())}"
     if facet.field == WHOLE_TEXT:
-        return "plain text" if facet.aspect is Aspect.TYPE else "message"
+        if facet.aspect is Aspect.TYPE:
+            return "plain text"
+        return "message"
     return facet.field.label
 
 
@@ -95,12 +112,14 @@ def span_text(span_ms: int) -> str:
     hours, minutes = divmod(round(span_ms / MINUTE), 60)
     if span_ms < 2 * MINUTE or hours >= 48:
         return format_duration(span_ms / 1000 * 1.01)  # so that a read of seven days less a moment is 7d
-    return (f"{hours}h" if hours else "") + (f"{minutes}m" if minutes else "")
+    return "".join(f"{count}{unit}" for count, unit in ((hours, "h"), (minutes, "m")) if count)
 
 
 def _place_name(place: Place) -> str:
     name = _subject(place.facet, place.value)
-    return f"{name} (new)" if place.is_new else name
+    if place.is_new:
+        return f"{name} (new)"
+    return name
 
 
 def _subject(facet: Facet, value: FacetValue | None) -> str:
@@ -112,7 +131,9 @@ def _subject(facet: Facet, value: FacetValue | None) -> str:
         return _quoted(facet.slot.text(str(value)))
     text = str(value)
     is_bare = text.isprintable() and " " not in text and 0 < len(text) <= _LONGEST_VALUE
-    return f"{_name(facet)} {text if is_bare else _quoted(text)}"
+    if not is_bare:
+        text = _quoted(text)
+    return f"{_name(facet)} {text}"
 
 
 def _quoted(value: FacetValue) -> str:
@@ -123,7 +144,9 @@ def _quoted(value: FacetValue) -> str:
         text = text.partition(" ")[2]
     if len(text) > _LONGEST_VALUE:
         text = text[: _LONGEST_VALUE - 1] + MORE
-    return f"'{text}'" if '"' in text else f'"{text}"'
+    if '"' in text:
+        return f"'{text}'"
+    return f'"{text}"'
 
 
 def _amount(detection: Detection, amount: float) -> str:
@@ -137,7 +160,9 @@ def _amount(detection: Detection, amount: float) -> str:
 def _rounded(number: float) -> str:
     """Returns three significant digits."""
     text = f"{number:.3g}"
-    return f"{float(text):,.0f}" if 100 <= abs(number) < 1e15 else text
+    if 100 <= abs(number) < 1e15:
+        return f"{float(text):,.0f}"
+    return text
 
 
 def conditions(detection: Detection) -> str:
