@@ -17,7 +17,9 @@ _EDGE_RATIO = 3  # a spell lasts while its share is within this ratio of the pea
 
 def silent_spells(history: History) -> list[range]:
     """Returns the long runs of empty cells."""
-    return [run for run in runs(total == 0 for total in history.totals) if len(run) >= history.axis.lasting]
+    return [
+        run for run in runs(volume == 0 for volume in history.volumes) if len(run) >= history.axis.lasting
+    ]
 
 
 def raised_spells(history: History, series: ShareSeries) -> list[range]:
