@@ -25,7 +25,7 @@ from k2tui.agents.tools import (
     WindowArguments,
 )
 from k2tui.config import Paths, Settings
-from k2tui.errors import SqlError, UsageError
+from k2tui.errors import ServiceError, SqlError, UsageError
 from k2tui.filters import Filter, ast
 from k2tui.filters.pseudonyms import with_pseudonyms
 from k2tui.masking import mask_text
@@ -255,19 +255,33 @@ class AgentSession:
         catalogue = (await self._connect()).catalogue
         async with self._listing:
             if time.monotonic() > self._relist_at and catalogue.budget.remaining:
-                self._listed.clear()
-                self._default_targets = []
+                earlier = self._listed, self._default_targets
+                self._listed, self._default_targets = {}, []
                 self._relist_at = time.monotonic() + _RELIST_SECONDS
-            if not names:
-                if not self._default_targets:
-                    self._default_targets = await watched_targets(catalogue, self._request.streams)
-                    self._listed |= {target.name.lower(): target for target in self._default_targets}
-                return self._default_targets
-            for name in names:
-                if name.lower() not in self._listed:
-                    self._listed[name.lower()] = await catalogue.resolve(name)
-            targets = [self._listed[name.lower()] for name in names]
-            return list({target.id: target for target in targets}.values())
+                try:
+                    return await self._look_up(catalogue, names)
+                except ServiceError as error:
+                    if not error.retryable:
+                        raise
+                    # Without the earlier list, the records that are kept could not be asked about.
+                    self._listed, self._default_targets = earlier
+                    self._relist_at = 0.0
+                    if catalogue.budget.remaining:
+                        raise
+            return await self._look_up(catalogue, names)
+
+    async def _look_up(self, catalogue: Catalogue, names: Sequence[str]) -> list[Target]:
+        """Asks the control plane only for the streams that are not listed yet."""
+        if not names:
+            if not self._default_targets:
+                self._default_targets = await watched_targets(catalogue, self._request.streams)
+                self._listed |= {target.name.lower(): target for target in self._default_targets}
+            return self._default_targets
+        for name in names:
+            if name.lower() not in self._listed:
+                self._listed[name.lower()] = await catalogue.resolve(name)
+        targets = [self._listed[name.lower()] for name in names]
+        return list({target.id: target for target in targets}.values())
 
     async def _resolve(self, arguments: WindowArguments) -> _Asked:
         until = None if arguments.until in ("", "now") else arguments.until

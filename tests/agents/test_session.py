@@ -6,6 +6,7 @@ import json
 import pytest
 
 import k2tui
+from k2tui.account.catalogue import Catalogue
 from k2tui.background import cancel_and_wait
 from k2tui.errors import K2tuiError, UsageError
 from k2tui.model import Decoding
@@ -194,3 +195,21 @@ async def test_status_lists_consumers_and_mistakes_get_advice(k2, orders, sessio
                 await ask(tool, **arguments)
             assert advice in str(raised.value)
     assert k2.audit.requests["consume"] == 0
+
+
+@pytest.mark.parametrize("streams", [[], ["orders"]])
+async def test_kept_records_are_answered_when_the_budget_ends_during_a_new_listing(
+    orders, session, monkeypatch, streams
+):
+    list_streams = Catalogue.streams
+
+    async def list_without_budget(catalogue):
+        catalogue.budget.block(300)
+        return await list_streams(catalogue)
+
+    monkeypatch.setattr("k2tui.agents.session._RELIST_SECONDS", 0)
+    async with session() as ask:
+        before = count_of(await ask("count", streams=streams, since="3h", until="1h"))
+        monkeypatch.setattr(Catalogue, "streams", list_without_budget)
+        for _ in range(2):
+            assert count_of(await ask("count", streams=streams, since="3h", until="1h")) == before > 0
