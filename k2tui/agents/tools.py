@@ -17,8 +17,10 @@ To find the cause of an incident:
 1. `changes`, with no arguments, says what changed in every stream, when and for whom. `status` shows \
 consumers that are stuck or behind.
 2. `explain`, with a change's `filter`, says what sets those records apart. `records` shows some.
-3. `follow`, with an id from one of them, shows what happened to that one thing in every stream.
-4. `top`, `patterns` and `sql` measure how far it goes. `describe` lists the fields.
+3. The cause is often one log line, such as a deploy, which is too rare to be a change. Run `patterns` on a \
+log's message, and read the rare ones with `records`.
+4. `follow`, with an id from a record, shows what happened to that one thing in every stream.
+5. `top`, `patterns` and `sql` measure how far it goes. `describe` lists the fields.
 
 Reading is billed, and the first read of a stream may take a minute. What was read is kept, so further \
 questions on the same or a shorter time are quick and free. A `since` further back reads the stream again.
@@ -30,13 +32,14 @@ MASKING_INSTRUCTIONS = """
 
 Secrets and personal data appear as pseudonyms, such as [token:3f9c01d2e4b5] or \
 3f9c01d2e4b5@masked.example. Equal values have equal pseudonyms, so filter, join and follow by the \
-pseudonym, in quotes. A real e-mail address, card number or token finds nothing."""
+pseudonym, in quotes. A real e-mail address, card number or token finds nothing. People's names and IP \
+addresses are masked only if the user gave --mask-field."""
 
 _FILTER = """\
 Keeps the matching records. A space means and. Examples: `timeout -heartbeat`, `"card declined"`, \
 `/5\\d\\d/`, `level=WARN`, `level in (WARN, ERROR)`, `error=*` (has it), `response.status>=500`, \
 `path~^/api`, `.items[].qty>2`, `(a or b) not c`, `since:10:00 until:10:30`, `stream:orders`, \
-`is:badjson`. A name is a header or a field. Any `filter` in a result can be used as it is."""
+`is:badjson`, `is:binary`. A name is a header or a field. Any `filter` in a result can be used as it is."""
 
 _Streams = Annotated[
     list[str],
@@ -176,7 +179,8 @@ TOOLS = {
         StreamArguments,
         "List the streams and their consumers, worst first, with each consumer's `lag` in records, the age "
         "of its oldest unread record, and its trend. It also flags silent streams and new dead letters. For "
-        "a stuck consumer, look for a record that it cannot handle, near `oldest_unread_about`.",
+        "a stuck consumer, look for a record that it cannot handle, near `oldest_unread_about`. A stream "
+        "with no consumers has a row with no `subscription`.",
     ),
     **{name: _question_tool(question) for name, question in QUESTIONS.items()},
     "follow": AgentTool(
