@@ -181,3 +181,27 @@ async def test_random_use_shows_copies_and_saves_no_secret(planted, copied, seed
         assert len(screens) > 3
     files = [path.read_bytes() for path in (planted.parent / "saved").iterdir()]
     assert leaks("".join(copied).encode() + b"".join(files)) == []
+
+
+@pytest.mark.parametrize(
+    ("keys", "shown"),
+    [
+        (["#", *"password", "enter"], BY_NAME["password"][:8]),
+        (["#"], "fields in 48 records"),
+        ([":", *'select ".password" as password from records', "enter"], BY_NAME["password"][:8]),
+    ],
+    ids=["top", "fields", "sql"],
+)
+async def test_an_answer_with_secrets_is_not_exported_unasked(planted, keys, shown):
+    async with running(file=planted) as pilot:
+        await settled(pilot)
+        await press(pilot, *keys)
+        await until(pilot, shown)
+        await until_gone(pilot, "so far")
+        await press(pilot, "ctrl+o" if keys == ["#"] else "e")
+        await until(pilot, "Form")
+        await press(pilot, "ctrl+s")
+        await until(pilot, "Export secrets?")
+        await press(pilot, "enter")
+        await until_gone(pilot, "Export secrets?")
+    assert not list(planted.with_name("saved").iterdir())

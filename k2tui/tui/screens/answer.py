@@ -15,6 +15,7 @@ from textual.worker import Worker
 from k2tui.errors import K2tuiError, UsageError
 from k2tui.filters import Field, bracketed
 from k2tui.filters.lexer import tokenize
+from k2tui.printable import json_line
 from k2tui.query import Exported, Search
 from k2tui.query.chart import ChartSpec
 from k2tui.query.distribution import Distribution
@@ -26,6 +27,7 @@ from k2tui.tui import help_pages
 from k2tui.tui.clipboard import copy
 from k2tui.tui.screens.dialog import Dialog, Row
 from k2tui.tui.screens.export import FormatDialog
+from k2tui.tui.screens.mask_choice import may_save_unmasked
 from k2tui.tui.screens.search import SearchBox
 from k2tui.tui.text import MUTED, Hints, clipped, key_hints, safe
 from k2tui.tui.widgets.answer_table import AnswerTable
@@ -139,7 +141,8 @@ class AnswerDialog(Dialog[AnswerChoice]):
 
     def action_export(self) -> None:
         if self.answer and self.answer.share_read == 1:
-            self.app.push_screen(AnswerExportDialog(self.answer, self.question.title))
+            is_masked = all(stream.decoding.masking for stream in self._search.streams)
+            self.app.push_screen(AnswerExportDialog(self.answer, self.question, is_masked=is_masked))
         else:
             self.show_problem(UsageError("This answer is still from a sample.", "Wait for the whole of it."))
 
@@ -317,16 +320,31 @@ def _negated(term: str) -> str:
 class AnswerExportDialog(FormatDialog):
     UNIT = "row"
 
-    def __init__(self, answer: Answer, title: str) -> None:
+    def __init__(self, answer: Answer, question: Question[Any], *, is_masked: bool) -> None:
         self._answer = answer
-        name = "-".join(title.lower().replace("?", "").replace(".", " ").split())
+        self._subject = question.subject
+        self._is_masked = is_masked
+        name = "-".join(question.title.lower().replace("?", "").replace(".", " ").split())
         super().__init__(f"Export {plural(len(answer.rows), 'row')}", name, _EXPORT_FORMS)
 
     def compose_body(self) -> ComposeResult:
         yield Row("Form", self.form_choice)
         yield self.name_row()
 
-    async def write(self, path: Path, overwrite: bool) -> Exported:
+    async def write(self, path: Path, overwrite: bool) -> Exported | None:
         if self.form not in _EXPORT_FORMS:
             raise UsageError("Rows cannot be saved in that form.", "End the name with .csv or .ndjson.")
+        if not (self._is_masked or await may_save_unmasked(self.app, self._values_by_field())):
+            return None
         return save_answer(self._answer, path, as_csv=self.form == ".csv", overwrite=overwrite)
+
+    def _values_by_field(self) -> list[bytes]:
+        """Returns each row's texts under its field's name, by which a password is recognised."""
+        objects = []
+        for row in (self._answer.unfolded or self._answer).table:
+            field = row.field or self._subject
+            cells = [cell for cell in row.cells if isinstance(cell, str)]
+            if row.field:
+                cells = (row.data or {}).get("examples", [])
+            objects += [json_line({field.last_key if field else "": cell}).strip() for cell in cells]
+        return objects

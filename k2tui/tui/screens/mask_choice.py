@@ -1,26 +1,47 @@
-"""The row of a saving dialog that says what masking finds in the records, and asks whether to mask them."""
+"""What a saving dialog does about secrets: it says what masking finds, and asks whether to mask."""
 
 import asyncio
+import secrets
 from collections.abc import Sequence
 from contextlib import aclosing
+from typing import Any
 
 from textual import on
-from textual.app import ComposeResult
+from textual.app import App, ComposeResult
 from textual.containers import HorizontalGroup
 from textual.widgets import Static
 
+from k2tui.capture.visible import visible_fields
 from k2tui.errors import K2tuiError
-from k2tui.model import Masking
+from k2tui.model import Masking, MaskKey
 from k2tui.query import CapturedStream, Selection
 from k2tui.query.base import CountMasked
 from k2tui.query.block_scan import BlockScan
 from k2tui.query.content_report import ContentReport
-from k2tui.tui.screens.dialog import ProgressDialog, Report
+from k2tui.tui.screens.dialog import Confirm, ProgressDialog, Report
 from k2tui.tui.text import MUTED, safe
 from k2tui.tui.widgets.controls import TickBox
 from k2tui.workspace.workspace import Workspace
 
+MOST_ROWS_SEARCHED = 10_000
+
 _POLL_S = 0.05
+
+
+async def may_save_unmasked(app: App[Any], rows: list[bytes]) -> bool:
+    """Asks first if an answer's rows, which are JSON objects, hold secrets.
+
+    They cannot be masked afterwards, since a query may have cut or joined the values.
+    """
+    from k2tui.masking import count_pseudonyms, describe_counts
+
+    only_to_count = Masking(MaskKey(secrets.token_bytes(32)), ())
+    masked = await asyncio.to_thread(visible_fields, rows[:MOST_ROWS_SEARCHED], only_to_count)
+    found = describe_counts(count_pseudonyms(b"\n".join(masked)))
+    if not found:
+        return True
+    question = f"These rows hold {found}.\n\nTo export them masked, press X in the records and ask again."
+    return bool(await app.push_screen_wait(Confirm("Export secrets?", question, "Export", danger=True)))
 
 
 class MaskChoice(HorizontalGroup):

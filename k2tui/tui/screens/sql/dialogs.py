@@ -14,6 +14,7 @@ from k2tui.query.sql.results import Cells
 from k2tui.query.sql.values import FilterableColumn
 from k2tui.tui.screens.dialog import ProgressDialog, Report, Row, TextDialog
 from k2tui.tui.screens.export import FormatDialog
+from k2tui.tui.screens.mask_choice import MOST_ROWS_SEARCHED, may_save_unmasked
 from k2tui.tui.screens.search import PickDialog, PickOption
 from k2tui.units import plural
 
@@ -64,8 +65,9 @@ def values_dialog(
 class SqlExportDialog(FormatDialog):
     UNIT = "row"
 
-    def __init__(self, answer: SqlAnswer) -> None:
+    def __init__(self, answer: SqlAnswer, *, is_masked: bool) -> None:
         self._answer = answer
+        self._is_masked = is_masked
         super().__init__(f"Export {plural(answer.count, 'row')}", "query", _FORMS)
 
     def compose_body(self) -> ComposeResult:
@@ -78,6 +80,10 @@ class SqlExportDialog(FormatDialog):
             raise UsageError(
                 "Rows cannot be saved in that form.", f"End the name with one of {' '.join(_FORMS)}"
             )
+        if not self._is_masked:
+            pieces = [piece async for _, piece in answer.json_pieces(min(answer.count, MOST_ROWS_SEARCHED))]
+            if not await may_save_unmasked(self.app, b"".join(pieces).splitlines()):
+                return None
 
         async def job(report: Report) -> Exported:
             def tell(rows: int) -> None:

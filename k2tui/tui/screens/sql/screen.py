@@ -183,7 +183,7 @@ class SqlScreen(Screen[None], inherit_bindings=False):
 
     def action_export(self) -> None:
         if self._answer and not self._is_running:  # or the next answer would close this one
-            self.app.push_screen(SqlExportDialog(self._answer))
+            self.app.push_screen(SqlExportDialog(self._answer, is_masked=bool(self._workspace.masking)))
 
     def action_show_row(self) -> None:
         self._with_row(lambda line: self.app.push_screen(RowDialog(msgspec.json.format(line))))
