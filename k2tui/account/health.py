@@ -11,8 +11,8 @@ from msgspec import Struct, field
 from k2tui.account.age import Age
 from k2tui.account.catalogue import Target
 from k2tui.account.cleanup import CROWDED
+from k2tui.account.dead_letter_streams import is_dead_letter_stream
 from k2tui.account.lag import Direction, LagView, Trend
-from k2tui.account.redrive import is_dead_letter_stream
 from k2tui.account.streams import http_access
 from k2tui.account.traffic import BARS, Traffic
 from k2tui.model import MAX_SUBSCRIPTIONS, Subscription

@@ -4,7 +4,6 @@ The letters are copied to disk first, so nothing is sent that the preview did no
 """
 
 import asyncio
-import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -40,20 +39,6 @@ from k2tui.units import format_duration, format_size, iso, plural
 
 _AT_A_TIME = 1000  # few enough that the app keeps drawing
 _SENT, _IN_DOUBT = LetterState.SENT, LetterState.IN_DOUBT  # an enum's attributes are slow to look up
-_DEAD_LETTER_NAME = re.compile(r"(?:^|_)(?:dlq|dlt|dead_?letters?(?:_queue)?)(?=_|$)", re.IGNORECASE)
-
-
-def is_dead_letter_stream(target: Target) -> bool:
-    """Returns whether its name says so, as `orders_dlq` does. K2 has no other mark for one."""
-    return _DEAD_LETTER_NAME.search(target.name) is not None
-
-
-def likely_destination(source: Target | None, names: Sequence[str]) -> str:
-    """Returns `orders` for `orders_dlq`. Dead letters do not name their stream, so this is a guess."""
-    if source is None or not is_dead_letter_stream(source):
-        return ""
-    stem = _DEAD_LETTER_NAME.sub("", source.name).strip("_").lower()
-    return next((name for name in names if name.lower() == stem), "")
 
 
 def window_caveat(window: Window, source: Target, now_ms: int) -> str:

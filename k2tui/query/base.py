@@ -52,6 +52,7 @@ class Query(ABC, Generic[A]):
     """A question about records, whose answer is an `A`. It is sent to workers, so both must be picklable."""
 
     reach: ClassVar[Reach] = Reach.MATCHES
+    searches_text: ClassVar[bool] = False  # in every record, so that decompressed content is worth keeping
     rest_seconds: ClassVar[float] = 0.02  # after catching up, so that a trickle of records is taken together
 
     @property

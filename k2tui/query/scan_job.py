@@ -72,13 +72,14 @@ class _Job:
 
     def _attach_decoded(self, block: Block, task: BlockTask, place: int) -> None:
         """Gives the block its decoded form, from the cache or newly made, if that saves work."""
+        reads_content = task.wanted.reads_content or self._query.searches_text
         if task.decoded is not None:
-            if task.decoded.size and (self._query.reads_fields or task.wanted.reads_content):
+            if task.decoded.size and (self._query.reads_fields or reads_content):
                 with suppress(FileError):  # it may have been deleted to make room for records
                     block.decoded = task.decoded.read()
         elif not self._looks_plain:
             decoding = task.stored.decoding
-            searches_text = task.candidates is None and task.wanted.reads_content
+            searches_text = task.candidates is None and reads_content
             if self._is_worth_decoding(task) or (searches_text and is_encoded(block, decoding)):
                 block.decoded = self.decoded[place] = pack_contents(block, decoding)
             self._looks_plain = not block.decoded and (searches_text or place in self.decoded)

@@ -150,7 +150,7 @@ class KeptRead:
 
     async def _wait_for_silence(self, has_passed_goal: Callable[[], bool]) -> str:
         """Reads until replies have been empty for a while. Returns a caveat if nothing else shows the end."""
-        quiet_s = self._tuning.quiet_at_zero_lag
+        quiet_s = self._tuning.quiet_without_lag
         silence = _Silence(self._reader)
         await self._read_until(lambda: has_passed_goal() or silence.seconds() >= quiet_s)
         if has_passed_goal():

@@ -145,6 +145,25 @@ def test_a_field_that_follows_the_mix_of_events_is_not_blamed(shipped, with_carr
     assert row["summary"].startswith(words)
 
 
+def test_a_rare_field_that_becomes_common_has_not_changed_its_type():
+    def report_firmware(event, minute, random):
+        if minute >= AT and random.random() < 0.2:
+            event["firmware"] = "2.1.0"
+        elif random.random() < 0.005:
+            event["firmware"] = 2.0
+
+    rows = ask({"edge": traffic(report_firmware)}).rows
+    assert rows
+    assert "type" not in [row["kind"] for row in rows]
+
+
+def test_a_number_in_another_unit_comes_before_a_value_that_stopped():
+    in_euros = traffic(between(lambda event, random: event.update(cents=event["cents"] / 100), 60))
+    without_roku = traffic(between(CHANGES["stopped"][0]), seed=1)
+    rows = ask({"billing": in_euros, "edge": without_roku}).rows
+    assert [(row["stream"], row["kind"]) for row in rows] == [("billing", "shift"), ("edge", "stopped")]
+
+
 def test_a_creep_is_dated_from_its_start():
     def creep(event, minute, random):
         event["ms"] *= 1 + max(minute - 70, 0) / 40

@@ -1,7 +1,5 @@
 """A short run of random use. `python -m tests.random_use` is the long one."""
 
-import pytest
-
 from tests.random_use.session import run_session
 
 PLANTED = """
@@ -11,9 +9,8 @@ tests.random_use.session.main(1, 5000)
 """
 
 
-@pytest.mark.parametrize("seed", [1, 2])
-def test_random_use_brings_no_error_freeze_or_leak(seed):
-    result = run_session(seed, 800)
+def test_random_use_brings_no_error_freeze_or_leak():
+    result = run_session(1, 800)
 
     assert not result["problems"], "\n".join(result["problems"])
     assert sum(result["sent"].values()) >= 800

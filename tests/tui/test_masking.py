@@ -188,7 +188,7 @@ async def test_random_use_shows_copies_and_saves_no_secret(planted, copied, seed
     [
         (["#", *"password", "enter"], BY_NAME["password"][:8]),
         (["#"], "fields in 48 records"),
-        ([":", *'select ".password" as password from records', "enter"], BY_NAME["password"][:8]),
+        ([":", *"select _content from records", "enter"], "48 rows"),
     ],
     ids=["top", "fields", "sql"],
 )

@@ -27,6 +27,7 @@ FEWEST_RECORDS = 100  # a stream with fewer is too sparse to judge
 
 _FEWEST_CELLS = 12
 _SLIGHT_SCORE = 60
+_OTHER_UNIT = 50  # a number that moves so many times over has likely changed its unit, which corrupts data
 
 
 class Change(Struct, frozen=True):
@@ -181,4 +182,8 @@ def ranked_changes(reports: Iterable[StreamReport]) -> list[Change]:
 def _importance(change: Change) -> tuple[int, float, str]:
     """Orders by harm. What is over comes a few places later, and so does what is slight."""
     is_over, is_slight = change.until_ms is not None, change.score < _SLIGHT_SCORE
-    return change.kind.rank + 4 * is_over + 8 * is_slight, -change.score, change.stream
+    rank = change.kind.rank
+    low, high = sorted([abs(change.before), abs(change.after)])
+    if change.kind is ChangeKind.SHIFT and high >= _OTHER_UNIT * low > 0:
+        rank = ChangeKind.TYPE.rank
+    return rank + 4 * is_over + 8 * is_slight, -change.score, change.stream

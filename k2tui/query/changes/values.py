@@ -95,8 +95,15 @@ def _type_detections(history: History, facet: Facet, least_step: float) -> Itera
             kind = _judge(history, shift, least_step)
             if kind and name == "null":
                 yield _detection(history, ChangeKind.NULLS, shift, series, facet, name)
-            elif kind is ChangeKind.NEW:
+            elif kind is ChangeKind.NEW and _was_there_before(history, facet, shift):
                 yield _detection(history, ChangeKind.TYPE, shift, series, facet, name)
+
+
+def _was_there_before(history: History, facet: Facet, shift: Shift) -> bool:
+    """Whether the field had another type in about as many records. If not, it only became commoner."""
+    records_before = sum(history.totals[: shift.start])
+    with_field_before = sum(_presence(history, facet)[: shift.start])
+    return with_field_before >= records_before * (shift.after - shift.before) / 3
 
 
 def _facet_detections(history: History, with_jobs: History, facet: Facet) -> Iterator[Detection]:

@@ -32,6 +32,8 @@ class Sightings(Struct):
 class FindValues(Query[Sightings]):
     """`sampled` has the number of records in each stream that is to be sampled."""
 
+    searches_text = True
+
     def __init__(self, values: Iterable[str], sampled: Mapping[str, int]) -> None:
         self._values = list(values)
         self._sampled = sampled

@@ -221,7 +221,7 @@ class ReadActions(ActionGroup):
             self._read(targets, plan, dead_letters)
 
     def _read(self, targets: Sequence[Target], plan: Plan, dead_letters: Plan | None = None) -> None:
-        from k2tui.account.redrive import is_dead_letter_stream
+        from k2tui.account.dead_letter_streams import is_dead_letter_stream
 
         workspace = self.workspace
         decoding = None

@@ -11,7 +11,8 @@ from rich.text import Text
 from textual.app import ComposeResult
 from textual.widgets import Input, Select
 
-from k2tui.account.redrive import Redrive, RedriveOptions, filter_choice, likely_destination, window_caveat
+from k2tui.account.dead_letter_streams import likely_destination
+from k2tui.account.redrive import Redrive, RedriveOptions, filter_choice, window_caveat
 from k2tui.errors import K2tuiError, UsageError
 from k2tui.model import ID_HEADER, Window
 from k2tui.query import Selection, selected_records

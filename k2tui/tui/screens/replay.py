@@ -10,7 +10,7 @@ from textual.content import Content
 from textual.widgets import Input, Static
 
 from k2tui.account.catalogue import Catalogue, Target
-from k2tui.account.redrive import is_dead_letter_stream
+from k2tui.account.dead_letter_streams import is_dead_letter_stream
 from k2tui.account.source import ReplayCost
 from k2tui.errors import UsageError
 from k2tui.model import Window

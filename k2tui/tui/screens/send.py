@@ -6,9 +6,9 @@ from textual.app import ComposeResult
 from textual.widgets import Static, TextArea
 
 from k2tui.account.catalogue import Catalogue, Target
+from k2tui.account.dead_letter_streams import is_dead_letter_stream, likely_destination
 from k2tui.account.draft import Draft
 from k2tui.account.origins import ORIGINAL_ID_HEADER, first_id, without_dead_letter_headers
-from k2tui.account.redrive import is_dead_letter_stream, likely_destination
 from k2tui.account.sending import Sender, client_for_sending
 from k2tui.api import Outgoing, with_new_id
 from k2tui.errors import UnknownOutcome, UsageError
