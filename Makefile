@@ -1,6 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
+# Or pytest would rewrite every test's assertions again in each of its processes, on every run.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint check lowest bench screenshots pins
 
 demo: .venv/app.stamp

@@ -59,7 +59,7 @@ def _explain(app):
     app.seconds_for(new_filter(f"producer={INCIDENT['producer']}"), FILTERED)
     _wait_until_idle(app)
     seconds = app.seconds_for("W", f"▸ 100.0%.*event-type is {INCIDENT['event-type']}")
-    yield Row("W on a filter: the first right answer", seconds, "s", target=1, limit=6)
+    yield Row("W on a filter: the first right answer", seconds, "s", target=1, limit=3)
     app.seconds_for(ESCAPE + CLEAR_FILTER, "Records ─ ")
 
 
@@ -75,7 +75,7 @@ def _first_changes(app):
 
 def _changes(app):
     seconds, _ = _first_changes(app)
-    yield Row("What changed: the first right answer", seconds, "s", target=3, limit=15)
+    yield Row("What changed: the first right answer", seconds, "s", target=3, limit=6)
     app.seconds_for(ESCAPE, "Records ─ ")
 
 
@@ -87,7 +87,7 @@ def whole_changes(app):
         if answer["after"] != WHOLE:
             app.until(CHANGES + WHOLE)
     whole = 10 * (seconds + rest.seconds)
-    return Row("What changed: the whole, as ten times a tenth", whole, "s", target=60, limit=400)
+    return Row("What changed: the whole, as ten times a tenth", whole, "s", target=60, limit=120)
 
 
 def _follow(app):
@@ -96,7 +96,7 @@ def _follow(app):
     with measured() as whole:
         first = app.seconds_for("*", " \\+[0-9]+h ")  # the time between two steps
         app.until("Following 3 ids\\. ")
-    yield Row("Follow: the first records, from the key", first, "s", target=1, limit=10)
+    yield Row("Follow: the first records, from the key", first, "s", target=1, limit=4)
     yield Row(
         "Follow: a trail of three hops", whole.seconds, "s", 15, limit=30, cpu_seconds=whole.cpu_seconds
     )

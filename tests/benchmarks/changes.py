@@ -107,7 +107,7 @@ def _command(count):
         changes.seconds / describe.seconds,
         "times",
         target=2,
-        limit=9,
+        limit=3.5,
         cpu_seconds=changes.cpu_seconds,
         note=f"{changes.seconds:.1f} s, and --describe {describe.seconds:.1f} s",
     )

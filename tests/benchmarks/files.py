@@ -29,7 +29,7 @@ _P95 = "select {group}, quantile_cont({number}, 0.95) as p95 from {table} group 
 _TARGETS_AND_LIMITS = {  # in times DuckDB's
     "--count": (2, 4),
     "--top": (2.5, 5),
-    "sql": (3.5, 12),
+    "sql": (3.5, 9),
     "k2tui.read": (None, 9),
 }
 
