@@ -1,8 +1,11 @@
 """Shuts every test off from the user's settings and the network, and gives it a local K2."""
 
+import gc
 import ipaddress
 import os
 import socket
+from pathlib import Path
+from tempfile import mkdtemp
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -32,6 +35,12 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "leaves_subscriptions: the test ends with a k2tui-* subscription")
 
 
+def pytest_collection_finish():
+    """Spares every later collection a walk through all the modules and tests, which never become garbage."""
+    gc.freeze()
+    gc.set_threshold(20_000)
+
+
 def _is_loopback(host):
     try:
         return host in (None, "localhost") or ipaddress.ip_address(host).is_loopback
@@ -57,10 +66,16 @@ def _fence():
         yield
 
 
+@pytest.fixture(scope="session")
+def homes(tmp_path_factory):
+    """Apart from pytest's own folders, all of which it lists to number the next."""
+    return tmp_path_factory.mktemp("homes")
+
+
 @pytest.fixture(autouse=True)
-def home(tmp_path_factory, monkeypatch):
+def home(homes, monkeypatch):
     """The folder that holds this test's `config`, `state`, `cache` and `data` folders."""
-    folder = tmp_path_factory.mktemp("home")
+    folder = Path(mkdtemp(dir=homes))
     for kind in ("config", "state", "cache", "data"):
         monkeypatch.setenv(f"XDG_{kind.upper()}_HOME", str(folder / kind))
     return folder

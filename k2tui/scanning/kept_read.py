@@ -21,6 +21,8 @@ from k2tui.units import format_duration
 _POLL_SECONDS = 0.01
 _CLOCK_ERROR_MS = 1000  # K2's clock is known from the Date header, which has whole seconds
 _RESERVED_REQUESTS = 20  # of the control plane's budget, which first reads need more than catching up does
+# So soon after an end was confirmed, a short silence stands in for a lag request that cannot be afforded.
+_RECENT_MS = 300_000
 
 
 class KeptRead:
@@ -54,6 +56,7 @@ class KeptRead:
         self._reader = Reader(self._source, plan, self, self._tuning, memory)
         self._task: asyncio.Task[None] | None = None
         self._read_to_ms: int | None = None  # every record before this time is in the capture
+        self._confirmed_ms: int | None = None  # the last such time that did not rest on silence alone
         self._has_reached = False  # the time that the latest question asked for
 
     def snapshot(self) -> Progress:
@@ -124,6 +127,8 @@ class KeptRead:
         progress = self._reader.snapshot()
         self.caveat = progress.caveat
         self._read_to_ms = self.window.until_ms or (progress.covered or Window()).until_ms or 0
+        if not self.caveat:
+            self._confirmed_ms = self._read_to_ms
 
     async def _catch_up(self, goal_ms: int) -> None:
         """Reads until a record from after `goal_ms` has come, or else K2 has nothing and its lag agrees."""
@@ -139,18 +144,22 @@ class KeptRead:
         caveat = ""
         if not has_passed_goal():
             lag = None
+            quiet_s = self._tuning.quiet_without_lag
             if self._catalogue.budget.remaining > _RESERVED_REQUESTS:
                 lag = (await self._source.lag(subscription_id)).count
+            elif goal_ms - (self._confirmed_ms or 0) < _RECENT_MS:
+                quiet_s = self._tuning.quiet_at_zero_lag
             if lag is None:
-                caveat = await self._wait_for_silence(has_passed_goal)
+                caveat = await self._wait_for_silence(has_passed_goal, quiet_s)
             elif lag:
                 await self._read_lagging(lag, has_passed_goal)
         self._read_to_ms = max(goal_ms, self._read_to_ms or 0)
         self.caveat = caveat
+        if not caveat:
+            self._confirmed_ms = self._read_to_ms
 
-    async def _wait_for_silence(self, has_passed_goal: Callable[[], bool]) -> str:
+    async def _wait_for_silence(self, has_passed_goal: Callable[[], bool], quiet_s: float) -> str:
         """Reads until replies have been empty for a while. Returns a caveat if nothing else shows the end."""
-        quiet_s = self._tuning.quiet_without_lag
         silence = _Silence(self._reader)
         await self._read_until(lambda: has_passed_goal() or silence.seconds() >= quiet_s)
         if has_passed_goal():

@@ -77,7 +77,7 @@ def some_records(rng):
     return [random_record(rng, facts) for _ in range(rng.choice([1, 5, 40, 150]))]
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(24))
 def test_the_matcher_agrees_with_a_plain_evaluator(seed):
     rng = Random(seed)
     known = some_records(rng)

@@ -138,7 +138,8 @@ async def test_with_no_read_running_it_goes_back_only_as_far_as_it_must(
 
 
 async def test_a_record_is_told_from_its_twins(k2, workspace):
-    k2.add_stream("orders", [(k2.now_ms() - MINUTE, content, {}) for content in (b"a", b"b", b"a", b"a")])
+    stamp = k2.now_ms() - MINUTE
+    k2.add_stream("orders", [(stamp, content, {}) for content in (b"a", b"b", b"a", b"a")])
     feed = await live(workspace)
 
     assert [start_point(feed.capture, row, after=False).twins for row in range(4)] == [0, 0, 1, 2]
