@@ -129,6 +129,7 @@ async def test_the_end_of_the_largest_records_is_found():
     async with opened(records) as user:
         assert await user.filter("4242") == [zeros]
         assert await user.filter("lastword") == [long_string]
+        await user.select(long_string)  # which waits until it is decoded
         await user.press("enter", "n")
         await user.sees(
             lambda: "".join(user.highlights(user.context.detail.query_one("#content"))) == "lastword"

@@ -105,13 +105,6 @@ async def go_to_tab(pilot, title):
 
 
 async def take_pictures(k2):
-    frames = []
-    async with running(settings_for(k2), size=(132, 32), demo=True) as pilot:
-        async for scene in incident(pilot):
-            await (save(pilot, scene) if scene in KEPT else pilot.pause(_REDRAWN_S))
-            frames.append(Image.open(io.BytesIO(png(pilot.app, CAPTIONS[scene], zoom=0.75))))
-    first, *rest = (frame.convert("RGB").quantize(dither=Image.Dither.NONE) for frame in frames)
-    first.save(FOLDER / "investigation.gif", save_all=True, append_images=rest, duration=SCENE_MS, loop=0)
     for flows in ((investigation, other_flows), (other_screens,)):
         async with demo_app(k2, (132, 36)) as pilot:
             for flow in flows:
@@ -124,6 +117,14 @@ async def take_pictures(k2):
         await press(pilot, *"/order_id=481516", "enter")
         await settled(pilot)
         await save(pilot, "light-80x24")
+    # This is last, since a later run would offer to resume its notes.
+    frames = []
+    async with running(settings_for(k2), size=(132, 32), demo=True) as pilot:
+        async for scene in incident(pilot):
+            await (save(pilot, scene) if scene in KEPT else pilot.pause(_REDRAWN_S))
+            frames.append(Image.open(io.BytesIO(png(pilot.app, CAPTIONS[scene], zoom=0.75))))
+    first, *rest = (frame.convert("RGB").quantize(dither=Image.Dither.NONE) for frame in frames)
+    first.save(FOLDER / "investigation.gif", save_all=True, append_images=rest, duration=SCENE_MS, loop=0)
 
 
 async def main():
@@ -133,6 +134,7 @@ async def main():
         TemporaryDirectory() as home,
         patch.object(Paths, "default", return_value=Paths(*[Path(home)] * 3)),
         chdir(home),
+        patch.object(Path, "cwd", return_value=Path("~/incidents")),
     ):
         clock.time_ns = lambda: time.time_ns() - behind_ns
         os.environ.pop("NO_COLOR", None)
