@@ -10,6 +10,7 @@ from k2tui.capture import encode_lines
 from k2tui.model import Record
 from k2tui.questions import QUESTIONS
 from tests.cases.user import using
+from tests.query.test_changes import between, fail_in_osaka, traffic
 from tests.query.test_explain import logs
 
 FILTER = "status>=500"
@@ -67,3 +68,22 @@ async def test_each_question_has_one_answer(saved, printed):
                 await user.sees(shown)
                 assert shown() == expected
                 await user.press("escape")
+
+
+@pytest.fixture
+def printed_changes(tmp_path, call):
+    (path := tmp_path / "edge.ndjson").write_bytes(encode_lines(traffic(between(fail_in_osaka))))
+    return path, call("changes", "--file", path, "--json")
+
+
+async def test_what_changed_has_one_answer(printed_changes):
+    path, command = printed_changes
+    with k2tui.read(files=path) as records:
+        in_python = records.changes()
+    assert in_python.rows == command.objects != []
+    assert all(caveat in command.err for caveat in in_python.caveats)
+    async with using(file=path) as user:
+        await user.press("W")
+        await user.sees("1 change in")
+        answer = user.app.screen.answer
+    assert (answer.rows, answer.caveats) == (in_python.rows, in_python.caveats)
