@@ -117,6 +117,8 @@ async def take_pictures(k2):
         await press(pilot, *"/order_id=481516", "enter")
         await settled(pilot)
         await save(pilot, "light-80x24")
+        pilot.app.theme = "k2-dark"  # the theme is remembered
+        await pilot.pause()
     # This is last, since a later run would offer to resume its notes.
     frames = []
     async with running(settings_for(k2), size=(132, 32), demo=True) as pilot:
