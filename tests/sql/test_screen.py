@@ -91,7 +91,7 @@ async def test_long_answers_scroll_chart_cancel_and_export(app, tmp_path):
             pilot,
             "select time_bucket(interval 1 minute, _time) t, version, count(*) n from pay"
             " group by all order by all",
-            re.compile(r" 4\.12 +8 [▁-█]{20}"),
+            re.compile(r" 4\.12 +8 [▁-█·]{20}"),
         )
         await until(pilot, "12:00–12:01 UTC  n")
         await press(pilot, "e", "down", "enter")
