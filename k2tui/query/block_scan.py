@@ -6,7 +6,8 @@ A scan starts from what its stream already knows: the matches of a wider filter,
 import asyncio
 from bisect import bisect_left, bisect_right
 from collections import deque
-from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import aclosing
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple
 
@@ -208,6 +209,13 @@ class BlockScan(Generic[A]):
                 job.queue.extendleft(reversed(job.steps))
                 if not job.result.cancel() and not job.result.cancelled():
                     job.result.exception()  # the first error has been raised, and is enough
+
+    async def put_answers(self, put: Callable[[A], Awaitable[None]]) -> None:
+        """Gives `put` each job's answer, in order."""
+        async with aclosing(self.parts()) as parts:
+            async for part in parts:
+                if part:
+                    await put(part.answer)
 
     def _next_job(self) -> _ScanJob | None:
         if self._follow:

@@ -119,12 +119,12 @@ async def export(
 
 
 async def _produce(scan: BlockScan[list[Printed]], content: ContentReport, put: Put[list[Printed]]) -> None:
-    async with aclosing(scan.parts()) as parts:
-        async for part in parts:
-            if part:
-                for printed in part.answer:
-                    content.merge(printed.content)
-                await put(part.answer)
+    async def count_and_put(answer: list[Printed]) -> None:
+        for printed in answer:
+            content.merge(printed.content)
+        await put(answer)
+
+    await scan.put_answers(count_and_put)
 
 
 class _LineWriter:

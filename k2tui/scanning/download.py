@@ -2,7 +2,6 @@
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import aclosing, asynccontextmanager
-from functools import partial
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -12,8 +11,8 @@ from k2tui.filters import Filter
 from k2tui.model import Window
 from k2tui.query import CapturedStream, Selection, Workers
 from k2tui.query.block_scan import BlockScan
-from k2tui.query.formats import LineFormat, Printed, SavedLines, cut_cells_note
-from k2tui.query.merge import Put, merged_by_time
+from k2tui.query.formats import LineFormat, SavedLines, cut_cells_note
+from k2tui.query.merge import merged_by_time
 from k2tui.scanning.held import HeldRecords
 from k2tui.scanning.listener import ScanListener
 from k2tui.scanning.request import ScanRequest
@@ -75,16 +74,10 @@ class Download(HeldRecords):
         self, wanted: Filter, form: LineFormat, write: Callable[[list[bytes]], Awaitable[None]]
     ) -> int:
         """Gives `write` the matches as lines, merged by time. Returns their number."""
-
-        async def produce(stream: CapturedStream, put: Put[list[Printed]]) -> None:
-            async with aclosing(BlockScan(form, [stream], self.workers, Selection(wanted)).parts()) as parts:
-                async for part in parts:
-                    if part:
-                        await put(part.answer)
-
         names = [stream.name for stream in self.streams] if self.scan.names_streams else []
         form = form.for_streams(names, keyed=len(self.streams) > 1)
-        producers = [partial(produce, stream) for stream in self.streams]
+        scans = [BlockScan(form, [stream], self.workers, Selection(wanted)) for stream in self.streams]
+        producers = [scan.put_answers for scan in scans]
         count = cut = 0
         await write([form.heading()])
         async with aclosing(merged_by_time(producers, form)) as merged:

@@ -3,14 +3,17 @@
 from datetime import UTC
 from typing import TYPE_CHECKING
 
+from textual.screen import Screen
+
 from k2tui.capture.visible import visible_text
 from k2tui.errors import UsageError
+from k2tui.model import Decoding
 from k2tui.tui.actions.base import ActionGroup, command, palette_action
 from k2tui.tui.actions.reading import ReadActions
 from k2tui.tui.actions.sharing import ShareActions
 from k2tui.tui.widgets.records_pane import record_title
 from k2tui.units import plural
-from k2tui.workspace.feed import RecordRef
+from k2tui.workspace.feed import Feed, RecordRef
 from k2tui.workspace.marks import Mark
 
 if TYPE_CHECKING:
@@ -109,10 +112,7 @@ class ViewActions(ActionGroup):
         ref = self.view.selected
         feed = self.feed
         sample = ref.record_as_sent if ref else None
-        dialog = DecodingDialog(feed.title, feed.decoding, sample)
-        if decoding := await self.app.push_screen_wait(dialog):
-            self.workspace.set_decoding(feed, decoding)
-            self.context.records.await_first_matches()
+        await self._ask_for_decoding(feed, DecodingDialog(feed.title, feed.decoding, sample))
 
     @palette_action("Extract fields with a regular expression")
     async def extract_fields(self) -> None:
@@ -121,7 +121,9 @@ class ViewActions(ActionGroup):
         ref = self.view.selected
         feed = self.feed
         sample = ref.record if ref else None
-        dialog = ExtractionDialog(feed.title, feed.decoding, sample)
+        await self._ask_for_decoding(feed, ExtractionDialog(feed.title, feed.decoding, sample))
+
+    async def _ask_for_decoding(self, feed: Feed, dialog: Screen[Decoding | None]) -> None:
         if decoding := await self.app.push_screen_wait(dialog):
             self.workspace.set_decoding(feed, decoding)
             self.context.records.await_first_matches()
