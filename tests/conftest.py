@@ -12,6 +12,9 @@ from hypothesis import HealthCheck, settings
 
 from k2tui.emulator import LocalK2
 from tests.support.command import Command
+from tests.support.spare_workers import share_workers, spares
+
+__all__ = ["share_workers", "spares"]
 
 # At import, since a failed snapshot test writes the whole environment into its report.
 _USERS_OWN = ("CLOUDFLARE_", "K2_", "K2TUI_", "TEXTUAL", "NO_COLOR", "FORCE_COLOR", "COLORFGBG", "SSH_")
@@ -33,12 +36,20 @@ settings.load_profile("k2tui")
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "leaves_subscriptions: the test ends with a k2tui-* subscription")
+    config.addinivalue_line("markers", "own_workers: the test needs new worker processes, which end with it")
 
 
 def pytest_collection_finish():
-    """Spares every later collection a walk through all the modules and tests, which never become garbage."""
-    gc.freeze()
+    gc.freeze()  # the modules and tests never become garbage
     gc.set_threshold(20_000)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _small_heap():
+    """Spares later collections a walk through what a module has left, such as the apps in Textual's caches."""
+    yield
+    gc.collect()
+    gc.freeze()
 
 
 def _is_loopback(host):

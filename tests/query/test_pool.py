@@ -16,6 +16,8 @@ from k2tui.query import Workers, arrivals
 from k2tui.units import parse_size
 from tests.support.waiting import DEADLINE, eventually, has_ended, wait_until
 
+pytestmark = pytest.mark.own_workers
+
 ORPHANER = """
 import asyncio, os, sys
 from k2tui.query import Workers

@@ -48,6 +48,7 @@ class Terminal:
         self._screen = pyte.Screen(*size)
         self._stream = pyte.ByteStream(self._screen)
         self._drawn = 0
+        self._text = ""
         self._master, slave = os.openpty()
         os.set_blocking(self._master, False)
         fcntl.ioctl(slave, termios.TIOCSWINSZ, struct.pack("HHHH", size[1], size[0], 0, 0))
@@ -80,9 +81,11 @@ class Terminal:
     def text(self):
         """What is on the screen now. `output` has every byte that was written."""
         self._read()
-        self._stream.feed(_KITTY_KEYBOARD.sub(b"", self.output[self._drawn :]))
-        self._drawn = len(self.output)
-        return "\n".join(line.rstrip() for line in self._screen.display)
+        if self._drawn < len(self.output):
+            self._stream.feed(_KITTY_KEYBOARD.sub(b"", self.output[self._drawn :]))
+            self._drawn = len(self.output)
+            self._text = "\n".join(line.rstrip() for line in self._screen.display)
+        return self._text
 
     @property
     def is_restored(self):
