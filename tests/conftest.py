@@ -46,7 +46,7 @@ def pytest_collection_finish():
 
 @pytest.fixture(scope="module", autouse=True)
 def _small_heap():
-    """Spares later collections a walk through what a module has left, such as the apps in Textual's caches."""
+    """Spares later collections a walk through what a module leaves, such as apps in Textual's caches."""
     yield
     gc.collect()
     gc.freeze()

@@ -119,12 +119,36 @@ def _growths(samples: Sequence[LagById]) -> dict[str, int]:
     return growths
 
 
-def _may_be_paused(target: Target, age: Age) -> bool:
-    """Returns whether an unread subscription is so little behind that its reader may only be suspended."""
+def _longest_pause_ms(target: Target) -> float:
     longest_s: float = _LONGEST_PAUSE_S
     if target.stream:  # the retention limits how far behind a leak can be
         longest_s = min(longest_s, target.stream.retention_seconds / 2)
-    return age.guess_ms is not None and age.guess_ms < longest_s * 1000
+    return longest_s * 1000
+
+
+def _may_be_paused(target: Target, age: Age) -> bool:
+    """Returns whether an unread subscription is so little behind that its reader may only be suspended."""
+    return age.guess_ms is not None and age.guess_ms < _longest_pause_ms(target)
+
+
+def _is_shown_far_behind(target: Target, age: Age) -> bool:
+    return bool(age.lost) or max(age.least_ms, age.measured_ms or 0) >= _longest_pause_ms(target)
+
+
+def _judge_age(finding: LeakFinding, age: Age, *, is_crowded: bool) -> LeakFinding:
+    """Spares an unread subscription, unless it is too far behind for its reader to be suspended.
+
+    A guess from the rate of records is wrong after a burst. It is accepted only on a crowded stream,
+    where sparing every leak would soon stop all new readers.
+    """
+    guess = format_duration((age.guess_ms or 0) / 1000)
+    if _may_be_paused(finding.target, age):
+        return replace(finding, verdict=LeakVerdict.UNPROVEN, evidence=f"may be paused: only {guess} behind")
+    if _is_shown_far_behind(finding.target, age):
+        return finding
+    if is_crowded and age.guess_ms is not None:
+        return replace(finding, evidence=f"unread, and {guess} behind by estimate")
+    return replace(finding, verdict=LeakVerdict.UNPROVEN, evidence="unread, but for how long is unknown")
 
 
 class _Watch:
@@ -262,12 +286,11 @@ class LeakFinder:
 
         async def spare_the_paused(stream_id: str) -> None:
             subscriptions = [finding.subscription for finding in unread[stream_id]]
-            ages = await self._ages(watches[stream_id], subscriptions, backlogs)
+            watch = watches[stream_id]
+            ages = await self._ages(watch, subscriptions, backlogs)
+            is_crowded = len(watch.samples[-1]) >= CROWDED
             for finding, age in zip(unread[stream_id], ages, strict=True):
-                if _may_be_paused(finding.target, age):
-                    evidence = f"may be paused: only {format_duration((age.guess_ms or 0) / 1000)} behind"
-                    spared = replace(finding, verdict=LeakVerdict.UNPROVEN, evidence=evidence)
-                    judged[finding.subscription.id] = spared
+                judged[finding.subscription.id] = _judge_age(finding, age, is_crowded=is_crowded)
 
         await run_together(map(spare_the_paused, unread))
         return list(judged.values())
@@ -282,28 +305,32 @@ class LeakFinder:
         def estimate() -> list[Age]:
             return list(map(AgeEstimator(watch.view, evidence).age, subscriptions))
 
-        if any(age.may_have_lost for age in estimate()):
-            with suppress(ServiceError, ConfigError, FileError):
-                start = await read_log_start(self._catalogue, self._resources, target, sweep=False)
-                evidence = replace(evidence, log_start=start)
+        def is_settled(age: Age) -> bool:
+            return _may_be_paused(target, age) or _is_shown_far_behind(target, age)
 
-        def needs_timestamps(subscription: Subscription, age: Age) -> bool:
-            is_settled = age.measured_ms is not None or age.lost or _may_be_paused(target, age)
-            is_within_reach = (subscription.lag.count or 0) <= _MOST_READ_RECORDS
-            return is_within_reach and not is_settled
+        if all(is_settled(age) and not age.may_have_lost for age in estimate()):
+            return estimate()
+        start = None
+        with suppress(ServiceError, ConfigError, FileError):
+            start = await read_log_start(self._catalogue, self._resources, target, sweep=False)
+        if start is None:
+            return estimate()
+        evidence = replace(evidence, log_start=start)
 
-        stamps = []
-        if any(map(needs_timestamps, subscriptions, estimate())):
-            stamps = await self._timestamps(target)
-
-        def timestamp_at(lag: int) -> int | None:
-            if lag > _MOST_READ_RECORDS:
-                return None
-            # The unread records are the log's last. If the read stops short, they only seem older.
-            return min(stamps[-lag:])
-
-        if stamps:
-            evidence = replace(evidence, timestamp_at=timestamp_at)
+        first_unread: dict[int, int] = {}  # by lag: the record's place, counted from the start of the log
+        for subscription, age in zip(subscriptions, estimate(), strict=True):
+            lag, lag_then = subscription.lag.count, start.lag_of(subscription.id)
+            if (
+                lag
+                and lag_then
+                and not is_settled(age)
+                and 0 <= start.records - lag_then < _MOST_READ_RECORDS
+            ):
+                first_unread[lag] = start.records - lag_then
+        if first_unread:
+            stamps = await self._timestamps(target, max(first_unread.values()) + 1)
+            by_lag = {lag: stamps[place] for lag, place in first_unread.items() if place < len(stamps)}
+            evidence = replace(evidence, timestamp_at=by_lag.get)
         return estimate()
 
     async def _backlogs(self, findings: Sequence[LeakFinding]) -> dict[str, Backlog]:
@@ -316,14 +343,14 @@ class LeakFinder:
             return await self._catalogue.backlogs(by_stream)
         return {}
 
-    async def _timestamps(self, target: Target) -> list[int]:
-        """Returns the times of the stream's records from its start, as far as they are cheap to read."""
+    async def _timestamps(self, target: Target, count: int) -> list[int]:
+        """Returns the times of the stream's first `count` records, as far as they are cheap to read."""
         stamps: list[int] = []
         size = 0
         retry = self._catalogue.client(target).retry
         with suppress(ServiceError, FileError, TimeoutError):
             async with self._subscribe(target, "earliest") as own, asyncio.timeout(_LONGEST_READ_S):
-                while len(stamps) < _MOST_READ_RECORDS and size < _MOST_READ_BYTES:
+                while len(stamps) < count and size < _MOST_READ_BYTES:
                     batch = await retry.run(partial(_lease, own, _READ_AT_A_TIME))
                     if batch.id is None:
                         break

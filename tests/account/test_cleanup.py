@@ -2,6 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from k2tui.account import cleanup
 from k2tui.account.cleanup import LeakFinder, LeakVerdict, crowding, judge_lag, remove_subscriptions
 from k2tui.config import Paths
 from k2tui.errors import K2tuiError, ReadOnly
@@ -107,6 +108,23 @@ async def test_without_metrics_the_records_tell_a_leak_from_a_pause_after_a_burs
     assert orders.names() == ["k2kit-tail-left", "k2kit-tail-paused"]
 
 
+@pytest.mark.parametrize(
+    ("others", "is_chosen", "evidence"),
+    [(0, False, "unread, but for how long is unknown"), (90, True, "behind by estimate")],
+    ids=["with room to spare", "on a crowded stream"],
+)
+async def test_a_read_that_stops_short_shows_no_age(k2, orders, monkeypatch, others, is_chosen, evidence):
+    monkeypatch.setattr(cleanup, "_MOST_READ_BYTES", 1)
+    for number in range(others):
+        orders.subscribe(f"consumer-{number}", age_seconds=OLD)
+    grow(orders, 3000)
+    orders.subscribe("k2kit-tail-theirs", "latest", age_seconds=OLD)
+    grow(orders, 2000)  # the read does not reach these, so they could as well be a burst of a minute ago
+    findings = await find(k2, "read", "consume", meanwhile=lambda: grow(orders, 1))
+    assert findings["k2kit-tail-theirs"].chosen == is_chosen
+    assert findings["k2kit-tail-theirs"].evidence.endswith(evidence)
+
+
 async def test_a_leak_whose_records_have_all_expired_is_not_taken_for_a_paused_reader(k2, orders):
     orders.subscribe("k2kit-tail-left", age_seconds=OLD)
     k2.advance(8 * DAY)
@@ -178,9 +196,10 @@ async def test_without_lag_nothing_is_shown_to_be_abandoned(k2, orders):
     assert (lost.chosen, lost.evidence) == (False, "its lag is unknown")
 
 
-async def test_config_read_alone_still_gathers_the_evidence(k2, orders):
+async def test_config_read_alone_shows_that_it_is_unread_but_not_for_how_long(k2, orders):
     orders.subscribe("k2kit-tail-left", age_seconds=OLD)
-    assert chosen(await find(k2, "read")) == ["k2kit-tail-left"]
+    [finding] = (await find(k2, "read")).values()
+    assert (finding.chosen, finding.evidence) == (False, "unread, but for how long is unknown")
 
 
 async def test_a_whole_account_fits_the_apps_budget_and_survives_a_lost_stream(k2):
