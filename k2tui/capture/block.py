@@ -84,7 +84,7 @@ class Block:
 
     @property
     def withheld(self) -> Sequence[int]:
-        """The rows whose content masking has left out, because it could not be decoded."""
+        """The rows whose content masking has left out, as when it could not be decoded."""
         return ()
 
     @property

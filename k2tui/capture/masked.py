@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
+from itertools import repeat
 from typing import NamedTuple
 
 import msgspec
@@ -18,6 +19,7 @@ from k2tui.units import format_size
 LARGEST_MASKED = 4_000_000  # decoded bytes of one record
 _MOST_DECODED = 64_000_000  # bytes of one block
 _BATCH_BYTES = 1_000_000
+_WITHHELD_FOR_EXTRACTION = MaskedRecord(0, b"[withheld: an extracted secret could not be masked in it]")
 
 _decode_headers = msgspec.json.Decoder(dict[str, str]).decode_lines
 
@@ -27,6 +29,7 @@ class _MaskedContents(NamedTuple):
     withheld: list[int]
     compressed: list[int]
     compared_values: bool = False
+    headers: Column | None = None  # only if they had to be masked together with the contents
 
 
 class MaskedBlock(ColumnsFirst):
@@ -83,7 +86,9 @@ class MaskedBlock(ColumnsFirst):
     def header_column(self) -> Column:
         if self._from_cache:
             return self._from_cache[0].header_column
-        return Column(Masker(self._masking, are_headers=True).mask(self._stored.header_column.cells))
+        if _extracts_secrets(self._decoding) and self._contents.headers is not None:
+            return self._contents.headers
+        return Column(_mask_headers(self._stored, self._masking))
 
     @cached_property
     def headers(self) -> list[dict[str, str]]:
@@ -113,7 +118,7 @@ class MaskedBlock(ColumnsFirst):
 
     def record(self, row: int) -> Record:
         """Masks only this row if it can, so that the screen need not wait for the whole block."""
-        if not (self.has_masked_contents or self._from_cache):
+        if not (self.has_masked_contents or self._from_cache or _extracts_secrets(self._decoding)):
             alone = Block([self._stored.record(row)])
             contents = _mask_contents(alone, self._decoding, self._masking)
             masker = Masker(self._masking, are_headers=True)
@@ -142,7 +147,40 @@ class MaskedBlock(ColumnsFirst):
         if self._from_cache:
             block, withheld, compressed = self._from_cache
             return _MaskedContents(block.content_column, withheld, compressed)
-        return _mask_contents(self._stored, self._decoding, self._masking)
+        contents = _mask_contents(self._stored, self._decoding, self._masking)
+        if _extracts_secrets(self._decoding):
+            return _mask_extracted(contents, _mask_headers(self._stored, self._masking), self._decoding)
+        return contents
+
+
+def _mask_headers(block: Block, masking: Masking) -> list[bytes]:
+    return Masker(masking, are_headers=True).mask(block.header_column.cells)
+
+
+def _extracts_secrets(decoding: Decoding) -> bool:
+    if not decoding.extract:
+        return False
+    from k2tui.filters.extracted_secrets import extracts_secrets  # filters import this package
+
+    return extracts_secrets(decoding)
+
+
+def _mask_extracted(contents: _MaskedContents, headers: list[bytes], decoding: Decoding) -> _MaskedContents:
+    """Also masks the text behind each secret field of `--extract`. Where it cannot, it withholds the row."""
+    from k2tui.filters.extracted_secrets import without_extracted_secrets
+
+    all_headers = _decode_headers(b"\n".join(headers))
+    records = list(map(MaskedRecord, repeat(0), contents.column.cells, all_headers))
+    withheld = set(contents.withheld)
+    kept = []
+    for row, record in enumerate(without_extracted_secrets(records, decoding)):
+        kept.append(record or _WITHHELD_FOR_EXTRACTION)
+        if record is None:
+            withheld.add(row)
+    block = Block(kept)
+    return _MaskedContents(
+        block.content_column, sorted(withheld), contents.compressed, headers=block.header_column
+    )
 
 
 def _mask_contents(block: Block, decoding: Decoding, masking: Masking) -> _MaskedContents:

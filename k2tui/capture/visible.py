@@ -40,6 +40,16 @@ def visible_fields(objects: list[bytes], masking: Masking) -> list[bytes]:
     return Masker(masking).mask(objects)
 
 
+def names_a_secret(name: str, masking: Masking | None) -> bool:
+    """Whether a top-level field may be masked for its name."""
+    if masking is None:
+        return False
+    from k2tui.masking.names import rule_for
+
+    chosen = {field.keys[0].lower() for field in masking.fields if len(field.keys) == 1}
+    return name.lower() in chosen or rule_for(name.encode()) is not None
+
+
 def visible_record(record: Record, decoding: Decoding) -> Record:
     """Returns what the user may see of a stored record whose block is not at hand."""
     return visible(Block([record]), decoding).record(0)

@@ -4,13 +4,13 @@ It reads what `Contents` holds, which is already decoded and masked.
 """
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from json.encoder import encode_basestring
 from typing import NamedTuple
 
 from k2tui.capture.block import Block
-from k2tui.capture.visible import visible_fields
+from k2tui.capture.visible import names_a_secret, visible_fields
 from k2tui.decoding.documents import loose_parts, one_or_list, untyped_json, value_text, without_colour
 from k2tui.decoding.key_values import PairLists
 from k2tui.decoding.kinds import Json
@@ -19,7 +19,14 @@ from k2tui.filters.contents import Contents, contents_of
 from k2tui.filters.fields import FIELD, Field
 from k2tui.filters.paths import elements, elements_or_itself, found_values, header_values
 from k2tui.filters.prefilter import Rows
-from k2tui.filters.regex import MAX_UNROLLED, TimedSearch, compiled, group_names, unrolled_size
+from k2tui.filters.regex import (
+    MAX_UNROLLED,
+    TimedSearch,
+    compiled,
+    group_names,
+    unrolled_size,
+    with_alternative,
+)
 from k2tui.model import Decoding, Masking, Record
 
 MAX_EXTRACTIONS = 20
@@ -116,6 +123,25 @@ def try_extractions(record: Record, decoding: Decoding, seconds: float) -> dict[
     return values
 
 
+def with_pseudonyms_allowed(source: str, masking: Masking | None) -> str:
+    """Returns an expression whose secret groups also take the pseudonym that masking left in their place."""
+    names = [name for name in group_names(source) if names_a_secret(name, masking)]
+    if not names:
+        return source
+    from k2tui.masking.pseudonyms import PSEUDONYM
+
+    return with_alternative(source, names, PSEUDONYM.pattern.decode())
+
+
+def texts_by_row(field: Field | None, contents: Contents) -> Iterator[tuple[int, str]]:
+    """Yields each text that an extraction from `field` searches, with its row."""
+    documents = contents.keyed_documents(contents.rows, PairLists.KEPT)
+    events = {row: _events(document) for row, document in zip(contents.rows, documents, strict=True)}
+    for (row, _), texts in _texts(field, contents, events).items():
+        for text in texts:
+            yield row, text
+
+
 def _extracted(
     contents: Contents, events: dict[int, list[bytes]], seconds: float | None = None
 ) -> dict[_Place, _Groups]:
@@ -127,7 +153,8 @@ def _extracted(
     found: dict[_Place, _Groups] = {}
     for extraction in extractions:
         texts = _texts(extraction.field, contents, events)
-        search = TimedSearch(extraction.source, seconds)
+        source = with_pseudonyms_allowed(extraction.source, contents.decoding.masking)
+        search = TimedSearch(source, seconds)
         for place, own_texts in texts.items():
             if groups := _groups(search, own_texts):
                 found[place] = found.get(place, {}) | groups

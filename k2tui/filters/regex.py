@@ -1,7 +1,7 @@
 """Compiles and runs users' regular expressions, so that none can hang a search or fill memory."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import lru_cache, partial
 from math import inf
 from time import process_time
@@ -57,11 +57,15 @@ class TimedSearch:
             return found.groupdict()
         return {}
 
-    def spans(self, text: str) -> list[tuple[int, int]]:
-        def find_all(text: str, timeout: float) -> list[tuple[int, int]]:
-            return [found.span() for found in self._pattern.finditer(text, timeout=timeout)]
+    def every_named_groups(self, text: str) -> list[dict[str, str | None]]:
+        """Returns those of each match."""
+        return [found.groupdict() for found in self._timed(self._matches, text)]
 
-        return self._timed(find_all, text)
+    def spans(self, text: str) -> list[tuple[int, int]]:
+        return [found.span() for found in self._timed(self._matches, text)]
+
+    def _matches(self, text: str, timeout: float) -> "list[regex.Match[str]]":
+        return list(self._pattern.finditer(text, timeout=timeout))
 
     def _timed(self, search: Callable[..., _Found], text: str) -> _Found:
         """The library's timeout is by the wall clock, so a search that was starved is run again."""
@@ -125,6 +129,16 @@ def ignores_case(source: str) -> bool:
 def group_names(source: str) -> list[str]:
     openings = [piece["open"] for piece in _PIECE.finditer(source) if piece["open"]]
     return re.findall(r"<(\w+)>", "".join(openings))
+
+
+def with_alternative(source: str, names: Collection[str], alternative: str) -> str:
+    """Returns an expression in which each of the named groups first tries `alternative`."""
+    pieces = []
+    for piece in _PIECE.finditer(source):
+        pieces.append(piece[0])
+        if piece["open"] and any(name in names for name in group_names(piece[0])):
+            pieces.append(f"{alternative}|")
+    return "".join(pieces)
 
 
 def unrolled_size(source: str) -> int:

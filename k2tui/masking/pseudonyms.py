@@ -9,7 +9,7 @@ from hashlib import blake2b
 
 from k2tui.units import plural
 
-WITHHELD = "withheld"  # among the counts by kind, the records whose content could not be decoded
+WITHHELD = "withheld"  # among the counts by kind, the records whose content could not be masked
 
 _DIGEST_BYTES = 6
 _EMAIL_DOMAIN = b"@masked.example"
@@ -86,5 +86,5 @@ def masked_sentences(counts: Mapping[str, int]) -> list[str]:
     found = describe_counts(counts)
     sentences = [f"Masked {found}." if found else "Masking recognised no sensitive value."]
     if withheld := counts.get(WITHHELD):
-        sentences.append(f"Withheld the content of {plural(withheld, 'record')} that could not be decoded.")
+        sentences.append(f"Withheld the content of {plural(withheld, 'record')} that could not be masked.")
     return sentences

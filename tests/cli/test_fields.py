@@ -1,6 +1,7 @@
 """Fields from a log's layout, key and value pairs, --extract and pattern(), in each command."""
 
 import json
+import re
 from random import Random
 
 import pytest
@@ -176,6 +177,40 @@ def test_with_masking_no_new_field_shows_a_real_value(on_file):
         assert [value for value in real if value in shown] == real
         assert [value for value in real if value in masked] == []
     assert count(run, "client=203.0.113.9 status=200", *masking) == 1
+
+
+@pytest.mark.parametrize(
+    ("record", "extraction", "masked"),
+    [
+        ("ann typed swordfish, bob typed tuna", r"typed (?P<password>\w+)", "ann typed P, bob typed P"),
+        ('{"msg":"typed \\u00e9t\\u00e9s"}', r"typed (?P<password>\w+)", '{"msg":"typed P"}'),
+        ('{"n":12,"code":12,"m":112}', r"code~^(?P<password>\d+)$", '{"n":"P","code":"P","m":112}'),
+        ("ann typed a@example.com:tuna", r"typed (?P<password>\S+)", "ann typed P"),
+        (Record(START_MS, b"with tuna", {"login": "ann/tuna"}), r"h:login~/(?P<password>.+)", "with P"),
+    ],
+    ids=["text", "escaped in JSON", "a short number", "partly masked", "a header"],
+)
+def test_the_text_behind_a_masked_extracted_field_is_masked_too(on_file, record, extraction, masked):
+    run = on_file(record)
+    [line] = run("replay", "--json", "--mask", "--extract", extraction).objects
+    assert re.sub(r"\[password:\w+\]", "P", line["content"]) == masked
+    assert "tuna" not in json.dumps(line)
+    [value] = top(run, "password", "--mask", "--extract", extraction)
+    assert value in line["content"]
+
+
+def test_a_chosen_extracted_field_keeps_its_neighbours_and_is_found_by_its_real_value(on_file):
+    run = on_file("tenant initech took 30 ms", "tenant hooli took 5 ms")
+    options = ("--extract", r"tenant (?P<tenant>\w+) took (?P<ms>\d+)", "--mask-field", "tenant")
+    assert top(run, "ms", "-f", "tenant=initech", *options)["30"] == 1
+    assert "initech" not in run("replay", *options).out
+
+
+def test_a_record_is_withheld_if_its_extracted_secret_cannot_be_replaced(on_file):
+    run = on_file("GET /login?who=ann%2Fsword%20fish", "GET /login")
+    outcome = run("replay", "--mask", "--extract", "who~/(?P<password>.+)")
+    assert ("sword" in outcome.out, outcome.out.count("GET /login")) == (False, 1)
+    assert "Withheld the content of 1 record" in outcome.err
 
 
 def test_a_field_can_be_masked_by_the_path_that_describe_shows(on_file):
