@@ -24,6 +24,11 @@ _BEARER = re.compile(
 _BASIC = re.compile(rb"Basic ((?:[A-Za-z0-9+/]{4})++(?:[A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?)(?![\w+/])")
 _USER_AND_PASSWORD = re.compile(rb"[!-9;-~]*+:[ -~]*+")
 _URL_PASSWORD = re.compile(rb'://[^\s:/"\0\x01]{0,200}+:(?![0-9]++[?#,])([^\s/"\0\x01]{1,500})@')
+_CURL_PASSWORD = re.compile(
+    rb"""curl(?=\s)[^\0\n]{0,500}?\s(?:-u ?|--user[ =])["']?[^\s:"\0]{0,200}+:([^\s"'\0\x01]{1,500}+)"""
+)
+# Elsewhere, and with a shorter value, `key` usually names a row or a file.
+_KEY_PARAMETER = re.compile(rb"key=(?<=[?&]key=)(?=[a-zA-Z_-]*+[0-9])([\w-]{16,}+)(?![./%])")
 _TOKEN_PREFIXES = [
     rb"[sr]k_(?:live|test)_\w{10,}|whsec_[\w+/]{16,}",  # Stripe
     rb"gh[pousr]_\w{20,}|github_pat_\w{20,}|gl(?:pat|rt|dt)-[\w-]{16,}",  # GitHub and GitLab
@@ -81,6 +86,8 @@ def find_forms(batch: TextBatch, long_words: list[tuple[int, int]]) -> list[Foun
         passwords = list(_url_passwords(plain))
         found += passwords
         found += _emails(batch, {end for _, end, _, _ in passwords})
+    found += [(*key.span(1), Secret.TOKEN, key[1]) for key in _KEY_PARAMETER.finditer(plain)]
+    found += _curl_passwords(plain)
     found += _ibans(batch)
     return found
 
@@ -125,6 +132,12 @@ def _url_passwords(plain: bytes) -> Iterator[Found]:
     for url in _URL_PASSWORD.finditer(plain):
         if not PSEUDONYM.fullmatch(url[1]):
             yield *url.span(1), Secret.PASSWORD, unquote_to_bytes(url[1])
+
+
+def _curl_passwords(plain: bytes) -> Iterator[Found]:
+    for command in _CURL_PASSWORD.finditer(plain):
+        if not PSEUDONYM.fullmatch(command[1]):
+            yield *command.span(1), Secret.PASSWORD, command[1]
 
 
 def _emails(batch: TextBatch, password_ends: set[int]) -> Iterator[Found]:

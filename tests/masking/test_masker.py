@@ -78,6 +78,8 @@ def test_a_value_has_one_pseudonym_in_every_encoding_and_another_under_another_k
         ('{"name":"secret","type":"str","value":7}', '{"name":"secret","type":"str","value":"[token]"}'),
         ("db --password abc --secret --user bob", "db --password [password] --secret --user bob"),
         ('["db","--password","abc","-v"]', '["db","--password","[password]","-v"]'),
+        ("curl -s -u 'ann:a:b' http://h/ -u", "curl -s -u 'ann:[password]' http://h/ -u"),
+        ("GET /map?q=x&key=0f9Qk2Lm8Zr4Tt7Vw HTTP", "GET /map?q=x&key=[token] HTTP"),
         ("Server=db;Password=two words;Pool=1", "Server=db;Password=[password];Pool=1"),
         ('<secret type="a"><![CDATA[b<c]]></secret>', '<secret type="a"><![CDATA[[token]]]></secret>'),
         ('form-data; name="password"\r\n\r\nabc\r\n--', 'form-data; name="password"\r\n\r\n[password]\r\n--'),
@@ -102,6 +104,7 @@ def test_only_the_secret_is_replaced(text, masked):
         "blk_4111111111111111 blk_-4111111111111111 x4111111111111111 4111111111111111ms 4111111111111112",
         "invalid token: expired; PWD=/home/ann pass=3 icon@2x.png react@18.2.0 http://host:8080/a@b",
         "trace 4bf92f3577b34da6a3ce929d0e0e4736 id 01ARZ3NDEKTSV4RRFFQ69G5FAV task-management-service-7d9f8",
+        "docker run -u 1000:1000 curl/8.4 /get?key=user_1001&key=report-2026-10-11.csv key=0f9Qk2Lm8Zr4Tt7Vw",
         "C:\\new\\table \x1b[31mred\x1b[0m caf\\u00e9 100%25 DE89370400440532013001",
     ],
 )

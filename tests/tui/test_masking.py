@@ -189,8 +189,9 @@ async def test_random_use_shows_copies_and_saves_no_secret(planted, copied, seed
         (["#", *"password", "enter"], BY_NAME["password"][:8]),
         (["#"], "fields in 48 records"),
         ([":", *"select _content from records", "enter"], "48 rows"),
+        ([":", *f"select if(range = 20000, '{EMAIL}', '') from range(20001)", "enter"], "20,001 rows"),
     ],
-    ids=["top", "fields", "sql"],
+    ids=["top", "fields", "sql", "the last of many rows"],
 )
 async def test_an_answer_with_secrets_is_not_exported_unasked(planted, keys, shown):
     async with running(file=planted) as pilot:

@@ -1,5 +1,6 @@
 """The one screen for a question's answer, which improves while the user looks at it."""
 
+from collections.abc import AsyncIterator
 from contextlib import aclosing
 from datetime import tzinfo
 from pathlib import Path
@@ -334,9 +335,17 @@ class AnswerExportDialog(FormatDialog):
     async def write(self, path: Path, overwrite: bool) -> Exported | None:
         if self.form not in _EXPORT_FORMS:
             raise UsageError("Rows cannot be saved in that form.", "End the name with .csv or .ndjson.")
-        if not (self._is_masked or await may_save_unmasked(self.app, self._values_by_field())):
+        if not self._is_masked and not await self._may_save_unmasked():
             return None
         return save_answer(self._answer, path, as_csv=self.form == ".csv", overwrite=overwrite)
+
+    async def _may_save_unmasked(self) -> bool:
+        values = self._values_by_field()
+
+        async def in_one_piece() -> AsyncIterator[list[bytes]]:
+            yield values
+
+        return await may_save_unmasked(self.app, in_one_piece(), len(values))
 
     def _values_by_field(self) -> list[bytes]:
         """Returns each row's texts under its field's name, by which a password is recognised."""

@@ -2,7 +2,8 @@
 
 import asyncio
 import secrets
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import AsyncIterable, Sequence
 from contextlib import aclosing
 from typing import Any
 
@@ -21,23 +22,34 @@ from k2tui.query.content_report import ContentReport
 from k2tui.tui.screens.dialog import Confirm, ProgressDialog, Report
 from k2tui.tui.text import MUTED, safe
 from k2tui.tui.widgets.controls import TickBox
+from k2tui.units import plural
 from k2tui.workspace.workspace import Workspace
-
-MOST_ROWS_SEARCHED = 10_000
 
 _POLL_S = 0.05
 
 
-async def may_save_unmasked(app: App[Any], rows: list[bytes]) -> bool:
-    """Asks first if an answer's rows, which are JSON objects, hold secrets.
+async def may_save_unmasked(app: App[Any], pieces: AsyncIterable[list[bytes]], count: int) -> bool:
+    """Asks first if an answer's `count` rows, which come as lists of JSON objects, hold secrets.
 
     They cannot be masked afterwards, since a query may have cut or joined the values.
     """
     from k2tui.masking import count_pseudonyms, describe_counts
 
     only_to_count = Masking(MaskKey(secrets.token_bytes(32)), ())
-    masked = await asyncio.to_thread(visible_fields, rows[:MOST_ROWS_SEARCHED], only_to_count)
-    found = describe_counts(count_pseudonyms(b"\n".join(masked)))
+
+    async def search(report: Report) -> str:
+        counts = Counter[str]()
+        searched = 0
+        async for rows in pieces:
+            masked = await asyncio.to_thread(visible_fields, rows, only_to_count)
+            counts += count_pseudonyms(b"\n".join(masked))
+            searched += len(rows)
+            report(searched, count, f"{plural(searched, 'row')} searched")
+        return describe_counts(counts)
+
+    found = await app.push_screen_wait(ProgressDialog("Looking for secrets", search))
+    if found is None:
+        return False
     if not found:
         return True
     question = f"These rows hold {found}.\n\nTo export them masked, press X in the records and ask again."

@@ -14,7 +14,7 @@ from k2tui.query.sql.results import Cells
 from k2tui.query.sql.values import FilterableColumn
 from k2tui.tui.screens.dialog import ProgressDialog, Report, Row, TextDialog
 from k2tui.tui.screens.export import FormatDialog
-from k2tui.tui.screens.mask_choice import MOST_ROWS_SEARCHED, may_save_unmasked
+from k2tui.tui.screens.mask_choice import may_save_unmasked
 from k2tui.tui.screens.search import PickDialog, PickOption
 from k2tui.units import plural
 
@@ -81,8 +81,8 @@ class SqlExportDialog(FormatDialog):
                 "Rows cannot be saved in that form.", f"End the name with one of {' '.join(_FORMS)}"
             )
         if not self._is_masked:
-            pieces = [piece async for _, piece in answer.json_pieces(min(answer.count, MOST_ROWS_SEARCHED))]
-            if not await may_save_unmasked(self.app, b"".join(pieces).splitlines()):
+            pieces = (piece.splitlines() async for _, piece in answer.json_pieces(answer.count))
+            if not await may_save_unmasked(self.app, pieces, answer.count):
                 return None
 
         async def job(report: Report) -> Exported:
