@@ -2,13 +2,20 @@
 
 import re
 from collections.abc import Sequence
-from itertools import compress
+from itertools import compress, islice
 
 from k2tui.capture.block import Block
 from k2tui.decoding.compression import SMALL_ZLIB_FIRST_BYTES
 from k2tui.decoding.content import ENCODED_FIRST_BYTES, ENCODED_START, ENCODING_HEADERS, needs_decoding
+from k2tui.decoding.schemas import (
+    AVRO_SINGLE_OBJECT,
+    REGISTRY_PREFIX_BYTES,
+    SINGLE_OBJECT_PREFIX_BYTES,
+    assumed_schema_id,
+)
 from k2tui.model import Decoding, Format
 
+_MOST_SCHEMA_IDS = 8  # in one block; bare values that start with a zero all look like different ids
 _ENCODED_FIRST_BYTE = re.compile(b"[%s]" % re.escape(ENCODED_FIRST_BYTES))
 _SMALL_ZLIB_FIRST_BYTE = re.compile(b"[%s]" % SMALL_ZLIB_FIRST_BYTES)
 
@@ -50,3 +57,17 @@ def _encoded_by_headers(block: Block, decoding: Decoding) -> set[int]:
             if declaring:
                 encoded.update(compress(range(len(block)), map(declaring.__contains__, values)))
     return encoded
+
+
+def assumed_schema_ids(block: Block, decoding: Decoding) -> set[str]:
+    """Returns the ids of the writers' Avro schemas, if the one that was given is used for them all."""
+    if decoding.format != Format.AVRO:
+        return set()
+    by_wrapper: dict[bytes, bytes] = {}
+    for content in block.as_sent.contents:
+        if content.startswith(b"\0"):
+            by_wrapper.setdefault(content[:REGISTRY_PREFIX_BYTES], content)
+        elif content.startswith(AVRO_SINGLE_OBJECT):
+            by_wrapper.setdefault(content[:SINGLE_OBJECT_PREFIX_BYTES], content)
+    examples = islice(by_wrapper.values(), _MOST_SCHEMA_IDS)
+    return set(filter(None, (assumed_schema_id(content, decoding.unmasked) for content in examples)))

@@ -8,8 +8,8 @@ An investigation with no records is one line that has only that key.
 """
 
 import binascii
-from collections.abc import Iterable, Sequence
-from itertools import repeat
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain, repeat
 from pathlib import PureWindowsPath
 from typing import Annotated, Literal
 
@@ -45,7 +45,7 @@ class Manifest(Struct, frozen=True):
     version: int
     streams: tuple[SavedStream, ...] = ()
     view: Raw = Raw(b"null")  # an investigation's, which the app alone reads
-    records: int | None = None  # from its own line up to the next manifest; None before 0.3.0
+    records: int | None = None  # from its own line up to the next manifest, if that was known
 
 
 class _Line(Struct, omit_defaults=True, gc=False):
@@ -186,3 +186,13 @@ def with_manifest(lines: bytes, manifest: Manifest) -> bytes:
         return b'{"k2tui":%s}\n' % written
     end = lines.index(b"}\n")
     return b'%s,"k2tui":%s%s' % (lines[:end], written, lines[end:])
+
+
+def with_caveats(lines: bytes, caveats: Mapping[str, Sequence[str]]) -> bytes:
+    """Returns `lines`, which must not be empty, with a manifest that holds only each stream's caveats."""
+    names_streams = isinstance(decode_line(lines[: lines.index(b"\n")]).stream, str)
+    if names_streams:
+        streams = tuple(SavedStream(name, caveats=tuple(own)) for name, own in caveats.items())
+    else:  # with no name, the stream is still named after its file
+        streams = (SavedStream("", caveats=tuple(chain(*caveats.values()))),)
+    return with_manifest(lines, Manifest(MANIFEST_VERSION, streams))

@@ -20,6 +20,7 @@ MAX_SCHEMA_BYTES = 20_000_000
 REGISTRY_PREFIX_BYTES = 5  # Confluent's: a zero, and the schema's id
 AVRO_CONTAINER = b"Obj\x01"
 AVRO_SINGLE_OBJECT = b"\xc3\x01"  # and then a fingerprint of 8 bytes
+SINGLE_OBJECT_PREFIX_BYTES = 10
 
 _MAKE_DESCRIPTOR_SET = "Make one with: protoc --include_imports --descriptor_set_out=FILE your.proto"
 _GIVE_AVSC = "Give the .avsc file that the producer writes with."
@@ -314,14 +315,36 @@ def read_avro(data: bytes, decoding: Decoding, limit: int) -> list[object]:
     if data.startswith(AVRO_CONTAINER):
         with _needing_libraries():
             return _read_container(data, limit)
+    return [_read_one(data, decoding)[0]]
+
+
+def assumed_schema_id(data: bytes, decoding: Decoding) -> str | None:
+    """Returns the id or fingerprint in a value's wrapper, if the value is read without regard to it."""
+    with suppress(Exception):  # on bad data fastavro raises nearly anything
+        return _read_one(data, decoding)[1]
+    return None
+
+
+def _read_one(data: bytes, decoding: Decoding) -> tuple[object, str | None]:
+    """Returns the value, and its wrapper's id or fingerprint, unless that chose the schema."""
     read = _avro_schema(decoding)
+    registry_id = int.from_bytes(data[1:REGISTRY_PREFIX_BYTES])
+    has_registry_prefix = data.startswith(b"\0") and len(data) >= REGISTRY_PREFIX_BYTES
+    if isinstance(read, dict):
+        if not has_registry_prefix:
+            raise ValueError("it does not start with a schema's id")
+        if registry_id not in read:
+            raise ValueError(f"the list of schemas has none with the id {registry_id}")
+        return read_whole(_avro_reader(read[registry_id]), data[REGISTRY_PREFIX_BYTES:]), None
     try:
-        return [read_whole(read, data)]
+        return read_whole(read, data), None
     except Exception:
         # A bare value can start as a wrapper does, so the wrappers are tried only when it fails.
-        for start, size in ((b"\0", REGISTRY_PREFIX_BYTES), (AVRO_SINGLE_OBJECT, 10)):
-            if data.startswith(start) and len(data) >= size:
-                return [read_whole(read, data[size:])]
+        if has_registry_prefix:
+            return read_whole(read, data[REGISTRY_PREFIX_BYTES:]), str(registry_id)
+        if data.startswith(AVRO_SINGLE_OBJECT) and len(data) >= SINGLE_OBJECT_PREFIX_BYTES:
+            fingerprint = data[len(AVRO_SINGLE_OBJECT) : SINGLE_OBJECT_PREFIX_BYTES]
+            return read_whole(read, data[SINGLE_OBJECT_PREFIX_BYTES:]), fingerprint.hex()
         raise
 
 
@@ -354,8 +377,12 @@ def _read_container(data: bytes, limit: int) -> list[object]:
 
 
 @lru_cache(maxsize=32)
-def _avro_schema(decoding: Decoding) -> Callable[[BytesIO], object]:
+def _avro_schema(decoding: Decoding) -> Callable[[BytesIO], object] | dict[int, bytes]:
+    """Returns the schema's reader or, for a registry's list, each schema's text by its id."""
     with _loading(decoding, "an Avro schema", _GIVE_AVSC) as data:
+        listed = json.loads(data)
+        if isinstance(listed, list) and all(isinstance(entry, dict) and "id" in entry for entry in listed):
+            return {entry["id"]: entry["schema"].encode() for entry in listed}
         return _avro_reader(data)
 
 

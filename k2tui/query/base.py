@@ -136,7 +136,7 @@ def answer_part(
             unsearched += matched.unsearched
             if matched.rows or matched.unsearched or query.reach is not Reach.MATCHES:
                 yield matched
-            content.add_problems(matched.block)
+            content.add_problems(matched.block, matched.decoding)
             if counts_masked and matched.rows and matched.block.has_masked_contents:
                 content.add_masked(matched.block, matched.rows)
 

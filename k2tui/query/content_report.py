@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from msgspec import Struct, field
 
 from k2tui.capture import Block
+from k2tui.capture.encoded import assumed_schema_ids
+from k2tui.model import Decoding
 from k2tui.printable import printable
 from k2tui.units import plural
 
@@ -15,6 +17,7 @@ class ContentReport(Struct):
     was_masked: bool = False
     undecoded: int = 0
     first_problem: str = ""
+    schema_ids: set[str] = field(default_factory=set)  # of the Avro schemas that one was used in place of
 
     def add_masked(self, block: Block, rows: Sequence[int]) -> None:
         from k2tui.masking import WITHHELD, count_pseudonyms
@@ -25,13 +28,15 @@ class ContentReport(Struct):
         self.masked += count_pseudonyms("\n".join(block.notes_among(rows).values()).encode(errors="replace"))
         self.masked += Counter({WITHHELD: len(set(block.withheld).intersection(rows))})
 
-    def add_problems(self, block: Block) -> None:
+    def add_problems(self, block: Block, decoding: Decoding) -> None:
+        self.schema_ids |= assumed_schema_ids(block, decoding)
         self.undecoded += len(block.problems)
         self.first_problem = self.first_problem or next(iter(block.problems.values()), "")
 
     def merge(self, other: "ContentReport") -> None:
         self.masked += other.masked
         self.was_masked |= other.was_masked
+        self.schema_ids |= other.schema_ids
         self.undecoded += other.undecoded
         self.first_problem = self.first_problem or other.first_problem
 
@@ -48,13 +53,21 @@ class ContentReport(Struct):
             from k2tui.masking import masked_sentences
 
             sentences += masked_sentences(self.masked)
-        if self.undecoded:
+        if self.undecoded_note:
             sentences.append(self.undecoded_note)
         return sentences
 
     @property
     def undecoded_note(self) -> str:
-        """Says how many records could not be decoded, and why the first could not. Empty if all could."""
-        if not self.undecoded:
-            return ""
-        return f"{plural(self.undecoded, 'record')} could not be decoded. {printable(self.first_problem)}"
+        """Says what could not be decoded, and what may have been decoded wrongly. It may be empty."""
+        sentences = []
+        if self.undecoded:
+            count = plural(self.undecoded, "record")
+            sentences.append(f"{count} could not be decoded. {printable(self.first_problem)}")
+        if len(self.schema_ids) > 1:
+            examples = " and ".join(sorted(self.schema_ids)[:2])
+            sentences.append(
+                f"Records name several Avro schemas, such as {examples}, but all were read with one, "
+                "so values may be wrong. Give the registry's list of schemas as the schema."
+            )
+        return " ".join(sentences)

@@ -109,6 +109,7 @@ class FileInput(ScanInput):
         super().__init__(file.name, offload)
         self.file = file
         self.caveats: list[str] = []  # what the file says that it lacks
+        self._saved_caveats: list[tuple[str, str]] = []
         # Of its records, in the window or not. It is known only if there is a window.
         self.span: tuple[int, ...] = ()
         self.untimed = 0  # records that the window left out for having no time
@@ -139,6 +140,11 @@ class FileInput(ScanInput):
         await read(store)
         loader.finish()
 
+    def take_saved_caveats(self) -> list[tuple[str, str]]:
+        """Returns each caveat in the manifests read since the last call, after its stream's name."""
+        caveats, self._saved_caveats = self._saved_caveats, []
+        return caveats
+
     def _note(self, parsed: ParsedChunk) -> None:
         self._progress = replace(self._progress, records=self._progress.records + parsed.count)
         self._manifests = parsed.manifests
@@ -146,6 +152,8 @@ class FileInput(ScanInput):
         self.untimed += parsed.untimed
         for manifest in parsed.manifests:
             self.caveats += named_caveats([(saved.name, saved.caveats) for saved in manifest.streams])
+            for saved in manifest.streams:
+                self._saved_caveats += [(saved.name, caveat) for caveat in saved.caveats]
 
 
 def file_offload(paths: Iterable[Path], *, may_stop_early: bool) -> Offload:

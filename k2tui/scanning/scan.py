@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager, nullcontext, suppress
 from functools import partial
@@ -14,6 +15,7 @@ from k2tui.account.catalogue import Catalogue, Target
 from k2tui.account.source import ReplayCost, source_of
 from k2tui.api import MAX_BATCH_RECORDS
 from k2tui.capture import Capture, DiskCap
+from k2tui.capture.saved import with_caveats
 from k2tui.capture.time_fields import USUAL_TIMES
 from k2tui.capture.visible import visible_text
 from k2tui.config import Paths, Settings, load_settings
@@ -25,7 +27,7 @@ from k2tui.query.arrivals import ONLY_PACK, FilterStage, FullOffload, Offload, P
 from k2tui.query.base import A, PartialAnswer, named_caveats, time_span, unsearched_note
 from k2tui.query.content_report import ContentReport
 from k2tui.query.export import count_masked
-from k2tui.query.formats import LineFormat, Printed, cut_cells_note
+from k2tui.query.formats import LineFormat, Printed, SavedLines, cut_cells_note
 from k2tui.query.merge import FanIn, Liveness, Put, merged_by_time
 from k2tui.query.no_matches import SampleSearched, UntilMatch, no_matches_note, why_no_matches
 from k2tui.reading import THE_LIMIT, MemoryBudget, Phase, Plan, Progress, Reader, Source, Tuning
@@ -225,9 +227,12 @@ class Scan:
         async with self._reading(), aclosing(merged):
             await write([form.heading()])
             async for parts in merged:
-                await write([self._count_lines(part, form) for part in parts])
+                lines = [self._count_lines(part, form) for part in parts]
+                if isinstance(form, SavedLines):
+                    lines = self._with_saved_caveats(lines)
+                await write(lines)
                 cut += sum(part.cut for part in parts)
-                del parts  # or a batch's lines would be kept until the next has come
+                del parts, lines  # or a batch's lines would be kept until the next has come
                 if self.matched == self._limit:
                     break
         if cut:
@@ -338,6 +343,19 @@ class Scan:
         if count == part.count:
             return part.data
         return b"".join(form.split(part.data)[:count])
+
+    def _with_saved_caveats(self, lines: list[bytes]) -> list[bytes]:
+        """Passes on what the files say that they lack, or the printed lines would seem complete."""
+        if not any(lines):
+            return lines
+        masking = self.request.decoding.masking  # a caveat may quote a filter
+        caveats = defaultdict[str, list[str]](list)  # by stream
+        for source in self._files:
+            for name, caveat in source.take_saved_caveats():
+                caveats[name].append(visible_text(caveat, masking))
+        if not caveats:
+            return lines
+        return [with_caveats(b"".join(lines), caveats)]
 
     # Telling the user
 
