@@ -114,6 +114,20 @@ async def test_long_answers_scroll_chart_cancel_and_export(app, tmp_path):
         ]
 
 
+async def test_a_key_that_comes_before_the_answer_is_laid_out_still_scrolls(app, monkeypatch):
+    show = SqlRows.show
+
+    def show_and_go_to_the_end(rows, *arguments):
+        show(rows, *arguments)
+        rows.action_last()
+
+    async with app as pilot:
+        await settled(pilot)
+        await run(pilot, "select 1 n", "1 row in")
+        monkeypatch.setattr(SqlRows, "show", show_and_go_to_the_end)
+        await run(pilot, "select n from range(5000) r(n)", "▸4999")
+
+
 async def test_a_time_with_no_zone_is_not_shifted_to_the_zone_on_display(app):
     async with app as pilot:
         await settled(pilot)

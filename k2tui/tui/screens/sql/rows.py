@@ -159,7 +159,9 @@ class SqlRows(ScrollView, can_focus=True, inherit_bindings=False):
 
     def _go(self, row: int) -> None:
         self.cursor = max(0, min(row, self._answer.count - 1 if self._answer else 0))
-        self.scroll_to_region(Region(self.scroll_offset.x, self.cursor, 1, 2), animate=False, immediate=True)
+        rows = Region(self.scroll_offset.x, self.cursor, 1, 2)
+        # Without `force`, Textual does not scroll until the next layout has given a new answer its scrollbar.
+        self.scroll_to_region(rows, animate=False, immediate=True, force=True)
         self.refresh()
         self.post_message(self.Moved())
 
