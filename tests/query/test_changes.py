@@ -181,6 +181,28 @@ def test_a_short_outage_is_found_when_it_is_over():
     assert selected(records, row) == [record for record in records if b": 503," in record.content]
 
 
+@pytest.mark.parametrize("first", [60, 174])
+def test_a_common_event_that_stops_for_a_few_minutes_is_named_and_not_what_is_left(first):
+    def orders(event, minute, random):
+        if random.random() >= 0.35:
+            return [event | {"event": random.choice(["created", "paid"]), "currency": "EUR"}]
+        if first <= minute < first + 6:
+            return []
+        return [event | {"event": "shipped", "carrier": random.choice(["dhl", "ups", "gls"])}]
+
+    [row] = ask({"orders": traffic(orders, rate=lambda minute: 60)}).rows
+    assert row["summary"].startswith("event shipped stopped: ")
+    assert row["at_ms"] == START + first * MINUTE
+
+
+def test_a_value_that_takes_over_for_a_few_minutes_is_named_and_not_what_it_replaced():
+    def serve(event, minute, random):
+        event["page"] = "maintenance" if 60 <= minute < 65 else "shop"
+
+    [row] = ask({"edge": traffic(serve)}).rows
+    assert row["summary"].startswith("page maintenance ")
+
+
 @pytest.mark.parametrize("kind", ["silence", "errors"])
 @pytest.mark.parametrize("starts", [(60, 130), (60, 160), (30, 90, 150)])
 def test_an_outage_that_comes_again_is_found_each_time(kind, starts):

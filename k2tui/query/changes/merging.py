@@ -117,12 +117,19 @@ def _is_an_echo(history: History, detection: Detection, detections: Sequence[Det
         has_new_shape = other.kind in _SHAPE_KINDS and _is_within(facet, other.facet)
         if has_new_shape and _are_close(history, detection.at_ms, other.at_ms):
             return True
-        has_rival = other.facet == facet and other.kind in (ChangeKind.NEW, ChangeKind.ERRORS)
+        has_rival = other.facet == facet and _takes_over(other)
         is_replaced = has_rival and other.after - other.before >= detection.before / 2
         is_diluted = detection.after > 0 and other.kind in (ChangeKind.SURGE, ChangeKind.DEAD_LETTERS)
         if (is_replaced or is_diluted) and detection.kind is ChangeKind.STOPPED:
             return True
     return False
+
+
+def _takes_over(detection: Detection) -> bool:
+    """Whether it is a value that was all but absent, or a failure, and is now common."""
+    if detection.kind is ChangeKind.ROSE:
+        return detection.before < detection.after / 10
+    return detection.kind in (ChangeKind.NEW, ChangeKind.ERRORS)
 
 
 def _belongs(history: History, detection: Detection, cluster: Sequence[Detection]) -> bool:

@@ -22,6 +22,7 @@ from k2tui.query.histogram import DAY, HOUR
 _FEWEST_RECORDS = 15
 _LEAST_ODDS = 3
 _ALL_BUT_NONE = 50  # a share that is so many times smaller than another counts as none
+_RARE_SHARE = 0.25
 # The least change in a share: of harm, of what is new or has stopped, of the rest, and of one user of many.
 _HARM_STEP, _NOVEL_STEP, _USUAL_STEP, _USER_STEP = 0.001, 0.005, 0.03, 0.08
 
@@ -159,9 +160,7 @@ def _judge_value(
             return ChangeKind.ROSE
         return None
     if kind is None:
-        if _is_brief_outage(history, shift) and not names_a_user(history, facet):
-            return ChangeKind.ROSE
-        return None
+        return _judge_outage(history, facet, shift)
     if _may_follow_the_clock(history, shift):
         return None
     if is_many_valued and shift.is_rise and not history.is_message(facet):
@@ -237,14 +236,23 @@ def _judge(history: History, shift: Shift, least_step: float) -> ChangeKind | No
     return ChangeKind.FELL
 
 
-def _is_brief_outage(history: History, shift: Shift) -> bool:
-    """Whether a rare value replaced many records for a few minutes. A burst or a job adds records."""
-    length = shift.stop - shift.start
-    is_large = shift.is_rise and shift.after - shift.before >= 0.15 and shift.odds >= 10
+def _judge_outage(history: History, facet: Facet, shift: Shift) -> ChangeKind | None:
+    """Judges a shift of only a few minutes, in which a common value stopped or a rare one took over."""
+    is_large = abs(shift.after - shift.before) >= 0.15 and shift.odds >= 10
     if not is_large or shift.rivals or shift.excess < 2 * _FEWEST_RECORDS:
-        return False
-    if not history.lasts(shift, history.axis.brief):
-        return False
+        return None
+    if not history.lasts(shift, history.axis.brief) or names_a_user(history, facet):
+        return None
+    if shift.after * _ALL_BUT_NONE <= shift.before:
+        return ChangeKind.STOPPED
+    if shift.is_rise and shift.before < _RARE_SHARE and _replaces_records(history, shift):
+        return ChangeKind.ROSE
+    return None
+
+
+def _replaces_records(history: History, shift: Shift) -> bool:
+    """Whether the other records became fewer. A burst or a job only adds its own."""
+    length = shift.stop - shift.start
     reach = history.axis.lasting
     nearby = [
         *history.volumes[max(shift.start - reach, 0) : shift.start],
