@@ -66,7 +66,7 @@ class ResumeActions(ActionGroup):
             return
         latest, *earlier = runs.ended
         age = format_duration(max(now_ms() - latest.changed_ms, 0) / 1000)
-        offer = f"Not saved {age} ago: {latest.run.summary}."
+        offer = f"Left unsaved {age} ago: {latest.run.summary}."
         offer += " To reopen that run, press ctrl+p and choose Resume, or run k2tui --resume."
         if earlier:
             offer += f" {plural(len(earlier), 'earlier run')} can be resumed after it."
