@@ -333,9 +333,7 @@ def _read_one(data: bytes, decoding: Decoding) -> tuple[object, str | None]:
     if isinstance(read, dict):
         if not has_registry_prefix:
             raise ValueError("it does not start with a schema's id")
-        if registry_id not in read:
-            raise ValueError(f"the list of schemas has none with the id {registry_id}")
-        return read_whole(_avro_reader(read[registry_id]), data[REGISTRY_PREFIX_BYTES:]), None
+        return read_whole(_listed_reader(read, registry_id), data[REGISTRY_PREFIX_BYTES:]), None
     try:
         return read_whole(read, data), None
     except Exception:
@@ -346,6 +344,16 @@ def _read_one(data: bytes, decoding: Decoding) -> tuple[object, str | None]:
             fingerprint = data[len(AVRO_SINGLE_OBJECT) : SINGLE_OBJECT_PREFIX_BYTES]
             return read_whole(read, data[SINGLE_OBJECT_PREFIX_BYTES:]), fingerprint.hex()
         raise
+
+
+def _listed_reader(schemas: dict[int, bytes], registry_id: int) -> Callable[[BytesIO], object]:
+    """A schema is parsed only when a record names it, since a registry also lists other formats'."""
+    if registry_id not in schemas:
+        raise ValueError(f"the list of schemas has none with the id {registry_id}")
+    try:
+        return _avro_reader(schemas[registry_id])
+    except Exception as error:  # on a bad schema fastavro raises nearly anything
+        raise ValueError(f"the listed schema with the id {registry_id} is not an Avro schema") from error
 
 
 def _read_container(data: bytes, limit: int) -> list[object]:
@@ -382,7 +390,8 @@ def _avro_schema(decoding: Decoding) -> Callable[[BytesIO], object] | dict[int, 
     with _loading(decoding, "an Avro schema", _GIVE_AVSC) as data:
         listed = json.loads(data)
         if isinstance(listed, list) and all(isinstance(entry, dict) and "id" in entry for entry in listed):
-            return {entry["id"]: entry["schema"].encode() for entry in listed}
+            _register_logical_types()  # now, so that a missing library is reported before any record
+            return {int(entry["id"]): entry["schema"].encode() for entry in listed}
         return _avro_reader(data)
 
 

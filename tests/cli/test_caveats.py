@@ -33,6 +33,7 @@ def test_records_of_two_avro_schemas_are_read_by_their_ids_or_else_doubted(call,
 
     schemas = {7: payment("net", "tax"), 9: payment("tax", "net")}
     listed = [{"subject": "payments", "id": key, "schema": json.dumps(own)} for key, own in schemas.items()]
+    listed.append({"subject": "users", "id": 12, "schemaType": "PROTOBUF", "schema": 'syntax = "proto3";'})
     (tmp_path / "all.json").write_text(json.dumps(listed))
     (tmp_path / "one.avsc").write_text(json.dumps(schemas[7]))
 
@@ -46,4 +47,5 @@ def test_records_of_two_avro_schemas_are_read_by_their_ids_or_else_doubted(call,
     assert count("all.json", older, newer) == (2, "")
     assert count("one.avsc", older, older, b"\0\x02", b"\0\x04") == (2, "")
     assert "has none with the id 11" in count("all.json", older, unlisted)[1]
+    assert "the id 12 is not an Avro schema" in count("all.json", b"\0\0\0\0\x0c\x02\x14")[1]
     assert "several Avro schemas, such as 7 and 9" in count("one.avsc", older, newer)[1]
