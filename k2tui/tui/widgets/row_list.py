@@ -179,7 +179,7 @@ class RowList(Vertical, Generic[Item], can_focus=True):
 
     def _reveal(self) -> None:
         rows = Region(0, self._cursor, 1, 1 + self._lines.heading_lines)
-        self._lines.scroll_to_region(rows, animate=False, immediate=True, force=True)
+        self._lines.scroll_to_region(rows, animate=False, immediate=True)
 
     def _draw(self, row: int, width: int) -> list[Segment]:
         if row >= len(self.items):
