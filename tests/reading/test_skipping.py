@@ -121,6 +121,7 @@ async def test_a_burst_in_the_middle_of_a_wide_relay_costs_no_gap(k2, rig):
 async def test_a_burst_that_is_still_in_flight_when_the_tail_begins_is_not_lost(k2, rig):
     log = spaced(k2, [HOUR] * 25, size=0)
     log = log_of([stamp - 500 * HOUR for stamp, _, _ in log] + [k2.now_ms() + MINUTE] * 60)
+    k2.switches.latency = 0.02  # or a reply may come before the burst's batches are asked for side by side
     stream = k2.add_stream("orders", log, retention_seconds=30 * 86_400)
     read = rig.replay(stream, follow=True)
 
