@@ -24,13 +24,13 @@ def event(k2, minutes_ago, **fields):
 @pytest.fixture
 def orders(k2):
     """Ten records a minute for two hours. The last half hour has version b, half of which fail."""
+    first_ms = k2.now_ms() - 120 * MINUTE - 30_000  # read once, so that any whole hour holds exactly 600
     records = []
     for number in range(1200):
         is_new = number >= 900
         status = 500 if is_new and number % 2 else 200
-        records.append(
-            event(k2, 120.5 - number / 10, id=number, version="b" if is_new else "a", status=status)
-        )
+        fields = {"id": number, "version": "b" if is_new else "a", "status": status}
+        records.append((first_ms + number * 6000, json.dumps(fields).encode(), {}))
     return k2.add_stream("orders", records)
 
 

@@ -199,7 +199,7 @@ async def test_status_lists_consumers_and_mistakes_get_advice(k2, orders, sessio
 
 @pytest.mark.parametrize("streams", [[], ["orders"]])
 async def test_kept_records_are_answered_when_the_budget_ends_during_a_new_listing(
-    orders, session, monkeypatch, streams
+    k2, orders, session, monkeypatch, streams
 ):
     list_streams = Catalogue.streams
 
@@ -208,8 +208,9 @@ async def test_kept_records_are_answered_when_the_budget_ends_during_a_new_listi
         return await list_streams(catalogue)
 
     monkeypatch.setattr("k2tui.agents.session._RELIST_SECONDS", 0)
+    until = iso(k2.now_ms() - 60 * MINUTE)
     async with session() as ask:
-        before = count_of(await ask("count", streams=streams, since="3h", until="1h"))
+        before = count_of(await ask("count", streams=streams, since="3h", until=until))
         monkeypatch.setattr(Catalogue, "streams", list_without_budget)
         for _ in range(2):
-            assert count_of(await ask("count", streams=streams, since="3h", until="1h")) == before > 0
+            assert count_of(await ask("count", streams=streams, since="3h", until=until)) == before > 0
