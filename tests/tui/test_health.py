@@ -51,6 +51,7 @@ async def test_without_metrics_a_capture_shows_dead_letters_and_silence(k2):
     k2.add_stream("orders_dlq", each_minute(k2, 50, 1)[:993])
     plan = Plan(Window(k2.now_ms() - 60 * MINUTE_MS), replay=True)
     async with running(settings_for(k2, "orders"), plan=plan, size=(140, 36)) as pilot:
+        await settled(pilot)
         await until(pilot, "orders_dlq")
         await press(pilot, "1", "G", "enter")
         await press(pilot, "H")
