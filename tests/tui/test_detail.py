@@ -1,7 +1,9 @@
 import gzip
 import json
+import time
 from base64 import b64encode
 from contextlib import asynccontextmanager
+from itertools import count
 
 import pytest
 
@@ -222,6 +224,14 @@ async def test_the_cursor_starts_on_the_match_whatever_comes_first(before, steps
             else:
                 pane.show(record, "Record 1", Decoding(), parse("disk" * (step == "show"), now_ms=0))
         assert pane.subject.text == "disk full"
+
+
+async def test_a_long_layout_goes_on_when_the_machine_is_too_busy_for_a_short_timer(monkeypatch):
+    pauses = count(0, 0.002)
+    monkeypatch.setattr("textual._time.get_time", lambda: time.monotonic() + next(pauses))
+    monkeypatch.setattr(views, "_SLICE_S", 0.0005)
+    async with detail(fields_then_cause(3000), filter_text="disk") as (pilot, _):
+        await until(pilot, "disk full")
 
 
 async def test_a_cursor_that_the_user_moved_stays_through_a_new_filter_and_a_new_width():

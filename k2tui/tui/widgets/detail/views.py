@@ -1,5 +1,6 @@
 """The scrolling views of a record's headers and content, which lay out only the rows that they need."""
 
+import asyncio
 from base64 import b64encode
 from collections.abc import Container, Generator, Iterator
 from dataclasses import dataclass
@@ -222,7 +223,8 @@ class RowsView(ScrollView, can_focus=True, inherit_bindings=False):
             if step >= sure_steps and perf_counter() > deadline:
                 if not self._resuming:
                     self._resuming = True
-                    self.set_timer(0.001, self._resume)
+                    # Not `set_timer`, which never fires if the process is held up for longer than its delay.
+                    asyncio.get_running_loop().call_later(0.001, self.call_later, self._resume)
                 break
         else:
             self._job = None
