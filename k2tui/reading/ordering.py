@@ -49,6 +49,7 @@ class BatchLease:
     cleared_tick: int = 0  # if not 0, the hole is filled, and batches asked for from then on lie after it
 
     was_refused: bool = False  # a try failed before it was granted, and may have left a hole
+    refusals_to_doubt: int = 0  # how many more replies of "no free lease" will be retried
     recheck_since_tick: int | None = None  # set on a recheck: its worker has been idle since this tick
 
     download_began_at: float = 0

@@ -25,6 +25,7 @@ from k2tui.reading.workers import WorkerIds
 
 _DOCUMENTED_LEASE_S = 300
 _NO_FREE_LEASE = 10216  # K2's error code
+_DOUBTED_REFUSALS = 3
 _BACKLOG = 3  # so many batches may always be downloading or waiting for the sink, if memory allows
 _MOST_RECHECKS = 32  # in flight at once
 _SAFE_SHARE = 0.75  # the consumes in flight may be expected to cover this share of the way to a time
@@ -132,6 +133,7 @@ class Scheduler:
         """Takes a failed try at a consume, and returns whether to try again."""
         if error.may_have_acted:
             self._workers.note_unanswered(lease.worker, self.clock())
+            lease.refusals_to_doubt = _DOUBTED_REFUSALS
         if lease not in self._order.leases:
             return False  # it is no longer wanted
         if lease.stage is not Stage.ASKED:
@@ -145,8 +147,11 @@ class Scheduler:
         if has_timed_out or (is_unavailable and lease.was_refused):
             lease.count = self.pace.use_smaller_batches(lease.count)
 
+        # K2 may refuse a worker that holds a batch from an unanswered try, and giving up would pass over it.
+        if has_no_free_lease and lease.refusals_to_doubt:
+            lease.refusals_to_doubt -= 1
         # The leases that we hold may be waiting for this batch, so retrying until one is free could deadlock.
-        if has_no_free_lease and self._held and not lease.is_recheck:
+        elif has_no_free_lease and self._held and not lease.is_recheck:
             if lease.was_refused:
                 self._order.note_hole(lease)
             self._withdraw(lease)
