@@ -9,6 +9,7 @@ from typing import NamedTuple
 import pytest
 
 from k2tui.cli import lifecycle, main
+from tests.support.waiting import wait_until
 
 
 class Outcome(NamedTuple):
@@ -21,14 +22,18 @@ class Outcome(NamedTuple):
         return list(map(json.loads, self.out.splitlines()))
 
 
-def _wait_for_readers(threads):
-    """A command that fails leaves the thread that reads ahead, which a real exit would end.
+def _wait_for_readers(threads_before):
+    """A command that stops early leaves the threads that read ahead, which a real exit would end.
 
-    Here that thread could go on to read descriptor 0 after it has become the next call's input.
+    Here they could go on to read descriptor 0 after it has become the next call's input.
     """
-    for thread in threads:
-        if thread.name.endswith("(work)"):  # started by `in_background`
-            thread.join(5)
+
+    def have_ended():
+        # Listed anew each time, since one reader may be starting another.
+        new_threads = set(threading.enumerate()) - threads_before
+        return not any(thread.name.endswith("(work)") for thread in new_threads)  # `in_thread` names them so
+
+    wait_until(have_ended)
 
 
 @pytest.fixture
@@ -60,7 +65,7 @@ def call(k2, tmp_path, tmp_path_factory, capfd):
                     main()
             finally:
                 if given.stat().st_size:
-                    _wait_for_readers(set(threading.enumerate()) - threads_before)
+                    _wait_for_readers(threads_before)
                 os.dup2(own_stdin, 0)
                 os.close(own_stdin)
         outcome = Outcome(ending.value.code, *capfd.readouterr())
