@@ -20,7 +20,7 @@ Replacement = tuple[int, int, bytes]  # the start and end of a part of the batch
 _TO_ESCAPED_STRING = re.compile(
     rb"""(?: [^"\\]++ | "[^"\\\0]*+["\0] | \\ )*+ (?: "((?:[^"\\\0]++|\\[^\0]?)*+)"? | \Z )""", re.VERBOSE
 )
-_SHAPES = bytes.maketrans((string.digits + string.ascii_uppercase).encode(), b"0" * 10 + b"A" * 26)
+_SHAPES = bytes.maketrans((string.digits + string.ascii_letters).encode(), b"0" * 10 + b"a" * 26 + b"A" * 26)
 
 
 class TextBatch:
@@ -41,7 +41,7 @@ class TextBatch:
 
     @cached_property
     def shapes(self) -> bytes:
-        """`plain` with 0 for each digit and A for each capital, so that a form can be sought as a literal."""
+        """`plain` with 0 for each digit and a or A for each letter, so a form can be sought as a literal."""
         return self.plain.translate(_SHAPES)
 
     def match_before(self, backwards_pattern: re.Pattern[bytes], position: int) -> re.Match[bytes] | None:

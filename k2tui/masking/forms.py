@@ -54,6 +54,10 @@ _MAILBOX_BACKWARDS = re.compile(
 _EMAIL = re.compile(rb"[\w.+%'\x80-\xff-]++" + _DOMAIN.pattern)
 
 _IBAN_SHAPE = re.compile(rb"AA00(?<![\w-]AA00)(?:[A0]{11,30}+|(?: [A0]{4}){2,7}+(?: [A0]{1,3})?)")
+# Unless it is in groups, only the bank's code may have letters. Otherwise hexadecimal ids would pass.
+_LOWER_CASE_IBAN_SHAPE = re.compile(
+    rb"aa00(?<![\w-]aa00)(?:(?:aaaa|a)?0{10,29}+|(?: [a0]{4}){2,7}+(?: [a0]{1,3})?)"
+)
 _IBAN_LENGTHS = {
     15: b"NO",
     16: b"BE",
@@ -88,7 +92,8 @@ def find_forms(batch: TextBatch, long_words: list[tuple[int, int]]) -> list[Foun
         found += _emails(batch, {end for _, end, _, _ in passwords})
     found += [(*key.span(1), Secret.TOKEN, key[1]) for key in _KEY_PARAMETER.finditer(plain)]
     found += _curl_passwords(plain)
-    found += _ibans(batch)
+    found += _ibans(batch, _IBAN_SHAPE)
+    found += _ibans(batch, _LOWER_CASE_IBAN_SHAPE)
     return found
 
 
@@ -156,10 +161,10 @@ def _emails(batch: TextBatch, password_ends: set[int]) -> Iterator[Found]:
             yield start, end, kind, address
 
 
-def _ibans(batch: TextBatch) -> Iterator[Found]:
-    for shape in _IBAN_SHAPE.finditer(batch.shapes):
+def _ibans(batch: TextBatch, shape_pattern: re.Pattern[bytes]) -> Iterator[Found]:
+    for shape in shape_pattern.finditer(batch.shapes):
         start = shape.start()
-        size = _IBAN_LENGTH.get(batch.plain[start : start + 2])
+        size = _IBAN_LENGTH.get(batch.plain[start : start + 2].upper())
         if size is None:
             continue
         end = start + size

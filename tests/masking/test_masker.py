@@ -67,6 +67,8 @@ def test_a_value_has_one_pseudonym_in_every_encoding_and_another_under_another_k
         ("phone: +1 (415) 555-2671 ok", "phone: [phone] ok"),
         ("<Password>abc</Password>", "<Password>[password]</Password>"),
         ("to DE89 3704 0044 0532 0130 00 EUR", "to [iban] EUR"),
+        ("refund be68 5390 0754 7034 when you can", "refund [iban] when you can"),
+        ("to nl91abna0417164300, not it60x0542811101000000123456", "to [iban], not [iban]"),
         ("redis://:p%40ss@cache.example.com/0", "redis://:[password]@cache.example.com/0"),
         ('[["Cookie","a=b"],["accept","*/*"]]', '[["Cookie","[token]"],["accept","*/*"]]'),
         ("[(b'x-api-key', b'abc')]", "[(b'x-api-key', b'[token]')]"),
@@ -106,6 +108,7 @@ def test_only_the_secret_is_replaced(text, masked):
         "trace 4bf92f3577b34da6a3ce929d0e0e4736 id 01ARZ3NDEKTSV4RRFFQ69G5FAV task-management-service-7d9f8",
         "docker run -u 1000:1000 curl/8.4 /get?key=user_1001&key=report-2026-10-11.csv key=0f9Qk2Lm8Zr4Tt7Vw",
         "C:\\new\\table \x1b[31mred\x1b[0m caf\\u00e9 100%25 DE89370400440532013001",
+        "span be577c3f09a1d4e2 de89370400440532013001",  # the id has a Belgian IBAN's length and checksum
     ],
 )
 def test_ordinary_values_stay(text):
