@@ -29,9 +29,6 @@ class FileCheck:
         return self._falls > _FALLS_FOR_EACH_RISE * self._rises
 
     def add(self, parsed: ParsedChunk) -> None:
-        """Raises the chunk's damage, if it has any."""
-        if parsed.damage:
-            raise parsed.damage
         for row, manifest in zip(parsed.manifest_rows, parsed.manifests, strict=True):
             self._compare_count(self.records + row)
             self._manifest_row, self._promised = self.records + row, manifest.records or 0

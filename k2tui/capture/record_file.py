@@ -122,8 +122,10 @@ class RecordFile:
         kind = replace(self._kind(), one_stream=self._saved_only and not any_streams)
         for lines in self._cutter().cut_pieces(self._pieces):
             parsed = Chunk(kind, lines).parse()
-            yield from parsed.blocks
             self.check.add(parsed)
+            yield from parsed.blocks
+            if parsed.damage:
+                raise parsed.damage
         self.check.finish()
 
     def chunks(self) -> Iterator[Chunk]:

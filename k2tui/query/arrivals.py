@@ -87,8 +87,10 @@ async def file_answers(
     try:
         while task := await making.get():
             part, parsed = await task
+            file.check.add(parsed)  # first, since the caller may stop at this chunk
             yield part, parsed
-            file.check.add(parsed)
+            if parsed.damage:
+                raise parsed.damage
             room.release()
         await reading
         file.check.finish()

@@ -108,13 +108,18 @@ class FileInput(ScanInput):
     def __init__(self, file: RecordFile, offload: Offload) -> None:
         super().__init__(file.name, offload)
         self.file = file
-        self.caveats: list[str] = []  # what the file says that it lacks
+        self._manifest_caveats: list[str] = []  # what the file says that it lacks
         self._saved_caveats: list[tuple[str, str]] = []
         # Of its records, in the window or not. It is known only if there is a window.
         self.span: tuple[int, ...] = ()
         self.untimed = 0  # records that the window left out for having no time
         self._manifests: Sequence[Manifest] = ()  # in the chunk that was read last
         self._progress = Progress(Phase.REPLAYING)
+
+    @property
+    def caveats(self) -> list[str]:
+        """What the user must know of the part that has been read."""
+        return [*self._manifest_caveats, *self.file.caveats]
 
     def snapshot(self) -> Progress:
         if self.error:
@@ -129,7 +134,6 @@ class FileInput(ScanInput):
             async for part, parsed in answers:
                 self._note(parsed)
                 await put(part)
-        self.caveats += self.file.caveats
         self._progress = replace(self._progress, phase=Phase.FINISHED, ending=END_OF_FILE)
 
     async def capture(self, read: Producer[_Packed], open_stream: _OpenStream, keep: KeepPrepared) -> None:
@@ -151,7 +155,8 @@ class FileInput(ScanInput):
         self.span = time_span([*self.span, *(parsed.span or ())])
         self.untimed += parsed.untimed
         for manifest in parsed.manifests:
-            self.caveats += named_caveats([(saved.name, saved.caveats) for saved in manifest.streams])
+            by_stream = [(saved.name, saved.caveats) for saved in manifest.streams]
+            self._manifest_caveats += named_caveats(by_stream)
             for saved in manifest.streams:
                 self._saved_caveats += [(saved.name, caveat) for caveat in saved.caveats]
 

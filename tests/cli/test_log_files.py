@@ -94,6 +94,13 @@ def test_a_file_that_is_newest_first_is_called_so(call):
     assert "newest first" not in call("replay", "--file", "-", stdin="".join(lines)).err
 
 
+def test_a_limit_does_not_hide_that_a_file_is_newest_first(call):
+    lines = [f'{{"ts":{START_MS - second * 1000}}}\n' for second in range(50)]
+    outcome = call("replay", "--file", "-", "--limit", "2", stdin="".join(lines))
+    assert len(outcome.out.splitlines()) == 2
+    assert "newest first" in outcome.err
+
+
 def test_a_stack_trace_and_partial_lines_are_part_of_their_record(call):
     cri = "2026-09-23T12:00:01Z stdout P out of \n2026-09-23T12:00:01Z stdout F memory\n"
     for text in ("ERROR IllegalStateException", '"out of memory"'):

@@ -54,8 +54,10 @@ def all_records(capture):
 def each_record(file):
     """Yields a RecordFile's records, from chunks such as workers get, and raises its damage."""
     for parsed in (chunk.parse() for chunk in file.chunks()):
-        yield from (record for block in parsed.blocks for record in block.records)
         file.check.add(parsed)
+        yield from (record for block in parsed.blocks for record in block.records)
+        if parsed.damage:
+            raise parsed.damage
     file.check.finish()
 
 
