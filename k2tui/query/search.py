@@ -236,9 +236,10 @@ class Search:
 
     async def first_matches(self, count: int) -> None:
         """Waits until each stream has that many, or its scan has ended or been replaced."""
+        rows_by_stream = self._rows  # `set_streams` may replace it during a wait
         for search in self._searches:
             if search.matches:
-                rows = self._rows[search.stream]
+                rows = rows_by_stream[search.stream]
                 await search.matches.wait(lambda rows=rows: len(rows) >= count)  # type: ignore[misc]
 
     def ask(self, query: Query[A], *, spread: bool = False) -> LiveQuery[A]:

@@ -1,3 +1,4 @@
+import asyncio
 import gzip
 import shutil
 from pathlib import Path
@@ -46,6 +47,20 @@ async def test_the_first_matches_are_those_near_the_cursor(search_of):
     assert not search.snapshot().done
     await search.first_matches(1)
     assert 2500 in listed(search)
+
+
+async def test_a_stream_can_be_closed_during_the_wait_for_the_first_matches(search_of, stream_of):
+    search = await search_of(payments(5000))
+    kept = search.streams[0]
+    search.set_streams([kept, stream_of(payments(100))])
+    search.set_filter(filter_of("event-type=failed"))
+    waiting = asyncio.create_task(search.first_matches(1))
+    await asyncio.sleep(0)
+    assert not waiting.done()
+    search.set_streams([kept])
+    await waiting
+    await caught_up(search)
+    assert rows_of(search) == failures(0, 5000)
 
 
 async def test_neighbouring_matches(search_of):
