@@ -26,6 +26,7 @@ from k2tui.temporary.subscription import (
 from k2tui.units import plural
 
 CLEAN_UP_S = 10.0
+_LAST_TRY_S = 2.0  # short, since a deletion may only just have run out of time
 _LOCK_TRIES = 20
 _LOCK_PAUSE_S = 0.25
 
@@ -47,6 +48,7 @@ class TempResources:
         self._captures = RunFolder(captures_dir, self.id)
         self._serials = itertools.count(1)
         self._undeleted: list[Entry] = []
+        self._failed_deletions: list[tuple[Entry, StreamClient]] = []  # not those that the user cut short
         self._reported: set[HalfPlaced] = set()
         self._swept: set[tuple[str, str | None]] = set()
 
@@ -58,7 +60,14 @@ class TempResources:
 
     async def __aexit__(self, *_: object) -> None:
         self._captures.release(keep_contents=False)
-        self._journal.close()
+        try:
+            if self._failed_deletions:
+                await outlast_cancellation(asyncio.create_task(self._retry_deletions()))
+        finally:
+            self._journal.close()
+            self._raise_if_any_remain()
+
+    def _raise_if_any_remain(self) -> None:
         if left := [entry for entry in self._undeleted if self.owner(entry.name) is not Owner.UNKNOWN]:
             commands = "".join(f"\n  {entry.removal_command}" for entry in left)
             raise LeftBehind(
@@ -110,7 +119,7 @@ class TempResources:
             await subscription.create(start_at, retry or client.retry, on_retry)
             yield subscription
         finally:
-            await outlast_cancellation(asyncio.create_task(self._delete(subscription, entry)))
+            await outlast_cancellation(asyncio.create_task(self._delete(subscription, entry, client)))
 
     @asynccontextmanager
     async def placing(
@@ -209,11 +218,27 @@ class TempResources:
         everywhere = self._journal.orphans(kind, on_damage=lambda error: self.on_notice(str(error)))
         return list(filter(ours.may_share_account, everywhere))
 
-    async def _delete(self, subscription: TemporarySubscription, entry: Entry) -> None:
-        with suppress(K2tuiError, TimeoutError):  # reported on exit, from `_undeleted`
+    async def _delete(self, subscription: TemporarySubscription, entry: Entry, client: StreamClient) -> None:
+        try:
             async with asyncio.timeout(self._clean_up_s):
                 if await subscription.delete():
                     self._journal.remove(entry)
+            self._undeleted.remove(entry)
+        except (K2tuiError, TimeoutError):
+            self._failed_deletions.append((entry, client))
+
+    async def _retry_deletions(self) -> None:
+        """Tries each again, since K2 or the network may be back."""
+        await asyncio.gather(*itertools.starmap(self._retry_deletion, self._failed_deletions))
+
+    async def _retry_deletion(self, entry: Entry, closed_client: StreamClient) -> None:
+        with suppress(K2tuiError, TimeoutError):  # reported from `_undeleted`
+            async with (
+                asyncio.timeout(min(self._clean_up_s, _LAST_TRY_S)),
+                closed_client.for_stream(entry.stream_id, entry.endpoint) as client,
+            ):
+                if await delete_named(client, entry.name):
+                    self._journal.remove(entry)  # otherwise an unanswered create may yet be carried out
             self._undeleted.remove(entry)
 
     async def _sweep(self, client: StreamClient, ours: Entry) -> None:

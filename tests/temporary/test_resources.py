@@ -11,6 +11,7 @@ import pytest
 from k2tui.api import StreamClient
 from k2tui.errors import FileError, LeftBehind, TooManySubscriptions
 from k2tui.temporary import Owner, TempResources, is_temporary
+from tests.cases.inputs import RUDE_ERROR
 from tests.support.waiting import eventually
 
 DEAD_RUN = "0123456789ab"
@@ -132,6 +133,35 @@ async def test_a_clean_up_that_runs_out_of_time_is_finished_by_the_next_run(k2, 
     k2.switches.scripts.clear()
     await read_once(new_run(), client)
     assert stream.names() == []
+
+
+async def test_a_deletion_that_failed_during_the_run_is_tried_again_at_its_end(
+    k2, new_run, client, stream, tmp_path
+):
+    k2.script("delete_subscription", RUDE_ERROR)
+    async with new_run() as run:
+        async with run.subscription(client, "tail", "latest") as subscription:
+            pass
+        await client.aclose()
+        assert stream.names() == [subscription.name]
+
+    assert stream.names() == []
+    assert not list((tmp_path / "journal").iterdir())
+
+
+async def test_a_read_that_ends_while_it_is_created_leaves_nothing_though_the_listing_is_refused(
+    k2, new_run, client, stream
+):
+    creating = k2.hold("create_subscription")
+    k2.script("list_subscriptions", RUDE_ERROR)
+    reading = asyncio.create_task(read_once(new_run(), client))
+    await eventually(creating.reached.is_set)
+    reading.cancel()
+    await asyncio.wait([reading])
+    creating.release()
+
+    assert stream.names() == []
+    assert reading.cancelled()
 
 
 @pytest.mark.parametrize(
