@@ -60,6 +60,16 @@ async def test_the_id_of_a_dead_letter_does_not_make_its_trail_look_shared(strea
     assert [record for _, record in found] == [*sessions[14:16], bills[7], bills[7]]
 
 
+async def test_an_id_that_a_search_does_not_find_is_left_alone(stream_of, workers):
+    """After `1.`, the search takes the number for a fraction."""
+    lines = [b"request req_%dx ran on shard1.%d" % (number, 48_152_000 + number) for number in range(10, 50)]
+    records = [Record(START_MS + minute * 60_000, line, {}) for minute, line in enumerate(lines)]
+    trail, found = await follow([stream_of(records, "logs")], workers, "req_17x")
+    assert found == [("logs", records[7])]
+    assert [followed.value for followed in trail.followed] == ["req_17x"]
+    assert {alone.value: alone.reason for alone in trail.left_alone}["48152017"] == "a search did not find it"
+
+
 async def test_it_says_when_it_meets_a_limit(stream_of, workers):
     def link(number):
         content = {f"step{number}": f"id_{number}x7f", f"step{number + 1}": f"id_{number + 1}x7f"}

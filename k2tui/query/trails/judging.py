@@ -50,6 +50,8 @@ class Judge:
         """Returns why the id is left alone, or "" if it is the trail's own. `fellows` were found with it."""
         value = candidate.token.text
         events = self._sightings[value]
+        if not events:  # its records have been dropped since, or it does not stand whole in them
+            return "a search did not find it"
         if len(events) > MOST_RECORDS:
             return f"in over {MOST_RECORDS:,} records"
         if value.isdigit() and not all(self._is_id_in(event, value) for event in events):
@@ -79,8 +81,8 @@ class Judge:
         Seen from a job, that kind may be the request, which is found in the same hop as the user.
         """
         events = self._sightings[value]
-        first = min(events, key=_time, default=None)
-        if first is None or any(self._is_of_trail(token.text) for token in first.tokens):
+        first = min(events, key=_time)
+        if any(self._is_of_trail(token.text) for token in first.tokens):
             return False
         own_places = self._places_of(value)
         for other in {*self._trail, *fellows} - {value}:
