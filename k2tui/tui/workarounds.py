@@ -20,18 +20,19 @@ from textual.app import App
 from textual.await_complete import AwaitComplete
 from textual.color import Color
 from textual.content import Content
+from textual.css.query import NoMatches
 from textual.dom import DOMNode, NoScreen
 from textual.errors import NoWidget
 from textual.events import Event, InputEvent, Key, MouseDown, MouseUp, Paste
 from textual.filter import LineFilter
-from textual.geometry import Region
+from textual.geometry import Offset, Region
 from textual.message import Message
 from textual.message_pump import MessagePump
 from textual.notifications import SeverityLevel
-from textual.screen import Screen
+from textual.screen import ModalScreen, Screen
 from textual.strip import Strip
 from textual.widget import Widget
-from textual.widgets import Input, OptionList
+from textual.widgets import Input, OptionList, TextArea
 from textual.worker import WorkerFailed
 
 from k2tui.errors import K2tuiError
@@ -119,6 +120,14 @@ async def _drained(node: MessagePump) -> None:
         await asyncio.wait([reached, node._task], return_when=asyncio.FIRST_COMPLETED)
 
 
+def _scroll_to_cursor(editor: TextArea, scroll: Callable[..., Offset], *args: bool, **kwargs: bool) -> Offset:
+    """An undo that hides the scrollbar scrolls before it moves the cursor, whose line may be gone."""
+    line, _ = editor.cursor_location
+    if line >= editor.document.line_count:
+        return Offset(0, 0)
+    return scroll(*args, **kwargs)
+
+
 class GuardedApp(App[AppResult]):
     """An app that outlives its own bugs, handles input in order, and shows notices as plain text.
 
@@ -186,6 +195,8 @@ class GuardedApp(App[AppResult]):
     def _guard(self, node: DOMNode) -> None:
         """Textual removes a widget whose handler fails, and draws no frame while one cannot be drawn."""
         own = vars(node)
+        if isinstance(node, ModalScreen):
+            own["_dispatch_message"] = partial(self._dispatch_to_dialog, node, node._dispatch_message)
         own["_dispatch_message"] = partial(self._dispatch_safely, node._dispatch_message)
         if isinstance(node, Widget):
             own["render_lines"] = partial(self._draw_safely, node.render_lines)
@@ -193,6 +204,8 @@ class GuardedApp(App[AppResult]):
             node.highlighter = node.highlighter or _StandIns()
         if isinstance(node, Screen):
             own["dismiss"] = partial(self._dismiss_once, node, node.dismiss)
+        if isinstance(node, TextArea):
+            own["scroll_cursor_visible"] = partial(_scroll_to_cursor, node, node.scroll_cursor_visible)
         if isinstance(node, OptionList):  # it cannot turn a page before it has been given room
             turn = node._move_page
             own["_move_page"] = lambda step: turn(step) if node._index_to_line else None
@@ -220,6 +233,8 @@ class GuardedApp(App[AppResult]):
     def _handle_exception(self, error: Exception) -> None:
         if isinstance(error, WorkerFailed) and isinstance(error.error, Exception):
             error = error.error
+        if self._exit and isinstance(error, NoMatches):  # Textual mounts no more widgets once it is quitting
+            return
         if not self._dom_ready:  # there is no screen yet to tell the user on
             self._crash(error)
         elif isinstance(error, K2tuiError):
@@ -254,6 +269,13 @@ class GuardedApp(App[AppResult]):
         self._close_messages_no_wait()
 
     # Dialogs
+
+    async def _dispatch_to_dialog(
+        self, dialog: Screen[Any], dispatch: Callable[[Message], Awaitable[None]], message: Message
+    ) -> None:
+        """Drops what a closed dialog's controls sent last, which could start a worker as its widgets go."""
+        if message.control is None or dialog in self._screen_stack:
+            await dispatch(message)
 
     def _dismiss_once(
         self, screen: Screen[Any], dismiss: Callable[[Any], AwaitComplete], result: object = None

@@ -2,9 +2,11 @@
 
 import asyncio
 
-from textual.widgets import Select, Static
+from textual.widgets import Input, Select, Static, TextArea
 
+from k2tui.model import Decoding
 from k2tui.tui.screens.dialog import Confirm, Dialog
+from k2tui.tui.screens.extraction import ExtractionDialog
 from k2tui.tui.workarounds import _drained
 from tests.support.terminal import KEYS, Terminal
 from tests.tui.harness import press, show, until
@@ -88,3 +90,36 @@ async def test_a_menu_can_be_paged_before_it_is_drawn():
         await press(pilot, "space", "pageup", "pagedown")
 
         await until(pilot, lambda: menu.expanded)
+
+
+async def test_undo_can_take_away_the_cursors_line_and_the_scrollbar():
+    editor = TextArea()
+    async with show(editor, size=(20, 5)) as pilot:
+        editor.insert("line\n" * 20)
+        await until(pilot, lambda: editor.show_vertical_scrollbar)
+        await press(pilot, "ctrl+z", "left", "x")
+
+        await until(pilot, lambda: editor.text == "x")
+
+
+async def test_a_closed_dialog_does_not_act_on_what_was_typed_last():
+    class Watched(ExtractionDialog):
+        def _show_found(self, decoding):
+            tried.append(decoding)
+
+    dialog, tried = Watched("orders", Decoding(), None), []
+    async with show(dialog) as pilot:
+        await pilot.pause()
+        tried.clear()
+        dialog.post_message(Input.Changed(dialog.query_one(Input), "x"))
+        await dialog.dismiss(None)
+
+        assert tried == []
+
+
+async def test_quitting_while_a_dialog_is_being_built():
+    async with show(Static()) as pilot:
+        pilot.app.push_screen(ExtractionDialog("orders", Decoding(), None))
+        pilot.app.exit()
+
+    assert pilot.app.return_code == 0
